@@ -1,0 +1,51 @@
+package renderer
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// Diagnostics are the mistakes and doubts that were found in an input.
+type Diagnostics []*lockstepv1.Diagnostic
+
+// HasErrors reports whether any of them refuses the input.
+func (d Diagnostics) HasErrors() bool { return slices.ContainsFunc(d, isError) }
+
+func isError(d *lockstepv1.Diagnostic) bool {
+	return d.GetSeverity() == lockstepv1.Severity_SEVERITY_ERROR
+}
+
+// String gives one line for each, "file:line: error|warning: field: message", without the parts that are absent and
+// without a final newline. What a terminal would act on is escaped.
+func (d Diagnostics) String() string {
+	lines := make([]string, len(d))
+	for i, one := range d {
+		place, severity := one.GetFile(), "warning"
+		if line := strconv.Itoa(int(one.GetLine())); one.GetLine() > 0 && place != "" {
+			place += ":" + line
+		} else if one.GetLine() > 0 {
+			place = "line " + line
+		}
+		if isError(one) {
+			severity = "error"
+		}
+		parts := slices.DeleteFunc([]string{place, severity, one.GetField(), one.GetMessage()}, func(s string) bool { return s == "" })
+		lines[i] = escape(strings.Join(parts, ": "))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func escape(s string) string {
+	var out strings.Builder
+	for _, r := range s {
+		if strconv.IsGraphic(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return out.String()
+}

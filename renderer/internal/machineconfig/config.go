@@ -1,0 +1,129 @@
+// Package machineconfig reads, stores and prints one MachineConfig. It knows nothing of other configs or of pools.
+package machineconfig
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/coreos/ignition/v2/config/v3_5/types"
+
+	"github.com/lockstep-fleet/lockstep/renderer/internal/canonical"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
+)
+
+// The names that MCO's objects use.
+const (
+	APIVersion = "machineconfiguration.openshift.io/v1"
+	Kind       = "MachineConfig"
+	RoleLabel  = "machineconfiguration.openshift.io/role"
+)
+
+const (
+	releaseAnnotation    = "lockstep/release"
+	mcoReleaseAnnotation = "machineconfiguration.openshift.io/release-image-version"
+	generatedAnnotation  = "machineconfiguration.openshift.io/generated-by-controller-version"
+)
+
+// Config is a MachineConfig in normal form. Its json tags are the stored format.
+type Config struct {
+	Name    string            `json:"name"`
+	Labels  map[string]string `json:"labels"`
+	Release string            `json:"release"`
+	Spec    Spec              `json:"spec"`
+
+	// File and Positions say where the config was read. They are not stored.
+	File      string                               `json:"-"`
+	Positions map[ignition.Entry]manifest.Position `json:"-"`
+}
+
+// Spec is what a config, or the merge of several, asks of a machine.
+type Spec struct {
+	Ignition types.Config `json:"config"`
+	Settings
+}
+
+// Settings are the fields that a MachineConfig adds to Ignition.
+type Settings struct {
+	KernelArguments []string `json:"kernelArguments"`
+	Extensions      []string `json:"extensions"`
+	FIPS            bool     `json:"fips"`
+	KernelType      string   `json:"kernelType"`
+	OSImage         string   `json:"osImageURL"`
+	ExtensionsImage string   `json:"baseOSExtensionsContainerImage"`
+}
+
+// Entries lists what a spec names, with repeats.
+func (s Spec) Entries() []ignition.Entry {
+	entries := ignition.Entries(s.Ignition)
+	add := func(kind ignition.Kind, names ...string) {
+		for _, name := range names {
+			if name != "" {
+				entries = append(entries, ignition.Entry{Kind: kind, Name: name})
+			}
+		}
+	}
+	add(ignition.KernelArgument, s.KernelArguments...)
+	add(ignition.Extension, s.Extensions...)
+	add(ignition.KernelType, s.KernelType)
+	add(ignition.OSImage, s.OSImage)
+	add(ignition.ExtensionsImage, s.ExtensionsImage)
+	if s.FIPS {
+		add(ignition.FIPS, "true")
+	}
+	return entries
+}
+
+// format must rise with any change that an older release would misread, and all lower ones must stay readable.
+const format = 1
+
+type header struct {
+	Format int `json:"format"`
+}
+
+type stored struct {
+	header
+	Config
+}
+
+// Marshal returns the stored form, which is equal for configs that mean the same.
+func (c Config) Marshal() []byte {
+	c.File, c.Positions = "", nil
+	return canonical.JSON(stored{header{format}, c})
+}
+
+// Unmarshal reads what Marshal wrote, in this release or an earlier one.
+func Unmarshal(data []byte) (Config, error) {
+	var s stored
+	err := json.Unmarshal(data, &s)
+	switch {
+	case s.Format > format:
+		return Config{}, fmt.Errorf("the stored config has format %d, and this release reads only up to %d; upgrade Lockstep",
+			s.Format, format)
+	case err != nil || s.Format < 1:
+		// The library's message may quote the data.
+		return Config{}, errors.New("the stored config is damaged")
+	}
+	return s.Config, nil
+}
+
+type document struct {
+	APIVersion string            `json:"apiVersion"`
+	Kind       string            `json:"kind"`
+	Metadata   manifest.Metadata `json:"metadata"`
+	Spec       Spec              `json:"spec"`
+}
+
+// Document prints the config as a MachineConfig in JSON, with its contents inline.
+func (c Config) Document(load ignition.Loader) ([]byte, error) {
+	doc := document{APIVersion: APIVersion, Kind: Kind, Metadata: manifest.Metadata{Name: c.Name, Labels: c.Labels}, Spec: c.Spec}
+	if c.Release != "" {
+		doc.Metadata.Annotations = map[string]string{releaseAnnotation: c.Release}
+	}
+	var err error
+	if doc.Spec.Ignition, err = ignition.Inline(c.Spec.Ignition, load); err != nil {
+		return nil, err
+	}
+	return canonical.Indented(doc), nil
+}

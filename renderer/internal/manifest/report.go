@@ -1,0 +1,96 @@
+// Package manifest turns users' YAML and JSON into values that know their file, line and field, and collects what is
+// wrong with them. It knows no kind of object, and never puts the text of a value into a message.
+package manifest
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// maxListed bounds the errors, and apart from them the warnings, so that a report fits in one API response.
+const maxListed = 1000
+
+// Position is a place in a user's file. Parts that are not known are zero.
+type Position struct {
+	File  string
+	Line  int
+	Field string
+}
+
+// Report collects diagnostics. The zero value is ready to use.
+type Report struct {
+	list     []*lockstepv1.Diagnostic
+	refused  map[Position]bool
+	errors   int
+	warnings int
+}
+
+// Errorf records a mistake that refuses the input.
+func (r *Report) Errorf(at Position, format string, args ...any) {
+	r.errors++
+	if r.errors > maxListed {
+		return
+	}
+	if r.refused == nil {
+		r.refused = map[Position]bool{}
+	}
+	r.refused[at] = true
+	r.add(lockstepv1.Severity_SEVERITY_ERROR, at, fmt.Sprintf(format, args...))
+}
+
+// Warnf records a doubt.
+func (r *Report) Warnf(at Position, format string, args ...any) {
+	r.warnings++
+	if r.warnings <= maxListed {
+		r.add(lockstepv1.Severity_SEVERITY_WARNING, at, fmt.Sprintf(format, args...))
+	}
+}
+
+func (r *Report) add(severity lockstepv1.Severity, at Position, message string) {
+	// Protobuf refuses to send a string that is not UTF-8, and a file's name can be any bytes.
+	r.list = append(r.list, &lockstepv1.Diagnostic{
+		Severity: severity,
+		File:     strings.ToValidUTF8(at.File, "?"),
+		Line:     int32(at.Line),
+		Field:    strings.ToValidUTF8(at.Field, "?"),
+		Message:  strings.ToValidUTF8(message, "?"),
+	})
+}
+
+// Errors counts the errors so far.
+func (r *Report) Errors() int { return r.errors }
+
+// Diagnostics lists what was found, file by file and in the order of the lines.
+func (r *Report) Diagnostics() []*lockstepv1.Diagnostic {
+	rank := map[string]int{}
+	for _, d := range r.list {
+		if _, ok := rank[d.File]; !ok {
+			rank[d.File] = len(rank)
+		}
+	}
+	list := slices.Clone(r.list)
+	slices.SortStableFunc(list, func(a, b *lockstepv1.Diagnostic) int {
+		return cmp.Or(cmp.Compare(rank[a.File], rank[b.File]), cmp.Compare(a.Line, b.Line))
+	})
+	if more := max(r.errors-maxListed, 0) + max(r.warnings-maxListed, 0); more > 0 {
+		list = append(list, &lockstepv1.Diagnostic{
+			Severity: lockstepv1.Severity_SEVERITY_WARNING,
+			Message:  fmt.Sprintf("%d more findings are not listed; mend those above and run again", more),
+		})
+	}
+	return list
+}
+
+// Quote spells a name or a path for a message, cut short if it is absurdly long.
+func Quote(s string) string {
+	const longest = 256
+	if len(s) > longest {
+		s = strings.ToValidUTF8(s[:longest], "") + "..."
+	}
+	return strconv.Quote(s)
+}

@@ -1,0 +1,129 @@
+package merge
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/coreos/ignition/v2/config/v3_5/types"
+
+	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/machineconfig"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
+)
+
+// Check reports the entries of a merged spec that are sound alone and cannot stand together.
+func (s Sources) Check(merged machineconfig.Spec, report *manifest.Report) {
+	c := checker{Sources: s, report: report}
+	c.paths(merged.Ignition)
+	c.arguments(merged)
+	c.firstBoot(merged.Ignition)
+	if merged.KernelType != "" && slices.Contains(merged.Extensions, "kernel-devel") {
+		c.clash(ignition.Entry{Kind: ignition.Extension, Name: "kernel-devel"}, "is for the default kernel, not for",
+			ignition.Entry{Kind: ignition.KernelType, Name: merged.KernelType}, "remove one of them")
+	}
+}
+
+type checker struct {
+	Sources
+	report *manifest.Report
+}
+
+func (c checker) paths(cfg types.Config) {
+	claims := map[string]ignition.Entry{}
+	for p, entry := range ignition.Paths(cfg) {
+		if other, taken := claims[p]; taken {
+			c.clash(entry, "is written to the same path as", other, "keep one of them")
+			continue
+		}
+		claims[p] = entry
+	}
+	for p, entry := range ignition.Paths(cfg) {
+		for above := path.Dir(p); len(above) > 1; above = path.Dir(above) {
+			if other, taken := claims[above]; taken && other.Kind != ignition.Directory {
+				c.clash(entry, "lies below", other, "only a directory can hold it, so move one of them")
+				break
+			}
+		}
+	}
+	for _, link := range cfg.Storage.Links {
+		if target, hard := ignition.HardTarget(link); hard && claims[target].Kind == ignition.Directory {
+			c.clash(ignition.Entry{Kind: ignition.Link, Name: link.Path}, "is a hard link to", claims[target], "make it a symbolic link")
+		}
+	}
+}
+
+func (c checker) arguments(merged machineconfig.Spec) {
+	wanted := map[string]bool{}
+	for _, word := range merged.KernelArguments {
+		wanted[word] = true
+	}
+	for _, word := range merged.Ignition.KernelArguments.ShouldExist {
+		wanted[string(word)] = true
+	}
+	for _, word := range merged.Ignition.KernelArguments.ShouldNotExist {
+		if entry := (ignition.Entry{Kind: ignition.KernelArgument, Name: string(word)}); wanted[entry.Name] {
+			c.report.Errorf(c.position(entry), "%s is both wanted and listed under shouldNotExist; remove one of the two", c.describe(entry))
+		}
+	}
+}
+
+// firstBoot runs Ignition's validation on the only entries whose fields depend on each other.
+func (c checker) firstBoot(cfg types.Config) {
+	part, some := ignition.FirstBoot(cfg)
+	if !some {
+		return
+	}
+	for _, finding := range ignition.Validate(part) {
+		if !finding.Fatal {
+			continue
+		}
+		if entry, ok := finding.FirstBootEntry(part); ok {
+			c.report.Errorf(c.position(entry), "%s is not valid once merged: %s", c.describe(entry), finding.Message)
+			continue
+		}
+		var names []string
+		for _, config := range c.configs {
+			if _, some := ignition.FirstBoot(config.Spec.Ignition); some {
+				names = append(names, config.Name)
+			}
+		}
+		c.report.Errorf(manifest.Position{}, "the first-boot settings of %s are not valid once merged: %s", listConfigs(names), finding.Message)
+	}
+}
+
+// clash reports two entries at the one that the user can see: one that was just read, and of two such the later.
+func (c checker) clash(entry ignition.Entry, relation string, other ignition.Entry, fix string) {
+	at, otherAt := c.position(entry), c.position(other)
+	if otherAt.Line > 0 && (at.Line == 0 || c.last(other) > c.last(entry)) {
+		at = otherAt
+	}
+	c.report.Errorf(at, "%s %s %s; %s", c.describe(entry), relation, c.describe(other), fix)
+}
+
+// position is the entry's place in the last freshly read config that names it.
+func (c checker) position(entry ignition.Entry) manifest.Position {
+	for _, i := range slices.Backward(c.named[contested(entry)]) {
+		if at, ok := c.configs[i].Positions[entry]; ok {
+			return at
+		}
+	}
+	return manifest.Position{}
+}
+
+func (c checker) describe(entry ignition.Entry) string {
+	return fmt.Sprintf("the %s %s (%s)", entry.Kind, manifest.Quote(entry.Name), listConfigs(c.names(entry)))
+}
+
+// listConfigs names the last few configs, which are the ones that win.
+func listConfigs(names []string) string {
+	const most = 10
+	switch {
+	case len(names) == 1:
+		return "config " + names[0]
+	case len(names) > most:
+		return fmt.Sprintf("configs %s and %d more", strings.Join(names[len(names)-most:], ", "), len(names)-most)
+	}
+	return "configs " + strings.Join(names, ", ")
+}

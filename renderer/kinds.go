@@ -1,0 +1,101 @@
+package renderer
+
+import (
+	"strings"
+
+	"github.com/lockstep-fleet/lockstep/renderer/internal/machineconfig"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/pool"
+)
+
+// Documents of these formats have no kind field, and are told by their content.
+const (
+	kindButane   = "Butane"
+	kindIgnition = "Ignition"
+)
+
+// readers has the kinds that are read. Each adds its objects to the input.
+var readers = map[string]func(*input, manifest.Value){
+	machineconfig.Kind: (*input).readConfig,
+	pool.Kind:          (*input).readPool,
+}
+
+// alternatives has the kinds that are known and not read, with what to do instead.
+var alternatives = map[string]string{
+	kindButane:               "convert it with butane, and put the result under spec.config of a MachineConfig",
+	kindIgnition:             "put it under spec.config of a MachineConfig",
+	"KubeletConfig":          "write /etc/kubernetes/kubelet.conf as a file of a MachineConfig",
+	"ContainerRuntimeConfig": "write a file under /etc/crio/crio.conf.d in a MachineConfig",
+	"MachineConfiguration":   "leave it out, and the default disruption policy holds",
+}
+
+// document reads one document, or each item of a list. The items of a typed list may leave their kind implied.
+func (in *input) document(doc manifest.Value, implied string) {
+	kind := kindOf(doc, implied)
+	if itemKind, isList := strings.CutSuffix(kind, "List"); isList && (itemKind == "" || readers[itemKind] != nil) {
+		in.list(doc, itemKind)
+		return
+	}
+	if in.count++; in.count > maxObjects {
+		if in.count == maxObjects+1 {
+			doc.Errorf("the input has more than the limit of %d objects; apply it in parts", maxObjects)
+		}
+		return
+	}
+	switch at := doc.Get("kind"); {
+	case readers[kind] != nil:
+		checkAPIVersion(doc.Get("apiVersion"), implied != "")
+		readers[kind](in, doc)
+	case alternatives[kind] != "":
+		doc.Errorf("this is a document of the kind %s, which this version does not read; %s", kind, alternatives[kind])
+	case !doc.IsMapping():
+		doc.Errorf("this is not an object; write a mapping with apiVersion, kind, metadata and spec")
+	case kind == "":
+		at.Errorf("the document has no kind; write kind: %s or kind: %s", machineconfig.Kind, pool.Kind)
+	default:
+		at.Errorf("the kind %s is not one that Lockstep reads; %s", manifest.Quote(kind),
+			manifest.Suggest(kind, []string{machineconfig.Kind, pool.Kind, "List"}))
+	}
+}
+
+func (in *input) list(doc manifest.Value, itemKind string) {
+	items := doc
+	if !doc.IsList() {
+		manifest.Decode[struct {
+			APIVersion manifest.Skipped   `json:"apiVersion"`
+			Kind       manifest.Skipped   `json:"kind"`
+			Metadata   manifest.Skipped   `json:"metadata"`
+			Items      []manifest.Skipped `json:"items"`
+		}](doc)
+		items = doc.Get("items")
+	}
+	for _, item := range items.Items() {
+		if !item.IsEmpty() {
+			in.document(item, itemKind)
+		}
+	}
+}
+
+func kindOf(doc manifest.Value, implied string) string {
+	switch kind := doc.Get("kind").Text(); {
+	case kind != "":
+		return kind
+	case doc.IsList():
+		return "List"
+	case doc.Get("variant").IsSet():
+		return kindButane
+	case doc.Get("ignition").IsSet():
+		return kindIgnition
+	}
+	return implied
+}
+
+func checkAPIVersion(at manifest.Value, implied bool) {
+	switch version := at.Text(); {
+	case version == machineconfig.APIVersion:
+	case !at.IsEmpty():
+		at.Errorf("the apiVersion %s is not one that Lockstep reads; write %s", manifest.Quote(version), machineconfig.APIVersion)
+	case !implied:
+		at.Warnf("the apiVersion is missing; write %s", machineconfig.APIVersion)
+	}
+}

@@ -1,0 +1,128 @@
+package renderer
+
+import (
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/machineconfig"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/merge"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/pool"
+)
+
+const maxObjects = 20_000
+
+// File is one of a user's files: YAML or JSON, with any number of documents.
+type File struct {
+	// Name appears in diagnostics, and names the configs that have no name. Standard input is "<stdin>".
+	Name string
+	// Data is the file as it was saved.
+	Data []byte
+}
+
+// Options says what an input is read for.
+type Options struct {
+	// Pool is the role label for configs that name no role.
+	Pool string
+	// ForApply says that the objects are to be stored: what cannot be pinned or placed is an error, not a warning.
+	ForApply bool
+}
+
+// Objects is what an input holds, in the input's order.
+type Objects struct {
+	// Configs are the MachineConfigs.
+	Configs []*Config
+	// Pools are the MachineConfigPools.
+	Pools []*lockstepv1.PoolSpec
+	// Contents has every blob that the configs name, decoded and decompressed, by its SHA-256 in hex.
+	Contents map[string][]byte
+}
+
+// Read validates files, and returns their objects and all that is wrong with them. The objects are nil if there is an
+// error.
+func Read(files []File, opts Options) (*Objects, Diagnostics) {
+	in := input{opts: opts, names: map[objectName]manifest.Position{}}
+	if in.admit(files) {
+		parser := manifest.Parser{Report: &in.report}
+		for _, file := range files {
+			in.configs = machineconfig.Reader{Role: opts.Pool, ForApply: opts.ForApply, Store: &in.store}
+			for doc := range parser.Documents(file.Name, file.Data) {
+				in.document(doc, "")
+			}
+		}
+	}
+	if in.report.Errors() == 0 && len(in.names) == 0 {
+		var at manifest.Position
+		if len(files) == 1 {
+			at.File = files[0].Name
+		}
+		in.report.Errorf(at, "the input has no objects; give at least one MachineConfig or MachineConfigPool")
+	}
+	if in.report.Errors() > 0 {
+		return nil, in.report.Diagnostics()
+	}
+	in.objects.Contents = in.store.Blobs()
+	return &in.objects, in.report.Diagnostics()
+}
+
+// input is the state of one Read.
+type input struct {
+	opts    Options
+	report  manifest.Report
+	store   content.Store
+	configs machineconfig.Reader
+	names   map[objectName]manifest.Position
+	count   int
+	objects Objects
+}
+
+type objectName struct{ kind, name string }
+
+// admit refuses what is not worth parsing.
+func (in *input) admit(files []File) bool {
+	if len(validation.IsValidLabelValue(in.opts.Pool)) > 0 {
+		in.report.Errorf(manifest.Position{}, "--pool %s cannot be a role; %s", manifest.Quote(in.opts.Pool), manifest.LabelValueRule)
+	}
+	size := 0
+	for _, file := range files {
+		if size += len(file.Data); size > manifest.MaxInput {
+			in.report.Errorf(manifest.Position{File: file.Name}, "the input is larger than the limit of %d MiB; apply it in parts",
+				manifest.MaxInput>>20)
+			return false
+		}
+	}
+	return true
+}
+
+func (in *input) readConfig(doc manifest.Value) {
+	before := in.report.Errors()
+	config, ok := in.configs.Read(doc)
+	if !ok {
+		return
+	}
+	// A config that clashes with itself is refused here, since no pool may select it yet.
+	if in.report.Errors() == before {
+		merge.Trace([]*machineconfig.Config{&config}).Check(config.Spec, &in.report)
+	}
+	in.claim(objectName{"config", config.Name}, doc)
+	in.objects.Configs = append(in.objects.Configs, &Config{config})
+}
+
+func (in *input) readPool(doc manifest.Value) {
+	if spec, ok := pool.Read(doc); ok {
+		in.claim(objectName{"pool", spec.GetName()}, doc)
+		in.objects.Pools = append(in.objects.Pools, spec)
+	}
+}
+
+func (in *input) claim(object objectName, doc manifest.Value) {
+	at := doc.Get("metadata", "name")
+	first, taken := in.names[object]
+	if !taken {
+		in.names[object] = at.Position()
+	} else if object.name != "" {
+		at.Errorf("the %s %s is also defined at %s:%d; give each its own metadata.name, or keep one",
+			object.kind, manifest.Quote(object.name), first.File, first.Line)
+	}
+}

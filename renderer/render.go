@@ -1,0 +1,99 @@
+package renderer
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/canonical"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/machine"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/machineconfig"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/merge"
+)
+
+// Select returns the configs that a pool selects, in merge order. An empty selector selects none.
+func Select(pool *lockstepv1.PoolSpec, configs []*Config) ([]*Config, error) {
+	selector, err := labels.Parse(pool.GetConfigSelector())
+	if err != nil {
+		return nil, fmt.Errorf("the config selector of pool %q: %w", pool.GetName(), err)
+	}
+	if selector.Empty() {
+		return nil, nil
+	}
+	var selected []*Config
+	for _, c := range configs {
+		if selector.Matches(labels.Set(c.config.Labels)) {
+			selected = append(selected, c)
+		}
+	}
+	slices.SortStableFunc(selected, func(a, b *Config) int { return merge.Compare(&a.config, &b.config) })
+	return selected, nil
+}
+
+// Rendered is the merge of a pool's configs.
+type Rendered struct {
+	// Spec is what ends up on a machine. It lacks the contents of remote sources, which [Options.ForApply] refuses.
+	Spec *lockstepv1.MachineSpec
+	// Hash is 32 hex digits that depend on Spec alone, and are the same in every release.
+	Hash string
+	// Configs are the names of the configs, in merge order.
+	Configs []string
+	// Origins says which config each entry came from, ordered by kind and name.
+	Origins []*lockstepv1.Origin
+	// Held is empty unless the release is incomplete. Then it says why, naming the configs and their stamps.
+	Held string
+	// Contents has the blobs that rendering itself made, by digest: that of Spec.FirstBoot, if it is set.
+	Contents map[string][]byte
+
+	merged machineconfig.Spec
+}
+
+// Render merges configs, which may be in any order or none at all. It reports only what is wrong with the whole, and
+// returns nil if that is an error.
+func Render(configs []*Config) (*Rendered, Diagnostics) {
+	var report manifest.Report
+	ordered := make([]*machineconfig.Config, len(configs))
+	seen := make(map[string]bool, len(configs))
+	for i, c := range configs {
+		if seen[c.Name()] {
+			report.Errorf(manifest.Position{File: c.File()}, "two configs are named %s; keep one", manifest.Quote(c.Name()))
+		}
+		ordered[i], seen[c.Name()] = &c.config, true
+	}
+	slices.SortStableFunc(ordered, merge.Compare)
+
+	merged, sources := merge.Specs(ordered), merge.Trace(ordered)
+	if sources.Check(merged, &report); report.Errors() > 0 {
+		return nil, report.Diagnostics()
+	}
+	machine.FillDefaults(&merged.Ignition)
+	r := &Rendered{Origins: sources.Origins(merged), Held: merge.Held(ordered), merged: merged}
+	r.Spec, r.Contents = machine.Spec(merged)
+	r.Hash = machine.Hash(r.Spec)
+	for _, c := range ordered {
+		r.Configs = append(r.Configs, c.Name)
+	}
+	return r, report.Diagnostics()
+}
+
+// Name is the rendered config's name in a pool: rendered-<pool>-<hash>.
+func (r *Rendered) Name(pool string) string { return "rendered-" + pool + "-" + r.Hash }
+
+// MachineConfig prints the merge as one MachineConfig in indented JSON, with Ignition 3.5 and inline contents.
+func (r *Rendered) MachineConfig(name string, load Loader) ([]byte, error) {
+	return machineconfig.Config{Name: name, Spec: r.merged}.Document(ignition.Loader(load))
+}
+
+// Ignition prints spec.config of [Rendered.MachineConfig] alone. The MachineConfig's own fields, such as the OS image
+// and spec.kernelArguments, are not part of it.
+func (r *Rendered) Ignition(load Loader) ([]byte, error) {
+	cfg, err := ignition.Inline(r.merged.Ignition, ignition.Loader(load))
+	if err != nil {
+		return nil, err
+	}
+	return canonical.Indented(cfg), nil
+}
