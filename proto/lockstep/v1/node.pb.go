@@ -807,7 +807,8 @@ type Assignment struct {
 	Rollout *RolloutPolicy `protobuf:"bytes,3,opt,name=rollout,proto3" json:"rollout,omitempty"`
 	// What changes cost.
 	Disruption *DisruptionPolicy `protobuf:"bytes,4,opt,name=disruption,proto3" json:"disruption,omitempty"`
-	// The slot that is committed for the node's open attempt, if any.
+	// Set while the node holds a slot. If the node has no attempt open, the slot is left from one that it has forgotten:
+	// it then makes an attempt even at the config that it runs, and undrains at its end.
 	Grant *Grant `protobuf:"bytes,5,opt,name=grant,proto3" json:"grant,omitempty"`
 	// The node failed on this target, and must not try it again while this is set.
 	Barred        bool `protobuf:"varint,6,opt,name=barred,proto3" json:"barred,omitempty"`
@@ -890,7 +891,7 @@ func (x *Assignment) GetBarred() bool {
 // Grant lets one attempt go on from Fetched.
 type Grant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The attempt's id.
+	// The id of the attempt that was granted. Empty while the slot waits for a new attempt to be granted.
 	Attempt string `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// The most that the attempt may cost.
 	Cost          Cost `protobuf:"varint,2,opt,name=cost,proto3,enum=lockstep.v1.Cost" json:"cost,omitempty"`

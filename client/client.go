@@ -1,0 +1,122 @@
+// Package client is Lockstep's Go SDK.
+//
+// [Client] is for people's tools: it applies configs, lists, watches, and waits for rollouts. [Join] and [Session] are for
+// those who write a node agent of their own; package node has Lockstep's.
+//
+// An error that comes from a call carries its gRPC code, which status.Code returns.
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// Client calls a fleet's admin API. Its methods may be called at the same time.
+type Client struct {
+	conn    *grpc.ClientConn
+	admin   pb.AdminServiceClient
+	servers []string
+}
+
+// Connect returns a client. It dials at the first call, and again whenever the connection is lost.
+func Connect(cfg Config) (*Client, error) {
+	config, err := cfg.tls()
+	if err != nil {
+		return nil, err
+	}
+	servers := slices.Clone(cfg.Servers)
+	conn, err := dial(servers, config, grpc.WithUnaryInterceptor(
+		func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+			return explain(servers, invoke(ctx, method, req, reply, conn, opts...))
+		}))
+	if err != nil {
+		return nil, err
+	}
+	return &Client{conn: conn, admin: pb.NewAdminServiceClient(conn), servers: servers}, nil
+}
+
+// Close ends the connection and all watches.
+func (c *Client) Close() error { return c.conn.Close() }
+
+// Admin returns the whole admin API, for the calls that have no method here.
+func (c *Client) Admin() pb.AdminServiceClient { return c.admin }
+
+// RefusedError means that an apply was refused whole, and changed nothing.
+type RefusedError struct {
+	// Diagnostics are all errors and warnings, each with its file, line and field.
+	Diagnostics []*pb.Diagnostic
+}
+
+// Error gives the first mistake, and the number of the others.
+func (e *RefusedError) Error() string {
+	mistakes := slices.DeleteFunc(slices.Clone(e.Diagnostics), func(d *pb.Diagnostic) bool { return d.GetSeverity() != pb.Severity_SEVERITY_ERROR })
+	if len(mistakes) == 0 {
+		return "refused"
+	}
+	first, s := mistakes[0], "refused: "
+	if first.GetFile() != "" {
+		s += fmt.Sprintf("%s:%d: ", first.GetFile(), first.GetLine())
+	}
+	if first.GetField() != "" {
+		s += first.GetField() + ": "
+	}
+	if s += first.GetMessage(); len(mistakes) > 1 {
+		s += fmt.Sprintf(" (and %d more)", len(mistakes)-1)
+	}
+	return s
+}
+
+// Apply stores configs and pools as one revision. If the server refuses them, the error is a [*RefusedError].
+func (c *Client) Apply(ctx context.Context, req *pb.ApplyRequest) (*pb.Change, error) {
+	data, err := proto.Marshal(req)
+	if err != nil {
+		return nil, fmt.Errorf("%w; put a file that is not UTF-8 in Manifest.Data", err)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := c.admin.ApplyStream(ctx)
+	if err != nil {
+		return nil, explain(c.servers, err)
+	}
+	for piece := range slices.Chunk(data, 1<<20) {
+		if err := stream.Send(&pb.ApplyStreamRequest{Data: piece}); errors.Is(err, io.EOF) {
+			break // The server has ended the call, and CloseAndRecv says why.
+		} else if err != nil {
+			return nil, explain(c.servers, err)
+		}
+	}
+	resp, err := stream.CloseAndRecv()
+	if err != nil {
+		return nil, explain(c.servers, err)
+	}
+	if resp.GetChange() == nil {
+		return nil, &RefusedError{Diagnostics: resp.GetRefusal()}
+	}
+	return resp.GetChange(), nil
+}
+
+// Pools lists pools by name. A nil request selects all.
+func (c *Client) Pools(ctx context.Context, req *pb.ListPoolsRequest) ([]*pb.Pool, error) {
+	resp, err := c.admin.ListPools(ctx, req)
+	return resp.GetPools(), err
+}
+
+// Nodes lists nodes by name. A nil request selects all.
+func (c *Client) Nodes(ctx context.Context, req *pb.ListNodesRequest) ([]*pb.Node, error) {
+	resp, err := c.admin.ListNodes(ctx, req)
+	return resp.GetNodes(), err
+}
+
+// Events lists acknowledged phases, oldest first. A nil request selects all.
+func (c *Client) Events(ctx context.Context, req *pb.ListEventsRequest) ([]*pb.Event, error) {
+	resp, err := c.admin.ListEvents(ctx, req)
+	return resp.GetEvents(), err
+}

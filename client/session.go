@@ -1,0 +1,207 @@
+package client
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/internal/version"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// silenceTimeout is how long a server that owes an answer may say nothing before the session counts as lost.
+const silenceTimeout = 30 * time.Second
+
+// ErrRefused means that the server does not allow a request, and that repeating it will not help.
+// After a refused acknowledgement, the node must undo its attempt.
+var ErrRefused = errors.New("the server refused")
+
+var errClosed = errors.New("the session is closed")
+
+// Session is one stream between a node and a server, on a connection of its own. It does not reconnect: when it ends,
+// open another, and repeat the acknowledgement that had no receipt. Its methods may be called at the same time.
+type Session struct {
+	conn    *grpc.ClientConn
+	stream  pb.NodeService_SessionClient
+	servers []string
+	life    context.Context
+	end     context.CancelCauseFunc
+	done    chan struct{}
+
+	sending sync.Mutex
+
+	mu         sync.Mutex
+	lastID     uint64
+	waiting    map[uint64]chan *pb.SessionResponse
+	watchdog   *time.Timer // runs while anything is waiting
+	assignment *pb.Assignment
+	changed    chan struct{}
+}
+
+// OpenSession dials a server with a node's credentials and says hello. It returns once the first assignment has come.
+// The context covers only the opening. An error with the code PermissionDenied means that the node was deleted.
+func OpenSession(ctx context.Context, cfg Config, hello *pb.Hello) (*Session, error) {
+	config, err := cfg.tls()
+	if err != nil {
+		return nil, err
+	}
+	conn, err := dial(cfg.Servers, config)
+	if err != nil {
+		return nil, err
+	}
+	s := &Session{conn: conn, servers: cfg.Servers, done: make(chan struct{}), waiting: map[uint64]chan *pb.SessionResponse{}, changed: make(chan struct{})}
+	s.life, s.end = context.WithCancelCause(context.WithoutCancel(ctx))
+	s.watchdog = time.AfterFunc(silenceTimeout, func() { s.fail(status.Errorf(codes.Unavailable, "no answer in %s", silenceTimeout)) })
+	defer context.AfterFunc(ctx, func() { s.end(ctx.Err()) })()
+
+	if s.stream, err = pb.NewNodeServiceClient(conn).Session(s.life); err != nil {
+		s.fail(err)
+		close(s.done)
+		s.Close()
+		return nil, s.Err()
+	}
+	go s.receive()
+	greeting := &pb.Hello{ProtocolLevel: version.ProtocolLevel}
+	proto.Merge(greeting, hello)
+	if _, err := s.call(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_Hello{Hello: greeting}}); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close ends the session and its connection.
+func (s *Session) Close() {
+	s.end(errClosed)
+	s.watchdog.Stop()
+	_ = s.conn.Close()
+	<-s.done
+}
+
+// Done is closed when the session has ended. It must still be closed.
+func (s *Session) Done() <-chan struct{} { return s.life.Done() }
+
+// Err says why the session ended, or returns nil.
+func (s *Session) Err() error { return context.Cause(s.life) }
+
+// Assignment returns the latest assignment, and a channel that is closed when there is a newer one.
+// By the time an acknowledgement has its receipt, the assignment reflects it.
+func (s *Session) Assignment() (*pb.Assignment, <-chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.assignment, s.changed
+}
+
+// Acknowledge puts a phase on record. A nil error is the receipt, without which the node must not go on.
+func (s *Session) Acknowledge(ctx context.Context, ack *pb.Acknowledgement) error {
+	return s.commit(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_Acknowledgement{Acknowledgement: ack}})
+}
+
+// Report replaces the node's report. Nil clears it.
+func (s *Session) Report(ctx context.Context, report *pb.Report) error {
+	if report == nil {
+		report = &pb.Report{}
+	}
+	return s.commit(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_Report{Report: report}})
+}
+
+// Fetch writes a blob of the node's present target to w. If it returns an error, what it wrote must be thrown away.
+func (s *Session) Fetch(ctx context.Context, blob *pb.Blob, w io.Writer) error {
+	hash := sha256.New()
+	for offset := int64(0); offset < blob.GetSize(); {
+		resp, err := s.call(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_ChunkRequest{
+			ChunkRequest: &pb.ChunkRequest{Digest: blob.GetDigest(), Offset: offset},
+		}})
+		if err != nil {
+			return err
+		}
+		data := resp.GetChunk().GetData()
+		if len(data) == 0 {
+			break
+		}
+		if _, err := io.MultiWriter(hash, w).Write(data); err != nil {
+			return err
+		}
+		offset += int64(len(data))
+	}
+	if hex.EncodeToString(hash.Sum(nil)) != blob.GetDigest() {
+		return errors.New("a blob from the server does not match its digest")
+	}
+	return nil
+}
+
+func (s *Session) commit(ctx context.Context, req *pb.SessionRequest) error {
+	resp, err := s.call(ctx, req)
+	if err == nil && resp.GetReceipt() == nil {
+		return errors.New("the server answered with something other than a receipt")
+	}
+	return err
+}
+
+func (s *Session) call(ctx context.Context, req *pb.SessionRequest) (*pb.SessionResponse, error) {
+	answer := make(chan *pb.SessionResponse, 1)
+	s.mu.Lock()
+	s.lastID++
+	req.Id = s.lastID
+	if s.waiting[req.GetId()] = answer; len(s.waiting) == 1 && s.Err() == nil {
+		s.watchdog.Reset(silenceTimeout)
+	}
+	s.mu.Unlock()
+
+	s.sending.Lock()
+	err := s.stream.Send(req)
+	s.sending.Unlock()
+	if err != nil && !errors.Is(err, io.EOF) { // After io.EOF, receive learns the real reason.
+		s.fail(err)
+	}
+	select {
+	case resp := <-answer:
+		if refusal := resp.GetRefusal(); refusal != nil {
+			return nil, fmt.Errorf("%w: %s", ErrRefused, refusal.GetMessage())
+		}
+		return resp, nil
+	case <-s.life.Done():
+		return nil, s.Err()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (s *Session) receive() {
+	defer close(s.done)
+	for {
+		resp, err := s.stream.Recv()
+		if err != nil {
+			s.fail(err)
+			return
+		}
+		s.mu.Lock()
+		if assignment := resp.GetAssignment(); assignment != nil {
+			s.assignment = assignment
+			close(s.changed)
+			s.changed = make(chan struct{})
+		}
+		if answer := s.waiting[resp.GetId()]; answer != nil {
+			answer <- resp
+			delete(s.waiting, resp.GetId())
+		}
+		if len(s.waiting) > 0 {
+			s.watchdog.Reset(silenceTimeout)
+		} else {
+			s.watchdog.Stop()
+		}
+		s.mu.Unlock()
+	}
+}
+
+func (s *Session) fail(err error) { s.end(explain(s.servers, err)) }

@@ -1,0 +1,103 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// ErrHalted means that failures have stopped a rollout.
+var ErrHalted = errors.New("the rollout is halted")
+
+// WatchPools yields the pools now, and again whenever they change. Like every watch, it ends with an error: that of
+// ctx, or one with the code Unavailable if the server was lost.
+func (c *Client) WatchPools(ctx context.Context, req *pb.WatchPoolsRequest) iter.Seq2[*pb.WatchPoolsResponse, error] {
+	return watch(ctx, c, c.admin.WatchPools, req)
+}
+
+// WatchNodes yields the nodes now, and then those that change. It ends as [Client.WatchPools] does.
+func (c *Client) WatchNodes(ctx context.Context, req *pb.WatchNodesRequest) iter.Seq2[*pb.WatchNodesResponse, error] {
+	return watch(ctx, c, c.admin.WatchNodes, req)
+}
+
+// WatchEvents yields the events so far, and then the new ones. It ends as [Client.WatchPools] does.
+func (c *Client) WatchEvents(ctx context.Context, req *pb.WatchEventsRequest) iter.Seq2[*pb.WatchEventsResponse, error] {
+	return watch(ctx, c, c.admin.WatchEvents, req)
+}
+
+func watch[Req, Resp any](ctx context.Context, c *Client,
+	open func(context.Context, *Req, ...grpc.CallOption) (grpc.ServerStreamingClient[Resp], error), req *Req,
+) iter.Seq2[*Resp, error] {
+	return func(yield func(*Resp, error) bool) {
+		call, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := open(call, req)
+		for err == nil {
+			var resp *Resp
+			if resp, err = stream.Recv(); err == nil && !yield(resp, nil) {
+				return
+			}
+		}
+		// The server knows the deadline too, and may be the first to notice it.
+		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < 100*time.Millisecond {
+			<-ctx.Done()
+		}
+		if ctx.Err() != nil {
+			err = ctx.Err()
+		}
+		yield(nil, explain(c.servers, err))
+	}
+}
+
+// WaitForRollout waits until every node of a pool is done on its target, and returns the pool as it last saw it.
+// If the rollout halts, the error is [ErrHalted]. Once it has reached a server it outlasts that server's loss, until ctx ends.
+// Progress, if not nil, is called with each new state.
+func (c *Client) WaitForRollout(ctx context.Context, pool string, progress func(*pb.Pool)) (*pb.Pool, error) {
+	if pool == "" {
+		return nil, errors.New("no pool is named")
+	}
+	var last *pb.Pool
+	for {
+		for resp, err := range c.WatchPools(ctx, &pb.WatchPoolsRequest{Name: pool}) {
+			if err != nil {
+				if last == nil || status.Code(err) != codes.Unavailable {
+					return last, err
+				}
+				break
+			}
+			last = resp.GetPools()[0]
+			if progress != nil {
+				progress(last)
+			}
+			if Updated(last) {
+				return last, nil
+			}
+			if last.GetHalted() {
+				return last, fmt.Errorf("pool %s: %w", pool, ErrHalted)
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return last, ctx.Err()
+		case <-time.After(250 * time.Millisecond):
+		}
+	}
+}
+
+// Updated says whether every node of a pool is done on its target.
+func Updated(pool *pb.Pool) bool {
+	for _, condition := range pool.GetConditions() {
+		if condition.GetType() == "Updated" {
+			return condition.GetStatus()
+		}
+	}
+	return false
+}

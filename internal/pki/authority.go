@@ -1,0 +1,100 @@
+package pki
+
+import (
+	"crypto"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"net"
+	"time"
+)
+
+const (
+	year = 365 * 24 * time.Hour
+	// backdate lets a machine whose clock is a little behind accept a new certificate.
+	backdate = 24 * time.Hour
+)
+
+// Authority is the fleet's CA.
+type Authority struct {
+	Certificate *x509.Certificate
+	key         crypto.Signer
+}
+
+// NewAuthority makes a CA, and returns its certificate and key in PEM.
+func NewAuthority(now time.Time) (certificate, key []byte, err error) {
+	signer, key, err := NewKey()
+	if err != nil {
+		return nil, nil, err
+	}
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: "Lockstep CA " + rand.Text()[:8]},
+		NotBefore: now.Add(-backdate), NotAfter: now.Add(20 * year),
+		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true,
+		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
+	}
+	cert, err := sign(template, template, signer.Public(), signer)
+	if err != nil {
+		return nil, nil, err
+	}
+	return EncodeCertificate(cert), key, nil
+}
+
+// LoadAuthority reads what NewAuthority returned.
+func LoadAuthority(certificate, key []byte) (*Authority, error) {
+	cert, err := ParseCertificate(certificate)
+	if err != nil {
+		return nil, err
+	}
+	signer, err := ParseKey(key)
+	return &Authority{Certificate: cert, key: signer}, err
+}
+
+// IssueClient makes a client certificate, which lasts a year.
+func (a *Authority) IssueClient(role Role, name string, key crypto.PublicKey, now time.Time) (*x509.Certificate, error) {
+	return sign(&x509.Certificate{
+		Subject:   pkix.Name{CommonName: name, OrganizationalUnit: []string{string(role)}},
+		NotBefore: now.Add(-backdate), NotAfter: now.Add(year),
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}, a.Certificate, key, a.key)
+}
+
+// IssueServer makes a key and a server certificate for ServerName and the given names and addresses.
+// The chain includes the CA, which a joining node knows only by its digest.
+func (a *Authority) IssueServer(hosts []string, now time.Time) (*tls.Certificate, error) {
+	key, _, err := NewKey()
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: ServerName}, DNSNames: []string{ServerName},
+		NotBefore: now.Add(-backdate), NotAfter: now.Add(year),
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	for _, host := range hosts {
+		if ip := net.ParseIP(host); ip != nil {
+			template.IPAddresses = append(template.IPAddresses, ip)
+		} else {
+			template.DNSNames = append(template.DNSNames, host)
+		}
+	}
+	cert, err := sign(template, a.Certificate, key.Public(), a.key)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Certificate{Certificate: [][]byte{cert.Raw, a.Certificate.Raw}, PrivateKey: key, Leaf: cert}, nil
+}
+
+// Due says whether a certificate has less than half of its life left.
+func Due(cert *x509.Certificate, now time.Time) bool {
+	return cert.NotAfter.Sub(now) < cert.NotAfter.Sub(cert.NotBefore)/2
+}
+
+func sign(template, parent *x509.Certificate, key crypto.PublicKey, signer crypto.Signer) (*x509.Certificate, error) {
+	der, err := x509.CreateCertificate(rand.Reader, template, parent, key, signer)
+	if err != nil {
+		return nil, err
+	}
+	return x509.ParseCertificate(der)
+}

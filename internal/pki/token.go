@@ -1,0 +1,49 @@
+package pki
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"errors"
+	"regexp"
+	"strings"
+)
+
+var tokenForm = regexp.MustCompile(`^lks1\.([a-z2-7]{8})\.([a-z2-7]{26})\.([0-9a-f]{64})$`)
+
+// Token is a join token: "lks1.<id>.<secret>.<pin>".
+type Token struct {
+	ID     string
+	Secret string
+	// Pin is the digest of the CA's public key, by which a new node knows the right server before it sends the secret.
+	Pin string
+}
+
+// NewToken makes a token for the fleet of a CA.
+func NewToken(ca *x509.Certificate) Token {
+	return Token{ID: strings.ToLower(rand.Text()[:8]), Secret: strings.ToLower(rand.Text()[:26]), Pin: Pin(ca)}
+}
+
+// ParseToken reads a token. Its error does not repeat the text, which may be a secret.
+func ParseToken(s string) (Token, error) {
+	parts := tokenForm.FindStringSubmatch(strings.TrimSpace(strings.TrimPrefix(s, "\ufeff")))
+	if parts == nil {
+		return Token{}, errors.New("that is not a join token, or not all of one; `lockstep token create` prints one, starting with lks1")
+	}
+	return Token{ID: parts[1], Secret: parts[2], Pin: parts[3]}, nil
+}
+
+// Encode returns the token as a node is given it.
+func (t Token) Encode() string { return "lks1." + t.ID + "." + t.Secret + "." + t.Pin }
+
+// SecretDigest is what the server keeps of the secret.
+func (t Token) SecretDigest() []byte {
+	sum := sha256.Sum256([]byte(t.Secret))
+	return sum[:]
+}
+
+// Pin returns the pin of a CA.
+func Pin(ca *x509.Certificate) string {
+	return hex.EncodeToString(KeyDigest(ca.RawSubjectPublicKeyInfo))
+}

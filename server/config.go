@@ -1,0 +1,43 @@
+package server
+
+import "log/slog"
+
+// Config says where a server keeps its data and where it listens.
+type Config struct {
+	// DataDir holds admin.yaml, ca.crt, admin.crt and admin.key, and by default the embedded etcd and seal.key.
+	DataDir string
+	// Listen is the HOST:PORT for gRPC. Port 0 picks a free one.
+	Listen string
+	// Advertise is the HOST or HOST:PORT addresses under which others reach the server. They go into its certificate
+	// and into admin.yaml.
+	Advertise []string
+	// MetricsListen is the HOST:PORT for /metrics, /healthz and /readyz over plain HTTP. Empty means none.
+	MetricsListen string
+	// Etcd is an external cluster. With no endpoints, the server embeds a member, which opens no port.
+	Etcd Etcd
+	// SealKeyFile holds the key that seals contents and the CA key. Empty means seal.key in DataDir, which an external
+	// cluster does not allow.
+	SealKeyFile string
+	// Logger takes the server's log. Nil discards it.
+	Logger *slog.Logger
+	// Ready, if not nil, is called once the server answers calls and has written admin.yaml.
+	Ready func(Addresses)
+}
+
+// Etcd says how to reach an external etcd cluster.
+type Etcd struct {
+	// Endpoints are its client URLs.
+	Endpoints []string
+	// CAFile verifies its members, and CertFile and KeyFile identify the server to them.
+	CAFile, CertFile, KeyFile string
+	// Username and Password are for a cluster with authentication on.
+	Username, Password string
+}
+
+// Addresses are where a running server listens.
+type Addresses struct {
+	// GRPC is a HOST:PORT that works from this machine.
+	GRPC string
+	// Metrics is the same for the HTTP endpoints, or empty.
+	Metrics string
+}

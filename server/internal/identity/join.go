@@ -1,0 +1,108 @@
+package identity
+
+import (
+	"bytes"
+	"context"
+	"crypto/subtle"
+	"crypto/x509"
+	"errors"
+	"regexp"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/internal/pki"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+var nodeName = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]{0,251}[A-Za-z0-9])?$`)
+
+// Join admits a node and certifies its key. A node whose key is on record needs no token: that makes joining safe to
+// repeat, and renews a certificate. Replaying the request gains nothing, since the certificate is for that key.
+func Join(ctx context.Context, st *state.State, ca *pki.Authority, req *pb.JoinRequest) (*pb.JoinResponse, error) {
+	if !nodeName.MatchString(req.GetName()) {
+		return nil, status.Error(codes.InvalidArgument,
+			"a node's name is at most 253 letters, digits, dots, dashes and underscores, and starts and ends with a letter or digit; set one with --name")
+	}
+	request, err := x509.ParseCertificateRequest(req.GetCertificateRequest())
+	if err == nil {
+		err = request.CheckSignature()
+	}
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "the certificate request is not valid: %v", err)
+	}
+	for err = store.ErrConflict; errors.Is(err, store.ErrConflict); {
+		err = admit(ctx, st, req, pki.KeyDigest(request.RawSubjectPublicKeyInfo))
+	}
+	if err != nil {
+		return nil, err
+	}
+	cert, err := ca.IssueClient(pki.Node, req.GetName(), request.PublicKey, time.Now())
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "cannot certify this key: %v", err)
+	}
+	return &pb.JoinResponse{
+		Certificate: string(pki.EncodeCertificate(cert)), CaCertificate: string(pki.EncodeCertificate(ca.Certificate)),
+	}, nil
+}
+
+func admit(ctx context.Context, st *state.State, req *pb.JoinRequest, key []byte) error {
+	var stored state.Token
+	given, malformed := pki.ParseToken(req.GetToken())
+	if malformed == nil {
+		var err error
+		if stored, err = st.Token(ctx, given.ID); err != nil {
+			return err
+		}
+	}
+	if err := st.Sync(ctx); err != nil {
+		return err
+	}
+	_, err := st.Try(ctx, func(f *state.Fleet, tx *state.Tx) error {
+		existing := f.Nodes[req.GetName()]
+		if existing != nil && bytes.Equal(existing.GetKeyDigest(), key) {
+			return nil
+		}
+		if malformed != nil {
+			return status.Error(codes.Unauthenticated, malformed.Error())
+		}
+		if err := checkToken(given, stored, tx.Now); err != nil {
+			return err
+		}
+		if existing != nil {
+			return status.Errorf(codes.AlreadyExists, "another machine has joined as %[1]s; choose another --name, or, "+
+				"if that machine is gone for good, run `lockstep node delete %[1]s`", req.GetName())
+		}
+		tx.PutNode(tx.NewNode(req.GetName(), stored.GetInfo().GetLabels(), key))
+		tx.Audit("token "+given.ID, "join node "+req.GetName())
+		tx.RequireToken(stored)
+		if stored.GetInfo().GetMaxUses() > 0 {
+			stored.Token = proto.CloneOf(stored.Token)
+			stored.Info.Uses++
+			tx.PutToken(stored)
+		}
+		return nil
+	})
+	return err
+}
+
+func checkToken(given pki.Token, stored state.Token, now time.Time) error {
+	info, fault := stored.GetInfo(), ""
+	switch {
+	case subtle.ConstantTimeCompare(given.SecretDigest(), stored.GetSecretDigest()) != 1:
+		fault = "is wrong: this server does not know it"
+	case info.GetRevokedBy() != "":
+		fault = "was revoked"
+	case now.After(info.GetExpireTime().AsTime()):
+		fault = "expired at " + info.GetExpireTime().AsTime().Format(time.RFC3339)
+	case info.GetMaxUses() > 0 && info.GetUses() >= info.GetMaxUses():
+		fault = "is used up"
+	default:
+		return nil
+	}
+	return status.Errorf(codes.Unauthenticated, "the join token %s %s; make a new one with `lockstep token create`", given.ID, fault)
+}

@@ -1,0 +1,128 @@
+package session
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+)
+
+var attemptID = regexp.MustCompile(`^[A-Za-z0-9-]{1,64}$`)
+
+// refusal answers one request, and leaves the session open.
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+
+// greet records a hello.
+func greet(tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello) {
+	rec := proto.CloneOf(n.Node)
+	rec.Session, rec.Report = session, cleanReport(hello.GetReport())
+	rec.Version, rec.BootId = cleanName(hello.GetVersion()), cleanName(hello.GetBootId())
+	can := hello.GetCapabilities()
+	rec.Capabilities = &pb.Capabilities{Sandbox: can.GetSandbox(), BootLoader: cleanName(can.GetBootLoader()), OsBackend: cleanName(can.GetOsBackend())}
+	// Within an attempt, only Done says that the node has moved.
+	if !isOpen(rec.GetAttempt()) || hello.GetAttempt() != rec.GetAttempt().GetId() {
+		rec.Current = cleanRef(hello.GetCurrent())
+	}
+	tx.PutNode(rec)
+}
+
+// report records a report, if it differs from the last.
+func report(tx *state.Tx, n *state.Node, r *pb.Report) {
+	if r = cleanReport(r); !proto.Equal(r, n.GetReport()) {
+		rec := proto.CloneOf(n.Node)
+		rec.Report = r
+		tx.PutNode(rec)
+	}
+}
+
+// acknowledge records a phase, if it is new and may follow the last.
+func acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledgement) error {
+	known := ack.GetAttempt() == n.GetAttempt().GetId()
+	switch {
+	case !attemptID.MatchString(ack.GetAttempt()):
+		return refusal("an attempt's id is 1 to 64 letters, digits and dashes")
+	case ack.GetPhase() == phase.Granted:
+		return refusal("only the server records Granted")
+	case known && reached(n.GetAttempt(), ack.GetPhase()):
+		return nil
+	}
+	rec := proto.CloneOf(n.Node)
+	switch {
+	case known:
+		if err := advance(f, tx, rec, ack); err != nil {
+			return err
+		}
+	case ack.GetPhase() == phase.Fetched:
+		if ack.GetTarget().GetHash() == "" || ack.GetCost() < pb.Cost_COST_UNCHANGED {
+			return refusal("Fetched must name its target and its cost")
+		}
+		begin(tx, rec, n.Pool, ack)
+	case ack.GetPhase() == phase.Failed || phase.Ends(ack.GetPhase()):
+		// The node is winding up an attempt that the server no longer has. That is history, and moves nothing.
+		stray := &record.Attempt{Id: ack.GetAttempt(), Pool: n.Pool, Target: cleanRef(ack.GetTarget())}
+		tx.Record(stray, ack.GetPhase(), clean(ack.GetMessage())).Reason = ack.GetReason()
+		tx.Archive(rec, stray)
+	default:
+		return refusal("the server has no such attempt open")
+	}
+	rec.Report = nil
+	tx.PutNode(rec)
+	return nil
+}
+
+// begin opens an attempt. If the node has forgotten one that is still open, its slot passes to the new one: nothing
+// says that the node is back in service.
+func begin(tx *state.Tx, rec *record.Node, pool string, ack *pb.Acknowledgement) {
+	if old := rec.GetAttempt(); old != nil {
+		if isOpen(old) {
+			tx.Record(old, phase.Abandoned, "the node began another attempt without ending this one")
+		}
+		tx.Archive(rec, old)
+	}
+	rec.Attempt = &record.Attempt{
+		Id: ack.GetAttempt(), Pool: pool, Target: cleanRef(ack.GetTarget()), Cost: ack.GetCost(),
+		FailingChecks: cleanNames(ack.GetFailingChecks()),
+	}
+	tx.Record(rec.GetAttempt(), phase.Fetched, clean(ack.GetMessage()))
+}
+
+func advance(f *state.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledgement) error {
+	attempt := rec.GetAttempt()
+	if last := state.LastEvent(attempt).GetPhase(); !phase.Follows(last, ack.GetPhase(), attempt.GetCost()) {
+		return refusal(fmt.Sprintf("%s cannot follow %s in an attempt of %s", phase.Name(ack.GetPhase()), phase.Name(last), attempt.GetCost()))
+	}
+	event := tx.Record(attempt, ack.GetPhase(), clean(ack.GetMessage()))
+	latch := state.Latch{Pool: attempt.GetPool(), Hash: attempt.GetTarget().GetHash()}
+	switch ack.GetPhase() {
+	case phase.Failed:
+		event.Reason = ack.GetReason()
+		_, again := f.Failures[latch][rec.GetName()]
+		tx.PutFailure(latch, rec.GetName(), &record.Failure{
+			Reason: ack.GetReason(), Message: cmp.Or(event.GetMessage(), ack.GetReason().String()), Time: event.GetTime(),
+			// An outage of the server looks just like a config that cuts the network, so the config gets a second chance.
+			Retry: ack.GetReason() == pb.FailureReason_FAILURE_REASON_UNCONFIRMED && !again,
+		})
+	case phase.Done:
+		rec.Current = attempt.GetTarget()
+		tx.DeleteFailure(latch, rec.GetName())
+	}
+	if phase.Ends(ack.GetPhase()) {
+		rec.Slot = nil
+	}
+	return nil
+}
+
+func reached(a *record.Attempt, p pb.Phase) bool {
+	return slices.ContainsFunc(a.GetEvents(), func(e *record.Event) bool { return e.GetPhase() == p })
+}
+
+func isOpen(a *record.Attempt) bool { return a != nil && !phase.Ends(state.LastEvent(a).GetPhase()) }

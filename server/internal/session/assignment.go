@@ -1,0 +1,42 @@
+package session
+
+import (
+	"cmp"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	"github.com/lockstep-fleet/lockstep/internal/plan"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+)
+
+var (
+	defaultDrainTimeout   = durationpb.New(time.Hour)
+	defaultHealthTimeout  = durationpb.New(2 * time.Minute)
+	defaultConfirmTimeout = durationpb.New(10 * time.Minute)
+	defaultDisruption     = plan.DefaultPolicy()
+)
+
+// assignment is all that the server wants of a node.
+func assignment(f *state.Fleet, n *state.Node) *pb.Assignment {
+	policy := f.Head.Pools[cmp.Or(n.Pool, n.GetSlot().GetPool())].GetSpec().GetRollout()
+	failure := f.Failures[f.Latch(n.Pool)][n.GetName()]
+	a := &pb.Assignment{
+		Pool: n.Pool, Target: f.Target(n.Pool), Disruption: defaultDisruption,
+		Barred: failure.Failure != nil && !failure.GetRetry(),
+		Rollout: &pb.RolloutPolicy{
+			DrainTimeout:   cmp.Or(policy.GetDrainTimeout(), defaultDrainTimeout),
+			HealthTimeout:  cmp.Or(policy.GetHealthTimeout(), defaultHealthTimeout),
+			ConfirmTimeout: cmp.Or(policy.GetConfirmTimeout(), defaultConfirmTimeout),
+		},
+	}
+	if n.GetSlot() != nil {
+		a.Grant = &pb.Grant{}
+		if attempt := n.GetAttempt(); reached(attempt, phase.Granted) {
+			a.Grant.Attempt, a.Grant.Cost = attempt.GetId(), attempt.GetCost()
+		}
+	}
+	return a
+}

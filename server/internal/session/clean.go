@@ -1,0 +1,42 @@
+package session
+
+import (
+	"github.com/lockstep-fleet/lockstep/internal/text"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// All that a node says is bounded and made printable before it is stored, and so before anyone can see it.
+const (
+	maxMessage = 1024
+	maxName    = 320
+	maxNames   = 32
+)
+
+func clean(s string) string { return text.Clip(text.Line(text.Clip(s, maxMessage)), maxMessage) }
+
+func cleanName(s string) string { return text.Clip(clean(s), maxName) }
+
+func cleanNames(names []string) []string {
+	var out []string
+	for _, name := range names[:min(len(names), maxNames)] {
+		out = append(out, cleanName(name))
+	}
+	return out
+}
+
+func cleanRef(r *pb.RenderedRef) *pb.RenderedRef {
+	if r.GetName() == "" {
+		return nil
+	}
+	return &pb.RenderedRef{
+		Name: cleanName(r.GetName()), Hash: cleanName(r.GetHash()),
+		Spec: &pb.Blob{Digest: cleanName(r.GetSpec().GetDigest()), Size: r.GetSpec().GetSize()},
+	}
+}
+
+func cleanReport(r *pb.Report) *pb.Report {
+	if r.GetProblem() == pb.Problem_PROBLEM_UNSPECIFIED {
+		return nil
+	}
+	return &pb.Report{Problem: r.GetProblem(), Config: cleanName(r.GetConfig()), Message: clean(r.GetMessage())}
+}

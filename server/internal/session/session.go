@@ -1,0 +1,244 @@
+// Package session serves nodes: it records what they acknowledge and tells them what they are assigned.
+// It never grants a slot, and frees one only on the holder's word.
+package session
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	"github.com/lockstep-fleet/lockstep/internal/pki"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/identity"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+const helloTimeout = 30 * time.Second
+
+// Service is the node service.
+type Service struct {
+	pb.UnimplementedNodeServiceServer
+	state   *state.State
+	ca      *pki.Authority
+	blobs   *blobs
+	log     *slog.Logger
+	readers sync.WaitGroup
+}
+
+// New returns the node service.
+func New(st *state.State, s *store.Store, ca *pki.Authority, log *slog.Logger) *Service {
+	return &Service{state: st, ca: ca, blobs: &blobs{state: st, store: s, needed: map[string]map[string]bool{}}, log: log}
+}
+
+// Wait returns once the goroutines of all ended sessions have.
+func (s *Service) Wait() { s.readers.Wait() }
+
+// Join implements pb.NodeServiceServer.
+func (s *Service) Join(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse, error) {
+	return identity.Join(ctx, s.state, s.ca, req)
+}
+
+// session is the state of one stream, and dies with it.
+type session struct {
+	*Service
+	stream pb.NodeService_SessionServer
+	node   pki.Identity
+	record *record.Session
+	// told is the last assignment sent, and nil before the hello.
+	told *pb.Assignment
+}
+
+// Session implements pb.NodeServiceServer.
+func (s *Service) Session(stream pb.NodeService_SessionServer) error {
+	ctx := stream.Context()
+	lease, err := s.state.Lease()
+	if err != nil {
+		return err
+	}
+	c := &session{Service: s, stream: stream, node: identity.Caller(ctx), record: &record.Session{Id: rand.Text(), Lease: lease.ID()}}
+	changed, stop := s.state.WatchNode(c.node.Name)
+	defer stop()
+	defer c.close(ctx, lease)
+
+	requests, broken := c.read(ctx)
+	silent := time.After(helloTimeout)
+	for err == nil {
+		select {
+		case req := <-requests:
+			silent = nil
+			err = c.handle(ctx, req)
+		case <-changed:
+			if c.told != nil {
+				err = c.assign(0)
+			}
+		case err = <-broken:
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-lease.Done():
+			err = store.ErrLeaseLost
+		case <-silent:
+			err = status.Error(codes.DeadlineExceeded, "no hello came")
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+// read receives in a goroutine of its own, because only the handler's return interrupts a Recv.
+func (c *session) read(ctx context.Context) (<-chan *pb.SessionRequest, <-chan error) {
+	requests, broken := make(chan *pb.SessionRequest), make(chan error, 1)
+	c.readers.Go(func() {
+		for {
+			req, err := c.stream.Recv()
+			if err != nil {
+				broken <- err
+				return
+			}
+			select {
+			case requests <- req:
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	return requests, broken
+}
+
+func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
+	if req.GetId() == 0 || (req.GetHello() != nil) != (c.told == nil) {
+		return status.Error(codes.InvalidArgument, "a session starts with one hello, and every request has an id above 0")
+	}
+	resp := &pb.SessionResponse{Id: req.GetId(), Message: &pb.SessionResponse_Receipt{Receipt: &pb.Receipt{}}}
+	var err error
+	switch m := req.GetMessage().(type) {
+	case *pb.SessionRequest_Hello:
+		if err := c.open(ctx, m.Hello); err != nil {
+			return err
+		}
+		return c.assign(req.GetId())
+	case *pb.SessionRequest_Acknowledgement:
+		err = c.update(ctx, func(f *state.Fleet, tx *state.Tx, n *state.Node) error { return acknowledge(f, tx, n, m.Acknowledgement) })
+		if ack := m.Acknowledgement; err == nil && ack.GetPhase() == phase.Failed {
+			c.log.Warn("a node failed", "node", c.node.Name, "reason", ack.GetReason(), "message", clean(ack.GetMessage()))
+		}
+	case *pb.SessionRequest_Report:
+		err = c.update(ctx, func(_ *state.Fleet, tx *state.Tx, n *state.Node) error { report(tx, n, m.Report); return nil })
+	case *pb.SessionRequest_ChunkRequest:
+		var data []byte
+		data, err = c.blobs.chunk(ctx, c.told.GetTarget(), m.ChunkRequest)
+		resp.Message = &pb.SessionResponse_Chunk{Chunk: &pb.Chunk{Data: data}}
+	default:
+		err = refusal("this server does not know that request")
+	}
+	if why, ok := errors.AsType[refusal](err); ok {
+		resp.Message = &pb.SessionResponse_Refusal{Refusal: &pb.Refusal{Message: string(why)}}
+	} else if err != nil {
+		return err
+	}
+	// What the request changed goes first, so that a node with a receipt never acts on an older assignment.
+	if err := c.assign(0); err != nil {
+		return err
+	}
+	return c.stream.Send(resp)
+}
+
+func (c *session) open(ctx context.Context, hello *pb.Hello) error {
+	if hello.GetProtocolLevel() < 1 {
+		return status.Error(codes.InvalidArgument, "the hello names no protocol level")
+	}
+	return c.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+		n, err := c.member(f)
+		if err == nil {
+			greet(tx, n, c.record, hello)
+		}
+		return err
+	})
+}
+
+// close marks the node offline, unless it has a newer session, or the end of the lease has done that for all.
+func (c *session) close(ctx context.Context, lease *store.Lease) {
+	select {
+	case <-lease.Done():
+		return
+	default:
+	}
+	// If etcd is unreachable the lease is lost too, which ends the retries.
+	for ctx = context.WithoutCancel(ctx); ; {
+		err := c.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+			if n, err := c.owned(f); err == nil {
+				rec := proto.CloneOf(n.Node)
+				rec.Session = nil
+				tx.PutNode(rec)
+			}
+			return nil
+		})
+		if err == nil {
+			return
+		}
+		select {
+		case <-lease.Done():
+			return
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+func (c *session) update(ctx context.Context, change func(*state.Fleet, *state.Tx, *state.Node) error) error {
+	return c.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+		n, err := c.owned(f)
+		if err != nil {
+			return err
+		}
+		return change(f, tx, n)
+	})
+}
+
+// member returns the node's record if the certificate is for the key in it.
+func (c *session) member(f *state.Fleet) (*state.Node, error) {
+	n := f.Nodes[c.node.Name]
+	if n == nil || !bytes.Equal(n.GetKeyDigest(), c.node.KeyDigest) {
+		return nil, status.Errorf(codes.PermissionDenied,
+			"node %s was deleted from this fleet; to join again, start the daemon with a new token from `lockstep token create`", c.node.Name)
+	}
+	return n, nil
+}
+
+// owned is member if this is also the node's newest session.
+func (c *session) owned(f *state.Fleet) (*state.Node, error) {
+	n, err := c.member(f)
+	if err == nil && n.GetSession().GetId() != c.record.GetId() {
+		return nil, status.Errorf(codes.Aborted,
+			"a newer session of node %s took over; if this repeats, two machines have a copy of one /var/lib/lockstep", c.node.Name)
+	}
+	return n, err
+}
+
+// assign sends the node's assignment: in answer to a request, or with id 0 if it changed.
+func (c *session) assign(id uint64) (err error) {
+	var next *pb.Assignment
+	c.state.Peek(func(f *state.Fleet) {
+		var n *state.Node
+		if n, err = c.owned(f); err == nil {
+			next = assignment(f, n)
+		}
+	})
+	if err != nil || id == 0 && proto.Equal(next, c.told) {
+		return err
+	}
+	c.told = next
+	return c.stream.Send(&pb.SessionResponse{Id: id, Message: &pb.SessionResponse_Assignment{Assignment: next}})
+}

@@ -1,0 +1,95 @@
+package state
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+const (
+	// Afterlife is how long a deleted node's events and an expired token stay on record.
+	Afterlife  = 7 * 24 * time.Hour
+	keptAudits = 10_000
+)
+
+// DropRevisions deletes revisions, as long as the head is quiet.
+func (s *State) DropRevisions(ctx context.Context, head *Head, revisions []*record.Revision) error {
+	keys := make([]string, len(revisions))
+	for i, revision := range revisions {
+		keys[i] = revisionKey(revision.GetInfo().GetNumber())
+	}
+	return s.drop(ctx, keys, head.Quiet()...)
+}
+
+// DropFailures forgets the failures under every latch that is not kept, as long as the head is quiet.
+func (s *State) DropFailures(ctx context.Context, head *Head, keep map[Latch]bool) error {
+	var keys []string
+	s.Peek(func(f *Fleet) {
+		for latch, failures := range f.Failures {
+			if !keep[latch] {
+				for node := range failures {
+					keys = append(keys, failureKey(latch, node))
+				}
+			}
+		}
+	})
+	return s.drop(ctx, keys, head.Quiet()...)
+}
+
+// Expire deletes old tokens, the events of nodes long deleted, and the oldest audit records.
+func (s *State) Expire(ctx context.Context, now time.Time) error {
+	var doomed []string
+	keys, tokens, err := list[record.Token](ctx, s, tokenPrefix)
+	if err != nil {
+		return err
+	}
+	for i, token := range tokens {
+		if now.Sub(token.GetInfo().GetExpireTime().AsTime()) > Afterlife {
+			doomed = append(doomed, keys[i])
+		}
+	}
+
+	keys, departures, err := list[record.Audit](ctx, s, departedPrefix)
+	if err != nil {
+		return err
+	}
+	for i, departure := range departures {
+		if now.Sub(departure.GetTime().AsTime()) <= Afterlife {
+			continue
+		}
+		node, number, _ := strings.Cut(strings.TrimPrefix(keys[i], departedPrefix), "/")
+		attempts, err := s.store.List(ctx, attemptPrefix+node+"/")
+		if err != nil {
+			return err
+		}
+		for _, attempt := range attempts {
+			if attempt.Key < attemptPrefix+node+"/"+number {
+				doomed = append(doomed, attempt.Key)
+			}
+		}
+		doomed = append(doomed, keys[i])
+	}
+
+	audits, err := s.store.List(ctx, auditPrefix)
+	if err != nil {
+		return err
+	}
+	for _, audit := range audits[:max(len(audits)-keptAudits, 0)] {
+		doomed = append(doomed, audit.Key)
+	}
+	slices.Sort(doomed)
+	return s.drop(ctx, slices.Compact(doomed))
+}
+
+func (s *State) drop(ctx context.Context, keys []string, conditions ...store.Condition) error {
+	for some := range slices.Chunk(keys, store.MaxOps) {
+		if err := s.commit(ctx, &Tx{txn: store.Txn{If: conditions, Delete: some}}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,153 @@
+package state
+
+import (
+	"maps"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
+)
+
+const zoneLabel = "topology.kubernetes.io/zone"
+
+// Fleet is the mirrored records at one store revision. It is only for reading.
+type Fleet struct {
+	Head     *Head
+	Nodes    map[string]*Node
+	Progress map[string]Progress
+	Failures map[Latch]map[string]Failure // by node name
+
+	members  map[string]map[string]*Node // by pool
+	slots    map[string]map[string]*Node // by the pool that a slot is charged to
+	versions map[string]int64
+	servers  map[string]int64
+	leases   map[int64]bool
+}
+
+// Node is a node's record, and the pool that follows from it.
+type Node struct {
+	*record.Node
+	// Pool is empty if the node has none, and Unplaced then says why.
+	Pool, Unplaced string
+	version        int64
+}
+
+// Progress is a pool's record. The zero value is that of a pool with none.
+type Progress struct {
+	*record.Progress
+	version int64
+}
+
+// Failure is a failure's record. In the zero value, the record is nil.
+type Failure struct {
+	*record.Failure
+	version int64
+}
+
+func newFleet() *Fleet {
+	return &Fleet{
+		Head: &Head{}, Nodes: map[string]*Node{}, Progress: map[string]Progress{}, Failures: map[Latch]map[string]Failure{},
+		members: map[string]map[string]*Node{}, slots: map[string]map[string]*Node{},
+		versions: map[string]int64{}, servers: map[string]int64{}, leases: map[int64]bool{},
+	}
+}
+
+func (f *Fleet) setHead(head *Head) {
+	f.Head = head
+	old := f.Nodes
+	f.Nodes = make(map[string]*Node, len(old))
+	clear(f.members)
+	clear(f.slots)
+	for _, n := range old {
+		f.setNode(n.Node, n.version)
+	}
+}
+
+func (f *Fleet) setNode(rec *record.Node, version int64) {
+	n := &Node{Node: rec, version: version}
+	if old := f.Nodes[rec.GetName()]; old != nil && maps.Equal(old.GetLabels(), rec.GetLabels()) {
+		n.Pool, n.Unplaced = old.Pool, old.Unplaced
+	} else {
+		n.Pool, n.Unplaced = f.Head.PoolOf(rec.GetLabels())
+	}
+	f.removeNode(rec.GetName())
+	f.Nodes[rec.GetName()] = n
+	f.index(n, false)
+}
+
+func (f *Fleet) removeNode(name string) {
+	if n := f.Nodes[name]; n != nil {
+		f.index(n, true)
+		delete(f.Nodes, name)
+	}
+}
+
+func (f *Fleet) index(n *Node, gone bool) {
+	putNested(f.members, n.Pool, n.GetName(), n, gone)
+	if n.GetSlot() != nil {
+		putNested(f.slots, n.GetSlot().GetPool(), n.GetName(), n, gone)
+	}
+}
+
+// Connected says whether a node has a session with a server that is alive.
+func (f *Fleet) Connected(n *Node) bool { return f.leases[n.GetSession().GetLease()] }
+
+// Members returns a pool's nodes by name.
+func (f *Fleet) Members(pool string) map[string]*Node { return f.members[pool] }
+
+// Target returns what a pool's nodes should run, or nil.
+func (f *Fleet) Target(pool string) *pb.RenderedRef { return f.Head.Pools[pool].GetTarget() }
+
+// Latch returns what the failures on a pool's present target are kept by.
+func (f *Fleet) Latch(pool string) Latch { return Latch{pool, f.Target(pool).GetHash()} }
+
+// Policy is Rollout without the nodes.
+func (f *Fleet) Policy(pool string) *rollout.Pool {
+	rec := f.Head.Pools[pool]
+	p := &rollout.Pool{
+		Name: pool, Target: ref(rec.GetTarget()), ReleaseHold: rec.GetHeld(),
+		MaxUnavailable: rec.GetSpec().GetMaxUnavailable(),
+		SpecPaused:     rec.GetSpec().GetPaused(), PausedBy: f.Progress[pool].GetPausedBy(),
+		Failures: map[string]rollout.Failure{},
+	}
+	for name, failure := range f.Failures[f.Latch(pool)] {
+		p.Failures[name] = rollout.Failure{Message: failure.GetMessage(), Retry: failure.GetRetry()}
+	}
+	return p
+}
+
+// Rollout returns a pool as the rollout core takes it.
+func (f *Fleet) Rollout(pool string) *rollout.Pool {
+	p := f.Policy(pool)
+	p.Nodes = make([]rollout.Node, 0, len(f.members[pool]))
+	for _, n := range f.members[pool] {
+		p.Nodes = append(p.Nodes, f.RolloutNode(n))
+	}
+	for _, n := range f.slots[pool] {
+		if n.Pool != pool {
+			p.Movers = append(p.Movers, f.RolloutNode(n))
+		}
+	}
+	return p
+}
+
+// RolloutNode returns a node as the rollout core takes it.
+func (f *Fleet) RolloutNode(n *Node) rollout.Node {
+	attempt, last := n.GetAttempt(), LastEvent(n.GetAttempt())
+	return rollout.Node{
+		Name: n.GetName(), Zone: n.GetLabels()[zoneLabel], Joined: n.GetJoinTime().AsTime(),
+		Connected: f.Connected(n), Current: n.GetCurrent().GetHash(), Report: n.GetReport(),
+		Slot: n.GetSlot() != nil, SlotSince: n.GetSlot().GetTime().AsTime(),
+		Attempt: rollout.Attempt{Target: ref(attempt.GetTarget()), Phase: last.GetPhase(), Since: last.GetTime().AsTime(), Cost: attempt.GetCost()},
+	}
+}
+
+func ref(r *pb.RenderedRef) rollout.Ref { return rollout.Ref{Name: r.GetName(), Hash: r.GetHash()} }
+
+// LastEvent returns an attempt's latest phase, or nil.
+func LastEvent(a *record.Attempt) *record.Event {
+	if events := a.GetEvents(); len(events) > 0 {
+		return events[len(events)-1]
+	}
+	return nil
+}

@@ -1,0 +1,80 @@
+package state
+
+import (
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+)
+
+// The pools that a new store has.
+const (
+	Worker = "worker"
+	Master = "master"
+)
+
+// Head is a revision, ready for use. It never changes.
+type Head struct {
+	// Number is 0 before the first revision.
+	Number  int32
+	Catalog *record.Catalog
+	Pools   map[string]*record.Pool
+
+	nodeSelectors []labels.Selector // in the order of Catalog.Pools
+	version       int64
+}
+
+// NewHead prepares a catalog for use.
+func NewHead(number int32, catalog *record.Catalog) (*Head, error) {
+	h := &Head{Number: number, Catalog: catalog, Pools: map[string]*record.Pool{}}
+	for _, pool := range catalog.GetPools() {
+		selector, err := Selector(pool.GetSpec().GetNodeSelector())
+		if err != nil {
+			return nil, fmt.Errorf("pool %s: %w", pool.GetSpec().GetName(), err)
+		}
+		h.Pools[pool.GetSpec().GetName()] = pool
+		h.nodeSelectors = append(h.nodeSelectors, selector)
+	}
+	return h, nil
+}
+
+// Selector parses one of a pool's selectors. Unlike in Kubernetes, and as in MCO, an empty one selects nothing.
+func Selector(s string) (labels.Selector, error) {
+	if s == "" {
+		return labels.Nothing(), nil
+	}
+	return labels.Parse(s)
+}
+
+// PoolOf returns the pool for a node's labels, or else why there is none. Master beats a custom pool, which beats worker.
+func (h *Head) PoolOf(nodeLabels map[string]string) (pool, why string) {
+	var custom []string
+	var master, worker bool
+	for i, selector := range h.nodeSelectors {
+		if !selector.Matches(labels.Set(nodeLabels)) {
+			continue
+		}
+		switch name := h.Catalog.GetPools()[i].GetSpec().GetName(); name {
+		case Master:
+			master = true
+		case Worker:
+			worker = true
+		default:
+			custom = append(custom, name)
+		}
+	}
+	switch {
+	case len(custom) > 1:
+		return "", "left as it is: it matches the pools " + strings.Join(custom, " and ") +
+			", but may match only one custom pool; change its labels with `lockstep node label`"
+	case master:
+		return Master, ""
+	case len(custom) == 1:
+		return custom[0], ""
+	case worker:
+		return Worker, ""
+	}
+	return "", "left as it is: no pool selects it; change its labels with `lockstep node label`"
+}

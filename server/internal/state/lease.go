@@ -1,0 +1,53 @@
+package state
+
+import (
+	"context"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+// leaseTTL is how long a dead server goes unnoticed: until then it leads, and its nodes count as connected.
+const leaseTTL = 6 * time.Second
+
+// TakeLease announces this server under an id that it keeps across restarts. The caller closes the lease.
+func (s *State) TakeLease(ctx context.Context, serverID string) (*store.Lease, error) {
+	lease, err := s.store.NewLease(ctx, serverPrefix+serverID, leaseTTL)
+	if err == nil {
+		s.lease.Store(lease)
+	}
+	return lease, err
+}
+
+// Lease returns this server's lease, unless it has none just now.
+func (s *State) Lease() (*store.Lease, error) {
+	lease := s.lease.Load()
+	if lease == nil {
+		return nil, store.ErrLeaseLost
+	}
+	select {
+	case <-lease.Done():
+		return nil, store.ErrLeaseLost
+	default:
+		return lease, nil
+	}
+}
+
+// Campaign waits until this server is the leader.
+func (s *State) Campaign(ctx context.Context) (*store.Lock, error) { return s.lock(ctx, leaderLock) }
+
+// LockRevisions waits until the caller alone may make a revision. No blob or revision is collected while it is held.
+func (s *State) LockRevisions(ctx context.Context) (*store.Lock, error) { return s.lock(ctx, reviseLock) }
+
+func (s *State) lock(ctx context.Context, key string) (*store.Lock, error) {
+	lease, err := s.Lease()
+	if err != nil {
+		return nil, err
+	}
+	return lease.Lock(ctx, key)
+}
+
+// Quiet returns conditions that hold only while this is the head and no one is making another.
+func (h *Head) Quiet() []store.Condition {
+	return []store.Condition{{Key: reviseLock}, {Key: headKey, Version: h.version}}
+}

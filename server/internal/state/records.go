@@ -1,0 +1,109 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+// Token is a join token's record. In the zero value, the record is nil.
+type Token struct {
+	*record.Token
+	version int64
+}
+
+// Token reads a join token. If there is none of that id, it returns the zero Token.
+func (s *State) Token(ctx context.Context, id string) (Token, error) {
+	item, err := s.store.Get(ctx, tokenPrefix+id)
+	if err != nil || item.Version == 0 {
+		return Token{}, err
+	}
+	token := Token{Token: &record.Token{}, version: item.Version}
+	return token, proto.Unmarshal(item.Value, token.Token)
+}
+
+// Tokens reads all join tokens.
+func (s *State) Tokens(ctx context.Context) ([]*record.Token, error) {
+	_, tokens, err := list[record.Token](ctx, s, tokenPrefix)
+	return tokens, err
+}
+
+// Revisions reads the revisions that are kept, oldest first.
+func (s *State) Revisions(ctx context.Context) ([]*record.Revision, error) {
+	_, revisions, err := list[record.Revision](ctx, s, revisionPrefix)
+	return revisions, err
+}
+
+// Archived is an attempt that has been filed away.
+type Archived struct {
+	Node string
+	*record.Attempt
+}
+
+// Archive reads the earlier attempts of one node, or of all if the name is empty.
+func (s *State) Archive(ctx context.Context, node string) ([]Archived, error) {
+	prefix := attemptPrefix
+	if node != "" {
+		prefix += node + "/"
+	}
+	keys, attempts, err := list[record.Attempt](ctx, s, prefix)
+	archive := make([]Archived, len(attempts))
+	for i, attempt := range attempts {
+		name, _, _ := strings.Cut(strings.TrimPrefix(keys[i], attemptPrefix), "/")
+		archive[i] = Archived{name, attempt}
+	}
+	return archive, err
+}
+
+// Authority reads the CA's certificate and key. The first server to ask stores what create returns.
+func (s *State) Authority(ctx context.Context, create func() (certificate, key []byte, err error)) (certificate, key []byte, err error) {
+	for {
+		item, err := s.store.Get(ctx, authorityKey)
+		if err != nil {
+			return nil, nil, err
+		}
+		if item.Version != 0 {
+			rec := &record.Authority{}
+			if err := proto.Unmarshal(item.Value, rec); err != nil {
+				return nil, nil, fmt.Errorf("the stored CA: %w", err)
+			}
+			key, err := s.store.Unseal(authorityKey, rec.GetSealedKey())
+			return rec.GetCertificate(), key, err
+		}
+		if certificate, key, err = create(); err != nil {
+			return nil, nil, err
+		}
+		_, err = s.Try(ctx, func(_ *Fleet, tx *Tx) error {
+			tx.Require(store.Condition{Key: authorityKey})
+			tx.put(authorityKey, &record.Authority{Certificate: certificate, SealedKey: s.store.Seal(authorityKey, key)})
+			return nil
+		})
+		if err != nil && !errors.Is(err, store.ErrConflict) {
+			return nil, nil, err
+		}
+	}
+}
+
+func list[R any, P interface {
+	*R
+	proto.Message
+}](ctx context.Context, s *State, prefix string) (keys []string, records []P, err error) {
+	items, err := s.store.List(ctx, prefix)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, item := range items {
+		rec := P(new(R))
+		if err := proto.Unmarshal(item.Value, rec); err != nil {
+			return nil, nil, fmt.Errorf("%s: %w", item.Key, err)
+		}
+		keys, records = append(keys, item.Key), append(records, rec)
+	}
+	return keys, records, nil
+}

@@ -1,0 +1,166 @@
+package state
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+// KeptAttempts is how many attempts of a node stay on record besides its latest.
+const KeptAttempts = 32
+
+// Tx collects the writes of one transaction. Each write depends on the version of the record that it replaces, and
+// moves the version of every pool whose grants it bears on.
+type Tx struct {
+	Now time.Time
+
+	fleet    *Fleet
+	sequence *atomic.Int64
+	txn      store.Txn
+	err      error
+}
+
+func (tx *Tx) empty() bool { return len(tx.txn.Put)+len(tx.txn.Delete) == 0 }
+
+// Require makes the transaction depend on a condition.
+func (tx *Tx) Require(c store.Condition) {
+	if !slices.Contains(tx.txn.If, c) {
+		tx.txn.If = append(tx.txn.If, c)
+	}
+}
+
+// RequirePool makes the transaction depend on all that a grant in the pool depends on.
+func (tx *Tx) RequirePool(pool string) {
+	tx.requireHead()
+	tx.Require(store.Condition{Key: versionPrefix + pool, Version: tx.fleet.versions[pool]})
+}
+
+func (tx *Tx) requireHead() { tx.Require(store.Condition{Key: headKey, Version: tx.fleet.Head.version}) }
+
+func (tx *Tx) bump(pools ...string) {
+	for _, pool := range pools {
+		if key := versionPrefix + pool; pool != "" && !slices.Contains(tx.txn.Touch, key) {
+			tx.txn.Touch = append(tx.txn.Touch, key)
+		}
+	}
+}
+
+func (tx *Tx) put(key string, m proto.Message) {
+	value, err := proto.Marshal(m)
+	tx.err = cmp.Or(tx.err, err)
+	tx.txn.Put = append(tx.txn.Put, store.Item{Key: key, Value: value})
+}
+
+func (tx *Tx) delete(key string) { tx.txn.Delete = append(tx.txn.Delete, key) }
+
+// NewNode returns the record of a node that joins now.
+func (tx *Tx) NewNode(name string, labels map[string]string, keyDigest []byte) *record.Node {
+	// Numbering from the time keeps its attempts apart from those of a deleted node of the same name.
+	return &record.Node{Name: name, Labels: labels, KeyDigest: keyDigest, JoinTime: timestamppb.New(tx.Now), NextArchive: tx.Now.UnixMicro()}
+}
+
+// PutNode writes a node's record, which must be a copy of the mirror's or a new one.
+func (tx *Tx) PutNode(rec *record.Node) {
+	old := cmp.Or(tx.fleet.Nodes[rec.GetName()], &Node{})
+	tx.Require(store.Condition{Key: nodePrefix + rec.GetName(), Version: old.version})
+	if old.Node == nil || !maps.Equal(old.GetLabels(), rec.GetLabels()) {
+		pool, _ := tx.fleet.Head.PoolOf(rec.GetLabels())
+		tx.requireHead()
+		tx.bump(old.Pool, pool)
+	}
+	if old.GetSlot() == nil && rec.GetSlot() != nil {
+		tx.bump(rec.GetSlot().GetPool())
+	}
+	tx.put(nodePrefix+rec.GetName(), rec)
+}
+
+// DeleteNode removes a node. Its failures stay, and its events stay until they are collected.
+func (tx *Tx) DeleteNode(n *Node, actor string) {
+	tx.Require(store.Condition{Key: nodePrefix + n.GetName(), Version: n.version})
+	tx.requireHead()
+	tx.bump(n.Pool)
+	tx.delete(nodePrefix + n.GetName())
+	rec := proto.CloneOf(n.Node)
+	if rec.GetAttempt() != nil {
+		tx.Archive(rec, rec.GetAttempt())
+	}
+	tx.put(numbered(departedPrefix, n.GetName(), rec.GetNextArchive()), &record.Audit{Time: timestamppb.New(tx.Now), Actor: actor})
+}
+
+// Archive files one of a node's attempts away, and drops the oldest. The caller must write rec.
+func (tx *Tx) Archive(rec *record.Node, attempt *record.Attempt) {
+	tx.put(numbered(attemptPrefix, rec.GetName(), rec.GetNextArchive()), attempt)
+	tx.delete(numbered(attemptPrefix, rec.GetName(), rec.GetNextArchive()-KeptAttempts))
+	rec.NextArchive++
+}
+
+// Record adds a phase to an attempt.
+func (tx *Tx) Record(attempt *record.Attempt, phase pb.Phase, message string) *record.Event {
+	event := &record.Event{Phase: phase, Time: timestamppb.New(tx.Now), Sequence: tx.sequence.Add(1), Message: message}
+	attempt.Events = append(attempt.Events, event)
+	return event
+}
+
+// PutFailure latches a failure, or changes one.
+func (tx *Tx) PutFailure(l Latch, node string, failure *record.Failure) {
+	tx.Require(store.Condition{Key: failureKey(l, node), Version: tx.fleet.Failures[l][node].version})
+	tx.bump(l.Pool)
+	tx.put(failureKey(l, node), failure)
+}
+
+// DeleteFailure forgets a failure, if there is one.
+func (tx *Tx) DeleteFailure(l Latch, node string) {
+	if failure, ok := tx.fleet.Failures[l][node]; ok {
+		tx.Require(store.Condition{Key: failureKey(l, node), Version: failure.version})
+		tx.delete(failureKey(l, node))
+	}
+}
+
+// EditProgress changes a pool's record, and writes it if it then differs.
+func (tx *Tx) EditProgress(pool string, edit func(*record.Progress)) bool {
+	old := tx.fleet.Progress[pool]
+	before := cmp.Or(old.Progress, &record.Progress{})
+	after := proto.CloneOf(before)
+	if edit(after); proto.Equal(before, after) {
+		return false
+	}
+	tx.Require(store.Condition{Key: progressPrefix + pool, Version: old.version})
+	tx.bump(pool)
+	tx.put(progressPrefix+pool, after)
+	return true
+}
+
+// PutRevision makes a revision the head, in place of base.
+func (tx *Tx) PutRevision(base *Head, revision *record.Revision) {
+	tx.Require(store.Condition{Key: headKey, Version: base.version})
+	tx.put(headKey, revision)
+	tx.put(revisionKey(revision.GetInfo().GetNumber()), revision)
+}
+
+// PutToken writes a join token that was read, or a new one.
+func (tx *Tx) PutToken(t Token) {
+	tx.RequireToken(t)
+	tx.put(tokenPrefix+t.GetInfo().GetId(), t.Token)
+}
+
+// RequireToken makes the transaction depend on a token being as it was read.
+func (tx *Tx) RequireToken(t Token) {
+	tx.Require(store.Condition{Key: tokenPrefix + t.GetInfo().GetId(), Version: t.version})
+}
+
+// Audit records who makes this change.
+func (tx *Tx) Audit(actor, action string) {
+	key := fmt.Sprintf("%s%020d-%s", auditPrefix, tx.Now.UnixNano(), rand.Text()[:6])
+	tx.put(key, &record.Audit{Time: timestamppb.New(tx.Now), Actor: actor, Action: action})
+}

@@ -1,0 +1,190 @@
+package store
+
+import (
+	"context"
+	"fmt"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+const (
+	// MaxOps is the most conditions, and the most writes, in one Txn. With groupOps it makes etcd's default limit of 128.
+	MaxOps   = 40
+	groupOps = 128 - MaxOps
+	// groupBytes keeps a group under etcd's default limit of 1.5 MiB a request.
+	groupBytes = 1 << 20
+	// committers is 2 so that one group fills while another is written.
+	committers = 2
+)
+
+// Condition holds while a key has not been written since Version. Version 0 means that the key does not exist.
+type Condition struct {
+	Key     string
+	Version int64
+}
+
+// Txn is a set of writes that take effect together, if every condition holds. It may write a key only once.
+type Txn struct {
+	If     []Condition
+	Put    []Item // Version is ignored.
+	Delete []string
+	// Touch gives new versions to keys that have no value and serve only in conditions. Many transactions can touch one
+	// key in one group. A key may be touched although the conditions failed.
+	Touch []string
+}
+
+// pending is a transaction on its way to etcd.
+type pending struct {
+	conditions []clientv3.Cmp
+	ops        []clientv3.Op
+	touches    []string
+	size       int
+
+	done     chan struct{}
+	revision int64
+	err      error
+}
+
+// Commit makes a transaction durable and returns the store revision that has it. Transactions that wait at the same
+// time share one write to etcd. After an error other than ErrConflict, the transaction may yet take effect.
+func (s *Store) Commit(ctx context.Context, txn Txn) (int64, error) {
+	p := newPending(txn.If)
+	for _, item := range txn.Put {
+		p.add(clientv3.OpPut(keyPrefix+item.Key, string(item.Value)))
+	}
+	for _, key := range txn.Delete {
+		p.add(clientv3.OpDelete(keyPrefix + key))
+	}
+	for _, key := range txn.Touch {
+		p.touches = append(p.touches, keyPrefix+key)
+	}
+	return s.commit(ctx, p)
+}
+
+func newPending(conditions []Condition) *pending {
+	p := &pending{done: make(chan struct{})}
+	for _, c := range conditions {
+		p.conditions = append(p.conditions, unchanged(keyPrefix+c.Key, c.Version))
+		p.size += len(keyPrefix) + len(c.Key)
+	}
+	return p
+}
+
+func (p *pending) add(op clientv3.Op) {
+	p.ops = append(p.ops, op)
+	p.size += len(op.KeyBytes()) + len(op.ValueBytes())
+}
+
+func unchanged(key string, version int64) clientv3.Cmp {
+	return clientv3.Compare(clientv3.ModRevision(key), "=", version)
+}
+
+func (s *Store) commit(ctx context.Context, p *pending) (int64, error) {
+	if n := max(len(p.conditions), len(p.ops), len(p.touches)); n > MaxOps || p.size > groupBytes {
+		return 0, fmt.Errorf("a transaction of %d operations and %d bytes is past the limit of %d and %d", n, p.size, MaxOps, groupBytes)
+	}
+	if err := ctx.Err(); err != nil {
+		return 0, err
+	}
+	for queue := s.queue; ; queue = nil {
+		select {
+		case queue <- p:
+		case <-p.done:
+			return p.revision, p.err
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		case <-s.life.Done():
+			return 0, errClosed
+		}
+	}
+}
+
+func (s *Store) commitLoop() {
+	var next *pending
+	for {
+		if next == nil {
+			select {
+			case next = <-s.queue:
+			case <-s.life.Done():
+				return
+			}
+		}
+		g := group{written: map[string]bool{}, touched: map[string]bool{}}
+		for next != nil && g.admit(next) {
+			select {
+			case next = <-s.queue:
+			default:
+				next = nil
+			}
+		}
+		s.write(s.life, &g)
+	}
+}
+
+// group is the transactions that go to etcd as one.
+type group struct {
+	members []*pending
+	written map[string]bool
+	touched map[string]bool
+	size    int
+}
+
+// admit adds a transaction if the result is as though the members ran one after another. etcd judges all nested
+// conditions before it writes anything, so a member must not depend on a key that an earlier one writes.
+func (g *group) admit(p *pending) bool {
+	if len(g.members) > 0 {
+		if len(g.members)+len(g.touched)+1+len(p.touches) > groupOps || g.size+p.size > groupBytes {
+			return false
+		}
+		for i := range p.conditions {
+			if key := string(p.conditions[i].KeyBytes()); g.written[key] || g.touched[key] {
+				return false
+			}
+		}
+		for _, op := range p.ops {
+			if key := string(op.KeyBytes()); g.written[key] || g.touched[key] {
+				return false
+			}
+		}
+		for _, key := range p.touches {
+			if g.written[key] {
+				return false
+			}
+		}
+	}
+	for _, op := range p.ops {
+		g.written[string(op.KeyBytes())] = true
+	}
+	for _, key := range p.touches {
+		g.touched[key] = true
+	}
+	g.members = append(g.members, p)
+	g.size += p.size
+	return true
+}
+
+func (s *Store) write(ctx context.Context, g *group) {
+	ops := make([]clientv3.Op, 0, len(g.members)+len(g.touched))
+	for _, p := range g.members {
+		ops = append(ops, clientv3.OpTxn(p.conditions, p.ops, nil))
+	}
+	for key := range g.touched {
+		ops = append(ops, clientv3.OpPut(key, ""))
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resp, err := s.client.Txn(ctx).If(unchanged(formatKey, s.formatVersion)).Then(ops...).Commit()
+	for i, p := range g.members {
+		switch {
+		case err != nil:
+			p.err = fmt.Errorf("writing to etcd: %w", err)
+		case !resp.Succeeded:
+			p.err = fmt.Errorf("%w; upgrade this server", ErrFormat)
+		case !resp.Responses[i].GetResponseTxn().Succeeded:
+			p.err = ErrConflict
+		default:
+			p.revision = resp.Header.Revision
+		}
+		close(p.done)
+	}
+}

@@ -1,0 +1,72 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// mark is the value of the format key.
+type mark struct {
+	Format int `json:"format"`
+	// KeyCheck tells the store's seal key from any other.
+	KeyCheck string `json:"keyCheck"`
+}
+
+// checkFormat marks a new store, or makes sure that this release and this seal key fit an old one.
+func (s *Store) checkFormat(ctx context.Context, cfg Config) error {
+	resp, err := s.get(ctx, formatKey)
+	if err != nil {
+		return err
+	}
+	if len(resp.Kvs) == 0 {
+		if err := s.markNew(ctx, cfg); err != nil {
+			return err
+		}
+		return s.checkFormat(ctx, cfg)
+	}
+	var found mark
+	if err := json.Unmarshal(resp.Kvs[0].Value, &found); err != nil {
+		return fmt.Errorf("etcd's key %s is not a Lockstep format mark: %w", formatKey, err)
+	}
+	if found.Format > cfg.Format {
+		return fmt.Errorf("%w (it has %d, this release knows %d); run the release that wrote it, or a later one", ErrFormat, found.Format, cfg.Format)
+	}
+	s.sealer, err = loadSealer(cfg.SealKeyFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("the store is sealed, but its key file %s is missing; copy it from the server that made the store", cfg.SealKeyFile)
+	}
+	if err != nil {
+		return err
+	}
+	if s.sealer.check() != found.KeyCheck {
+		return fmt.Errorf("%s is not the key that sealed this store; copy the right one from the server that made the store", cfg.SealKeyFile)
+	}
+	s.formatVersion = resp.Kvs[0].ModRevision
+	return nil
+}
+
+func (s *Store) markNew(ctx context.Context, cfg Config) error {
+	if err := createKeyFile(cfg.SealKeyFile); err != nil {
+		return err
+	}
+	sealer, err := loadSealer(cfg.SealKeyFile)
+	if err != nil {
+		return err
+	}
+	value, err := json.Marshal(mark{Format: cfg.Format, KeyCheck: sealer.check()})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_, err = s.client.Txn(ctx).If(unchanged(formatKey, 0)).Then(clientv3.OpPut(formatKey, string(value))).Commit()
+	if err != nil {
+		return fmt.Errorf("setting up the store: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,172 @@
+// Package store keeps keys and sealed blobs in etcd, over a member of its own or an external cluster.
+//
+// It is the only package that knows etcd, and it knows nothing of fleets. All its keys are under "/lockstep/".
+package store
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/embed"
+)
+
+const (
+	formatKey  = "/lockstep/format"
+	keyPrefix  = "/lockstep/keys/"
+	blobPrefix = "/lockstep/blobs/"
+
+	// requestTimeout bounds one request, since the etcd client otherwise waits for a lost cluster without end.
+	requestTimeout = 10 * time.Second
+	scanPage       = 2000
+)
+
+var (
+	// ErrConflict means that a condition did not hold, and nothing was written.
+	ErrConflict = errors.New("a key changed since it was read")
+	// ErrNotFound means that there is no such blob.
+	ErrNotFound = errors.New("no such blob")
+	// ErrFormat means that a later release wrote the store.
+	ErrFormat = errors.New("the store has a newer format than this release knows")
+
+	errClosed = errors.New("the store is closed")
+)
+
+// Config says where a store is. Exactly one of Dir and Endpoints is set.
+type Config struct {
+	// Dir holds the data of an embedded member, which opens no port.
+	Dir string
+	// Endpoints are the client URLs of an external cluster.
+	Endpoints []string
+	// TLS is for the external cluster.
+	TLS *tls.Config
+	// Username and Password are for an external cluster with authentication on.
+	Username, Password string
+	// SealKeyFile holds the key that seals blobs. It is created along with a new store.
+	SealKeyFile string
+	// Format is the version of the caller's records. A new store is marked with it, and one with a higher mark is refused.
+	Format int
+	// Quota is the most bytes that the embedded member may hold. Zero is 4 GiB.
+	Quota int64
+	// CompactEvery is how long etcd's own history is kept. Zero is one minute.
+	CompactEvery time.Duration
+	// Logger takes etcd's errors. Nil discards them.
+	Logger *slog.Logger
+}
+
+// Store is an open store. Its methods may be called at the same time.
+type Store struct {
+	client *clientv3.Client
+	member *embed.Etcd // nil over an external cluster
+	sealer *sealer
+	log    *slog.Logger
+
+	// formatVersion is the version of the format key as Open checked it. Every write depends on it.
+	formatVersion int64
+
+	closing atomic.Bool
+	queue   chan *pending
+	life    context.Context
+	stop    context.CancelFunc
+	tasks   sync.WaitGroup
+}
+
+// Item is a key and its value.
+type Item struct {
+	Key   string
+	Value []byte
+	// Version is the store revision that last wrote the key, or 0 if there is no such key.
+	Version int64
+}
+
+// Open opens a store, and sets it up if it is new.
+func Open(ctx context.Context, cfg Config) (*Store, error) {
+	s := &Store{log: cfg.Logger, queue: make(chan *pending, 1024)}
+	if s.log == nil {
+		s.log = slog.New(slog.DiscardHandler)
+	}
+	if err := s.connect(ctx, cfg); err != nil {
+		return nil, err
+	}
+	if err := s.checkFormat(ctx, cfg); err != nil {
+		s.disconnect()
+		return nil, err
+	}
+	s.life, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	for range committers {
+		s.tasks.Go(s.commitLoop)
+	}
+	s.tasks.Go(func() { s.upkeepLoop(cfg.CompactEvery) })
+	return s, nil
+}
+
+// Close stops the store's own work, and the embedded member if there is one.
+func (s *Store) Close() {
+	s.stop()
+	s.tasks.Wait()
+	s.disconnect()
+}
+
+// Get reads one key, no older than any commit that has returned.
+func (s *Store) Get(ctx context.Context, key string) (Item, error) {
+	resp, err := s.get(ctx, keyPrefix+key)
+	if err != nil || len(resp.Kvs) == 0 {
+		return Item{Key: key}, err
+	}
+	return Item{Key: key, Value: resp.Kvs[0].Value, Version: resp.Kvs[0].ModRevision}, nil
+}
+
+// List reads all keys with a prefix at one revision, in key order.
+func (s *Store) List(ctx context.Context, prefix string) ([]Item, error) {
+	items, _, err := s.list(ctx, keyPrefix, prefix)
+	return items, err
+}
+
+func (s *Store) list(ctx context.Context, space, prefix string, opts ...clientv3.OpOption) (items []Item, revision int64, err error) {
+	from := space + prefix
+	end := clientv3.GetPrefixRangeEnd(from)
+	// etcd walks the whole remaining range for each page, so pages grow to keep a long list linear.
+	for limit := int64(scanPage); ; limit *= 2 {
+		page := append([]clientv3.OpOption{clientv3.WithRange(end), clientv3.WithLimit(limit), clientv3.WithRev(revision)}, opts...)
+		resp, err := s.get(ctx, from, page...)
+		if err != nil {
+			return nil, 0, err
+		}
+		if revision == 0 {
+			revision = resp.Header.Revision
+		}
+		for _, kv := range resp.Kvs {
+			items = append(items, Item{Key: string(kv.Key[len(space):]), Value: kv.Value, Version: kv.ModRevision})
+		}
+		if !resp.More {
+			return items, revision, nil
+		}
+		from = string(resp.Kvs[len(resp.Kvs)-1].Key) + "\x00"
+	}
+}
+
+func (s *Store) get(ctx context.Context, key string, opts ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resp, err := s.client.Get(ctx, key, opts...)
+	if err != nil {
+		return nil, fmt.Errorf("reading from etcd: %w", err)
+	}
+	return resp, nil
+}
+
+// pause waits for d, and says whether ctx is still live.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

@@ -1,0 +1,65 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// Update is what changed under a watched prefix, up to one revision. It never holds part of a transaction.
+type Update struct {
+	// Reset means that Items is every key there is, and replaces what was known.
+	Reset bool
+	// Items are the changes in order. A deleted key has Version 0.
+	Items    []Item
+	Revision int64
+}
+
+// Watch passes the keys with a prefix to apply, and then each change, until ctx ends. When it has missed changes (etcd
+// was unreachable, or compacted them), or apply fails, it starts again with a Reset.
+func (s *Store) Watch(ctx context.Context, prefix string, apply func(Update) error) {
+	for {
+		err := s.watchOnce(ctx, prefix, apply)
+		if ctx.Err() != nil {
+			return
+		}
+		s.log.Warn("the watch on etcd broke; reading everything again", "error", err)
+		if !pause(ctx, 250*time.Millisecond) {
+			return
+		}
+	}
+}
+
+func (s *Store) watchOnce(ctx context.Context, prefix string, apply func(Update) error) error {
+	items, revision, err := s.list(ctx, keyPrefix, prefix)
+	if err != nil {
+		return err
+	}
+	if err := apply(Update{Reset: true, Items: items, Revision: revision}); err != nil {
+		return err
+	}
+	// A member that is cut off from its cluster would otherwise keep the watch open and silent.
+	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
+	defer cancel()
+	for resp := range s.client.Watch(ctx, keyPrefix+prefix, clientv3.WithPrefix(), clientv3.WithRev(revision+1)) {
+		if err := resp.Err(); err != nil {
+			return err
+		}
+		if len(resp.Events) == 0 {
+			continue
+		}
+		update := Update{Items: make([]Item, len(resp.Events))}
+		for i, event := range resp.Events {
+			update.Items[i].Key = string(event.Kv.Key[len(keyPrefix):])
+			if event.Type == clientv3.EventTypePut {
+				update.Items[i].Value, update.Items[i].Version = event.Kv.Value, event.Kv.ModRevision
+			}
+			update.Revision = event.Kv.ModRevision
+		}
+		if err := apply(update); err != nil {
+			return err
+		}
+	}
+	return errClosed
+}
