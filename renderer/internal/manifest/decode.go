@@ -161,16 +161,18 @@ func fieldsOf(t reflect.Type) map[string]structField {
 // Suggest says what to write in place of an unknown word: the nearest known one, or all of them if none is near.
 func Suggest(word string, known []string) string {
 	known = slices.Sorted(slices.Values(known))
-	best, least := "", math.MaxInt
+	// A word is near if at most half of it differs.
+	best, least := "", 0.51
 	for _, candidate := range known {
 		if len(word) > 3*len(candidate) {
 			continue
 		}
-		if d := distance(strings.ToLower(word), strings.ToLower(candidate)); d < least {
-			best, least = candidate, d
+		edits := distance(strings.ToLower(word), strings.ToLower(candidate))
+		if share := float64(edits) / float64(max(len(word), len(candidate))); share < least {
+			best, least = candidate, share
 		}
 	}
-	if least <= max(2, len(best)/2) {
+	if best != "" {
 		return "did you mean " + strconv.Quote(best) + "?"
 	}
 	return "the known ones are " + strings.Join(known, ", ")

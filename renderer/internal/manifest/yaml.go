@@ -52,7 +52,22 @@ var (
 	tabIndent   = regexp.MustCompile(`(?m)^ *\t`)
 )
 
+// pasted are the marks of text copied from a page or another language, which the library's messages do not name.
+var pasted = []struct {
+	pattern *regexp.Regexp
+	message string
+}{
+	{regexp.MustCompile("(?m)^```"), "this is a Markdown fence, not YAML or JSON; remove the ``` lines"},
+	{regexp.MustCompile(`(?m)^(//|/\*)`), "neither YAML nor JSON has this kind of comment; remove it, or start it with #"},
+	{regexp.MustCompile(`(?m)^[ -]*([\w./-]+:)?\x{a0}`), "the line has a no-break space; replace it with a plain space"},
+}
+
 func explainYAML(err error, text []byte, first int) *syntaxError {
+	for _, mark := range pasted {
+		if at := mark.pattern.FindIndex(text); at != nil {
+			return &syntaxError{first + bytes.Count(text[:at[0]], []byte("\n")), errors.New(mark.message)}
+		}
+	}
 	match := yamlMessage.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(match[1])
 	problem, fix := match[2], "check the indentation and the quotes from this line on"

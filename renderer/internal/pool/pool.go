@@ -45,6 +45,7 @@ func Read(doc manifest.Value) (*lockstepv1.PoolSpec, bool) {
 	if !configs.IsSet() && !nodes.IsSet() {
 		v.Errorf("the pool has neither selector, so this is a patch, and it would empty the real pool; " +
 			"give the whole pool, with machineConfigSelector and nodeSelector")
+		return nil, false
 	}
 	if at := v.Get("pinnedImageSets"); !at.IsEmpty() {
 		at.Warnf("ignored, as Lockstep does not pin container images; pull them from a unit")
