@@ -131,7 +131,9 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 		}
 		return c.assign(req.GetId())
 	case *pb.SessionRequest_Acknowledgement:
-		err = c.update(ctx, func(f *state.Fleet, tx *state.Tx, n *state.Node) error { return acknowledge(f, tx, n, m.Acknowledgement) })
+		err = c.update(ctx, func(f *state.Fleet, tx *state.Tx, n *state.Node) error {
+			return acknowledge(f, tx, n, m.Acknowledgement)
+		})
 		if ack := m.Acknowledgement; err == nil && ack.GetPhase() == phase.Failed {
 			c.log.Warn("a node failed", "node", c.node.Name, "reason", ack.GetReason(), "message", clean(ack.GetMessage()))
 		}

@@ -31,7 +31,7 @@ func (s *State) decode(ctx context.Context, item store.Item) (func(*Fleet), erro
 		}
 		node := &record.Node{}
 		err := proto.Unmarshal(item.Value, node)
-		s.observe(LastEvent(node.GetAttempt()).GetSequence())
+		raise(&s.sequence, LastEvent(node.GetAttempt()).GetSequence())
 		return func(f *Fleet) { f.setNode(node, item.Version) }, err
 
 	case progressPrefix:
@@ -76,16 +76,6 @@ func (s *State) decodeHead(ctx context.Context, item store.Item) (*Head, error) 
 	}
 	head.version = item.Version
 	return head, nil
-}
-
-// observe makes later events of this server come after one that it has seen.
-func (s *State) observe(sequence int64) {
-	for {
-		known := s.sequence.Load()
-		if known >= sequence || s.sequence.CompareAndSwap(known, sequence) {
-			return
-		}
-	}
 }
 
 func put[K comparable, V any](m map[K]V, key K, value V, gone bool) {

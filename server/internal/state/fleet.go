@@ -92,6 +92,15 @@ func (f *Fleet) index(n *Node, gone bool) {
 // Connected says whether a node has a session with a server that is alive.
 func (f *Fleet) Connected(n *Node) bool { return f.leases[n.GetSession().GetLease()] }
 
+// Problem returns what a node reports, unless it was blocked on a target that is no longer its own.
+func (f *Fleet) Problem(n *Node) pb.Problem {
+	r := n.GetReport()
+	if r.GetProblem() == pb.Problem_PROBLEM_BLOCKED && r.GetConfig() != f.Target(n.Pool).GetName() {
+		return pb.Problem_PROBLEM_UNSPECIFIED
+	}
+	return r.GetProblem()
+}
+
 // Members returns a pool's nodes by name.
 func (f *Fleet) Members(pool string) map[string]*Node { return f.members[pool] }
 

@@ -40,4 +40,6 @@ func numbered(prefix, node string, number int64) string {
 // Latch is what failures are kept by.
 type Latch struct{ Pool, Hash string }
 
-func failureKey(l Latch, node string) string { return failurePrefix + l.Pool + "/" + l.Hash + "/" + node }
+func failureKey(l Latch, node string) string {
+	return failurePrefix + l.Pool + "/" + l.Hash + "/" + node
+}

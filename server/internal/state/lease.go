@@ -37,7 +37,9 @@ func (s *State) Lease() (*store.Lease, error) {
 func (s *State) Campaign(ctx context.Context) (*store.Lock, error) { return s.lock(ctx, leaderLock) }
 
 // LockRevisions waits until the caller alone may make a revision. No blob or revision is collected while it is held.
-func (s *State) LockRevisions(ctx context.Context) (*store.Lock, error) { return s.lock(ctx, reviseLock) }
+func (s *State) LockRevisions(ctx context.Context) (*store.Lock, error) {
+	return s.lock(ctx, reviseLock)
+}
 
 func (s *State) lock(ctx context.Context, key string) (*store.Lock, error) {
 	lease, err := s.Lease()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -42,9 +43,14 @@ func (s *State) Revisions(ctx context.Context) ([]*record.Revision, error) {
 
 // Archived is an attempt that has been filed away.
 type Archived struct {
-	Node string
+	Node   string
+	Number int64
 	*record.Attempt
 }
+
+// FirstArchive returns the number of a node's first attempt. It comes from the time of joining, which keeps the node's
+// attempts apart from those of a deleted node of the same name.
+func FirstArchive(n *record.Node) int64 { return n.GetJoinTime().AsTime().UnixMicro() }
 
 // Archive reads the earlier attempts of one node, or of all if the name is empty.
 func (s *State) Archive(ctx context.Context, node string) ([]Archived, error) {
@@ -55,8 +61,12 @@ func (s *State) Archive(ctx context.Context, node string) ([]Archived, error) {
 	keys, attempts, err := list[record.Attempt](ctx, s, prefix)
 	archive := make([]Archived, len(attempts))
 	for i, attempt := range attempts {
-		name, _, _ := strings.Cut(strings.TrimPrefix(keys[i], attemptPrefix), "/")
-		archive[i] = Archived{name, attempt}
+		name, digits, _ := strings.Cut(strings.TrimPrefix(keys[i], attemptPrefix), "/")
+		number, err := strconv.ParseInt(digits, 10, 64)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", keys[i], err)
+		}
+		archive[i] = Archived{name, number, attempt}
 	}
 	return archive, err
 }

@@ -46,7 +46,9 @@ func (tx *Tx) RequirePool(pool string) {
 	tx.Require(store.Condition{Key: versionPrefix + pool, Version: tx.fleet.versions[pool]})
 }
 
-func (tx *Tx) requireHead() { tx.Require(store.Condition{Key: headKey, Version: tx.fleet.Head.version}) }
+func (tx *Tx) requireHead() {
+	tx.Require(store.Condition{Key: headKey, Version: tx.fleet.Head.version})
+}
 
 func (tx *Tx) bump(pools ...string) {
 	for _, pool := range pools {
@@ -66,8 +68,9 @@ func (tx *Tx) delete(key string) { tx.txn.Delete = append(tx.txn.Delete, key) }
 
 // NewNode returns the record of a node that joins now.
 func (tx *Tx) NewNode(name string, labels map[string]string, keyDigest []byte) *record.Node {
-	// Numbering from the time keeps its attempts apart from those of a deleted node of the same name.
-	return &record.Node{Name: name, Labels: labels, KeyDigest: keyDigest, JoinTime: timestamppb.New(tx.Now), NextArchive: tx.Now.UnixMicro()}
+	rec := &record.Node{Name: name, Labels: labels, KeyDigest: keyDigest, JoinTime: timestamppb.New(tx.Now)}
+	rec.NextArchive = FirstArchive(rec)
+	return rec
 }
 
 // PutNode writes a node's record, which must be a copy of the mirror's or a new one.
@@ -107,9 +110,23 @@ func (tx *Tx) Archive(rec *record.Node, attempt *record.Attempt) {
 
 // Record adds a phase to an attempt.
 func (tx *Tx) Record(attempt *record.Attempt, phase pb.Phase, message string) *record.Event {
-	event := &record.Event{Phase: phase, Time: timestamppb.New(tx.Now), Sequence: tx.sequence.Add(1), Message: message}
+	event := &record.Event{Phase: phase, Time: timestamppb.New(tx.Now), Sequence: tx.nextSequence(), Message: message}
 	attempt.Events = append(attempt.Events, event)
 	return event
+}
+
+// nextSequence is a hybrid clock: the time in microseconds, unless a known event is later. Effects so follow their
+// causes although servers' clocks differ, and the order holds after the node with the latest event is deleted.
+func (tx *Tx) nextSequence() int64 {
+	raise(tx.sequence, tx.Now.UnixMicro())
+	return tx.sequence.Add(1)
+}
+
+// raise makes n at least floor.
+func raise(n *atomic.Int64, floor int64) {
+	for old := n.Load(); old < floor && !n.CompareAndSwap(old, floor); {
+		old = n.Load()
+	}
 }
 
 // PutFailure latches a failure, or changes one.

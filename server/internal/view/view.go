@@ -90,7 +90,7 @@ func node(f *state.Fleet, p *rollout.Pool, n *state.Node) *pb.Node {
 		Name: n.GetName(), Pool: n.Pool, Labels: n.GetLabels(), Current: n.GetCurrent().GetName(), Target: p.Target.Name,
 		Phase: last.GetPhase(), PhaseTime: last.GetTime(), Connected: seen.Connected, SlotPool: n.GetSlot().GetPool(),
 		Cost: n.GetAttempt().GetCost(), FailingChecks: n.GetAttempt().GetFailingChecks(), Failed: failed,
-		Problem: n.GetReport().GetProblem(), Version: n.GetVersion(), BootId: n.GetBootId(),
+		Problem: f.Problem(n), Version: n.GetVersion(), BootId: n.GetBootId(),
 		Capabilities: n.GetCapabilities(), JoinTime: n.GetJoinTime(),
 	}
 	if seen.Current != "" && seen.Current == p.Target.Hash {

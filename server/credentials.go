@@ -1,0 +1,139 @@
+package server
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/client"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
+	"github.com/lockstep-fleet/lockstep/internal/pki"
+)
+
+var hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*$`)
+
+// local returns an address under which this machine reaches a listener.
+func local(l net.Listener) string {
+	if l == nil {
+		return ""
+	}
+	host, port, _ := net.SplitHostPort(l.Addr().String())
+	if net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return net.JoinHostPort(host, port)
+}
+
+// addresses returns the advertised addresses and then the local one, each with a port.
+func (s *server) addresses(l net.Listener) ([]string, error) {
+	_, ownPort, _ := net.SplitHostPort(l.Addr().String())
+	var all []string
+	for _, address := range append(slices.Clone(s.cfg.Advertise), local(l)) {
+		host, port, err := net.SplitHostPort(address)
+		if err != nil {
+			host, port = strings.Trim(address, "[]"), ownPort
+		}
+		if net.ParseIP(host) == nil && !hostName.MatchString(host) || port == "" || strings.Trim(port, "0123456789") != "" {
+			return nil, fmt.Errorf("--advertise %q is not of the form HOST or HOST:PORT", address)
+		}
+		if address = net.JoinHostPort(host, port); !slices.Contains(all, address) {
+			all = append(all, address)
+		}
+	}
+	return all, nil
+}
+
+// hosts returns the names and addresses for the server's certificate. Lockstep's own clients need none of them.
+func (s *server) hosts(addresses []string) []string {
+	hosts := []string{"localhost", "127.0.0.1", "::1"}
+	for _, address := range append(slices.Clone(addresses), s.cfg.Listen) {
+		if host, _, err := net.SplitHostPort(address); err == nil && (hostName.MatchString(host) || net.ParseIP(host) != nil) {
+			hosts = append(hosts, host)
+		}
+	}
+	if name, err := os.Hostname(); err == nil && hostName.MatchString(name) {
+		hosts = append(hosts, name)
+	}
+	own, _ := net.InterfaceAddrs() // Without them, others need --advertise.
+	for _, address := range own {
+		if network, ok := address.(*net.IPNet); ok {
+			hosts = append(hosts, network.IP.String())
+		}
+	}
+	slices.Sort(hosts)
+	return slices.Compact(hosts)
+}
+
+// tlsConfig verifies a client certificate if there is one. Which calls may go without is for identity.Authorize to say.
+func (s *server) tlsConfig(hosts []string) *tls.Config {
+	clients := x509.NewCertPool()
+	clients.AddCert(s.ca.Certificate)
+	var mu sync.Mutex
+	var current *tls.Certificate
+	return &tls.Config{
+		MinVersion: tls.VersionTLS13, ClientAuth: tls.VerifyClientCertIfGiven, ClientCAs: clients,
+		GetCertificate: func(*tls.ClientHelloInfo) (_ *tls.Certificate, err error) {
+			mu.Lock()
+			defer mu.Unlock()
+			if current == nil || pki.Due(current.Leaf, time.Now()) {
+				current, err = s.ca.IssueServer(hosts, time.Now())
+			}
+			return current, err
+		},
+	}
+}
+
+// writeAdminFiles brings the admin's credentials in the data directory up to date. admin.yaml comes last, so whoever
+// waits for it finds the others too.
+func (s *server) writeAdminFiles(addresses []string) error {
+	certificate, key, err := s.adminPair()
+	if err != nil {
+		return err
+	}
+	ca := pki.EncodeCertificate(s.ca.Certificate)
+	config, err := client.Config{Servers: addresses, CA: string(ca), Certificate: string(certificate), Key: string(key)}.Marshal()
+	if err != nil {
+		return err
+	}
+	for _, file := range []struct {
+		name string
+		data []byte
+		mode fs.FileMode
+	}{{"ca.crt", ca, 0o644}, {"admin.key", key, 0o600}, {"admin.crt", certificate, 0o644}, {"admin.yaml", config, 0o600}} {
+		if old, err := os.ReadFile(s.path(file.name)); err == nil && bytes.Equal(old, file.data) {
+			continue
+		}
+		if err := disk.Write(s.path(file.name), file.data, file.mode); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// adminPair returns the admin's certificate and key from the data directory, or new ones if those will not do.
+func (s *server) adminPair() (certificate, key []byte, err error) {
+	certificate, _ = os.ReadFile(s.path("admin.crt")) // What cannot be read does not parse, and is replaced.
+	key, _ = os.ReadFile(s.path("admin.key"))
+	pair, err := tls.X509KeyPair(certificate, key)
+	if err == nil && pair.Leaf.CheckSignatureFrom(s.ca.Certificate) == nil && !pki.Due(pair.Leaf, time.Now()) {
+		return certificate, key, nil
+	}
+	signer, key, err := pki.NewKey()
+	if err != nil {
+		return nil, nil, err
+	}
+	cert, err := s.ca.IssueClient(pki.Admin, "admin", signer.Public(), time.Now())
+	if err != nil {
+		return nil, nil, err
+	}
+	return pki.EncodeCertificate(cert), key, nil
+}

@@ -1,0 +1,74 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+
+	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/auth"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/identity"
+)
+
+// interceptors count, log, guard and authorize every call, in that order. No message is ever logged: they hold contents.
+func interceptors(log *slog.Logger, calls *grpcprom.ServerMetrics) []grpc.ServerOption {
+	logger := logging.LoggerFunc(func(ctx context.Context, level logging.Level, msg string, fields ...any) {
+		log.Log(ctx, slog.Level(level), msg, fields...)
+	})
+	logOptions := []logging.Option{
+		logging.WithLogOnEvents(logging.FinishCall), logging.WithLevels(logLevel),
+		logging.WithDisableLoggingFields(logging.SystemTag[0], logging.ComponentFieldKey, logging.MethodTypeFieldKey, "grpc.start_time"),
+	}
+	recoverer := recovery.WithRecoveryHandler(func(p any) error {
+		log.Error("a call panicked", "panic", fmt.Sprint(p), "stack", string(debug.Stack()))
+		return status.Error(codes.Internal, "the server hit a bug; its log has the details")
+	})
+	return []grpc.ServerOption{
+		grpc.ChainUnaryInterceptor(
+			calls.UnaryServerInterceptor(),
+			logging.UnaryServerInterceptor(logger, logOptions...),
+			recovery.UnaryServerInterceptor(recoverer),
+			auth.UnaryServerInterceptor(identity.Authorize),
+			func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+				resp, err := handle(ctx, req)
+				return resp, withCode(ctx, err)
+			}),
+		grpc.ChainStreamInterceptor(
+			calls.StreamServerInterceptor(),
+			logging.StreamServerInterceptor(logger, logOptions...),
+			recovery.StreamServerInterceptor(recoverer),
+			auth.StreamServerInterceptor(identity.Authorize),
+			func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+				return withCode(stream.Context(), handle(service, stream))
+			}),
+	}
+}
+
+// withCode gives a status to the errors that have none, which come from the store.
+func withCode(ctx context.Context, err error) error {
+	if _, has := err.(interface{ GRPCStatus() *status.Status }); has || err == nil { //nolint:errorlint // A wrapped status is etcd's, not ours.
+		return err
+	}
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		return status.FromContextError(err).Err()
+	}
+	return status.Errorf(codes.Unavailable, "the server cannot use its store: %v; check etcd and the server's log, and try again", err)
+}
+
+func logLevel(code codes.Code) logging.Level {
+	switch code {
+	case codes.Internal, codes.Unknown, codes.DataLoss:
+		return logging.LevelError
+	case codes.Unauthenticated, codes.PermissionDenied, codes.ResourceExhausted:
+		return logging.LevelWarn
+	}
+	return logging.LevelDebug
+}

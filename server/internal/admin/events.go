@@ -1,0 +1,163 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+)
+
+// ListEvents implements pb.AdminServiceServer.
+func (s *Service) ListEvents(ctx context.Context, req *pb.ListEventsRequest) (*pb.ListEventsResponse, error) {
+	if err := s.state.Sync(ctx); err != nil {
+		return nil, err
+	}
+	events, err := (&eventReader{state: s.state, node: req.GetNode(), pool: req.GetPool()}).all(ctx)
+	return &pb.ListEventsResponse{Events: events}, err
+}
+
+// WatchEvents implements pb.AdminServiceServer.
+func (s *Service) WatchEvents(req *pb.WatchEventsRequest, stream pb.AdminService_WatchEventsServer) error {
+	ctx, reader := stream.Context(), &eventReader{state: s.state, node: req.GetNode(), pool: req.GetPool()}
+	return s.follow(ctx, func(bool) (err error) {
+		resp, first := &pb.WatchEventsResponse{}, reader.seen == nil
+		switch {
+		case !first:
+			resp.Events, err = reader.fresh(ctx)
+		case req.GetOnlyNew():
+			reader.seen = reader.snapshot()
+		default:
+			resp.Events, err = reader.all(ctx)
+		}
+		if err != nil || !first && len(resp.GetEvents()) == 0 {
+			return err
+		}
+		return stream.Send(resp)
+	})
+}
+
+// eventReader reads events out of attempts. It needs no buffer to miss none, since all that it skips is on record.
+type eventReader struct {
+	state      *state.State
+	node, pool string
+	// seen holds each node's record as of the last read.
+	seen map[string]*record.Node
+}
+
+type sequenced struct {
+	sequence int64
+	event    *pb.Event
+}
+
+func (r *eventReader) snapshot() map[string]*record.Node {
+	nodes := map[string]*record.Node{}
+	r.state.Peek(func(f *state.Fleet) {
+		for name, n := range f.Nodes {
+			if r.node == "" || r.node == name {
+				nodes[name] = n.Node
+			}
+		}
+	})
+	return nodes
+}
+
+// all returns every event as of the mirror's revision.
+func (r *eventReader) all(ctx context.Context) ([]*pb.Event, error) {
+	r.seen = r.snapshot()
+	archive, err := r.state.Archive(ctx, r.node)
+	if err != nil {
+		return nil, err
+	}
+	var events []sequenced
+	for _, old := range archive {
+		// The archive is read after the mirror, so it may have gained what the mirror still shows as the latest.
+		if n := r.seen[old.Node]; n == nil || old.Number < n.GetNextArchive() {
+			events = r.collect(events, old.Node, old.Attempt, 0)
+		}
+	}
+	for name, n := range r.seen {
+		events = r.collect(events, name, n.GetAttempt(), 0)
+	}
+	return inOrder(events), nil
+}
+
+// fresh returns the events since the last read.
+func (r *eventReader) fresh(ctx context.Context) (_ []*pb.Event, err error) {
+	before := r.seen
+	r.seen = r.snapshot()
+	var events []sequenced
+	for name, was := range before {
+		if r.seen[name] == nil {
+			if events, err = r.since(ctx, events, name, was, nil); err != nil {
+				return nil, err
+			}
+		}
+	}
+	for name, is := range r.seen {
+		if was := before[name]; was != is {
+			if events, err = r.since(ctx, events, name, was, is); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return inOrder(events), nil
+}
+
+// since adds the events between two records of a node. The first is nil for a new node, and the second for a deleted one.
+func (r *eventReader) since(ctx context.Context, events []sequenced, name string, was, is *record.Node) ([]sequenced, error) {
+	unseen := func(a *record.Attempt) {
+		skip := 0
+		if a.GetId() == was.GetAttempt().GetId() {
+			skip = len(was.GetAttempt().GetEvents())
+		}
+		events = r.collect(events, name, a, skip)
+	}
+	from := was.GetNextArchive()
+	if was == nil {
+		from = state.FirstArchive(is)
+	} else if phase.Ends(state.LastEvent(was.GetAttempt()).GetPhase()) && was.GetAttempt().GetId() != is.GetAttempt().GetId() &&
+		is.GetNextArchive() == from+1 {
+		from++ // The one attempt that was filed away was seen to its end.
+	}
+	if is == nil || is.GetNextArchive() > from {
+		archive, err := r.state.Archive(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		for _, old := range archive {
+			if old.Number >= from && (is == nil || old.Number < is.GetNextArchive()) {
+				unseen(old.Attempt)
+			}
+		}
+	}
+	unseen(is.GetAttempt())
+	return events, nil
+}
+
+func (r *eventReader) collect(events []sequenced, node string, a *record.Attempt, skip int) []sequenced {
+	if r.pool != "" && a.GetPool() != r.pool {
+		return events
+	}
+	for _, e := range a.GetEvents()[min(skip, len(a.GetEvents())):] {
+		events = append(events, sequenced{e.GetSequence(), &pb.Event{
+			Node: node, Phase: e.GetPhase(), Config: a.GetTarget().GetName(), Time: e.GetTime(), Message: e.GetMessage(),
+			Pool: a.GetPool(), Attempt: a.GetId(), Reason: e.GetReason(),
+		}})
+	}
+	return events
+}
+
+func inOrder(events []sequenced) []*pb.Event {
+	slices.SortFunc(events, func(a, b sequenced) int {
+		return cmp.Or(cmp.Compare(a.sequence, b.sequence), cmp.Compare(a.event.GetNode(), b.event.GetNode()))
+	})
+	out := make([]*pb.Event, len(events))
+	for i, e := range events {
+		out[i] = e.event
+	}
+	return out
+}

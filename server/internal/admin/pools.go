@@ -1,0 +1,123 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/revise"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/server/internal/view"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+// checkPool refuses a pool that does not exist.
+func checkPool(f *state.Fleet, name string) error {
+	if f.Head.Pools[name] == nil {
+		return revise.NoPool(name)
+	}
+	return nil
+}
+
+// checkPoolFilter is checkPool for a name that may be empty.
+func checkPoolFilter(f *state.Fleet, name string) error {
+	if name == "" {
+		return nil
+	}
+	return checkPool(f, name)
+}
+
+// ListPools implements pb.AdminServiceServer.
+func (s *Service) ListPools(ctx context.Context, req *pb.ListPoolsRequest) (resp *pb.ListPoolsResponse, err error) {
+	err = s.state.Read(ctx, func(f *state.Fleet) error {
+		resp = &pb.ListPoolsResponse{Pools: view.Pools(f, req.GetName(), time.Now()), Revision: f.Head.Number}
+		return checkPoolFilter(f, req.GetName())
+	})
+	return resp, err
+}
+
+// WatchPools implements pb.AdminServiceServer.
+func (s *Service) WatchPools(req *pb.WatchPoolsRequest, stream pb.AdminService_WatchPoolsServer) error {
+	var sent, sentTimeless *pb.WatchPoolsResponse
+	return s.follow(stream.Context(), func(refresh bool) (err error) {
+		// Seen from the start of time, every duration is 0, so the passing of time alone makes no difference.
+		var now, timeless *pb.WatchPoolsResponse
+		s.state.Peek(func(f *state.Fleet) {
+			err = checkPoolFilter(f, req.GetName())
+			timeless = &pb.WatchPoolsResponse{Pools: view.Pools(f, req.GetName(), time.Time{}), Revision: f.Head.Number}
+			if now = sent; refresh || !proto.Equal(timeless, sentTimeless) {
+				now = &pb.WatchPoolsResponse{Pools: view.Pools(f, req.GetName(), time.Now()), Revision: f.Head.Number}
+			}
+		})
+		if err != nil || proto.Equal(now, sent) {
+			return err
+		}
+		sent, sentTimeless = now, timeless
+		return stream.Send(now)
+	})
+}
+
+// PausePool implements pb.AdminServiceServer.
+func (s *Service) PausePool(ctx context.Context, req *pb.PausePoolRequest) (*pb.PausePoolResponse, error) {
+	pool, err := s.editProgress(ctx, req.GetName(), "pause", func(p *record.Progress) { p.PausedBy = cmp.Or(p.GetPausedBy(), actor(ctx)) })
+	return &pb.PausePoolResponse{Pool: pool}, err
+}
+
+// ResumePool implements pb.AdminServiceServer.
+func (s *Service) ResumePool(ctx context.Context, req *pb.ResumePoolRequest) (*pb.ResumePoolResponse, error) {
+	pool, err := s.editProgress(ctx, req.GetName(), "resume", func(p *record.Progress) { p.PausedBy = "" })
+	return &pb.ResumePoolResponse{Pool: pool}, err
+}
+
+func (s *Service) editProgress(ctx context.Context, name, verb string, edit func(*record.Progress)) (*pb.Pool, error) {
+	err := s.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+		if tx.EditProgress(name, edit) {
+			tx.Audit(actor(ctx), verb+" pool "+name)
+		}
+		return checkPool(f, name)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s.pool(name), nil
+}
+
+// RetryPool implements pb.AdminServiceServer.
+func (s *Service) RetryPool(ctx context.Context, req *pb.RetryPoolRequest) (*pb.RetryPoolResponse, error) {
+	name := req.GetName()
+	var latch state.Latch
+	var failed []string
+	// Only the failures that stand now are forgotten, not those that the retry itself brings.
+	err := s.state.Read(ctx, func(f *state.Fleet) error {
+		latch = f.Latch(name)
+		failed = slices.Sorted(maps.Keys(f.Failures[latch]))
+		return checkPool(f, name)
+	})
+	if err != nil {
+		return nil, err
+	}
+	for some := range slices.Chunk(failed, store.MaxOps-1) {
+		err := s.state.Update(ctx, func(_ *state.Fleet, tx *state.Tx) error {
+			for _, node := range some {
+				tx.DeleteFailure(latch, node)
+			}
+			tx.Audit(actor(ctx), "retry pool "+name)
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return &pb.RetryPoolResponse{Pool: s.pool(name), ForgottenCount: int32(len(failed))}, nil
+}
+
+func (s *Service) pool(name string) (pool *pb.Pool) {
+	s.state.Peek(func(f *state.Fleet) { pool = view.Pool(f, name, time.Now()) })
+	return pool
+}

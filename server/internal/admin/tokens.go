@@ -1,0 +1,96 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/lockstep-fleet/lockstep/internal/pki"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+const (
+	defaultTokenTTL = 24 * time.Hour
+	rolePrefix      = "node-role.kubernetes.io/"
+)
+
+// CreateToken implements pb.AdminServiceServer.
+func (s *Service) CreateToken(ctx context.Context, req *pb.CreateTokenRequest) (*pb.CreateTokenResponse, error) {
+	ttl := defaultTokenTTL
+	if req.GetTtl() != nil {
+		ttl = req.GetTtl().AsDuration()
+	}
+	if ttl <= 0 || req.GetMaxUses() < 0 {
+		return nil, status.Error(codes.InvalidArgument, "a token's ttl must be above 0, and its number of uses not below 0")
+	}
+	labels := map[string]string{}
+	maps.Copy(labels, req.GetLabels())
+	if !slices.ContainsFunc(slices.Collect(maps.Keys(labels)), func(key string) bool { return strings.HasPrefix(key, rolePrefix) }) {
+		labels[rolePrefix+state.Worker] = ""
+	}
+	if err := checkLabels(labels); err != nil {
+		return nil, err
+	}
+	resp := &pb.CreateTokenResponse{}
+	err := s.state.Update(ctx, func(_ *state.Fleet, tx *state.Tx) error {
+		token := pki.NewToken(s.ca.Certificate)
+		resp.Secret, resp.Token = token.Encode(), &pb.Token{
+			Id: token.ID, Labels: labels, MaxUses: req.GetMaxUses(), Author: actor(ctx),
+			CreateTime: timestamppb.New(tx.Now), ExpireTime: timestamppb.New(tx.Now.Add(ttl)),
+		}
+		tx.PutToken(state.Token{Token: &record.Token{Info: resp.GetToken(), SecretDigest: token.SecretDigest()}})
+		tx.Audit(actor(ctx), "create token "+token.ID)
+		return nil
+	})
+	return resp, err
+}
+
+// ListTokens implements pb.AdminServiceServer.
+func (s *Service) ListTokens(ctx context.Context, _ *pb.ListTokensRequest) (*pb.ListTokensResponse, error) {
+	tokens, err := s.state.Tokens(ctx)
+	resp := &pb.ListTokensResponse{}
+	for _, token := range tokens {
+		resp.Tokens = append(resp.Tokens, token.GetInfo())
+	}
+	slices.SortFunc(resp.Tokens, func(a, b *pb.Token) int { return a.GetCreateTime().AsTime().Compare(b.GetCreateTime().AsTime()) })
+	return resp, err
+}
+
+// RevokeToken implements pb.AdminServiceServer.
+func (s *Service) RevokeToken(ctx context.Context, req *pb.RevokeTokenRequest) (*pb.RevokeTokenResponse, error) {
+	id := req.GetId()
+	if whole, err := pki.ParseToken(id); err == nil {
+		id = whole.ID
+	}
+	for {
+		token, err := s.state.Token(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		if token.Token == nil {
+			// The id is not repeated: it may be most of a secret.
+			return nil, status.Error(codes.NotFound, "there is no such token; `lockstep token list` gives the ids")
+		}
+		_, err = s.state.Try(ctx, func(_ *state.Fleet, tx *state.Tx) error {
+			if token.GetInfo().GetRevokedBy() == "" {
+				token.Info.RevokedBy = actor(ctx)
+				tx.PutToken(token)
+				tx.Audit(actor(ctx), "revoke token "+id)
+			}
+			return nil
+		})
+		if !errors.Is(err, store.ErrConflict) {
+			return &pb.RevokeTokenResponse{Token: token.GetInfo()}, err
+		}
+	}
+}

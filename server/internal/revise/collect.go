@@ -1,0 +1,145 @@
+package revise
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/internal/blob"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+const (
+	// KeptRevisions is how many revisions stay on record.
+	KeptRevisions = 100
+	// keptWhenTight is how many stay once etcd is more than tightPercent full.
+	keptWhenTight = 2
+	tightPercent  = 60
+)
+
+// Collect deletes old revisions and records, and the blobs that nothing needs. It keeps all that a node runs, is moving
+// to or could fall back to. It writes nothing if there is nothing to delete, and gives way to anyone who makes a revision.
+func (r *Reviser) Collect(ctx context.Context, now time.Time) error {
+	err := r.collect(ctx)
+	if errors.Is(err, store.ErrConflict) {
+		err = nil
+	}
+	return errors.Join(err, r.state.Expire(ctx, now))
+}
+
+func (r *Reviser) collect(ctx context.Context) error {
+	m := marks{Reviser: r, blobs: map[string]bool{}, opened: map[string]bool{}, latches: map[state.Latch]bool{}}
+	var head *state.Head
+	inUse := map[string]bool{}
+	err := r.state.Read(ctx, func(f *state.Fleet) error {
+		head = f.Head
+		for _, n := range f.Nodes {
+			inUse[n.GetCurrent().GetSpec().GetDigest()] = true
+			if !phase.Ends(state.LastEvent(n.GetAttempt()).GetPhase()) {
+				inUse[n.GetAttempt().GetTarget().GetSpec().GetDigest()] = true
+			}
+		}
+		for pool := range head.Pools {
+			inUse[f.Progress[pool].GetCompleted().GetSpec().GetDigest()] = true
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	revisions, err := r.state.Revisions(ctx)
+	if err != nil {
+		return err
+	}
+	usage, err := r.store.Usage(ctx)
+	if err != nil {
+		return err
+	}
+	kept := KeptRevisions
+	if usage.Used > usage.Quota/100*tightPercent {
+		kept = keptWhenTight
+	}
+	old := max(len(revisions)-kept, 0)
+	if err := r.state.DropRevisions(ctx, head, revisions[:old]); err != nil {
+		return err
+	}
+	for _, revision := range revisions[old:] {
+		if err := m.revision(ctx, revision); err != nil {
+			return err
+		}
+	}
+	for digest := range inUse {
+		// Nodes name these, so they may not exist, or not be specs.
+		if err := m.spec(ctx, digest); err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, proto.Error) {
+			return err
+		}
+	}
+	if err := r.state.DropFailures(ctx, head, m.latches); err != nil {
+		return err
+	}
+	_, err = r.store.CollectBlobs(ctx, m.blobs, head.Quiet()...)
+	return err
+}
+
+// marks is what one collection keeps.
+type marks struct {
+	*Reviser
+	blobs   map[string]bool
+	latches map[state.Latch]bool
+	// opened holds the configs and specs whose own blobs are marked.
+	opened map[string]bool
+}
+
+func (m marks) revision(ctx context.Context, revision *record.Revision) error {
+	catalog := &record.Catalog{}
+	if err := m.state.Load(ctx, revision.GetCatalog().GetDigest(), catalog); err != nil {
+		return err
+	}
+	m.mark(revision.GetCatalog())
+	for _, rec := range catalog.GetConfigs() {
+		if key := "config " + rec.GetBody().GetDigest(); !m.opened[key] {
+			m.opened[key] = true
+			config, err := decode(ctx, m.store, rec)
+			if err != nil {
+				return err
+			}
+			m.mark(append(config.Blobs(), rec.GetBody())...)
+		}
+	}
+	for _, pool := range catalog.GetPools() {
+		if pool.GetTarget() == nil {
+			continue
+		}
+		m.latches[state.Latch{Pool: pool.GetSpec().GetName(), Hash: pool.GetTarget().GetHash()}] = true
+		m.mark(pool.GetProvenance())
+		if err := m.spec(ctx, pool.GetTarget().GetSpec().GetDigest()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m marks) spec(ctx context.Context, digest string) error {
+	if m.opened["spec "+digest] {
+		return nil
+	}
+	m.opened["spec "+digest], m.blobs[digest] = true, true
+	spec := &pb.MachineSpec{}
+	if err := m.state.Load(ctx, digest, spec); err != nil {
+		return err
+	}
+	m.mark(append(blob.Needed(spec), spec.GetFirstBoot())...)
+	return nil
+}
+
+func (m marks) mark(blobs ...*pb.Blob) {
+	for _, b := range blobs {
+		m.blobs[b.GetDigest()] = true
+	}
+}

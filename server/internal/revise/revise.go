@@ -1,0 +1,302 @@
+// Package revise makes revisions, and collects the ones that are no longer needed.
+//
+// A revision is made whole or not at all: its blobs are written first, and one transaction then swaps the head.
+package revise
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/lockstep-fleet/lockstep/internal/text"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/renderer"
+	"github.com/lockstep-fleet/lockstep/server/internal/leader"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+// fullPercent of etcd's quota is where applies stop, so that nodes can still be heard and space can still be freed.
+const fullPercent = 80
+
+// Reviser makes revisions.
+type Reviser struct {
+	state   *state.State
+	store   *store.Store
+	configs configCache
+}
+
+// New returns a Reviser.
+func New(st *state.State, s *store.Store) *Reviser {
+	return &Reviser{state: st, store: s, configs: configCache{store: s, decoded: map[string]*renderer.Config{}}}
+}
+
+// Refusal is the error for input that cannot be stored.
+type Refusal struct{ Diagnostics renderer.Diagnostics }
+
+func (r *Refusal) Error() string {
+	return "refused, and nothing was changed:\n" + r.Diagnostics.String()
+}
+
+// GRPCStatus keeps the message within what gRPC clients take in a trailer.
+func (r *Refusal) GRPCStatus() *status.Status {
+	mistakes := slices.DeleteFunc(slices.Clone(r.Diagnostics), func(d *pb.Diagnostic) bool { return d.GetSeverity() != pb.Severity_SEVERITY_ERROR })
+	return status.New(codes.InvalidArgument, text.Clip((&Refusal{mistakes}).Error(), 2000))
+}
+
+// Bootstrap gives a new store its first revision, with the pools worker and master.
+func (r *Reviser) Bootstrap(ctx context.Context) error {
+	head, err := r.head(ctx)
+	if err != nil || head.Number > 0 {
+		return err
+	}
+	_, err = r.revise(ctx, "lockstep", func(d *draft) error {
+		if d.base.Number > 0 {
+			return nil
+		}
+		for _, name := range []string{state.Master, state.Worker} {
+			pools, diagnostics := renderer.Read([]renderer.File{{Name: name, Data: fmt.Appendf(nil, builtinPool, name)}}, renderer.Options{ForApply: true})
+			if diagnostics.HasErrors() {
+				return &Refusal{diagnostics}
+			}
+			d.putPool(pools.Pools[0])
+		}
+		return nil
+	})
+	return err
+}
+
+const builtinPool = `apiVersion: machineconfiguration.openshift.io/v1
+kind: MachineConfigPool
+metadata:
+  name: %[1]s
+  labels: {pools.operator.machineconfiguration.openshift.io/%[1]s: ""}
+spec:
+  machineConfigSelector: {matchLabels: {machineconfiguration.openshift.io/role: %[1]s}}
+  nodeSelector: {matchLabels: {node-role.kubernetes.io/%[1]s: ""}}
+`
+
+// Apply adds and replaces configs and pools.
+func (r *Reviser) Apply(ctx context.Context, actor string, req *pb.ApplyRequest) (*pb.Change, error) {
+	if len(req.GetManifests()) == 0 {
+		return nil, status.Error(codes.InvalidArgument, `there is nothing to apply; give "manifests": [{"name": …, "text": …}]`)
+	}
+	files := make([]renderer.File, len(req.GetManifests()))
+	for i, m := range req.GetManifests() {
+		if m.GetText() != "" && len(m.GetData()) > 0 {
+			return nil, status.Errorf(codes.InvalidArgument, "manifests[%d] has both text and data; give one", i)
+		}
+		if files[i] = (renderer.File{Name: m.GetName(), Data: m.GetData()}); m.GetText() != "" {
+			files[i].Data = []byte(m.GetText())
+		}
+		if m.GetName() == "" {
+			files[i].Name = "<stdin>"
+		}
+	}
+	objects, diagnostics := renderer.Read(files, renderer.Options{Pool: req.GetPool(), ForApply: true})
+	if diagnostics.HasErrors() {
+		return nil, &Refusal{diagnostics}
+	}
+	edit := func(d *draft) error {
+		d.diagnostics, d.grows = slices.Clone(diagnostics), true
+		for _, pool := range objects.Pools {
+			d.putPool(pool)
+		}
+		for _, config := range objects.Configs {
+			if err := d.putConfig(config, objects.Contents); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if !req.GetDryRun() {
+		return r.revise(ctx, actor, edit)
+	}
+	d, err := r.prepare(ctx, edit)
+	if err != nil {
+		return nil, err
+	}
+	return d.change(), nil
+}
+
+// DeleteConfig removes a config.
+func (r *Reviser) DeleteConfig(ctx context.Context, actor, name string) (*pb.Change, error) {
+	return r.revise(ctx, actor, func(d *draft) error {
+		if d.configs[name] == nil {
+			return NoConfig(name)
+		}
+		delete(d.configs, name)
+		return nil
+	})
+}
+
+// DeletePool removes a pool. Without force, it must have no nodes.
+func (r *Reviser) DeletePool(ctx context.Context, actor, name string, force bool) (*pb.Change, error) {
+	return r.revise(ctx, actor, func(d *draft) error {
+		if d.pools[name] == nil {
+			return NoPool(name)
+		}
+		delete(d.pools, name)
+		d.guard = func(f *state.Fleet, tx *state.Tx) error {
+			if force {
+				return nil
+			}
+			tx.RequirePool(name)
+			if n := len(f.Members(name)); n > 0 {
+				return status.Errorf(codes.FailedPrecondition, "pool %s has %s; move them with `lockstep node label`, "+
+					"or pass --force to let them fall to the next pool that selects them", name, text.Count(n, "node"))
+			}
+			return nil
+		}
+		return nil
+	})
+}
+
+// NoConfig is the error for a config that does not exist.
+func NoConfig(name string) error {
+	return status.Errorf(codes.NotFound, "there is no config %q; `lockstep get configs` lists them", name)
+}
+
+// NoPool is the error for a pool that does not exist.
+func NoPool(name string) error {
+	return status.Errorf(codes.NotFound, "there is no pool %q; `lockstep get pools` lists them", name)
+}
+
+// Undo makes a new revision with the contents of an older one: that numbered to, or with 0 the one before the head.
+func (r *Reviser) Undo(ctx context.Context, actor string, to int32) (*pb.Change, error) {
+	return r.revise(ctx, actor, func(d *draft) error {
+		number := to
+		if to == 0 {
+			if number = d.base.Number - 1; number == 0 {
+				return status.Error(codes.FailedPrecondition, "there is nothing to undo: this is the first revision")
+			}
+		}
+		revisions, err := r.state.Revisions(ctx)
+		if err != nil {
+			return err
+		}
+		i := slices.IndexFunc(revisions, func(rev *record.Revision) bool { return rev.GetInfo().GetNumber() == number })
+		if i < 0 {
+			return status.Errorf(codes.NotFound, "there is no revision %d; `lockstep rollout history` lists those that are kept", number)
+		}
+		old := &record.Catalog{}
+		if err := r.state.Load(ctx, revisions[i].GetCatalog().GetDigest(), old); err != nil {
+			return err
+		}
+		d.restore(old, number)
+		return nil
+	})
+}
+
+func (r *Reviser) head(ctx context.Context) (head *state.Head, err error) {
+	err = r.state.Read(ctx, func(f *state.Fleet) error { head = f.Head; return nil })
+	return head, err
+}
+
+// prepare edits a copy of the head and renders it. It writes nothing.
+func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft, error) {
+	head, err := r.head(ctx)
+	if err != nil {
+		return nil, err
+	}
+	d := newDraft(head)
+	if err := edit(d); err != nil {
+		return nil, err
+	}
+	if err := d.render(ctx, &r.configs); err != nil {
+		return nil, err
+	}
+	if d.diagnostics.HasErrors() {
+		return nil, &Refusal{d.diagnostics}
+	}
+	return d, nil
+}
+
+func (r *Reviser) revise(ctx context.Context, actor string, edit func(*draft) error) (*pb.Change, error) {
+	lock, err := r.state.LockRevisions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Unlock()
+	d, err := r.prepare(ctx, edit)
+	if err != nil {
+		return nil, err
+	}
+	change := d.change()
+	if !change.GetChanged() {
+		return change, nil
+	}
+	catalog, err := d.addMessage(d.catalog())
+	if err != nil {
+		return nil, err
+	}
+	if err := r.checkRoom(ctx, d); err != nil {
+		return nil, err
+	}
+	if err := r.store.PutBlobs(ctx, d.blobs); err != nil {
+		return nil, err
+	}
+	if err := leader.NoteCompleted(ctx, r.state, slices.Collect(maps.Keys(d.base.Pools))); err != nil {
+		return nil, err
+	}
+	summary := summarize(d.preface, change.GetObjects())
+	for {
+		_, err := r.state.Try(ctx, func(f *state.Fleet, tx *state.Tx) error {
+			tx.Require(lock.Fence())
+			tx.PutRevision(d.base, &record.Revision{
+				Catalog: catalog, Info: &pb.Revision{Number: change.GetRevision(), Time: timestamppb.New(tx.Now), Author: actor, Summary: summary},
+			})
+			tx.Audit(actor, fmt.Sprintf("revision %d: %s", change.GetRevision(), summary))
+			return d.guard(f, tx)
+		})
+		if !errors.Is(err, store.ErrConflict) {
+			return change, err
+		}
+		// While the lock holds, only what the guard read can have changed.
+		if held, err := r.store.Get(ctx, lock.Fence().Key); err != nil || held.Version != lock.Fence().Version {
+			return nil, errors.Join(store.ErrLeaseLost, err)
+		}
+	}
+}
+
+func (r *Reviser) checkRoom(ctx context.Context, d *draft) error {
+	if !d.grows {
+		return nil
+	}
+	usage, err := r.store.Usage(ctx)
+	if err != nil {
+		return err
+	}
+	after := usage.Used
+	for _, data := range d.blobs {
+		after += int64(len(data))
+	}
+	if after > usage.Quota/100*fullPercent {
+		return status.Errorf(codes.ResourceExhausted, "this would take etcd to %d of its %d MiB, and applies stop at %d%%; "+
+			"delete large configs, whose old revisions are then collected within minutes, or use an etcd with a higher quota",
+			after>>20, usage.Quota>>20, fullPercent)
+	}
+	return nil
+}
+
+func summarize(preface string, objects []*pb.ObjectChange) string {
+	var parts []string
+	for _, o := range objects {
+		if o.GetResult() != unchanged {
+			parts = append(parts, strings.Join([]string{o.GetResult(), o.GetKind(), o.GetName()}, " "))
+		}
+	}
+	return strings.TrimSuffix(preface+text.Some(parts, 5, ", "), ": ")
+}
+
+// marshal gives equal messages equal bytes, so that they share a blob.
+var marshal = proto.MarshalOptions{Deterministic: true}

@@ -1,0 +1,132 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/admin"
+	"github.com/lockstep-fleet/lockstep/server/internal/metrics"
+	"github.com/lockstep-fleet/lockstep/server/internal/session"
+)
+
+const (
+	// stopGrace is how long calls in progress may take to finish when the server stops.
+	stopGrace = 500 * time.Millisecond
+	// readyEvery is how often the gRPC health status is renewed.
+	readyEvery = 2 * time.Second
+)
+
+// serve answers calls until ctx ends. It calls endTenure before it ends the streams.
+func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error {
+	addresses, err := s.addresses(ports.grpc)
+	if err != nil {
+		return err
+	}
+	calls := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram())
+	api := grpc.NewServer(append(interceptors(s.log, calls),
+		grpc.Creds(credentials.NewTLS(s.tlsConfig(s.hosts(addresses)))),
+		grpc.ConnectionTimeout(20*time.Second),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 15 * time.Second, Timeout: 10 * time.Second}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.MaxConcurrentStreams(256),
+		grpc.WaitForHandlers(true),
+	)...)
+	nodes, status := session.New(s.state, s.store, s.ca, s.log), health.NewServer()
+	pb.RegisterAdminServiceServer(api, admin.New(s.state, s.store, s.reviser, s.ca))
+	pb.RegisterNodeServiceServer(api, nodes)
+	healthpb.RegisterHealthServer(api, status)
+	reflection.Register(api)
+
+	var serving sync.WaitGroup
+	defer nodes.Wait()
+	defer serving.Wait()
+	failed := make(chan error, 2)
+	serving.Go(func() { failed <- api.Serve(ports.grpc) })
+	defer func() {
+		status.Shutdown()
+		endTenure()
+		defer time.AfterFunc(stopGrace, api.Stop).Stop()
+		api.GracefulStop()
+	}()
+	if ports.http != nil {
+		web := &http.Server{Handler: s.handler(calls), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
+		serving.Go(func() { failed <- web.Serve(ports.http) })
+		defer func() { _ = web.Close() }()
+	}
+
+	s.reportHealth(ctx, status)
+	if err := s.writeAdminFiles(addresses); err != nil {
+		return fmt.Errorf("writing the admin's credentials: %w", err)
+	}
+	s.log.Info("serving", "address", ports.grpc.Addr().String(), "config", s.path("admin.yaml"))
+	if s.cfg.Ready != nil {
+		s.cfg.Ready(Addresses{GRPC: local(ports.grpc), Metrics: local(ports.http)})
+	}
+	check, renew := time.Tick(readyEvery), time.Tick(time.Hour)
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case err := <-failed:
+			return err
+		case <-check:
+			s.reportHealth(ctx, status)
+		case <-renew:
+			if err := s.writeAdminFiles(addresses); err != nil {
+				s.log.Warn("cannot renew the admin's credentials", "error", err)
+			}
+		}
+	}
+}
+
+// ready says why this server cannot serve just now, if it cannot.
+func (s *server) ready(ctx context.Context) error {
+	if _, err := s.state.Lease(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, readyEvery)
+	defer cancel()
+	return s.state.Sync(ctx)
+}
+
+func (s *server) reportHealth(ctx context.Context, status *health.Server) {
+	now := healthpb.HealthCheckResponse_SERVING
+	if s.ready(ctx) != nil {
+		now = healthpb.HealthCheckResponse_NOT_SERVING
+	}
+	for _, service := range []string{"", pb.AdminService_ServiceDesc.ServiceName, pb.NodeService_ServiceDesc.ServiceName} {
+		status.SetServingStatus(service, now)
+	}
+}
+
+func (s *server) handler(calls prometheus.Collector) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(calls, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		metrics.Collector{State: s.state, Store: s.store, Leading: s.leading.Load})
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		if err := s.ready(r.Context()); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	return mux
+}

@@ -1,0 +1,147 @@
+// Package server is Lockstep's control plane: it renders configs, keeps them in etcd, and moves rollouts on by the
+// acknowledgements of nodes.
+//
+// A server holds no state of its own. Any number of them over one etcd cluster and one seal key are one control plane.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/internal/disk"
+	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/server/internal/revise"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+type server struct {
+	cfg     Config
+	log     *slog.Logger
+	store   *store.Store
+	state   *state.State
+	reviser *revise.Reviser
+	ca      *pki.Authority
+	leading atomic.Bool
+}
+
+// Run serves until ctx ends, and then returns nil.
+func Run(ctx context.Context, cfg Config) error {
+	s := &server{cfg: cfg, log: cfg.Logger}
+	if s.log == nil {
+		s.log = slog.New(slog.DiscardHandler)
+	}
+	if err := s.run(ctx); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func (s *server) run(ctx context.Context) error {
+	if s.cfg.DataDir == "" {
+		return errors.New("the server needs a data directory; pass --data-dir")
+	}
+	if err := os.MkdirAll(s.cfg.DataDir, 0o700); err != nil {
+		return fmt.Errorf("making the data directory: %w", err)
+	}
+	unlock, err := disk.Lock(s.path("lock"))
+	if errors.Is(err, disk.ErrLocked) {
+		return fmt.Errorf("another server is running on %s; stop it, or give this one a --data-dir of its own", s.cfg.DataDir)
+	} else if err != nil {
+		return err
+	}
+	defer unlock()
+
+	ports, err := s.listen(ctx)
+	if err != nil {
+		return err
+	}
+	defer ports.close()
+
+	if s.store, err = s.openStore(ctx); err != nil {
+		return err
+	}
+	defer s.store.Close()
+	s.state = state.New(s.store)
+	s.reviser = revise.New(s.state, s.store)
+
+	// The mirror outlives all that uses it, and the lease ends before the streams do: that marks all of this server's
+	// nodes offline in one write, and hands leadership over at once.
+	defer start(context.WithoutCancel(ctx), s.state.Mirror)()
+	id, err := s.identity()
+	if err != nil {
+		return err
+	}
+	lease, err := s.takeLease(ctx, id)
+	if err != nil {
+		return err
+	}
+	endTenure := start(ctx, func(ctx context.Context) { s.holdLease(ctx, id, lease) })
+	defer endTenure()
+
+	if err := s.setUp(ctx); err != nil {
+		return err
+	}
+	return s.serve(ctx, ports, endTenure)
+}
+
+// start runs a task. The function that it returns stops the task and waits for it.
+func start(ctx context.Context, task func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { task(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// setUp loads the CA, and gives a new store one, along with its first revision.
+func (s *server) setUp(ctx context.Context) error {
+	certificate, key, err := s.state.Authority(ctx, func() ([]byte, []byte, error) { return pki.NewAuthority(time.Now()) })
+	if err != nil {
+		return err
+	}
+	if s.ca, err = pki.LoadAuthority(certificate, key); err != nil {
+		return fmt.Errorf("the stored CA: %w", err)
+	}
+	return s.reviser.Bootstrap(ctx)
+}
+
+func (s *server) path(name string) string { return filepath.Join(s.cfg.DataDir, name) }
+
+// ports are opened before anything is written, so that a taken one stops the server at once.
+type ports struct{ grpc, http net.Listener }
+
+func (s *server) listen(ctx context.Context) (p ports, err error) {
+	var config net.ListenConfig
+	if s.cfg.Listen == "" {
+		return p, errors.New("the server needs an address; pass --listen HOST:PORT")
+	}
+	if p.grpc, err = config.Listen(ctx, "tcp", s.cfg.Listen); err != nil {
+		return p, fmt.Errorf("%w; choose another address with --listen", err)
+	}
+	if s.cfg.MetricsListen != "" {
+		if p.http, err = config.Listen(ctx, "tcp", s.cfg.MetricsListen); err != nil {
+			p.close()
+			return p, fmt.Errorf("%w; choose another address with --metrics-listen", err)
+		}
+	}
+	return p, nil
+}
+
+func (p ports) close() {
+	for _, l := range []net.Listener{p.grpc, p.http} {
+		if l != nil {
+			_ = l.Close() // Its server may have closed it.
+		}
+	}
+}

@@ -1,0 +1,71 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/lockstep-fleet/lockstep/internal/disk"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+func (s *server) openStore(ctx context.Context) (*store.Store, error) {
+	etcd := s.cfg.Etcd
+	cfg := store.Config{
+		Endpoints: etcd.Endpoints, Username: etcd.Username, Password: etcd.Password,
+		SealKeyFile: cmp.Or(s.cfg.SealKeyFile, s.path("seal.key")), Format: state.Format, Logger: s.log,
+	}
+	switch {
+	case len(etcd.Endpoints) == 0:
+		cfg.Dir = s.path("etcd")
+	case s.cfg.SealKeyFile == "":
+		return nil, errors.New("--etcd needs --seal-key FILE, the same on every server; the first server creates the file")
+	case etcd.CAFile != "" || etcd.CertFile != "" || etcd.KeyFile != "":
+		var err error
+		if cfg.TLS, err = etcd.tls(); err != nil {
+			return nil, fmt.Errorf("the TLS files for etcd: %w", err)
+		}
+	}
+	return store.Open(ctx, cfg)
+}
+
+func (e Etcd) tls() (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if e.CAFile != "" {
+		text, err := os.ReadFile(e.CAFile)
+		if err != nil {
+			return nil, err
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(text) {
+			return nil, fmt.Errorf("%s has no certificate in PEM", e.CAFile)
+		}
+	}
+	if e.CertFile == "" && e.KeyFile == "" {
+		return config, nil
+	}
+	// The files are read for each connection, so that a renewed certificate needs no restart.
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		pair, err := tls.LoadX509KeyPair(e.CertFile, e.KeyFile)
+		return &pair, err
+	}
+	_, err := config.GetClientCertificate(nil)
+	return config, err
+}
+
+// identity returns a name that this server keeps across restarts, so that it need not wait for its former lease to expire.
+func (s *server) identity() (string, error) {
+	path := s.path("server-id")
+	if err := disk.Create(path, []byte(rand.Text()+"\n"), 0o600); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	id, err := os.ReadFile(path)
+	return strings.TrimSpace(string(id)), err
+}

@@ -1,0 +1,76 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/leader"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+const collectEvery = 5 * time.Minute
+
+// takeLease keeps trying while etcd refuses: a full one takes writes again once the store has compacted it.
+func (s *server) takeLease(ctx context.Context, id string) (*store.Lease, error) {
+	for {
+		lease, err := s.state.TakeLease(ctx, id)
+		if err == nil || ctx.Err() != nil || errors.Is(err, store.ErrFormat) {
+			return lease, err
+		}
+		s.log.Warn("cannot write to etcd; nodes hold still until it is back", "error", err)
+		sleep(ctx, time.Second)
+	}
+}
+
+// holdLease stands for election under one lease after another, until ctx ends.
+func (s *server) holdLease(ctx context.Context, id string, lease *store.Lease) {
+	for {
+		stop := start(ctx, s.lead)
+		select {
+		case <-ctx.Done():
+		case <-lease.Done():
+			s.log.Warn("lost the lease on etcd; this server's nodes will connect again")
+		}
+		stop()
+		lease.Close()
+		var err error
+		if lease, err = s.takeLease(ctx, id); err != nil {
+			if ctx.Err() == nil {
+				s.log.Error("this server can no longer serve", "error", err)
+			}
+			return
+		}
+	}
+}
+
+// lead waits to be elected, and then does the leader's work until ctx ends.
+func (s *server) lead(ctx context.Context) {
+	lock, err := s.state.Campaign(ctx)
+	for ; err != nil; lock, err = s.state.Campaign(ctx) {
+		if !sleep(ctx, 250*time.Millisecond) {
+			return
+		}
+	}
+	s.leading.Store(true)
+	defer s.leading.Store(false)
+	s.log.Info("elected leader")
+	defer start(ctx, func(ctx context.Context) {
+		for sleep(ctx, collectEvery) {
+			if err := s.reviser.Collect(ctx, time.Now()); err != nil && ctx.Err() == nil {
+				s.log.Warn("cannot collect old revisions", "error", err)
+			}
+		}
+	})()
+	leader.Run(ctx, s.state, lock.Fence(), s.log)
+}
+
+// sleep waits for d, and says whether ctx is still live.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
