@@ -1,0 +1,77 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/lockstep-fleet/lockstep/client"
+)
+
+// callTimeout leaves room for an etcd election, and for the SDK to give up on one address and try the next.
+const callTimeout = 25 * time.Second
+
+// fleet is a connection, and where it leads.
+type fleet struct {
+	*client.Client
+	servers []string
+}
+
+type runFunc = func(cmd *cobra.Command, args []string) error
+
+func (a *app) connect() (*fleet, error) {
+	cfg, err := client.LoadConfig(a.configFile)
+	if err != nil {
+		return nil, err
+	}
+	c, err := client.Connect(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return &fleet{c, cfg.Servers}, nil
+}
+
+// connected gives run a connection, and leaves deadlines to it.
+func (a *app) connected(run func(ctx context.Context, f *fleet, args []string) error) runFunc {
+	return func(cmd *cobra.Command, args []string) error {
+		f, err := a.connect()
+		if err != nil {
+			return err
+		}
+		defer func() { _ = f.Close() }()
+		return run(cmd.Context(), f, args)
+	}
+}
+
+// oneShot gives run a connection and a deadline.
+func (a *app) oneShot(run func(ctx context.Context, f *fleet, args []string) error) runFunc {
+	return a.connected(func(ctx context.Context, f *fleet, args []string) error {
+		return f.within(ctx, callTimeout, func(ctx context.Context) error { return run(ctx, f, args) })
+	})
+}
+
+// errNoAnswer means that a call ran out of time. The server may still have carried it out.
+var errNoAnswer = errors.New("no answer")
+
+// within runs calls under a deadline, and says what to do if they miss it.
+func (f *fleet) within(ctx context.Context, limit time.Duration, calls func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	switch err := calls(limited); {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case status.Code(err) == codes.DeadlineExceeded || errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("%w from the server at %s in %s; check its log and its etcd, then try again",
+			errNoAnswer, strings.Join(f.servers, ", "), limit.Round(time.Millisecond))
+	default:
+		return err
+	}
+}

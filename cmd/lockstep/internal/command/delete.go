@@ -1,0 +1,69 @@
+package command
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+func (a *app) delete() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "delete",
+		Short: "Delete a config or a pool",
+		Example: `  lockstep delete config 50-chrony --wait
+  lockstep delete pool infra`,
+	}
+	cmd.AddCommand(a.deleteConfig(), a.deletePool())
+	return cmd
+}
+
+func (a *app) deleteConfig() *cobra.Command {
+	var how revising
+	cmd := &cobra.Command{
+		Use:     "config NAME",
+		Aliases: []string{"configs", "mc"},
+		Short:   "Delete a config, and take it off its nodes",
+		Long: `Make a revision without the config. Its pools roll that out like any other change, and
+each path gets back what it held before Lockstep wrote it.`,
+		Example:           "  lockstep delete config 50-chrony --wait",
+		Args:              arguments,
+		ValidArgsFunction: a.completeArgument(configNames),
+		RunE: a.connected(func(ctx context.Context, f *fleet, args []string) error {
+			return a.revise(ctx, f, how, func(ctx context.Context) (*pb.Change, error) {
+				resp, err := f.Admin().DeleteConfig(ctx, &pb.DeleteConfigRequest{Name: args[0]})
+				return resp.GetChange(), err
+			})
+		}),
+	}
+	how.flags(cmd)
+	return cmd
+}
+
+func (a *app) deletePool() *cobra.Command {
+	var (
+		how   revising
+		force bool
+	)
+	cmd := &cobra.Command{
+		Use:     "pool NAME",
+		Aliases: []string{"pools", "mcp"},
+		Short:   "Delete a pool",
+		Long: `Make a revision without the pool. A pool that has nodes needs --force; they then move to
+the next pool that selects them, or stay as they are.`,
+		Example: `  lockstep delete pool infra
+  lockstep delete pool infra --force --wait`,
+		Args:              arguments,
+		ValidArgsFunction: a.completeArgument(poolNames),
+		RunE: a.connected(func(ctx context.Context, f *fleet, args []string) error {
+			return a.revise(ctx, f, how, func(ctx context.Context) (*pb.Change, error) {
+				resp, err := f.Admin().DeletePool(ctx, &pb.DeletePoolRequest{Name: args[0], Force: force})
+				return resp.GetChange(), err
+			})
+		}),
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "delete it even if it has nodes")
+	how.flags(cmd)
+	return cmd
+}

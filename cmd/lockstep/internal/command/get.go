@@ -1,0 +1,244 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
+	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/watch"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+func (a *app) get() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "get",
+		Short: "List or describe pools, nodes, configs, rendered configs or events",
+		Example: `  lockstep get nodes --pool worker
+  lockstep get configs 50-chrony
+  lockstep get events --watch
+  lockstep get pools -o json`,
+	}
+	q := &query{}
+	cmd.PersistentFlags().BoolVarP(&q.watch, "watch", "w", false, "keep running, and print what changes")
+	cmd.AddCommand(a.getPools(q), a.getNodes(q), a.getConfigs(q), a.getRendered(q), a.getEvents(q))
+	return cmd
+}
+
+func (a *app) getPools(q *query) *cobra.Command {
+	return listing[*pb.ListPoolsResponse, *pb.WatchPoolsResponse]{
+		list: func(ctx context.Context, f *fleet) (*pb.ListPoolsResponse, error) {
+			return f.Admin().ListPools(ctx, &pb.ListPoolsRequest{Name: q.name})
+		},
+		table: func(r *pb.ListPoolsResponse) show.Table { return show.Pools(r.GetPools(), q.output == formatWide) },
+		describe: func(r *pb.ListPoolsResponse) {
+			for _, p := range r.GetPools() {
+				show.Pool(a.stdout, p)
+			}
+		},
+		empty: func() string { return noPools },
+		watch: func(ctx context.Context, f *fleet) iter.Seq2[*pb.WatchPoolsResponse, error] {
+			return f.WatchPools(ctx, &pb.WatchPoolsRequest{Name: q.name})
+		},
+		changes: func(r *pb.WatchPoolsResponse) show.Table { return show.Pools(r.GetPools(), q.output == formatWide) },
+	}.finish(a, &cobra.Command{
+		Use:     "pools [NAME]",
+		Aliases: []string{"pool", "mcp"},
+		Short:   "List pools, or describe one",
+		Example: `  lockstep get pools -o wide
+  lockstep get pools worker`,
+	}, q, poolNames, formatWide)
+}
+
+func (a *app) getNodes(q *query) *cobra.Command {
+	table := func(nodes []*pb.Node) show.Table { return show.Nodes(nodes, q.output == formatWide, time.Now()) }
+	known := map[string]bool{}
+	cmd := listing[*pb.ListNodesResponse, *pb.WatchNodesResponse]{
+		list: func(ctx context.Context, f *fleet) (*pb.ListNodesResponse, error) {
+			resp, err := f.Admin().ListNodes(ctx, &pb.ListNodesRequest{Name: q.name, Pool: q.pool})
+			if err == nil && q.name != "" && len(resp.GetNodes()) == 0 {
+				err = fmt.Errorf("node %s is not in pool %s; leave out --pool to see it", q.name, q.pool)
+			}
+			return resp, err
+		},
+		table: func(r *pb.ListNodesResponse) show.Table { return table(r.GetNodes()) },
+		describe: func(r *pb.ListNodesResponse) {
+			for _, n := range r.GetNodes() {
+				show.Node(a.stdout, n, time.Now())
+			}
+		},
+		empty: func() string {
+			switch {
+			case q.name != "":
+				return "There is no such node yet."
+			case q.pool != "":
+				return "Pool " + q.pool + " has no nodes. `lockstep get pools " + q.pool + "` shows the labels that it selects."
+			}
+			return "There are no nodes. " + joining
+		},
+		watch: func(ctx context.Context, f *fleet) iter.Seq2[*pb.WatchNodesResponse, error] {
+			return f.WatchNodes(ctx, &pb.WatchNodesRequest{Name: q.name, Pool: q.pool})
+		},
+		news: func(u watch.Update[*pb.WatchNodesResponse]) bool {
+			trackNodes(known, u)
+			return true
+		},
+		changes: func(r *pb.WatchNodesResponse) show.Table { return show.Removed(table(r.GetNodes()), r.GetRemoved()) },
+	}.finish(a, &cobra.Command{
+		Use:     "nodes [NAME]",
+		Aliases: []string{"node"},
+		Short:   "List nodes, or describe one",
+		Example: `  lockstep get nodes --pool worker --watch
+  lockstep get nodes web-1`,
+	}, q, nodeNames, formatWide)
+	a.nameFlag(cmd, &q.pool, "pool", "only nodes of the pool `NAME`", poolNames)
+	return cmd
+}
+
+// trackNodes keeps known up to date, and adds to a reopened watch's response the nodes that went while it was closed.
+func trackNodes(known map[string]bool, u watch.Update[*pb.WatchNodesResponse]) {
+	r := u.Response
+	if u.First {
+		for _, n := range r.GetNodes() {
+			delete(known, n.GetName())
+		}
+		r.Removed = slices.Sorted(maps.Keys(known))
+	}
+	for _, n := range r.GetNodes() {
+		known[n.GetName()] = true
+	}
+	for _, name := range r.GetRemoved() {
+		delete(known, name)
+	}
+}
+
+func (a *app) getConfigs(q *query) *cobra.Command {
+	list := func(ctx context.Context, f *fleet) (*pb.ListConfigsResponse, error) {
+		contents := q.name != "" && (q.output.structured() || q.output == "" && !q.watch)
+		return f.Admin().ListConfigs(ctx, &pb.ListConfigsRequest{Name: q.name, IncludeContents: contents})
+	}
+	table := func(r *pb.ListConfigsResponse) show.Table { return show.Configs(r.GetConfigs()) }
+	return listing[*pb.ListConfigsResponse, *pb.ListConfigsResponse]{
+		list: list, table: table, watch: eachRevision(list), changes: noticeDeleted(table),
+		describe: func(r *pb.ListConfigsResponse) {
+			for _, c := range r.GetConfigs() {
+				show.Config(a.stdout, c)
+			}
+		},
+		empty: func() string { return "There are no configs. Add one with `lockstep apply -f FILE`." },
+	}.finish(a, &cobra.Command{
+		Use:     "configs [NAME]",
+		Aliases: []string{"config", "mc"},
+		Short:   "List configs, or show one with its contents",
+		Example: `  lockstep get configs
+  lockstep get configs 50-chrony -o json | jq -r '.configs[0].manifest'`,
+	}, q, configNames)
+}
+
+func (a *app) getRendered(q *query) *cobra.Command {
+	list := func(ctx context.Context, f *fleet) (*pb.ListRenderedResponse, error) {
+		return f.Admin().ListRendered(ctx, &pb.ListRenderedRequest{Name: q.name})
+	}
+	table := func(r *pb.ListRenderedResponse) show.Table { return show.RenderedConfigs(r.GetRendered()) }
+	return listing[*pb.ListRenderedResponse, *pb.ListRenderedResponse]{
+		list: list, table: table, watch: eachRevision(list), changes: table,
+		describe: func(r *pb.ListRenderedResponse) {
+			for _, rendered := range r.GetRendered() {
+				show.Rendered(a.stdout, rendered)
+			}
+		},
+		empty: func() string {
+			return "There are no rendered configs. Apply a MachineConfigPool with `lockstep apply -f FILE`."
+		},
+	}.finish(a, &cobra.Command{
+		Use:   "rendered [NAME]",
+		Short: "List rendered configs, or show where each entry of one came from",
+		Long:  "List rendered configs, or show where each entry of one came from. A pool's name stands for its target.",
+		Example: `  lockstep get rendered
+  lockstep get rendered worker`,
+	}, q, renderedNames)
+}
+
+// eachRevision makes a watch out of a list, for what changes only with the revision.
+func eachRevision[L any](list func(context.Context, *fleet) (L, error)) func(context.Context, *fleet) iter.Seq2[L, error] {
+	return func(ctx context.Context, f *fleet) iter.Seq2[L, error] {
+		return func(yield func(L, error) bool) {
+			listed := int32(-1)
+			for pools, err := range f.WatchPools(ctx, &pb.WatchPoolsRequest{}) {
+				if err == nil && pools.GetRevision() == listed {
+					continue
+				}
+				var resp L
+				if listed = pools.GetRevision(); err == nil {
+					resp, err = list(ctx, f)
+				}
+				if !yield(resp, err) || err != nil {
+					return
+				}
+			}
+		}
+	}
+}
+
+// noticeDeleted adds a row to each table for the objects that only the one before had.
+func noticeDeleted[L any](table func(L) show.Table) func(L) show.Table {
+	var before map[string]bool
+	return func(resp L) show.Table {
+		t, now := table(resp), map[string]bool{}
+		for _, row := range t.Rows {
+			now[row.Name] = true
+			delete(before, row.Name)
+		}
+		for _, name := range slices.Sorted(maps.Keys(before)) {
+			cells := make([]string, len(t.Header))
+			cells[0], cells[len(cells)-1] = name, "(deleted)"
+			t.Rows = append(t.Rows, show.Row{Name: name, Cells: cells})
+		}
+		before = now
+		return t
+	}
+}
+
+func (a *app) getEvents(q *query) *cobra.Command {
+	var seen watch.Events
+	cmd := listing[*pb.ListEventsResponse, *pb.WatchEventsResponse]{
+		list: func(ctx context.Context, f *fleet) (*pb.ListEventsResponse, error) {
+			return f.Admin().ListEvents(ctx, &pb.ListEventsRequest{Node: q.name, Pool: q.pool})
+		},
+		table: func(r *pb.ListEventsResponse) show.Table { return show.Events(r.GetEvents()) },
+		empty: func() string {
+			if q.name != "" || q.pool != "" {
+				return "No event matches. `lockstep get nodes` shows the nodes and their pools."
+			}
+			return "There are no events. They come once a node has joined; `lockstep get nodes` shows which have."
+		},
+		watch: func(ctx context.Context, f *fleet) iter.Seq2[*pb.WatchEventsResponse, error] {
+			return f.WatchEvents(ctx, &pb.WatchEventsRequest{Node: q.name, Pool: q.pool})
+		},
+		news: func(u watch.Update[*pb.WatchEventsResponse]) bool {
+			u.Response.Events = seen.Unseen(u.Response.GetEvents())
+			return len(u.Response.GetEvents()) > 0
+		},
+		changes: func(r *pb.WatchEventsResponse) show.Table { return show.Events(r.GetEvents()) },
+	}.finish(a, &cobra.Command{
+		Use:     "events [NODE]",
+		Aliases: []string{"event"},
+		Short:   "List the phases that nodes went through, oldest first",
+		Example: `  lockstep get events web-1
+  lockstep get events --pool worker --watch`,
+	}, q, nodeNames)
+	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
+		if node := optional(args); node != "" && q.name != "" && node != q.name {
+			return usageError("the argument and --node name different nodes; give one")
+		}
+		return nil
+	}
+	a.nameFlag(cmd, &q.name, "node", "only events of the node `NAME`", nodeNames)
+	a.nameFlag(cmd, &q.pool, "pool", "only events in the pool `NAME`", poolNames)
+	return cmd
+}

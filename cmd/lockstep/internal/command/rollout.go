@@ -1,0 +1,202 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
+	"github.com/lockstep-fleet/lockstep/internal/text"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+func (a *app) rollout() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rollout",
+		Short: "Follow, pause, retry or undo a rollout",
+		Example: `  lockstep rollout status worker --wait
+  lockstep rollout pause worker
+  lockstep rollout undo`,
+	}
+	cmd.AddCommand(a.rolloutStatus(), a.rolloutPause(), a.rolloutResume(), a.rolloutRetry(), a.rolloutHistory(), a.rolloutUndo())
+	return cmd
+}
+
+func (a *app) rolloutStatus() *cobra.Command {
+	var how waiting
+	cmd := &cobra.Command{
+		Use:   "status POOL",
+		Short: "Show a pool's rollout, or wait for it",
+		Long:  "Show a pool and its nodes that are not yet updated. With --wait, follow the rollout to its end.",
+		Example: `  lockstep rollout status worker
+  lockstep rollout status worker --wait --timeout 30m`,
+		Args:              arguments,
+		ValidArgsFunction: a.completeArgument(poolNames),
+		RunE: a.connected(func(ctx context.Context, f *fleet, args []string) error {
+			var resp *pb.ListPoolsResponse
+			var nodes []*pb.Node
+			// A wait outlasts a server that goes away, so this call is what finds a wrong address.
+			err := f.within(ctx, min(cmp.Or(how.timeout, callTimeout), callTimeout), func(ctx context.Context) (err error) {
+				resp, err = f.Admin().ListPools(ctx, &pb.ListPoolsRequest{Name: args[0]})
+				if err == nil && !how.wait && !how.output.structured() {
+					nodes, err = f.Nodes(ctx, &pb.ListNodesRequest{Pool: args[0]})
+				}
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			if how.wait {
+				var last []*pb.Pool
+				if last, err = a.await(ctx, f, how, args, time.Time{}); last[0].GetSpec() != nil {
+					resp.Pools = last
+				}
+			}
+			if how.output.structured() {
+				return cmp.Or(a.encode(how.output, resp), err)
+			}
+			if !how.wait {
+				show.Status(a.stdout, resp.GetPools())
+				if nodes = slices.DeleteFunc(nodes, show.Updated); len(nodes) > 0 {
+					a.say("")
+					show.Nodes(nodes, false, time.Now()).Write(a.stdout)
+				}
+			}
+			return err
+		}),
+	}
+	how.flags(cmd)
+	outputFlag(cmd, &how.output)
+	return cmd
+}
+
+func (a *app) rolloutPause() *cobra.Command {
+	return &cobra.Command{
+		Use:   "pause POOL",
+		Short: "Let no further node of a pool start an update",
+		Long: `Let no further node of a pool start an update. Nodes that have started finish.
+Only 'lockstep rollout resume' lifts this pause; an apply does not.`,
+		Example:           "  lockstep rollout pause worker",
+		Args:              arguments,
+		ValidArgsFunction: a.completeArgument(poolNames),
+		RunE: a.oneShot(func(ctx context.Context, f *fleet, args []string) error {
+			resp, err := f.Admin().PausePool(ctx, &pb.PausePoolRequest{Name: args[0]})
+			if err != nil {
+				return err
+			}
+			a.say("pool " + args[0] + " paused")
+			if n := int(resp.GetPool().GetUpdatingCount()); n > 0 {
+				a.note(text.Count(n, "node") + " that had started will finish")
+			}
+			return nil
+		}),
+	}
+}
+
+func (a *app) rolloutResume() *cobra.Command {
+	return &cobra.Command{
+		Use:               "resume POOL",
+		Short:             "Lift the pause that 'rollout pause' set",
+		Example:           "  lockstep rollout resume worker",
+		Args:              arguments,
+		ValidArgsFunction: a.completeArgument(poolNames),
+		RunE: a.oneShot(func(ctx context.Context, f *fleet, args []string) error {
+			resp, err := f.Admin().ResumePool(ctx, &pb.ResumePoolRequest{Name: args[0]})
+			if err != nil {
+				return err
+			}
+			a.say("pool " + args[0] + " resumed")
+			if resp.GetPool().GetPaused() {
+				a.warn("spec.paused still pauses it; apply the pool with paused: false")
+			}
+			if resp.GetPool().GetHalted() {
+				a.warn("it is still " + resp.GetPool().GetMessage())
+			}
+			return nil
+		}),
+	}
+}
+
+func (a *app) rolloutRetry() *cobra.Command {
+	return &cobra.Command{
+		Use:   "retry POOL",
+		Short: "Forget a pool's failures, and try its target again",
+		Long: `Forget the failures on a pool's target, so that a halted rollout goes on.
+To let only one failed node try again, use 'lockstep node retry'.`,
+		Example:           "  lockstep rollout retry worker",
+		Args:              arguments,
+		ValidArgsFunction: a.completeArgument(poolNames),
+		RunE: a.oneShot(func(ctx context.Context, f *fleet, args []string) error {
+			resp, err := f.Admin().RetryPool(ctx, &pb.RetryPoolRequest{Name: args[0]})
+			if err != nil {
+				return err
+			}
+			if n := int(resp.GetForgottenCount()); n > 0 {
+				a.say(fmt.Sprintf("pool %s tries again: %s forgotten", args[0], text.Count(n, "failure")))
+			} else {
+				a.say("pool " + args[0] + " has no failures to forget")
+			}
+			return nil
+		}),
+	}
+}
+
+func (a *app) rolloutHistory() *cobra.Command {
+	var output format
+	cmd := &cobra.Command{
+		Use:     "history",
+		Short:   "List the revisions, oldest first",
+		Long:    "List the revisions that are kept, oldest first. A revision covers all configs and pools.",
+		Example: "  lockstep rollout history",
+		Args:    arguments,
+		RunE: a.oneShot(func(ctx context.Context, f *fleet, _ []string) error {
+			resp, err := f.Admin().ListRevisions(ctx, &pb.ListRevisionsRequest{})
+			if err != nil {
+				return err
+			}
+			if output.structured() {
+				return a.encode(output, resp)
+			}
+			a.table(show.Revisions(resp.GetRevisions()), "There are no revisions. `lockstep apply -f FILE` makes one.")
+			return nil
+		}),
+	}
+	outputFlag(cmd, &output)
+	return cmd
+}
+
+func (a *app) rolloutUndo() *cobra.Command {
+	var (
+		how revising
+		to  int32
+	)
+	cmd := &cobra.Command{
+		Use:   "undo",
+		Short: "Go back to an earlier revision",
+		Long: `Make a new revision with all the configs and pools of an earlier one, and roll it out.
+As that is itself a revision, a second undo takes the first one back.`,
+		Example: `  lockstep rollout undo --wait
+  lockstep rollout undo --to 12`,
+		Args: arguments,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("to") && to < 1 {
+				return usageError("--to takes a revision's number, from 1 up; `lockstep rollout history` lists them")
+			}
+			return nil
+		},
+		RunE: a.connected(func(ctx context.Context, f *fleet, _ []string) error {
+			return a.revise(ctx, f, how, func(ctx context.Context) (*pb.Change, error) {
+				resp, err := f.Admin().Undo(ctx, &pb.UndoRequest{To: to})
+				return resp.GetChange(), err
+			})
+		}),
+	}
+	cmd.Flags().Int32Var(&to, "to", 0, "go back to revision `N` (default the one before the latest)")
+	must(cmd.RegisterFlagCompletionFunc("to", a.complete(revisionNumbers)))
+	how.flags(cmd)
+	return cmd
+}

@@ -1,0 +1,128 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/lockstep-fleet/lockstep/server"
+)
+
+// etcdFlags are named as etcdctl names them. Each is also accepted with "etcd-" in front.
+var etcdFlags = []string{"cacert", "cert", "key", "user"}
+
+var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
+
+func (a *app) server() *cobra.Command {
+	var (
+		cfg  server.Config
+		user string
+	)
+	level, logFormat := "info", "text"
+	cmd := &cobra.Command{
+		Use:   "server --data-dir DIR",
+		Short: "Run the server that nodes and this command talk to",
+		Long: `Run the server. It keeps its data in an embedded etcd, which opens no port, or with --etcd in
+an external cluster that several servers can share.
+
+The first start makes a CA and writes admin.yaml to the data directory. That file is the
+client config for every other command, and it holds the administrator's key.`,
+		Example: `  lockstep server --data-dir /var/lib/lockstep-server --advertise lockstep.example.com
+
+  # One of several servers over an external etcd
+  lockstep server --data-dir /var/lib/lockstep-server --seal-key /etc/lockstep/seal.key \
+    --etcd https://etcd-1:2379,https://etcd-2:2379 --cacert ca.crt --cert client.crt --key client.key`,
+		Args:    arguments,
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return checkServer(cmd.Flags(), cfg) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if user != "" {
+				name, password, _ := strings.Cut(user, ":")
+				cfg.Etcd.Username, cfg.Etcd.Password = name, cmp.Or(password, os.Getenv("LOCKSTEP_ETCD_PASSWORD"))
+				if name == "" || cfg.Etcd.Password == "" {
+					return usageError("write --user NAME:PASSWORD, or --user NAME with the password in $LOCKSTEP_ETCD_PASSWORD")
+				}
+			}
+			admin, err := filepath.Abs(filepath.Join(cfg.DataDir, "admin.yaml"))
+			if err != nil {
+				return err
+			}
+			options := &slog.HandlerOptions{Level: logLevels[level]}
+			if cfg.Logger = slog.New(slog.NewTextHandler(a.stderr, options)); logFormat == "json" {
+				cfg.Logger = slog.New(slog.NewJSONHandler(a.stderr, options))
+			}
+			cfg.Ready = func(at server.Addresses) {
+				cfg.Logger.Info("ready; to use this server, run: export LOCKSTEP_CONFIG="+admin, "address", at.GRPC)
+			}
+			return server.Run(cmd.Context(), cfg)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		if short, ok := strings.CutPrefix(name, "etcd-"); ok && slices.Contains(etcdFlags, short) {
+			name = short
+		}
+		return pflag.NormalizedName(name)
+	})
+	flags.StringVar(&cfg.DataDir, "data-dir", "", "`DIR` for the server's data and admin.yaml (required)")
+	flags.StringVar(&cfg.Listen, "listen", ":7443", "`HOST:PORT` for nodes and clients")
+	flags.StringSliceVar(&cfg.Advertise, "advertise", nil, "`HOST[:PORT]` under which others reach this server (repeatable, or a comma list)")
+	flags.StringVar(&cfg.MetricsListen, "metrics-listen", "", "`HOST:PORT` for /metrics, /healthz and /readyz over plain HTTP")
+	flags.StringVar(&cfg.SealKeyFile, "seal-key", "", "`FILE` with the key that seals stored contents (default DIR/seal.key; required with --etcd)")
+	flags.StringSliceVar(&cfg.Etcd.Endpoints, "etcd", nil, "client `URL`s of an external etcd (repeatable, or a comma list)")
+	flags.StringVar(&cfg.Etcd.CAFile, "cacert", "", "CA `FILE` that verifies etcd (also --etcd-cacert)")
+	flags.StringVar(&cfg.Etcd.CertFile, "cert", "", "certificate `FILE` to present to etcd (also --etcd-cert)")
+	flags.StringVar(&cfg.Etcd.KeyFile, "key", "", "key `FILE` of that certificate (also --etcd-key)")
+	flags.StringVar(&user, "user", "", "`NAME[:PASSWORD]` for etcd; the password may be in $LOCKSTEP_ETCD_PASSWORD (also --etcd-user)")
+	choiceFlag(cmd, &level, "log-level", "", "least level to log", "debug", "info", "warn", "error")
+	choiceFlag(cmd, &logFormat, "log-format", "", "format of the log on standard error", "text", "json")
+	must(cmd.MarkFlagDirname("data-dir"))
+	noCompletion(cmd, "listen", "advertise", "metrics-listen", "etcd", "user")
+	return cmd
+}
+
+func checkServer(flags *pflag.FlagSet, cfg server.Config) error {
+	external := len(cfg.Etcd.Endpoints) > 0
+	switch {
+	case cfg.DataDir == "":
+		return usageError("missing --data-dir DIR; give a folder for the server's data, such as /var/lib/lockstep-server")
+	case flags.Changed("etcd") && !external:
+		// An unset shell variable must not start a second, empty fleet.
+		return usageError("--etcd is empty; give its URLs, or leave it out for the embedded etcd")
+	case external && cfg.SealKeyFile == "":
+		return usageError("--etcd needs --seal-key FILE, with the same key on every server; the first server creates a missing file")
+	case (cfg.Etcd.CertFile == "") != (cfg.Etcd.KeyFile == ""):
+		return usageError("--cert and --key go together; give both")
+	}
+	for _, name := range etcdFlags {
+		if flags.Changed(name) && !external {
+			return usageError("--" + name + " is for an external etcd, so it needs --etcd; the server makes its own certificates")
+		}
+	}
+	if cfg.MetricsListen != "" {
+		if err := checkAddress("metrics-listen", cfg.MetricsListen); err != nil {
+			return err
+		}
+	}
+	return checkAddress("listen", cfg.Listen)
+}
+
+func checkAddress(flag, address string) error {
+	_, port, err := net.SplitHostPort(address)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil {
+		return usageError(fmt.Sprintf("--%s %q is not an address; write HOST:PORT, or :PORT for every interface", flag, address))
+	}
+	return nil
+}

@@ -1,0 +1,46 @@
+package command
+
+import (
+	"context"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+const (
+	noPools = "There are no pools. Apply a MachineConfigPool with `lockstep apply -f FILE`."
+	joining = "To add one, make a token with `lockstep token create` and give it to `lockstep-node run` on the machine."
+)
+
+func (a *app) status() *cobra.Command {
+	var output format
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show where every pool stands",
+		Long:  "Show every pool in a line or two: its state, its counts, its target, and what it waits for.",
+		Example: `  lockstep status
+  lockstep status -o json | jq -r '.pools[] | select(.halted) | .name'`,
+		Args: arguments,
+		RunE: a.oneShot(func(ctx context.Context, f *fleet, _ []string) error {
+			resp, err := f.Admin().ListPools(ctx, &pb.ListPoolsRequest{})
+			if err != nil {
+				return err
+			}
+			if output.structured() {
+				return a.encode(output, resp)
+			}
+			show.Status(a.stdout, resp.GetPools())
+			if len(resp.GetPools()) == 0 {
+				a.note(noPools)
+			} else if !slices.ContainsFunc(resp.GetPools(), func(p *pb.Pool) bool { return p.GetNodeCount() > 0 }) {
+				a.note("No pool has a node. " + joining)
+			}
+			return nil
+		}),
+	}
+	outputFlag(cmd, &output)
+	return cmd
+}

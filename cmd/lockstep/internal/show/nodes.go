@@ -1,0 +1,123 @@
+package show
+
+import (
+	"cmp"
+	"io"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	"github.com/lockstep-fleet/lockstep/internal/plan"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// Updated says whether a node is at rest on its target.
+func Updated(n *pb.Node) bool {
+	return n.GetTarget() != "" && n.GetCurrent() == n.GetTarget() && n.GetSlotPool() == "" && !n.GetFailed()
+}
+
+// NodeState is the one word that matters most about a node.
+func NodeState(n *pb.Node) string {
+	switch {
+	case n.GetFailed():
+		return "Failed"
+	case n.GetSlotPool() != "":
+		return "Updating"
+	case !n.GetConnected():
+		return "Offline"
+	case n.GetPool() == "":
+		return "NoPool"
+	case n.GetProblem() == pb.Problem_PROBLEM_BLOCKED:
+		return "Blocked"
+	case Updated(n):
+		return "Updated"
+	}
+	return "Waiting"
+}
+
+// Nodes lists nodes.
+func Nodes(nodes []*pb.Node, wide bool, now time.Time) Table {
+	t := Table{Header: []string{"NAME", "POOL", "STATE", "PHASE", "SINCE"}}
+	if wide {
+		t.Header = append(t.Header, "CONNECTED", "COST", "CURRENT", "TARGET", "VERSION", "LABELS")
+	}
+	t.Header = append(t.Header, "MESSAGE")
+	for _, n := range nodes {
+		cells := []string{n.GetName(), n.GetPool(), NodeState(n), phase.Name(n.GetPhase()), age(n.GetPhaseTime(), now)}
+		if wide {
+			cells = append(cells, yesNo(n.GetConnected()), plan.CostName(n.GetCost()), n.GetCurrent(), n.GetTarget(),
+				n.GetVersion(), Labels(n.GetLabels()))
+		}
+		t.add(n.GetName(), append(cells, n.GetMessage())...)
+	}
+	return t
+}
+
+// Removed adds rows to a table of nodes for those that a watch no longer covers.
+func Removed(t Table, names []string) Table {
+	for _, name := range names {
+		cells := make([]string, len(t.Header))
+		cells[0], cells[2] = name, "Removed"
+		t.add(name, cells...)
+	}
+	return t
+}
+
+// Node describes a node.
+func Node(w io.Writer, n *pb.Node, now time.Time) {
+	var host string
+	if n.GetCapabilities().GetSandbox() {
+		host = "sandbox"
+	}
+	fields(w,
+		[2]string{"Name", n.GetName()},
+		[2]string{"Pool", cmp.Or(n.GetPool(), none)},
+		[2]string{"State", NodeState(n)},
+		[2]string{"Message", n.GetMessage()},
+		[2]string{"Connected", yesNo(n.GetConnected())},
+		[2]string{"Current", cmp.Or(n.GetCurrent(), none)},
+		[2]string{"Target", cmp.Or(n.GetTarget(), none)},
+		[2]string{"Phase", phase.Name(n.GetPhase())},
+		[2]string{"Since", moment(n.GetPhaseTime(), now)},
+		[2]string{"Cost", plan.CostName(n.GetCost())},
+		[2]string{"Slot in", n.GetSlotPool()},
+		[2]string{"Version", n.GetVersion()},
+		[2]string{"Host", host},
+		[2]string{"Boot loader", n.GetCapabilities().GetBootLoader()},
+		[2]string{"OS backend", n.GetCapabilities().GetOsBackend()},
+		[2]string{"Boot id", n.GetBootId()},
+		[2]string{"Joined", moment(n.GetJoinTime(), now)},
+	)
+	section(w, "Labels", list(labelPairs(n.GetLabels())))
+	section(w, "Checks that failed before its latest attempt", list(n.GetFailingChecks()))
+	section(w, "Drifted", list(n.GetDrifted()))
+}
+
+// Events lists events. A row's name is its node's.
+func Events(events []*pb.Event) Table {
+	t := Table{Header: []string{"TIME", "NODE", "PHASE", "CONFIG", "MESSAGE"}}
+	for _, e := range events {
+		t.add(e.GetNode(), clock(e.GetTime()), e.GetNode(), phase.Name(e.GetPhase()), Short(e.GetConfig()), e.GetMessage())
+	}
+	return t
+}
+
+// Tokens lists join tokens.
+func Tokens(tokens []*pb.Token, now time.Time) Table {
+	t := Table{Header: []string{"ID", "STATE", "EXPIRES", "USES", "AUTHOR", "LABELS"}}
+	for _, token := range tokens {
+		state, uses := "Valid", "unlimited"
+		if token.GetMaxUses() > 0 {
+			uses = number(token.GetUses()) + "/" + number(token.GetMaxUses())
+		}
+		switch {
+		case token.GetRevokedBy() != "":
+			state = "Revoked"
+		case token.GetMaxUses() > 0 && token.GetUses() >= token.GetMaxUses():
+			state = "Spent"
+		case !token.GetExpireTime().AsTime().After(now):
+			state = "Expired"
+		}
+		t.add(token.GetId(), token.GetId(), state, clock(token.GetExpireTime()), uses, token.GetAuthor(), Labels(token.GetLabels()))
+	}
+	return t
+}
