@@ -1,0 +1,63 @@
+package examples_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/lockstep-fleet/lockstep/renderer"
+)
+
+func TestManifestsApplyWithoutWarnings(t *testing.T) {
+	paths, _ := filepath.Glob("*.yaml")
+	nested, _ := filepath.Glob("*/*.yaml")
+	var all []*renderer.Config
+	for _, path := range append(paths, nested...) {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		objects, found := renderer.Read([]renderer.File{{Name: path, Data: data}}, renderer.Options{ForApply: true})
+		if len(found) > 0 {
+			t.Fatal(found.String())
+		}
+		all = append(all, objects.Configs...)
+	}
+	if len(all) == 0 {
+		t.Fatal("there are no examples")
+	}
+	if rendered, found := renderer.Render(all); len(found) > 0 || rendered.Held != "" {
+		t.Errorf("the examples do not go together: %s", found)
+	}
+}
+
+func TestHooks(t *testing.T) {
+	root := t.TempDir()
+	t.Setenv("LOCKSTEP_ROOT", root)
+	t.Setenv("LOCKSTEP_NODE", "web-1")
+	t.Setenv("LOCKSTEP_TO", "rendered-worker-1")
+	for _, step := range []struct {
+		hook   string
+		marked bool
+	}{{"drain.d/10-leave-load-balancer", true}, {"undrain.d/10-join-load-balancer", false}} {
+		for range 2 {
+			out, err := exec.Command(filepath.Join("hooks", step.hook)).CombinedOutput()
+			_, missing := os.Stat(filepath.Join(root, "var/lib/load-balancer/out-of-service"))
+			if err != nil || (missing == nil) != step.marked {
+				t.Errorf("%s: %v, %s; the marker: %v", step.hook, err, out, missing)
+			}
+		}
+	}
+	if err := os.Mkdir(filepath.Join(root, "etc"), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	for conf, healthy := range map[string]bool{"pool time.example.com\n": true, "rtcsync\n": false} {
+		if err := os.WriteFile(filepath.Join(root, "etc/chrony.conf"), []byte(conf), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		if out, err := exec.Command("hooks/health.d/10-time-source").CombinedOutput(); (err == nil) != healthy {
+			t.Errorf("with %q: %v, %s", conf, err, out)
+		}
+	}
+}
