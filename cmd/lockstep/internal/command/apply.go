@@ -68,6 +68,8 @@ type revising struct {
 	dryRun bool
 	// upload is the extra time that a large request may take on a slow link.
 	upload time.Duration
+	// affected, if not nil, finds the pools to wait for, in place of those that the change names.
+	affected func(context.Context) ([]string, error)
 }
 
 // revise makes the call that apply, delete and undo differ in, prints the change, and waits if it is asked to.
@@ -104,10 +106,10 @@ func (a *app) revise(ctx context.Context, f *fleet, how revising, call func(cont
 	if !how.wait {
 		return nil
 	}
-	var pools []string
-	for _, p := range change.GetPools() {
-		if !show.Deleted(change, p.GetName()) {
-			pools = append(pools, p.GetName())
+	pools := each(change.GetPools(), (*pb.PoolChange).GetName)
+	if how.affected != nil {
+		if pools, err = how.affected(ctx); err != nil {
+			return err
 		}
 	}
 	if len(pools) == 0 {

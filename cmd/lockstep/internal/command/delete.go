@@ -2,6 +2,8 @@ package command
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -57,7 +59,14 @@ the next pool that selects them, or stay as they are.`,
 		Args:              arguments,
 		ValidArgsFunction: a.completeArgument(poolNames),
 		RunE: a.connected(func(ctx context.Context, f *fleet, args []string) error {
-			return a.revise(ctx, f, how, func(ctx context.Context) (*pb.Change, error) {
+			var members []*pb.Node
+			how.affected = func(ctx context.Context) ([]string, error) { return f.poolsOf(ctx, members) }
+			return a.revise(ctx, f, how, func(ctx context.Context) (_ *pb.Change, err error) {
+				if how.wait {
+					if members, err = f.Nodes(ctx, &pb.ListNodesRequest{Pool: args[0]}); err != nil {
+						return nil, err
+					}
+				}
 				resp, err := f.Admin().DeletePool(ctx, &pb.DeletePoolRequest{Name: args[0], Force: force})
 				return resp.GetChange(), err
 			})
@@ -66,4 +75,22 @@ the next pool that selects them, or stay as they are.`,
 	cmd.Flags().BoolVar(&force, "force", false, "delete it even if it has nodes")
 	how.flags(cmd)
 	return cmd
+}
+
+// poolsOf returns the pools that the nodes are in by now.
+func (f *fleet) poolsOf(ctx context.Context, nodes []*pb.Node) ([]string, error) {
+	asked, pools := map[string]bool{}, map[string]bool{}
+	for _, n := range nodes {
+		asked[n.GetName()] = true
+	}
+	err := f.within(ctx, callTimeout, func(ctx context.Context) error {
+		all, err := f.Nodes(ctx, nil)
+		for _, n := range all {
+			if asked[n.GetName()] && n.GetPool() != "" {
+				pools[n.GetPool()] = true
+			}
+		}
+		return err
+	})
+	return slices.Sorted(maps.Keys(pools)), err
 }

@@ -93,7 +93,6 @@ func Change(w io.Writer, change *pb.Change, dryRun bool) {
 	for _, p := range change.GetPools() {
 		before, after := cmp.Or(p.GetPreviousTarget(), "no target"), cmp.Or(p.GetTarget(), "no target")
 		switch pool := "pool " + p.GetName() + ": "; {
-		case Deleted(change, p.GetName()):
 		case p.GetHeld() != "":
 			line(pool + "held at " + after + ": " + p.GetHeld())
 		case before == after:
@@ -102,14 +101,4 @@ func Change(w io.Writer, change *pb.Change, dryRun bool) {
 			line(pool + before + " -> " + after)
 		}
 	}
-}
-
-// Deleted says whether a change deleted a pool.
-func Deleted(change *pb.Change, pool string) bool {
-	for _, o := range change.GetObjects() {
-		if o.GetKind() == "pool" && o.GetName() == pool && o.GetResult() == "deleted" {
-			return true
-		}
-	}
-	return false
 }
