@@ -98,7 +98,7 @@ Linux machines, a few machines at a time, and rolls back what turns out bad.`,
 			root.AddCommand(cmd)
 		}
 	}
-	section("Start", a.server())
+	section("Start", a.demo(), a.server())
 	section("Change a fleet", a.apply(), a.delete(), a.rollout())
 	section("Look at a fleet", a.status(), a.get())
 	section("Manage machines", a.node(), a.token())

@@ -1,0 +1,44 @@
+package command
+
+import (
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/demo"
+)
+
+// maxDemoNodes keeps one process within a laptop's means.
+const maxDemoNodes = 1000
+
+func (a *app) demo() *cobra.Command {
+	opts := demo.Options{Out: a.stdout, Screen: a.screen}
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Watch a rollout and a rollback on a fleet of sandboxes",
+		Long: `Start a server and sandbox nodes in this one process, roll out a good change, then a bad one
+that is rolled back. It needs no privileges, and writes only to a temporary folder that it removes.`,
+		Example: `  lockstep demo
+
+  # Leave a larger fleet running, to try commands on
+  lockstep demo --nodes 20 --keep`,
+		Args: arguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if opts.Nodes < 1 || opts.Nodes > maxDemoNodes {
+				return usageError(fmt.Sprintf("--nodes must be from 1 to %d", maxDemoNodes))
+			}
+			// Neither a closed terminal nor a closed pipe may kill the process before it has removed its folder.
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
+			defer stop()
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+			return demo.Run(ctx, opts)
+		},
+	}
+	cmd.Flags().IntVar(&opts.Nodes, "nodes", 3, "start `N` sandbox nodes")
+	cmd.Flags().BoolVar(&opts.Keep, "keep", false, "stay up afterwards, and print commands to try")
+	noCompletion(cmd, "nodes")
+	return cmd
+}
