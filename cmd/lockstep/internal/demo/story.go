@@ -50,7 +50,7 @@ func (s *story) start(ctx context.Context) error {
 	if _, err := s.until(ctx, func(p *pb.Pool) bool { return int(p.GetUpdatedCount()) == s.Nodes }); err != nil {
 		return err
 	}
-	s.say(fmt.Sprintf("A server on %s and %s, in %s.", s.address, text.Count(s.Nodes, "sandbox node"), s.dir))
+	s.say(fmt.Sprintf("A server and %s run in %s.", text.Count(s.Nodes, "sandbox node"), s.dir))
 	s.say("The daemon is the real one; the machines and their reboots are make-believe.")
 	return nil
 }
@@ -101,7 +101,7 @@ func (s *story) badChange(ctx context.Context) error {
 	if phases := tried[nodes[0]]; phases[len(phases)-1] != phase.Name(phase.RolledBack) {
 		return fmt.Errorf("%s ended in %s, and should have rolled back", nodes[0], phases[len(phases)-1])
 	}
-	s.say("\n" + nodes[0] + " rolled back by itself, and the pool halted before any other node was touched.")
+	s.say("\n" + nodes[0] + " rolled back by itself. The pool halted, and no other node was touched.")
 	if err := s.showFile(nodes[0]); err != nil {
 		return err
 	}
