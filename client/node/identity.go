@@ -1,0 +1,163 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/lockstep-fleet/lockstep/client"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
+	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/internal/version"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+const joinTimeout = 30 * time.Second
+
+// identity is who a node is to its fleet. The exported fields are identity.json, which has the journal's format.
+type identity struct {
+	Format      int      `json:"format"`
+	Name        string   `json:"name"`
+	Servers     []string `json:"servers"`
+	Key         string   `json:"key"`
+	CA          string   `json:"ca,omitempty"`
+	Certificate string   `json:"certificate,omitempty"`
+	// TokenID is that of the last token that the daemon was started with while it was a member.
+	TokenID string `json:"tokenId,omitempty"`
+
+	path    string
+	token   string
+	machine host.Host
+	log     *slog.Logger
+}
+
+// enrol loads the node's identity, and on the first start joins the fleet.
+func (d *daemon) enrol(ctx context.Context, machine host.Host) (*identity, error) {
+	id := &identity{path: filepath.Join(d.stateDir(), "identity.json"), token: d.Token, machine: machine, log: d.Logger}
+	data, err := os.ReadFile(id.path)
+	if err == nil {
+		err = json.Unmarshal(data, id)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("reading %s: %w; restore it, or remove it, run `lockstep node delete`, and join again", id.path, err)
+	}
+	moved := len(d.Servers) > 0 && !slices.Equal(id.Servers, d.Servers)
+	if moved {
+		id.Servers = d.Servers
+	}
+	if id.Certificate == "" {
+		return id, d.join(ctx, id)
+	}
+	if d.Name != "" && d.Name != id.Name {
+		return nil, fmt.Errorf("%s has joined as %s, not %s; drop --name, or give this node a --root of its own", d.Root, id.Name, d.Name)
+	}
+	if moved {
+		err = id.save()
+	}
+	return id, err
+}
+
+func (d *daemon) join(ctx context.Context, id *identity) error {
+	switch _, err := pki.ParseToken(d.Token); {
+	case len(id.Servers) == 0:
+		return errors.New("this machine has not joined a fleet yet; pass --server HOST:PORT")
+	case d.Token == "":
+		return errors.New("this machine has not joined a fleet yet; pass --token with a token from `lockstep token create`")
+	case err != nil:
+		return err
+	}
+	hostname, _ := os.Hostname() // Without one, the server asks for --name.
+	id.Name = cmp.Or(d.Name, id.Name, strings.ToLower(hostname))
+	if id.Key == "" {
+		_, key, err := pki.NewKey()
+		if err != nil {
+			return err
+		}
+		id.Key = string(key)
+	}
+	// The key is on disk before the server hears of it, so a join that is cut short can be repeated.
+	if err := id.save(); err != nil {
+		return err
+	}
+	for backoff := (link.Backoff{}); ; {
+		err := id.certify(ctx, d.Token)
+		if code := status.Code(err); code != codes.Unavailable && code != codes.DeadlineExceeded || !backoff.Wait(ctx, d.Logger, err) {
+			return err
+		}
+	}
+}
+
+// certify gets a certificate: with a token by joining, and without one by renewing.
+func (id *identity) certify(ctx context.Context, token string) error {
+	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
+	defer cancel()
+	cfg, err := client.Join(ctx, id.config(), id.Name, token)
+	if err != nil {
+		return err
+	}
+	id.CA, id.Certificate, id.TokenID = cfg.CA, cfg.Certificate, cmp.Or(tokenID(token), id.TokenID)
+	id.log.Info("got a certificate", "node", id.Name)
+	return id.save()
+}
+
+// open opens a session, with a fresh certificate if the old one is past half of its life.
+func (id *identity) open(ctx context.Context, hello *pb.Hello) (_ *client.Session, err error) {
+	if cert, err := pki.ParseCertificate([]byte(id.Certificate)); err != nil || pki.Due(cert, time.Now()) {
+		if err := id.certify(ctx, ""); err != nil && status.Code(err) != codes.Unavailable {
+			id.log.Warn("cannot renew the node's certificate", "error", err)
+		}
+	}
+	hello.Version, hello.Capabilities = version.String(), &pb.Capabilities{Sandbox: true, BootLoader: "sandbox", OsBackend: "sandbox"}
+	if hello.BootId, err = id.machine.Boot.ID(ctx); err != nil {
+		return nil, err
+	}
+	session, err := client.OpenSession(ctx, id.config(), hello)
+	// A deleted node comes back only with a token that it did not have before: the one in its unit file must not undo the deletion.
+	if fresh := tokenID(id.token); fresh != "" && fresh != id.TokenID {
+		if err == nil {
+			id.TokenID = fresh
+			if err := id.save(); err != nil {
+				id.log.Warn("cannot note the new token", "error", err)
+			}
+		} else if status.Code(err) == codes.PermissionDenied {
+			if err := id.certify(ctx, id.token); err != nil {
+				return nil, err
+			}
+			return client.OpenSession(ctx, id.config(), hello)
+		}
+	}
+	return session, err
+}
+
+func (id *identity) config() client.Config {
+	return client.Config{Servers: id.Servers, CA: id.CA, Certificate: id.Certificate, Key: id.Key}
+}
+
+func (id *identity) save() error {
+	id.Format = journal.Format
+	data, err := json.MarshalIndent(id, "", "  ")
+	if err != nil {
+		return err
+	}
+	return disk.Write(id.path, data, 0o600)
+}
+
+func tokenID(token string) string {
+	parsed, _ := pki.ParseToken(token) // One that does not parse has no id.
+	return parsed.ID
+}

@@ -1,0 +1,188 @@
+package change
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/plan"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// Apply makes files, units and accounts what the plan says, from any state between its before and its after.
+func (m Machine) Apply(ctx context.Context, p *Plan) error {
+	for _, part := range []func() error{
+		func() error { return m.setAccounts(ctx, p.Accounts) },
+		func() error { return m.disableUnits(ctx, p.Units) },
+		func() error { return m.clearPaths(ctx, p.Paths) },
+		func() error { return m.writePaths(ctx, p.Paths, false) },
+		func() error { return m.writePaths(ctx, p.Paths, true) },
+		func() error { return m.enableUnits(ctx, p.Units) },
+		func() error { return m.deleteAccounts(ctx, p.Accounts) },
+	} {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := part(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// clearPaths removes, children first, what is to go and what a rename cannot replace.
+func (m Machine) clearPaths(ctx context.Context, changes []PathChange) error {
+	for _, c := range slices.Backward(changes) {
+		if err := m.Files.Tidy(c.Path); err != nil {
+			return err
+		}
+		now, err := m.observe(ctx, c.Path, false)
+		if err != nil {
+			return err
+		}
+		if now.Kind == host.Absent || c.After.Kind != host.Absent && (now.Kind == host.Directory) == (c.After.Kind == host.Directory) {
+			continue
+		}
+		if err := m.Files.Remove(c.Path); err != nil && (c.After.Kind != host.Absent || !errors.Is(err, host.ErrNotEmpty)) {
+			return err
+		}
+	}
+	return nil
+}
+
+// writePaths writes, parents first, either the hard links or all else.
+func (m Machine) writePaths(ctx context.Context, changes []PathChange, hardlinks bool) error {
+	for _, c := range changes {
+		if c.After.Kind != host.Absent && (c.After.Kind == hardlink) == hardlinks {
+			if err := m.writePath(ctx, c); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (m Machine) writePath(ctx context.Context, c PathChange) error {
+	want, err := m.own(ctx, c.After)
+	if err != nil {
+		return fmt.Errorf("%s: %w", c.Path, err)
+	}
+	// What already matches is not written, so a path that could not be changed does not also fail the rollback.
+	if differs, err := m.difference(ctx, c.Path, want); err != nil || differs == "" {
+		return err
+	}
+	now, err := m.Files.Stat(c.Path)
+	switch {
+	case err != nil:
+		return err
+	case want.Kind == host.Directory && c.Name == "" && now.Kind == host.Directory && now.Owner != (host.Owner{}):
+		return nil // It is only to hold something, and has since been made as a new user's home.
+	case want.Kind == host.Directory:
+		return m.Files.Mkdir(c.Path, want.Info)
+	case want.Kind == host.Symlink:
+		return m.Files.Symlink(c.Path, want.Info)
+	case want.Kind == hardlink:
+		return m.Files.Hardlink(c.Path, want.Target)
+	case want.Digest == "" && now.Kind == host.File:
+		return m.Files.SetAttributes(c.Path, want.Info)
+	}
+	return m.Files.Write(c.Path, want.Info, func(w io.Writer) error {
+		if want.Digest == "" {
+			return nil
+		}
+		return m.Blobs.Copy(ctx, w, want.Digest)
+	})
+}
+
+// Activate runs the reloads and restarts of a plan that needs no reboot.
+func (m Machine) Activate(ctx context.Context, p *Plan) error {
+	actions, daemonReload := p.Actions, plan.Action{Type: pb.ActionType_ACTION_TYPE_DAEMON_RELOAD}
+	if slices.ContainsFunc(p.Paths, func(c PathChange) bool { return plan.UnitOf(c.Name) != "" }) {
+		actions = append([]plan.Action{daemonReload}, slices.DeleteFunc(slices.Clone(actions), func(a plan.Action) bool { return a == daemonReload })...)
+	}
+	for _, action := range actions {
+		var err error
+		switch action.Type {
+		case pb.ActionType_ACTION_TYPE_RELOAD:
+			err = m.Systemd.Reload(ctx, action.Unit)
+		case pb.ActionType_ACTION_TYPE_RESTART:
+			err = m.Systemd.Restart(ctx, action.Unit)
+		default:
+			err = m.Systemd.DaemonReload(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// PrepareBoot makes the next boot the plan's.
+func (m Machine) PrepareBoot(ctx context.Context, p *Plan) error {
+	if p.OS != nil {
+		booted, err := m.OS.Booted(ctx)
+		switch {
+		case err != nil:
+		case booted.Equal(p.OS.After):
+			err = m.OS.Discard(ctx)
+		default: // Staged again, since a power cut loses what was staged.
+			if err = m.OS.Stage(ctx, p.OS.After); err == nil {
+				err = m.OS.Unlock(ctx)
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("preparing the OS: %w", err)
+		}
+	}
+	if p.Kernel != nil {
+		if err := m.Boot.SetArguments(ctx, p.Kernel.After); err != nil {
+			return fmt.Errorf("setting the kernel's arguments: %w", err)
+		}
+	}
+	return nil
+}
+
+// CheckBoot says how the running kernel and OS differ from the plan's.
+func (m Machine) CheckBoot(ctx context.Context, p *Plan) error {
+	if p.OS != nil {
+		if booted, err := m.OS.Booted(ctx); err != nil || !booted.Equal(p.OS.After) {
+			return cmp.Or(err, fmt.Errorf("it booted the OS %v, not %v", booted, p.OS.After))
+		}
+	}
+	if p.Kernel != nil {
+		if booted, err := m.Boot.Arguments(ctx); err != nil || !slices.Equal(booted, p.Kernel.After) {
+			// The rest of a command line can hold secrets.
+			return cmp.Or(err, fmt.Errorf("the kernel's arguments are not the planned ones (missing: %q)", keys(without(p.Kernel.After, booted))))
+		}
+	}
+	return nil
+}
+
+func keys(arguments []string) string {
+	for i := range arguments {
+		arguments[i] = key(arguments[i])
+	}
+	return strings.Join(arguments, " ")
+}
+
+// Check says how the machine differs from a plan that was applied. A path that was given back is the machine's again.
+func (m Machine) Check(ctx context.Context, p *Plan) error {
+	for _, c := range p.Paths {
+		if !c.Wanted {
+			continue
+		}
+		want, err := m.own(ctx, c.After)
+		if err != nil {
+			return fmt.Errorf("%s: %w", c.Path, err)
+		}
+		if differs, err := m.difference(ctx, c.Path, want); err != nil || differs != "" {
+			return cmp.Or(err, fmt.Errorf("%s %s", c.Path, differs))
+		}
+	}
+	return cmp.Or(m.checkUnits(ctx, p.Units), m.checkAccounts(ctx, p.Accounts), m.CheckBoot(ctx, p))
+}

@@ -1,0 +1,160 @@
+// Package change compares a machine with a target, and moves it from one to the other and back.
+//
+// A plan holds the state before and after for all that differs, so applying it, or its reverse, ends in the same place
+// from wherever a crash left off. Making a plan changes nothing but the daemon's own blobs.
+package change
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/internal/plan"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// Ledger is what Lockstep manages on a machine, with what each thing was before. That is recorded once, and comes back
+// when no config names the thing any more.
+type Ledger struct {
+	Paths    map[string]OriginalPath    `json:"paths,omitempty"` // by final path
+	Units    map[string]OriginalUnit    `json:"units,omitempty"`
+	Accounts map[string]OriginalAccount `json:"accounts,omitempty"` // by Account.String
+	Kernel   Kernel                     `json:"kernel,omitzero"`
+	OS       *host.Deployment           `json:"os,omitempty"`
+}
+
+// Swap is something that differs.
+type Swap[T any] struct {
+	Before T `json:"before"`
+	After  T `json:"after"`
+}
+
+func (s Swap[T]) reversed() Swap[T] { return Swap[T]{Before: s.After, After: s.Before} }
+
+// Plan is all that differs between a machine and a target.
+type Plan struct {
+	Paths    []PathChange           `json:"paths,omitempty"` // by path, and so parents first
+	Units    []UnitChange           `json:"units,omitempty"`
+	Accounts []AccountChange        `json:"accounts,omitempty"` // groups first
+	Kernel   *Swap[[]string]        `json:"kernel,omitempty"`
+	OS       *Swap[host.Deployment] `json:"os,omitempty"`
+
+	Cost    pb.Cost       `json:"cost"`
+	Actions []plan.Action `json:"actions,omitempty"`
+	Why     string        `json:"why"`
+	// Ledger is the machine's once the plan is kept for good.
+	Ledger Ledger `json:"ledger"`
+}
+
+// Machine is a host and the daemon's blobs.
+type Machine struct {
+	host.Host
+	Blobs *journal.Blobs
+}
+
+// Plan compares the machine with a spec whose blobs are on disk, and keeps a copy of every file that would be replaced.
+// An error says why the machine cannot take the spec as things stand.
+func (m Machine) Plan(ctx context.Context, ledger *Ledger, spec *pb.MachineSpec, policy *pb.DisruptionPolicy) (*Plan, error) {
+	p := &planner{Machine: m, old: ledger, spec: spec, wanted: wantedAccounts(spec), Plan: &Plan{Ledger: Ledger{
+		Paths: map[string]OriginalPath{}, Units: map[string]OriginalUnit{}, Accounts: map[string]OriginalAccount{},
+	}}}
+	for _, part := range []func(context.Context) error{p.planOS, p.planKernel, p.planAccounts, p.planPaths, p.planUnits} {
+		if err := part(ctx); err != nil {
+			return nil, err
+		}
+	}
+	verdict := plan.Judge(p.priced, policy)
+	p.Cost, p.Actions, p.Why = verdict.Cost, verdict.Actions, verdict.Why
+	return p.Plan, nil
+}
+
+// Keep returns the plan for a target with the same content as the machine's: to do nothing.
+func Keep(ledger *Ledger) *Plan {
+	return &Plan{Cost: pb.Cost_COST_UNCHANGED, Why: "the content is the same", Ledger: *ledger}
+}
+
+type planner struct {
+	Machine
+	*Plan
+	old    *Ledger
+	spec   *pb.MachineSpec
+	wanted map[string]wantedAccount
+	priced []plan.Change
+}
+
+func (p *planner) price(kind plan.Kind, name string) {
+	p.priced = append(p.priced, plan.Change{Kind: kind, Name: name})
+}
+
+func (p *planner) planOS(ctx context.Context) error {
+	if p.spec.GetFips() {
+		if on, err := p.Machine.OS.FIPS(ctx); err != nil {
+			return err
+		} else if !on {
+			return errors.New("the config asks for FIPS mode, which a machine gets only when it is installed; reinstall it, or drop fips from the config")
+		}
+	}
+	named := host.Deployment{
+		Image: p.spec.GetOsImage(), ExtensionsImage: p.spec.GetExtensionsImage(), Extensions: p.spec.GetExtensions(), KernelType: p.spec.GetKernelType(),
+	}
+	if named.Equal(host.Deployment{}) && p.old.OS == nil {
+		return nil
+	}
+	booted, err := p.Machine.OS.Booted(ctx)
+	if err != nil {
+		return fmt.Errorf("reading the booted OS: %w", err)
+	}
+	want := booted
+	if p.old.OS != nil {
+		want = *p.old.OS
+	}
+	if original := want; !named.Equal(host.Deployment{}) {
+		p.Ledger.OS = &original
+	}
+	for field, value := range map[*string]string{&want.Image: named.Image, &want.ExtensionsImage: named.ExtensionsImage, &want.KernelType: named.KernelType} {
+		if value != "" {
+			*field = value
+		}
+	}
+	want.Extensions = slices.Compact(slices.Sorted(slices.Values(slices.Concat(want.Extensions, named.Extensions))))
+	if !want.Equal(booted) {
+		p.Plan.OS = &Swap[host.Deployment]{booted, want}
+		p.price(plan.Other, "the OS")
+	}
+	return nil
+}
+
+// Reverse returns the plan that undoes this one.
+func (p *Plan) Reverse() *Plan {
+	r := &Plan{Actions: p.Actions, Paths: slices.Clone(p.Paths), Units: slices.Clone(p.Units), Accounts: slices.Clone(p.Accounts)}
+	for i := range r.Paths {
+		r.Paths[i].Swap = r.Paths[i].reversed()
+	}
+	for i := range r.Units {
+		r.Units[i].Swap = r.Units[i].reversed()
+	}
+	for i := range r.Accounts {
+		r.Accounts[i].Swap = r.Accounts[i].reversed()
+	}
+	if p.Kernel != nil {
+		r.Kernel = new(p.Kernel.reversed())
+	}
+	if p.OS != nil {
+		r.OS = new(p.OS.reversed())
+	}
+	return r
+}
+
+// Blobs lists the copies of originals that a ledger depends on.
+func (l *Ledger) Blobs() []string {
+	var digests []string
+	for _, original := range l.Paths {
+		if original.Digest != "" {
+			digests = append(digests, original.Digest)
+		}
+	}
+	return digests
+}

@@ -1,0 +1,112 @@
+package change
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/plan"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// OriginalUnit is whether a unit was enabled before a config first gave it a file or an enablement.
+type OriginalUnit struct {
+	Enabled bool `json:"enabled,omitempty"`
+	// Set means that the config says whether it is enabled.
+	Set bool `json:"set,omitempty"`
+}
+
+// UnitChange is a unit's enablement. It may be true before and after: a new file can ask for other links.
+type UnitChange struct {
+	Name string `json:"name"`
+	Swap[bool]
+}
+
+func (p *planner) planUnits(ctx context.Context) error {
+	units := map[string]*pb.Unit{}
+	for name := range p.old.Units {
+		units[name] = nil
+	}
+	for _, unit := range p.spec.GetUnits() {
+		if unit.Enabled != nil || unit.GetContents() != nil {
+			units[unit.GetName()] = unit
+		}
+	}
+	rewritten := map[string]bool{}
+	for _, c := range p.Paths {
+		rewritten[plan.UnitOf(c.Name)] = true
+	}
+	for _, name := range slices.Sorted(maps.Keys(units)) {
+		state, err := p.Systemd.Enablement(ctx, name)
+		if err != nil {
+			return fmt.Errorf("unit %s: %w", name, err)
+		}
+		unit, now := units[name], state == host.Enabled
+		original, known := p.old.Units[name]
+		if !known {
+			original.Enabled = now
+		}
+		want, set := original.Enabled, unit != nil && unit.Enabled != nil
+		if set {
+			want = unit.GetEnabled()
+		}
+		if unit != nil {
+			p.Ledger.Units[name] = OriginalUnit{Enabled: original.Enabled, Set: set}
+		}
+		switch {
+		case unit != nil && !set && !original.Set: // It is the machine's own affair.
+		case want && unit.GetMask(): // systemd does not enable a masked unit.
+		case rewritten[name] && (now || want):
+			p.Units = append(p.Units, UnitChange{name, Swap[bool]{now, want}})
+			if now != want {
+				p.price(plan.Enablement, name)
+			}
+		case now != want && state != host.Static:
+			p.Units = append(p.Units, UnitChange{name, Swap[bool]{now, want}})
+			p.price(plan.Enablement, name)
+		}
+	}
+	return nil
+}
+
+// disableUnits runs while the old files are in place, and leaves none of the links that those asked for.
+func (m Machine) disableUnits(ctx context.Context, changes []UnitChange) error {
+	for _, c := range changes {
+		state, err := m.Systemd.Enablement(ctx, c.Name)
+		if err == nil && state == host.Enabled {
+			err = m.Systemd.Disable(ctx, c.Name)
+		}
+		if err != nil {
+			return fmt.Errorf("disabling %s: %w", c.Name, err)
+		}
+	}
+	return nil
+}
+
+func (m Machine) enableUnits(ctx context.Context, changes []UnitChange) error {
+	for _, c := range changes {
+		if c.After {
+			if err := m.Systemd.Enable(ctx, c.Name); err != nil {
+				return fmt.Errorf("enabling %s: %w", c.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (m Machine) checkUnits(ctx context.Context, changes []UnitChange) error {
+	for _, c := range changes {
+		state, err := m.Systemd.Enablement(ctx, c.Name)
+		switch {
+		case err != nil:
+			return fmt.Errorf("unit %s: %w", c.Name, err)
+		case c.After && state == host.Disabled:
+			return fmt.Errorf("%s is not enabled", c.Name)
+		case !c.After && state == host.Enabled:
+			return fmt.Errorf("%s is still enabled", c.Name)
+		}
+	}
+	return nil
+}

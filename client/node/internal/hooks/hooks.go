@@ -1,0 +1,142 @@
+// Package hooks runs the operator's own programs at the steps of an update. It uses no shell.
+package hooks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/internal/text"
+)
+
+// Kind is a step that has hooks, and the name of their directory.
+type Kind string
+
+// The kinds.
+const (
+	Drain     Kind = "drain.d"
+	PreReboot Kind = "pre-reboot.d"
+	Health    Kind = "health.d"
+	Undrain   Kind = "undrain.d"
+)
+
+const (
+	// grace is how long a hook has between SIGTERM and SIGKILL. It is well within the daemon's own 2 s.
+	grace = 700 * time.Millisecond
+	// tailSize is how much of a failed hook's output becomes the message.
+	tailSize = 600
+)
+
+// leftovers are the endings of files that editors and package managers leave beside a hook.
+var leftovers = []string{"~", ".bak", ".orig", ".swp", ".disabled", ".rpmnew", ".rpmsave", ".rpmorig", ".dpkg-old", ".dpkg-new", ".dpkg-dist"}
+
+// Runner runs the hooks of one attempt.
+type Runner struct {
+	Dir                  string
+	Node, Root, From, To string
+	Log                  *slog.Logger
+}
+
+// List returns the names of a kind's hooks, in the order in which they run.
+func (r Runner) List(kind Kind) ([]string, error) {
+	dir := filepath.Join(r.Dir, string(kind))
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("listing hooks: %w", err)
+	}
+	var names []string
+	for _, entry := range entries {
+		name := entry.Name()
+		if name[0] == '.' || slices.ContainsFunc(leftovers, func(end string) bool { return strings.HasSuffix(name, end) }) {
+			continue
+		}
+		// One that cannot be examined, such as a dangling link, is kept, so that it fails in plain sight.
+		if info, err := os.Stat(filepath.Join(dir, name)); err == nil && (info.IsDir() || info.Mode()&0o111 == 0) {
+			r.Log.Warn("skipping a hook that is not executable; `chmod +x` it to have it run", "path", filepath.Join(dir, name))
+			continue
+		}
+		names = append(names, name)
+	}
+	return names, nil
+}
+
+// RunAll runs a kind's hooks, except those named, and stops at the first that fails.
+func (r Runner) RunAll(ctx context.Context, kind Kind, except ...string) error {
+	names, err := r.List(kind)
+	for _, name := range names {
+		if err == nil && !slices.Contains(except, name) {
+			err = r.Run(ctx, kind, name)
+		}
+	}
+	return err
+}
+
+// Run runs one hook. When ctx ends, the hook and all that it started are stopped.
+func (r Runner) Run(ctx context.Context, kind Kind, name string) error {
+	var output tail
+	path := filepath.Join(r.Dir, string(kind), name)
+	err := r.execute(ctx, path, &output)
+	// A child that was forked while the hook's file was being written holds it open for an instant.
+	for tries := 0; errors.Is(err, syscall.ETXTBSY) && tries < 10; tries++ {
+		time.Sleep(10 * time.Millisecond)
+		err = r.execute(ctx, path, &output)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		err = errors.New("stopped before it finished")
+	case errors.Is(err, syscall.ENOEXEC):
+		err = errors.New("cannot be run; start it with a line such as #!/bin/sh, with nothing before it")
+	case errors.Is(err, syscall.ENOENT):
+		err = errors.New("cannot be run; check that the interpreter in its #! line exists, and that its lines do not end in CRLF")
+	}
+	if said := text.Line(string(output)); said != "" {
+		return fmt.Errorf("%s/%s: %w: %s", kind, text.Line(name), err, said)
+	}
+	return fmt.Errorf("%s/%s: %w", kind, text.Line(name), err)
+}
+
+func (r Runner) execute(ctx context.Context, path string, output *tail) error {
+	cmd := exec.CommandContext(ctx, path)
+	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "LOCKSTEP_TOKEN=") }),
+		"LOCKSTEP_NODE="+r.Node, "LOCKSTEP_ROOT="+r.Root, "LOCKSTEP_FROM="+r.From, "LOCKSTEP_TO="+r.To)
+	cmd.Stdout, cmd.Stderr = output, output
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
+	cmd.WaitDelay = grace
+
+	// The kernel sends Pdeathsig when the thread that started the child ends, not the process.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err := cmd.Run()
+	if ctx.Err() != nil && cmd.Process != nil {
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // The group may be gone already.
+		return ctx.Err()
+	}
+	if errors.Is(err, exec.ErrWaitDelay) {
+		return nil // It succeeded, and left something running that holds its output open.
+	}
+	return err
+}
+
+// tail keeps the end of what is written to it.
+type tail []byte
+
+func (t *tail) Write(p []byte) (int, error) {
+	*t = append(*t, p[max(len(p)-tailSize, 0):]...)
+	*t = (*t)[max(len(*t)-tailSize, 0):]
+	return len(p), nil
+}

@@ -1,0 +1,155 @@
+package host
+
+import (
+	"errors"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// scratch is the name under which a path's next state is made. It is always the same, so that one that a crash left
+// behind is found, and is hidden, so that programs which read a whole directory pass over it.
+const scratch = ".lockstep-new"
+
+// replace makes something under the scratch name and renames it to p, durably.
+func (f *Files) replace(op, p string, create func(dir int) error) error {
+	return f.in(op, p, func(dir int, name string) error {
+		if err := dropScratch(dir); err != nil {
+			return err
+		}
+		err := create(dir)
+		if err == nil {
+			err = unix.Renameat(dir, scratch, dir, name)
+		}
+		// Renaming one hard link onto another of the same file leaves both.
+		if dropped := dropScratch(dir); err != nil || dropped != nil {
+			return errors.Join(err, dropped)
+		}
+		return unix.Fsync(dir)
+	})
+}
+
+func dropScratch(dir int) error {
+	var st unix.Stat_t
+	if err := unix.Fstatat(dir, scratch, &st, unix.AT_SYMLINK_NOFOLLOW); errors.Is(err, unix.ENOENT) {
+		return nil
+	}
+	return unix.Unlinkat(dir, scratch, 0)
+}
+
+// Tidy removes what a write to p that was cut short left beside it.
+func (f *Files) Tidy(p string) error {
+	if err := f.in("tidy beside", p, func(dir int, _ string) error { return dropScratch(dir) }); !missing(err) {
+		return err
+	}
+	return nil
+}
+
+// Write puts a regular file at p, in place of whatever file or link is there. No reader sees part of it.
+func (f *Files) Write(p string, info Info, fill func(io.Writer) error) error {
+	return f.replace("write", p, func(dir int) error {
+		fd, err := unix.Openat(dir, scratch, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
+		if err != nil {
+			return err
+		}
+		file := os.NewFile(uintptr(fd), p)
+		if err = fill(file); err == nil {
+			err = f.attribute(fd, p, info)
+		}
+		return errors.Join(err, file.Close())
+	})
+}
+
+// attribute sets the owner and then the mode, since a change of owner clears the set-id bits.
+func (f *Files) attribute(fd int, p string, info Info) error {
+	owner, err := f.Owners.Assign(p, info.Owner)
+	if err != nil {
+		return err
+	}
+	if err := unix.Fchown(fd, int(owner.UID), int(owner.GID)); err != nil {
+		return err
+	}
+	if err := unix.Fchmod(fd, info.Mode); err != nil {
+		return err
+	}
+	return unix.Fsync(fd)
+}
+
+// SetAttributes changes the mode and owner of a file or directory, and nothing else.
+func (f *Files) SetAttributes(p string, info Info) error {
+	file, err := f.Open(p)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	var st unix.Stat_t
+	if err = unix.Fstat(int(file.Fd()), &st); err == nil {
+		// Its other name could be anywhere, and a user could have made this one.
+		if st.Mode&unix.S_IFMT == unix.S_IFREG && st.Nlink > 1 {
+			err = errors.New("it has other hard links, which would change too; give it contents in the config")
+		} else {
+			err = f.attribute(int(file.Fd()), p, info)
+		}
+	}
+	if err != nil {
+		return &os.PathError{Op: "set the mode and owner of", Path: p, Err: err}
+	}
+	return nil
+}
+
+// Mkdir makes a directory if there is none, and sets its mode and owner.
+func (f *Files) Mkdir(p string, info Info) error {
+	err := f.in("make directory", p, func(dir int, name string) error {
+		if err := unix.Mkdirat(dir, name, info.Mode&0o755|0o700); err != nil && !errors.Is(err, unix.EEXIST) {
+			return err
+		}
+		return unix.Fsync(dir)
+	})
+	if err != nil {
+		return err
+	}
+	return f.SetAttributes(p, info)
+}
+
+// Symlink puts a symbolic link at p, in place of whatever file or link is there.
+func (f *Files) Symlink(p string, info Info) error {
+	return f.replace("link", p, func(dir int) error {
+		owner, err := f.Owners.Assign(p, info.Owner)
+		if err != nil {
+			return err
+		}
+		if err := unix.Symlinkat(info.Target, dir, scratch); err != nil {
+			return err
+		}
+		return unix.Fchownat(dir, scratch, int(owner.UID), int(owner.GID), unix.AT_SYMLINK_NOFOLLOW)
+	})
+}
+
+// Hardlink makes p another name of target, in place of whatever file or link is there.
+func (f *Files) Hardlink(p, target string) error {
+	return f.replace("link", p, func(dir int) error {
+		return f.in("to", target, func(targetDir int, name string) error { return unix.Linkat(targetDir, name, dir, scratch, 0) })
+	})
+}
+
+// ErrNotEmpty is what Remove returns for a directory with something in it.
+var ErrNotEmpty = unix.ENOTEMPTY
+
+// Remove removes a file, a link or an empty directory, if it is there.
+func (f *Files) Remove(p string) error {
+	err := f.in("remove", p, func(dir int, name string) error {
+		err := unix.Unlinkat(dir, name, 0)
+		if errors.Is(err, unix.EISDIR) {
+			err = unix.Unlinkat(dir, name, unix.AT_REMOVEDIR)
+		}
+		if err != nil {
+			return err
+		}
+		return unix.Fsync(dir)
+	})
+	if err == nil || missing(err) {
+		_, err = f.Owners.Assign(p, Owner{})
+	}
+	return err
+}

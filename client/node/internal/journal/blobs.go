@@ -1,0 +1,131 @@
+package journal
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/lockstep-fleet/lockstep/internal/blob"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
+)
+
+// Blobs keeps by digest all that is too large for the journal itself: specs, contents, undo copies, plans and ledgers.
+type Blobs struct {
+	dir   string
+	dirty atomic.Bool
+}
+
+func openBlobs(dir string) (*Blobs, error) {
+	b := &Blobs{dir: dir}
+	b.dirty.Store(true) // The last run may have put some and been killed before it synced.
+	return b, os.MkdirAll(dir, 0o700)
+}
+
+// Put stores what fill writes, and returns its digest.
+func (b *Blobs) Put(fill func(io.Writer) error) (string, error) {
+	file, err := os.CreateTemp(b.dir, "new-*")
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = os.Remove(file.Name()) }()
+	hash := sha256.New()
+	if err = fill(io.MultiWriter(file, hash)); err == nil {
+		err = file.Sync()
+	}
+	if closed := file.Close(); err != nil || closed != nil {
+		return "", errors.Join(err, closed)
+	}
+	digest := hex.EncodeToString(hash.Sum(nil))
+	defer b.dirty.Store(true)
+	return digest, os.Rename(file.Name(), filepath.Join(b.dir, digest))
+}
+
+// Copy writes a blob to w. If the blob proves damaged, it returns an error, and what it wrote must be thrown away.
+func (b *Blobs) Copy(ctx context.Context, w io.Writer, digest string) error {
+	if !blob.Valid(digest) {
+		return fmt.Errorf("%q is not a digest", digest)
+	}
+	file, err := os.Open(filepath.Join(b.dir, digest))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	found, err := Digest(ctx, io.TeeReader(file, w))
+	if err == nil && found != digest {
+		return fmt.Errorf("%s is damaged", file.Name())
+	}
+	return err
+}
+
+// Has says whether a blob is there and whole.
+func (b *Blobs) Has(ctx context.Context, digest string) bool {
+	return b.Copy(ctx, io.Discard, digest) == nil
+}
+
+// Read returns a blob.
+func (b *Blobs) Read(ctx context.Context, digest string) ([]byte, error) {
+	var data bytes.Buffer
+	err := b.Copy(ctx, &data, digest)
+	return data.Bytes(), err
+}
+
+// Keep deletes all other blobs. Nothing may be put meanwhile.
+func (b *Blobs) Keep(digests map[string]bool) error {
+	entries, err := os.ReadDir(b.dir)
+	for _, entry := range entries {
+		if !digests[entry.Name()] {
+			err = errors.Join(err, os.Remove(filepath.Join(b.dir, entry.Name())))
+		}
+	}
+	return err
+}
+
+func (b *Blobs) sync() error {
+	if !b.dirty.Swap(false) {
+		return nil
+	}
+	err := disk.SyncDir(b.dir)
+	if err != nil {
+		b.dirty.Store(true)
+	}
+	return err
+}
+
+// PutJSON stores a value as a blob.
+func PutJSON[T any](b *Blobs, value *T) (string, error) {
+	return b.Put(func(w io.Writer) error { return json.NewEncoder(w).Encode(value) })
+}
+
+// ReadJSON reads what PutJSON stored. An empty digest is the zero value.
+func ReadJSON[T any](ctx context.Context, b *Blobs, digest string) (*T, error) {
+	value := new(T)
+	if digest == "" {
+		return value, nil
+	}
+	data, err := b.Read(ctx, digest)
+	if err != nil {
+		return nil, err
+	}
+	return value, json.Unmarshal(data, value)
+}
+
+// Digest reads r to its end, or until ctx ends, and returns the digest of what it read.
+func Digest(ctx context.Context, r io.Reader) (string, error) {
+	hash := sha256.New()
+	for ctx.Err() == nil {
+		if _, err := io.CopyN(hash, r, 1<<20); errors.Is(err, io.EOF) {
+			return hex.EncodeToString(hash.Sum(nil)), nil
+		} else if err != nil {
+			return "", err
+		}
+	}
+	return "", ctx.Err()
+}

@@ -1,0 +1,28 @@
+package journal
+
+import pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+
+// RefOf converts from the protocol. Nil is the zero Ref.
+func RefOf(r *pb.RenderedRef) Ref {
+	return Ref{Name: r.GetName(), Hash: r.GetHash(), Spec: r.GetSpec().GetDigest(), SpecSize: r.GetSpec().GetSize()}
+}
+
+// Proto converts to the protocol. The zero Ref is nil.
+func (r Ref) Proto() *pb.RenderedRef {
+	if r == (Ref{}) {
+		return nil
+	}
+	return &pb.RenderedRef{Name: r.Name, Hash: r.Hash, Spec: &pb.Blob{Digest: r.Spec, Size: r.SpecSize}}
+}
+
+// Proto converts to the protocol.
+func (a Ack) Proto() *pb.Acknowledgement {
+	return &pb.Acknowledgement{
+		Attempt: a.Attempt, Phase: a.Phase, Target: a.Target.Proto(), Message: a.Message, Cost: a.Cost, FailingChecks: a.Failing, Reason: a.Reason,
+	}
+}
+
+// Proto converts to the protocol.
+func (r Report) Proto() *pb.Report {
+	return &pb.Report{Problem: r.Problem, Config: r.Config, Message: r.Message}
+}

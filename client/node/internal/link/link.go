@@ -1,0 +1,202 @@
+// Package link keeps the daemon connected, and delivers the journal's acknowledgements and report.
+// It decides nothing about an update: all that it learns goes into the journal or the latest assignment.
+package link
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/lockstep-fleet/lockstep/client"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+const (
+	minBackoff = 100 * time.Millisecond
+	maxBackoff = 10 * time.Second
+	// repeatWarning is how often the same trouble is logged.
+	repeatWarning = time.Minute
+)
+
+// ErrOffline means that a fetch failed for want of a server, and through no fault of the machine.
+var ErrOffline = errors.New("not connected")
+
+// Link is the daemon's end of the stream.
+type Link struct {
+	journal *journal.Journal
+	open    func(context.Context, *pb.Hello) (*client.Session, error)
+	log     *slog.Logger
+
+	mu      sync.Mutex
+	session *client.Session // nil while there is none
+	hangUp  context.CancelFunc
+	changed chan struct{}
+}
+
+// New returns a link. Open completes a hello that has what the journal knows, and opens a session with it.
+func New(j *journal.Journal, open func(context.Context, *pb.Hello) (*client.Session, error), log *slog.Logger) *Link {
+	return &Link{journal: j, open: open, log: log, hangUp: func() {}, changed: make(chan struct{})}
+}
+
+// Backoff is the growing, jittered wait between tries to reach a server.
+type Backoff struct {
+	next   time.Duration
+	said   string
+	saidAt time.Time
+}
+
+// Wait logs why a try failed, unless it just did, and waits. It says whether ctx is still live.
+func (b *Backoff) Wait(ctx context.Context, log *slog.Logger, why error) bool {
+	if ctx.Err() == nil && (why.Error() != b.said || time.Since(b.saidAt) > repeatWarning) {
+		b.said, b.saidAt = why.Error(), time.Now()
+		log.Warn("not connected; trying again", "error", why)
+	}
+	b.next = min(max(2*b.next, minBackoff), maxBackoff)
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(b.next/2 + rand.N(b.next/2)):
+		return true
+	}
+}
+
+// Run connects again and again until ctx ends.
+func (l *Link) Run(ctx context.Context) {
+	var backoff Backoff
+	for ctx.Err() == nil {
+		call, hangUp := context.WithCancel(ctx)
+		l.mu.Lock()
+		l.hangUp = hangUp
+		l.mu.Unlock()
+		opened, err := l.converse(call)
+		redial := call.Err() != nil
+		hangUp()
+		// A session that ends at once, as when two machines share an identity, must not make for a busy loop.
+		if redial || !opened.IsZero() && time.Since(opened) > time.Second && status.Code(err) != codes.Aborted {
+			backoff = Backoff{}
+		}
+		if status.Code(err) == codes.PermissionDenied {
+			// No receipt will ever come, and the machine must not stay drained for want of one.
+			err = errors.Join(err, l.journal.Update(func(s *journal.State) { refuse(s, s.Attempt.ID, "the node was deleted") }))
+		}
+		if !redial {
+			backoff.Wait(ctx, l.log, err)
+		}
+	}
+}
+
+// Redial ends the present connection. Whatever is queued after it returns goes out on a newer one.
+func (l *Link) Redial() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.hangUp()
+}
+
+// Assignment returns the latest assignment, or nil while there is no session, and a channel that is closed when that
+// may have changed. It is never older than a receipt that the journal showed before the call.
+func (l *Link) Assignment() (*pb.Assignment, <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.session == nil {
+		return nil, l.changed
+	}
+	assignment, _ := l.session.Assignment()
+	return assignment, l.changed
+}
+
+// Fetch downloads a blob of the present target.
+func (l *Link) Fetch(ctx context.Context, blob *pb.Blob, w io.Writer) error {
+	l.mu.Lock()
+	session := l.session
+	l.mu.Unlock()
+	if session == nil {
+		return ErrOffline
+	}
+	err := session.Fetch(ctx, blob, w)
+	if err != nil && (session.Err() != nil || errors.Is(err, client.ErrRefused)) {
+		return errors.Join(ErrOffline, err)
+	}
+	return err
+}
+
+func (l *Link) publish(session *client.Session) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.session = session
+	close(l.changed)
+	l.changed = make(chan struct{})
+}
+
+// converse holds one session until it ends, and says when it opened, if it did.
+func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
+	state, _ := l.journal.Read()
+	hello := &pb.Hello{Current: state.Current.Proto(), Attempt: state.Attempt.ID, Phase: state.Attempt.Phase, Report: state.Report.Proto()}
+	if n := len(state.Outbox); n > 0 && hello.GetAttempt() == "" {
+		hello.Attempt, hello.Phase = state.Outbox[n-1].Attempt, state.Outbox[n-1].Phase
+	}
+	session, err := l.open(ctx, hello)
+	if err != nil {
+		return opened, err
+	}
+	opened = time.Now()
+	defer session.Close()
+	defer l.publish(nil)
+	l.log.Info("connected")
+	for reported := state.Report; ; {
+		_, assigned := session.Assignment()
+		l.publish(session)
+		state, journalled := l.journal.Read()
+		switch {
+		case ctx.Err() != nil:
+			return opened, ctx.Err()
+		case len(state.Outbox) > 0:
+			err, reported = l.deliver(ctx, session, state.Outbox[0]), journal.Report{}
+		case state.Report != reported:
+			err, reported = session.Report(ctx, state.Report.Proto()), state.Report
+		default:
+			select {
+			case <-assigned:
+			case <-journalled:
+			case <-ctx.Done():
+			case <-session.Done():
+				err = session.Err()
+			}
+		}
+		if err != nil {
+			return opened, err
+		}
+	}
+}
+
+// deliver sends one acknowledgement, and journals its receipt or its refusal.
+func (l *Link) deliver(ctx context.Context, session *client.Session, ack journal.Ack) error {
+	answer := session.Acknowledge(ctx, ack.Proto())
+	if answer != nil && !errors.Is(answer, client.ErrRefused) {
+		return answer
+	}
+	if answer != nil {
+		l.log.Warn("an acknowledgement was refused", "phase", phase.Name(ack.Phase), "error", answer)
+	}
+	return l.journal.Update(func(s *journal.State) {
+		s.Outbox = slices.DeleteFunc(s.Outbox, ack.Is)
+		if answer != nil {
+			refuse(s, ack.Attempt, answer.Error())
+		}
+	})
+}
+
+func refuse(s *journal.State, attempt, why string) {
+	if attempt != "" && s.Attempt.ID == attempt {
+		s.Attempt.Refused = why
+	}
+}

@@ -1,0 +1,195 @@
+package update
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
+	"github.com/lockstep-fleet/lockstep/internal/blob"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// downloads is how many blobs are asked for at once, to hide the round trips.
+const downloads = 8
+
+// fetch opens an attempt once all that the target needs is on disk and the machine can take it. Until then the node is
+// blocked, which holds no slot and is no failure.
+func (u *Updater) fetch(ctx context.Context, s journal.State, target journal.Ref) error {
+	assigned, _ := u.Link.Assignment()
+	a := journal.Attempt{
+		ID: strings.ToLower(rand.Text()), From: s.Current.Name, Target: target, Step: awaitGrant, Policy: policyOf(assigned),
+		Drained: assigned.GetGrant() != nil, // The attempt that left this slot behind may have drained.
+	}
+	var p *change.Plan
+	var offline error
+	err := u.insist(ctx, pb.Problem_PROBLEM_BLOCKED, target.Name, func() (err error) {
+		if p, err = u.prepare(ctx, s, &a); errors.Is(err, link.ErrOffline) {
+			offline, err = err, nil
+		}
+		return err
+	})
+	if err := errors.Join(err, offline, ctx.Err()); err != nil {
+		return err
+	}
+	return u.advance(awaitGrant, func(s *journal.State) {
+		s.Attempt = a
+		reach(s, journal.Ack{Phase: phase.Fetched, Message: p.Why, Cost: a.Cost, Failing: a.Failing})
+	})
+}
+
+func (u *Updater) prepare(ctx context.Context, s journal.State, a *journal.Attempt) (*change.Plan, error) {
+	if err := u.download(ctx, a.Target.Proto().GetSpec()); err != nil {
+		return nil, err
+	}
+	spec, err := u.spec(ctx, a.Target)
+	if err != nil {
+		return nil, err
+	}
+	if unknown(spec.ProtoReflect()) {
+		return nil, errors.New("the config uses something that this release of lockstep-node does not know; upgrade it")
+	}
+	u.sweep(ctx, s, a.Target)
+	if err := u.download(ctx, blob.Needed(spec)...); err != nil {
+		return nil, err
+	}
+	p, err := u.plan(ctx, a)
+	if err != nil {
+		return nil, err
+	}
+	if a.Cost = p.Cost; p.OS != nil {
+		if err := u.Machine.OS.Pull(ctx, p.OS.After); err != nil {
+			return nil, fmt.Errorf("pulling the OS: %w", err)
+		}
+	}
+	if a.Cost > pb.Cost_COST_UNCHANGED {
+		err = u.baseline(ctx, a)
+	}
+	return p, err
+}
+
+func (u *Updater) download(ctx context.Context, blobs ...*pb.Blob) error {
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.SetLimit(downloads)
+	for _, b := range blobs {
+		workers.Go(func() (err error) {
+			if err = ctx.Err(); err == nil && !u.Journal.Blobs.Has(ctx, b.GetDigest()) {
+				_, err = u.Journal.Blobs.Put(func(w io.Writer) error { return u.Link.Fetch(ctx, b, w) })
+			}
+			return err
+		})
+	}
+	return workers.Wait()
+}
+
+func (u *Updater) spec(ctx context.Context, ref journal.Ref) (*pb.MachineSpec, error) {
+	spec := &pb.MachineSpec{}
+	data, err := u.Journal.Blobs.Read(ctx, ref.Spec)
+	if err != nil {
+		return nil, err
+	}
+	return spec, proto.Unmarshal(data, spec)
+}
+
+// unknown says whether a message has a field of a later release. To ignore it would be to claim a config half applied.
+func unknown(m protoreflect.Message) bool {
+	found := len(m.GetUnknown()) > 0
+	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		switch {
+		case field.Message() == nil || field.IsMap():
+		case field.IsList():
+			for i := range value.List().Len() {
+				found = found || unknown(value.List().Get(i).Message())
+			}
+		default:
+			found = found || unknown(value.Message())
+		}
+		return !found
+	})
+	return found
+}
+
+// plan compares the machine as it is now with the attempt's target, and notes the result in the attempt.
+func (u *Updater) plan(ctx context.Context, a *journal.Attempt) (*change.Plan, error) {
+	s, _ := u.Journal.Read()
+	ledger, err := journal.ReadJSON[change.Ledger](ctx, u.Journal.Blobs, s.Ledger)
+	if err != nil {
+		return nil, fmt.Errorf("reading the record of what Lockstep manages: %w", err)
+	}
+	p := change.Keep(ledger)
+	if a.Target.Hash != s.Current.Hash {
+		spec, err := u.spec(ctx, a.Target)
+		if err != nil {
+			return nil, err
+		}
+		if p, err = u.Machine.Plan(ctx, ledger, spec, u.policy(*a).GetDisruption()); err != nil {
+			return nil, err
+		}
+	}
+	a.Plan, err = journal.PutJSON(u.Journal.Blobs, p)
+	return p, err
+}
+
+func (u *Updater) storedPlan(ctx context.Context, a journal.Attempt) (*change.Plan, error) {
+	p, err := journal.ReadJSON[change.Plan](ctx, u.Journal.Blobs, a.Plan)
+	if err != nil {
+		return nil, fmt.Errorf("reading the plan: %w", err)
+	}
+	return p, nil
+}
+
+// baseline notes which health checks fail before the update, and so cannot be blamed on it.
+func (u *Updater) baseline(ctx context.Context, a *journal.Attempt) error {
+	runner := u.hooks(*a)
+	names, err := runner.List(hooks.Health)
+	a.Failing, a.Checked = nil, time.Now()
+	for _, name := range names {
+		check, cancel := context.WithTimeout(ctx, u.limit(*a, healthTimeout))
+		failure := runner.Run(check, hooks.Health, name)
+		cancel()
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if failure != nil {
+			u.Log.Warn("a health check fails before the update, and will not count against it", "error", failure)
+			a.Failing = append(a.Failing, strings.ToValidUTF8(name, "?"))
+		}
+	}
+	return err
+}
+
+// sweep deletes the blobs that neither the present config nor the target needs. No attempt may be open.
+func (u *Updater) sweep(ctx context.Context, s journal.State, target journal.Ref) {
+	ledger, err := journal.ReadJSON[change.Ledger](ctx, u.Journal.Blobs, s.Ledger)
+	if err != nil {
+		return // It is not known what is needed.
+	}
+	needed := map[string]bool{s.Ledger: true}
+	for _, digest := range ledger.Blobs() {
+		needed[digest] = true
+	}
+	for _, ref := range []journal.Ref{s.Current, target} {
+		needed[ref.Spec] = true
+		spec, _ := u.spec(ctx, ref) // Whatever a missing one named can be downloaded again.
+		for _, b := range blob.Needed(spec) {
+			needed[b.GetDigest()] = true
+		}
+	}
+	if ctx.Err() == nil {
+		if err := u.Journal.Blobs.Keep(needed); err != nil {
+			u.Log.Warn("cannot delete old blobs", "error", err)
+		}
+	}
+}

@@ -1,0 +1,96 @@
+package update
+
+import (
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// The steps that a journal can hold. Their names are part of its format.
+const (
+	// The way forward. Each begins only when every acknowledgement so far has its receipt.
+	awaitGrant journal.Step = "await-grant"
+	drain      journal.Step = "drain"
+	stage      journal.Step = "stage"
+	preReboot  journal.Step = "pre-reboot"
+	arm        journal.Step = "arm"
+	switchOver journal.Step = "switch"
+	activate   journal.Step = "activate"
+	reboot     journal.Step = "reboot"
+	verify     journal.Step = "verify"
+	confirm    journal.Step = "confirm"
+
+	// The way back, and the end. These wait for no server.
+	restore         journal.Step = "restore"
+	restoreActivate journal.Step = "restore-activate"
+	restoreReboot   journal.Step = "restore-reboot"
+	discard         journal.Step = "discard"
+	undrain         journal.Step = "undrain"
+)
+
+// What the daemon does between steps. These are never in the journal.
+const (
+	rest        journal.Step = ""
+	fetch       journal.Step = "fetch"
+	clearReport journal.Step = "clear-report"
+	takeGrant   journal.Step = "take-grant"
+	keep        journal.Step = "keep"
+	giveUp      journal.Step = "give-up"
+)
+
+// move is the next thing to do. While it is being done, another answer from next interrupts it.
+type move struct {
+	step   journal.Step
+	target journal.Ref // for fetch
+	why    string      // for giveUp
+}
+
+// next chooses what to do from the journal and the latest assignment, which is nil while there is no server.
+func next(s journal.State, assigned *pb.Assignment) move {
+	a, target := s.Attempt, journal.RefOf(assigned.GetTarget())
+	receipted := len(s.Outbox) == 0
+	switch {
+	case a.ID == "":
+		return idle(s, assigned)
+	case a.Outcome != phase.None:
+		return move{step: a.Step}
+	case a.Refused != "":
+		return move{step: giveUp, why: a.Refused}
+	case assigned != nil && target.Name != a.Target.Name && mayAbandon(a) && (target.Hash != a.Target.Hash || a.Step == awaitGrant && !granted(a, assigned)):
+		return move{step: giveUp, why: "the target changed"}
+	case a.Step == confirm && receipted, a.Step == awaitGrant && receipted && a.Cost == pb.Cost_COST_UNCHANGED:
+		return move{step: keep}
+	case a.Step == confirm:
+		return move{step: confirm}
+	case !receipted:
+		return move{}
+	case a.Step != awaitGrant:
+		return move{step: a.Step}
+	case granted(a, assigned):
+		return move{step: takeGrant}
+	}
+	return move{}
+}
+
+func idle(s journal.State, assigned *pb.Assignment) move {
+	target := journal.RefOf(assigned.GetTarget())
+	if assigned == nil || len(s.Outbox) > 0 {
+		return move{}
+	}
+	// A slot with no attempt is left from one that this node has forgotten, and only ending an attempt frees it.
+	wanted := target.Name != "" && !assigned.GetBarred() && (target.Name != s.Current.Name || assigned.GetGrant() != nil)
+	switch {
+	case s.Report != journal.Report{} && (!wanted || s.Report.Config != target.Name):
+		return move{step: clearReport}
+	case wanted:
+		return move{step: fetch, target: target}
+	}
+	return move{}
+}
+
+func granted(a journal.Attempt, assigned *pb.Assignment) bool {
+	return assigned.GetGrant().GetAttempt() == a.ID
+}
+
+// mayAbandon says whether nothing has been switched, or promised to be.
+func mayAbandon(a journal.Attempt) bool { return a.Phase <= phase.Staged && a.SwitchBoot == "" }

@@ -1,0 +1,132 @@
+package update
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+const (
+	firstRetry = 250 * time.Millisecond
+	lastRetry  = 10 * time.Second
+	// lastHealthRetry is lower, because the node is out of service while it waits.
+	lastHealthRetry = 2 * time.Second
+	// checkpointEvery is how much of a step's elapsed time a crash can lose.
+	checkpointEvery = 2 * time.Second
+)
+
+// timeout is one of the policy's limits.
+type timeout struct {
+	name string
+	of   func(*pb.RolloutPolicy) *durationpb.Duration
+}
+
+var (
+	drainTimeout   = timeout{"drainTimeout", (*pb.RolloutPolicy).GetDrainTimeout}
+	healthTimeout  = timeout{"healthTimeout", (*pb.RolloutPolicy).GetHealthTimeout}
+	confirmTimeout = timeout{"confirmTimeout", (*pb.RolloutPolicy).GetConfirmTimeout}
+)
+
+// policyOf returns the part of an assignment that an attempt needs when there is no server.
+func policyOf(assigned *pb.Assignment) []byte {
+	data, _ := proto.Marshal(&pb.Assignment{Rollout: assigned.GetRollout(), Disruption: assigned.GetDisruption()}) // It was unmarshalled.
+	return data
+}
+
+// policy returns the server's latest word, so that the operator can shorten or lengthen a wait, or else the journal's.
+func (u *Updater) policy(a journal.Attempt) *pb.Assignment {
+	if assigned, _ := u.Link.Assignment(); assigned != nil {
+		return assigned
+	}
+	stored := &pb.Assignment{}
+	_ = proto.Unmarshal(a.Policy, stored) // If it is damaged, every limit is 0, and the attempt is rolled back.
+	return stored
+}
+
+func (u *Updater) limit(a journal.Attempt, t timeout) time.Duration {
+	return t.of(u.policy(a).GetRollout()).AsDuration()
+}
+
+// within runs work until the step has used up a timeout, counting what it used before a restart.
+// If time runs out, the error says so, and has work's as its cause.
+func (u *Updater) within(ctx context.Context, a journal.Attempt, t timeout, work func(context.Context) error) error {
+	inner, stop := context.WithCancel(ctx)
+	began := time.Now()
+	var clock sync.WaitGroup
+	var expired time.Duration
+	clock.Go(func() {
+		defer stop()
+		for {
+			limit := u.limit(a, t)
+			left := limit - a.Elapsed - time.Since(began)
+			if left <= 0 {
+				expired = max(limit, 1)
+				return
+			}
+			if !sleep(inner, min(left, checkpointEvery)) {
+				return
+			}
+			// The wait goes on if this fails: it costs only time after a restart.
+			_ = u.Journal.Update(func(s *journal.State) { s.Attempt.Elapsed = a.Elapsed + time.Since(began) })
+		}
+	})
+	err := work(inner)
+	stop()
+	clock.Wait()
+	if err != nil && expired > 0 && !errors.Is(err, host.ErrRebooted) {
+		return fmt.Errorf("%w (%s of %s is up)", err, t.name, expired)
+	}
+	return err
+}
+
+// retry calls try until it succeeds or ctx ends. It then returns the last error that was not caused by that end.
+func retry(ctx context.Context, longest time.Duration, try func() error, failed func(error)) error {
+	var last error
+	for wait := firstRetry; ; wait = min(2*wait, longest) {
+		err := try()
+		if err == nil || errors.Is(err, host.ErrRebooted) {
+			return err
+		}
+		if ctx.Err() == nil {
+			failed(err)
+		}
+		if last == nil || ctx.Err() == nil {
+			last = err
+		}
+		if !sleep(ctx, wait) {
+			return last
+		}
+	}
+}
+
+// insist is retry that reports each failure to the server.
+func (u *Updater) insist(ctx context.Context, problem pb.Problem, config string, try func() error) error {
+	return retry(ctx, lastRetry, try, func(cause error) {
+		report := journal.Report{Problem: problem, Config: config, Message: tidy(cause.Error())}
+		if s, _ := u.Journal.Read(); s.Report != report {
+			u.Log.Warn("trying again", "problem", problem, "error", report.Message)
+			if err := u.Journal.Update(func(s *journal.State) { s.Report = report }); err != nil {
+				u.Log.Error("cannot report it", "error", err)
+			}
+		}
+	})
+}
+
+// sleep waits for d, and says whether ctx is still live.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

@@ -1,0 +1,178 @@
+// Package update takes a node through the phases of an attempt.
+//
+// The journal names the step that is to be done. A step may be cut short anywhere and done again, and its last act is to
+// journal the next one. Nothing else is remembered, so a restart alone changes nothing.
+package update
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	"github.com/lockstep-fleet/lockstep/internal/text"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// Updater runs one node's attempts.
+type Updater struct {
+	Machine change.Machine
+	Journal *journal.Journal
+	Link    *link.Link
+	Hooks   hooks.Runner
+	Log     *slog.Logger
+
+	// switched means that this process changed the machine, so its connection may be older than the change.
+	switched bool
+}
+
+// Run works until ctx ends, or until the host has rebooted, when it returns host.ErrRebooted.
+func (u *Updater) Run(ctx context.Context) error {
+	for ctx.Err() == nil {
+		err := u.turn(ctx)
+		if errors.Is(err, host.ErrRebooted) {
+			return err
+		}
+		if err != nil && ctx.Err() == nil {
+			if !errors.Is(err, link.ErrOffline) {
+				u.Log.Error("cannot go on; trying again", "error", err)
+			}
+			sleep(ctx, time.Second)
+		}
+	}
+	return nil
+}
+
+// look returns the next move, and channels that are closed when it may have changed.
+// The journal is read first, so that the assignment is no older than the receipts in it.
+func (u *Updater) look() (m move, s journal.State, journalled, assigned <-chan struct{}) {
+	s, journalled = u.Journal.Read()
+	assignment, assigned := u.Link.Assignment()
+	return next(s, assignment), s, journalled, assigned
+}
+
+// turn makes one move, and interrupts it if another becomes due.
+func (u *Updater) turn(ctx context.Context) error {
+	m, s, journalled, assigned := u.look()
+	ctx, interrupt := context.WithCancel(ctx)
+	defer interrupt()
+	done := make(chan error)
+	go func() { done <- u.do(ctx, m, s) }()
+	for {
+		select {
+		case err := <-done:
+			if ctx.Err() != nil && !errors.Is(err, host.ErrRebooted) {
+				return nil
+			}
+			return err
+		case <-journalled:
+		case <-assigned:
+		}
+		var now move
+		if now, _, journalled, assigned = u.look(); now != m {
+			interrupt()
+		}
+	}
+}
+
+func (u *Updater) do(ctx context.Context, m move, s journal.State) error {
+	a := s.Attempt
+	switch m.step {
+	case rest:
+		<-ctx.Done()
+		return nil
+	case fetch:
+		return u.fetch(ctx, s, m.target)
+	case clearReport:
+		return u.Journal.Update(func(s *journal.State) { s.Report = journal.Report{} })
+	case giveUp:
+		return u.giveUp(ctx, a, pb.FailureReason_FAILURE_REASON_REFUSED, errors.New(m.why))
+	}
+	step := map[journal.Step]func(context.Context, journal.Attempt) error{
+		takeGrant: u.takeGrant, drain: u.drain, stage: u.stage, preReboot: u.preReboot, arm: u.arm, switchOver: u.switchOver,
+		activate: u.activate, reboot: u.reboot, verify: u.verify, confirm: u.confirm, keep: u.keep,
+		restore: u.restore, restoreActivate: u.restoreActivate, restoreReboot: u.restoreReboot, discard: u.discard, undrain: u.undrain,
+	}[m.step]
+	if step == nil {
+		// A later release wrote it, and an OS rollback brought this one back. Undoing is right from any step.
+		return u.unknown(ctx, a)
+	}
+	return step(ctx, a)
+}
+
+func (u *Updater) unknown(ctx context.Context, a journal.Attempt) error {
+	switch a.Outcome {
+	case phase.None:
+		return u.giveUp(ctx, a, pb.FailureReason_FAILURE_REASON_SWITCH, fmt.Errorf("this release does not know the step %q", a.Step))
+	case phase.Done:
+		return u.advance(undrain, nil)
+	}
+	return u.advance(restore, nil)
+}
+
+// advance journals the next step, along with whatever edit does.
+func (u *Updater) advance(step journal.Step, edit func(*journal.State)) error {
+	var reached []journal.Ack
+	err := u.Journal.Update(func(s *journal.State) {
+		queued := slices.Clone(s.Outbox)
+		s.Attempt.Step, s.Attempt.Elapsed, s.Report = step, 0, journal.Report{}
+		if edit != nil {
+			edit(s)
+		}
+		reached = slices.DeleteFunc(slices.Clone(s.Outbox), func(ack journal.Ack) bool { return slices.ContainsFunc(queued, ack.Is) })
+	})
+	if err != nil {
+		return err
+	}
+	for _, ack := range reached {
+		u.Log.Info(phase.Name(ack.Phase), "config", ack.Target.Name, "message", ack.Message)
+	}
+	return nil
+}
+
+// reach queues the acknowledgement of a phase, unless the attempt has been there. A step can come round again.
+func reach(s *journal.State, ack journal.Ack) {
+	if ack.Phase > s.Attempt.Phase {
+		s.Attempt.Phase = ack.Phase
+		ack.Attempt, ack.Target, ack.Message = s.Attempt.ID, s.Attempt.Target, tidy(ack.Message)
+		s.Outbox = append(s.Outbox, ack)
+	}
+}
+
+// fail starts the rollback, unless the error only means that the step was interrupted.
+func (u *Updater) fail(ctx context.Context, reason pb.FailureReason, cause error) error {
+	if ctx.Err() != nil || errors.Is(cause, host.ErrRebooted) {
+		return cause
+	}
+	return u.advance(restore, func(s *journal.State) {
+		// Verified is no longer true, and must not be said late.
+		s.Outbox = slices.DeleteFunc(s.Outbox, func(ack journal.Ack) bool { return ack.Phase == phase.Verified })
+		reach(s, journal.Ack{Phase: phase.Failed, Reason: reason, Message: cause.Error()})
+		s.Attempt.Outcome, s.Attempt.Reboots = phase.RolledBack, 0
+	})
+}
+
+// giveUp abandons the attempt if it still may be, and otherwise fails it.
+func (u *Updater) giveUp(ctx context.Context, a journal.Attempt, reason pb.FailureReason, cause error) error {
+	if ctx.Err() != nil || !mayAbandon(a) {
+		return u.fail(ctx, reason, cause)
+	}
+	return u.advance(discard, func(s *journal.State) { s.Attempt.Outcome, s.Attempt.Message = phase.Abandoned, tidy(cause.Error()) })
+}
+
+func (u *Updater) hooks(a journal.Attempt) hooks.Runner {
+	r := u.Hooks
+	r.From, r.To = a.From, a.Target.Name
+	return r
+}
+
+// tidy makes a message fit for the journal, the log and the wire.
+func tidy(message string) string { return text.Clip(text.Line(message), 1024) }

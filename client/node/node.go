@@ -1,0 +1,131 @@
+// Package node is the daemon that runs on each machine. It dials out, listens on no port, and takes each step of an
+// update only once the one before is on record.
+//
+// It links no etcd, Kubernetes or Ignition: all that it knows of a config is the rendered result.
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/update"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
+)
+
+// daemon is what outlasts a sandbox's reboot: its settings, and the means to open the host and the journal.
+type daemon struct {
+	Config
+	openHost    func(root string) (host.Host, error)
+	openJournal func(dir string) (*journal.Journal, error)
+}
+
+// Run manages a machine until ctx ends, and then returns nil promptly, in whatever phase it is. The next Run carries on.
+// An error is one that trying again will not mend, such as a token that was revoked.
+func Run(ctx context.Context, cfg Config) error {
+	return (&daemon{Config: cfg, openHost: sandbox.Open, openJournal: journal.Open}).run(ctx)
+}
+
+func (d *daemon) run(ctx context.Context) error {
+	if err := d.settle(); err != nil {
+		return err
+	}
+	unlock, err := disk.Lock(filepath.Join(d.stateDir(), "lock"))
+	if errors.Is(err, disk.ErrLocked) {
+		return fmt.Errorf("another lockstep-node is already running on %s; stop it first, or give this one a --root of its own", d.Root)
+	} else if err != nil {
+		return err
+	}
+	defer unlock()
+	for {
+		err := d.boot(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if !errors.Is(err, host.ErrRebooted) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(d.SandboxRebootTime):
+		}
+	}
+}
+
+// settle checks the settings, fills in the defaults, and makes the state directory.
+func (d *daemon) settle() (err error) {
+	if d.Logger == nil {
+		d.Logger = slog.New(slog.DiscardHandler)
+	}
+	if !d.Sandbox {
+		return errors.New("this version cannot manage a real host; pass --sandbox and --root DIR to try it on a stand-in")
+	}
+	if d.Root == "" {
+		return errors.New("--sandbox needs --root DIR, a directory that stands for the machine")
+	}
+	if d.Root, err = filepath.Abs(d.Root); err != nil {
+		return err
+	}
+	root, err := os.Stat(d.Root)
+	if slash, _ := os.Stat("/"); err == nil && os.SameFile(root, slash) {
+		return errors.New("the sandbox's --root must not be this machine's own /; give it a directory of its own")
+	}
+	if d.HooksDir != "" {
+		if info, err := os.Stat(d.HooksDir); err != nil || !info.IsDir() {
+			d.Logger.Warn("the hooks directory is not there, so no hook runs until it is", "path", d.HooksDir)
+		}
+	}
+	if d.HooksDir, err = filepath.Abs(cmp.Or(d.HooksDir, filepath.Join(d.Root, "etc/lockstep/hooks"))); err != nil {
+		return err
+	}
+	if err = os.MkdirAll(filepath.Dir(d.stateDir()), 0o755); err == nil {
+		err = os.MkdirAll(d.stateDir(), 0o700)
+	}
+	if err != nil {
+		return fmt.Errorf("making the state directory: %w", err)
+	}
+	return disk.SyncDir(filepath.Dir(d.stateDir()))
+}
+
+func (d *daemon) stateDir() string { return filepath.Join(d.Root, "var/lib/lockstep") }
+
+// boot is the daemon's life in one boot of the machine.
+func (d *daemon) boot(ctx context.Context) error {
+	machine, err := d.openHost(d.Root)
+	if err != nil {
+		return err
+	}
+	j, err := d.openJournal(d.stateDir())
+	if err != nil {
+		return err
+	}
+	self, err := d.enrol(ctx, machine)
+	if err != nil {
+		return err
+	}
+	log := d.Logger.With("node", self.Name)
+	line := link.New(j, self.open, log)
+
+	ctx, stop := context.WithCancel(ctx)
+	var connected sync.WaitGroup
+	defer connected.Wait()
+	defer stop()
+	connected.Go(func() { line.Run(ctx) })
+	return (&update.Updater{
+		Machine: change.Machine{Host: machine, Blobs: j.Blobs}, Journal: j, Link: line, Log: log,
+		Hooks: hooks.Runner{Dir: d.HooksDir, Node: self.Name, Root: d.Root, Log: log},
+	}).Run(ctx)
+}

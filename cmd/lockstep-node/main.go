@@ -1,0 +1,126 @@
+// Command lockstep-node is Lockstep's node daemon.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lockstep-fleet/lockstep/client/node"
+	"github.com/lockstep-fleet/lockstep/internal/text"
+	"github.com/lockstep-fleet/lockstep/internal/version"
+)
+
+// stopWithin is how long the daemon may take to wind down. The journal makes it safe to stop anywhere, so even a write
+// that hangs on a bad disk does not hold the exit up.
+const stopWithin = 1500 * time.Millisecond
+
+// failure is an error of the work itself. Every other is wrong usage.
+type failure struct{ error }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	context.AfterFunc(ctx, func() { time.AfterFunc(stopWithin, func() { os.Exit(0) }) })
+	cmd, err := root().ExecuteContextC(ctx)
+	stop()
+	if err == nil {
+		return
+	}
+	fmt.Fprintln(os.Stderr, "lockstep-node:", text.Line(err.Error()))
+	if errors.As(err, &failure{}) {
+		os.Exit(1)
+	}
+	fmt.Fprintf(os.Stderr, "Run `%s --help` for usage.\n", cmd.CommandPath())
+	os.Exit(2)
+}
+
+func root() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "lockstep-node", Short: "Keep this machine on its pool's config",
+		Version: version.String(), SilenceErrors: true, SilenceUsage: true, Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return errors.New("a command is needed, such as `run`") },
+	}
+	cmd.AddCommand(run(), &cobra.Command{
+		Use: "version", Short: "Print the version", Args: cobra.NoArgs, Example: "  lockstep-node version",
+		Run: func(cmd *cobra.Command, _ []string) {
+			fmt.Fprintln(cmd.OutOrStdout(), "lockstep-node", version.String())
+		},
+	})
+	return cmd
+}
+
+func run() *cobra.Command {
+	var cfg node.Config
+	var tokenFile, logLevel, logFormat string
+	cmd := &cobra.Command{
+		Use: "run", Short: "Run the daemon", Args: cobra.NoArgs,
+		Long: "Run the daemon until SIGTERM. It joins the fleet on its first start, and from then on needs no token.\n\n" +
+			"This version runs only with --sandbox: files are real, under --root, and a stand-in plays systemd, accounts,\n" +
+			"the boot loader and the OS.",
+		Example: "  lockstep-node run --server 127.0.0.1:7443 --token \"$(lockstep token create)\" --name web-1 --root ./web-1 --sandbox\n" +
+			"  lockstep-node run --root ./web-1 --sandbox    # every later start",
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if cfg.Logger, err = logger(logLevel, logFormat); err != nil {
+				return err
+			}
+			if cfg.Token, err = token(cfg.Token, tokenFile, cfg.Logger); err == nil {
+				err = node.Run(cmd.Context(), cfg)
+			}
+			if err != nil {
+				return failure{err}
+			}
+			return nil
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringSliceVar(&cfg.Servers, "server", nil, "the servers' `HOST:PORT`, separated by commas (default: those last given)")
+	flags.StringVar(&cfg.Token, "token", "", "the join token, for the first start (default $LOCKSTEP_TOKEN)")
+	flags.StringVar(&tokenFile, "token-file", "", "read the join token from `FILE`")
+	flags.StringVar(&cfg.Name, "name", "", "the node's name (default: the name that it joined under, or the host name)")
+	flags.StringVar(&cfg.Root, "root", "", "the `DIR` that stands for the machine's /")
+	flags.BoolVar(&cfg.Sandbox, "sandbox", false, "let a stand-in play systemd, accounts, the boot loader and the OS")
+	flags.DurationVar(&cfg.SandboxRebootTime, "sandbox-reboot-time", 0, "how long the sandbox stays down in a reboot")
+	flags.StringVar(&cfg.HooksDir, "hooks-dir", "", "the `DIR` of drain.d, pre-reboot.d, health.d and undrain.d (default /etc/lockstep/hooks under the root)")
+	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
+	flags.StringVar(&logFormat, "log-format", "text", "text or json")
+	cmd.MarkFlagsMutuallyExclusive("token", "token-file")
+	return cmd
+}
+
+func token(given, file string, log *slog.Logger) (string, error) {
+	if file == "" {
+		if given == "" {
+			given = os.Getenv("LOCKSTEP_TOKEN")
+		}
+		return strings.TrimSpace(given), nil
+	}
+	data, err := os.ReadFile(file)
+	if errors.Is(err, os.ErrNotExist) {
+		// It is good practice to delete the file once the node has joined, and that must not stop the next start.
+		log.Warn("there is no token file, which matters only if this machine has not joined yet", "path", file)
+		return "", nil
+	}
+	return strings.TrimSpace(string(data)), err
+}
+
+func logger(level, format string) (*slog.Logger, error) {
+	var least slog.Level
+	if least.UnmarshalText([]byte(level)) != nil {
+		return nil, fmt.Errorf("--log-level is debug, info, warn or error, not %q", level)
+	}
+	switch options := (&slog.HandlerOptions{Level: least}); format {
+	case "text":
+		return slog.New(slog.NewTextHandler(os.Stderr, options)), nil
+	case "json":
+		return slog.New(slog.NewJSONHandler(os.Stderr, options)), nil
+	}
+	return nil, fmt.Errorf("--log-format is text or json, not %q", format)
+}
