@@ -63,7 +63,10 @@ func explain(servers []string, err error) error {
 		return callError{s}
 	}
 	cause, advice := transportNoise.ReplaceAllString(s.Message(), ""), "check that `lockstep server` runs there and that the port is open"
-	if strings.Contains(cause, "tls: ") || strings.Contains(cause, "x509: ") {
+	switch {
+	case strings.Contains(cause, "handshake failed: context deadline"), strings.Contains(cause, "keepalive"), strings.Contains(cause, "no answer"):
+		advice = "the port is open but nothing answers, so check whether the server is stopped or overloaded"
+	case strings.Contains(cause, "tls: "), strings.Contains(cause, "x509: "):
 		advice = "check that it is a Lockstep server of the fleet that these credentials are for, that they have not expired, and that both clocks are right"
 	}
 	return callError{status.New(codes.Unavailable, fmt.Sprintf("cannot reach the server at %s: %s; %s", strings.Join(servers, ", "), cause, advice))}

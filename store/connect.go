@@ -83,7 +83,8 @@ type logWriter struct {
 }
 
 func (w logWriter) Write(line []byte) (int, error) {
-	if !w.closing.Load() {
+	// A new member looks for its storage version before its first commit has written one, and finds it a moment later.
+	if !w.closing.Load() && !strings.Contains(string(line), "missing term information") {
 		w.log.Error("embedded etcd", "said", strings.TrimSpace(string(line)))
 	}
 	return len(line), nil

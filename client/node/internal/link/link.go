@@ -37,6 +37,10 @@ type Link struct {
 	open    func(context.Context, *pb.Hello) (*client.Session, error)
 	log     *slog.Logger
 
+	// old is the session that Redial ended. It stays open, unused, until the next has taken over, so that the node
+	// does not show as offline in between.
+	old *client.Session
+
 	mu      sync.Mutex
 	session *client.Session // nil while there is none
 	hangUp  context.CancelFunc
@@ -73,6 +77,7 @@ func (b *Backoff) Wait(ctx context.Context, log *slog.Logger, why error) bool {
 // Run connects again and again until ctx ends.
 func (l *Link) Run(ctx context.Context) {
 	var backoff Backoff
+	defer l.closeOld()
 	for ctx.Err() == nil {
 		call, hangUp := context.WithCancel(ctx)
 		l.mu.Lock()
@@ -95,7 +100,14 @@ func (l *Link) Run(ctx context.Context) {
 	}
 }
 
-// Redial ends the present connection. Whatever is queued after it returns goes out on a newer one.
+func (l *Link) closeOld() {
+	if l.old != nil {
+		l.old.Close()
+		l.old = nil
+	}
+}
+
+// Redial stops using the present connection. Whatever is queued after it returns goes out on a newer one.
 func (l *Link) Redial() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -145,11 +157,16 @@ func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 		hello.Attempt, hello.Phase = state.Outbox[n-1].Attempt, state.Outbox[n-1].Phase
 	}
 	session, err := l.open(ctx, hello)
+	l.closeOld()
 	if err != nil {
 		return opened, err
 	}
 	opened = time.Now()
-	defer session.Close()
+	defer func() {
+		if l.old = session; ctx.Err() == nil {
+			l.closeOld()
+		}
+	}()
 	defer l.publish(nil)
 	l.log.Info("connected")
 	for reported := state.Report; ; {

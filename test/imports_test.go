@@ -1,0 +1,55 @@
+package test
+
+import (
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/lockstep-fleet/lockstep"
+
+func goList(t *testing.T, args ...string) []string {
+	t.Helper()
+	out, err := exec.Command("go", append([]string{"list"}, args...)...).Output()
+	must(t, err)
+	names := strings.Fields(string(out))
+	if len(names) == 0 {
+		t.Fatalf("go list %v names nothing", args)
+	}
+	return names
+}
+
+func forbid(t *testing.T, who string, names []string, pattern string) {
+	t.Helper()
+	for _, name := range names {
+		if regexp.MustCompile(pattern).MatchString(name) {
+			t.Errorf("%s must not import %s", who, name)
+		}
+	}
+}
+
+func TestImportRules(t *testing.T) {
+	t.Parallel()
+	must(t, build()) // It ties a cached result to the sources.
+	const heavy = `^(go\.etcd\.io|k8s\.io|sigs\.k8s\.io|github\.com/coreos/ignition)`
+	for pattern, forbidden := range map[string]string{
+		"renderer/...":      "^" + module + "/(store|client|server)|^go.etcd.io",
+		"store/...":         "^" + module + "/(renderer|client|server|proto)",
+		"client/...":        "^" + module + "/(renderer|store|server)|" + heavy,
+		"cmd/lockstep-node": "^" + module + "/(renderer|store|server)|" + heavy,
+	} {
+		forbid(t, pattern, goList(t, "-deps", module+"/"+pattern), forbidden)
+	}
+	imports := func(patterns ...string) []string {
+		for i := range patterns {
+			patterns[i] = module + "/" + patterns[i]
+		}
+		return goList(t, append([]string{"-f", `{{join .Imports "\n"}}`}, patterns...)...)
+	}
+	forbid(t, "all but the store", imports("server/...", "cmd/...", "internal/..."), `^go\.etcd\.io`)
+	const pure = `^(os|io/fs|net|syscall|log|context|sync|math/rand|crypto/rand|golang\.org/x/sys|google\.golang\.org/grpc)(/|$)|^` +
+		module + `/(store|client|server|internal/disk)`
+	forbid(t, "what does no I/O", imports("server/internal/rollout", "internal/plan", "internal/phase", "internal/text"), pure)
+	forbid(t, "the renderer", imports("renderer/..."), `^(os|net|net/http|os/exec|syscall)$`)
+}

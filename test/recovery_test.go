@@ -1,0 +1,132 @@
+package test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+)
+
+func TestAPathThroughAFileBlocksBeforeAnyDrainAndClearsWithItsConfig(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	n := f.join(1)[0]
+	write(t, n.root+"/home/core/test", "a file", 0o644)
+	clash := config("clash", files("/home/core/test/test", "x"))
+	f.apply(clash)
+	eventually(t, "the node is blocked", func() bool { return f.pool("worker").GetBlockedCount() == 1 })
+	contains(t, n.status().GetMessage(), "/home/core/test is a file")
+	equal(t, "conditions", f.conditions("worker"), "Updating:NodesBlocked Degraded:NodesBlocked")
+	equal(t, "failures", f.pool("worker").GetFailedCount(), 0)
+
+	f.ok("delete", "config", "clash", "--wait")
+	equal(t, "conditions", f.conditions("worker"), "Updated:AllNodesDone")
+	equal(t, "series", len(f.series("lockstep_node_blocked")), 0)
+	equal(t, "hooks run", len(f.hookLog()), 0)
+
+	// Mending the machine works as well as mending the config.
+	f.apply(clash)
+	eventually(t, "the node is blocked", func() bool { return f.pool("worker").GetBlockedCount() == 1 })
+	must(t, os.Remove(n.root+"/home/core/test"))
+	f.settle()
+	equal(t, "the file", n.read("/home/core/test/test"), "x")
+}
+
+func TestACorrectedConfigReplacesAFailedOneWithNoHandOnTheNode(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	n := f.join(1)[0]
+	n.hook("pre-reboot", "20-check", `[ "$LOCKSTEP_TO" != "$(cat "$LOCKSTEP_ROOT.bad")" ]`)
+	f.ok("rollout", "pause", "worker")
+	f.apply(config("a", files("/etc/a", "bad")))
+	bad := f.pool("worker").GetTarget()
+	write(t, n.root+".bad", bad, 0o600)
+	f.ok("rollout", "resume", "worker")
+	n.await(phase.RolledBack)
+	equal(t, "events", n.phases(bad), "Fetched Granted Drained Staged Failed RolledBack")
+
+	// Neither a restart nor a reboot makes it try the rejected target again.
+	n.kill()
+	write(t, n.root+"/proc/sys/kernel/random/boot_id", "another\n", 0o644)
+	n.start()
+	eventually(t, "it is back", func() bool { return n.status().GetBootId() == "another" })
+	steadily(t, "it rests", func() bool { return n.status().GetPhase() == phase.RolledBack })
+
+	f.roll(config("a", files("/etc/a", "good")))
+	equal(t, "the file", n.read("/etc/a"), "good")
+	f.ok("rollout", "undo", "--to", "1", "--wait")
+	equal(t, "the file after an undo", n.read("/etc/a"), absent)
+}
+
+func TestAnImageThatFailsItsHealthCheckIsNeverReportedAsRunning(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	n := f.join(1)[0]
+	old, image := n.status().GetCurrent(), "registry.example/os@sha256:"+strings.Repeat("a", 64)
+	n.hook("health", "os", `! grep -q sha256 "$LOCKSTEP_ROOT/run/os-image"`)
+	f.apply(pool("worker", "rollout: {healthTimeout: 2s}"), config("os", "osImageURL: "+image, files("/etc/a", "for the new OS")))
+	eventually(t, "it rolls back", func() bool {
+		status := n.status()
+		equal(t, "its current", status.GetCurrent(), old)
+		return status.GetPhase() == phase.RolledBack
+	})
+	equal(t, "image and files", []string{n.read("/run/os-image"), n.read("/etc/a")}, []string{"sandbox\n", absent})
+	equal(t, "reboots", strings.Count(n.read("/var/log/sandbox.log"), "reboot\n"), 2)
+}
+
+func TestAPowerCutAfterTheDrainDrainsAndStagesAgain(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	n := f.join(1)[0]
+	image := "registry.example/os@sha256:" + strings.Repeat("a", 64)
+	n.shut("pre-reboot")
+	f.apply(config("os", "osImageURL: "+image))
+	n.awaitHook("pre-reboot")
+	n.kill()
+	write(t, n.root+"/proc/sys/kernel/random/boot_id", "another\n", 0o644)
+	must(t, os.Remove(n.root+"/var/lib/sandbox/boot.json")) // It holds the staged deployment.
+	n.open("pre-reboot")
+	n.start()
+	f.settle()
+	equal(t, "the image", n.read("/run/os-image"), image+"\n")
+	equal(t, "drains", strings.Count(strings.Join(f.hookLog(), "\n"), "n1 drain"), 2)
+	equal(t, "events", n.phases(f.pool("worker").GetTarget()), wholeUpdate)
+}
+
+func TestAPlanThatGrewCostlierIsAbandonedAndMadeAgain(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	n := f.join(1)[0]
+	f.roll(config("a", files("/etc/a", "a")))
+	f.ok("rollout", "pause", "worker")
+	f.apply(config("secret", files("/var/lib/kubelet/config.json", "{}")))
+	n.await(phase.Fetched)
+	write(t, n.root+"/etc/a", "edited while it waited", 0o644)
+	f.ok("rollout", "resume", "worker")
+	f.settle()
+	equal(t, "events", n.phases(f.pool("worker").GetTarget()), "Fetched Granted Abandoned "+wholeUpdate)
+	equal(t, "the file", n.read("/etc/a"), "a")
+}
+
+func TestANodeThatLostItsJournalKeepsItsSlotAndUndrains(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	n := f.join(1)[0]
+	n.shut("pre-reboot")
+	f.apply(config("a", files("/etc/a", "a")))
+	n.awaitHook("pre-reboot")
+	n.kill()
+	journal := n.root + "/var/lib/lockstep/journal.json"
+	write(t, journal, `{"format": 1, "attem`, 0o600)
+	execute(t, command(t, "lockstep-node", n.args...)).refused(t, "journal.json is damaged")
+	write(t, journal, `{"format": 2}`, 0o600)
+	execute(t, command(t, "lockstep-node", n.args...)).refused(t, "has format 2")
+
+	must(t, os.Remove(journal))
+	f.ok("delete", "config", "a")
+	equal(t, "updating", f.pool("worker").GetUpdatingCount(), 1)
+	n.start()
+	f.settle()
+	equal(t, "hooks", f.hookLog(), []string{"n1 drain", "n1 pre-reboot", "n1 undrain"})
+}
