@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -44,6 +45,21 @@ func dial(servers []string, config *tls.Config, opts ...grpc.DialOption) (*grpc.
 	)...)
 }
 
+// unfit says whether a server was reached, and said that it cannot serve. Any other Unavailable comes from the transport.
+func unfit(err error) bool {
+	return status.Code(err) == codes.Unavailable && strings.HasPrefix(status.Convert(err).Message(), "the server ")
+}
+
+// inTurn calls try with each server at the head of the list, for as long as the one that it reaches is unfit.
+// gRPC itself passes over only those that cannot be reached.
+func inTurn(servers []string, try func(servers []string) error) error {
+	err := try(servers)
+	for i := 1; i < len(servers) && unfit(err); i++ {
+		err = try(slices.Concat(servers[i:], servers[:i]))
+	}
+	return err
+}
+
 // callError is a gRPC status that reads as a sentence. status.Code works on it.
 type callError struct{ status *status.Status }
 
@@ -58,8 +74,7 @@ func explain(servers []string, err error) error {
 	if err == nil || !ok {
 		return err
 	}
-	// A server's own Unavailable names itself; any other comes from the transport.
-	if s.Code() != codes.Unavailable || strings.HasPrefix(s.Message(), "the server ") {
+	if s.Code() != codes.Unavailable || unfit(err) {
 		return callError{s}
 	}
 	cause, advice := transportNoise.ReplaceAllString(s.Message(), ""), "check that `lockstep server` runs there and that the port is open"

@@ -50,12 +50,16 @@ func Join(ctx context.Context, cfg Config, name, token string) (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
-	conn, err := dial(cfg.Servers, config)
-	if err != nil {
-		return Config{}, err
-	}
-	defer func() { _ = conn.Close() }()
-	resp, err := pb.NewNodeServiceClient(conn).Join(ctx, &pb.JoinRequest{Token: token, Name: name, CertificateRequest: request})
+	var resp *pb.JoinResponse
+	err = inTurn(cfg.Servers, func(servers []string) error {
+		conn, err := dial(servers, config)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = conn.Close() }()
+		resp, err = pb.NewNodeServiceClient(conn).Join(ctx, &pb.JoinRequest{Token: token, Name: name, CertificateRequest: request})
+		return err
+	})
 	if status.Code(err) == codes.Unavailable && stranger.Load() {
 		err = status.Errorf(codes.Unauthenticated, "the join token is wrong for the server at %s, which has another CA; "+
 			"check the address, or make a token for this fleet with `lockstep token create`", strings.Join(cfg.Servers, ", "))

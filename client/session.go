@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"crypto/sha256"
+	"crypto/tls"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -55,11 +56,20 @@ func OpenSession(ctx context.Context, cfg Config, hello *pb.Hello) (*Session, er
 	if err != nil {
 		return nil, err
 	}
-	conn, err := dial(cfg.Servers, config)
+	var s *Session
+	err = inTurn(cfg.Servers, func(servers []string) (err error) {
+		s, err = openSession(ctx, servers, config, hello)
+		return err
+	})
+	return s, err
+}
+
+func openSession(ctx context.Context, servers []string, config *tls.Config, hello *pb.Hello) (*Session, error) {
+	conn, err := dial(servers, config)
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{conn: conn, servers: cfg.Servers, done: make(chan struct{}), waiting: map[uint64]chan *pb.SessionResponse{}, changed: make(chan struct{})}
+	s := &Session{conn: conn, servers: servers, done: make(chan struct{}), waiting: map[uint64]chan *pb.SessionResponse{}, changed: make(chan struct{})}
 	s.life, s.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	s.watchdog = time.AfterFunc(silenceTimeout, func() { s.fail(status.Errorf(codes.Unavailable, "no answer in %s", silenceTimeout)) })
 	defer context.AfterFunc(ctx, func() { s.end(ctx.Err()) })()

@@ -17,6 +17,7 @@ func blob(text string) *lockstepv1.Blob {
 }
 
 func TestMergeRules(t *testing.T) {
+	keepAll := &lockstepv1.Keep{Mode: true, User: true, Group: true}
 	type spec = lockstepv1.MachineSpec
 	file := func(f *lockstepv1.File) *spec { return &spec{Files: []*lockstepv1.File{f}} }
 	packed := `{path: /a, contents: {compression: gzip, source: "` + gzipped([]byte("one")) + `"}}`
@@ -38,15 +39,15 @@ func TestMergeRules(t *testing.T) {
 		},
 		"appends add up": {
 			worker("a", files(`{path: /a, append: [{source: "data:,x"}]}`)) + worker("b", files(`{path: /a, append: [{source: "data:,x"}, {source: "data:,y"}]}`)),
-			file(&lockstepv1.File{Path: "/a", Mode: 0o644, Appends: []*lockstepv1.Blob{blob("x"), blob("x"), blob("y")}}),
+			file(&lockstepv1.File{Path: "/a", Mode: 0o644, Appends: []*lockstepv1.Blob{blob("x"), blob("x"), blob("y")}, Keep: keepAll}),
 		},
 		"the later owner wins": {
 			worker("a", files("{path: /a, user: {id: 5}, group: {name: ops}}")) + worker("b", files("{path: /a, user: {name: ada}, group: {name: root}}")),
-			file(&lockstepv1.File{Path: "/a", Mode: 0o644, User: &lockstepv1.Owner{Name: "ada"}}),
+			file(&lockstepv1.File{Path: "/a", Mode: 0o644, User: &lockstepv1.Owner{Name: "ada"}, Keep: &lockstepv1.Keep{Mode: true}}),
 		},
 		"another kind replaces": {
 			worker("a", files("{path: /a, mode: 0600}")) + worker("b", "storage: {directories: [{path: /a}]}"),
-			&spec{Directories: []*lockstepv1.Directory{{Path: "/a", Mode: 0o755}}},
+			&spec{Directories: []*lockstepv1.Directory{{Path: "/a", Mode: 0o755, Keep: keepAll}}},
 		},
 		"units": {
 			worker("a", units("{name: a.service, contents: '#1', enabled: true, dropins: [{name: b.conf, contents: '#1'}]}")) +
@@ -124,8 +125,10 @@ func TestHashIsOfTheMachineAlone(t *testing.T) {
 	equal(t, empty.Hash, "e3b0c44298fc1c149afbf4c8996fb924")
 	contains(t, string(must(empty.Ignition(nil))), `"version": "3.5.0"`)
 
-	one, _ := render(t, worker("a", files("{path: /a}, {path: /b}")))
-	two, _ := render(t, worker("x", files("{path: /b, mode: 0644}"))+config("y", "infra", ignition("3.0.0", files("{path: /a, user: {name: root}}"))))
+	const source = `contents: {source: "data:,x"}`
+	one, _ := render(t, worker("a", files("{path: /a, "+source+"}, {path: /b, "+source+"}")))
+	two, _ := render(t, worker("x", files("{path: /b, mode: 0644, "+source+"}"))+
+		config("y", "infra", ignition("3.0.0", files("{path: /a, user: {name: root}, "+source+"}"))))
 	equal(t, two.Hash, one.Hash)
 }
 

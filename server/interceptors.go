@@ -54,7 +54,8 @@ func interceptors(log *slog.Logger, calls *grpcprom.ServerMetrics) []grpc.Server
 
 // withCode gives a status to the errors that have none, which come from the store.
 func withCode(ctx context.Context, err error) error {
-	if _, has := err.(interface{ GRPCStatus() *status.Status }); has || err == nil { //nolint:errorlint // A wrapped status is etcd's, not ours.
+	// A status that is only wrapped is etcd's, not ours.
+	if _, has := err.(interface{ GRPCStatus() *status.Status }); has || err == nil {
 		return err
 	}
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {

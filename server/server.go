@@ -5,6 +5,8 @@
 package server
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +33,8 @@ type server struct {
 	reviser *revise.Reviser
 	ca      *pki.Authority
 	leading atomic.Bool
+	// abort makes Run return an error.
+	abort context.CancelCauseFunc
 }
 
 // Run serves until ctx ends, and then returns nil.
@@ -39,8 +43,11 @@ func Run(ctx context.Context, cfg Config) error {
 	if s.log == nil {
 		s.log = slog.New(slog.DiscardHandler)
 	}
-	if err := s.run(ctx); ctx.Err() == nil {
-		return err
+	life, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	s.abort = abort
+	if err := s.run(life); ctx.Err() == nil {
+		return cmp.Or(context.Cause(life), err)
 	}
 	return nil
 }
@@ -106,9 +113,18 @@ func start(ctx context.Context, task func(context.Context)) (stop func()) {
 
 // setUp loads the CA, and gives a new store one, along with its first revision.
 func (s *server) setUp(ctx context.Context) error {
-	certificate, key, err := s.state.Authority(ctx, func() ([]byte, []byte, error) { return pki.NewAuthority(time.Now()) })
+	known := s.knownCA()
+	certificate, key, err := s.state.Authority(ctx, func() ([]byte, []byte, error) {
+		if known != nil {
+			return nil, nil, s.otherFleet()
+		}
+		return pki.NewAuthority(time.Now())
+	})
 	if err != nil {
 		return err
+	}
+	if known != nil && !bytes.Equal(known, certificate) {
+		return s.otherFleet()
 	}
 	if s.ca, err = pki.LoadAuthority(certificate, key); err != nil {
 		return fmt.Errorf("the stored CA: %w", err)

@@ -26,6 +26,9 @@ func (s *server) openStore(ctx context.Context) (*store.Store, error) {
 	switch {
 	case len(etcd.Endpoints) == 0:
 		cfg.Dir = s.path("etcd")
+		if _, err := os.Stat(cfg.Dir); errors.Is(err, fs.ErrNotExist) && s.knownCA() != nil {
+			return nil, s.otherFleet()
+		}
 	case s.cfg.SealKeyFile == "":
 		return nil, errors.New("--etcd needs --seal-key FILE, the same on every server; the first server creates the file")
 	case etcd.CAFile != "" || etcd.CertFile != "" || etcd.KeyFile != "":
@@ -35,6 +38,18 @@ func (s *server) openStore(ctx context.Context) (*store.Store, error) {
 		}
 	}
 	return store.Open(ctx, cfg)
+}
+
+// knownCA returns the CA of the fleet that the data directory last served, or nil.
+func (s *server) knownCA() []byte {
+	certificate, _ := os.ReadFile(s.path("ca.crt")) // A new directory has none.
+	return certificate
+}
+
+// otherFleet keeps a forgotten or mistyped flag from starting an empty fleet in place of the real one.
+func (s *server) otherFleet() error {
+	return fmt.Errorf("%s belongs to a fleet that is not in this etcd; pass the same --etcd and --seal-key as before, "+
+		"or give another fleet a --data-dir of its own", s.cfg.DataDir)
 }
 
 func (e Etcd) tls() (*tls.Config, error) {

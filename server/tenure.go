@@ -37,7 +37,7 @@ func (s *server) holdLease(ctx context.Context, id string, lease *store.Lease) {
 		var err error
 		if lease, err = s.takeLease(ctx, id); err != nil {
 			if ctx.Err() == nil {
-				s.log.Error("this server can no longer serve", "error", err)
+				s.abort(err)
 			}
 			return
 		}

@@ -92,7 +92,7 @@ func (s *Store) Chunk(ctx context.Context, digest string, offset int64) ([]byte,
 	}
 	chunk, err := s.Unseal(key, resp.Kvs[0].Value)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", ErrNotFound, err)
 	}
 	if offset%chunkSize >= int64(len(chunk)) {
 		return nil, ErrNotFound

@@ -10,11 +10,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
 const defaultQuota = 4 << 30
@@ -35,6 +38,13 @@ func (s *Store) connect(ctx context.Context, cfg Config) error {
 		s.client = client
 		if _, err = s.get(ctx, formatKey); err == nil {
 			return nil
+		}
+		// The client waits for a connection until time is up. A call that does not wait says why there is none.
+		probe, cancel := context.WithTimeout(ctx, time.Second)
+		_, cause := etcdserverpb.NewKVClient(client.ActiveConnection()).Range(probe, &etcdserverpb.RangeRequest{Key: []byte(formatKey)})
+		cancel()
+		if status.Code(cause) == codes.Unavailable {
+			err = errors.New(status.Convert(cause).Message())
 		}
 		s.disconnect()
 	}

@@ -30,7 +30,7 @@ const (
 var (
 	// ErrConflict means that a condition did not hold, and nothing was written.
 	ErrConflict = errors.New("a key changed since it was read")
-	// ErrNotFound means that there is no such blob.
+	// ErrNotFound means that there is no such blob, or no sound chunk at that offset.
 	ErrNotFound = errors.New("no such blob")
 	// ErrFormat means that a later release wrote the store.
 	ErrFormat = errors.New("the store has a newer format than this release knows")

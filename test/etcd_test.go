@@ -55,6 +55,7 @@ func TestTwoServersOverOneEtcdAreOneControlPlane(t *testing.T) {
 	server := func(flags ...string) result {
 		return execute(t, command(t, "lockstep", append([]string{"server", "--data-dir", t.TempDir(), "--listen", "127.0.0.1:0", "--etcd", etcd}, flags...)...))
 	}
+	execute(t, command(t, "lockstep", "server", "--data-dir", first.path("data"), "--listen", "127.0.0.1:0")).refused(t, "not in this etcd", "--etcd")
 	server("--seal-key", key+".missing").refused(t, "is missing", "copy it")
 	equal(t, "a key made for a store that has one", read(key+".missing"), absent)
 }

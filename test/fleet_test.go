@@ -97,10 +97,10 @@ func (f *fleet) pool(name string) *pb.Pool {
 	return pools[0]
 }
 
-// conditions returns those of a pool's conditions that hold, as "Type:Reason".
-func (f *fleet) conditions(pool string) string {
+// conditions returns those of the worker pool's conditions that hold, as "Type:Reason".
+func (f *fleet) conditions() string {
 	var holding []string
-	for _, c := range f.pool(pool).GetConditions() {
+	for _, c := range f.pool("worker").GetConditions() {
 		if c.GetStatus() {
 			holding = append(holding, c.GetType()+":"+c.GetReason())
 		}

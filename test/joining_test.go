@@ -86,3 +86,36 @@ func TestADeletedNodeComesBackOnlyWithANewToken(t *testing.T) {
 	f.ok("delete", "config", "a", "--wait")
 	equal(t, "the file that it had before it first joined", n.read("/etc/a"), "by hand")
 }
+
+func TestANodeThatJoinsAgainInMidUpdateUndoesItAndCountsAsOutMeanwhile(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	n := f.join(1)[0]
+	rejoin := func() {
+		n.kill()
+		f.ok("node", "delete", "n1", "--force")
+		n.args[slices.Index(n.args, "--token")+1] = strings.TrimSpace(f.ok("token", "create"))
+		n.start()
+	}
+	f.ok("rollout", "pause", "worker")
+	f.apply(config("a", files("/etc/a", "a")))
+	target := f.pool("worker").GetTarget()
+	n.await(phase.Fetched)
+	rejoin()
+	n.await(phase.Fetched)
+	equal(t, "events", n.phases(target), "Fetched Abandoned Fetched")
+
+	n.shut("pre-reboot")
+	n.shut("undrain")
+	f.ok("rollout", "resume", "worker")
+	n.awaitHook("pre-reboot")
+	f.ok("rollout", "pause", "worker")
+	rejoin()
+	eventually(t, "it is back", func() bool { return n.status().GetConnected() })
+	equal(t, "updating", f.pool("worker").GetUpdatingCount(), 1)
+	contains(t, f.pool("worker").GetMessage(), "n1 holds the only slot: out of service for")
+	n.open("undrain")
+	n.await(phase.Fetched)
+	equal(t, "updating", f.pool("worker").GetUpdatingCount(), 0)
+	equal(t, "its file", n.read("/etc/a"), absent)
+}

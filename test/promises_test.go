@@ -77,7 +77,7 @@ func TestP2NoHalfRelease(t *testing.T) {
 	old := f.pool("worker").GetTarget()
 	f.apply(kubelet("4.3"))
 	equal(t, "the target", f.pool("worker").GetTarget(), old)
-	equal(t, "conditions", f.conditions("worker"), "Updated:AllNodesDone Held:ReleaseIncomplete")
+	equal(t, "conditions", f.conditions(), "Updated:AllNodesDone Held:ReleaseIncomplete")
 	contains(t, f.pool("worker").GetConditions()[3].GetMessage(), "01-kubelet", "00-os", "4.2", "4.3")
 	steadily(t, "the node stays on 4.2", func() bool { return running() == "4.2 on "+image("4.2")+"\n" })
 
@@ -85,7 +85,7 @@ func TestP2NoHalfRelease(t *testing.T) {
 	equal(t, "the node", running(), "4.3 on "+image("4.3")+"\n")
 	equal(t, "events", n.phases(f.pool("worker").GetTarget()), wholeUpdate)
 	equal(t, "reboots, one a release", strings.Count(n.read("/var/log/sandbox.log"), "reboot\n"), 2)
-	equal(t, "conditions", f.conditions("worker"), "Updated:AllNodesDone")
+	equal(t, "conditions", f.conditions(), "Updated:AllNodesDone")
 }
 
 func TestP3StatusIsWhatNodesAcknowledged(t *testing.T) {
@@ -98,7 +98,7 @@ func TestP3StatusIsWhatNodesAcknowledged(t *testing.T) {
 	must(t, err)
 	target, p := change.GetPools()[0].GetTarget(), f.pool("worker")
 	equal(t, "straight after apply", []string{p.GetTarget(), p.GetCurrent(), fmt.Sprint(p.GetUpdatedCount())}, []string{target, old, "0"})
-	contains(t, f.conditions("worker"), "Updating:")
+	contains(t, f.conditions(), "Updating:")
 
 	eventually(t, "the node is down", func() bool { return n.status().GetPhase() == phase.Rebooting && !n.status().GetConnected() })
 	p = f.pool("worker")
@@ -257,11 +257,11 @@ func TestP7ABadConfigCostsOneNodeWhichComesBack(t *testing.T) {
 		equal(t, n.name, []string{n.read("/etc/app.conf"), info.Mode().String(), n.read("/proc/cmdline"), n.status().GetCurrent()},
 			[]string{"by hand", "-rw-r-----", cmdline, good})
 	}
-	equal(t, "conditions", f.conditions("worker"), "Updating:Halted Degraded:NodesFailed")
+	equal(t, "conditions", f.conditions(), "Updating:Halted Degraded:NodesFailed")
 	equal(t, "the metric", f.series("lockstep_pool_halted")[1], `lockstep_pool_halted{pool="worker"} 1`)
 
 	f.ok("delete", "config", "20-bad", "--wait")
-	equal(t, "conditions", f.conditions("worker"), "Updated:AllNodesDone")
+	equal(t, "conditions", f.conditions(), "Updated:AllNodesDone")
 	equal(t, "failures", f.pool("worker").GetFailedCount(), 0)
 
 	// The failure is latched by hash, so going back to that target, even after a restart, touches no one.

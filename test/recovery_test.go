@@ -17,11 +17,11 @@ func TestAPathThroughAFileBlocksBeforeAnyDrainAndClearsWithItsConfig(t *testing.
 	f.apply(clash)
 	eventually(t, "the node is blocked", func() bool { return f.pool("worker").GetBlockedCount() == 1 })
 	contains(t, n.status().GetMessage(), "/home/core/test is a file")
-	equal(t, "conditions", f.conditions("worker"), "Updating:NodesBlocked Degraded:NodesBlocked")
+	equal(t, "conditions", f.conditions(), "Updating:NodesBlocked Degraded:NodesBlocked")
 	equal(t, "failures", f.pool("worker").GetFailedCount(), 0)
 
 	f.ok("delete", "config", "clash", "--wait")
-	equal(t, "conditions", f.conditions("worker"), "Updated:AllNodesDone")
+	equal(t, "conditions", f.conditions(), "Updated:AllNodesDone")
 	equal(t, "series", len(f.series("lockstep_node_blocked")), 0)
 	equal(t, "hooks run", len(f.hookLog()), 0)
 
@@ -129,4 +129,51 @@ func TestANodeThatLostItsJournalKeepsItsSlotAndUndrains(t *testing.T) {
 	n.start()
 	f.settle()
 	equal(t, "hooks", f.hookLog(), []string{"n1 drain", "n1 pre-reboot", "n1 undrain"})
+}
+
+func TestAConfigThatBreaksTheUndrainCanBeDeleted(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	n := f.join(1)[0]
+	n.hook("undrain", "05-needs", `[ ! -e "$LOCKSTEP_ROOT/etc/bad" ]`)
+	f.apply(pool("worker", "rollout: {healthTimeout: 1s}"), config("bad", files("/etc/bad", "x")))
+	eventually(t, "the undrain fails", func() bool { return len(f.series("lockstep_node_undrain_failing")) == 1 })
+	f.ok("rollout", "pause", "worker")
+	f.ok("delete", "config", "bad")
+	n.await(phase.Fetched)
+	equal(t, "the slot, while it is still drained", n.status().GetSlotPool(), "worker")
+	f.ok("rollout", "resume", "worker")
+	f.settle()
+	equal(t, "hooks", f.hookLog(), []string{"n1 drain", "n1 pre-reboot", "n1 drain", "n1 pre-reboot", "n1 undrain"})
+}
+
+func TestAHealthCheckThatCannotRunBlocksTheNode(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	n := f.join(1)[0]
+	write(t, n.root+".hooks/health.d/check", "#!/bin/sh\r\ntrue\r\n", 0o755)
+	f.apply(config("a", files("/etc/a", "a")))
+	eventually(t, "the node is blocked", func() bool { return f.pool("worker").GetBlockedCount() == 1 })
+	contains(t, n.status().GetMessage(), "health.d/check: cannot be run", "CRLF")
+	n.hook("health", "check", "false")
+	f.settle()
+	contains(t, f.ok("get", "events"), "already fail, and will not count: check")
+}
+
+func TestARollbackThatCannotFinishRestoresTheRestAndSaysSo(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	n := f.join(1)[0]
+	write(t, n.root+"/etc/app/conf", "by hand", 0o644)
+	write(t, n.root+"/etc/network", "works", 0o644)
+	n.hook("health", "wreck", `grep -q cut "$LOCKSTEP_ROOT/etc/network" || exit 0; rm -rf "$LOCKSTEP_ROOT/etc/app"; exit 1`)
+	f.apply(pool("worker", "rollout: {healthTimeout: 3s}"), config("a", files("/etc/app/conf", "new", "/etc/network", "cut"), "kernelArguments: [bad]"))
+	eventually(t, "the rollback fails", func() bool { return len(f.series("lockstep_node_rollback_failing")) == 1 })
+	equal(t, "the rest", []string{n.read("/etc/network"), n.read("/proc/cmdline")}, []string{"works", "root=LABEL=root rw\n"})
+	equal(t, "its phase", n.status().GetPhase(), phase.Failed)
+	contains(t, n.status().GetMessage(), "the rollback is failing", "/etc/app/conf")
+
+	must(t, os.Mkdir(n.root+"/etc/app", 0o755))
+	n.await(phase.RolledBack)
+	equal(t, "the file", n.read("/etc/app/conf"), "by hand")
 }

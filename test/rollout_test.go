@@ -87,7 +87,7 @@ func TestPauseStopsGrantsButLetsAGrantedNodeFinish(t *testing.T) {
 	f.apply(config("a", files("/etc/a", "a")))
 	first.await(phase.Fetched)
 	second.await(phase.Fetched)
-	equal(t, "conditions", f.conditions("worker"), "Updating:Paused Held:Paused")
+	equal(t, "conditions", f.conditions(), "Updating:Paused Held:Paused")
 
 	first.shut("drain")
 	f.ok("rollout", "resume", "worker")
@@ -147,6 +147,7 @@ func TestASlotStaysChargedToThePoolThatGrantedIt(t *testing.T) {
 	contains(t, f.pool("worker").GetMessage(), "n1 holds the only slot")
 	equal(t, "infra's nodes with a slot", f.pool("infra").GetUpdatingCount(), 1)
 	f.run("delete", "pool", "infra").refused(t, "1 node", "--force")
+	f.run("rollout", "undo").refused(t, "would delete pool infra", "--force")
 	nodes[0].open("undrain")
 	f.settle()
 }
@@ -160,6 +161,7 @@ func TestANodeInNoPoolOrTwoIsLeftAsItIs(t *testing.T) {
 	contains(t, n.status().GetMessage(), "blue and green")
 	f.ok("node", "label", "n1", "node-role.kubernetes.io/blue-", "node-role.kubernetes.io/green-", "node-role.kubernetes.io/worker-")
 	contains(t, n.status().GetMessage(), "no pool selects it")
+	contains(t, f.ok("status"), "1 node in no pool")
 	steadily(t, "it keeps its files", func() bool { return n.read("/etc/a") == "a" && n.read("/etc/b") == absent })
 }
 

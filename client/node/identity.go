@@ -117,31 +117,45 @@ func (id *identity) certify(ctx context.Context, token string) error {
 
 // open opens a session, with a fresh certificate if the old one is past half of its life.
 func (id *identity) open(ctx context.Context, hello *pb.Hello) (_ *client.Session, err error) {
-	if cert, err := pki.ParseCertificate([]byte(id.Certificate)); err != nil || pki.Due(cert, time.Now()) {
-		if err := id.certify(ctx, ""); err != nil && status.Code(err) != codes.Unavailable {
-			id.log.Warn("cannot renew the node's certificate", "error", err)
-		}
-	}
 	hello.Version, hello.Capabilities = version.String(), &pb.Capabilities{Sandbox: true, BootLoader: "sandbox", OsBackend: "sandbox"}
 	if hello.BootId, err = id.machine.Boot.ID(ctx); err != nil {
 		return nil, err
 	}
+	if cert, unreadable := pki.ParseCertificate([]byte(id.Certificate)); unreadable != nil || pki.Due(cert, time.Now()) {
+		if err = id.certify(ctx, ""); status.Code(err) == codes.Unauthenticated {
+			return nil, id.rejoin(ctx, status.Errorf(codes.PermissionDenied,
+				"node %s was deleted from this fleet; to join again, start the daemon with a new token from `lockstep token create`", id.Name))
+		} else if err != nil && status.Code(err) != codes.Unavailable {
+			id.log.Warn("cannot renew the node's certificate", "error", err)
+		}
+	}
 	session, err := client.OpenSession(ctx, id.config(), hello)
-	// A deleted node comes back only with a token that it did not have before: the one in its unit file must not undo the deletion.
-	if fresh := tokenID(id.token); fresh != "" && fresh != id.TokenID {
-		if err == nil {
-			id.TokenID = fresh
-			if err := id.save(); err != nil {
-				id.log.Warn("cannot note the new token", "error", err)
-			}
-		} else if status.Code(err) == codes.PermissionDenied {
-			if err := id.certify(ctx, id.token); err != nil {
-				return nil, err
-			}
-			return client.OpenSession(ctx, id.config(), hello)
+	if status.Code(err) == codes.PermissionDenied {
+		return nil, id.rejoin(ctx, err)
+	}
+	if err == nil && id.tokenIsNew() {
+		id.TokenID = tokenID(id.token)
+		if err := id.save(); err != nil {
+			id.log.Warn("cannot note the new token", "error", err)
 		}
 	}
 	return session, err
+}
+
+// rejoin brings a deleted node back, but only with a token that it did not have before: the one in its unit file must
+// not undo the deletion. It returns the denial either way, since the open attempt must be undone either way.
+func (id *identity) rejoin(ctx context.Context, denial error) error {
+	if !id.tokenIsNew() {
+		return denial
+	}
+	if err := id.certify(ctx, id.token); err != nil {
+		return status.Errorf(codes.PermissionDenied, "node %s was deleted from this fleet, and cannot join again: %v", id.Name, err)
+	}
+	return status.Errorf(codes.PermissionDenied, "node %s was deleted from this fleet, and has joined again", id.Name)
+}
+
+func (id *identity) tokenIsNew() bool {
+	return tokenID(id.token) != "" && tokenID(id.token) != id.TokenID
 }
 
 func (id *identity) config() client.Config {

@@ -713,7 +713,9 @@ func (x *DeletePoolResponse) GetChange() *Change {
 type UndoRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The revision's number. 0 is the one before the latest.
-	To            int32 `protobuf:"varint,1,opt,name=to,proto3" json:"to,omitempty"`
+	To int32 `protobuf:"varint,1,opt,name=to,proto3" json:"to,omitempty"`
+	// Go ahead even if that deletes a pool that has nodes.
+	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -753,6 +755,13 @@ func (x *UndoRequest) GetTo() int32 {
 		return x.To
 	}
 	return 0
+}
+
+func (x *UndoRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
 }
 
 // UndoResponse says what an undo did.
@@ -1129,7 +1138,9 @@ type ListPoolsResponse struct {
 	// The pools, by name.
 	Pools []*Pool `protobuf:"bytes,1,rep,name=pools,proto3" json:"pools,omitempty"`
 	// The latest revision.
-	Revision      int32 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	Revision int32 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Nodes that are in no pool.
+	UnplacedCount int32 `protobuf:"varint,3,opt,name=unplaced_count,json=unplacedCount,proto3" json:"unplaced_count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1174,6 +1185,13 @@ func (x *ListPoolsResponse) GetPools() []*Pool {
 func (x *ListPoolsResponse) GetRevision() int32 {
 	if x != nil {
 		return x.Revision
+	}
+	return 0
+}
+
+func (x *ListPoolsResponse) GetUnplacedCount() int32 {
+	if x != nil {
+		return x.UnplacedCount
 	}
 	return 0
 }
@@ -2711,9 +2729,10 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\"A\n" +
 	"\x12DeletePoolResponse\x12+\n" +
-	"\x06change\x18\x01 \x01(\v2\x13.lockstep.v1.ChangeR\x06change\"\x1d\n" +
+	"\x06change\x18\x01 \x01(\v2\x13.lockstep.v1.ChangeR\x06change\"3\n" +
 	"\vUndoRequest\x12\x0e\n" +
-	"\x02to\x18\x01 \x01(\x05R\x02to\";\n" +
+	"\x02to\x18\x01 \x01(\x05R\x02to\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\";\n" +
 	"\fUndoResponse\x12+\n" +
 	"\x06change\x18\x01 \x01(\v2\x13.lockstep.v1.ChangeR\x06change\"\x16\n" +
 	"\x14ListRevisionsRequest\"L\n" +
@@ -2729,10 +2748,11 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x14ListRenderedResponse\x127\n" +
 	"\brendered\x18\x01 \x03(\v2\x1b.lockstep.v1.RenderedConfigR\brendered\"&\n" +
 	"\x10ListPoolsRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"X\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x7f\n" +
 	"\x11ListPoolsResponse\x12'\n" +
 	"\x05pools\x18\x01 \x03(\v2\x11.lockstep.v1.PoolR\x05pools\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x05R\brevision\"'\n" +
+	"\brevision\x18\x02 \x01(\x05R\brevision\x12%\n" +
+	"\x0eunplaced_count\x18\x03 \x01(\x05R\runplacedCount\"'\n" +
 	"\x11WatchPoolsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"Y\n" +
 	"\x12WatchPoolsResponse\x12'\n" +

@@ -373,7 +373,9 @@ type File struct {
 	// The contents. Unset means what the path held before Lockstep first wrote it, or nothing.
 	Contents *Blob `protobuf:"bytes,5,opt,name=contents,proto3" json:"contents,omitempty"`
 	// Fragments that follow the contents, in order.
-	Appends       []*Blob `protobuf:"bytes,6,rep,name=appends,proto3" json:"appends,omitempty"`
+	Appends []*Blob `protobuf:"bytes,6,rep,name=appends,proto3" json:"appends,omitempty"`
+	// Set only if the contents are not.
+	Keep          *Keep `protobuf:"bytes,7,opt,name=keep,proto3" json:"keep,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -450,6 +452,78 @@ func (x *File) GetAppends() []*Blob {
 	return nil
 }
 
+func (x *File) GetKeep() *Keep {
+	if x != nil {
+		return x.Keep
+	}
+	return nil
+}
+
+// Keep names the attributes that no config gave. A file or directory that the machine already had keeps its own, and
+// the entry's values serve only for one that Lockstep makes.
+type Keep struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The mode.
+	Mode bool `protobuf:"varint,1,opt,name=mode,proto3" json:"mode,omitempty"`
+	// The owning user.
+	User bool `protobuf:"varint,2,opt,name=user,proto3" json:"user,omitempty"`
+	// The owning group.
+	Group         bool `protobuf:"varint,3,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Keep) Reset() {
+	*x = Keep{}
+	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Keep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Keep) ProtoMessage() {}
+
+func (x *Keep) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Keep.ProtoReflect.Descriptor instead.
+func (*Keep) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Keep) GetMode() bool {
+	if x != nil {
+		return x.Mode
+	}
+	return false
+}
+
+func (x *Keep) GetUser() bool {
+	if x != nil {
+		return x.User
+	}
+	return false
+}
+
+func (x *Keep) GetGroup() bool {
+	if x != nil {
+		return x.Group
+	}
+	return false
+}
+
 // Directory is a directory. What is inside it is not managed by this entry.
 type Directory struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -460,14 +534,16 @@ type Directory struct {
 	// The owning user.
 	User *Owner `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
 	// The owning group.
-	Group         *Owner `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
+	Group *Owner `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
+	// What an existing directory keeps.
+	Keep          *Keep `protobuf:"bytes,5,opt,name=keep,proto3" json:"keep,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Directory) Reset() {
 	*x = Directory{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -479,7 +555,7 @@ func (x *Directory) String() string {
 func (*Directory) ProtoMessage() {}
 
 func (x *Directory) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -492,7 +568,7 @@ func (x *Directory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directory.ProtoReflect.Descriptor instead.
 func (*Directory) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{5}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Directory) GetPath() string {
@@ -523,6 +599,13 @@ func (x *Directory) GetGroup() *Owner {
 	return nil
 }
 
+func (x *Directory) GetKeep() *Keep {
+	if x != nil {
+		return x.Keep
+	}
+	return nil
+}
+
 // Link is a symbolic or hard link.
 type Link struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -542,7 +625,7 @@ type Link struct {
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -554,7 +637,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -567,7 +650,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{6}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Link) GetPath() string {
@@ -624,7 +707,7 @@ type Unit struct {
 
 func (x *Unit) Reset() {
 	*x = Unit{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -636,7 +719,7 @@ func (x *Unit) String() string {
 func (*Unit) ProtoMessage() {}
 
 func (x *Unit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -649,7 +732,7 @@ func (x *Unit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unit.ProtoReflect.Descriptor instead.
 func (*Unit) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{7}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Unit) GetName() string {
@@ -700,7 +783,7 @@ type Dropin struct {
 
 func (x *Dropin) Reset() {
 	*x = Dropin{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -712,7 +795,7 @@ func (x *Dropin) String() string {
 func (*Dropin) ProtoMessage() {}
 
 func (x *Dropin) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -725,7 +808,7 @@ func (x *Dropin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dropin.ProtoReflect.Descriptor instead.
 func (*Dropin) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{8}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Dropin) GetName() string {
@@ -779,7 +862,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +874,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +887,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *User) GetName() string {
@@ -924,7 +1007,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -936,7 +1019,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1032,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Group) GetName() string {
@@ -1021,19 +1104,25 @@ const file_lockstep_v1_machine_proto_rawDesc = "" +
 	"first_boot\x18\x0e \x01(\v2\x11.lockstep.v1.BlobR\tfirstBoot\"+\n" +
 	"\x05Owner\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\xdc\x01\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\x83\x02\n" +
 	"\x04File\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12&\n" +
 	"\x04user\x18\x03 \x01(\v2\x12.lockstep.v1.OwnerR\x04user\x12(\n" +
 	"\x05group\x18\x04 \x01(\v2\x12.lockstep.v1.OwnerR\x05group\x12-\n" +
 	"\bcontents\x18\x05 \x01(\v2\x11.lockstep.v1.BlobR\bcontents\x12+\n" +
-	"\aappends\x18\x06 \x03(\v2\x11.lockstep.v1.BlobR\aappends\"\x85\x01\n" +
+	"\aappends\x18\x06 \x03(\v2\x11.lockstep.v1.BlobR\aappends\x12%\n" +
+	"\x04keep\x18\a \x01(\v2\x11.lockstep.v1.KeepR\x04keep\"D\n" +
+	"\x04Keep\x12\x12\n" +
+	"\x04mode\x18\x01 \x01(\bR\x04mode\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\bR\x04user\x12\x14\n" +
+	"\x05group\x18\x03 \x01(\bR\x05group\"\xac\x01\n" +
 	"\tDirectory\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12&\n" +
 	"\x04user\x18\x03 \x01(\v2\x12.lockstep.v1.OwnerR\x04user\x12(\n" +
-	"\x05group\x18\x04 \x01(\v2\x12.lockstep.v1.OwnerR\x05group\"\x98\x01\n" +
+	"\x05group\x18\x04 \x01(\v2\x12.lockstep.v1.OwnerR\x05group\x12%\n" +
+	"\x04keep\x18\x05 \x01(\v2\x11.lockstep.v1.KeepR\x04keep\"\x98\x01\n" +
 	"\x04Link\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x12\n" +
@@ -1095,45 +1184,48 @@ func file_lockstep_v1_machine_proto_rawDescGZIP() []byte {
 	return file_lockstep_v1_machine_proto_rawDescData
 }
 
-var file_lockstep_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_lockstep_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_lockstep_v1_machine_proto_goTypes = []any{
 	(*Blob)(nil),        // 0: lockstep.v1.Blob
 	(*RenderedRef)(nil), // 1: lockstep.v1.RenderedRef
 	(*MachineSpec)(nil), // 2: lockstep.v1.MachineSpec
 	(*Owner)(nil),       // 3: lockstep.v1.Owner
 	(*File)(nil),        // 4: lockstep.v1.File
-	(*Directory)(nil),   // 5: lockstep.v1.Directory
-	(*Link)(nil),        // 6: lockstep.v1.Link
-	(*Unit)(nil),        // 7: lockstep.v1.Unit
-	(*Dropin)(nil),      // 8: lockstep.v1.Dropin
-	(*User)(nil),        // 9: lockstep.v1.User
-	(*Group)(nil),       // 10: lockstep.v1.Group
+	(*Keep)(nil),        // 5: lockstep.v1.Keep
+	(*Directory)(nil),   // 6: lockstep.v1.Directory
+	(*Link)(nil),        // 7: lockstep.v1.Link
+	(*Unit)(nil),        // 8: lockstep.v1.Unit
+	(*Dropin)(nil),      // 9: lockstep.v1.Dropin
+	(*User)(nil),        // 10: lockstep.v1.User
+	(*Group)(nil),       // 11: lockstep.v1.Group
 }
 var file_lockstep_v1_machine_proto_depIdxs = []int32{
 	0,  // 0: lockstep.v1.RenderedRef.spec:type_name -> lockstep.v1.Blob
 	4,  // 1: lockstep.v1.MachineSpec.files:type_name -> lockstep.v1.File
-	5,  // 2: lockstep.v1.MachineSpec.directories:type_name -> lockstep.v1.Directory
-	6,  // 3: lockstep.v1.MachineSpec.links:type_name -> lockstep.v1.Link
-	7,  // 4: lockstep.v1.MachineSpec.units:type_name -> lockstep.v1.Unit
-	9,  // 5: lockstep.v1.MachineSpec.users:type_name -> lockstep.v1.User
-	10, // 6: lockstep.v1.MachineSpec.groups:type_name -> lockstep.v1.Group
+	6,  // 2: lockstep.v1.MachineSpec.directories:type_name -> lockstep.v1.Directory
+	7,  // 3: lockstep.v1.MachineSpec.links:type_name -> lockstep.v1.Link
+	8,  // 4: lockstep.v1.MachineSpec.units:type_name -> lockstep.v1.Unit
+	10, // 5: lockstep.v1.MachineSpec.users:type_name -> lockstep.v1.User
+	11, // 6: lockstep.v1.MachineSpec.groups:type_name -> lockstep.v1.Group
 	0,  // 7: lockstep.v1.MachineSpec.first_boot:type_name -> lockstep.v1.Blob
 	3,  // 8: lockstep.v1.File.user:type_name -> lockstep.v1.Owner
 	3,  // 9: lockstep.v1.File.group:type_name -> lockstep.v1.Owner
 	0,  // 10: lockstep.v1.File.contents:type_name -> lockstep.v1.Blob
 	0,  // 11: lockstep.v1.File.appends:type_name -> lockstep.v1.Blob
-	3,  // 12: lockstep.v1.Directory.user:type_name -> lockstep.v1.Owner
-	3,  // 13: lockstep.v1.Directory.group:type_name -> lockstep.v1.Owner
-	3,  // 14: lockstep.v1.Link.user:type_name -> lockstep.v1.Owner
-	3,  // 15: lockstep.v1.Link.group:type_name -> lockstep.v1.Owner
-	0,  // 16: lockstep.v1.Unit.contents:type_name -> lockstep.v1.Blob
-	8,  // 17: lockstep.v1.Unit.dropins:type_name -> lockstep.v1.Dropin
-	0,  // 18: lockstep.v1.Dropin.contents:type_name -> lockstep.v1.Blob
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	5,  // 12: lockstep.v1.File.keep:type_name -> lockstep.v1.Keep
+	3,  // 13: lockstep.v1.Directory.user:type_name -> lockstep.v1.Owner
+	3,  // 14: lockstep.v1.Directory.group:type_name -> lockstep.v1.Owner
+	5,  // 15: lockstep.v1.Directory.keep:type_name -> lockstep.v1.Keep
+	3,  // 16: lockstep.v1.Link.user:type_name -> lockstep.v1.Owner
+	3,  // 17: lockstep.v1.Link.group:type_name -> lockstep.v1.Owner
+	0,  // 18: lockstep.v1.Unit.contents:type_name -> lockstep.v1.Blob
+	9,  // 19: lockstep.v1.Unit.dropins:type_name -> lockstep.v1.Dropin
+	0,  // 20: lockstep.v1.Dropin.contents:type_name -> lockstep.v1.Blob
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_machine_proto_init() }
@@ -1141,16 +1233,16 @@ func file_lockstep_v1_machine_proto_init() {
 	if File_lockstep_v1_machine_proto != nil {
 		return
 	}
-	file_lockstep_v1_machine_proto_msgTypes[7].OneofWrappers = []any{}
-	file_lockstep_v1_machine_proto_msgTypes[9].OneofWrappers = []any{}
+	file_lockstep_v1_machine_proto_msgTypes[8].OneofWrappers = []any{}
 	file_lockstep_v1_machine_proto_msgTypes[10].OneofWrappers = []any{}
+	file_lockstep_v1_machine_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_machine_proto_rawDesc), len(file_lockstep_v1_machine_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -807,11 +807,14 @@ type Assignment struct {
 	Rollout *RolloutPolicy `protobuf:"bytes,3,opt,name=rollout,proto3" json:"rollout,omitempty"`
 	// What changes cost.
 	Disruption *DisruptionPolicy `protobuf:"bytes,4,opt,name=disruption,proto3" json:"disruption,omitempty"`
-	// Set while the node holds a slot. If the node has no attempt open, the slot is left from one that it has forgotten:
+	// Set while the node holds a slot. If the node has no attempt open, the slot is left from an earlier one:
 	// it then makes an attempt even at the config that it runs, and undrains at its end.
 	Grant *Grant `protobuf:"bytes,5,opt,name=grant,proto3" json:"grant,omitempty"`
 	// The node failed on this target, and must not try it again while this is set.
-	Barred        bool `protobuf:"varint,6,opt,name=barred,proto3" json:"barred,omitempty"`
+	Barred bool `protobuf:"varint,6,opt,name=barred,proto3" json:"barred,omitempty"`
+	// The id of the attempt that the server has open for the node, if any. A node that has the receipt for Fetched of
+	// another attempt must undo that one.
+	Attempt       string `protobuf:"bytes,7,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -888,6 +891,13 @@ func (x *Assignment) GetBarred() bool {
 	return false
 }
 
+func (x *Assignment) GetAttempt() string {
+	if x != nil {
+		return x.Attempt
+	}
+	return ""
+}
+
 // Grant lets one attempt go on from Fetched.
 type Grant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -959,7 +969,10 @@ type Acknowledgement struct {
 	// With Fetched: the health checks that fail before the update.
 	FailingChecks []string `protobuf:"bytes,6,rep,name=failing_checks,json=failingChecks,proto3" json:"failing_checks,omitempty"`
 	// With Failed: which step failed.
-	Reason        FailureReason `protobuf:"varint,7,opt,name=reason,proto3,enum=lockstep.v1.FailureReason" json:"reason,omitempty"`
+	Reason FailureReason `protobuf:"varint,7,opt,name=reason,proto3,enum=lockstep.v1.FailureReason" json:"reason,omitempty"`
+	// With a phase that ends the attempt: the undrain keeps failing, and is left to the next attempt, which may mend it.
+	// The node keeps its slot.
+	StillDrained  bool `protobuf:"varint,8,opt,name=still_drained,json=stillDrained,proto3" json:"still_drained,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1041,6 +1054,13 @@ func (x *Acknowledgement) GetReason() FailureReason {
 		return x.Reason
 	}
 	return FailureReason_FAILURE_REASON_UNSPECIFIED
+}
+
+func (x *Acknowledgement) GetStillDrained() bool {
+	if x != nil {
+		return x.StillDrained
+	}
+	return false
 }
 
 // Report is what holds a node up between two phases. An empty report, or a new phase, clears it.
@@ -1333,7 +1353,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\vboot_loader\x18\x02 \x01(\tR\n" +
 	"bootLoader\x12\x1d\n" +
 	"\n" +
-	"os_backend\x18\x03 \x01(\tR\tosBackend\"\x89\x02\n" +
+	"os_backend\x18\x03 \x01(\tR\tosBackend\"\xa3\x02\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x120\n" +
@@ -1343,10 +1363,11 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"disruption\x18\x04 \x01(\v2\x1d.lockstep.v1.DisruptionPolicyR\n" +
 	"disruption\x12(\n" +
 	"\x05grant\x18\x05 \x01(\v2\x12.lockstep.v1.GrantR\x05grant\x12\x16\n" +
-	"\x06barred\x18\x06 \x01(\bR\x06barred\"H\n" +
+	"\x06barred\x18\x06 \x01(\bR\x06barred\x12\x18\n" +
+	"\aattempt\x18\a \x01(\tR\aattempt\"H\n" +
 	"\x05Grant\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12%\n" +
-	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\"\xa3\x02\n" +
+	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\"\xc8\x02\n" +
 	"\x0fAcknowledgement\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12(\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x120\n" +
@@ -1354,7 +1375,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12%\n" +
 	"\x04cost\x18\x05 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12%\n" +
 	"\x0efailing_checks\x18\x06 \x03(\tR\rfailingChecks\x122\n" +
-	"\x06reason\x18\a \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\"j\n" +
+	"\x06reason\x18\a \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\x12#\n" +
+	"\rstill_drained\x18\b \x01(\bR\fstillDrained\"j\n" +
 	"\x06Report\x12.\n" +
 	"\aproblem\x18\x01 \x01(\x0e2\x14.lockstep.v1.ProblemR\aproblem\x12\x16\n" +
 	"\x06config\x18\x02 \x01(\tR\x06config\x12\x18\n" +

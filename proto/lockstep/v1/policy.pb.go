@@ -22,45 +22,45 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Cost is the most disruptive thing that an update does. A higher number costs more.
+// Cost is the most disruptive thing that an update does. A higher number costs more, and the gaps are for later costs.
 type Cost int32
 
 const (
 	// No cost is known.
 	Cost_COST_UNSPECIFIED Cost = 0
 	// The machine already matches. The attempt needs no slot.
-	Cost_COST_UNCHANGED Cost = 1
+	Cost_COST_UNCHANGED Cost = 10
 	// Something is written, and no service is touched.
-	Cost_COST_WRITE Cost = 2
+	Cost_COST_WRITE Cost = 20
 	// A service, or systemd itself, reloads.
-	Cost_COST_RELOAD Cost = 3
+	Cost_COST_RELOAD Cost = 30
 	// A service restarts.
-	Cost_COST_RESTART Cost = 4
+	Cost_COST_RESTART Cost = 40
 	// Workloads leave the node.
-	Cost_COST_DRAIN Cost = 5
+	Cost_COST_DRAIN Cost = 50
 	// Workloads leave the node, and it reboots.
-	Cost_COST_REBOOT Cost = 6
+	Cost_COST_REBOOT Cost = 60
 )
 
 // Enum value maps for Cost.
 var (
 	Cost_name = map[int32]string{
-		0: "COST_UNSPECIFIED",
-		1: "COST_UNCHANGED",
-		2: "COST_WRITE",
-		3: "COST_RELOAD",
-		4: "COST_RESTART",
-		5: "COST_DRAIN",
-		6: "COST_REBOOT",
+		0:  "COST_UNSPECIFIED",
+		10: "COST_UNCHANGED",
+		20: "COST_WRITE",
+		30: "COST_RELOAD",
+		40: "COST_RESTART",
+		50: "COST_DRAIN",
+		60: "COST_REBOOT",
 	}
 	Cost_value = map[string]int32{
 		"COST_UNSPECIFIED": 0,
-		"COST_UNCHANGED":   1,
-		"COST_WRITE":       2,
-		"COST_RELOAD":      3,
-		"COST_RESTART":     4,
-		"COST_DRAIN":       5,
-		"COST_REBOOT":      6,
+		"COST_UNCHANGED":   10,
+		"COST_WRITE":       20,
+		"COST_RELOAD":      30,
+		"COST_RESTART":     40,
+		"COST_DRAIN":       50,
+		"COST_REBOOT":      60,
 	}
 )
 
@@ -589,14 +589,15 @@ const file_lockstep_v1_policy_proto_rawDesc = "" +
 	"\x04unit\x18\x02 \x01(\tR\x04unit*\x84\x01\n" +
 	"\x04Cost\x12\x14\n" +
 	"\x10COST_UNSPECIFIED\x10\x00\x12\x12\n" +
-	"\x0eCOST_UNCHANGED\x10\x01\x12\x0e\n" +
+	"\x0eCOST_UNCHANGED\x10\n" +
+	"\x12\x0e\n" +
 	"\n" +
-	"COST_WRITE\x10\x02\x12\x0f\n" +
-	"\vCOST_RELOAD\x10\x03\x12\x10\n" +
-	"\fCOST_RESTART\x10\x04\x12\x0e\n" +
+	"COST_WRITE\x10\x14\x12\x0f\n" +
+	"\vCOST_RELOAD\x10\x1e\x12\x10\n" +
+	"\fCOST_RESTART\x10(\x12\x0e\n" +
 	"\n" +
-	"COST_DRAIN\x10\x05\x12\x0f\n" +
-	"\vCOST_REBOOT\x10\x06*\xd7\x01\n" +
+	"COST_DRAIN\x102\x12\x0f\n" +
+	"\vCOST_REBOOT\x10<*\xd7\x01\n" +
 	"\n" +
 	"ActionType\x12\x1b\n" +
 	"\x17ACTION_TYPE_UNSPECIFIED\x10\x00\x12\x1d\n" +

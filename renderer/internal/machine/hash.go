@@ -23,6 +23,7 @@ func describe(spec *lockstepv1.MachineSpec) []byte {
 		f.line("file", file.GetPath())
 		plain(&f, "mode", file.GetMode())
 		f.owners(file.GetUser(), file.GetGroup())
+		f.keep(file.GetKeep())
 		f.blob("contents", file.GetContents())
 		for _, fragment := range file.GetAppends() {
 			f.blob("append", fragment)
@@ -32,6 +33,7 @@ func describe(spec *lockstepv1.MachineSpec) []byte {
 		f.line("directory", directory.GetPath())
 		plain(&f, "mode", directory.GetMode())
 		f.owners(directory.GetUser(), directory.GetGroup())
+		f.keep(directory.GetKeep())
 	}
 	for _, link := range spec.GetLinks() {
 		f.line("link", link.GetPath())
@@ -94,6 +96,12 @@ func (f *form) owners(user, group *lockstepv1.Owner) {
 	plain(f, "user-name", user.GetName())
 	plain(f, "group-id", group.GetId())
 	plain(f, "group-name", group.GetName())
+}
+
+func (f *form) keep(keep *lockstepv1.Keep) {
+	plain(f, "keep-mode", keep.GetMode())
+	plain(f, "keep-user", keep.GetUser())
+	plain(f, "keep-group", keep.GetGroup())
 }
 
 func (f *form) user(user *lockstepv1.User) {

@@ -19,12 +19,10 @@ import (
 // FillDefaults settles, in place, what no config decided, so that first boot and a running node do the same.
 func FillDefaults(cfg *types.Config) {
 	for i := range cfg.Storage.Files {
-		file := &cfg.Storage.Files[i]
-		file.Mode = cmp.Or(file.Mode, new(0o644))
-	}
-	for i := range cfg.Storage.Directories {
-		directory := &cfg.Storage.Directories[i]
-		directory.Mode = cmp.Or(directory.Mode, new(0o755))
+		// A directory, and a file that keeps the machine's contents, have no default that holds on every machine.
+		if file := &cfg.Storage.Files[i]; file.Contents.Source != nil {
+			file.Mode = cmp.Or(file.Mode, new(0o644))
+		}
 	}
 	for i := range cfg.Storage.Links {
 		if link := &cfg.Storage.Links[i]; util.IsTrue(link.Hard) {
@@ -89,10 +87,13 @@ func kernelArguments(merged machineconfig.Spec) []string {
 func file(f types.File) *lockstepv1.File {
 	out := &lockstepv1.File{
 		Path:     f.Path,
-		Mode:     uint32(value(f.Mode)),
+		Mode:     uint32(*cmp.Or(f.Mode, new(0o644))),
 		User:     owner(f.User.ID, f.User.Name),
 		Group:    owner(f.Group.ID, f.Group.Name),
 		Contents: content.Blob(f.Contents.Source),
+	}
+	if f.Contents.Source == nil {
+		out.Keep = keep(f.Mode, f.Node)
 	}
 	for _, fragment := range f.Append {
 		if blob := content.Blob(fragment.Source); blob != nil {
@@ -105,10 +106,16 @@ func file(f types.File) *lockstepv1.File {
 func directory(d types.Directory) *lockstepv1.Directory {
 	return &lockstepv1.Directory{
 		Path:  d.Path,
-		Mode:  uint32(value(d.Mode)),
+		Mode:  uint32(*cmp.Or(d.Mode, new(0o755))),
 		User:  owner(d.User.ID, d.User.Name),
 		Group: owner(d.Group.ID, d.Group.Name),
+		Keep:  keep(d.Mode, d.Node),
 	}
+}
+
+// keep follows Ignition, which leaves an existing path what the config does not give.
+func keep(mode *int, n types.Node) *lockstepv1.Keep {
+	return &lockstepv1.Keep{Mode: mode == nil, User: n.User == types.NodeUser{}, Group: n.Group == types.NodeGroup{}}
 }
 
 func link(l types.Link) *lockstepv1.Link {

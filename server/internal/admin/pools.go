@@ -36,7 +36,7 @@ func checkPoolFilter(f *state.Fleet, name string) error {
 // ListPools implements pb.AdminServiceServer.
 func (s *Service) ListPools(ctx context.Context, req *pb.ListPoolsRequest) (resp *pb.ListPoolsResponse, err error) {
 	err = s.state.Read(ctx, func(f *state.Fleet) error {
-		resp = &pb.ListPoolsResponse{Pools: view.Pools(f, req.GetName(), time.Now()), Revision: f.Head.Number}
+		resp = &pb.ListPoolsResponse{Pools: view.Pools(f, req.GetName(), time.Now()), Revision: f.Head.Number, UnplacedCount: int32(len(f.Members("")))}
 		return checkPoolFilter(f, req.GetName())
 	})
 	return resp, err

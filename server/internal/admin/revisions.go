@@ -69,7 +69,7 @@ func (s *Service) DeletePool(ctx context.Context, req *pb.DeletePoolRequest) (*p
 
 // Undo implements pb.AdminServiceServer.
 func (s *Service) Undo(ctx context.Context, req *pb.UndoRequest) (*pb.UndoResponse, error) {
-	change, err := s.reviser.Undo(ctx, actor(ctx), req.GetTo())
+	change, err := s.reviser.Undo(ctx, actor(ctx), req.GetTo(), req.GetForce())
 	return &pb.UndoResponse{Change: change}, err
 }
 

@@ -91,8 +91,8 @@ func admit(ctx context.Context, st *state.State, req *pb.JoinRequest, key []byte
 }
 
 func checkToken(given pki.Token, stored state.Token, now time.Time) error {
-	info, fault := stored.GetInfo(), ""
-	switch {
+	var fault string
+	switch info := stored.GetInfo(); {
 	case subtle.ConstantTimeCompare(given.SecretDigest(), stored.GetSecretDigest()) != 1:
 		fault = "is wrong: this server does not know it"
 	case info.GetRevokedBy() != "":

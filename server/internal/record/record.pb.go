@@ -483,7 +483,9 @@ type Node struct {
 	// What its host can do.
 	Capabilities *v1.Capabilities `protobuf:"bytes,12,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
 	// The number under which the next attempt is filed away.
-	NextArchive   int64 `protobuf:"varint,13,opt,name=next_archive,json=nextArchive,proto3" json:"next_archive,omitempty"`
+	NextArchive int64 `protobuf:"varint,13,opt,name=next_archive,json=nextArchive,proto3" json:"next_archive,omitempty"`
+	// The latest attempt that the node spoke of and the server did not have.
+	Stray         *Stray `protobuf:"bytes,14,opt,name=stray,proto3" json:"stray,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -609,6 +611,68 @@ func (x *Node) GetNextArchive() int64 {
 	return 0
 }
 
+func (x *Node) GetStray() *Stray {
+	if x != nil {
+		return x.Stray
+	}
+	return nil
+}
+
+// Stray is an attempt that the server does not have, as after the node was deleted and joined again.
+type Stray struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its id.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The phases of it that have been filed away.
+	Phases        []v1.Phase `protobuf:"varint,2,rep,packed,name=phases,proto3,enum=lockstep.v1.Phase" json:"phases,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stray) Reset() {
+	*x = Stray{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stray) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stray) ProtoMessage() {}
+
+func (x *Stray) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stray.ProtoReflect.Descriptor instead.
+func (*Stray) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Stray) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Stray) GetPhases() []v1.Phase {
+	if x != nil {
+		return x.Phases
+	}
+	return nil
+}
+
 // Session is one stream of a node.
 type Session struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -622,7 +686,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -634,7 +698,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -647,7 +711,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Session) GetId() string {
@@ -670,14 +734,16 @@ type Slot struct {
 	// The pool that granted it.
 	Pool string `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
 	// When it was granted.
-	Time          *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	// Set if it was not granted, but taken because the node was found out of service in this stray attempt.
+	Stray         string `protobuf:"bytes,3,opt,name=stray,proto3" json:"stray,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -689,7 +755,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -702,7 +768,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Slot) GetPool() string {
@@ -717,6 +783,13 @@ func (x *Slot) GetTime() *timestamppb.Timestamp {
 		return x.Time
 	}
 	return nil
+}
+
+func (x *Slot) GetStray() string {
+	if x != nil {
+		return x.Stray
+	}
+	return ""
 }
 
 // Attempt is one try of one node at one target.
@@ -740,7 +813,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -752,7 +825,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -765,7 +838,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Attempt) GetId() string {
@@ -829,7 +902,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -841,7 +914,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -854,7 +927,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Event) GetPhase() v1.Phase {
@@ -909,7 +982,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -921,7 +994,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -934,7 +1007,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Failure) GetReason() v1.FailureReason {
@@ -978,7 +1051,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -990,7 +1063,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1003,7 +1076,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Token) GetInfo() *v1.Token {
@@ -1035,7 +1108,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1047,7 +1120,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1060,7 +1133,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Audit) GetTime() *timestamppb.Timestamp {
@@ -1121,7 +1194,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"_\n" +
 	"\bProgress\x126\n" +
 	"\tcompleted\x18\x01 \x01(\v2\x18.lockstep.v1.RenderedRefR\tcompleted\x12\x1b\n" +
-	"\tpaused_by\x18\x02 \x01(\tR\bpausedBy\"\xfd\x04\n" +
+	"\tpaused_by\x18\x02 \x01(\tR\bpausedBy\"\xae\x05\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
 	"\x06labels\x18\x02 \x03(\v2$.lockstep.record.v1.Node.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -1137,16 +1210,21 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	" \x01(\tR\aversion\x12\x17\n" +
 	"\aboot_id\x18\v \x01(\tR\x06bootId\x12=\n" +
 	"\fcapabilities\x18\f \x01(\v2\x19.lockstep.v1.CapabilitiesR\fcapabilities\x12!\n" +
-	"\fnext_archive\x18\r \x01(\x03R\vnextArchive\x1a9\n" +
+	"\fnext_archive\x18\r \x01(\x03R\vnextArchive\x12/\n" +
+	"\x05stray\x18\x0e \x01(\v2\x19.lockstep.record.v1.StrayR\x05stray\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"/\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"C\n" +
+	"\x05Stray\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12*\n" +
+	"\x06phases\x18\x02 \x03(\x0e2\x12.lockstep.v1.PhaseR\x06phases\"/\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
-	"\x05lease\x18\x02 \x01(\x03R\x05lease\"J\n" +
+	"\x05lease\x18\x02 \x01(\x03R\x05lease\"`\n" +
 	"\x04Slot\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12.\n" +
-	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\xe0\x01\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
+	"\x05stray\x18\x03 \x01(\tR\x05stray\"\xe0\x01\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x120\n" +
@@ -1185,7 +1263,7 @@ func file_lockstep_record_v1_record_proto_rawDescGZIP() []byte {
 	return file_lockstep_record_v1_record_proto_rawDescData
 }
 
-var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Authority)(nil),             // 0: lockstep.record.v1.Authority
 	(*Revision)(nil),              // 1: lockstep.record.v1.Revision
@@ -1195,64 +1273,67 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Provenance)(nil),            // 5: lockstep.record.v1.Provenance
 	(*Progress)(nil),              // 6: lockstep.record.v1.Progress
 	(*Node)(nil),                  // 7: lockstep.record.v1.Node
-	(*Session)(nil),               // 8: lockstep.record.v1.Session
-	(*Slot)(nil),                  // 9: lockstep.record.v1.Slot
-	(*Attempt)(nil),               // 10: lockstep.record.v1.Attempt
-	(*Event)(nil),                 // 11: lockstep.record.v1.Event
-	(*Failure)(nil),               // 12: lockstep.record.v1.Failure
-	(*Token)(nil),                 // 13: lockstep.record.v1.Token
-	(*Audit)(nil),                 // 14: lockstep.record.v1.Audit
-	nil,                           // 15: lockstep.record.v1.Config.LabelsEntry
-	nil,                           // 16: lockstep.record.v1.Node.LabelsEntry
-	(*v1.Revision)(nil),           // 17: lockstep.v1.Revision
-	(*v1.Blob)(nil),               // 18: lockstep.v1.Blob
-	(*v1.PoolSpec)(nil),           // 19: lockstep.v1.PoolSpec
-	(*v1.RenderedRef)(nil),        // 20: lockstep.v1.RenderedRef
-	(*v1.Origin)(nil),             // 21: lockstep.v1.Origin
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(*v1.Report)(nil),             // 23: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 24: lockstep.v1.Capabilities
-	(v1.Cost)(0),                  // 25: lockstep.v1.Cost
+	(*Stray)(nil),                 // 8: lockstep.record.v1.Stray
+	(*Session)(nil),               // 9: lockstep.record.v1.Session
+	(*Slot)(nil),                  // 10: lockstep.record.v1.Slot
+	(*Attempt)(nil),               // 11: lockstep.record.v1.Attempt
+	(*Event)(nil),                 // 12: lockstep.record.v1.Event
+	(*Failure)(nil),               // 13: lockstep.record.v1.Failure
+	(*Token)(nil),                 // 14: lockstep.record.v1.Token
+	(*Audit)(nil),                 // 15: lockstep.record.v1.Audit
+	nil,                           // 16: lockstep.record.v1.Config.LabelsEntry
+	nil,                           // 17: lockstep.record.v1.Node.LabelsEntry
+	(*v1.Revision)(nil),           // 18: lockstep.v1.Revision
+	(*v1.Blob)(nil),               // 19: lockstep.v1.Blob
+	(*v1.PoolSpec)(nil),           // 20: lockstep.v1.PoolSpec
+	(*v1.RenderedRef)(nil),        // 21: lockstep.v1.RenderedRef
+	(*v1.Origin)(nil),             // 22: lockstep.v1.Origin
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*v1.Report)(nil),             // 24: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 25: lockstep.v1.Capabilities
 	(v1.Phase)(0),                 // 26: lockstep.v1.Phase
-	(v1.FailureReason)(0),         // 27: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 28: lockstep.v1.Token
+	(v1.Cost)(0),                  // 27: lockstep.v1.Cost
+	(v1.FailureReason)(0),         // 28: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 29: lockstep.v1.Token
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
-	17, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
-	18, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
+	18, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
+	19, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
 	3,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
 	4,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
-	15, // 4: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
-	18, // 5: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
-	19, // 6: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	20, // 7: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
-	18, // 8: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	21, // 9: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	20, // 10: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
-	16, // 11: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	22, // 12: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	8,  // 13: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	20, // 14: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
-	10, // 15: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
-	9,  // 16: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	23, // 17: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	24, // 18: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	22, // 19: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	20, // 20: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	25, // 21: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
-	11, // 22: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	26, // 23: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	22, // 24: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	27, // 25: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	27, // 26: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	22, // 27: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	28, // 28: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	22, // 29: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	16, // 4: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
+	19, // 5: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
+	20, // 6: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	21, // 7: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
+	19, // 8: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
+	22, // 9: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	21, // 10: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	17, // 11: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	23, // 12: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	9,  // 13: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
+	21, // 14: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	11, // 15: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
+	10, // 16: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
+	24, // 17: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	25, // 18: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	8,  // 19: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
+	26, // 20: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	23, // 21: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	21, // 22: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	27, // 23: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	12, // 24: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
+	26, // 25: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	23, // 26: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	28, // 27: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	28, // 28: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	23, // 29: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	29, // 30: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	23, // 31: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }
@@ -1266,7 +1347,7 @@ func file_lockstep_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_record_v1_record_proto_rawDesc), len(file_lockstep_record_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -16,6 +18,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/renderer"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/store"
 )
 
 const unchanged = "unchanged"
@@ -40,15 +43,14 @@ type draft struct {
 	// restored means that the pools' targets come from an older revision, and are not rendered again.
 	restored bool
 	preface  string
-	// guard has the last word, in the transaction that swaps the head.
-	guard func(*state.Fleet, *state.Tx) error
+	// force allows the deletion of a pool that has nodes.
+	force bool
 }
 
 func newDraft(base *state.Head) *draft {
 	d := &draft{
 		base: base, baseConfigs: map[string]*record.Config{}, pools: map[string]*record.Pool{},
 		given: map[string]*renderer.Config{}, givenPools: map[string]bool{}, bearing: map[string]bool{}, blobs: map[string][]byte{},
-		guard: func(*state.Fleet, *state.Tx) error { return nil },
 	}
 	for _, config := range base.Catalog.GetConfigs() {
 		d.baseConfigs[config.GetName()] = config
@@ -190,6 +192,25 @@ func selection(pool *record.Pool, configs map[string]*record.Config) ([]*record.
 	}
 	slices.SortFunc(selected, func(a, b *record.Config) int { return cmp.Compare(a.GetName(), b.GetName()) })
 	return selected, nil
+}
+
+// guard refuses to delete a pool that has nodes. It runs in the transaction that swaps the head.
+func (d *draft) guard(f *state.Fleet, tx *state.Tx) error {
+	var deleted int
+	for _, name := range slices.Sorted(maps.Keys(d.base.Pools)) {
+		if d.pools[name] != nil || d.force {
+			continue
+		}
+		if n := len(f.Members(name)); n > 0 {
+			return status.Errorf(codes.FailedPrecondition, "this would delete pool %s, which has %s; move them with `lockstep node label`, "+
+				"or pass --force to let them fall to the next pool that selects them", name, text.Count(n, "node"))
+		}
+		// A node that joins one of these at this very moment is noticed, for as many as a transaction has room for.
+		if deleted++; deleted < store.MaxOps-2 {
+			tx.RequirePool(name)
+		}
+	}
+	return nil
 }
 
 func (d *draft) catalog() *record.Catalog {

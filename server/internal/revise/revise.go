@@ -146,17 +146,7 @@ func (r *Reviser) DeletePool(ctx context.Context, actor, name string, force bool
 			return NoPool(name)
 		}
 		delete(d.pools, name)
-		d.guard = func(f *state.Fleet, tx *state.Tx) error {
-			if force {
-				return nil
-			}
-			tx.RequirePool(name)
-			if n := len(f.Members(name)); n > 0 {
-				return status.Errorf(codes.FailedPrecondition, "pool %s has %s; move them with `lockstep node label`, "+
-					"or pass --force to let them fall to the next pool that selects them", name, text.Count(n, "node"))
-			}
-			return nil
-		}
+		d.force = force
 		return nil
 	})
 }
@@ -172,7 +162,8 @@ func NoPool(name string) error {
 }
 
 // Undo makes a new revision with the contents of an older one: that numbered to, or with 0 the one before the head.
-func (r *Reviser) Undo(ctx context.Context, actor string, to int32) (*pb.Change, error) {
+// Without force, it must delete no pool that has nodes.
+func (r *Reviser) Undo(ctx context.Context, actor string, to int32, force bool) (*pb.Change, error) {
 	return r.revise(ctx, actor, func(d *draft) error {
 		number := to
 		if to == 0 {
@@ -193,6 +184,7 @@ func (r *Reviser) Undo(ctx context.Context, actor string, to int32) (*pb.Change,
 			return err
 		}
 		d.restore(old, number)
+		d.force = force
 		return nil
 	})
 }

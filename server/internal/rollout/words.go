@@ -101,6 +101,9 @@ func holders(nodes []*Node, limit int, now time.Time) string {
 
 func progress(n *Node, now time.Time) string {
 	s := fmt.Sprintf("%s for %s", phase.Name(n.Attempt.Phase), text.Age(now.Sub(n.Attempt.Since)))
+	if n.Attempt.Phase == phase.None || phase.Ends(n.Attempt.Phase) {
+		s = "out of service for " + text.Age(now.Sub(n.SlotSince))
+	}
 	if !n.Connected {
 		s += ", offline"
 	}
@@ -182,7 +185,7 @@ func doing(n *Node) string {
 	case phase.Failed:
 		return "rolling back"
 	}
-	return "holding a slot"
+	return "out of service since an earlier attempt"
 }
 
 func names(nodes []*Node) string {

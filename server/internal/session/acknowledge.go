@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -32,6 +33,11 @@ func greet(tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello
 	if !isOpen(rec.GetAttempt()) || hello.GetAttempt() != rec.GetAttempt().GetId() {
 		rec.Current = cleanRef(hello.GetCurrent())
 	}
+	// A node in the middle of an attempt that the server does not have is out of service all the same.
+	id, last := hello.GetAttempt(), hello.GetPhase()
+	if rec.GetSlot() == nil && attemptID.MatchString(id) && id != rec.GetAttempt().GetId() && last >= phase.Granted && !phase.Ends(last) {
+		rec.Slot = &record.Slot{Pool: n.Pool, Time: timestamppb.New(tx.Now), Stray: id}
+	}
 	tx.PutNode(rec)
 }
 
@@ -52,7 +58,8 @@ func acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 		return refusal("an attempt's id is 1 to 64 letters, digits and dashes")
 	case ack.GetPhase() == phase.Granted:
 		return refusal("only the server records Granted")
-	case known && reached(n.GetAttempt(), ack.GetPhase()):
+	case known && reached(n.GetAttempt(), ack.GetPhase()),
+		ack.GetAttempt() == n.GetStray().GetId() && slices.Contains(n.GetStray().GetPhases(), ack.GetPhase()):
 		return nil
 	}
 	rec := proto.CloneOf(n.Node)
@@ -67,10 +74,7 @@ func acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 		}
 		begin(tx, rec, n.Pool, ack)
 	case ack.GetPhase() == phase.Failed || phase.Ends(ack.GetPhase()):
-		// The node is winding up an attempt that the server no longer has. That is history, and moves nothing.
-		stray := &record.Attempt{Id: ack.GetAttempt(), Pool: n.Pool, Target: cleanRef(ack.GetTarget())}
-		tx.Record(stray, ack.GetPhase(), clean(ack.GetMessage())).Reason = ack.GetReason()
-		tx.Archive(rec, stray)
+		fileStray(tx, rec, n.Pool, ack)
 	default:
 		return refusal("the server has no such attempt open")
 	}
@@ -115,11 +119,28 @@ func advance(f *state.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledge
 		rec.Current = attempt.GetTarget()
 		tx.DeleteFailure(latch, rec.GetName())
 	}
-	if phase.Ends(ack.GetPhase()) {
+	if frees(ack) {
 		rec.Slot = nil
 	}
 	return nil
 }
+
+// fileStray records the winding up of an attempt that the server does not have. That is history: it latches no failure,
+// and marks nothing updated.
+func fileStray(tx *state.Tx, rec *record.Node, pool string, ack *pb.Acknowledgement) {
+	stray := &record.Attempt{Id: ack.GetAttempt(), Pool: pool, Target: cleanRef(ack.GetTarget())}
+	tx.Record(stray, ack.GetPhase(), clean(ack.GetMessage())).Reason = ack.GetReason()
+	tx.Archive(rec, stray)
+	if rec.GetStray().GetId() != ack.GetAttempt() {
+		rec.Stray = &record.Stray{Id: ack.GetAttempt()}
+	}
+	rec.Stray.Phases = append(rec.Stray.Phases, ack.GetPhase())
+	if frees(ack) && rec.GetSlot().GetStray() == ack.GetAttempt() {
+		rec.Slot = nil
+	}
+}
+
+func frees(ack *pb.Acknowledgement) bool { return phase.Ends(ack.GetPhase()) && !ack.GetStillDrained() }
 
 func reached(a *record.Attempt, p pb.Phase) bool {
 	return slices.ContainsFunc(a.GetEvents(), func(e *record.Event) bool { return e.GetPhase() == p })

@@ -32,9 +32,12 @@ func assignment(f *state.Fleet, n *state.Node) *pb.Assignment {
 			ConfirmTimeout: cmp.Or(policy.GetConfirmTimeout(), defaultConfirmTimeout),
 		},
 	}
+	if isOpen(n.GetAttempt()) {
+		a.Attempt = n.GetAttempt().GetId()
+	}
 	if n.GetSlot() != nil {
 		a.Grant = &pb.Grant{}
-		if attempt := n.GetAttempt(); reached(attempt, phase.Granted) {
+		if attempt := n.GetAttempt(); isOpen(attempt) && reached(attempt, phase.Granted) {
 			a.Grant.Attempt, a.Grant.Cost = attempt.GetId(), attempt.GetCost()
 		}
 	}

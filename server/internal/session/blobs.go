@@ -15,6 +15,8 @@ import (
 // errNotYours is the same whether or not the blob exists, so that a node cannot test guesses at other pools' contents.
 const errNotYours = refusal("that is not part of this node's target")
 
+const errLost = refusal("part of the target is missing or damaged in the server's store")
+
 // blobs serves each node the blobs of its own target, and no others.
 type blobs struct {
 	state *state.State
@@ -32,7 +34,9 @@ func (b *blobs) chunk(ctx context.Context, target *pb.RenderedRef, req *pb.Chunk
 	}
 	if spec := target.GetSpec().GetDigest(); req.GetDigest() != spec {
 		needed, err := b.neededBy(ctx, spec)
-		if err != nil {
+		if errors.Is(err, store.ErrNotFound) {
+			return nil, errLost
+		} else if err != nil {
 			return nil, err
 		}
 		if !needed[req.GetDigest()] {
@@ -41,7 +45,7 @@ func (b *blobs) chunk(ctx context.Context, target *pb.RenderedRef, req *pb.Chunk
 	}
 	data, err := b.store.Chunk(ctx, req.GetDigest(), req.GetOffset())
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, errNotYours
+		return nil, errLost
 	}
 	return data, err
 }

@@ -151,8 +151,24 @@ func (p *planner) changeAccount(account host.Account, now, want, onCreation host
 			return
 		}
 	}
-	p.Plan.Accounts = append(p.Plan.Accounts, c)
+	p.Accounts = append(p.Accounts, c)
 	p.price(kind, account.String())
+}
+
+// checkDatabase refuses to change accounts while a config also gives the contents of a file that they are kept in.
+// Each would undo the other.
+func (p *planner) checkDatabase(context.Context) error {
+	for _, file := range []string{"/etc/passwd", "/etc/group", "/etc/shadow", "/etc/gshadow"} {
+		original, managed := p.Ledger.Paths[file]
+		written := managed && !original.Shared || slices.ContainsFunc(p.Paths, func(c PathChange) bool { return c.Path == file && c.After.Digest != "" })
+		for _, c := range p.Accounts {
+			if _, keys := c.After[host.Keys]; written && (c.Before == nil || !keys || len(c.After) > 1) {
+				return fmt.Errorf("the update changes %s and also writes %s; keep accounts in the passwd section alone, "+
+					"and drop the file in an update of its own", c.Account, file)
+			}
+		}
+	}
+	return nil
 }
 
 // checkGroups finds a user's missing group before anything is drained.
@@ -207,27 +223,18 @@ func parseID(text string) (uint32, error) {
 	return uint32(id), err
 }
 
-// setAccounts runs before files are written, which the accounts may own.
-func (m Machine) setAccounts(ctx context.Context, changes []AccountChange) error {
-	for _, c := range changes {
-		if c.After != nil {
-			if err := m.Accounts.Set(ctx, c.Account, c.After); err != nil {
-				return fmt.Errorf("%s: %w", c.Account, err)
-			}
-		}
+func (m Machine) setAccount(ctx context.Context, c AccountChange) error {
+	if c.After == nil {
+		return nil
 	}
-	return nil
+	return about(c.String(), m.Accounts.Set(ctx, c.Account, c.After))
 }
 
-func (m Machine) deleteAccounts(ctx context.Context, changes []AccountChange) error {
-	for _, c := range slices.Backward(changes) {
-		if c.After == nil {
-			if err := m.Accounts.Delete(ctx, c.Account); err != nil {
-				return fmt.Errorf("%s: %w", c.Account, err)
-			}
-		}
+func (m Machine) deleteAccount(ctx context.Context, c AccountChange) error {
+	if c.After != nil {
+		return nil
 	}
-	return nil
+	return about(c.String(), m.Accounts.Delete(ctx, c.Account))
 }
 
 func (m Machine) checkAccounts(ctx context.Context, changes []AccountChange) error {

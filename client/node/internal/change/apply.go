@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"slices"
 	"strings"
 
@@ -16,55 +17,67 @@ import (
 
 // Apply makes files, units and accounts what the plan says, from any state between its before and its after.
 func (m Machine) Apply(ctx context.Context, p *Plan) error {
-	for _, part := range []func() error{
-		func() error { return m.setAccounts(ctx, p.Accounts) },
-		func() error { return m.disableUnits(ctx, p.Units) },
-		func() error { return m.clearPaths(ctx, p.Paths) },
-		func() error { return m.writePaths(ctx, p.Paths, false) },
-		func() error { return m.writePaths(ctx, p.Paths, true) },
-		func() error { return m.enableUnits(ctx, p.Units) },
-		func() error { return m.deleteAccounts(ctx, p.Accounts) },
-	} {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if err := part(); err != nil {
-			return err
-		}
+	var tasks []func() error
+	for _, c := range p.Accounts { // They come before the files that they may own.
+		tasks = append(tasks, func() error { return m.setAccount(ctx, c) })
 	}
-	return nil
-}
-
-// clearPaths removes, children first, what is to go and what a rename cannot replace.
-func (m Machine) clearPaths(ctx context.Context, changes []PathChange) error {
-	for _, c := range slices.Backward(changes) {
-		if err := m.Files.Tidy(c.Path); err != nil {
-			return err
-		}
-		now, err := m.observe(ctx, c.Path, false)
-		if err != nil {
-			return err
-		}
-		if now.Kind == host.Absent || c.After.Kind != host.Absent && (now.Kind == host.Directory) == (c.After.Kind == host.Directory) {
-			continue
-		}
-		if err := m.Files.Remove(c.Path); err != nil && (c.After.Kind != host.Absent || !errors.Is(err, host.ErrNotEmpty)) {
-			return err
-		}
+	for _, c := range p.Units {
+		tasks = append(tasks, func() error { return m.disableUnit(ctx, c) })
 	}
-	return nil
-}
-
-// writePaths writes, parents first, either the hard links or all else.
-func (m Machine) writePaths(ctx context.Context, changes []PathChange, hardlinks bool) error {
-	for _, c := range changes {
-		if c.After.Kind != host.Absent && (c.After.Kind == hardlink) == hardlinks {
-			if err := m.writePath(ctx, c); err != nil {
-				return err
+	tidied := map[string]bool{}
+	for _, c := range slices.Backward(p.Paths) {
+		tasks = append(tasks, func() error {
+			if dir := path.Dir(c.Path); !tidied[dir] {
+				tidied[dir] = true
+				m.Files.Tidy(c.Path)
+			}
+			return m.clearPath(c, p.undo)
+		})
+	}
+	for _, hardlinks := range []bool{false, true} {
+		for _, c := range p.Paths {
+			if c.After.Kind != host.Absent && (c.After.Kind == hardlink) == hardlinks {
+				tasks = append(tasks, func() error { return m.writePath(ctx, c) })
 			}
 		}
 	}
-	return nil
+	for _, c := range p.Units {
+		tasks = append(tasks, func() error { return m.enableUnit(ctx, c) })
+	}
+	for _, c := range slices.Backward(p.Accounts) {
+		tasks = append(tasks, func() error { return m.deleteAccount(ctx, c) })
+	}
+	return p.run(ctx, tasks)
+}
+
+// run does tasks in order. An update stops at the first that fails, but an undo does all that it can.
+func (p *Plan) run(ctx context.Context, tasks []func() error) error {
+	var first error
+	for _, task := range tasks {
+		if ctx.Err() != nil || first != nil && !p.undo {
+			return cmp.Or(first, ctx.Err())
+		}
+		first = cmp.Or(first, task())
+	}
+	return first
+}
+
+// clearPath removes what is to go, and what a rename cannot replace.
+func (m Machine) clearPath(c PathChange, undo bool) error {
+	now, err := m.Files.Stat(c.Path)
+	if err != nil || now.Kind == host.Absent || c.After.Kind != host.Absent && (now.Kind == host.Directory) == (c.After.Kind == host.Directory) {
+		return err
+	}
+	switch err := m.Files.Remove(c.Path); {
+	case !errors.Is(err, host.ErrNotEmpty):
+		return err
+	case c.After.Kind == host.Absent:
+		return nil // What others put in a directory is theirs, so it stays.
+	case undo:
+		return m.Files.SetAside(c.Path)
+	default:
+		return err
+	}
 }
 
 func (m Machine) writePath(ctx context.Context, c PathChange) error {
@@ -105,21 +118,19 @@ func (m Machine) Activate(ctx context.Context, p *Plan) error {
 	if slices.ContainsFunc(p.Paths, func(c PathChange) bool { return plan.UnitOf(c.Name) != "" }) {
 		actions = append([]plan.Action{daemonReload}, slices.DeleteFunc(slices.Clone(actions), func(a plan.Action) bool { return a == daemonReload })...)
 	}
+	var tasks []func() error
 	for _, action := range actions {
-		var err error
-		switch action.Type {
-		case pb.ActionType_ACTION_TYPE_RELOAD:
-			err = m.Systemd.Reload(ctx, action.Unit)
-		case pb.ActionType_ACTION_TYPE_RESTART:
-			err = m.Systemd.Restart(ctx, action.Unit)
-		default:
-			err = m.Systemd.DaemonReload(ctx)
-		}
-		if err != nil {
-			return err
-		}
+		tasks = append(tasks, func() error {
+			switch action.Type {
+			case pb.ActionType_ACTION_TYPE_RELOAD:
+				return m.Systemd.Reload(ctx, action.Unit)
+			case pb.ActionType_ACTION_TYPE_RESTART:
+				return m.Systemd.Restart(ctx, action.Unit)
+			}
+			return m.Systemd.DaemonReload(ctx)
+		})
 	}
-	return nil
+	return p.run(ctx, tasks)
 }
 
 // PrepareBoot makes the next boot the plan's.

@@ -26,10 +26,12 @@ func (t *tree) adopt(ctx context.Context, w wish) error {
 		if err != nil {
 			return err
 		}
-		if !known {
+		// Until now a shared file's contents were the machine's, even if Lockstep made the file.
+		switch {
+		case !known, now.Kind != host.File, original.Kind == host.Absent && now.Digest != emptyDigest:
 			original.Entry = now
-		} else if original.Kind == host.File {
-			original.Digest = now.Digest // Until now the contents were the machine's.
+		case original.Kind == host.File:
+			original.Digest = now.Digest
 		}
 	}
 	other, taken := t.goals[final]
@@ -54,6 +56,9 @@ func (t *tree) adopt(ctx context.Context, w wish) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", w.name, err)
 	}
+	if original.Kind == want.Kind {
+		want.Info = keeping(w.keep, want.Info, original.Info)
+	}
 	if taken && other.Entry != want {
 		return fmt.Errorf("%s and %s are the same path on this machine, and the config wants them to differ", other.name, w.name)
 	}
@@ -62,6 +67,19 @@ func (t *tree) adopt(ctx context.Context, w wish) error {
 	}
 	t.goals[final], t.Ledger.Paths[final] = goal{want, w.name, true}, original
 	return nil
+}
+
+func keeping(keep *pb.Keep, want, original host.Info) host.Info {
+	if keep.GetMode() {
+		want.Mode = original.Mode
+	}
+	if keep.GetUser() {
+		want.UID = original.UID
+	}
+	if keep.GetGroup() {
+		want.GID = original.GID
+	}
+	return want
 }
 
 // masked says whether a unit's path is a mask that the machine had of its own.
@@ -111,6 +129,9 @@ func (t *tree) owner(ctx context.Context, o *pb.Owner, group bool) (uint32, stri
 
 // giveBack sets the goal for a path that the target no longer names.
 func (t *tree) giveBack(ctx context.Context, final string, original OriginalPath) error {
+	if theirs, err := t.repurposed(final, original); err != nil || theirs {
+		return err
+	}
 	if original.Shared {
 		// The contents are the machine's: one that it deleted stays deleted, and one that it has written to stays.
 		now, err := t.observe(ctx, final, original.Kind == host.Absent)

@@ -28,7 +28,7 @@ func (p *planner) planKernel(ctx context.Context) error {
 	}
 	var next []string
 	if next, p.Ledger.Kernel = p.old.Kernel.next(booted, want, absent); !slices.Equal(next, booted) {
-		p.Plan.Kernel = &Swap[[]string]{booted, next}
+		p.Kernel = &Swap[[]string]{booted, next}
 		p.price(plan.Other, "kernel arguments")
 	}
 	return nil

@@ -8,7 +8,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
@@ -45,8 +48,10 @@ type Plan struct {
 	Cost    pb.Cost       `json:"cost"`
 	Actions []plan.Action `json:"actions,omitempty"`
 	Why     string        `json:"why"`
-	// Ledger is the machine's once the plan is kept for good.
-	Ledger Ledger `json:"ledger"`
+	// Ledger is the machine's once the plan is kept for good. It is stored by itself.
+	Ledger Ledger `json:"-"`
+
+	undo bool
 }
 
 // Machine is a host and the daemon's blobs.
@@ -61,7 +66,7 @@ func (m Machine) Plan(ctx context.Context, ledger *Ledger, spec *pb.MachineSpec,
 	p := &planner{Machine: m, old: ledger, spec: spec, wanted: wantedAccounts(spec), Plan: &Plan{Ledger: Ledger{
 		Paths: map[string]OriginalPath{}, Units: map[string]OriginalUnit{}, Accounts: map[string]OriginalAccount{},
 	}}}
-	for _, part := range []func(context.Context) error{p.planOS, p.planKernel, p.planAccounts, p.planPaths, p.planUnits} {
+	for _, part := range []func(context.Context) error{p.planOS, p.planKernel, p.planAccounts, p.planPaths, p.planUnits, p.checkDatabase, p.checkText} {
 		if err := part(ctx); err != nil {
 			return nil, err
 		}
@@ -87,6 +92,37 @@ type planner struct {
 
 func (p *planner) price(kind plan.Kind, name string) {
 	p.priced = append(p.priced, plan.Change{Kind: kind, Name: name})
+}
+
+// checkText refuses to touch what could not be put back: plans and ledgers are JSON, which holds only UTF-8.
+func (p *planner) checkText(context.Context) error {
+	texts := map[string][]string{}
+	for final, original := range p.Ledger.Paths {
+		texts["the path or link "+final] = []string{final, original.Target}
+	}
+	for _, c := range p.Paths {
+		texts["the path or link "+c.Path] = append(texts["the path or link "+c.Path], c.Before.Target, c.After.Target)
+	}
+	for _, c := range p.Accounts {
+		texts[c.String()] = slices.Collect(maps.Values(c.Before))
+	}
+	if p.Kernel != nil {
+		texts["the kernel's command line"] = p.Kernel.Before
+	}
+	for _, what := range slices.Sorted(maps.Keys(texts)) {
+		if !utf8.ValidString(strings.Join(texts[what], " ")) {
+			return fmt.Errorf("%s has bytes that are not UTF-8, so it could not be put back; change it by hand first", what)
+		}
+	}
+	return nil
+}
+
+// about says what an error is about, if there is one.
+func about(what string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", what, err)
 }
 
 func (p *planner) planOS(ctx context.Context) error {
@@ -121,7 +157,7 @@ func (p *planner) planOS(ctx context.Context) error {
 	}
 	want.Extensions = slices.Compact(slices.Sorted(slices.Values(slices.Concat(want.Extensions, named.Extensions))))
 	if !want.Equal(booted) {
-		p.Plan.OS = &Swap[host.Deployment]{booted, want}
+		p.OS = &Swap[host.Deployment]{booted, want}
 		p.price(plan.Other, "the OS")
 	}
 	return nil
@@ -129,7 +165,7 @@ func (p *planner) planOS(ctx context.Context) error {
 
 // Reverse returns the plan that undoes this one.
 func (p *Plan) Reverse() *Plan {
-	r := &Plan{Actions: p.Actions, Paths: slices.Clone(p.Paths), Units: slices.Clone(p.Units), Accounts: slices.Clone(p.Accounts)}
+	r := &Plan{undo: true, Actions: p.Actions, Paths: slices.Clone(p.Paths), Units: slices.Clone(p.Units), Accounts: slices.Clone(p.Accounts)}
 	for i := range r.Paths {
 		r.Paths[i].Swap = r.Paths[i].reversed()
 	}

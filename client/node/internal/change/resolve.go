@@ -39,13 +39,17 @@ func (t *tree) resolve(name string, followLast bool) (string, error) {
 			}
 			rest = append(strings.Split(info.Target, "/"), rest...)
 		case info.Kind != host.Directory && info.Kind != host.Absent && len(rest) > 0:
+			if _, managed := t.old.Paths[next]; managed && !t.goals[next].wanted {
+				return "", fmt.Errorf("%s cannot be written, because %s goes back to being the file that it first was; "+
+					"list it under storage.directories to keep it a directory", name, next)
+			}
 			return "", fmt.Errorf("%s cannot be written, because %s is a file; move that away, or change the config", name, next)
 		default:
 			at = next
 		}
 	}
 	for _, tree := range reserved {
-		if at == "/" || at == tree || strings.HasPrefix(at, tree+"/") {
+		if at == "/" || at == tree || strings.HasPrefix(at, tree+"/") || strings.HasPrefix(path.Base(at), host.ScratchPrefix) {
 			return "", fmt.Errorf("%s leads to %s, which a config may not change", name, at)
 		}
 	}
@@ -71,8 +75,20 @@ func (t *tree) future(p string) (host.Info, error) {
 	if g, ok := t.goals[p]; ok {
 		return g.Info, nil
 	}
-	if original, ok := t.old.Paths[p]; ok && original.Kind != host.Directory {
-		return original.Info, nil
+	if original, ok := t.old.Paths[p]; ok {
+		if theirs, err := t.repurposed(p, original); err != nil || !theirs {
+			return original.Info, err
+		}
 	}
 	return t.Files.Stat(p)
+}
+
+// repurposed says whether someone has put something else, such as a link to a larger disk, in place of a directory that
+// Lockstep made only to hold things. That is theirs.
+func (t *tree) repurposed(p string, original OriginalPath) (bool, error) {
+	if original.Name != "" {
+		return false, nil
+	}
+	now, err := t.Files.Stat(p)
+	return now.Kind != host.Absent && now.Kind != host.Directory, err
 }

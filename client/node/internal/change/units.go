@@ -71,29 +71,20 @@ func (p *planner) planUnits(ctx context.Context) error {
 	return nil
 }
 
-// disableUnits runs while the old files are in place, and leaves none of the links that those asked for.
-func (m Machine) disableUnits(ctx context.Context, changes []UnitChange) error {
-	for _, c := range changes {
-		state, err := m.Systemd.Enablement(ctx, c.Name)
-		if err == nil && state == host.Enabled {
-			err = m.Systemd.Disable(ctx, c.Name)
-		}
-		if err != nil {
-			return fmt.Errorf("disabling %s: %w", c.Name, err)
-		}
+// disableUnit runs while the old files are in place, and leaves none of the links that those asked for.
+func (m Machine) disableUnit(ctx context.Context, c UnitChange) error {
+	state, err := m.Systemd.Enablement(ctx, c.Name)
+	if err == nil && state == host.Enabled {
+		err = m.Systemd.Disable(ctx, c.Name)
 	}
-	return nil
+	return about("disabling "+c.Name, err)
 }
 
-func (m Machine) enableUnits(ctx context.Context, changes []UnitChange) error {
-	for _, c := range changes {
-		if c.After {
-			if err := m.Systemd.Enable(ctx, c.Name); err != nil {
-				return fmt.Errorf("enabling %s: %w", c.Name, err)
-			}
-		}
+func (m Machine) enableUnit(ctx context.Context, c UnitChange) error {
+	if !c.After {
+		return nil
 	}
-	return nil
+	return about("enabling "+c.Name, m.Systemd.Enable(ctx, c.Name))
 }
 
 func (m Machine) checkUnits(ctx context.Context, changes []UnitChange) error {

@@ -18,6 +18,7 @@ type wish struct {
 	user, group *pb.Owner
 	contents    *pb.Blob
 	appends     []*pb.Blob
+	keep        *pb.Keep
 	// unmask asks only that the path is not a link to /dev/null.
 	unmask bool
 }
@@ -28,11 +29,13 @@ func wishes(spec *pb.MachineSpec) []wish {
 	for _, f := range spec.GetFiles() {
 		all = append(all, wish{
 			name: f.GetPath(), info: host.Info{Kind: host.File, Mode: f.GetMode()}, user: f.GetUser(), group: f.GetGroup(),
-			contents: f.GetContents(), appends: f.GetAppends(),
+			contents: f.GetContents(), appends: f.GetAppends(), keep: f.GetKeep(),
 		})
 	}
 	for _, d := range spec.GetDirectories() {
-		all = append(all, wish{name: d.GetPath(), info: host.Info{Kind: host.Directory, Mode: d.GetMode()}, user: d.GetUser(), group: d.GetGroup()})
+		all = append(all, wish{
+			name: d.GetPath(), info: host.Info{Kind: host.Directory, Mode: d.GetMode()}, user: d.GetUser(), group: d.GetGroup(), keep: d.GetKeep(),
+		})
 	}
 	for _, l := range spec.GetLinks() {
 		w := wish{name: l.GetPath(), info: host.Info{Kind: hardlink, Target: l.GetTarget()}}

@@ -37,6 +37,9 @@ const (
 	tailSize = 600
 )
 
+// ErrCannotRun means that a hook did not start, and so says nothing about the machine.
+var ErrCannotRun = errors.New("cannot be run")
+
 // leftovers are the endings of files that editors and package managers leave beside a hook.
 var leftovers = []string{"~", ".bak", ".orig", ".swp", ".disabled", ".rpmnew", ".rpmsave", ".rpmorig", ".dpkg-old", ".dpkg-new", ".dpkg-dist"}
 
@@ -99,9 +102,11 @@ func (r Runner) Run(ctx context.Context, kind Kind, name string) error {
 	case ctx.Err() != nil:
 		err = errors.New("stopped before it finished")
 	case errors.Is(err, syscall.ENOEXEC):
-		err = errors.New("cannot be run; start it with a line such as #!/bin/sh, with nothing before it")
+		err = fmt.Errorf("%w; start it with a line such as #!/bin/sh, with nothing before it", ErrCannotRun)
 	case errors.Is(err, syscall.ENOENT):
-		err = errors.New("cannot be run; check that the interpreter in its #! line exists, and that its lines do not end in CRLF")
+		err = fmt.Errorf("%w; check that the interpreter in its #! line exists, and that its lines do not end in CRLF", ErrCannotRun)
+	case !errors.As(err, new(*exec.ExitError)):
+		err = fmt.Errorf("%w: %w", ErrCannotRun, err)
 	}
 	if said := text.Line(string(output)); said != "" {
 		return fmt.Errorf("%s/%s: %w: %s", kind, text.Line(name), err, said)

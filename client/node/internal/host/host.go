@@ -102,6 +102,7 @@ type Accounts interface {
 	// Get returns all settings of an account, or nil if it does not exist.
 	Get(ctx context.Context, account Account) (Settings, error)
 	// Set changes the given settings, and first creates the account if need be.
+	// A user's keys follow it to a new home, and its home and keys to a new id.
 	Set(ctx context.Context, account Account, settings Settings) error
 	// Delete removes an account and its keys, but not its home.
 	Delete(ctx context.Context, account Account) error

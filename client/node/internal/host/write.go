@@ -1,54 +1,63 @@
 package host
 
 import (
+	"crypto/rand"
 	"errors"
 	"io"
 	"os"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// scratch is the name under which a path's next state is made. It is always the same, so that one that a crash left
-// behind is found, and is hidden, so that programs which read a whole directory pass over it.
-const scratch = ".lockstep-new"
+// ScratchPrefix begins the names under which a path's next state is made. They are hidden, so that programs which read
+// a whole directory pass over them, and end at random, so that no user can put something in the way.
+const ScratchPrefix = ".lockstep-new-"
 
-// replace makes something under the scratch name and renames it to p, durably.
-func (f *Files) replace(op, p string, create func(dir int) error) error {
+// replace makes something under a scratch name and renames it to p, durably.
+func (f *Files) replace(op, p string, create func(dir int, scratch string) error) error {
 	return f.in(op, p, func(dir int, name string) error {
-		if err := dropScratch(dir); err != nil {
+		scratch := ScratchPrefix + rand.Text()
+		// It is also left after a rename of one hard link onto another of the same file.
+		defer func() { _ = unix.Unlinkat(dir, scratch, 0) }()
+		if err := create(dir, scratch); err != nil {
 			return err
 		}
-		err := create(dir)
-		if err == nil {
-			err = unix.Renameat(dir, scratch, dir, name)
-		}
-		// Renaming one hard link onto another of the same file leaves both.
-		if dropped := dropScratch(dir); err != nil || dropped != nil {
-			return errors.Join(err, dropped)
+		if err := unix.Renameat(dir, scratch, dir, name); err != nil {
+			return err
 		}
 		return unix.Fsync(dir)
 	})
 }
 
-func dropScratch(dir int) error {
-	var st unix.Stat_t
-	if err := unix.Fstatat(dir, scratch, &st, unix.AT_SYMLINK_NOFOLLOW); errors.Is(err, unix.ENOENT) {
-		return nil
-	}
-	return unix.Unlinkat(dir, scratch, 0)
+// Tidy removes, as far as it can, what writes that were cut short left in the directory that holds p.
+func (f *Files) Tidy(p string) {
+	_ = f.in("tidy beside", p, func(dir int, _ string) error {
+		fd, err := unix.Openat(dir, ".", dirFlags, 0)
+		if err != nil {
+			return err
+		}
+		listing := os.NewFile(uintptr(fd), p)
+		names, err := listing.Readdirnames(-1)
+		for _, name := range names {
+			if strings.HasPrefix(name, ScratchPrefix) {
+				_ = unix.Unlinkat(dir, name, 0)
+			}
+		}
+		return errors.Join(err, listing.Close())
+	})
 }
 
-// Tidy removes what a write to p that was cut short left beside it.
-func (f *Files) Tidy(p string) error {
-	if err := f.in("tidy beside", p, func(dir int, _ string) error { return dropScratch(dir) }); !missing(err) {
-		return err
-	}
-	return nil
+// SetAside renames p to p.lockstep-<random>, where it is in no one's way and nothing in it is lost.
+func (f *Files) SetAside(p string) error {
+	return f.in("set aside", p, func(dir int, name string) error {
+		return unix.Renameat(dir, name, dir, name[:min(len(name), 200)]+".lockstep-"+strings.ToLower(rand.Text()[:8]))
+	})
 }
 
 // Write puts a regular file at p, in place of whatever file or link is there. No reader sees part of it.
 func (f *Files) Write(p string, info Info, fill func(io.Writer) error) error {
-	return f.replace("write", p, func(dir int) error {
+	return f.replace("write", p, func(dir int, scratch string) error {
 		fd, err := unix.Openat(dir, scratch, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
 		if err != nil {
 			return err
@@ -114,7 +123,7 @@ func (f *Files) Mkdir(p string, info Info) error {
 
 // Symlink puts a symbolic link at p, in place of whatever file or link is there.
 func (f *Files) Symlink(p string, info Info) error {
-	return f.replace("link", p, func(dir int) error {
+	return f.replace("link", p, func(dir int, scratch string) error {
 		owner, err := f.Owners.Assign(p, info.Owner)
 		if err != nil {
 			return err
@@ -128,7 +137,7 @@ func (f *Files) Symlink(p string, info Info) error {
 
 // Hardlink makes p another name of target, in place of whatever file or link is there.
 func (f *Files) Hardlink(p, target string) error {
-	return f.replace("link", p, func(dir int) error {
+	return f.replace("link", p, func(dir int, scratch string) error {
 		return f.in("to", target, func(targetDir int, name string) error { return unix.Linkat(targetDir, name, dir, scratch, 0) })
 	})
 }

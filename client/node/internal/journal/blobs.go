@@ -105,7 +105,8 @@ func PutJSON[T any](b *Blobs, value *T) (string, error) {
 }
 
 // ReadJSON reads what PutJSON stored. An empty digest is the zero value.
-func ReadJSON[T any](ctx context.Context, b *Blobs, digest string) (*T, error) {
+// If strict, a member that this release does not know is an error.
+func ReadJSON[T any](ctx context.Context, b *Blobs, digest string, strict bool) (*T, error) {
 	value := new(T)
 	if digest == "" {
 		return value, nil
@@ -114,7 +115,14 @@ func ReadJSON[T any](ctx context.Context, b *Blobs, digest string) (*T, error) {
 	if err != nil {
 		return nil, err
 	}
-	return value, json.Unmarshal(data, value)
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	if strict {
+		decoder.DisallowUnknownFields()
+	}
+	if err := decoder.Decode(value); err != nil {
+		return nil, fmt.Errorf("a later release of lockstep-node wrote it, so upgrade this one: %w", err)
+	}
+	return value, nil
 }
 
 // Digest reads r to its end, or until ctx ends, and returns the digest of what it read.

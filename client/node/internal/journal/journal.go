@@ -2,7 +2,7 @@
 // have no receipt yet. An intent is durable here before anything acts on it.
 //
 // An OS rollback can bring back the previous release, which must be able to read what this one wrote. So within a
-// format, fields are only ever added, and a reader ignores those that it does not know.
+// format, fields are only ever added, and a release carries along those that it does not know.
 package journal
 
 import (
@@ -60,6 +60,8 @@ type Attempt struct {
 	Cost pb.Cost `json:"cost"`
 	// Plan is the blob of the latest plan.
 	Plan string `json:"plan"`
+	// Ledger is the blob of the ledger that the machine has once that plan is kept.
+	Ledger string `json:"ledger"`
 	// Policy is a serialized Assignment with the timeouts and the disruption policy, for when no server is there to ask.
 	Policy []byte `json:"policy"`
 	// Failing names the health checks that failed before the update, as of Checked.
@@ -75,6 +77,11 @@ type Attempt struct {
 	RebootFrom string `json:"rebootFrom,omitempty"`
 	// Reboots counts those of the update, or of its rollback.
 	Reboots int `json:"reboots,omitempty"`
+
+	// Unrestored means that the rollback went on although something could not be restored, and must come back to that.
+	Unrestored bool `json:"unrestored,omitempty"`
+	// Stuck means that the undrain has failed for so long that another target may be tried first.
+	Stuck bool `json:"stuck,omitempty"`
 
 	// Refused is why the server will not let the attempt go on.
 	Refused string `json:"refused,omitempty"`
@@ -92,6 +99,8 @@ type Ack struct {
 	Cost    pb.Cost          `json:"cost,omitempty"`
 	Failing []string         `json:"failing,omitempty"`
 	Reason  pb.FailureReason `json:"reason,omitempty"`
+	// StillDrained is as in the protocol.
+	StillDrained bool `json:"stillDrained,omitempty"`
 }
 
 // Is says whether two acknowledgements are of one phase of one attempt.
@@ -113,12 +122,13 @@ type Journal struct {
 	mu      sync.Mutex
 	state   State
 	saved   []byte
+	foreign foreign
 	changed chan struct{}
 }
 
 // Open reads the journal in a directory, or starts an empty one. The caller holds the directory's lock.
 func Open(dir string) (*Journal, error) {
-	path := filepath.Join(dir, "journal.json")
+	path, blobs := filepath.Join(dir, "journal.json"), filepath.Join(dir, "blobs")
 	j := &Journal{state: State{Format: Format}, changed: make(chan struct{})}
 	j.Save = func(data []byte) error { return disk.Write(path, data, 0o600) }
 	data, err := os.ReadFile(path)
@@ -130,7 +140,11 @@ func Open(dir string) (*Journal, error) {
 		if err = json.Unmarshal(data, &j.state); err != nil || version.Format < 1 {
 			return nil, fmt.Errorf("%s is damaged; restore it, or remove it to adopt the machine as it is, without the means to undo earlier changes", path)
 		}
-	} else if !errors.Is(err, fs.ErrNotExist) {
+		j.foreign, err = foreignIn(data, j.state)
+	} else if errors.Is(err, fs.ErrNotExist) {
+		err = j.begin(blobs)
+	}
+	if err != nil {
 		return nil, err
 	}
 	// A write that was cut short leaves its temporary file behind.
@@ -138,8 +152,21 @@ func Open(dir string) (*Journal, error) {
 	for _, leftover := range leftovers {
 		_ = os.Remove(leftover)
 	}
-	j.Blobs, err = openBlobs(filepath.Join(dir, "blobs"))
+	j.Blobs, err = openBlobs(blobs)
 	return j, err
+}
+
+// begin starts a new journal. Blobs that are there already belong to one that was lost, and hold the only copies of the
+// machine's originals, so they are set aside where no sweep reaches them.
+func (j *Journal) begin(blobs string) error {
+	if err := os.Rename(blobs, fmt.Sprintf("%s.orphaned-%d", blobs, time.Now().UnixNano())); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	data, err := j.foreign.encode(j.state)
+	if err != nil {
+		return err
+	}
+	return j.Save(data)
 }
 
 // Read returns the state, and a channel that is closed when it changes.
@@ -156,7 +183,7 @@ func (j *Journal) Update(edit func(*State)) error {
 	next := j.state
 	next.Outbox = slices.Clone(next.Outbox)
 	edit(&next)
-	data, err := json.MarshalIndent(next, "", "  ")
+	data, err := j.foreign.encode(next)
 	if err != nil || slices.Equal(data, j.saved) {
 		return err
 	}

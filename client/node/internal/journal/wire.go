@@ -19,6 +19,7 @@ func (r Ref) Proto() *pb.RenderedRef {
 func (a Ack) Proto() *pb.Acknowledgement {
 	return &pb.Acknowledgement{
 		Attempt: a.Attempt, Phase: a.Phase, Target: a.Target.Proto(), Message: a.Message, Cost: a.Cost, FailingChecks: a.Failing, Reason: a.Reason,
+		StillDrained: a.StillDrained,
 	}
 }
 

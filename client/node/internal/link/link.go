@@ -135,7 +135,7 @@ func (l *Link) Fetch(ctx context.Context, blob *pb.Blob, w io.Writer) error {
 		return ErrOffline
 	}
 	err := session.Fetch(ctx, blob, w)
-	if err != nil && (session.Err() != nil || errors.Is(err, client.ErrRefused)) {
+	if err != nil && session.Err() != nil {
 		return errors.Join(ErrOffline, err)
 	}
 	return err

@@ -152,6 +152,7 @@ func (a accounts) Set(_ context.Context, account host.Account, settings host.Set
 	public, secret := db.tables(account)
 	fresh := public.find(colName, account.Name) == nil
 	row := public.row(account.Name)
+	was := slices.Clone(row)
 	row[colHash], row[colID] = "x", cmp.Or(settings[host.ID], row[colID], public.freeID(settings[host.System] != ""))
 	if hash, given := settings[host.PasswordHash]; given {
 		secret.row(account.Name)[colHash] = cmp.Or(hash, locked)
@@ -162,18 +163,42 @@ func (a accounts) Set(_ context.Context, account host.Account, settings host.Set
 	if err := db.setUser(row, settings, fresh); err != nil {
 		return err
 	}
-	home := path.Join("/", row[colHome])
-	owner, err := ownerOf(row)
-	if err == nil && fresh && settings[host.NoCreateHome] == "" {
-		err = a.makeHome(home, owner)
-	}
-	if keys, given := settings[host.Keys]; err == nil && given {
-		err = a.setKeys(home, owner, keys)
-	}
-	if err != nil {
+	if err := a.setHome(was, row, settings, fresh); err != nil {
 		return err
 	}
 	return a.save(db)
+}
+
+// setHome runs before the new row is saved, so after a kill the old one still says where the keys were.
+func (a accounts) setHome(was, row []string, settings host.Settings, fresh bool) error {
+	home, oldHome := path.Join("/", row[colHome]), path.Join("/", was[colHome])
+	owner, err := ownerOf(row)
+	if err != nil {
+		return err
+	}
+	keys, given := settings[host.Keys]
+	if fresh {
+		oldHome = home
+	} else if !given && (home != oldHome || row[colID] != was[colID] || row[colGID] != was[colGID]) {
+		keys, err = a.read(path.Join(oldHome, keysFile))
+		keys, given = strings.TrimSuffix(keys, "\n"), keys != ""
+	}
+	if err == nil && fresh && settings[host.NoCreateHome] == "" {
+		err = a.makeHome(home, owner)
+	}
+	if oldOwner, _ := ownerOf(was); err == nil && !fresh && oldOwner != owner {
+		var info host.Info
+		if info, err = a.files.Stat(home); info.Kind == host.Directory && info.UID == oldOwner.UID {
+			err = a.files.SetAttributes(home, host.Info{Mode: info.Mode, Owner: owner})
+		}
+	}
+	if err == nil && given {
+		err = a.setKeys(home, owner, keys)
+	}
+	if err == nil && home != oldHome {
+		err = a.setKeys(oldHome, owner, "")
+	}
+	return err
 }
 
 func (db database) setUser(row []string, settings host.Settings, fresh bool) error {
@@ -229,7 +254,8 @@ func (a accounts) makeHome(home string, owner host.Owner) error {
 func (a accounts) setKeys(home string, owner host.Owner, keys string) error {
 	file := path.Join(home, keysFile)
 	if keys == "" {
-		return errors.Join(a.files.Tidy(file), a.files.Remove(file))
+		a.files.Tidy(file)
+		return a.files.Remove(file)
 	}
 	if err := a.makeHome(home, owner); err != nil {
 		return err

@@ -121,6 +121,7 @@ func (s sandbox) write(p, text string) error {
 }
 
 func (s sandbox) writeAs(p, text string, info host.Info) error {
+	s.files.Tidy(p)
 	return s.files.Write(p, info, func(w io.Writer) error {
 		_, err := io.WriteString(w, text)
 		return err

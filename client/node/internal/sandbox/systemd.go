@@ -101,6 +101,7 @@ func (s systemd) Enable(_ context.Context, name string) error {
 		if err := s.mkdirAll(path.Dir(link)); err != nil {
 			return err
 		}
+		s.files.Tidy(link)
 		if err := s.files.Symlink(link, host.Info{Target: file}); err != nil {
 			return err
 		}
@@ -117,6 +118,7 @@ func (s systemd) Disable(_ context.Context, name string) error {
 		if err := s.files.Remove(link); err != nil {
 			return err
 		}
+		s.files.Tidy(link)
 		_ = s.files.Remove(path.Dir(link)) // As systemctl does, if it is empty now.
 	}
 	return s.log("disable " + name)

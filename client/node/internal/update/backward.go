@@ -2,6 +2,7 @@ package update
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
@@ -24,46 +25,70 @@ func (u *Updater) undoing(ctx context.Context, a journal.Attempt, step func(back
 	})
 }
 
+// restore puts back all that it can, and goes on to the reloads or the reboot even if that is not everything: what cut
+// the network must not stay because of some other path.
 func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 	if a.SwitchBoot == "" {
 		return u.advance(discard, nil)
 	}
 	var boot string
+	var unrestored error
 	err := u.undoing(ctx, a, func(back *change.Plan) (err error) {
-		if boot, err = u.Machine.Boot.ID(ctx); err != nil {
-			return err
-		}
-		if err := u.Machine.Apply(ctx, back); err != nil {
-			return err
-		}
-		return u.Machine.PrepareBoot(ctx, back)
-	})
-	switch {
-	case err != nil:
+		unrestored = u.putBack(ctx, back)
+		boot, err = u.Machine.Boot.ID(ctx)
 		return err
-	case a.Cost == pb.Cost_COST_REBOOT && boot != a.SwitchBoot: // This boot has read the new files.
-		return u.advance(restoreReboot, func(s *journal.State) { s.Attempt.RebootFrom, s.Attempt.Reboots = boot, 1 })
+	})
+	if err := errors.Join(err, ctx.Err()); err != nil {
+		return err
 	}
-	return u.advance(restoreActivate, nil)
+	step := restoreActivate
+	if a.Cost == pb.Cost_COST_REBOOT && boot != a.SwitchBoot { // This boot has read the new files.
+		step = restoreReboot
+	}
+	return u.advance(step, func(s *journal.State) {
+		s.Attempt.RebootFrom, s.Attempt.Reboots, s.Attempt.Unrestored = boot, 1, unrestored != nil
+	})
 }
 
+func (u *Updater) putBack(ctx context.Context, back *change.Plan) error {
+	return errors.Join(u.Machine.Apply(ctx, back), u.Machine.PrepareBoot(ctx, back))
+}
+
+// restoreActivate does not insist for ever. A service that will not reload on the old files was broken before, and the
+// node must be free to take the config that mends it.
 func (u *Updater) restoreActivate(ctx context.Context, a journal.Attempt) error {
-	err := u.undoing(ctx, a, func(back *change.Plan) error {
-		ctx, cancel := context.WithTimeout(ctx, u.limit(a, healthTimeout))
-		defer cancel()
-		return u.Machine.Activate(ctx, back)
+	var message string
+	err := u.within(ctx, a, healthTimeout, func(ctx context.Context) error {
+		return u.undoing(ctx, a, func(back *change.Plan) error { return u.Machine.Activate(ctx, back) })
 	})
-	if err != nil {
-		return err
+	if ctx.Err() != nil {
+		return ctx.Err()
+	} else if err != nil {
+		message = tidy("the old files are back, but " + err.Error())
 	}
-	return u.advance(undrain, nil)
+	return u.advance(afterRestoring(a), func(s *journal.State) { s.Attempt.Message = message })
 }
 
 func (u *Updater) restoreReboot(ctx context.Context, a journal.Attempt) error {
 	if err := u.undoing(ctx, a, func(back *change.Plan) error { return u.bootInto(ctx, a, back) }); err != nil {
 		return err
 	}
-	return u.advance(undrain, nil)
+	return u.advance(afterRestoring(a), nil)
+}
+
+func afterRestoring(a journal.Attempt) journal.Step {
+	if a.Unrestored {
+		return restoreRest
+	}
+	return undrain
+}
+
+// restoreRest insists on what restore could not put back. RolledBack is not said before it is true.
+func (u *Updater) restoreRest(ctx context.Context, a journal.Attempt) error {
+	if err := u.undoing(ctx, a, func(back *change.Plan) error { return u.putBack(ctx, back) }); err != nil {
+		return err
+	}
+	return u.advance(restoreActivate, func(s *journal.State) { s.Attempt.Unrestored = false })
 }
 
 // discard drops what was staged. Nothing live has changed.
@@ -82,20 +107,36 @@ func (u *Updater) discard(ctx context.Context, a journal.Attempt) error {
 // undrain puts the node back in service, however long that takes, and ends the attempt.
 func (u *Updater) undrain(ctx context.Context, a journal.Attempt) error {
 	if a.Drained {
+		began := time.Now()
 		err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error {
-			ctx, cancel := context.WithTimeout(ctx, u.limit(a, drainTimeout))
+			try, cancel := context.WithTimeout(ctx, u.limit(a, drainTimeout))
 			defer cancel()
-			return u.hooks(a).RunAll(ctx, hooks.Undrain)
+			err := u.hooks(a).RunAll(try, hooks.Undrain)
+			if err != nil && ctx.Err() == nil && time.Since(began) > u.limit(a, healthTimeout) {
+				err = errors.Join(err, u.Journal.Update(func(s *journal.State) { s.Attempt.Stuck = true }))
+			}
+			return err
 		})
 		if err != nil {
 			return err
 		}
 	}
+	return u.end(ctx, a, journal.Ack{Message: a.Message})
+}
+
+// handOver ends an attempt whose undrain keeps failing, so that the node can take another target on the same slot.
+// The config that it runs may be what broke the undrain.
+func (u *Updater) handOver(ctx context.Context, a journal.Attempt) error {
+	return u.end(ctx, a, journal.Ack{StillDrained: true, Message: "still drained: the undrain keeps failing, and is left to the next attempt"})
+}
+
+func (u *Updater) end(ctx context.Context, a journal.Attempt, ack journal.Ack) error {
 	// The outcome is settled, so neither the plan nor its undo copies are needed again.
 	s, _ := u.Journal.Read()
 	u.sweep(ctx, s, a.Target)
 	return u.advance(rest, func(s *journal.State) {
-		reach(s, journal.Ack{Phase: a.Outcome, Message: a.Message})
+		ack.Phase = a.Outcome
+		reach(s, ack)
 		s.Attempt = journal.Attempt{}
 	})
 }

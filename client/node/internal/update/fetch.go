@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -44,9 +46,13 @@ func (u *Updater) fetch(ctx context.Context, s journal.State, target journal.Ref
 	if err := errors.Join(err, offline, ctx.Err()); err != nil {
 		return err
 	}
+	message := p.Why
+	if len(a.Failing) > 0 {
+		message += "; these health checks already fail, and will not count: " + strings.Join(a.Failing, ", ")
+	}
 	return u.advance(awaitGrant, func(s *journal.State) {
 		s.Attempt = a
-		reach(s, journal.Ack{Phase: phase.Fetched, Message: p.Why, Cost: a.Cost, Failing: a.Failing})
+		reach(s, journal.Ack{Phase: phase.Fetched, Message: message, Cost: a.Cost, Failing: a.Failing})
 	})
 }
 
@@ -75,7 +81,7 @@ func (u *Updater) prepare(ctx context.Context, s journal.State, a *journal.Attem
 		}
 	}
 	if a.Cost > pb.Cost_COST_UNCHANGED {
-		err = u.baseline(ctx, a)
+		err = u.baseline(ctx, a, p)
 	}
 	return p, err
 }
@@ -124,9 +130,9 @@ func unknown(m protoreflect.Message) bool {
 // plan compares the machine as it is now with the attempt's target, and notes the result in the attempt.
 func (u *Updater) plan(ctx context.Context, a *journal.Attempt) (*change.Plan, error) {
 	s, _ := u.Journal.Read()
-	ledger, err := journal.ReadJSON[change.Ledger](ctx, u.Journal.Blobs, s.Ledger)
+	ledger, err := u.ledger(ctx, s)
 	if err != nil {
-		return nil, fmt.Errorf("reading the record of what Lockstep manages: %w", err)
+		return nil, err
 	}
 	p := change.Keep(ledger)
 	if a.Target.Hash != s.Current.Hash {
@@ -138,12 +144,24 @@ func (u *Updater) plan(ctx context.Context, a *journal.Attempt) (*change.Plan, e
 			return nil, err
 		}
 	}
+	if a.Ledger, err = journal.PutJSON(u.Journal.Blobs, &p.Ledger); err != nil {
+		return nil, err
+	}
 	a.Plan, err = journal.PutJSON(u.Journal.Blobs, p)
 	return p, err
 }
 
+// ledger refuses one with anything in it that this release does not know: planning or sweeping would lose originals.
+func (u *Updater) ledger(ctx context.Context, s journal.State) (*change.Ledger, error) {
+	ledger, err := journal.ReadJSON[change.Ledger](ctx, u.Journal.Blobs, s.Ledger, true)
+	if err != nil {
+		return nil, fmt.Errorf("reading the record of what Lockstep manages: %w", err)
+	}
+	return ledger, nil
+}
+
 func (u *Updater) storedPlan(ctx context.Context, a journal.Attempt) (*change.Plan, error) {
-	p, err := journal.ReadJSON[change.Plan](ctx, u.Journal.Blobs, a.Plan)
+	p, err := journal.ReadJSON[change.Plan](ctx, u.Journal.Blobs, a.Plan, false)
 	if err != nil {
 		return nil, fmt.Errorf("reading the plan: %w", err)
 	}
@@ -151,7 +169,7 @@ func (u *Updater) storedPlan(ctx context.Context, a journal.Attempt) (*change.Pl
 }
 
 // baseline notes which health checks fail before the update, and so cannot be blamed on it.
-func (u *Updater) baseline(ctx context.Context, a *journal.Attempt) error {
+func (u *Updater) baseline(ctx context.Context, a *journal.Attempt, p *change.Plan) error {
 	runner := u.hooks(*a)
 	names, err := runner.List(hooks.Health)
 	a.Failing, a.Checked = nil, time.Now()
@@ -162,7 +180,12 @@ func (u *Updater) baseline(ctx context.Context, a *journal.Attempt) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if failure != nil {
+		// To waive a check that never ran would switch it off for good. One that this update rewrites is judged afterwards.
+		if errors.Is(failure, hooks.ErrCannotRun) {
+			if !u.rewrites(p, name) {
+				return failure
+			}
+		} else if failure != nil {
 			u.Log.Warn("a health check fails before the update, and will not count against it", "error", failure)
 			a.Failing = append(a.Failing, strings.ToValidUTF8(name, "?"))
 		}
@@ -170,9 +193,16 @@ func (u *Updater) baseline(ctx context.Context, a *journal.Attempt) error {
 	return err
 }
 
+func (u *Updater) rewrites(p *change.Plan, check string) bool {
+	hook := filepath.Join(u.Hooks.Dir, string(hooks.Health), check)
+	return slices.ContainsFunc(p.Paths, func(c change.PathChange) bool {
+		return filepath.Join(u.Hooks.Root, c.Path) == hook || filepath.Join(u.Hooks.Root, c.Name) == hook
+	})
+}
+
 // sweep deletes the blobs that neither the present config nor the target needs. No attempt may be open.
 func (u *Updater) sweep(ctx context.Context, s journal.State, target journal.Ref) {
-	ledger, err := journal.ReadJSON[change.Ledger](ctx, u.Journal.Blobs, s.Ledger)
+	ledger, err := u.ledger(ctx, s)
 	if err != nil {
 		return // It is not known what is needed.
 	}

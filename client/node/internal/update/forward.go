@@ -43,9 +43,9 @@ func (u *Updater) takeGrant(ctx context.Context, a journal.Attempt) error {
 		return link.ErrOffline
 	}
 	a.Cost, a.Policy = min(a.Cost, assigned.GetGrant().GetCost()), policyOf(assigned)
-	_, err := u.replan(ctx, &a)
+	p, err := u.replan(ctx, &a)
 	if err == nil && time.Since(a.Checked).Abs() > staleBaseline {
-		err = u.baseline(ctx, &a)
+		err = u.baseline(ctx, &a, p)
 	}
 	if err != nil {
 		return u.giveUp(ctx, a, pb.FailureReason_FAILURE_REASON_STAGE, err)
@@ -122,7 +122,9 @@ func (u *Updater) arm(ctx context.Context, a journal.Attempt) error {
 		return err
 	}
 	policy := policyOf(u.policy(a))
-	return u.advance(switchOver, func(s *journal.State) { s.Attempt.Plan, s.Attempt.Policy, s.Attempt.SwitchBoot = a.Plan, policy, boot })
+	return u.advance(switchOver, func(s *journal.State) {
+		s.Attempt.Plan, s.Attempt.Ledger, s.Attempt.Policy, s.Attempt.SwitchBoot = a.Plan, a.Ledger, policy, boot
+	})
 }
 
 func (u *Updater) switchOver(ctx context.Context, a journal.Attempt) error {
@@ -223,14 +225,6 @@ func (u *Updater) confirm(ctx context.Context, a journal.Attempt) error {
 }
 
 // keep makes the target the node's config for good.
-func (u *Updater) keep(ctx context.Context, a journal.Attempt) error {
-	p, err := u.storedPlan(ctx, a)
-	if err != nil {
-		return err
-	}
-	ledger, err := journal.PutJSON(u.Journal.Blobs, &p.Ledger)
-	if err != nil {
-		return err
-	}
-	return u.advance(undrain, func(s *journal.State) { s.Current, s.Ledger, s.Attempt.Outcome = a.Target, ledger, phase.Done })
+func (u *Updater) keep(_ context.Context, a journal.Attempt) error {
+	return u.advance(undrain, func(s *journal.State) { s.Current, s.Ledger, s.Attempt.Outcome = a.Target, a.Ledger, phase.Done })
 }

@@ -24,6 +24,7 @@ const (
 	restore         journal.Step = "restore"
 	restoreActivate journal.Step = "restore-activate"
 	restoreReboot   journal.Step = "restore-reboot"
+	restoreRest     journal.Step = "restore-rest"
 	discard         journal.Step = "discard"
 	undrain         journal.Step = "undrain"
 )
@@ -36,6 +37,7 @@ const (
 	takeGrant   journal.Step = "take-grant"
 	keep        journal.Step = "keep"
 	giveUp      journal.Step = "give-up"
+	handOver    journal.Step = "hand-over"
 )
 
 // move is the next thing to do. While it is being done, another answer from next interrupts it.
@@ -52,10 +54,14 @@ func next(s journal.State, assigned *pb.Assignment) move {
 	switch {
 	case a.ID == "":
 		return idle(s, assigned)
+	case a.Stuck && target.Hash != "" && target.Hash != s.Current.Hash && !assigned.GetBarred():
+		return move{step: handOver}
 	case a.Outcome != phase.None:
 		return move{step: a.Step}
 	case a.Refused != "":
 		return move{step: giveUp, why: a.Refused}
+	case assigned != nil && assigned.GetAttempt() != a.ID && (receipted || a.Phase > phase.Fetched):
+		return move{step: giveUp, why: "the server does not have this attempt"}
 	case assigned != nil && target.Name != a.Target.Name && mayAbandon(a) && (target.Hash != a.Target.Hash || a.Step == awaitGrant && !granted(a, assigned)):
 		return move{step: giveUp, why: "the target changed"}
 	case a.Step == confirm && receipted, a.Step == awaitGrant && receipted && a.Cost == pb.Cost_COST_UNCHANGED:
@@ -77,7 +83,7 @@ func idle(s journal.State, assigned *pb.Assignment) move {
 	if assigned == nil || len(s.Outbox) > 0 {
 		return move{}
 	}
-	// A slot with no attempt is left from one that this node has forgotten, and only ending an attempt frees it.
+	// A slot with no attempt is left from an earlier one, and only ending an attempt frees it.
 	wanted := target.Name != "" && !assigned.GetBarred() && (target.Name != s.Current.Name || assigned.GetGrant() != nil)
 	switch {
 	case s.Report != journal.Report{} && (!wanted || s.Report.Config != target.Name):

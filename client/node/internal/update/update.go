@@ -99,7 +99,8 @@ func (u *Updater) do(ctx context.Context, m move, s journal.State) error {
 	step := map[journal.Step]func(context.Context, journal.Attempt) error{
 		takeGrant: u.takeGrant, drain: u.drain, stage: u.stage, preReboot: u.preReboot, arm: u.arm, switchOver: u.switchOver,
 		activate: u.activate, reboot: u.reboot, verify: u.verify, confirm: u.confirm, keep: u.keep,
-		restore: u.restore, restoreActivate: u.restoreActivate, restoreReboot: u.restoreReboot, discard: u.discard, undrain: u.undrain,
+		restore: u.restore, restoreActivate: u.restoreActivate, restoreReboot: u.restoreReboot, restoreRest: u.restoreRest,
+		discard: u.discard, undrain: u.undrain, handOver: u.handOver,
 	}[m.step]
 	if step == nil {
 		// A later release wrote it, and an OS rollback brought this one back. Undoing is right from any step.

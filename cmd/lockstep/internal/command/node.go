@@ -46,7 +46,7 @@ func (a *app) nodeLabel() *cobra.Command {
 			n := resp.GetNode()
 			a.say("node " + args[0] + " labelled: " + show.Labels(n.GetLabels()))
 			if n.GetPool() == "" {
-				a.warn("it is in no pool: " + n.GetMessage())
+				a.warn("it is " + n.GetMessage())
 			} else {
 				a.say("it is in pool " + n.GetPool())
 			}

@@ -171,8 +171,9 @@ func (a *app) rolloutHistory() *cobra.Command {
 
 func (a *app) rolloutUndo() *cobra.Command {
 	var (
-		how revising
-		to  int32
+		how   revising
+		to    int32
+		force bool
 	)
 	cmd := &cobra.Command{
 		Use:   "undo",
@@ -190,12 +191,13 @@ As that is itself a revision, a second undo takes the first one back.`,
 		},
 		RunE: a.connected(func(ctx context.Context, f *fleet, _ []string) error {
 			return a.revise(ctx, f, how, func(ctx context.Context) (*pb.Change, error) {
-				resp, err := f.Admin().Undo(ctx, &pb.UndoRequest{To: to})
+				resp, err := f.Admin().Undo(ctx, &pb.UndoRequest{To: to, Force: force})
 				return resp.GetChange(), err
 			})
 		}),
 	}
 	cmd.Flags().Int32Var(&to, "to", 0, "go back to revision `N` (default the one before the latest)")
+	cmd.Flags().BoolVar(&force, "force", false, "go back even if that deletes a pool that has nodes")
 	must(cmd.RegisterFlagCompletionFunc("to", a.complete(revisionNumbers)))
 	how.flags(cmd)
 	return cmd

@@ -2,11 +2,13 @@ package command
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
+	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -37,6 +39,9 @@ func (a *app) status() *cobra.Command {
 				a.note(noPools)
 			} else if !slices.ContainsFunc(resp.GetPools(), func(p *pb.Pool) bool { return p.GetNodeCount() > 0 }) {
 				a.note("No pool has a node. " + joining)
+			}
+			if n := int(resp.GetUnplacedCount()); n > 0 {
+				fmt.Fprintf(a.stdout, "%s in no pool; `lockstep get nodes` says why\n", text.Count(n, "node"))
 			}
 			return nil
 		}),

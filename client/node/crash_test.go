@@ -1,0 +1,291 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"go.uber.org/goleak"
+
+	"github.com/lockstep-fleet/lockstep/client"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const (
+	oldSpec = `kernelArguments: [hugepages=32], config: {ignition: {version: 3.4.0},
+  storage: {files: [{path: /etc/changed, contents: {source: "data:,old"}}, {path: /etc/gone/file, contents: {source: "data:,old"}},
+    {path: /etc/containers/policy.json, contents: {source: "data:,old"}}]},
+  systemd: {units: [{name: app.service, enabled: true, contents: "[Install]\nWantedBy=a.target\n"}]}}`
+
+	newSpec = `kernelArguments: [hugepages=4], osImageURL: "registry.example/os@sha256:` + digest + `", config: {ignition: {version: 3.4.0},
+  passwd: {users: [{name: core, sshAuthorizedKeys: [key]}]},
+  storage: {links: [{path: /etc/link, target: changed}], files: [%s
+    {path: /etc/changed, mode: 0600, user: {name: core}, contents: {source: "data:,new"}}, {path: /etc/gone, contents: {source: "data:,a file now"}},
+    {path: /etc/by-hand, contents: {source: "data:,new"}}]},
+  systemd: {units: [{name: app.service, enabled: true, contents: "[Install]\nWantedBy=b.target\n"}]}}`
+
+	digest = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
+	// A check that comes with the config did not fail beforehand, however slow the machine is.
+	failingCheck = `{path: /etc/lockstep/hooks/health.d/no, mode: 0755, contents: {source: "data:,%23!/bin/sh%0Aexit%201"}},`
+)
+
+// TestStoppingAnywhereEndsWhollyOnOneConfig stops the daemon just before and just after each write of its journal, and in
+// each write to the machine. It goes on to the next point until a run has none left.
+func TestStoppingAnywhereEndsWhollyOnOneConfig(t *testing.T) {
+	const before = "Fetched Granted Drained Staged Rebooting "
+	for _, c := range []struct {
+		name, spec, events string
+		powerCut           bool
+		has                map[string]string
+	}{
+		{name: "update", spec: fmt.Sprintf(newSpec, ""), events: before + "Verified Done", has: map[string]string{
+			"/etc/changed": "0600 1000 new", "/etc/gone": "0644 0 a file now", "/etc/by-hand": "0644 0 new", "/etc/link": "0000 0 changed",
+			"/etc/systemd/system/a.target.wants": "", "/etc/systemd/system/b.target.wants/app.service": "0000 0 /etc/systemd/system/app.service",
+			"/proc/cmdline": "0644 0 root=LABEL=root rw hugepages=4\n", "/home/core/.ssh/authorized_keys.d/ignition": "0600 1000 key\n",
+			"/run/os-image": "0644 0 registry.example/os@sha256:" + digest + "\n", "/drained": "",
+		}},
+		{name: "update with power cuts", spec: fmt.Sprintf(newSpec, ""), events: before + "Verified Done", powerCut: true},
+		{name: "rollback", spec: fmt.Sprintf(newSpec, failingCheck), events: before + "Failed RolledBack"},
+		{name: "rollback with power cuts", spec: fmt.Sprintf(newSpec, failingCheck), events: before + "Failed RolledBack", powerCut: true},
+		{
+			name: "update with no reboot", spec: strings.Replace(oldSpec, `json, contents: {source: "data:,old"`, `json, contents: {source: "data:,new"`, 1),
+			events: "Fetched Granted Staged Verified Done", has: map[string]string{"/etc/containers/policy.json": "0644 0 new"},
+		},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			f := startFleet(t)
+			f.apply(t, document("MachineConfig", "old", "worker", oldSpec), document("MachineConfig", "new", "new", c.spec))
+			old, want, _ := f.move(t, "undisturbed", 0, false, c.events)
+			if strings.HasSuffix(c.events, "RolledBack") {
+				compare(t, "after a rollback", want, old)
+			}
+			for path, state := range c.has {
+				if want[path] != state {
+					t.Errorf("%s is %q, want %q", path, want[path], state)
+				}
+			}
+			point := 1
+			for ; !t.Failed(); point++ {
+				_, got, stopped := f.move(t, fmt.Sprint("stopped-", point), point, c.powerCut, c.events)
+				if compare(t, fmt.Sprint("stopped at point ", point), got, want); !stopped {
+					break
+				}
+			}
+			t.Logf("stopped at %d points", point-1)
+			if point < 20 {
+				t.Errorf("only %d points to stop at", point-1)
+			}
+		})
+	}
+}
+
+func compare(t *testing.T, when string, got, want map[string]string) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s, the machine differs (-want +got):\n%s", when, diff)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+type fleet struct {
+	*client.Client
+	address, token string
+}
+
+func startFleet(t *testing.T) *fleet {
+	dir, ready, ended := t.TempDir(), make(chan server.Addresses, 1), make(chan error, 1)
+	go func() {
+		ended <- server.Run(t.Context(), server.Config{DataDir: dir, Listen: "127.0.0.1:0", Ready: func(a server.Addresses) { ready <- a }})
+	}()
+	f := &fleet{}
+	select {
+	case a := <-ready:
+		f.address = a.GRPC
+	case err := <-ended:
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { must(t, <-ended) })
+	cfg, err := client.LoadConfig(filepath.Join(dir, "admin.yaml"))
+	must(t, err)
+	f.Client, err = client.Connect(cfg)
+	must(t, err)
+	t.Cleanup(func() { _ = f.Close() })
+	token, err := f.Admin().CreateToken(t.Context(), &pb.CreateTokenRequest{})
+	must(t, err)
+	f.token = token.GetSecret()
+	return f
+}
+
+func document(kind, name, role, spec string) string {
+	return fmt.Sprintf("apiVersion: machineconfiguration.openshift.io/v1\nkind: %s\n"+
+		"metadata: {name: %s, labels: {machineconfiguration.openshift.io/role: %s}}\nspec: {%s}\n", kind, name, role, spec)
+}
+
+func (f *fleet) apply(t *testing.T, documents ...string) {
+	t.Helper()
+	_, err := f.Apply(t.Context(), &pb.ApplyRequest{Manifests: []*pb.Manifest{{Text: strings.Join(documents, "---\n")}}})
+	must(t, err)
+}
+
+// move brings a new node to the old config, and then moves it to a pool of its own with the new one, stopping its daemon
+// once at the given point. It returns the machine before and after, and whether there was such a point.
+func (f *fleet) move(t *testing.T, name string, point int, powerCut bool, wantEvents string) (before, after map[string]string, stopped bool) {
+	root := t.TempDir()
+	for path, text := range map[string]string{
+		"etc/by-hand":                       "by hand",
+		"etc/lockstep/hooks/drain.d/mark":   "#!/bin/sh\n: > \"$LOCKSTEP_ROOT/drained\"",
+		"etc/lockstep/hooks/undrain.d/mark": "#!/bin/sh\nrm -f \"$LOCKSTEP_ROOT/drained\"",
+	} {
+		must(t, os.MkdirAll(filepath.Dir(filepath.Join(root, path)), 0o755))
+		must(t, os.WriteFile(filepath.Join(root, path), []byte(text), 0o750))
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer cancel()
+	fuse := &fuse{}
+	running.Go(func() {
+		cfg := Config{Servers: []string{f.address}, Token: f.token, Name: name, Root: root, Sandbox: true}
+		err := fuse.run(ctx, cfg)
+		if machine, _ := sandbox.Open(root); powerCut && ctx.Err() == nil {
+			_ = machine.Boot.Reboot(ctx) // It returns host.ErrRebooted.
+		}
+		if err := errors.Join(err, Run(ctx, cfg)); err != nil {
+			t.Error(err)
+		}
+	})
+	await := func(pool string) (events []string) {
+		for resp, err := range f.WatchEvents(ctx, &pb.WatchEventsRequest{Node: name, Pool: pool}) {
+			if err != nil {
+				t.Fatalf("%s: %v after %v", name, err, events)
+			}
+			for _, e := range resp.GetEvents() {
+				if events = append(events, phase.Name(e.GetPhase())); phase.Ends(e.GetPhase()) {
+					return events
+				}
+			}
+		}
+		return events
+	}
+	await("worker")
+	before = snapshot(t, root)
+
+	f.apply(t, document("MachineConfigPool", name, name, "rollout: {healthTimeout: "+map[bool]string{true: "20ms", false: "2m"}[strings.Contains(wantEvents, "Failed")]+"}, "+
+		"machineConfigSelector: {matchLabels: {machineconfiguration.openshift.io/role: new}}, nodeSelector: {matchLabels: {pool: "+name+"}}"))
+	fuse.left.Store(int64(point))
+	_, err := f.Admin().LabelNode(ctx, &pb.LabelNodeRequest{Name: name, Set: map[string]string{"pool": name}})
+	must(t, err)
+	if got := strings.Join(await(name), " "); got != wantEvents {
+		t.Errorf("%s: events are %q, want %q", name, got, wantEvents)
+	}
+	return before, snapshot(t, root), fuse.blown.Load()
+}
+
+// fuse stops a daemon dead: once it has blown, nothing more reaches the journal or the machine's files.
+type fuse struct {
+	host.Owners
+	left  atomic.Int64
+	blown atomic.Bool
+	stop  context.CancelFunc
+}
+
+func (f *fuse) pass() error {
+	if f.left.Add(-1) == 0 {
+		f.stop()
+		f.blown.Store(true)
+	}
+	if f.blown.Load() {
+		return errors.New("stopped")
+	}
+	return nil
+}
+
+// Assign is called in the middle of every write to the machine, the sandbox's own included.
+func (f *fuse) Assign(path string, owner host.Owner) (host.Owner, error) {
+	if err := f.pass(); err != nil {
+		return owner, err
+	}
+	return f.Owners.Assign(path, owner)
+}
+
+func (f *fuse) run(ctx context.Context, cfg Config) error {
+	ctx, f.stop = context.WithCancel(ctx)
+	defer f.stop()
+	return (&daemon{
+		Config: cfg,
+		openHost: func(root string) (host.Host, error) {
+			machine, err := sandbox.Open(root)
+			if err == nil {
+				f.Owners, machine.Files.Owners = machine.Files.Owners, f
+			}
+			return machine, err
+		},
+		openJournal: func(dir string) (*journal.Journal, error) {
+			j, err := journal.Open(dir)
+			if err != nil {
+				return nil, err
+			}
+			save := j.Save
+			j.Save = func(data []byte) error {
+				if err := f.pass(); err != nil {
+					return err
+				}
+				return errors.Join(save(data), f.pass())
+			}
+			return j, nil
+		},
+	}).run(ctx)
+}
+
+// snapshot describes every path of a machine at rest as "mode uid contents", except what differs from run to run.
+func snapshot(t *testing.T, root string) map[string]string {
+	machine, err := sandbox.Open(root)
+	must(t, err)
+	paths := map[string]string{}
+	must(t, filepath.WalkDir(root, func(full string, _ fs.DirEntry, err error) error {
+		path := strings.TrimPrefix(full, root)
+		switch {
+		case err != nil || path == "":
+			return err
+		case path == "/var", path == "/proc/sys", strings.HasSuffix(path, ".wants") && empty(full),
+			path == "/home/core/.ssh" && empty(filepath.Join(full, "authorized_keys.d")):
+			return fs.SkipDir
+		}
+		info, err := machine.Files.Stat(path)
+		var data []byte
+		if info.Kind == host.File {
+			data, err = os.ReadFile(full)
+		}
+		paths[path] = fmt.Sprintf("%04o %d %s%s", info.Mode, info.UID, data, info.Target)
+		return err
+	}))
+	return paths
+}
+
+func empty(dir string) bool {
+	entries, _ := os.ReadDir(dir) // One that is not there is empty.
+	return len(entries) == 0
+}
