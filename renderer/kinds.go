@@ -3,6 +3,7 @@ package renderer
 import (
 	"strings"
 
+	"github.com/lockstep-fleet/lockstep/renderer/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/machineconfig"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/pool"
@@ -18,6 +19,7 @@ const (
 var readers = map[string]func(*input, manifest.Value){
 	machineconfig.Kind: (*input).readConfig,
 	pool.Kind:          (*input).readPool,
+	disruption.Kind:    (*input).readDisruption,
 }
 
 // alternatives has the kinds that are known and not read, with what to do instead.
@@ -26,7 +28,6 @@ var alternatives = map[string]string{
 	kindIgnition:             "put it under spec.config of a MachineConfig",
 	"KubeletConfig":          "write /etc/kubernetes/kubelet.conf as a file of a MachineConfig",
 	"ContainerRuntimeConfig": "write a file under /etc/crio/crio.conf.d in a MachineConfig",
-	"MachineConfiguration":   "leave it out, and the default disruption policy holds",
 }
 
 // document reads one document, or each item of a list. The items of a typed list may leave their kind implied.
@@ -44,7 +45,7 @@ func (in *input) document(doc manifest.Value, implied string) {
 	}
 	switch at := doc.Get("kind"); {
 	case readers[kind] != nil:
-		checkAPIVersion(doc.Get("apiVersion"), implied != "")
+		checkAPIVersion(doc.Get("apiVersion"), kind, implied != "")
 		readers[kind](in, doc)
 	case alternatives[kind] != "":
 		doc.Errorf("this is a document of the kind %s, which this version does not read; %s", kind, alternatives[kind])
@@ -54,7 +55,7 @@ func (in *input) document(doc manifest.Value, implied string) {
 		at.Errorf("the document has no kind; write kind: %s or kind: %s", machineconfig.Kind, pool.Kind)
 	default:
 		at.Errorf("the kind %s is not one that Lockstep reads; %s", manifest.Quote(kind),
-			manifest.Suggest(kind, []string{machineconfig.Kind, pool.Kind, "List"}))
+			manifest.Suggest(kind, []string{machineconfig.Kind, pool.Kind, disruption.Kind, "List"}))
 	}
 }
 
@@ -90,12 +91,16 @@ func kindOf(doc manifest.Value, implied string) string {
 	return implied
 }
 
-func checkAPIVersion(at manifest.Value, implied bool) {
+func checkAPIVersion(at manifest.Value, kind string, implied bool) {
+	want := machineconfig.APIVersion
+	if kind == disruption.Kind {
+		want = disruption.APIVersion
+	}
 	switch version := at.Text(); {
-	case version == machineconfig.APIVersion:
+	case version == want:
 	case !at.IsEmpty():
-		at.Errorf("the apiVersion %s is not one that Lockstep reads; write %s", manifest.Quote(version), machineconfig.APIVersion)
+		at.Errorf("the apiVersion %s is not one that Lockstep reads; write %s", manifest.Quote(version), want)
 	case !implied:
-		at.Warnf("the apiVersion is missing; write %s", machineconfig.APIVersion)
+		at.Warnf("the apiVersion is missing; write %s", want)
 	}
 }

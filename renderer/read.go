@@ -5,6 +5,7 @@ import (
 
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/machineconfig"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/merge"
@@ -35,6 +36,8 @@ type Objects struct {
 	Configs []*Config
 	// Pools are the MachineConfigPools.
 	Pools []*lockstepv1.PoolSpec
+	// Disruption is the rules of the MachineConfiguration, without the default ones. It is nil if the input has none.
+	Disruption *lockstepv1.DisruptionPolicy
 	// Contents has every blob that the configs name, decoded and decompressed, by its SHA-256 in hex.
 	Contents map[string][]byte
 }
@@ -113,6 +116,13 @@ func (in *input) readPool(doc manifest.Value) {
 	if spec, ok := pool.Read(doc); ok {
 		in.claim(objectName{"pool", spec.GetName()}, doc)
 		in.objects.Pools = append(in.objects.Pools, spec)
+	}
+}
+
+func (in *input) readDisruption(doc manifest.Value) {
+	if policy, ok := disruption.Read(doc); ok {
+		in.claim(objectName{"policy", disruption.Name}, doc)
+		in.objects.Disruption = policy
 	}
 }
 

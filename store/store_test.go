@@ -305,7 +305,8 @@ func TestAFullMemberRecoversByItself(t *testing.T) {
 	eventually(t, "etcd is full of history", func() bool { return rewrite() != nil })
 	s.tasks.Go(func() { s.upkeepLoop(20 * time.Millisecond) })
 	eventually(t, "etcd takes writes again", func() bool { return rewrite() == nil })
-	if usage, err := s.Usage(ctx); err != nil || usage.Quota != quota || usage.Used > quota/2 {
-		t.Errorf("got %+v, %v", usage, err)
-	}
+	eventually(t, "the history is gone", func() bool {
+		usage, err := s.Usage(ctx)
+		return err == nil && usage.Quota == quota && usage.Used < quota/4
+	})
 }

@@ -119,3 +119,31 @@ func TestANodeThatJoinsAgainInMidUpdateUndoesItAndCountsAsOutMeanwhile(t *testin
 	equal(t, "updating", f.pool("worker").GetUpdatingCount(), 0)
 	equal(t, "its file", n.read("/etc/a"), absent)
 }
+
+func TestAReinstalledMachineTakesOverItsNameAndItsSlot(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	old := f.join(1)[0]
+	f.ok("node", "label", "n1", "rack=7")
+	old.shut("pre-reboot")
+	f.apply(config("a", files("/etc/a", "a")))
+	old.awaitHook("pre-reboot")
+	old.kill()
+	f.run("token", "create", "--replace", "n2").refused(t, "there is no node")
+	f.token = strings.TrimSpace(f.ok("token", "create", "--replace", "n1"))
+	execute(t, command(t, "lockstep-node", f.machine("other").args...)).refused(t, "only for the node n1")
+
+	f.ok("rollout", "pause", "worker")
+	fresh := f.machine("n1", "--root", f.path("reinstalled"))
+	fresh.start()
+	fresh.await(phase.Fetched)
+	equal(t, "its slot and its label", []string{fresh.status().GetSlotPool(), fresh.status().GetLabels()["rack"]}, []string{"worker", "7"})
+	old.open("pre-reboot")
+	f.ok("rollout", "resume", "worker")
+	f.settle()
+	equal(t, "its file", read(f.path("reinstalled/etc/a")), "a")
+
+	old.start()
+	old.awaitLog("deleted from this fleet, or replaced")
+	execute(t, command(t, "lockstep-node", f.machine("n1", "--root", f.path("third")).args...)).refused(t, "is used up")
+}

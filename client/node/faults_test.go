@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"crypto/x509"
-	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -93,9 +92,8 @@ func TestAnExpiredCertificateIsRenewedWithTheKey(t *testing.T) {
 	f, root := startFleet(t), t.TempDir()
 	f.runUntil(t, root, phase.Done, func(*host.Host) {})
 	load := func() (*identity, *x509.Certificate) {
-		id := &identity{path: filepath.Join(root, "var/lib/lockstep/identity.json")}
-		data, err := os.ReadFile(id.path)
-		must(t, errors.Join(err, json.Unmarshal(data, id)))
+		id, err := loadIdentity(filepath.Join(root, stateDir))
+		must(t, err)
 		cert, err := pki.ParseCertificate([]byte(id.Certificate))
 		must(t, err)
 		return id, cert

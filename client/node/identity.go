@@ -46,16 +46,28 @@ type identity struct {
 	log     *slog.Logger
 }
 
-// enrol loads the node's identity, and on the first start joins the fleet.
-func (d *daemon) enrol(ctx context.Context, machine host.Host) (*identity, error) {
-	id := &identity{path: filepath.Join(d.stateDir(), "identity.json"), token: d.Token, machine: machine, log: d.Logger}
+// loadIdentity returns one with no certificate if the machine has not joined.
+func loadIdentity(dir string) (*identity, error) {
+	id := &identity{path: filepath.Join(dir, "identity.json")}
 	data, err := os.ReadFile(id.path)
 	if err == nil {
-		err = json.Unmarshal(data, id)
+		if err = json.Unmarshal(data, id); err != nil {
+			return nil, fmt.Errorf("%s is damaged; restore it, or remove it and join with a token from `lockstep token create --replace NAME`", id.path)
+		}
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("reading %s: %w; restore it, or remove it, run `lockstep node delete`, and join again", id.path, err)
+		return nil, err
 	}
+	return id, nil
+}
+
+// enrol loads the node's identity, and on the first start joins the fleet.
+func (d *daemon) enrol(ctx context.Context, machine host.Host) (*identity, error) {
+	id, err := loadIdentity(d.stateDir())
+	if err != nil {
+		return nil, err
+	}
+	id.token, id.machine, id.log = d.Token, machine, d.Logger
 	moved := len(d.Servers) > 0 && !slices.Equal(id.Servers, d.Servers)
 	if moved {
 		id.Servers = d.Servers

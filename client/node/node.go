@@ -25,6 +25,8 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
+const stateDir = "var/lib/lockstep"
+
 // daemon is what outlasts a sandbox's reboot: its settings, and the means to open the host and the journal.
 type daemon struct {
 	Config
@@ -100,7 +102,7 @@ func (d *daemon) settle() (err error) {
 	return disk.SyncDir(filepath.Dir(d.stateDir()))
 }
 
-func (d *daemon) stateDir() string { return filepath.Join(d.Root, "var/lib/lockstep") }
+func (d *daemon) stateDir() string { return filepath.Join(d.Root, stateDir) }
 
 // boot is the daemon's life in one boot of the machine.
 func (d *daemon) boot(ctx context.Context) error {

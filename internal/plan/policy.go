@@ -1,6 +1,20 @@
 package plan
 
-import pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+import (
+	"cmp"
+	"slices"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// WithDefaults returns the user's rules, and the default ones for whatever the user has no rule of the same key for.
+func WithDefaults(own *pb.DisruptionPolicy) *pb.DisruptionPolicy {
+	defaults := DefaultPolicy()
+	files := slices.DeleteFunc(defaults.GetFiles(), func(rule *pb.DisruptionRule) bool {
+		return slices.ContainsFunc(own.GetFiles(), func(other *pb.DisruptionRule) bool { return other.GetMatch() == rule.GetMatch() })
+	})
+	return &pb.DisruptionPolicy{Files: append(files, own.GetFiles()...), Units: own.GetUnits(), SshKeys: cmp.Or(own.GetSshKeys(), defaults.GetSshKeys())}
+}
 
 // DefaultPolicy returns MCO's default list of changes that need no reboot.
 func DefaultPolicy() *pb.DisruptionPolicy {

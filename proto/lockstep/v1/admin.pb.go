@@ -382,7 +382,7 @@ func (x *Change) GetWarnings() []*Diagnostic {
 // ObjectChange says what happened to one config or pool.
 type ObjectChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "config" or "pool".
+	// "config", "pool" or "policy".
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The object's name.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
@@ -2307,7 +2307,10 @@ type CreateTokenRequest struct {
 	// How long it works. Unset is 24 hours.
 	Ttl *durationpb.Duration `protobuf:"bytes,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// How many nodes may join with it. 0 is any number.
-	MaxUses       int32 `protobuf:"varint,3,opt,name=max_uses,json=maxUses,proto3" json:"max_uses,omitempty"`
+	MaxUses int32 `protobuf:"varint,3,opt,name=max_uses,json=maxUses,proto3" json:"max_uses,omitempty"`
+	// The name of a node that is being reinstalled. The token then works once, for that name alone, and starts from that
+	// node's labels. The node's slot, failures and events stay.
+	Replace       string `protobuf:"bytes,4,opt,name=replace,proto3" json:"replace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2361,6 +2364,13 @@ func (x *CreateTokenRequest) GetMaxUses() int32 {
 		return x.MaxUses
 	}
 	return 0
+}
+
+func (x *CreateTokenRequest) GetReplace() string {
+	if x != nil {
+		return x.Replace
+	}
+	return ""
 }
 
 // CreateTokenResponse holds a new join token.
@@ -2809,11 +2819,12 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x19\n" +
 	"\bonly_new\x18\x03 \x01(\bR\aonlyNew\"A\n" +
 	"\x13WatchEventsResponse\x12*\n" +
-	"\x06events\x18\x01 \x03(\v2\x12.lockstep.v1.EventR\x06events\"\xdc\x01\n" +
+	"\x06events\x18\x01 \x03(\v2\x12.lockstep.v1.EventR\x06events\"\xf6\x01\n" +
 	"\x12CreateTokenRequest\x12C\n" +
 	"\x06labels\x18\x01 \x03(\v2+.lockstep.v1.CreateTokenRequest.LabelsEntryR\x06labels\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x19\n" +
-	"\bmax_uses\x18\x03 \x01(\x05R\amaxUses\x1a9\n" +
+	"\bmax_uses\x18\x03 \x01(\x05R\amaxUses\x12\x18\n" +
+	"\areplace\x18\x04 \x01(\tR\areplace\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"W\n" +

@@ -107,7 +107,9 @@ type Pool struct {
 	// What the pool is doing or waits for, in words.
 	Message string `protobuf:"bytes,14,opt,name=message,proto3" json:"message,omitempty"`
 	// What was applied.
-	Spec          *PoolSpec `protobuf:"bytes,15,opt,name=spec,proto3" json:"spec,omitempty"`
+	Spec *PoolSpec `protobuf:"bytes,15,opt,name=spec,proto3" json:"spec,omitempty"`
+	// Nodes that report drift.
+	DriftedCount  int32 `protobuf:"varint,16,opt,name=drifted_count,json=driftedCount,proto3" json:"drifted_count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -247,6 +249,13 @@ func (x *Pool) GetSpec() *PoolSpec {
 	return nil
 }
 
+func (x *Pool) GetDriftedCount() int32 {
+	if x != nil {
+		return x.DriftedCount
+	}
+	return 0
+}
+
 // Condition is one fact about a pool.
 type Condition struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -339,7 +348,7 @@ type Node struct {
 	Message string `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
 	// Whether it has a session with a live server.
 	Connected bool `protobuf:"varint,8,opt,name=connected,proto3" json:"connected,omitempty"`
-	// Managed paths that the node reported as changed by hand. The daemon of this version reports none.
+	// Managed paths that the node reported as changed by other means, at most 100.
 	Drifted []string `protobuf:"bytes,9,rep,name=drifted,proto3" json:"drifted,omitempty"`
 	// When that phase was recorded.
 	PhaseTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=phase_time,json=phaseTime,proto3" json:"phase_time,omitempty"`
@@ -1002,7 +1011,9 @@ type Token struct {
 	// Who made it.
 	Author string `protobuf:"bytes,7,opt,name=author,proto3" json:"author,omitempty"`
 	// Who revoked it. Empty if no one has.
-	RevokedBy     string `protobuf:"bytes,8,opt,name=revoked_by,json=revokedBy,proto3" json:"revoked_by,omitempty"`
+	RevokedBy string `protobuf:"bytes,8,opt,name=revoked_by,json=revokedBy,proto3" json:"revoked_by,omitempty"`
+	// If set, it works only for the node of this name, and takes the name over from the machine that has it.
+	Replace       string `protobuf:"bytes,9,opt,name=replace,proto3" json:"replace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1093,6 +1104,13 @@ func (x *Token) GetRevokedBy() string {
 	return ""
 }
 
+func (x *Token) GetReplace() string {
+	if x != nil {
+		return x.Replace
+	}
+	return ""
+}
+
 // Diagnostic is one mistake or doubt about a user's file.
 type Diagnostic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1179,7 +1197,7 @@ var File_lockstep_v1_fleet_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\n" +
-	"\x17lockstep/v1/fleet.proto\x12\vlockstep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x18lockstep/v1/policy.proto\"\xfa\x03\n" +
+	"\x17lockstep/v1/fleet.proto\x12\vlockstep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x18lockstep/v1/policy.proto\"\x9f\x04\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x18\n" +
@@ -1199,7 +1217,8 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x06paused\x18\f \x01(\bR\x06paused\x12\x16\n" +
 	"\x06halted\x18\r \x01(\bR\x06halted\x12\x18\n" +
 	"\amessage\x18\x0e \x01(\tR\amessage\x12)\n" +
-	"\x04spec\x18\x0f \x01(\v2\x15.lockstep.v1.PoolSpecR\x04spec\"i\n" +
+	"\x04spec\x18\x0f \x01(\v2\x15.lockstep.v1.PoolSpecR\x04spec\x12#\n" +
+	"\rdrifted_count\x18\x10 \x01(\x05R\fdriftedCount\"i\n" +
 	"\tCondition\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\bR\x06status\x12\x16\n" +
@@ -1267,7 +1286,7 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
 	"\x06author\x18\x03 \x01(\tR\x06author\x12\x18\n" +
-	"\asummary\x18\x04 \x01(\tR\asummary\"\xea\x02\n" +
+	"\asummary\x18\x04 \x01(\tR\asummary\"\x84\x03\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x126\n" +
 	"\x06labels\x18\x02 \x03(\v2\x1e.lockstep.v1.Token.LabelsEntryR\x06labels\x12;\n" +
@@ -1279,7 +1298,8 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x04uses\x18\x06 \x01(\x05R\x04uses\x12\x16\n" +
 	"\x06author\x18\a \x01(\tR\x06author\x12\x1d\n" +
 	"\n" +
-	"revoked_by\x18\b \x01(\tR\trevokedBy\x1a9\n" +
+	"revoked_by\x18\b \x01(\tR\trevokedBy\x12\x18\n" +
+	"\areplace\x18\t \x01(\tR\areplace\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x97\x01\n" +

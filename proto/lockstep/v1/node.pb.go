@@ -1063,7 +1063,7 @@ func (x *Acknowledgement) GetStillDrained() bool {
 	return false
 }
 
-// Report is what holds a node up between two phases. An empty report, or a new phase, clears it.
+// Report is what holds a node up between two phases. A new phase clears its problem, and Done also clears its drift.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What is wrong.
@@ -1071,7 +1071,9 @@ type Report struct {
 	// The name of the rendered config that the node was moving to.
 	Config string `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
 	// The cause, in words.
-	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// Managed paths that were changed by other means, at most 100. It is independent of the problem.
+	Drifted       []string `protobuf:"bytes,4,rep,name=drifted,proto3" json:"drifted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1125,6 +1127,13 @@ func (x *Report) GetMessage() string {
 		return x.Message
 	}
 	return ""
+}
+
+func (x *Report) GetDrifted() []string {
+	if x != nil {
+		return x.Drifted
+	}
+	return nil
 }
 
 // Receipt says that a request is committed in etcd.
@@ -1376,11 +1385,12 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x04cost\x18\x05 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12%\n" +
 	"\x0efailing_checks\x18\x06 \x03(\tR\rfailingChecks\x122\n" +
 	"\x06reason\x18\a \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\x12#\n" +
-	"\rstill_drained\x18\b \x01(\bR\fstillDrained\"j\n" +
+	"\rstill_drained\x18\b \x01(\bR\fstillDrained\"\x84\x01\n" +
 	"\x06Report\x12.\n" +
 	"\aproblem\x18\x01 \x01(\x0e2\x14.lockstep.v1.ProblemR\aproblem\x12\x16\n" +
 	"\x06config\x18\x02 \x01(\tR\x06config\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage\"\t\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12\x18\n" +
+	"\adrifted\x18\x04 \x03(\tR\adrifted\"\t\n" +
 	"\aReceipt\"#\n" +
 	"\aRefusal\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\">\n" +

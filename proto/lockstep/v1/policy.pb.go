@@ -22,6 +22,55 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// DriftPolicy says what is done about drift.
+type DriftPolicy int32
+
+const (
+	// It is only reported.
+	DriftPolicy_DRIFT_POLICY_UNSPECIFIED DriftPolicy = 0
+	// It is reported and put right, in an attempt that takes a slot like any other.
+	DriftPolicy_DRIFT_POLICY_REPAIR DriftPolicy = 1
+)
+
+// Enum value maps for DriftPolicy.
+var (
+	DriftPolicy_name = map[int32]string{
+		0: "DRIFT_POLICY_UNSPECIFIED",
+		1: "DRIFT_POLICY_REPAIR",
+	}
+	DriftPolicy_value = map[string]int32{
+		"DRIFT_POLICY_UNSPECIFIED": 0,
+		"DRIFT_POLICY_REPAIR":      1,
+	}
+)
+
+func (x DriftPolicy) Enum() *DriftPolicy {
+	p := new(DriftPolicy)
+	*p = x
+	return p
+}
+
+func (x DriftPolicy) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (DriftPolicy) Descriptor() protoreflect.EnumDescriptor {
+	return file_lockstep_v1_policy_proto_enumTypes[0].Descriptor()
+}
+
+func (DriftPolicy) Type() protoreflect.EnumType {
+	return &file_lockstep_v1_policy_proto_enumTypes[0]
+}
+
+func (x DriftPolicy) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use DriftPolicy.Descriptor instead.
+func (DriftPolicy) EnumDescriptor() ([]byte, []int) {
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{0}
+}
+
 // Cost is the most disruptive thing that an update does. A higher number costs more, and the gaps are for later costs.
 type Cost int32
 
@@ -75,11 +124,11 @@ func (x Cost) String() string {
 }
 
 func (Cost) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_policy_proto_enumTypes[0].Descriptor()
+	return file_lockstep_v1_policy_proto_enumTypes[1].Descriptor()
 }
 
 func (Cost) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_policy_proto_enumTypes[0]
+	return &file_lockstep_v1_policy_proto_enumTypes[1]
 }
 
 func (x Cost) Number() protoreflect.EnumNumber {
@@ -88,7 +137,7 @@ func (x Cost) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Cost.Descriptor instead.
 func (Cost) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{0}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{1}
 }
 
 // ActionType is the kind of an Action. A node takes a kind that it does not know for a reboot.
@@ -145,11 +194,11 @@ func (x ActionType) String() string {
 }
 
 func (ActionType) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_policy_proto_enumTypes[1].Descriptor()
+	return file_lockstep_v1_policy_proto_enumTypes[2].Descriptor()
 }
 
 func (ActionType) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_policy_proto_enumTypes[1]
+	return &file_lockstep_v1_policy_proto_enumTypes[2]
 }
 
 func (x ActionType) Number() protoreflect.EnumNumber {
@@ -158,7 +207,7 @@ func (x ActionType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ActionType.Descriptor instead.
 func (ActionType) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{1}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{2}
 }
 
 // PoolSpec is what a MachineConfigPool asks for.
@@ -325,8 +374,10 @@ type RolloutPolicy struct {
 	HealthTimeout *durationpb.Duration `protobuf:"bytes,2,opt,name=health_timeout,json=healthTimeout,proto3" json:"health_timeout,omitempty"`
 	// How long a node waits for the receipt for Verified before it rolls back. Unset is 10 minutes.
 	ConfirmTimeout *durationpb.Duration `protobuf:"bytes,3,opt,name=confirm_timeout,json=confirmTimeout,proto3" json:"confirm_timeout,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// What a node does when something that it manages is changed by other means.
+	Drift         DriftPolicy `protobuf:"varint,4,opt,name=drift,proto3,enum=lockstep.v1.DriftPolicy" json:"drift,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RolloutPolicy) Reset() {
@@ -378,6 +429,13 @@ func (x *RolloutPolicy) GetConfirmTimeout() *durationpb.Duration {
 		return x.ConfirmTimeout
 	}
 	return nil
+}
+
+func (x *RolloutPolicy) GetDrift() DriftPolicy {
+	if x != nil {
+		return x.Drift
+	}
+	return DriftPolicy_DRIFT_POLICY_UNSPECIFIED
 }
 
 // DisruptionPolicy says which changes need less than a reboot. A change that no rule covers drains and reboots.
@@ -572,11 +630,12 @@ const file_lockstep_v1_policy_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"8\n" +
 	"\x06Amount\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\x05R\x05value\x12\x18\n" +
-	"\apercent\x18\x02 \x01(\bR\apercent\"\xd5\x01\n" +
+	"\apercent\x18\x02 \x01(\bR\apercent\"\x85\x02\n" +
 	"\rRolloutPolicy\x12>\n" +
 	"\rdrain_timeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\fdrainTimeout\x12@\n" +
 	"\x0ehealth_timeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\rhealthTimeout\x12B\n" +
-	"\x0fconfirm_timeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x0econfirmTimeout\"\xb0\x01\n" +
+	"\x0fconfirm_timeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x0econfirmTimeout\x12.\n" +
+	"\x05drift\x18\x04 \x01(\x0e2\x18.lockstep.v1.DriftPolicyR\x05drift\"\xb0\x01\n" +
 	"\x10DisruptionPolicy\x121\n" +
 	"\x05files\x18\x01 \x03(\v2\x1b.lockstep.v1.DisruptionRuleR\x05files\x121\n" +
 	"\x05units\x18\x02 \x03(\v2\x1b.lockstep.v1.DisruptionRuleR\x05units\x126\n" +
@@ -586,7 +645,10 @@ const file_lockstep_v1_policy_proto_rawDesc = "" +
 	"\aactions\x18\x02 \x03(\v2\x13.lockstep.v1.ActionR\aactions\"I\n" +
 	"\x06Action\x12+\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x17.lockstep.v1.ActionTypeR\x04type\x12\x12\n" +
-	"\x04unit\x18\x02 \x01(\tR\x04unit*\x84\x01\n" +
+	"\x04unit\x18\x02 \x01(\tR\x04unit*D\n" +
+	"\vDriftPolicy\x12\x1c\n" +
+	"\x18DRIFT_POLICY_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13DRIFT_POLICY_REPAIR\x10\x01*\x84\x01\n" +
 	"\x04Cost\x12\x14\n" +
 	"\x10COST_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eCOST_UNCHANGED\x10\n" +
@@ -620,37 +682,39 @@ func file_lockstep_v1_policy_proto_rawDescGZIP() []byte {
 	return file_lockstep_v1_policy_proto_rawDescData
 }
 
-var file_lockstep_v1_policy_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_lockstep_v1_policy_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
 var file_lockstep_v1_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_lockstep_v1_policy_proto_goTypes = []any{
-	(Cost)(0),                   // 0: lockstep.v1.Cost
-	(ActionType)(0),             // 1: lockstep.v1.ActionType
-	(*PoolSpec)(nil),            // 2: lockstep.v1.PoolSpec
-	(*Amount)(nil),              // 3: lockstep.v1.Amount
-	(*RolloutPolicy)(nil),       // 4: lockstep.v1.RolloutPolicy
-	(*DisruptionPolicy)(nil),    // 5: lockstep.v1.DisruptionPolicy
-	(*DisruptionRule)(nil),      // 6: lockstep.v1.DisruptionRule
-	(*Action)(nil),              // 7: lockstep.v1.Action
-	nil,                         // 8: lockstep.v1.PoolSpec.LabelsEntry
-	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
+	(DriftPolicy)(0),            // 0: lockstep.v1.DriftPolicy
+	(Cost)(0),                   // 1: lockstep.v1.Cost
+	(ActionType)(0),             // 2: lockstep.v1.ActionType
+	(*PoolSpec)(nil),            // 3: lockstep.v1.PoolSpec
+	(*Amount)(nil),              // 4: lockstep.v1.Amount
+	(*RolloutPolicy)(nil),       // 5: lockstep.v1.RolloutPolicy
+	(*DisruptionPolicy)(nil),    // 6: lockstep.v1.DisruptionPolicy
+	(*DisruptionRule)(nil),      // 7: lockstep.v1.DisruptionRule
+	(*Action)(nil),              // 8: lockstep.v1.Action
+	nil,                         // 9: lockstep.v1.PoolSpec.LabelsEntry
+	(*durationpb.Duration)(nil), // 10: google.protobuf.Duration
 }
 var file_lockstep_v1_policy_proto_depIdxs = []int32{
-	8,  // 0: lockstep.v1.PoolSpec.labels:type_name -> lockstep.v1.PoolSpec.LabelsEntry
-	3,  // 1: lockstep.v1.PoolSpec.max_unavailable:type_name -> lockstep.v1.Amount
-	4,  // 2: lockstep.v1.PoolSpec.rollout:type_name -> lockstep.v1.RolloutPolicy
-	9,  // 3: lockstep.v1.RolloutPolicy.drain_timeout:type_name -> google.protobuf.Duration
-	9,  // 4: lockstep.v1.RolloutPolicy.health_timeout:type_name -> google.protobuf.Duration
-	9,  // 5: lockstep.v1.RolloutPolicy.confirm_timeout:type_name -> google.protobuf.Duration
-	6,  // 6: lockstep.v1.DisruptionPolicy.files:type_name -> lockstep.v1.DisruptionRule
-	6,  // 7: lockstep.v1.DisruptionPolicy.units:type_name -> lockstep.v1.DisruptionRule
-	6,  // 8: lockstep.v1.DisruptionPolicy.ssh_keys:type_name -> lockstep.v1.DisruptionRule
-	7,  // 9: lockstep.v1.DisruptionRule.actions:type_name -> lockstep.v1.Action
-	1,  // 10: lockstep.v1.Action.type:type_name -> lockstep.v1.ActionType
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	9,  // 0: lockstep.v1.PoolSpec.labels:type_name -> lockstep.v1.PoolSpec.LabelsEntry
+	4,  // 1: lockstep.v1.PoolSpec.max_unavailable:type_name -> lockstep.v1.Amount
+	5,  // 2: lockstep.v1.PoolSpec.rollout:type_name -> lockstep.v1.RolloutPolicy
+	10, // 3: lockstep.v1.RolloutPolicy.drain_timeout:type_name -> google.protobuf.Duration
+	10, // 4: lockstep.v1.RolloutPolicy.health_timeout:type_name -> google.protobuf.Duration
+	10, // 5: lockstep.v1.RolloutPolicy.confirm_timeout:type_name -> google.protobuf.Duration
+	0,  // 6: lockstep.v1.RolloutPolicy.drift:type_name -> lockstep.v1.DriftPolicy
+	7,  // 7: lockstep.v1.DisruptionPolicy.files:type_name -> lockstep.v1.DisruptionRule
+	7,  // 8: lockstep.v1.DisruptionPolicy.units:type_name -> lockstep.v1.DisruptionRule
+	7,  // 9: lockstep.v1.DisruptionPolicy.ssh_keys:type_name -> lockstep.v1.DisruptionRule
+	8,  // 10: lockstep.v1.DisruptionRule.actions:type_name -> lockstep.v1.Action
+	2,  // 11: lockstep.v1.Action.type:type_name -> lockstep.v1.ActionType
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_policy_proto_init() }
@@ -663,7 +727,7 @@ func file_lockstep_v1_policy_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_policy_proto_rawDesc), len(file_lockstep_v1_policy_proto_rawDesc)),
-			NumEnums:      2,
+			NumEnums:      3,
 			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -82,8 +83,8 @@ func maxUnavailable(text string, at manifest.Value) *lockstepv1.Amount {
 }
 
 var (
-	timeouts    = []string{"drainTimeout", "healthTimeout", "confirmTimeout"}
-	unsupported = []string{"maxFailures", "offlineNodes", "drift", "after", "steps", "topology", "orderBy", "windows"}
+	supported   = []string{"drainTimeout", "healthTimeout", "confirmTimeout", "drift"}
+	unsupported = []string{"maxFailures", "offlineNodes", "after", "steps", "topology", "orderBy", "windows"}
 )
 
 // rollout ignores no key, since an operator would rely on a safety rule that is not in force.
@@ -93,11 +94,11 @@ func rollout(v manifest.Value) *lockstepv1.RolloutPolicy {
 	}
 	for key, at := range v.Fields() {
 		switch {
-		case slices.Contains(timeouts, key):
+		case slices.Contains(supported, key):
 		case slices.Contains(unsupported, key):
 			at.Errorf("%s is not supported by this version; remove it, or upgrade Lockstep", key)
 		default:
-			at.Errorf("unknown key in a rollout policy; %s", manifest.Suggest(key, slices.Concat(timeouts, unsupported)))
+			at.Errorf("unknown key in a rollout policy; %s", manifest.Suggest(key, slices.Concat(supported, unsupported)))
 		}
 	}
 	policy := &lockstepv1.RolloutPolicy{
@@ -105,7 +106,13 @@ func rollout(v manifest.Value) *lockstepv1.RolloutPolicy {
 		HealthTimeout:  duration(v.Get("healthTimeout")),
 		ConfirmTimeout: duration(v.Get("confirmTimeout")),
 	}
-	if policy.DrainTimeout == nil && policy.HealthTimeout == nil && policy.ConfirmTimeout == nil {
+	switch at := v.Get("drift"); {
+	case at.Text() == "Repair":
+		policy.Drift = lockstepv1.DriftPolicy_DRIFT_POLICY_REPAIR
+	case at.Text() != "Report" && !at.IsEmpty():
+		at.Errorf("%s is not a drift policy; write Report or Repair", manifest.Quote(at.Text()))
+	}
+	if proto.Size(policy) == 0 {
 		return nil
 	}
 	return policy

@@ -34,8 +34,25 @@ func (s *Service) CreateToken(ctx context.Context, req *pb.CreateTokenRequest) (
 		return nil, status.Error(codes.InvalidArgument, "a token's ttl must be above 0, and its number of uses not below 0")
 	}
 	labels := map[string]string{}
+	uses, replace := req.GetMaxUses(), req.GetReplace()
+	if replace != "" {
+		if uses > 1 {
+			return nil, status.Error(codes.InvalidArgument, "a token that replaces a node works once; leave out the number of uses")
+		}
+		uses = 1
+		err := s.state.Read(ctx, func(f *state.Fleet) error {
+			if f.Nodes[replace] == nil {
+				return noNode(replace)
+			}
+			maps.Copy(labels, f.Nodes[replace].GetLabels())
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
 	maps.Copy(labels, req.GetLabels())
-	if !slices.ContainsFunc(slices.Collect(maps.Keys(labels)), func(key string) bool { return strings.HasPrefix(key, rolePrefix) }) {
+	if replace == "" && !slices.ContainsFunc(slices.Collect(maps.Keys(labels)), func(key string) bool { return strings.HasPrefix(key, rolePrefix) }) {
 		labels[rolePrefix+state.Worker] = ""
 	}
 	if err := checkLabels(labels); err != nil {
@@ -45,7 +62,7 @@ func (s *Service) CreateToken(ctx context.Context, req *pb.CreateTokenRequest) (
 	err := s.state.Update(ctx, func(_ *state.Fleet, tx *state.Tx) error {
 		token := pki.NewToken(s.ca.Certificate)
 		resp.Secret, resp.Token = token.Encode(), &pb.Token{
-			Id: token.ID, Labels: labels, MaxUses: req.GetMaxUses(), Author: actor(ctx),
+			Id: token.ID, Labels: labels, MaxUses: uses, Replace: replace, Author: actor(ctx),
 			CreateTime: timestamppb.New(tx.Now), ExpireTime: timestamppb.New(tx.Now.Add(ttl)),
 		}
 		tx.PutToken(state.Token{Token: &record.Token{Info: resp.GetToken(), SecretDigest: token.SecretDigest()}})

@@ -73,12 +73,20 @@ func admit(ctx context.Context, st *state.State, req *pb.JoinRequest, key []byte
 		if err := checkToken(given, stored, tx.Now); err != nil {
 			return err
 		}
-		if existing != nil {
+		rec, verb := tx.NewNode(req.GetName(), stored.GetInfo().GetLabels(), key), "join"
+		switch replace := stored.GetInfo().GetReplace(); {
+		case replace != "" && replace != req.GetName():
+			return status.Errorf(codes.PermissionDenied, "this join token is only for the node %[1]s; pass --name %[1]s", replace)
+		case existing != nil && replace == "":
 			return status.Errorf(codes.AlreadyExists, "another machine has joined as %[1]s; choose another --name, or, "+
-				"if that machine is gone for good, run `lockstep node delete %[1]s`", req.GetName())
+				"if this one takes its place, use a token from `lockstep token create --replace %[1]s`", req.GetName())
+		case existing != nil:
+			// Its slot and its attempts are kept by name. What the old machine ran and reported says nothing of this one.
+			rec, verb = proto.CloneOf(existing.Node), "replace"
+			rec.KeyDigest, rec.Labels, rec.Session, rec.Current, rec.Report = key, stored.GetInfo().GetLabels(), nil, nil, nil
 		}
-		tx.PutNode(tx.NewNode(req.GetName(), stored.GetInfo().GetLabels(), key))
-		tx.Audit("token "+given.ID, "join node "+req.GetName())
+		tx.PutNode(rec)
+		tx.Audit("token "+given.ID, verb+" node "+req.GetName())
 		tx.RequireToken(stored)
 		if stored.GetInfo().GetMaxUses() > 0 {
 			stored.Token = proto.CloneOf(stored.Token)

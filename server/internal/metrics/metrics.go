@@ -42,6 +42,7 @@ var (
 	poolCondition = describe("pool_condition", "1 if the pool's condition holds.", "pool", "condition")
 
 	slotSince = describe("node_slot_start_time_seconds", "When the node was granted the slot that it holds.", "node", "pool")
+	drifted   = describe("node_drifted_paths", "Managed paths of the node that were changed by other means.", "node", "pool")
 	problems  = map[pb.Problem]*prometheus.Desc{
 		pb.Problem_PROBLEM_BLOCKED:          describe("node_blocked", "1 while the node cannot take its target.", "node", "pool"),
 		pb.Problem_PROBLEM_DRAIN_FAILING:    describe("node_drain_failing", "1 while the node's drain is failing.", "node", "pool"),
@@ -104,6 +105,9 @@ func (g *gauges) fleet(f *state.Fleet) error {
 	for name, n := range f.Nodes {
 		if slot := n.GetSlot(); slot != nil {
 			g.add(slotSince, float64(slot.GetTime().GetSeconds()), name, n.Pool)
+		}
+		if paths := n.GetReport().GetDrifted(); len(paths) > 0 {
+			g.add(drifted, float64(len(paths)), name, n.Pool)
 		}
 		if d := problems[f.Problem(n)]; d != nil {
 			g.add(d, 1, name, n.Pool)

@@ -141,7 +141,9 @@ type Catalog struct {
 	// The configs, by name.
 	Configs []*Config `protobuf:"bytes,1,rep,name=configs,proto3" json:"configs,omitempty"`
 	// The pools, by name.
-	Pools         []*Pool `protobuf:"bytes,2,rep,name=pools,proto3" json:"pools,omitempty"`
+	Pools []*Pool `protobuf:"bytes,2,rep,name=pools,proto3" json:"pools,omitempty"`
+	// The user's disruption rules, without the default ones. Unset if there are none.
+	Disruption    *v1.DisruptionPolicy `protobuf:"bytes,3,opt,name=disruption,proto3" json:"disruption,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -186,6 +188,13 @@ func (x *Catalog) GetConfigs() []*Config {
 func (x *Catalog) GetPools() []*Pool {
 	if x != nil {
 		return x.Pools
+	}
+	return nil
+}
+
+func (x *Catalog) GetDisruption() *v1.DisruptionPolicy {
+	if x != nil {
+		return x.Disruption
 	}
 	return nil
 }
@@ -1168,10 +1177,13 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"sealed_key\x18\x02 \x01(\fR\tsealedKey\"b\n" +
 	"\bRevision\x12)\n" +
 	"\x04info\x18\x01 \x01(\v2\x15.lockstep.v1.RevisionR\x04info\x12+\n" +
-	"\acatalog\x18\x02 \x01(\v2\x11.lockstep.v1.BlobR\acatalog\"o\n" +
+	"\acatalog\x18\x02 \x01(\v2\x11.lockstep.v1.BlobR\acatalog\"\xae\x01\n" +
 	"\aCatalog\x124\n" +
 	"\aconfigs\x18\x01 \x03(\v2\x1a.lockstep.record.v1.ConfigR\aconfigs\x12.\n" +
-	"\x05pools\x18\x02 \x03(\v2\x18.lockstep.record.v1.PoolR\x05pools\"\xee\x01\n" +
+	"\x05pools\x18\x02 \x03(\v2\x18.lockstep.record.v1.PoolR\x05pools\x12=\n" +
+	"\n" +
+	"disruption\x18\x03 \x01(\v2\x1d.lockstep.v1.DisruptionPolicyR\n" +
+	"disruption\"\xee\x01\n" +
 	"\x06Config\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12>\n" +
 	"\x06labels\x18\x02 \x03(\v2&.lockstep.record.v1.Config.LabelsEntryR\x06labels\x12%\n" +
@@ -1285,55 +1297,57 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	nil,                           // 17: lockstep.record.v1.Node.LabelsEntry
 	(*v1.Revision)(nil),           // 18: lockstep.v1.Revision
 	(*v1.Blob)(nil),               // 19: lockstep.v1.Blob
-	(*v1.PoolSpec)(nil),           // 20: lockstep.v1.PoolSpec
-	(*v1.RenderedRef)(nil),        // 21: lockstep.v1.RenderedRef
-	(*v1.Origin)(nil),             // 22: lockstep.v1.Origin
-	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
-	(*v1.Report)(nil),             // 24: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 25: lockstep.v1.Capabilities
-	(v1.Phase)(0),                 // 26: lockstep.v1.Phase
-	(v1.Cost)(0),                  // 27: lockstep.v1.Cost
-	(v1.FailureReason)(0),         // 28: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 29: lockstep.v1.Token
+	(*v1.DisruptionPolicy)(nil),   // 20: lockstep.v1.DisruptionPolicy
+	(*v1.PoolSpec)(nil),           // 21: lockstep.v1.PoolSpec
+	(*v1.RenderedRef)(nil),        // 22: lockstep.v1.RenderedRef
+	(*v1.Origin)(nil),             // 23: lockstep.v1.Origin
+	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
+	(*v1.Report)(nil),             // 25: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 26: lockstep.v1.Capabilities
+	(v1.Phase)(0),                 // 27: lockstep.v1.Phase
+	(v1.Cost)(0),                  // 28: lockstep.v1.Cost
+	(v1.FailureReason)(0),         // 29: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 30: lockstep.v1.Token
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
 	18, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
 	19, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
 	3,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
 	4,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
-	16, // 4: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
-	19, // 5: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
-	20, // 6: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	21, // 7: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
-	19, // 8: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	22, // 9: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	21, // 10: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
-	17, // 11: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	23, // 12: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	9,  // 13: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	21, // 14: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
-	11, // 15: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
-	10, // 16: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	24, // 17: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	25, // 18: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	8,  // 19: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
-	26, // 20: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	23, // 21: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	21, // 22: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	27, // 23: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
-	12, // 24: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	26, // 25: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	23, // 26: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	28, // 27: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	28, // 28: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	23, // 29: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	29, // 30: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	23, // 31: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	20, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	16, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
+	19, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
+	21, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	22, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
+	19, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
+	23, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	22, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	17, // 12: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	24, // 13: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	9,  // 14: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
+	22, // 15: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	11, // 16: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
+	10, // 17: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
+	25, // 18: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	26, // 19: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	8,  // 20: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
+	27, // 21: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	24, // 22: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	22, // 23: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	28, // 24: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	12, // 25: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
+	27, // 26: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	24, // 27: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	29, // 28: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	29, // 29: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	24, // 30: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	30, // 31: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	24, // 32: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }

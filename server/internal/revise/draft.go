@@ -29,10 +29,12 @@ type draft struct {
 	baseConfigs map[string]*record.Config
 	configs     map[string]*record.Config
 	pools       map[string]*record.Pool
+	disruption  *pb.DisruptionPolicy
 
 	// given holds the configs of this apply by name, as they were read: unlike stored ones, they know their lines.
-	given      map[string]*renderer.Config
-	givenPools map[string]bool
+	given       map[string]*renderer.Config
+	givenPools  map[string]bool
+	givenPolicy bool
 	// bearing holds the pools that a given or removed object bears on.
 	bearing map[string]bool
 
@@ -49,7 +51,7 @@ type draft struct {
 
 func newDraft(base *state.Head) *draft {
 	d := &draft{
-		base: base, baseConfigs: map[string]*record.Config{}, pools: map[string]*record.Pool{},
+		base: base, disruption: base.Catalog.GetDisruption(), baseConfigs: map[string]*record.Config{}, pools: map[string]*record.Pool{},
 		given: map[string]*renderer.Config{}, givenPools: map[string]bool{}, bearing: map[string]bool{}, blobs: map[string][]byte{},
 	}
 	for _, config := range base.Catalog.GetConfigs() {
@@ -96,9 +98,17 @@ func (d *draft) putPool(spec *pb.PoolSpec) {
 	d.pools[spec.GetName()], d.givenPools[spec.GetName()] = pool, true
 }
 
+// putPolicy replaces the user's disruption rules. To give none deletes them.
+func (d *draft) putPolicy(policy *pb.DisruptionPolicy) {
+	if d.disruption, d.givenPolicy = policy, true; proto.Size(policy) == 0 {
+		d.disruption = nil
+	}
+}
+
 // restore replaces all objects and targets with those of an older revision.
 func (d *draft) restore(old *record.Catalog, number int32) {
 	d.restored, d.preface = true, fmt.Sprintf("back to revision %d: ", number)
+	d.disruption = old.GetDisruption()
 	clear(d.configs)
 	clear(d.pools)
 	for _, config := range old.GetConfigs() {
@@ -214,7 +224,7 @@ func (d *draft) guard(f *state.Fleet, tx *state.Tx) error {
 }
 
 func (d *draft) catalog() *record.Catalog {
-	catalog := &record.Catalog{}
+	catalog := &record.Catalog{Disruption: d.disruption}
 	for _, name := range slices.Sorted(maps.Keys(d.configs)) {
 		catalog.Configs = append(catalog.Configs, d.configs[name])
 	}
@@ -233,12 +243,12 @@ func (d *draft) change() *pb.Change {
 	note := func(kind, name string, given bool, before, after proto.Message) {
 		result := "changed"
 		switch {
+		case proto.Equal(before, after):
+			result = unchanged
 		case !before.ProtoReflect().IsValid():
 			result = "created"
 		case !after.ProtoReflect().IsValid():
 			result = "deleted"
-		case proto.Equal(before, after):
-			result = unchanged
 		}
 		if given || result != unchanged {
 			c.Objects = append(c.Objects, &pb.ObjectChange{Kind: kind, Name: name, Result: result})
@@ -247,6 +257,7 @@ func (d *draft) change() *pb.Change {
 	for _, name := range union(d.baseConfigs, d.configs) {
 		note("config", name, d.given[name] != nil, d.baseConfigs[name].GetBody(), d.configs[name].GetBody())
 	}
+	note("policy", "cluster", d.givenPolicy, d.base.Catalog.GetDisruption(), d.disruption)
 	for _, name := range union(d.base.Pools, d.pools) {
 		before, after := d.base.Pools[name], d.pools[name]
 		note("pool", name, d.givenPools[name], before.GetSpec(), after.GetSpec())

@@ -111,6 +111,9 @@ func (r *Reviser) Apply(ctx context.Context, actor string, req *pb.ApplyRequest)
 		for _, pool := range objects.Pools {
 			d.putPool(pool)
 		}
+		if objects.Disruption != nil {
+			d.putPolicy(objects.Disruption)
+		}
 		for _, config := range objects.Configs {
 			if err := d.putConfig(config, objects.Contents); err != nil {
 				return err

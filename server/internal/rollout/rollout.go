@@ -183,8 +183,9 @@ func count(p *Pool) census {
 
 func (p *Pool) paused() bool { return p.PausedBy != "" || p.SpecPaused }
 
+// updated is false for a node that runs the target but has asked for a slot all the same, to repair drift.
 func (p *Pool) updated(n *Node) bool {
-	return p.Target.Hash != "" && n.Current == p.Target.Hash && !n.Slot
+	return p.Target.Hash != "" && n.Current == p.Target.Hash && !n.Slot && !p.fetched(n)
 }
 
 func (p *Pool) blocked(n *Node) bool {

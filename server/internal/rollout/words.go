@@ -160,6 +160,9 @@ func (p *Pool) Explain(n *Node) string {
 	default:
 		parts = append(parts, "waiting for a slot")
 	}
+	if drifted := n.Report.GetDrifted(); len(drifted) > 0 {
+		parts = append(parts, "drifted: "+text.Some(drifted, few, ", "))
+	}
 	return strings.Join(parts, "; ")
 }
 

@@ -78,7 +78,9 @@ func acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 	default:
 		return refusal("the server has no such attempt open")
 	}
-	rec.Report = nil
+	if rec.Report = driftOnly(rec.GetReport()); ack.GetPhase() == phase.Done {
+		rec.Report = nil
+	}
 	tx.PutNode(rec)
 	return nil
 }

@@ -7,7 +7,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
@@ -16,7 +15,6 @@ var (
 	defaultDrainTimeout   = durationpb.New(time.Hour)
 	defaultHealthTimeout  = durationpb.New(2 * time.Minute)
 	defaultConfirmTimeout = durationpb.New(10 * time.Minute)
-	defaultDisruption     = plan.DefaultPolicy()
 )
 
 // assignment is all that the server wants of a node.
@@ -24,12 +22,13 @@ func assignment(f *state.Fleet, n *state.Node) *pb.Assignment {
 	policy := f.Head.Pools[cmp.Or(n.Pool, n.GetSlot().GetPool())].GetSpec().GetRollout()
 	failure := f.Failures[f.Latch(n.Pool)][n.GetName()]
 	a := &pb.Assignment{
-		Pool: n.Pool, Target: f.Target(n.Pool), Disruption: defaultDisruption,
+		Pool: n.Pool, Target: f.Target(n.Pool), Disruption: f.Head.Disruption,
 		Barred: failure.Failure != nil && !failure.GetRetry(),
 		Rollout: &pb.RolloutPolicy{
 			DrainTimeout:   cmp.Or(policy.GetDrainTimeout(), defaultDrainTimeout),
 			HealthTimeout:  cmp.Or(policy.GetHealthTimeout(), defaultHealthTimeout),
 			ConfirmTimeout: cmp.Or(policy.GetConfirmTimeout(), defaultConfirmTimeout),
+			Drift:          policy.GetDrift(),
 		},
 	}
 	if isOpen(n.GetAttempt()) {

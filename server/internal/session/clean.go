@@ -9,7 +9,7 @@ import (
 const (
 	maxMessage = 1024
 	maxName    = 320
-	maxNames   = 32
+	maxNames   = 100
 )
 
 func clean(s string) string { return text.Clip(text.Line(text.Clip(s, maxMessage)), maxMessage) }
@@ -36,7 +36,14 @@ func cleanRef(r *pb.RenderedRef) *pb.RenderedRef {
 
 func cleanReport(r *pb.Report) *pb.Report {
 	if r.GetProblem() == pb.Problem_PROBLEM_UNSPECIFIED {
+		return driftOnly(r)
+	}
+	return &pb.Report{Problem: r.GetProblem(), Config: cleanName(r.GetConfig()), Message: clean(r.GetMessage()), Drifted: cleanNames(r.GetDrifted())}
+}
+
+func driftOnly(r *pb.Report) *pb.Report {
+	if len(r.GetDrifted()) == 0 {
 		return nil
 	}
-	return &pb.Report{Problem: r.GetProblem(), Config: cleanName(r.GetConfig()), Message: clean(r.GetMessage())}
+	return &pb.Report{Drifted: cleanNames(r.GetDrifted())}
 }

@@ -214,7 +214,7 @@ func (c *session) member(f *state.Fleet) (*state.Node, error) {
 	n := f.Nodes[c.node.Name]
 	if n == nil || !bytes.Equal(n.GetKeyDigest(), c.node.KeyDigest) {
 		return nil, status.Errorf(codes.PermissionDenied,
-			"node %s was deleted from this fleet; to join again, start the daemon with a new token from `lockstep token create`", c.node.Name)
+			"node %s was deleted from this fleet, or replaced; to join again, start the daemon with a new token from `lockstep token create`", c.node.Name)
 	}
 	return n, nil
 }

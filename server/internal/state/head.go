@@ -6,6 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/lockstep-fleet/lockstep/internal/plan"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
@@ -21,6 +23,8 @@ type Head struct {
 	Number  int32
 	Catalog *record.Catalog
 	Pools   map[string]*record.Pool
+	// Disruption is the catalog's rules over the default ones.
+	Disruption *pb.DisruptionPolicy
 
 	nodeSelectors []labels.Selector // in the order of Catalog.Pools
 	version       int64
@@ -28,7 +32,7 @@ type Head struct {
 
 // NewHead prepares a catalog for use.
 func NewHead(number int32, catalog *record.Catalog) (*Head, error) {
-	h := &Head{Number: number, Catalog: catalog, Pools: map[string]*record.Pool{}}
+	h := &Head{Number: number, Catalog: catalog, Pools: map[string]*record.Pool{}, Disruption: plan.WithDefaults(catalog.GetDisruption())}
 	for _, pool := range catalog.GetPools() {
 		selector, err := Selector(pool.GetSpec().GetNodeSelector())
 		if err != nil {

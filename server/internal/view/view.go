@@ -33,6 +33,11 @@ func Pool(f *state.Fleet, name string, now time.Time) *pb.Pool {
 		FailedCount: int32(len(p.Failures)), OfflineCount: int32(d.Offline), BlockedCount: int32(d.Blocked),
 		MaxUnavailable: int32(d.Limit), Paused: p.Pause() != "", Halted: d.Halted, Message: d.Message,
 	}
+	for _, n := range p.Nodes {
+		if len(n.Report.GetDrifted()) > 0 {
+			pool.DriftedCount++
+		}
+	}
 	updated, updating := &pb.Condition{Type: "Updated"}, &pb.Condition{Type: "Updating"}
 	degraded, held := &pb.Condition{Type: "Degraded"}, &pb.Condition{Type: "Held"}
 	if d.Reason == rollout.Complete {
@@ -91,7 +96,7 @@ func node(f *state.Fleet, p *rollout.Pool, n *state.Node) *pb.Node {
 		Phase: last.GetPhase(), PhaseTime: last.GetTime(), Connected: seen.Connected, SlotPool: n.GetSlot().GetPool(),
 		Cost: n.GetAttempt().GetCost(), FailingChecks: n.GetAttempt().GetFailingChecks(), Failed: failed,
 		Problem: f.Problem(n), Version: n.GetVersion(), BootId: n.GetBootId(),
-		Capabilities: n.GetCapabilities(), JoinTime: n.GetJoinTime(),
+		Capabilities: n.GetCapabilities(), JoinTime: n.GetJoinTime(), Drifted: n.GetReport().GetDrifted(),
 	}
 	if seen.Current != "" && seen.Current == p.Target.Hash {
 		out.Current = p.Target.Name

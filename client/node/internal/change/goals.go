@@ -62,8 +62,8 @@ func (t *tree) adopt(ctx context.Context, w wish) error {
 	if taken && other.Entry != want {
 		return fmt.Errorf("%s and %s are the same path on this machine, and the config wants them to differ", other.name, w.name)
 	}
-	if original.Name, original.Shared = w.name, shared; shared {
-		original.Digest = ""
+	if original.Name, original.Shared, original.Want = w.name, shared, new(want); shared {
+		original.Digest, original.Want.Digest = "", ""
 	}
 	t.goals[final], t.Ledger.Paths[final] = goal{want, w.name, true}, original
 	return nil

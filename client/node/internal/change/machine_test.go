@@ -81,7 +81,7 @@ func (r *rig) plan(sections string) (*Plan, error) {
 }
 
 // take moves the machine to a config. On the way it checks what must hold of every plan: planning changes nothing, the
-// reverse undoes it, applying it twice is harmless, and afterwards nothing differs.
+// reverse undoes it, applying it twice is harmless, and afterwards nothing differs or has drifted.
 func (r *rig) take(sections string) *Plan {
 	r.t.Helper()
 	ctx, before := r.t.Context(), r.tree()
@@ -103,6 +103,9 @@ func (r *rig) take(sections string) *Plan {
 	r.must(r.Check(ctx, p))
 
 	r.ledger = ledger
+	if drifted, err := (&Inspector{Machine: r.Machine, Ledger: ledger}).Drifted(ctx); err != nil || len(drifted) > 0 {
+		r.t.Fatalf("afterwards %v have drifted; %v", drifted, err)
+	}
 	needed := map[string]bool{}
 	for _, digest := range r.ledger.Blobs() {
 		needed[digest] = true

@@ -20,6 +20,8 @@ type OriginalPath struct {
 	Name string `json:"name,omitempty"`
 	// Shared means that the config sets a file's mode and owner, and leaves its contents to the machine.
 	Shared bool `json:"shared,omitempty"`
+	// Want is what the config made of the path, if it names it.
+	Want *Entry `json:"want,omitempty"`
 }
 
 // PathChange is a final path that differs.
@@ -143,6 +145,7 @@ func (t *tree) relink(ctx context.Context) error {
 		if info, err := t.future(target); err != nil || info.Kind != host.File {
 			return cmp.Or(err, fmt.Errorf("%s cannot be a hard link to %s, which is not a regular file", g.name, target))
 		}
+		t.Ledger.Paths[final].Want.Target = target
 		if g.Target = target; replaced[target] || !t.Files.Same(final, target) {
 			now, err := t.capture(ctx, final, true)
 			if err != nil {

@@ -14,8 +14,8 @@ import (
 // OriginalUnit is whether a unit was enabled before a config first gave it a file or an enablement.
 type OriginalUnit struct {
 	Enabled bool `json:"enabled,omitempty"`
-	// Set means that the config says whether it is enabled.
-	Set bool `json:"set,omitempty"`
+	// Want is what the config says of that, if anything.
+	Want *bool `json:"want,omitempty"`
 }
 
 // UnitChange is a unit's enablement. It may be true before and after: a new file can ask for other links.
@@ -49,15 +49,19 @@ func (p *planner) planUnits(ctx context.Context) error {
 			original.Enabled = now
 		}
 		want, set := original.Enabled, unit != nil && unit.Enabled != nil
+		kept := OriginalUnit{Enabled: original.Enabled}
 		if set {
-			want = unit.GetEnabled()
+			// systemd does not enable a masked unit, so its links stay as they are.
+			if want = unit.GetEnabled(); !want || !unit.GetMask() {
+				kept.Want = &want
+			}
 		}
 		if unit != nil {
-			p.Ledger.Units[name] = OriginalUnit{Enabled: original.Enabled, Set: set}
+			p.Ledger.Units[name] = kept
 		}
 		switch {
-		case unit != nil && !set && !original.Set: // It is the machine's own affair.
-		case want && unit.GetMask(): // systemd does not enable a masked unit.
+		case unit != nil && !set && original.Want == nil: // It is the machine's own affair.
+		case want && unit.GetMask():
 		case rewritten[name] && (now || want):
 			p.Units = append(p.Units, UnitChange{name, Swap[bool]{now, want}})
 			if now != want {
@@ -85,6 +89,29 @@ func (m Machine) enableUnit(ctx context.Context, c UnitChange) error {
 		return nil
 	}
 	return about("enabling "+c.Name, m.Systemd.Enable(ctx, c.Name))
+}
+
+// CheckServices says which of the units that a plan enabled, reloaded or restarted has failed.
+func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
+	var names []string
+	for _, c := range p.Units {
+		if c.After {
+			names = append(names, c.Name)
+		}
+	}
+	for _, action := range p.Actions {
+		if action.Unit != "" {
+			names = append(names, action.Unit)
+		}
+	}
+	for _, name := range names {
+		if failed, err := m.Systemd.Failed(ctx, name); err != nil {
+			return about("unit "+name, err)
+		} else if failed {
+			return fmt.Errorf("%s has failed", name)
+		}
+	}
+	return nil
 }
 
 func (m Machine) checkUnits(ctx context.Context, changes []UnitChange) error {

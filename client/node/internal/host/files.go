@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -124,6 +125,22 @@ func (f *Files) Stat(p string) (Info, error) {
 		info.Kind, info.Mode, info.Target = Symlink, 0, target
 	}
 	return info, nil
+}
+
+// Stamp changes whenever a path's contents, mode or owner do. It is zero if the path cannot be examined.
+type Stamp struct {
+	device, inode uint64
+	size          int64
+	changed       unix.Timespec
+}
+
+// Stamp returns a path's stamp, and whether that can be relied on: two changes in one tick of the clock share one.
+func (f *Files) Stamp(p string) (stamp Stamp, settled bool) {
+	st, _, err := f.stat(p)
+	if err != nil {
+		return Stamp{}, false
+	}
+	return Stamp{st.Dev, st.Ino, st.Size, st.Ctim}, time.Since(time.Unix(st.Ctim.Unix())).Abs() > 2*time.Second
 }
 
 // Same says whether two paths are hard links to one file.

@@ -40,6 +40,8 @@ type Systemd interface {
 	Enable(ctx context.Context, unit string) error
 	// Disable removes every link to the unit, whatever its file asks for now.
 	Disable(ctx context.Context, unit string) error
+	// Failed says whether the unit is in the failed state.
+	Failed(ctx context.Context, unit string) (bool, error)
 	DaemonReload(ctx context.Context) error
 	Reload(ctx context.Context, unit string) error
 	Restart(ctx context.Context, unit string) error

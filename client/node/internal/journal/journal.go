@@ -33,6 +33,17 @@ type State struct {
 	Attempt Attempt `json:"attempt,omitzero"`
 	Outbox  []Ack   `json:"outbox,omitempty"`
 	Report  Report  `json:"report,omitzero"`
+	// Drifted lists the paths that were no longer Current's when the daemon last looked.
+	Drifted []string `json:"drifted,omitempty"`
+	// Last is how the last attempt ended. It is only for people.
+	Last Ending `json:"last,omitzero"`
+}
+
+// Ending is the end of an attempt.
+type Ending struct {
+	Target  string   `json:"target"`
+	Phase   pb.Phase `json:"phase"`
+	Message string   `json:"message,omitempty"`
 }
 
 // Ref names a rendered config.
@@ -52,6 +63,8 @@ type Attempt struct {
 	From   string `json:"from,omitempty"`
 	Target Ref    `json:"target"`
 	Step   Step   `json:"step"`
+	// Repair means that the target is what the node runs, and has drifted from.
+	Repair bool `json:"repair,omitempty"`
 	// Elapsed is how long the daemon has run in this step. No clock's jump, and no time switched off, adds to it.
 	Elapsed time.Duration `json:"elapsed,omitempty"`
 	// Phase is the latest that was reached, with or without a receipt.
@@ -88,6 +101,8 @@ type Attempt struct {
 	// Outcome is the phase that the attempt will end in, once that is settled, and Message goes with it.
 	Outcome pb.Phase `json:"outcome,omitempty"`
 	Message string   `json:"message,omitempty"`
+	// Failure is the message of Failed.
+	Failure string `json:"failure,omitempty"`
 }
 
 // Ack is an acknowledgement that has no receipt yet.
@@ -126,22 +141,35 @@ type Journal struct {
 	changed chan struct{}
 }
 
-// Open reads the journal in a directory, or starts an empty one. The caller holds the directory's lock.
-func Open(dir string) (*Journal, error) {
-	path, blobs := filepath.Join(dir, "journal.json"), filepath.Join(dir, "blobs")
-	j := &Journal{state: State{Format: Format}, changed: make(chan struct{})}
-	j.Save = func(data []byte) error { return disk.Write(path, data, 0o600) }
+const fileName = "journal.json"
+
+// Peek reads the journal in a directory, and changes nothing.
+func Peek(dir string) (State, error) {
+	s, _, err := load(filepath.Join(dir, fileName))
+	return s, err
+}
+
+func load(path string) (s State, f foreign, err error) {
 	data, err := os.ReadFile(path)
-	if err == nil {
-		var version struct{ Format int }
-		if err = json.Unmarshal(data, &version); err == nil && version.Format > Format {
-			return nil, fmt.Errorf("%s has format %d, and this release knows only %d; run the release that wrote it, or a later one", path, version.Format, Format)
-		}
-		if err = json.Unmarshal(data, &j.state); err != nil || version.Format < 1 {
-			return nil, fmt.Errorf("%s is damaged; restore it, or remove it to adopt the machine as it is, without the means to undo earlier changes", path)
-		}
-		j.foreign, err = foreignIn(data, j.state)
-	} else if errors.Is(err, fs.ErrNotExist) {
+	if err != nil {
+		return State{Format: Format}, f, err
+	}
+	var version struct{ Format int }
+	if err = json.Unmarshal(data, &version); err == nil && version.Format > Format {
+		return s, f, fmt.Errorf("%s has format %d, and this release knows only %d; run the release that wrote it, or a later one", path, version.Format, Format)
+	}
+	if err = json.Unmarshal(data, &s); err != nil || version.Format < 1 {
+		return s, f, fmt.Errorf("%s is damaged; restore it, or remove it to adopt the machine as it is, without the means to undo earlier changes", path)
+	}
+	f, err = foreignIn(data, s)
+	return s, f, err
+}
+
+// Open reads the journal in a directory, or starts an empty one. The caller holds the directory's lock.
+func Open(dir string) (_ *Journal, err error) {
+	path, blobs := filepath.Join(dir, fileName), filepath.Join(dir, "blobs")
+	j := &Journal{changed: make(chan struct{}), Save: func(data []byte) error { return disk.Write(path, data, 0o600) }}
+	if j.state, j.foreign, err = load(path); errors.Is(err, fs.ErrNotExist) {
 		err = j.begin(blobs)
 	}
 	if err != nil {

@@ -23,7 +23,7 @@ func (a Ack) Proto() *pb.Acknowledgement {
 	}
 }
 
-// Proto converts to the protocol.
-func (r Report) Proto() *pb.Report {
-	return &pb.Report{Problem: r.Problem, Config: r.Config, Message: r.Message}
+// FullReport is the report and the drift, as the protocol has them.
+func (s State) FullReport() *pb.Report {
+	return &pb.Report{Problem: s.Report.Problem, Config: s.Report.Config, Message: s.Report.Message, Drifted: s.Drifted}
 }

@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
@@ -152,7 +153,7 @@ func (l *Link) publish(session *client.Session) {
 // converse holds one session until it ends, and says when it opened, if it did.
 func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 	state, _ := l.journal.Read()
-	hello := &pb.Hello{Current: state.Current.Proto(), Attempt: state.Attempt.ID, Phase: state.Attempt.Phase, Report: state.Report.Proto()}
+	hello := &pb.Hello{Current: state.Current.Proto(), Attempt: state.Attempt.ID, Phase: state.Attempt.Phase, Report: state.FullReport()}
 	if n := len(state.Outbox); n > 0 && hello.GetAttempt() == "" {
 		hello.Attempt, hello.Phase = state.Outbox[n-1].Attempt, state.Outbox[n-1].Phase
 	}
@@ -169,7 +170,7 @@ func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 	}()
 	defer l.publish(nil)
 	l.log.Info("connected")
-	for reported := state.Report; ; {
+	for reported := state.FullReport(); ; {
 		_, assigned := session.Assignment()
 		l.publish(session)
 		state, journalled := l.journal.Read()
@@ -177,9 +178,14 @@ func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 		case ctx.Err() != nil:
 			return opened, ctx.Err()
 		case len(state.Outbox) > 0:
-			err, reported = l.deliver(ctx, session, state.Outbox[0]), journal.Report{}
-		case state.Report != reported:
-			err, reported = session.Report(ctx, state.Report.Proto()), state.Report
+			// The server clears the problem at every phase, and the drift at Done.
+			if reported = (&pb.Report{Drifted: reported.GetDrifted()}); state.Outbox[0].Phase == phase.Done {
+				reported.Drifted = nil
+			}
+			err = l.deliver(ctx, session, state.Outbox[0])
+		case !proto.Equal(state.FullReport(), reported):
+			reported = state.FullReport()
+			err = session.Report(ctx, reported)
 		default:
 			select {
 			case <-assigned:

@@ -23,6 +23,7 @@ const (
 	cmdlineFile = "/proc/cmdline"
 	fipsFile    = "/proc/sys/crypto/fips_enabled"
 	imageFile   = "/run/os-image"
+	failedFile  = "/run/failed-units"
 	logFile     = "/var/log/sandbox.log"
 	stateDir    = "/var/lib/sandbox"
 )

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/coreos/go-systemd/v22/unit"
@@ -122,6 +123,11 @@ func (s systemd) Disable(_ context.Context, name string) error {
 		_ = s.files.Remove(path.Dir(link)) // As systemctl does, if it is empty now.
 	}
 	return s.log("disable " + name)
+}
+
+func (s systemd) Failed(_ context.Context, name string) (bool, error) {
+	failed, err := s.read(failedFile)
+	return slices.Contains(strings.Fields(failed), name), err
 }
 
 func (s systemd) DaemonReload(context.Context) error           { return s.log("daemon-reload") }

@@ -1,6 +1,7 @@
 package update
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -137,6 +138,6 @@ func (u *Updater) end(ctx context.Context, a journal.Attempt, ack journal.Ack) e
 	return u.advance(rest, func(s *journal.State) {
 		ack.Phase = a.Outcome
 		reach(s, ack)
-		s.Attempt = journal.Attempt{}
+		s.Attempt, s.Last = journal.Attempt{}, journal.Ending{Target: a.Target.Name, Phase: a.Outcome, Message: cmp.Or(a.Failure, ack.Message)}
 	})
 }

@@ -29,10 +29,11 @@ const downloads = 8
 
 // fetch opens an attempt once all that the target needs is on disk and the machine can take it. Until then the node is
 // blocked, which holds no slot and is no failure.
-func (u *Updater) fetch(ctx context.Context, s journal.State, target journal.Ref) error {
+func (u *Updater) fetch(ctx context.Context, s journal.State, m move) error {
 	assigned, _ := u.Link.Assignment()
+	target := m.target
 	a := journal.Attempt{
-		ID: strings.ToLower(rand.Text()), From: s.Current.Name, Target: target, Step: awaitGrant, Policy: policyOf(assigned),
+		ID: strings.ToLower(rand.Text()), From: s.Current.Name, Target: target, Step: awaitGrant, Repair: m.repair, Policy: policyOf(assigned),
 		Drained: assigned.GetGrant() != nil, // The attempt that left this slot behind may have drained.
 	}
 	var p *change.Plan
@@ -40,6 +41,8 @@ func (u *Updater) fetch(ctx context.Context, s journal.State, target journal.Ref
 	err := u.insist(ctx, pb.Problem_PROBLEM_BLOCKED, target.Name, func() (err error) {
 		if p, err = u.prepare(ctx, s, &a); errors.Is(err, link.ErrOffline) {
 			offline, err = err, nil
+		} else if err != nil {
+			u.inspect(ctx) // A node can stay blocked for days.
 		}
 		return err
 	})
@@ -47,6 +50,9 @@ func (u *Updater) fetch(ctx context.Context, s journal.State, target journal.Ref
 		return err
 	}
 	message := p.Why
+	if a.Repair {
+		message = "repairing drift: " + message
+	}
 	if len(a.Failing) > 0 {
 		message += "; these health checks already fail, and will not count: " + strings.Join(a.Failing, ", ")
 	}
@@ -135,7 +141,7 @@ func (u *Updater) plan(ctx context.Context, a *journal.Attempt) (*change.Plan, e
 		return nil, err
 	}
 	p := change.Keep(ledger)
-	if a.Target.Hash != s.Current.Hash {
+	if a.Target.Hash != s.Current.Hash || a.Repair {
 		spec, err := u.spec(ctx, a.Target)
 		if err != nil {
 			return nil, err

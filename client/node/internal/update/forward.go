@@ -202,8 +202,13 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_MISMATCH, fmt.Errorf("after the switch, %w", err))
 	}
 	err = u.within(ctx, a, healthTimeout, func(ctx context.Context) error {
-		return retry(ctx, lastHealthRetry, func() error { return u.hooks(a).RunAll(ctx, hooks.Health, a.Failing...) },
-			func(err error) { u.Log.Info("not healthy yet", "error", err) })
+		healthy := func() error {
+			if err := u.hooks(a).RunAll(ctx, hooks.Health, a.Failing...); err != nil {
+				return err
+			}
+			return u.Machine.CheckServices(ctx, p)
+		}
+		return retry(ctx, lastHealthRetry, healthy, func(err error) { u.Log.Info("not healthy yet", "error", err) })
 	})
 	if err != nil {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNHEALTHY, err)
@@ -226,5 +231,7 @@ func (u *Updater) confirm(ctx context.Context, a journal.Attempt) error {
 
 // keep makes the target the node's config for good.
 func (u *Updater) keep(_ context.Context, a journal.Attempt) error {
-	return u.advance(undrain, func(s *journal.State) { s.Current, s.Ledger, s.Attempt.Outcome = a.Target, a.Ledger, phase.Done })
+	return u.advance(undrain, func(s *journal.State) {
+		s.Current, s.Ledger, s.Drifted, s.Attempt.Outcome = a.Target, a.Ledger, nil, phase.Done
+	})
 }

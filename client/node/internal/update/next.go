@@ -44,6 +44,7 @@ const (
 type move struct {
 	step   journal.Step
 	target journal.Ref // for fetch
+	repair bool        // for fetch
 	why    string      // for giveUp
 }
 
@@ -64,6 +65,8 @@ func next(s journal.State, assigned *pb.Assignment) move {
 		return move{step: giveUp, why: "the server does not have this attempt"}
 	case assigned != nil && target.Name != a.Target.Name && mayAbandon(a) && (target.Hash != a.Target.Hash || a.Step == awaitGrant && !granted(a, assigned)):
 		return move{step: giveUp, why: "the target changed"}
+	case a.Repair && a.Step == awaitGrant && assigned != nil && !granted(a, assigned) && !repairs(s, assigned):
+		return move{step: giveUp, why: "no repair is called for any more"}
 	case a.Step == confirm && receipted, a.Step == awaitGrant && receipted && a.Cost == pb.Cost_COST_UNCHANGED:
 		return move{step: keep}
 	case a.Step == confirm:
@@ -83,15 +86,21 @@ func idle(s journal.State, assigned *pb.Assignment) move {
 	if assigned == nil || len(s.Outbox) > 0 {
 		return move{}
 	}
+	repair := repairs(s, assigned)
 	// A slot with no attempt is left from an earlier one, and only ending an attempt frees it.
-	wanted := target.Name != "" && !assigned.GetBarred() && (target.Name != s.Current.Name || assigned.GetGrant() != nil)
+	wanted := target.Name != "" && !assigned.GetBarred() && (target.Name != s.Current.Name || assigned.GetGrant() != nil || repair)
 	switch {
 	case s.Report != journal.Report{} && (!wanted || s.Report.Config != target.Name):
 		return move{step: clearReport}
 	case wanted:
-		return move{step: fetch, target: target}
+		return move{step: fetch, target: target, repair: repair}
 	}
 	return move{}
+}
+
+// repairs says whether the node has drifted from its target, in a pool that wants that put right.
+func repairs(s journal.State, assigned *pb.Assignment) bool {
+	return len(s.Drifted) > 0 && assigned.GetTarget().GetHash() == s.Current.Hash && assigned.GetRollout().GetDrift() == pb.DriftPolicy_DRIFT_POLICY_REPAIR
 }
 
 func granted(a journal.Attempt, assigned *pb.Assignment) bool {

@@ -32,6 +32,9 @@ type Updater struct {
 
 	// switched means that this process changed the machine, so its connection may be older than the change.
 	switched bool
+	// inspector is for the ledger whose digest is inspecting.
+	inspector  *change.Inspector
+	inspecting string
 }
 
 // Run works until ctx ends, or until the host has rebooted, when it returns host.ErrRebooted.
@@ -87,10 +90,9 @@ func (u *Updater) do(ctx context.Context, m move, s journal.State) error {
 	a := s.Attempt
 	switch m.step {
 	case rest:
-		<-ctx.Done()
-		return nil
+		return u.rest(ctx)
 	case fetch:
-		return u.fetch(ctx, s, m.target)
+		return u.fetch(ctx, s, m)
 	case clearReport:
 		return u.Journal.Update(func(s *journal.State) { s.Report = journal.Report{} })
 	case giveUp:
@@ -157,7 +159,7 @@ func (u *Updater) fail(ctx context.Context, reason pb.FailureReason, cause error
 		// Verified is no longer true, and must not be said late.
 		s.Outbox = slices.DeleteFunc(s.Outbox, func(ack journal.Ack) bool { return ack.Phase == phase.Verified })
 		reach(s, journal.Ack{Phase: phase.Failed, Reason: reason, Message: cause.Error()})
-		s.Attempt.Outcome, s.Attempt.Reboots = phase.RolledBack, 0
+		s.Attempt.Outcome, s.Attempt.Failure = phase.RolledBack, tidy(cause.Error())
 	})
 }
 

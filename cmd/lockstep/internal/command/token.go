@@ -69,6 +69,8 @@ label, they get the worker one.`,
 	cmd.Flags().StringArrayVar(&labels, "label", nil, "give its nodes the label `KEY=VALUE` (repeatable)")
 	durationFlag(cmd, &ttl, "ttl", "how long it works")
 	cmd.Flags().Int32Var(&req.MaxUses, "uses", 0, "let only `N` nodes join with it (default any number)")
+	cmd.Flags().StringVar(&req.Replace, "replace", "", "let one reinstalled machine take over the node `NAME`, with its labels, slot and history")
+	must(cmd.RegisterFlagCompletionFunc("replace", a.complete(nodeNames)))
 	noCompletion(cmd, "label", "uses")
 	return cmd
 }

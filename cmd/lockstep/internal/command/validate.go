@@ -29,7 +29,11 @@ To check files against what a fleet has already, use 'lockstep apply --dry-run'.
 			if err != nil {
 				return err
 			}
-			a.say(fmt.Sprintf("valid: %s, %s", text.Count(len(objects.Configs), "config"), text.Count(len(objects.Pools), "pool")))
+			found := fmt.Sprintf("valid: %s, %s", text.Count(len(objects.Configs), "config"), text.Count(len(objects.Pools), "pool"))
+			if objects.Disruption != nil {
+				found += ", a disruption policy"
+			}
+			a.say(found)
 			return nil
 		},
 	}

@@ -109,6 +109,9 @@ func Tokens(tokens []*pb.Token, now time.Time) Table {
 		if token.GetMaxUses() > 0 {
 			uses = number(token.GetUses()) + "/" + number(token.GetMaxUses())
 		}
+		if token.GetReplace() != "" {
+			uses += " as " + token.GetReplace()
+		}
 		switch {
 		case token.GetRevokedBy() != "":
 			state = "Revoked"

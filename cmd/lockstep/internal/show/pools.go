@@ -59,6 +59,7 @@ func Counts(p *pb.Pool) string {
 	add(p.GetFailedCount(), "failed")
 	add(p.GetBlockedCount(), "blocked")
 	add(p.GetOfflineCount(), "offline")
+	add(p.GetDriftedCount(), "drifted")
 	return s
 }
 
