@@ -125,6 +125,12 @@ func (s *Session) Report(ctx context.Context, report *pb.Report) error {
 	return s.commit(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_Report{Report: report}})
 }
 
+// Drain asks for one try at the server's part of a drain or undrain, which an assignment with ServerDrains calls for.
+func (s *Session) Drain(ctx context.Context, req *pb.DrainRequest) (*pb.DrainProgress, error) {
+	resp, err := s.call(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_DrainRequest{DrainRequest: req}})
+	return resp.GetDrainProgress(), err
+}
+
 // Fetch writes a blob of the node's present target to w. If it returns an error, what it wrote must be thrown away.
 func (s *Session) Fetch(ctx context.Context, blob *pb.Blob, w io.Writer) error {
 	hash := sha256.New()

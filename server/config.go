@@ -18,6 +18,8 @@ type Config struct {
 	// SealKeyFile holds the key that seals contents and the CA key. Empty means seal.key in DataDir, which an external
 	// cluster does not allow.
 	SealKeyFile string
+	// Kubeconfig is the file for the Kubernetes cluster whose nodes the server drains. Empty means that there is none.
+	Kubeconfig string
 	// Logger takes the server's log. Nil discards it.
 	Logger *slog.Logger
 	// Ready, if not nil, is called once the server answers calls and has written admin.yaml.

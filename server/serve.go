@@ -46,7 +46,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 		grpc.MaxConcurrentStreams(256),
 		grpc.WaitForHandlers(true),
 	)...)
-	nodes, status := session.New(s.state, s.store, s.ca, s.log), health.NewServer()
+	nodes, status := session.New(s.state, s.store, s.ca, s.cluster, s.log), health.NewServer()
 	pb.RegisterAdminServiceServer(api, admin.New(s.state, s.store, s.reviser, s.ca))
 	pb.RegisterNodeServiceServer(api, nodes)
 	healthpb.RegisterHealthServer(api, status)

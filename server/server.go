@@ -20,6 +20,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/server/internal/kube"
 	"github.com/lockstep-fleet/lockstep/server/internal/revise"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -32,6 +33,7 @@ type server struct {
 	state   *state.State
 	reviser *revise.Reviser
 	ca      *pki.Authority
+	cluster *kube.Cluster // nil if there is none
 	leading atomic.Bool
 	// abort makes Run return an error.
 	abort context.CancelCauseFunc
@@ -67,6 +69,11 @@ func (s *server) run(ctx context.Context) error {
 	}
 	defer unlock()
 
+	if s.cfg.Kubeconfig != "" {
+		if s.cluster, err = kube.Connect(s.cfg.Kubeconfig); err != nil {
+			return err
+		}
+	}
 	ports, err := s.listen(ctx)
 	if err != nil {
 		return err

@@ -62,6 +62,9 @@ func (s *server) lead(ctx context.Context) {
 			}
 		}
 	})()
+	if s.cluster != nil {
+		defer start(ctx, func(ctx context.Context) { s.cluster.Follow(ctx, s.state, lock.Fence(), s.log) })()
+	}
 	leader.Run(ctx, s.state, lock.Fence(), s.log)
 }
 

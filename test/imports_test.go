@@ -48,6 +48,7 @@ func TestImportRules(t *testing.T) {
 		return goList(t, append([]string{"-f", `{{join .Imports "\n"}}`}, patterns...)...)
 	}
 	forbid(t, "all but the store", imports("server/...", "cmd/...", "internal/..."), `^go\.etcd\.io`)
+	forbid(t, "all but package kube", imports("server", "server/internal/session", "server/internal/state", "cmd/..."), `^k8s\.io/(client-go|kubectl|api/)`)
 	const pure = `^(os|io/fs|net|syscall|log|context|sync|math/rand|crypto/rand|golang\.org/x/sys|google\.golang\.org/grpc)(/|$)|^` +
 		module + `/(store|client|server|internal/disk)`
 	forbid(t, "what does no I/O", imports("server/internal/rollout", "internal/plan", "internal/phase", "internal/text"), pure)

@@ -1996,6 +1996,98 @@ func (x *RetryNodeResponse) GetNode() *Node {
 	return nil
 }
 
+// SkipDrainRequest names a node whose drain is stuck.
+type SkipDrainRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node's name.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SkipDrainRequest) Reset() {
+	*x = SkipDrainRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SkipDrainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SkipDrainRequest) ProtoMessage() {}
+
+func (x *SkipDrainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SkipDrainRequest.ProtoReflect.Descriptor instead.
+func (*SkipDrainRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *SkipDrainRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// SkipDrainResponse holds that node.
+type SkipDrainResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node afterwards.
+	Node          *Node `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SkipDrainResponse) Reset() {
+	*x = SkipDrainResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SkipDrainResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SkipDrainResponse) ProtoMessage() {}
+
+func (x *SkipDrainResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SkipDrainResponse.ProtoReflect.Descriptor instead.
+func (*SkipDrainResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *SkipDrainResponse) GetNode() *Node {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
 // DeleteNodeRequest names a node to delete.
 type DeleteNodeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2009,7 +2101,7 @@ type DeleteNodeRequest struct {
 
 func (x *DeleteNodeRequest) Reset() {
 	*x = DeleteNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2021,7 +2113,7 @@ func (x *DeleteNodeRequest) String() string {
 func (*DeleteNodeRequest) ProtoMessage() {}
 
 func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2034,7 +2126,7 @@ func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeRequest.ProtoReflect.Descriptor instead.
 func (*DeleteNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *DeleteNodeRequest) GetName() string {
@@ -2060,7 +2152,7 @@ type DeleteNodeResponse struct {
 
 func (x *DeleteNodeResponse) Reset() {
 	*x = DeleteNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2072,7 +2164,7 @@ func (x *DeleteNodeResponse) String() string {
 func (*DeleteNodeResponse) ProtoMessage() {}
 
 func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2085,7 +2177,7 @@ func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeResponse.ProtoReflect.Descriptor instead.
 func (*DeleteNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 // ListEventsRequest selects events.
@@ -2101,7 +2193,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2113,7 +2205,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2126,7 +2218,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListEventsRequest) GetNode() string {
@@ -2154,7 +2246,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2166,7 +2258,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2179,7 +2271,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -2204,7 +2296,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2216,7 +2308,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2229,7 +2321,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *WatchEventsRequest) GetNode() string {
@@ -2264,7 +2356,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2276,7 +2368,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2289,7 +2381,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *WatchEventsResponse) GetEvents() []*Event {
@@ -2317,7 +2409,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2329,7 +2421,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2342,7 +2434,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CreateTokenRequest) GetLabels() map[string]string {
@@ -2386,7 +2478,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2398,7 +2490,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2411,7 +2503,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CreateTokenResponse) GetSecret() string {
@@ -2437,7 +2529,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2449,7 +2541,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2462,7 +2554,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 // ListTokensResponse holds join tokens.
@@ -2476,7 +2568,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2488,7 +2580,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2501,7 +2593,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -2522,7 +2614,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2534,7 +2626,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2547,7 +2639,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -2568,7 +2660,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2580,7 +2672,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2593,7 +2685,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *RevokeTokenResponse) GetToken() *Token {
@@ -2612,7 +2704,7 @@ type GetVersionRequest struct {
 
 func (x *GetVersionRequest) Reset() {
 	*x = GetVersionRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2624,7 +2716,7 @@ func (x *GetVersionRequest) String() string {
 func (*GetVersionRequest) ProtoMessage() {}
 
 func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2637,7 +2729,7 @@ func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionRequest.ProtoReflect.Descriptor instead.
 func (*GetVersionRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 // GetVersionResponse holds the server's version.
@@ -2653,7 +2745,7 @@ type GetVersionResponse struct {
 
 func (x *GetVersionResponse) Reset() {
 	*x = GetVersionResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2665,7 +2757,7 @@ func (x *GetVersionResponse) String() string {
 func (*GetVersionResponse) ProtoMessage() {}
 
 func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2678,7 +2770,7 @@ func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionResponse.ProtoReflect.Descriptor instead.
 func (*GetVersionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *GetVersionResponse) GetVersion() string {
@@ -2804,6 +2896,10 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x10RetryNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\":\n" +
 	"\x11RetryNodeResponse\x12%\n" +
+	"\x04node\x18\x01 \x01(\v2\x11.lockstep.v1.NodeR\x04node\"&\n" +
+	"\x10SkipDrainRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\":\n" +
+	"\x11SkipDrainResponse\x12%\n" +
 	"\x04node\x18\x01 \x01(\v2\x11.lockstep.v1.NodeR\x04node\"=\n" +
 	"\x11DeleteNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -2841,7 +2937,7 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x11GetVersionRequest\"U\n" +
 	"\x12GetVersionResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12%\n" +
-	"\x0eprotocol_level\x18\x02 \x01(\x05R\rprotocolLevel2\xef\x0e\n" +
+	"\x0eprotocol_level\x18\x02 \x01(\x05R\rprotocolLevel2\xbb\x0f\n" +
 	"\fAdminService\x12>\n" +
 	"\x05Apply\x12\x19.lockstep.v1.ApplyRequest\x1a\x1a.lockstep.v1.ApplyResponse\x12R\n" +
 	"\vApplyStream\x12\x1f.lockstep.v1.ApplyStreamRequest\x1a .lockstep.v1.ApplyStreamResponse(\x01\x12S\n" +
@@ -2863,7 +2959,8 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"WatchNodes\x12\x1e.lockstep.v1.WatchNodesRequest\x1a\x1f.lockstep.v1.WatchNodesResponse0\x01\x12J\n" +
 	"\tLabelNode\x12\x1d.lockstep.v1.LabelNodeRequest\x1a\x1e.lockstep.v1.LabelNodeResponse\x12J\n" +
-	"\tRetryNode\x12\x1d.lockstep.v1.RetryNodeRequest\x1a\x1e.lockstep.v1.RetryNodeResponse\x12M\n" +
+	"\tRetryNode\x12\x1d.lockstep.v1.RetryNodeRequest\x1a\x1e.lockstep.v1.RetryNodeResponse\x12J\n" +
+	"\tSkipDrain\x12\x1d.lockstep.v1.SkipDrainRequest\x1a\x1e.lockstep.v1.SkipDrainResponse\x12M\n" +
 	"\n" +
 	"DeleteNode\x12\x1e.lockstep.v1.DeleteNodeRequest\x1a\x1f.lockstep.v1.DeleteNodeResponse\x12M\n" +
 	"\n" +
@@ -2888,7 +2985,7 @@ func file_lockstep_v1_admin_proto_rawDescGZIP() []byte {
 	return file_lockstep_v1_admin_proto_rawDescData
 }
 
-var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_lockstep_v1_admin_proto_goTypes = []any{
 	(*Manifest)(nil),              // 0: lockstep.v1.Manifest
 	(*ApplyRequest)(nil),          // 1: lockstep.v1.ApplyRequest
@@ -2928,116 +3025,121 @@ var file_lockstep_v1_admin_proto_goTypes = []any{
 	(*LabelNodeResponse)(nil),     // 35: lockstep.v1.LabelNodeResponse
 	(*RetryNodeRequest)(nil),      // 36: lockstep.v1.RetryNodeRequest
 	(*RetryNodeResponse)(nil),     // 37: lockstep.v1.RetryNodeResponse
-	(*DeleteNodeRequest)(nil),     // 38: lockstep.v1.DeleteNodeRequest
-	(*DeleteNodeResponse)(nil),    // 39: lockstep.v1.DeleteNodeResponse
-	(*ListEventsRequest)(nil),     // 40: lockstep.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),    // 41: lockstep.v1.ListEventsResponse
-	(*WatchEventsRequest)(nil),    // 42: lockstep.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),   // 43: lockstep.v1.WatchEventsResponse
-	(*CreateTokenRequest)(nil),    // 44: lockstep.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),   // 45: lockstep.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),     // 46: lockstep.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),    // 47: lockstep.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),    // 48: lockstep.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),   // 49: lockstep.v1.RevokeTokenResponse
-	(*GetVersionRequest)(nil),     // 50: lockstep.v1.GetVersionRequest
-	(*GetVersionResponse)(nil),    // 51: lockstep.v1.GetVersionResponse
-	nil,                           // 52: lockstep.v1.LabelNodeRequest.SetEntry
-	nil,                           // 53: lockstep.v1.CreateTokenRequest.LabelsEntry
-	(*Diagnostic)(nil),            // 54: lockstep.v1.Diagnostic
-	(*Revision)(nil),              // 55: lockstep.v1.Revision
-	(*Config)(nil),                // 56: lockstep.v1.Config
-	(*RenderedConfig)(nil),        // 57: lockstep.v1.RenderedConfig
-	(*Pool)(nil),                  // 58: lockstep.v1.Pool
-	(*Node)(nil),                  // 59: lockstep.v1.Node
-	(*Event)(nil),                 // 60: lockstep.v1.Event
-	(*durationpb.Duration)(nil),   // 61: google.protobuf.Duration
-	(*Token)(nil),                 // 62: lockstep.v1.Token
+	(*SkipDrainRequest)(nil),      // 38: lockstep.v1.SkipDrainRequest
+	(*SkipDrainResponse)(nil),     // 39: lockstep.v1.SkipDrainResponse
+	(*DeleteNodeRequest)(nil),     // 40: lockstep.v1.DeleteNodeRequest
+	(*DeleteNodeResponse)(nil),    // 41: lockstep.v1.DeleteNodeResponse
+	(*ListEventsRequest)(nil),     // 42: lockstep.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),    // 43: lockstep.v1.ListEventsResponse
+	(*WatchEventsRequest)(nil),    // 44: lockstep.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),   // 45: lockstep.v1.WatchEventsResponse
+	(*CreateTokenRequest)(nil),    // 46: lockstep.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),   // 47: lockstep.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),     // 48: lockstep.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),    // 49: lockstep.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),    // 50: lockstep.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),   // 51: lockstep.v1.RevokeTokenResponse
+	(*GetVersionRequest)(nil),     // 52: lockstep.v1.GetVersionRequest
+	(*GetVersionResponse)(nil),    // 53: lockstep.v1.GetVersionResponse
+	nil,                           // 54: lockstep.v1.LabelNodeRequest.SetEntry
+	nil,                           // 55: lockstep.v1.CreateTokenRequest.LabelsEntry
+	(*Diagnostic)(nil),            // 56: lockstep.v1.Diagnostic
+	(*Revision)(nil),              // 57: lockstep.v1.Revision
+	(*Config)(nil),                // 58: lockstep.v1.Config
+	(*RenderedConfig)(nil),        // 59: lockstep.v1.RenderedConfig
+	(*Pool)(nil),                  // 60: lockstep.v1.Pool
+	(*Node)(nil),                  // 61: lockstep.v1.Node
+	(*Event)(nil),                 // 62: lockstep.v1.Event
+	(*durationpb.Duration)(nil),   // 63: google.protobuf.Duration
+	(*Token)(nil),                 // 64: lockstep.v1.Token
 }
 var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	0,  // 0: lockstep.v1.ApplyRequest.manifests:type_name -> lockstep.v1.Manifest
 	5,  // 1: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
 	5,  // 2: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
-	54, // 3: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	56, // 3: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	6,  // 4: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
 	7,  // 5: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
-	54, // 6: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
+	56, // 6: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
 	5,  // 7: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
 	5,  // 8: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
 	5,  // 9: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
-	55, // 10: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
-	56, // 11: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
-	57, // 12: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
-	58, // 13: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	58, // 14: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	58, // 15: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
-	58, // 16: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
-	58, // 17: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
-	59, // 18: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
-	59, // 19: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
-	52, // 20: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
-	59, // 21: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
-	59, // 22: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
-	60, // 23: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
-	60, // 24: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
-	53, // 25: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
-	61, // 26: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	62, // 27: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
-	62, // 28: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
-	62, // 29: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
-	1,  // 30: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
-	3,  // 31: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
-	8,  // 32: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
-	10, // 33: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
-	12, // 34: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
-	14, // 35: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
-	16, // 36: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
-	18, // 37: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
-	20, // 38: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
-	22, // 39: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
-	24, // 40: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
-	26, // 41: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
-	28, // 42: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
-	30, // 43: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
-	32, // 44: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
-	34, // 45: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
-	36, // 46: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
-	38, // 47: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
-	40, // 48: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
-	42, // 49: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
-	44, // 50: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
-	46, // 51: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
-	48, // 52: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
-	50, // 53: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
-	2,  // 54: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
-	4,  // 55: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
-	9,  // 56: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
-	11, // 57: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
-	13, // 58: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
-	15, // 59: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
-	17, // 60: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
-	19, // 61: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
-	21, // 62: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
-	23, // 63: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
-	25, // 64: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
-	27, // 65: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
-	29, // 66: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
-	31, // 67: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
-	33, // 68: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
-	35, // 69: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
-	37, // 70: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
-	39, // 71: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
-	41, // 72: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
-	43, // 73: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
-	45, // 74: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
-	47, // 75: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
-	49, // 76: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
-	51, // 77: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
-	54, // [54:78] is the sub-list for method output_type
-	30, // [30:54] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	57, // 10: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
+	58, // 11: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
+	59, // 12: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
+	60, // 13: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	60, // 14: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	60, // 15: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
+	60, // 16: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
+	60, // 17: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
+	61, // 18: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
+	61, // 19: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
+	54, // 20: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
+	61, // 21: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
+	61, // 22: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
+	61, // 23: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
+	62, // 24: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
+	62, // 25: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
+	55, // 26: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
+	63, // 27: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	64, // 28: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
+	64, // 29: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
+	64, // 30: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
+	1,  // 31: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
+	3,  // 32: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
+	8,  // 33: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
+	10, // 34: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
+	12, // 35: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
+	14, // 36: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
+	16, // 37: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
+	18, // 38: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
+	20, // 39: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
+	22, // 40: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
+	24, // 41: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
+	26, // 42: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
+	28, // 43: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
+	30, // 44: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
+	32, // 45: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
+	34, // 46: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
+	36, // 47: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
+	38, // 48: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
+	40, // 49: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
+	42, // 50: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
+	44, // 51: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
+	46, // 52: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
+	48, // 53: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
+	50, // 54: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
+	52, // 55: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
+	2,  // 56: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
+	4,  // 57: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
+	9,  // 58: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
+	11, // 59: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
+	13, // 60: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
+	15, // 61: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
+	17, // 62: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
+	19, // 63: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
+	21, // 64: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
+	23, // 65: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
+	25, // 66: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
+	27, // 67: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
+	29, // 68: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
+	31, // 69: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
+	33, // 70: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
+	35, // 71: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
+	37, // 72: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
+	39, // 73: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
+	41, // 74: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
+	43, // 75: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
+	45, // 76: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
+	47, // 77: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
+	49, // 78: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
+	51, // 79: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
+	53, // 80: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
+	56, // [56:81] is the sub-list for method output_type
+	31, // [31:56] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_admin_proto_init() }
@@ -3052,7 +3154,7 @@ func file_lockstep_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_admin_proto_rawDesc), len(file_lockstep_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   54,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -36,6 +36,7 @@ const (
 	AdminService_WatchNodes_FullMethodName    = "/lockstep.v1.AdminService/WatchNodes"
 	AdminService_LabelNode_FullMethodName     = "/lockstep.v1.AdminService/LabelNode"
 	AdminService_RetryNode_FullMethodName     = "/lockstep.v1.AdminService/RetryNode"
+	AdminService_SkipDrain_FullMethodName     = "/lockstep.v1.AdminService/SkipDrain"
 	AdminService_DeleteNode_FullMethodName    = "/lockstep.v1.AdminService/DeleteNode"
 	AdminService_ListEvents_FullMethodName    = "/lockstep.v1.AdminService/ListEvents"
 	AdminService_WatchEvents_FullMethodName   = "/lockstep.v1.AdminService/WatchEvents"
@@ -86,6 +87,8 @@ type AdminServiceClient interface {
 	LabelNode(ctx context.Context, in *LabelNodeRequest, opts ...grpc.CallOption) (*LabelNodeResponse, error)
 	// RetryNode lets one failed node try its target again, even in a halted pool.
 	RetryNode(ctx context.Context, in *RetryNodeRequest, opts ...grpc.CallOption) (*RetryNodeResponse, error)
+	// SkipDrain lets a node that is draining go on without finishing that, in this attempt only.
+	SkipDrain(ctx context.Context, in *SkipDrainRequest, opts ...grpc.CallOption) (*SkipDrainResponse, error)
 	// DeleteNode forgets a node and cuts it off.
 	DeleteNode(ctx context.Context, in *DeleteNodeRequest, opts ...grpc.CallOption) (*DeleteNodeResponse, error)
 	// ListEvents lists acknowledged phases, oldest first.
@@ -301,6 +304,16 @@ func (c *adminServiceClient) RetryNode(ctx context.Context, in *RetryNodeRequest
 	return out, nil
 }
 
+func (c *adminServiceClient) SkipDrain(ctx context.Context, in *SkipDrainRequest, opts ...grpc.CallOption) (*SkipDrainResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SkipDrainResponse)
+	err := c.cc.Invoke(ctx, AdminService_SkipDrain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) DeleteNode(ctx context.Context, in *DeleteNodeRequest, opts ...grpc.CallOption) (*DeleteNodeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteNodeResponse)
@@ -421,6 +434,8 @@ type AdminServiceServer interface {
 	LabelNode(context.Context, *LabelNodeRequest) (*LabelNodeResponse, error)
 	// RetryNode lets one failed node try its target again, even in a halted pool.
 	RetryNode(context.Context, *RetryNodeRequest) (*RetryNodeResponse, error)
+	// SkipDrain lets a node that is draining go on without finishing that, in this attempt only.
+	SkipDrain(context.Context, *SkipDrainRequest) (*SkipDrainResponse, error)
 	// DeleteNode forgets a node and cuts it off.
 	DeleteNode(context.Context, *DeleteNodeRequest) (*DeleteNodeResponse, error)
 	// ListEvents lists acknowledged phases, oldest first.
@@ -495,6 +510,9 @@ func (UnimplementedAdminServiceServer) LabelNode(context.Context, *LabelNodeRequ
 }
 func (UnimplementedAdminServiceServer) RetryNode(context.Context, *RetryNodeRequest) (*RetryNodeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RetryNode not implemented")
+}
+func (UnimplementedAdminServiceServer) SkipDrain(context.Context, *SkipDrainRequest) (*SkipDrainResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SkipDrain not implemented")
 }
 func (UnimplementedAdminServiceServer) DeleteNode(context.Context, *DeleteNodeRequest) (*DeleteNodeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteNode not implemented")
@@ -819,6 +837,24 @@ func _AdminService_RetryNode_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_SkipDrain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SkipDrainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).SkipDrain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_SkipDrain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).SkipDrain(ctx, req.(*SkipDrainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_DeleteNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DeleteNodeRequest)
 	if err := dec(in); err != nil {
@@ -1000,6 +1036,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RetryNode",
 			Handler:    _AdminService_RetryNode_Handler,
+		},
+		{
+			MethodName: "SkipDrain",
+			Handler:    _AdminService_SkipDrain_Handler,
 		},
 		{
 			MethodName: "DeleteNode",

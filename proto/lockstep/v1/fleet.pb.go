@@ -336,7 +336,7 @@ type Node struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Its pool. Empty if it matches none, or two custom ones.
 	Pool string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
-	// Its labels.
+	// Its labels, over those of its Kubernetes node.
 	Labels map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The rendered config that it last finished on. Where the target has the same hash, the target's name.
 	Current string `protobuf:"bytes,4,opt,name=current,proto3" json:"current,omitempty"`
@@ -370,6 +370,8 @@ type Node struct {
 	JoinTime *timestamppb.Timestamp `protobuf:"bytes,18,opt,name=join_time,json=joinTime,proto3" json:"join_time,omitempty"`
 	// The health checks that failed before its latest attempt.
 	FailingChecks []string `protobuf:"bytes,19,rep,name=failing_checks,json=failingChecks,proto3" json:"failing_checks,omitempty"`
+	// Whether it is a Kubernetes node that is not Ready, and so counts as unavailable.
+	NotReady      bool `protobuf:"varint,20,opt,name=not_ready,json=notReady,proto3" json:"not_ready,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -535,6 +537,13 @@ func (x *Node) GetFailingChecks() []string {
 		return x.FailingChecks
 	}
 	return nil
+}
+
+func (x *Node) GetNotReady() bool {
+	if x != nil {
+		return x.NotReady
+	}
+	return false
 }
 
 // Event is one phase of one attempt.
@@ -1223,7 +1232,7 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\bR\x06status\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage\"\xe7\x05\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\x84\x06\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x125\n" +
@@ -1245,7 +1254,8 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\aboot_id\x18\x10 \x01(\tR\x06bootId\x12=\n" +
 	"\fcapabilities\x18\x11 \x01(\v2\x19.lockstep.v1.CapabilitiesR\fcapabilities\x127\n" +
 	"\tjoin_time\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\bjoinTime\x12%\n" +
-	"\x0efailing_checks\x18\x13 \x03(\tR\rfailingChecks\x1a9\n" +
+	"\x0efailing_checks\x18\x13 \x03(\tR\rfailingChecks\x12\x1b\n" +
+	"\tnot_ready\x18\x14 \x01(\bR\bnotReady\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x02\n" +

@@ -376,6 +376,7 @@ type SessionRequest struct {
 	//	*SessionRequest_Acknowledgement
 	//	*SessionRequest_Report
 	//	*SessionRequest_ChunkRequest
+	//	*SessionRequest_DrainRequest
 	Message       isSessionRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -461,6 +462,15 @@ func (x *SessionRequest) GetChunkRequest() *ChunkRequest {
 	return nil
 }
 
+func (x *SessionRequest) GetDrainRequest() *DrainRequest {
+	if x != nil {
+		if x, ok := x.Message.(*SessionRequest_DrainRequest); ok {
+			return x.DrainRequest
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Message interface {
 	isSessionRequest_Message()
 }
@@ -485,6 +495,11 @@ type SessionRequest_ChunkRequest struct {
 	ChunkRequest *ChunkRequest `protobuf:"bytes,5,opt,name=chunk_request,json=chunkRequest,proto3,oneof"`
 }
 
+type SessionRequest_DrainRequest struct {
+	// Asks for one try at the server's part of a drain or undrain. Answered with a DrainProgress or a Refusal.
+	DrainRequest *DrainRequest `protobuf:"bytes,6,opt,name=drain_request,json=drainRequest,proto3,oneof"`
+}
+
 func (*SessionRequest_Hello) isSessionRequest_Message() {}
 
 func (*SessionRequest_Acknowledgement) isSessionRequest_Message() {}
@@ -492,6 +507,8 @@ func (*SessionRequest_Acknowledgement) isSessionRequest_Message() {}
 func (*SessionRequest_Report) isSessionRequest_Message() {}
 
 func (*SessionRequest_ChunkRequest) isSessionRequest_Message() {}
+
+func (*SessionRequest_DrainRequest) isSessionRequest_Message() {}
 
 // SessionResponse is one message from the server.
 type SessionResponse struct {
@@ -506,6 +523,7 @@ type SessionResponse struct {
 	//	*SessionResponse_Receipt
 	//	*SessionResponse_Refusal
 	//	*SessionResponse_Chunk
+	//	*SessionResponse_DrainProgress
 	Message       isSessionResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -591,6 +609,15 @@ func (x *SessionResponse) GetChunk() *Chunk {
 	return nil
 }
 
+func (x *SessionResponse) GetDrainProgress() *DrainProgress {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_DrainProgress); ok {
+			return x.DrainProgress
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Message interface {
 	isSessionResponse_Message()
 }
@@ -615,6 +642,11 @@ type SessionResponse_Chunk struct {
 	Chunk *Chunk `protobuf:"bytes,5,opt,name=chunk,proto3,oneof"`
 }
 
+type SessionResponse_DrainProgress struct {
+	// How far the server's part of a drain or undrain is.
+	DrainProgress *DrainProgress `protobuf:"bytes,6,opt,name=drain_progress,json=drainProgress,proto3,oneof"`
+}
+
 func (*SessionResponse_Assignment) isSessionResponse_Message() {}
 
 func (*SessionResponse_Receipt) isSessionResponse_Message() {}
@@ -622,6 +654,8 @@ func (*SessionResponse_Receipt) isSessionResponse_Message() {}
 func (*SessionResponse_Refusal) isSessionResponse_Message() {}
 
 func (*SessionResponse_Chunk) isSessionResponse_Message() {}
+
+func (*SessionResponse_DrainProgress) isSessionResponse_Message() {}
 
 // Hello says where a node stands.
 type Hello struct {
@@ -814,7 +848,9 @@ type Assignment struct {
 	Barred bool `protobuf:"varint,6,opt,name=barred,proto3" json:"barred,omitempty"`
 	// The id of the attempt that the server has open for the node, if any. A node that has the receipt for Fetched of
 	// another attempt must undo that one.
-	Attempt       string `protobuf:"bytes,7,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Attempt string `protobuf:"bytes,7,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// The node must have the server drain it before it says Drained, and undrain it before it ends the attempt.
+	ServerDrains  bool `protobuf:"varint,8,opt,name=server_drains,json=serverDrains,proto3" json:"server_drains,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -898,13 +934,22 @@ func (x *Assignment) GetAttempt() string {
 	return ""
 }
 
+func (x *Assignment) GetServerDrains() bool {
+	if x != nil {
+		return x.ServerDrains
+	}
+	return false
+}
+
 // Grant lets one attempt go on from Fetched.
 type Grant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The id of the attempt that was granted. Empty while the slot waits for a new attempt to be granted.
 	Attempt string `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// The most that the attempt may cost.
-	Cost          Cost `protobuf:"varint,2,opt,name=cost,proto3,enum=lockstep.v1.Cost" json:"cost,omitempty"`
+	Cost Cost `protobuf:"varint,2,opt,name=cost,proto3,enum=lockstep.v1.Cost" json:"cost,omitempty"`
+	// The operator lets the attempt say Drained without finishing its drain.
+	SkipDrain     bool `protobuf:"varint,3,opt,name=skip_drain,json=skipDrain,proto3" json:"skip_drain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -951,6 +996,13 @@ func (x *Grant) GetCost() Cost {
 		return x.Cost
 	}
 	return Cost_COST_UNSPECIFIED
+}
+
+func (x *Grant) GetSkipDrain() bool {
+	if x != nil {
+		return x.SkipDrain
+	}
+	return false
 }
 
 // Acknowledgement says that an attempt reached a phase. Repeating one is harmless.
@@ -1219,6 +1271,125 @@ func (x *Refusal) GetMessage() string {
 	return ""
 }
 
+// DrainRequest asks the server to cordon the node in Kubernetes and evict its pods, or to uncordon it.
+type DrainRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The attempt's id. To drain, it must have been granted at the cost of a drain or more.
+	Attempt string `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// Uncordon it, if the cordon is Lockstep's, once it is Ready.
+	Undo          bool `protobuf:"varint,2,opt,name=undo,proto3" json:"undo,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainRequest) Reset() {
+	*x = DrainRequest{}
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainRequest) ProtoMessage() {}
+
+func (x *DrainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
+func (*DrainRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *DrainRequest) GetAttempt() string {
+	if x != nil {
+		return x.Attempt
+	}
+	return ""
+}
+
+func (x *DrainRequest) GetUndo() bool {
+	if x != nil {
+		return x.Undo
+	}
+	return false
+}
+
+// DrainProgress is the result of one try. Until it is done, the node asks again.
+type DrainProgress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Nothing is left to do.
+	Done bool `protobuf:"varint,1,opt,name=done,proto3" json:"done,omitempty"`
+	// Something is in the way, and not just taking its time.
+	Failing bool `protobuf:"varint,2,opt,name=failing,proto3" json:"failing,omitempty"`
+	// What is in the way, or waited for.
+	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainProgress) Reset() {
+	*x = DrainProgress{}
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainProgress) ProtoMessage() {}
+
+func (x *DrainProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainProgress.ProtoReflect.Descriptor instead.
+func (*DrainProgress) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *DrainProgress) GetDone() bool {
+	if x != nil {
+		return x.Done
+	}
+	return false
+}
+
+func (x *DrainProgress) GetFailing() bool {
+	if x != nil {
+		return x.Failing
+	}
+	return false
+}
+
+func (x *DrainProgress) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 // ChunkRequest asks for part of a blob of the node's present target.
 type ChunkRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1232,7 +1403,7 @@ type ChunkRequest struct {
 
 func (x *ChunkRequest) Reset() {
 	*x = ChunkRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1244,7 +1415,7 @@ func (x *ChunkRequest) String() string {
 func (*ChunkRequest) ProtoMessage() {}
 
 func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1257,7 +1428,7 @@ func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChunkRequest.ProtoReflect.Descriptor instead.
 func (*ChunkRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ChunkRequest) GetDigest() string {
@@ -1285,7 +1456,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1297,7 +1468,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1310,7 +1481,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -1331,14 +1502,15 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x13certificate_request\x18\x03 \x01(\fR\x12certificateRequest\"W\n" +
 	"\fJoinResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x12%\n" +
-	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\x92\x02\n" +
+	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\xd4\x02\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12*\n" +
 	"\x05hello\x18\x02 \x01(\v2\x12.lockstep.v1.HelloH\x00R\x05hello\x12H\n" +
 	"\x0facknowledgement\x18\x03 \x01(\v2\x1c.lockstep.v1.AcknowledgementH\x00R\x0facknowledgement\x12-\n" +
 	"\x06report\x18\x04 \x01(\v2\x13.lockstep.v1.ReportH\x00R\x06report\x12@\n" +
-	"\rchunk_request\x18\x05 \x01(\v2\x19.lockstep.v1.ChunkRequestH\x00R\fchunkRequestB\t\n" +
-	"\amessage\"\xf7\x01\n" +
+	"\rchunk_request\x18\x05 \x01(\v2\x19.lockstep.v1.ChunkRequestH\x00R\fchunkRequest\x12@\n" +
+	"\rdrain_request\x18\x06 \x01(\v2\x19.lockstep.v1.DrainRequestH\x00R\fdrainRequestB\t\n" +
+	"\amessage\"\xbc\x02\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x129\n" +
 	"\n" +
@@ -1346,7 +1518,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"assignment\x120\n" +
 	"\areceipt\x18\x03 \x01(\v2\x14.lockstep.v1.ReceiptH\x00R\areceipt\x120\n" +
 	"\arefusal\x18\x04 \x01(\v2\x14.lockstep.v1.RefusalH\x00R\arefusal\x12*\n" +
-	"\x05chunk\x18\x05 \x01(\v2\x12.lockstep.v1.ChunkH\x00R\x05chunkB\t\n" +
+	"\x05chunk\x18\x05 \x01(\v2\x12.lockstep.v1.ChunkH\x00R\x05chunk\x12C\n" +
+	"\x0edrain_progress\x18\x06 \x01(\v2\x1a.lockstep.v1.DrainProgressH\x00R\rdrainProgressB\t\n" +
 	"\amessage\"\xc5\x02\n" +
 	"\x05Hello\x12%\n" +
 	"\x0eprotocol_level\x18\x01 \x01(\x05R\rprotocolLevel\x12\x18\n" +
@@ -1362,7 +1535,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\vboot_loader\x18\x02 \x01(\tR\n" +
 	"bootLoader\x12\x1d\n" +
 	"\n" +
-	"os_backend\x18\x03 \x01(\tR\tosBackend\"\xa3\x02\n" +
+	"os_backend\x18\x03 \x01(\tR\tosBackend\"\xc8\x02\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x120\n" +
@@ -1373,10 +1546,13 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"disruption\x12(\n" +
 	"\x05grant\x18\x05 \x01(\v2\x12.lockstep.v1.GrantR\x05grant\x12\x16\n" +
 	"\x06barred\x18\x06 \x01(\bR\x06barred\x12\x18\n" +
-	"\aattempt\x18\a \x01(\tR\aattempt\"H\n" +
+	"\aattempt\x18\a \x01(\tR\aattempt\x12#\n" +
+	"\rserver_drains\x18\b \x01(\bR\fserverDrains\"g\n" +
 	"\x05Grant\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12%\n" +
-	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\"\xc8\x02\n" +
+	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x1d\n" +
+	"\n" +
+	"skip_drain\x18\x03 \x01(\bR\tskipDrain\"\xc8\x02\n" +
 	"\x0fAcknowledgement\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12(\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x120\n" +
@@ -1393,7 +1569,14 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\adrifted\x18\x04 \x03(\tR\adrifted\"\t\n" +
 	"\aReceipt\"#\n" +
 	"\aRefusal\x12\x18\n" +
-	"\amessage\x18\x01 \x01(\tR\amessage\">\n" +
+	"\amessage\x18\x01 \x01(\tR\amessage\"<\n" +
+	"\fDrainRequest\x12\x18\n" +
+	"\aattempt\x18\x01 \x01(\tR\aattempt\x12\x12\n" +
+	"\x04undo\x18\x02 \x01(\bR\x04undo\"W\n" +
+	"\rDrainProgress\x12\x12\n" +
+	"\x04done\x18\x01 \x01(\bR\x04done\x12\x18\n" +
+	"\afailing\x18\x02 \x01(\bR\afailing\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\">\n" +
 	"\fChunkRequest\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\x1b\n" +
@@ -1446,7 +1629,7 @@ func file_lockstep_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_lockstep_v1_node_proto_goTypes = []any{
 	(Phase)(0),               // 0: lockstep.v1.Phase
 	(FailureReason)(0),       // 1: lockstep.v1.FailureReason
@@ -1463,45 +1646,49 @@ var file_lockstep_v1_node_proto_goTypes = []any{
 	(*Report)(nil),           // 12: lockstep.v1.Report
 	(*Receipt)(nil),          // 13: lockstep.v1.Receipt
 	(*Refusal)(nil),          // 14: lockstep.v1.Refusal
-	(*ChunkRequest)(nil),     // 15: lockstep.v1.ChunkRequest
-	(*Chunk)(nil),            // 16: lockstep.v1.Chunk
-	(*RenderedRef)(nil),      // 17: lockstep.v1.RenderedRef
-	(*RolloutPolicy)(nil),    // 18: lockstep.v1.RolloutPolicy
-	(*DisruptionPolicy)(nil), // 19: lockstep.v1.DisruptionPolicy
-	(Cost)(0),                // 20: lockstep.v1.Cost
+	(*DrainRequest)(nil),     // 15: lockstep.v1.DrainRequest
+	(*DrainProgress)(nil),    // 16: lockstep.v1.DrainProgress
+	(*ChunkRequest)(nil),     // 17: lockstep.v1.ChunkRequest
+	(*Chunk)(nil),            // 18: lockstep.v1.Chunk
+	(*RenderedRef)(nil),      // 19: lockstep.v1.RenderedRef
+	(*RolloutPolicy)(nil),    // 20: lockstep.v1.RolloutPolicy
+	(*DisruptionPolicy)(nil), // 21: lockstep.v1.DisruptionPolicy
+	(Cost)(0),                // 22: lockstep.v1.Cost
 }
 var file_lockstep_v1_node_proto_depIdxs = []int32{
 	7,  // 0: lockstep.v1.SessionRequest.hello:type_name -> lockstep.v1.Hello
 	11, // 1: lockstep.v1.SessionRequest.acknowledgement:type_name -> lockstep.v1.Acknowledgement
 	12, // 2: lockstep.v1.SessionRequest.report:type_name -> lockstep.v1.Report
-	15, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
-	9,  // 4: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
-	13, // 5: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
-	14, // 6: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
-	16, // 7: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
-	17, // 8: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
-	0,  // 9: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
-	8,  // 10: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
-	12, // 11: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
-	17, // 12: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
-	18, // 13: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
-	19, // 14: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	10, // 15: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
-	20, // 16: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
-	0,  // 17: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
-	17, // 18: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
-	20, // 19: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
-	1,  // 20: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
-	2,  // 21: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
-	3,  // 22: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
-	5,  // 23: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
-	4,  // 24: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
-	6,  // 25: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
-	24, // [24:26] is the sub-list for method output_type
-	22, // [22:24] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	17, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
+	15, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
+	9,  // 5: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
+	13, // 6: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
+	14, // 7: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
+	18, // 8: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
+	16, // 9: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
+	19, // 10: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
+	0,  // 11: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
+	8,  // 12: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
+	12, // 13: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
+	19, // 14: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
+	20, // 15: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
+	21, // 16: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	10, // 17: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
+	22, // 18: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
+	0,  // 19: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
+	19, // 20: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
+	22, // 21: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
+	1,  // 22: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
+	2,  // 23: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
+	3,  // 24: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
+	5,  // 25: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
+	4,  // 26: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
+	6,  // 27: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
+	26, // [26:28] is the sub-list for method output_type
+	24, // [24:26] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_node_proto_init() }
@@ -1516,12 +1703,14 @@ func file_lockstep_v1_node_proto_init() {
 		(*SessionRequest_Acknowledgement)(nil),
 		(*SessionRequest_Report)(nil),
 		(*SessionRequest_ChunkRequest)(nil),
+		(*SessionRequest_DrainRequest)(nil),
 	}
 	file_lockstep_v1_node_proto_msgTypes[3].OneofWrappers = []any{
 		(*SessionResponse_Assignment)(nil),
 		(*SessionResponse_Receipt)(nil),
 		(*SessionResponse_Refusal)(nil),
 		(*SessionResponse_Chunk)(nil),
+		(*SessionResponse_DrainProgress)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1529,7 +1718,7 @@ func file_lockstep_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_node_proto_rawDesc), len(file_lockstep_v1_node_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   14,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,55 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// KubernetesPolicy says whether a pool's nodes are Kubernetes nodes.
+type KubernetesPolicy int32
+
+const (
+	// They are, if the server has a cluster: it drains them, and one that is not Ready is unavailable.
+	KubernetesPolicy_KUBERNETES_POLICY_UNSPECIFIED KubernetesPolicy = 0
+	// They are plain hosts.
+	KubernetesPolicy_KUBERNETES_POLICY_IGNORE KubernetesPolicy = 1
+)
+
+// Enum value maps for KubernetesPolicy.
+var (
+	KubernetesPolicy_name = map[int32]string{
+		0: "KUBERNETES_POLICY_UNSPECIFIED",
+		1: "KUBERNETES_POLICY_IGNORE",
+	}
+	KubernetesPolicy_value = map[string]int32{
+		"KUBERNETES_POLICY_UNSPECIFIED": 0,
+		"KUBERNETES_POLICY_IGNORE":      1,
+	}
+)
+
+func (x KubernetesPolicy) Enum() *KubernetesPolicy {
+	p := new(KubernetesPolicy)
+	*p = x
+	return p
+}
+
+func (x KubernetesPolicy) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (KubernetesPolicy) Descriptor() protoreflect.EnumDescriptor {
+	return file_lockstep_v1_policy_proto_enumTypes[0].Descriptor()
+}
+
+func (KubernetesPolicy) Type() protoreflect.EnumType {
+	return &file_lockstep_v1_policy_proto_enumTypes[0]
+}
+
+func (x KubernetesPolicy) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use KubernetesPolicy.Descriptor instead.
+func (KubernetesPolicy) EnumDescriptor() ([]byte, []int) {
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{0}
+}
+
 // DriftPolicy says what is done about drift.
 type DriftPolicy int32
 
@@ -55,11 +104,11 @@ func (x DriftPolicy) String() string {
 }
 
 func (DriftPolicy) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_policy_proto_enumTypes[0].Descriptor()
+	return file_lockstep_v1_policy_proto_enumTypes[1].Descriptor()
 }
 
 func (DriftPolicy) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_policy_proto_enumTypes[0]
+	return &file_lockstep_v1_policy_proto_enumTypes[1]
 }
 
 func (x DriftPolicy) Number() protoreflect.EnumNumber {
@@ -68,7 +117,7 @@ func (x DriftPolicy) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use DriftPolicy.Descriptor instead.
 func (DriftPolicy) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{0}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{1}
 }
 
 // Cost is the most disruptive thing that an update does. A higher number costs more, and the gaps are for later costs.
@@ -124,11 +173,11 @@ func (x Cost) String() string {
 }
 
 func (Cost) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_policy_proto_enumTypes[1].Descriptor()
+	return file_lockstep_v1_policy_proto_enumTypes[2].Descriptor()
 }
 
 func (Cost) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_policy_proto_enumTypes[1]
+	return &file_lockstep_v1_policy_proto_enumTypes[2]
 }
 
 func (x Cost) Number() protoreflect.EnumNumber {
@@ -137,7 +186,7 @@ func (x Cost) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Cost.Descriptor instead.
 func (Cost) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{1}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{2}
 }
 
 // ActionType is the kind of an Action. A node takes a kind that it does not know for a reboot.
@@ -194,11 +243,11 @@ func (x ActionType) String() string {
 }
 
 func (ActionType) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_policy_proto_enumTypes[2].Descriptor()
+	return file_lockstep_v1_policy_proto_enumTypes[3].Descriptor()
 }
 
 func (ActionType) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_policy_proto_enumTypes[2]
+	return &file_lockstep_v1_policy_proto_enumTypes[3]
 }
 
 func (x ActionType) Number() protoreflect.EnumNumber {
@@ -207,7 +256,7 @@ func (x ActionType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ActionType.Descriptor instead.
 func (ActionType) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{2}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{3}
 }
 
 // PoolSpec is what a MachineConfigPool asks for.
@@ -375,7 +424,9 @@ type RolloutPolicy struct {
 	// How long a node waits for the receipt for Verified before it rolls back. Unset is 10 minutes.
 	ConfirmTimeout *durationpb.Duration `protobuf:"bytes,3,opt,name=confirm_timeout,json=confirmTimeout,proto3" json:"confirm_timeout,omitempty"`
 	// What a node does when something that it manages is changed by other means.
-	Drift         DriftPolicy `protobuf:"varint,4,opt,name=drift,proto3,enum=lockstep.v1.DriftPolicy" json:"drift,omitempty"`
+	Drift DriftPolicy `protobuf:"varint,4,opt,name=drift,proto3,enum=lockstep.v1.DriftPolicy" json:"drift,omitempty"`
+	// Whether the pool's nodes are Kubernetes nodes.
+	Kubernetes    KubernetesPolicy `protobuf:"varint,5,opt,name=kubernetes,proto3,enum=lockstep.v1.KubernetesPolicy" json:"kubernetes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -436,6 +487,13 @@ func (x *RolloutPolicy) GetDrift() DriftPolicy {
 		return x.Drift
 	}
 	return DriftPolicy_DRIFT_POLICY_UNSPECIFIED
+}
+
+func (x *RolloutPolicy) GetKubernetes() KubernetesPolicy {
+	if x != nil {
+		return x.Kubernetes
+	}
+	return KubernetesPolicy_KUBERNETES_POLICY_UNSPECIFIED
 }
 
 // DisruptionPolicy says which changes need less than a reboot. A change that no rule covers drains and reboots.
@@ -630,12 +688,15 @@ const file_lockstep_v1_policy_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"8\n" +
 	"\x06Amount\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\x05R\x05value\x12\x18\n" +
-	"\apercent\x18\x02 \x01(\bR\apercent\"\x85\x02\n" +
+	"\apercent\x18\x02 \x01(\bR\apercent\"\xc4\x02\n" +
 	"\rRolloutPolicy\x12>\n" +
 	"\rdrain_timeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\fdrainTimeout\x12@\n" +
 	"\x0ehealth_timeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\rhealthTimeout\x12B\n" +
 	"\x0fconfirm_timeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x0econfirmTimeout\x12.\n" +
-	"\x05drift\x18\x04 \x01(\x0e2\x18.lockstep.v1.DriftPolicyR\x05drift\"\xb0\x01\n" +
+	"\x05drift\x18\x04 \x01(\x0e2\x18.lockstep.v1.DriftPolicyR\x05drift\x12=\n" +
+	"\n" +
+	"kubernetes\x18\x05 \x01(\x0e2\x1d.lockstep.v1.KubernetesPolicyR\n" +
+	"kubernetes\"\xb0\x01\n" +
 	"\x10DisruptionPolicy\x121\n" +
 	"\x05files\x18\x01 \x03(\v2\x1b.lockstep.v1.DisruptionRuleR\x05files\x121\n" +
 	"\x05units\x18\x02 \x03(\v2\x1b.lockstep.v1.DisruptionRuleR\x05units\x126\n" +
@@ -645,7 +706,10 @@ const file_lockstep_v1_policy_proto_rawDesc = "" +
 	"\aactions\x18\x02 \x03(\v2\x13.lockstep.v1.ActionR\aactions\"I\n" +
 	"\x06Action\x12+\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x17.lockstep.v1.ActionTypeR\x04type\x12\x12\n" +
-	"\x04unit\x18\x02 \x01(\tR\x04unit*D\n" +
+	"\x04unit\x18\x02 \x01(\tR\x04unit*S\n" +
+	"\x10KubernetesPolicy\x12!\n" +
+	"\x1dKUBERNETES_POLICY_UNSPECIFIED\x10\x00\x12\x1c\n" +
+	"\x18KUBERNETES_POLICY_IGNORE\x10\x01*D\n" +
 	"\vDriftPolicy\x12\x1c\n" +
 	"\x18DRIFT_POLICY_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13DRIFT_POLICY_REPAIR\x10\x01*\x84\x01\n" +
@@ -682,39 +746,41 @@ func file_lockstep_v1_policy_proto_rawDescGZIP() []byte {
 	return file_lockstep_v1_policy_proto_rawDescData
 }
 
-var file_lockstep_v1_policy_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_lockstep_v1_policy_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
 var file_lockstep_v1_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_lockstep_v1_policy_proto_goTypes = []any{
-	(DriftPolicy)(0),            // 0: lockstep.v1.DriftPolicy
-	(Cost)(0),                   // 1: lockstep.v1.Cost
-	(ActionType)(0),             // 2: lockstep.v1.ActionType
-	(*PoolSpec)(nil),            // 3: lockstep.v1.PoolSpec
-	(*Amount)(nil),              // 4: lockstep.v1.Amount
-	(*RolloutPolicy)(nil),       // 5: lockstep.v1.RolloutPolicy
-	(*DisruptionPolicy)(nil),    // 6: lockstep.v1.DisruptionPolicy
-	(*DisruptionRule)(nil),      // 7: lockstep.v1.DisruptionRule
-	(*Action)(nil),              // 8: lockstep.v1.Action
-	nil,                         // 9: lockstep.v1.PoolSpec.LabelsEntry
-	(*durationpb.Duration)(nil), // 10: google.protobuf.Duration
+	(KubernetesPolicy)(0),       // 0: lockstep.v1.KubernetesPolicy
+	(DriftPolicy)(0),            // 1: lockstep.v1.DriftPolicy
+	(Cost)(0),                   // 2: lockstep.v1.Cost
+	(ActionType)(0),             // 3: lockstep.v1.ActionType
+	(*PoolSpec)(nil),            // 4: lockstep.v1.PoolSpec
+	(*Amount)(nil),              // 5: lockstep.v1.Amount
+	(*RolloutPolicy)(nil),       // 6: lockstep.v1.RolloutPolicy
+	(*DisruptionPolicy)(nil),    // 7: lockstep.v1.DisruptionPolicy
+	(*DisruptionRule)(nil),      // 8: lockstep.v1.DisruptionRule
+	(*Action)(nil),              // 9: lockstep.v1.Action
+	nil,                         // 10: lockstep.v1.PoolSpec.LabelsEntry
+	(*durationpb.Duration)(nil), // 11: google.protobuf.Duration
 }
 var file_lockstep_v1_policy_proto_depIdxs = []int32{
-	9,  // 0: lockstep.v1.PoolSpec.labels:type_name -> lockstep.v1.PoolSpec.LabelsEntry
-	4,  // 1: lockstep.v1.PoolSpec.max_unavailable:type_name -> lockstep.v1.Amount
-	5,  // 2: lockstep.v1.PoolSpec.rollout:type_name -> lockstep.v1.RolloutPolicy
-	10, // 3: lockstep.v1.RolloutPolicy.drain_timeout:type_name -> google.protobuf.Duration
-	10, // 4: lockstep.v1.RolloutPolicy.health_timeout:type_name -> google.protobuf.Duration
-	10, // 5: lockstep.v1.RolloutPolicy.confirm_timeout:type_name -> google.protobuf.Duration
-	0,  // 6: lockstep.v1.RolloutPolicy.drift:type_name -> lockstep.v1.DriftPolicy
-	7,  // 7: lockstep.v1.DisruptionPolicy.files:type_name -> lockstep.v1.DisruptionRule
-	7,  // 8: lockstep.v1.DisruptionPolicy.units:type_name -> lockstep.v1.DisruptionRule
-	7,  // 9: lockstep.v1.DisruptionPolicy.ssh_keys:type_name -> lockstep.v1.DisruptionRule
-	8,  // 10: lockstep.v1.DisruptionRule.actions:type_name -> lockstep.v1.Action
-	2,  // 11: lockstep.v1.Action.type:type_name -> lockstep.v1.ActionType
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	10, // 0: lockstep.v1.PoolSpec.labels:type_name -> lockstep.v1.PoolSpec.LabelsEntry
+	5,  // 1: lockstep.v1.PoolSpec.max_unavailable:type_name -> lockstep.v1.Amount
+	6,  // 2: lockstep.v1.PoolSpec.rollout:type_name -> lockstep.v1.RolloutPolicy
+	11, // 3: lockstep.v1.RolloutPolicy.drain_timeout:type_name -> google.protobuf.Duration
+	11, // 4: lockstep.v1.RolloutPolicy.health_timeout:type_name -> google.protobuf.Duration
+	11, // 5: lockstep.v1.RolloutPolicy.confirm_timeout:type_name -> google.protobuf.Duration
+	1,  // 6: lockstep.v1.RolloutPolicy.drift:type_name -> lockstep.v1.DriftPolicy
+	0,  // 7: lockstep.v1.RolloutPolicy.kubernetes:type_name -> lockstep.v1.KubernetesPolicy
+	8,  // 8: lockstep.v1.DisruptionPolicy.files:type_name -> lockstep.v1.DisruptionRule
+	8,  // 9: lockstep.v1.DisruptionPolicy.units:type_name -> lockstep.v1.DisruptionRule
+	8,  // 10: lockstep.v1.DisruptionPolicy.ssh_keys:type_name -> lockstep.v1.DisruptionRule
+	9,  // 11: lockstep.v1.DisruptionRule.actions:type_name -> lockstep.v1.Action
+	3,  // 12: lockstep.v1.Action.type:type_name -> lockstep.v1.ActionType
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_policy_proto_init() }
@@ -727,7 +793,7 @@ func file_lockstep_v1_policy_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_policy_proto_rawDesc), len(file_lockstep_v1_policy_proto_rawDesc)),
-			NumEnums:      3,
+			NumEnums:      4,
 			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -83,7 +83,7 @@ func maxUnavailable(text string, at manifest.Value) *lockstepv1.Amount {
 }
 
 var (
-	supported   = []string{"drainTimeout", "healthTimeout", "confirmTimeout", "drift"}
+	supported   = []string{"drainTimeout", "healthTimeout", "confirmTimeout", "drift", "kubernetes"}
 	unsupported = []string{"maxFailures", "offlineNodes", "after", "steps", "topology", "orderBy", "windows"}
 )
 
@@ -111,6 +111,12 @@ func rollout(v manifest.Value) *lockstepv1.RolloutPolicy {
 		policy.Drift = lockstepv1.DriftPolicy_DRIFT_POLICY_REPAIR
 	case at.Text() != "Report" && !at.IsEmpty():
 		at.Errorf("%s is not a drift policy; write Report or Repair", manifest.Quote(at.Text()))
+	}
+	switch at := v.Get("kubernetes"); {
+	case at.Text() == "Ignore":
+		policy.Kubernetes = lockstepv1.KubernetesPolicy_KUBERNETES_POLICY_IGNORE
+	case at.Text() != "Drain" && !at.IsEmpty():
+		at.Errorf("%s is not a policy for Kubernetes; write Drain, or Ignore for plain hosts", manifest.Quote(at.Text()))
 	}
 	if proto.Size(policy) == 0 {
 		return nil

@@ -94,6 +94,21 @@ func (s *Service) RetryNode(ctx context.Context, req *pb.RetryNodeRequest) (*pb.
 	return &pb.RetryNodeResponse{Node: node}, err
 }
 
+// SkipDrain implements pb.AdminServiceServer.
+func (s *Service) SkipDrain(ctx context.Context, req *pb.SkipDrainRequest) (*pb.SkipDrainResponse, error) {
+	node, err := s.editNode(ctx, req.GetName(), func(_ *state.Fleet, tx *state.Tx, n *state.Node) error {
+		if a := n.GetAttempt(); state.LastEvent(a).GetPhase() != phase.Granted || a.GetCost() < pb.Cost_COST_DRAIN {
+			return status.Errorf(codes.FailedPrecondition, "node %[1]s is not draining; `lockstep get nodes %[1]s` says what it is doing", n.GetName())
+		}
+		rec := proto.CloneOf(n.Node)
+		rec.Attempt.DrainSkippedBy = actor(ctx)
+		tx.PutNode(rec)
+		tx.Audit(actor(ctx), "skip the drain of node "+n.GetName())
+		return nil
+	})
+	return &pb.SkipDrainResponse{Node: node}, err
+}
+
 // DeleteNode implements pb.AdminServiceServer.
 func (s *Service) DeleteNode(ctx context.Context, req *pb.DeleteNodeRequest) (*pb.DeleteNodeResponse, error) {
 	_, err := s.editNode(ctx, req.GetName(), func(_ *state.Fleet, tx *state.Tx, n *state.Node) error {

@@ -2,6 +2,7 @@ package identity
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/subtle"
 	"crypto/x509"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -23,7 +25,8 @@ var nodeName = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]{0,251}[A-Za-z0-9]
 
 // Join admits a node and certifies its key. A node whose key is on record needs no token: that makes joining safe to
 // repeat, and renews a certificate. Replaying the request gains nothing, since the certificate is for that key.
-func Join(ctx context.Context, st *state.State, ca *pki.Authority, req *pb.JoinRequest) (*pb.JoinResponse, error) {
+// Lookup gives a new node its Kubernetes labels from the start, so that it is never in the wrong pool for want of them.
+func Join(ctx context.Context, st *state.State, ca *pki.Authority, req *pb.JoinRequest, lookup func() (*record.Kubernetes, error)) (*pb.JoinResponse, error) {
 	if !nodeName.MatchString(req.GetName()) {
 		return nil, status.Error(codes.InvalidArgument,
 			"a node's name is at most 253 letters, digits, dots, dashes and underscores, and starts and ends with a letter or digit; set one with --name")
@@ -36,7 +39,7 @@ func Join(ctx context.Context, st *state.State, ca *pki.Authority, req *pb.JoinR
 		return nil, status.Errorf(codes.InvalidArgument, "the certificate request is not valid: %v", err)
 	}
 	for err = store.ErrConflict; errors.Is(err, store.ErrConflict); {
-		err = admit(ctx, st, req, pki.KeyDigest(request.RawSubjectPublicKeyInfo))
+		err = admit(ctx, st, req, pki.KeyDigest(request.RawSubjectPublicKeyInfo), lookup)
 	}
 	if err != nil {
 		return nil, err
@@ -50,12 +53,16 @@ func Join(ctx context.Context, st *state.State, ca *pki.Authority, req *pb.JoinR
 	}, nil
 }
 
-func admit(ctx context.Context, st *state.State, req *pb.JoinRequest, key []byte) error {
+func admit(ctx context.Context, st *state.State, req *pb.JoinRequest, key []byte, lookup func() (*record.Kubernetes, error)) error {
+	var kubernetes *record.Kubernetes
 	var stored state.Token
 	given, malformed := pki.ParseToken(req.GetToken())
 	if malformed == nil {
 		var err error
-		if stored, err = st.Token(ctx, given.ID); err != nil {
+		if stored, err = st.Token(ctx, given.ID); err == nil && checkToken(given, stored, time.Now()) == nil {
+			kubernetes, err = lookup()
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -85,6 +92,7 @@ func admit(ctx context.Context, st *state.State, req *pb.JoinRequest, key []byte
 			rec, verb = proto.CloneOf(existing.Node), "replace"
 			rec.KeyDigest, rec.Labels, rec.Session, rec.Current, rec.Report = key, stored.GetInfo().GetLabels(), nil, nil, nil
 		}
+		rec.Kubernetes = cmp.Or(kubernetes, rec.GetKubernetes())
 		tx.PutNode(rec)
 		tx.Audit("token "+given.ID, verb+" node "+req.GetName())
 		tx.RequireToken(stored)

@@ -494,7 +494,9 @@ type Node struct {
 	// The number under which the next attempt is filed away.
 	NextArchive int64 `protobuf:"varint,13,opt,name=next_archive,json=nextArchive,proto3" json:"next_archive,omitempty"`
 	// The latest attempt that the node spoke of and the server did not have.
-	Stray         *Stray `protobuf:"bytes,14,opt,name=stray,proto3" json:"stray,omitempty"`
+	Stray *Stray `protobuf:"bytes,14,opt,name=stray,proto3" json:"stray,omitempty"`
+	// What Kubernetes says of it. Unset if it has never been seen there.
+	Kubernetes    *Kubernetes `protobuf:"bytes,15,opt,name=kubernetes,proto3" json:"kubernetes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -627,6 +629,68 @@ func (x *Node) GetStray() *Stray {
 	return nil
 }
 
+func (x *Node) GetKubernetes() *Kubernetes {
+	if x != nil {
+		return x.Kubernetes
+	}
+	return nil
+}
+
+// Kubernetes is a copy of part of a Kubernetes node.
+type Kubernetes struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether it exists and is Ready.
+	Ready bool `protobuf:"varint,1,opt,name=ready,proto3" json:"ready,omitempty"`
+	// Its labels, as last seen.
+	Labels        map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Kubernetes) Reset() {
+	*x = Kubernetes{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Kubernetes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Kubernetes) ProtoMessage() {}
+
+func (x *Kubernetes) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Kubernetes.ProtoReflect.Descriptor instead.
+func (*Kubernetes) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Kubernetes) GetReady() bool {
+	if x != nil {
+		return x.Ready
+	}
+	return false
+}
+
+func (x *Kubernetes) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
 // Stray is an attempt that the server does not have, as after the node was deleted and joined again.
 type Stray struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -640,7 +704,7 @@ type Stray struct {
 
 func (x *Stray) Reset() {
 	*x = Stray{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -652,7 +716,7 @@ func (x *Stray) String() string {
 func (*Stray) ProtoMessage() {}
 
 func (x *Stray) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -665,7 +729,7 @@ func (x *Stray) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stray.ProtoReflect.Descriptor instead.
 func (*Stray) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Stray) GetId() string {
@@ -695,7 +759,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +771,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +784,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Session) GetId() string {
@@ -752,7 +816,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +828,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +841,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Slot) GetPool() string {
@@ -815,14 +879,18 @@ type Attempt struct {
 	// The health checks that failed beforehand.
 	FailingChecks []string `protobuf:"bytes,5,rep,name=failing_checks,json=failingChecks,proto3" json:"failing_checks,omitempty"`
 	// The phases on record, in order.
-	Events        []*Event `protobuf:"bytes,6,rep,name=events,proto3" json:"events,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Events []*Event `protobuf:"bytes,6,rep,name=events,proto3" json:"events,omitempty"`
+	// Whether the server has seen its pods gone.
+	Evicted bool `protobuf:"varint,7,opt,name=evicted,proto3" json:"evicted,omitempty"`
+	// Who let it skip its drain. Empty if no one did.
+	DrainSkippedBy string `protobuf:"bytes,8,opt,name=drain_skipped_by,json=drainSkippedBy,proto3" json:"drain_skipped_by,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -834,7 +902,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -847,7 +915,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Attempt) GetId() string {
@@ -892,6 +960,20 @@ func (x *Attempt) GetEvents() []*Event {
 	return nil
 }
 
+func (x *Attempt) GetEvicted() bool {
+	if x != nil {
+		return x.Evicted
+	}
+	return false
+}
+
+func (x *Attempt) GetDrainSkippedBy() string {
+	if x != nil {
+		return x.DrainSkippedBy
+	}
+	return ""
+}
+
 // Event is one phase of an attempt.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -911,7 +993,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -923,7 +1005,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -936,7 +1018,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Event) GetPhase() v1.Phase {
@@ -991,7 +1073,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1003,7 +1085,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1016,7 +1098,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Failure) GetReason() v1.FailureReason {
@@ -1060,7 +1142,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1072,7 +1154,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1085,7 +1167,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Token) GetInfo() *v1.Token {
@@ -1117,7 +1199,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1211,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1224,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Audit) GetTime() *timestamppb.Timestamp {
@@ -1206,7 +1288,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"_\n" +
 	"\bProgress\x126\n" +
 	"\tcompleted\x18\x01 \x01(\v2\x18.lockstep.v1.RenderedRefR\tcompleted\x12\x1b\n" +
-	"\tpaused_by\x18\x02 \x01(\tR\bpausedBy\"\xae\x05\n" +
+	"\tpaused_by\x18\x02 \x01(\tR\bpausedBy\"\xee\x05\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
 	"\x06labels\x18\x02 \x03(\v2$.lockstep.record.v1.Node.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -1223,7 +1305,17 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\aboot_id\x18\v \x01(\tR\x06bootId\x12=\n" +
 	"\fcapabilities\x18\f \x01(\v2\x19.lockstep.v1.CapabilitiesR\fcapabilities\x12!\n" +
 	"\fnext_archive\x18\r \x01(\x03R\vnextArchive\x12/\n" +
-	"\x05stray\x18\x0e \x01(\v2\x19.lockstep.record.v1.StrayR\x05stray\x1a9\n" +
+	"\x05stray\x18\x0e \x01(\v2\x19.lockstep.record.v1.StrayR\x05stray\x12>\n" +
+	"\n" +
+	"kubernetes\x18\x0f \x01(\v2\x1e.lockstep.record.v1.KubernetesR\n" +
+	"kubernetes\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa1\x01\n" +
+	"\n" +
+	"Kubernetes\x12\x14\n" +
+	"\x05ready\x18\x01 \x01(\bR\x05ready\x12B\n" +
+	"\x06labels\x18\x02 \x03(\v2*.lockstep.record.v1.Kubernetes.LabelsEntryR\x06labels\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"C\n" +
@@ -1236,14 +1328,16 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x04Slot\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
-	"\x05stray\x18\x03 \x01(\tR\x05stray\"\xe0\x01\n" +
+	"\x05stray\x18\x03 \x01(\tR\x05stray\"\xa4\x02\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x120\n" +
 	"\x06target\x18\x03 \x01(\v2\x18.lockstep.v1.RenderedRefR\x06target\x12%\n" +
 	"\x04cost\x18\x04 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12%\n" +
 	"\x0efailing_checks\x18\x05 \x03(\tR\rfailingChecks\x121\n" +
-	"\x06events\x18\x06 \x03(\v2\x19.lockstep.record.v1.EventR\x06events\"\xcb\x01\n" +
+	"\x06events\x18\x06 \x03(\v2\x19.lockstep.record.v1.EventR\x06events\x12\x18\n" +
+	"\aevicted\x18\a \x01(\bR\aevicted\x12(\n" +
+	"\x10drain_skipped_by\x18\b \x01(\tR\x0edrainSkippedBy\"\xcb\x01\n" +
 	"\x05Event\x12(\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
@@ -1275,7 +1369,7 @@ func file_lockstep_record_v1_record_proto_rawDescGZIP() []byte {
 	return file_lockstep_record_v1_record_proto_rawDescData
 }
 
-var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Authority)(nil),             // 0: lockstep.record.v1.Authority
 	(*Revision)(nil),              // 1: lockstep.record.v1.Revision
@@ -1285,69 +1379,73 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Provenance)(nil),            // 5: lockstep.record.v1.Provenance
 	(*Progress)(nil),              // 6: lockstep.record.v1.Progress
 	(*Node)(nil),                  // 7: lockstep.record.v1.Node
-	(*Stray)(nil),                 // 8: lockstep.record.v1.Stray
-	(*Session)(nil),               // 9: lockstep.record.v1.Session
-	(*Slot)(nil),                  // 10: lockstep.record.v1.Slot
-	(*Attempt)(nil),               // 11: lockstep.record.v1.Attempt
-	(*Event)(nil),                 // 12: lockstep.record.v1.Event
-	(*Failure)(nil),               // 13: lockstep.record.v1.Failure
-	(*Token)(nil),                 // 14: lockstep.record.v1.Token
-	(*Audit)(nil),                 // 15: lockstep.record.v1.Audit
-	nil,                           // 16: lockstep.record.v1.Config.LabelsEntry
-	nil,                           // 17: lockstep.record.v1.Node.LabelsEntry
-	(*v1.Revision)(nil),           // 18: lockstep.v1.Revision
-	(*v1.Blob)(nil),               // 19: lockstep.v1.Blob
-	(*v1.DisruptionPolicy)(nil),   // 20: lockstep.v1.DisruptionPolicy
-	(*v1.PoolSpec)(nil),           // 21: lockstep.v1.PoolSpec
-	(*v1.RenderedRef)(nil),        // 22: lockstep.v1.RenderedRef
-	(*v1.Origin)(nil),             // 23: lockstep.v1.Origin
-	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
-	(*v1.Report)(nil),             // 25: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 26: lockstep.v1.Capabilities
-	(v1.Phase)(0),                 // 27: lockstep.v1.Phase
-	(v1.Cost)(0),                  // 28: lockstep.v1.Cost
-	(v1.FailureReason)(0),         // 29: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 30: lockstep.v1.Token
+	(*Kubernetes)(nil),            // 8: lockstep.record.v1.Kubernetes
+	(*Stray)(nil),                 // 9: lockstep.record.v1.Stray
+	(*Session)(nil),               // 10: lockstep.record.v1.Session
+	(*Slot)(nil),                  // 11: lockstep.record.v1.Slot
+	(*Attempt)(nil),               // 12: lockstep.record.v1.Attempt
+	(*Event)(nil),                 // 13: lockstep.record.v1.Event
+	(*Failure)(nil),               // 14: lockstep.record.v1.Failure
+	(*Token)(nil),                 // 15: lockstep.record.v1.Token
+	(*Audit)(nil),                 // 16: lockstep.record.v1.Audit
+	nil,                           // 17: lockstep.record.v1.Config.LabelsEntry
+	nil,                           // 18: lockstep.record.v1.Node.LabelsEntry
+	nil,                           // 19: lockstep.record.v1.Kubernetes.LabelsEntry
+	(*v1.Revision)(nil),           // 20: lockstep.v1.Revision
+	(*v1.Blob)(nil),               // 21: lockstep.v1.Blob
+	(*v1.DisruptionPolicy)(nil),   // 22: lockstep.v1.DisruptionPolicy
+	(*v1.PoolSpec)(nil),           // 23: lockstep.v1.PoolSpec
+	(*v1.RenderedRef)(nil),        // 24: lockstep.v1.RenderedRef
+	(*v1.Origin)(nil),             // 25: lockstep.v1.Origin
+	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*v1.Report)(nil),             // 27: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 28: lockstep.v1.Capabilities
+	(v1.Phase)(0),                 // 29: lockstep.v1.Phase
+	(v1.Cost)(0),                  // 30: lockstep.v1.Cost
+	(v1.FailureReason)(0),         // 31: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 32: lockstep.v1.Token
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
-	18, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
-	19, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
+	20, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
+	21, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
 	3,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
 	4,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
-	20, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	16, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
-	19, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
-	21, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	22, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
-	19, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	23, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	22, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
-	17, // 12: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	24, // 13: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	9,  // 14: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	22, // 15: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
-	11, // 16: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
-	10, // 17: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	25, // 18: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	26, // 19: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	8,  // 20: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
-	27, // 21: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	24, // 22: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	22, // 23: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	28, // 24: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
-	12, // 25: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	27, // 26: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	24, // 27: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	29, // 28: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	29, // 29: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	24, // 30: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	30, // 31: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	24, // 32: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	22, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	17, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
+	21, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
+	23, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	24, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
+	21, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
+	25, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	24, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	18, // 12: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	26, // 13: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	10, // 14: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
+	24, // 15: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	12, // 16: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
+	11, // 17: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
+	27, // 18: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	28, // 19: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	9,  // 20: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
+	8,  // 21: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
+	19, // 22: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	29, // 23: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	26, // 24: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	24, // 25: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	30, // 26: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	13, // 27: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
+	29, // 28: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	26, // 29: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	31, // 30: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	31, // 31: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	26, // 32: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	32, // 33: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	26, // 34: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }
@@ -1361,7 +1459,7 @@ func file_lockstep_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_record_v1_record_proto_rawDesc), len(file_lockstep_record_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

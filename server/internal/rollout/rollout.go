@@ -40,6 +40,8 @@ type Node struct {
 	Zone      string
 	Joined    time.Time
 	Connected bool
+	// NotReady is Kubernetes' word.
+	NotReady bool
 	// Current is the hash of the rendered config that it last finished on.
 	Current string
 	Attempt Attempt
@@ -77,6 +79,7 @@ const (
 	Retrying        Reason = "Retrying"
 	RollingOut      Reason = "RollingOut"
 	NodesOffline    Reason = "NodesOffline"
+	NodesNotReady   Reason = "NodesNotReady"
 	NodesBlocked    Reason = "NodesBlocked"
 	WaitingForNodes Reason = "WaitingForNodes"
 )
@@ -102,7 +105,7 @@ func Decide(p *Pool, now time.Time) Decision {
 		Updated: c.updated, Updating: len(c.holders) - len(p.Movers), Offline: c.offline, Blocked: len(c.blocked),
 	}
 	if !p.paused() {
-		d.Grants = grants(c.ready, d.Limit-len(c.holders)-len(c.absent))
+		d.Grants = grants(c.ready, d.Limit-len(c.holders)-len(c.absent)-len(c.notReady))
 	}
 	switch {
 	case p.Target == Ref{}:
@@ -117,6 +120,8 @@ func Decide(p *Pool, now time.Time) Decision {
 		d.Reason = Retrying
 	case len(c.holders)+len(d.Grants) > 0:
 		d.Reason = RollingOut
+	case len(c.notReady) > 0 && len(c.notReady)+len(c.absent) >= d.Limit:
+		d.Reason = NodesNotReady
 	case len(c.absent) >= d.Limit || len(c.absent) > 0 && len(c.blocked)+len(c.fetching) == 0:
 		d.Reason = NodesOffline
 	case len(c.blocked) > 0:
@@ -133,6 +138,7 @@ type census struct {
 	updated, offline int
 	holders          []*Node // hold a slot that counts in this pool
 	absent           []*Node // offline with no slot, which uses up the budget too
+	notReady         []*Node // as do these, which are connected
 	blocked          []*Node
 	fetching         []*Node
 	ready            []*Node  // could use a grant
@@ -151,6 +157,8 @@ func count(p *Pool) census {
 			c.holders = append(c.holders, n)
 		} else if !n.Connected {
 			c.absent = append(c.absent, n)
+		} else if n.NotReady {
+			c.notReady = append(c.notReady, n)
 		}
 		failure, failed := p.Failures[n.Name]
 		if failure.Retry {
@@ -197,10 +205,11 @@ func (p *Pool) fetched(n *Node) bool {
 }
 
 // grants picks nodes for the free slots. A node that still has the slot of an earlier attempt needs no other.
+// One that is not Ready is counted already, so it may go while the limit holds: the target may be what mends it.
 func grants(ready []*Node, free int) []string {
 	var names []string
 	for _, n := range ready {
-		if n.Slot {
+		if n.Slot || n.NotReady && free >= 0 {
 			names = append(names, n.Name)
 		}
 	}
@@ -210,7 +219,7 @@ func grants(ready []*Node, free int) []string {
 	}
 	slices.SortFunc(ready, order)
 	for _, n := range ready {
-		if !n.Slot && free > 0 {
+		if !n.Slot && !n.NotReady && free > 0 {
 			names = append(names, n.Name)
 			free--
 		}

@@ -106,6 +106,8 @@ func (w *world) doNode(verb string, n *Node) {
 	switch verb {
 	case "offline", "online":
 		n.Connected = verb == "online"
+	case "not-ready", "ready":
+		n.NotReady = verb == "not-ready"
 	case "blocked":
 		n.Report = &pb.Report{Problem: pb.Problem_PROBLEM_BLOCKED, Config: p.Target.Name, Message: "no space"}
 	case "drain-failing":

@@ -32,6 +32,9 @@ func describe(p *Pool, c census, d Decision, now time.Time) string {
 	case NodesOffline:
 		parts = append(parts, fmt.Sprintf("waiting for offline nodes (%s), which count against maxUnavailable %d; "+
 			"start them, or remove them with `lockstep node delete`", names(c.absent), d.Limit))
+	case NodesNotReady:
+		parts = append(parts, fmt.Sprintf("waiting for nodes that are not Ready in Kubernetes (%s), which count against maxUnavailable %d",
+			names(c.notReady), d.Limit))
 	case NodesBlocked:
 		parts = append(parts, p.Blockage())
 	case WaitingForNodes:
@@ -136,6 +139,9 @@ func (p *Pool) Explain(n *Node) string {
 	var parts []string
 	if !n.Connected {
 		parts = append(parts, "offline")
+	}
+	if n.NotReady {
+		parts = append(parts, "not Ready in Kubernetes")
 	}
 	failure, failed := p.Failures[n.Name]
 	switch {

@@ -109,6 +109,10 @@ func advance(f *state.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledge
 	event := tx.Record(attempt, ack.GetPhase(), clean(ack.GetMessage()))
 	latch := state.Latch{Pool: attempt.GetPool(), Hash: attempt.GetTarget().GetHash()}
 	switch ack.GetPhase() {
+	case phase.Drained:
+		if by := attempt.GetDrainSkippedBy(); by != "" {
+			event.Message = "the drain was skipped by " + by
+		}
 	case phase.Failed:
 		event.Reason = ack.GetReason()
 		_, again := f.Failures[latch][rec.GetName()]

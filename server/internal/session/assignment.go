@@ -18,17 +18,17 @@ var (
 )
 
 // assignment is all that the server wants of a node.
-func assignment(f *state.Fleet, n *state.Node) *pb.Assignment {
-	policy := f.Head.Pools[cmp.Or(n.Pool, n.GetSlot().GetPool())].GetSpec().GetRollout()
+func (s *Service) assignment(f *state.Fleet, n *state.Node) *pb.Assignment {
+	policy := f.PolicyOf(n)
 	failure := f.Failures[f.Latch(n.Pool)][n.GetName()]
 	a := &pb.Assignment{
-		Pool: n.Pool, Target: f.Target(n.Pool), Disruption: f.Head.Disruption,
+		Pool: n.Pool, Target: f.Target(n.Pool), Disruption: f.Head.Disruption, ServerDrains: s.drains(f, n),
 		Barred: failure.Failure != nil && !failure.GetRetry(),
 		Rollout: &pb.RolloutPolicy{
 			DrainTimeout:   cmp.Or(policy.GetDrainTimeout(), defaultDrainTimeout),
 			HealthTimeout:  cmp.Or(policy.GetHealthTimeout(), defaultHealthTimeout),
 			ConfirmTimeout: cmp.Or(policy.GetConfirmTimeout(), defaultConfirmTimeout),
-			Drift:          policy.GetDrift(),
+			Drift:          policy.GetDrift(), Kubernetes: policy.GetKubernetes(),
 		},
 	}
 	if isOpen(n.GetAttempt()) {
@@ -37,7 +37,7 @@ func assignment(f *state.Fleet, n *state.Node) *pb.Assignment {
 	if n.GetSlot() != nil {
 		a.Grant = &pb.Grant{}
 		if attempt := n.GetAttempt(); isOpen(attempt) && reached(attempt, phase.Granted) {
-			a.Grant.Attempt, a.Grant.Cost = attempt.GetId(), attempt.GetCost()
+			a.Grant = &pb.Grant{Attempt: attempt.GetId(), Cost: attempt.GetCost(), SkipDrain: attempt.GetDrainSkippedBy() != ""}
 		}
 	}
 	return a

@@ -20,6 +20,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
+	"github.com/lockstep-fleet/lockstep/server/internal/kube"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -33,13 +34,14 @@ type Service struct {
 	state   *state.State
 	ca      *pki.Authority
 	blobs   *blobs
+	cluster *kube.Cluster // nil if there is none
 	log     *slog.Logger
 	readers sync.WaitGroup
 }
 
-// New returns the node service.
-func New(st *state.State, s *store.Store, ca *pki.Authority, log *slog.Logger) *Service {
-	return &Service{state: st, ca: ca, blobs: &blobs{state: st, store: s, needed: map[string]map[string]bool{}}, log: log}
+// New returns the node service. The cluster may be nil.
+func New(st *state.State, s *store.Store, ca *pki.Authority, cluster *kube.Cluster, log *slog.Logger) *Service {
+	return &Service{state: st, ca: ca, cluster: cluster, blobs: &blobs{state: st, store: s, needed: map[string]map[string]bool{}}, log: log}
 }
 
 // Wait returns once the goroutines of all ended sessions have.
@@ -47,7 +49,18 @@ func (s *Service) Wait() { s.readers.Wait() }
 
 // Join implements pb.NodeServiceServer.
 func (s *Service) Join(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse, error) {
-	return identity.Join(ctx, s.state, s.ca, req)
+	return identity.Join(ctx, s.state, s.ca, req, func() (*record.Kubernetes, error) {
+		if s.cluster == nil {
+			return nil, nil
+		}
+		ctx, cancel := context.WithTimeout(ctx, clusterTimeout)
+		defer cancel()
+		facts, err := s.cluster.Lookup(ctx, req.GetName())
+		if err != nil {
+			return nil, status.Errorf(codes.Unavailable, "the server cannot ask Kubernetes for this node's labels: %v", err)
+		}
+		return facts, nil
+	})
 }
 
 // session is the state of one stream, and dies with it.
@@ -132,6 +145,9 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 		return c.assign(req.GetId())
 	case *pb.SessionRequest_Acknowledgement:
 		err = c.update(ctx, func(f *state.Fleet, tx *state.Tx, n *state.Node) error {
+			if err := c.checkDrained(f, n, m.Acknowledgement); err != nil {
+				return err
+			}
 			return acknowledge(f, tx, n, m.Acknowledgement)
 		})
 		if ack := m.Acknowledgement; err == nil && ack.GetPhase() == phase.Failed {
@@ -143,6 +159,10 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 		var data []byte
 		data, err = c.blobs.chunk(ctx, c.told.GetTarget(), m.ChunkRequest)
 		resp.Message = &pb.SessionResponse_Chunk{Chunk: &pb.Chunk{Data: data}}
+	case *pb.SessionRequest_DrainRequest:
+		var progress *pb.DrainProgress
+		progress, err = c.drain(ctx, m.DrainRequest)
+		resp.Message = &pb.SessionResponse_DrainProgress{DrainProgress: progress}
 	default:
 		err = refusal("this server does not know that request")
 	}
@@ -235,7 +255,7 @@ func (c *session) assign(id uint64) (err error) {
 	c.state.Peek(func(f *state.Fleet) {
 		var n *state.Node
 		if n, err = c.owned(f); err == nil {
-			next = assignment(f, n)
+			next = c.assignment(f, n)
 		}
 	})
 	if err != nil || id == 0 && proto.Equal(next, c.told) {

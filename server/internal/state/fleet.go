@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"maps"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -65,14 +66,28 @@ func (f *Fleet) setHead(head *Head) {
 
 func (f *Fleet) setNode(rec *record.Node, version int64) {
 	n := &Node{Node: rec, version: version}
-	if old := f.Nodes[rec.GetName()]; old != nil && maps.Equal(old.GetLabels(), rec.GetLabels()) {
+	if old := f.Nodes[rec.GetName()]; old != nil && sameLabels(old.Node, rec) {
 		n.Pool, n.Unplaced = old.Pool, old.Unplaced
 	} else {
-		n.Pool, n.Unplaced = f.Head.PoolOf(rec.GetLabels())
+		n.Pool, n.Unplaced = f.Head.PoolOf(Labels(rec))
 	}
 	f.removeNode(rec.GetName())
 	f.Nodes[rec.GetName()] = n
 	f.index(n, false)
+}
+
+// Labels returns a node's own labels over those of its Kubernetes node.
+func Labels(rec *record.Node) map[string]string {
+	if len(rec.GetKubernetes().GetLabels()) == 0 {
+		return rec.GetLabels()
+	}
+	labels := maps.Clone(rec.GetKubernetes().GetLabels())
+	maps.Copy(labels, rec.GetLabels())
+	return labels
+}
+
+func sameLabels(a, b *record.Node) bool {
+	return maps.Equal(a.GetLabels(), b.GetLabels()) && maps.Equal(a.GetKubernetes().GetLabels(), b.GetKubernetes().GetLabels())
 }
 
 func (f *Fleet) removeNode(name string) {
@@ -99,6 +114,16 @@ func (f *Fleet) Problem(n *Node) pb.Problem {
 		return pb.Problem_PROBLEM_UNSPECIFIED
 	}
 	return r.GetProblem()
+}
+
+// PolicyOf returns the rollout policy of a node's pool, or for a node with none, of the pool of its slot.
+func (f *Fleet) PolicyOf(n *Node) *pb.RolloutPolicy {
+	return f.Head.Pools[cmp.Or(n.Pool, n.GetSlot().GetPool())].GetSpec().GetRollout()
+}
+
+// UsesKubernetes is false for a node whose pool is one of plain hosts.
+func (f *Fleet) UsesKubernetes(n *Node) bool {
+	return f.PolicyOf(n).GetKubernetes() != pb.KubernetesPolicy_KUBERNETES_POLICY_IGNORE
 }
 
 // Members returns a pool's nodes by name.
@@ -144,9 +169,10 @@ func (f *Fleet) Rollout(pool string) *rollout.Pool {
 func (f *Fleet) RolloutNode(n *Node) rollout.Node {
 	attempt, last := n.GetAttempt(), LastEvent(n.GetAttempt())
 	return rollout.Node{
-		Name: n.GetName(), Zone: n.GetLabels()[zoneLabel], Joined: n.GetJoinTime().AsTime(),
+		Name: n.GetName(), Zone: cmp.Or(n.GetLabels()[zoneLabel], n.GetKubernetes().GetLabels()[zoneLabel]), Joined: n.GetJoinTime().AsTime(),
 		Connected: f.Connected(n), Current: n.GetCurrent().GetHash(), Report: n.GetReport(),
-		Slot: n.GetSlot() != nil, SlotSince: n.GetSlot().GetTime().AsTime(),
+		NotReady: n.GetKubernetes() != nil && !n.GetKubernetes().GetReady() && f.UsesKubernetes(n),
+		Slot:     n.GetSlot() != nil, SlotSince: n.GetSlot().GetTime().AsTime(),
 		Attempt: rollout.Attempt{Target: ref(attempt.GetTarget()), Phase: last.GetPhase(), Since: last.GetTime().AsTime(), Cost: attempt.GetCost()},
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/rand"
 	"fmt"
-	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -77,8 +76,8 @@ func (tx *Tx) NewNode(name string, labels map[string]string, keyDigest []byte) *
 func (tx *Tx) PutNode(rec *record.Node) {
 	old := cmp.Or(tx.fleet.Nodes[rec.GetName()], &Node{})
 	tx.Require(store.Condition{Key: nodePrefix + rec.GetName(), Version: old.version})
-	if old.Node == nil || !maps.Equal(old.GetLabels(), rec.GetLabels()) {
-		pool, _ := tx.fleet.Head.PoolOf(rec.GetLabels())
+	if old.Node == nil || !sameLabels(old.Node, rec) {
+		pool, _ := tx.fleet.Head.PoolOf(Labels(rec))
 		tx.requireHead()
 		tx.bump(old.Pool, pool)
 	}

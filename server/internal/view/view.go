@@ -92,11 +92,11 @@ func node(f *state.Fleet, p *rollout.Pool, n *state.Node) *pb.Node {
 	seen, last := f.RolloutNode(n), state.LastEvent(n.GetAttempt())
 	_, failed := p.Failures[n.GetName()]
 	out := &pb.Node{
-		Name: n.GetName(), Pool: n.Pool, Labels: n.GetLabels(), Current: n.GetCurrent().GetName(), Target: p.Target.Name,
+		Name: n.GetName(), Pool: n.Pool, Labels: state.Labels(n.Node), Current: n.GetCurrent().GetName(), Target: p.Target.Name,
 		Phase: last.GetPhase(), PhaseTime: last.GetTime(), Connected: seen.Connected, SlotPool: n.GetSlot().GetPool(),
 		Cost: n.GetAttempt().GetCost(), FailingChecks: n.GetAttempt().GetFailingChecks(), Failed: failed,
 		Problem: f.Problem(n), Version: n.GetVersion(), BootId: n.GetBootId(),
-		Capabilities: n.GetCapabilities(), JoinTime: n.GetJoinTime(), Drifted: n.GetReport().GetDrifted(),
+		Capabilities: n.GetCapabilities(), JoinTime: n.GetJoinTime(), Drifted: n.GetReport().GetDrifted(), NotReady: seen.NotReady,
 	}
 	if seen.Current != "" && seen.Current == p.Target.Hash {
 		out.Current = p.Target.Name

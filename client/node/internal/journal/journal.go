@@ -83,6 +83,8 @@ type Attempt struct {
 
 	// Drained means that a drain may have begun, so an undrain is owed.
 	Drained bool `json:"drained,omitempty"`
+	// Cordoned means that the server may have done its part of one.
+	Cordoned bool `json:"cordoned,omitempty"`
 	// DrainBoot, SwitchBoot and RebootFrom are the boots in which the drain ended, the switch began, and the latest
 	// reboot was decided.
 	DrainBoot  string `json:"drainBoot,omitempty"`

@@ -29,7 +29,7 @@ const (
 	repeatWarning = time.Minute
 )
 
-// ErrOffline means that a fetch failed for want of a server, and through no fault of the machine.
+// ErrOffline means that something failed for want of a server, and through no fault of the machine.
 var ErrOffline = errors.New("not connected")
 
 // Link is the daemon's end of the stream.
@@ -129,9 +129,7 @@ func (l *Link) Assignment() (*pb.Assignment, <-chan struct{}) {
 
 // Fetch downloads a blob of the present target.
 func (l *Link) Fetch(ctx context.Context, blob *pb.Blob, w io.Writer) error {
-	l.mu.Lock()
-	session := l.session
-	l.mu.Unlock()
+	session := l.current()
 	if session == nil {
 		return ErrOffline
 	}
@@ -140,6 +138,21 @@ func (l *Link) Fetch(ctx context.Context, blob *pb.Blob, w io.Writer) error {
 		return errors.Join(ErrOffline, err)
 	}
 	return err
+}
+
+// Drain asks for one try at the server's part of a drain or undrain.
+func (l *Link) Drain(ctx context.Context, req *pb.DrainRequest) (*pb.DrainProgress, error) {
+	session := l.current()
+	if session == nil {
+		return nil, ErrOffline
+	}
+	return session.Drain(ctx, req)
+}
+
+func (l *Link) current() *client.Session {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.session
 }
 
 func (l *Link) publish(session *client.Session) {

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
-	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -112,7 +111,7 @@ func (u *Updater) undrain(ctx context.Context, a journal.Attempt) error {
 		err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error {
 			try, cancel := context.WithTimeout(ctx, u.limit(a, drainTimeout))
 			defer cancel()
-			err := u.hooks(a).RunAll(try, hooks.Undrain)
+			err := u.tryUndrain(try, a)
 			if err != nil && ctx.Err() == nil && time.Since(began) > u.limit(a, healthTimeout) {
 				err = errors.Join(err, u.Journal.Update(func(s *journal.State) { s.Attempt.Stuck = true }))
 			}

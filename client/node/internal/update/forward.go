@@ -62,15 +62,19 @@ func (u *Updater) takeGrant(ctx context.Context, a journal.Attempt) error {
 }
 
 func (u *Updater) drain(ctx context.Context, a journal.Attempt) error {
-	boot, err := u.Machine.Boot.ID(ctx)
-	if err != nil {
-		return err
-	}
-	err = u.within(ctx, a, drainTimeout, func(ctx context.Context) error {
-		return u.insist(ctx, pb.Problem_PROBLEM_DRAIN_FAILING, a.Target.Name, func() error { return u.hooks(a).RunAll(ctx, hooks.Drain) })
+	err := u.within(ctx, a, drainTimeout, func(ctx context.Context) error {
+		return u.insist(ctx, pb.Problem_PROBLEM_DRAIN_FAILING, a.Target.Name, func() error { return u.tryDrain(ctx, a) })
 	})
 	if err != nil {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_DRAIN, err)
+	}
+	return u.endDrain(ctx, a)
+}
+
+func (u *Updater) endDrain(ctx context.Context, _ journal.Attempt) error {
+	boot, err := u.Machine.Boot.ID(ctx)
+	if err != nil {
+		return err
 	}
 	return u.advance(stage, func(s *journal.State) {
 		s.Attempt.DrainBoot = boot

@@ -37,6 +37,7 @@ const (
 	takeGrant   journal.Step = "take-grant"
 	keep        journal.Step = "keep"
 	giveUp      journal.Step = "give-up"
+	skipDrain   journal.Step = "skip-drain"
 	handOver    journal.Step = "hand-over"
 )
 
@@ -73,6 +74,8 @@ func next(s journal.State, assigned *pb.Assignment) move {
 		return move{step: confirm}
 	case !receipted:
 		return move{}
+	case a.Step == drain && granted(a, assigned) && assigned.GetGrant().GetSkipDrain():
+		return move{step: skipDrain}
 	case a.Step != awaitGrant:
 		return move{step: a.Step}
 	case granted(a, assigned):

@@ -38,7 +38,7 @@ var (
 
 // policyOf returns the part of an assignment that an attempt needs when there is no server.
 func policyOf(assigned *pb.Assignment) []byte {
-	data, _ := proto.Marshal(&pb.Assignment{Rollout: assigned.GetRollout(), Disruption: assigned.GetDisruption()}) // It was unmarshalled.
+	data, _ := proto.Marshal(&pb.Assignment{Rollout: assigned.GetRollout(), Disruption: assigned.GetDisruption(), ServerDrains: assigned.GetServerDrains()}) // It was unmarshalled.
 	return data
 }
 

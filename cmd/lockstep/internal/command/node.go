@@ -15,11 +15,11 @@ import (
 func (a *app) node() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "node",
-		Short: "Label, retry or delete a node",
+		Short: "Label, retry or delete a node, or skip its drain",
 		Example: `  lockstep node label web-1 node-role.kubernetes.io/infra=
   lockstep node retry web-1`,
 	}
-	cmd.AddCommand(a.nodeLabel(), a.nodeRetry(), a.nodeDelete())
+	cmd.AddCommand(a.nodeLabel(), a.nodeRetry(), a.nodeSkipDrain(), a.nodeDelete())
 	return cmd
 }
 
@@ -95,6 +95,24 @@ func (a *app) nodeRetry() *cobra.Command {
 				return err
 			}
 			a.say("node " + args[0] + " tries again: " + resp.GetNode().GetTarget())
+			return nil
+		}),
+	}
+}
+
+func (a *app) nodeSkipDrain() *cobra.Command {
+	return &cobra.Command{
+		Use:               "skip-drain NAME",
+		Short:             "Let a node go on although its drain is stuck",
+		Long:              "Let a node go on with its update although its drain has not finished, this once. What still runs on it is not evicted.\nIts Drained event says who allowed that.",
+		Example:           "  lockstep node skip-drain web-1",
+		Args:              arguments,
+		ValidArgsFunction: a.completeArgument(nodeNames),
+		RunE: a.oneShot(func(ctx context.Context, f *fleet, args []string) error {
+			if _, err := f.Admin().SkipDrain(ctx, &pb.SkipDrainRequest{Name: args[0]}); err != nil {
+				return err
+			}
+			a.say("node " + args[0] + " goes on without its drain")
 			return nil
 		}),
 	}

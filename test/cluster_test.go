@@ -1,0 +1,155 @@
+//go:build external
+
+package test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/keyutil"
+)
+
+// cluster is a real kube-apiserver and disruption controller, with the test as every kubelet.
+type cluster struct {
+	kubernetes.Interface
+	t *testing.T
+	// kubeconfig has only the access that the docs ask for.
+	kubeconfig string
+}
+
+func startCluster(t *testing.T) *cluster {
+	dir, address := t.TempDir(), freeAddress(t)
+	path := func(name string) string { return filepath.Join(dir, name) }
+	start := func(program string, args ...string) {
+		log, err := os.Create(path(program + ".log"))
+		must(t, err)
+		cmd := exec.Command(program, args...)
+		cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+		must(t, cmd.Start())
+		t.Cleanup(func() {
+			_, _, _ = cmd.Process.Kill(), cmd.Wait(), log.Close()
+			if said := read(log.Name()); t.Failed() {
+				t.Logf("%s:\n%s", program, said[max(len(said)-1500, 0):])
+			}
+		})
+	}
+	key, err := keyutil.MakeEllipticPrivateKeyPEM()
+	must(t, err)
+	write(t, path("key"), string(key), 0o600)
+	write(t, path("tokens"), "admin-token,admin,1,system:masters\nlockstep-token,lockstep,2\n", 0o600)
+	for _, user := range []string{"admin", "lockstep"} {
+		write(t, path(user), fmt.Sprintf("apiVersion: v1\nkind: Config\ncurrent-context: c\n"+
+			"contexts: [{name: c, context: {cluster: c, user: u}}]\nusers: [{name: u, user: {token: %s-token}}]\n"+
+			"clusters: [{name: c, cluster: {server: \"https://%s\", certificate-authority: %q}}]\n", user, address, path("apiserver.crt")), 0o600)
+	}
+	host, port, _ := net.SplitHostPort(address)
+	start("kube-apiserver", "--etcd-servers="+startEtcd(t), "--bind-address="+host, "--secure-port="+port, "--advertise-address="+host,
+		"--endpoint-reconciler-type=none", "--cert-dir="+dir, "--token-auth-file="+path("tokens"), "--authorization-mode=RBAC",
+		"--service-cluster-ip-range=10.96.0.0/24", "--service-account-key-file="+path("key"), "--service-account-signing-key-file="+path("key"),
+		"--service-account-issuer=https://"+address, "--disable-admission-plugins=ServiceAccount")
+
+	c := &cluster{t: t, kubeconfig: path("lockstep")}
+	eventually(t, "the API server is ready", func() bool {
+		config, err := clientcmd.BuildConfigFromFlags("", path("admin"))
+		if err != nil {
+			return false // Its certificate is not there yet.
+		}
+		config.QPS = -1
+		if c.Interface, err = kubernetes.NewForConfig(config); err == nil {
+			_, err = c.CoreV1().Namespaces().Get(t.Context(), "default", metav1.GetOptions{})
+		}
+		return err == nil
+	})
+	start("kube-controller-manager", "--kubeconfig="+path("admin"), "--leader-elect=false", "--secure-port=0", "--controllers=disruption")
+	c.authorize()
+
+	var kubelet sync.WaitGroup
+	kubelet.Go(func() { c.playKubelet(t.Context()) })
+	t.Cleanup(kubelet.Wait)
+	return c
+}
+
+func (c *cluster) authorize() {
+	name := metav1.ObjectMeta{Name: "lockstep"}
+	_, err := c.RbacV1().ClusterRoles().Create(c.t.Context(), &rbacv1.ClusterRole{ObjectMeta: name, Rules: []rbacv1.PolicyRule{
+		{APIGroups: []string{""}, Resources: []string{"nodes"}, Verbs: []string{"get", "list", "watch", "patch"}},
+		{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"list"}},
+		{APIGroups: []string{""}, Resources: []string{"pods/eviction"}, Verbs: []string{"create"}},
+		{APIGroups: []string{"apps"}, Resources: []string{"daemonsets"}, Verbs: []string{"get"}},
+	}}, metav1.CreateOptions{})
+	must(c.t, err)
+	_, err = c.RbacV1().ClusterRoleBindings().Create(c.t.Context(), &rbacv1.ClusterRoleBinding{
+		ObjectMeta: name, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "lockstep"}, Subjects: []rbacv1.Subject{{Kind: "User", Name: "lockstep"}},
+	}, metav1.CreateOptions{})
+	must(c.t, err)
+}
+
+// playKubelet marks new pods Ready, and removes those that are terminating. What fails is done in the next round.
+func (c *cluster) playKubelet(ctx context.Context) {
+	for pods := c.CoreV1().Pods("default"); ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+		list, err := pods.List(ctx, metav1.ListOptions{})
+		if err != nil {
+			continue
+		}
+		for _, pod := range list.Items {
+			if pod.DeletionTimestamp != nil {
+				_ = pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))})
+			} else if pod.Status.Phase != corev1.PodRunning {
+				_, _ = pods.Patch(ctx, pod.Name, types.MergePatchType,
+					[]byte(`{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}`), metav1.PatchOptions{}, "status")
+			}
+		}
+	}
+}
+
+func (c *cluster) addNode(name string, labels map[string]string) {
+	_, err := c.CoreV1().Nodes().Create(c.t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}, metav1.CreateOptions{})
+	must(c.t, err)
+	c.setReady(name, "True")
+}
+
+func (c *cluster) patchNode(name, patch string, subresource ...string) {
+	_, err := c.CoreV1().Nodes().Patch(c.t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresource...)
+	must(c.t, err)
+}
+
+func (c *cluster) setReady(name, status string) {
+	c.patchNode(name, fmt.Sprintf(`{"status": {"conditions": [{"type": "Ready", "status": %q}]}}`, status), "status")
+}
+
+func (c *cluster) cordoned(name string) bool {
+	node, err := c.CoreV1().Nodes().Get(c.t.Context(), name, metav1.GetOptions{})
+	must(c.t, err)
+	return node.Spec.Unschedulable
+}
+
+func (c *cluster) addPod(name, node string, owners ...metav1.OwnerReference) {
+	_, err := c.CoreV1().Pods("default").Create(c.t.Context(), &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}, OwnerReferences: owners},
+		Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "c", Image: "none"}}},
+	}, metav1.CreateOptions{})
+	must(c.t, err)
+}
+
+func (c *cluster) pods() (names []string) {
+	list, err := c.CoreV1().Pods("default").List(c.t.Context(), metav1.ListOptions{})
+	must(c.t, err)
+	for _, pod := range list.Items {
+		names = append(names, pod.Name)
+	}
+	return names
+}
