@@ -103,3 +103,18 @@ func TestANodeTellsWhereItStandsWithNoServer(t *testing.T) {
 	equal(t, "its status", got, standing{old, target, "PHASE_DRAINED", true, []string{"PHASE_DRAINED"}})
 	status("--root", t.TempDir()).refused(t, "there is no node in")
 }
+
+func TestRetryingAFailedRepairThatWasDoneByHandClearsIt(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	n := f.join(1)[0]
+	f.roll(pool("worker", "rollout: {drift: Repair}"), config("a", files("/etc/a", "a")))
+	n.hook("pre-reboot", "20-no", "exit 1")
+	write(t, n.root+"/etc/a", "by hand", 0o644)
+	n.await(phase.RolledBack)
+	write(t, n.root+"/etc/a", "a", 0o644)
+	n.awaitDrift()
+	equal(t, "failures", f.pool("worker").GetFailedCount(), 1)
+	f.ok("node", "retry", "n1")
+	eventually(t, "the failure is gone", func() bool { return f.conditions() == "Updated:AllNodesDone" })
+}

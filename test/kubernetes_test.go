@@ -75,21 +75,18 @@ func TestKubernetes(t *testing.T) {
 	equal(t, "pods", c.pods(), []string{"agent"})
 	equal(t, "series", len(f.series("lockstep_node_drain_failing")), 0)
 
-	t.Log("the cordon stays until the node is Ready in its new boot, across a killed daemon")
+	t.Log("the cordon stays until the node is Ready, across a killed daemon")
 	stillOut := func() bool { return c.cordoned("n1") && n.status().GetPhase() == phase.Verified }
 	c.setReady("n1", "False")
 	n.open("undrain")
 	steadily(t, "a node that is not Ready stays cordoned", stillOut)
-	c.patchNode("n1", `{"status": {"nodeInfo": {"bootID": "the boot before"}}}`, "status")
-	c.setReady("n1", "True")
 	n.kill()
+	c.patchNode("n1", `{"status": {"nodeInfo": {"bootID": "not a sandbox's"}}}`, "status")
+	c.setReady("n1", "True")
 	n.start()
-	steadily(t, "a node that was Ready in another boot stays cordoned", stillOut)
-	c.patchNode("n1", `{"status": {"nodeInfo": {"bootID": "`+strings.TrimSpace(n.bootID())+`"}}}`, "status")
 	f.settle()
 	equal(t, "cordoned", c.cordoned("n1"), false)
 	equal(t, "events", n.phases(target), wholeUpdate)
-	c.patchNode("n1", `{"status": {"nodeInfo": {"bootID": ""}}}`, "status")
 
 	t.Log("someone else's cordon stays, and the operator can skip a drain, on record")
 	c.patchNode("n1", `{"spec": {"unschedulable": true}}`)
@@ -127,6 +124,16 @@ func TestKubernetes(t *testing.T) {
 	must(t, ack(phase.Fetched))
 	eventually(t, "it is granted", func() bool { return f.pool("infra").GetUpdatingCount() == 1 })
 	isRefusal(t, "Drained with no eviction", ack(phase.Drained))
+	for _, step := range []struct {
+		undo           bool
+		boot, progress string
+	}{{false, "the boot before", ""}, {true, "the boot before", "the kubelet has not reported since the reboot"}, {true, "this boot", ""}} {
+		c.patchNode("other", `{"status": {"nodeInfo": {"bootID": "`+step.boot+`"}}}`, "status")
+		progress, err := other.Drain(t.Context(), &pb.DrainRequest{Attempt: "x", Undo: step.undo})
+		must(t, err)
+		equal(t, "what it waits for", progress.GetMessage(), step.progress)
+		equal(t, "cordoned", c.cordoned("other"), step.boot != "this boot")
+	}
 	must(t, ack(phase.Abandoned))
 	c.setReady("other", "Unknown")
 	c.patchNode("other", `{"metadata": {"labels": {"node-role.kubernetes.io/infra": null}}}`)

@@ -176,4 +176,79 @@ func TestARollbackThatCannotFinishRestoresTheRestAndSaysSo(t *testing.T) {
 	must(t, os.Mkdir(n.root+"/etc/app", 0o755))
 	n.await(phase.RolledBack)
 	equal(t, "the file", n.read("/etc/app/conf"), "by hand")
+	equal(t, "reboots, the last of them on all the old files", strings.Count(n.read("/var/log/sandbox.log"), "reboot\n"), 3)
+}
+
+func TestAnUndrainThatGaveWayGoesOnWhileThePoolIsPaused(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	n := f.join(1)[0]
+	n.shut("balancer")
+	n.hook("undrain", "05-join", "[ ! -e "+n.gate("balancer")+" ]")
+	f.apply(pool("worker", "rollout: {healthTimeout: 1s}"), config("a", files("/etc/a", "one")))
+	n.await(phase.Verified)
+	f.ok("rollout", "pause", "worker")
+	f.apply(config("a", files("/etc/a", "two")))
+	n.await(phase.Fetched)
+	eventually(t, "the alert is still on", func() bool { return len(f.series("lockstep_node_undrain_failing")) == 1 })
+	contains(t, n.status().GetMessage(), "the pool is paused", "the undrain is failing")
+
+	n.open("balancer")
+	eventually(t, "it waits with no slot", func() bool { return n.phases(f.pool("worker").GetTarget()) == "Fetched Abandoned Fetched" })
+	equal(t, "updating", f.pool("worker").GetUpdatingCount(), 0)
+	equal(t, "hooks", f.hookLog(), []string{"n1 drain", "n1 pre-reboot", "n1 undrain"})
+}
+
+func TestAnUndrainDoesNotGiveWayToTheTargetThatJustFailed(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	n := f.join(1)[0]
+	n.shut("balancer")
+	n.shut("check")
+	n.hook("undrain", "05-join", "echo try >> "+f.path("tries")+"; [ ! -e "+n.gate("balancer")+" ]")
+	n.hook("pre-reboot", "20-check", "while [ -e "+n.gate("check")+" ]; do sleep 0.02; done; exit 1")
+	f.apply(pool("worker", "rollout: {healthTimeout: 100ms}"), config("a", files("/etc/a", "a")))
+	n.awaitHook("pre-reboot")
+	f.server.kill()
+	n.open("check")
+	eventually(t, "the undrain has long been failing", func() bool { return strings.Count(read(f.path("tries")), "try") >= 3 })
+	f.restart()
+	n.await(phase.Failed)
+	n.open("balancer")
+	n.await(phase.RolledBack)
+	equal(t, "updating", f.pool("worker").GetUpdatingCount(), 0)
+}
+
+func TestAnAttemptThatTheNodeHasForgottenIsNotGranted(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	n := f.join(1)[0]
+	f.ok("rollout", "pause", "worker")
+	f.apply(config("a", files("/etc/app/a", "a")))
+	n.await(phase.Fetched)
+	n.kill()
+	must(t, os.Remove(n.root+"/var/lib/lockstep/journal.json"))
+	write(t, n.root+"/etc/app", "in the way", 0o644)
+	eventually(t, "it is offline", func() bool { return !n.status().GetConnected() })
+	f.ok("rollout", "resume", "worker")
+	n.start()
+	eventually(t, "it is blocked", func() bool { return f.pool("worker").GetBlockedCount() == 1 })
+	equal(t, "events", n.phases(f.pool("worker").GetTarget()), "Fetched Abandoned")
+}
+
+func TestADrainThatComesRoundAgainCanBeSkipped(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	n := f.join(1)[0]
+	n.shut("pre-reboot")
+	f.apply(config("a", files("/etc/a", "a")))
+	n.awaitHook("pre-reboot")
+	n.kill()
+	write(t, n.root+"/proc/sys/kernel/random/boot_id", "another\n", 0o644)
+	n.hook("drain", "20-stuck", "exit 1")
+	n.open("pre-reboot")
+	n.start()
+	eventually(t, "the drain fails", func() bool { return len(f.series("lockstep_node_drain_failing")) == 1 })
+	f.ok("node", "skip-drain", "n1")
+	f.settle()
 }

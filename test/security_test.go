@@ -29,7 +29,7 @@ func (f *fleet) agent(name, token string) (client.Config, *client.Session) {
 	f.t.Helper()
 	cfg, err := client.Join(f.t.Context(), client.Config{Servers: []string{f.address}}, name, token)
 	must(f.t, err)
-	session, err := client.OpenSession(f.t.Context(), cfg, &pb.Hello{})
+	session, err := client.OpenSession(f.t.Context(), cfg, &pb.Hello{BootId: "this boot"})
 	must(f.t, err)
 	f.t.Cleanup(session.Close)
 	return cfg, session

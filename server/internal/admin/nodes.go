@@ -97,7 +97,9 @@ func (s *Service) RetryNode(ctx context.Context, req *pb.RetryNodeRequest) (*pb.
 // SkipDrain implements pb.AdminServiceServer.
 func (s *Service) SkipDrain(ctx context.Context, req *pb.SkipDrainRequest) (*pb.SkipDrainResponse, error) {
 	node, err := s.editNode(ctx, req.GetName(), func(_ *state.Fleet, tx *state.Tx, n *state.Node) error {
-		if a := n.GetAttempt(); state.LastEvent(a).GetPhase() != phase.Granted || a.GetCost() < pb.Cost_COST_DRAIN {
+		// After an unplanned reboot a node drains again, in a later phase.
+		a, again := n.GetAttempt(), n.GetReport().GetProblem() == pb.Problem_PROBLEM_DRAIN_FAILING
+		if state.LastEvent(a).GetPhase() != phase.Granted && !again || a.GetCost() < pb.Cost_COST_DRAIN {
 			return status.Errorf(codes.FailedPrecondition, "node %[1]s is not draining; `lockstep get nodes %[1]s` says what it is doing", n.GetName())
 		}
 		rec := proto.CloneOf(n.Node)

@@ -26,8 +26,13 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/text"
 )
 
-// cordonMark is the annotation on a node that Lockstep cordoned.
-const cordonMark = "lockstep/cordoned"
+const (
+	// cordonMark is the annotation on a node that Lockstep cordoned.
+	cordonMark = "lockstep/cordoned"
+	// deadKubeletSeconds is how long past its grace period an evicted pod is waited for on a node that is not Ready.
+	// With no kubelet, it stays Terminating for ever.
+	deadKubeletSeconds = 60
+)
 
 // Cluster is one Kubernetes cluster.
 type Cluster struct{ client kubernetes.Interface }
@@ -49,7 +54,11 @@ func Connect(kubeconfig string) (*Cluster, error) {
 // Drain cordons a node and asks once for each of its pods to be evicted. It returns what it still waits for, which is
 // nothing once the node is drained. As in MCO, pods of DaemonSets stay, and emptyDir data and unmanaged pods go.
 func (c *Cluster) Drain(ctx context.Context, name string) (waiting string, err error) {
+	var giveUpAfter int
 	err = c.edit(ctx, name, func(node *corev1.Node) error {
+		if !ready(node) {
+			giveUpAfter = deadKubeletSeconds
+		}
 		if node.Spec.Unschedulable {
 			return nil
 		}
@@ -63,7 +72,7 @@ func (c *Cluster) Drain(ctx context.Context, name string) (waiting string, err e
 	}
 	helper := &drain.Helper{
 		Ctx: ctx, Client: c.client, Force: true, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true, GracePeriodSeconds: -1,
-		ChunkSize: 500, Out: io.Discard, ErrOut: io.Discard,
+		SkipWaitForDeleteTimeoutSeconds: giveUpAfter, ChunkSize: 500, Out: io.Discard, ErrOut: io.Discard,
 	}
 	list, errs := helper.GetPodsForDeletion(name)
 	if len(errs) > 0 {
@@ -98,7 +107,8 @@ func cause(err error) string {
 	return err.Error()
 }
 
-// Undrain lifts a cordon that Lockstep set, once the node is Ready in the given boot. It returns what it still waits for.
+// Undrain lifts a cordon that Lockstep set, once the node is Ready in the given boot, if one is given.
+// It returns what it still waits for.
 func (c *Cluster) Undrain(ctx context.Context, name, bootID string) (waiting string, err error) {
 	err = c.edit(ctx, name, func(node *corev1.Node) error {
 		// Kubernetes takes most of a minute to notice a reboot, so Ready may still be the word of the boot before.
@@ -106,7 +116,7 @@ func (c *Cluster) Undrain(ctx context.Context, name, bootID string) (waiting str
 		case node.Annotations[cordonMark] == "":
 		case node.Spec.Unschedulable && !ready(node):
 			waiting = "the Kubernetes node is not Ready"
-		case node.Spec.Unschedulable && seen != "" && !strings.EqualFold(seen, bootID):
+		case node.Spec.Unschedulable && seen != "" && bootID != "" && !strings.EqualFold(seen, bootID):
 			waiting = "the kubelet has not reported since the reboot"
 		default:
 			return c.cordon(ctx, node, false)

@@ -68,6 +68,10 @@ func Advance(f *state.Fleet, tx *state.Tx, pool string, fence store.Condition) {
 	d := rollout.Decide(f.Rollout(pool), tx.Now)
 	tx.Require(fence)
 	tx.RequirePool(pool)
+	if len(d.Forgiven) > 0 {
+		tx.DeleteFailure(f.Latch(pool), d.Forgiven[0])
+		return
+	}
 	if d.Reason == rollout.Complete {
 		complete(f, tx, pool)
 	}

@@ -88,7 +88,9 @@ const (
 type Decision struct {
 	// Grants names the nodes that may have a slot now, in order.
 	Grants []string
-	Reason Reason
+	// Forgiven names the nodes that may try again and have nothing left to try: they failed to repair drift that is now gone.
+	Forgiven []string
+	Reason   Reason
 	// Message says in words what the pool is doing or waits for.
 	Message string
 	// Halted means that the rollout does not go on until someone retries or changes the target.
@@ -101,7 +103,7 @@ type Decision struct {
 func Decide(p *Pool, now time.Time) Decision {
 	c := count(p)
 	d := Decision{
-		Limit: limit(p.MaxUnavailable, len(p.Nodes)), Halted: len(c.unforgiven) > 0,
+		Limit: limit(p.MaxUnavailable, len(p.Nodes)), Halted: len(c.unforgiven) > 0, Forgiven: slices.Sorted(slices.Values(c.forgiven)),
 		Updated: c.updated, Updating: len(c.holders) - len(p.Movers), Offline: c.offline, Blocked: len(c.blocked),
 	}
 	if !p.paused() {
@@ -141,7 +143,8 @@ type census struct {
 	notReady         []*Node // as do these, which are connected
 	blocked          []*Node
 	fetching         []*Node
-	ready            []*Node  // could use a grant
+	ready            []*Node // could use a grant
+	forgiven         []string
 	unforgiven       []string // failed, and not about to try again
 }
 
@@ -153,11 +156,12 @@ func count(p *Pool) census {
 		if !n.Connected {
 			c.offline++
 		}
-		if n.Slot {
+		switch {
+		case n.Slot:
 			c.holders = append(c.holders, n)
-		} else if !n.Connected {
+		case !n.Connected:
 			c.absent = append(c.absent, n)
-		} else if n.NotReady {
+		case n.NotReady:
 			c.notReady = append(c.notReady, n)
 		}
 		failure, failed := p.Failures[n.Name]
@@ -165,7 +169,9 @@ func count(p *Pool) census {
 			retrying[n.Name] = true
 		}
 		if p.updated(n) {
-			c.updated++
+			if c.updated++; failure.Retry && len(n.Report.GetDrifted()) == 0 {
+				c.forgiven = append(c.forgiven, n.Name)
+			}
 			continue
 		}
 		switch {

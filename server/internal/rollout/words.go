@@ -166,6 +166,9 @@ func (p *Pool) Explain(n *Node) string {
 	default:
 		parts = append(parts, "waiting for a slot")
 	}
+	if n.Attempt.Phase == phase.Fetched && n.Report.GetProblem() == pb.Problem_PROBLEM_UNDRAIN_FAILING {
+		parts = append(parts, Trouble(n.Report))
+	}
 	if drifted := n.Report.GetDrifted(); len(drifted) > 0 {
 		parts = append(parts, "drifted: "+text.Some(drifted, few, ", "))
 	}

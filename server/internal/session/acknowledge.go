@@ -30,8 +30,12 @@ func greet(tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello
 	can := hello.GetCapabilities()
 	rec.Capabilities = &pb.Capabilities{Sandbox: can.GetSandbox(), BootLoader: cleanName(can.GetBootLoader()), OsBackend: cleanName(can.GetOsBackend())}
 	// Within an attempt, only Done says that the node has moved.
-	if !isOpen(rec.GetAttempt()) || hello.GetAttempt() != rec.GetAttempt().GetId() {
+	if open := isOpen(rec.GetAttempt()); !open || hello.GetAttempt() != rec.GetAttempt().GetId() {
 		rec.Current = cleanRef(hello.GetCurrent())
+		// An attempt that the node does not know must not be granted. One that has a slot keeps it.
+		if open && rec.GetSlot() == nil {
+			tx.Record(rec.GetAttempt(), phase.Abandoned, "the node no longer knows this attempt")
+		}
 	}
 	// A node in the middle of an attempt that the server does not have is out of service all the same.
 	id, last := hello.GetAttempt(), hello.GetPhase()

@@ -47,7 +47,11 @@ func (c *session) drain(ctx context.Context, req *pb.DrainRequest) (*pb.DrainPro
 	var waiting string
 	switch {
 	case c.cluster != nil && req.GetUndo(): // Also in a pool that has opted out since the drain.
-		waiting, err = c.cluster.Undrain(call, n.GetName(), n.GetBootId())
+		bootID := n.GetBootId()
+		if n.GetCapabilities().GetSandbox() {
+			bootID = "" // It is made up, and no kubelet reports it.
+		}
+		waiting, err = c.cluster.Undrain(call, n.GetName(), bootID)
 	case !wanted:
 	case c.cluster == nil:
 		err = errNoCluster

@@ -35,6 +35,8 @@ type State struct {
 	Report  Report  `json:"report,omitzero"`
 	// Drifted lists the paths that were no longer Current's when the daemon last looked.
 	Drifted []string `json:"drifted,omitempty"`
+	// UndrainOwed means that an attempt ended with its undrain still failing.
+	UndrainOwed bool `json:"undrainOwed,omitempty"`
 	// Last is how the last attempt ended. It is only for people.
 	Last Ending `json:"last,omitzero"`
 }
@@ -95,8 +97,6 @@ type Attempt struct {
 
 	// Unrestored means that the rollback went on although something could not be restored, and must come back to that.
 	Unrestored bool `json:"unrestored,omitempty"`
-	// Stuck means that the undrain has failed for so long that another target may be tried first.
-	Stuck bool `json:"stuck,omitempty"`
 
 	// Refused is why the server will not let the attempt go on.
 	Refused string `json:"refused,omitempty"`

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -83,12 +84,13 @@ func afterRestoring(a journal.Attempt) journal.Step {
 	return undrain
 }
 
-// restoreRest insists on what restore could not put back. RolledBack is not said before it is true.
+// restoreRest insists on what restore could not put back. RolledBack is not said before it is true, so the
+// reloads or the reboot then come round again.
 func (u *Updater) restoreRest(ctx context.Context, a journal.Attempt) error {
 	if err := u.undoing(ctx, a, func(back *change.Plan) error { return u.putBack(ctx, back) }); err != nil {
 		return err
 	}
-	return u.advance(restoreActivate, func(s *journal.State) { s.Attempt.Unrestored = false })
+	return u.advance(restore, nil)
 }
 
 // discard drops what was staged. Nothing live has changed.
@@ -104,30 +106,40 @@ func (u *Updater) discard(ctx context.Context, a journal.Attempt) error {
 	return u.advance(undrain, nil)
 }
 
-// undrain puts the node back in service, however long that takes, and ends the attempt.
+// undrain puts the node back in service, however long that takes, and ends the attempt. The config that the node runs may
+// be what broke the undrain, so in the end it gives way to another target that the node can take, on the same slot.
 func (u *Updater) undrain(ctx context.Context, a journal.Attempt) error {
-	if a.Drained {
-		began := time.Now()
-		err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error {
-			try, cancel := context.WithTimeout(ctx, u.limit(a, drainTimeout))
-			defer cancel()
-			err := u.tryUndrain(try, a)
-			if err != nil && ctx.Err() == nil && time.Since(began) > u.limit(a, healthTimeout) {
-				err = errors.Join(err, u.Journal.Update(func(s *journal.State) { s.Attempt.Stuck = true }))
+	began, ack := time.Now(), journal.Ack{Message: a.Message}
+	err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error {
+		err := u.tryUndrain(ctx, a)
+		s, _ := u.Journal.Read()
+		assigned, _ := u.Link.Assignment()
+		if other, ok := successor(s, assigned); ok && err != nil && time.Since(began) > u.limit(a, healthTimeout) {
+			if _, blocked := u.prepare(ctx, s, &journal.Attempt{From: s.Current.Name, Target: other, Policy: a.Policy}); blocked == nil {
+				ack = journal.Ack{StillDrained: true, Message: "still drained: the undrain keeps failing, and is left to the next attempt"}
+				return ctx.Err()
 			}
-			return err
-		})
-		if err != nil {
-			return err
 		}
+		return err
+	})
+	if err != nil {
+		return err
 	}
-	return u.end(ctx, a, journal.Ack{Message: a.Message})
+	return u.end(ctx, a, ack)
 }
 
-// handOver ends an attempt whose undrain keeps failing, so that the node can take another target on the same slot.
-// The config that it runs may be what broke the undrain.
-func (u *Updater) handOver(ctx context.Context, a journal.Attempt) error {
-	return u.end(ctx, a, journal.Ack{StillDrained: true, Message: "still drained: the undrain keeps failing, and is left to the next attempt"})
+// undrainMeanwhile goes on with an undrain that gave way, while the next attempt waits for its grant. If it works after
+// all, the node has no business holding a slot.
+func (u *Updater) undrainMeanwhile(ctx context.Context, a journal.Attempt) error {
+	if !sleep(ctx, time.Second) { // The grant usually comes at once.
+		return nil
+	}
+	if err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error { return u.tryUndrain(ctx, a) }); err != nil {
+		return err
+	}
+	return u.advance(undrain, func(s *journal.State) {
+		s.Attempt.Drained, s.Attempt.Outcome, s.Attempt.Message = false, phase.Abandoned, "the undrain worked after all, so the slot is given back"
+	})
 }
 
 func (u *Updater) end(ctx context.Context, a journal.Attempt, ack journal.Ack) error {
@@ -135,7 +147,7 @@ func (u *Updater) end(ctx context.Context, a journal.Attempt, ack journal.Ack) e
 	s, _ := u.Journal.Read()
 	u.sweep(ctx, s, a.Target)
 	return u.advance(rest, func(s *journal.State) {
-		ack.Phase = a.Outcome
+		ack.Phase, s.UndrainOwed = a.Outcome, ack.StillDrained
 		reach(s, ack)
 		s.Attempt, s.Last = journal.Attempt{}, journal.Ending{Target: a.Target.Name, Phase: a.Outcome, Message: cmp.Or(a.Failure, ack.Message)}
 	})

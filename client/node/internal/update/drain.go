@@ -30,6 +30,11 @@ func (u *Updater) tryDrain(ctx context.Context, a journal.Attempt) error {
 }
 
 func (u *Updater) tryUndrain(ctx context.Context, a journal.Attempt) error {
+	if !a.Drained {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, u.limit(a, drainTimeout))
+	defer cancel()
 	if err := u.hooks(a).RunAll(ctx, hooks.Undrain); err != nil || !a.Cordoned && !u.policy(a).GetServerDrains() {
 		return err
 	}

@@ -17,7 +17,10 @@ const (
 )
 
 // rest watches for drift until it is interrupted.
-func (u *Updater) rest(ctx context.Context) error {
+func (u *Updater) rest(ctx context.Context, s journal.State) error {
+	if s.UndrainOwed && s.Attempt.Step == awaitGrant {
+		return u.undrainMeanwhile(ctx, s.Attempt)
+	}
 	for ok := true; ok; ok = sleep(ctx, inspectEvery) {
 		u.inspect(ctx)
 	}

@@ -34,7 +34,9 @@ func (u *Updater) fetch(ctx context.Context, s journal.State, m move) error {
 	target := m.target
 	a := journal.Attempt{
 		ID: strings.ToLower(rand.Text()), From: s.Current.Name, Target: target, Step: awaitGrant, Repair: m.repair, Policy: policyOf(assigned),
-		Drained: assigned.GetGrant() != nil, // The attempt that left this slot behind may have drained.
+	}
+	if assigned.GetGrant() != nil { // The attempt that left this slot behind may have drained.
+		a.Drained, a.Cordoned = true, true
 	}
 	var p *change.Plan
 	var offline error

@@ -38,7 +38,6 @@ const (
 	keep        journal.Step = "keep"
 	giveUp      journal.Step = "give-up"
 	skipDrain   journal.Step = "skip-drain"
-	handOver    journal.Step = "hand-over"
 )
 
 // move is the next thing to do. While it is being done, another answer from next interrupts it.
@@ -56,8 +55,6 @@ func next(s journal.State, assigned *pb.Assignment) move {
 	switch {
 	case a.ID == "":
 		return idle(s, assigned)
-	case a.Stuck && target.Hash != "" && target.Hash != s.Current.Hash && !assigned.GetBarred():
-		return move{step: handOver}
 	case a.Outcome != phase.None:
 		return move{step: a.Step}
 	case a.Refused != "":
@@ -99,6 +96,13 @@ func idle(s journal.State, assigned *pb.Assignment) move {
 		return move{step: fetch, target: target, repair: repair}
 	}
 	return move{}
+}
+
+// successor returns the target that a failing undrain could give way to, if there is one. While anything has no receipt,
+// the server may not know yet that the node failed on it.
+func successor(s journal.State, assigned *pb.Assignment) (journal.Ref, bool) {
+	target := journal.RefOf(assigned.GetTarget())
+	return target, len(s.Outbox) == 0 && target.Hash != "" && target.Hash != s.Current.Hash && !assigned.GetBarred()
 }
 
 // repairs says whether the node has drifted from its target, in a pool that wants that put right.

@@ -90,7 +90,7 @@ func (u *Updater) do(ctx context.Context, m move, s journal.State) error {
 	a := s.Attempt
 	switch m.step {
 	case rest:
-		return u.rest(ctx)
+		return u.rest(ctx, s)
 	case fetch:
 		return u.fetch(ctx, s, m)
 	case clearReport:
@@ -102,7 +102,7 @@ func (u *Updater) do(ctx context.Context, m move, s journal.State) error {
 		takeGrant: u.takeGrant, drain: u.drain, stage: u.stage, preReboot: u.preReboot, arm: u.arm, switchOver: u.switchOver,
 		activate: u.activate, reboot: u.reboot, verify: u.verify, confirm: u.confirm, keep: u.keep,
 		restore: u.restore, restoreActivate: u.restoreActivate, restoreReboot: u.restoreReboot, restoreRest: u.restoreRest,
-		discard: u.discard, undrain: u.undrain, handOver: u.handOver, skipDrain: u.endDrain,
+		discard: u.discard, undrain: u.undrain, skipDrain: u.endDrain,
 	}[m.step]
 	if step == nil {
 		// A later release wrote it, and an OS rollback brought this one back. Undoing is right from any step.
