@@ -201,6 +201,8 @@ func (f *fleet) move(t *testing.T, name string, point int, powerCut bool, wantEv
 	if got := strings.Join(await(name), " "); got != wantEvents {
 		t.Errorf("%s: events are %q, want %q", name, got, wantEvents)
 	}
+	cancel() // The last points come after the attempt is on record, so the daemon may be starting again just now.
+	running.Wait()
 	return before, snapshot(t, root), fuse.blown.Load()
 }
 
