@@ -10,12 +10,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 )
 
@@ -28,13 +28,6 @@ const (
 	PreReboot Kind = "pre-reboot.d"
 	Health    Kind = "health.d"
 	Undrain   Kind = "undrain.d"
-)
-
-const (
-	// grace is how long a hook has between SIGTERM and SIGKILL. It is well within the daemon's own 2 s.
-	grace = 700 * time.Millisecond
-	// tailSize is how much of a failed hook's output becomes the message.
-	tailSize = 600
 )
 
 // ErrCannotRun means that a hook did not start, and so says nothing about the machine.
@@ -88,7 +81,7 @@ func (r Runner) RunAll(ctx context.Context, kind Kind, except ...string) error {
 
 // Run runs one hook. When ctx ends, the hook and all that it started are stopped.
 func (r Runner) Run(ctx context.Context, kind Kind, name string) error {
-	var output tail
+	var output tool.Tail
 	path := filepath.Join(r.Dir, string(kind), name)
 	err := r.execute(ctx, path, &output)
 	// A child that was forked while the hook's file was being written holds it open for an instant.
@@ -114,34 +107,9 @@ func (r Runner) Run(ctx context.Context, kind Kind, name string) error {
 	return fmt.Errorf("%s/%s: %w", kind, text.Line(name), err)
 }
 
-func (r Runner) execute(ctx context.Context, path string, output *tail) error {
+func (r Runner) execute(ctx context.Context, path string, output *tool.Tail) error {
 	cmd := exec.CommandContext(ctx, path)
-	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "LOCKSTEP_TOKEN=") }),
-		"LOCKSTEP_NODE="+r.Node, "LOCKSTEP_ROOT="+r.Root, "LOCKSTEP_FROM="+r.From, "LOCKSTEP_TO="+r.To)
+	cmd.Env = append(tool.Environment(), "LOCKSTEP_NODE="+r.Node, "LOCKSTEP_ROOT="+r.Root, "LOCKSTEP_FROM="+r.From, "LOCKSTEP_TO="+r.To)
 	cmd.Stdout, cmd.Stderr = output, output
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
-	cmd.WaitDelay = grace
-
-	// The kernel sends Pdeathsig when the thread that started the child ends, not the process.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	err := cmd.Run()
-	if ctx.Err() != nil && cmd.Process != nil {
-		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // The group may be gone already.
-		return ctx.Err()
-	}
-	if errors.Is(err, exec.ErrWaitDelay) {
-		return nil // It succeeded, and left something running that holds its output open.
-	}
-	return err
-}
-
-// tail keeps the end of what is written to it.
-type tail []byte
-
-func (t *tail) Write(p []byte) (int, error) {
-	*t = append(*t, p[max(len(p)-tailSize, 0):]...)
-	*t = (*t)[max(len(*t)-tailSize, 0):]
-	return len(p), nil
+	return tool.Execute(ctx, cmd)
 }

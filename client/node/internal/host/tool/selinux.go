@@ -1,0 +1,27 @@
+package tool
+
+import (
+	"context"
+	"os"
+	"strings"
+)
+
+// SELinux says whether the kernel runs with SELinux, enforcing or not.
+func SELinux() bool {
+	_, err := os.Stat("/sys/fs/selinux/enforce")
+	return err == nil
+}
+
+// Relabel gives paths the labels that the SELinux policy has for them. It passes over those that are not there.
+func Relabel(ctx context.Context, paths ...string) error {
+	if len(paths) == 0 || !SELinux() {
+		return nil
+	}
+	return restorecon(ctx, paths)
+}
+
+func restorecon(ctx context.Context, paths []string) error {
+	list := strings.NewReader(strings.Join(paths, "\x00") + "\x00")
+	_, err := Command{Name: "restorecon", Args: []string{"-i", "-0", "-f", "-"}, Stdin: list}.Run(ctx)
+	return err
+}
