@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
 const module = "github.com/lockstep-fleet/lockstep"
@@ -12,7 +14,7 @@ const module = "github.com/lockstep-fleet/lockstep"
 func goList(t *testing.T, args ...string) []string {
 	t.Helper()
 	out, err := exec.Command("go", append([]string{"list"}, args...)...).Output()
-	must(t, err)
+	rig.Must(t, err)
 	names := strings.Fields(string(out))
 	if len(names) == 0 {
 		t.Fatalf("go list %v names nothing", args)
@@ -31,7 +33,7 @@ func forbid(t *testing.T, who string, names []string, pattern string) {
 
 func TestImportRules(t *testing.T) {
 	t.Parallel()
-	must(t, build()) // It ties a cached result to the sources.
+	rig.Must(t, rig.Build()) // It ties a cached result to the sources.
 	const heavy = `^(go\.etcd\.io|k8s\.io|sigs\.k8s\.io|github\.com/coreos/ignition)`
 	for pattern, forbidden := range map[string]string{
 		"renderer/...":      "^" + module + "/(store|client|server)|^go.etcd.io",

@@ -1,6 +1,6 @@
-//go:build external
+//go:build realhost
 
-package test
+package realhost
 
 import (
 	"context"
@@ -21,6 +21,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/keyutil"
+
+	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
 // cluster is a real kube-apiserver and disruption controller, with the test as every kubelet.
@@ -32,38 +34,38 @@ type cluster struct {
 }
 
 func startCluster(t *testing.T) *cluster {
-	dir, address := t.TempDir(), freeAddress(t)
+	dir, address := t.TempDir(), rig.FreeAddress(t)
 	path := func(name string) string { return filepath.Join(dir, name) }
 	start := func(program string, args ...string) {
 		log, err := os.Create(path(program + ".log"))
-		must(t, err)
+		rig.Must(t, err)
 		cmd := exec.Command(program, args...)
 		cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-		must(t, cmd.Start())
+		rig.Must(t, cmd.Start())
 		t.Cleanup(func() {
 			_, _, _ = cmd.Process.Kill(), cmd.Wait(), log.Close()
-			if said := read(log.Name()); t.Failed() {
+			if said := rig.Read(log.Name()); t.Failed() {
 				t.Logf("%s:\n%s", program, said[max(len(said)-1500, 0):])
 			}
 		})
 	}
 	key, err := keyutil.MakeEllipticPrivateKeyPEM()
-	must(t, err)
-	write(t, path("key"), string(key), 0o600)
-	write(t, path("tokens"), "admin-token,admin,1,system:masters\nlockstep-token,lockstep,2\n", 0o600)
+	rig.Must(t, err)
+	rig.Write(t, path("key"), string(key), 0o600)
+	rig.Write(t, path("tokens"), "admin-token,admin,1,system:masters\nlockstep-token,lockstep,2\n", 0o600)
 	for _, user := range []string{"admin", "lockstep"} {
-		write(t, path(user), fmt.Sprintf("apiVersion: v1\nkind: Config\ncurrent-context: c\n"+
+		rig.Write(t, path(user), fmt.Sprintf("apiVersion: v1\nkind: Config\ncurrent-context: c\n"+
 			"contexts: [{name: c, context: {cluster: c, user: u}}]\nusers: [{name: u, user: {token: %s-token}}]\n"+
 			"clusters: [{name: c, cluster: {server: \"https://%s\", certificate-authority: %q}}]\n", user, address, path("apiserver.crt")), 0o600)
 	}
 	host, port, _ := net.SplitHostPort(address)
-	start("kube-apiserver", "--etcd-servers="+startEtcd(t), "--bind-address="+host, "--secure-port="+port, "--advertise-address="+host,
+	start("kube-apiserver", "--etcd-servers="+rig.StartEtcd(t), "--bind-address="+host, "--secure-port="+port, "--advertise-address="+host,
 		"--endpoint-reconciler-type=none", "--cert-dir="+dir, "--token-auth-file="+path("tokens"), "--authorization-mode=RBAC",
 		"--service-cluster-ip-range=10.96.0.0/24", "--service-account-key-file="+path("key"), "--service-account-signing-key-file="+path("key"),
 		"--service-account-issuer=https://"+address, "--disable-admission-plugins=ServiceAccount")
 
 	c := &cluster{t: t, kubeconfig: path("lockstep")}
-	eventually(t, "the API server is ready", func() bool {
+	rig.Eventually(t, "the API server is ready", func() bool {
 		config, err := clientcmd.BuildConfigFromFlags("", path("admin"))
 		if err != nil {
 			return false // Its certificate is not there yet.
@@ -91,11 +93,11 @@ func (c *cluster) authorize() {
 		{APIGroups: []string{""}, Resources: []string{"pods/eviction"}, Verbs: []string{"create"}},
 		{APIGroups: []string{"apps"}, Resources: []string{"daemonsets"}, Verbs: []string{"get"}},
 	}}, metav1.CreateOptions{})
-	must(c.t, err)
+	rig.Must(c.t, err)
 	_, err = c.RbacV1().ClusterRoleBindings().Create(c.t.Context(), &rbacv1.ClusterRoleBinding{
 		ObjectMeta: name, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "lockstep"}, Subjects: []rbacv1.Subject{{Kind: "User", Name: "lockstep"}},
 	}, metav1.CreateOptions{})
-	must(c.t, err)
+	rig.Must(c.t, err)
 }
 
 // playKubelet marks new pods Ready, and removes those that are terminating. What fails is done in the next round.
@@ -118,13 +120,13 @@ func (c *cluster) playKubelet(ctx context.Context) {
 
 func (c *cluster) addNode(name string, labels map[string]string) {
 	_, err := c.CoreV1().Nodes().Create(c.t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}, metav1.CreateOptions{})
-	must(c.t, err)
+	rig.Must(c.t, err)
 	c.setReady(name, "True")
 }
 
 func (c *cluster) patchNode(name, patch string, subresource ...string) {
 	_, err := c.CoreV1().Nodes().Patch(c.t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresource...)
-	must(c.t, err)
+	rig.Must(c.t, err)
 }
 
 func (c *cluster) setReady(name, status string) {
@@ -133,7 +135,7 @@ func (c *cluster) setReady(name, status string) {
 
 func (c *cluster) cordoned(name string) bool {
 	node, err := c.CoreV1().Nodes().Get(c.t.Context(), name, metav1.GetOptions{})
-	must(c.t, err)
+	rig.Must(c.t, err)
 	return node.Spec.Unschedulable
 }
 
@@ -142,12 +144,12 @@ func (c *cluster) addPod(name, node string, owners ...metav1.OwnerReference) {
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}, OwnerReferences: owners},
 		Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "c", Image: "none"}}},
 	}, metav1.CreateOptions{})
-	must(c.t, err)
+	rig.Must(c.t, err)
 }
 
 func (c *cluster) pods() (names []string) {
 	list, err := c.CoreV1().Pods("default").List(c.t.Context(), metav1.ListOptions{})
-	must(c.t, err)
+	rig.Must(c.t, err)
 	for _, pod := range list.Items {
 		names = append(names, pod.Name)
 	}

@@ -1,0 +1,89 @@
+// Package rig runs the real binaries for black-box tests. It may not reach into a server or a daemon: it knows only what
+// a user could see.
+package rig
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+)
+
+var binDir string
+
+// Main is the body of TestMain in every package that uses the rig.
+func Main(m *testing.M) {
+	var err error
+	if binDir, err = os.MkdirTemp("", "lockstep-bin-"); err != nil {
+		panic(err)
+	}
+	defer func() { _ = os.RemoveAll(binDir) }()
+	m.Run()
+}
+
+// moduleRoot finds the sources, and looks at each: go test reuses a cached result unless a file that the test looked at has
+// changed.
+var moduleRoot = sync.OnceValues(func() (string, error) {
+	out, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("go env GOMOD: %w", err)
+	}
+	root := filepath.Dir(strings.TrimSpace(string(out)))
+	return root, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && path != root && entry.Name()[0] == '.' {
+			return fs.SkipDir
+		}
+		if err == nil && strings.HasSuffix(path, ".go") {
+			_, err = os.Stat(path)
+		}
+		return err
+	})
+})
+
+func goBuild(env []string, args ...string) error {
+	root, err := moduleRoot()
+	if err != nil {
+		return err
+	}
+	cmd := exec.Command("go", append([]string{"build"}, args...)...)
+	cmd.Dir, cmd.Env = root, append(os.Environ(), env...)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w\n%s", err, out)
+	}
+	return nil
+}
+
+var build = sync.OnceValue(func() error {
+	args := []string{"-o", binDir + "/"}
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		args = append(args, "-race")
+	}
+	return goBuild(nil, append(args, "./cmd/...")...)
+})
+
+// Build compiles the binaries once, with the race detector if the tests have it.
+func Build() error { return build() }
+
+var static = struct {
+	sync.Mutex
+	built map[string]error
+}{built: map[string]error{}}
+
+// StaticBinary returns the path of a command built without cgo, which runs in any container or VM.
+func StaticBinary(t *testing.T, name string) string {
+	t.Helper()
+	path := filepath.Join(binDir, "static", name)
+	static.Lock()
+	defer static.Unlock()
+	if _, tried := static.built[name]; !tried {
+		static.built[name] = goBuild([]string{"CGO_ENABLED=0"}, "-o", path, "./cmd/"+name)
+	}
+	Must(t, static.built[name])
+	return path
+}

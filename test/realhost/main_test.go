@@ -1,0 +1,11 @@
+//go:build realhost
+
+package realhost
+
+import (
+	"testing"
+
+	"github.com/lockstep-fleet/lockstep/test/internal/rig"
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
