@@ -1,6 +1,7 @@
 package change
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/accounts/passwd"
 	"github.com/lockstep-fleet/lockstep/internal/plan"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -59,7 +61,7 @@ func wantedAccounts(spec *pb.MachineSpec) map[string]wantedAccount {
 	}
 	for _, g := range spec.GetGroups() {
 		add(host.Account{Group: true, Name: g.GetName()}, g.GetAbsent(), g.Gid,
-			map[host.Setting]*string{host.PasswordHash: g.PasswordHash}, map[host.Setting]bool{host.System: g.GetSystem()})
+			map[host.Setting]*string{host.PasswordHash: g.PasswordHash}, map[host.Setting]bool{host.SystemAccount: g.GetSystem()})
 	}
 	for _, u := range spec.GetUsers() {
 		settings := add(host.Account{Name: u.GetName()}, u.GetAbsent(), u.Uid,
@@ -68,7 +70,7 @@ func wantedAccounts(spec *pb.MachineSpec) map[string]wantedAccount {
 				host.PrimaryGroup: u.PrimaryGroup, host.Keys: new(strings.Join(u.GetSshAuthorizedKeys(), "\n")),
 			},
 			map[host.Setting]bool{
-				host.System: u.GetSystem(), host.NoCreateHome: u.GetNoCreateHome(), host.NoUserGroup: u.GetNoUserGroup(), host.NoLogInit: u.GetNoLogInit(),
+				host.SystemAccount: u.GetSystem(), host.NoCreateHome: u.GetNoCreateHome(), host.NoUserGroup: u.GetNoUserGroup(), host.NoLogInit: u.GetNoLogInit(),
 			})
 		for _, group := range u.GetGroups() {
 			settings[host.Member(group)] = host.Yes
@@ -90,6 +92,8 @@ func (p *planner) planAccounts(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", key, err)
 		}
+		lastKeys, astray := now[host.StrayKeys]
+		delete(now, host.StrayKeys)
 		original, known := p.old.Accounts[key]
 		if !known {
 			original = OriginalAccount{Account: accounts[key], Existed: now != nil}
@@ -102,7 +106,10 @@ func (p *planner) planAccounts(ctx context.Context) error {
 		if err := p.checkGroups(ctx, w); err != nil {
 			return err
 		}
-		p.changeAccount(accounts[key], now, want, w.onCreation)
+		if astray { // A rollback must not take away keys that were only out of place.
+			now[host.Keys] = cmp.Or(now[host.Keys], lastKeys)
+		}
+		p.changeAccount(accounts[key], now, want, w.onCreation, astray)
 	}
 	return nil
 }
@@ -125,12 +132,26 @@ func settle(original OriginalAccount, now host.Settings, w wantedAccount, named 
 		if !recorded {
 			before = now[setting]
 		}
-		want[setting], kept.Settings[setting] = value, before
+		want[setting], kept.Settings[setting] = value, withoutGiven(setting, before, value)
 	}
 	return want, kept
 }
 
-func (p *planner) changeAccount(account host.Account, now, want, onCreation host.Settings) {
+// withoutGiven takes from an original the credentials that the config gives. A machine that was provisioned from the
+// config has them from the start, and must still lose them when the config drops them.
+func withoutGiven(setting host.Setting, original, given string) string {
+	if setting != host.Keys && setting != host.PasswordHash || host.Locked(original) {
+		return original
+	}
+	lines := strings.Split(given, "\n")
+	return strings.Join(slices.DeleteFunc(strings.Split(original, "\n"), func(line string) bool { return slices.Contains(lines, line) }), "\n")
+}
+
+func same(setting host.Setting, a, b string) bool {
+	return a == b || setting == host.PasswordHash && host.Locked(a) && host.Locked(b)
+}
+
+func (p *planner) changeAccount(account host.Account, now, want, onCreation host.Settings, keysAstray bool) {
 	c, kind := AccountChange{account, Swap[host.Settings]{now, want}}, plan.Other
 	switch {
 	case now == nil && want == nil:
@@ -140,7 +161,7 @@ func (p *planner) changeAccount(account host.Account, now, want, onCreation host
 	case want != nil:
 		c.Swap, kind = Swap[host.Settings]{host.Settings{}, host.Settings{}}, plan.Login
 		for setting, value := range want {
-			if now[setting] != value {
+			if !same(setting, now[setting], value) || setting == host.Keys && keysAstray {
 				c.Before[setting], c.After[setting] = now[setting], value
 				if account.Group || setting != host.Keys && setting != host.PasswordHash {
 					kind = plan.Other
@@ -156,8 +177,8 @@ func (p *planner) changeAccount(account host.Account, now, want, onCreation host
 }
 
 // checkDatabase refuses to change accounts while a config also gives the contents of a file that they are kept in.
-// Each would undo the other.
-func (p *planner) checkDatabase(context.Context) error {
+// Each would undo the other. It then lets the host refuse.
+func (p *planner) checkDatabase(ctx context.Context) error {
 	for _, file := range []string{"/etc/passwd", "/etc/group", "/etc/shadow", "/etc/gshadow"} {
 		original, managed := p.Ledger.Paths[file]
 		written := managed && !original.Shared || slices.ContainsFunc(p.Paths, func(c PathChange) bool { return c.Path == file && c.After.Digest != "" })
@@ -168,7 +189,7 @@ func (p *planner) checkDatabase(context.Context) error {
 			}
 		}
 	}
-	return nil
+	return p.admitAccounts(ctx)
 }
 
 // checkGroups finds a user's missing group before anything is drained.
@@ -191,7 +212,7 @@ func (p *planner) checkGroups(ctx context.Context, w wantedAccount) error {
 func (p *planner) id(ctx context.Context, account host.Account) (id uint32, known bool, err error) {
 	w, named := p.wanted[account.String()]
 	if text := w.settings[host.ID]; text != "" {
-		id, err = parseID(text)
+		id, err = passwd.ParseID(text)
 		return id, true, err
 	}
 	id, exists, err := p.lookUp(ctx, account)
@@ -210,17 +231,7 @@ func (p *planner) id(ctx context.Context, account host.Account) (id uint32, know
 }
 
 func (m Machine) lookUp(ctx context.Context, account host.Account) (id uint32, exists bool, err error) {
-	settings, err := m.Accounts.Get(ctx, account)
-	if err != nil || settings == nil {
-		return 0, false, err
-	}
-	id, err = parseID(settings[host.ID])
-	return id, true, err
-}
-
-func parseID(text string) (uint32, error) {
-	id, err := strconv.ParseUint(text, 10, 32)
-	return uint32(id), err
+	return m.Accounts.ID(ctx, account)
 }
 
 func (m Machine) setAccount(ctx context.Context, c AccountChange) error {
@@ -248,10 +259,14 @@ func (m Machine) checkAccounts(ctx context.Context, changes []AccountChange) err
 		case now != nil && c.After == nil:
 			return fmt.Errorf("%s still exists", c.Account)
 		}
+		_, astray := now[host.StrayKeys]
+		if _, set := c.After[host.Keys]; set && astray {
+			return fmt.Errorf("the keys of %s are not where sshd reads them", c.Account)
+		}
 		for setting, value := range c.After {
 			// An empty value stands for a default that only the host knows, unless it means that access is withdrawn.
 			_, membership := setting.Membership()
-			if now[setting] != value && (membership || setting == host.Keys || value != "" && value != host.Yes) {
+			if !same(setting, now[setting], value) && (membership || setting == host.Keys || value != "" && value != host.Yes) {
 				return fmt.Errorf("the %s of %s is not the config's", setting, c.Account)
 			}
 		}

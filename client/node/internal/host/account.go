@@ -29,16 +29,20 @@ const (
 	Home         Setting = "home"
 	Shell        Setting = "shell"
 	PrimaryGroup Setting = "primaryGroup"
-	// Keys are the SSH keys that Lockstep put there, one a line. Others are not part of it.
+	// Keys are the SSH keys that Lockstep put where sshd reads them, one a line. Others are not part of it.
 	Keys Setting = "keys"
 )
 
+// StrayKeys comes only from Get. It is present if Keys must be set again even to the same value, as when some lie where
+// sshd no longer reads. Its value is the keys that a rollback should leave, which may be none.
+const StrayKeys Setting = "strayKeys"
+
 // These count only when an account is created, and are either Yes or unset.
 const (
-	System       Setting = "system"
-	NoCreateHome Setting = "noCreateHome"
-	NoUserGroup  Setting = "noUserGroup"
-	NoLogInit    Setting = "noLogInit"
+	SystemAccount Setting = "system"
+	NoCreateHome  Setting = "noCreateHome"
+	NoUserGroup   Setting = "noUserGroup"
+	NoLogInit     Setting = "noLogInit"
 )
 
 // Yes is the value of a setting that is on.
@@ -57,8 +61,31 @@ func (s Setting) Membership() (group string, ok bool) {
 // Settings are some of an account's settings. An empty value is the host's default; for a password, that is locked.
 type Settings map[Setting]string
 
+// Locked says whether a password hash is only a lock, of which there are several spellings.
+func Locked(hash string) bool { return hash != "" && strings.Trim(hash, "!*") == "" }
+
+// Proposal is what an update would do to an account.
+type Proposal struct {
+	Account
+	// Settings are those that would change. Nil means that the account would be deleted.
+	Settings Settings
+	// HasKeys says whether the user would have keys, changed or not.
+	HasKeys bool
+	// SSHFiles is the text that the update gives to files under SSHDir. That of a file which it removes is empty.
+	SSHFiles map[string]string
+}
+
+// SSHDir holds sshd's config.
+const SSHDir = "/etc/ssh"
+
 // Accounts is the user database.
 type Accounts interface {
+	// ID finds an account's id. It is much cheaper than Get, which may have to ask sshd.
+	ID(ctx context.Context, account Account) (id uint32, exists bool, err error)
+	// Admit says why the host could not carry out a proposal. If it could, keysFile is where the keys would go, if known.
+	Admit(ctx context.Context, proposal Proposal) (keysFile string, err error)
+	// PlaceKeys moves all keys that were set to where sshd reads them now. It must follow a change to sshd's config.
+	PlaceKeys(ctx context.Context) error
 	// Get returns all settings of an account, or nil if it does not exist.
 	Get(ctx context.Context, account Account) (Settings, error)
 	// Set changes the given settings, and first creates the account if need be.

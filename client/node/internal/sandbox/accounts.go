@@ -3,7 +3,6 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -11,84 +10,42 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/accounts/passwd"
 )
 
 const (
-	passwdFile  = "/etc/passwd"
-	groupFile   = "/etc/group"
-	shadowFile  = "/etc/shadow"
-	gshadowFile = "/etc/gshadow"
+	passwdFile  = passwd.Users
+	groupFile   = passwd.Groups
+	shadowFile  = passwd.Shadow
+	gshadowFile = passwd.GroupShadow
 	// keysFile, under a user's home, is where Ignition and MCO keep theirs.
 	keysFile = ".ssh/authorized_keys.d/ignition"
 	locked   = "!"
 )
 
-// The columns of the four files.
-const (
-	colName, colHash, colID          = 0, 1, 2
-	colGID, colGecos, colHome, colSh = 3, 4, 5, 6
-	colMembers                       = 3
-)
-
 type accounts struct{ sandbox }
 
-// table is one of the colon-separated files.
-type table struct {
-	width int
-	rows  [][]string
-}
-
-func (t *table) find(column int, value string) []string {
-	if i := slices.IndexFunc(t.rows, func(row []string) bool { return row[column] == value }); i >= 0 {
-		return t.rows[i]
-	}
-	return nil
-}
-
-// row returns the row of a name, and adds it if there is none.
-func (t *table) row(name string) []string {
-	if t.find(colName, name) == nil {
-		t.rows = append(t.rows, append([]string{name}, make([]string, t.width-1)...))
-	}
-	return t.find(colName, name)
-}
-
-func (t *table) drop(name string) {
-	t.rows = slices.DeleteFunc(t.rows, func(row []string) bool { return row[colName] == name })
-}
-
-func (t *table) freeID(system bool) string {
+func freeID(t *passwd.Table, system bool) string {
 	id := 1000
 	if system {
 		id = 200
 	}
-	for t.find(colID, strconv.Itoa(id)) != nil {
+	for t.Find(passwd.ID, strconv.Itoa(id)) != nil {
 		id++
 	}
 	return strconv.Itoa(id)
 }
 
-func (t *table) text() string {
-	var b strings.Builder
-	for _, row := range t.rows {
-		b.WriteString(strings.Join(row, ":") + "\n")
-	}
-	return b.String()
-}
-
-type database map[string]*table
+type database map[string]*passwd.Table
 
 func (a accounts) load() (database, error) {
-	db := database{passwdFile: {width: 7}, groupFile: {width: 4}, shadowFile: {width: 9}, gshadowFile: {width: 4}}
-	for file, t := range db {
+	db := database{}
+	for _, file := range []string{passwdFile, groupFile, shadowFile, gshadowFile} {
 		text, err := a.read(file)
 		if err != nil {
 			return nil, err
 		}
-		for line := range strings.Lines(text) {
-			row := strings.Split(strings.TrimSuffix(line, "\n"), ":")
-			t.rows = append(t.rows, append(row, make([]string, max(t.width-len(row), 0))...))
-		}
+		db[file] = passwd.Parse(file, text)
 	}
 	return db, nil
 }
@@ -96,7 +53,7 @@ func (a accounts) load() (database, error) {
 func (a accounts) save(db database) error {
 	for _, file := range []string{gshadowFile, shadowFile, groupFile, passwdFile} {
 		old, err := a.read(file)
-		if text := db[file].text(); err == nil && text != old {
+		if text := db[file].String(); err == nil && text != old {
 			err = a.write(file, text)
 		}
 		if err != nil {
@@ -106,12 +63,32 @@ func (a accounts) save(db database) error {
 	return nil
 }
 
-func (db database) tables(account host.Account) (public, secret *table) {
+func (db database) tables(account host.Account) (public, secret *passwd.Table) {
 	if account.Group {
 		return db[groupFile], db[gshadowFile]
 	}
 	return db[passwdFile], db[shadowFile]
 }
+
+func (a accounts) ID(_ context.Context, account host.Account) (id uint32, exists bool, err error) {
+	db, err := a.load()
+	if err != nil {
+		return 0, false, err
+	}
+	public, _ := db.tables(account)
+	row := public.Find(passwd.Name, account.Name)
+	if row == nil {
+		return 0, false, nil
+	}
+	id, err = passwd.ParseID(row[passwd.ID])
+	return id, true, err
+}
+
+// Admit refuses nothing: every account of a sandbox is in its own files, and it has no sshd to ask.
+func (accounts) Admit(context.Context, host.Proposal) (string, error) { return "", nil }
+
+// PlaceKeys has nothing to move, since a sandbox has one place for keys.
+func (accounts) PlaceKeys(context.Context) error { return nil }
 
 func (a accounts) Get(_ context.Context, account host.Account) (host.Settings, error) {
 	db, err := a.load()
@@ -119,27 +96,27 @@ func (a accounts) Get(_ context.Context, account host.Account) (host.Settings, e
 		return nil, err
 	}
 	public, secret := db.tables(account)
-	row := public.find(colName, account.Name)
+	row := public.Find(passwd.Name, account.Name)
 	if row == nil {
 		return nil, nil
 	}
-	settings := host.Settings{host.ID: row[colID]}
-	if hash := secret.find(colName, account.Name); hash != nil {
-		settings[host.PasswordHash] = hash[colHash]
+	settings := host.Settings{host.ID: row[passwd.ID]}
+	if hash := secret.Find(passwd.Name, account.Name); hash != nil {
+		settings[host.PasswordHash] = hash[passwd.Hash]
 	}
 	if account.Group {
 		return settings, nil
 	}
-	settings[host.Gecos], settings[host.Home], settings[host.Shell] = row[colGecos], row[colHome], row[colSh]
-	for _, group := range db[groupFile].rows {
-		if group[colID] == row[colGID] {
-			settings[host.PrimaryGroup] = group[colName]
+	settings[host.Gecos], settings[host.Home], settings[host.Shell] = row[passwd.Gecos], row[passwd.Home], row[passwd.Shell]
+	for _, group := range db[groupFile].Rows {
+		if group[passwd.ID] == row[passwd.GID] {
+			settings[host.PrimaryGroup] = group[passwd.Name]
 		}
-		if slices.Contains(strings.Split(group[colMembers], ","), account.Name) {
-			settings[host.Member(group[colName])] = host.Yes
+		if slices.Contains(passwd.MembersOf(group), account.Name) {
+			settings[host.Member(group[passwd.Name])] = host.Yes
 		}
 	}
-	keys, err := a.read(path.Join("/", row[colHome], keysFile))
+	keys, err := a.read(path.Join("/", row[passwd.Home], keysFile))
 	settings[host.Keys] = strings.TrimSuffix(keys, "\n")
 	return settings, err
 }
@@ -150,12 +127,12 @@ func (a accounts) Set(_ context.Context, account host.Account, settings host.Set
 		return err
 	}
 	public, secret := db.tables(account)
-	fresh := public.find(colName, account.Name) == nil
-	row := public.row(account.Name)
+	fresh := public.Find(passwd.Name, account.Name) == nil
+	row := public.Ensure(account.Name)
 	was := slices.Clone(row)
-	row[colHash], row[colID] = "x", cmp.Or(settings[host.ID], row[colID], public.freeID(settings[host.System] != ""))
+	row[passwd.Hash], row[passwd.ID] = "x", cmp.Or(settings[host.ID], row[passwd.ID], freeID(public, settings[host.SystemAccount] != ""))
 	if hash, given := settings[host.PasswordHash]; given {
-		secret.row(account.Name)[colHash] = cmp.Or(hash, locked)
+		secret.Ensure(account.Name)[passwd.Hash] = cmp.Or(hash, locked)
 	}
 	if account.Group {
 		return a.save(db)
@@ -171,22 +148,22 @@ func (a accounts) Set(_ context.Context, account host.Account, settings host.Set
 
 // setHome runs before the new row is saved, so after a kill the old one still says where the keys were.
 func (a accounts) setHome(was, row []string, settings host.Settings, fresh bool) error {
-	home, oldHome := path.Join("/", row[colHome]), path.Join("/", was[colHome])
-	owner, err := ownerOf(row)
+	home, oldHome := path.Join("/", row[passwd.Home]), path.Join("/", was[passwd.Home])
+	owner, err := passwd.OwnerOf(row)
 	if err != nil {
 		return err
 	}
 	keys, given := settings[host.Keys]
 	if fresh {
 		oldHome = home
-	} else if !given && (home != oldHome || row[colID] != was[colID] || row[colGID] != was[colGID]) {
+	} else if !given && (home != oldHome || row[passwd.ID] != was[passwd.ID] || row[passwd.GID] != was[passwd.GID]) {
 		keys, err = a.read(path.Join(oldHome, keysFile))
 		keys, given = strings.TrimSuffix(keys, "\n"), keys != ""
 	}
 	if err == nil && fresh && settings[host.NoCreateHome] == "" {
 		err = a.makeHome(home, owner)
 	}
-	if oldOwner, _ := ownerOf(was); err == nil && !fresh && oldOwner != owner {
+	if oldOwner, _ := passwd.OwnerOf(was); err == nil && !fresh && oldOwner != owner {
 		var info host.Info
 		if info, err = a.files.Stat(home); info.Kind == host.Directory && info.UID == oldOwner.UID {
 			err = a.files.SetAttributes(home, host.Info{Mode: info.Mode, Owner: owner})
@@ -202,23 +179,23 @@ func (a accounts) setHome(was, row []string, settings host.Settings, fresh bool)
 }
 
 func (db database) setUser(row []string, settings host.Settings, fresh bool) error {
-	name, groups := row[colName], db[groupFile]
-	for setting, column := range map[host.Setting]int{host.Gecos: colGecos, host.Home: colHome, host.Shell: colSh} {
+	name, groups := row[passwd.Name], db[groupFile]
+	for setting, column := range map[host.Setting]int{host.Gecos: passwd.Gecos, host.Home: passwd.Home, host.Shell: passwd.Shell} {
 		if value, given := settings[setting]; given || fresh {
-			row[column] = cmp.Or(value, map[int]string{colHome: "/home/" + name, colSh: "/bin/bash"}[column])
+			row[column] = cmp.Or(value, map[int]string{passwd.Home: "/home/" + name, passwd.Shell: "/bin/bash"}[column])
 		}
 	}
 	if primary, given := settings[host.PrimaryGroup]; given || fresh {
 		if primary == "" && settings[host.NoUserGroup] != "" {
 			primary = "users"
 		}
-		group := groups.row(cmp.Or(primary, name))
-		group[colHash], group[colID] = "x", cmp.Or(group[colID], groups.freeID(settings[host.System] != ""))
-		row[colGID] = group[colID]
+		group := groups.Ensure(cmp.Or(primary, name))
+		group[passwd.Hash], group[passwd.ID] = "x", cmp.Or(group[passwd.ID], freeID(groups, settings[host.SystemAccount] != ""))
+		row[passwd.GID] = group[passwd.ID]
 	}
 	for setting, value := range settings {
 		groupName, ok := setting.Membership()
-		if group := groups.find(colName, groupName); ok && group != nil {
+		if group := groups.Find(passwd.Name, groupName); ok && group != nil {
 			setMember(group, name, value != "")
 		} else if ok && value != "" {
 			return fmt.Errorf("there is no group %s", groupName)
@@ -228,17 +205,11 @@ func (db database) setUser(row []string, settings host.Settings, fresh bool) err
 }
 
 func setMember(group []string, user string, member bool) {
-	members := slices.DeleteFunc(strings.Split(group[colMembers], ","), func(m string) bool { return m == user || m == "" })
+	members := slices.DeleteFunc(passwd.MembersOf(group), func(m string) bool { return m == user })
 	if member {
 		members = append(members, user)
 	}
-	group[colMembers] = strings.Join(members, ",")
-}
-
-func ownerOf(row []string) (host.Owner, error) {
-	uid, err1 := strconv.ParseUint(row[colID], 10, 32)
-	gid, err2 := strconv.ParseUint(row[colGID], 10, 32)
-	return host.Owner{UID: uint32(uid), GID: uint32(gid)}, errors.Join(err1, err2)
+	group[passwd.Members] = strings.Join(members, ",")
 }
 
 func (a accounts) makeHome(home string, owner host.Owner) error {
@@ -274,18 +245,18 @@ func (a accounts) Delete(_ context.Context, account host.Account) error {
 		return err
 	}
 	public, secret := db.tables(account)
-	if row := public.find(colName, account.Name); row != nil && !account.Group {
-		if err := a.setKeys(path.Join("/", row[colHome]), host.Owner{}, ""); err != nil {
+	if row := public.Find(passwd.Name, account.Name); row != nil && !account.Group {
+		if err := a.setKeys(path.Join("/", row[passwd.Home]), host.Owner{}, ""); err != nil {
 			return err
 		}
-		for _, group := range db[groupFile].rows {
+		for _, group := range db[groupFile].Rows {
 			setMember(group, account.Name, false)
 		}
-		if own := db[groupFile].find(colName, account.Name); own != nil && own[colID] == row[colGID] {
-			db[groupFile].drop(account.Name)
+		if own := db[groupFile].Find(passwd.Name, account.Name); own != nil && own[passwd.ID] == row[passwd.GID] {
+			db[groupFile].Drop(account.Name)
 		}
 	}
-	public.drop(account.Name)
-	secret.drop(account.Name)
+	public.Drop(account.Name)
+	secret.Drop(account.Name)
 	return a.save(db)
 }

@@ -1,0 +1,124 @@
+// Package accounts is a real host's users, groups and SSH keys. It reads the account files itself, changes them only
+// through shadow-utils, and asks sshd where keys belong. It deletes no home, and follows no link that a user could place.
+package accounts
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/accounts/passwd"
+)
+
+type accounts struct {
+	files *host.Files
+	// state is the daemon's own directory.
+	state *host.Files
+}
+
+// New returns the accounts of the machine that the process runs on. The root of files must be "/".
+func New(files *host.Files, stateDir string) host.Accounts {
+	return accounts{files, &host.Files{Root: stateDir, Owners: files.Owners}}
+}
+
+func (accounts) ID(ctx context.Context, account host.Account) (id uint32, exists bool, err error) {
+	found, err := find(ctx, account)
+	if err != nil || found.row == nil {
+		return 0, false, err
+	}
+	id, err = passwd.ParseID(found.row[passwd.ID])
+	return id, true, err
+}
+
+func (a accounts) Get(ctx context.Context, account host.Account) (host.Settings, error) {
+	found, err := find(ctx, account)
+	if err != nil || found.row == nil {
+		return nil, err
+	}
+	settings, err := describe(ctx, found)
+	if err != nil || account.Group {
+		return settings, err
+	}
+	u, err := userOf(found.row)
+	if err != nil {
+		return nil, err
+	}
+	r, err := a.recall(account)
+	if err != nil {
+		return nil, err
+	}
+	keys, usable, astray, err := a.readKeys(ctx, u, r)
+	if settings[host.Keys] = ""; usable {
+		settings[host.Keys] = keys
+	}
+	if astray {
+		settings[host.StrayKeys] = cmp.Or(r.Keys, keys)
+	}
+	return settings, err
+}
+
+func (a accounts) Set(ctx context.Context, account host.Account, settings host.Settings) error {
+	if err := validate(account, settings); err != nil {
+		return err
+	}
+	r, err := a.recall(account)
+	switch {
+	case err != nil:
+		return err
+	case account.Group:
+		return a.setGroup(ctx, r, settings)
+	}
+	return a.setUser(ctx, r, settings)
+}
+
+func (a accounts) Delete(ctx context.Context, account host.Account) error {
+	if err := validate(account, nil); err != nil {
+		return err
+	}
+	r, err := a.recall(account)
+	switch {
+	case err != nil:
+		return err
+	case account.Group:
+		return deleteGroup(ctx, r)
+	}
+	return a.deleteUser(ctx, r)
+}
+
+// validate refuses what could be taken for a flag, or break out of its column. Its errors quote no value.
+func validate(account host.Account, settings host.Settings) error {
+	names := []string{account.Name}
+	for setting, value := range settings {
+		if group, ok := setting.Membership(); ok {
+			names = append(names, group)
+		} else if setting == host.PrimaryGroup && value != "" {
+			names = append(names, value)
+		}
+		if setting != host.Keys && strings.ContainsAny(value, ":\n\x00") {
+			return fmt.Errorf("the %s has a colon or a line break", setting)
+		}
+	}
+	if slices.ContainsFunc(names, func(name string) bool { return !validName(name) }) {
+		return errors.New("it has or refers to a name that no user or group can have")
+	}
+	return nil
+}
+
+func validName(name string) bool {
+	return strings.Trim(name, ".") != "" && !strings.ContainsAny(name[:1], "-+") && !strings.ContainsAny(name, ":,/ \t\n\x00")
+}
+
+// user is what the place and the owner of keys depend on.
+type user struct {
+	host.Owner
+	name, home string
+}
+
+func userOf(row []string) (user, error) {
+	owner, err := passwd.OwnerOf(row)
+	return user{owner, row[passwd.Name], row[passwd.Home]}, err
+}
