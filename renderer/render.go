@@ -6,8 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/lockstep-fleet/lockstep/internal/canonical"
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
-	"github.com/lockstep-fleet/lockstep/renderer/internal/canonical"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/machine"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/machineconfig"

@@ -13,6 +13,8 @@ type Config struct {
 	Advertise []string
 	// MetricsListen is the HOST:PORT for /metrics, /healthz and /readyz over plain HTTP. Empty means none.
 	MetricsListen string
+	// Ignition says where new machines get their config.
+	Ignition Ignition
 	// Etcd is an external cluster. With no endpoints, the server embeds a member, which opens no port.
 	Etcd Etcd
 	// SealKeyFile holds the key that seals contents and the CA key. Empty means seal.key in DataDir, which an external
@@ -24,6 +26,17 @@ type Config struct {
 	Logger *slog.Logger
 	// Ready, if not nil, is called once the server answers calls and has written admin.yaml.
 	Ready func(Addresses)
+}
+
+// Ignition says how the server serves first boot.
+type Ignition struct {
+	// Listen is the HOST:PORT for HTTPS. Empty means that it does not.
+	Listen string
+	// Advertise is the HOST or HOST:PORT under which new machines reach it. Empty means the host of the first of
+	// [Config.Advertise], or else the one that it listens on.
+	Advertise string
+	// NodeBinary is the file of the lockstep-node that new machines download. Empty means that their image must have one.
+	NodeBinary string
 }
 
 // Etcd says how to reach an external etcd cluster.
@@ -42,4 +55,6 @@ type Addresses struct {
 	GRPC string
 	// Metrics is the same for the HTTP endpoints, or empty.
 	Metrics string
+	// Ignition is the same for first boot, or empty.
+	Ignition string
 }

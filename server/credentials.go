@@ -35,21 +35,30 @@ func local(l net.Listener) string {
 
 // addresses returns the advertised addresses and then the local one, each with a port.
 func (s *server) addresses(l net.Listener) ([]string, error) {
-	_, ownPort, _ := net.SplitHostPort(l.Addr().String())
 	var all []string
 	for _, address := range append(slices.Clone(s.cfg.Advertise), local(l)) {
-		host, port, err := net.SplitHostPort(address)
+		address, err := withPort(address, l)
 		if err != nil {
-			host, port = strings.Trim(address, "[]"), ownPort
+			return nil, fmt.Errorf("--advertise %w", err)
 		}
-		if net.ParseIP(host) == nil && !hostName.MatchString(host) || port == "" || strings.Trim(port, "0123456789") != "" {
-			return nil, fmt.Errorf("--advertise %q is not of the form HOST or HOST:PORT", address)
-		}
-		if address = net.JoinHostPort(host, port); !slices.Contains(all, address) {
+		if !slices.Contains(all, address) {
 			all = append(all, address)
 		}
 	}
 	return all, nil
+}
+
+// withPort checks an address, and gives it a listener's port if it has none.
+func withPort(address string, l net.Listener) (string, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		host = strings.Trim(address, "[]")
+		_, port, _ = net.SplitHostPort(l.Addr().String())
+	}
+	if net.ParseIP(host) == nil && !hostName.MatchString(host) || port == "" || strings.Trim(port, "0123456789") != "" {
+		return "", fmt.Errorf("%q is not of the form HOST or HOST:PORT", address)
+	}
+	return net.JoinHostPort(host, port), nil
 }
 
 // hosts returns the names and addresses for the server's certificate. Lockstep's own clients need none of them.

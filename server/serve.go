@@ -37,6 +37,10 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	if err != nil {
 		return err
 	}
+	firstBoot, err := s.firstBoot(ports)
+	if err != nil {
+		return err
+	}
 	calls := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram())
 	api := grpc.NewServer(append(interceptors(s.log, calls),
 		grpc.Creds(credentials.NewTLS(s.tlsConfig(s.hosts(addresses)))),
@@ -47,7 +51,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 		grpc.WaitForHandlers(true),
 	)...)
 	nodes, status := session.New(s.state, s.store, s.ca, s.cluster, s.log), health.NewServer()
-	pb.RegisterAdminServiceServer(api, admin.New(s.state, s.store, s.reviser, s.ca))
+	pb.RegisterAdminServiceServer(api, admin.New(s.state, s.store, s.reviser, s.ca, firstBoot))
 	pb.RegisterNodeServiceServer(api, nodes)
 	healthpb.RegisterHealthServer(api, status)
 	reflection.Register(api)
@@ -55,7 +59,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	var serving sync.WaitGroup
 	defer nodes.Wait()
 	defer serving.Wait()
-	failed := make(chan error, 2)
+	failed := make(chan error, 3)
 	serving.Go(func() { failed <- api.Serve(ports.grpc) })
 	defer func() {
 		status.Shutdown()
@@ -68,6 +72,12 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 		serving.Go(func() { failed <- web.Serve(ports.http) })
 		defer func() { _ = web.Close() }()
 	}
+	if firstBoot != nil {
+		web := s.firstBootServer(firstBoot, addresses)
+		serving.Go(func() { failed <- web.ServeTLS(ports.ignition, "", "") })
+		defer func() { _ = web.Close() }()
+		s.log.Info("serving first boot", "url", firstBoot.URL())
+	}
 
 	s.reportHealth(ctx, status)
 	if err := s.writeAdminFiles(addresses); err != nil {
@@ -75,7 +85,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	}
 	s.log.Info("serving", "address", ports.grpc.Addr().String(), "config", s.path("admin.yaml"))
 	if s.cfg.Ready != nil {
-		s.cfg.Ready(Addresses{GRPC: local(ports.grpc), Metrics: local(ports.http)})
+		s.cfg.Ready(Addresses{GRPC: local(ports.grpc), Metrics: local(ports.http), Ignition: local(ports.ignition)})
 	}
 	check, renew := time.Tick(readyEvery), time.Tick(time.Hour)
 	for {

@@ -142,7 +142,7 @@ func (s *server) setUp(ctx context.Context) error {
 func (s *server) path(name string) string { return filepath.Join(s.cfg.DataDir, name) }
 
 // ports are opened before anything is written, so that a taken one stops the server at once.
-type ports struct{ grpc, http net.Listener }
+type ports struct{ grpc, http, ignition net.Listener }
 
 func (s *server) listen(ctx context.Context) (p ports, err error) {
 	var config net.ListenConfig
@@ -158,11 +158,17 @@ func (s *server) listen(ctx context.Context) (p ports, err error) {
 			return p, fmt.Errorf("%w; choose another address with --metrics-listen", err)
 		}
 	}
+	if s.cfg.Ignition.Listen != "" {
+		if p.ignition, err = config.Listen(ctx, "tcp", s.cfg.Ignition.Listen); err != nil {
+			p.close()
+			return p, fmt.Errorf("%w; choose another address with --ignition-listen", err)
+		}
+	}
 	return p, nil
 }
 
 func (p ports) close() {
-	for _, l := range []net.Listener{p.grpc, p.http} {
+	for _, l := range []net.Listener{p.grpc, p.http, p.ignition} {
 		if l != nil {
 			_ = l.Close() // Its server may have closed it.
 		}

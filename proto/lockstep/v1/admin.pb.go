@@ -2402,7 +2402,9 @@ type CreateTokenRequest struct {
 	MaxUses int32 `protobuf:"varint,3,opt,name=max_uses,json=maxUses,proto3" json:"max_uses,omitempty"`
 	// The name of a node that is being reinstalled. The token then works once, for that name alone, and starts from that
 	// node's labels. The node's slot, failures and events stay.
-	Replace       string `protobuf:"bytes,4,opt,name=replace,proto3" json:"replace,omitempty"`
+	Replace string `protobuf:"bytes,4,opt,name=replace,proto3" json:"replace,omitempty"`
+	// If set, the response has an Ignition config too. A server that does not serve first boot refuses, and makes no token.
+	Ignition      *IgnitionOptions `protobuf:"bytes,5,opt,name=ignition,proto3" json:"ignition,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2465,20 +2467,75 @@ func (x *CreateTokenRequest) GetReplace() string {
 	return ""
 }
 
+func (x *CreateTokenRequest) GetIgnition() *IgnitionOptions {
+	if x != nil {
+		return x.Ignition
+	}
+	return nil
+}
+
+// IgnitionOptions says what machines an Ignition config is for.
+type IgnitionOptions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Their image has lockstep-node, so they do not download the server's copy.
+	Preinstalled  bool `protobuf:"varint,1,opt,name=preinstalled,proto3" json:"preinstalled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IgnitionOptions) Reset() {
+	*x = IgnitionOptions{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IgnitionOptions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IgnitionOptions) ProtoMessage() {}
+
+func (x *IgnitionOptions) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IgnitionOptions.ProtoReflect.Descriptor instead.
+func (*IgnitionOptions) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *IgnitionOptions) GetPreinstalled() bool {
+	if x != nil {
+		return x.Preinstalled
+	}
+	return false
+}
+
 // CreateTokenResponse holds a new join token.
 type CreateTokenResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What to give to a node. The server does not keep it.
 	Secret string `protobuf:"bytes,1,opt,name=secret,proto3" json:"secret,omitempty"`
 	// Its description.
-	Token         *Token `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	Token *Token `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	// If asked for: an Ignition config that points a new machine to its pool's. It holds the secret.
+	Ignition      string `protobuf:"bytes,3,opt,name=ignition,proto3" json:"ignition,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2490,7 +2547,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2503,7 +2560,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *CreateTokenResponse) GetSecret() string {
@@ -2520,6 +2577,13 @@ func (x *CreateTokenResponse) GetToken() *Token {
 	return nil
 }
 
+func (x *CreateTokenResponse) GetIgnition() string {
+	if x != nil {
+		return x.Ignition
+	}
+	return ""
+}
+
 // ListTokensRequest asks for the join tokens.
 type ListTokensRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2529,7 +2593,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2541,7 +2605,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2554,7 +2618,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 // ListTokensResponse holds join tokens.
@@ -2568,7 +2632,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2580,7 +2644,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2593,7 +2657,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -2614,7 +2678,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2626,7 +2690,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2639,7 +2703,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -2660,7 +2724,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2672,7 +2736,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2685,7 +2749,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *RevokeTokenResponse) GetToken() *Token {
@@ -2704,7 +2768,7 @@ type GetVersionRequest struct {
 
 func (x *GetVersionRequest) Reset() {
 	*x = GetVersionRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2716,7 +2780,7 @@ func (x *GetVersionRequest) String() string {
 func (*GetVersionRequest) ProtoMessage() {}
 
 func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2729,7 +2793,7 @@ func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionRequest.ProtoReflect.Descriptor instead.
 func (*GetVersionRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 // GetVersionResponse holds the server's version.
@@ -2745,7 +2809,7 @@ type GetVersionResponse struct {
 
 func (x *GetVersionResponse) Reset() {
 	*x = GetVersionResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2757,7 +2821,7 @@ func (x *GetVersionResponse) String() string {
 func (*GetVersionResponse) ProtoMessage() {}
 
 func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2770,7 +2834,7 @@ func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionResponse.ProtoReflect.Descriptor instead.
 func (*GetVersionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *GetVersionResponse) GetVersion() string {
@@ -2915,18 +2979,22 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x19\n" +
 	"\bonly_new\x18\x03 \x01(\bR\aonlyNew\"A\n" +
 	"\x13WatchEventsResponse\x12*\n" +
-	"\x06events\x18\x01 \x03(\v2\x12.lockstep.v1.EventR\x06events\"\xf6\x01\n" +
+	"\x06events\x18\x01 \x03(\v2\x12.lockstep.v1.EventR\x06events\"\xb0\x02\n" +
 	"\x12CreateTokenRequest\x12C\n" +
 	"\x06labels\x18\x01 \x03(\v2+.lockstep.v1.CreateTokenRequest.LabelsEntryR\x06labels\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x19\n" +
 	"\bmax_uses\x18\x03 \x01(\x05R\amaxUses\x12\x18\n" +
-	"\areplace\x18\x04 \x01(\tR\areplace\x1a9\n" +
+	"\areplace\x18\x04 \x01(\tR\areplace\x128\n" +
+	"\bignition\x18\x05 \x01(\v2\x1c.lockstep.v1.IgnitionOptionsR\bignition\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"W\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"5\n" +
+	"\x0fIgnitionOptions\x12\"\n" +
+	"\fpreinstalled\x18\x01 \x01(\bR\fpreinstalled\"s\n" +
 	"\x13CreateTokenResponse\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\tR\x06secret\x12(\n" +
-	"\x05token\x18\x02 \x01(\v2\x12.lockstep.v1.TokenR\x05token\"\x13\n" +
+	"\x05token\x18\x02 \x01(\v2\x12.lockstep.v1.TokenR\x05token\x12\x1a\n" +
+	"\bignition\x18\x03 \x01(\tR\bignition\"\x13\n" +
 	"\x11ListTokensRequest\"@\n" +
 	"\x12ListTokensResponse\x12*\n" +
 	"\x06tokens\x18\x01 \x03(\v2\x12.lockstep.v1.TokenR\x06tokens\"$\n" +
@@ -2985,7 +3053,7 @@ func file_lockstep_v1_admin_proto_rawDescGZIP() []byte {
 	return file_lockstep_v1_admin_proto_rawDescData
 }
 
-var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
+var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
 var file_lockstep_v1_admin_proto_goTypes = []any{
 	(*Manifest)(nil),              // 0: lockstep.v1.Manifest
 	(*ApplyRequest)(nil),          // 1: lockstep.v1.ApplyRequest
@@ -3034,112 +3102,114 @@ var file_lockstep_v1_admin_proto_goTypes = []any{
 	(*WatchEventsRequest)(nil),    // 44: lockstep.v1.WatchEventsRequest
 	(*WatchEventsResponse)(nil),   // 45: lockstep.v1.WatchEventsResponse
 	(*CreateTokenRequest)(nil),    // 46: lockstep.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),   // 47: lockstep.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),     // 48: lockstep.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),    // 49: lockstep.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),    // 50: lockstep.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),   // 51: lockstep.v1.RevokeTokenResponse
-	(*GetVersionRequest)(nil),     // 52: lockstep.v1.GetVersionRequest
-	(*GetVersionResponse)(nil),    // 53: lockstep.v1.GetVersionResponse
-	nil,                           // 54: lockstep.v1.LabelNodeRequest.SetEntry
-	nil,                           // 55: lockstep.v1.CreateTokenRequest.LabelsEntry
-	(*Diagnostic)(nil),            // 56: lockstep.v1.Diagnostic
-	(*Revision)(nil),              // 57: lockstep.v1.Revision
-	(*Config)(nil),                // 58: lockstep.v1.Config
-	(*RenderedConfig)(nil),        // 59: lockstep.v1.RenderedConfig
-	(*Pool)(nil),                  // 60: lockstep.v1.Pool
-	(*Node)(nil),                  // 61: lockstep.v1.Node
-	(*Event)(nil),                 // 62: lockstep.v1.Event
-	(*durationpb.Duration)(nil),   // 63: google.protobuf.Duration
-	(*Token)(nil),                 // 64: lockstep.v1.Token
+	(*IgnitionOptions)(nil),       // 47: lockstep.v1.IgnitionOptions
+	(*CreateTokenResponse)(nil),   // 48: lockstep.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),     // 49: lockstep.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),    // 50: lockstep.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),    // 51: lockstep.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),   // 52: lockstep.v1.RevokeTokenResponse
+	(*GetVersionRequest)(nil),     // 53: lockstep.v1.GetVersionRequest
+	(*GetVersionResponse)(nil),    // 54: lockstep.v1.GetVersionResponse
+	nil,                           // 55: lockstep.v1.LabelNodeRequest.SetEntry
+	nil,                           // 56: lockstep.v1.CreateTokenRequest.LabelsEntry
+	(*Diagnostic)(nil),            // 57: lockstep.v1.Diagnostic
+	(*Revision)(nil),              // 58: lockstep.v1.Revision
+	(*Config)(nil),                // 59: lockstep.v1.Config
+	(*RenderedConfig)(nil),        // 60: lockstep.v1.RenderedConfig
+	(*Pool)(nil),                  // 61: lockstep.v1.Pool
+	(*Node)(nil),                  // 62: lockstep.v1.Node
+	(*Event)(nil),                 // 63: lockstep.v1.Event
+	(*durationpb.Duration)(nil),   // 64: google.protobuf.Duration
+	(*Token)(nil),                 // 65: lockstep.v1.Token
 }
 var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	0,  // 0: lockstep.v1.ApplyRequest.manifests:type_name -> lockstep.v1.Manifest
 	5,  // 1: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
 	5,  // 2: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
-	56, // 3: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	57, // 3: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	6,  // 4: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
 	7,  // 5: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
-	56, // 6: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
+	57, // 6: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
 	5,  // 7: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
 	5,  // 8: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
 	5,  // 9: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
-	57, // 10: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
-	58, // 11: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
-	59, // 12: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
-	60, // 13: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	60, // 14: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	60, // 15: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
-	60, // 16: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
-	60, // 17: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
-	61, // 18: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
-	61, // 19: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
-	54, // 20: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
-	61, // 21: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
-	61, // 22: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
-	61, // 23: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
-	62, // 24: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
-	62, // 25: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
-	55, // 26: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
-	63, // 27: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	64, // 28: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
-	64, // 29: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
-	64, // 30: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
-	1,  // 31: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
-	3,  // 32: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
-	8,  // 33: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
-	10, // 34: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
-	12, // 35: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
-	14, // 36: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
-	16, // 37: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
-	18, // 38: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
-	20, // 39: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
-	22, // 40: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
-	24, // 41: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
-	26, // 42: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
-	28, // 43: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
-	30, // 44: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
-	32, // 45: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
-	34, // 46: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
-	36, // 47: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
-	38, // 48: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
-	40, // 49: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
-	42, // 50: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
-	44, // 51: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
-	46, // 52: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
-	48, // 53: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
-	50, // 54: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
-	52, // 55: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
-	2,  // 56: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
-	4,  // 57: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
-	9,  // 58: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
-	11, // 59: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
-	13, // 60: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
-	15, // 61: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
-	17, // 62: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
-	19, // 63: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
-	21, // 64: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
-	23, // 65: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
-	25, // 66: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
-	27, // 67: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
-	29, // 68: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
-	31, // 69: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
-	33, // 70: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
-	35, // 71: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
-	37, // 72: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
-	39, // 73: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
-	41, // 74: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
-	43, // 75: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
-	45, // 76: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
-	47, // 77: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
-	49, // 78: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
-	51, // 79: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
-	53, // 80: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
-	56, // [56:81] is the sub-list for method output_type
-	31, // [31:56] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	58, // 10: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
+	59, // 11: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
+	60, // 12: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
+	61, // 13: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	61, // 14: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	61, // 15: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
+	61, // 16: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
+	61, // 17: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
+	62, // 18: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
+	62, // 19: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
+	55, // 20: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
+	62, // 21: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
+	62, // 22: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
+	62, // 23: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
+	63, // 24: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
+	63, // 25: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
+	56, // 26: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
+	64, // 27: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	47, // 28: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
+	65, // 29: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
+	65, // 30: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
+	65, // 31: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
+	1,  // 32: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
+	3,  // 33: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
+	8,  // 34: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
+	10, // 35: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
+	12, // 36: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
+	14, // 37: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
+	16, // 38: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
+	18, // 39: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
+	20, // 40: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
+	22, // 41: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
+	24, // 42: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
+	26, // 43: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
+	28, // 44: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
+	30, // 45: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
+	32, // 46: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
+	34, // 47: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
+	36, // 48: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
+	38, // 49: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
+	40, // 50: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
+	42, // 51: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
+	44, // 52: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
+	46, // 53: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
+	49, // 54: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
+	51, // 55: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
+	53, // 56: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
+	2,  // 57: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
+	4,  // 58: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
+	9,  // 59: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
+	11, // 60: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
+	13, // 61: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
+	15, // 62: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
+	17, // 63: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
+	19, // 64: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
+	21, // 65: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
+	23, // 66: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
+	25, // 67: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
+	27, // 68: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
+	29, // 69: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
+	31, // 70: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
+	33, // 71: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
+	35, // 72: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
+	37, // 73: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
+	39, // 74: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
+	41, // 75: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
+	43, // 76: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
+	45, // 77: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
+	48, // 78: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
+	50, // 79: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
+	52, // 80: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
+	54, // 81: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
+	57, // [57:82] is the sub-list for method output_type
+	32, // [32:57] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_admin_proto_init() }
@@ -3154,7 +3224,7 @@ func file_lockstep_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_admin_proto_rawDesc), len(file_lockstep_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   56,
+			NumMessages:   57,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

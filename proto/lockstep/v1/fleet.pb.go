@@ -109,9 +109,13 @@ type Pool struct {
 	// What was applied.
 	Spec *PoolSpec `protobuf:"bytes,15,opt,name=spec,proto3" json:"spec,omitempty"`
 	// Nodes that report drift.
-	DriftedCount  int32 `protobuf:"varint,16,opt,name=drifted_count,json=driftedCount,proto3" json:"drifted_count,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	DriftedCount int32 `protobuf:"varint,16,opt,name=drifted_count,json=driftedCount,proto3" json:"drifted_count,omitempty"`
+	// The rendered config that a new machine gets at first boot. Empty if it has to wait for one.
+	FirstBoot string `protobuf:"bytes,17,opt,name=first_boot,json=firstBoot,proto3" json:"first_boot,omitempty"`
+	// Why it gets that one, in words.
+	FirstBootMessage string `protobuf:"bytes,18,opt,name=first_boot_message,json=firstBootMessage,proto3" json:"first_boot_message,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Pool) Reset() {
@@ -254,6 +258,20 @@ func (x *Pool) GetDriftedCount() int32 {
 		return x.DriftedCount
 	}
 	return 0
+}
+
+func (x *Pool) GetFirstBoot() string {
+	if x != nil {
+		return x.FirstBoot
+	}
+	return ""
+}
+
+func (x *Pool) GetFirstBootMessage() string {
+	if x != nil {
+		return x.FirstBootMessage
+	}
+	return ""
 }
 
 // Condition is one fact about a pool.
@@ -1206,7 +1224,7 @@ var File_lockstep_v1_fleet_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\n" +
-	"\x17lockstep/v1/fleet.proto\x12\vlockstep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x18lockstep/v1/policy.proto\"\x9f\x04\n" +
+	"\x17lockstep/v1/fleet.proto\x12\vlockstep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x18lockstep/v1/policy.proto\"\xec\x04\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x18\n" +
@@ -1227,7 +1245,10 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x06halted\x18\r \x01(\bR\x06halted\x12\x18\n" +
 	"\amessage\x18\x0e \x01(\tR\amessage\x12)\n" +
 	"\x04spec\x18\x0f \x01(\v2\x15.lockstep.v1.PoolSpecR\x04spec\x12#\n" +
-	"\rdrifted_count\x18\x10 \x01(\x05R\fdriftedCount\"i\n" +
+	"\rdrifted_count\x18\x10 \x01(\x05R\fdriftedCount\x12\x1d\n" +
+	"\n" +
+	"first_boot\x18\x11 \x01(\tR\tfirstBoot\x12,\n" +
+	"\x12first_boot_message\x18\x12 \x01(\tR\x10firstBootMessage\"i\n" +
 	"\tCondition\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\bR\x06status\x12\x16\n" +

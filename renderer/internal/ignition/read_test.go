@@ -7,7 +7,7 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_5"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
-	"github.com/lockstep-fleet/lockstep/renderer/internal/canonical"
+	"github.com/lockstep-fleet/lockstep/internal/canonical"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
 

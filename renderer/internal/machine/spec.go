@@ -9,8 +9,8 @@ import (
 	"github.com/coreos/ignition/v2/config/util"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
+	"github.com/lockstep-fleet/lockstep/internal/canonical"
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
-	"github.com/lockstep-fleet/lockstep/renderer/internal/canonical"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/machineconfig"

@@ -9,7 +9,7 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 	"pgregory.net/rapid"
 
-	"github.com/lockstep-fleet/lockstep/renderer/internal/canonical"
+	"github.com/lockstep-fleet/lockstep/internal/canonical"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 )
 

@@ -16,6 +16,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/version"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
+	"github.com/lockstep-fleet/lockstep/server/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/server/internal/revise"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -36,11 +37,13 @@ type Service struct {
 	store   *store.Store
 	reviser *revise.Reviser
 	ca      *pki.Authority
+	// firstBoot is nil if this server does not serve it.
+	firstBoot *ignition.Endpoint
 }
 
 // New returns the admin service.
-func New(st *state.State, s *store.Store, reviser *revise.Reviser, ca *pki.Authority) *Service {
-	return &Service{state: st, store: s, reviser: reviser, ca: ca}
+func New(st *state.State, s *store.Store, reviser *revise.Reviser, ca *pki.Authority, firstBoot *ignition.Endpoint) *Service {
+	return &Service{state: st, store: s, reviser: reviser, ca: ca, firstBoot: firstBoot}
 }
 
 // GetVersion implements pb.AdminServiceServer.

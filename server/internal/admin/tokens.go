@@ -58,6 +58,11 @@ func (s *Service) CreateToken(ctx context.Context, req *pb.CreateTokenRequest) (
 	if err := checkLabels(labels); err != nil {
 		return nil, err
 	}
+	if req.GetIgnition() != nil {
+		if err := s.checkFirstBoot(ctx, labels, req.GetIgnition()); err != nil {
+			return nil, err
+		}
+	}
 	resp := &pb.CreateTokenResponse{}
 	err := s.state.Update(ctx, func(_ *state.Fleet, tx *state.Tx) error {
 		token := pki.NewToken(s.ca.Certificate)
@@ -65,11 +70,32 @@ func (s *Service) CreateToken(ctx context.Context, req *pb.CreateTokenRequest) (
 			Id: token.ID, Labels: labels, MaxUses: uses, Replace: replace, Author: actor(ctx),
 			CreateTime: timestamppb.New(tx.Now), ExpireTime: timestamppb.New(tx.Now.Add(ttl)),
 		}
+		if req.GetIgnition() != nil {
+			resp.Ignition = string(s.firstBoot.Pointer(resp.GetSecret(), req.GetIgnition().GetPreinstalled()))
+		}
 		tx.PutToken(state.Token{Token: &record.Token{Info: resp.GetToken(), SecretDigest: token.SecretDigest()}})
 		tx.Audit(actor(ctx), "create token "+token.ID)
 		return nil
 	})
 	return resp, err
+}
+
+// checkFirstBoot refuses a pointer config that cannot work. A machine would find that out in its initramfs.
+func (s *Service) checkFirstBoot(ctx context.Context, labels map[string]string, options *pb.IgnitionOptions) error {
+	switch {
+	case s.firstBoot == nil:
+		return status.Error(codes.FailedPrecondition, "this server does not serve first boot; start it with --ignition-listen HOST:PORT")
+	case s.firstBoot.Daemon == nil && !options.GetPreinstalled():
+		return status.Error(codes.FailedPrecondition, "this server has no lockstep-node to give to new machines; "+
+			"start it with --ignition-node-binary FILE, or pass --preinstalled if their image has one")
+	}
+	return s.state.Read(ctx, func(f *state.Fleet) error {
+		if pool, _ := f.Head.PoolOf(labels); pool == "" {
+			return status.Error(codes.FailedPrecondition, "these labels match no pool, or two custom ones, so there is no config to serve; "+
+				"apply the pool first, or change --label")
+		}
+		return nil
+	})
 }
 
 // ListTokens implements pb.AdminServiceServer.

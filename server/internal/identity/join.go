@@ -106,6 +106,22 @@ func admit(ctx context.Context, st *state.State, req *pb.JoinRequest, key []byte
 	return err
 }
 
+// Bearer returns the description of a token that a machine could join with now. It uses nothing up.
+func Bearer(ctx context.Context, st *state.State, text string) (*pb.Token, error) {
+	given, err := pki.ParseToken(text)
+	if err != nil {
+		return nil, status.Error(codes.Unauthenticated, err.Error())
+	}
+	stored, err := st.Token(ctx, given.ID)
+	if err == nil {
+		err = checkToken(given, stored, time.Now())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return stored.GetInfo(), nil
+}
+
 func checkToken(given pki.Token, stored state.Token, now time.Time) error {
 	var fault string
 	switch info := stored.GetInfo(); {

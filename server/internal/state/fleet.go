@@ -132,6 +132,23 @@ func (f *Fleet) Members(pool string) map[string]*Node { return f.members[pool] }
 // Target returns what a pool's nodes should run, or nil.
 func (f *Fleet) Target(pool string) *pb.RenderedRef { return f.Head.Pools[pool].GetTarget() }
 
+// FirstBoot returns what a pool's new machines get, or nil, and why. They take no slot, so they get no target that the pool's
+// rollout has yet to prove.
+func (f *Fleet) FirstBoot(pool string, d rollout.Decision) (config *pb.RenderedRef, why string) {
+	target, completed := f.Target(pool), f.Progress[pool].GetCompleted()
+	switch {
+	case target == nil:
+		return nil, "the pool has no target"
+	case len(f.members[pool]) == 0:
+		return target, "the target, as the pool has no nodes to try it on"
+	case d.Reason == rollout.Complete || completed.GetHash() == target.GetHash():
+		return target, "the target, which the pool has completed"
+	case completed == nil:
+		return nil, "the pool has yet to complete a config"
+	}
+	return completed, "the last completed config, until the pool completes its target"
+}
+
 // Latch returns what the failures on a pool's present target are kept by.
 func (f *Fleet) Latch(pool string) Latch { return Latch{pool, f.Target(pool).GetHash()} }
 

@@ -33,6 +33,8 @@ func Pool(f *state.Fleet, name string, now time.Time) *pb.Pool {
 		FailedCount: int32(len(p.Failures)), OfflineCount: int32(d.Offline), BlockedCount: int32(d.Blocked),
 		MaxUnavailable: int32(d.Limit), Paused: p.Pause() != "", Halted: d.Halted, Message: d.Message,
 	}
+	firstBoot, why := f.FirstBoot(name, d)
+	pool.FirstBoot, pool.FirstBootMessage = firstBoot.GetName(), why
 	for _, n := range p.Nodes {
 		if len(n.Report.GetDrifted()) > 0 {
 			pool.DriftedCount++

@@ -61,6 +61,9 @@ func (a *app) rolloutStatus() *cobra.Command {
 			}
 			if !how.wait {
 				show.Status(a.stdout, resp.GetPools())
+				if config := show.FirstBoot(resp.GetPools()[0]); config != "" {
+					a.say("  new machines get " + config)
+				}
 				if nodes = slices.DeleteFunc(nodes, show.Updated); len(nodes) > 0 {
 					a.say("")
 					show.Nodes(nodes, false, time.Now()).Write(a.stdout)

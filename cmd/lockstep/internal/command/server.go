@@ -51,6 +51,9 @@ client config for every other command, and it holds the administrator's key.`,
 					return usageError("write --user NAME:PASSWORD, or --user NAME with the password in $LOCKSTEP_ETCD_PASSWORD")
 				}
 			}
+			if cfg.Ignition.Listen != "" && !cmd.Flags().Changed("ignition-node-binary") {
+				cfg.Ignition.NodeBinary = siblingDaemon()
+			}
 			admin, err := filepath.Abs(filepath.Join(cfg.DataDir, "admin.yaml"))
 			if err != nil {
 				return err
@@ -77,6 +80,9 @@ client config for every other command, and it holds the administrator's key.`,
 	flags.StringVar(&cfg.Listen, "listen", ":7443", "`HOST:PORT` for nodes and clients")
 	flags.StringSliceVar(&cfg.Advertise, "advertise", nil, "`HOST[:PORT]` under which others reach this server (repeatable, or a comma list)")
 	flags.StringVar(&cfg.MetricsListen, "metrics-listen", "", "`HOST:PORT` for /metrics, /healthz and /readyz over plain HTTP")
+	flags.StringVar(&cfg.Ignition.Listen, "ignition-listen", "", "`HOST:PORT` on which new machines get their Ignition config, over HTTPS")
+	flags.StringVar(&cfg.Ignition.Advertise, "ignition-advertise", "", "`HOST[:PORT]` under which they reach that (default: the host of --advertise)")
+	flags.StringVar(&cfg.Ignition.NodeBinary, "ignition-node-binary", "", "the lockstep-node `FILE` that they download (default: the one beside this program)")
 	flags.StringVar(&cfg.Kubeconfig, "kubeconfig", "", "drain nodes in the Kubernetes cluster of this `FILE`")
 	flags.StringVar(&cfg.SealKeyFile, "seal-key", "", "`FILE` with the key that seals stored contents (default DIR/seal.key; required with --etcd)")
 	flags.StringSliceVar(&cfg.Etcd.Endpoints, "etcd", nil, "client `URL`s of an external etcd (repeatable, or a comma list)")
@@ -87,8 +93,21 @@ client config for every other command, and it holds the administrator's key.`,
 	choiceFlag(cmd, &level, "log-level", "", "least level to log", "debug", "info", "warn", "error")
 	choiceFlag(cmd, &logFormat, "log-format", "", "format of the log on standard error", "text", "json")
 	must(cmd.MarkFlagDirname("data-dir"))
-	noCompletion(cmd, "listen", "advertise", "metrics-listen", "etcd", "user")
+	noCompletion(cmd, "listen", "advertise", "metrics-listen", "ignition-listen", "ignition-advertise", "etcd", "user")
 	return cmd
+}
+
+// siblingDaemon returns the lockstep-node beside this program, or "" if there is none.
+func siblingDaemon() string {
+	self, err := os.Executable()
+	if err != nil {
+		return ""
+	}
+	daemon := filepath.Join(filepath.Dir(self), "lockstep-node")
+	if _, err := os.Stat(daemon); err != nil {
+		return ""
+	}
+	return daemon
 }
 
 func checkServer(flags *pflag.FlagSet, cfg server.Config) error {
@@ -108,6 +127,13 @@ func checkServer(flags *pflag.FlagSet, cfg server.Config) error {
 		if flags.Changed(name) && !external {
 			return usageError("--" + name + " is for an external etcd, so it needs --etcd; the server makes its own certificates")
 		}
+	}
+	if cfg.Ignition.Listen != "" {
+		if err := checkAddress("ignition-listen", cfg.Ignition.Listen); err != nil {
+			return err
+		}
+	} else if cfg.Ignition != (server.Ignition{}) {
+		return usageError("--ignition-advertise and --ignition-node-binary need --ignition-listen HOST:PORT")
 	}
 	if cfg.MetricsListen != "" {
 		if err := checkAddress("metrics-listen", cfg.MetricsListen); err != nil {

@@ -2,6 +2,7 @@ package command
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -26,8 +27,9 @@ func (a *app) token() *cobra.Command {
 
 func (a *app) tokenCreate() *cobra.Command {
 	var (
-		req    pb.CreateTokenRequest
-		labels []string
+		req                    pb.CreateTokenRequest
+		labels                 []string
+		ignition, preinstalled bool
 	)
 	ttl := 24 * time.Hour
 	cmd := &cobra.Command{
@@ -36,12 +38,18 @@ func (a *app) tokenCreate() *cobra.Command {
 		Long: `Make a join token, and print only that. It cannot be shown again.
 
 The token fixes the labels of the nodes that join with it. With no node-role.kubernetes.io/
-label, they get the worker one.`,
+label, they get the worker one.
+
+With --ignition it prints an Ignition config that holds the token. A machine that boots with
+it gets its pool's config from the server, and joins.`,
 		Example: `  # For any number of workers, for a day
   lockstep token create
 
   # For one machine of the pool infra
-  lockstep token create --label node-role.kubernetes.io/infra= --ttl 1h --uses 1`,
+  lockstep token create --label node-role.kubernetes.io/infra= --ttl 1h --uses 1
+
+  # For machines that are provisioned by Ignition
+  lockstep token create --ignition > worker.ign`,
 		Args: arguments,
 		PreRunE: func(*cobra.Command, []string) (err error) {
 			if ttl == 0 {
@@ -49,6 +57,11 @@ label, they get the worker one.`,
 			}
 			if req.GetMaxUses() < 0 {
 				return usageError("--uses must not be negative; leave it out for any number of nodes")
+			}
+			if ignition {
+				req.Ignition = &pb.IgnitionOptions{Preinstalled: preinstalled}
+			} else if preinstalled {
+				return usageError("--preinstalled is about what Ignition downloads, so it needs --ignition")
 			}
 			req.Ttl = durationpb.New(ttl)
 			req.Labels, err = parseLabels(labels)
@@ -58,6 +71,13 @@ label, they get the worker one.`,
 			resp, err := f.Admin().CreateToken(ctx, &req)
 			if err != nil {
 				return err
+			}
+			if ignition {
+				if resp.GetIgnition() == "" {
+					return errors.New("this server is of a release that does not serve first boot; upgrade it")
+				}
+				fmt.Fprint(a.stdout, resp.GetIgnition())
+				return nil
 			}
 			a.say(resp.GetSecret())
 			if a.screen != nil {
@@ -70,6 +90,8 @@ label, they get the worker one.`,
 	durationFlag(cmd, &ttl, "ttl", "how long it works")
 	cmd.Flags().Int32Var(&req.MaxUses, "uses", 0, "let only `N` nodes join with it (default any number)")
 	cmd.Flags().StringVar(&req.Replace, "replace", "", "let one reinstalled machine take over the node `NAME`, with its labels, slot and history")
+	cmd.Flags().BoolVar(&ignition, "ignition", false, "print an Ignition config with which a new machine provisions itself and joins")
+	cmd.Flags().BoolVar(&preinstalled, "preinstalled", false, "with --ignition: the machines' image has lockstep-node, so they download none")
 	must(cmd.RegisterFlagCompletionFunc("replace", a.complete(nodeNames)))
 	noCompletion(cmd, "label", "uses")
 	return cmd

@@ -80,11 +80,19 @@ func Status(w io.Writer, pools []*pb.Pool) {
 	}
 }
 
+// FirstBoot says which config a pool's new machines get, and why.
+func FirstBoot(p *pb.Pool) string {
+	if p.GetFirstBootMessage() == "" {
+		return "" // The server is of a release that does not say.
+	}
+	return cmp.Or(p.GetFirstBoot(), "nothing yet") + " (" + text.Line(p.GetFirstBootMessage()) + ")"
+}
+
 // Pools lists pools.
 func Pools(pools []*pb.Pool, wide bool) Table {
 	t := Table{Header: []string{"NAME", "STATE", "NODES", "UPDATED", "UPDATING", "FAILED", "TARGET"}}
 	if wide {
-		t.Header = append(t.Header, "CURRENT", "OFFLINE", "BLOCKED", "MAX-UNAVAILABLE", "MESSAGE")
+		t.Header = append(t.Header, "CURRENT", "FIRST-BOOT", "OFFLINE", "BLOCKED", "MAX-UNAVAILABLE", "MESSAGE")
 	}
 	for _, p := range pools {
 		cells := []string{
@@ -92,7 +100,7 @@ func Pools(pools []*pb.Pool, wide bool) Table {
 			number(p.GetFailedCount()), cmp.Or(p.GetTarget(), none),
 		}
 		if wide {
-			cells = append(cells, p.GetCurrent(), number(p.GetOfflineCount()), number(p.GetBlockedCount()),
+			cells = append(cells, p.GetCurrent(), p.GetFirstBoot(), number(p.GetOfflineCount()), number(p.GetBlockedCount()),
 				number(p.GetMaxUnavailable()), p.GetMessage())
 		}
 		t.add(p.GetName(), cells...)
@@ -113,6 +121,7 @@ func Pool(w io.Writer, p *pb.Pool) {
 		[2]string{"Nodes", Counts(p)},
 		[2]string{"Target", cmp.Or(p.GetTarget(), none)},
 		[2]string{"Current", cmp.Or(p.GetCurrent(), none)},
+		[2]string{"First boot", FirstBoot(p)},
 		[2]string{"Labels", Labels(spec.GetLabels())},
 		[2]string{"Config selector", cmp.Or(spec.GetConfigSelector(), none)},
 		[2]string{"Node selector", cmp.Or(spec.GetNodeSelector(), none)},

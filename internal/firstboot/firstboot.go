@@ -1,0 +1,27 @@
+// Package firstboot is what a served Ignition config leaves on a machine for the daemon. The server and the daemon may be of
+// different releases, so nothing here changes, and fields are only added. It does no I/O.
+package firstboot
+
+// The files, which the daemon removes once it has no more use for them.
+const (
+	Dir        = "/var/lib/lockstep"
+	TokenFile  = Dir + "/join-token"
+	RecordFile = Dir + "/first-boot.json"
+)
+
+// Marker names a user and a group that Ignition makes before the config's own. New accounts go to the end of /etc/passwd and
+// /etc/group, so those below the marker are the ones that the machine did not come with.
+const Marker = "lockstep-first-boot"
+
+// MarkerID is outside the ranges from which useradd and systemd give out ids, so the marker shifts no other account's.
+const MarkerID = 61100
+
+// Record says what Ignition was told to do, so that the daemon does not take that for the machine's own.
+type Record struct {
+	// Config is the rendered config's name.
+	Config string `json:"config"`
+	// Spec is its serialized MachineSpec, less the kernel arguments that were left to the daemon.
+	Spec []byte `json:"spec"`
+	// Appended holds, by path, what was added to the end of each file that has no contents in the config.
+	Appended map[string][]byte `json:"appended,omitempty"`
+}
