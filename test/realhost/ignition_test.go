@@ -1,0 +1,113 @@
+//go:build realhost
+
+package realhost
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	"github.com/lockstep-fleet/lockstep/test/internal/rig"
+)
+
+// ignitionStages runs in a container's dir. Without -platform and -root, Ignition would ask a cloud and write to this machine.
+// Its files stage ends with SELinux labels, for which Debian has neither the settings nor the program.
+const ignitionStages = `
+mkdir -p work root bin up/etc/selinux
+echo SELINUXTYPE=none >up/etc/selinux/config
+printf '#!/bin/sh\ncat >/dev/null\n' >bin/setfiles
+chmod +x bin/setfiles
+mount -t tmpfs tmpfs /run
+mount -t overlay overlay -o "lowerdir=$1/root,upperdir=$PWD/up,workdir=$PWD/work" root
+for stage in fetch files; do
+  PATH=$PWD/bin:$PATH IGNITION_CONFIG_FILE=$PWD/pointer.ign "$1/ignition" -platform file -root "$PWD/root" -stage $stage \
+    -log-to-stdout -config-cache "$PWD/cache.json" -state-file "$PWD/state" -fetch-timeout 30s
+done
+rm -r root/etc/selinux/config
+`
+
+// provision returns what Ignition logged.
+func (c *container) provision(pointer string) (string, error) {
+	rig.Write(c.t, filepath.Join(c.dir, "pointer.ign"), pointer, 0o600)
+	for _, dir := range []string{c.dir, filepath.Dir(c.dir)} { // Ignition writes a user's keys as that user.
+		rig.Must(c.t, os.Chmod(dir, 0o711))
+	}
+	cmd := exec.Command("unshare", "--mount", "--propagation", "private", "sh", "-ec", ignitionStages, "sh", image(c.t, "container"))
+	cmd.Dir = c.dir
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
+func firstBootFleet(t *testing.T) *rig.Fleet {
+	return rig.NewFleetAt(t, bridgeAddress(t), "--ignition-listen", bridgeAddress(t), "--ignition-node-binary", rig.StaticBinary(t, "lockstep-node"))
+}
+
+func TestIgnitionGetsNothingWithoutTheToken(t *testing.T) {
+	f := firstBootFleet(t)
+	f.Apply(rig.Config("a", rig.Files("/etc/secret", "s")))
+	pointer := regexp.MustCompile(`(?s)"httpHeaders": \[.*?\],`).ReplaceAllString(f.OK("token", "create", "--ignition"), "")
+	c := newContainer(t, f, "stranger")
+	log, err := c.provision(pointer)
+	rig.Equal(t, "Ignition fails", err != nil, true)
+	rig.Contains(t, log, "Unauthorized")
+	for _, path := range []string{"cache.json", "up/etc/secret", "up/var/lib/lockstep/join-token", "up/usr/local/bin/lockstep-node"} {
+		rig.Equal(t, path, rig.Read(filepath.Join(c.dir, path)), rig.Absent)
+	}
+}
+
+func TestIgnitionProvisionsAMachineThatJoinsWithNoReboot(t *testing.T) {
+	const key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIFirstBootFirstBootFirstBootFirstBootFirstB test"
+	for name, firstBoot := range map[string]bool{"presets": true, "no-presets": false} {
+		t.Run(name, func(t *testing.T) {
+			f := firstBootFleet(t)
+			entries := []string{
+				unit("app.service", service("ExecStart=/bin/sleep infinity"), "enabled: true", `dropins: [{name: empty.conf, contents: ""}]`),
+				"{name: fstrim.timer, mask: true}",
+			}
+			if firstBoot {
+				entries = append(entries, "{name: systemd-time-wait-sync.service, enabled: false}",
+					unit("aliased.service", service("ExecStart=/bin/sleep infinity")+"Alias=aliased-too.service\n", "enabled: true"))
+			}
+			f.Apply(rig.Config("a", rig.Ignition(units(entries...)+`,
+  storage: {files: [{path: /etc/app/conf, mode: 0640, user: {name: alice}, group: {name: ops}, contents: {source: "data:,conf"}},
+      {path: /etc/issue, contents: {source: "data:,ours"}}, {path: /etc/host.conf, append: [{source: "data:,%23 more%0A"}]}],
+    directories: [{path: /srv/app}], links: [{path: /etc/app.link, target: app/conf}]},
+  passwd: {groups: [{name: ops}], users: [{name: alice, groups: [ops], passwordHash: $6$a$b, sshAuthorizedKeys: [`+key+`]},
+    {name: games, gecos: Games}, {name: root, sshAuthorizedKeys: [`+key+`]}]}`)))
+			target, pointer := f.Pool("worker").GetTarget(), f.OK("token", "create", "--ignition", "--uses", "1")
+
+			c := newContainer(t, f, name)
+			if firstBoot { // The image's is empty, which systemd does not take for a first boot.
+				rig.Write(t, filepath.Join(c.dir, "up/etc/machine-id"), "uninitialized\n", 0o644)
+				rig.Must(t, os.Symlink("/dev/null", filepath.Join(c.dir, "up/etc/systemd/system/systemd-firstboot.service")))
+			}
+			log, err := c.provision(pointer)
+			if err != nil {
+				t.Fatalf("%v\n%s", err, log[max(len(log)-600, 0):])
+			}
+			secret := regexp.MustCompile(`lks1\.\w+\.(\w+)`).FindStringSubmatch(pointer)[1]
+			rig.Equal(t, "the token is in a log", strings.Contains(log+rig.Read(f.Server.Log), secret), false)
+
+			c.boot()
+			boot := c.bootID()
+			c.Await(phase.Done)
+			// Debian's sshd does not read the file that Ignition writes keys to, so the daemon moves them.
+			rig.Equal(t, "events", c.Phases(target), "Fetched Granted Staged Verified Done")
+			rig.Equal(t, "the boot", c.bootID(), boot)
+			c.expect("systemctl is-active app.service; stat -c '%U:%G %a' /etc/app/conf", "active\nalice:ops 640")
+			c.expect("grep -c more /etc/host.conf; grep -c FirstBoot ~alice/.ssh/authorized_keys", "1\n1")
+			c.expect("grep lockstep /etc/passwd /etc/group; ls /var/lib/lockstep | grep -e token -e first", "")
+
+			drop(f, "a")
+			c.expect("ls -d /etc/app /etc/app.link /srv/app 2>/dev/null; getent passwd alice; getent group ops", "")
+			c.expect("find /etc/systemd/system -name 'app.*' -o -name 'aliased*' -o -lname /dev/null -name fstrim.timer", "")
+			c.expect("grep -r FirstBoot /root/.ssh /home/alice/.ssh", "")
+			c.expect("cat /etc/host.conf", strings.TrimSpace(rig.Read(image(t, "container/root/etc/host.conf"))))
+			c.expect("cat /etc/issue; echo; id -un games; systemctl is-enabled lockstep-node.service", "ours\ngames\nenabled")
+		})
+	}
+}
