@@ -41,7 +41,7 @@ func TestAJoinThatCannotWorkSaysWhatToDo(t *testing.T) {
 	}
 	daemon("--token", f.Token, "--name", "first", "--root", t.TempDir(), "--sandbox").Refused(t, "another machine has joined as first", "--name")
 	daemon("--token", f.Token, "--name", "a/b", "--root", t.TempDir(), "--sandbox").Refused(t, "a node's name", "--name")
-	daemon("--token", f.Token, "--root", t.TempDir()).Refused(t, "cannot manage a real host", "--sandbox")
+	daemon("--token", f.Token, "--root", t.TempDir()).Refused(t, "--root is for a stand-in", "--sandbox")
 	daemon("--token", f.Token, "--sandbox").Refused(t, "--root")
 	rig.Equal(t, "exit code for wrong usage", daemon("--no-such-flag").Code, 2)
 	rig.Equal(t, "nodes", f.Pool("worker").GetNodeCount(), 1)

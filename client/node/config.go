@@ -13,9 +13,11 @@ type Config struct {
 	Token string
 	// Name is the node's name. Empty means the name that it joined under, or at first the host name.
 	Name string
-	// Root is the directory that stands for the machine's /. The daemon's state is in its var/lib/lockstep.
+	// Root is the directory that stands for a sandbox's /, and empty on a real host. The daemon's state is in its
+	// var/lib/lockstep.
 	Root string
-	// Sandbox makes a stand-in play systemd, accounts, the boot loader and the OS. This version requires it.
+	// Sandbox makes a stand-in play systemd, accounts, the boot loader and the OS. Without it, the daemon
+	// changes the machine that it runs on.
 	Sandbox bool
 	// SandboxRebootTime is how long the sandbox stays down in a reboot.
 	SandboxRebootTime time.Duration

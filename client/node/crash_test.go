@@ -238,7 +238,7 @@ func (f *fuse) run(ctx context.Context, cfg Config) error {
 	defer f.stop()
 	return (&daemon{
 		Config: cfg,
-		openHost: func(root string) (host.Host, error) {
+		openHost: func(_ context.Context, root string) (host.Host, error) {
 			machine, err := sandbox.Open(root)
 			if err == nil {
 				f.Owners, machine.Files.Owners = machine.Files.Owners, f

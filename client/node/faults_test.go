@@ -28,7 +28,7 @@ func (f *fleet) runUntil(t *testing.T, root string, last pb.Phase, edit func(*ho
 	defer cancel()
 	running.Go(func() {
 		d := &daemon{Config: Config{Servers: []string{f.address}, Token: f.token, Name: "n", Root: root, Sandbox: true}, openJournal: journal.Open}
-		d.openHost = func(root string) (host.Host, error) {
+		d.openHost = func(_ context.Context, root string) (host.Host, error) {
 			machine, err := sandbox.Open(root)
 			edit(&machine)
 			return machine, err
@@ -69,21 +69,21 @@ func TestAServiceThatNeverReloadsDoesNotHoldTheRollbackForEver(t *testing.T) {
 	}
 }
 
-type deafLoader struct{ host.Boot }
+type deafLoader struct{ host.Loader }
 
-func (deafLoader) SetArguments(context.Context, []string) error { return nil }
+func (deafLoader) Try(context.Context, host.System) error { return nil }
 
 func TestArgumentsThatNeverArriveFailAfterABoundedNumberOfReboots(t *testing.T) {
 	t.Parallel()
 	f, root := startFleet(t), t.TempDir()
 	f.apply(t, document("MachineConfig", "a", "worker", "kernelArguments: [wanted=secret]"))
-	events := f.runUntil(t, root, phase.RolledBack, func(h *host.Host) { h.Boot = deafLoader{h.Boot} })
+	events := f.runUntil(t, root, phase.RolledBack, func(h *host.Host) { h.Loader = deafLoader{h.Loader} })
 	if got := events[len(events)-2].GetMessage(); !strings.HasSuffix(got, `(missing: "wanted")`) {
 		t.Errorf("Failed says %q", got)
 	}
 	log, err := os.ReadFile(root + "/var/log/sandbox.log")
-	if must(t, err); string(log) != strings.Repeat("reboot\n", 3+1) {
-		t.Errorf("want three tries and one reboot to roll back, got:\n%s", log)
+	if must(t, err); string(log) != strings.Repeat("reboot\n", 3) {
+		t.Errorf("want three tries, and no reboot to roll back what never ran, got:\n%s", log)
 	}
 }
 

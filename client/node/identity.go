@@ -43,6 +43,7 @@ type identity struct {
 	path    string
 	token   string
 	machine host.Host
+	sandbox bool
 	log     *slog.Logger
 }
 
@@ -67,7 +68,7 @@ func (d *daemon) enrol(ctx context.Context, machine host.Host) (*identity, error
 	if err != nil {
 		return nil, err
 	}
-	id.token, id.machine, id.log = d.Token, machine, d.Logger
+	id.token, id.machine, id.sandbox, id.log = d.Token, machine, d.Sandbox, d.Logger
 	moved := len(d.Servers) > 0 && !slices.Equal(id.Servers, d.Servers)
 	if moved {
 		id.Servers = d.Servers
@@ -129,7 +130,7 @@ func (id *identity) certify(ctx context.Context, token string) error {
 
 // open opens a session, with a fresh certificate if the old one is past half of its life.
 func (id *identity) open(ctx context.Context, hello *pb.Hello) (_ *client.Session, err error) {
-	hello.Version, hello.Capabilities = version.String(), &pb.Capabilities{Sandbox: true, BootLoader: "sandbox", OsBackend: "sandbox"}
+	hello.Version, hello.Capabilities = version.String(), &pb.Capabilities{Sandbox: id.sandbox, BootLoader: id.machine.LoaderName, OsBackend: id.machine.OSName}
 	if hello.BootId, err = id.machine.Boot.ID(ctx); err != nil {
 		return nil, err
 	}
@@ -164,6 +165,18 @@ func (id *identity) rejoin(ctx context.Context, denial error) error {
 		return status.Errorf(codes.PermissionDenied, "node %s was deleted from this fleet, and cannot join again: %v", id.Name, err)
 	}
 	return status.Errorf(codes.PermissionDenied, "node %s was deleted from this fleet, and has joined again", id.Name)
+}
+
+// confirm makes sure that a member which is given a new token is still one, and otherwise joins again with that token.
+func (id *identity) confirm(ctx context.Context) error {
+	if !id.tokenIsNew() {
+		return nil
+	}
+	err := id.certify(ctx, "")
+	if status.Code(err) == codes.Unauthenticated {
+		return id.certify(ctx, id.token)
+	}
+	return err
 }
 
 func (id *identity) tokenIsNew() bool {

@@ -18,6 +18,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/linux"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
@@ -30,24 +31,42 @@ const stateDir = "var/lib/lockstep"
 // daemon is what outlasts a sandbox's reboot: its settings, and the means to open the host and the journal.
 type daemon struct {
 	Config
-	openHost    func(root string) (host.Host, error)
+	openHost    func(ctx context.Context, root string) (host.Host, error)
 	openJournal func(dir string) (*journal.Journal, error)
 }
 
 // Run manages a machine until ctx ends, and then returns nil promptly, in whatever phase it is. The next Run carries on.
 // An error is one that trying again will not mend, such as a token that was revoked.
-func Run(ctx context.Context, cfg Config) error {
-	return (&daemon{Config: cfg, openHost: sandbox.Open, openJournal: journal.Open}).run(ctx)
+func Run(ctx context.Context, cfg Config) error { return newDaemon(cfg).run(ctx) }
+
+func newDaemon(cfg Config) *daemon {
+	d := &daemon{Config: cfg, openJournal: journal.Open}
+	d.openHost = func(ctx context.Context, root string) (host.Host, error) {
+		if cfg.Sandbox {
+			return sandbox.Open(root)
+		}
+		return linux.Open(ctx, d.stateDir())
+	}
+	return d
+}
+
+func (d *daemon) lock() (unlock func(), err error) {
+	unlock, err = disk.Lock(filepath.Join(d.stateDir(), "lock"))
+	switch {
+	case !errors.Is(err, disk.ErrLocked):
+		return unlock, err
+	case d.Sandbox:
+		return nil, fmt.Errorf("another lockstep-node is already running on %s; stop it first, or give this one a --root of its own", d.Root)
+	}
+	return nil, errors.New("another lockstep-node is already running on this machine; stop it first")
 }
 
 func (d *daemon) run(ctx context.Context) error {
 	if err := d.settle(); err != nil {
 		return err
 	}
-	unlock, err := disk.Lock(filepath.Join(d.stateDir(), "lock"))
-	if errors.Is(err, disk.ErrLocked) {
-		return fmt.Errorf("another lockstep-node is already running on %s; stop it first, or give this one a --root of its own", d.Root)
-	} else if err != nil {
+	unlock, err := d.lock()
+	if err != nil {
 		return err
 	}
 	defer unlock()
@@ -72,18 +91,8 @@ func (d *daemon) settle() (err error) {
 	if d.Logger == nil {
 		d.Logger = slog.New(slog.DiscardHandler)
 	}
-	if !d.Sandbox {
-		return errors.New("this version cannot manage a real host; pass --sandbox and --root DIR to try it on a stand-in")
-	}
-	if d.Root == "" {
-		return errors.New("--sandbox needs --root DIR, a directory that stands for the machine")
-	}
-	if d.Root, err = filepath.Abs(d.Root); err != nil {
+	if err := d.settleRoot(); err != nil {
 		return err
-	}
-	root, err := os.Stat(d.Root)
-	if slash, _ := os.Stat("/"); err == nil && os.SameFile(root, slash) {
-		return errors.New("the sandbox's --root must not be this machine's own /; give it a directory of its own")
 	}
 	if d.HooksDir != "" {
 		if info, err := os.Stat(d.HooksDir); err != nil || !info.IsDir() {
@@ -102,11 +111,31 @@ func (d *daemon) settle() (err error) {
 	return disk.SyncDir(filepath.Dir(d.stateDir()))
 }
 
+func (d *daemon) settleRoot() (err error) {
+	if !d.Sandbox {
+		if d.Root = cmp.Or(d.Root, "/"); d.Root != "/" {
+			return errors.New("--root is for a stand-in, and goes with --sandbox; to manage this machine, leave it out")
+		}
+		return linux.Check()
+	}
+	if d.Root == "" {
+		return errors.New("--sandbox needs --root DIR, a directory that stands for the machine")
+	}
+	if d.Root, err = filepath.Abs(d.Root); err != nil {
+		return err
+	}
+	root, err := os.Stat(d.Root)
+	if slash, _ := os.Stat("/"); err == nil && os.SameFile(root, slash) {
+		return errors.New("the sandbox's --root must not be this machine's own /; give it a directory of its own")
+	}
+	return nil
+}
+
 func (d *daemon) stateDir() string { return filepath.Join(d.Root, stateDir) }
 
 // boot is the daemon's life in one boot of the machine.
 func (d *daemon) boot(ctx context.Context) error {
-	machine, err := d.openHost(d.Root)
+	machine, err := d.openHost(ctx, d.Root)
 	if err != nil {
 		return err
 	}
@@ -114,20 +143,40 @@ func (d *daemon) boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	ctx, stop := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	running.Go(func() { notify(ctx, j) })
 	self, err := d.enrol(ctx, machine)
 	if err != nil {
 		return err
 	}
-	log := d.Logger.With("node", self.Name)
-	line := link.New(j, self.open, log)
+	line := link.New(j, self.open, d.Logger.With("node", self.Name))
+	u := d.updater(machine, j, line, self.Name)
+	// On a real host the early unit has seen to this, unless it could not run. It comes before any word to the server.
+	if err = u.AtBoot(ctx); err != nil && !errors.Is(err, host.ErrRebooted) && ctx.Err() == nil {
+		u.Log.Error("cannot match the files to the system that booted", "error", err)
+	}
+	if errors.Is(err, host.ErrRebooted) {
+		return err
+	}
+	running.Go(func() { line.Run(ctx) })
+	if err = u.Run(ctx); errors.Is(err, host.ErrRebooted) {
+		if err := u.AtShutdown(ctx); err != nil && ctx.Err() == nil {
+			u.Log.Error("cannot switch the files at shutdown", "error", err)
+		}
+	}
+	return err
+}
 
-	ctx, stop := context.WithCancel(ctx)
-	var connected sync.WaitGroup
-	defer connected.Wait()
-	defer stop()
-	connected.Go(func() { line.Run(ctx) })
-	return (&update.Updater{
+func (d *daemon) updater(machine host.Host, j *journal.Journal, line *link.Link, name string) *update.Updater {
+	log := d.Logger
+	if name != "" {
+		log = log.With("node", name)
+	}
+	return &update.Updater{
 		Machine: change.Machine{Host: machine, Blobs: j.Blobs}, Journal: j, Link: line, Log: log,
-		Hooks: hooks.Runner{Dir: d.HooksDir, Node: self.Name, Root: d.Root, Log: log},
-	}).Run(ctx)
+		Hooks: hooks.Runner{Dir: d.HooksDir, Node: name, Root: d.Root, Log: log},
+	}
 }

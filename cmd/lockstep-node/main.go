@@ -48,7 +48,7 @@ func root() *cobra.Command {
 		Version: version.String(), SilenceErrors: true, SilenceUsage: true, Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error { return errors.New("a command is needed, such as `run`") },
 	}
-	cmd.AddCommand(run(), status(), &cobra.Command{
+	cmd.AddCommand(install(), run(), status(), leave(), guard(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs, Example: "  lockstep-node version",
 		Run: func(cmd *cobra.Command, _ []string) {
 			fmt.Fprintln(cmd.OutOrStdout(), "lockstep-node", version.String())
@@ -57,41 +57,54 @@ func root() *cobra.Command {
 	return cmd
 }
 
+// settings are the flags that run and install share.
+type settings struct {
+	node.Config
+	tokenFile, logLevel, logFormat string
+}
+
+func (s *settings) joinFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringSliceVar(&s.Servers, "server", nil, "the servers' `HOST:PORT`, separated by commas (default: those last given)")
+	flags.StringVar(&s.Token, "token", "", "the join token, for the first start (default $LOCKSTEP_TOKEN)")
+	flags.StringVar(&s.tokenFile, "token-file", "", "read the join token from `FILE`")
+	flags.StringVar(&s.Name, "name", "", "the node's name (default: the name that it joined under, or the host name)")
+	flags.StringVar(&s.HooksDir, "hooks-dir", "", "the `DIR` of drain.d, pre-reboot.d, health.d and undrain.d (default /etc/lockstep/hooks under the root)")
+	flags.StringVar(&s.logLevel, "log-level", "info", "debug, info, warn or error")
+	flags.StringVar(&s.logFormat, "log-format", "text", "text or json")
+	cmd.MarkFlagsMutuallyExclusive("token", "token-file")
+}
+
+func (s *settings) use(work func(node.Config) error) (err error) {
+	if s.Logger, err = logger(s.logLevel, s.logFormat); err != nil {
+		return err
+	}
+	if s.Token, err = token(s.Token, s.tokenFile, s.Logger); err == nil {
+		err = work(s.Config)
+	}
+	if err != nil {
+		return failure{err}
+	}
+	return nil
+}
+
 func run() *cobra.Command {
-	var cfg node.Config
-	var tokenFile, logLevel, logFormat string
+	var s settings
 	cmd := &cobra.Command{
 		Use: "run", Short: "Run the daemon", Args: cobra.NoArgs,
 		Long: "Run the daemon until SIGTERM. It joins the fleet on its first start, and from then on needs no token.\n\n" +
-			"This version runs only with --sandbox: files are real, under --root, and a stand-in plays systemd, accounts,\n" +
-			"the boot loader and the OS.",
+			"It changes and reboots the machine that it runs on; `lockstep-node install` has systemd run it. With --sandbox, files\n" +
+			"are real, under --root, and a stand-in plays systemd, accounts, the boot loader and the OS.",
 		Example: "  lockstep-node run --server 127.0.0.1:7443 --token \"$(lockstep token create)\" --name web-1 --root ./web-1 --sandbox\n" +
 			"  lockstep-node run --root ./web-1 --sandbox    # every later start",
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if cfg.Logger, err = logger(logLevel, logFormat); err != nil {
-				return err
-			}
-			if cfg.Token, err = token(cfg.Token, tokenFile, cfg.Logger); err == nil {
-				err = node.Run(cmd.Context(), cfg)
-			}
-			if err != nil {
-				return failure{err}
-			}
-			return nil
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return s.use(func(cfg node.Config) error { return node.Run(cmd.Context(), cfg) })
 		},
 	}
-	flags := cmd.Flags()
-	flags.StringSliceVar(&cfg.Servers, "server", nil, "the servers' `HOST:PORT`, separated by commas (default: those last given)")
-	flags.StringVar(&cfg.Token, "token", "", "the join token, for the first start (default $LOCKSTEP_TOKEN)")
-	flags.StringVar(&tokenFile, "token-file", "", "read the join token from `FILE`")
-	flags.StringVar(&cfg.Name, "name", "", "the node's name (default: the name that it joined under, or the host name)")
-	flags.StringVar(&cfg.Root, "root", "", "the `DIR` that stands for the machine's /")
-	flags.BoolVar(&cfg.Sandbox, "sandbox", false, "let a stand-in play systemd, accounts, the boot loader and the OS")
-	flags.DurationVar(&cfg.SandboxRebootTime, "sandbox-reboot-time", 0, "how long the sandbox stays down in a reboot")
-	flags.StringVar(&cfg.HooksDir, "hooks-dir", "", "the `DIR` of drain.d, pre-reboot.d, health.d and undrain.d (default /etc/lockstep/hooks under the root)")
-	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
-	flags.StringVar(&logFormat, "log-format", "text", "text or json")
-	cmd.MarkFlagsMutuallyExclusive("token", "token-file")
+	s.joinFlags(cmd)
+	cmd.Flags().StringVar(&s.Root, "root", "", "the `DIR` that stands for the sandbox's /")
+	cmd.Flags().BoolVar(&s.Sandbox, "sandbox", false, "let a stand-in play systemd, accounts, the boot loader and the OS")
+	cmd.Flags().DurationVar(&s.SandboxRebootTime, "sandbox-reboot-time", 0, "how long the sandbox stays down in a reboot")
 	return cmd
 }
 

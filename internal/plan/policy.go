@@ -16,6 +16,13 @@ func WithDefaults(own *pb.DisruptionPolicy) *pb.DisruptionPolicy {
 	return &pb.DisruptionPolicy{Files: append(files, own.GetFiles()...), Units: own.GetUnits(), SshKeys: cmp.Or(own.GetSshKeys(), defaults.GetSshKeys())}
 }
 
+// InDefaults says whether the default policy reloads or restarts a unit.
+func InDefaults(unit string) bool {
+	return slices.ContainsFunc(DefaultPolicy().GetFiles(), func(rule *pb.DisruptionRule) bool {
+		return slices.ContainsFunc(rule.GetActions(), func(action *pb.Action) bool { return action.GetUnit() == unit })
+	})
+}
+
 // DefaultPolicy returns MCO's default list of changes that need no reboot.
 func DefaultPolicy() *pb.DisruptionPolicy {
 	rule := func(path string, actions ...*pb.Action) *pb.DisruptionRule {

@@ -8,11 +8,8 @@ import (
 	"io"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
-	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
 // Apply makes files, units and accounts what the plan says, from any state between its before and its after.
@@ -41,9 +38,17 @@ func (m Machine) Apply(ctx context.Context, p *Plan) error {
 			}
 		}
 	}
+	var written []string
+	for _, c := range p.Paths {
+		if c.After.Kind != host.Absent {
+			written = append(written, c.Path)
+		}
+	}
+	tasks = append(tasks, func() error { return m.Relabel(ctx, written...) })
 	for _, c := range p.Units {
 		tasks = append(tasks, func() error { return m.enableUnit(ctx, c) })
 	}
+	tasks = append(tasks, func() error { return m.Accounts.PlaceKeys(ctx) }) // The files may have changed where sshd reads them.
 	for _, c := range slices.Backward(p.Accounts) {
 		tasks = append(tasks, func() error { return m.deleteAccount(ctx, c) })
 	}
@@ -112,79 +117,22 @@ func (m Machine) writePath(ctx context.Context, c PathChange) error {
 	})
 }
 
-// Activate runs the reloads and restarts of a plan that needs no reboot.
-func (m Machine) Activate(ctx context.Context, p *Plan) error {
-	actions, daemonReload := p.Actions, plan.Action{Type: pb.ActionType_ACTION_TYPE_DAEMON_RELOAD}
-	if slices.ContainsFunc(p.Paths, func(c PathChange) bool { return plan.UnitOf(c.Name) != "" }) {
-		actions = append([]plan.Action{daemonReload}, slices.DeleteFunc(slices.Clone(actions), func(a plan.Action) bool { return a == daemonReload })...)
-	}
-	var tasks []func() error
-	for _, action := range actions {
-		tasks = append(tasks, func() error {
-			switch action.Type {
-			case pb.ActionType_ACTION_TYPE_RELOAD:
-				return m.Systemd.Reload(ctx, action.Unit)
-			case pb.ActionType_ACTION_TYPE_RESTART:
-				return m.Systemd.Restart(ctx, action.Unit)
-			}
-			return m.Systemd.DaemonReload(ctx)
-		})
-	}
-	return p.run(ctx, tasks)
-}
-
-// PrepareBoot makes the next boot the plan's.
-func (m Machine) PrepareBoot(ctx context.Context, p *Plan) error {
-	if p.OS != nil {
-		booted, err := m.OS.Booted(ctx)
-		switch {
-		case err != nil:
-		case booted.Equal(p.OS.After):
-			err = m.OS.Discard(ctx)
-		default: // Staged again, since a power cut loses what was staged.
-			if err = m.OS.Stage(ctx, p.OS.After); err == nil {
-				err = m.OS.Unlock(ctx)
-			}
-		}
-		if err != nil {
-			return fmt.Errorf("preparing the OS: %w", err)
-		}
-	}
-	if p.Kernel != nil {
-		if err := m.Boot.SetArguments(ctx, p.Kernel.After); err != nil {
-			return fmt.Errorf("setting the kernel's arguments: %w", err)
-		}
-	}
-	return nil
-}
-
-// CheckBoot says how the running kernel and OS differ from the plan's.
-func (m Machine) CheckBoot(ctx context.Context, p *Plan) error {
-	if p.OS != nil {
-		if booted, err := m.OS.Booted(ctx); err != nil || !booted.Equal(p.OS.After) {
-			return cmp.Or(err, fmt.Errorf("it booted the OS %v, not %v", booted, p.OS.After))
-		}
-	}
-	if p.Kernel != nil {
-		if booted, err := m.Boot.Arguments(ctx); err != nil || !slices.Equal(booted, p.Kernel.After) {
-			// The rest of a command line can hold secrets.
-			return cmp.Or(err, fmt.Errorf("the kernel's arguments are not the planned ones (missing: %q)", keys(without(p.Kernel.After, booted))))
-		}
-	}
-	return nil
-}
-
-func keys(arguments []string) string {
-	for i := range arguments {
-		arguments[i] = key(arguments[i])
-	}
-	return strings.Join(arguments, " ")
-}
-
 // Check says how the machine differs from a plan that was applied. A path that was given back is the machine's again.
 func (m Machine) Check(ctx context.Context, p *Plan) error {
+	return cmp.Or(m.check(ctx, p, func(c PathChange) bool { return c.Wanted }), m.CheckBoot(ctx, p))
+}
+
+// CheckAll says what Apply has yet to do.
+func (m Machine) CheckAll(ctx context.Context, p *Plan) error {
+	// A directory stays if others have put something in it, and one that only holds things may have become a home.
+	return m.check(ctx, p, func(c PathChange) bool {
+		return (c.Before.Kind != host.Directory || c.After.Kind != host.Absent) && (c.After.Kind != host.Directory || c.Name != "")
+	})
+}
+
+func (m Machine) check(ctx context.Context, p *Plan, counts func(PathChange) bool) error {
 	for _, c := range p.Paths {
-		if !c.Wanted {
+		if !counts(c) {
 			continue
 		}
 		want, err := m.own(ctx, c.After)
@@ -195,5 +143,5 @@ func (m Machine) Check(ctx context.Context, p *Plan) error {
 			return cmp.Or(err, fmt.Errorf("%s %s", c.Path, differs))
 		}
 	}
-	return cmp.Or(m.checkUnits(ctx, p.Units), m.checkAccounts(ctx, p.Accounts), m.CheckBoot(ctx, p))
+	return cmp.Or(m.checkUnits(ctx, p.Units), m.checkAccounts(ctx, p.Accounts))
 }

@@ -3,6 +3,7 @@ package change
 import (
 	"context"
 	"maps"
+	"path"
 	"slices"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
@@ -14,6 +15,9 @@ type Inspector struct {
 	Machine Machine
 	Ledger  *Ledger
 	seen    map[string]sighting
+	// units are those that had drifted when the directories of links had the stamps in links.
+	units []string
+	links []host.Stamp
 }
 
 type sighting struct {
@@ -41,16 +45,42 @@ func (i *Inspector) Drifted(ctx context.Context) ([]string, error) {
 			drifted[managed.Name] = true
 		}
 	}
-	for name, unit := range i.Ledger.Units {
-		if unit.Want != nil && i.Machine.checkUnits(ctx, []UnitChange{{name, Swap[bool]{After: *unit.Want}}}) != nil {
-			drifted[plan.UnitDir+"/"+name] = true
-		}
+	for _, name := range i.driftedUnits(ctx) {
+		drifted[plan.UnitDir+"/"+name] = true
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	i.seen = seen
 	return slices.Sorted(maps.Keys(drifted)), nil
+}
+
+// driftedUnits asks systemd only when a link may have changed, since each answer costs it a walk of all its directories.
+func (i *Inspector) driftedUnits(ctx context.Context) []string {
+	if len(i.Ledger.Units) == 0 {
+		return nil
+	}
+	names, err := i.Machine.Files.List(plan.UnitDir)
+	stamps, certain := []host.Stamp{}, err == nil
+	for _, name := range append(names, "") {
+		if ext := path.Ext(name); name == "" || ext == ".wants" || ext == ".requires" || ext == ".upholds" {
+			stamp, settled := i.Machine.Files.Stamp(path.Join(plan.UnitDir, name))
+			stamps, certain = append(stamps, stamp), certain && settled
+		}
+	}
+	if certain && len(i.units) == 0 && slices.Equal(stamps, i.links) {
+		return nil
+	}
+	i.units, i.links = nil, nil
+	for name, unit := range i.Ledger.Units {
+		if unit.Want != nil && i.Machine.checkUnits(ctx, []UnitChange{{Name: name, Swap: Swap[bool]{After: *unit.Want}}}) != nil {
+			i.units = append(i.units, name)
+		}
+	}
+	if certain {
+		i.links = stamps
+	}
+	return i.units
 }
 
 func (i *Inspector) differs(ctx context.Context, final string, want Entry) bool {

@@ -17,8 +17,14 @@ type Kernel struct {
 	Displaced []string `json:"displaced,omitempty"`
 }
 
+// KernelChange is the whole command line, and what Lockstep has done to it.
+type KernelChange struct {
+	Swap[[]string]
+	Own Swap[Kernel] `json:"own"`
+}
+
 func (p *planner) planKernel(ctx context.Context) error {
-	want, absent := p.spec.GetKernelArguments(), p.spec.GetAbsentKernelArguments()
+	want, absent := slices.Clone(p.spec.GetKernelArguments()), slices.Clone(p.spec.GetAbsentKernelArguments())
 	if len(want)+len(absent)+len(p.old.Kernel.Added)+len(p.old.Kernel.Displaced) == 0 {
 		return nil
 	}
@@ -26,9 +32,16 @@ func (p *planner) planKernel(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("reading the kernel's arguments: %w", err)
 	}
+	for _, list := range [][]string{want, absent} {
+		for i := range list {
+			if list[i], err = p.Loader.Spell(list[i]); err != nil {
+				return err
+			}
+		}
+	}
 	var next []string
 	if next, p.Ledger.Kernel = p.old.Kernel.next(booted, want, absent); !slices.Equal(next, booted) {
-		p.Kernel = &Swap[[]string]{booted, next}
+		p.Kernel = &KernelChange{Swap[[]string]{booted, next}, Swap[Kernel]{p.old.Kernel, p.Ledger.Kernel}}
 		p.price(plan.Other, "kernel arguments")
 	}
 	return nil

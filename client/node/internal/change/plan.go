@@ -6,7 +6,6 @@ package change
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -42,12 +41,16 @@ type Plan struct {
 	Paths    []PathChange           `json:"paths,omitempty"` // by path, and so parents first
 	Units    []UnitChange           `json:"units,omitempty"`
 	Accounts []AccountChange        `json:"accounts,omitempty"` // groups first
-	Kernel   *Swap[[]string]        `json:"kernel,omitempty"`
+	Kernel   *KernelChange          `json:"kernel,omitempty"`
 	OS       *Swap[host.Deployment] `json:"os,omitempty"`
 
 	Cost    pb.Cost       `json:"cost"`
 	Actions []plan.Action `json:"actions,omitempty"`
 	Why     string        `json:"why"`
+	// RestartsDaemon means that the plan changes the daemon's own service, which is then not among the actions.
+	RestartsDaemon bool `json:"restartsDaemon,omitempty"`
+	// Watched are more units that must be in good order afterwards.
+	Watched []string `json:"watched,omitempty"`
 	// Ledger is the machine's once the plan is kept for good. It is stored by itself.
 	Ledger Ledger `json:"-"`
 
@@ -66,13 +69,19 @@ func (m Machine) Plan(ctx context.Context, ledger *Ledger, spec *pb.MachineSpec,
 	p := &planner{Machine: m, old: ledger, spec: spec, wanted: wantedAccounts(spec), Plan: &Plan{Ledger: Ledger{
 		Paths: map[string]OriginalPath{}, Units: map[string]OriginalUnit{}, Accounts: map[string]OriginalAccount{},
 	}}}
-	for _, part := range []func(context.Context) error{p.planOS, p.planKernel, p.planAccounts, p.planPaths, p.planUnits, p.checkDatabase, p.checkText} {
+	for _, part := range []func(context.Context) error{
+		p.planOS, p.planKernel, p.planAccounts, p.planPaths, p.planUnits, p.checkDatabase, p.checkText, p.checkGuards, p.checkRoom,
+	} {
 		if err := part(ctx); err != nil {
 			return nil, err
 		}
 	}
 	verdict := plan.Judge(p.priced, policy)
 	p.Cost, p.Actions, p.Why = verdict.Cost, verdict.Actions, verdict.Why
+	if err := p.planServices(ctx); err != nil {
+		return nil, err
+	}
+	p.Why = strings.Join(append([]string{p.Why}, p.notes...), "; ")
 	return p.Plan, nil
 }
 
@@ -88,7 +97,11 @@ type planner struct {
 	spec   *pb.MachineSpec
 	wanted map[string]wantedAccount
 	priced []plan.Change
+	notes  []string
 }
+
+// note tells of something that the config asks for, and that does not apply to this machine.
+func (p *planner) note(text string) { p.notes = append(p.notes, text) }
 
 func (p *planner) price(kind plan.Kind, name string) {
 	p.priced = append(p.priced, plan.Change{Kind: kind, Name: name})
@@ -125,44 +138,6 @@ func about(what string, err error) error {
 	return fmt.Errorf("%s: %w", what, err)
 }
 
-func (p *planner) planOS(ctx context.Context) error {
-	if p.spec.GetFips() {
-		if on, err := p.Machine.OS.FIPS(ctx); err != nil {
-			return err
-		} else if !on {
-			return errors.New("the config asks for FIPS mode, which a machine gets only when it is installed; reinstall it, or drop fips from the config")
-		}
-	}
-	named := host.Deployment{
-		Image: p.spec.GetOsImage(), ExtensionsImage: p.spec.GetExtensionsImage(), Extensions: p.spec.GetExtensions(), KernelType: p.spec.GetKernelType(),
-	}
-	if named.Equal(host.Deployment{}) && p.old.OS == nil {
-		return nil
-	}
-	booted, err := p.Machine.OS.Booted(ctx)
-	if err != nil {
-		return fmt.Errorf("reading the booted OS: %w", err)
-	}
-	want := booted
-	if p.old.OS != nil {
-		want = *p.old.OS
-	}
-	if original := want; !named.Equal(host.Deployment{}) {
-		p.Ledger.OS = &original
-	}
-	for field, value := range map[*string]string{&want.Image: named.Image, &want.ExtensionsImage: named.ExtensionsImage, &want.KernelType: named.KernelType} {
-		if value != "" {
-			*field = value
-		}
-	}
-	want.Extensions = slices.Compact(slices.Sorted(slices.Values(slices.Concat(want.Extensions, named.Extensions))))
-	if !want.Equal(booted) {
-		p.OS = &Swap[host.Deployment]{booted, want}
-		p.price(plan.Other, "the OS")
-	}
-	return nil
-}
-
 // Reverse returns the plan that undoes this one.
 func (p *Plan) Reverse() *Plan {
 	r := &Plan{undo: true, Actions: p.Actions, Paths: slices.Clone(p.Paths), Units: slices.Clone(p.Units), Accounts: slices.Clone(p.Accounts)}
@@ -170,13 +145,13 @@ func (p *Plan) Reverse() *Plan {
 		r.Paths[i].Swap = r.Paths[i].reversed()
 	}
 	for i := range r.Units {
-		r.Units[i].Swap = r.Units[i].reversed()
+		r.Units[i].Swap, r.Units[i].Preset = r.Units[i].reversed(), false
 	}
 	for i := range r.Accounts {
 		r.Accounts[i].Swap = r.Accounts[i].reversed()
 	}
 	if p.Kernel != nil {
-		r.Kernel = new(p.Kernel.reversed())
+		r.Kernel = &KernelChange{p.Kernel.reversed(), p.Kernel.Own.reversed()}
 	}
 	if p.OS != nil {
 		r.OS = new(p.OS.reversed())

@@ -14,6 +14,8 @@ import (
 // OriginalUnit is whether a unit was enabled before a config first gave it a file or an enablement.
 type OriginalUnit struct {
 	Enabled bool `json:"enabled,omitempty"`
+	// Missing means that the machine had no such unit.
+	Missing bool `json:"missing,omitempty"`
 	// Want is what the config says of that, if anything.
 	Want *bool `json:"want,omitempty"`
 }
@@ -22,6 +24,8 @@ type OriginalUnit struct {
 type UnitChange struct {
 	Name string `json:"name"`
 	Swap[bool]
+	// Preset stands in for After: the machine's presets decide.
+	Preset bool `json:"preset,omitempty"`
 }
 
 func (p *planner) planUnits(ctx context.Context) error {
@@ -34,45 +38,53 @@ func (p *planner) planUnits(ctx context.Context) error {
 			units[unit.GetName()] = unit
 		}
 	}
-	rewritten := map[string]bool{}
-	for _, c := range p.Paths {
-		rewritten[plan.UnitOf(c.Name)] = true
-	}
 	for _, name := range slices.Sorted(maps.Keys(units)) {
 		state, err := p.Systemd.Enablement(ctx, name)
 		if err != nil {
 			return fmt.Errorf("unit %s: %w", name, err)
 		}
-		unit, now := units[name], state == host.Enabled
-		original, known := p.old.Units[name]
-		if !known {
-			original.Enabled = now
+		p.planUnit(name, units[name], state)
+	}
+	return nil
+}
+
+// planUnit takes a nil unit for one that the target no longer names.
+func (p *planner) planUnit(name string, unit *pb.Unit, state host.Enablement) {
+	now, rewritten := state == host.Enabled, p.rewrites(name)
+	original, known := p.old.Units[name]
+	if !known {
+		original = OriginalUnit{Enabled: now, Missing: state == host.Missing}
+	}
+	want, set := original.Enabled, unit != nil && unit.Enabled != nil
+	kept := OriginalUnit{Enabled: original.Enabled, Missing: original.Missing}
+	if set {
+		// systemd does not enable a masked unit, so its links stay as they are.
+		if want = unit.GetEnabled(); !want || !unit.GetMask() {
+			kept.Want = &want
 		}
-		want, set := original.Enabled, unit != nil && unit.Enabled != nil
-		kept := OriginalUnit{Enabled: original.Enabled}
-		if set {
-			// systemd does not enable a masked unit, so its links stay as they are.
-			if want = unit.GetEnabled(); !want || !unit.GetMask() {
-				kept.Want = &want
-			}
-		}
-		if unit != nil {
-			p.Ledger.Units[name] = kept
-		}
-		switch {
-		case unit != nil && !set && original.Want == nil: // It is the machine's own affair.
-		case want && unit.GetMask():
-		case rewritten[name] && (now || want):
-			p.Units = append(p.Units, UnitChange{name, Swap[bool]{now, want}})
-			if now != want {
-				p.price(plan.Enablement, name)
-			}
-		case now != want && state != host.Static:
-			p.Units = append(p.Units, UnitChange{name, Swap[bool]{now, want}})
+	}
+	if unit != nil {
+		p.Ledger.Units[name] = kept
+	}
+	change := func(c UnitChange, priced bool) {
+		if p.Units = append(p.Units, c); priced {
 			p.price(plan.Enablement, name)
 		}
 	}
-	return nil
+	open := unit != nil && !set && !unit.GetMask()
+	switch {
+	case open && original.Missing && (!known || original.Want != nil): // As at first boot, the machine's presets decide.
+		change(UnitChange{Name: name, Swap: Swap[bool]{Before: now}, Preset: true}, true)
+	case unit != nil && !set && original.Want == nil: // It is the machine's own affair, but its links follow its file.
+		if open && rewritten && now {
+			change(UnitChange{Name: name, Swap: Swap[bool]{true, true}}, false)
+		}
+	case want && unit.GetMask():
+	case rewritten && (now || want), now != want && (state == host.Disabled || state == host.Enabled || state == host.Missing && p.OS != nil):
+		change(UnitChange{Name: name, Swap: Swap[bool]{now, want}}, now != want)
+	case set && want && (state == host.Missing || state == host.Masked):
+		p.note(name + " is masked or not on this machine, and so is not enabled")
+	}
 }
 
 // disableUnit runs while the old files are in place, and leaves none of the links that those asked for.
@@ -85,33 +97,19 @@ func (m Machine) disableUnit(ctx context.Context, c UnitChange) error {
 }
 
 func (m Machine) enableUnit(ctx context.Context, c UnitChange) error {
-	if !c.After {
+	if !c.After && !c.Preset {
 		return nil
 	}
-	return about("enabling "+c.Name, m.Systemd.Enable(ctx, c.Name))
-}
-
-// CheckServices says which of the units that a plan enabled, reloaded or restarted has failed.
-func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
-	var names []string
-	for _, c := range p.Units {
-		if c.After {
-			names = append(names, c.Name)
-		}
+	// A unit that comes with a new OS is enabled early in that one's boot.
+	state, err := m.Systemd.Enablement(ctx, c.Name)
+	switch {
+	case err != nil || state == host.Missing || state == host.Masked:
+	case c.Preset:
+		err = m.Systemd.Preset(ctx, c.Name)
+	default:
+		err = m.Systemd.Enable(ctx, c.Name)
 	}
-	for _, action := range p.Actions {
-		if action.Unit != "" {
-			names = append(names, action.Unit)
-		}
-	}
-	for _, name := range names {
-		if failed, err := m.Systemd.Failed(ctx, name); err != nil {
-			return about("unit "+name, err)
-		} else if failed {
-			return fmt.Errorf("%s has failed", name)
-		}
-	}
-	return nil
+	return about("enabling "+c.Name, err)
 }
 
 func (m Machine) checkUnits(ctx context.Context, changes []UnitChange) error {
@@ -120,6 +118,7 @@ func (m Machine) checkUnits(ctx context.Context, changes []UnitChange) error {
 		switch {
 		case err != nil:
 			return fmt.Errorf("unit %s: %w", c.Name, err)
+		case c.Preset:
 		case c.After && state == host.Disabled:
 			return fmt.Errorf("%s is not enabled", c.Name)
 		case !c.After && state == host.Enabled:

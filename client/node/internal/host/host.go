@@ -5,7 +5,6 @@ package host
 import (
 	"context"
 	"errors"
-	"slices"
 )
 
 // ErrRebooted is what Boot.Reboot returns on a host whose reboot leaves the process alive.
@@ -18,7 +17,23 @@ type Host struct {
 	Systemd  Systemd
 	Accounts Accounts
 	Boot     Boot
-	OS       OS
+	Loader   Loader
+	Guard    Guard
+	// Relabel gives paths their SELinux labels.
+	Relabel func(ctx context.Context, paths ...string) error
+	// Daemon is nil unless systemd runs the daemon.
+	Daemon *Daemon
+	// LoaderName and OSName say what changes the kernel's arguments and the OS. Each is empty if nothing can.
+	LoaderName, OSName string
+}
+
+// Daemon is the daemon's own service.
+type Daemon struct{ Unit, Executable string }
+
+// Guard is what looks after an update from outside the daemon: early in boot, at shutdown, and when it does not run.
+type Guard interface {
+	Arm(ctx context.Context) error
+	Disarm(ctx context.Context) error
 }
 
 // Enablement is whether a unit starts at boot.
@@ -30,7 +45,13 @@ const (
 	Enabled
 	// Static is a unit that enabling does nothing to.
 	Static
+	Masked
+	// Missing is a unit with no file.
+	Missing
 )
+
+// JustStarted is the trouble with a service that has not been up for long enough to tell.
+const JustStarted = "has only just started"
 
 // Systemd is the service manager.
 type Systemd interface {
@@ -39,50 +60,15 @@ type Systemd interface {
 	Enable(ctx context.Context, unit string) error
 	// Disable removes every link to the unit, whatever its file asks for now.
 	Disable(ctx context.Context, unit string) error
-	// Failed says whether the unit is in the failed state.
-	Failed(ctx context.Context, unit string) (bool, error)
+	// Preset enables the unit if the machine's presets say so.
+	Preset(ctx context.Context, unit string) error
+	// Trouble says in a few words why a unit is not in good order yet, or returns "".
+	Trouble(ctx context.Context, unit string) (string, error)
+	// Booting says whether the machine is still starting its units.
+	Booting(ctx context.Context) (bool, error)
 	DaemonReload(ctx context.Context) error
+	// Reload, Restart and Stop wait for the job's result. A unit that does not run has nothing to reload.
 	Reload(ctx context.Context, unit string) error
 	Restart(ctx context.Context, unit string) error
-}
-
-// Boot is the running kernel and the boot loader.
-type Boot interface {
-	// ID differs from one boot to the next.
-	ID(ctx context.Context) (string, error)
-	// Arguments returns the running kernel's.
-	Arguments(ctx context.Context) ([]string, error)
-	// SetArguments chooses those of the next boot.
-	SetArguments(ctx context.Context, arguments []string) error
-	// Reboot returns only with an error, which may be ErrRebooted.
-	Reboot(ctx context.Context) error
-}
-
-// Deployment is a bootable OS.
-type Deployment struct {
-	Image           string   `json:"image,omitempty"`
-	ExtensionsImage string   `json:"extensionsImage,omitempty"`
-	Extensions      []string `json:"extensions,omitempty"`
-	KernelType      string   `json:"kernelType,omitempty"`
-}
-
-// Equal says whether two deployments are the same.
-func (d Deployment) Equal(other Deployment) bool {
-	return d.Image == other.Image && d.ExtensionsImage == other.ExtensionsImage && d.KernelType == other.KernelType &&
-		slices.Equal(d.Extensions, other.Extensions)
-}
-
-// OS is the tool that changes the OS image.
-type OS interface {
-	Booted(ctx context.Context) (Deployment, error)
-	// FIPS says whether the machine runs in FIPS mode, which is fixed when it is installed.
-	FIPS(ctx context.Context) (bool, error)
-	// Pull downloads what a deployment needs, and changes nothing.
-	Pull(ctx context.Context, d Deployment) error
-	// Stage prepares a deployment, locked: a reboot ignores it, and may lose it.
-	Stage(ctx context.Context, d Deployment) error
-	// Unlock makes the staged deployment the next to boot.
-	Unlock(ctx context.Context) error
-	// Discard drops the staged deployment, if there is one.
-	Discard(ctx context.Context) error
+	Stop(ctx context.Context, unit string) error
 }

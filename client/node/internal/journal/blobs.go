@@ -70,6 +70,14 @@ func (b *Blobs) Has(ctx context.Context, digest string) bool {
 	return b.Copy(ctx, io.Discard, digest) == nil
 }
 
+// Size is 0 for a blob that is not there.
+func (b *Blobs) Size(digest string) int64 {
+	if info, err := os.Stat(filepath.Join(b.dir, digest)); err == nil && blob.Valid(digest) {
+		return info.Size()
+	}
+	return 0
+}
+
 // Read returns a blob.
 func (b *Blobs) Read(ctx context.Context, digest string) ([]byte, error) {
 	var data bytes.Buffer

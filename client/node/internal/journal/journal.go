@@ -94,6 +94,15 @@ type Attempt struct {
 	RebootFrom string `json:"rebootFrom,omitempty"`
 	// Reboots counts those of the update, or of its rollback.
 	Reboots int `json:"reboots,omitempty"`
+	// Leaving means that the next boot is chosen, so the shutdown may switch the files to go with it.
+	Leaving bool `json:"leaving,omitempty"`
+	// SeenBoot is the latest boot whose files were matched to its system, and Boots counts those since the switch.
+	SeenBoot string `json:"seenBoot,omitempty"`
+	Boots    int    `json:"boots,omitempty"`
+	// Repaired is "old" or "new" if that boot had to have those files put in place.
+	Repaired string `json:"repaired,omitempty"`
+	// Process is the run of the daemon that decided to restart itself.
+	Process string `json:"process,omitempty"`
 
 	// Unrestored means that the rollback went on although something could not be restored, and must come back to that.
 	Unrestored bool `json:"unrestored,omitempty"`
@@ -143,11 +152,12 @@ type Journal struct {
 	changed chan struct{}
 }
 
-const fileName = "journal.json"
+// FileName is the journal's name in its directory.
+const FileName = "journal.json"
 
 // Peek reads the journal in a directory, and changes nothing.
 func Peek(dir string) (State, error) {
-	s, _, err := load(filepath.Join(dir, fileName))
+	s, _, err := load(filepath.Join(dir, FileName))
 	return s, err
 }
 
@@ -169,7 +179,7 @@ func load(path string) (s State, f foreign, err error) {
 
 // Open reads the journal in a directory, or starts an empty one. The caller holds the directory's lock.
 func Open(dir string) (_ *Journal, err error) {
-	path, blobs := filepath.Join(dir, fileName), filepath.Join(dir, "blobs")
+	path, blobs := filepath.Join(dir, FileName), filepath.Join(dir, "blobs")
 	j := &Journal{changed: make(chan struct{}), Save: func(data []byte) error { return disk.Write(path, data, 0o600) }}
 	if j.state, j.foreign, err = load(path); errors.Is(err, fs.ErrNotExist) {
 		err = j.begin(blobs)

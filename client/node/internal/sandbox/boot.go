@@ -6,7 +6,6 @@ import (
 	"errors"
 	"path/filepath"
 	"strings"
-	"unicode"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 )
@@ -57,21 +56,12 @@ func (b boot) ID(context.Context) (string, error) {
 
 func (b boot) Arguments(context.Context) ([]string, error) {
 	line, err := b.read(cmdlineFile)
-	var arguments []string
-	start, quoted := 0, false
-	for i, r := range line + " " {
-		if quoted = quoted != (r == '"'); unicode.IsSpace(r) && !quoted {
-			if i > start {
-				arguments = append(arguments, line[start:i])
-			}
-			start = i + len(string(r))
-		}
-	}
-	return arguments, err
+	return host.SplitArguments(line), err
 }
 
-func (b boot) SetArguments(_ context.Context, arguments []string) error {
-	return b.edit(func(l *loader) error { l.Arguments = new(append([]string{}, arguments...)); return nil })
+func (b boot) FIPS(context.Context) (bool, error) {
+	text, err := b.read(fipsFile)
+	return strings.TrimSpace(text) == "1", err
 }
 
 func (b boot) Reboot(context.Context) error {
@@ -99,6 +89,7 @@ func (b boot) finishReboot() error {
 	})
 }
 
+// images is a boot loader that always takes the entry it was last given, and so never falls back.
 type images struct{ boot boot }
 
 func (o images) Booted(context.Context) (host.Deployment, error) {
@@ -111,27 +102,41 @@ func (o images) Booted(context.Context) (host.Deployment, error) {
 	return l.Layers, err
 }
 
-func (o images) FIPS(context.Context) (bool, error) {
-	text, err := o.boot.read(fipsFile)
-	return strings.TrimSpace(text) == "1", err
-}
+func (images) Updaters(context.Context) ([]host.Updater, error) { return nil, nil }
+func (images) Spell(argument string) (string, error)            { return argument, nil }
+func (images) FellBack(context.Context) (bool, error)           { return false, nil }
+func (images) Keep(context.Context, host.System) error          { return nil }
 
 // Pull has nothing to download: the sandbox boots an image by writing its name.
-func (images) Pull(context.Context, host.Deployment) error { return nil }
+func (images) Pull(context.Context, host.System) error { return nil }
 
-func (o images) Stage(_ context.Context, d host.Deployment) error {
-	return o.boot.edit(func(l *loader) error { l.Staged, l.Unlocked = &d, false; return nil })
+func (o images) Stage(_ context.Context, s host.System) error {
+	return o.boot.edit(func(l *loader) error { l.Staged, l.Unlocked = s.OS, false; return nil })
 }
 
-func (o images) Unlock(context.Context) error {
+func (o images) Discard(ctx context.Context) error { return o.Stay(ctx) }
+
+func (o images) Stay(context.Context) error {
+	return o.boot.edit(func(l *loader) error { l.Staged, l.Unlocked, l.Arguments = nil, false, nil; return nil })
+}
+
+func (o images) Try(ctx context.Context, s host.System) error {
+	booted, err := o.boot.Arguments(ctx)
+	if err != nil {
+		return err
+	}
 	return o.boot.edit(func(l *loader) error {
-		if l.Unlocked = true; l.Staged == nil {
-			return errors.New("no deployment is staged")
+		if l.Staged, l.Unlocked = s.OS, true; s.Arguments != nil {
+			l.Arguments = new(append([]string{}, s.Arguments.Onto(booted)...))
 		}
 		return nil
 	})
 }
 
-func (o images) Discard(context.Context) error {
-	return o.boot.edit(func(l *loader) error { l.Staged, l.Unlocked = nil, false; return nil })
-}
+func (o images) Revert(ctx context.Context, s host.System) error { return o.Try(ctx, s) }
+
+// unguarded is for a machine that has nothing but the daemon, which therefore plays the early unit itself.
+type unguarded struct{}
+
+func (unguarded) Arm(context.Context) error    { return nil }
+func (unguarded) Disarm(context.Context) error { return nil }

@@ -4,6 +4,7 @@
 package sandbox
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -46,7 +47,10 @@ func Open(root string) (host.Host, error) {
 	if err := errors.Join(s.furnish(), b.finishReboot()); err != nil {
 		return host.Host{}, fmt.Errorf("setting up the sandbox: %w", err)
 	}
-	return host.Host{Files: files, Systemd: systemd{s}, Accounts: accounts{s}, Boot: b, OS: images{b}}, nil
+	return host.Host{
+		Files: files, Systemd: systemd{s}, Accounts: accounts{s}, Boot: b, Loader: images{b}, Guard: unguarded{},
+		Relabel: func(context.Context, ...string) error { return nil }, LoaderName: "sandbox", OSName: "sandbox",
+	}, nil
 }
 
 func (s sandbox) furnish() error {

@@ -125,11 +125,18 @@ func (s systemd) Disable(_ context.Context, name string) error {
 	return s.log("disable " + name)
 }
 
-func (s systemd) Failed(_ context.Context, name string) (bool, error) {
-	failed, err := s.read(failedFile)
-	return slices.Contains(strings.Fields(failed), name), err
+// Preset enables nothing, as on Fedora.
+func (systemd) Preset(context.Context, string) error { return nil }
+
+func (s systemd) Trouble(_ context.Context, name string) (string, error) {
+	if failed, err := s.read(failedFile); err != nil || !slices.Contains(strings.Fields(failed), name) {
+		return "", err
+	}
+	return "has failed", nil
 }
 
+func (systemd) Booting(context.Context) (bool, error)          { return false, nil }
+func (s systemd) Stop(_ context.Context, name string) error    { return s.log("stop " + name) }
 func (s systemd) DaemonReload(context.Context) error           { return s.log("daemon-reload") }
 func (s systemd) Reload(_ context.Context, name string) error  { return s.log("reload " + name) }
 func (s systemd) Restart(_ context.Context, name string) error { return s.log("restart " + name) }

@@ -35,7 +35,10 @@ func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 	var boot string
 	var unrestored error
 	err := u.undoing(ctx, a, func(back *change.Plan) (err error) {
-		unrestored = u.putBack(ctx, back)
+		// While the new OS runs, the old files wait for the shutdown.
+		if unrestored = u.Machine.CheckOS(ctx, back); unrestored == nil {
+			unrestored = u.putBack(ctx, back)
+		}
 		boot, err = u.Machine.Boot.ID(ctx)
 		return err
 	})
@@ -67,14 +70,51 @@ func (u *Updater) restoreActivate(ctx context.Context, a journal.Attempt) error 
 	} else if err != nil {
 		message = tidy("the old files are back, but " + err.Error())
 	}
-	return u.advance(afterRestoring(a), func(s *journal.State) { s.Attempt.Message = message })
+	step := afterRestoring(a)
+	if p, err := u.storedPlan(ctx, a); err == nil && p.RestartsDaemon && a.Cost < pb.Cost_COST_REBOOT {
+		step = restoreDaemon
+	}
+	return u.advance(step, func(s *journal.State) { s.Attempt.Message, s.Attempt.Process = message, u.process })
+}
+
+// restoreDaemon has the daemon run from its old unit again. One that cannot be restarted is still there to go on.
+func (u *Updater) restoreDaemon(ctx context.Context, a journal.Attempt) error {
+	if err := u.restartSelf(ctx, a); ctx.Err() != nil {
+		return ctx.Err()
+	} else if err != nil {
+		u.Log.Warn("cannot restart the daemon", "error", err)
+	}
+	return u.advance(afterRestoring(a), nil)
 }
 
 func (u *Updater) restoreReboot(ctx context.Context, a journal.Attempt) error {
-	if err := u.undoing(ctx, a, func(back *change.Plan) error { return u.bootInto(ctx, a, back) }); err != nil {
+	if err := u.undoing(ctx, a, func(back *change.Plan) error { return u.bootBack(ctx, back) }); err != nil {
 		return err
 	}
 	return u.advance(afterRestoring(a), nil)
+}
+
+// bootBack returns nil only in a later boot than the attempt's RebootFrom, with the old kernel arguments and OS.
+func (u *Updater) bootBack(ctx context.Context, back *change.Plan) error {
+	s, _ := u.Journal.Read()
+	boot, err := u.Machine.Boot.ID(ctx)
+	if err != nil {
+		return err
+	}
+	if a := s.Attempt; boot != a.RebootFrom {
+		if err := u.Machine.CheckBoot(ctx, back); err == nil {
+			return u.Machine.PrepareBoot(ctx, back) // If the boot loader fell back by itself, its default is still the new entry.
+		} else if a.Reboots >= maxReboots {
+			return err
+		}
+		err := u.Journal.Update(func(s *journal.State) {
+			s.Attempt.RebootFrom, s.Attempt.Reboots, s.Attempt.Leaving = boot, a.Reboots+1, false
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return u.leave(ctx, back)
 }
 
 func afterRestoring(a journal.Attempt) journal.Step {
@@ -95,8 +135,8 @@ func (u *Updater) restoreRest(ctx context.Context, a journal.Attempt) error {
 
 // discard drops what was staged. Nothing live has changed.
 func (u *Updater) discard(ctx context.Context, a journal.Attempt) error {
-	if a.Drained { // Only an update that drains stages an OS.
-		if err := u.insist(ctx, pb.Problem_PROBLEM_ROLLBACK_FAILING, a.Target.Name, func() error { return u.Machine.OS.Discard(ctx) }); err != nil {
+	if p, err := u.storedPlan(ctx, a); err == nil && a.Phase >= phase.Drained {
+		if err := u.insist(ctx, pb.Problem_PROBLEM_ROLLBACK_FAILING, a.Target.Name, func() error { return u.Machine.Discard(ctx, p) }); err != nil {
 			return err
 		}
 	}
@@ -143,6 +183,9 @@ func (u *Updater) undrainMeanwhile(ctx context.Context, a journal.Attempt) error
 }
 
 func (u *Updater) end(ctx context.Context, a journal.Attempt, ack journal.Ack) error {
+	if err := u.Machine.Guard.Disarm(ctx); err != nil && ctx.Err() == nil {
+		u.Log.Warn("cannot stop the guard, which does nothing from here on", "error", err)
+	}
 	// The outcome is settled, so neither the plan nor its undo copies are needed again.
 	s, _ := u.Journal.Read()
 	u.sweep(ctx, s, a.Target)

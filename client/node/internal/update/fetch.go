@@ -65,6 +65,9 @@ func (u *Updater) fetch(ctx context.Context, s journal.State, m move) error {
 }
 
 func (u *Updater) prepare(ctx context.Context, s journal.State, a *journal.Attempt) (*change.Plan, error) {
+	if err := u.adoptFirstBoot(ctx, &s); err != nil {
+		return nil, err
+	}
 	if err := u.download(ctx, a.Target.Proto().GetSpec()); err != nil {
 		return nil, err
 	}
@@ -83,11 +86,10 @@ func (u *Updater) prepare(ctx context.Context, s journal.State, a *journal.Attem
 	if err != nil {
 		return nil, err
 	}
-	if a.Cost = p.Cost; p.OS != nil {
-		if err := u.Machine.OS.Pull(ctx, p.OS.After); err != nil {
-			return nil, fmt.Errorf("pulling the OS: %w", err)
-		}
+	if err := u.Machine.Pull(ctx, p); err != nil {
+		return nil, err
 	}
+	a.Cost = p.Cost
 	if a.Cost > pb.Cost_COST_UNCHANGED {
 		err = u.baseline(ctx, a, p)
 	}
@@ -95,6 +97,13 @@ func (u *Updater) prepare(ctx context.Context, s journal.State, a *journal.Attem
 }
 
 func (u *Updater) download(ctx context.Context, blobs ...*pb.Blob) error {
+	var size int64
+	for _, b := range blobs {
+		size += b.GetSize() - u.Journal.Blobs.Size(b.GetDigest())
+	}
+	if err := u.Machine.CheckDownload(max(size, 0)); err != nil {
+		return err
+	}
 	workers, ctx := errgroup.WithContext(ctx)
 	workers.SetLimit(downloads)
 	for _, b := range blobs {

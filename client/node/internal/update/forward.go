@@ -1,6 +1,7 @@
 package update
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -87,10 +88,8 @@ func (u *Updater) stage(ctx context.Context, a journal.Attempt) error {
 	if err != nil {
 		return u.giveUp(ctx, a, pb.FailureReason_FAILURE_REASON_STAGE, err)
 	}
-	if p.OS != nil {
-		if err := u.Machine.OS.Stage(ctx, p.OS.After); err != nil {
-			return u.fail(ctx, pb.FailureReason_FAILURE_REASON_STAGE, fmt.Errorf("staging the OS: %w", err))
-		}
+	if err := u.Machine.Stage(ctx, p); err != nil {
+		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_STAGE, err)
 	}
 	step := arm
 	if a.Cost == pb.Cost_COST_REBOOT {
@@ -122,12 +121,16 @@ func (u *Updater) arm(ctx context.Context, a journal.Attempt) error {
 	if _, err := u.replan(ctx, &a); err != nil {
 		return u.giveUp(ctx, a, pb.FailureReason_FAILURE_REASON_STAGE, err)
 	}
+	if err := u.Machine.Guard.Arm(ctx); err != nil {
+		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_STAGE, fmt.Errorf("arming the rollback: %w", err))
+	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	policy := policyOf(u.policy(a))
 	return u.advance(switchOver, func(s *journal.State) {
-		s.Attempt.Plan, s.Attempt.Ledger, s.Attempt.Policy, s.Attempt.SwitchBoot = a.Plan, a.Ledger, policy, boot
+		s.Attempt.Plan, s.Attempt.Ledger, s.Attempt.Policy = a.Plan, a.Ledger, policy
+		s.Attempt.SwitchBoot, s.Attempt.SeenBoot = boot, boot
 	})
 }
 
@@ -138,14 +141,14 @@ func (u *Updater) switchOver(ctx context.Context, a journal.Attempt) error {
 		return err
 	}
 	p, err := u.storedPlan(ctx, a)
-	if err == nil {
+	if err == nil && p.OS == nil { // Files that go with another OS wait for the shutdown.
 		err = u.Machine.Apply(ctx, p)
 	}
 	switch {
 	case err != nil:
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_SWITCH, err)
-	case a.Phase == phase.Rebooting:
-		return u.advance(reboot, func(s *journal.State) { s.Attempt.RebootFrom, s.Attempt.Reboots = boot, 1 })
+	case a.Cost == pb.Cost_COST_REBOOT:
+		return u.advance(reboot, func(s *journal.State) { s.Attempt.RebootFrom, s.Attempt.Reboots = boot, a.Reboots+1 })
 	}
 	return u.advance(activate, nil)
 }
@@ -159,38 +162,58 @@ func (u *Updater) activate(ctx context.Context, a journal.Attempt) error {
 	if err != nil {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_SWITCH, err)
 	}
+	if p.RestartsDaemon {
+		return u.advance(restartDaemon, func(s *journal.State) { s.Attempt.Process = u.process })
+	}
 	return u.advance(verify, nil)
 }
 
-func (u *Updater) reboot(ctx context.Context, a journal.Attempt) error {
-	p, err := u.storedPlan(ctx, a)
-	if err == nil {
-		err = u.bootInto(ctx, a, p)
-	}
-	if err != nil {
+// restartDaemon proves that the daemon starts from its changed unit. If it does not, the guard rolls back.
+func (u *Updater) restartDaemon(ctx context.Context, a journal.Attempt) error {
+	if err := u.restartSelf(ctx, a); err != nil {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_SWITCH, err)
 	}
 	return u.advance(verify, nil)
 }
 
-// bootInto returns nil only in a later boot than a.RebootFrom that has the plan's kernel arguments and OS.
-func (u *Updater) bootInto(ctx context.Context, a journal.Attempt, p *change.Plan) error {
+// restartSelf returns nil only in a later run than a.Process.
+func (u *Updater) restartSelf(ctx context.Context, a journal.Attempt) error {
+	if a.Process != u.process || u.Machine.Daemon == nil {
+		return nil
+	}
+	u.Log.Info("restarting the daemon")
+	return cmp.Or(u.Machine.Systemd.Restart(ctx, u.Machine.Daemon.Unit), errors.New("the daemon's unit restarted, and this process is still there"))
+}
+
+func (u *Updater) reboot(ctx context.Context, a journal.Attempt) error {
 	boot, err := u.Machine.Boot.ID(ctx)
 	if err != nil {
 		return err
 	}
-	if boot != a.RebootFrom {
-		if err := u.Machine.CheckBoot(ctx, p); err == nil || a.Reboots >= maxReboots {
-			return err
+	p, err := u.storedPlan(ctx, a)
+	switch {
+	case err != nil:
+	case boot == a.RebootFrom:
+		err = u.leave(ctx, p)
+	default:
+		if err = u.Machine.CheckBoot(ctx, p); err == nil {
+			return u.advance(verify, nil)
 		}
-		if err := u.Journal.Update(func(s *journal.State) { s.Attempt.RebootFrom, s.Attempt.Reboots = boot, a.Reboots+1 }); err != nil {
-			return err
+		if fellBack, unknown := u.Machine.Loader.FellBack(ctx); fellBack {
+			err = fmt.Errorf("the trial boot did not come up, and the boot loader fell back: %w", err)
+		} else if unknown == nil && a.Reboots < maxReboots {
+			return u.advance(switchOver, nil)
 		}
 	}
-	if err := u.Machine.PrepareBoot(ctx, p); err != nil {
+	return u.fail(ctx, pb.FailureReason_FAILURE_REASON_SWITCH, err)
+}
+
+// leave reboots into a plan's system, and returns only with an error.
+func (u *Updater) leave(ctx context.Context, p *change.Plan) error {
+	if err := cmp.Or(u.Machine.PrepareBoot(ctx, p), ctx.Err()); err != nil {
 		return err
 	}
-	if err := ctx.Err(); err != nil {
+	if err := u.Journal.Update(func(s *journal.State) { s.Attempt.Leaving = true }); err != nil {
 		return err
 	}
 	u.Log.Info("rebooting")
@@ -198,6 +221,9 @@ func (u *Updater) bootInto(ctx context.Context, a journal.Attempt, p *change.Pla
 }
 
 func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
+	if a.Cost == pb.Cost_COST_REBOOT {
+		u.awaitBoot(ctx, a)
+	}
 	p, err := u.storedPlan(ctx, a)
 	if err == nil {
 		err = u.Machine.Check(ctx, p)
@@ -225,6 +251,18 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 	return u.advance(confirm, func(s *journal.State) { reach(s, journal.Ack{Phase: phase.Verified}) })
 }
 
+// awaitBoot lets the machine start its units, one of which may yet cut the network. A boot that never finishes may be
+// nothing new, so it waits no longer than a health check would.
+func (u *Updater) awaitBoot(ctx context.Context, a journal.Attempt) {
+	ctx, cancel := context.WithTimeout(ctx, u.limit(a, healthTimeout))
+	defer cancel()
+	for {
+		if booting, err := u.Machine.Systemd.Booting(ctx); err != nil || !booting || !sleep(ctx, firstRetry) {
+			return
+		}
+	}
+}
+
 // confirm waits to be interrupted by the receipt for Verified.
 func (u *Updater) confirm(ctx context.Context, a journal.Attempt) error {
 	return u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNCONFIRMED, u.within(ctx, a, confirmTimeout, func(ctx context.Context) error {
@@ -234,7 +272,19 @@ func (u *Updater) confirm(ctx context.Context, a journal.Attempt) error {
 }
 
 // keep makes the target the node's config for good.
-func (u *Updater) keep(_ context.Context, a journal.Attempt) error {
+func (u *Updater) keep(ctx context.Context, a journal.Attempt) error {
+	if a.Cost == pb.Cost_COST_REBOOT {
+		p, err := u.storedPlan(ctx, a)
+		if err == nil {
+			err = u.Machine.CheckBoot(ctx, p)
+		}
+		if err == nil {
+			err = u.Machine.KeepBoot(ctx, p)
+		}
+		if err != nil {
+			return u.fail(ctx, pb.FailureReason_FAILURE_REASON_SWITCH, err)
+		}
+	}
 	return u.advance(undrain, func(s *journal.State) {
 		s.Current, s.Ledger, s.Drifted, s.Attempt.Outcome = a.Target, a.Ledger, nil, phase.Done
 	})

@@ -9,20 +9,22 @@ import (
 // The steps that a journal can hold. Their names are part of its format.
 const (
 	// The way forward. Each begins only when every acknowledgement so far has its receipt.
-	awaitGrant journal.Step = "await-grant"
-	drain      journal.Step = "drain"
-	stage      journal.Step = "stage"
-	preReboot  journal.Step = "pre-reboot"
-	arm        journal.Step = "arm"
-	switchOver journal.Step = "switch"
-	activate   journal.Step = "activate"
-	reboot     journal.Step = "reboot"
-	verify     journal.Step = "verify"
-	confirm    journal.Step = "confirm"
+	awaitGrant    journal.Step = "await-grant"
+	drain         journal.Step = "drain"
+	stage         journal.Step = "stage"
+	preReboot     journal.Step = "pre-reboot"
+	arm           journal.Step = "arm"
+	switchOver    journal.Step = "switch"
+	activate      journal.Step = "activate"
+	restartDaemon journal.Step = "restart-daemon"
+	reboot        journal.Step = "reboot"
+	verify        journal.Step = "verify"
+	confirm       journal.Step = "confirm"
 
 	// The way back, and the end. These wait for no server.
 	restore         journal.Step = "restore"
 	restoreActivate journal.Step = "restore-activate"
+	restoreDaemon   journal.Step = "restore-daemon"
 	restoreReboot   journal.Step = "restore-reboot"
 	restoreRest     journal.Step = "restore-rest"
 	discard         journal.Step = "discard"

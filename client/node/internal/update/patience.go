@@ -47,6 +47,10 @@ func (u *Updater) policy(a journal.Attempt) *pb.Assignment {
 	if assigned, _ := u.Link.Assignment(); assigned != nil {
 		return assigned
 	}
+	return storedPolicy(a)
+}
+
+func storedPolicy(a journal.Attempt) *pb.Assignment {
 	stored := &pb.Assignment{}
 	_ = proto.Unmarshal(a.Policy, stored) // If it is damaged, every limit is 0, and the attempt is rolled back.
 	return stored

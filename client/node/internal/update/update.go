@@ -6,6 +6,7 @@ package update
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -32,6 +33,8 @@ type Updater struct {
 
 	// switched means that this process changed the machine, so its connection may be older than the change.
 	switched bool
+	// process tells this run of the daemon from every other.
+	process string
 	// inspector is for the ledger whose digest is inspecting.
 	inspector  *change.Inspector
 	inspecting string
@@ -39,6 +42,7 @@ type Updater struct {
 
 // Run works until ctx ends, or until the host has rebooted, when it returns host.ErrRebooted.
 func (u *Updater) Run(ctx context.Context) error {
+	u.process = rand.Text()
 	for ctx.Err() == nil {
 		err := u.turn(ctx)
 		if errors.Is(err, host.ErrRebooted) {
@@ -102,7 +106,7 @@ func (u *Updater) do(ctx context.Context, m move, s journal.State) error {
 		takeGrant: u.takeGrant, drain: u.drain, stage: u.stage, preReboot: u.preReboot, arm: u.arm, switchOver: u.switchOver,
 		activate: u.activate, reboot: u.reboot, verify: u.verify, confirm: u.confirm, keep: u.keep,
 		restore: u.restore, restoreActivate: u.restoreActivate, restoreReboot: u.restoreReboot, restoreRest: u.restoreRest,
-		discard: u.discard, undrain: u.undrain, skipDrain: u.endDrain,
+		restartDaemon: u.restartDaemon, restoreDaemon: u.restoreDaemon, discard: u.discard, undrain: u.undrain, skipDrain: u.endDrain,
 	}[m.step]
 	if step == nil {
 		// A later release wrote it, and an OS rollback brought this one back. Undoing is right from any step.
@@ -126,7 +130,7 @@ func (u *Updater) advance(step journal.Step, edit func(*journal.State)) error {
 	var reached []journal.Ack
 	err := u.Journal.Update(func(s *journal.State) {
 		queued := slices.Clone(s.Outbox)
-		s.Attempt.Step, s.Attempt.Elapsed, s.Report = step, 0, journal.Report{}
+		s.Attempt.Step, s.Attempt.Elapsed, s.Attempt.Leaving, s.Report = step, 0, false, journal.Report{}
 		if edit != nil {
 			edit(s)
 		}

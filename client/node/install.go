@@ -1,0 +1,174 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/guard"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/systemd"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/service"
+)
+
+const (
+	// enrolWithin is how long Install tries to reach a server.
+	enrolWithin = 20 * time.Second
+	ownUnit     = plan.UnitDir + "/" + service.Daemon
+)
+
+// Install joins this machine to a fleet, and has systemd run the calling program as its daemon, now and at every boot.
+// If it cannot join, it installs nothing. On a machine that has joined, it upgrades the daemon. It returns the node's name.
+func Install(ctx context.Context, cfg Config) (name string, err error) {
+	d, units := newDaemon(cfg), systemd.Manager{}
+	if cfg.Sandbox {
+		return "", errors.New("a sandbox has no systemd to install into; use `lockstep-node run`")
+	}
+	if err := d.settle(); err != nil {
+		return "", err
+	}
+	err = d.whileStopped(ctx, func() error {
+		ctx, cancel := context.WithTimeout(ctx, enrolWithin)
+		defer cancel()
+		id, err := d.enrol(ctx, host.Host{})
+		if err == nil {
+			name = id.Name
+			err = id.confirm(ctx)
+		}
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	program, err := settleProgram(ctx)
+	if err != nil {
+		return "", err
+	}
+	command := []string{program, "run"}
+	if cfg.HooksDir != "" {
+		command = append(command, "--hooks-dir", d.HooksDir)
+	}
+	// A unit that is there is a package's, a config's or the user's, and stays unless there is something new to put in it.
+	state, err := units.Enablement(ctx, service.Daemon)
+	if err == nil && (state == host.Missing || state == host.Masked || cfg.HooksDir != "") {
+		err = errors.Join(disk.Write(ownUnit, []byte(service.Unit(command...)), 0o644), tool.Relabel(ctx, ownUnit))
+	}
+	for _, step := range []func(context.Context, string) error{
+		units.Enable, func(ctx context.Context, _ string) error { return units.DaemonReload(ctx) }, units.Restart,
+	} {
+		if err == nil {
+			err = step(ctx, service.Daemon)
+		}
+	}
+	return name, err
+}
+
+// settleProgram returns where the daemon is to be run from, and copies it there unless it is in a directory for programs.
+func settleProgram(ctx context.Context) (string, error) {
+	self, err := os.Executable()
+	if err != nil || slices.Contains([]string{"/usr/bin", "/usr/sbin", "/usr/libexec"}, filepath.Dir(self)) {
+		return self, err
+	}
+	program, err := os.ReadFile(self)
+	if err == nil {
+		err = os.MkdirAll(filepath.Dir(service.Executable), 0o755)
+	}
+	if err == nil {
+		err = disk.Write(service.Executable, program, 0o755)
+	}
+	if err != nil {
+		return "", fmt.Errorf("%w; where that is read-only, build lockstep-node into the image as /usr/bin/lockstep-node, and install from there", err)
+	}
+	return service.Executable, tool.Relabel(ctx, service.Executable)
+}
+
+// whileStopped does work with the daemon's lock. A daemon that systemd runs is stopped for it, and started if it fails.
+func (d *daemon) whileStopped(ctx context.Context, work func() error) (err error) {
+	units, active := systemd.Manager{}, false
+	if !d.Sandbox {
+		if active, err = units.Active(ctx, service.Daemon); err == nil && active {
+			err = units.Stop(ctx, service.Daemon)
+		}
+	}
+	var unlock func()
+	if err == nil {
+		unlock, err = d.lock()
+	}
+	if err == nil {
+		err = work()
+		unlock()
+	}
+	if err != nil && active {
+		return errors.Join(err, units.Start(context.WithoutCancel(ctx), service.Daemon))
+	}
+	return err
+}
+
+// Leave takes a machine out of management, and returns the name that it had. Its files, units and accounts stay as they
+// are. So does the record of what they were before, in case it joins again.
+func Leave(ctx context.Context, cfg Config) (name string, err error) {
+	d, units := newDaemon(cfg), systemd.Manager{}
+	if _, err := ReadStatus(cfg.Root); err != nil {
+		return "", err
+	}
+	if err := cmp.Or(d.settle(), d.checkAtRest()); err != nil {
+		return "", err
+	}
+	err = d.whileStopped(ctx, func() error {
+		id, err := loadIdentity(d.stateDir())
+		if err := cmp.Or(err, d.checkAtRest()); err != nil {
+			return err
+		}
+		if name = id.Name; !d.Sandbox {
+			if err := uninstall(ctx, units); err != nil {
+				return err
+			}
+		}
+		j, err := d.openJournal(d.stateDir())
+		if err == nil {
+			err = j.Update(func(s *journal.State) { *s = journal.State{Format: s.Format, Ledger: s.Ledger} })
+		}
+		if err != nil {
+			return err
+		}
+		return errors.Join(os.Remove(id.path), disk.SyncDir(d.stateDir()))
+	})
+	return name, err
+}
+
+func (d *daemon) checkAtRest() error {
+	s, err := journal.Peek(d.stateDir())
+	if a := s.Attempt; err == nil && (a.Phase > phase.Fetched || a.Drained || s.UndrainOwed) {
+		return errors.New("an update is under way, and to leave now would leave it half done; wait for it, or have the node undo it " +
+			"with `lockstep node delete --force NAME`")
+	}
+	return err
+}
+
+func uninstall(ctx context.Context, units systemd.Manager) error {
+	state, err := units.Enablement(ctx, service.Daemon)
+	if err == nil && state == host.Enabled {
+		err = units.Disable(ctx, service.Daemon)
+	}
+	if err == nil {
+		err = guard.Guard{Systemd: units}.Remove(ctx)
+	}
+	if err == nil {
+		err = os.Remove(ownUnit)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return units.DaemonReload(ctx)
+}

@@ -1,0 +1,124 @@
+package change
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/plan"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// rewrites says whether the plan changes a unit's file, its template's, or a drop-in of either.
+func (p *Plan) rewrites(unit string) bool {
+	template := unit
+	if prefix, _, instance := strings.Cut(unit, "@"); instance {
+		template = prefix + "@" + path.Ext(unit)
+	}
+	return slices.ContainsFunc(p.Paths, func(c PathChange) bool { return unitOf(c) == unit || unitOf(c) == template })
+}
+
+// unitOf is plan.UnitOf for every directory that systemd reads.
+func unitOf(c PathChange) string {
+	if _, rest, ok := strings.Cut(c.Name, "/systemd/system/"); ok {
+		return plan.UnitOf(plan.UnitDir + "/" + rest)
+	}
+	return ""
+}
+
+// planServices settles what follows the switch, once the cost is known.
+func (p *planner) planServices(ctx context.Context) error {
+	if d := p.Daemon; d != nil {
+		own := func(a plan.Action) bool { return a.Unit == d.Unit }
+		p.RestartsDaemon = p.rewrites(d.Unit) || slices.ContainsFunc(p.Actions, own) ||
+			slices.ContainsFunc(p.Units, func(c UnitChange) bool { return c.Name == d.Unit }) ||
+			slices.ContainsFunc(p.Paths, func(c PathChange) bool { return c.Path == d.Executable })
+		p.Actions = slices.DeleteFunc(p.Actions, own)
+	}
+	for _, action := range slices.Clone(p.Actions) {
+		if action.Unit == "" || p.rewrites(action.Unit) {
+			continue
+		}
+		switch state, err := p.Systemd.Enablement(ctx, action.Unit); {
+		case err != nil:
+			return about("unit "+action.Unit, err)
+		case state != host.Missing:
+		case plan.InDefaults(action.Unit): // They are written for OpenShift's machines.
+			p.Actions = slices.DeleteFunc(p.Actions, func(a plan.Action) bool { return a == action })
+			p.note(action.Unit + " is not on this machine, and is passed over")
+		default:
+			return fmt.Errorf("the disruption policy names %s, which is not on this machine; correct the name, or install it", action.Unit)
+		}
+	}
+	// A reboot starts every unit anew, so those that are rewritten are judged too, unless they have failed already.
+	for _, c := range p.Paths {
+		if name := unitOf(c); path.Ext(name) == ".service" && p.Cost == pb.Cost_COST_REBOOT && !slices.Contains(p.Watched, name) {
+			if trouble, err := p.Systemd.Trouble(ctx, name); err == nil && (trouble == "" || trouble == host.JustStarted) {
+				p.Watched = append(p.Watched, name)
+			}
+		}
+	}
+	return nil
+}
+
+// Activate runs the reloads and restarts of a plan that needs no reboot.
+func (m Machine) Activate(ctx context.Context, p *Plan) error {
+	actions, daemonReload := p.Actions, plan.Action{Type: pb.ActionType_ACTION_TYPE_DAEMON_RELOAD}
+	if len(p.Units) > 0 || slices.ContainsFunc(p.Paths, func(c PathChange) bool { return unitOf(c) != "" }) {
+		actions = append([]plan.Action{daemonReload}, slices.DeleteFunc(slices.Clone(actions), func(a plan.Action) bool { return a == daemonReload })...)
+	}
+	var tasks []func() error
+	for _, action := range actions {
+		tasks = append(tasks, func() error { return m.act(ctx, p, action) })
+	}
+	return p.run(ctx, tasks)
+}
+
+func (m Machine) act(ctx context.Context, p *Plan, action plan.Action) error {
+	if action.Type == pb.ActionType_ACTION_TYPE_DAEMON_RELOAD {
+		return m.Systemd.DaemonReload(ctx)
+	}
+	switch state, err := m.Systemd.Enablement(ctx, action.Unit); {
+	case err != nil:
+		return about("unit "+action.Unit, err)
+	case (state == host.Missing || state == host.Masked) && p.rewrites(action.Unit):
+		return m.Systemd.Stop(ctx, action.Unit) // It is gone, and must not run on from memory.
+	case action.Type == pb.ActionType_ACTION_TYPE_RELOAD:
+		return m.Systemd.Reload(ctx, action.Unit)
+	}
+	return m.Systemd.Restart(ctx, action.Unit)
+}
+
+// CheckServices says which of the units that a plan enabled, reloaded, restarted or rewrote is not in good order.
+func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
+	names := slices.Clone(p.Watched)
+	for _, c := range p.Units {
+		if c.After || c.Preset {
+			names = append(names, c.Name)
+		}
+	}
+	for _, action := range p.Actions {
+		if action.Unit != "" {
+			names = append(names, action.Unit)
+		}
+	}
+	if p.RestartsDaemon && m.Daemon != nil {
+		if state, err := m.Systemd.Enablement(ctx, m.Daemon.Unit); err != nil || state != host.Enabled && state != host.Static {
+			return about(m.Daemon.Unit+" would not start at the next boot", cmp.Or(err, errors.New("it is disabled, masked or gone")))
+		}
+		names = append(names, m.Daemon.Unit)
+	}
+	for _, name := range names {
+		if trouble, err := m.Systemd.Trouble(ctx, name); err != nil {
+			return about("unit "+name, err)
+		} else if trouble != "" {
+			return fmt.Errorf("%s %s", name, trouble)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,80 @@
+package host
+
+import (
+	"context"
+	"slices"
+	"strings"
+)
+
+// Boot is the running kernel.
+type Boot interface {
+	// ID differs from one boot to the next.
+	ID(ctx context.Context) (string, error)
+	// Arguments returns the kernel's, without those that the boot loader adds for one boot.
+	Arguments(ctx context.Context) ([]string, error)
+	// FIPS says whether the machine runs in FIPS mode, which is fixed when it is installed.
+	FIPS(ctx context.Context) (bool, error)
+	// Reboot returns only with an error, which may be ErrRebooted.
+	Reboot(ctx context.Context) error
+}
+
+// Deployment is a bootable OS.
+type Deployment struct {
+	Image           string   `json:"image,omitempty"`
+	ExtensionsImage string   `json:"extensionsImage,omitempty"`
+	Extensions      []string `json:"extensions,omitempty"`
+	KernelType      string   `json:"kernelType,omitempty"`
+}
+
+// Equal says whether two deployments are the same.
+func (d Deployment) Equal(other Deployment) bool {
+	return d.Image == other.Image && d.ExtensionsImage == other.ExtensionsImage && d.KernelType == other.KernelType &&
+		slices.Equal(d.Extensions, other.Extensions)
+}
+
+func (d Deployment) String() string {
+	if layers := strings.TrimSpace(d.KernelType + " " + strings.Join(d.Extensions, " ")); layers != "" {
+		return d.Image + " with " + layers
+	}
+	return d.Image
+}
+
+// System is what a boot is to run. A nil part stays as it is.
+type System struct {
+	OS        *Deployment `json:"os,omitempty"`
+	Arguments *Arguments  `json:"arguments,omitempty"`
+}
+
+// Updater is a unit other than Lockstep's that changes the OS.
+type Updater struct {
+	Unit string
+	// Remedy says how to switch it off.
+	Remedy string
+}
+
+// Loader chooses what the machine boots. The OS and the kernel's arguments go together, as on ostree they are one entry.
+type Loader interface {
+	// Booted returns the running OS.
+	Booted(ctx context.Context) (Deployment, error)
+	// Updaters lists those that are switched on.
+	Updaters(ctx context.Context) ([]Updater, error)
+	// Spell returns an argument as Boot.Arguments would show it, or says why the machine cannot be given it.
+	Spell(argument string) (string, error)
+
+	// Pull downloads what a system needs and changes nothing, or says why the machine cannot boot it.
+	Pull(ctx context.Context, s System) error
+	// Stage prepares a system, locked: a reboot ignores it, and may lose it.
+	Stage(ctx context.Context, s System) error
+	// Discard drops what is staged and was never tried.
+	Discard(ctx context.Context) error
+	// Try makes a system that of the next boot. Where the boot loader can fall back, it is so for that boot only.
+	Try(ctx context.Context, s System) error
+	// FellBack says, in a boot that does not run the system that was tried, whether that one has had its boot.
+	FellBack(ctx context.Context) (bool, error)
+	// Stay makes the next boot what this one is. It works early in boot.
+	Stay(ctx context.Context) error
+	// Keep makes the system that was tried, and now runs, that of every boot.
+	Keep(ctx context.Context, s System) error
+	// Revert makes the system from before the try that of every boot, whichever runs now. It needs no network.
+	Revert(ctx context.Context, s System) error
+}

@@ -1,0 +1,202 @@
+package grub
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lockstep-fleet/lockstep/internal/disk"
+)
+
+const (
+	beginMark = "### BEGIN lockstep ###\n"
+	endMark   = "### END lockstep ###\n"
+
+	// envFile is an environment block of Lockstep's own, so that no one else's variables are ever rewritten.
+	envFile  = "lockstep.env"
+	envSize  = 1024
+	variable = "lockstep_trial"
+	loadEnv  = `if [ -f "${prefix}/` + envFile + `" ]; then load_env -f "${prefix}/` + envFile + `" ` + variable + "; fi\n"
+	saveEnv  = `save_env -f "${prefix}/` + envFile + `" ` + variable
+)
+
+// The states of a trial. GRUB turns the first into the second as it takes it.
+const (
+	armed = "armed"
+	spent = "spent"
+)
+
+// Dir is GRUB's directory under /boot. Lockstep keeps a marked block in its custom.cfg during a trial, and never edits
+// grub.cfg.
+type Dir string
+
+// Find returns the directory of a root's GRUB, or "" if it has none.
+func Find(root string) Dir {
+	for _, dir := range []string{"boot/grub2", "boot/grub"} {
+		if _, err := os.Stat(filepath.Join(root, dir, "grub.cfg")); err == nil {
+			return Dir(filepath.Join(root, dir))
+		}
+	}
+	return ""
+}
+
+func (d Dir) path(name string) string { return filepath.Join(string(d), name) }
+
+// CanFallBack says why GRUB could not boot something just once.
+func (d Dir) CanFallBack() error {
+	menu, err := os.ReadFile(d.path("grub.cfg"))
+	if err != nil {
+		return err
+	}
+	if !bytes.Contains(menu, []byte("custom.cfg")) {
+		return fmt.Errorf("%s does not read custom.cfg; make /etc/grub.d/41_custom executable, and generate it again", d.path("grub.cfg"))
+	}
+	var volume unix.Statfs_t
+	var st unix.Stat_t
+	if err := errors.Join(unix.Statfs(string(d), &volume), unix.Stat(string(d), &st)); err != nil {
+		return err
+	}
+	const zfs = 0x2fc12fc1
+	layered, _ := filepath.Glob(fmt.Sprintf("/sys/dev/block/%d:%d/[dm][md]", unix.Major(st.Dev), unix.Minor(st.Dev)))
+	if kind := uint32(volume.Type); kind == unix.BTRFS_SUPER_MAGIC || kind == zfs || len(layered) > 0 {
+		return fmt.Errorf("%s is on LVM, RAID, LUKS, Btrfs or ZFS, where GRUB cannot note that it has tried an entry; give /boot a plain partition", d)
+	}
+	return nil
+}
+
+// variables reads an environment block. One that is not there is empty.
+func (d Dir) variables(name string) (map[string]string, error) {
+	text, err := readText(d.path(name))
+	found := map[string]string{}
+	for line := range strings.Lines(text) {
+		if key, value, ok := strings.Cut(strings.TrimSuffix(line, "\n"), "="); ok {
+			found[key] = value
+		}
+	}
+	return found, err
+}
+
+// Spent says whether GRUB has taken the trial.
+func (d Dir) Spent() (bool, error) {
+	found, err := d.variables(envFile)
+	return found[variable] == spent, err
+}
+
+func (d Dir) setState(state string) error {
+	block := "# GRUB Environment Block\n" + variable + "=" + state + "\n"
+	return writeText(d.path(envFile), block+strings.Repeat("#", envSize-len(block)))
+}
+
+// setScript replaces Lockstep's block in custom.cfg, and leaves the rest as it is.
+func (d Dir) setScript(script string) error {
+	text, err := readText(d.path("custom.cfg"))
+	if err != nil {
+		return err
+	}
+	if before, rest, found := strings.Cut(text, beginMark); found {
+		_, after, _ := strings.Cut(rest, endMark)
+		text = before + after
+	}
+	if script != "" {
+		if text != "" && !strings.HasSuffix(text, "\n") {
+			text += "\n"
+		}
+		text += beginMark + script + endMark
+	}
+	return writeText(d.path("custom.cfg"), text)
+}
+
+// tryEntry has GRUB boot an entry once. If GRUB cannot note that it did, it does not boot it at all.
+func (d Dir) tryEntry(body string) error {
+	return errors.Join(d.setScript("menuentry 'Lockstep: new kernel arguments, on trial' --id lockstep-trial --unrestricted {\n"+body+"}\n"+loadEnv+
+		`if [ "${`+variable+`}" = `+armed+" ]; then\n  set "+variable+"="+spent+"\n  if "+saveEnv+"; then set default=lockstep-trial; fi\nfi\n"),
+		d.setState(armed))
+}
+
+// TryFirst has GRUB boot the first entry once, and the second from then on.
+func (d Dir) TryFirst() error {
+	if err := d.setState(armed); err != nil {
+		return err
+	}
+	return d.setScript(loadEnv + `if [ "${` + variable + `}" = ` + armed + " ]; then\n  set " + variable + "=" + spent + "\n  " + saveEnv + "\n" +
+		`elif [ "${` + variable + `}" = ` + spent + " ]; then\n  set default=1\nfi\n")
+}
+
+// SecondUntilReordered has GRUB boot the second entry until ostree writes the entries anew, in another directory. So the
+// two changes take effect as one, and no power cut between them leads to the entry that failed.
+func (d Dir) SecondUntilReordered() error {
+	const mark = "../loader/lockstep-fallback"
+	if err := writeText(d.path(mark), "The first entry did not boot.\n"); err != nil {
+		return err
+	}
+	return d.setScript(`if [ -f "${prefix}/` + mark + `" ]; then set default=1; fi` + "\n")
+}
+
+// Clear ends a trial.
+func (d Dir) Clear() error {
+	if err := d.setScript(""); err != nil {
+		return err
+	}
+	return writeText(d.path(envFile), "")
+}
+
+func readText(path string) (string, error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return string(data), err
+}
+
+// writeText replaces a file if its text differs, and keeps its mode. No text means no file.
+func writeText(path, text string) error {
+	if old, err := readText(path); err != nil || old == text {
+		return err
+	}
+	mode := fs.FileMode(0o644)
+	if info, err := os.Stat(path); err == nil {
+		mode = info.Mode().Perm()
+	}
+	dir := filepath.Dir(path)
+	return writable(dir, func() error {
+		if text == "" {
+			return errors.Join(os.Remove(path), disk.SyncDir(dir))
+		}
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+		return disk.Write(path, []byte(text), mode)
+	})
+}
+
+// writable runs write with /boot mounted for writing. Where it is read-only, as on Fedora CoreOS, it stays so for
+// everyone else: the remount is in a mount namespace that ends with its thread.
+func writable(dir string, write func() error) error {
+	if !strings.HasPrefix(dir, "/boot/") || !errors.Is(unix.Access(dir, unix.W_OK), unix.EROFS) {
+		return write()
+	}
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		err := unix.Unshare(unix.CLONE_NEWNS)
+		if err == nil {
+			err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "")
+		}
+		if err == nil {
+			err = unix.Mount("", "/boot", "", unix.MS_REMOUNT, "")
+		}
+		if err != nil {
+			done <- fmt.Errorf("mounting /boot for writing: %w", err)
+			return
+		}
+		done <- write()
+	}()
+	return <-done
+}

@@ -1,0 +1,69 @@
+// Package linux puts together the real host: the machine that this process runs on, as root.
+package linux
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/accounts"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/grub"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/guard"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/image"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/systemd"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
+	"github.com/lockstep-fleet/lockstep/internal/service"
+)
+
+// Check says why this process cannot manage its machine.
+func Check() error {
+	const otherwise = "; to try Lockstep on a stand-in, pass --sandbox and --root DIR"
+	if os.Geteuid() != 0 {
+		return errors.New("only root can manage this machine" + otherwise)
+	}
+	if !systemd.Running() {
+		return errors.New("systemd does not run this machine, so it cannot be managed" + otherwise)
+	}
+	return nil
+}
+
+// Open returns the machine, and changes nothing.
+func Open(ctx context.Context, stateDir string) (host.Host, error) {
+	files, units, loader := &host.Files{Root: "/", Owners: host.RealOwners{}}, systemd.Manager{}, grub.New("/")
+	h := host.Host{
+		Files: files, Systemd: units, Accounts: accounts.New(files, stateDir), Boot: boot{units}, Guard: guard.Guard{Systemd: units},
+		Loader: loader, LoaderName: loader.Name(), Relabel: tool.Relabel,
+	}
+	if ostree := image.New("/", units); ostree != nil {
+		h.Loader, h.LoaderName, h.OSName = ostree, "ostree", ostree.Name
+	}
+	pid, err := units.MainPID(ctx, service.Daemon)
+	if err == nil && int(pid) == os.Getpid() {
+		h.Daemon = &host.Daemon{Unit: service.Daemon}
+		h.Daemon.Executable, err = os.Executable()
+	}
+	return h, err
+}
+
+type boot struct{ systemd.Manager }
+
+func (boot) ID(context.Context) (string, error) {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id)), err
+}
+
+func (boot) Arguments(context.Context) ([]string, error) {
+	line, err := os.ReadFile("/proc/cmdline")
+	return host.Lasting(host.SplitArguments(string(line))), err
+}
+
+func (boot) FIPS(context.Context) (bool, error) {
+	on, err := os.ReadFile("/proc/sys/crypto/fips_enabled")
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return strings.TrimSpace(string(on)) == "1", err
+}

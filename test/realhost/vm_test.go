@@ -1,0 +1,90 @@
+//go:build realhost && vm
+
+package realhost
+
+import (
+	"fmt"
+	"net"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/test/internal/rig"
+)
+
+// outside is where a VM finds the test's servers. It can reach nothing else.
+const outside = "10.0.2.100"
+
+func init() { rig.Patience = 30 * time.Minute } // The VMs are emulated.
+
+// vm is a machine with a real kernel, boot loader and disk.
+type vm struct {
+	*machine
+	dir  string
+	args []string
+	qemu *exec.Cmd
+}
+
+// startVM boots a copy of an image. Forwards are further addresses of the test's, by the port that the VM sees.
+func startVM(t *testing.T, name string, forwards map[int]string) *vm {
+	f, dir := rig.NewFleet(t), t.TempDir()
+	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 90s}"))
+	run(t, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", image(t, name+"/disk.raw"), filepath.Join(dir, "disk"))
+	host, port, _ := net.SplitHostPort(rig.FreeAddress(t))
+	nic := fmt.Sprintf("user,id=n,restrict=on,ipv6=off,hostfwd=tcp:%s:%s-10.0.2.15:22", host, port)
+	forwards[7443] = f.Address
+	for port, address := range forwards {
+		nic += fmt.Sprintf(",guestfwd=tcp:%s:%d-cmd:socat - TCP:%s", outside, port, address)
+	}
+	v := &vm{dir: dir, args: []string{
+		"-accel", "tcg", "-m", "768", "-nodefaults", "-display", "none", "-device", "virtio-rng-pci",
+		"-chardev", "file,id=s,append=on,path=" + filepath.Join(dir, "console"), "-serial", "chardev:s",
+		"-drive", "if=virtio,format=qcow2,file=" + filepath.Join(dir, "disk"), "-device", "virtio-net-pci,netdev=n,romfile=", "-netdev", nic,
+	}}
+	v.machine = &machine{Node: f.Node(name), t: t, shell: func(script string) *exec.Cmd {
+		return exec.Command("ssh", append(sshOptions(image(t, "vm-root/key")), "-p", port, "root@"+host, script)...)
+	}}
+	v.powerOn()
+	t.Cleanup(func() {
+		if v.logIfFailed(); t.Failed() {
+			said := v.console()
+			t.Logf("the console:\n%s", said[max(len(said)-3000, 0):])
+		}
+		v.cutPower()
+	})
+	v.awaitBoot("")
+	return v
+}
+
+func (v *vm) powerOn() {
+	v.qemu = exec.Command("qemu-system-x86_64", v.args...)
+	rig.Must(v.t, v.qemu.Start())
+}
+
+// cutPower loses all that the VM has not synced.
+func (v *vm) cutPower() { _, _ = v.qemu.Process.Kill(), v.qemu.Wait() }
+
+func (v *vm) console() string { return rig.Read(filepath.Join(v.dir, "console")) }
+
+// witness installs a workload that notes what a script prints when it starts and when it stops.
+func (v *vm) witness(script string) {
+	v.put("/etc/witness", "#!/bin/sh\necho $("+script+") >> /var/witnessed; sync /var/witnessed\n")
+	v.put("/etc/systemd/system/witness.service", service("Type=oneshot", "RemainAfterExit=yes", "ExecStart=/etc/witness", "ExecStop=/etc/witness"))
+	v.sh("chmod 644 /etc/systemd/system/witness.service; systemctl enable --now witness; sync")
+}
+
+func (v *vm) witnessed() []string { return strings.Split(v.sh("uniq /var/witnessed"), "\n") }
+
+// panics checks that an argument which stops the kernel gets one boot, and is then reported as rolled back.
+func (v *vm) panics() {
+	v.t.Helper()
+	why := v.rollsBack(1, rig.Config("panic", "kernelArguments: [rdinit=/bin/false]", rig.Files("/etc/with-panic", "")))
+	rig.Contains(v.t, why, "the boot loader fell back", "rdinit")
+	rig.Equal(v.t, "panics", strings.Count(v.console(), "Kernel panic - not syncing"), 1)
+	v.reboot()
+	v.expect("grep -o rdinit /proc/cmdline; ls /etc/with-panic /boot/grub/custom.cfg", "")
+	rig.Equal(v.t, "panics after another boot", strings.Count(v.console(), "Kernel panic - not syncing"), 1)
+	drop(v.Fleet, "panic")
+}
