@@ -49,6 +49,12 @@ func TestKeysLogInOverRealSSH(t *testing.T) {
 	rig.Equal(t, "events", c.Phases(f.Pool("worker").GetTarget()), rebootless)
 	admitted("second", "own")
 
+	t.Log("the keys follow sshd to another file, and back")
+	f.Roll(rig.Config("sshd", rig.Files("/etc/ssh/sshd_config.d/keys.conf", "AuthorizedKeysFile /etc/ssh/keys/%u\n")))
+	admitted("second")
+	drop(f, "sshd")
+	admitted("second", "own")
+
 	t.Log("links that the user plants lead the daemon nowhere")
 	c.sh("mkdir /root/secret; echo secret > /root/secret/authorized_keys")
 	const secret = "stat -c '%U %a' /root/secret /root/secret/*; cat /root/secret/*"

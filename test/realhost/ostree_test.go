@@ -48,7 +48,12 @@ func TestOSTree(t *testing.T) {
 	rig.Contains(t, v.sh("cat /proc/cmdline"), "a=1 b a=2 b")
 	t.Log("ostree admin status:\n" + v.sh("ostree admin status"))
 
-	t.Log("and go back together after a failed health check")
+	t.Log("a top-level directory that the OS does not have blocks the node")
+	f.Apply(rig.Config("data", rig.Files("/data/empty", "")))
+	v.AwaitMessage("/ is immutable")
+	drop(f, "data")
+
+	t.Log("image and files go back together after a failed health check")
 	v.put("/etc/lockstep/hooks/health.d/version", "#!/bin/sh\n! grep 3 /usr/lib/os-version\n")
 	rig.Contains(t, v.rollsBack(1, version("3", "kernelArguments: [a=1, b, a=2, b]")), "health.d/version")
 	v.expect(release, "2\n2\n2")

@@ -61,7 +61,7 @@ func TestAConfigThatKeepsTheMachineFromBootingIsRolledBack(t *testing.T) {
 		times      int
 	}{
 		"a boot loop": {rig.Ignition(units(unit("loop.service",
-			"[Unit]\nBefore=lockstep-node.service\n"+service("Type=oneshot", "ExecStart=/bin/systemctl reboot", "ExecStart=/bin/sleep 60"), "enabled: true"))),
+			"[Unit]\nBefore=lockstep-node.service\nSuccessAction=reboot\n"+service("Type=oneshot", "ExecStart=/bin/true"), "enabled: true"))),
 			"booted 9 times", 1},
 		"emergency mode": {rig.Files("/etc/fstab", "nothing /srv nosuchfs defaults 0 0\n"), "its guard rolled back", unconfirmed},
 	} {

@@ -43,7 +43,9 @@ func (a Arguments) MadeIn(line []string) bool {
 	untouched := func(argument string) bool { return count(a.From, argument) == count(a.To, argument) }
 	if !slices.ContainsFunc(slices.Concat(a.From, a.To), func(argument string) bool { return !untouched(argument) }) {
 		// Only the order changes.
-		untouched = func(argument string) bool { return !slices.Contains(a.To, argument) || !slices.Contains(line, argument) }
+		untouched = func(argument string) bool {
+			return !slices.Contains(a.To, argument) || !slices.Contains(line, argument)
+		}
 	}
 	return slices.Equal(slices.DeleteFunc(slices.Clone(line), untouched), slices.DeleteFunc(slices.Clone(a.To), untouched))
 }
