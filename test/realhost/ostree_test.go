@@ -5,6 +5,7 @@ package realhost
 import (
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
@@ -40,11 +41,11 @@ func TestOSTree(t *testing.T) {
 	v.expect(release, "1\n1\n1")
 
 	t.Log("image, files and arguments change together, in one reboot")
-	const boots = "journalctl --list-boots --quiet | wc -l"
 	v.sh("touch /var/open")
 	f.Settle()
 	rig.Equal(t, "events", v.Phases(f.Pool("worker").GetTarget()), rig.WholeUpdate)
-	v.expect(release+"; echo; "+boots, "2\n2\n2\n3")
+	v.expect(release, "2\n2\n2")
+	rig.Equal(t, "boots", strings.Count(v.console(), "Booting `"), 3)
 	rig.Contains(t, v.sh("cat /proc/cmdline"), "a=1 b a=2 b")
 	t.Log("ostree admin status:\n" + v.sh("ostree admin status"))
 
