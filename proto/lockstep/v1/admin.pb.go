@@ -94,7 +94,13 @@ type ApplyRequest struct {
 	// Validate and render, but store nothing.
 	DryRun bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	// The role for configs that name none.
-	Pool          string `protobuf:"bytes,3,opt,name=pool,proto3" json:"pool,omitempty"`
+	Pool string `protobuf:"bytes,3,opt,name=pool,proto3" json:"pool,omitempty"`
+	// If not 0: refuse with ABORTED unless this is the latest revision.
+	IfRevision int32 `protobuf:"varint,4,opt,name=if_revision,json=ifRevision,proto3" json:"if_revision,omitempty"`
+	// Who the objects belong to from now on, such as a repository's name.
+	Owner string `protobuf:"bytes,5,opt,name=owner,proto3" json:"owner,omitempty"`
+	// Also delete the objects of that owner which are not among those given.
+	Prune         bool `protobuf:"varint,6,opt,name=prune,proto3" json:"prune,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -148,6 +154,27 @@ func (x *ApplyRequest) GetPool() string {
 		return x.Pool
 	}
 	return ""
+}
+
+func (x *ApplyRequest) GetIfRevision() int32 {
+	if x != nil {
+		return x.IfRevision
+	}
+	return 0
+}
+
+func (x *ApplyRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *ApplyRequest) GetPrune() bool {
+	if x != nil {
+		return x.Prune
+	}
+	return false
 }
 
 // ApplyResponse says what an apply did.
@@ -453,7 +480,9 @@ type PoolChange struct {
 	// Its target afterwards.
 	Target string `protobuf:"bytes,3,opt,name=target,proto3" json:"target,omitempty"`
 	// Why it keeps its last target, if its configs are not one whole release.
-	Held          string `protobuf:"bytes,4,opt,name=held,proto3" json:"held,omitempty"`
+	Held string `protobuf:"bytes,4,opt,name=held,proto3" json:"held,omitempty"`
+	// Which nodes have failed on the new target before, and why. Empty if none has, or the target is not new.
+	FailedBefore  string `protobuf:"bytes,5,opt,name=failed_before,json=failedBefore,proto3" json:"failed_before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -512,6 +541,13 @@ func (x *PoolChange) GetTarget() string {
 func (x *PoolChange) GetHeld() string {
 	if x != nil {
 		return x.Held
+	}
+	return ""
+}
+
+func (x *PoolChange) GetFailedBefore() string {
+	if x != nil {
+		return x.FailedBefore
 	}
 	return ""
 }
@@ -1582,6 +1618,226 @@ func (x *RetryPoolResponse) GetForgottenCount() int32 {
 	return 0
 }
 
+// ApprovePoolRequest names a pool whose step to approve.
+type ApprovePoolRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pool's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// If set: refuse with ABORTED unless this is the pool's target.
+	Target        string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ApprovePoolRequest) Reset() {
+	*x = ApprovePoolRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ApprovePoolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ApprovePoolRequest) ProtoMessage() {}
+
+func (x *ApprovePoolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ApprovePoolRequest.ProtoReflect.Descriptor instead.
+func (*ApprovePoolRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ApprovePoolRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ApprovePoolRequest) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+// ApprovePoolResponse holds the pool.
+type ApprovePoolResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pool afterwards.
+	Pool *Pool `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
+	// The step that was approved, counted from 1.
+	Step          int32 `protobuf:"varint,2,opt,name=step,proto3" json:"step,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ApprovePoolResponse) Reset() {
+	*x = ApprovePoolResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ApprovePoolResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ApprovePoolResponse) ProtoMessage() {}
+
+func (x *ApprovePoolResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ApprovePoolResponse.ProtoReflect.Descriptor instead.
+func (*ApprovePoolResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *ApprovePoolResponse) GetPool() *Pool {
+	if x != nil {
+		return x.Pool
+	}
+	return nil
+}
+
+func (x *ApprovePoolResponse) GetStep() int32 {
+	if x != nil {
+		return x.Step
+	}
+	return 0
+}
+
+// RebootPoolRequest names a pool to reboot.
+type RebootPoolRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pool's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Reboot only the nodes on which /run/reboot-required exists.
+	IfRequired bool `protobuf:"varint,2,opt,name=if_required,json=ifRequired,proto3" json:"if_required,omitempty"`
+	// Withdraw the rolling reboot that is under way. Nodes that hold a slot finish.
+	Cancel        bool `protobuf:"varint,3,opt,name=cancel,proto3" json:"cancel,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RebootPoolRequest) Reset() {
+	*x = RebootPoolRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RebootPoolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RebootPoolRequest) ProtoMessage() {}
+
+func (x *RebootPoolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RebootPoolRequest.ProtoReflect.Descriptor instead.
+func (*RebootPoolRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *RebootPoolRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RebootPoolRequest) GetIfRequired() bool {
+	if x != nil {
+		return x.IfRequired
+	}
+	return false
+}
+
+func (x *RebootPoolRequest) GetCancel() bool {
+	if x != nil {
+		return x.Cancel
+	}
+	return false
+}
+
+// RebootPoolResponse holds the pool.
+type RebootPoolResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pool afterwards.
+	Pool          *Pool `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RebootPoolResponse) Reset() {
+	*x = RebootPoolResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RebootPoolResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RebootPoolResponse) ProtoMessage() {}
+
+func (x *RebootPoolResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RebootPoolResponse.ProtoReflect.Descriptor instead.
+func (*RebootPoolResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *RebootPoolResponse) GetPool() *Pool {
+	if x != nil {
+		return x.Pool
+	}
+	return nil
+}
+
 // ListNodesRequest selects nodes.
 type ListNodesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1595,7 +1851,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1607,7 +1863,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1620,7 +1876,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListNodesRequest) GetName() string {
@@ -1648,7 +1904,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1660,7 +1916,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1673,7 +1929,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -1696,7 +1952,7 @@ type WatchNodesRequest struct {
 
 func (x *WatchNodesRequest) Reset() {
 	*x = WatchNodesRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1708,7 +1964,7 @@ func (x *WatchNodesRequest) String() string {
 func (*WatchNodesRequest) ProtoMessage() {}
 
 func (x *WatchNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1721,7 +1977,7 @@ func (x *WatchNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodesRequest.ProtoReflect.Descriptor instead.
 func (*WatchNodesRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *WatchNodesRequest) GetName() string {
@@ -1752,7 +2008,7 @@ type WatchNodesResponse struct {
 
 func (x *WatchNodesResponse) Reset() {
 	*x = WatchNodesResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1764,7 +2020,7 @@ func (x *WatchNodesResponse) String() string {
 func (*WatchNodesResponse) ProtoMessage() {}
 
 func (x *WatchNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1777,7 +2033,7 @@ func (x *WatchNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodesResponse.ProtoReflect.Descriptor instead.
 func (*WatchNodesResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *WatchNodesResponse) GetNodes() []*Node {
@@ -1809,7 +2065,7 @@ type LabelNodeRequest struct {
 
 func (x *LabelNodeRequest) Reset() {
 	*x = LabelNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1821,7 +2077,7 @@ func (x *LabelNodeRequest) String() string {
 func (*LabelNodeRequest) ProtoMessage() {}
 
 func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1834,7 +2090,7 @@ func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeRequest.ProtoReflect.Descriptor instead.
 func (*LabelNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *LabelNodeRequest) GetName() string {
@@ -1869,7 +2125,7 @@ type LabelNodeResponse struct {
 
 func (x *LabelNodeResponse) Reset() {
 	*x = LabelNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1881,7 +2137,7 @@ func (x *LabelNodeResponse) String() string {
 func (*LabelNodeResponse) ProtoMessage() {}
 
 func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1894,7 +2150,7 @@ func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeResponse.ProtoReflect.Descriptor instead.
 func (*LabelNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *LabelNodeResponse) GetNode() *Node {
@@ -1915,7 +2171,7 @@ type RetryNodeRequest struct {
 
 func (x *RetryNodeRequest) Reset() {
 	*x = RetryNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1927,7 +2183,7 @@ func (x *RetryNodeRequest) String() string {
 func (*RetryNodeRequest) ProtoMessage() {}
 
 func (x *RetryNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1940,7 +2196,7 @@ func (x *RetryNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryNodeRequest.ProtoReflect.Descriptor instead.
 func (*RetryNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *RetryNodeRequest) GetName() string {
@@ -1961,7 +2217,7 @@ type RetryNodeResponse struct {
 
 func (x *RetryNodeResponse) Reset() {
 	*x = RetryNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1973,7 +2229,7 @@ func (x *RetryNodeResponse) String() string {
 func (*RetryNodeResponse) ProtoMessage() {}
 
 func (x *RetryNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1986,10 +2242,295 @@ func (x *RetryNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryNodeResponse.ProtoReflect.Descriptor instead.
 func (*RetryNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *RetryNodeResponse) GetNode() *Node {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+// HoldNodeRequest names a node to hold.
+type HoldNodeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node's name.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HoldNodeRequest) Reset() {
+	*x = HoldNodeRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HoldNodeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HoldNodeRequest) ProtoMessage() {}
+
+func (x *HoldNodeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HoldNodeRequest.ProtoReflect.Descriptor instead.
+func (*HoldNodeRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *HoldNodeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// HoldNodeResponse holds the node.
+type HoldNodeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node afterwards.
+	Node          *Node `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HoldNodeResponse) Reset() {
+	*x = HoldNodeResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HoldNodeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HoldNodeResponse) ProtoMessage() {}
+
+func (x *HoldNodeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HoldNodeResponse.ProtoReflect.Descriptor instead.
+func (*HoldNodeResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *HoldNodeResponse) GetNode() *Node {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+// UnholdNodeRequest names a held node.
+type UnholdNodeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node's name.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnholdNodeRequest) Reset() {
+	*x = UnholdNodeRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnholdNodeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnholdNodeRequest) ProtoMessage() {}
+
+func (x *UnholdNodeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnholdNodeRequest.ProtoReflect.Descriptor instead.
+func (*UnholdNodeRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *UnholdNodeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// UnholdNodeResponse holds the node.
+type UnholdNodeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node afterwards.
+	Node          *Node `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnholdNodeResponse) Reset() {
+	*x = UnholdNodeResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnholdNodeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnholdNodeResponse) ProtoMessage() {}
+
+func (x *UnholdNodeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnholdNodeResponse.ProtoReflect.Descriptor instead.
+func (*UnholdNodeResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *UnholdNodeResponse) GetNode() *Node {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+// ReleaseNodeRequest names a node to release.
+type ReleaseNodeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Free the slot at once although the node is connected.
+	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseNodeRequest) Reset() {
+	*x = ReleaseNodeRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseNodeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseNodeRequest) ProtoMessage() {}
+
+func (x *ReleaseNodeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseNodeRequest.ProtoReflect.Descriptor instead.
+func (*ReleaseNodeRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *ReleaseNodeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ReleaseNodeRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+// ReleaseNodeResponse holds the node.
+type ReleaseNodeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node afterwards.
+	Node          *Node `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseNodeResponse) Reset() {
+	*x = ReleaseNodeResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseNodeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseNodeResponse) ProtoMessage() {}
+
+func (x *ReleaseNodeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseNodeResponse.ProtoReflect.Descriptor instead.
+func (*ReleaseNodeResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *ReleaseNodeResponse) GetNode() *Node {
 	if x != nil {
 		return x.Node
 	}
@@ -2007,7 +2548,7 @@ type SkipDrainRequest struct {
 
 func (x *SkipDrainRequest) Reset() {
 	*x = SkipDrainRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2019,7 +2560,7 @@ func (x *SkipDrainRequest) String() string {
 func (*SkipDrainRequest) ProtoMessage() {}
 
 func (x *SkipDrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2032,7 +2573,7 @@ func (x *SkipDrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipDrainRequest.ProtoReflect.Descriptor instead.
 func (*SkipDrainRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *SkipDrainRequest) GetName() string {
@@ -2053,7 +2594,7 @@ type SkipDrainResponse struct {
 
 func (x *SkipDrainResponse) Reset() {
 	*x = SkipDrainResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2065,7 +2606,7 @@ func (x *SkipDrainResponse) String() string {
 func (*SkipDrainResponse) ProtoMessage() {}
 
 func (x *SkipDrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2078,7 +2619,7 @@ func (x *SkipDrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipDrainResponse.ProtoReflect.Descriptor instead.
 func (*SkipDrainResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *SkipDrainResponse) GetNode() *Node {
@@ -2101,7 +2642,7 @@ type DeleteNodeRequest struct {
 
 func (x *DeleteNodeRequest) Reset() {
 	*x = DeleteNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2113,7 +2654,7 @@ func (x *DeleteNodeRequest) String() string {
 func (*DeleteNodeRequest) ProtoMessage() {}
 
 func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2126,7 +2667,7 @@ func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeRequest.ProtoReflect.Descriptor instead.
 func (*DeleteNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *DeleteNodeRequest) GetName() string {
@@ -2152,7 +2693,7 @@ type DeleteNodeResponse struct {
 
 func (x *DeleteNodeResponse) Reset() {
 	*x = DeleteNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2164,7 +2705,7 @@ func (x *DeleteNodeResponse) String() string {
 func (*DeleteNodeResponse) ProtoMessage() {}
 
 func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2177,7 +2718,7 @@ func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeResponse.ProtoReflect.Descriptor instead.
 func (*DeleteNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 // ListEventsRequest selects events.
@@ -2193,7 +2734,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2205,7 +2746,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2218,7 +2759,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ListEventsRequest) GetNode() string {
@@ -2246,7 +2787,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2258,7 +2799,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2271,7 +2812,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -2296,7 +2837,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2308,7 +2849,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2321,7 +2862,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *WatchEventsRequest) GetNode() string {
@@ -2356,7 +2897,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2368,7 +2909,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2381,7 +2922,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *WatchEventsResponse) GetEvents() []*Event {
@@ -2404,14 +2945,16 @@ type CreateTokenRequest struct {
 	// node's labels. The node's slot, failures and events stay.
 	Replace string `protobuf:"bytes,4,opt,name=replace,proto3" json:"replace,omitempty"`
 	// If set, the response has an Ignition config too. A server that does not serve first boot refuses, and makes no token.
-	Ignition      *IgnitionOptions `protobuf:"bytes,5,opt,name=ignition,proto3" json:"ignition,omitempty"`
+	Ignition *IgnitionOptions `protobuf:"bytes,5,opt,name=ignition,proto3" json:"ignition,omitempty"`
+	// Its nodes are held when they join.
+	Hold          bool `protobuf:"varint,6,opt,name=hold,proto3" json:"hold,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2423,7 +2966,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2436,7 +2979,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *CreateTokenRequest) GetLabels() map[string]string {
@@ -2474,6 +3017,13 @@ func (x *CreateTokenRequest) GetIgnition() *IgnitionOptions {
 	return nil
 }
 
+func (x *CreateTokenRequest) GetHold() bool {
+	if x != nil {
+		return x.Hold
+	}
+	return false
+}
+
 // IgnitionOptions says what machines an Ignition config is for.
 type IgnitionOptions struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2485,7 +3035,7 @@ type IgnitionOptions struct {
 
 func (x *IgnitionOptions) Reset() {
 	*x = IgnitionOptions{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2497,7 +3047,7 @@ func (x *IgnitionOptions) String() string {
 func (*IgnitionOptions) ProtoMessage() {}
 
 func (x *IgnitionOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2510,7 +3060,7 @@ func (x *IgnitionOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IgnitionOptions.ProtoReflect.Descriptor instead.
 func (*IgnitionOptions) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *IgnitionOptions) GetPreinstalled() bool {
@@ -2535,7 +3085,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2547,7 +3097,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2560,7 +3110,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *CreateTokenResponse) GetSecret() string {
@@ -2593,7 +3143,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2605,7 +3155,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2618,7 +3168,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 // ListTokensResponse holds join tokens.
@@ -2632,7 +3182,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2644,7 +3194,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2657,7 +3207,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -2678,7 +3228,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2690,7 +3240,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2703,7 +3253,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -2724,7 +3274,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2736,7 +3286,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2749,7 +3299,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *RevokeTokenResponse) GetToken() *Token {
@@ -2768,7 +3318,7 @@ type GetVersionRequest struct {
 
 func (x *GetVersionRequest) Reset() {
 	*x = GetVersionRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2780,7 +3330,7 @@ func (x *GetVersionRequest) String() string {
 func (*GetVersionRequest) ProtoMessage() {}
 
 func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2793,7 +3343,7 @@ func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionRequest.ProtoReflect.Descriptor instead.
 func (*GetVersionRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{63}
 }
 
 // GetVersionResponse holds the server's version.
@@ -2809,7 +3359,7 @@ type GetVersionResponse struct {
 
 func (x *GetVersionResponse) Reset() {
 	*x = GetVersionResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2821,7 +3371,7 @@ func (x *GetVersionResponse) String() string {
 func (*GetVersionResponse) ProtoMessage() {}
 
 func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2834,7 +3384,7 @@ func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionResponse.ProtoReflect.Descriptor instead.
 func (*GetVersionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *GetVersionResponse) GetVersion() string {
@@ -2859,11 +3409,15 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\bManifest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"p\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\xbd\x01\n" +
 	"\fApplyRequest\x123\n" +
 	"\tmanifests\x18\x01 \x03(\v2\x15.lockstep.v1.ManifestR\tmanifests\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x12\x12\n" +
-	"\x04pool\x18\x03 \x01(\tR\x04pool\"<\n" +
+	"\x04pool\x18\x03 \x01(\tR\x04pool\x12\x1f\n" +
+	"\vif_revision\x18\x04 \x01(\x05R\n" +
+	"ifRevision\x12\x14\n" +
+	"\x05owner\x18\x05 \x01(\tR\x05owner\x12\x14\n" +
+	"\x05prune\x18\x06 \x01(\bR\x05prune\"<\n" +
 	"\rApplyResponse\x12+\n" +
 	"\x06change\x18\x01 \x01(\v2\x13.lockstep.v1.ChangeR\x06change\"(\n" +
 	"\x12ApplyStreamRequest\x12\x12\n" +
@@ -2880,13 +3434,14 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\fObjectChange\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
-	"\x06result\x18\x03 \x01(\tR\x06result\"u\n" +
+	"\x06result\x18\x03 \x01(\tR\x06result\"\x9a\x01\n" +
 	"\n" +
 	"PoolChange\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x0fprevious_target\x18\x02 \x01(\tR\x0epreviousTarget\x12\x16\n" +
 	"\x06target\x18\x03 \x01(\tR\x06target\x12\x12\n" +
-	"\x04held\x18\x04 \x01(\tR\x04held\")\n" +
+	"\x04held\x18\x04 \x01(\tR\x04held\x12#\n" +
+	"\rfailed_before\x18\x05 \x01(\tR\ffailedBefore\")\n" +
 	"\x13DeleteConfigRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"C\n" +
 	"\x14DeleteConfigResponse\x12+\n" +
@@ -2936,7 +3491,20 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"c\n" +
 	"\x11RetryPoolResponse\x12%\n" +
 	"\x04pool\x18\x01 \x01(\v2\x11.lockstep.v1.PoolR\x04pool\x12'\n" +
-	"\x0fforgotten_count\x18\x02 \x01(\x05R\x0eforgottenCount\":\n" +
+	"\x0fforgotten_count\x18\x02 \x01(\x05R\x0eforgottenCount\"@\n" +
+	"\x12ApprovePoolRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\"P\n" +
+	"\x13ApprovePoolResponse\x12%\n" +
+	"\x04pool\x18\x01 \x01(\v2\x11.lockstep.v1.PoolR\x04pool\x12\x12\n" +
+	"\x04step\x18\x02 \x01(\x05R\x04step\"`\n" +
+	"\x11RebootPoolRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
+	"\vif_required\x18\x02 \x01(\bR\n" +
+	"ifRequired\x12\x16\n" +
+	"\x06cancel\x18\x03 \x01(\bR\x06cancel\";\n" +
+	"\x12RebootPoolResponse\x12%\n" +
+	"\x04pool\x18\x01 \x01(\v2\x11.lockstep.v1.PoolR\x04pool\":\n" +
 	"\x10ListNodesRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\"<\n" +
@@ -2960,6 +3528,19 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x10RetryNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\":\n" +
 	"\x11RetryNodeResponse\x12%\n" +
+	"\x04node\x18\x01 \x01(\v2\x11.lockstep.v1.NodeR\x04node\"%\n" +
+	"\x0fHoldNodeRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"9\n" +
+	"\x10HoldNodeResponse\x12%\n" +
+	"\x04node\x18\x01 \x01(\v2\x11.lockstep.v1.NodeR\x04node\"'\n" +
+	"\x11UnholdNodeRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\";\n" +
+	"\x12UnholdNodeResponse\x12%\n" +
+	"\x04node\x18\x01 \x01(\v2\x11.lockstep.v1.NodeR\x04node\">\n" +
+	"\x12ReleaseNodeRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\"<\n" +
+	"\x13ReleaseNodeResponse\x12%\n" +
 	"\x04node\x18\x01 \x01(\v2\x11.lockstep.v1.NodeR\x04node\"&\n" +
 	"\x10SkipDrainRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\":\n" +
@@ -2979,13 +3560,14 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x19\n" +
 	"\bonly_new\x18\x03 \x01(\bR\aonlyNew\"A\n" +
 	"\x13WatchEventsResponse\x12*\n" +
-	"\x06events\x18\x01 \x03(\v2\x12.lockstep.v1.EventR\x06events\"\xb0\x02\n" +
+	"\x06events\x18\x01 \x03(\v2\x12.lockstep.v1.EventR\x06events\"\xc4\x02\n" +
 	"\x12CreateTokenRequest\x12C\n" +
 	"\x06labels\x18\x01 \x03(\v2+.lockstep.v1.CreateTokenRequest.LabelsEntryR\x06labels\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x19\n" +
 	"\bmax_uses\x18\x03 \x01(\x05R\amaxUses\x12\x18\n" +
 	"\areplace\x18\x04 \x01(\tR\areplace\x128\n" +
-	"\bignition\x18\x05 \x01(\v2\x1c.lockstep.v1.IgnitionOptionsR\bignition\x1a9\n" +
+	"\bignition\x18\x05 \x01(\v2\x1c.lockstep.v1.IgnitionOptionsR\bignition\x12\x12\n" +
+	"\x04hold\x18\x06 \x01(\bR\x04hold\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"5\n" +
@@ -3005,7 +3587,7 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x11GetVersionRequest\"U\n" +
 	"\x12GetVersionResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12%\n" +
-	"\x0eprotocol_level\x18\x02 \x01(\x05R\rprotocolLevel2\xbb\x0f\n" +
+	"\x0eprotocol_level\x18\x02 \x01(\x05R\rprotocolLevel2\xc6\x12\n" +
 	"\fAdminService\x12>\n" +
 	"\x05Apply\x12\x19.lockstep.v1.ApplyRequest\x1a\x1a.lockstep.v1.ApplyResponse\x12R\n" +
 	"\vApplyStream\x12\x1f.lockstep.v1.ApplyStreamRequest\x1a .lockstep.v1.ApplyStreamResponse(\x01\x12S\n" +
@@ -3022,12 +3604,19 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\tPausePool\x12\x1d.lockstep.v1.PausePoolRequest\x1a\x1e.lockstep.v1.PausePoolResponse\x12M\n" +
 	"\n" +
 	"ResumePool\x12\x1e.lockstep.v1.ResumePoolRequest\x1a\x1f.lockstep.v1.ResumePoolResponse\x12J\n" +
-	"\tRetryPool\x12\x1d.lockstep.v1.RetryPoolRequest\x1a\x1e.lockstep.v1.RetryPoolResponse\x12J\n" +
+	"\tRetryPool\x12\x1d.lockstep.v1.RetryPoolRequest\x1a\x1e.lockstep.v1.RetryPoolResponse\x12P\n" +
+	"\vApprovePool\x12\x1f.lockstep.v1.ApprovePoolRequest\x1a .lockstep.v1.ApprovePoolResponse\x12M\n" +
+	"\n" +
+	"RebootPool\x12\x1e.lockstep.v1.RebootPoolRequest\x1a\x1f.lockstep.v1.RebootPoolResponse\x12J\n" +
 	"\tListNodes\x12\x1d.lockstep.v1.ListNodesRequest\x1a\x1e.lockstep.v1.ListNodesResponse\x12O\n" +
 	"\n" +
 	"WatchNodes\x12\x1e.lockstep.v1.WatchNodesRequest\x1a\x1f.lockstep.v1.WatchNodesResponse0\x01\x12J\n" +
 	"\tLabelNode\x12\x1d.lockstep.v1.LabelNodeRequest\x1a\x1e.lockstep.v1.LabelNodeResponse\x12J\n" +
-	"\tRetryNode\x12\x1d.lockstep.v1.RetryNodeRequest\x1a\x1e.lockstep.v1.RetryNodeResponse\x12J\n" +
+	"\tRetryNode\x12\x1d.lockstep.v1.RetryNodeRequest\x1a\x1e.lockstep.v1.RetryNodeResponse\x12G\n" +
+	"\bHoldNode\x12\x1c.lockstep.v1.HoldNodeRequest\x1a\x1d.lockstep.v1.HoldNodeResponse\x12M\n" +
+	"\n" +
+	"UnholdNode\x12\x1e.lockstep.v1.UnholdNodeRequest\x1a\x1f.lockstep.v1.UnholdNodeResponse\x12P\n" +
+	"\vReleaseNode\x12\x1f.lockstep.v1.ReleaseNodeRequest\x1a .lockstep.v1.ReleaseNodeResponse\x12J\n" +
 	"\tSkipDrain\x12\x1d.lockstep.v1.SkipDrainRequest\x1a\x1e.lockstep.v1.SkipDrainResponse\x12M\n" +
 	"\n" +
 	"DeleteNode\x12\x1e.lockstep.v1.DeleteNodeRequest\x1a\x1f.lockstep.v1.DeleteNodeResponse\x12M\n" +
@@ -3053,7 +3642,7 @@ func file_lockstep_v1_admin_proto_rawDescGZIP() []byte {
 	return file_lockstep_v1_admin_proto_rawDescData
 }
 
-var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
+var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 67)
 var file_lockstep_v1_admin_proto_goTypes = []any{
 	(*Manifest)(nil),              // 0: lockstep.v1.Manifest
 	(*ApplyRequest)(nil),          // 1: lockstep.v1.ApplyRequest
@@ -3085,131 +3674,156 @@ var file_lockstep_v1_admin_proto_goTypes = []any{
 	(*ResumePoolResponse)(nil),    // 27: lockstep.v1.ResumePoolResponse
 	(*RetryPoolRequest)(nil),      // 28: lockstep.v1.RetryPoolRequest
 	(*RetryPoolResponse)(nil),     // 29: lockstep.v1.RetryPoolResponse
-	(*ListNodesRequest)(nil),      // 30: lockstep.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),     // 31: lockstep.v1.ListNodesResponse
-	(*WatchNodesRequest)(nil),     // 32: lockstep.v1.WatchNodesRequest
-	(*WatchNodesResponse)(nil),    // 33: lockstep.v1.WatchNodesResponse
-	(*LabelNodeRequest)(nil),      // 34: lockstep.v1.LabelNodeRequest
-	(*LabelNodeResponse)(nil),     // 35: lockstep.v1.LabelNodeResponse
-	(*RetryNodeRequest)(nil),      // 36: lockstep.v1.RetryNodeRequest
-	(*RetryNodeResponse)(nil),     // 37: lockstep.v1.RetryNodeResponse
-	(*SkipDrainRequest)(nil),      // 38: lockstep.v1.SkipDrainRequest
-	(*SkipDrainResponse)(nil),     // 39: lockstep.v1.SkipDrainResponse
-	(*DeleteNodeRequest)(nil),     // 40: lockstep.v1.DeleteNodeRequest
-	(*DeleteNodeResponse)(nil),    // 41: lockstep.v1.DeleteNodeResponse
-	(*ListEventsRequest)(nil),     // 42: lockstep.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),    // 43: lockstep.v1.ListEventsResponse
-	(*WatchEventsRequest)(nil),    // 44: lockstep.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),   // 45: lockstep.v1.WatchEventsResponse
-	(*CreateTokenRequest)(nil),    // 46: lockstep.v1.CreateTokenRequest
-	(*IgnitionOptions)(nil),       // 47: lockstep.v1.IgnitionOptions
-	(*CreateTokenResponse)(nil),   // 48: lockstep.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),     // 49: lockstep.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),    // 50: lockstep.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),    // 51: lockstep.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),   // 52: lockstep.v1.RevokeTokenResponse
-	(*GetVersionRequest)(nil),     // 53: lockstep.v1.GetVersionRequest
-	(*GetVersionResponse)(nil),    // 54: lockstep.v1.GetVersionResponse
-	nil,                           // 55: lockstep.v1.LabelNodeRequest.SetEntry
-	nil,                           // 56: lockstep.v1.CreateTokenRequest.LabelsEntry
-	(*Diagnostic)(nil),            // 57: lockstep.v1.Diagnostic
-	(*Revision)(nil),              // 58: lockstep.v1.Revision
-	(*Config)(nil),                // 59: lockstep.v1.Config
-	(*RenderedConfig)(nil),        // 60: lockstep.v1.RenderedConfig
-	(*Pool)(nil),                  // 61: lockstep.v1.Pool
-	(*Node)(nil),                  // 62: lockstep.v1.Node
-	(*Event)(nil),                 // 63: lockstep.v1.Event
-	(*durationpb.Duration)(nil),   // 64: google.protobuf.Duration
-	(*Token)(nil),                 // 65: lockstep.v1.Token
+	(*ApprovePoolRequest)(nil),    // 30: lockstep.v1.ApprovePoolRequest
+	(*ApprovePoolResponse)(nil),   // 31: lockstep.v1.ApprovePoolResponse
+	(*RebootPoolRequest)(nil),     // 32: lockstep.v1.RebootPoolRequest
+	(*RebootPoolResponse)(nil),    // 33: lockstep.v1.RebootPoolResponse
+	(*ListNodesRequest)(nil),      // 34: lockstep.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),     // 35: lockstep.v1.ListNodesResponse
+	(*WatchNodesRequest)(nil),     // 36: lockstep.v1.WatchNodesRequest
+	(*WatchNodesResponse)(nil),    // 37: lockstep.v1.WatchNodesResponse
+	(*LabelNodeRequest)(nil),      // 38: lockstep.v1.LabelNodeRequest
+	(*LabelNodeResponse)(nil),     // 39: lockstep.v1.LabelNodeResponse
+	(*RetryNodeRequest)(nil),      // 40: lockstep.v1.RetryNodeRequest
+	(*RetryNodeResponse)(nil),     // 41: lockstep.v1.RetryNodeResponse
+	(*HoldNodeRequest)(nil),       // 42: lockstep.v1.HoldNodeRequest
+	(*HoldNodeResponse)(nil),      // 43: lockstep.v1.HoldNodeResponse
+	(*UnholdNodeRequest)(nil),     // 44: lockstep.v1.UnholdNodeRequest
+	(*UnholdNodeResponse)(nil),    // 45: lockstep.v1.UnholdNodeResponse
+	(*ReleaseNodeRequest)(nil),    // 46: lockstep.v1.ReleaseNodeRequest
+	(*ReleaseNodeResponse)(nil),   // 47: lockstep.v1.ReleaseNodeResponse
+	(*SkipDrainRequest)(nil),      // 48: lockstep.v1.SkipDrainRequest
+	(*SkipDrainResponse)(nil),     // 49: lockstep.v1.SkipDrainResponse
+	(*DeleteNodeRequest)(nil),     // 50: lockstep.v1.DeleteNodeRequest
+	(*DeleteNodeResponse)(nil),    // 51: lockstep.v1.DeleteNodeResponse
+	(*ListEventsRequest)(nil),     // 52: lockstep.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),    // 53: lockstep.v1.ListEventsResponse
+	(*WatchEventsRequest)(nil),    // 54: lockstep.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),   // 55: lockstep.v1.WatchEventsResponse
+	(*CreateTokenRequest)(nil),    // 56: lockstep.v1.CreateTokenRequest
+	(*IgnitionOptions)(nil),       // 57: lockstep.v1.IgnitionOptions
+	(*CreateTokenResponse)(nil),   // 58: lockstep.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),     // 59: lockstep.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),    // 60: lockstep.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),    // 61: lockstep.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),   // 62: lockstep.v1.RevokeTokenResponse
+	(*GetVersionRequest)(nil),     // 63: lockstep.v1.GetVersionRequest
+	(*GetVersionResponse)(nil),    // 64: lockstep.v1.GetVersionResponse
+	nil,                           // 65: lockstep.v1.LabelNodeRequest.SetEntry
+	nil,                           // 66: lockstep.v1.CreateTokenRequest.LabelsEntry
+	(*Diagnostic)(nil),            // 67: lockstep.v1.Diagnostic
+	(*Revision)(nil),              // 68: lockstep.v1.Revision
+	(*Config)(nil),                // 69: lockstep.v1.Config
+	(*RenderedConfig)(nil),        // 70: lockstep.v1.RenderedConfig
+	(*Pool)(nil),                  // 71: lockstep.v1.Pool
+	(*Node)(nil),                  // 72: lockstep.v1.Node
+	(*Event)(nil),                 // 73: lockstep.v1.Event
+	(*durationpb.Duration)(nil),   // 74: google.protobuf.Duration
+	(*Token)(nil),                 // 75: lockstep.v1.Token
 }
 var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	0,  // 0: lockstep.v1.ApplyRequest.manifests:type_name -> lockstep.v1.Manifest
 	5,  // 1: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
 	5,  // 2: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
-	57, // 3: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	67, // 3: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	6,  // 4: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
 	7,  // 5: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
-	57, // 6: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
+	67, // 6: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
 	5,  // 7: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
 	5,  // 8: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
 	5,  // 9: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
-	58, // 10: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
-	59, // 11: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
-	60, // 12: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
-	61, // 13: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	61, // 14: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	61, // 15: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
-	61, // 16: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
-	61, // 17: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
-	62, // 18: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
-	62, // 19: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
-	55, // 20: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
-	62, // 21: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
-	62, // 22: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
-	62, // 23: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
-	63, // 24: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
-	63, // 25: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
-	56, // 26: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
-	64, // 27: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	47, // 28: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
-	65, // 29: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
-	65, // 30: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
-	65, // 31: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
-	1,  // 32: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
-	3,  // 33: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
-	8,  // 34: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
-	10, // 35: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
-	12, // 36: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
-	14, // 37: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
-	16, // 38: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
-	18, // 39: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
-	20, // 40: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
-	22, // 41: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
-	24, // 42: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
-	26, // 43: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
-	28, // 44: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
-	30, // 45: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
-	32, // 46: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
-	34, // 47: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
-	36, // 48: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
-	38, // 49: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
-	40, // 50: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
-	42, // 51: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
-	44, // 52: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
-	46, // 53: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
-	49, // 54: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
-	51, // 55: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
-	53, // 56: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
-	2,  // 57: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
-	4,  // 58: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
-	9,  // 59: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
-	11, // 60: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
-	13, // 61: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
-	15, // 62: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
-	17, // 63: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
-	19, // 64: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
-	21, // 65: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
-	23, // 66: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
-	25, // 67: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
-	27, // 68: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
-	29, // 69: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
-	31, // 70: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
-	33, // 71: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
-	35, // 72: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
-	37, // 73: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
-	39, // 74: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
-	41, // 75: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
-	43, // 76: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
-	45, // 77: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
-	48, // 78: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
-	50, // 79: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
-	52, // 80: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
-	54, // 81: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
-	57, // [57:82] is the sub-list for method output_type
-	32, // [32:57] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	68, // 10: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
+	69, // 11: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
+	70, // 12: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
+	71, // 13: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	71, // 14: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	71, // 15: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
+	71, // 16: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
+	71, // 17: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
+	71, // 18: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
+	71, // 19: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
+	72, // 20: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
+	72, // 21: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
+	65, // 22: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
+	72, // 23: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
+	72, // 24: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
+	72, // 25: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
+	72, // 26: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
+	72, // 27: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
+	72, // 28: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
+	73, // 29: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
+	73, // 30: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
+	66, // 31: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
+	74, // 32: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	57, // 33: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
+	75, // 34: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
+	75, // 35: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
+	75, // 36: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
+	1,  // 37: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
+	3,  // 38: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
+	8,  // 39: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
+	10, // 40: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
+	12, // 41: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
+	14, // 42: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
+	16, // 43: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
+	18, // 44: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
+	20, // 45: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
+	22, // 46: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
+	24, // 47: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
+	26, // 48: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
+	28, // 49: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
+	30, // 50: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
+	32, // 51: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
+	34, // 52: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
+	36, // 53: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
+	38, // 54: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
+	40, // 55: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
+	42, // 56: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
+	44, // 57: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
+	46, // 58: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
+	48, // 59: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
+	50, // 60: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
+	52, // 61: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
+	54, // 62: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
+	56, // 63: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
+	59, // 64: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
+	61, // 65: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
+	63, // 66: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
+	2,  // 67: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
+	4,  // 68: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
+	9,  // 69: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
+	11, // 70: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
+	13, // 71: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
+	15, // 72: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
+	17, // 73: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
+	19, // 74: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
+	21, // 75: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
+	23, // 76: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
+	25, // 77: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
+	27, // 78: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
+	29, // 79: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
+	31, // 80: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
+	33, // 81: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
+	35, // 82: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
+	37, // 83: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
+	39, // 84: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
+	41, // 85: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
+	43, // 86: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
+	45, // 87: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
+	47, // 88: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
+	49, // 89: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
+	51, // 90: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
+	53, // 91: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
+	55, // 92: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
+	58, // 93: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
+	60, // 94: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
+	62, // 95: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
+	64, // 96: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
+	67, // [67:97] is the sub-list for method output_type
+	37, // [37:67] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_admin_proto_init() }
@@ -3224,7 +3838,7 @@ func file_lockstep_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_admin_proto_rawDesc), len(file_lockstep_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   57,
+			NumMessages:   67,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

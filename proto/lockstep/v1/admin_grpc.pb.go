@@ -32,10 +32,15 @@ const (
 	AdminService_PausePool_FullMethodName     = "/lockstep.v1.AdminService/PausePool"
 	AdminService_ResumePool_FullMethodName    = "/lockstep.v1.AdminService/ResumePool"
 	AdminService_RetryPool_FullMethodName     = "/lockstep.v1.AdminService/RetryPool"
+	AdminService_ApprovePool_FullMethodName   = "/lockstep.v1.AdminService/ApprovePool"
+	AdminService_RebootPool_FullMethodName    = "/lockstep.v1.AdminService/RebootPool"
 	AdminService_ListNodes_FullMethodName     = "/lockstep.v1.AdminService/ListNodes"
 	AdminService_WatchNodes_FullMethodName    = "/lockstep.v1.AdminService/WatchNodes"
 	AdminService_LabelNode_FullMethodName     = "/lockstep.v1.AdminService/LabelNode"
 	AdminService_RetryNode_FullMethodName     = "/lockstep.v1.AdminService/RetryNode"
+	AdminService_HoldNode_FullMethodName      = "/lockstep.v1.AdminService/HoldNode"
+	AdminService_UnholdNode_FullMethodName    = "/lockstep.v1.AdminService/UnholdNode"
+	AdminService_ReleaseNode_FullMethodName   = "/lockstep.v1.AdminService/ReleaseNode"
 	AdminService_SkipDrain_FullMethodName     = "/lockstep.v1.AdminService/SkipDrain"
 	AdminService_DeleteNode_FullMethodName    = "/lockstep.v1.AdminService/DeleteNode"
 	AdminService_ListEvents_FullMethodName    = "/lockstep.v1.AdminService/ListEvents"
@@ -79,6 +84,10 @@ type AdminServiceClient interface {
 	ResumePool(ctx context.Context, in *ResumePoolRequest, opts ...grpc.CallOption) (*ResumePoolResponse, error)
 	// RetryPool forgets the pool's failures on its target.
 	RetryPool(ctx context.Context, in *RetryPoolRequest, opts ...grpc.CallOption) (*RetryPoolResponse, error)
+	// ApprovePool lets the rollout past the step that waits for approval; FAILED_PRECONDITION if none does.
+	ApprovePool(ctx context.Context, in *ApprovePoolRequest, opts ...grpc.CallOption) (*ApprovePoolResponse, error)
+	// RebootPool starts a rolling reboot under the pool's policy, or cancels one.
+	RebootPool(ctx context.Context, in *RebootPoolRequest, opts ...grpc.CallOption) (*RebootPoolResponse, error)
 	// ListNodes lists nodes by name.
 	ListNodes(ctx context.Context, in *ListNodesRequest, opts ...grpc.CallOption) (*ListNodesResponse, error)
 	// WatchNodes sends the nodes now, and then those that change.
@@ -87,6 +96,12 @@ type AdminServiceClient interface {
 	LabelNode(ctx context.Context, in *LabelNodeRequest, opts ...grpc.CallOption) (*LabelNodeResponse, error)
 	// RetryNode lets one failed node try its target again, even in a halted pool.
 	RetryNode(ctx context.Context, in *RetryNodeRequest, opts ...grpc.CallOption) (*RetryNodeResponse, error)
+	// HoldNode keeps a node from getting grants, and leaves it out of its pool's sums. One that has a grant finishes.
+	HoldNode(ctx context.Context, in *HoldNodeRequest, opts ...grpc.CallOption) (*HoldNodeResponse, error)
+	// UnholdNode lifts a hold.
+	UnholdNode(ctx context.Context, in *UnholdNodeRequest, opts ...grpc.CallOption) (*UnholdNodeResponse, error)
+	// ReleaseNode holds a node and ends its attempt. A connected node undoes that first; an offline one's slot is freed at once.
+	ReleaseNode(ctx context.Context, in *ReleaseNodeRequest, opts ...grpc.CallOption) (*ReleaseNodeResponse, error)
 	// SkipDrain lets a node that is draining go on without finishing that, in this attempt only.
 	SkipDrain(ctx context.Context, in *SkipDrainRequest, opts ...grpc.CallOption) (*SkipDrainResponse, error)
 	// DeleteNode forgets a node and cuts it off.
@@ -255,6 +270,26 @@ func (c *adminServiceClient) RetryPool(ctx context.Context, in *RetryPoolRequest
 	return out, nil
 }
 
+func (c *adminServiceClient) ApprovePool(ctx context.Context, in *ApprovePoolRequest, opts ...grpc.CallOption) (*ApprovePoolResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ApprovePoolResponse)
+	err := c.cc.Invoke(ctx, AdminService_ApprovePool_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) RebootPool(ctx context.Context, in *RebootPoolRequest, opts ...grpc.CallOption) (*RebootPoolResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RebootPoolResponse)
+	err := c.cc.Invoke(ctx, AdminService_RebootPool_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) ListNodes(ctx context.Context, in *ListNodesRequest, opts ...grpc.CallOption) (*ListNodesResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListNodesResponse)
@@ -298,6 +333,36 @@ func (c *adminServiceClient) RetryNode(ctx context.Context, in *RetryNodeRequest
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RetryNodeResponse)
 	err := c.cc.Invoke(ctx, AdminService_RetryNode_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) HoldNode(ctx context.Context, in *HoldNodeRequest, opts ...grpc.CallOption) (*HoldNodeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(HoldNodeResponse)
+	err := c.cc.Invoke(ctx, AdminService_HoldNode_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) UnholdNode(ctx context.Context, in *UnholdNodeRequest, opts ...grpc.CallOption) (*UnholdNodeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UnholdNodeResponse)
+	err := c.cc.Invoke(ctx, AdminService_UnholdNode_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ReleaseNode(ctx context.Context, in *ReleaseNodeRequest, opts ...grpc.CallOption) (*ReleaseNodeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReleaseNodeResponse)
+	err := c.cc.Invoke(ctx, AdminService_ReleaseNode_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -426,6 +491,10 @@ type AdminServiceServer interface {
 	ResumePool(context.Context, *ResumePoolRequest) (*ResumePoolResponse, error)
 	// RetryPool forgets the pool's failures on its target.
 	RetryPool(context.Context, *RetryPoolRequest) (*RetryPoolResponse, error)
+	// ApprovePool lets the rollout past the step that waits for approval; FAILED_PRECONDITION if none does.
+	ApprovePool(context.Context, *ApprovePoolRequest) (*ApprovePoolResponse, error)
+	// RebootPool starts a rolling reboot under the pool's policy, or cancels one.
+	RebootPool(context.Context, *RebootPoolRequest) (*RebootPoolResponse, error)
 	// ListNodes lists nodes by name.
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	// WatchNodes sends the nodes now, and then those that change.
@@ -434,6 +503,12 @@ type AdminServiceServer interface {
 	LabelNode(context.Context, *LabelNodeRequest) (*LabelNodeResponse, error)
 	// RetryNode lets one failed node try its target again, even in a halted pool.
 	RetryNode(context.Context, *RetryNodeRequest) (*RetryNodeResponse, error)
+	// HoldNode keeps a node from getting grants, and leaves it out of its pool's sums. One that has a grant finishes.
+	HoldNode(context.Context, *HoldNodeRequest) (*HoldNodeResponse, error)
+	// UnholdNode lifts a hold.
+	UnholdNode(context.Context, *UnholdNodeRequest) (*UnholdNodeResponse, error)
+	// ReleaseNode holds a node and ends its attempt. A connected node undoes that first; an offline one's slot is freed at once.
+	ReleaseNode(context.Context, *ReleaseNodeRequest) (*ReleaseNodeResponse, error)
 	// SkipDrain lets a node that is draining go on without finishing that, in this attempt only.
 	SkipDrain(context.Context, *SkipDrainRequest) (*SkipDrainResponse, error)
 	// DeleteNode forgets a node and cuts it off.
@@ -499,6 +574,12 @@ func (UnimplementedAdminServiceServer) ResumePool(context.Context, *ResumePoolRe
 func (UnimplementedAdminServiceServer) RetryPool(context.Context, *RetryPoolRequest) (*RetryPoolResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RetryPool not implemented")
 }
+func (UnimplementedAdminServiceServer) ApprovePool(context.Context, *ApprovePoolRequest) (*ApprovePoolResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ApprovePool not implemented")
+}
+func (UnimplementedAdminServiceServer) RebootPool(context.Context, *RebootPoolRequest) (*RebootPoolResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RebootPool not implemented")
+}
 func (UnimplementedAdminServiceServer) ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListNodes not implemented")
 }
@@ -510,6 +591,15 @@ func (UnimplementedAdminServiceServer) LabelNode(context.Context, *LabelNodeRequ
 }
 func (UnimplementedAdminServiceServer) RetryNode(context.Context, *RetryNodeRequest) (*RetryNodeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RetryNode not implemented")
+}
+func (UnimplementedAdminServiceServer) HoldNode(context.Context, *HoldNodeRequest) (*HoldNodeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method HoldNode not implemented")
+}
+func (UnimplementedAdminServiceServer) UnholdNode(context.Context, *UnholdNodeRequest) (*UnholdNodeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UnholdNode not implemented")
+}
+func (UnimplementedAdminServiceServer) ReleaseNode(context.Context, *ReleaseNodeRequest) (*ReleaseNodeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReleaseNode not implemented")
 }
 func (UnimplementedAdminServiceServer) SkipDrain(context.Context, *SkipDrainRequest) (*SkipDrainResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SkipDrain not implemented")
@@ -772,6 +862,42 @@ func _AdminService_RetryPool_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_ApprovePool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ApprovePoolRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ApprovePool(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ApprovePool_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ApprovePool(ctx, req.(*ApprovePoolRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_RebootPool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RebootPoolRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).RebootPool(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_RebootPool_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).RebootPool(ctx, req.(*RebootPoolRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_ListNodes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListNodesRequest)
 	if err := dec(in); err != nil {
@@ -833,6 +959,60 @@ func _AdminService_RetryNode_Handler(srv interface{}, ctx context.Context, dec f
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).RetryNode(ctx, req.(*RetryNodeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_HoldNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(HoldNodeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).HoldNode(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_HoldNode_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).HoldNode(ctx, req.(*HoldNodeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_UnholdNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UnholdNodeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).UnholdNode(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_UnholdNode_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).UnholdNode(ctx, req.(*UnholdNodeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ReleaseNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReleaseNodeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ReleaseNode(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ReleaseNode_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ReleaseNode(ctx, req.(*ReleaseNodeRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1026,6 +1206,14 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _AdminService_RetryPool_Handler,
 		},
 		{
+			MethodName: "ApprovePool",
+			Handler:    _AdminService_ApprovePool_Handler,
+		},
+		{
+			MethodName: "RebootPool",
+			Handler:    _AdminService_RebootPool_Handler,
+		},
+		{
 			MethodName: "ListNodes",
 			Handler:    _AdminService_ListNodes_Handler,
 		},
@@ -1036,6 +1224,18 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RetryNode",
 			Handler:    _AdminService_RetryNode_Handler,
+		},
+		{
+			MethodName: "HoldNode",
+			Handler:    _AdminService_HoldNode_Handler,
+		},
+		{
+			MethodName: "UnholdNode",
+			Handler:    _AdminService_UnholdNode_Handler,
+		},
+		{
+			MethodName: "ReleaseNode",
+			Handler:    _AdminService_ReleaseNode_Handler,
 		},
 		{
 			MethodName: "SkipDrain",

@@ -114,8 +114,18 @@ type Pool struct {
 	FirstBoot string `protobuf:"bytes,17,opt,name=first_boot,json=firstBoot,proto3" json:"first_boot,omitempty"`
 	// Why it gets that one, in words.
 	FirstBootMessage string `protobuf:"bytes,18,opt,name=first_boot_message,json=firstBootMessage,proto3" json:"first_boot_message,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Nodes that are held, and so count for nothing.
+	HeldCount int32 `protobuf:"varint,19,opt,name=held_count,json=heldCount,proto3" json:"held_count,omitempty"`
+	// The step that the rollout is at, counted from 1. 0 if it has passed them all.
+	Step int32 `protobuf:"varint,20,opt,name=step,proto3" json:"step,omitempty"`
+	// Whether an approval would be taken now.
+	AwaitingApproval bool `protobuf:"varint,21,opt,name=awaiting_approval,json=awaitingApproval,proto3" json:"awaiting_approval,omitempty"`
+	// The rolling reboot that is under way, if any.
+	Reboot *Reboot `protobuf:"bytes,22,opt,name=reboot,proto3" json:"reboot,omitempty"`
+	// Every slot that counts in the pool, oldest first.
+	Slots         []*Slot `protobuf:"bytes,23,rep,name=slots,proto3" json:"slots,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pool) Reset() {
@@ -274,6 +284,123 @@ func (x *Pool) GetFirstBootMessage() string {
 	return ""
 }
 
+func (x *Pool) GetHeldCount() int32 {
+	if x != nil {
+		return x.HeldCount
+	}
+	return 0
+}
+
+func (x *Pool) GetStep() int32 {
+	if x != nil {
+		return x.Step
+	}
+	return 0
+}
+
+func (x *Pool) GetAwaitingApproval() bool {
+	if x != nil {
+		return x.AwaitingApproval
+	}
+	return false
+}
+
+func (x *Pool) GetReboot() *Reboot {
+	if x != nil {
+		return x.Reboot
+	}
+	return nil
+}
+
+func (x *Pool) GetSlots() []*Slot {
+	if x != nil {
+		return x.Slots
+	}
+	return nil
+}
+
+// Slot is a node's permission to be unavailable.
+type Slot struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node that holds it.
+	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// When it was granted.
+	GrantTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=grant_time,json=grantTime,proto3" json:"grant_time,omitempty"`
+	// The node's last phase.
+	Phase Phase `protobuf:"varint,3,opt,name=phase,proto3,enum=lockstep.v1.Phase" json:"phase,omitempty"`
+	// When that was recorded.
+	PhaseTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=phase_time,json=phaseTime,proto3" json:"phase_time,omitempty"`
+	// What the node is doing, and if it is stuck, the command that moves it on.
+	Message       string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Slot) Reset() {
+	*x = Slot{}
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Slot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Slot) ProtoMessage() {}
+
+func (x *Slot) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Slot.ProtoReflect.Descriptor instead.
+func (*Slot) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Slot) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Slot) GetGrantTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.GrantTime
+	}
+	return nil
+}
+
+func (x *Slot) GetPhase() Phase {
+	if x != nil {
+		return x.Phase
+	}
+	return Phase_PHASE_UNSPECIFIED
+}
+
+func (x *Slot) GetPhaseTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PhaseTime
+	}
+	return nil
+}
+
+func (x *Slot) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 // Condition is one fact about a pool.
 type Condition struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -291,7 +418,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[1]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -303,7 +430,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[1]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -316,7 +443,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{1}
+	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Condition) GetType() string {
@@ -389,14 +516,20 @@ type Node struct {
 	// The health checks that failed before its latest attempt.
 	FailingChecks []string `protobuf:"bytes,19,rep,name=failing_checks,json=failingChecks,proto3" json:"failing_checks,omitempty"`
 	// Whether it is a Kubernetes node that is not Ready, and so counts as unavailable.
-	NotReady      bool `protobuf:"varint,20,opt,name=not_ready,json=notReady,proto3" json:"not_ready,omitempty"`
+	NotReady bool `protobuf:"varint,20,opt,name=not_ready,json=notReady,proto3" json:"not_ready,omitempty"`
+	// Who holds it. A held node gets no grant and counts for nothing. Empty if it is not held.
+	HeldBy string `protobuf:"bytes,21,opt,name=held_by,json=heldBy,proto3" json:"held_by,omitempty"`
+	// Why a health check fails, if a step of the rollout depends on the node.
+	Unhealthy string `protobuf:"bytes,22,opt,name=unhealthy,proto3" json:"unhealthy,omitempty"`
+	// Whether it has yet to take its part in a rolling reboot.
+	RebootPending bool `protobuf:"varint,23,opt,name=reboot_pending,json=rebootPending,proto3" json:"reboot_pending,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[2]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -408,7 +541,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[2]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -421,7 +554,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{2}
+	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Node) GetName() string {
@@ -564,6 +697,27 @@ func (x *Node) GetNotReady() bool {
 	return false
 }
 
+func (x *Node) GetHeldBy() string {
+	if x != nil {
+		return x.HeldBy
+	}
+	return ""
+}
+
+func (x *Node) GetUnhealthy() string {
+	if x != nil {
+		return x.Unhealthy
+	}
+	return ""
+}
+
+func (x *Node) GetRebootPending() bool {
+	if x != nil {
+		return x.RebootPending
+	}
+	return false
+}
+
 // Event is one phase of one attempt.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -589,7 +743,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[3]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -601,7 +755,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[3]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -614,7 +768,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{3}
+	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Event) GetNode() string {
@@ -691,14 +845,16 @@ type Config struct {
 	// The name of the file that it came from.
 	File string `protobuf:"bytes,7,opt,name=file,proto3" json:"file,omitempty"`
 	// The whole MachineConfig in YAML, with its contents. Set only on request.
-	Manifest      string `protobuf:"bytes,8,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	Manifest string `protobuf:"bytes,8,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	// The owner that last applied it, if one was given.
+	Owner         string `protobuf:"bytes,9,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Config) Reset() {
 	*x = Config{}
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[4]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -710,7 +866,7 @@ func (x *Config) String() string {
 func (*Config) ProtoMessage() {}
 
 func (x *Config) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[4]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -723,7 +879,7 @@ func (x *Config) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Config.ProtoReflect.Descriptor instead.
 func (*Config) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{4}
+	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Config) GetName() string {
@@ -782,6 +938,13 @@ func (x *Config) GetManifest() string {
 	return ""
 }
 
+func (x *Config) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
 // RenderedConfig is the merge of a pool's configs.
 type RenderedConfig struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -803,7 +966,7 @@ type RenderedConfig struct {
 
 func (x *RenderedConfig) Reset() {
 	*x = RenderedConfig{}
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[5]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -815,7 +978,7 @@ func (x *RenderedConfig) String() string {
 func (*RenderedConfig) ProtoMessage() {}
 
 func (x *RenderedConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[5]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -828,7 +991,7 @@ func (x *RenderedConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderedConfig.ProtoReflect.Descriptor instead.
 func (*RenderedConfig) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{5}
+	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RenderedConfig) GetName() string {
@@ -891,7 +1054,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[6]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -903,7 +1066,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[6]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -916,7 +1079,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{6}
+	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Origin) GetKind() string {
@@ -964,7 +1127,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[7]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -976,7 +1139,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[7]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -989,7 +1152,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{7}
+	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Revision) GetNumber() int32 {
@@ -1040,14 +1203,16 @@ type Token struct {
 	// Who revoked it. Empty if no one has.
 	RevokedBy string `protobuf:"bytes,8,opt,name=revoked_by,json=revokedBy,proto3" json:"revoked_by,omitempty"`
 	// If set, it works only for the node of this name, and takes the name over from the machine that has it.
-	Replace       string `protobuf:"bytes,9,opt,name=replace,proto3" json:"replace,omitempty"`
+	Replace string `protobuf:"bytes,9,opt,name=replace,proto3" json:"replace,omitempty"`
+	// Whether its nodes are held when they join.
+	Hold          bool `protobuf:"varint,10,opt,name=hold,proto3" json:"hold,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[8]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1059,7 +1224,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[8]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1072,7 +1237,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{8}
+	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Token) GetId() string {
@@ -1138,6 +1303,13 @@ func (x *Token) GetReplace() string {
 	return ""
 }
 
+func (x *Token) GetHold() bool {
+	if x != nil {
+		return x.Hold
+	}
+	return false
+}
+
 // Diagnostic is one mistake or doubt about a user's file.
 type Diagnostic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1157,7 +1329,7 @@ type Diagnostic struct {
 
 func (x *Diagnostic) Reset() {
 	*x = Diagnostic{}
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[9]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1169,7 +1341,7 @@ func (x *Diagnostic) String() string {
 func (*Diagnostic) ProtoMessage() {}
 
 func (x *Diagnostic) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[9]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1182,7 +1354,7 @@ func (x *Diagnostic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Diagnostic.ProtoReflect.Descriptor instead.
 func (*Diagnostic) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Diagnostic) GetSeverity() Severity {
@@ -1224,7 +1396,7 @@ var File_lockstep_v1_fleet_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\n" +
-	"\x17lockstep/v1/fleet.proto\x12\vlockstep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x18lockstep/v1/policy.proto\"\xec\x04\n" +
+	"\x17lockstep/v1/fleet.proto\x12\vlockstep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x18lockstep/v1/policy.proto\"\xa2\x06\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x18\n" +
@@ -1248,12 +1420,26 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\rdrifted_count\x18\x10 \x01(\x05R\fdriftedCount\x12\x1d\n" +
 	"\n" +
 	"first_boot\x18\x11 \x01(\tR\tfirstBoot\x12,\n" +
-	"\x12first_boot_message\x18\x12 \x01(\tR\x10firstBootMessage\"i\n" +
+	"\x12first_boot_message\x18\x12 \x01(\tR\x10firstBootMessage\x12\x1d\n" +
+	"\n" +
+	"held_count\x18\x13 \x01(\x05R\theldCount\x12\x12\n" +
+	"\x04step\x18\x14 \x01(\x05R\x04step\x12+\n" +
+	"\x11awaiting_approval\x18\x15 \x01(\bR\x10awaitingApproval\x12+\n" +
+	"\x06reboot\x18\x16 \x01(\v2\x13.lockstep.v1.RebootR\x06reboot\x12'\n" +
+	"\x05slots\x18\x17 \x03(\v2\x11.lockstep.v1.SlotR\x05slots\"\xd4\x01\n" +
+	"\x04Slot\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x129\n" +
+	"\n" +
+	"grant_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tgrantTime\x12(\n" +
+	"\x05phase\x18\x03 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x129\n" +
+	"\n" +
+	"phase_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tphaseTime\x12\x18\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage\"i\n" +
 	"\tCondition\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\bR\x06status\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage\"\x84\x06\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\xe2\x06\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x125\n" +
@@ -1276,7 +1462,10 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\fcapabilities\x18\x11 \x01(\v2\x19.lockstep.v1.CapabilitiesR\fcapabilities\x127\n" +
 	"\tjoin_time\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\bjoinTime\x12%\n" +
 	"\x0efailing_checks\x18\x13 \x03(\tR\rfailingChecks\x12\x1b\n" +
-	"\tnot_ready\x18\x14 \x01(\bR\bnotReady\x1a9\n" +
+	"\tnot_ready\x18\x14 \x01(\bR\bnotReady\x12\x17\n" +
+	"\aheld_by\x18\x15 \x01(\tR\x06heldBy\x12\x1c\n" +
+	"\tunhealthy\x18\x16 \x01(\tR\tunhealthy\x12%\n" +
+	"\x0ereboot_pending\x18\x17 \x01(\bR\rrebootPending\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x02\n" +
@@ -1288,7 +1477,7 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x12\n" +
 	"\x04pool\x18\x06 \x01(\tR\x04pool\x12\x18\n" +
 	"\aattempt\x18\a \x01(\tR\aattempt\x122\n" +
-	"\x06reason\x18\b \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\"\xa2\x02\n" +
+	"\x06reason\x18\b \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\"\xb8\x02\n" +
 	"\x06Config\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x127\n" +
 	"\x06labels\x18\x02 \x03(\v2\x1f.lockstep.v1.Config.LabelsEntryR\x06labels\x12\x14\n" +
@@ -1297,7 +1486,8 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\arelease\x18\x05 \x01(\tR\arelease\x12\x1a\n" +
 	"\brevision\x18\x06 \x01(\x05R\brevision\x12\x12\n" +
 	"\x04file\x18\a \x01(\tR\x04file\x12\x1a\n" +
-	"\bmanifest\x18\b \x01(\tR\bmanifest\x1a9\n" +
+	"\bmanifest\x18\b \x01(\tR\bmanifest\x12\x14\n" +
+	"\x05owner\x18\t \x01(\tR\x05owner\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcb\x01\n" +
@@ -1317,7 +1507,7 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
 	"\x06author\x18\x03 \x01(\tR\x06author\x12\x18\n" +
-	"\asummary\x18\x04 \x01(\tR\asummary\"\x84\x03\n" +
+	"\asummary\x18\x04 \x01(\tR\asummary\"\x98\x03\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x126\n" +
 	"\x06labels\x18\x02 \x03(\v2\x1e.lockstep.v1.Token.LabelsEntryR\x06labels\x12;\n" +
@@ -1330,7 +1520,9 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x06author\x18\a \x01(\tR\x06author\x12\x1d\n" +
 	"\n" +
 	"revoked_by\x18\b \x01(\tR\trevokedBy\x12\x18\n" +
-	"\areplace\x18\t \x01(\tR\areplace\x1a9\n" +
+	"\areplace\x18\t \x01(\tR\areplace\x12\x12\n" +
+	"\x04hold\x18\n" +
+	" \x01(\bR\x04hold\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x97\x01\n" +
@@ -1359,57 +1551,64 @@ func file_lockstep_v1_fleet_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_fleet_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_lockstep_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_lockstep_v1_fleet_proto_goTypes = []any{
 	(Severity)(0),                 // 0: lockstep.v1.Severity
 	(*Pool)(nil),                  // 1: lockstep.v1.Pool
-	(*Condition)(nil),             // 2: lockstep.v1.Condition
-	(*Node)(nil),                  // 3: lockstep.v1.Node
-	(*Event)(nil),                 // 4: lockstep.v1.Event
-	(*Config)(nil),                // 5: lockstep.v1.Config
-	(*RenderedConfig)(nil),        // 6: lockstep.v1.RenderedConfig
-	(*Origin)(nil),                // 7: lockstep.v1.Origin
-	(*Revision)(nil),              // 8: lockstep.v1.Revision
-	(*Token)(nil),                 // 9: lockstep.v1.Token
-	(*Diagnostic)(nil),            // 10: lockstep.v1.Diagnostic
-	nil,                           // 11: lockstep.v1.Node.LabelsEntry
-	nil,                           // 12: lockstep.v1.Config.LabelsEntry
-	nil,                           // 13: lockstep.v1.Token.LabelsEntry
-	(*PoolSpec)(nil),              // 14: lockstep.v1.PoolSpec
-	(Phase)(0),                    // 15: lockstep.v1.Phase
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(Cost)(0),                     // 17: lockstep.v1.Cost
-	(Problem)(0),                  // 18: lockstep.v1.Problem
-	(*Capabilities)(nil),          // 19: lockstep.v1.Capabilities
-	(FailureReason)(0),            // 20: lockstep.v1.FailureReason
-	(*MachineSpec)(nil),           // 21: lockstep.v1.MachineSpec
+	(*Slot)(nil),                  // 2: lockstep.v1.Slot
+	(*Condition)(nil),             // 3: lockstep.v1.Condition
+	(*Node)(nil),                  // 4: lockstep.v1.Node
+	(*Event)(nil),                 // 5: lockstep.v1.Event
+	(*Config)(nil),                // 6: lockstep.v1.Config
+	(*RenderedConfig)(nil),        // 7: lockstep.v1.RenderedConfig
+	(*Origin)(nil),                // 8: lockstep.v1.Origin
+	(*Revision)(nil),              // 9: lockstep.v1.Revision
+	(*Token)(nil),                 // 10: lockstep.v1.Token
+	(*Diagnostic)(nil),            // 11: lockstep.v1.Diagnostic
+	nil,                           // 12: lockstep.v1.Node.LabelsEntry
+	nil,                           // 13: lockstep.v1.Config.LabelsEntry
+	nil,                           // 14: lockstep.v1.Token.LabelsEntry
+	(*PoolSpec)(nil),              // 15: lockstep.v1.PoolSpec
+	(*Reboot)(nil),                // 16: lockstep.v1.Reboot
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(Phase)(0),                    // 18: lockstep.v1.Phase
+	(Cost)(0),                     // 19: lockstep.v1.Cost
+	(Problem)(0),                  // 20: lockstep.v1.Problem
+	(*Capabilities)(nil),          // 21: lockstep.v1.Capabilities
+	(FailureReason)(0),            // 22: lockstep.v1.FailureReason
+	(*MachineSpec)(nil),           // 23: lockstep.v1.MachineSpec
 }
 var file_lockstep_v1_fleet_proto_depIdxs = []int32{
-	2,  // 0: lockstep.v1.Pool.conditions:type_name -> lockstep.v1.Condition
-	14, // 1: lockstep.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	11, // 2: lockstep.v1.Node.labels:type_name -> lockstep.v1.Node.LabelsEntry
-	15, // 3: lockstep.v1.Node.phase:type_name -> lockstep.v1.Phase
-	16, // 4: lockstep.v1.Node.phase_time:type_name -> google.protobuf.Timestamp
-	17, // 5: lockstep.v1.Node.cost:type_name -> lockstep.v1.Cost
-	18, // 6: lockstep.v1.Node.problem:type_name -> lockstep.v1.Problem
-	19, // 7: lockstep.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	16, // 8: lockstep.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	15, // 9: lockstep.v1.Event.phase:type_name -> lockstep.v1.Phase
-	16, // 10: lockstep.v1.Event.time:type_name -> google.protobuf.Timestamp
-	20, // 11: lockstep.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	12, // 12: lockstep.v1.Config.labels:type_name -> lockstep.v1.Config.LabelsEntry
-	7,  // 13: lockstep.v1.RenderedConfig.origins:type_name -> lockstep.v1.Origin
-	21, // 14: lockstep.v1.RenderedConfig.spec:type_name -> lockstep.v1.MachineSpec
-	16, // 15: lockstep.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	13, // 16: lockstep.v1.Token.labels:type_name -> lockstep.v1.Token.LabelsEntry
-	16, // 17: lockstep.v1.Token.create_time:type_name -> google.protobuf.Timestamp
-	16, // 18: lockstep.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
-	0,  // 19: lockstep.v1.Diagnostic.severity:type_name -> lockstep.v1.Severity
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	3,  // 0: lockstep.v1.Pool.conditions:type_name -> lockstep.v1.Condition
+	15, // 1: lockstep.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	16, // 2: lockstep.v1.Pool.reboot:type_name -> lockstep.v1.Reboot
+	2,  // 3: lockstep.v1.Pool.slots:type_name -> lockstep.v1.Slot
+	17, // 4: lockstep.v1.Slot.grant_time:type_name -> google.protobuf.Timestamp
+	18, // 5: lockstep.v1.Slot.phase:type_name -> lockstep.v1.Phase
+	17, // 6: lockstep.v1.Slot.phase_time:type_name -> google.protobuf.Timestamp
+	12, // 7: lockstep.v1.Node.labels:type_name -> lockstep.v1.Node.LabelsEntry
+	18, // 8: lockstep.v1.Node.phase:type_name -> lockstep.v1.Phase
+	17, // 9: lockstep.v1.Node.phase_time:type_name -> google.protobuf.Timestamp
+	19, // 10: lockstep.v1.Node.cost:type_name -> lockstep.v1.Cost
+	20, // 11: lockstep.v1.Node.problem:type_name -> lockstep.v1.Problem
+	21, // 12: lockstep.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	17, // 13: lockstep.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	18, // 14: lockstep.v1.Event.phase:type_name -> lockstep.v1.Phase
+	17, // 15: lockstep.v1.Event.time:type_name -> google.protobuf.Timestamp
+	22, // 16: lockstep.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	13, // 17: lockstep.v1.Config.labels:type_name -> lockstep.v1.Config.LabelsEntry
+	8,  // 18: lockstep.v1.RenderedConfig.origins:type_name -> lockstep.v1.Origin
+	23, // 19: lockstep.v1.RenderedConfig.spec:type_name -> lockstep.v1.MachineSpec
+	17, // 20: lockstep.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	14, // 21: lockstep.v1.Token.labels:type_name -> lockstep.v1.Token.LabelsEntry
+	17, // 22: lockstep.v1.Token.create_time:type_name -> google.protobuf.Timestamp
+	17, // 23: lockstep.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
+	0,  // 24: lockstep.v1.Diagnostic.severity:type_name -> lockstep.v1.Severity
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_fleet_proto_init() }
@@ -1426,7 +1625,7 @@ func file_lockstep_v1_fleet_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_fleet_proto_rawDesc), len(file_lockstep_v1_fleet_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -128,6 +128,8 @@ const (
 	FailureReason_FAILURE_REASON_UNCONFIRMED FailureReason = 7
 	// The server refused to let the attempt go on.
 	FailureReason_FAILURE_REASON_REFUSED FailureReason = 8
+	// An operator released the node. It says nothing of the target, and does not count as a failure of the pool.
+	FailureReason_FAILURE_REASON_RELEASED FailureReason = 9
 )
 
 // Enum value maps for FailureReason.
@@ -142,6 +144,7 @@ var (
 		6: "FAILURE_REASON_UNHEALTHY",
 		7: "FAILURE_REASON_UNCONFIRMED",
 		8: "FAILURE_REASON_REFUSED",
+		9: "FAILURE_REASON_RELEASED",
 	}
 	FailureReason_value = map[string]int32{
 		"FAILURE_REASON_UNSPECIFIED": 0,
@@ -153,6 +156,7 @@ var (
 		"FAILURE_REASON_UNHEALTHY":   6,
 		"FAILURE_REASON_UNCONFIRMED": 7,
 		"FAILURE_REASON_REFUSED":     8,
+		"FAILURE_REASON_RELEASED":    9,
 	}
 )
 
@@ -850,7 +854,13 @@ type Assignment struct {
 	// another attempt must undo that one.
 	Attempt string `protobuf:"bytes,7,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// The node must have the server drain it before it says Drained, and undrain it before it ends the attempt.
-	ServerDrains  bool `protobuf:"varint,8,opt,name=server_drains,json=serverDrains,proto3" json:"server_drains,omitempty"`
+	ServerDrains bool `protobuf:"varint,8,opt,name=server_drains,json=serverDrains,proto3" json:"server_drains,omitempty"`
+	// Set while the node owes its pool's rolling reboot. It then makes an attempt even at the config that it runs.
+	Reboot *Reboot `protobuf:"bytes,9,opt,name=reboot,proto3" json:"reboot,omitempty"`
+	// The node must end its open attempt: abandon it, or else roll it back with the reason RELEASED.
+	Release bool `protobuf:"varint,10,opt,name=release,proto3" json:"release,omitempty"`
+	// The rollout's next step depends on the node, which must run its health checks now and then, and report on them.
+	WatchHealth   bool `protobuf:"varint,11,opt,name=watch_health,json=watchHealth,proto3" json:"watch_health,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -941,6 +951,82 @@ func (x *Assignment) GetServerDrains() bool {
 	return false
 }
 
+func (x *Assignment) GetReboot() *Reboot {
+	if x != nil {
+		return x.Reboot
+	}
+	return nil
+}
+
+func (x *Assignment) GetRelease() bool {
+	if x != nil {
+		return x.Release
+	}
+	return false
+}
+
+func (x *Assignment) GetWatchHealth() bool {
+	if x != nil {
+		return x.WatchHealth
+	}
+	return false
+}
+
+// Reboot is a request for a rolling reboot.
+type Reboot struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Differs from one request to the next.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Only nodes on which /run/reboot-required exists reboot. The others make an attempt that costs nothing.
+	IfRequired    bool `protobuf:"varint,2,opt,name=if_required,json=ifRequired,proto3" json:"if_required,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reboot) Reset() {
+	*x = Reboot{}
+	mi := &file_lockstep_v1_node_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reboot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reboot) ProtoMessage() {}
+
+func (x *Reboot) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_node_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reboot.ProtoReflect.Descriptor instead.
+func (*Reboot) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Reboot) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Reboot) GetIfRequired() bool {
+	if x != nil {
+		return x.IfRequired
+	}
+	return false
+}
+
 // Grant lets one attempt go on from Fetched.
 type Grant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -956,7 +1042,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[7]
+	mi := &file_lockstep_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -968,7 +1054,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[7]
+	mi := &file_lockstep_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -981,7 +1067,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Grant) GetAttempt() string {
@@ -1024,14 +1110,16 @@ type Acknowledgement struct {
 	Reason FailureReason `protobuf:"varint,7,opt,name=reason,proto3,enum=lockstep.v1.FailureReason" json:"reason,omitempty"`
 	// With a phase that ends the attempt: the undrain keeps failing, and is left to the next attempt, which may mend it.
 	// The node keeps its slot.
-	StillDrained  bool `protobuf:"varint,8,opt,name=still_drained,json=stillDrained,proto3" json:"still_drained,omitempty"`
+	StillDrained bool `protobuf:"varint,8,opt,name=still_drained,json=stillDrained,proto3" json:"still_drained,omitempty"`
+	// With Fetched: the id of the rolling reboot that the attempt is for, if any.
+	Reboot        string `protobuf:"bytes,9,opt,name=reboot,proto3" json:"reboot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Acknowledgement) Reset() {
 	*x = Acknowledgement{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[8]
+	mi := &file_lockstep_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1043,7 +1131,7 @@ func (x *Acknowledgement) String() string {
 func (*Acknowledgement) ProtoMessage() {}
 
 func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[8]
+	mi := &file_lockstep_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1056,7 +1144,7 @@ func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Acknowledgement.ProtoReflect.Descriptor instead.
 func (*Acknowledgement) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Acknowledgement) GetAttempt() string {
@@ -1115,6 +1203,13 @@ func (x *Acknowledgement) GetStillDrained() bool {
 	return false
 }
 
+func (x *Acknowledgement) GetReboot() string {
+	if x != nil {
+		return x.Reboot
+	}
+	return ""
+}
+
 // Report is what holds a node up between two phases. A new phase clears its problem, and Done also clears its drift.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1125,14 +1220,17 @@ type Report struct {
 	// The cause, in words.
 	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	// Managed paths that were changed by other means, at most 100. It is independent of the problem.
-	Drifted       []string `protobuf:"bytes,4,rep,name=drifted,proto3" json:"drifted,omitempty"`
+	Drifted []string `protobuf:"bytes,4,rep,name=drifted,proto3" json:"drifted,omitempty"`
+	// Why a health check fails, while the assignment asks for that. After Done, and until the next report, the server
+	// takes the checks that failed before the update to fail still.
+	Unhealthy     string `protobuf:"bytes,5,opt,name=unhealthy,proto3" json:"unhealthy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[9]
+	mi := &file_lockstep_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1144,7 +1242,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[9]
+	mi := &file_lockstep_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1157,7 +1255,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Report) GetProblem() Problem {
@@ -1188,6 +1286,13 @@ func (x *Report) GetDrifted() []string {
 	return nil
 }
 
+func (x *Report) GetUnhealthy() string {
+	if x != nil {
+		return x.Unhealthy
+	}
+	return ""
+}
+
 // Receipt says that a request is committed in etcd.
 type Receipt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1197,7 +1302,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[10]
+	mi := &file_lockstep_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1314,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[10]
+	mi := &file_lockstep_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1327,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 // Refusal says that a request is not allowed. After a refused acknowledgement the node must undo the attempt.
@@ -1236,7 +1341,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1248,7 +1353,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1261,7 +1366,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Refusal) GetMessage() string {
@@ -1284,7 +1389,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1401,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1414,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DrainRequest) GetAttempt() string {
@@ -1341,7 +1446,7 @@ type DrainProgress struct {
 
 func (x *DrainProgress) Reset() {
 	*x = DrainProgress{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1353,7 +1458,7 @@ func (x *DrainProgress) String() string {
 func (*DrainProgress) ProtoMessage() {}
 
 func (x *DrainProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1366,7 +1471,7 @@ func (x *DrainProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainProgress.ProtoReflect.Descriptor instead.
 func (*DrainProgress) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DrainProgress) GetDone() bool {
@@ -1403,7 +1508,7 @@ type ChunkRequest struct {
 
 func (x *ChunkRequest) Reset() {
 	*x = ChunkRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[14]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1415,7 +1520,7 @@ func (x *ChunkRequest) String() string {
 func (*ChunkRequest) ProtoMessage() {}
 
 func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[14]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1428,7 +1533,7 @@ func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChunkRequest.ProtoReflect.Descriptor instead.
 func (*ChunkRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ChunkRequest) GetDigest() string {
@@ -1456,7 +1561,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[15]
+	mi := &file_lockstep_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1468,7 +1573,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[15]
+	mi := &file_lockstep_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1481,7 +1586,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -1535,7 +1640,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\vboot_loader\x18\x02 \x01(\tR\n" +
 	"bootLoader\x12\x1d\n" +
 	"\n" +
-	"os_backend\x18\x03 \x01(\tR\tosBackend\"\xc8\x02\n" +
+	"os_backend\x18\x03 \x01(\tR\tosBackend\"\xb2\x03\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x120\n" +
@@ -1547,12 +1652,20 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x05grant\x18\x05 \x01(\v2\x12.lockstep.v1.GrantR\x05grant\x12\x16\n" +
 	"\x06barred\x18\x06 \x01(\bR\x06barred\x12\x18\n" +
 	"\aattempt\x18\a \x01(\tR\aattempt\x12#\n" +
-	"\rserver_drains\x18\b \x01(\bR\fserverDrains\"g\n" +
+	"\rserver_drains\x18\b \x01(\bR\fserverDrains\x12+\n" +
+	"\x06reboot\x18\t \x01(\v2\x13.lockstep.v1.RebootR\x06reboot\x12\x18\n" +
+	"\arelease\x18\n" +
+	" \x01(\bR\arelease\x12!\n" +
+	"\fwatch_health\x18\v \x01(\bR\vwatchHealth\"9\n" +
+	"\x06Reboot\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
+	"\vif_required\x18\x02 \x01(\bR\n" +
+	"ifRequired\"g\n" +
 	"\x05Grant\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12%\n" +
 	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x1d\n" +
 	"\n" +
-	"skip_drain\x18\x03 \x01(\bR\tskipDrain\"\xc8\x02\n" +
+	"skip_drain\x18\x03 \x01(\bR\tskipDrain\"\xe0\x02\n" +
 	"\x0fAcknowledgement\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12(\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x120\n" +
@@ -1561,12 +1674,14 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x04cost\x18\x05 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12%\n" +
 	"\x0efailing_checks\x18\x06 \x03(\tR\rfailingChecks\x122\n" +
 	"\x06reason\x18\a \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\x12#\n" +
-	"\rstill_drained\x18\b \x01(\bR\fstillDrained\"\x84\x01\n" +
+	"\rstill_drained\x18\b \x01(\bR\fstillDrained\x12\x16\n" +
+	"\x06reboot\x18\t \x01(\tR\x06reboot\"\xa2\x01\n" +
 	"\x06Report\x12.\n" +
 	"\aproblem\x18\x01 \x01(\x0e2\x14.lockstep.v1.ProblemR\aproblem\x12\x16\n" +
 	"\x06config\x18\x02 \x01(\tR\x06config\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x18\n" +
-	"\adrifted\x18\x04 \x03(\tR\adrifted\"\t\n" +
+	"\adrifted\x18\x04 \x03(\tR\adrifted\x12\x1c\n" +
+	"\tunhealthy\x18\x05 \x01(\tR\tunhealthy\"\t\n" +
 	"\aReceipt\"#\n" +
 	"\aRefusal\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\"<\n" +
@@ -1595,7 +1710,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\fPHASE_FAILED\x10\b\x12\x15\n" +
 	"\x11PHASE_ROLLED_BACK\x10\t\x12\x13\n" +
 	"\x0fPHASE_ABANDONED\x10\n" +
-	"*\x94\x02\n" +
+	"*\xb1\x02\n" +
 	"\rFailureReason\x12\x1e\n" +
 	"\x1aFAILURE_REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FAILURE_REASON_DRAIN\x10\x01\x12\x18\n" +
@@ -1605,7 +1720,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x17FAILURE_REASON_MISMATCH\x10\x05\x12\x1c\n" +
 	"\x18FAILURE_REASON_UNHEALTHY\x10\x06\x12\x1e\n" +
 	"\x1aFAILURE_REASON_UNCONFIRMED\x10\a\x12\x1a\n" +
-	"\x16FAILURE_REASON_REFUSED\x10\b*\x8d\x01\n" +
+	"\x16FAILURE_REASON_REFUSED\x10\b\x12\x1b\n" +
+	"\x17FAILURE_REASON_RELEASED\x10\t*\x8d\x01\n" +
 	"\aProblem\x12\x17\n" +
 	"\x13PROBLEM_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fPROBLEM_BLOCKED\x10\x01\x12\x19\n" +
@@ -1629,7 +1745,7 @@ func file_lockstep_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_lockstep_v1_node_proto_goTypes = []any{
 	(Phase)(0),               // 0: lockstep.v1.Phase
 	(FailureReason)(0),       // 1: lockstep.v1.FailureReason
@@ -1641,54 +1757,56 @@ var file_lockstep_v1_node_proto_goTypes = []any{
 	(*Hello)(nil),            // 7: lockstep.v1.Hello
 	(*Capabilities)(nil),     // 8: lockstep.v1.Capabilities
 	(*Assignment)(nil),       // 9: lockstep.v1.Assignment
-	(*Grant)(nil),            // 10: lockstep.v1.Grant
-	(*Acknowledgement)(nil),  // 11: lockstep.v1.Acknowledgement
-	(*Report)(nil),           // 12: lockstep.v1.Report
-	(*Receipt)(nil),          // 13: lockstep.v1.Receipt
-	(*Refusal)(nil),          // 14: lockstep.v1.Refusal
-	(*DrainRequest)(nil),     // 15: lockstep.v1.DrainRequest
-	(*DrainProgress)(nil),    // 16: lockstep.v1.DrainProgress
-	(*ChunkRequest)(nil),     // 17: lockstep.v1.ChunkRequest
-	(*Chunk)(nil),            // 18: lockstep.v1.Chunk
-	(*RenderedRef)(nil),      // 19: lockstep.v1.RenderedRef
-	(*RolloutPolicy)(nil),    // 20: lockstep.v1.RolloutPolicy
-	(*DisruptionPolicy)(nil), // 21: lockstep.v1.DisruptionPolicy
-	(Cost)(0),                // 22: lockstep.v1.Cost
+	(*Reboot)(nil),           // 10: lockstep.v1.Reboot
+	(*Grant)(nil),            // 11: lockstep.v1.Grant
+	(*Acknowledgement)(nil),  // 12: lockstep.v1.Acknowledgement
+	(*Report)(nil),           // 13: lockstep.v1.Report
+	(*Receipt)(nil),          // 14: lockstep.v1.Receipt
+	(*Refusal)(nil),          // 15: lockstep.v1.Refusal
+	(*DrainRequest)(nil),     // 16: lockstep.v1.DrainRequest
+	(*DrainProgress)(nil),    // 17: lockstep.v1.DrainProgress
+	(*ChunkRequest)(nil),     // 18: lockstep.v1.ChunkRequest
+	(*Chunk)(nil),            // 19: lockstep.v1.Chunk
+	(*RenderedRef)(nil),      // 20: lockstep.v1.RenderedRef
+	(*RolloutPolicy)(nil),    // 21: lockstep.v1.RolloutPolicy
+	(*DisruptionPolicy)(nil), // 22: lockstep.v1.DisruptionPolicy
+	(Cost)(0),                // 23: lockstep.v1.Cost
 }
 var file_lockstep_v1_node_proto_depIdxs = []int32{
 	7,  // 0: lockstep.v1.SessionRequest.hello:type_name -> lockstep.v1.Hello
-	11, // 1: lockstep.v1.SessionRequest.acknowledgement:type_name -> lockstep.v1.Acknowledgement
-	12, // 2: lockstep.v1.SessionRequest.report:type_name -> lockstep.v1.Report
-	17, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
-	15, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
+	12, // 1: lockstep.v1.SessionRequest.acknowledgement:type_name -> lockstep.v1.Acknowledgement
+	13, // 2: lockstep.v1.SessionRequest.report:type_name -> lockstep.v1.Report
+	18, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
+	16, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
 	9,  // 5: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
-	13, // 6: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
-	14, // 7: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
-	18, // 8: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
-	16, // 9: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
-	19, // 10: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
+	14, // 6: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
+	15, // 7: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
+	19, // 8: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
+	17, // 9: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
+	20, // 10: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
 	0,  // 11: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
 	8,  // 12: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
-	12, // 13: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
-	19, // 14: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
-	20, // 15: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
-	21, // 16: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	10, // 17: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
-	22, // 18: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
-	0,  // 19: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
-	19, // 20: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
-	22, // 21: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
-	1,  // 22: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
-	2,  // 23: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
-	3,  // 24: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
-	5,  // 25: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
-	4,  // 26: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
-	6,  // 27: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
-	26, // [26:28] is the sub-list for method output_type
-	24, // [24:26] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	13, // 13: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
+	20, // 14: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
+	21, // 15: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
+	22, // 16: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	11, // 17: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
+	10, // 18: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
+	23, // 19: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
+	0,  // 20: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
+	20, // 21: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
+	23, // 22: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
+	1,  // 23: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
+	2,  // 24: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
+	3,  // 25: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
+	5,  // 26: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
+	4,  // 27: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
+	6,  // 28: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
+	27, // [27:29] is the sub-list for method output_type
+	25, // [25:27] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_node_proto_init() }
@@ -1718,7 +1836,7 @@ func file_lockstep_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_node_proto_rawDesc), len(file_lockstep_v1_node_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

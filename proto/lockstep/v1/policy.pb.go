@@ -22,6 +22,55 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// OfflinePolicy says what offline nodes with no slot mean for a rollout.
+type OfflinePolicy int32
+
+const (
+	// They are unavailable, and the pool waits for them.
+	OfflinePolicy_OFFLINE_POLICY_UNSPECIFIED OfflinePolicy = 0
+	// They neither use up the budget nor keep the pool from completing.
+	OfflinePolicy_OFFLINE_POLICY_IGNORE OfflinePolicy = 1
+)
+
+// Enum value maps for OfflinePolicy.
+var (
+	OfflinePolicy_name = map[int32]string{
+		0: "OFFLINE_POLICY_UNSPECIFIED",
+		1: "OFFLINE_POLICY_IGNORE",
+	}
+	OfflinePolicy_value = map[string]int32{
+		"OFFLINE_POLICY_UNSPECIFIED": 0,
+		"OFFLINE_POLICY_IGNORE":      1,
+	}
+)
+
+func (x OfflinePolicy) Enum() *OfflinePolicy {
+	p := new(OfflinePolicy)
+	*p = x
+	return p
+}
+
+func (x OfflinePolicy) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (OfflinePolicy) Descriptor() protoreflect.EnumDescriptor {
+	return file_lockstep_v1_policy_proto_enumTypes[0].Descriptor()
+}
+
+func (OfflinePolicy) Type() protoreflect.EnumType {
+	return &file_lockstep_v1_policy_proto_enumTypes[0]
+}
+
+func (x OfflinePolicy) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use OfflinePolicy.Descriptor instead.
+func (OfflinePolicy) EnumDescriptor() ([]byte, []int) {
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{0}
+}
+
 // KubernetesPolicy says whether a pool's nodes are Kubernetes nodes.
 type KubernetesPolicy int32
 
@@ -55,11 +104,11 @@ func (x KubernetesPolicy) String() string {
 }
 
 func (KubernetesPolicy) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_policy_proto_enumTypes[0].Descriptor()
+	return file_lockstep_v1_policy_proto_enumTypes[1].Descriptor()
 }
 
 func (KubernetesPolicy) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_policy_proto_enumTypes[0]
+	return &file_lockstep_v1_policy_proto_enumTypes[1]
 }
 
 func (x KubernetesPolicy) Number() protoreflect.EnumNumber {
@@ -68,7 +117,7 @@ func (x KubernetesPolicy) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use KubernetesPolicy.Descriptor instead.
 func (KubernetesPolicy) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{0}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{1}
 }
 
 // DriftPolicy says what is done about drift.
@@ -104,11 +153,11 @@ func (x DriftPolicy) String() string {
 }
 
 func (DriftPolicy) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_policy_proto_enumTypes[1].Descriptor()
+	return file_lockstep_v1_policy_proto_enumTypes[2].Descriptor()
 }
 
 func (DriftPolicy) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_policy_proto_enumTypes[1]
+	return &file_lockstep_v1_policy_proto_enumTypes[2]
 }
 
 func (x DriftPolicy) Number() protoreflect.EnumNumber {
@@ -117,7 +166,7 @@ func (x DriftPolicy) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use DriftPolicy.Descriptor instead.
 func (DriftPolicy) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{1}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{2}
 }
 
 // Cost is the most disruptive thing that an update does. A higher number costs more, and the gaps are for later costs.
@@ -173,11 +222,11 @@ func (x Cost) String() string {
 }
 
 func (Cost) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_policy_proto_enumTypes[2].Descriptor()
+	return file_lockstep_v1_policy_proto_enumTypes[3].Descriptor()
 }
 
 func (Cost) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_policy_proto_enumTypes[2]
+	return &file_lockstep_v1_policy_proto_enumTypes[3]
 }
 
 func (x Cost) Number() protoreflect.EnumNumber {
@@ -186,7 +235,7 @@ func (x Cost) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Cost.Descriptor instead.
 func (Cost) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{2}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{3}
 }
 
 // ActionType is the kind of an Action. A node takes a kind that it does not know for a reboot.
@@ -243,11 +292,11 @@ func (x ActionType) String() string {
 }
 
 func (ActionType) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_policy_proto_enumTypes[3].Descriptor()
+	return file_lockstep_v1_policy_proto_enumTypes[4].Descriptor()
 }
 
 func (ActionType) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_policy_proto_enumTypes[3]
+	return &file_lockstep_v1_policy_proto_enumTypes[4]
 }
 
 func (x ActionType) Number() protoreflect.EnumNumber {
@@ -256,7 +305,7 @@ func (x ActionType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ActionType.Descriptor instead.
 func (ActionType) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{3}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{4}
 }
 
 // PoolSpec is what a MachineConfigPool asks for.
@@ -426,7 +475,21 @@ type RolloutPolicy struct {
 	// What a node does when something that it manages is changed by other means.
 	Drift DriftPolicy `protobuf:"varint,4,opt,name=drift,proto3,enum=lockstep.v1.DriftPolicy" json:"drift,omitempty"`
 	// Whether the pool's nodes are Kubernetes nodes.
-	Kubernetes    KubernetesPolicy `protobuf:"varint,5,opt,name=kubernetes,proto3,enum=lockstep.v1.KubernetesPolicy" json:"kubernetes,omitempty"`
+	Kubernetes KubernetesPolicy `protobuf:"varint,5,opt,name=kubernetes,proto3,enum=lockstep.v1.KubernetesPolicy" json:"kubernetes,omitempty"`
+	// How many nodes may fail on one target before the pool halts. Unset is 0.
+	MaxFailures *Amount `protobuf:"bytes,6,opt,name=max_failures,json=maxFailures,proto3" json:"max_failures,omitempty"`
+	// What offline nodes with no slot mean for the rollout.
+	OfflineNodes OfflinePolicy `protobuf:"varint,7,opt,name=offline_nodes,json=offlineNodes,proto3,enum=lockstep.v1.OfflinePolicy" json:"offline_nodes,omitempty"`
+	// The pools that must complete their present targets first.
+	After []string `protobuf:"bytes,8,rep,name=after,proto3" json:"after,omitempty"`
+	// How far the rollout goes before each wait. The rest of the pool follows the last step.
+	Steps []*Step `protobuf:"bytes,9,rep,name=steps,proto3" json:"steps,omitempty"`
+	// Limits for each zone. Unset means none.
+	Topology *Topology `protobuf:"bytes,10,opt,name=topology,proto3" json:"topology,omitempty"`
+	// The key of a node label. Nodes with lower values finish before those with higher ones start.
+	OrderBy string `protobuf:"bytes,11,opt,name=order_by,json=orderBy,proto3" json:"order_by,omitempty"`
+	// When updates that drain or reboot may start. Empty means always.
+	Windows       []*Window `protobuf:"bytes,12,rep,name=windows,proto3" json:"windows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -496,6 +559,256 @@ func (x *RolloutPolicy) GetKubernetes() KubernetesPolicy {
 	return KubernetesPolicy_KUBERNETES_POLICY_UNSPECIFIED
 }
 
+func (x *RolloutPolicy) GetMaxFailures() *Amount {
+	if x != nil {
+		return x.MaxFailures
+	}
+	return nil
+}
+
+func (x *RolloutPolicy) GetOfflineNodes() OfflinePolicy {
+	if x != nil {
+		return x.OfflineNodes
+	}
+	return OfflinePolicy_OFFLINE_POLICY_UNSPECIFIED
+}
+
+func (x *RolloutPolicy) GetAfter() []string {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *RolloutPolicy) GetSteps() []*Step {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+func (x *RolloutPolicy) GetTopology() *Topology {
+	if x != nil {
+		return x.Topology
+	}
+	return nil
+}
+
+func (x *RolloutPolicy) GetOrderBy() string {
+	if x != nil {
+		return x.OrderBy
+	}
+	return ""
+}
+
+func (x *RolloutPolicy) GetWindows() []*Window {
+	if x != nil {
+		return x.Windows
+	}
+	return nil
+}
+
+// Step is a point at which a rollout waits.
+type Step struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many nodes have the target by then, those of earlier steps included. It never comes to less than 1.
+	Nodes *Amount `protobuf:"bytes,1,opt,name=nodes,proto3" json:"nodes,omitempty"`
+	// How long they must then be connected and healthy.
+	Soak *durationpb.Duration `protobuf:"bytes,2,opt,name=soak,proto3" json:"soak,omitempty"`
+	// Whether an operator must then approve.
+	Approve       bool `protobuf:"varint,3,opt,name=approve,proto3" json:"approve,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Step) Reset() {
+	*x = Step{}
+	mi := &file_lockstep_v1_policy_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Step) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Step) ProtoMessage() {}
+
+func (x *Step) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_policy_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Step.ProtoReflect.Descriptor instead.
+func (*Step) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Step) GetNodes() *Amount {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *Step) GetSoak() *durationpb.Duration {
+	if x != nil {
+		return x.Soak
+	}
+	return nil
+}
+
+func (x *Step) GetApprove() bool {
+	if x != nil {
+		return x.Approve
+	}
+	return false
+}
+
+// Topology divides a pool into zones.
+type Topology struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The key of the node label that names the zone. Nodes without it are one zone.
+	Label string `protobuf:"bytes,1,opt,name=label,proto3" json:"label,omitempty"`
+	// How many nodes of one zone may be unavailable at once. Unset leaves only the pool's limit.
+	MaxUnavailable *Amount `protobuf:"bytes,2,opt,name=max_unavailable,json=maxUnavailable,proto3" json:"max_unavailable,omitempty"`
+	// Whether only one zone at a time may have unavailable nodes.
+	OneAtATime    bool `protobuf:"varint,3,opt,name=one_at_a_time,json=oneAtATime,proto3" json:"one_at_a_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Topology) Reset() {
+	*x = Topology{}
+	mi := &file_lockstep_v1_policy_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Topology) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Topology) ProtoMessage() {}
+
+func (x *Topology) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_policy_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Topology.ProtoReflect.Descriptor instead.
+func (*Topology) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Topology) GetLabel() string {
+	if x != nil {
+		return x.Label
+	}
+	return ""
+}
+
+func (x *Topology) GetMaxUnavailable() *Amount {
+	if x != nil {
+		return x.MaxUnavailable
+	}
+	return nil
+}
+
+func (x *Topology) GetOneAtATime() bool {
+	if x != nil {
+		return x.OneAtATime
+	}
+	return false
+}
+
+// Window is a weekly span of time.
+type Window struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The days on which it opens, from "Mon" to "Sun". Empty means every day.
+	Days []string `protobuf:"bytes,1,rep,name=days,proto3" json:"days,omitempty"`
+	// When it opens, as "HH:MM".
+	Start string `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
+	// How long it stays open, in elapsed time. At most a week.
+	Length *durationpb.Duration `protobuf:"bytes,3,opt,name=length,proto3" json:"length,omitempty"`
+	// A name from the IANA time zone database. Empty is UTC.
+	TimeZone      string `protobuf:"bytes,4,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Window) Reset() {
+	*x = Window{}
+	mi := &file_lockstep_v1_policy_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Window) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Window) ProtoMessage() {}
+
+func (x *Window) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_policy_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Window.ProtoReflect.Descriptor instead.
+func (*Window) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Window) GetDays() []string {
+	if x != nil {
+		return x.Days
+	}
+	return nil
+}
+
+func (x *Window) GetStart() string {
+	if x != nil {
+		return x.Start
+	}
+	return ""
+}
+
+func (x *Window) GetLength() *durationpb.Duration {
+	if x != nil {
+		return x.Length
+	}
+	return nil
+}
+
+func (x *Window) GetTimeZone() string {
+	if x != nil {
+		return x.TimeZone
+	}
+	return ""
+}
+
 // DisruptionPolicy says which changes need less than a reboot. A change that no rule covers drains and reboots.
 type DisruptionPolicy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -511,7 +824,7 @@ type DisruptionPolicy struct {
 
 func (x *DisruptionPolicy) Reset() {
 	*x = DisruptionPolicy{}
-	mi := &file_lockstep_v1_policy_proto_msgTypes[3]
+	mi := &file_lockstep_v1_policy_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -523,7 +836,7 @@ func (x *DisruptionPolicy) String() string {
 func (*DisruptionPolicy) ProtoMessage() {}
 
 func (x *DisruptionPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_policy_proto_msgTypes[3]
+	mi := &file_lockstep_v1_policy_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -536,7 +849,7 @@ func (x *DisruptionPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DisruptionPolicy.ProtoReflect.Descriptor instead.
 func (*DisruptionPolicy) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{3}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *DisruptionPolicy) GetFiles() []*DisruptionRule {
@@ -573,7 +886,7 @@ type DisruptionRule struct {
 
 func (x *DisruptionRule) Reset() {
 	*x = DisruptionRule{}
-	mi := &file_lockstep_v1_policy_proto_msgTypes[4]
+	mi := &file_lockstep_v1_policy_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -585,7 +898,7 @@ func (x *DisruptionRule) String() string {
 func (*DisruptionRule) ProtoMessage() {}
 
 func (x *DisruptionRule) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_policy_proto_msgTypes[4]
+	mi := &file_lockstep_v1_policy_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -598,7 +911,7 @@ func (x *DisruptionRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DisruptionRule.ProtoReflect.Descriptor instead.
 func (*DisruptionRule) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{4}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *DisruptionRule) GetMatch() string {
@@ -628,7 +941,7 @@ type Action struct {
 
 func (x *Action) Reset() {
 	*x = Action{}
-	mi := &file_lockstep_v1_policy_proto_msgTypes[5]
+	mi := &file_lockstep_v1_policy_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -640,7 +953,7 @@ func (x *Action) String() string {
 func (*Action) ProtoMessage() {}
 
 func (x *Action) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_policy_proto_msgTypes[5]
+	mi := &file_lockstep_v1_policy_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -653,7 +966,7 @@ func (x *Action) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Action.ProtoReflect.Descriptor instead.
 func (*Action) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{5}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Action) GetType() ActionType {
@@ -688,7 +1001,7 @@ const file_lockstep_v1_policy_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"8\n" +
 	"\x06Amount\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\x05R\x05value\x12\x18\n" +
-	"\apercent\x18\x02 \x01(\bR\apercent\"\xc4\x02\n" +
+	"\apercent\x18\x02 \x01(\bR\apercent\"\xf9\x04\n" +
 	"\rRolloutPolicy\x12>\n" +
 	"\rdrain_timeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\fdrainTimeout\x12@\n" +
 	"\x0ehealth_timeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\rhealthTimeout\x12B\n" +
@@ -696,7 +1009,29 @@ const file_lockstep_v1_policy_proto_rawDesc = "" +
 	"\x05drift\x18\x04 \x01(\x0e2\x18.lockstep.v1.DriftPolicyR\x05drift\x12=\n" +
 	"\n" +
 	"kubernetes\x18\x05 \x01(\x0e2\x1d.lockstep.v1.KubernetesPolicyR\n" +
-	"kubernetes\"\xb0\x01\n" +
+	"kubernetes\x126\n" +
+	"\fmax_failures\x18\x06 \x01(\v2\x13.lockstep.v1.AmountR\vmaxFailures\x12?\n" +
+	"\roffline_nodes\x18\a \x01(\x0e2\x1a.lockstep.v1.OfflinePolicyR\fofflineNodes\x12\x14\n" +
+	"\x05after\x18\b \x03(\tR\x05after\x12'\n" +
+	"\x05steps\x18\t \x03(\v2\x11.lockstep.v1.StepR\x05steps\x121\n" +
+	"\btopology\x18\n" +
+	" \x01(\v2\x15.lockstep.v1.TopologyR\btopology\x12\x19\n" +
+	"\border_by\x18\v \x01(\tR\aorderBy\x12-\n" +
+	"\awindows\x18\f \x03(\v2\x13.lockstep.v1.WindowR\awindows\"z\n" +
+	"\x04Step\x12)\n" +
+	"\x05nodes\x18\x01 \x01(\v2\x13.lockstep.v1.AmountR\x05nodes\x12-\n" +
+	"\x04soak\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04soak\x12\x18\n" +
+	"\aapprove\x18\x03 \x01(\bR\aapprove\"\x81\x01\n" +
+	"\bTopology\x12\x14\n" +
+	"\x05label\x18\x01 \x01(\tR\x05label\x12<\n" +
+	"\x0fmax_unavailable\x18\x02 \x01(\v2\x13.lockstep.v1.AmountR\x0emaxUnavailable\x12!\n" +
+	"\rone_at_a_time\x18\x03 \x01(\bR\n" +
+	"oneAtATime\"\x82\x01\n" +
+	"\x06Window\x12\x12\n" +
+	"\x04days\x18\x01 \x03(\tR\x04days\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\tR\x05start\x121\n" +
+	"\x06length\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x06length\x12\x1b\n" +
+	"\ttime_zone\x18\x04 \x01(\tR\btimeZone\"\xb0\x01\n" +
 	"\x10DisruptionPolicy\x121\n" +
 	"\x05files\x18\x01 \x03(\v2\x1b.lockstep.v1.DisruptionRuleR\x05files\x121\n" +
 	"\x05units\x18\x02 \x03(\v2\x1b.lockstep.v1.DisruptionRuleR\x05units\x126\n" +
@@ -706,7 +1041,10 @@ const file_lockstep_v1_policy_proto_rawDesc = "" +
 	"\aactions\x18\x02 \x03(\v2\x13.lockstep.v1.ActionR\aactions\"I\n" +
 	"\x06Action\x12+\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x17.lockstep.v1.ActionTypeR\x04type\x12\x12\n" +
-	"\x04unit\x18\x02 \x01(\tR\x04unit*S\n" +
+	"\x04unit\x18\x02 \x01(\tR\x04unit*J\n" +
+	"\rOfflinePolicy\x12\x1e\n" +
+	"\x1aOFFLINE_POLICY_UNSPECIFIED\x10\x00\x12\x19\n" +
+	"\x15OFFLINE_POLICY_IGNORE\x10\x01*S\n" +
 	"\x10KubernetesPolicy\x12!\n" +
 	"\x1dKUBERNETES_POLICY_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18KUBERNETES_POLICY_IGNORE\x10\x01*D\n" +
@@ -746,41 +1084,54 @@ func file_lockstep_v1_policy_proto_rawDescGZIP() []byte {
 	return file_lockstep_v1_policy_proto_rawDescData
 }
 
-var file_lockstep_v1_policy_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_lockstep_v1_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_lockstep_v1_policy_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_lockstep_v1_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_lockstep_v1_policy_proto_goTypes = []any{
-	(KubernetesPolicy)(0),       // 0: lockstep.v1.KubernetesPolicy
-	(DriftPolicy)(0),            // 1: lockstep.v1.DriftPolicy
-	(Cost)(0),                   // 2: lockstep.v1.Cost
-	(ActionType)(0),             // 3: lockstep.v1.ActionType
-	(*PoolSpec)(nil),            // 4: lockstep.v1.PoolSpec
-	(*Amount)(nil),              // 5: lockstep.v1.Amount
-	(*RolloutPolicy)(nil),       // 6: lockstep.v1.RolloutPolicy
-	(*DisruptionPolicy)(nil),    // 7: lockstep.v1.DisruptionPolicy
-	(*DisruptionRule)(nil),      // 8: lockstep.v1.DisruptionRule
-	(*Action)(nil),              // 9: lockstep.v1.Action
-	nil,                         // 10: lockstep.v1.PoolSpec.LabelsEntry
-	(*durationpb.Duration)(nil), // 11: google.protobuf.Duration
+	(OfflinePolicy)(0),          // 0: lockstep.v1.OfflinePolicy
+	(KubernetesPolicy)(0),       // 1: lockstep.v1.KubernetesPolicy
+	(DriftPolicy)(0),            // 2: lockstep.v1.DriftPolicy
+	(Cost)(0),                   // 3: lockstep.v1.Cost
+	(ActionType)(0),             // 4: lockstep.v1.ActionType
+	(*PoolSpec)(nil),            // 5: lockstep.v1.PoolSpec
+	(*Amount)(nil),              // 6: lockstep.v1.Amount
+	(*RolloutPolicy)(nil),       // 7: lockstep.v1.RolloutPolicy
+	(*Step)(nil),                // 8: lockstep.v1.Step
+	(*Topology)(nil),            // 9: lockstep.v1.Topology
+	(*Window)(nil),              // 10: lockstep.v1.Window
+	(*DisruptionPolicy)(nil),    // 11: lockstep.v1.DisruptionPolicy
+	(*DisruptionRule)(nil),      // 12: lockstep.v1.DisruptionRule
+	(*Action)(nil),              // 13: lockstep.v1.Action
+	nil,                         // 14: lockstep.v1.PoolSpec.LabelsEntry
+	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
 }
 var file_lockstep_v1_policy_proto_depIdxs = []int32{
-	10, // 0: lockstep.v1.PoolSpec.labels:type_name -> lockstep.v1.PoolSpec.LabelsEntry
-	5,  // 1: lockstep.v1.PoolSpec.max_unavailable:type_name -> lockstep.v1.Amount
-	6,  // 2: lockstep.v1.PoolSpec.rollout:type_name -> lockstep.v1.RolloutPolicy
-	11, // 3: lockstep.v1.RolloutPolicy.drain_timeout:type_name -> google.protobuf.Duration
-	11, // 4: lockstep.v1.RolloutPolicy.health_timeout:type_name -> google.protobuf.Duration
-	11, // 5: lockstep.v1.RolloutPolicy.confirm_timeout:type_name -> google.protobuf.Duration
-	1,  // 6: lockstep.v1.RolloutPolicy.drift:type_name -> lockstep.v1.DriftPolicy
-	0,  // 7: lockstep.v1.RolloutPolicy.kubernetes:type_name -> lockstep.v1.KubernetesPolicy
-	8,  // 8: lockstep.v1.DisruptionPolicy.files:type_name -> lockstep.v1.DisruptionRule
-	8,  // 9: lockstep.v1.DisruptionPolicy.units:type_name -> lockstep.v1.DisruptionRule
-	8,  // 10: lockstep.v1.DisruptionPolicy.ssh_keys:type_name -> lockstep.v1.DisruptionRule
-	9,  // 11: lockstep.v1.DisruptionRule.actions:type_name -> lockstep.v1.Action
-	3,  // 12: lockstep.v1.Action.type:type_name -> lockstep.v1.ActionType
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	14, // 0: lockstep.v1.PoolSpec.labels:type_name -> lockstep.v1.PoolSpec.LabelsEntry
+	6,  // 1: lockstep.v1.PoolSpec.max_unavailable:type_name -> lockstep.v1.Amount
+	7,  // 2: lockstep.v1.PoolSpec.rollout:type_name -> lockstep.v1.RolloutPolicy
+	15, // 3: lockstep.v1.RolloutPolicy.drain_timeout:type_name -> google.protobuf.Duration
+	15, // 4: lockstep.v1.RolloutPolicy.health_timeout:type_name -> google.protobuf.Duration
+	15, // 5: lockstep.v1.RolloutPolicy.confirm_timeout:type_name -> google.protobuf.Duration
+	2,  // 6: lockstep.v1.RolloutPolicy.drift:type_name -> lockstep.v1.DriftPolicy
+	1,  // 7: lockstep.v1.RolloutPolicy.kubernetes:type_name -> lockstep.v1.KubernetesPolicy
+	6,  // 8: lockstep.v1.RolloutPolicy.max_failures:type_name -> lockstep.v1.Amount
+	0,  // 9: lockstep.v1.RolloutPolicy.offline_nodes:type_name -> lockstep.v1.OfflinePolicy
+	8,  // 10: lockstep.v1.RolloutPolicy.steps:type_name -> lockstep.v1.Step
+	9,  // 11: lockstep.v1.RolloutPolicy.topology:type_name -> lockstep.v1.Topology
+	10, // 12: lockstep.v1.RolloutPolicy.windows:type_name -> lockstep.v1.Window
+	6,  // 13: lockstep.v1.Step.nodes:type_name -> lockstep.v1.Amount
+	15, // 14: lockstep.v1.Step.soak:type_name -> google.protobuf.Duration
+	6,  // 15: lockstep.v1.Topology.max_unavailable:type_name -> lockstep.v1.Amount
+	15, // 16: lockstep.v1.Window.length:type_name -> google.protobuf.Duration
+	12, // 17: lockstep.v1.DisruptionPolicy.files:type_name -> lockstep.v1.DisruptionRule
+	12, // 18: lockstep.v1.DisruptionPolicy.units:type_name -> lockstep.v1.DisruptionRule
+	12, // 19: lockstep.v1.DisruptionPolicy.ssh_keys:type_name -> lockstep.v1.DisruptionRule
+	13, // 20: lockstep.v1.DisruptionRule.actions:type_name -> lockstep.v1.Action
+	4,  // 21: lockstep.v1.Action.type:type_name -> lockstep.v1.ActionType
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_policy_proto_init() }
@@ -793,8 +1144,8 @@ func file_lockstep_v1_policy_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_policy_proto_rawDesc), len(file_lockstep_v1_policy_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   7,
+			NumEnums:      5,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -12,6 +12,7 @@ import (
 	v1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -143,9 +144,11 @@ type Catalog struct {
 	// The pools, by name.
 	Pools []*Pool `protobuf:"bytes,2,rep,name=pools,proto3" json:"pools,omitempty"`
 	// The user's disruption rules, without the default ones. Unset if there are none.
-	Disruption    *v1.DisruptionPolicy `protobuf:"bytes,3,opt,name=disruption,proto3" json:"disruption,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Disruption *v1.DisruptionPolicy `protobuf:"bytes,3,opt,name=disruption,proto3" json:"disruption,omitempty"`
+	// The owner that last applied those rules, if one was given.
+	DisruptionOwner string `protobuf:"bytes,4,opt,name=disruption_owner,json=disruptionOwner,proto3" json:"disruption_owner,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Catalog) Reset() {
@@ -199,6 +202,13 @@ func (x *Catalog) GetDisruption() *v1.DisruptionPolicy {
 	return nil
 }
 
+func (x *Catalog) GetDisruptionOwner() string {
+	if x != nil {
+		return x.DisruptionOwner
+	}
+	return ""
+}
+
 // Config is one config of a revision.
 type Config struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -211,7 +221,9 @@ type Config struct {
 	// The revision in which it last changed.
 	Revision int32 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
 	// The name of the file that it came from.
-	File          string `protobuf:"bytes,5,opt,name=file,proto3" json:"file,omitempty"`
+	File string `protobuf:"bytes,5,opt,name=file,proto3" json:"file,omitempty"`
+	// The owner that last applied it, if one was given.
+	Owner         string `protobuf:"bytes,6,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -281,6 +293,13 @@ func (x *Config) GetFile() string {
 	return ""
 }
 
+func (x *Config) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
 // Pool is one pool of a revision.
 type Pool struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -291,7 +310,11 @@ type Pool struct {
 	// The serialized Provenance of the target.
 	Provenance *v1.Blob `protobuf:"bytes,3,opt,name=provenance,proto3" json:"provenance,omitempty"`
 	// Why the target is not the merge of its present configs. Empty if it is.
-	Held          string `protobuf:"bytes,4,opt,name=held,proto3" json:"held,omitempty"`
+	Held string `protobuf:"bytes,4,opt,name=held,proto3" json:"held,omitempty"`
+	// The revision in which the target's hash last changed. It tells the rollouts of A, B and A again apart.
+	TargetRevision int32 `protobuf:"varint,5,opt,name=target_revision,json=targetRevision,proto3" json:"target_revision,omitempty"`
+	// The owner that last applied it, if one was given.
+	Owner         string `protobuf:"bytes,6,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -350,6 +373,20 @@ func (x *Pool) GetProvenance() *v1.Blob {
 func (x *Pool) GetHeld() string {
 	if x != nil {
 		return x.Held
+	}
+	return ""
+}
+
+func (x *Pool) GetTargetRevision() int32 {
+	if x != nil {
+		return x.TargetRevision
+	}
+	return 0
+}
+
+func (x *Pool) GetOwner() string {
+	if x != nil {
+		return x.Owner
 	}
 	return ""
 }
@@ -415,7 +452,17 @@ type Progress struct {
 	// The last target that it completed.
 	Completed *v1.RenderedRef `protobuf:"bytes,1,opt,name=completed,proto3" json:"completed,omitempty"`
 	// Who paused it. Empty if no one has.
-	PausedBy      string `protobuf:"bytes,2,opt,name=paused_by,json=pausedBy,proto3" json:"paused_by,omitempty"`
+	PausedBy string `protobuf:"bytes,2,opt,name=paused_by,json=pausedBy,proto3" json:"paused_by,omitempty"`
+	// The target_revision of the last rollout that passed its steps and reached every node, of which there was at least one.
+	FinishedRevision int32 `protobuf:"varint,3,opt,name=finished_revision,json=finishedRevision,proto3" json:"finished_revision,omitempty"`
+	// The last hash that passed the pool's steps. It need not pass them again.
+	ProvenHash string `protobuf:"bytes,4,opt,name=proven_hash,json=provenHash,proto3" json:"proven_hash,omitempty"`
+	// How far the latest rollout with steps has come.
+	Steps *Steps `protobuf:"bytes,5,opt,name=steps,proto3" json:"steps,omitempty"`
+	// The rolling reboot that is under way, if any.
+	Reboot *v1.Reboot `protobuf:"bytes,6,opt,name=reboot,proto3" json:"reboot,omitempty"`
+	// When that was asked for. Nodes that join later have no part in it.
+	RebootTime    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=reboot_time,json=rebootTime,proto3" json:"reboot_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -464,6 +511,141 @@ func (x *Progress) GetPausedBy() string {
 	return ""
 }
 
+func (x *Progress) GetFinishedRevision() int32 {
+	if x != nil {
+		return x.FinishedRevision
+	}
+	return 0
+}
+
+func (x *Progress) GetProvenHash() string {
+	if x != nil {
+		return x.ProvenHash
+	}
+	return ""
+}
+
+func (x *Progress) GetSteps() *Steps {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+func (x *Progress) GetReboot() *v1.Reboot {
+	if x != nil {
+		return x.Reboot
+	}
+	return nil
+}
+
+func (x *Progress) GetRebootTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RebootTime
+	}
+	return nil
+}
+
+// Steps is how far one rollout has come.
+type Steps struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pool's target_revision in that rollout.
+	TargetRevision int32 `protobuf:"varint,1,opt,name=target_revision,json=targetRevision,proto3" json:"target_revision,omitempty"`
+	// The id of its rolling reboot, if it has one.
+	Reboot string `protobuf:"bytes,2,opt,name=reboot,proto3" json:"reboot,omitempty"`
+	// How many steps it has passed.
+	Passed int32 `protobuf:"varint,3,opt,name=passed,proto3" json:"passed,omitempty"`
+	// The last step that was approved, counted from 1.
+	Approved int32 `protobuf:"varint,4,opt,name=approved,proto3" json:"approved,omitempty"`
+	// How long the next step had soaked by soak_time.
+	Soaked *durationpb.Duration `protobuf:"bytes,5,opt,name=soaked,proto3" json:"soaked,omitempty"`
+	// Set while the soak runs, by the steady clock of the leader that timed it.
+	SoakTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=soak_time,json=soakTime,proto3" json:"soak_time,omitempty"`
+	// That leader's tenure. Another cannot know what happened since, and counts on from soaked.
+	SoakTenure    int64 `protobuf:"varint,7,opt,name=soak_tenure,json=soakTenure,proto3" json:"soak_tenure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Steps) Reset() {
+	*x = Steps{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Steps) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Steps) ProtoMessage() {}
+
+func (x *Steps) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Steps.ProtoReflect.Descriptor instead.
+func (*Steps) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Steps) GetTargetRevision() int32 {
+	if x != nil {
+		return x.TargetRevision
+	}
+	return 0
+}
+
+func (x *Steps) GetReboot() string {
+	if x != nil {
+		return x.Reboot
+	}
+	return ""
+}
+
+func (x *Steps) GetPassed() int32 {
+	if x != nil {
+		return x.Passed
+	}
+	return 0
+}
+
+func (x *Steps) GetApproved() int32 {
+	if x != nil {
+		return x.Approved
+	}
+	return 0
+}
+
+func (x *Steps) GetSoaked() *durationpb.Duration {
+	if x != nil {
+		return x.Soaked
+	}
+	return nil
+}
+
+func (x *Steps) GetSoakTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.SoakTime
+	}
+	return nil
+}
+
+func (x *Steps) GetSoakTenure() int64 {
+	if x != nil {
+		return x.SoakTenure
+	}
+	return 0
+}
+
 // Node is all that is known of one node.
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -496,14 +678,18 @@ type Node struct {
 	// The latest attempt that the node spoke of and the server did not have.
 	Stray *Stray `protobuf:"bytes,14,opt,name=stray,proto3" json:"stray,omitempty"`
 	// What Kubernetes says of it. Unset if it has never been seen there.
-	Kubernetes    *Kubernetes `protobuf:"bytes,15,opt,name=kubernetes,proto3" json:"kubernetes,omitempty"`
+	Kubernetes *Kubernetes `protobuf:"bytes,15,opt,name=kubernetes,proto3" json:"kubernetes,omitempty"`
+	// Who holds it. Empty if no one does.
+	HeldBy string `protobuf:"bytes,16,opt,name=held_by,json=heldBy,proto3" json:"held_by,omitempty"`
+	// The id of the last rolling reboot that it did its part in.
+	Rebooted      string `protobuf:"bytes,17,opt,name=rebooted,proto3" json:"rebooted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[7]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -515,7 +701,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[7]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -528,7 +714,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Node) GetName() string {
@@ -636,6 +822,20 @@ func (x *Node) GetKubernetes() *Kubernetes {
 	return nil
 }
 
+func (x *Node) GetHeldBy() string {
+	if x != nil {
+		return x.HeldBy
+	}
+	return ""
+}
+
+func (x *Node) GetRebooted() string {
+	if x != nil {
+		return x.Rebooted
+	}
+	return ""
+}
+
 // Kubernetes is a copy of part of a Kubernetes node.
 type Kubernetes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -649,7 +849,7 @@ type Kubernetes struct {
 
 func (x *Kubernetes) Reset() {
 	*x = Kubernetes{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -661,7 +861,7 @@ func (x *Kubernetes) String() string {
 func (*Kubernetes) ProtoMessage() {}
 
 func (x *Kubernetes) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -674,7 +874,7 @@ func (x *Kubernetes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kubernetes.ProtoReflect.Descriptor instead.
 func (*Kubernetes) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Kubernetes) GetReady() bool {
@@ -704,7 +904,7 @@ type Stray struct {
 
 func (x *Stray) Reset() {
 	*x = Stray{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -716,7 +916,7 @@ func (x *Stray) String() string {
 func (*Stray) ProtoMessage() {}
 
 func (x *Stray) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -729,7 +929,7 @@ func (x *Stray) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stray.ProtoReflect.Descriptor instead.
 func (*Stray) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Stray) GetId() string {
@@ -759,7 +959,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -771,7 +971,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -784,7 +984,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Session) GetId() string {
@@ -816,7 +1016,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -828,7 +1028,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +1041,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Slot) GetPool() string {
@@ -884,13 +1084,17 @@ type Attempt struct {
 	Evicted bool `protobuf:"varint,7,opt,name=evicted,proto3" json:"evicted,omitempty"`
 	// Who let it skip its drain. Empty if no one did.
 	DrainSkippedBy string `protobuf:"bytes,8,opt,name=drain_skipped_by,json=drainSkippedBy,proto3" json:"drain_skipped_by,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The id of the rolling reboot that it is for, if any.
+	Reboot string `protobuf:"bytes,9,opt,name=reboot,proto3" json:"reboot,omitempty"`
+	// Who told it to end. Empty if no one did.
+	ReleasedBy    string `protobuf:"bytes,10,opt,name=released_by,json=releasedBy,proto3" json:"released_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +1106,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1119,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Attempt) GetId() string {
@@ -974,6 +1178,20 @@ func (x *Attempt) GetDrainSkippedBy() string {
 	return ""
 }
 
+func (x *Attempt) GetReboot() string {
+	if x != nil {
+		return x.Reboot
+	}
+	return ""
+}
+
+func (x *Attempt) GetReleasedBy() string {
+	if x != nil {
+		return x.ReleasedBy
+	}
+	return ""
+}
+
 // Event is one phase of an attempt.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -993,7 +1211,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1005,7 +1223,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1018,7 +1236,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Event) GetPhase() v1.Phase {
@@ -1073,7 +1291,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1085,7 +1303,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1098,7 +1316,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Failure) GetReason() v1.FailureReason {
@@ -1142,7 +1360,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1154,7 +1372,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1167,7 +1385,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Token) GetInfo() *v1.Token {
@@ -1199,7 +1417,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1211,7 +1429,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1224,7 +1442,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{16}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Audit) GetTime() *timestamppb.Timestamp {
@@ -1252,43 +1470,63 @@ var File_lockstep_record_v1_record_proto protoreflect.FileDescriptor
 
 const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1flockstep/record/v1/record.proto\x12\x12lockstep.record.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x18lockstep/v1/policy.proto\"L\n" +
+	"\x1flockstep/record/v1/record.proto\x12\x12lockstep.record.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x18lockstep/v1/policy.proto\"L\n" +
 	"\tAuthority\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x1d\n" +
 	"\n" +
 	"sealed_key\x18\x02 \x01(\fR\tsealedKey\"b\n" +
 	"\bRevision\x12)\n" +
 	"\x04info\x18\x01 \x01(\v2\x15.lockstep.v1.RevisionR\x04info\x12+\n" +
-	"\acatalog\x18\x02 \x01(\v2\x11.lockstep.v1.BlobR\acatalog\"\xae\x01\n" +
+	"\acatalog\x18\x02 \x01(\v2\x11.lockstep.v1.BlobR\acatalog\"\xd9\x01\n" +
 	"\aCatalog\x124\n" +
 	"\aconfigs\x18\x01 \x03(\v2\x1a.lockstep.record.v1.ConfigR\aconfigs\x12.\n" +
 	"\x05pools\x18\x02 \x03(\v2\x18.lockstep.record.v1.PoolR\x05pools\x12=\n" +
 	"\n" +
 	"disruption\x18\x03 \x01(\v2\x1d.lockstep.v1.DisruptionPolicyR\n" +
-	"disruption\"\xee\x01\n" +
+	"disruption\x12)\n" +
+	"\x10disruption_owner\x18\x04 \x01(\tR\x0fdisruptionOwner\"\x84\x02\n" +
 	"\x06Config\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12>\n" +
 	"\x06labels\x18\x02 \x03(\v2&.lockstep.record.v1.Config.LabelsEntryR\x06labels\x12%\n" +
 	"\x04body\x18\x03 \x01(\v2\x11.lockstep.v1.BlobR\x04body\x12\x1a\n" +
 	"\brevision\x18\x04 \x01(\x05R\brevision\x12\x12\n" +
-	"\x04file\x18\x05 \x01(\tR\x04file\x1a9\n" +
+	"\x04file\x18\x05 \x01(\tR\x04file\x12\x14\n" +
+	"\x05owner\x18\x06 \x01(\tR\x05owner\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xaa\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe9\x01\n" +
 	"\x04Pool\x12)\n" +
 	"\x04spec\x18\x01 \x01(\v2\x15.lockstep.v1.PoolSpecR\x04spec\x120\n" +
 	"\x06target\x18\x02 \x01(\v2\x18.lockstep.v1.RenderedRefR\x06target\x121\n" +
 	"\n" +
 	"provenance\x18\x03 \x01(\v2\x11.lockstep.v1.BlobR\n" +
 	"provenance\x12\x12\n" +
-	"\x04held\x18\x04 \x01(\tR\x04held\"U\n" +
+	"\x04held\x18\x04 \x01(\tR\x04held\x12'\n" +
+	"\x0ftarget_revision\x18\x05 \x01(\x05R\x0etargetRevision\x12\x14\n" +
+	"\x05owner\x18\x06 \x01(\tR\x05owner\"U\n" +
 	"\n" +
 	"Provenance\x12\x18\n" +
 	"\aconfigs\x18\x01 \x03(\tR\aconfigs\x12-\n" +
-	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"_\n" +
+	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"\xc8\x02\n" +
 	"\bProgress\x126\n" +
 	"\tcompleted\x18\x01 \x01(\v2\x18.lockstep.v1.RenderedRefR\tcompleted\x12\x1b\n" +
-	"\tpaused_by\x18\x02 \x01(\tR\bpausedBy\"\xee\x05\n" +
+	"\tpaused_by\x18\x02 \x01(\tR\bpausedBy\x12+\n" +
+	"\x11finished_revision\x18\x03 \x01(\x05R\x10finishedRevision\x12\x1f\n" +
+	"\vproven_hash\x18\x04 \x01(\tR\n" +
+	"provenHash\x12/\n" +
+	"\x05steps\x18\x05 \x01(\v2\x19.lockstep.record.v1.StepsR\x05steps\x12+\n" +
+	"\x06reboot\x18\x06 \x01(\v2\x13.lockstep.v1.RebootR\x06reboot\x12;\n" +
+	"\vreboot_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"rebootTime\"\x89\x02\n" +
+	"\x05Steps\x12'\n" +
+	"\x0ftarget_revision\x18\x01 \x01(\x05R\x0etargetRevision\x12\x16\n" +
+	"\x06reboot\x18\x02 \x01(\tR\x06reboot\x12\x16\n" +
+	"\x06passed\x18\x03 \x01(\x05R\x06passed\x12\x1a\n" +
+	"\bapproved\x18\x04 \x01(\x05R\bapproved\x121\n" +
+	"\x06soaked\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x06soaked\x127\n" +
+	"\tsoak_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\bsoakTime\x12\x1f\n" +
+	"\vsoak_tenure\x18\a \x01(\x03R\n" +
+	"soakTenure\"\xa3\x06\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
 	"\x06labels\x18\x02 \x03(\v2$.lockstep.record.v1.Node.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -1308,7 +1546,9 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x05stray\x18\x0e \x01(\v2\x19.lockstep.record.v1.StrayR\x05stray\x12>\n" +
 	"\n" +
 	"kubernetes\x18\x0f \x01(\v2\x1e.lockstep.record.v1.KubernetesR\n" +
-	"kubernetes\x1a9\n" +
+	"kubernetes\x12\x17\n" +
+	"\aheld_by\x18\x10 \x01(\tR\x06heldBy\x12\x1a\n" +
+	"\brebooted\x18\x11 \x01(\tR\brebooted\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa1\x01\n" +
@@ -1328,7 +1568,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x04Slot\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
-	"\x05stray\x18\x03 \x01(\tR\x05stray\"\xa4\x02\n" +
+	"\x05stray\x18\x03 \x01(\tR\x05stray\"\xdd\x02\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x120\n" +
@@ -1337,7 +1577,11 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x0efailing_checks\x18\x05 \x03(\tR\rfailingChecks\x121\n" +
 	"\x06events\x18\x06 \x03(\v2\x19.lockstep.record.v1.EventR\x06events\x12\x18\n" +
 	"\aevicted\x18\a \x01(\bR\aevicted\x12(\n" +
-	"\x10drain_skipped_by\x18\b \x01(\tR\x0edrainSkippedBy\"\xcb\x01\n" +
+	"\x10drain_skipped_by\x18\b \x01(\tR\x0edrainSkippedBy\x12\x16\n" +
+	"\x06reboot\x18\t \x01(\tR\x06reboot\x12\x1f\n" +
+	"\vreleased_by\x18\n" +
+	" \x01(\tR\n" +
+	"releasedBy\"\xcb\x01\n" +
 	"\x05Event\x12(\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
@@ -1369,7 +1613,7 @@ func file_lockstep_record_v1_record_proto_rawDescGZIP() []byte {
 	return file_lockstep_record_v1_record_proto_rawDescData
 }
 
-var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Authority)(nil),             // 0: lockstep.record.v1.Authority
 	(*Revision)(nil),              // 1: lockstep.record.v1.Revision
@@ -1378,74 +1622,82 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Pool)(nil),                  // 4: lockstep.record.v1.Pool
 	(*Provenance)(nil),            // 5: lockstep.record.v1.Provenance
 	(*Progress)(nil),              // 6: lockstep.record.v1.Progress
-	(*Node)(nil),                  // 7: lockstep.record.v1.Node
-	(*Kubernetes)(nil),            // 8: lockstep.record.v1.Kubernetes
-	(*Stray)(nil),                 // 9: lockstep.record.v1.Stray
-	(*Session)(nil),               // 10: lockstep.record.v1.Session
-	(*Slot)(nil),                  // 11: lockstep.record.v1.Slot
-	(*Attempt)(nil),               // 12: lockstep.record.v1.Attempt
-	(*Event)(nil),                 // 13: lockstep.record.v1.Event
-	(*Failure)(nil),               // 14: lockstep.record.v1.Failure
-	(*Token)(nil),                 // 15: lockstep.record.v1.Token
-	(*Audit)(nil),                 // 16: lockstep.record.v1.Audit
-	nil,                           // 17: lockstep.record.v1.Config.LabelsEntry
-	nil,                           // 18: lockstep.record.v1.Node.LabelsEntry
-	nil,                           // 19: lockstep.record.v1.Kubernetes.LabelsEntry
-	(*v1.Revision)(nil),           // 20: lockstep.v1.Revision
-	(*v1.Blob)(nil),               // 21: lockstep.v1.Blob
-	(*v1.DisruptionPolicy)(nil),   // 22: lockstep.v1.DisruptionPolicy
-	(*v1.PoolSpec)(nil),           // 23: lockstep.v1.PoolSpec
-	(*v1.RenderedRef)(nil),        // 24: lockstep.v1.RenderedRef
-	(*v1.Origin)(nil),             // 25: lockstep.v1.Origin
-	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
-	(*v1.Report)(nil),             // 27: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 28: lockstep.v1.Capabilities
-	(v1.Phase)(0),                 // 29: lockstep.v1.Phase
-	(v1.Cost)(0),                  // 30: lockstep.v1.Cost
-	(v1.FailureReason)(0),         // 31: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 32: lockstep.v1.Token
+	(*Steps)(nil),                 // 7: lockstep.record.v1.Steps
+	(*Node)(nil),                  // 8: lockstep.record.v1.Node
+	(*Kubernetes)(nil),            // 9: lockstep.record.v1.Kubernetes
+	(*Stray)(nil),                 // 10: lockstep.record.v1.Stray
+	(*Session)(nil),               // 11: lockstep.record.v1.Session
+	(*Slot)(nil),                  // 12: lockstep.record.v1.Slot
+	(*Attempt)(nil),               // 13: lockstep.record.v1.Attempt
+	(*Event)(nil),                 // 14: lockstep.record.v1.Event
+	(*Failure)(nil),               // 15: lockstep.record.v1.Failure
+	(*Token)(nil),                 // 16: lockstep.record.v1.Token
+	(*Audit)(nil),                 // 17: lockstep.record.v1.Audit
+	nil,                           // 18: lockstep.record.v1.Config.LabelsEntry
+	nil,                           // 19: lockstep.record.v1.Node.LabelsEntry
+	nil,                           // 20: lockstep.record.v1.Kubernetes.LabelsEntry
+	(*v1.Revision)(nil),           // 21: lockstep.v1.Revision
+	(*v1.Blob)(nil),               // 22: lockstep.v1.Blob
+	(*v1.DisruptionPolicy)(nil),   // 23: lockstep.v1.DisruptionPolicy
+	(*v1.PoolSpec)(nil),           // 24: lockstep.v1.PoolSpec
+	(*v1.RenderedRef)(nil),        // 25: lockstep.v1.RenderedRef
+	(*v1.Origin)(nil),             // 26: lockstep.v1.Origin
+	(*v1.Reboot)(nil),             // 27: lockstep.v1.Reboot
+	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
+	(*v1.Report)(nil),             // 30: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 31: lockstep.v1.Capabilities
+	(v1.Phase)(0),                 // 32: lockstep.v1.Phase
+	(v1.Cost)(0),                  // 33: lockstep.v1.Cost
+	(v1.FailureReason)(0),         // 34: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 35: lockstep.v1.Token
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
-	20, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
-	21, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
+	21, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
+	22, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
 	3,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
 	4,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
-	22, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	17, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
-	21, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
-	23, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	24, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
-	21, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	25, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	24, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
-	18, // 12: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	26, // 13: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	10, // 14: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	24, // 15: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
-	12, // 16: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
-	11, // 17: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	27, // 18: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	28, // 19: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	9,  // 20: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
-	8,  // 21: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
-	19, // 22: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
-	29, // 23: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	26, // 24: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	24, // 25: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	30, // 26: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
-	13, // 27: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	29, // 28: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	26, // 29: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	31, // 30: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	31, // 31: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	26, // 32: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	32, // 33: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	26, // 34: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	23, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	18, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
+	22, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
+	24, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	25, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
+	22, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
+	26, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	25, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	7,  // 12: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
+	27, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
+	28, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
+	29, // 15: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
+	28, // 16: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
+	19, // 17: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	28, // 18: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	11, // 19: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
+	25, // 20: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	13, // 21: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
+	12, // 22: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
+	30, // 23: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	31, // 24: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	10, // 25: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
+	9,  // 26: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
+	20, // 27: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	32, // 28: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	28, // 29: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	25, // 30: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	33, // 31: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	14, // 32: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
+	32, // 33: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	28, // 34: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	34, // 35: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	34, // 36: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	28, // 37: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	35, // 38: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	28, // 39: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	40, // [40:40] is the sub-list for method output_type
+	40, // [40:40] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }
@@ -1459,7 +1711,7 @@ func file_lockstep_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_record_v1_record_proto_rawDesc), len(file_lockstep_record_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
