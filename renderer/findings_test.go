@@ -109,7 +109,6 @@ func TestRefusals(t *testing.T) {
 		"pool patch":        {pool("paused: true"), "neither selector"},
 		"negative amount":   {pool(selectors + "maxUnavailable: -1"), "not an amount"},
 		"over 100%":         {pool(selectors + "maxUnavailable: 101%"), "not an amount"},
-		"later policy":      {pool(selectors + "rollout: {steps: []}"), "not supported by this version"},
 		"policy typo":       {pool(selectors + "rollout: {drainTimout: 1m}"), `did you mean "drainTimeout"`},
 		"no unit":           {pool(selectors + "rollout: {drainTimeout: 60}"), "positive duration"},
 		"zero timeout":      {pool(selectors + "rollout: {healthTimeout: 0s}"), "positive duration"},

@@ -119,6 +119,7 @@ func (d *draft) restore(old *record.Catalog, number int32) {
 		d.configs[config.GetName()] = config
 	}
 	for _, pool := range old.GetPools() {
+		d.stamp(pool)
 		d.pools[pool.GetSpec().GetName()] = pool
 	}
 }
@@ -184,8 +185,17 @@ func (d *draft) renderPool(name string, configs []*renderer.Config) (err error) 
 		maps.Copy(d.blobs, rendered.Contents)
 		pool.Target = &pb.RenderedRef{Name: rendered.Name(name), Hash: rendered.Hash}
 		pool.Target.Spec, err = d.addMessage(rendered.Spec)
+		d.stamp(pool)
 	}
 	return err
+}
+
+// stamp notes the revision in which a pool's target last changed. To come back to an older target is a new rollout.
+func (d *draft) stamp(pool *record.Pool) {
+	old := d.base.Pools[pool.GetSpec().GetName()]
+	if pool.TargetRevision = old.GetTargetRevision(); pool.GetTarget().GetHash() != old.GetTarget().GetHash() {
+		pool.TargetRevision = d.base.Number + 1
+	}
 }
 
 // selection returns the configs that a pool selects, by name.
