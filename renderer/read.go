@@ -40,6 +40,16 @@ type Objects struct {
 	Disruption *lockstepv1.DisruptionPolicy
 	// Contents has every blob that the configs name, decoded and decompressed, by its SHA-256 in hex.
 	Contents map[string][]byte
+
+	order pool.Order
+}
+
+// CheckOrder reports the cycles and unknown names in spec.rollout.after that the input would bring to a fleet. Pools are
+// all that the fleet would then have, the input's included. [Read] finds only the cycles within the input.
+func (o *Objects) CheckOrder(pools []*lockstepv1.PoolSpec) Diagnostics {
+	var report manifest.Report
+	o.order.Check(pools, true, &report)
+	return report.Diagnostics()
 }
 
 // Read validates files, and returns their objects and all that is wrong with them. The objects are nil if there is an
@@ -55,6 +65,7 @@ func Read(files []File, opts Options) (*Objects, Diagnostics) {
 			}
 		}
 	}
+	in.objects.order.Check(in.objects.Pools, false, &in.report)
 	if in.report.Errors() == 0 && len(in.names) == 0 {
 		var at manifest.Position
 		if len(files) == 1 {
@@ -116,6 +127,7 @@ func (in *input) readPool(doc manifest.Value) {
 	if spec, ok := pool.Read(doc); ok {
 		in.claim(objectName{"pool", spec.GetName()}, doc)
 		in.objects.Pools = append(in.objects.Pools, spec)
+		in.objects.order.Add(spec.GetName(), doc)
 	}
 }
 

@@ -7,8 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -18,18 +16,16 @@ import (
 	"github.com/lockstep-fleet/lockstep/renderer"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
-	"github.com/lockstep-fleet/lockstep/store"
 )
-
-const unchanged = "unchanged"
 
 // draft is a revision in the making. It shares records with its base, so it replaces them and never edits them.
 type draft struct {
-	base        *state.Head
-	baseConfigs map[string]*record.Config
-	configs     map[string]*record.Config
-	pools       map[string]*record.Pool
-	disruption  *pb.DisruptionPolicy
+	base            *state.Head
+	baseConfigs     map[string]*record.Config
+	configs         map[string]*record.Config
+	pools           map[string]*record.Pool
+	disruption      *pb.DisruptionPolicy
+	disruptionOwner string
 
 	// given holds the configs of this apply by name, as they were read: unlike stored ones, they know their lines.
 	given       map[string]*renderer.Config
@@ -37,6 +33,8 @@ type draft struct {
 	givenPolicy bool
 	// bearing holds the pools that a given or removed object bears on.
 	bearing map[string]bool
+	// failedBefore says, by pool, who has failed on its new target.
+	failedBefore map[string]string
 
 	blobs       map[string][]byte
 	diagnostics renderer.Diagnostics
@@ -47,12 +45,15 @@ type draft struct {
 	preface  string
 	// force allows the deletion of a pool that has nodes.
 	force bool
+	// pruning means that pools are deleted by an apply, which cannot be forced.
+	pruning bool
 }
 
 func newDraft(base *state.Head) *draft {
 	d := &draft{
 		base: base, disruption: base.Catalog.GetDisruption(), baseConfigs: map[string]*record.Config{}, pools: map[string]*record.Pool{},
 		given: map[string]*renderer.Config{}, givenPools: map[string]bool{}, bearing: map[string]bool{}, blobs: map[string][]byte{},
+		disruptionOwner: base.Catalog.GetDisruptionOwner(), failedBefore: map[string]string{},
 	}
 	for _, config := range base.Catalog.GetConfigs() {
 		d.baseConfigs[config.GetName()] = config
@@ -87,7 +88,7 @@ func (d *draft) putConfig(config *renderer.Config, contents map[string][]byte) e
 	}
 	d.configs[config.Name()] = &record.Config{
 		Name: config.Name(), Labels: config.Labels(), Body: d.add(body), Revision: d.base.Number + 1,
-		File: text.Clip(text.Line(config.File()), 512),
+		File: text.Clip(text.Line(config.File()), 512), Owner: d.configs[config.Name()].GetOwner(),
 	}
 	return nil
 }
@@ -101,20 +102,20 @@ func (d *draft) putPool(spec *pb.PoolSpec) {
 // putPolicy replaces the user's disruption rules. To give none deletes them.
 func (d *draft) putPolicy(policy *pb.DisruptionPolicy) {
 	if d.disruption, d.givenPolicy = policy, true; proto.Size(policy) == 0 {
-		d.disruption = nil
+		d.disruption, d.disruptionOwner = nil, ""
 	}
 }
 
 // restore replaces all objects and targets with those of an older revision.
 func (d *draft) restore(old *record.Catalog, number int32) {
 	d.restored, d.preface = true, fmt.Sprintf("back to revision %d: ", number)
-	d.disruption = old.GetDisruption()
+	d.disruption, d.disruptionOwner = old.GetDisruption(), old.GetDisruptionOwner()
 	clear(d.configs)
 	clear(d.pools)
 	for _, config := range old.GetConfigs() {
 		config.Revision = d.base.Number + 1
 		if now := d.baseConfigs[config.GetName()]; proto.Equal(now.GetBody(), config.GetBody()) {
-			config = now
+			config.Revision, config.File = now.GetRevision(), now.GetFile()
 		}
 		d.configs[config.GetName()] = config
 	}
@@ -138,7 +139,7 @@ func (d *draft) render(ctx context.Context, cache *configCache) error {
 		if err != nil {
 			return err
 		}
-		same := old != nil && slices.Equal(before, after)
+		same := old != nil && slices.EqualFunc(before, after, sameBody)
 		d.bearing[name] = !same || d.givenPools[name] || !proto.Equal(old, pool)
 		for _, config := range after {
 			d.bearing[name] = d.bearing[name] || d.given[config.GetName()] != nil
@@ -198,6 +199,9 @@ func (d *draft) stamp(pool *record.Pool) {
 	}
 }
 
+// sameBody leaves out the owner, which no node sees.
+func sameBody(a, b *record.Config) bool { return a.GetBody().GetDigest() == b.GetBody().GetDigest() }
+
 // selection returns the configs that a pool selects, by name.
 func selection(pool *record.Pool, configs map[string]*record.Config) ([]*record.Config, error) {
 	selector, err := state.Selector(pool.GetSpec().GetConfigSelector())
@@ -214,27 +218,8 @@ func selection(pool *record.Pool, configs map[string]*record.Config) ([]*record.
 	return selected, nil
 }
 
-// guard refuses to delete a pool that has nodes. It runs in the transaction that swaps the head.
-func (d *draft) guard(f *state.Fleet, tx *state.Tx) error {
-	var deleted int
-	for _, name := range slices.Sorted(maps.Keys(d.base.Pools)) {
-		if d.pools[name] != nil || d.force {
-			continue
-		}
-		if n := len(f.Members(name)); n > 0 {
-			return status.Errorf(codes.FailedPrecondition, "this would delete pool %s, which has %s; move them with `lockstep node label`, "+
-				"or pass --force to let them fall to the next pool that selects them", name, text.Count(n, "node"))
-		}
-		// A node that joins one of these at this very moment is noticed, for as many as a transaction has room for.
-		if deleted++; deleted < store.MaxOps-2 {
-			tx.RequirePool(name)
-		}
-	}
-	return nil
-}
-
 func (d *draft) catalog() *record.Catalog {
-	catalog := &record.Catalog{Disruption: d.disruption}
+	catalog := &record.Catalog{Disruption: d.disruption, DisruptionOwner: d.disruptionOwner}
 	for _, name := range slices.Sorted(maps.Keys(d.configs)) {
 		catalog.Configs = append(catalog.Configs, d.configs[name])
 	}
@@ -242,46 +227,4 @@ func (d *draft) catalog() *record.Catalog {
 		catalog.Pools = append(catalog.Pools, d.pools[name])
 	}
 	return catalog
-}
-
-// change compares the draft with its base.
-func (d *draft) change() *pb.Change {
-	c := &pb.Change{Revision: d.base.Number, Warnings: d.diagnostics, Changed: !proto.Equal(d.catalog(), d.base.Catalog)}
-	if c.GetChanged() {
-		c.Revision++
-	}
-	note := func(kind, name string, given bool, before, after proto.Message) {
-		result := "changed"
-		switch {
-		case proto.Equal(before, after):
-			result = unchanged
-		case !before.ProtoReflect().IsValid():
-			result = "created"
-		case !after.ProtoReflect().IsValid():
-			result = "deleted"
-		}
-		if given || result != unchanged {
-			c.Objects = append(c.Objects, &pb.ObjectChange{Kind: kind, Name: name, Result: result})
-		}
-	}
-	for _, name := range union(d.baseConfigs, d.configs) {
-		note("config", name, d.given[name] != nil, d.baseConfigs[name].GetBody(), d.configs[name].GetBody())
-	}
-	note("policy", "cluster", d.givenPolicy, d.base.Catalog.GetDisruption(), d.disruption)
-	for _, name := range union(d.base.Pools, d.pools) {
-		before, after := d.base.Pools[name], d.pools[name]
-		note("pool", name, d.givenPools[name], before.GetSpec(), after.GetSpec())
-		if d.bearing[name] {
-			c.Pools = append(c.Pools, &pb.PoolChange{
-				Name: name, PreviousTarget: before.GetTarget().GetName(), Target: after.GetTarget().GetName(), Held: after.GetHeld(),
-			})
-		}
-	}
-	return c
-}
-
-func union[V any](a, b map[string]V) []string {
-	names := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
-	slices.Sort(names)
-	return slices.Compact(names)
 }

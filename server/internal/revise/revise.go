@@ -63,16 +63,26 @@ func (r *Reviser) Bootstrap(ctx context.Context) error {
 		if d.base.Number > 0 {
 			return nil
 		}
-		for _, name := range []string{state.Master, state.Worker} {
-			pools, diagnostics := renderer.Read([]renderer.File{{Name: name, Data: fmt.Appendf(nil, builtinPool, name)}}, renderer.Options{ForApply: true})
-			if diagnostics.HasErrors() {
-				return &Refusal{diagnostics}
+		for _, name := range builtinPools {
+			spec, err := builtinSpec(name)
+			if err != nil {
+				return err
 			}
-			d.putPool(pools.Pools[0])
+			d.putPool(spec)
 		}
 		return nil
 	})
 	return err
+}
+
+var builtinPools = []string{state.Master, state.Worker}
+
+func builtinSpec(name string) (*pb.PoolSpec, error) {
+	objects, diagnostics := renderer.Read([]renderer.File{{Name: name, Data: fmt.Appendf(nil, builtinPool, name)}}, renderer.Options{ForApply: true})
+	if diagnostics.HasErrors() {
+		return nil, &Refusal{diagnostics}
+	}
+	return objects.Pools[0], nil
 }
 
 const builtinPool = `apiVersion: machineconfiguration.openshift.io/v1
@@ -84,52 +94,6 @@ spec:
   machineConfigSelector: {matchLabels: {machineconfiguration.openshift.io/role: %[1]s}}
   nodeSelector: {matchLabels: {node-role.kubernetes.io/%[1]s: ""}}
 `
-
-// Apply adds and replaces configs and pools.
-func (r *Reviser) Apply(ctx context.Context, actor string, req *pb.ApplyRequest) (*pb.Change, error) {
-	if len(req.GetManifests()) == 0 {
-		return nil, status.Error(codes.InvalidArgument, `there is nothing to apply; give "manifests": [{"name": …, "text": …}]`)
-	}
-	files := make([]renderer.File, len(req.GetManifests()))
-	for i, m := range req.GetManifests() {
-		if m.GetText() != "" && len(m.GetData()) > 0 {
-			return nil, status.Errorf(codes.InvalidArgument, "manifests[%d] has both text and data; give one", i)
-		}
-		if files[i] = (renderer.File{Name: m.GetName(), Data: m.GetData()}); m.GetText() != "" {
-			files[i].Data = []byte(m.GetText())
-		}
-		if m.GetName() == "" {
-			files[i].Name = "<stdin>"
-		}
-	}
-	objects, diagnostics := renderer.Read(files, renderer.Options{Pool: req.GetPool(), ForApply: true})
-	if diagnostics.HasErrors() {
-		return nil, &Refusal{diagnostics}
-	}
-	edit := func(d *draft) error {
-		d.diagnostics, d.grows = slices.Clone(diagnostics), true
-		for _, pool := range objects.Pools {
-			d.putPool(pool)
-		}
-		if objects.Disruption != nil {
-			d.putPolicy(objects.Disruption)
-		}
-		for _, config := range objects.Configs {
-			if err := d.putConfig(config, objects.Contents); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	if !req.GetDryRun() {
-		return r.revise(ctx, actor, edit)
-	}
-	d, err := r.prepare(ctx, edit)
-	if err != nil {
-		return nil, err
-	}
-	return d.change(), nil
-}
 
 // DeleteConfig removes a config.
 func (r *Reviser) DeleteConfig(ctx context.Context, actor, name string) (*pb.Change, error) {
@@ -207,13 +171,19 @@ func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft,
 	if err := edit(d); err != nil {
 		return nil, err
 	}
+	if err := d.guardOrder(); err != nil {
+		return nil, err
+	}
 	if err := d.render(ctx, &r.configs); err != nil {
 		return nil, err
 	}
 	if d.diagnostics.HasErrors() {
 		return nil, &Refusal{d.diagnostics}
 	}
-	return d, nil
+	return d, r.state.Read(ctx, func(f *state.Fleet) error {
+		d.recallFailures(f)
+		return d.guardNodes(f)
+	})
 }
 
 func (r *Reviser) revise(ctx context.Context, actor string, edit func(*draft) error) (*pb.Change, error) {

@@ -1,0 +1,99 @@
+package revise
+
+import (
+	"context"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/lockstep-fleet/lockstep/internal/text"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/renderer"
+)
+
+const maxOwner = 253
+
+// Apply adds and replaces configs and pools, and with req.Prune deletes the rest of req.Owner's.
+func (r *Reviser) Apply(ctx context.Context, actor string, req *pb.ApplyRequest) (*pb.Change, error) {
+	files, err := admit(req)
+	if err != nil {
+		return nil, err
+	}
+	// Read refuses an input with no objects, so a generator that fails and prints nothing prunes nothing.
+	objects, diagnostics := renderer.Read(files, renderer.Options{Pool: req.GetPool(), ForApply: true})
+	if diagnostics.HasErrors() {
+		return nil, &Refusal{diagnostics}
+	}
+	edit := func(d *draft) error {
+		if want := req.GetIfRevision(); want != 0 && want != d.base.Number {
+			return status.Errorf(codes.Aborted, "the latest revision is %d, not %d, so nothing was changed; "+
+				"`lockstep rollout history` tells who made it", d.base.Number, want)
+		}
+		d.diagnostics, d.grows = slices.Clone(diagnostics), true
+		if err := d.put(objects); err != nil {
+			return err
+		}
+		if d.own(req.GetOwner()); req.GetPrune() {
+			if err := d.prune(req.GetOwner()); err != nil {
+				return err
+			}
+		}
+		var pools []*pb.PoolSpec
+		for _, pool := range d.pools {
+			pools = append(pools, pool.GetSpec())
+		}
+		d.diagnostics = append(d.diagnostics, objects.CheckOrder(pools)...)
+		return nil
+	}
+	if !req.GetDryRun() {
+		return r.revise(ctx, actor, edit)
+	}
+	d, err := r.prepare(ctx, edit)
+	if err != nil {
+		return nil, err
+	}
+	return d.change(), nil
+}
+
+// admit checks a request, and returns its files.
+func admit(req *pb.ApplyRequest) ([]renderer.File, error) {
+	switch owner := req.GetOwner(); {
+	case len(req.GetManifests()) == 0:
+		return nil, status.Error(codes.InvalidArgument, `there is nothing to apply; give "manifests": [{"name": …, "text": …}]`)
+	case req.GetIfRevision() < 0:
+		return nil, status.Error(codes.InvalidArgument, "if_revision is negative; give a revision's number, or 0 for any")
+	case req.GetPrune() && owner == "":
+		return nil, status.Error(codes.InvalidArgument, "prune deletes what one owner applied before, so it needs an owner")
+	case len(owner) > maxOwner || text.Line(owner) != owner:
+		return nil, status.Errorf(codes.InvalidArgument, "the owner is not a name; give at most %d printable characters, with no space at either end", maxOwner)
+	}
+	files := make([]renderer.File, len(req.GetManifests()))
+	for i, m := range req.GetManifests() {
+		if m.GetText() != "" && len(m.GetData()) > 0 {
+			return nil, status.Errorf(codes.InvalidArgument, "manifests[%d] has both text and data; give one", i)
+		}
+		if files[i] = (renderer.File{Name: m.GetName(), Data: m.GetData()}); m.GetText() != "" {
+			files[i].Data = []byte(m.GetText())
+		}
+		if m.GetName() == "" {
+			files[i].Name = "<stdin>"
+		}
+	}
+	return files, nil
+}
+
+func (d *draft) put(objects *renderer.Objects) error {
+	for _, pool := range objects.Pools {
+		d.putPool(pool)
+	}
+	if objects.Disruption != nil {
+		d.putPolicy(objects.Disruption)
+	}
+	for _, config := range objects.Configs {
+		if err := d.putConfig(config, objects.Contents); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+package revise
+
+import (
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/internal/text"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+)
+
+const (
+	unchanged = "unchanged"
+	// policyName is the only name that a disruption policy can have.
+	policyName = "cluster"
+)
+
+// version is an object in one revision. Its content is a nil pointer if that revision does not have it.
+type version struct {
+	content proto.Message
+	owner   string
+}
+
+// change compares the draft with its base.
+func (d *draft) change() *pb.Change {
+	c := &pb.Change{Revision: d.base.Number, Warnings: d.diagnostics, Changed: !proto.Equal(d.catalog(), d.base.Catalog)}
+	if c.GetChanged() {
+		c.Revision++
+	}
+	note := func(kind, name string, given bool, before, after version) {
+		result := "changed"
+		switch {
+		case proto.Equal(before.content, after.content) && before.owner == after.owner:
+			result = unchanged
+		case !before.content.ProtoReflect().IsValid():
+			result = "created"
+		case !after.content.ProtoReflect().IsValid():
+			result = "deleted"
+		}
+		if given || result != unchanged {
+			c.Objects = append(c.Objects, &pb.ObjectChange{Kind: kind, Name: name, Result: result})
+		}
+	}
+	for _, name := range union(d.baseConfigs, d.configs) {
+		before, after := d.baseConfigs[name], d.configs[name]
+		note("config", name, d.given[name] != nil, version{before.GetBody(), before.GetOwner()}, version{after.GetBody(), after.GetOwner()})
+	}
+	note("policy", policyName, d.givenPolicy,
+		version{d.base.Catalog.GetDisruption(), d.base.Catalog.GetDisruptionOwner()}, version{d.disruption, d.disruptionOwner})
+	for _, name := range union(d.base.Pools, d.pools) {
+		before, after := d.base.Pools[name], d.pools[name]
+		note("pool", name, d.givenPools[name], version{before.GetSpec(), before.GetOwner()}, version{after.GetSpec(), after.GetOwner()})
+		if d.bearing[name] {
+			c.Pools = append(c.Pools, &pb.PoolChange{
+				Name: name, PreviousTarget: before.GetTarget().GetName(), Target: after.GetTarget().GetName(), Held: after.GetHeld(),
+				FailedBefore: d.failedBefore[name],
+			})
+		}
+	}
+	return c
+}
+
+// recallFailures notes the failures that are latched on the pools' new targets.
+func (d *draft) recallFailures(f *state.Fleet) {
+	for name, pool := range d.pools {
+		hash := pool.GetTarget().GetHash()
+		if hash == d.base.Pools[name].GetTarget().GetHash() {
+			continue
+		}
+		failures := f.Failures[state.Latch{Pool: name, Hash: hash}]
+		var told []string
+		for _, node := range slices.Sorted(maps.Keys(failures)) {
+			told = append(told, node+" ("+text.Clip(text.Line(failures[node].GetMessage()), 200)+")")
+		}
+		d.failedBefore[name] = text.Some(told, 3, ", ")
+	}
+}
+
+func union[V any](a, b map[string]V) []string {
+	names := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(names)
+	return slices.Compact(names)
+}
