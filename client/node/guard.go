@@ -60,8 +60,8 @@ func Guard(ctx context.Context, cfg Config, occasion string) error {
 	if unlock(); ctx.Err() != nil {
 		return nil
 	}
-	if err == nil && occasion == "timer" {
-		err = machine.Systemd.Restart(ctx, service.Daemon)
+	if occasion == "timer" && machine.Systemd != nil {
+		err = errors.Join(err, machine.Systemd.Restart(ctx, service.Daemon))
 	}
 	return err
 }

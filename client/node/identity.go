@@ -37,6 +37,8 @@ type identity struct {
 	Key         string   `json:"key"`
 	CA          string   `json:"ca,omitempty"`
 	Certificate string   `json:"certificate,omitempty"`
+	// Learned are the addresses that the servers last advertised. They are tried after Servers.
+	Learned []string `json:"learnedServers,omitempty"`
 	// TokenID is that of the last token that the daemon was started with while it was a member.
 	TokenID string `json:"tokenId,omitempty"`
 
@@ -71,7 +73,7 @@ func (d *daemon) enrol(ctx context.Context, machine host.Host) (*identity, error
 	id.token, id.machine, id.sandbox, id.log = d.Token, machine, d.Sandbox, d.Logger
 	moved := len(d.Servers) > 0 && !slices.Equal(id.Servers, d.Servers)
 	if moved {
-		id.Servers = d.Servers
+		id.Servers, id.Learned = d.Servers, nil
 	}
 	if id.Certificate == "" {
 		return id, d.join(ctx, id)
@@ -79,7 +81,7 @@ func (d *daemon) enrol(ctx context.Context, machine host.Host) (*identity, error
 	if d.Name != "" && d.Name != id.Name {
 		return nil, fmt.Errorf("%s has joined as %s, not %s; drop --name, or give this node a --root of its own", d.Root, id.Name, d.Name)
 	}
-	if moved {
+	if moved && !d.trialServers {
 		err = id.save()
 	}
 	return id, err
@@ -146,6 +148,12 @@ func (id *identity) open(ctx context.Context, hello *pb.Hello) (_ *client.Sessio
 	if status.Code(err) == codes.PermissionDenied {
 		return nil, id.rejoin(ctx, err)
 	}
+	if err == nil && !slices.Equal(id.Learned, session.Servers()) {
+		id.Learned = session.Servers()
+		if err := id.save(); err != nil {
+			id.log.Warn("cannot note the servers' addresses", "error", err)
+		}
+	}
 	if err == nil && id.tokenIsNew() {
 		id.TokenID = tokenID(id.token)
 		if err := id.save(); err != nil {
@@ -167,16 +175,19 @@ func (id *identity) rejoin(ctx context.Context, denial error) error {
 	return status.Errorf(codes.PermissionDenied, "node %s was deleted from this fleet, and has joined again", id.Name)
 }
 
-// confirm makes sure that a member which is given a new token is still one, and otherwise joins again with that token.
+// confirm makes sure that a member can reach its servers and is still one. If it is not, it joins again with a new token.
 func (id *identity) confirm(ctx context.Context) error {
-	if !id.tokenIsNew() {
-		return nil
-	}
-	err := id.certify(ctx, "")
-	if status.Code(err) == codes.Unauthenticated {
+	switch err := id.certify(ctx, ""); {
+	case status.Code(err) == codes.Unauthenticated && id.tokenIsNew():
 		return id.certify(ctx, id.token)
+	case status.Code(err) == codes.Unauthenticated:
+		return fmt.Errorf("node %s was deleted from this fleet; to join again, pass a new token from `lockstep token create`", id.Name)
+	case err == nil && id.tokenIsNew():
+		id.log.Warn("this machine has joined already, so the token and its labels are not used")
+		return nil
+	default:
+		return err
 	}
-	return err
 }
 
 func (id *identity) tokenIsNew() bool {
@@ -184,7 +195,8 @@ func (id *identity) tokenIsNew() bool {
 }
 
 func (id *identity) config() client.Config {
-	return client.Config{Servers: id.Servers, CA: id.CA, Certificate: id.Certificate, Key: id.Key}
+	others := slices.DeleteFunc(slices.Clone(id.Learned), func(address string) bool { return slices.Contains(id.Servers, address) })
+	return client.Config{Servers: slices.Concat(id.Servers, others), CA: id.CA, Certificate: id.Certificate, Key: id.Key}
 }
 
 func (id *identity) save() error {

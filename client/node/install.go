@@ -11,6 +11,9 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/guard"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/systemd"
@@ -38,20 +41,26 @@ func Install(ctx context.Context, cfg Config) (name string, err error) {
 	if err := d.settle(); err != nil {
 		return "", err
 	}
+	var program string
+	d.trialServers = true
 	err = d.whileStopped(ctx, func() error {
-		ctx, cancel := context.WithTimeout(ctx, enrolWithin)
+		joining, cancel := context.WithTimeout(ctx, enrolWithin)
 		defer cancel()
-		id, err := d.enrol(ctx, host.Host{})
+		_, fresh := ReadStatus(d.Root)
+		id, err := d.enrol(joining, host.Host{})
+		if err == nil && fresh == nil {
+			// An upgrade need not wait for a server, but a wrong address must not replace a good one.
+			if err = id.confirm(joining); status.Code(err) == codes.Unavailable && len(d.Servers) == 0 {
+				d.Logger.Warn("no server answers; upgrading all the same", "error", err)
+				err = nil
+			}
+		}
 		if err == nil {
 			name = id.Name
-			err = id.confirm(ctx)
+			program, err = settleProgram(ctx)
 		}
 		return err
 	})
-	if err != nil {
-		return "", err
-	}
-	program, err := settleProgram(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -70,6 +79,14 @@ func Install(ctx context.Context, cfg Config) (name string, err error) {
 		if err == nil {
 			err = step(ctx, service.Daemon)
 		}
+	}
+	if err != nil {
+		return "", err
+	}
+	pid, err := units.MainPID(ctx, service.Daemon)
+	running, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)) // One that has ended already runs nothing.
+	if installed, _ := filepath.EvalSymlinks(program); err == nil && running != "" && running != installed {
+		err = fmt.Errorf("%s runs %s, and not %s; upgrade that one, or change the unit", service.Daemon, running, program)
 	}
 	return name, err
 }
@@ -150,8 +167,8 @@ func Leave(ctx context.Context, cfg Config) (name string, err error) {
 func (d *daemon) checkAtRest() error {
 	s, err := journal.Peek(d.stateDir())
 	if a := s.Attempt; err == nil && (a.Phase > phase.Fetched || a.Drained || s.UndrainOwed) {
-		return errors.New("an update is under way, and to leave now would leave it half done; wait for it, or have the node undo it " +
-			"with `lockstep node delete --force NAME`")
+		return errors.New("an update is under way, and to leave now would leave it half done; wait for it, or have the running daemon undo it " +
+			"with `lockstep node release`")
 	}
 	return err
 }

@@ -7,11 +7,13 @@ package node
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,6 +23,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/linux"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/planner"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/update"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
@@ -33,6 +36,8 @@ type daemon struct {
 	Config
 	openHost    func(ctx context.Context, root string) (host.Host, error)
 	openJournal func(dir string) (*journal.Journal, error)
+	// trialServers means that new addresses are kept only once they have answered.
+	trialServers bool
 }
 
 // Run manages a machine until ctx ends, and then returns nil promptly, in whatever phase it is. The next Run carries on.
@@ -152,7 +157,12 @@ func (d *daemon) boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	line := link.New(j, self.open, d.Logger.With("node", self.Name))
+	contact, err := announce(d.stateDir())
+	if err != nil {
+		return err
+	}
+	running.Go(func() { <-ctx.Done(); contact.close() })
+	line := link.New(j, contact.noting(self.open), d.Logger.With("node", self.Name))
 	u := d.updater(machine, j, line, self.Name)
 	// On a real host the early unit has seen to this, unless it could not run. It comes before any word to the server.
 	if err = u.AtBoot(ctx); err != nil && !errors.Is(err, host.ErrRebooted) && ctx.Err() == nil {
@@ -175,8 +185,12 @@ func (d *daemon) updater(machine host.Host, j *journal.Journal, line *link.Link,
 	if name != "" {
 		log = log.With("node", name)
 	}
+	changing, random := change.Machine{Host: machine, Blobs: j.Blobs}, func() string { return strings.ToLower(rand.Text()) }
 	return &update.Updater{
-		Machine: change.Machine{Host: machine, Blobs: j.Blobs}, Journal: j, Link: line, Log: log,
-		Hooks: hooks.Runner{Dir: d.HooksDir, Node: name, Root: d.Root, Log: log},
+		Machine: changing, Journal: j, Link: line, Clock: update.RealClock{}, NewID: random, Process: random(), Log: log,
+		Planner: &planner.Disk{Machine: changing, Journal: j, Fetch: line.Fetch, Log: log},
+		Hooks: func(from, to string) update.Hooks {
+			return hooks.Runner{Dir: d.HooksDir, Node: name, Root: d.Root, From: from, To: to, Log: log}
+		},
 	}
 }

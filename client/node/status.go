@@ -14,6 +14,9 @@ import (
 type Status struct {
 	Name    string
 	Servers []string
+	// Running says whether the daemon does. If so, Connection is empty while it has a session, and otherwise says why not.
+	Running    bool
+	Connection string
 	// Current is the rendered config that it last kept for good, if any.
 	Current string
 	// Target and Phase are those of its open attempt, or else of its last one.
@@ -37,7 +40,7 @@ func ReadStatus(root string) (Status, error) {
 		return Status{}, err
 	}
 	if id.Certificate == "" {
-		return Status{}, fmt.Errorf("there is no node in %s; `lockstep-node run` with a token joins one, and --root names a sandbox's", dir)
+		return Status{}, fmt.Errorf("there is no node in %s; `lockstep-node install` with a token joins one, and --root names a sandbox's", dir)
 	}
 	s, err := journal.Peek(dir)
 	if err != nil {
@@ -47,6 +50,7 @@ func ReadStatus(root string) (Status, error) {
 		Name: id.Name, Servers: id.Servers, Current: s.Current.Name, Target: s.Last.Target, Phase: s.Last.Phase,
 		Message: cmp.Or(s.Report.Message, s.Last.Message), Drifted: s.Drifted,
 	}
+	status.Running, status.Connection = readContact(dir)
 	if a := s.Attempt; a.ID != "" {
 		status.Target, status.Phase, status.Open = a.Target.Name, a.Phase, true
 		if status.Message = cmp.Or(s.Report.Message, a.Failure); status.Message == "" && a.Phase == phase.Fetched {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node"
 	"github.com/lockstep-fleet/lockstep/internal/text"
+	"github.com/lockstep-fleet/lockstep/internal/version"
 )
 
 func install() *cobra.Command {
@@ -20,7 +21,7 @@ func install() *cobra.Command {
 			return s.use(func(cfg node.Config) error {
 				name, err := node.Install(cmd.Context(), cfg)
 				if err == nil {
-					fmt.Fprintf(cmd.OutOrStdout(), "%s has joined, and its daemon runs. `lockstep-node status` tells where it stands.\n", text.Line(name))
+					fmt.Fprintf(cmd.OutOrStdout(), "%s has joined, and runs lockstep-node %s. `lockstep-node status` tells where it stands.\n", text.Line(name), version.String())
 				}
 				return err
 			})

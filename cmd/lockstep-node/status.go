@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -46,12 +47,16 @@ func printText(w io.Writer, s node.Status) {
 	if s.Open {
 		attempt = "Open attempt"
 	}
+	daemon := "not running"
+	if s.Running {
+		daemon = "running, " + cmp.Or(s.Connection, "connected")
+	}
 	var waiting []string
 	for _, p := range s.Unacknowledged {
 		waiting = append(waiting, phase.Name(p))
 	}
 	for _, row := range [][2]string{
-		{"Node", s.Name}, {"Servers", strings.Join(s.Servers, ", ")}, {"Current", s.Current},
+		{"Node", s.Name}, {"Daemon", daemon}, {"Servers", strings.Join(s.Servers, ", ")}, {"Current", s.Current},
 		{attempt, strings.TrimSpace(phase.Name(s.Phase) + " " + s.Target)}, {"Message", s.Message},
 		{"No receipt for", strings.Join(waiting, ", ")}, {"Drifted", strings.Join(s.Drifted, ", ")},
 	} {
@@ -65,6 +70,9 @@ func printJSON(w io.Writer, s node.Status) error {
 	out := struct {
 		Name           string   `json:"name"`
 		Servers        []string `json:"servers"`
+		Running        bool     `json:"running"`
+		Connected      bool     `json:"connected"`
+		Connection     string   `json:"connection"`
 		Current        string   `json:"current"`
 		Target         string   `json:"target"`
 		Phase          string   `json:"phase"`
@@ -72,7 +80,7 @@ func printJSON(w io.Writer, s node.Status) error {
 		Message        string   `json:"message"`
 		Unacknowledged []string `json:"unacknowledged"`
 		Drifted        []string `json:"drifted"`
-	}{s.Name, s.Servers, s.Current, s.Target, s.Phase.String(), s.Open, s.Message, []string{}, append([]string{}, s.Drifted...)}
+	}{s.Name, s.Servers, s.Running, s.Running && s.Connection == "", s.Connection, s.Current, s.Target, s.Phase.String(), s.Open, s.Message, []string{}, append([]string{}, s.Drifted...)}
 	for _, p := range s.Unacknowledged {
 		out.Unacknowledged = append(out.Unacknowledged, p.String())
 	}

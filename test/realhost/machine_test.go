@@ -57,7 +57,12 @@ func (m *machine) try(script string) (string, error) { return m.feed(nil, script
 
 func (m *machine) sh(script string) string {
 	m.t.Helper()
-	out, err := m.try(script)
+	var out string
+	var err error
+	rig.Eventually(m.t, m.Name+" lets the test in", func() bool { // A daemon can be back before sshd is.
+		out, err = m.try(script)
+		return err == nil || !strings.Contains(err.Error(), "kex_exchange_identification") && !strings.Contains(err.Error(), "banner exchange")
+	})
 	rig.Must(m.t, err)
 	return out
 }

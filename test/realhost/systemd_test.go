@@ -131,6 +131,17 @@ func TestUnits(t *testing.T) {
 	why := c.rollsBack(1, rig.Config("bad", rig.Ignition(units(unit("bad.service", service("ExecStart=/bin/false", "Restart=always", "RestartSec=5"), "enabled: true")))))
 	rig.Contains(t, why, "bad.service keeps failing")
 	c.expect("systemctl is-active bad; find /etc -name bad.service", "inactive")
+
+	t.Log("so is a file that breaks a service which the config does not name")
+	why = c.rollsBack(1, rig.Config("bad", rig.Files("/etc/ssh/sshd_config.d/typo.conf", "PermitRootLogn no\n")))
+	rig.Contains(t, why, "ssh.service ran before the update, and has failed")
+
+	t.Log("a link that enabling would not make again outlasts a change to its unit")
+	c.sh("ln -s ../linked.service /etc/systemd/system/multi-user.target.wants/")
+	for _, seconds := range []string{"1000", "2000"} {
+		f.Roll(rig.Config("bad", rig.Ignition(units(unit("linked.service", "[Service]\nExecStart=/bin/sleep "+seconds+"\n", "enabled: true")))))
+		c.expect("pgrep -cf '^/bin/sleep "+seconds+"'", "1")
+	}
 }
 
 func TestPreflight(t *testing.T) {
@@ -140,13 +151,14 @@ func TestPreflight(t *testing.T) {
 	c.sh("mkdir /srv/fixed /srv/small; mount -t tmpfs -o ro tmpfs /srv/fixed; mount -t tmpfs -o size=1m tmpfs /srv/small; touch /srv/file /srv/bound; mount --bind /srv/file /srv/bound")
 	f.Apply(policy("files: [{path: /etc/typo, " + restart("nosuch.service") + "}]"))
 	for spec, says := range map[string]string{
-		rig.Files("/srv/fixed/data/a", ""): "/srv/fixed is on a read-only file system",
-		rig.Files("/srv/small/a", "a"):     "no disk space for /srv/small/a",
-		rig.Files("/srv/file/a", "a"):      "/srv/file is a file",
-		rig.Files("/srv/bound", "a"):       "/srv/bound is a mount point",
-		rig.Files("/etc/typo", "a"):        "names nosuch.service, which is not on this machine",
-		"kernelArguments: [lockstep.test]": "neither GRUB nor ostree",
-		"fips: true":                       "FIPS",
+		rig.Files("/srv/fixed/data/a", ""):                          "/srv/fixed is on a read-only file system",
+		rig.Files("/srv/small/a", "a"):                              "no disk space for /srv/small/a",
+		rig.Files("/srv/file/a", "a"):                               "/srv/file is a file",
+		rig.Files("/srv/bound", "a"):                                "/srv/bound is a mount point",
+		rig.Files("/etc/typo", "a"):                                 "names nosuch.service, which is not on this machine",
+		"kernelArguments: [lockstep.test]":                          "neither GRUB nor ostree",
+		rig.Ignition(units("{name: sshd.service, enabled: false}")): "only another name for a unit",
+		"fips: true": "FIPS",
 		"osImageURL: registry.example/os@sha256:" + strings.Repeat("0", 64): "no bootc, rpm-ostree or ostree",
 		rig.Ignition(units("{name: lockstep-guard.timer, mask: true}")):     "rolls a bad config back",
 	} {
@@ -178,7 +190,11 @@ func TestInstallAndLeave(t *testing.T) {
 
 	c.install(f.Address)
 	c.expect("grep -rlF "+f.Token+" /etc /var/lib/lockstep", "")
-	rig.Contains(t, c.sh("lockstep-node status"), "n1", f.Pool("worker").GetTarget())
+	_, err = c.try("lockstep-node install --server " + gateway + ":1")
+	rig.Contains(t, fmt.Sprint(err), "exit status 1")
+	rig.Eventually(t, "it is back", func() bool { return strings.Contains(c.sh("lockstep-node status"), "running, connected") })
+	rig.Contains(t, c.sh("lockstep-node status"), "n1", f.Address, f.Pool("worker").GetTarget())
+	rig.Contains(t, c.sh("systemctl stop lockstep-node; lockstep-node status"), "not running")
 	rig.Contains(t, c.sh("lockstep-node install"), "n1 has joined")
 
 	t.Log("a daemon that hangs is restarted by its watchdog")

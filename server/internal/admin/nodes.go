@@ -1,18 +1,18 @@
 package admin
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lockstep-fleet/lockstep/internal/phase"
-	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/operate"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/server/internal/view"
 )
@@ -27,7 +27,7 @@ func (s *Service) ListNodes(ctx context.Context, req *pb.ListNodesRequest) (resp
 		if name := req.GetName(); name != "" && f.Nodes[name] == nil {
 			return noNode(name)
 		}
-		resp = &pb.ListNodesResponse{Nodes: view.Nodes(f, req.GetName(), req.GetPool())}
+		resp = &pb.ListNodesResponse{Nodes: view.Nodes(f, req.GetName(), req.GetPool(), time.Now())}
 		return checkPoolFilter(f, req.GetPool())
 	})
 	return resp, err
@@ -38,7 +38,7 @@ func (s *Service) WatchNodes(req *pb.WatchNodesRequest, stream pb.AdminService_W
 	var sent map[string]*pb.Node
 	return s.follow(stream.Context(), func(bool) error {
 		var nodes []*pb.Node
-		s.state.Peek(func(f *state.Fleet) { nodes = view.Nodes(f, req.GetName(), req.GetPool()) })
+		s.state.Peek(func(f *state.Fleet) { nodes = view.Nodes(f, req.GetName(), req.GetPool(), time.Now()) })
 		resp, now, first := &pb.WatchNodesResponse{}, make(map[string]*pb.Node, len(nodes)), sent == nil
 		for _, n := range nodes {
 			if now[n.GetName()] = n; !proto.Equal(n, sent[n.GetName()]) {
@@ -56,78 +56,51 @@ func (s *Service) WatchNodes(req *pb.WatchNodesRequest, stream pb.AdminService_W
 
 // LabelNode implements pb.AdminServiceServer.
 func (s *Service) LabelNode(ctx context.Context, req *pb.LabelNodeRequest) (*pb.LabelNodeResponse, error) {
-	node, err := s.editNode(ctx, req.GetName(), func(_ *state.Fleet, tx *state.Tx, n *state.Node) error {
-		labels := map[string]string{}
-		maps.Copy(labels, n.GetLabels())
-		maps.Copy(labels, req.GetSet())
-		for _, key := range req.GetRemove() {
-			if _, both := req.GetSet()[key]; both {
-				return status.Errorf(codes.InvalidArgument, "label %q is both set and removed; choose one", key)
-			}
-			delete(labels, key)
-		}
-		if !maps.Equal(labels, n.GetLabels()) {
-			rec := proto.CloneOf(n.Node)
-			rec.Labels = labels
-			tx.PutNode(rec)
-			tx.Audit(actor(ctx), text.Clip(fmt.Sprintf("label node %s: set %v, remove %q", n.GetName(), req.GetSet(), req.GetRemove()), 1024))
-		}
-		return checkLabels(labels)
+	node, err := s.editNode(ctx, req.GetName(), func(o operate.Operator, n *state.Node) error {
+		labels, err := o.Label(n, req)
+		return cmp.Or(err, checkLabels(labels))
 	})
 	return &pb.LabelNodeResponse{Node: node}, err
 }
 
 // RetryNode implements pb.AdminServiceServer.
 func (s *Service) RetryNode(ctx context.Context, req *pb.RetryNodeRequest) (*pb.RetryNodeResponse, error) {
-	node, err := s.editNode(ctx, req.GetName(), func(f *state.Fleet, tx *state.Tx, n *state.Node) error {
-		latch := f.Latch(n.Pool)
-		failure := proto.CloneOf(f.Failures[latch][n.GetName()].Failure)
-		if failure == nil {
-			return status.Errorf(codes.FailedPrecondition, "node %[1]s has not failed on its present target, so there is nothing to retry; "+
-				"`lockstep get nodes %[1]s` says what it waits for", n.GetName())
-		}
-		failure.Retry = true
-		tx.PutFailure(latch, n.GetName(), failure)
-		tx.Audit(actor(ctx), "retry node "+n.GetName())
-		return nil
-	})
+	node, err := s.editNode(ctx, req.GetName(), operate.Operator.Retry)
 	return &pb.RetryNodeResponse{Node: node}, err
 }
 
 // SkipDrain implements pb.AdminServiceServer.
 func (s *Service) SkipDrain(ctx context.Context, req *pb.SkipDrainRequest) (*pb.SkipDrainResponse, error) {
-	node, err := s.editNode(ctx, req.GetName(), func(_ *state.Fleet, tx *state.Tx, n *state.Node) error {
-		// After an unplanned reboot a node drains again, in a later phase.
-		a, again := n.GetAttempt(), n.GetReport().GetProblem() == pb.Problem_PROBLEM_DRAIN_FAILING
-		if state.LastEvent(a).GetPhase() != phase.Granted && !again || a.GetCost() < pb.Cost_COST_DRAIN {
-			return status.Errorf(codes.FailedPrecondition, "node %[1]s is not draining; `lockstep get nodes %[1]s` says what it is doing", n.GetName())
-		}
-		rec := proto.CloneOf(n.Node)
-		rec.Attempt.DrainSkippedBy = actor(ctx)
-		tx.PutNode(rec)
-		tx.Audit(actor(ctx), "skip the drain of node "+n.GetName())
-		return nil
-	})
+	node, err := s.editNode(ctx, req.GetName(), operate.Operator.SkipDrain)
 	return &pb.SkipDrainResponse{Node: node}, err
+}
+
+// HoldNode implements pb.AdminServiceServer.
+func (s *Service) HoldNode(ctx context.Context, req *pb.HoldNodeRequest) (*pb.HoldNodeResponse, error) {
+	node, err := s.editNode(ctx, req.GetName(), func(o operate.Operator, n *state.Node) error { o.Hold(n); return nil })
+	return &pb.HoldNodeResponse{Node: node}, err
+}
+
+// UnholdNode implements pb.AdminServiceServer.
+func (s *Service) UnholdNode(ctx context.Context, req *pb.UnholdNodeRequest) (*pb.UnholdNodeResponse, error) {
+	node, err := s.editNode(ctx, req.GetName(), func(o operate.Operator, n *state.Node) error { o.Unhold(n); return nil })
+	return &pb.UnholdNodeResponse{Node: node}, err
+}
+
+// ReleaseNode implements pb.AdminServiceServer.
+func (s *Service) ReleaseNode(ctx context.Context, req *pb.ReleaseNodeRequest) (*pb.ReleaseNodeResponse, error) {
+	node, err := s.editNode(ctx, req.GetName(), func(o operate.Operator, n *state.Node) error { o.Release(n, req.GetForce()); return nil })
+	return &pb.ReleaseNodeResponse{Node: node}, err
 }
 
 // DeleteNode implements pb.AdminServiceServer.
 func (s *Service) DeleteNode(ctx context.Context, req *pb.DeleteNodeRequest) (*pb.DeleteNodeResponse, error) {
-	_, err := s.editNode(ctx, req.GetName(), func(_ *state.Fleet, tx *state.Tx, n *state.Node) error {
-		if slot := n.GetSlot(); slot != nil && !req.GetForce() {
-			return status.Errorf(codes.FailedPrecondition, "node %s has held a slot of pool %s for %s and is in phase %s, so it may be out of service; "+
-				"wait for it, or pass --force to free the slot for another node", n.GetName(), slot.GetPool(),
-				text.Age(tx.Now.Sub(slot.GetTime().AsTime())), phase.Name(state.LastEvent(n.GetAttempt()).GetPhase()))
-		}
-		tx.DeleteNode(n, actor(ctx))
-		tx.Audit(actor(ctx), "delete node "+n.GetName())
-		return nil
-	})
+	_, err := s.editNode(ctx, req.GetName(), func(o operate.Operator, n *state.Node) error { return o.Delete(n, req.GetForce()) })
 	return &pb.DeleteNodeResponse{}, err
 }
 
 // editNode changes a node that exists, and returns it afterwards if it still does.
-func (s *Service) editNode(ctx context.Context, name string, edit func(*state.Fleet, *state.Tx, *state.Node) error) (node *pb.Node, err error) {
+func (s *Service) editNode(ctx context.Context, name string, edit func(operate.Operator, *state.Node) error) (node *pb.Node, err error) {
 	if err := s.state.Sync(ctx); err != nil {
 		return nil, err
 	}
@@ -135,13 +108,13 @@ func (s *Service) editNode(ctx context.Context, name string, edit func(*state.Fl
 		if f.Nodes[name] == nil {
 			return noNode(name)
 		}
-		return edit(f, tx, f.Nodes[name])
+		return edit(operate.Operator{Name: actor(ctx), Fleet: f, Tx: tx}, f.Nodes[name])
 	})
 	if err != nil {
 		return nil, err
 	}
 	s.state.Peek(func(f *state.Fleet) {
-		if found := view.Nodes(f, name, ""); len(found) > 0 {
+		if found := view.Nodes(f, name, "", time.Now()); len(found) > 0 {
 			node = found[0]
 		}
 	})

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -10,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
-	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/operate"
 	"github.com/lockstep-fleet/lockstep/server/internal/revise"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/server/internal/view"
@@ -65,22 +64,36 @@ func (s *Service) WatchPools(req *pb.WatchPoolsRequest, stream pb.AdminService_W
 
 // PausePool implements pb.AdminServiceServer.
 func (s *Service) PausePool(ctx context.Context, req *pb.PausePoolRequest) (*pb.PausePoolResponse, error) {
-	pool, err := s.editProgress(ctx, req.GetName(), "pause", func(p *record.Progress) { p.PausedBy = cmp.Or(p.GetPausedBy(), actor(ctx)) })
+	pool, err := s.editPool(ctx, req.GetName(), func(o operate.Operator) error { o.Pause(req.GetName()); return nil })
 	return &pb.PausePoolResponse{Pool: pool}, err
 }
 
 // ResumePool implements pb.AdminServiceServer.
 func (s *Service) ResumePool(ctx context.Context, req *pb.ResumePoolRequest) (*pb.ResumePoolResponse, error) {
-	pool, err := s.editProgress(ctx, req.GetName(), "resume", func(p *record.Progress) { p.PausedBy = "" })
+	pool, err := s.editPool(ctx, req.GetName(), func(o operate.Operator) error { o.Resume(req.GetName()); return nil })
 	return &pb.ResumePoolResponse{Pool: pool}, err
 }
 
-func (s *Service) editProgress(ctx context.Context, name, verb string, edit func(*record.Progress)) (*pb.Pool, error) {
+// ApprovePool implements pb.AdminServiceServer.
+func (s *Service) ApprovePool(ctx context.Context, req *pb.ApprovePoolRequest) (*pb.ApprovePoolResponse, error) {
+	var step int32
+	pool, err := s.editPool(ctx, req.GetName(), func(o operate.Operator) (err error) { step, err = o.Approve(req); return err })
+	return &pb.ApprovePoolResponse{Pool: pool, Step: step}, err
+}
+
+// RebootPool implements pb.AdminServiceServer.
+func (s *Service) RebootPool(ctx context.Context, req *pb.RebootPoolRequest) (*pb.RebootPoolResponse, error) {
+	pool, err := s.editPool(ctx, req.GetName(), func(o operate.Operator) error { return o.Reboot(req) })
+	return &pb.RebootPoolResponse{Pool: pool}, err
+}
+
+// editPool changes a pool that exists, and returns it afterwards.
+func (s *Service) editPool(ctx context.Context, name string, edit func(operate.Operator) error) (*pb.Pool, error) {
 	err := s.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
-		if tx.EditProgress(name, edit) {
-			tx.Audit(actor(ctx), verb+" pool "+name)
+		if err := checkPool(f, name); err != nil {
+			return err
 		}
-		return checkPool(f, name)
+		return edit(operate.Operator{Name: actor(ctx), Fleet: f, Tx: tx})
 	})
 	if err != nil {
 		return nil, err
@@ -103,14 +116,7 @@ func (s *Service) RetryPool(ctx context.Context, req *pb.RetryPoolRequest) (*pb.
 		return nil, err
 	}
 	for some := range slices.Chunk(failed, store.MaxOps-1) {
-		err := s.state.Update(ctx, func(_ *state.Fleet, tx *state.Tx) error {
-			for _, node := range some {
-				tx.DeleteFailure(latch, node)
-			}
-			tx.Audit(actor(ctx), "retry pool "+name)
-			return nil
-		})
-		if err != nil {
+		if _, err := s.editPool(ctx, name, func(o operate.Operator) error { o.Forget(latch, some); return nil }); err != nil {
 			return nil, err
 		}
 	}

@@ -103,7 +103,7 @@ func (s *Service) ListConfigs(ctx context.Context, req *pb.ListConfigsRequest) (
 	resp := &pb.ListConfigsResponse{}
 	for i, rec := range records {
 		out := &pb.Config{
-			Name: rec.GetName(), Labels: rec.GetLabels(), Revision: rec.GetRevision(), File: rec.GetFile(),
+			Name: rec.GetName(), Labels: rec.GetLabels(), Revision: rec.GetRevision(), File: rec.GetFile(), Owner: rec.GetOwner(),
 			Paths: configs[i].Paths(), Release: configs[i].Release(),
 		}
 		if req.GetIncludeContents() {

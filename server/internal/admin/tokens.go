@@ -67,7 +67,7 @@ func (s *Service) CreateToken(ctx context.Context, req *pb.CreateTokenRequest) (
 	err := s.state.Update(ctx, func(_ *state.Fleet, tx *state.Tx) error {
 		token := pki.NewToken(s.ca.Certificate)
 		resp.Secret, resp.Token = token.Encode(), &pb.Token{
-			Id: token.ID, Labels: labels, MaxUses: uses, Replace: replace, Author: actor(ctx),
+			Id: token.ID, Labels: labels, MaxUses: uses, Replace: replace, Hold: req.GetHold(), Author: actor(ctx),
 			CreateTime: timestamppb.New(tx.Now), ExpireTime: timestamppb.New(tx.Now.Add(ttl)),
 		}
 		if req.GetIgnition() != nil {

@@ -93,6 +93,9 @@ func admit(ctx context.Context, st *state.State, req *pb.JoinRequest, key []byte
 			rec.KeyDigest, rec.Labels, rec.Session, rec.Current, rec.Report = key, stored.GetInfo().GetLabels(), nil, nil, nil
 		}
 		rec.Kubernetes = cmp.Or(kubernetes, rec.GetKubernetes())
+		if stored.GetInfo().GetHold() {
+			rec.HeldBy = cmp.Or(rec.GetHeldBy(), stored.GetInfo().GetAuthor())
+		}
 		tx.PutNode(rec)
 		tx.Audit("token "+given.ID, verb+" node "+req.GetName())
 		tx.RequireToken(stored)

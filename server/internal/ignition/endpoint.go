@@ -18,7 +18,6 @@ import (
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
-	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -144,7 +143,8 @@ func (e *Endpoint) choose(r request) (ref *pb.RenderedRef, err error) {
 			return refusal{http.StatusForbidden, "this token is only for the pool " + pool}
 		}
 		var why string
-		if ref, why = f.FirstBoot(pool, rollout.Decide(f.Rollout(pool), time.Now())); ref == nil {
+		_, decision := f.Decide(pool, time.Now())
+		if ref, why = f.FirstBoot(pool, decision); ref == nil {
 			return refusal{http.StatusServiceUnavailable, "there is no config for new machines of " + pool + " yet: " + why}
 		}
 		return nil

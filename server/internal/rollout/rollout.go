@@ -5,83 +5,30 @@
 package rollout
 
 import (
-	"cmp"
 	"slices"
 	"time"
-
-	"github.com/lockstep-fleet/lockstep/internal/phase"
-	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
-
-// Ref names a rendered config.
-type Ref struct{ Name, Hash string }
-
-// Pool is all that a decision depends on.
-type Pool struct {
-	Name string
-	// Target is zero if the pool has never had a whole release.
-	Target         Ref
-	MaxUnavailable *pb.Amount
-	// PausedBy names the operator who paused the pool, if one did.
-	PausedBy   string
-	SpecPaused bool
-	// ReleaseHold says why the target is not the merge of the pool's present configs.
-	ReleaseHold string
-	Nodes       []Node
-	// Movers hold a slot of this pool, but have since left it.
-	Movers []Node
-	// Failures are those latched for this pool and the target's hash, by node name.
-	Failures map[string]Failure
-}
-
-// Node is what a node has acknowledged.
-type Node struct {
-	Name      string
-	Zone      string
-	Joined    time.Time
-	Connected bool
-	// NotReady is Kubernetes' word.
-	NotReady bool
-	// Current is the hash of the rendered config that it last finished on.
-	Current string
-	Attempt Attempt
-	Slot    bool
-	// SlotSince is when the slot was granted.
-	SlotSince time.Time
-	Report    *pb.Report
-}
-
-// Attempt is a node's latest attempt.
-type Attempt struct {
-	Target Ref
-	Phase  pb.Phase
-	// Since is when it reached the phase.
-	Since time.Time
-	Cost  pb.Cost
-}
-
-// Failure is one node's failure on the target.
-type Failure struct {
-	Message string
-	// Retry lets the node try again.
-	Retry bool
-}
 
 // Reason is a pool's situation in one word.
 type Reason string
 
-// The reasons. Each applies only if none above it does.
+// The reasons.
 const (
-	NoTarget        Reason = "ReleaseIncomplete"
-	Complete        Reason = "AllNodesDone"
-	Halted          Reason = "Halted"
-	Paused          Reason = "Paused"
-	Retrying        Reason = "Retrying"
-	RollingOut      Reason = "RollingOut"
-	NodesOffline    Reason = "NodesOffline"
-	NodesNotReady   Reason = "NodesNotReady"
-	NodesBlocked    Reason = "NodesBlocked"
-	WaitingForNodes Reason = "WaitingForNodes"
+	NoTarget         Reason = "ReleaseIncomplete"
+	Complete         Reason = "AllNodesDone"
+	Halted           Reason = "Halted"
+	Paused           Reason = "Paused"
+	Retrying         Reason = "Retrying"
+	RollingOut       Reason = "RollingOut"
+	WaitingForPools  Reason = "WaitingForPools"
+	NodesUnhealthy   Reason = "NodesUnhealthy"
+	Soaking          Reason = "Soaking"
+	AwaitingApproval Reason = "AwaitingApproval"
+	OutsideWindow    Reason = "OutsideWindow"
+	NodesOffline     Reason = "NodesOffline"
+	NodesNotReady    Reason = "NodesNotReady"
+	NodesBlocked     Reason = "NodesBlocked"
+	WaitingForNodes  Reason = "WaitingForNodes"
 )
 
 // Decision is who may go next, and where the pool stands.
@@ -90,160 +37,111 @@ type Decision struct {
 	Grants []string
 	// Forgiven names the nodes that may try again and have nothing left to try: they failed to repair drift that is now gone.
 	Forgiven []string
+	// Progress is the pool's from now on. The grants depend on it.
+	Progress Progress
 	Reason   Reason
-	// Message says in words what the pool is doing or waits for.
-	Message string
+	// Hold is the part of the policy that the rollout waits for, if any.
+	Hold Reason
 	// Halted means that the rollout does not go on until someone retries or changes the target.
 	Halted bool
+	// Finished means that the pool is complete and has passed its steps, so that those which come after it may go.
+	Finished bool
+	// Step is the one that the rollout is at, counted from 1, or 0 past the last. Approvable says whether it takes an approval.
+	Step       int
+	Approvable bool
+	// Wake is how soon time alone changes the decision. 0 is never.
+	Wake time.Duration
 
-	Limit, Updated, Updating, Offline, Blocked int
+	Limit, MaxFailures, Updated, Updating, Offline, Blocked, Held int
+
+	pool   *Pool
+	census *census
+	gate   *gate
+	step   step
+	now    time.Time
 }
 
-// Decide looks at a pool at one moment. The time is used only to say how long things have taken.
-func Decide(p *Pool, now time.Time) Decision {
+// Decide looks at a pool at one moment. The time opens and closes windows, and says how long things have taken.
+func Decide(p *Pool, now time.Time) *Decision {
 	c := count(p)
-	d := Decision{
-		Limit: limit(p.MaxUnavailable, len(p.Nodes)), Halted: len(c.unforgiven) > 0, Forgiven: slices.Sorted(slices.Values(c.forgiven)),
-		Updated: c.updated, Updating: len(c.holders) - len(p.Movers), Offline: c.offline, Blocked: len(c.blocked),
+	d := &Decision{
+		Limit: max(of(p.MaxUnavailable, c.size), 1), MaxFailures: of(p.Policy.GetMaxFailures(), c.size), Forgiven: slices.Sorted(slices.Values(c.forgiven)),
+		Updated: c.updated, Updating: len(c.holders) - len(p.Movers), Offline: c.offline, Blocked: len(c.blocked), Held: c.held,
+		pool: p, census: c, now: now,
 	}
-	if !p.paused() {
-		d.Grants = grants(c.ready, d.Limit-len(c.holders)-len(c.absent)-len(c.notReady))
+	d.Progress, d.step = p.climb(c)
+	d.Step, d.Approvable = d.step.number, d.step.unapproved
+	// Failures that the pool put up with on the way still keep it from completing.
+	d.Halted = len(c.unforgiven) > d.MaxFailures || c.failed > 0 && c.updated+c.ignored+c.failed == c.size
+	d.gate = newGate(p, c, d, d.step, now)
+	d.Grants = d.gate.admit(c.ready)
+	d.Hold, d.Reason = d.hold(), Complete
+	if p.Target == (Ref{}) || !c.complete() {
+		d.Reason = d.reason()
 	}
-	switch {
-	case p.Target == Ref{}:
-		d.Reason = NoTarget
-	case c.updated == len(p.Nodes):
-		d.Reason = Complete
-	case d.Halted:
-		d.Reason = Halted
-	case p.paused():
-		d.Reason = Paused
-	case len(p.Failures) > 0:
-		d.Reason = Retrying
-	case len(c.holders)+len(d.Grants) > 0:
-		d.Reason = RollingOut
-	case len(c.notReady) > 0 && len(c.notReady)+len(c.absent) >= d.Limit:
-		d.Reason = NodesNotReady
-	case len(c.absent) >= d.Limit || len(c.absent) > 0 && len(c.blocked)+len(c.fetching) == 0:
-		d.Reason = NodesOffline
-	case len(c.blocked) > 0:
-		d.Reason = NodesBlocked
-	default:
-		d.Reason = WaitingForNodes
+	d.Finished = d.Reason == Complete && !d.Halted && (d.Step == 0 || c.size == 0)
+	if d.Progress.Soaking {
+		d.Wake = d.step.left
+	} else if d.waiting(forWindow) != nil {
+		d.Wake = d.gate.opens.Sub(now)
 	}
-	d.Message = describe(p, c, d, now)
 	return d
 }
 
-// census sorts a pool's nodes by what they mean for a decision.
-type census struct {
-	updated, offline int
-	holders          []*Node // hold a slot that counts in this pool
-	absent           []*Node // offline with no slot, which uses up the budget too
-	notReady         []*Node // as do these, which are connected
-	blocked          []*Node
-	fetching         []*Node
-	ready            []*Node // could use a grant
-	forgiven         []string
-	unforgiven       []string // failed, and not about to try again
+// waiting returns the nodes that are ready, and wait for one thing.
+func (d *Decision) waiting(w wait) (nodes []*Node) {
+	if w == forWindow && d.gate.opens.IsZero() {
+		return nil
+	}
+	for _, n := range d.census.ready {
+		if d.gate.holds(n) == w {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes
 }
 
-func count(p *Pool) census {
-	var c census
-	retrying := map[string]bool{}
-	for i := range p.Nodes {
-		n := &p.Nodes[i]
-		if !n.Connected {
-			c.offline++
-		}
-		switch {
-		case n.Slot:
-			c.holders = append(c.holders, n)
-		case !n.Connected:
-			c.absent = append(c.absent, n)
-		case n.NotReady:
-			c.notReady = append(c.notReady, n)
-		}
-		failure, failed := p.Failures[n.Name]
-		if failure.Retry {
-			retrying[n.Name] = true
-		}
-		if p.updated(n) {
-			if c.updated++; failure.Retry && len(n.Report.GetDrifted()) == 0 {
-				c.forgiven = append(c.forgiven, n.Name)
-			}
-			continue
-		}
-		switch {
-		case p.blocked(n):
-			c.blocked = append(c.blocked, n)
-		case !n.Connected || failed && !failure.Retry:
-		case !p.fetched(n):
-			c.fetching = append(c.fetching, n)
-		case failed || len(p.Failures) == 0:
-			c.ready = append(c.ready, n)
-		}
+func (d *Decision) hold() Reason {
+	switch s := d.step; {
+	case len(d.pool.Upstream) > 0 && len(d.census.pending) > 0:
+		return WaitingForPools
+	case len(s.unhealthy) > 0:
+		return NodesUnhealthy
+	case s.left > 0 || len(s.away) > 0:
+		return Soaking
+	case s.unapproved:
+		return AwaitingApproval
+	case d.waiting(forWindow) != nil:
+		return OutsideWindow
 	}
-	for i := range p.Movers {
-		c.holders = append(c.holders, &p.Movers[i])
-	}
-	for name := range p.Failures {
-		if !retrying[name] {
-			c.unforgiven = append(c.unforgiven, name)
-		}
-	}
-	return c
+	return ""
 }
 
-func (p *Pool) paused() bool { return p.PausedBy != "" || p.SpecPaused }
-
-// updated is false for a node that runs the target but has asked for a slot all the same, to repair drift.
-func (p *Pool) updated(n *Node) bool {
-	return p.Target.Hash != "" && n.Current == p.Target.Hash && !n.Slot && !p.fetched(n)
-}
-
-func (p *Pool) blocked(n *Node) bool {
-	return n.Report.GetProblem() == pb.Problem_PROBLEM_BLOCKED && n.Report.GetConfig() == p.Target.Name
-}
-
-func (p *Pool) fetched(n *Node) bool {
-	return n.Attempt.Phase == phase.Fetched && n.Attempt.Target == p.Target && n.Attempt.Cost > pb.Cost_COST_UNCHANGED
-}
-
-// grants picks nodes for the free slots. A node that still has the slot of an earlier attempt needs no other.
-// One that is not Ready is counted already, so it may go while the limit holds: the target may be what mends it.
-func grants(ready []*Node, free int) []string {
-	var names []string
-	for _, n := range ready {
-		if n.Slot || n.NotReady && free >= 0 {
-			names = append(names, n.Name)
-		}
+func (d *Decision) reason() Reason {
+	p, c := d.pool, d.census
+	switch {
+	case p.Target == Ref{}:
+		return NoTarget
+	case d.Halted:
+		return Halted
+	case p.paused():
+		return Paused
+	case d.gate.stopped:
+		return Retrying
+	case len(c.holders)+len(d.Grants) > 0:
+		return RollingOut
+	case d.Hold != "":
+		return d.Hold
 	}
-	slices.Sort(names)
-	if free <= 0 {
-		return names
+	// With no slot taken, a limit can be used up only by nodes that are away.
+	limited := len(c.notReady)+len(c.absent) >= d.Limit || d.waiting(forZone) != nil && d.gate.disturbed > 0
+	switch {
+	case limited && len(c.notReady) > 0:
+		return NodesNotReady
+	case limited, len(c.blocked)+len(c.fetching) == 0:
+		return NodesOffline
+	case len(c.blocked) > 0:
+		return NodesBlocked
 	}
-	slices.SortFunc(ready, order)
-	for _, n := range ready {
-		if !n.Slot && !n.NotReady && free > 0 {
-			names = append(names, n.Name)
-			free--
-		}
-	}
-	return names
-}
-
-// order is MCO's: by zone, with unlabelled nodes last, and then oldest first.
-func order(a, b *Node) int {
-	if (a.Zone == "") != (b.Zone == "") {
-		return cmp.Compare(b.Zone, a.Zone)
-	}
-	return cmp.Or(cmp.Compare(a.Zone, b.Zone), a.Joined.Compare(b.Joined), cmp.Compare(a.Name, b.Name))
-}
-
-func limit(amount *pb.Amount, nodes int) int {
-	if amount.GetPercent() {
-		return max(nodes*int(amount.GetValue())/100, 1)
-	}
-	return max(int(amount.GetValue()), 1)
+	return WaitingForNodes
 }

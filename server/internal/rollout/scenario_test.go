@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -10,8 +11,10 @@ import (
 	"strings"
 	"testing"
 	"time"
+	_ "time/tzdata"
 
 	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -32,7 +35,7 @@ func TestScenarios(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			w := &world{t: t, pool: Pool{Name: "db"}, failures: map[string]map[string]Failure{}}
+			w := &world{t: t, pool: Pool{Name: "db", Policy: &pb.RolloutPolicy{}}, failures: map[string]map[string]Failure{}}
 			var paragraphs []string
 			for paragraph := range strings.SplitSeq(strings.TrimSpace(string(text)), "\n\n") {
 				commands, _, _ := strings.Cut(paragraph, "\n----")
@@ -70,10 +73,25 @@ func (w *world) do(words []string) {
 		if p.Target = (Ref{args[0], args[0]}); w.failures[args[0]] == nil {
 			w.failures[args[0]] = map[string]Failure{}
 		}
-		p.Failures = w.failures[args[0]]
+		p.Failures, p.Progress = w.failures[args[0]], Progress{}
 	case "maxUnavailable":
-		value, _ := strconv.Atoi(strings.TrimSuffix(args[0], "%"))
-		p.MaxUnavailable = &pb.Amount{Value: int32(value), Percent: strings.HasSuffix(args[0], "%")}
+		p.MaxUnavailable = amount(args[0])
+	case "maxFailures", "offlineNodes", "step", "topology", "orderBy", "window":
+		w.setPolicy(verb, args)
+	case "unfinished": // the pools that it comes after
+		p.Upstream = args
+	case "approve":
+		p.Progress.Approved = p.Progress.Passed + 1
+	case "reboot":
+		p.Reboot, p.Progress = args[0], Progress{}
+		for i := range p.Nodes {
+			p.Nodes[i].Reboot = args[0]
+		}
+	case "clock":
+		var err error
+		if w.now, err = time.Parse(time.RFC3339, args[0]); err != nil {
+			w.t.Fatal(err)
+		}
 	case "pause":
 		p.PausedBy = args[0]
 	case "resume":
@@ -84,15 +102,18 @@ func (w *world) do(words []string) {
 		p.ReleaseHold = strings.Join(args, " ")
 	case "wait":
 		d, _ := time.ParseDuration(args[0])
-		w.now = w.now.Add(d)
+		if w.now = w.now.Add(d); p.Progress.Soaking {
+			p.Progress.Soaked += d
+		}
 	case "retry-pool":
 		clear(p.Failures)
 	case "explain":
 		w.explain = args
-	case "join": // NAME or NAME@ZONE, on the config v1
+	case "join": // NAME[@ZONE][=ORDER], on the config v1
 		for _, arg := range args {
+			arg, order, _ := strings.Cut(arg, "=")
 			name, zone, _ := strings.Cut(arg, "@")
-			p.Nodes = append(p.Nodes, Node{Name: name, Zone: zone, Joined: w.now, Connected: true, Current: "v1"})
+			p.Nodes = append(p.Nodes, Node{Name: name, Zone: zone, Order: order, Joined: w.now, Connected: true, Current: "v1"})
 		}
 	default:
 		for _, name := range args {
@@ -101,11 +122,56 @@ func (w *world) do(words []string) {
 	}
 }
 
+func amount(text string) *pb.Amount {
+	value, _ := strconv.Atoi(strings.TrimSuffix(text, "%"))
+	return &pb.Amount{Value: int32(value), Percent: strings.HasSuffix(text, "%")}
+}
+
+func (w *world) setPolicy(field string, args []string) {
+	switch policy := w.pool.Policy; field {
+	case "maxFailures":
+		policy.MaxFailures = amount(args[0])
+	case "offlineNodes":
+		policy.OfflineNodes = pb.OfflinePolicy(pb.OfflinePolicy_value["OFFLINE_POLICY_"+strings.ToUpper(args[0])])
+	case "orderBy":
+		policy.OrderBy = args[0]
+	case "step": // NODES SOAK [approve]
+		soak, _ := time.ParseDuration(args[1])
+		policy.Steps = append(policy.Steps, &pb.Step{Nodes: amount(args[0]), Soak: durationpb.New(soak), Approve: len(args) > 2})
+	case "topology": // LIMIT or -, [oneAtATime]
+		if policy.Topology = (&pb.Topology{OneAtATime: len(args) > 1}); args[0] != "-" {
+			policy.Topology.MaxUnavailable = amount(args[0])
+		}
+	case "window": // DAYS START LENGTH ZONE, in place of any before
+		var window Window
+		for day := range time.Weekday(7) {
+			if strings.Contains(args[0], day.String()[:3]) {
+				window.Days = append(window.Days, day)
+			}
+		}
+		var errs [3]error
+		window.Start, errs[0] = time.ParseDuration(strings.Replace(args[1], ":", "h", 1) + "m")
+		window.Length, errs[1] = time.ParseDuration(args[2])
+		if window.Zone, errs[2] = time.LoadLocation(args[3]); errors.Join(errs[:]...) != nil {
+			w.t.Fatal(errs)
+		}
+		w.pool.Windows = []Window{window}
+	}
+}
+
 func (w *world) doNode(verb string, n *Node) {
 	p, name := &w.pool, n.Name
 	switch verb {
 	case "offline", "online":
-		n.Connected = verb == "online"
+		n.Connected, n.Orphaned = verb == "online", false
+	case "orphaned":
+		n.Connected, n.Orphaned = false, true
+	case "held", "unheld":
+		n.HeldBy = map[string]string{"held": "ann"}[verb]
+	case "unhealthy", "healthy":
+		n.Report = &pb.Report{Unhealthy: map[string]string{"unhealthy": "health.d/db: exit status 1"}[verb]}
+	case "cheap":
+		n.Attempt.Cost = pb.Cost_COST_RESTART
 	case "not-ready", "ready":
 		n.NotReady = verb == "not-ready"
 	case "blocked":
@@ -133,7 +199,7 @@ func (w *world) acknowledge(n *Node, name string) {
 	}
 	switch reached {
 	case phase.Fetched:
-		n.Attempt = Attempt{Target: w.pool.Target, Cost: pb.Cost_COST_REBOOT}
+		n.Attempt = Attempt{Target: w.pool.Target, Reboot: n.Reboot, Cost: pb.Cost_COST_REBOOT}
 	case phase.Granted:
 		if !n.Slot {
 			n.Slot, n.SlotSince = true, w.now
@@ -141,7 +207,9 @@ func (w *world) acknowledge(n *Node, name string) {
 	case phase.Failed:
 		w.failures[n.Attempt.Target.Hash][n.Name] = Failure{Message: "unhealthy"}
 	case phase.Done:
-		n.Current = n.Attempt.Target.Hash
+		if n.Current = n.Attempt.Target.Hash; n.Attempt.Reboot == n.Reboot {
+			n.Reboot = ""
+		}
 		delete(w.failures[n.Current], n.Name)
 	}
 	n.Attempt.Phase, n.Attempt.Since, n.Report, n.Slot = reached, w.now, nil, n.Slot && !phase.Ends(reached)
@@ -159,23 +227,35 @@ func (w *world) node(name string) *Node {
 }
 
 func (w *world) decide() string {
-	d := Decide(&w.pool, w.now)
 	// The server's nodes come out of a map, so nothing may depend on their order.
+	_, first := w.describe()
 	slices.Reverse(w.pool.Nodes)
-	if diff := cmp.Diff(d, Decide(&w.pool, w.now)); diff != "" {
+	d, said := w.describe()
+	if diff := cmp.Diff(first, said); diff != "" {
 		w.t.Errorf("the order of nodes changed the decision:\n%s", diff)
-	}
-	var out strings.Builder
-	if len(d.Grants) > 0 {
-		fmt.Fprintln(&out, "grant", strings.Join(d.Grants, " "))
-	}
-	fmt.Fprintf(&out, "%s, %d/%d updated: %s\n", d.Reason, d.Updated, len(w.pool.Nodes), d.Message)
-	for _, name := range w.explain {
-		fmt.Fprintf(&out, "%s: %s\n", name, w.pool.Explain(w.node(name)))
 	}
 	for _, name := range d.Grants {
 		w.acknowledge(w.node(name), "Granted")
 	}
-	w.explain = nil
-	return out.String()
+	w.explain, w.pool.Progress = nil, d.Progress
+	return said
+}
+
+func (w *world) describe() (*Decision, string) {
+	d := Decide(&w.pool, w.now)
+	var out strings.Builder
+	if len(d.Grants) > 0 {
+		fmt.Fprintln(&out, "grant", strings.Join(d.Grants, " "))
+	}
+	fmt.Fprintf(&out, "%s, %d/%d updated: %s\n", d.Reason, d.Updated, len(w.pool.Nodes), d.Message())
+	if d.Reason == Complete && !d.Finished {
+		fmt.Fprintln(&out, "the pools after it wait")
+	}
+	if d.Wake > 0 {
+		fmt.Fprintln(&out, "look again in", d.Wake)
+	}
+	for _, name := range w.explain {
+		fmt.Fprintf(&out, "%s: %s\n", name, d.Explain(w.node(name)))
+	}
+	return d, out.String()
 }

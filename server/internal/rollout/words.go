@@ -6,55 +6,118 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/text"
-	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
 // few is how many nodes one message names.
 const few = 3
 
-func describe(p *Pool, c census, d Decision, now time.Time) string {
-	var parts []string
-	switch d.Reason {
-	case NoTarget:
-		parts = append(parts, "no target yet")
-	case Complete:
-		if len(p.Nodes) == 0 {
-			parts = append(parts, "no nodes")
-		} else {
-			parts = append(parts, "every node is updated")
-		}
-	case Retrying:
-		parts = append(parts, "the others wait while "+text.Some(slices.Sorted(maps.Keys(p.Failures)), few, ", ")+" tries again")
-	case NodesOffline:
-		parts = append(parts, fmt.Sprintf("waiting for offline nodes (%s), which count against maxUnavailable %d; "+
-			"start them, or remove them with `lockstep node delete`", names(c.absent), d.Limit))
-	case NodesNotReady:
-		parts = append(parts, fmt.Sprintf("waiting for nodes that are not Ready in Kubernetes (%s), which count against maxUnavailable %d",
-			names(c.notReady), d.Limit))
-	case NodesBlocked:
-		parts = append(parts, p.Blockage())
-	case WaitingForNodes:
-		parts = append(parts, "waiting for "+names(c.fetching)+" to fetch the target")
+// Message says in words what the pool is doing or waits for, and the command that would move it on.
+func (d *Decision) Message() string {
+	p, c := d.pool, d.census
+	parts := []string{d.situation()}
+	if p.Reboot != "" && d.Reason != Complete {
+		parts = append([]string{"rolling reboot"}, parts...)
 	}
 	if d.Halted {
 		parts = append(parts, fmt.Sprintf("halted: %s; apply a fix, or run `lockstep rollout retry %s`", p.failures(c.unforgiven), p.Name))
+	} else if len(c.unforgiven) > 0 {
+		parts = append(parts, fmt.Sprintf("%s, which maxFailures %d allows", p.failures(c.unforgiven), d.MaxFailures))
 	}
-	if pause := p.Pause(); pause != "" {
-		parts = append(parts, pause)
+	parts = append(parts, p.Pause(), d.Holding())
+	if later := d.waiting(forOrder); later != nil && len(c.holders)+len(d.Grants) == 0 {
+		parts = append(parts, fmt.Sprintf("by %s, %s must finish before %s", p.Policy.GetOrderBy(), names(d.gate.first), names(later)))
 	}
 	if len(c.holders) > 0 {
-		parts = append(parts, holders(c.holders, d.Limit, now))
+		parts = append(parts, d.holders())
 	} else if len(d.Grants) > 0 {
 		parts = append(parts, "next is "+text.Some(d.Grants, few, ", "))
 	}
 	if p.ReleaseHold != "" {
 		parts = append(parts, "held: "+p.ReleaseHold)
 	}
-	return strings.Join(parts, "; ")
+	return join(parts...)
+}
+
+func join(parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), "; ")
+}
+
+func (d *Decision) situation() string {
+	p, c := d.pool, d.census
+	limit := fmt.Sprint("maxUnavailable ", d.Limit)
+	if len(c.absent)+len(c.notReady) < d.Limit && d.waiting(forZone) != nil {
+		limit = "the topology's limits"
+	}
+	switch d.Reason {
+	case NoTarget:
+		return "no target yet"
+	case Complete:
+		return d.completion()
+	case Retrying:
+		retrying := slices.DeleteFunc(slices.Sorted(maps.Keys(p.Failures)), func(name string) bool { return !p.Failures[name].Retry })
+		return "the others wait while " + text.Some(retrying, few, ", ") + " tries again"
+	case NodesOffline:
+		if len(c.absent) == 0 {
+			return "waiting for a node to connect"
+		}
+		return fmt.Sprintf("waiting for offline nodes (%s), which count against %s; start them, or set them aside with `lockstep node hold`",
+			names(c.absent), limit)
+	case NodesNotReady:
+		return fmt.Sprintf("waiting for nodes that are not Ready in Kubernetes (%s), which count against %s; "+
+			"mend them, or set them aside with `lockstep node hold`", names(c.notReady), limit)
+	case NodesBlocked:
+		return d.Blockage() + "; mend that, or go on without them with `lockstep node hold`"
+	case WaitingForNodes:
+		return "waiting for " + names(c.fetching) + " to fetch the target"
+	}
+	return ""
+}
+
+func (d *Decision) completion() string {
+	var others []string
+	if c := d.census; c.held > 0 {
+		others = append(others, fmt.Sprint(c.held, " held"))
+	}
+	if c := d.census; c.ignored > 0 {
+		others = append(others, fmt.Sprint(c.ignored, " offline"))
+	}
+	switch {
+	case len(d.pool.Nodes) == 0:
+		return "no nodes"
+	case d.census.size == 0:
+		return "every node is held"
+	case others != nil:
+		return "every node is updated but " + strings.Join(others, " and ")
+	}
+	return "every node is updated"
+}
+
+// Holding says what in the policy the rollout waits for, or returns "".
+func (d *Decision) Holding() string {
+	p, s := d.pool, d.step
+	at := fmt.Sprintf("step %d of %d", s.number, len(p.Policy.GetSteps()))
+	switch d.Hold {
+	case WaitingForPools:
+		return fmt.Sprintf("waiting for %s to finish first; see `lockstep rollout status %s`", text.Some(p.Upstream, few, ", "), p.Upstream[0])
+	case NodesUnhealthy:
+		n := slices.MinFunc(s.unhealthy, byName)
+		return fmt.Sprintf("%s is held, because %s is unhealthy (%s); mend it, go back with `lockstep rollout undo`, or go on without it with `lockstep node hold %s`",
+			at, n.Name, cmp.Or(n.Report.GetUnhealthy(), "not Ready in Kubernetes"), n.Name)
+	case Soaking:
+		if len(s.away) > 0 {
+			return fmt.Sprintf("%s is soaking, stopped with %s left while %s is offline; start it, or go on without it with `lockstep node hold`",
+				at, text.Age(s.left), names(s.away))
+		}
+		return fmt.Sprintf("%s is soaking, %s left", at, text.Age(s.left))
+	case AwaitingApproval:
+		return fmt.Sprintf("%s is done, and waits for `lockstep rollout approve %s`", at, p.Name)
+	case OutsideWindow:
+		return fmt.Sprintf("waiting for the window that opens %s, in %s", d.gate.opens.Format("Mon 2 Jan 15:04 MST"), text.Age(d.gate.opens.Sub(d.now)))
+	}
+	return ""
 }
 
 // Pause says who paused the pool and how to undo that, or returns "".
@@ -66,7 +129,7 @@ func (p *Pool) Pause() string {
 	if p.SpecPaused {
 		parts = append(parts, "paused by spec.paused")
 	}
-	return strings.Join(parts, "; ")
+	return join(parts...)
 }
 
 // Failed says which nodes failed on the target and why, or returns "".
@@ -81,31 +144,40 @@ func (p *Pool) failures(nodes []string) string {
 }
 
 // Blockage says which nodes cannot take the target and why, or returns "".
-func (p *Pool) Blockage() string {
-	blocked := count(p).blocked
+func (d *Decision) Blockage() string {
+	blocked := d.census.blocked
 	if len(blocked) == 0 {
 		return ""
 	}
-	first := slices.MinFunc(blocked, func(a, b *Node) int { return cmp.Compare(a.Name, b.Name) })
-	return fmt.Sprintf("%s cannot take the target (%s)", names(blocked), first.Report.GetMessage())
+	return fmt.Sprintf("%s cannot take the target (%s)", names(blocked), slices.MinFunc(blocked, byName).Report.GetMessage())
 }
 
-func holders(nodes []*Node, limit int, now time.Time) string {
-	slices.SortFunc(nodes, func(a, b *Node) int { return cmp.Or(a.SlotSince.Compare(b.SlotSince), cmp.Compare(a.Name, b.Name)) })
-	if len(nodes) == 1 && limit == 1 {
-		return nodes[0].Name + " holds the only slot: " + progress(nodes[0], now)
+// Holders returns the nodes whose slots count in the pool, oldest first.
+func (d *Decision) Holders() []*Node {
+	slices.SortFunc(d.census.holders, func(a, b *Node) int { return cmp.Or(a.SlotSince.Compare(b.SlotSince), byName(a, b)) })
+	return d.census.holders
+}
+
+func (d *Decision) holders() string {
+	nodes := d.Holders()
+	var remedy string
+	if i := slices.IndexFunc(nodes, func(n *Node) bool { return Remedy(n) != "" }); i >= 0 {
+		remedy = Remedy(nodes[i])
+	}
+	if len(nodes) == 1 && d.Limit == 1 {
+		return join(nodes[0].Name+" holds the only slot: "+d.progress(nodes[0]), remedy)
 	}
 	each := make([]string, len(nodes))
 	for i, n := range nodes[:min(few, len(nodes))] {
-		each[i] = fmt.Sprintf("%s (%s)", n.Name, progress(n, now))
+		each[i] = fmt.Sprintf("%s (%s)", n.Name, d.progress(n))
 	}
-	return fmt.Sprintf("%d of %s taken: %s", len(nodes), text.Count(limit, "slot"), text.Some(each, few, ", "))
+	return join(fmt.Sprintf("%d of %s taken: %s", len(nodes), text.Count(d.Limit, "slot"), text.Some(each, few, ", ")), remedy)
 }
 
-func progress(n *Node, now time.Time) string {
-	s := fmt.Sprintf("%s for %s", phase.Name(n.Attempt.Phase), text.Age(now.Sub(n.Attempt.Since)))
+func (d *Decision) progress(n *Node) string {
+	s := fmt.Sprintf("%s for %s", phase.Name(n.Attempt.Phase), text.Age(d.now.Sub(n.Attempt.Since)))
 	if n.Attempt.Phase == phase.None || phase.Ends(n.Attempt.Phase) {
-		s = "out of service for " + text.Age(now.Sub(n.SlotSince))
+		s = "out of service for " + text.Age(d.now.Sub(n.SlotSince))
 	}
 	if !n.Connected {
 		s += ", offline"
@@ -116,89 +188,7 @@ func progress(n *Node, now time.Time) string {
 	return s
 }
 
-// Trouble puts a report into words, or returns "".
-func Trouble(r *pb.Report) string {
-	switch r.GetProblem() {
-	case pb.Problem_PROBLEM_UNSPECIFIED:
-		return ""
-	case pb.Problem_PROBLEM_BLOCKED:
-		return "blocked: " + r.GetMessage()
-	case pb.Problem_PROBLEM_DRAIN_FAILING:
-		return "the drain is failing: " + r.GetMessage()
-	case pb.Problem_PROBLEM_UNDRAIN_FAILING:
-		return "the undrain is failing: " + r.GetMessage()
-	case pb.Problem_PROBLEM_ROLLBACK_FAILING:
-		return "the rollback is failing: " + r.GetMessage()
-	}
-	return r.GetMessage()
-}
-
-// Explain says what one of the pool's nodes is doing or waits for. For a node at rest it returns "".
-// It does not change with time or with other nodes' progress, so that a watcher hears only of this node.
-func (p *Pool) Explain(n *Node) string {
-	var parts []string
-	if !n.Connected {
-		parts = append(parts, "offline")
-	}
-	if n.NotReady {
-		parts = append(parts, "not Ready in Kubernetes")
-	}
-	failure, failed := p.Failures[n.Name]
-	switch {
-	case failed && !failure.Retry:
-		parts = append(parts, "failed: "+failure.Message)
-		if n.Slot {
-			parts = append(parts, cmp.Or(Trouble(n.Report), doing(n)))
-		}
-	case p.blocked(n):
-		parts = append(parts, Trouble(n.Report))
-	case n.Slot && n.Attempt.Phase != phase.Fetched:
-		parts = append(parts, cmp.Or(Trouble(n.Report), doing(n)))
-	case p.Target == Ref{}:
-		parts = append(parts, "its pool has no target yet")
-	case p.updated(n) || !n.Connected:
-	case !p.fetched(n):
-		parts = append(parts, "fetching the target")
-	case p.paused():
-		parts = append(parts, "waiting: the pool is paused")
-	case len(p.Failures) > 0 && !failed:
-		parts = append(parts, "waiting: other nodes failed on this target")
-	default:
-		parts = append(parts, "waiting for a slot")
-	}
-	if n.Attempt.Phase == phase.Fetched && n.Report.GetProblem() == pb.Problem_PROBLEM_UNDRAIN_FAILING {
-		parts = append(parts, Trouble(n.Report))
-	}
-	if drifted := n.Report.GetDrifted(); len(drifted) > 0 {
-		parts = append(parts, "drifted: "+text.Some(drifted, few, ", "))
-	}
-	return strings.Join(parts, "; ")
-}
-
-// doing says what the holder of a slot is busy with after its last phase.
-func doing(n *Node) string {
-	switch n.Attempt.Phase {
-	case phase.Granted:
-		if n.Attempt.Cost >= pb.Cost_COST_DRAIN {
-			return "draining"
-		}
-		return "staging"
-	case phase.Drained:
-		return "staging"
-	case phase.Staged:
-		if n.Attempt.Cost == pb.Cost_COST_REBOOT {
-			return "running pre-reboot hooks"
-		}
-		return "switching and checking health"
-	case phase.Rebooting:
-		return "rebooting and checking health"
-	case phase.Verified:
-		return "returning to service"
-	case phase.Failed:
-		return "rolling back"
-	}
-	return "out of service since an earlier attempt"
-}
+func byName(a, b *Node) int { return cmp.Compare(a.Name, b.Name) }
 
 func names(nodes []*Node) string {
 	all := make([]string, len(nodes))

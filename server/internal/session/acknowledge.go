@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -30,7 +31,7 @@ func greet(tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello
 	can := hello.GetCapabilities()
 	rec.Capabilities = &pb.Capabilities{Sandbox: can.GetSandbox(), BootLoader: cleanName(can.GetBootLoader()), OsBackend: cleanName(can.GetOsBackend())}
 	// Within an attempt, only Done says that the node has moved.
-	if open := isOpen(rec.GetAttempt()); !open || hello.GetAttempt() != rec.GetAttempt().GetId() {
+	if open := state.IsOpen(rec.GetAttempt()); !open || hello.GetAttempt() != rec.GetAttempt().GetId() {
 		rec.Current = cleanRef(hello.GetCurrent())
 		// An attempt that the node does not know must not be granted. One that has a slot keeps it.
 		if open && rec.GetSlot() == nil {
@@ -39,7 +40,9 @@ func greet(tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello
 	}
 	// A node in the middle of an attempt that the server does not have is out of service all the same.
 	id, last := hello.GetAttempt(), hello.GetPhase()
-	if rec.GetSlot() == nil && attemptID.MatchString(id) && id != rec.GetAttempt().GetId() && last >= phase.Granted && !phase.Ends(last) {
+	// That an operator has released it does not change that, unless it is still held.
+	unknown := id != rec.GetAttempt().GetId() || takenAway(rec.GetAttempt()) && rec.GetHeldBy() == ""
+	if rec.GetSlot() == nil && attemptID.MatchString(id) && unknown && last >= phase.Granted && !phase.Ends(last) {
 		rec.Slot = &record.Slot{Pool: n.Pool, Time: timestamppb.New(tx.Now), Stray: id}
 	}
 	tx.PutNode(rec)
@@ -57,6 +60,9 @@ func report(tx *state.Tx, n *state.Node, r *pb.Report) {
 // acknowledge records a phase, if it is new and may follow the last.
 func acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledgement) error {
 	known := ack.GetAttempt() == n.GetAttempt().GetId()
+	if known && takenAway(n.GetAttempt()) && (ack.GetPhase() == phase.Abandoned || !reached(n.GetAttempt(), ack.GetPhase())) {
+		known = false // The node is winding up what the server has closed.
+	}
 	switch {
 	case !attemptID.MatchString(ack.GetAttempt()):
 		return refusal("an attempt's id is 1 to 64 letters, digits and dashes")
@@ -82,8 +88,11 @@ func acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 	default:
 		return refusal("the server has no such attempt open")
 	}
-	if rec.Report = driftOnly(rec.GetReport()); ack.GetPhase() == phase.Done {
+	if rec.Report = lasting(rec.GetReport()); ack.GetPhase() == phase.Done {
 		rec.Report = nil
+		if failing := rec.GetAttempt().GetFailingChecks(); known && len(failing) > 0 {
+			rec.Report = &pb.Report{Unhealthy: clean(strings.Join(failing, ", ") + " failed before the update")}
+		}
 	}
 	tx.PutNode(rec)
 	return nil
@@ -93,14 +102,14 @@ func acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 // says that the node is back in service.
 func begin(tx *state.Tx, rec *record.Node, pool string, ack *pb.Acknowledgement) {
 	if old := rec.GetAttempt(); old != nil {
-		if isOpen(old) {
+		if state.IsOpen(old) {
 			tx.Record(old, phase.Abandoned, "the node began another attempt without ending this one")
 		}
 		tx.Archive(rec, old)
 	}
 	rec.Attempt = &record.Attempt{
 		Id: ack.GetAttempt(), Pool: pool, Target: cleanRef(ack.GetTarget()), Cost: ack.GetCost(),
-		FailingChecks: cleanNames(ack.GetFailingChecks()),
+		FailingChecks: cleanNames(ack.GetFailingChecks()), Reboot: cleanName(ack.GetReboot()),
 	}
 	tx.Record(rec.GetAttempt(), phase.Fetched, clean(ack.GetMessage()))
 }
@@ -118,7 +127,9 @@ func advance(f *state.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledge
 			event.Message = "the drain was skipped by " + by
 		}
 	case phase.Failed:
-		event.Reason = ack.GetReason()
+		if event.Reason = ack.GetReason(); ack.GetReason() == pb.FailureReason_FAILURE_REASON_RELEASED && attempt.GetReleasedBy() != "" {
+			break
+		}
 		_, again := f.Failures[latch][rec.GetName()]
 		tx.PutFailure(latch, rec.GetName(), &record.Failure{
 			Reason: ack.GetReason(), Message: cmp.Or(event.GetMessage(), ack.GetReason().String()), Time: event.GetTime(),
@@ -126,7 +137,7 @@ func advance(f *state.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledge
 			Retry: ack.GetReason() == pb.FailureReason_FAILURE_REASON_UNCONFIRMED && !again,
 		})
 	case phase.Done:
-		rec.Current = attempt.GetTarget()
+		rec.Current, rec.Rebooted = attempt.GetTarget(), cmp.Or(attempt.GetReboot(), rec.GetRebooted())
 		tx.DeleteFailure(latch, rec.GetName())
 	}
 	if frees(ack) {
@@ -150,10 +161,14 @@ func fileStray(tx *state.Tx, rec *record.Node, pool string, ack *pb.Acknowledgem
 	}
 }
 
+// takenAway says whether an operator ended an attempt without the node's word.
+func takenAway(a *record.Attempt) bool {
+	last := state.LastEvent(a)
+	return last.GetPhase() == phase.Abandoned && last.GetReason() == pb.FailureReason_FAILURE_REASON_RELEASED
+}
+
 func frees(ack *pb.Acknowledgement) bool { return phase.Ends(ack.GetPhase()) && !ack.GetStillDrained() }
 
 func reached(a *record.Attempt, p pb.Phase) bool {
 	return slices.ContainsFunc(a.GetEvents(), func(e *record.Event) bool { return e.GetPhase() == p })
 }
-
-func isOpen(a *record.Attempt) bool { return a != nil && !phase.Ends(state.LastEvent(a).GetPhase()) }

@@ -23,7 +23,8 @@ func (s *Service) assignment(f *state.Fleet, n *state.Node) *pb.Assignment {
 	failure := f.Failures[f.Latch(n.Pool)][n.GetName()]
 	a := &pb.Assignment{
 		Pool: n.Pool, Target: f.Target(n.Pool), Disruption: f.Head.Disruption, ServerDrains: s.drains(f, n),
-		Barred: failure.Failure != nil && !failure.GetRetry(),
+		Barred: failure.Failure != nil && !failure.GetRetry(), Reboot: f.Reboot(n),
+		WatchHealth: f.Stepping(n.Pool) && n.GetCurrent().GetHash() == f.Target(n.Pool).GetHash() && f.Reboot(n) == nil,
 		Rollout: &pb.RolloutPolicy{
 			DrainTimeout:   cmp.Or(policy.GetDrainTimeout(), defaultDrainTimeout),
 			HealthTimeout:  cmp.Or(policy.GetHealthTimeout(), defaultHealthTimeout),
@@ -31,12 +32,12 @@ func (s *Service) assignment(f *state.Fleet, n *state.Node) *pb.Assignment {
 			Drift:          policy.GetDrift(), Kubernetes: policy.GetKubernetes(),
 		},
 	}
-	if isOpen(n.GetAttempt()) {
-		a.Attempt = n.GetAttempt().GetId()
+	if state.IsOpen(n.GetAttempt()) {
+		a.Attempt, a.Release = n.GetAttempt().GetId(), n.GetAttempt().GetReleasedBy() != ""
 	}
 	if n.GetSlot() != nil {
 		a.Grant = &pb.Grant{}
-		if attempt := n.GetAttempt(); isOpen(attempt) && reached(attempt, phase.Granted) {
+		if attempt := n.GetAttempt(); state.IsOpen(attempt) && reached(attempt, phase.Granted) {
 			a.Grant = &pb.Grant{Attempt: attempt.GetId(), Cost: attempt.GetCost(), SkipDrain: attempt.GetDrainSkippedBy() != ""}
 		}
 	}

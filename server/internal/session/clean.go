@@ -1,6 +1,8 @@
 package session
 
 import (
+	"cmp"
+
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -36,14 +38,17 @@ func cleanRef(r *pb.RenderedRef) *pb.RenderedRef {
 
 func cleanReport(r *pb.Report) *pb.Report {
 	if r.GetProblem() == pb.Problem_PROBLEM_UNSPECIFIED {
-		return driftOnly(r)
+		return lasting(r)
 	}
-	return &pb.Report{Problem: r.GetProblem(), Config: cleanName(r.GetConfig()), Message: clean(r.GetMessage()), Drifted: cleanNames(r.GetDrifted())}
+	out := cmp.Or(lasting(r), &pb.Report{})
+	out.Problem, out.Config, out.Message = r.GetProblem(), cleanName(r.GetConfig()), clean(r.GetMessage())
+	return out
 }
 
-func driftOnly(r *pb.Report) *pb.Report {
-	if len(r.GetDrifted()) == 0 {
+// lasting is the part of a report that a new phase does not clear.
+func lasting(r *pb.Report) *pb.Report {
+	if len(r.GetDrifted()) == 0 && r.GetUnhealthy() == "" {
 		return nil
 	}
-	return &pb.Report{Drifted: cleanNames(r.GetDrifted())}
+	return &pb.Report{Drifted: cleanNames(r.GetDrifted()), Unhealthy: clean(r.GetUnhealthy())}
 }

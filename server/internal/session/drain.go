@@ -37,7 +37,7 @@ func (c *session) drain(ctx context.Context, req *pb.DrainRequest) (*pb.DrainPro
 		return nil, err
 	}
 	attempt := n.GetAttempt()
-	granted := isOpen(attempt) && attempt.GetId() == req.GetAttempt() && reached(attempt, phase.Granted) && attempt.GetCost() >= pb.Cost_COST_DRAIN
+	granted := state.IsOpen(attempt) && attempt.GetId() == req.GetAttempt() && reached(attempt, phase.Granted) && attempt.GetCost() >= pb.Cost_COST_DRAIN
 	if !req.GetUndo() && !granted {
 		return nil, refusal("only an attempt that was granted a drain may ask for one")
 	}

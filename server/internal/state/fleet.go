@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"maps"
 
+	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
-	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 )
-
-const zoneLabel = "topology.kubernetes.io/zone"
 
 // Fleet is the mirrored records at one store revision. It is only for reading.
 type Fleet struct {
@@ -107,6 +105,9 @@ func (f *Fleet) index(n *Node, gone bool) {
 // Connected says whether a node has a session with a server that is alive.
 func (f *Fleet) Connected(n *Node) bool { return f.leases[n.GetSession().GetLease()] }
 
+// Orphaned says whether a node's session did not end, but went away with its server.
+func (f *Fleet) Orphaned(n *Node) bool { return n.GetSession() != nil && !f.Connected(n) }
+
 // Problem returns what a node reports, unless it was blocked on a target that is no longer its own.
 func (f *Fleet) Problem(n *Node) pb.Problem {
 	r := n.GetReport()
@@ -132,69 +133,11 @@ func (f *Fleet) Members(pool string) map[string]*Node { return f.members[pool] }
 // Target returns what a pool's nodes should run, or nil.
 func (f *Fleet) Target(pool string) *pb.RenderedRef { return f.Head.Pools[pool].GetTarget() }
 
-// FirstBoot returns what a pool's new machines get, or nil, and why. They take no slot, so they get no target that the pool's
-// rollout has yet to prove.
-func (f *Fleet) FirstBoot(pool string, d rollout.Decision) (config *pb.RenderedRef, why string) {
-	target, completed := f.Target(pool), f.Progress[pool].GetCompleted()
-	switch {
-	case target == nil:
-		return nil, "the pool has no target"
-	case len(f.members[pool]) == 0:
-		return target, "the target, as the pool has no nodes to try it on"
-	case d.Reason == rollout.Complete || completed.GetHash() == target.GetHash():
-		return target, "the target, which the pool has completed"
-	case completed == nil:
-		return nil, "the pool has yet to complete a config"
-	}
-	return completed, "the last completed config, until the pool completes its target"
-}
-
 // Latch returns what the failures on a pool's present target are kept by.
 func (f *Fleet) Latch(pool string) Latch { return Latch{pool, f.Target(pool).GetHash()} }
 
-// Policy is Rollout without the nodes.
-func (f *Fleet) Policy(pool string) *rollout.Pool {
-	rec := f.Head.Pools[pool]
-	p := &rollout.Pool{
-		Name: pool, Target: ref(rec.GetTarget()), ReleaseHold: rec.GetHeld(),
-		MaxUnavailable: rec.GetSpec().GetMaxUnavailable(),
-		SpecPaused:     rec.GetSpec().GetPaused(), PausedBy: f.Progress[pool].GetPausedBy(),
-		Failures: map[string]rollout.Failure{},
-	}
-	for name, failure := range f.Failures[f.Latch(pool)] {
-		p.Failures[name] = rollout.Failure{Message: failure.GetMessage(), Retry: failure.GetRetry()}
-	}
-	return p
-}
-
-// Rollout returns a pool as the rollout core takes it.
-func (f *Fleet) Rollout(pool string) *rollout.Pool {
-	p := f.Policy(pool)
-	p.Nodes = make([]rollout.Node, 0, len(f.members[pool]))
-	for _, n := range f.members[pool] {
-		p.Nodes = append(p.Nodes, f.RolloutNode(n))
-	}
-	for _, n := range f.slots[pool] {
-		if n.Pool != pool {
-			p.Movers = append(p.Movers, f.RolloutNode(n))
-		}
-	}
-	return p
-}
-
-// RolloutNode returns a node as the rollout core takes it.
-func (f *Fleet) RolloutNode(n *Node) rollout.Node {
-	attempt, last := n.GetAttempt(), LastEvent(n.GetAttempt())
-	return rollout.Node{
-		Name: n.GetName(), Zone: cmp.Or(n.GetLabels()[zoneLabel], n.GetKubernetes().GetLabels()[zoneLabel]), Joined: n.GetJoinTime().AsTime(),
-		Connected: f.Connected(n), Current: n.GetCurrent().GetHash(), Report: n.GetReport(),
-		NotReady: n.GetKubernetes() != nil && !n.GetKubernetes().GetReady() && f.UsesKubernetes(n),
-		Slot:     n.GetSlot() != nil, SlotSince: n.GetSlot().GetTime().AsTime(),
-		Attempt: rollout.Attempt{Target: ref(attempt.GetTarget()), Phase: last.GetPhase(), Since: last.GetTime().AsTime(), Cost: attempt.GetCost()},
-	}
-}
-
-func ref(r *pb.RenderedRef) rollout.Ref { return rollout.Ref{Name: r.GetName(), Hash: r.GetHash()} }
+// IsOpen says whether there is an attempt, and it has not ended.
+func IsOpen(a *record.Attempt) bool { return a != nil && !phase.Ends(LastEvent(a).GetPhase()) }
 
 // LastEvent returns an attempt's latest phase, or nil.
 func LastEvent(a *record.Attempt) *record.Event {

@@ -2,13 +2,16 @@ package state
 
 import (
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/lockstep-fleet/lockstep/internal/plan"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 )
 
 // The pools that a new store has.
@@ -27,21 +30,48 @@ type Head struct {
 	Disruption *pb.DisruptionPolicy
 
 	nodeSelectors []labels.Selector // in the order of Catalog.Pools
+	windows       map[string][]rollout.Window
 	version       int64
 }
 
 // NewHead prepares a catalog for use.
 func NewHead(number int32, catalog *record.Catalog) (*Head, error) {
 	h := &Head{Number: number, Catalog: catalog, Pools: map[string]*record.Pool{}, Disruption: plan.WithDefaults(catalog.GetDisruption())}
+	h.windows = map[string][]rollout.Window{}
 	for _, pool := range catalog.GetPools() {
 		selector, err := Selector(pool.GetSpec().GetNodeSelector())
 		if err != nil {
 			return nil, fmt.Errorf("pool %s: %w", pool.GetSpec().GetName(), err)
 		}
 		h.Pools[pool.GetSpec().GetName()] = pool
+		for _, w := range pool.GetSpec().GetRollout().GetWindows() {
+			window, err := windowOf(w)
+			if err != nil {
+				return nil, fmt.Errorf("pool %s: %w", pool.GetSpec().GetName(), err)
+			}
+			h.windows[pool.GetSpec().GetName()] = append(h.windows[pool.GetSpec().GetName()], window)
+		}
 		h.nodeSelectors = append(h.nodeSelectors, selector)
 	}
 	return h, nil
+}
+
+func windowOf(w *pb.Window) (rollout.Window, error) {
+	start, err := time.Parse("15:04", w.GetStart())
+	if err != nil {
+		return rollout.Window{}, err
+	}
+	window := rollout.Window{Start: time.Duration(start.Hour()*60+start.Minute()) * time.Minute, Length: w.GetLength().AsDuration()}
+	for day := range time.Weekday(7) {
+		if slices.Contains(w.GetDays(), day.String()[:3]) {
+			window.Days = append(window.Days, day)
+		}
+	}
+	if window.Zone, err = time.LoadLocation(w.GetTimeZone()); err != nil {
+		// Another server's system knew the zone. To fail here would stop this one's mirror, so the window stays shut.
+		window.Zone, window.Length = time.UTC, 0
+	}
+	return window, nil
 }
 
 // Selector parses one of a pool's selectors. Unlike in Kubernetes, and as in MCO, an empty one selects nothing.

@@ -2,6 +2,8 @@ package state
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/store"
@@ -31,6 +33,49 @@ func (s *State) Lease() (*store.Lease, error) {
 	default:
 		return lease, nil
 	}
+}
+
+// addressPrefix + <server> holds the addresses that it advertises, with commas between. They outlast its lease, so that
+// a server which is down for a while stays known.
+const addressPrefix = "addresses/"
+
+// Peer is a server that has announced its addresses.
+type Peer struct {
+	ID        string
+	Addresses []string
+	// Alive says whether it has a lease.
+	Alive bool
+}
+
+// Peers lists the servers that have announced addresses, this one too.
+func (s *State) Peers(ctx context.Context) ([]Peer, error) {
+	items, err := s.store.List(ctx, addressPrefix)
+	if err != nil {
+		return nil, err
+	}
+	alive, err := s.store.List(ctx, serverPrefix)
+	if err != nil {
+		return nil, err
+	}
+	peers := make([]Peer, len(items))
+	for i, item := range items {
+		id := strings.TrimPrefix(item.Key, addressPrefix)
+		peers[i] = Peer{
+			ID: id, Addresses: strings.Split(string(item.Value), ","),
+			Alive: slices.ContainsFunc(alive, func(lease store.Item) bool { return lease.Key == serverPrefix+id }),
+		}
+	}
+	return peers, nil
+}
+
+// Announce records a server's addresses. With none, the server is forgotten.
+func (s *State) Announce(ctx context.Context, serverID string, addresses []string) error {
+	txn := store.Txn{Delete: []string{addressPrefix + serverID}}
+	if len(addresses) > 0 {
+		txn = store.Txn{Put: []store.Item{{Key: addressPrefix + serverID, Value: []byte(strings.Join(addresses, ","))}}}
+	}
+	_, err := s.store.Commit(ctx, txn)
+	return err
 }
 
 // Campaign waits until this server is the leader.

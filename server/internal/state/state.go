@@ -63,7 +63,7 @@ func (s *State) Mirror(ctx context.Context) {
 				return fmt.Errorf("%s: %w", item.Key, err)
 			}
 			edits = append(edits, edit)
-			everyone = everyone || item.Key == headKey
+			everyone = everyone || item.Key == headKey || strings.HasPrefix(item.Key, progressPrefix)
 			if strings.HasPrefix(item.Key, nodePrefix) || strings.HasPrefix(item.Key, failurePrefix) {
 				nodes = append(nodes, item.Key[strings.LastIndexByte(item.Key, '/')+1:])
 			}

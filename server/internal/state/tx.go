@@ -82,7 +82,10 @@ func (tx *Tx) PutNode(rec *record.Node) {
 		tx.bump(old.Pool, pool)
 	}
 	if old.GetSlot() == nil && rec.GetSlot() != nil {
-		tx.bump(rec.GetSlot().GetPool())
+		tx.bump(rec.GetSlot().GetPool(), old.Pool)
+	}
+	if old.GetHeldBy() != rec.GetHeldBy() || old.GetReport().GetUnhealthy() == "" && rec.GetReport().GetUnhealthy() != "" {
+		tx.bump(old.Pool)
 	}
 	tx.put(nodePrefix+rec.GetName(), rec)
 }
@@ -109,14 +112,14 @@ func (tx *Tx) Archive(rec *record.Node, attempt *record.Attempt) {
 
 // Record adds a phase to an attempt.
 func (tx *Tx) Record(attempt *record.Attempt, phase pb.Phase, message string) *record.Event {
-	event := &record.Event{Phase: phase, Time: timestamppb.New(tx.Now), Sequence: tx.nextSequence(), Message: message}
+	event := &record.Event{Phase: phase, Time: timestamppb.New(tx.Now), Sequence: tx.Sequence(), Message: message}
 	attempt.Events = append(attempt.Events, event)
 	return event
 }
 
-// nextSequence is a hybrid clock: the time in microseconds, unless a known event is later. Effects so follow their
+// Sequence is a hybrid clock: the time in microseconds, unless a known event is later. Effects so follow their
 // causes although servers' clocks differ, and the order holds after the node with the latest event is deleted.
-func (tx *Tx) nextSequence() int64 {
+func (tx *Tx) Sequence() int64 {
 	raise(tx.sequence, tx.Now.UnixMicro())
 	return tx.sequence.Add(1)
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -25,13 +27,19 @@ func Pools(f *state.Fleet, name string, now time.Time) []*pb.Pool {
 
 // Pool returns a pool's status.
 func Pool(f *state.Fleet, name string, now time.Time) *pb.Pool {
-	p := f.Rollout(name)
-	d := rollout.Decide(p, now)
+	p, d := f.Decide(name, now)
 	pool := &pb.Pool{
 		Name: name, Target: p.Target.Name, Current: f.Progress[name].GetCompleted().GetName(), Spec: f.Head.Pools[name].GetSpec(),
 		NodeCount: int32(len(p.Nodes)), UpdatedCount: int32(d.Updated), UpdatingCount: int32(d.Updating),
 		FailedCount: int32(len(p.Failures)), OfflineCount: int32(d.Offline), BlockedCount: int32(d.Blocked),
-		MaxUnavailable: int32(d.Limit), Paused: p.Pause() != "", Halted: d.Halted, Message: d.Message,
+		MaxUnavailable: int32(d.Limit), Paused: p.Pause() != "", Halted: d.Halted, Message: d.Message(),
+		HeldCount: int32(d.Held), Step: int32(d.Step), AwaitingApproval: d.Approvable,
+	}
+	for _, n := range d.Holders() {
+		pool.Slots = append(pool.Slots, &pb.Slot{
+			Node: n.Name, GrantTime: timestamppb.New(n.SlotSince), Phase: n.Attempt.Phase, PhaseTime: timestamppb.New(n.Attempt.Since),
+			Message: join(rollout.Doing(n), rollout.Remedy(n)),
+		})
 	}
 	firstBoot, why := f.FirstBoot(name, d)
 	pool.FirstBoot, pool.FirstBootMessage = firstBoot.GetName(), why
@@ -44,16 +52,18 @@ func Pool(f *state.Fleet, name string, now time.Time) *pb.Pool {
 	degraded, held := &pb.Condition{Type: "Degraded"}, &pb.Condition{Type: "Held"}
 	if d.Reason == rollout.Complete {
 		pool.Current = pool.GetTarget()
-		hold(updated, string(d.Reason), d.Message)
+		hold(updated, string(d.Reason), pool.GetMessage())
 	} else {
-		hold(updating, string(d.Reason), d.Message)
+		pool.Reboot = f.Progress[name].GetReboot()
+		hold(updating, string(d.Reason), pool.GetMessage())
 	}
 	hold(degraded, "NodesFailed", p.Failed())
 	if d.Blocked > 0 {
-		hold(degraded, string(rollout.NodesBlocked), p.Blockage())
+		hold(degraded, string(rollout.NodesBlocked), d.Blockage())
 	}
 	hold(held, "ReleaseIncomplete", p.ReleaseHold)
 	hold(held, string(rollout.Paused), p.Pause())
+	hold(held, string(d.Hold), d.Holding())
 	pool.Conditions = []*pb.Condition{updated, updating, degraded, held}
 	return pool
 }
@@ -70,44 +80,45 @@ func join(parts ...string) string {
 }
 
 // Nodes returns the status of the nodes with a name or in a pool, by name. An empty filter passes all.
-func Nodes(f *state.Fleet, name, pool string) []*pb.Node {
+func Nodes(f *state.Fleet, name, pool string, now time.Time) []*pb.Node {
 	candidates := f.Nodes
 	if name != "" {
 		candidates = map[string]*state.Node{name: f.Nodes[name]}
 	}
-	policies := map[string]*rollout.Pool{}
+	decisions := map[string]*rollout.Decision{}
 	var nodes []*pb.Node
 	for _, n := range candidates {
 		if n == nil || pool != "" && n.Pool != pool {
 			continue
 		}
-		if policies[n.Pool] == nil {
-			policies[n.Pool] = f.Policy(n.Pool)
+		if decisions[n.Pool] == nil {
+			_, decisions[n.Pool] = f.Decide(n.Pool, now)
 		}
-		nodes = append(nodes, node(f, policies[n.Pool], n))
+		nodes = append(nodes, node(f, decisions[n.Pool], n))
 	}
 	slices.SortFunc(nodes, func(a, b *pb.Node) int { return cmp.Compare(a.GetName(), b.GetName()) })
 	return nodes
 }
 
-func node(f *state.Fleet, p *rollout.Pool, n *state.Node) *pb.Node {
-	seen, last := f.RolloutNode(n), state.LastEvent(n.GetAttempt())
-	_, failed := p.Failures[n.GetName()]
+func node(f *state.Fleet, d *rollout.Decision, n *state.Node) *pb.Node {
+	seen, last, target := f.RolloutNode(n, n.Pool), state.LastEvent(n.GetAttempt()), f.Target(n.Pool)
+	_, failed := f.Failures[f.Latch(n.Pool)][n.GetName()]
 	out := &pb.Node{
-		Name: n.GetName(), Pool: n.Pool, Labels: state.Labels(n.Node), Current: n.GetCurrent().GetName(), Target: p.Target.Name,
+		Name: n.GetName(), Pool: n.Pool, Labels: state.Labels(n.Node), Current: n.GetCurrent().GetName(), Target: target.GetName(),
 		Phase: last.GetPhase(), PhaseTime: last.GetTime(), Connected: seen.Connected, SlotPool: n.GetSlot().GetPool(),
 		Cost: n.GetAttempt().GetCost(), FailingChecks: n.GetAttempt().GetFailingChecks(), Failed: failed,
 		Problem: f.Problem(n), Version: n.GetVersion(), BootId: n.GetBootId(),
 		Capabilities: n.GetCapabilities(), JoinTime: n.GetJoinTime(), Drifted: n.GetReport().GetDrifted(), NotReady: seen.NotReady,
+		HeldBy: seen.HeldBy, Unhealthy: n.GetReport().GetUnhealthy(), RebootPending: seen.Reboot != "",
 	}
-	if seen.Current != "" && seen.Current == p.Target.Hash {
-		out.Current = p.Target.Name
+	if seen.Current != "" && seen.Current == target.GetHash() {
+		out.Current = target.GetName()
 	}
 	switch {
 	case n.Pool != "":
-		out.Message = p.Explain(&seen)
+		out.Message = d.Explain(&seen)
 	case seen.Slot:
-		out.Message = join(p.Explain(&seen), "then "+n.Unplaced)
+		out.Message = join(rollout.Doing(&seen), "then "+n.Unplaced)
 	default:
 		out.Message = n.Unplaced
 	}

@@ -153,6 +153,9 @@ func (s *seeder) seedKernel(ctx context.Context) error {
 	s.Ledger.Kernel.Added = slices.DeleteFunc(slices.Clone(s.spec.GetKernelArguments()), func(argument string) bool {
 		return !slices.Contains(booted, argument)
 	})
+	if s.LoaderName == "grub" { // They are in the machine's own settings, whoever put them there.
+		s.Ledger.Kernel.Displaced = s.Ledger.Kernel.Added
+	}
 	return about("reading the kernel's arguments", err)
 }
 

@@ -60,7 +60,7 @@ func (k Kernel) next(booted, want, absent []string) ([]string, Kernel) {
 		}
 	}
 	own = slices.DeleteFunc(own, func(argument string) bool {
-		if slices.Contains(absent, argument) && !slices.Contains(after.Displaced, argument) {
+		if slices.Contains(absent, argument) && !slices.Contains(k.Displaced, argument) {
 			after.Displaced = append(after.Displaced, argument)
 		}
 		return slices.Contains(absent, argument)

@@ -49,8 +49,12 @@ type Plan struct {
 	Why     string        `json:"why"`
 	// RestartsDaemon means that the plan changes the daemon's own service, which is then not among the actions.
 	RestartsDaemon bool `json:"restartsDaemon,omitempty"`
+	// DaemonEnabled means that it was enabled, and so must be afterwards.
+	DaemonEnabled bool `json:"daemonEnabled,omitempty"`
 	// Watched are more units that must be in good order afterwards.
 	Watched []string `json:"watched,omitempty"`
+	// Running are the services that ran before a reboot. They need not run after it, but must not have failed.
+	Running []string `json:"running,omitempty"`
 	// Ledger is the machine's once the plan is kept for good. It is stored by itself.
 	Ledger Ledger `json:"-"`
 
@@ -136,6 +140,18 @@ func about(what string, err error) error {
 		return nil
 	}
 	return fmt.Errorf("%s: %w", what, err)
+}
+
+// Empty says whether the plan changes nothing, as that of a mere reboot does.
+func (p *Plan) Empty() bool {
+	return len(p.Paths)+len(p.Units)+len(p.Accounts) == 0 && p.Kernel == nil && p.OS == nil
+}
+
+// Reboot makes the plan end in a reboot, if it does not yet.
+func (p *Plan) Reboot(why string) {
+	if p.Cost < pb.Cost_COST_REBOOT {
+		p.Cost, p.Actions, p.Why = pb.Cost_COST_REBOOT, nil, why
+	}
 }
 
 // Reverse returns the plan that undoes this one.

@@ -16,12 +16,17 @@ const (
 	// headroom is left free on each file system, so that the journal and a rollback can still be written.
 	headroom = 16 << 20
 	block    = 4096
+	// spareDaemon is room for the copy of the daemon that the guard runs.
+	spareDaemon = 32 << 20
 )
 
 // checkRoom finds what could not be written, before anything is drained.
 func (p *planner) checkRoom(context.Context) error {
 	needed := map[uint64]uint64{}
 	for _, c := range p.Paths {
+		if c.Before == c.After {
+			continue
+		}
 		replace := c.Before.Kind != c.After.Kind || c.Before.Digest != c.After.Digest || c.Before.Target != c.After.Target
 		room, err := p.Files.Room(c.Path, replace)
 		if err != nil {
@@ -38,7 +43,10 @@ func (p *planner) checkRoom(context.Context) error {
 			return err
 		}
 	}
-	return nil
+	if len(p.priced) == 0 {
+		return nil
+	}
+	return p.CheckDownload(spareDaemon)
 }
 
 // CheckDownload says whether the daemon's state directory has room for some more bytes.

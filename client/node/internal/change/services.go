@@ -15,17 +15,24 @@ import (
 )
 
 // rewrites says whether the plan changes a unit's file, its template's, or a drop-in of either.
-func (p *Plan) rewrites(unit string) bool {
+func (p *Plan) rewrites(unit string) bool { return len(p.filesOf(unit)) > 0 }
+
+func (p *Plan) filesOf(unit string) (files []PathChange) {
 	template := unit
 	if prefix, _, instance := strings.Cut(unit, "@"); instance {
 		template = prefix + "@" + path.Ext(unit)
 	}
-	return slices.ContainsFunc(p.Paths, func(c PathChange) bool { return unitOf(c) == unit || unitOf(c) == template })
+	for _, c := range p.Paths {
+		if of := unitOf(c); of == unit || of == template {
+			files = append(files, c)
+		}
+	}
+	return files
 }
 
 // unitOf is plan.UnitOf for every directory that systemd reads.
 func unitOf(c PathChange) string {
-	if _, rest, ok := strings.Cut(c.Name, "/systemd/system/"); ok {
+	if _, rest, ok := strings.Cut(c.Name, "/systemd/system/"); ok && c.Before != c.After {
 		return plan.UnitOf(plan.UnitDir + "/" + rest)
 	}
 	return ""
@@ -39,6 +46,11 @@ func (p *planner) planServices(ctx context.Context) error {
 			slices.ContainsFunc(p.Units, func(c UnitChange) bool { return c.Name == d.Unit }) ||
 			slices.ContainsFunc(p.Paths, func(c PathChange) bool { return c.Path == d.Executable })
 		p.Actions = slices.DeleteFunc(p.Actions, own)
+		state, err := p.Systemd.Enablement(ctx, d.Unit)
+		if err != nil {
+			return about("unit "+d.Unit, err)
+		}
+		p.DaemonEnabled = state == host.Enabled
 	}
 	for _, action := range slices.Clone(p.Actions) {
 		if action.Unit == "" || p.rewrites(action.Unit) {
@@ -66,6 +78,14 @@ func (p *planner) planServices(ctx context.Context) error {
 	return nil
 }
 
+// NoteRunning has a plan that reboots remember what runs, since any of its files may be some service's settings.
+func (m Machine) NoteRunning(ctx context.Context, p *Plan) (err error) {
+	if p.Cost == pb.Cost_COST_REBOOT {
+		p.Running, err = m.Systemd.Running(ctx)
+	}
+	return err
+}
+
 // Activate runs the reloads and restarts of a plan that needs no reboot.
 func (m Machine) Activate(ctx context.Context, p *Plan) error {
 	actions, daemonReload := p.Actions, plan.Action{Type: pb.ActionType_ACTION_TYPE_DAEMON_RELOAD}
@@ -88,17 +108,19 @@ func (m Machine) act(ctx context.Context, p *Plan, action plan.Action) error {
 		return about("unit "+action.Unit, err)
 	case (state == host.Missing || state == host.Masked) && p.rewrites(action.Unit):
 		return m.Systemd.Stop(ctx, action.Unit) // It is gone, and must not run on from memory.
+	case !p.undo && slices.ContainsFunc(p.Units, func(c UnitChange) bool { return c.Name == action.Unit && c.Before && !c.After && !c.Preset }):
+		return m.Systemd.Stop(ctx, action.Unit) // It is disabled, so a reboot would have left it stopped too.
 	case action.Type == pb.ActionType_ACTION_TYPE_RELOAD:
 		return m.Systemd.Reload(ctx, action.Unit)
 	}
 	return m.Systemd.Restart(ctx, action.Unit)
 }
 
-// CheckServices says which of the units that a plan enabled, reloaded, restarted or rewrote is not in good order.
-func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
+// Services lists the units that the plan enables, reloads, restarts or rewrites.
+func (p *Plan) Services() []string {
 	names := slices.Clone(p.Watched)
 	for _, c := range p.Units {
-		if c.After || c.Preset {
+		if c.After && (!c.Before || c.Relink) || c.Preset {
 			names = append(names, c.Name)
 		}
 	}
@@ -107,9 +129,15 @@ func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
 			names = append(names, action.Unit)
 		}
 	}
+	return names
+}
+
+// CheckServices says which of a plan's services is not in good order.
+func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
+	names := p.Services()
 	if p.RestartsDaemon && m.Daemon != nil {
-		if state, err := m.Systemd.Enablement(ctx, m.Daemon.Unit); err != nil || state != host.Enabled && state != host.Static {
-			return about(m.Daemon.Unit+" would not start at the next boot", cmp.Or(err, errors.New("it is disabled, masked or gone")))
+		if state, err := m.Systemd.Enablement(ctx, m.Daemon.Unit); err != nil || state == host.Masked || state == host.Missing || p.DaemonEnabled && state != host.Enabled {
+			return about(m.Daemon.Unit+" would not start at the next boot", cmp.Or(err, errors.New("it is disabled, masked or gone, or has no [Install] section")))
 		}
 		names = append(names, m.Daemon.Unit)
 	}
@@ -118,6 +146,11 @@ func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
 			return about("unit "+name, err)
 		} else if trouble != "" {
 			return fmt.Errorf("%s %s", name, trouble)
+		}
+	}
+	for _, name := range p.Running {
+		if trouble, _ := m.Systemd.Trouble(ctx, name); host.Broken(trouble) { // One that was only for that boot may be unknown now.
+			return fmt.Errorf("%s ran before the update, and %s", name, trouble)
 		}
 	}
 	return nil

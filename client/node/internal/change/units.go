@@ -1,10 +1,13 @@
 package change
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
+
+	unitfile "github.com/coreos/go-systemd/v22/unit"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/internal/plan"
@@ -24,6 +27,8 @@ type OriginalUnit struct {
 type UnitChange struct {
 	Name string `json:"name"`
 	Swap[bool]
+	// Relink means that its files ask for other links than before.
+	Relink bool `json:"relink,omitempty"`
 	// Preset stands in for After: the machine's presets decide.
 	Preset bool `json:"preset,omitempty"`
 }
@@ -43,13 +48,32 @@ func (p *planner) planUnits(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("unit %s: %w", name, err)
 		}
-		p.planUnit(name, units[name], state)
+		if unit := units[name]; state == host.Alias && unit != nil && unit.Enabled != nil && unit.GetContents() == nil && !unit.GetMask() {
+			return fmt.Errorf("%[1]s is only another name for a unit on this machine; in the config, use the one that `systemctl show -P Id %[1]s` prints", name)
+		}
+		p.planUnit(name, units[name], state, p.reinstalls(ctx, name))
 	}
 	return nil
 }
 
+// reinstalls says whether the plan changes what links a unit asks for. Where that is so, the old ones must go. Where it is
+// not, they must stay, since some may be ones that enabling would not make again.
+func (p *planner) reinstalls(ctx context.Context, name string) bool {
+	install := func(e Entry) (lines []string) {
+		text, _ := p.Blobs.Read(ctx, e.Digest) // What is not a file asks for none.
+		options, _ := unitfile.DeserializeOptions(bytes.NewReader(text))
+		for _, option := range options {
+			if option.Section == "Install" {
+				lines = append(lines, option.Name+"="+option.Value)
+			}
+		}
+		return lines
+	}
+	return slices.ContainsFunc(p.filesOf(name), func(c PathChange) bool { return !slices.Equal(install(c.Before), install(c.After)) })
+}
+
 // planUnit takes a nil unit for one that the target no longer names.
-func (p *planner) planUnit(name string, unit *pb.Unit, state host.Enablement) {
+func (p *planner) planUnit(name string, unit *pb.Unit, state host.Enablement, relink bool) {
 	now, rewritten := state == host.Enabled, p.rewrites(name)
 	original, known := p.old.Units[name]
 	if !known {
@@ -67,6 +91,7 @@ func (p *planner) planUnit(name string, unit *pb.Unit, state host.Enablement) {
 		p.Ledger.Units[name] = kept
 	}
 	change := func(c UnitChange, priced bool) {
+		c.Relink = relink
 		if p.Units = append(p.Units, c); priced {
 			p.price(plan.Enablement, name)
 		}
@@ -76,19 +101,26 @@ func (p *planner) planUnit(name string, unit *pb.Unit, state host.Enablement) {
 	case open && original.Missing && (!known || original.Want != nil): // As at first boot, the machine's presets decide.
 		change(UnitChange{Name: name, Swap: Swap[bool]{Before: now}, Preset: true}, true)
 	case unit != nil && !set && original.Want == nil: // It is the machine's own affair, but its links follow its file.
-		if open && rewritten && now {
+		if open && relink && now {
 			change(UnitChange{Name: name, Swap: Swap[bool]{true, true}}, false)
 		}
 	case want && unit.GetMask():
+	case p.OS != nil && set && now == want && !rewritten: // The new OS may enable it otherwise.
+		change(UnitChange{Name: name, Swap: Swap[bool]{now, want}}, false)
 	case rewritten && (now || want), now != want && (state == host.Disabled || state == host.Enabled || state == host.Missing && p.OS != nil):
 		change(UnitChange{Name: name, Swap: Swap[bool]{now, want}}, now != want)
 	case set && want && (state == host.Missing || state == host.Masked):
 		p.note(name + " is masked or not on this machine, and so is not enabled")
+	case set && !want && state == host.Static:
+		p.note(name + " is not started by being enabled, so to stop that, mask it")
 	}
 }
 
 // disableUnit runs while the old files are in place, and leaves none of the links that those asked for.
 func (m Machine) disableUnit(ctx context.Context, c UnitChange) error {
+	if c.After && !c.Relink {
+		return nil
+	}
 	state, err := m.Systemd.Enablement(ctx, c.Name)
 	if err == nil && state == host.Enabled {
 		err = m.Systemd.Disable(ctx, c.Name)
@@ -103,7 +135,7 @@ func (m Machine) enableUnit(ctx context.Context, c UnitChange) error {
 	// A unit that comes with a new OS is enabled early in that one's boot.
 	state, err := m.Systemd.Enablement(ctx, c.Name)
 	switch {
-	case err != nil || state == host.Missing || state == host.Masked:
+	case err != nil || state == host.Missing || state == host.Masked || state == host.Alias:
 	case c.Preset:
 		err = m.Systemd.Preset(ctx, c.Name)
 	default:

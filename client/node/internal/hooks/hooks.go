@@ -68,6 +68,11 @@ func (r Runner) List(kind Kind) ([]string, error) {
 	return names, nil
 }
 
+// IsAt says whether a hook is at a path of the machine's.
+func (r Runner) IsAt(kind Kind, name, path string) bool {
+	return filepath.Join(r.Root, path) == filepath.Join(r.Dir, string(kind), name)
+}
+
 // RunAll runs a kind's hooks, except those named, and stops at the first that fails.
 func (r Runner) RunAll(ctx context.Context, kind Kind, except ...string) error {
 	names, err := r.List(kind)

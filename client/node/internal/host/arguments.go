@@ -38,16 +38,21 @@ func (a Arguments) Onto(entry []string) []string {
 	return next
 }
 
-// MadeIn says whether a command line has the change. What the change does not touch is the machine's own affair.
+// MadeIn says whether a command line has the change. What the change does not touch is the machine's own affair, and so
+// is the place of one of its own arguments that comes back.
 func (a Arguments) MadeIn(line []string) bool {
-	untouched := func(argument string) bool { return count(a.From, argument) == count(a.To, argument) }
-	if !slices.ContainsFunc(slices.Concat(a.From, a.To), func(argument string) bool { return !untouched(argument) }) {
-		// Only the order changes.
-		untouched = func(argument string) bool {
+	touched := func(argument string) bool { return count(a.From, argument) != count(a.To, argument) }
+	all := slices.Concat(a.From, a.To)
+	if slices.ContainsFunc(all, func(argument string) bool { return touched(argument) && count(line, argument) != count(a.To, argument) }) {
+		return false
+	}
+	unordered := func(argument string) bool { return !touched(argument) || !slices.Contains(a.Added, argument) }
+	if !slices.ContainsFunc(all, touched) { // Only the order changes.
+		unordered = func(argument string) bool {
 			return !slices.Contains(a.To, argument) || !slices.Contains(line, argument)
 		}
 	}
-	return slices.Equal(slices.DeleteFunc(slices.Clone(line), untouched), slices.DeleteFunc(slices.Clone(a.To), untouched))
+	return slices.Equal(slices.DeleteFunc(slices.Clone(line), unordered), slices.DeleteFunc(slices.Clone(a.To), unordered))
 }
 
 func count(arguments []string, argument string) (n int) {

@@ -45,13 +45,23 @@ const (
 	Enabled
 	// Static is a unit that enabling does nothing to.
 	Static
+	// Alias is another name for a unit.
+	Alias
 	Masked
 	// Missing is a unit with no file.
 	Missing
 )
 
-// JustStarted is the trouble with a service that has not been up for long enough to tell.
-const JustStarted = "has only just started"
+// The troubles with a unit of which it is too early to tell.
+const (
+	Starting    = "has not finished starting"
+	JustStarted = "has only just started"
+)
+
+// Broken says whether a unit's trouble is more than that it is too early to tell.
+func Broken(trouble string) bool {
+	return trouble != "" && trouble != Starting && trouble != JustStarted
+}
 
 // Systemd is the service manager.
 type Systemd interface {
@@ -64,6 +74,8 @@ type Systemd interface {
 	Preset(ctx context.Context, unit string) error
 	// Trouble says in a few words why a unit is not in good order yet, or returns "".
 	Trouble(ctx context.Context, unit string) (string, error)
+	// Running lists the services that run.
+	Running(ctx context.Context) ([]string, error)
 	// Booting says whether the machine is still starting its units.
 	Booting(ctx context.Context) (bool, error)
 	DaemonReload(ctx context.Context) error

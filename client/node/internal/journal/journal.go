@@ -35,6 +35,10 @@ type State struct {
 	Report  Report  `json:"report,omitzero"`
 	// Drifted lists the paths that were no longer Current's when the daemon last looked.
 	Drifted []string `json:"drifted,omitempty"`
+	// Services are the units that the update to Current touched. Unhealthy says how one of them, or a health check, failed
+	// when the daemon last looked, which it does only while a rollout depends on that.
+	Services  []string `json:"services,omitempty"`
+	Unhealthy string   `json:"unhealthy,omitempty"`
 	// UndrainOwed means that an attempt ended with its undrain still failing.
 	UndrainOwed bool `json:"undrainOwed,omitempty"`
 	// Last is how the last attempt ended. It is only for people.
@@ -56,6 +60,12 @@ type Ref struct {
 	SpecSize int64  `json:"specSize"`
 }
 
+// Reboot is a request for a rolling reboot.
+type Reboot struct {
+	ID         string `json:"id"`
+	IfRequired bool   `json:"ifRequired,omitempty"`
+}
+
 // Step is what an attempt does next.
 type Step string
 
@@ -67,6 +77,8 @@ type Attempt struct {
 	Step   Step   `json:"step"`
 	// Repair means that the target is what the node runs, and has drifted from.
 	Repair bool `json:"repair,omitempty"`
+	// Reboot is the rolling reboot that the attempt is for, if any.
+	Reboot Reboot `json:"reboot,omitzero"`
 	// Elapsed is how long the daemon has run in this step. No clock's jump, and no time switched off, adds to it.
 	Elapsed time.Duration `json:"elapsed,omitempty"`
 	// Phase is the latest that was reached, with or without a receipt.
@@ -125,6 +137,7 @@ type Ack struct {
 	Cost    pb.Cost          `json:"cost,omitempty"`
 	Failing []string         `json:"failing,omitempty"`
 	Reason  pb.FailureReason `json:"reason,omitempty"`
+	Reboot  string           `json:"reboot,omitempty"`
 	// StillDrained is as in the protocol.
 	StillDrained bool `json:"stillDrained,omitempty"`
 }

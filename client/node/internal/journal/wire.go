@@ -19,11 +19,11 @@ func (r Ref) Proto() *pb.RenderedRef {
 func (a Ack) Proto() *pb.Acknowledgement {
 	return &pb.Acknowledgement{
 		Attempt: a.Attempt, Phase: a.Phase, Target: a.Target.Proto(), Message: a.Message, Cost: a.Cost, FailingChecks: a.Failing, Reason: a.Reason,
-		StillDrained: a.StillDrained,
+		StillDrained: a.StillDrained, Reboot: a.Reboot,
 	}
 }
 
-// FullReport is the report and the drift, as the protocol has them.
+// FullReport is the report, the drift and the health, as the protocol has them.
 func (s State) FullReport() *pb.Report {
-	return &pb.Report{Problem: s.Report.Problem, Config: s.Report.Config, Message: s.Report.Message, Drifted: s.Drifted}
+	return &pb.Report{Problem: s.Report.Problem, Config: s.Report.Config, Message: s.Report.Message, Drifted: s.Drifted, Unhealthy: s.Unhealthy}
 }

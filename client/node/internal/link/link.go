@@ -8,13 +8,11 @@ import (
 	"io"
 	"log/slog"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
@@ -92,8 +90,7 @@ func (l *Link) Run(ctx context.Context) {
 			backoff = Backoff{}
 		}
 		if status.Code(err) == codes.PermissionDenied {
-			// No receipt will ever come, and the machine must not stay drained for want of one.
-			err = errors.Join(err, l.journal.Update(func(s *journal.State) { refuse(s, s.Attempt.ID, "the node was deleted") }))
+			err = errors.Join(err, l.journal.Update(Deleted))
 		}
 		if !redial {
 			backoff.Wait(ctx, l.log, err)
@@ -166,10 +163,8 @@ func (l *Link) publish(session *client.Session) {
 // converse holds one session until it ends, and says when it opened, if it did.
 func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 	state, _ := l.journal.Read()
-	hello := &pb.Hello{Current: state.Current.Proto(), Attempt: state.Attempt.ID, Phase: state.Attempt.Phase, Report: state.FullReport()}
-	if n := len(state.Outbox); n > 0 && hello.GetAttempt() == "" {
-		hello.Attempt, hello.Phase = state.Outbox[n-1].Attempt, state.Outbox[n-1].Phase
-	}
+	var courier Courier
+	hello := courier.Hello(state)
 	session, err := l.open(ctx, hello)
 	l.closeOld()
 	if err != nil {
@@ -183,22 +178,17 @@ func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 	}()
 	defer l.publish(nil)
 	l.log.Info("connected")
-	for reported := state.FullReport(); ; {
+	for {
 		_, assigned := session.Assignment()
 		l.publish(session)
 		state, journalled := l.journal.Read()
-		switch {
+		switch ack, report := courier.Next(state); {
 		case ctx.Err() != nil:
 			return opened, ctx.Err()
-		case len(state.Outbox) > 0:
-			// The server clears the problem at every phase, and the drift at Done.
-			if reported = (&pb.Report{Drifted: reported.GetDrifted()}); state.Outbox[0].Phase == phase.Done {
-				reported.Drifted = nil
-			}
-			err = l.deliver(ctx, session, state.Outbox[0])
-		case !proto.Equal(state.FullReport(), reported):
-			reported = state.FullReport()
-			err = session.Report(ctx, reported)
+		case ack != nil:
+			err = l.deliver(ctx, session, *ack)
+		case report != nil:
+			err = session.Report(ctx, report)
 		default:
 			select {
 			case <-assigned:
@@ -222,17 +212,8 @@ func (l *Link) deliver(ctx context.Context, session *client.Session, ack journal
 	}
 	if answer != nil {
 		l.log.Warn("an acknowledgement was refused", "phase", phase.Name(ack.Phase), "error", answer)
+	} else {
+		l.log.Debug("got a receipt", "attempt", ack.Attempt, "phase", phase.Name(ack.Phase))
 	}
-	return l.journal.Update(func(s *journal.State) {
-		s.Outbox = slices.DeleteFunc(s.Outbox, ack.Is)
-		if answer != nil {
-			refuse(s, ack.Attempt, answer.Error())
-		}
-	})
-}
-
-func refuse(s *journal.State, attempt, why string) {
-	if attempt != "" && s.Attempt.ID == attempt {
-		s.Attempt.Refused = why
-	}
+	return l.journal.Update(func(s *journal.State) { Answered(s, ack, answer) })
 }

@@ -83,7 +83,7 @@ func (b boot) finishReboot() error {
 		if l.Staged != nil && l.Unlocked {
 			l.Layers, err = *l.Staged, errors.Join(err, b.write(imageFile, l.Staged.Image+"\n"))
 		}
-		err = errors.Join(err, b.write(bootIDFile, l.Booting))
+		err = errors.Join(err, b.files.Remove("/run/reboot-required"), b.write(bootIDFile, l.Booting))
 		*l = loader{Layers: l.Layers}
 		return err
 	})

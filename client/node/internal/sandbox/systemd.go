@@ -135,6 +135,7 @@ func (s systemd) Trouble(_ context.Context, name string) (string, error) {
 	return "has failed", nil
 }
 
+func (systemd) Running(context.Context) ([]string, error)      { return nil, nil }
 func (systemd) Booting(context.Context) (bool, error)          { return false, nil }
 func (s systemd) Stop(_ context.Context, name string) error    { return s.log("stop " + name) }
 func (s systemd) DaemonReload(context.Context) error           { return s.log("daemon-reload") }

@@ -18,7 +18,7 @@ const afterRefusal = 2 * time.Second
 // undoing tries one step of a rollback until it works. Meanwhile the node keeps its slot, and says what is wrong.
 func (u *Updater) undoing(ctx context.Context, a journal.Attempt, step func(back *change.Plan) error) error {
 	return u.insist(ctx, pb.Problem_PROBLEM_ROLLBACK_FAILING, a.Target.Name, func() error {
-		p, err := u.storedPlan(ctx, a)
+		p, err := u.Planner.Stored(ctx, a)
 		if err != nil {
 			return err
 		}
@@ -34,11 +34,13 @@ func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 	}
 	var boot string
 	var unrestored error
+	var empty bool
 	err := u.undoing(ctx, a, func(back *change.Plan) (err error) {
 		// While the new OS runs, the old files wait for the shutdown.
 		if unrestored = u.Machine.CheckOS(ctx, back); unrestored == nil {
 			unrestored = u.putBack(ctx, back)
 		}
+		empty = back.Empty()
 		boot, err = u.Machine.Boot.ID(ctx)
 		return err
 	})
@@ -46,7 +48,7 @@ func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 		return err
 	}
 	step := restoreActivate
-	if a.Cost == pb.Cost_COST_REBOOT && boot != a.SwitchBoot { // This boot has read the new files.
+	if a.Cost == pb.Cost_COST_REBOOT && boot != a.SwitchBoot && !empty { // This boot has read the new files.
 		step = restoreReboot
 	}
 	return u.advance(step, func(s *journal.State) {
@@ -71,10 +73,10 @@ func (u *Updater) restoreActivate(ctx context.Context, a journal.Attempt) error 
 		message = tidy("the old files are back, but " + err.Error())
 	}
 	step := afterRestoring(a)
-	if p, err := u.storedPlan(ctx, a); err == nil && p.RestartsDaemon && a.Cost < pb.Cost_COST_REBOOT {
+	if p, err := u.Planner.Stored(ctx, a); err == nil && p.RestartsDaemon && a.Cost < pb.Cost_COST_REBOOT {
 		step = restoreDaemon
 	}
-	return u.advance(step, func(s *journal.State) { s.Attempt.Message, s.Attempt.Process = message, u.process })
+	return u.advance(step, func(s *journal.State) { s.Attempt.Message, s.Attempt.Process = message, u.Process })
 }
 
 // restoreDaemon has the daemon run from its old unit again. One that cannot be restarted is still there to go on.
@@ -89,6 +91,10 @@ func (u *Updater) restoreDaemon(ctx context.Context, a journal.Attempt) error {
 
 func (u *Updater) restoreReboot(ctx context.Context, a journal.Attempt) error {
 	if err := u.undoing(ctx, a, func(back *change.Plan) error { return u.bootBack(ctx, back) }); err != nil {
+		return err
+	}
+	u.awaitBoot(ctx, a)
+	if err := ctx.Err(); err != nil {
 		return err
 	}
 	return u.advance(afterRestoring(a), nil)
@@ -135,12 +141,12 @@ func (u *Updater) restoreRest(ctx context.Context, a journal.Attempt) error {
 
 // discard drops what was staged. Nothing live has changed.
 func (u *Updater) discard(ctx context.Context, a journal.Attempt) error {
-	if p, err := u.storedPlan(ctx, a); err == nil && a.Phase >= phase.Drained {
+	if p, err := u.Planner.Stored(ctx, a); err == nil && a.Phase >= phase.Drained {
 		if err := u.insist(ctx, pb.Problem_PROBLEM_ROLLBACK_FAILING, a.Target.Name, func() error { return u.Machine.Discard(ctx, p) }); err != nil {
 			return err
 		}
 	}
-	if a.Refused != "" && !a.Drained && !sleep(ctx, afterRefusal) {
+	if a.Refused != "" && !a.Drained && !u.Clock.Sleep(ctx, afterRefusal) {
 		return ctx.Err()
 	}
 	return u.advance(undrain, nil)
@@ -149,12 +155,12 @@ func (u *Updater) discard(ctx context.Context, a journal.Attempt) error {
 // undrain puts the node back in service, however long that takes, and ends the attempt. The config that the node runs may
 // be what broke the undrain, so in the end it gives way to another target that the node can take, on the same slot.
 func (u *Updater) undrain(ctx context.Context, a journal.Attempt) error {
-	began, ack := time.Now(), journal.Ack{Message: a.Message}
+	began, ack := u.Clock.Now(), journal.Ack{Message: a.Message}
 	err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error {
 		err := u.tryUndrain(ctx, a)
 		s, _ := u.Journal.Read()
 		assigned, _ := u.Link.Assignment()
-		if other, ok := successor(s, assigned); ok && err != nil && time.Since(began) > u.limit(a, healthTimeout) {
+		if other, ok := successor(s, assigned); ok && err != nil && u.Clock.Now().Sub(began) > u.limit(a, healthTimeout) {
 			if _, blocked := u.prepare(ctx, s, &journal.Attempt{From: s.Current.Name, Target: other, Policy: a.Policy}); blocked == nil {
 				ack = journal.Ack{StillDrained: true, Message: "still drained: the undrain keeps failing, and is left to the next attempt"}
 				return ctx.Err()
@@ -171,7 +177,7 @@ func (u *Updater) undrain(ctx context.Context, a journal.Attempt) error {
 // undrainMeanwhile goes on with an undrain that gave way, while the next attempt waits for its grant. If it works after
 // all, the node has no business holding a slot.
 func (u *Updater) undrainMeanwhile(ctx context.Context, a journal.Attempt) error {
-	if !sleep(ctx, time.Second) { // The grant usually comes at once.
+	if !u.Clock.Sleep(ctx, time.Second) { // The grant usually comes at once.
 		return nil
 	}
 	if err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error { return u.tryUndrain(ctx, a) }); err != nil {
@@ -188,9 +194,9 @@ func (u *Updater) end(ctx context.Context, a journal.Attempt, ack journal.Ack) e
 	}
 	// The outcome is settled, so neither the plan nor its undo copies are needed again.
 	s, _ := u.Journal.Read()
-	u.sweep(ctx, s, a.Target)
+	u.Planner.Sweep(ctx, s, a.Target)
 	return u.advance(rest, func(s *journal.State) {
-		ack.Phase, s.UndrainOwed = a.Outcome, ack.StillDrained
+		ack.Phase, ack.Failing, s.UndrainOwed = a.Outcome, a.Failing, ack.StillDrained
 		reach(s, ack)
 		s.Attempt, s.Last = journal.Attempt{}, journal.Ending{Target: a.Target.Name, Phase: a.Outcome, Message: cmp.Or(a.Failure, ack.Message)}
 	})

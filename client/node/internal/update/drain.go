@@ -33,7 +33,7 @@ func (u *Updater) tryUndrain(ctx context.Context, a journal.Attempt) error {
 	if !a.Drained {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, u.limit(a, drainTimeout))
+	ctx, cancel := u.timeout(ctx, u.limit(a, drainTimeout))
 	defer cancel()
 	if err := u.hooks(a).RunAll(ctx, hooks.Undrain); err != nil || !a.Cordoned && !u.policy(a).GetServerDrains() {
 		return err
@@ -43,14 +43,14 @@ func (u *Updater) tryUndrain(ctx context.Context, a journal.Attempt) error {
 
 // ask repeats a request until the server's part is done or failing. To be between two sessions is neither.
 func (u *Updater) ask(ctx context.Context, req *pb.DrainRequest) error {
-	for began := time.Now(); ; {
+	for began := u.Clock.Now(); ; {
 		progress, err := u.Link.Drain(ctx, req)
 		if progress.GetDone() {
 			return nil
 		} else if err == nil {
 			err = errors.New(progress.GetMessage())
 		}
-		if progress.GetFailing() || time.Since(began) > waitIsFailure || !sleep(ctx, askEvery) {
+		if progress.GetFailing() || u.Clock.Now().Sub(began) > waitIsFailure || !u.Clock.Sleep(ctx, askEvery) {
 			return err
 		}
 	}

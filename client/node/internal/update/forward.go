@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
@@ -45,7 +46,7 @@ func (u *Updater) takeGrant(ctx context.Context, a journal.Attempt) error {
 	}
 	a.Cost, a.Policy = min(a.Cost, assigned.GetGrant().GetCost()), policyOf(assigned)
 	p, err := u.replan(ctx, &a)
-	if err == nil && time.Since(a.Checked).Abs() > staleBaseline {
+	if err == nil && u.Clock.Now().Sub(a.Checked).Abs() > staleBaseline {
 		err = u.baseline(ctx, &a, p)
 	}
 	if err != nil {
@@ -140,7 +141,7 @@ func (u *Updater) switchOver(ctx context.Context, a journal.Attempt) error {
 	if err != nil {
 		return err
 	}
-	p, err := u.storedPlan(ctx, a)
+	p, err := u.Planner.Stored(ctx, a)
 	if err == nil && p.OS == nil { // Files that go with another OS wait for the shutdown.
 		err = u.Machine.Apply(ctx, p)
 	}
@@ -155,7 +156,7 @@ func (u *Updater) switchOver(ctx context.Context, a journal.Attempt) error {
 
 func (u *Updater) activate(ctx context.Context, a journal.Attempt) error {
 	u.switched = true
-	p, err := u.storedPlan(ctx, a)
+	p, err := u.Planner.Stored(ctx, a)
 	if err == nil {
 		err = u.within(ctx, a, healthTimeout, func(ctx context.Context) error { return u.Machine.Activate(ctx, p) })
 	}
@@ -163,7 +164,7 @@ func (u *Updater) activate(ctx context.Context, a journal.Attempt) error {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_SWITCH, err)
 	}
 	if p.RestartsDaemon {
-		return u.advance(restartDaemon, func(s *journal.State) { s.Attempt.Process = u.process })
+		return u.advance(restartDaemon, func(s *journal.State) { s.Attempt.Process = u.Process })
 	}
 	return u.advance(verify, nil)
 }
@@ -178,7 +179,7 @@ func (u *Updater) restartDaemon(ctx context.Context, a journal.Attempt) error {
 
 // restartSelf returns nil only in a later run than a.Process.
 func (u *Updater) restartSelf(ctx context.Context, a journal.Attempt) error {
-	if a.Process != u.process || u.Machine.Daemon == nil {
+	if a.Process != u.Process || u.Machine.Daemon == nil {
 		return nil
 	}
 	u.Log.Info("restarting the daemon")
@@ -190,7 +191,7 @@ func (u *Updater) reboot(ctx context.Context, a journal.Attempt) error {
 	if err != nil {
 		return err
 	}
-	p, err := u.storedPlan(ctx, a)
+	p, err := u.Planner.Stored(ctx, a)
 	switch {
 	case err != nil:
 	case boot == a.RebootFrom:
@@ -224,7 +225,7 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 	if a.Cost == pb.Cost_COST_REBOOT {
 		u.awaitBoot(ctx, a)
 	}
-	p, err := u.storedPlan(ctx, a)
+	p, err := u.Planner.Stored(ctx, a)
 	if err == nil {
 		err = u.Machine.Check(ctx, p)
 	}
@@ -238,13 +239,13 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 			}
 			return u.Machine.CheckServices(ctx, p)
 		}
-		return retry(ctx, lastHealthRetry, healthy, func(err error) { u.Log.Info("not healthy yet", "error", err) })
+		return u.retry(ctx, lastHealthRetry, healthy, func(err error) { u.Log.Info("not healthy yet", "error", err) })
 	})
 	if err != nil {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNHEALTHY, err)
 	}
-	if u.switched {
-		// A connection from before the switch proves nothing: a new firewall rule, for one, lets it live on.
+	if u.switched || a.Cost == pb.Cost_COST_REBOOT {
+		// A connection from before the switch, or from early in the boot, proves nothing: a new firewall lets it live on.
 		u.Link.Redial()
 		u.switched = false
 	}
@@ -254,10 +255,10 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 // awaitBoot lets the machine start its units, one of which may yet cut the network. A boot that never finishes may be
 // nothing new, so it waits no longer than a health check would.
 func (u *Updater) awaitBoot(ctx context.Context, a journal.Attempt) {
-	ctx, cancel := context.WithTimeout(ctx, u.limit(a, healthTimeout))
+	ctx, cancel := u.timeout(ctx, u.limit(a, healthTimeout))
 	defer cancel()
 	for {
-		if booting, err := u.Machine.Systemd.Booting(ctx); err != nil || !booting || !sleep(ctx, firstRetry) {
+		if booting, err := u.Machine.Systemd.Booting(ctx); err != nil || !booting || !u.Clock.Sleep(ctx, firstRetry) {
 			return
 		}
 	}
@@ -266,26 +267,30 @@ func (u *Updater) awaitBoot(ctx context.Context, a journal.Attempt) {
 // confirm waits to be interrupted by the receipt for Verified.
 func (u *Updater) confirm(ctx context.Context, a journal.Attempt) error {
 	return u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNCONFIRMED, u.within(ctx, a, confirmTimeout, func(ctx context.Context) error {
-		<-ctx.Done()
+		for u.Clock.Sleep(ctx, time.Hour) {
+			u.Log.Warn("still waiting for a server to confirm the update")
+		}
 		return errors.New("no server confirmed the update, which may have cut the network")
 	}))
 }
 
 // keep makes the target the node's config for good.
 func (u *Updater) keep(ctx context.Context, a journal.Attempt) error {
-	if a.Cost == pb.Cost_COST_REBOOT {
-		p, err := u.storedPlan(ctx, a)
-		if err == nil {
-			err = u.Machine.CheckBoot(ctx, p)
-		}
-		if err == nil {
-			err = u.Machine.KeepBoot(ctx, p)
-		}
-		if err != nil {
-			return u.fail(ctx, pb.FailureReason_FAILURE_REASON_SWITCH, err)
-		}
+	p, err := u.Planner.Stored(ctx, a)
+	if err == nil {
+		err = u.Machine.CheckBoot(ctx, p)
+	}
+	if err == nil {
+		err = u.Machine.KeepBoot(ctx, p)
+	}
+	if err != nil {
+		return u.giveUp(ctx, a, pb.FailureReason_FAILURE_REASON_SWITCH, err)
 	}
 	return u.advance(undrain, func(s *journal.State) {
 		s.Current, s.Ledger, s.Drifted, s.Attempt.Outcome = a.Target, a.Ledger, nil, phase.Done
+		if s.Unhealthy = ""; len(a.Failing) > 0 {
+			s.Unhealthy = tidy(strings.Join(a.Failing, ", ") + " failed before the update")
+		}
+		s.Services = p.Services()
 	})
 }

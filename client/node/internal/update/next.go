@@ -42,62 +42,72 @@ const (
 	skipDrain   journal.Step = "skip-drain"
 )
 
-// move is the next thing to do. While it is being done, another answer from next interrupts it.
-type move struct {
+// Move is the next thing to do. While it is being done, another answer from next interrupts it.
+type Move struct {
 	step   journal.Step
-	target journal.Ref // for fetch
-	repair bool        // for fetch
-	why    string      // for giveUp
+	target journal.Ref      // for fetch
+	repair bool             // for fetch
+	reboot journal.Reboot   // for fetch
+	why    string           // for giveUp
+	reason pb.FailureReason // for giveUp
+}
+
+func because(why string) Move {
+	return Move{step: giveUp, why: why, reason: pb.FailureReason_FAILURE_REASON_REFUSED}
 }
 
 // next chooses what to do from the journal and the latest assignment, which is nil while there is no server.
-func next(s journal.State, assigned *pb.Assignment) move {
+func next(s journal.State, assigned *pb.Assignment) Move {
 	a, target := s.Attempt, journal.RefOf(assigned.GetTarget())
 	receipted := len(s.Outbox) == 0
 	switch {
 	case a.ID == "":
 		return idle(s, assigned)
 	case a.Outcome != phase.None:
-		return move{step: a.Step}
+		return Move{step: a.Step}
 	case a.Refused != "":
-		return move{step: giveUp, why: a.Refused}
+		return because(a.Refused)
 	case assigned != nil && assigned.GetAttempt() != a.ID && (receipted || a.Phase > phase.Fetched):
-		return move{step: giveUp, why: "the server does not have this attempt"}
+		return because("the server does not have this attempt")
+	case assigned.GetRelease() && assigned.GetAttempt() == a.ID:
+		return Move{step: giveUp, why: "an operator released the node", reason: pb.FailureReason_FAILURE_REASON_RELEASED}
+	case a.Step == awaitGrant && assigned != nil && !granted(a, assigned) && assigned.GetReboot().GetId() != a.Reboot.ID:
+		return because("a rolling reboot was asked for, or called off")
 	case assigned != nil && target.Name != a.Target.Name && mayAbandon(a) && (target.Hash != a.Target.Hash || a.Step == awaitGrant && !granted(a, assigned)):
-		return move{step: giveUp, why: "the target changed"}
+		return because("the target changed")
 	case a.Repair && a.Step == awaitGrant && assigned != nil && !granted(a, assigned) && !repairs(s, assigned):
-		return move{step: giveUp, why: "no repair is called for any more"}
+		return because("no repair is called for any more")
 	case a.Step == confirm && receipted, a.Step == awaitGrant && receipted && a.Cost == pb.Cost_COST_UNCHANGED:
-		return move{step: keep}
+		return Move{step: keep}
 	case a.Step == confirm:
-		return move{step: confirm}
+		return Move{step: confirm}
 	case !receipted:
-		return move{}
+		return Move{}
 	case a.Step == drain && granted(a, assigned) && assigned.GetGrant().GetSkipDrain():
-		return move{step: skipDrain}
+		return Move{step: skipDrain}
 	case a.Step != awaitGrant:
-		return move{step: a.Step}
+		return Move{step: a.Step}
 	case granted(a, assigned):
-		return move{step: takeGrant}
+		return Move{step: takeGrant}
 	}
-	return move{}
+	return Move{}
 }
 
-func idle(s journal.State, assigned *pb.Assignment) move {
+func idle(s journal.State, assigned *pb.Assignment) Move {
 	target := journal.RefOf(assigned.GetTarget())
 	if assigned == nil || len(s.Outbox) > 0 {
-		return move{}
+		return Move{}
 	}
-	repair := repairs(s, assigned)
+	repair, reboot := repairs(s, assigned), journal.Reboot{ID: assigned.GetReboot().GetId(), IfRequired: assigned.GetReboot().GetIfRequired()}
 	// A slot with no attempt is left from an earlier one, and only ending an attempt frees it.
-	wanted := target.Name != "" && !assigned.GetBarred() && (target.Name != s.Current.Name || assigned.GetGrant() != nil || repair)
+	wanted := target.Name != "" && !assigned.GetBarred() && (target.Name != s.Current.Name || assigned.GetGrant() != nil || repair || reboot.ID != "")
 	switch {
 	case s.Report != journal.Report{} && (!wanted || s.Report.Config != target.Name):
-		return move{step: clearReport}
+		return Move{step: clearReport}
 	case wanted:
-		return move{step: fetch, target: target, repair: repair}
+		return Move{step: fetch, target: target, repair: repair, reboot: reboot}
 	}
-	return move{}
+	return Move{}
 }
 
 // successor returns the target that a failing undrain could give way to, if there is one. While anything has no receipt,

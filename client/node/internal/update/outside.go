@@ -35,7 +35,7 @@ func (u *Updater) AtBoot(ctx context.Context) error {
 	if err != nil || boot == a.SeenBoot {
 		return err
 	}
-	p, err := u.storedPlan(ctx, a)
+	p, err := u.Planner.Stored(ctx, a)
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,10 @@ func (u *Updater) AtBoot(ctx context.Context) error {
 			u.Log.Error("cannot repair them all", "error", err) // The daemon's own steps meet it again, and report it.
 		}
 	}
-	if changesSystem && (repair || other != nil) {
+	// A switch that was cut short is followed by its own reboot. What keeps undoing a repair must not make a boot loop.
+	cutShort := side == p && a.Step == switchOver && p.OS == nil
+	again := repair && a.Cost == pb.Cost_COST_REBOOT && !cutShort && a.Repaired != name && a.Boots <= 2*maxBoots
+	if changesSystem && (again || other != nil) {
 		if err := u.Machine.Loader.Stay(ctx); err != nil {
 			return err
 		}
@@ -79,8 +82,7 @@ func (u *Updater) AtBoot(ctx context.Context) error {
 			}
 		})
 	}
-	// A switch that was cut short is followed by its own reboot. What keeps undoing a repair must not make a boot loop.
-	if err != nil || !repair || a.Cost != pb.Cost_COST_REBOOT || side == p && a.Step == switchOver && p.OS == nil || a.Repaired == name || a.Boots > 2*maxBoots {
+	if err != nil || !again {
 		return err
 	}
 	u.Log.Info("rebooting, so that nothing runs on what it read before")
@@ -113,7 +115,7 @@ func (u *Updater) AtShutdown(ctx context.Context) error {
 	if !s.Attempt.Leaving || s.Attempt.SeenBoot != s.Attempt.RebootFrom { // In a later boot, it is what AtBoot made it.
 		return nil
 	}
-	p, err := u.storedPlan(ctx, s.Attempt)
+	p, err := u.Planner.Stored(ctx, s.Attempt)
 	if err != nil || p.OS == nil {
 		return err
 	}
@@ -128,8 +130,10 @@ func Patience(a journal.Attempt) time.Duration {
 	return confirmTimeout.of(storedPolicy(a).GetRollout()).AsDuration()
 }
 
-// TakeOver rolls back for a daemon that does not run, up to the step that needs one.
+// TakeOver rolls back for a daemon that does not run, up to the step that needs one. It does not insist on a step that
+// fails: only a daemon can tell the server so.
 func (u *Updater) TakeOver(ctx context.Context) error {
+	u.brief = true
 	if err := u.AtBoot(ctx); err != nil {
 		u.Log.Error("cannot tell what booted", "error", err)
 	}
@@ -141,7 +145,7 @@ func (u *Updater) TakeOver(ctx context.Context) error {
 			err = u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNCONFIRMED, fmt.Errorf(
 				"the daemon did not run after the switch, so its guard rolled back (confirmTimeout of %s is up)", Patience(a)))
 		case a.Step == restore, a.Step == restoreActivate, a.Step == restoreReboot:
-			err = u.do(ctx, move{step: a.Step}, s)
+			err = u.Do(ctx, Move{step: a.Step}, s)
 		default:
 			return nil
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -20,20 +19,22 @@ const (
 	lastRetry  = 10 * time.Second
 	// lastHealthRetry is lower, because the node is out of service while it waits.
 	lastHealthRetry = 2 * time.Second
+	// briefly is the wait at which the guard stops trying.
+	briefly = 2 * time.Second
 	// checkpointEvery is how much of a step's elapsed time a crash can lose.
 	checkpointEvery = 2 * time.Second
 )
 
-// timeout is one of the policy's limits.
-type timeout struct {
+// deadline is one of the policy's limits.
+type deadline struct {
 	name string
 	of   func(*pb.RolloutPolicy) *durationpb.Duration
 }
 
 var (
-	drainTimeout   = timeout{"drainTimeout", (*pb.RolloutPolicy).GetDrainTimeout}
-	healthTimeout  = timeout{"healthTimeout", (*pb.RolloutPolicy).GetHealthTimeout}
-	confirmTimeout = timeout{"confirmTimeout", (*pb.RolloutPolicy).GetConfirmTimeout}
+	drainTimeout   = deadline{"drainTimeout", (*pb.RolloutPolicy).GetDrainTimeout}
+	healthTimeout  = deadline{"healthTimeout", (*pb.RolloutPolicy).GetHealthTimeout}
+	confirmTimeout = deadline{"confirmTimeout", (*pb.RolloutPolicy).GetConfirmTimeout}
 )
 
 // policyOf returns the part of an assignment that an attempt needs when there is no server.
@@ -56,36 +57,31 @@ func storedPolicy(a journal.Attempt) *pb.Assignment {
 	return stored
 }
 
-func (u *Updater) limit(a journal.Attempt, t timeout) time.Duration {
+func (u *Updater) limit(a journal.Attempt, t deadline) time.Duration {
 	return t.of(u.policy(a).GetRollout()).AsDuration()
 }
 
 // within runs work until the step has used up a timeout, counting what it used before a restart.
 // If time runs out, the error says so, and has work's as its cause.
-func (u *Updater) within(ctx context.Context, a journal.Attempt, t timeout, work func(context.Context) error) error {
+func (u *Updater) within(ctx context.Context, a journal.Attempt, t deadline, work func(context.Context) error) error {
 	inner, stop := context.WithCancel(ctx)
-	began := time.Now()
-	var clock sync.WaitGroup
+	began := u.Clock.Now()
 	var expired time.Duration
-	clock.Go(func() {
-		defer stop()
-		for {
-			limit := u.limit(a, t)
-			left := limit - a.Elapsed - time.Since(began)
-			if left <= 0 {
-				expired = max(limit, 1)
-				return
-			}
-			if !sleep(inner, min(left, checkpointEvery)) {
-				return
-			}
+	stopClock := u.Clock.Tick(func(first bool) time.Duration {
+		limit, used := u.limit(a, t), a.Elapsed+u.Clock.Now().Sub(began)
+		if !first {
 			// The wait goes on if this fails: it costs only time after a restart.
-			_ = u.Journal.Update(func(s *journal.State) { s.Attempt.Elapsed = a.Elapsed + time.Since(began) })
+			_ = u.Journal.Update(func(s *journal.State) { s.Attempt.Elapsed = used })
 		}
+		if used >= limit {
+			expired = max(limit, 1)
+			stop()
+		}
+		return min(limit-used, checkpointEvery)
 	})
 	err := work(inner)
 	stop()
-	clock.Wait()
+	stopClock()
 	if err != nil && expired > 0 && !errors.Is(err, host.ErrRebooted) {
 		return fmt.Errorf("%w (%s of %s is up)", err, t.name, expired)
 	}
@@ -93,7 +89,7 @@ func (u *Updater) within(ctx context.Context, a journal.Attempt, t timeout, work
 }
 
 // retry calls try until it succeeds or ctx ends. It then returns the last error that was not caused by that end.
-func retry(ctx context.Context, longest time.Duration, try func() error, failed func(error)) error {
+func (u *Updater) retry(ctx context.Context, longest time.Duration, try func() error, failed func(error)) error {
 	var last error
 	for wait := firstRetry; ; wait = min(2*wait, longest) {
 		err := try()
@@ -106,7 +102,7 @@ func retry(ctx context.Context, longest time.Duration, try func() error, failed 
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
-		if !sleep(ctx, wait) {
+		if u.brief && wait >= briefly || !u.Clock.Sleep(ctx, wait) {
 			return last
 		}
 	}
@@ -114,7 +110,7 @@ func retry(ctx context.Context, longest time.Duration, try func() error, failed 
 
 // insist is retry that reports each failure to the server.
 func (u *Updater) insist(ctx context.Context, problem pb.Problem, config string, try func() error) error {
-	return retry(ctx, lastRetry, try, func(cause error) {
+	return u.retry(ctx, lastRetry, try, func(cause error) {
 		report := journal.Report{Problem: problem, Config: config, Message: tidy(cause.Error())}
 		if s, _ := u.Journal.Read(); s.Report != report {
 			u.Log.Warn("trying again", "problem", problem, "error", report.Message)
@@ -125,12 +121,15 @@ func (u *Updater) insist(ctx context.Context, problem pb.Problem, config string,
 	})
 }
 
-// sleep waits for d, and says whether ctx is still live.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
+// timeout is context.WithTimeout by the updater's clock.
+func (u *Updater) timeout(ctx context.Context, d time.Duration) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := u.Clock.Tick(func(first bool) time.Duration {
+		if first && d > 0 {
+			return d
+		}
+		cancel()
+		return 0
+	})
+	return ctx, func() { cancel(); stop() }
 }

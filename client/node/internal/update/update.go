@@ -6,7 +6,6 @@ package update
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,7 +13,6 @@ import (
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
-	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
@@ -26,23 +24,26 @@ import (
 // Updater runs one node's attempts.
 type Updater struct {
 	Machine change.Machine
-	Journal *journal.Journal
-	Link    *link.Link
-	Hooks   hooks.Runner
+	Journal Journal
+	Link    Link
+	Planner Planner
+	// Hooks returns those of an attempt from one rendered config to another.
+	Hooks func(from, to string) Hooks
+	Clock Clock
+	// NewID returns a random name, for an attempt.
+	NewID func() string
+	// Process tells this run of the daemon from every other.
+	Process string
 	Log     *slog.Logger
 
 	// switched means that this process changed the machine, so its connection may be older than the change.
 	switched bool
-	// process tells this run of the daemon from every other.
-	process string
-	// inspector is for the ledger whose digest is inspecting.
-	inspector  *change.Inspector
-	inspecting string
+	// brief means that a step which keeps failing is given up on.
+	brief bool
 }
 
 // Run works until ctx ends, or until the host has rebooted, when it returns host.ErrRebooted.
 func (u *Updater) Run(ctx context.Context) error {
-	u.process = rand.Text()
 	for ctx.Err() == nil {
 		err := u.turn(ctx)
 		if errors.Is(err, host.ErrRebooted) {
@@ -52,15 +53,15 @@ func (u *Updater) Run(ctx context.Context) error {
 			if !errors.Is(err, link.ErrOffline) {
 				u.Log.Error("cannot go on; trying again", "error", err)
 			}
-			sleep(ctx, time.Second)
+			u.Clock.Sleep(ctx, time.Second)
 		}
 	}
 	return nil
 }
 
-// look returns the next move, and channels that are closed when it may have changed.
+// Look returns the next move, and channels that are closed when it may have changed.
 // The journal is read first, so that the assignment is no older than the receipts in it.
-func (u *Updater) look() (m move, s journal.State, journalled, assigned <-chan struct{}) {
+func (u *Updater) Look() (m Move, s journal.State, journalled, assigned <-chan struct{}) {
 	s, journalled = u.Journal.Read()
 	assignment, assigned := u.Link.Assignment()
 	return next(s, assignment), s, journalled, assigned
@@ -68,11 +69,11 @@ func (u *Updater) look() (m move, s journal.State, journalled, assigned <-chan s
 
 // turn makes one move, and interrupts it if another becomes due.
 func (u *Updater) turn(ctx context.Context) error {
-	m, s, journalled, assigned := u.look()
+	m, s, journalled, assigned := u.Look()
 	ctx, interrupt := context.WithCancel(ctx)
 	defer interrupt()
 	done := make(chan error)
-	go func() { done <- u.do(ctx, m, s) }()
+	go func() { done <- u.Do(ctx, m, s) }()
 	for {
 		select {
 		case err := <-done:
@@ -83,14 +84,15 @@ func (u *Updater) turn(ctx context.Context) error {
 		case <-journalled:
 		case <-assigned:
 		}
-		var now move
-		if now, _, journalled, assigned = u.look(); now != m {
+		var now Move
+		if now, _, journalled, assigned = u.Look(); now != m {
 			interrupt()
 		}
 	}
 }
 
-func (u *Updater) do(ctx context.Context, m move, s journal.State) error {
+// Do makes a move that Look returned. The caller ends ctx as soon as Look returns another.
+func (u *Updater) Do(ctx context.Context, m Move, s journal.State) error {
 	a := s.Attempt
 	switch m.step {
 	case rest:
@@ -100,7 +102,7 @@ func (u *Updater) do(ctx context.Context, m move, s journal.State) error {
 	case clearReport:
 		return u.Journal.Update(func(s *journal.State) { s.Report = journal.Report{} })
 	case giveUp:
-		return u.giveUp(ctx, a, pb.FailureReason_FAILURE_REASON_REFUSED, errors.New(m.why))
+		return u.giveUp(ctx, a, m.reason, errors.New(m.why))
 	}
 	step := map[journal.Step]func(context.Context, journal.Attempt) error{
 		takeGrant: u.takeGrant, drain: u.drain, stage: u.stage, preReboot: u.preReboot, arm: u.arm, switchOver: u.switchOver,
@@ -175,11 +177,7 @@ func (u *Updater) giveUp(ctx context.Context, a journal.Attempt, reason pb.Failu
 	return u.advance(discard, func(s *journal.State) { s.Attempt.Outcome, s.Attempt.Message = phase.Abandoned, tidy(cause.Error()) })
 }
 
-func (u *Updater) hooks(a journal.Attempt) hooks.Runner {
-	r := u.Hooks
-	r.From, r.To = a.From, a.Target.Name
-	return r
-}
+func (u *Updater) hooks(a journal.Attempt) Hooks { return u.Hooks(a.From, a.Target.Name) }
 
 // tidy makes a message fit for the journal, the log and the wire.
 func tidy(message string) string { return text.Clip(text.Line(message), 1024) }

@@ -159,12 +159,16 @@ func sameSystem(a, b host.System) bool {
 
 func (l *Loader) stage(ctx context.Context, s host.System, trial bool) error {
 	var arguments []string
-	if s.Arguments != nil {
+	// To set arguments along with an image, bootc must be bypassed, which is not done for the trial's own alone.
+	if s.Arguments != nil || trial && l.Name != "bootc" {
 		entries, booted, err := bootEntries(l.root)
 		if err != nil {
 			return err
 		}
-		if arguments = s.Arguments.Onto(entries[booted].arguments); trial {
+		if arguments = entries[booted].arguments; s.Arguments != nil {
+			arguments = s.Arguments.Onto(arguments)
+		}
+		if trial {
 			arguments = host.ForTrial(arguments, true)
 		}
 	}
@@ -227,13 +231,18 @@ func (l *Loader) FellBack(context.Context) (bool, error) {
 	return err == nil && booted > 0 && entries[0].id == n.To.ID, err
 }
 
-// Stay leaves the fallback on only if it is what chose this boot.
+// Stay gives the new deployment another trial. For the old one, it leaves the fallback on only if that chose this boot.
 func (l *Loader) Stay(context.Context) error {
-	_, booted, err := bootEntries(l.root)
-	if dir := grub.Find(l.root); err == nil && booted == 0 && dir != "" {
+	n, unread := l.load()
+	entries, booted, err := bootEntries(l.root)
+	switch dir := l.fallback(); {
+	case err != nil || unread != nil || booted > 0 || dir == "":
+		return errors.Join(err, unread)
+	case n.To != nil && n.To.ID == entries[0].id:
+		return dir.TryFirst()
+	default:
 		return dir.Clear()
 	}
-	return err
 }
 
 // Keep leaves the old deployment where it is, for whoever wants to go back by hand.
@@ -280,6 +289,10 @@ func (l *Loader) revert(ctx context.Context, s host.System) error {
 	if errors.Is(err, errNoRollback) {
 		if err = l.stage(ctx, s, false); err == nil {
 			err = l.manager.unlock(ctx)
+		}
+		// The new OS may be unable to finish the deployment at shutdown, and the old one is still there.
+		if err == nil && dir != "" && len(all) > 1 && all[0].booted && all[1].id == n.From.ID {
+			return dir.SecondUntilReordered()
 		}
 	}
 	if err == nil && dir != "" {

@@ -28,6 +28,8 @@ func (Manager) Enablement(ctx context.Context, unit string) (host.Enablement, er
 		return host.Enabled, err
 	case "disabled", "enabled-runtime", "linked", "linked-runtime":
 		return host.Disabled, err
+	case "alias":
+		return host.Alias, err
 	case "masked", "masked-runtime":
 		return host.Masked, err
 	}
@@ -51,7 +53,9 @@ func link(ctx context.Context, method, unit string) error {
 		const runtime, force = false, false
 		var installs bool
 		var changes []linkChange
-		if err := b.manager.CallWithContext(ctx, manager+method, 0, []string{unit}, runtime, force).Store(&installs, &changes); err != nil {
+		if err := b.manager.CallWithContext(ctx, manager+method, 0, []string{unit}, runtime, force).Store(&installs, &changes); is(err, "systemd1.UnitGenerated") {
+			return nil // Its generator makes its links.
+		} else if err != nil {
 			return err
 		}
 		return flush(changes)

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
+	sd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
 	"golang.org/x/sys/unix"
 
@@ -63,7 +65,7 @@ func (Manager) Trouble(ctx context.Context, unit string) (string, error) {
 	case strings.Contains(s.sub, "auto-restart"):
 		return "keeps failing", nil
 	case s.job.ID != 0, s.active != "active" && s.active != "inactive":
-		return "has not finished starting", nil
+		return host.Starting, nil
 	case s.sub == "running" && time.Duration(now.Nano())-time.Duration(s.since)*time.Microsecond < steadyAfter:
 		return host.JustStarted, nil
 	}
@@ -74,6 +76,19 @@ func (Manager) Trouble(ctx context.Context, unit string) (string, error) {
 func (Manager) Active(ctx context.Context, unit string) (bool, error) {
 	s, err := stateOf(ctx, unit)
 	return err == nil && s.active != "inactive" && s.active != "failed", err
+}
+
+// Running implements host.Systemd.
+func (Manager) Running(ctx context.Context) (names []string, err error) {
+	var units []sd.UnitStatus
+	err = call(ctx, func(ctx context.Context, b bus) error {
+		return b.manager.CallWithContext(ctx, manager+"ListUnitsByPatterns", 0, []string{"running"}, []string{"*.service"}).Store(&units)
+	})
+	for _, unit := range units {
+		names = append(names, unit.Name)
+	}
+	slices.Sort(names)
+	return names, err
 }
 
 // Booting implements host.Systemd.
@@ -102,7 +117,11 @@ func (m Manager) Reload(ctx context.Context, unit string) error {
 	if active, err := m.Active(ctx, unit); err != nil || !active {
 		return err
 	}
-	return await(ctx, "ReloadUnit", "reloading", unit)
+	err := await(ctx, "ReloadUnit", "reloading", unit)
+	if is(err, "systemd1.JobTypeNotApplicable") {
+		return fmt.Errorf("%s has no ExecReload=, so it cannot be reloaded; make its rule a Restart", unit)
+	}
+	return err
 }
 
 // Start waits for the job's result.

@@ -1,4 +1,4 @@
-package update
+package planner
 
 import (
 	"context"
@@ -18,11 +18,11 @@ import (
 
 // adoptFirstBoot gives a machine that Ignition provisioned its first ledger, and then removes what was there only for that.
 // The record goes last, so that all of this is done again if it is cut short.
-func (u *Updater) adoptFirstBoot(ctx context.Context, s *journal.State) error {
+func (d *Disk) adoptFirstBoot(ctx context.Context, s *journal.State) error {
 	// The caller's state may be from before an earlier try, and a sweep by that would delete the ledger.
-	latest, _ := u.Journal.Read()
+	latest, _ := d.Journal.Read()
 	s.Ledger = latest.Ledger
-	file, err := u.Machine.Files.Open(firstboot.RecordFile)
+	file, err := d.Machine.Files.Open(firstboot.RecordFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -30,38 +30,38 @@ func (u *Updater) adoptFirstBoot(ctx context.Context, s *journal.State) error {
 	}
 	defer func() { _ = file.Close() }()
 	if s.Ledger == "" {
-		if s.Ledger, err = u.seedLedger(ctx, file); err != nil {
+		if s.Ledger, err = d.seedLedger(ctx, file); err != nil {
 			return fmt.Errorf("taking over what Ignition wrote: %w", err)
 		}
 	}
 	for _, marker := range []host.Account{{Name: firstboot.Marker}, {Name: firstboot.Marker, Group: true}} {
-		if err := u.Machine.Accounts.Delete(ctx, marker); err != nil {
+		if err := d.Machine.Accounts.Delete(ctx, marker); err != nil {
 			return fmt.Errorf("removing the %s: %w", marker, err)
 		}
 	}
 	// The node has joined, and others may still be able to join with its token.
-	if err := u.Machine.Files.Remove(firstboot.TokenFile); err != nil {
+	if err := d.Machine.Files.Remove(firstboot.TokenFile); err != nil {
 		return err
 	}
-	return u.Machine.Files.Remove(firstboot.RecordFile)
+	return d.Machine.Files.Remove(firstboot.RecordFile)
 }
 
-func (u *Updater) seedLedger(ctx context.Context, from io.Reader) (digest string, err error) {
+func (d *Disk) seedLedger(ctx context.Context, from io.Reader) (digest string, err error) {
 	var record firstboot.Record
 	spec := &pb.MachineSpec{}
 	if json.NewDecoder(from).Decode(&record) != nil || proto.Unmarshal(record.Spec, spec) != nil {
 		return "", fmt.Errorf("%s is damaged; remove it, and what Ignition wrote counts as the machine's own", firstboot.RecordFile)
 	}
-	ledger, err := u.Machine.Seed(ctx, spec, record.Appended)
+	ledger, err := d.Machine.Seed(ctx, spec, record.Appended)
 	if err != nil {
 		return "", err
 	}
-	if digest, err = journal.PutJSON(u.Journal.Blobs, ledger); err != nil {
+	if digest, err = journal.PutJSON(d.Journal.Blobs, ledger); err != nil {
 		return "", err
 	}
-	if err := u.Journal.Update(func(s *journal.State) { s.Ledger = digest }); err != nil {
+	if err := d.Journal.Update(func(s *journal.State) { s.Ledger = digest }); err != nil {
 		return "", err
 	}
-	u.Log.Info("took over what Ignition wrote", "config", record.Config)
+	d.Log.Info("took over what Ignition wrote", "config", record.Config)
 	return digest, nil
 }

@@ -1,0 +1,63 @@
+package link
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// Courier chooses what one session says. It does no I/O.
+type Courier struct {
+	// reported is the report as the server has it.
+	reported *pb.Report
+}
+
+// Hello begins a session with what the journal knows.
+func (c *Courier) Hello(s journal.State) *pb.Hello {
+	c.reported = s.FullReport()
+	hello := &pb.Hello{Current: s.Current.Proto(), Attempt: s.Attempt.ID, Phase: s.Attempt.Phase, Report: s.FullReport()}
+	if n := len(s.Outbox); n > 0 && hello.GetAttempt() == "" {
+		hello.Attempt, hello.Phase = s.Outbox[n-1].Attempt, s.Outbox[n-1].Phase
+	}
+	return hello
+}
+
+// Next returns the acknowledgement to send, or else the report, or neither. It must be answered before the next is asked for.
+func (c *Courier) Next(s journal.State) (*journal.Ack, *pb.Report) {
+	if len(s.Outbox) > 0 {
+		// The server clears the problem at every phase. At Done it clears the rest, but for checks that failed beforehand.
+		ack := s.Outbox[0]
+		if c.reported = (&pb.Report{Drifted: c.reported.GetDrifted(), Unhealthy: c.reported.GetUnhealthy()}); ack.Phase == phase.Done {
+			if c.reported = (&pb.Report{}); len(ack.Failing) > 0 {
+				c.reported = nil // Whatever the node has to say, it is not known to be what the server has.
+			}
+		}
+		return &ack, nil
+	}
+	if report := s.FullReport(); c.reported == nil || !proto.Equal(report, c.reported) {
+		c.reported = report
+		return nil, report
+	}
+	return nil, nil
+}
+
+// Answered notes the receipt for an acknowledgement, or its refusal.
+func Answered(s *journal.State, ack journal.Ack, refusal error) {
+	s.Outbox = slices.DeleteFunc(s.Outbox, ack.Is)
+	if refusal != nil {
+		refuse(s, ack.Attempt, refusal.Error())
+	}
+}
+
+// Deleted notes that no receipt will ever come. The machine must not stay drained for want of one.
+func Deleted(s *journal.State) { refuse(s, s.Attempt.ID, "the node was deleted") }
+
+func refuse(s *journal.State, attempt, why string) {
+	if attempt != "" && s.Attempt.ID == attempt {
+		s.Attempt.Refused = why
+	}
+}

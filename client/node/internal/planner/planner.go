@@ -1,0 +1,197 @@
+// Package planner is what an attempt needs of the disk: it downloads a target, plans the way there, and keeps the plans.
+// It takes no step of an attempt.
+package planner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/internal/blob"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+const (
+	// downloads is how many blobs are asked for at once, to hide the round trips.
+	downloads = 8
+	// rebootRequired is what package managers leave when an upgrade needs a reboot.
+	rebootRequired = "/run/reboot-required"
+)
+
+// Disk plans for a real machine or a sandbox.
+type Disk struct {
+	Machine change.Machine
+	Journal *journal.Journal
+	Fetch   func(context.Context, *pb.Blob, io.Writer) error
+	Log     *slog.Logger
+
+	// inspector is for the ledger whose digest is inspecting.
+	inspector  *change.Inspector
+	inspecting string
+}
+
+// Download puts all that a target needs on the disk, and deletes what is no longer needed.
+func (d *Disk) Download(ctx context.Context, s journal.State, target journal.Ref) error {
+	if err := d.adoptFirstBoot(ctx, &s); err != nil {
+		return err
+	}
+	if err := d.download(ctx, target.Proto().GetSpec()); err != nil {
+		return err
+	}
+	spec, err := d.spec(ctx, target)
+	if err != nil {
+		return err
+	}
+	if unknown(spec.ProtoReflect()) {
+		return errors.New("the config uses something that this release of lockstep-node does not know; upgrade it")
+	}
+	d.Sweep(ctx, s, target)
+	return d.download(ctx, blob.Needed(spec)...)
+}
+
+func (d *Disk) download(ctx context.Context, blobs ...*pb.Blob) error {
+	var size int64
+	for _, b := range blobs {
+		size += b.GetSize() - d.Journal.Blobs.Size(b.GetDigest())
+	}
+	if err := d.Machine.CheckDownload(max(size, 0)); err != nil {
+		return err
+	}
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.SetLimit(downloads)
+	for _, b := range blobs {
+		workers.Go(func() (err error) {
+			if err = ctx.Err(); err == nil && !d.Journal.Blobs.Has(ctx, b.GetDigest()) {
+				_, err = d.Journal.Blobs.Put(func(w io.Writer) error { return d.Fetch(ctx, b, w) })
+			}
+			return err
+		})
+	}
+	return workers.Wait()
+}
+
+func (d *Disk) spec(ctx context.Context, ref journal.Ref) (*pb.MachineSpec, error) {
+	spec := &pb.MachineSpec{}
+	data, err := d.Journal.Blobs.Read(ctx, ref.Spec)
+	if err != nil {
+		return nil, err
+	}
+	return spec, proto.Unmarshal(data, spec)
+}
+
+// unknown says whether a message has a field of a later release. To ignore it would be to claim a config half applied.
+func unknown(m protoreflect.Message) bool {
+	found := len(m.GetUnknown()) > 0
+	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		switch {
+		case field.Message() == nil || field.IsMap():
+		case field.IsList():
+			for i := range value.List().Len() {
+				found = found || unknown(value.List().Get(i).Message())
+			}
+		default:
+			found = found || unknown(value.Message())
+		}
+		return !found
+	})
+	return found
+}
+
+// Plan compares the machine as it is now with the attempt's target, and notes the result in the attempt.
+func (d *Disk) Plan(ctx context.Context, a *journal.Attempt, policy *pb.DisruptionPolicy) (*change.Plan, error) {
+	s, _ := d.Journal.Read()
+	ledger, err := d.ledger(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	p := change.Keep(ledger)
+	if a.Target.Hash != s.Current.Hash || a.Repair {
+		spec, err := d.spec(ctx, a.Target)
+		if err != nil {
+			return nil, err
+		}
+		if p, err = d.Machine.Plan(ctx, ledger, spec, policy); err != nil {
+			return nil, err
+		}
+	}
+	if a.Reboot.IfRequired {
+		if flag, err := d.Machine.Files.Stat(rebootRequired); err != nil {
+			return nil, err
+		} else if flag.Kind != host.Absent {
+			p.Reboot("reboot for " + rebootRequired)
+		}
+	} else if a.Reboot.ID != "" {
+		p.Reboot("reboot for a rolling reboot")
+	}
+	if err := d.Machine.NoteRunning(ctx, p); err != nil {
+		return nil, err
+	}
+	if a.Ledger, err = journal.PutJSON(d.Journal.Blobs, &p.Ledger); err != nil {
+		return nil, err
+	}
+	a.Plan, err = journal.PutJSON(d.Journal.Blobs, p)
+	return p, err
+}
+
+// Drifted lists the paths that are no longer what the node's config made them.
+func (d *Disk) Drifted(ctx context.Context, s journal.State) ([]string, error) {
+	if d.inspector == nil || d.inspecting != s.Ledger {
+		ledger, err := d.ledger(ctx, s)
+		if err != nil {
+			return nil, err
+		}
+		d.inspector, d.inspecting = &change.Inspector{Machine: d.Machine, Ledger: ledger}, s.Ledger
+	}
+	return d.inspector.Drifted(ctx)
+}
+
+// ledger refuses one with anything in it that this release does not know: planning or sweeping would lose originals.
+func (d *Disk) ledger(ctx context.Context, s journal.State) (*change.Ledger, error) {
+	ledger, err := journal.ReadJSON[change.Ledger](ctx, d.Journal.Blobs, s.Ledger, true)
+	if err != nil {
+		return nil, fmt.Errorf("reading the record of what Lockstep manages: %w", err)
+	}
+	return ledger, nil
+}
+
+// Stored returns the attempt's latest plan.
+func (d *Disk) Stored(ctx context.Context, a journal.Attempt) (*change.Plan, error) {
+	p, err := journal.ReadJSON[change.Plan](ctx, d.Journal.Blobs, a.Plan, false)
+	if err != nil {
+		return nil, fmt.Errorf("reading the plan: %w", err)
+	}
+	return p, nil
+}
+
+// Sweep deletes the blobs that neither the present config nor the target needs. No attempt may be open.
+func (d *Disk) Sweep(ctx context.Context, s journal.State, target journal.Ref) {
+	ledger, err := d.ledger(ctx, s)
+	if err != nil {
+		return // It is not known what is needed.
+	}
+	needed := map[string]bool{s.Ledger: true}
+	for _, digest := range ledger.Blobs() {
+		needed[digest] = true
+	}
+	for _, ref := range []journal.Ref{s.Current, target} {
+		needed[ref.Spec] = true
+		spec, _ := d.spec(ctx, ref) // Whatever a missing one named can be downloaded again.
+		for _, b := range blob.Needed(spec) {
+			needed[b.GetDigest()] = true
+		}
+	}
+	if ctx.Err() == nil {
+		if err := d.Journal.Blobs.Keep(needed); err != nil {
+			d.Log.Warn("cannot delete old blobs", "error", err)
+		}
+	}
+}

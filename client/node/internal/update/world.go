@@ -1,0 +1,83 @@
+package update
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// The steps touch the world through these and the host alone, so that the simulation can run them in one of its own.
+
+// Journal is as journal.Journal.
+type Journal interface {
+	Read() (journal.State, <-chan struct{})
+	Update(edit func(*journal.State)) error
+}
+
+// Link is as link.Link.
+type Link interface {
+	Assignment() (*pb.Assignment, <-chan struct{})
+	Drain(ctx context.Context, req *pb.DrainRequest) (*pb.DrainProgress, error)
+	Redial()
+}
+
+// Planner is as planner.Disk.
+type Planner interface {
+	Download(ctx context.Context, s journal.State, target journal.Ref) error
+	Plan(ctx context.Context, a *journal.Attempt, policy *pb.DisruptionPolicy) (*change.Plan, error)
+	Stored(ctx context.Context, a journal.Attempt) (*change.Plan, error)
+	Drifted(ctx context.Context, s journal.State) ([]string, error)
+	Sweep(ctx context.Context, s journal.State, target journal.Ref)
+}
+
+// Hooks is as hooks.Runner.
+type Hooks interface {
+	List(kind hooks.Kind) ([]string, error)
+	IsAt(kind hooks.Kind, name, path string) bool
+	Run(ctx context.Context, kind hooks.Kind, name string) error
+	RunAll(ctx context.Context, kind hooks.Kind, except ...string) error
+}
+
+// Clock is time.
+type Clock interface {
+	Now() time.Time
+	// Sleep waits for d, and says whether ctx is still live.
+	Sleep(ctx context.Context, d time.Duration) bool
+	// Tick calls tick now, and then beside the caller after each wait that it returns, until one is not positive.
+	// Once stop has returned, tick does not run.
+	Tick(tick func(first bool) time.Duration) (stop func())
+}
+
+// RealClock is the machine's.
+type RealClock struct{}
+
+// Now implements Clock.
+func (RealClock) Now() time.Time { return time.Now() }
+
+// Sleep implements Clock.
+func (RealClock) Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// Tick implements Clock.
+func (c RealClock) Tick(tick func(first bool) time.Duration) func() {
+	ctx, stop := context.WithCancel(context.Background())
+	var ticking sync.WaitGroup
+	wait := tick(true)
+	ticking.Go(func() {
+		for wait > 0 && c.Sleep(ctx, wait) {
+			wait = tick(false)
+		}
+	})
+	return func() { stop(); ticking.Wait() }
+}

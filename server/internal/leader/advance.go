@@ -1,0 +1,157 @@
+package leader
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+const (
+	// nodesAtOnce leaves room in a transaction for the fence, the head, and the pool's version and progress.
+	nodesAtOnce = store.MaxOps - 4
+	// noteSoakEvery is how much of a soak a change of leader can lose.
+	noteSoakEvery = time.Minute
+	// orphanGrace is how long nodes have to find another server, before a pool that ignores offline nodes ignores them.
+	orphanGrace = 30 * time.Second
+)
+
+// Tenure is one server's time as the leader.
+type Tenure struct {
+	// Fence holds only while it lasts.
+	Fence store.Condition
+	// Steady is a clock that starts at the wall clock's time, and never jumps.
+	Steady func() time.Time
+
+	// orphaned is when each lease was first seen to be gone with sessions under it.
+	orphaned map[int64]time.Time
+}
+
+// Advance puts a pool's next grants and its progress in a transaction. It returns how soon it must be called again even
+// if nothing changes, where 0 is never.
+func (t *Tenure) Advance(f *state.Fleet, tx *state.Tx, pool string) time.Duration {
+	if f.Head.Pools[pool] == nil {
+		return 0
+	}
+	tx.Require(t.Fence)
+	tx.RequirePool(pool)
+	p, steps, steady := f.Rollout(pool, tx.Now), f.Steps(pool), t.Steady()
+	timing := p.Progress.Soaking && steps.GetSoakTenure() == t.Fence.Version
+	if timing {
+		p.Progress.Soaked += steady.Sub(steps.GetSoakTime().AsTime())
+	}
+	d := rollout.Decide(p, tx.Now)
+	if len(d.Forgiven) > 0 {
+		tx.DeleteFailure(f.Latch(pool), d.Forgiven[0])
+		return 0
+	}
+	tx.EditProgress(pool, func(progress *record.Progress) {
+		next := d.Progress
+		due := next.Soaking && (!timing || next.Soaked-steps.GetSoaked().AsDuration() >= noteSoakEvery)
+		if next != p.Progress || due {
+			progress.Steps = &record.Steps{
+				TargetRevision: steps.GetTargetRevision(), Reboot: steps.GetReboot(),
+				Passed: int32(next.Passed), Approved: int32(next.Approved), Soaked: durationpb.New(next.Soaked),
+			}
+			if next.Soaking {
+				progress.Steps.SoakTime, progress.Steps.SoakTenure = timestamppb.New(steady), t.Fence.Version
+			}
+		}
+		note(f, pool, d, progress)
+	})
+	for _, name := range d.Grants[:min(len(d.Grants), nodesAtOnce)] {
+		grant(f, tx, f.Nodes[name], pool)
+	}
+	wake := min(d.Wake, noteSoakEvery) // A window goes by the wall clock, which may jump.
+	if len(d.Grants) == 0 && p.Policy.GetOfflineNodes() == pb.OfflinePolicy_OFFLINE_POLICY_IGNORE {
+		wake = Sooner(wake, t.giveUpOrphans(f, tx, pool, steady))
+	}
+	return wake
+}
+
+// Sooner returns the shorter of two waits, where 0 is for ever.
+func Sooner(a, b time.Duration) time.Duration { return min(cmp.Or(a, b), cmp.Or(b, a)) }
+
+func grant(f *state.Fleet, tx *state.Tx, n *state.Node, pool string) {
+	rec := proto.CloneOf(n.Node)
+	if rec.GetSlot() == nil {
+		rec.Slot = &record.Slot{Pool: pool, Time: timestamppb.New(tx.Now)}
+	}
+	rec.Attempt.Pool, rec.Attempt.Target = pool, f.Target(pool)
+	tx.Record(rec.GetAttempt(), phase.Granted, "")
+	tx.PutNode(rec)
+}
+
+// note records what a rollout has achieved, which nothing that happens later takes back.
+func note(f *state.Fleet, pool string, d *rollout.Decision, progress *record.Progress) {
+	rec := f.Head.Pools[pool]
+	tried := d.Updated > 0
+	if d.Step == 0 && tried && (d.Finished || len(rec.GetSpec().GetRollout().GetSteps()) > 0) {
+		progress.ProvenHash = rec.GetTarget().GetHash()
+	}
+	if d.Finished {
+		progress.Completed, progress.Reboot, progress.RebootTime = rec.GetTarget(), nil, nil
+		if tried {
+			progress.FinishedRevision = rec.GetTargetRevision()
+		}
+	}
+}
+
+// giveUpOrphans marks as offline the nodes whose server went away, and which have not come back since.
+func (t *Tenure) giveUpOrphans(f *state.Fleet, tx *state.Tx, pool string, steady time.Time) (wake time.Duration) {
+	if t.orphaned == nil {
+		t.orphaned = map[int64]time.Time{}
+	}
+	overdue := map[string]*state.Node{}
+	for name, n := range f.Members(pool) {
+		if !f.Orphaned(n) {
+			continue
+		}
+		lease := n.GetSession().GetLease()
+		if _, seen := t.orphaned[lease]; !seen {
+			t.orphaned[lease] = steady
+		}
+		if left := orphanGrace - steady.Sub(t.orphaned[lease]); left > 0 {
+			wake = Sooner(wake, left)
+		} else {
+			overdue[name] = n
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(overdue))[:min(len(overdue), nodesAtOnce)] {
+		rec := proto.CloneOf(overdue[name].Node)
+		rec.Session = nil
+		tx.PutNode(rec)
+	}
+	return wake
+}
+
+// NoteCompleted records the targets that pools have completed. A new revision calls it first, since a completion that
+// the leader had yet to note would otherwise be lost.
+func NoteCompleted(ctx context.Context, st *state.State, pools []string) error {
+	for some := range slices.Chunk(pools, store.MaxOps-1) {
+		err := st.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+			for _, pool := range some {
+				if _, d := f.Decide(pool, tx.Now); d.Finished {
+					tx.EditProgress(pool, func(progress *record.Progress) { note(f, pool, d, progress) })
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

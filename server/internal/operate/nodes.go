@@ -1,0 +1,107 @@
+package operate
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	"github.com/lockstep-fleet/lockstep/internal/text"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+)
+
+func (o Operator) editNode(n *state.Node, action string, edit func(*record.Node)) {
+	rec := proto.CloneOf(n.Node)
+	if edit(rec); !proto.Equal(rec, n.Node) {
+		o.Tx.PutNode(rec)
+		o.Tx.Audit(o.Name, text.Clip(action, 1024))
+	}
+}
+
+// Label changes a node's labels, and returns them.
+func (o Operator) Label(n *state.Node, req *pb.LabelNodeRequest) (map[string]string, error) {
+	labels := map[string]string{}
+	maps.Copy(labels, n.GetLabels())
+	maps.Copy(labels, req.GetSet())
+	for _, key := range req.GetRemove() {
+		if _, both := req.GetSet()[key]; both {
+			return nil, status.Errorf(codes.InvalidArgument, "label %q is both set and removed; choose one", key)
+		}
+		delete(labels, key)
+	}
+	o.editNode(n, fmt.Sprintf("label node %s: set %v, remove %q", n.GetName(), req.GetSet(), req.GetRemove()), func(rec *record.Node) { rec.Labels = labels })
+	return labels, nil
+}
+
+// Retry lets a failed node try again.
+func (o Operator) Retry(n *state.Node) error {
+	latch := o.Fleet.Latch(n.Pool)
+	failure := proto.CloneOf(o.Fleet.Failures[latch][n.GetName()].Failure)
+	if failure == nil {
+		return status.Errorf(codes.FailedPrecondition, "node %[1]s has not failed on its present target, so there is nothing to retry; "+
+			"`lockstep get nodes %[1]s` says what it waits for", n.GetName())
+	}
+	failure.Retry = true
+	o.Tx.PutFailure(latch, n.GetName(), failure)
+	o.Tx.Audit(o.Name, "retry node "+n.GetName())
+	return nil
+}
+
+// SkipDrain lets a node go on without finishing its drain.
+func (o Operator) SkipDrain(n *state.Node) error {
+	// After an unplanned reboot a node drains again, in a later phase.
+	a, again := n.GetAttempt(), n.GetReport().GetProblem() == pb.Problem_PROBLEM_DRAIN_FAILING
+	if state.LastEvent(a).GetPhase() != phase.Granted && !again || a.GetCost() < pb.Cost_COST_DRAIN {
+		return status.Errorf(codes.FailedPrecondition, "node %[1]s is not draining; `lockstep get nodes %[1]s` says what it is doing", n.GetName())
+	}
+	o.editNode(n, "skip the drain of node "+n.GetName(), func(rec *record.Node) { rec.Attempt.DrainSkippedBy = o.Name })
+	return nil
+}
+
+// Hold sets a node aside.
+func (o Operator) Hold(n *state.Node) {
+	o.editNode(n, "hold node "+n.GetName(), func(rec *record.Node) { rec.HeldBy = cmp.Or(rec.GetHeldBy(), o.Name) })
+}
+
+// Unhold lifts a hold.
+func (o Operator) Unhold(n *state.Node) {
+	o.editNode(n, "unhold node "+n.GetName(), func(rec *record.Node) { rec.HeldBy = "" })
+}
+
+// Release holds a node, and takes its slot: when it has undone its attempt if it can be told to, and otherwise at once.
+func (o Operator) Release(n *state.Node, force bool) {
+	o.editNode(n, "release node "+n.GetName(), func(rec *record.Node) {
+		if rec.HeldBy = cmp.Or(rec.GetHeldBy(), o.Name); rec.GetSlot() == nil {
+			return
+		}
+		open := state.IsOpen(rec.GetAttempt())
+		if open {
+			rec.Attempt.ReleasedBy = o.Name
+		}
+		if open && !force && o.Fleet.Connected(n) {
+			return
+		}
+		if rec.Slot = nil; open {
+			o.Tx.Record(rec.GetAttempt(), phase.Abandoned, "released by "+o.Name+", without the node's word that it is back in service").
+				Reason = pb.FailureReason_FAILURE_REASON_RELEASED
+		}
+	})
+}
+
+// Delete forgets a node.
+func (o Operator) Delete(n *state.Node, force bool) error {
+	if slot := n.GetSlot(); slot != nil && !force {
+		return status.Errorf(codes.FailedPrecondition, "node %s has held a slot of pool %s for %s and is in phase %s, so it may be out of service; "+
+			"wait for it, or pass --force to free the slot for another node", n.GetName(), slot.GetPool(),
+			text.Age(o.Tx.Now.Sub(slot.GetTime().AsTime())), phase.Name(state.LastEvent(n.GetAttempt()).GetPhase()))
+	}
+	o.Tx.DeleteNode(n, o.Name)
+	o.Tx.Audit(o.Name, "delete node "+n.GetName())
+	return nil
+}

@@ -1,0 +1,88 @@
+// Package operate is what an operator can do to a rollout. Each function checks a request against the fleet, and puts its
+// effect and its audit record in a transaction. It does no I/O.
+package operate
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+)
+
+// Operator is someone at work in one transaction. The pools and nodes that it is given exist.
+type Operator struct {
+	Name  string
+	Fleet *state.Fleet
+	Tx    *state.Tx
+}
+
+func (o Operator) edit(pool, action string, edit func(*record.Progress)) {
+	if o.Tx.EditProgress(pool, edit) {
+		o.Tx.Audit(o.Name, action)
+	}
+}
+
+// Pause stops new grants.
+func (o Operator) Pause(pool string) {
+	o.edit(pool, "pause pool "+pool, func(p *record.Progress) { p.PausedBy = cmp.Or(p.GetPausedBy(), o.Name) })
+}
+
+// Resume lifts the operator's pause.
+func (o Operator) Resume(pool string) {
+	o.edit(pool, "resume pool "+pool, func(p *record.Progress) { p.PausedBy = "" })
+}
+
+// Forget forgets some nodes' failures.
+func (o Operator) Forget(latch state.Latch, nodes []string) {
+	for _, node := range nodes {
+		o.Tx.DeleteFailure(latch, node)
+	}
+	o.Tx.Audit(o.Name, "retry pool "+latch.Pool)
+}
+
+// Approve approves the step whose nodes are done, and returns its number.
+func (o Operator) Approve(req *pb.ApprovePoolRequest) (int32, error) {
+	pool, target := req.GetName(), o.Fleet.Target(req.GetName()).GetName()
+	if req.GetTarget() != "" && req.GetTarget() != target {
+		return 0, status.Errorf(codes.Aborted, "the target of pool %s is %s, not %.200q; look at it before you approve", pool, target, req.GetTarget())
+	}
+	_, d := o.Fleet.Decide(pool, o.Tx.Now)
+	if !d.Approvable {
+		return 0, status.Errorf(codes.FailedPrecondition, "no step of pool %s waits for approval (%s)", pool, d.Message())
+	}
+	o.Tx.RequirePool(pool)
+	o.edit(pool, fmt.Sprintf("approve step %d of %s", d.Step, target), func(p *record.Progress) {
+		p.Steps = proto.CloneOf(o.Fleet.Steps(pool))
+		p.Steps.Approved = int32(d.Step)
+	})
+	return int32(d.Step), nil
+}
+
+// Reboot starts a rolling reboot, or cancels it.
+func (o Operator) Reboot(req *pb.RebootPoolRequest) error {
+	pool := req.GetName()
+	_, d := o.Fleet.Decide(pool, o.Tx.Now)
+	switch going := o.Fleet.Progress[pool].GetReboot() != nil; {
+	case req.GetCancel() && !going:
+		return status.Errorf(codes.FailedPrecondition, "pool %s has no rolling reboot under way", pool)
+	case req.GetCancel():
+		o.edit(pool, "cancel the reboot of pool "+pool, func(p *record.Progress) { p.Reboot, p.RebootTime = nil, nil })
+	case going && d.Reason != rollout.Complete:
+		return status.Errorf(codes.FailedPrecondition, "pool %[1]s has a rolling reboot under way; wait for it, or run `lockstep rollout reboot %[1]s --cancel`", pool)
+	case o.Fleet.Target(pool) == nil:
+		return status.Errorf(codes.FailedPrecondition, "pool %s has no target yet, so its nodes make no attempts", pool)
+	default:
+		reboot := &pb.Reboot{Id: strconv.FormatInt(o.Tx.Sequence(), 36), IfRequired: req.GetIfRequired()}
+		o.edit(pool, "reboot pool "+pool, func(p *record.Progress) { p.Reboot, p.RebootTime = reboot, timestamppb.New(o.Tx.Now) })
+	}
+	return nil
+}

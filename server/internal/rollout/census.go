@@ -1,0 +1,102 @@
+package rollout
+
+// census sorts a pool's nodes by what they mean for a decision.
+type census struct {
+	// size leaves out held nodes, as does all below but the holders.
+	size, held, offline int
+
+	holders  []*Node // hold a slot that counts in this pool
+	absent   []*Node // offline with no slot, which uses up the budget too
+	notReady []*Node // as do these, which are connected
+
+	arrived  []*Node
+	updated  int
+	arriving int
+	// present means that an updated node is connected.
+	present bool
+
+	// Each node that is not updated is in one of these, or else holds a slot or is absent.
+	ignored  int
+	failed   int
+	blocked  []*Node
+	fetching []*Node
+	ready    []*Node // could use a grant
+
+	// pending have yet to arrive, and the pool waits for them.
+	pending    []*Node
+	forgiven   []string
+	unforgiven []string // failed, and not about to try again
+}
+
+func count(p *Pool) *census {
+	c, retrying := &census{}, map[string]bool{}
+	for i := range p.Nodes {
+		n := &p.Nodes[i]
+		if !n.Connected {
+			c.offline++
+		}
+		switch {
+		case n.Slot:
+			c.holders = append(c.holders, n)
+		case !p.unavailable(n):
+		case !n.Connected:
+			c.absent = append(c.absent, n)
+		default:
+			c.notReady = append(c.notReady, n)
+		}
+		if n.HeldBy != "" {
+			c.held++
+			continue
+		}
+		if p.Failures[n.Name].Retry {
+			retrying[n.Name] = true
+		}
+		c.add(p, n)
+	}
+	for i := range p.Movers {
+		c.holders = append(c.holders, &p.Movers[i])
+	}
+	for name := range p.Failures {
+		if !retrying[name] {
+			c.unforgiven = append(c.unforgiven, name)
+		}
+	}
+	return c
+}
+
+func (c *census) add(p *Pool, n *Node) {
+	c.size++
+	failure, failed := p.Failures[n.Name]
+	barred := failed && !failure.Retry
+	switch {
+	case p.arrived(n):
+		c.arrived = append(c.arrived, n)
+	case p.arriving(n):
+		c.arriving++
+		c.pending = append(c.pending, n)
+	case !barred && !p.ignored(n):
+		c.pending = append(c.pending, n)
+	}
+	switch {
+	case p.updated(n):
+		if c.updated, c.present = c.updated+1, c.present || n.Connected; failure.Retry && len(n.Report.GetDrifted()) == 0 {
+			c.forgiven = append(c.forgiven, n.Name)
+		}
+	case p.ignored(n):
+		c.ignored++
+	case barred && !n.Slot:
+		c.failed++
+	case p.blocked(n):
+		c.blocked = append(c.blocked, n)
+	case !n.Connected || barred:
+	case !p.fetched(n):
+		c.fetching = append(c.fetching, n)
+	default:
+		c.ready = append(c.ready, n)
+	}
+}
+
+// complete is false while all the evidence is silence: to lose every connection must not finish a rollout.
+func (c *census) complete() bool {
+	return c.updated == c.size || c.updated+c.ignored == c.size && c.present
+}

@@ -1,0 +1,130 @@
+package rollout
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	"github.com/lockstep-fleet/lockstep/internal/text"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// Explain says what one of the pool's nodes is doing or waits for. For a node at rest it returns "".
+// It has no durations and no counts, so that a watcher hears of a node only when its lot changes.
+func (d *Decision) Explain(n *Node) string {
+	p := d.pool
+	var parts []string
+	if !n.Connected {
+		parts = append(parts, "offline")
+	}
+	if n.NotReady {
+		parts = append(parts, "not Ready in Kubernetes")
+	}
+	if n.HeldBy != "" {
+		parts = append(parts, fmt.Sprintf("held by %s until `lockstep node unhold %s`", n.HeldBy, n.Name))
+	}
+	failure, failed := p.Failures[n.Name]
+	switch {
+	case failed && !failure.Retry:
+		parts = append(parts, "failed: "+failure.Message)
+		if n.Slot {
+			parts = append(parts, Doing(n))
+		}
+	case p.blocked(n):
+		parts = append(parts, Trouble(n.Report))
+	case n.Slot && n.Attempt.Phase != phase.Fetched:
+		parts = append(parts, Doing(n))
+	case p.Target == Ref{}:
+		parts = append(parts, "its pool has no target yet")
+	case p.updated(n) || !n.Connected:
+	case !p.fetched(n):
+		parts = append(parts, "fetching the target")
+	case n.HeldBy == "":
+		parts = append(parts, d.awaited(n))
+	}
+	if n.Attempt.Phase == phase.Fetched && n.Report.GetProblem() == pb.Problem_PROBLEM_UNDRAIN_FAILING {
+		parts = append(parts, Trouble(n.Report))
+	}
+	if unhealthy := n.Report.GetUnhealthy(); unhealthy != "" {
+		parts = append(parts, "unhealthy: "+unhealthy)
+	}
+	if drifted := n.Report.GetDrifted(); len(drifted) > 0 {
+		parts = append(parts, "drifted: "+text.Some(drifted, few, ", "))
+	}
+	return join(parts...)
+}
+
+func (d *Decision) awaited(n *Node) string {
+	switch d.gate.holds(n) {
+	case forResume:
+		return "waiting: the pool is paused"
+	case forFailures:
+		return "waiting: other nodes failed on this target"
+	case forUpstream:
+		return "waiting for the pools that come first"
+	case forStep:
+		return "waiting for a later step"
+	case forOrder:
+		return "waiting for the nodes with a lower " + d.pool.Policy.GetOrderBy()
+	case forWindow:
+		return "waiting for a window"
+	case forZone:
+		return "waiting for a slot in its zone"
+	}
+	return "waiting for a slot"
+}
+
+// Trouble puts a report into words, or returns "".
+func Trouble(r *pb.Report) string {
+	switch r.GetProblem() {
+	case pb.Problem_PROBLEM_UNSPECIFIED:
+		return ""
+	case pb.Problem_PROBLEM_BLOCKED:
+		return "blocked: " + r.GetMessage()
+	case pb.Problem_PROBLEM_DRAIN_FAILING:
+		return "the drain is failing: " + r.GetMessage()
+	case pb.Problem_PROBLEM_UNDRAIN_FAILING:
+		return "the undrain is failing: " + r.GetMessage()
+	case pb.Problem_PROBLEM_ROLLBACK_FAILING:
+		return "the rollback is failing: " + r.GetMessage()
+	}
+	return r.GetMessage()
+}
+
+// Remedy names the command that frees a slot whose holder may be stuck, or returns "".
+func Remedy(n *Node) string {
+	switch problem := n.Report.GetProblem(); {
+	case !n.Connected:
+		return fmt.Sprintf("if %[1]s does not come back, `lockstep node release %[1]s` frees its slot", n.Name)
+	case problem == pb.Problem_PROBLEM_DRAIN_FAILING:
+		return fmt.Sprintf("`lockstep node release %s` lets the next node go", n.Name)
+	case problem != pb.Problem_PROBLEM_UNSPECIFIED:
+		return fmt.Sprintf("mend it, or free its slot with `lockstep node release --force %s`", n.Name)
+	}
+	return ""
+}
+
+// Doing says what the holder of a slot is busy with after its last phase.
+func Doing(n *Node) string { return cmp.Or(Trouble(n.Report), busy(n.Attempt)) }
+
+func busy(a Attempt) string {
+	switch {
+	case a.Phase == phase.Failed:
+		return "rolling back"
+	case a.Phase == phase.Verified:
+		return "returning to service"
+	case phase.Ends(a.Phase), a.Phase <= phase.Fetched:
+		return "out of service since an earlier attempt"
+	case a.Released:
+		return "released, and undoing its attempt"
+	case a.Phase == phase.Granted && a.Cost >= pb.Cost_COST_DRAIN:
+		return "draining"
+	case a.Phase <= phase.Drained:
+		return "staging"
+	case a.Phase == phase.Rebooting:
+		return "rebooting and checking health"
+	case a.Cost == pb.Cost_COST_REBOOT:
+		return "running pre-reboot hooks"
+	}
+	return "switching and checking health"
+}

@@ -1,0 +1,130 @@
+package rollout
+
+import (
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// Ref names a rendered config.
+type Ref struct{ Name, Hash string }
+
+// Pool is all that a decision depends on.
+type Pool struct {
+	Name string
+	// Target is zero if the pool has never had a whole release.
+	Target Ref
+	// Reboot is the id of the rolling reboot that is under way, if any.
+	Reboot         string
+	MaxUnavailable *pb.Amount
+	Policy         *pb.RolloutPolicy
+	// Windows are the policy's, ready for use.
+	Windows []Window
+	// Upstream are the pools that it comes after, and that have yet to finish.
+	Upstream []string
+	Progress Progress
+	// PausedBy names the operator who paused the pool, if one did.
+	PausedBy   string
+	SpecPaused bool
+	// ReleaseHold says why the target is not the merge of the pool's present configs.
+	ReleaseHold string
+	Nodes       []Node
+	// Movers hold a slot of this pool, but have since left it.
+	Movers []Node
+	// Failures are those latched for this pool and the target's hash, by node name.
+	Failures map[string]Failure
+}
+
+// Progress is how far a rollout is through the policy's steps.
+type Progress struct {
+	Passed int
+	// Approved is the last step that was, counted from 1.
+	Approved int
+	// Soaked is how long the next step has soaked, and Soaking says whether it still does.
+	Soaked  time.Duration
+	Soaking bool
+}
+
+// Node is what a node has acknowledged.
+type Node struct {
+	Name string
+	// Zone and Order are the values of the labels that the policy names.
+	Zone, Order string
+	Joined      time.Time
+	Connected   bool
+	// Orphaned means that it is not connected because its server went away, which says nothing about the node.
+	Orphaned bool
+	// NotReady is Kubernetes' word.
+	NotReady bool
+	HeldBy   string
+	// Current is the hash of the rendered config that it last finished on.
+	Current string
+	// Reboot is the id of the rolling reboot that it owes, if any.
+	Reboot  string
+	Attempt Attempt
+	Slot    bool
+	// SlotSince is when the slot was granted.
+	SlotSince time.Time
+	Report    *pb.Report
+}
+
+// Attempt is a node's latest attempt.
+type Attempt struct {
+	Target Ref
+	Reboot string
+	Phase  pb.Phase
+	// Since is when it reached the phase.
+	Since    time.Time
+	Cost     pb.Cost
+	Released bool
+}
+
+// Failure is one node's failure on the target.
+type Failure struct {
+	Message string
+	// Retry lets the node try again.
+	Retry bool
+}
+
+func (p *Pool) paused() bool { return p.PausedBy != "" || p.SpecPaused }
+
+// arrived says whether a node has acknowledged all that this rollout asks of it.
+func (p *Pool) arrived(n *Node) bool {
+	return p.Target.Hash != "" && n.Current == p.Target.Hash && n.Reboot == ""
+}
+
+// updated is false for a node that has arrived but asks for a slot all the same, to repair drift.
+func (p *Pool) updated(n *Node) bool { return p.arrived(n) && !n.Slot && !p.fetched(n) }
+
+func (p *Pool) blocked(n *Node) bool {
+	return n.Report.GetProblem() == pb.Problem_PROBLEM_BLOCKED && n.Report.GetConfig() == p.Target.Name
+}
+
+func (p *Pool) fetched(n *Node) bool {
+	a := n.Attempt
+	return a.Phase == phase.Fetched && a.Target == p.Target && a.Reboot == n.Reboot && a.Cost > pb.Cost_COST_UNCHANGED && !a.Released
+}
+
+// arriving says whether a node has been granted this rollout's target, and may yet get there.
+func (p *Pool) arriving(n *Node) bool {
+	return n.Attempt.Phase > phase.Fetched && !phase.Ends(n.Attempt.Phase) && n.Attempt.Target.Hash == p.Target.Hash && n.Attempt.Reboot == n.Reboot
+}
+
+// ignored says whether a node is offline in a pool that does not wait for those.
+func (p *Pool) ignored(n *Node) bool {
+	return p.Policy.GetOfflineNodes() == pb.OfflinePolicy_OFFLINE_POLICY_IGNORE && !n.Connected && !n.Orphaned && !n.Slot
+}
+
+// unavailable says whether a node uses up the budget.
+func (p *Pool) unavailable(n *Node) bool {
+	return n.Slot || n.HeldBy == "" && !p.ignored(n) && (!n.Connected || n.NotReady)
+}
+
+// of returns what an amount comes to among so many nodes.
+func of(amount *pb.Amount, nodes int) int {
+	if amount.GetPercent() {
+		return nodes * int(amount.GetValue()) / 100
+	}
+	return int(amount.GetValue())
+}

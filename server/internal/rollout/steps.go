@@ -1,0 +1,49 @@
+package rollout
+
+import (
+	"slices"
+	"time"
+)
+
+// step is where a rollout stands among the policy's steps.
+type step struct {
+	// number is 0 once they are all passed.
+	number int
+	// size is how many nodes may have the target, and reached says whether that many do.
+	size    int
+	reached bool
+	// Once it is reached, the first of these that is not empty holds the rollout.
+	unhealthy, away []*Node
+	left            time.Duration
+	unapproved      bool
+}
+
+// climb passes the steps that can be passed now.
+func (p *Pool) climb(c *census) (Progress, step) {
+	progress, steps := p.Progress, p.Policy.GetSteps()
+	for ; progress.Passed < len(steps); progress = (Progress{Passed: progress.Passed + 1, Approved: progress.Approved}) {
+		policy := steps[progress.Passed]
+		// Offline nodes count here even where they are ignored, or losing connections would pass a step.
+		s := step{number: progress.Passed + 1, size: max(min(of(policy.GetNodes(), c.size), c.size), 1)}
+		if s.reached = len(c.arrived) >= s.size; !s.reached {
+			return Progress{Passed: progress.Passed, Approved: progress.Approved}, s
+		}
+		s.unapproved = policy.GetApprove() && progress.Approved < s.number
+		s.unhealthy = those(c.arrived, func(n *Node) bool { return n.Report.GetUnhealthy() != "" || n.NotReady })
+		if len(s.unhealthy) > 0 {
+			progress.Soaked = 0
+		}
+		if s.left = max(policy.GetSoak().AsDuration()-progress.Soaked, 0); policy.GetSoak().AsDuration() > 0 {
+			s.away = those(c.arrived, func(n *Node) bool { return !n.Connected })
+		}
+		troubled := len(s.unhealthy)+len(s.away) > 0
+		if progress.Soaking = !troubled && s.left > 0; troubled || s.left > 0 || s.unapproved {
+			return progress, s
+		}
+	}
+	return progress, step{}
+}
+
+func those(nodes []*Node, are func(*Node) bool) []*Node {
+	return slices.DeleteFunc(slices.Clone(nodes), func(n *Node) bool { return !are(n) })
+}

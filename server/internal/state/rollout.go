@@ -1,0 +1,153 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
+)
+
+const zoneLabel = "topology.kubernetes.io/zone"
+
+// Decide looks at a pool for someone who is not the leader, and so goes by the wall clock for a soak.
+func (f *Fleet) Decide(pool string, now time.Time) (*rollout.Pool, *rollout.Decision) {
+	p := f.Rollout(pool, now)
+	if since := f.Steps(pool).GetSoakTime(); p.Progress.Soaking {
+		// Only the leader ends a soak, so for everyone else it has a moment left.
+		soak := f.policy(pool).GetSteps()[p.Progress.Passed].GetSoak().AsDuration()
+		p.Progress.Soaked = min(p.Progress.Soaked+max(now.Sub(since.AsTime()), 0), soak-1)
+	}
+	return p, rollout.Decide(p, now)
+}
+
+// Rollout returns a pool as the rollout core takes it. A soak is as far as it was when it was last noted.
+func (f *Fleet) Rollout(pool string, now time.Time) *rollout.Pool {
+	p := f.alone(pool)
+	if !f.finished(pool) {
+		seen := map[string]bool{pool: true}
+		for queue := slices.Clone(p.Policy.GetAfter()); len(queue) > 0; queue = queue[1:] {
+			if name := queue[0]; !seen[name] {
+				seen[name], queue = true, append(queue, f.policy(name).GetAfter()...)
+				// A pool that is held for half a release has yet to see what the other half is for.
+				if f.Head.Pools[name].GetHeld() != "" || !f.finished(name) && !rollout.Decide(f.alone(name), now).Finished {
+					p.Upstream = append(p.Upstream, name)
+				}
+			}
+		}
+	}
+	return p
+}
+
+// finished says whether a pool's rollout has been noted as finished. What its nodes do afterwards does not undo that.
+func (f *Fleet) finished(pool string) bool {
+	progress := f.Progress[pool]
+	return progress.GetFinishedRevision() != 0 && progress.GetFinishedRevision() == f.Head.Pools[pool].GetTargetRevision() && progress.GetReboot() == nil
+}
+
+func (f *Fleet) policy(pool string) *pb.RolloutPolicy {
+	return f.Head.Pools[pool].GetSpec().GetRollout()
+}
+
+// alone is Rollout without a look at other pools.
+func (f *Fleet) alone(pool string) *rollout.Pool {
+	rec, steps := f.Head.Pools[pool], f.Steps(pool)
+	p := &rollout.Pool{
+		Name: pool, Target: ref(rec.GetTarget()), ReleaseHold: rec.GetHeld(), Reboot: f.Progress[pool].GetReboot().GetId(),
+		MaxUnavailable: rec.GetSpec().GetMaxUnavailable(), Policy: f.policy(pool), Windows: f.Head.windows[pool],
+		SpecPaused: rec.GetSpec().GetPaused(), PausedBy: f.Progress[pool].GetPausedBy(),
+		Progress: rollout.Progress{
+			Passed: f.passed(pool), Approved: int(steps.GetApproved()), Soaked: steps.GetSoaked().AsDuration(),
+			Soaking: steps.GetSoakTime() != nil && f.Stepping(pool),
+		},
+		Failures: map[string]rollout.Failure{}, Nodes: make([]rollout.Node, 0, len(f.members[pool])),
+	}
+	for name, failure := range f.Failures[f.Latch(pool)] {
+		p.Failures[name] = rollout.Failure{Message: failure.GetMessage(), Retry: failure.GetRetry()}
+	}
+	if pool == "" {
+		return p
+	}
+	for _, n := range f.members[pool] {
+		p.Nodes = append(p.Nodes, f.RolloutNode(n, pool))
+	}
+	for _, n := range f.slots[pool] {
+		if n.Pool != pool {
+			p.Movers = append(p.Movers, f.RolloutNode(n, pool))
+		}
+	}
+	return p
+}
+
+// Steps returns how far a pool's present rollout has come. It is never nil.
+func (f *Fleet) Steps(pool string) *record.Steps {
+	revision, progress := f.Head.Pools[pool].GetTargetRevision(), f.Progress[pool]
+	if steps := progress.GetSteps(); steps != nil && steps.GetTargetRevision() == revision && steps.GetReboot() == progress.GetReboot().GetId() {
+		return steps
+	}
+	return &record.Steps{TargetRevision: revision, Reboot: progress.GetReboot().GetId()}
+}
+
+func (f *Fleet) passed(pool string) int {
+	if progress := f.Progress[pool]; progress.GetReboot() == nil && progress.GetProvenHash() == f.Target(pool).GetHash() {
+		return len(f.policy(pool).GetSteps())
+	}
+	return int(f.Steps(pool).GetPassed())
+}
+
+// Stepping says whether a pool's rollout has steps left.
+func (f *Fleet) Stepping(pool string) bool {
+	return len(f.policy(pool).GetSteps()) > 0 && f.passed(pool) < len(f.policy(pool).GetSteps())
+}
+
+// Reboot returns the rolling reboot that a node owes, or nil.
+func (f *Fleet) Reboot(n *Node) *pb.Reboot {
+	progress := f.Progress[n.Pool]
+	if reboot := progress.GetReboot(); reboot != nil && reboot.GetId() != n.GetRebooted() && !n.GetJoinTime().AsTime().After(progress.GetRebootTime().AsTime()) {
+		return reboot
+	}
+	return nil
+}
+
+// RolloutNode returns a node as the rollout core takes it, under a pool's policy.
+func (f *Fleet) RolloutNode(n *Node, pool string) rollout.Node {
+	attempt, last, policy := n.GetAttempt(), LastEvent(n.GetAttempt()), f.policy(pool)
+	label := func(key string) string { return cmp.Or(n.GetLabels()[key], n.GetKubernetes().GetLabels()[key]) }
+	return rollout.Node{
+		Name: n.GetName(), Zone: label(cmp.Or(policy.GetTopology().GetLabel(), zoneLabel)), Order: label(policy.GetOrderBy()),
+		Joined: n.GetJoinTime().AsTime(), Connected: f.Connected(n), Orphaned: f.Orphaned(n), HeldBy: n.GetHeldBy(),
+		Current: n.GetCurrent().GetHash(), Reboot: f.Reboot(n).GetId(), Report: n.GetReport(),
+		NotReady: n.GetKubernetes() != nil && !n.GetKubernetes().GetReady() && f.UsesKubernetes(n),
+		Slot:     n.GetSlot() != nil, SlotSince: n.GetSlot().GetTime().AsTime(),
+		Attempt: rollout.Attempt{
+			Target: ref(attempt.GetTarget()), Reboot: attempt.GetReboot(), Phase: last.GetPhase(), Since: last.GetTime().AsTime(), Cost: attempt.GetCost(),
+			Released: attempt.GetReleasedBy() != "",
+		},
+	}
+}
+
+func ref(r *pb.RenderedRef) rollout.Ref { return rollout.Ref{Name: r.GetName(), Hash: r.GetHash()} }
+
+// FirstBoot returns what a pool's new machines get, or nil, and why. They take no slot, so they get no target that the pool's
+// rollout has yet to prove.
+func (f *Fleet) FirstBoot(pool string, d *rollout.Decision) (config *pb.RenderedRef, why string) {
+	target, progress := f.Target(pool), f.Progress[pool]
+	completed, stepped := progress.GetCompleted(), len(f.policy(pool).GetSteps()) > 0
+	switch {
+	case target == nil:
+		return nil, "the pool has no target"
+	case len(f.members[pool]) == 0:
+		return target, "the target, as the pool has no nodes to try it on"
+	case d.Finished || completed.GetHash() == target.GetHash():
+		return target, "the target, which the pool has completed"
+	case stepped && progress.GetProvenHash() == target.GetHash() && !d.Halted:
+		return target, "the target, which has passed the pool's steps"
+	case completed == nil:
+		return nil, "the pool has yet to complete a config"
+	case stepped:
+		return completed, "the last completed config, until the target passes the pool's steps"
+	}
+	return completed, "the last completed config, until the pool completes its target"
+}
