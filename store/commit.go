@@ -171,9 +171,9 @@ func (s *Store) write(ctx context.Context, g *group) {
 	for key := range g.touched {
 		ops = append(ops, clientv3.OpPut(key, ""))
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	resp, err := s.client.Txn(ctx).If(unchanged(formatKey, s.formatVersion)).Then(ops...).Commit()
+	resp, err := request(ctx, s, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.TxnResponse, error) {
+		return etcd.Txn(ctx).If(unchanged(formatKey, s.formatVersion)).Then(ops...).Commit()
+	})
 	for i, p := range g.members {
 		switch {
 		case err != nil:

@@ -8,48 +8,24 @@ import (
 	"log/slog"
 	"strings"
 	"sync/atomic"
-	"time"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 )
 
 const defaultQuota = 4 << 30
 
-func (s *Store) connect(ctx context.Context, cfg Config) error {
+func (s *Store) connect(ctx context.Context, cfg Config) (err error) {
 	if (cfg.Dir == "") == (len(cfg.Endpoints) == 0) {
 		return errors.New("a store needs either a directory or etcd endpoints")
 	}
 	if cfg.Dir != "" {
 		return s.embed(ctx, cfg)
 	}
-	client, err := clientv3.New(clientv3.Config{
-		Endpoints: cfg.Endpoints, TLS: cfg.TLS, Username: cfg.Username, Password: cfg.Password,
-		DialTimeout: 5 * time.Second, DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 3 * time.Second,
-		Logger: zap.NewNop(),
-	})
-	if err == nil {
-		s.client = client
-		if _, err = s.get(ctx, formatKey); err == nil {
-			return nil
-		}
-		// The client waits for a connection until time is up. A call that does not wait says why there is none.
-		probe, cancel := context.WithTimeout(ctx, time.Second)
-		_, cause := etcdserverpb.NewKVClient(client.ActiveConnection()).Range(probe, &etcdserverpb.RangeRequest{Key: []byte(formatKey)})
-		cancel()
-		if status.Code(cause) == codes.Unavailable {
-			err = errors.New(status.Convert(cause).Message())
-		}
-		s.disconnect()
-	}
-	return fmt.Errorf("cannot reach etcd at %s: %w; check the addresses, the TLS files and that a majority of its members is up",
-		strings.Join(cfg.Endpoints, ","), err)
+	s.cluster, err = joinCluster(ctx, cfg, s.log)
+	return err
 }
 
 func (s *Store) embed(ctx context.Context, cfg Config) error {
@@ -79,11 +55,13 @@ func (s *Store) embed(ctx context.Context, cfg Config) error {
 }
 
 func (s *Store) disconnect() {
+	if s.cluster != nil {
+		s.cluster.close()
+		return
+	}
 	s.closing.Store(true)
 	_ = s.client.Close() // It reports only its own cancellation.
-	if s.member != nil {
-		s.member.Close()
-	}
+	s.member.Close()
 }
 
 // logWriter passes the member's errors on, except those that closing it causes.

@@ -62,9 +62,9 @@ func (s *Store) markNew(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	_, err = s.client.Txn(ctx).If(unchanged(formatKey, 0)).Then(clientv3.OpPut(formatKey, string(value))).Commit()
+	_, err = repeat(ctx, s, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.TxnResponse, error) {
+		return etcd.Txn(ctx).If(unchanged(formatKey, 0)).Then(clientv3.OpPut(formatKey, string(value))).Commit()
+	})
 	if err != nil {
 		return fmt.Errorf("setting up the store: %w", err)
 	}

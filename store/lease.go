@@ -12,6 +12,9 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
+// renewals is how often a lease is renewed within its time to live. The more, the longer the outage that it outlasts.
+const renewals = 12
+
 // ErrLeaseLost means that a lease ended, and its locks with it.
 var ErrLeaseLost = errors.New("the lease on etcd was lost")
 
@@ -19,8 +22,8 @@ var ErrLeaseLost = errors.New("the lease on etcd was lost")
 type Lease struct {
 	store  *Store
 	id     clientv3.LeaseID
+	life   context.Context
 	cancel context.CancelFunc
-	done   chan struct{}
 
 	// turns holds a one-place channel for each lock, since etcd cannot tell this lease's callers apart.
 	mu    sync.Mutex
@@ -34,36 +37,55 @@ func (s *Store) NewLease(ctx context.Context, key string, ttl time.Duration) (*L
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	for _, kv := range former.Kvs {
-		if _, err := s.client.Revoke(ctx, clientv3.LeaseID(kv.Lease)); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		if err := s.revoke(ctx, clientv3.LeaseID(kv.Lease)); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
 			return nil, fmt.Errorf("ending the former lease: %w", err)
 		}
 	}
-	granted, err := s.client.Grant(ctx, int64(ttl/time.Second))
+	granted, err := request(ctx, s, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.LeaseGrantResponse, error) {
+		return etcd.Grant(ctx, int64(ttl/time.Second))
+	})
 	if err != nil {
 		return nil, fmt.Errorf("getting a lease from etcd: %w", err)
 	}
-	p := newPending(nil)
+	// Without the condition, an earlier try that etcd carries out late would take the key from this lease.
+	p := newPending([]Condition{{Key: key}})
 	p.add(clientv3.OpPut(keyPrefix+key, strconv.FormatInt(int64(granted.ID), 10), clientv3.WithLease(granted.ID)))
 	if _, err := s.commitAlone(ctx, p); err != nil {
 		return nil, err
 	}
-	life, end := context.WithCancel(s.life)
-	beats, err := s.client.KeepAlive(life, granted.ID)
-	if err != nil {
-		end()
-		return nil, fmt.Errorf("keeping the lease alive: %w", err)
-	}
-	l := &Lease{store: s, id: granted.ID, cancel: end, done: make(chan struct{}), turns: map[string]chan struct{}{}}
-	s.tasks.Go(func() {
-		defer close(l.done)
-		for alive := true; alive; {
-			_, alive = <-beats
-		}
-	})
+	l := &Lease{store: s, id: granted.ID, turns: map[string]chan struct{}{}}
+	l.life, l.cancel = context.WithCancel(s.life)
+	s.tasks.Go(func() { l.keepAlive(ttl) })
 	return l, nil
+}
+
+// keepAlive does not wait for one renewal before the next: one that a member passes to a frozen leader hangs, while a
+// later one reaches its successor.
+func (l *Lease) keepAlive(ttl time.Duration) {
+	expiry := time.AfterFunc(ttl, l.cancel)
+	defer expiry.Stop()
+	var renewing sync.WaitGroup
+	defer renewing.Wait()
+	for pause(l.life, ttl/renewals) {
+		renewing.Go(func() {
+			_, err := request(l.life, l.store, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.LeaseKeepAliveResponse, error) {
+				return etcd.KeepAliveOnce(ctx, l.id)
+			})
+			if err == nil {
+				expiry.Reset(ttl)
+			} else if errors.Is(err, rpctypes.ErrLeaseNotFound) {
+				l.cancel()
+			}
+		})
+	}
+}
+
+func (s *Store) revoke(ctx context.Context, id clientv3.LeaseID) error {
+	_, err := repeat(ctx, s, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.LeaseRevokeResponse, error) {
+		return etcd.Revoke(ctx, id)
+	})
+	return err
 }
 
 // commitAlone keeps a write that names a lease out of any group, because an expired lease fails the whole request.
@@ -76,84 +98,12 @@ func (s *Store) commitAlone(ctx context.Context, p *pending) (int64, error) {
 func (l *Lease) ID() int64 { return int64(l.id) }
 
 // Done is closed once the lease has ended, or can no longer be counted on.
-func (l *Lease) Done() <-chan struct{} { return l.done }
+func (l *Lease) Done() <-chan struct{} { return l.life.Done() }
 
 // Close ends the lease. If etcd cannot be reached within a second, the lease is left to expire.
 func (l *Lease) Close() {
 	l.cancel()
-	<-l.done
 	ctx, cancel := context.WithTimeout(l.store.life, time.Second)
 	defer cancel()
-	_, _ = l.store.client.Revoke(ctx, l.id)
-}
-
-// Lock is sole ownership of a key. An election is a lock that its winner keeps.
-type Lock struct {
-	lease *Lease
-	fence Condition
-	turn  chan struct{}
-}
-
-// Lock waits until this caller alone, among all leases, holds key.
-func (l *Lease) Lock(ctx context.Context, key string) (*Lock, error) {
-	l.mu.Lock()
-	if l.turns[key] == nil {
-		l.turns[key] = make(chan struct{}, 1)
-	}
-	turn := l.turns[key]
-	l.mu.Unlock()
-	select {
-	case turn <- struct{}{}:
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case <-l.done:
-		return nil, ErrLeaseLost
-	}
-	for {
-		p := newPending([]Condition{{Key: key}})
-		p.add(clientv3.OpPut(keyPrefix+key, "", clientv3.WithLease(l.id)))
-		// The caller's context is not used: a write whose outcome is unknown could leave the key held by no one.
-		version, err := l.store.commitAlone(l.store.life, p)
-		switch {
-		case err == nil:
-			return &Lock{lease: l, fence: Condition{Key: key, Version: version}, turn: turn}, nil
-		case errors.Is(err, ErrConflict):
-			err = l.awaitRelease(ctx, key)
-		default:
-			l.cancel()
-		}
-		if err != nil {
-			<-turn
-			return nil, err
-		}
-	}
-}
-
-// awaitRelease returns nil when the key may have become free.
-func (l *Lease) awaitRelease(ctx context.Context, key string) error {
-	held, err := l.store.get(ctx, keyPrefix+key)
-	if err != nil || len(held.Kvs) == 0 {
-		return err
-	}
-	watch, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
-	defer cancel()
-	select {
-	case <-l.store.client.Watch(watch, keyPrefix+key, clientv3.WithRev(held.Header.Revision+1)):
-		return ctx.Err()
-	case <-l.done:
-		return ErrLeaseLost
-	}
-}
-
-// Fence is a condition that holds only while the lock does. Put it in every transaction that the lock is for.
-func (k *Lock) Fence() Condition { return k.fence }
-
-// Unlock releases the lock. If etcd cannot be told, the whole lease is given up, so that the lock expires.
-func (k *Lock) Unlock() {
-	s := k.lease.store
-	_, err := s.Commit(s.life, Txn{If: []Condition{k.fence}, Delete: []string{k.fence.Key}})
-	if err != nil && !errors.Is(err, ErrConflict) {
-		k.lease.cancel()
-	}
-	<-k.turn
+	_ = l.store.revoke(ctx, l.id)
 }

@@ -62,8 +62,11 @@ type Config struct {
 
 // Store is an open store. Its methods may be called at the same time.
 type Store struct {
-	client *clientv3.Client
-	member *embed.Etcd // nil over an external cluster
+	// Either cluster is set, or member and its client are.
+	cluster *cluster
+	member  *embed.Etcd
+	client  *clientv3.Client
+
 	sealer *sealer
 	log    *slog.Logger
 
@@ -152,9 +155,9 @@ func (s *Store) list(ctx context.Context, space, prefix string, opts ...clientv3
 }
 
 func (s *Store) get(ctx context.Context, key string, opts ...clientv3.OpOption) (*clientv3.GetResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	resp, err := s.client.Get(ctx, key, opts...)
+	resp, err := repeat(ctx, s, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.GetResponse, error) {
+		return etcd.Get(ctx, key, opts...)
+	})
 	if err != nil {
 		return nil, fmt.Errorf("reading from etcd: %w", err)
 	}

@@ -26,17 +26,13 @@ func (s *Store) Usage(ctx context.Context) (Usage, error) {
 	if s.member != nil {
 		return Usage{Used: s.member.Server.Backend().SizeInUse(), Quota: s.member.Config().QuotaBackendBytes}, nil
 	}
-	var errs []error
-	for _, endpoint := range s.client.Endpoints() {
-		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-		status, err := s.client.Status(ctx, endpoint)
-		cancel()
-		if err == nil {
-			return Usage{Used: status.DbSizeInUse, Quota: cmp.Or(max(status.DbSizeQuota, 0), etcdDefaultQuota)}, nil
-		}
-		errs = append(errs, err)
+	status, err := repeat(ctx, s, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.StatusResponse, error) {
+		return etcd.Status(ctx, etcd.Endpoints()[0])
+	})
+	if err != nil {
+		return Usage{}, fmt.Errorf("asking etcd for its size: %w", err)
 	}
-	return Usage{}, fmt.Errorf("asking etcd for its size: %w", errors.Join(errs...))
+	return Usage{Used: status.DbSizeInUse, Quota: cmp.Or(max(status.DbSizeQuota, 0), etcdDefaultQuota)}, nil
 }
 
 // upkeepLoop runs on every server and needs no lease, because a full etcd gives out none.
@@ -60,9 +56,14 @@ func (s *Store) upkeepLoop(every time.Duration) {
 }
 
 func (s *Store) compact(revision int64) error {
-	ctx, cancel := context.WithTimeout(s.life, time.Minute)
+	etcd, ctx, release, err := s.use(s.life)
+	if err != nil {
+		return err
+	}
+	defer release()
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	_, err := s.client.Compact(ctx, revision, clientv3.WithCompactPhysical())
+	_, err = etcd.Compact(ctx, revision, clientv3.WithCompactPhysical())
 	if errors.Is(err, rpctypes.ErrCompacted) {
 		return nil
 	}

@@ -1,7 +1,9 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -19,12 +21,20 @@ type Update struct {
 // Watch passes the keys with a prefix to apply, and then each change, until ctx ends. When it has missed changes (etcd
 // was unreachable, or compacted them), or apply fails, it starts again with a Reset.
 func (s *Store) Watch(ctx context.Context, prefix string, apply func(Update) error) {
-	for {
-		err := s.watchOnce(ctx, prefix, apply)
+	for said := ""; ; {
+		err := s.watchOnce(ctx, prefix, func(update Update) error {
+			if !update.Reset {
+				said = ""
+			}
+			return apply(update)
+		})
 		if ctx.Err() != nil {
 			return
 		}
-		s.log.Warn("the watch on etcd broke; reading everything again", "error", err)
+		if err.Error() != said {
+			said = err.Error()
+			s.log.Warn("the watch on etcd broke; reading everything again", "error", err)
+		}
 		if !pause(ctx, 250*time.Millisecond) {
 			return
 		}
@@ -39,12 +49,24 @@ func (s *Store) watchOnce(ctx context.Context, prefix string, apply func(Update)
 	if err := apply(Update{Reset: true, Items: items, Revision: revision}); err != nil {
 		return err
 	}
-	// A member that is cut off from its cluster would otherwise keep the watch open and silent.
-	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
-	defer cancel()
-	for resp := range s.client.Watch(ctx, keyPrefix+prefix, clientv3.WithPrefix(), clientv3.WithRev(revision+1)) {
-		if err := resp.Err(); err != nil {
+	for {
+		if revision, err = s.follow(ctx, prefix, revision, apply); !errors.Is(err, errMoved) {
 			return err
+		}
+	}
+}
+
+// follow passes on the changes after a revision that one member tells of, and returns the revision that it came to.
+func (s *Store) follow(ctx context.Context, prefix string, revision int64, apply func(Update) error) (int64, error) {
+	// A member that is cut off from its cluster would otherwise keep the watch open and silent.
+	etcd, ctx, release, err := s.use(clientv3.WithRequireLeader(ctx))
+	if err != nil {
+		return revision, err
+	}
+	defer release()
+	for resp := range etcd.Watch(ctx, keyPrefix+prefix, clientv3.WithPrefix(), clientv3.WithRev(revision+1)) {
+		if err := resp.Err(); err != nil {
+			return revision, cmp.Or(context.Cause(ctx), err)
 		}
 		if len(resp.Events) == 0 {
 			continue
@@ -58,8 +80,9 @@ func (s *Store) watchOnce(ctx context.Context, prefix string, apply func(Update)
 			update.Revision = event.Kv.ModRevision
 		}
 		if err := apply(update); err != nil {
-			return err
+			return revision, err
 		}
+		revision = update.Revision
 	}
-	return errClosed
+	return revision, cmp.Or(context.Cause(ctx), errClosed)
 }
