@@ -21,30 +21,29 @@ import (
 
 // Client calls a fleet's admin API. Its methods may be called at the same time.
 type Client struct {
-	conn    *grpc.ClientConn
-	admin   pb.AdminServiceClient
-	servers []string
+	router *router
+	admin  pb.AdminServiceClient
 }
 
 // Connect returns a client. It dials at the first call, and again whenever the connection is lost.
+//
+// With several addresses, each call goes to a server that has just shown that it can serve. If that one is lost during
+// the call, reads and changes that are harmless to repeat go to another. Any other change then ends with the code
+// Unavailable and a message that says that it may have been made.
 func Connect(cfg Config) (*Client, error) {
 	config, err := cfg.tls()
 	if err != nil {
 		return nil, err
 	}
-	servers := slices.Clone(cfg.Servers)
-	conn, err := dial(servers, config, grpc.WithUnaryInterceptor(
-		func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-			return explain(servers, invoke(ctx, method, req, reply, conn, opts...))
-		}))
+	r, err := newRouter(cfg.Servers, config)
 	if err != nil {
 		return nil, err
 	}
-	return &Client{conn: conn, admin: pb.NewAdminServiceClient(conn), servers: servers}, nil
+	return &Client{router: r, admin: pb.NewAdminServiceClient(r)}, nil
 }
 
-// Close ends the connection and all watches.
-func (c *Client) Close() error { return c.conn.Close() }
+// Close ends the connections and all watches.
+func (c *Client) Close() error { return c.router.close() }
 
 // Admin returns the whole admin API, for the calls that have no method here.
 func (c *Client) Admin() pb.AdminServiceClient { return c.admin }
@@ -80,22 +79,24 @@ func (c *Client) Apply(ctx context.Context, req *pb.ApplyRequest) (*pb.Change, e
 	if err != nil {
 		return nil, fmt.Errorf("%w; put a file that is not UTF-8 in Manifest.Data", err)
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := c.admin.ApplyStream(ctx)
-	if err != nil {
-		return nil, explain(c.servers, err)
-	}
-	for piece := range slices.Chunk(data, 1<<20) {
-		if err := stream.Send(&pb.ApplyStreamRequest{Data: piece}); errors.Is(err, io.EOF) {
-			break // The server has ended the call, and CloseAndRecv says why.
-		} else if err != nil {
-			return nil, explain(c.servers, err)
+	var resp *pb.ApplyStreamResponse
+	err = c.router.call(ctx, repeatableApply(req), func(ctx context.Context, conn *grpc.ClientConn, sent grpc.CallOption) error {
+		stream, err := pb.NewAdminServiceClient(conn).ApplyStream(ctx, sent)
+		if err != nil {
+			return err
 		}
-	}
-	resp, err := stream.CloseAndRecv()
+		for piece := range slices.Chunk(data, 1<<20) {
+			if err := stream.Send(&pb.ApplyStreamRequest{Data: piece}); errors.Is(err, io.EOF) {
+				break // The server has ended the call, and CloseAndRecv says why.
+			} else if err != nil {
+				return err
+			}
+		}
+		resp, err = stream.CloseAndRecv()
+		return err
+	})
 	if err != nil {
-		return nil, explain(c.servers, err)
+		return nil, err
 	}
 	if resp.GetChange() == nil {
 		return nil, &RefusedError{Diagnostics: resp.GetRefusal()}

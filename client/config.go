@@ -15,7 +15,7 @@ import (
 
 // Config says where a fleet's servers are and who is calling. It holds a private key.
 type Config struct {
-	// Servers are HOST:PORT addresses, tried in order.
+	// Servers are HOST:PORT addresses, in order of preference.
 	Servers []string `yaml:"servers"`
 	// CA is the fleet's CA certificate, in PEM.
 	CA string `yaml:"ca"`

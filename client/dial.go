@@ -2,10 +2,10 @@ package client
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"math"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -21,18 +21,11 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 )
 
-// dial prepares a connection to the first of the servers that answers.
-func dial(servers []string, config *tls.Config, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
-	if err := checkServers(servers); err != nil {
-		return nil, err
-	}
-	var addresses resolver.State
-	for _, server := range servers {
-		addresses.Addresses = append(addresses.Addresses, resolver.Address{Addr: server})
-	}
+// dial prepares a connection to one server.
+func dial(server string, config *tls.Config) (*grpc.ClientConn, error) {
 	list := manual.NewBuilderWithScheme("lockstep")
-	list.InitialState(addresses)
-	return grpc.NewClient("lockstep:///"+pki.ServerName, append(opts,
+	list.InitialState(resolver.State{Addresses: []resolver.Address{{Addr: server}}})
+	return grpc.NewClient("lockstep:///"+pki.ServerName,
 		grpc.WithResolvers(list),
 		grpc.WithTransportCredentials(credentials.NewTLS(config)),
 		// The server pings sooner than this, so a client pings only when the server has gone silent.
@@ -42,22 +35,12 @@ func dial(servers []string, config *tls.Config, opts ...grpc.DialOption) (*grpc.
 			MinConnectTimeout: 10 * time.Second,
 		}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-	)...)
+	)
 }
 
 // unfit says whether a server was reached, and said that it cannot serve. Any other Unavailable comes from the transport.
 func unfit(err error) bool {
 	return status.Code(err) == codes.Unavailable && strings.HasPrefix(status.Convert(err).Message(), "the server ")
-}
-
-// inTurn calls try with each server at the head of the list, for as long as the one that it reaches is unfit.
-// gRPC itself passes over only those that cannot be reached.
-func inTurn(servers []string, try func(servers []string) error) error {
-	err := try(servers)
-	for i := 1; i < len(servers) && unfit(err); i++ {
-		err = try(slices.Concat(servers[i:], servers[:i]))
-	}
-	return err
 }
 
 // callError is a gRPC status that reads as a sentence. status.Code works on it.
@@ -71,7 +54,7 @@ var transportNoise = regexp.MustCompile(`(last )?connection error: |desc = |tran
 // explain turns an error of gRPC's into one that says what to do. It leaves others alone.
 func explain(servers []string, err error) error {
 	s, ok := status.FromError(err)
-	if err == nil || !ok {
+	if _, explained := errors.AsType[callError](err); err == nil || !ok || explained {
 		return err
 	}
 	if s.Code() != codes.Unavailable || unfit(err) {

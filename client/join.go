@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -16,6 +17,8 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
+
+const joinHeadStart = time.Second
 
 // Join makes a machine a node of the fleet at cfg.Servers, and returns cfg with its credentials filled in.
 //
@@ -50,24 +53,28 @@ func Join(ctx context.Context, cfg Config, name, token string) (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
-	var resp *pb.JoinResponse
-	err = inTurn(cfg.Servers, func(servers []string) error {
-		conn, err := dial(servers, config)
+	if err := checkServers(cfg.Servers); err != nil {
+		return Config{}, err
+	}
+	// Joining is harmless to repeat with one key, so a slow server need not be given up before the next is asked.
+	answers := make([]*pb.JoinResponse, len(cfg.Servers))
+	winner, err := race(ctx, len(cfg.Servers), joinHeadStart, func(ctx context.Context, i int) error {
+		conn, err := dial(cfg.Servers[i], config)
 		if err != nil {
 			return err
 		}
 		defer func() { _ = conn.Close() }()
-		resp, err = pb.NewNodeServiceClient(conn).Join(ctx, &pb.JoinRequest{Token: token, Name: name, CertificateRequest: request})
+		answers[i], err = pb.NewNodeServiceClient(conn).Join(ctx, &pb.JoinRequest{Token: token, Name: name, CertificateRequest: request})
 		return err
 	})
-	if status.Code(err) == codes.Unavailable && stranger.Load() {
+	if status.Code(err) == codes.Unavailable && !unfit(err) && stranger.Load() {
 		err = status.Errorf(codes.Unauthenticated, "the join token is wrong for the server at %s, which has another CA; "+
 			"check the address, or make a token for this fleet with `lockstep token create`", strings.Join(cfg.Servers, ", "))
 	}
 	if err != nil {
 		return Config{}, explain(cfg.Servers, err)
 	}
-	cfg.CA, cfg.Certificate = resp.GetCaCertificate(), resp.GetCertificate()
+	cfg.CA, cfg.Certificate = answers[winner].GetCaCertificate(), answers[winner].GetCertificate()
 	return cfg, nil
 }
 

@@ -3,20 +3,20 @@ package client
 import (
 	"context"
 	"crypto/sha256"
-	"crypto/tls"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/internal/version"
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -32,12 +32,16 @@ var errClosed = errors.New("the session is closed")
 // Session is one stream between a node and a server, on a connection of its own. It does not reconnect: when it ends,
 // open another, and repeat the acknowledgement that had no receipt. Its methods may be called at the same time.
 type Session struct {
-	conn    *grpc.ClientConn
-	stream  pb.NodeService_SessionClient
-	servers []string
-	life    context.Context
-	end     context.CancelCauseFunc
-	done    chan struct{}
+	router *router
+	server *endpoint
+	stream pb.NodeService_SessionClient
+	// unguard stops the watch on the server's silence.
+	unguard func()
+	// fleet is the addresses that the server named.
+	fleet []string
+	life  context.Context
+	end   context.CancelCauseFunc
+	done  chan struct{}
 
 	sending sync.Mutex
 
@@ -56,47 +60,68 @@ func OpenSession(ctx context.Context, cfg Config, hello *pb.Hello) (*Session, er
 	if err != nil {
 		return nil, err
 	}
-	var s *Session
-	err = inTurn(cfg.Servers, func(servers []string) (err error) {
-		s, err = openSession(ctx, servers, config, hello)
-		return err
-	})
-	return s, err
-}
-
-func openSession(ctx context.Context, servers []string, config *tls.Config, hello *pb.Hello) (*Session, error) {
-	conn, err := dial(servers, config)
+	r, err := newRouter(cfg.Servers, config)
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{conn: conn, servers: servers, done: make(chan struct{}), waiting: map[uint64]chan *pb.SessionResponse{}, changed: make(chan struct{})}
+	var s *Session
+	err = r.inTurn(ctx, func(server *endpoint) (again bool, err error) {
+		s, err = openSession(ctx, r, server, hello)
+		return true, err
+	})
+	if err != nil {
+		_ = r.close() // It fails only if it is closed already.
+		return nil, err
+	}
+	r.keepOnly(s.server)
+	return s, nil
+}
+
+func openSession(ctx context.Context, r *router, server *endpoint, hello *pb.Hello) (*Session, error) {
+	conn, err := r.connect(server)
+	if err != nil {
+		return nil, err
+	}
+	s := &Session{router: r, server: server, done: make(chan struct{}), waiting: map[uint64]chan *pb.SessionResponse{}, changed: make(chan struct{})}
 	s.life, s.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	s.watchdog = time.AfterFunc(silenceTimeout, func() { s.fail(status.Errorf(codes.Unavailable, "no answer in %s", silenceTimeout)) })
 	defer context.AfterFunc(ctx, func() { s.end(ctx.Err()) })()
+	s.unguard = r.guard(s.life, server, s.fail)
 
 	if s.stream, err = pb.NewNodeServiceClient(conn).Session(s.life); err != nil {
 		s.fail(err)
 		close(s.done)
-		s.Close()
+		s.stop()
 		return nil, s.Err()
 	}
 	go s.receive()
 	greeting := &pb.Hello{ProtocolLevel: version.ProtocolLevel}
 	proto.Merge(greeting, hello)
 	if _, err := s.call(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_Hello{Hello: greeting}}); err != nil {
-		s.Close()
+		s.stop()
 		return nil, err
 	}
+	header, _ := s.stream.Header() // It came before the assignment did.
+	s.fleet = slices.DeleteFunc(header.Get(wire.ServersHeader), func(address string) bool { return checkServers([]string{address}) != nil })
 	return s, nil
 }
 
 // Close ends the session and its connection.
 func (s *Session) Close() {
+	s.stop()
+	_ = s.router.close()
+}
+
+func (s *Session) stop() {
 	s.end(errClosed)
 	s.watchdog.Stop()
-	_ = s.conn.Close()
+	s.unguard()
 	<-s.done
 }
+
+// Servers returns the addresses that the fleet's servers advertised when the session opened. It is empty for a server
+// with an embedded etcd. Keep them, and put them after your own in [Config.Servers].
+func (s *Session) Servers() []string { return slices.Clone(s.fleet) }
 
 // Done is closed when the session has ended. It must still be closed.
 func (s *Session) Done() <-chan struct{} { return s.life.Done() }
@@ -220,4 +245,4 @@ func (s *Session) receive() {
 	}
 }
 
-func (s *Session) fail(err error) { s.end(explain(s.servers, err)) }
+func (s *Session) fail(err error) { s.end(explain([]string{s.server.address}, err)) }

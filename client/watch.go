@@ -20,20 +20,20 @@ var ErrHalted = errors.New("the rollout is halted")
 // WatchPools yields the pools now, and again whenever they change. Like every watch, it ends with an error: that of
 // ctx, or one with the code Unavailable if the server was lost.
 func (c *Client) WatchPools(ctx context.Context, req *pb.WatchPoolsRequest) iter.Seq2[*pb.WatchPoolsResponse, error] {
-	return watch(ctx, c, c.admin.WatchPools, req)
+	return watch(ctx, c.admin.WatchPools, req)
 }
 
 // WatchNodes yields the nodes now, and then those that change. It ends as [Client.WatchPools] does.
 func (c *Client) WatchNodes(ctx context.Context, req *pb.WatchNodesRequest) iter.Seq2[*pb.WatchNodesResponse, error] {
-	return watch(ctx, c, c.admin.WatchNodes, req)
+	return watch(ctx, c.admin.WatchNodes, req)
 }
 
 // WatchEvents yields the events so far, and then the new ones. It ends as [Client.WatchPools] does.
 func (c *Client) WatchEvents(ctx context.Context, req *pb.WatchEventsRequest) iter.Seq2[*pb.WatchEventsResponse, error] {
-	return watch(ctx, c, c.admin.WatchEvents, req)
+	return watch(ctx, c.admin.WatchEvents, req)
 }
 
-func watch[Req, Resp any](ctx context.Context, c *Client,
+func watch[Req, Resp any](ctx context.Context,
 	open func(context.Context, *Req, ...grpc.CallOption) (grpc.ServerStreamingClient[Resp], error), req *Req,
 ) iter.Seq2[*Resp, error] {
 	return func(yield func(*Resp, error) bool) {
@@ -53,11 +53,11 @@ func watch[Req, Resp any](ctx context.Context, c *Client,
 		if ctx.Err() != nil {
 			err = ctx.Err()
 		}
-		yield(nil, explain(c.servers, err))
+		yield(nil, err)
 	}
 }
 
-// WaitForRollout waits until every node of a pool is done on its target, and returns the pool as it last saw it.
+// WaitForRollout waits until a pool is [Updated], through pauses, soaks, approvals and windows, and returns it as it last saw it.
 // If the rollout halts, the error is [ErrHalted]. Once it has reached a server it outlasts that server's loss, until ctx ends.
 // Progress, if not nil, is called with each new state.
 func (c *Client) WaitForRollout(ctx context.Context, pool string, progress func(*pb.Pool)) (*pb.Pool, error) {
@@ -92,7 +92,8 @@ func (c *Client) WaitForRollout(ctx context.Context, pool string, progress func(
 	}
 }
 
-// Updated says whether every node of a pool is done on its target.
+// Updated says whether every node of a pool is done on its target and with its rolling reboot. Held nodes, and the
+// offline ones of a pool that ignores those, do not count, so the pool's counts may still differ.
 func Updated(pool *pb.Pool) bool {
 	for _, condition := range pool.GetConditions() {
 		if condition.GetType() == "Updated" {

@@ -9,7 +9,7 @@ type Config struct {
 	// Listen is the HOST:PORT for gRPC. Port 0 picks a free one.
 	Listen string
 	// Advertise is the HOST or HOST:PORT addresses under which others reach the server. They go into its certificate
-	// and into admin.yaml.
+	// and into admin.yaml. Over an external etcd, the other servers add them to theirs, and nodes learn them.
 	Advertise []string
 	// MetricsListen is the HOST:PORT for /metrics, /healthz and /readyz over plain HTTP. Empty means none.
 	MetricsListen string

@@ -109,7 +109,7 @@ func (s *server) writeAdminFiles(addresses []string) error {
 		return err
 	}
 	ca := pki.EncodeCertificate(s.ca.Certificate)
-	config, err := client.Config{Servers: addresses, CA: string(ca), Certificate: string(certificate), Key: string(key)}.Marshal()
+	config, err := client.Config{Servers: union(addresses, s.peers.all()), CA: string(ca), Certificate: string(certificate), Key: string(key)}.Marshal()
 	if err != nil {
 		return err
 	}

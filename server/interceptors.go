@@ -13,13 +13,17 @@ import (
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/lockstep-fleet/lockstep/internal/wire"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 )
 
-// interceptors count, log, guard and authorize every call, in that order. No message is ever logged: they hold contents.
-func interceptors(log *slog.Logger, calls *grpcprom.ServerMetrics) []grpc.ServerOption {
+// interceptors count, log, guard, authorize and admit every call, in that order. No message is ever logged: they hold contents.
+func (s *server) interceptors(calls *grpcprom.ServerMetrics) []grpc.ServerOption {
+	log := s.log
 	logger := logging.LoggerFunc(func(ctx context.Context, level logging.Level, msg string, fields ...any) {
 		log.Log(ctx, slog.Level(level), msg, fields...)
 	})
@@ -37,7 +41,10 @@ func interceptors(log *slog.Logger, calls *grpcprom.ServerMetrics) []grpc.Server
 			logging.UnaryServerInterceptor(logger, logOptions...),
 			recovery.UnaryServerInterceptor(recoverer),
 			auth.UnaryServerInterceptor(identity.Authorize),
-			func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+				if err := s.admit(info.FullMethod); err != nil {
+					return nil, err
+				}
 				resp, err := handle(ctx, req)
 				return resp, withCode(ctx, err)
 			}),
@@ -46,7 +53,17 @@ func interceptors(log *slog.Logger, calls *grpcprom.ServerMetrics) []grpc.Server
 			logging.StreamServerInterceptor(logger, logOptions...),
 			recovery.StreamServerInterceptor(recoverer),
 			auth.StreamServerInterceptor(identity.Authorize),
-			func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+				if err := s.admit(info.FullMethod); err != nil {
+					return err
+				}
+				if info.FullMethod == pb.NodeService_Session_FullMethodName {
+					// It fails only on a stream that has ended, which the handler finds out too.
+					_ = stream.SetHeader(metadata.MD{wire.ServersHeader: s.peers.all()})
+				}
+				if needsStore(info.FullMethod) && !info.IsClientStream {
+					return withCode(stream.Context(), s.whileLeased(stream, func(stream grpc.ServerStream) error { return handle(service, stream) }))
+				}
 				return withCode(stream.Context(), handle(service, stream))
 			}),
 	}

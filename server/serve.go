@@ -41,8 +41,11 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	if err != nil {
 		return err
 	}
+	if err := s.meetPeers(ctx, ports.grpc); err != nil {
+		return err
+	}
 	calls := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram())
-	api := grpc.NewServer(append(interceptors(s.log, calls),
+	api := grpc.NewServer(append(s.interceptors(calls),
 		grpc.Creds(credentials.NewTLS(s.tlsConfig(s.hosts(addresses)))),
 		grpc.ConnectionTimeout(20*time.Second),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 15 * time.Second, Timeout: 10 * time.Second}),
@@ -53,7 +56,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	nodes, status := session.New(s.state, s.store, s.ca, s.cluster, s.log), health.NewServer()
 	pb.RegisterAdminServiceServer(api, admin.New(s.state, s.store, s.reviser, s.ca, firstBoot))
 	pb.RegisterNodeServiceServer(api, nodes)
-	healthpb.RegisterHealthServer(api, status)
+	healthpb.RegisterHealthServer(api, liveHealth{status, s})
 	reflection.Register(api)
 
 	var serving sync.WaitGroup
@@ -88,6 +91,11 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 		s.cfg.Ready(Addresses{GRPC: local(ports.grpc), Metrics: local(ports.http), Ignition: local(ports.ignition)})
 	}
 	check, renew := time.Tick(readyEvery), time.Tick(time.Hour)
+	rewrite := func() {
+		if err := s.writeAdminFiles(addresses); err != nil {
+			s.log.Warn("cannot bring the admin's files up to date", "error", err)
+		}
+	}
 	for {
 		select {
 		case <-ctx.Done():
@@ -96,31 +104,12 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 			return err
 		case <-check:
 			s.reportHealth(ctx, status)
-		case <-renew:
-			if err := s.writeAdminFiles(addresses); err != nil {
-				s.log.Warn("cannot renew the admin's credentials", "error", err)
+			if s.peers.refresh(ctx, time.Now()) {
+				rewrite()
 			}
+		case <-renew:
+			rewrite()
 		}
-	}
-}
-
-// ready says why this server cannot serve just now, if it cannot.
-func (s *server) ready(ctx context.Context) error {
-	if _, err := s.state.Lease(); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, readyEvery)
-	defer cancel()
-	return s.state.Sync(ctx)
-}
-
-func (s *server) reportHealth(ctx context.Context, status *health.Server) {
-	now := healthpb.HealthCheckResponse_SERVING
-	if s.ready(ctx) != nil {
-		now = healthpb.HealthCheckResponse_NOT_SERVING
-	}
-	for _, service := range []string{"", pb.AdminService_ServiceDesc.ServiceName, pb.NodeService_ServiceDesc.ServiceName} {
-		status.SetServingStatus(service, now)
 	}
 }
 

@@ -34,6 +34,8 @@ type server struct {
 	reviser *revise.Reviser
 	ca      *pki.Authority
 	cluster *kube.Cluster // nil if there is none
+	id      string
+	peers   *peers // nil with an embedded etcd
 	leading atomic.Bool
 	// abort makes Run return an error.
 	abort context.CancelCauseFunc
@@ -90,15 +92,14 @@ func (s *server) run(ctx context.Context) error {
 	// The mirror outlives all that uses it, and the lease ends before the streams do: that marks all of this server's
 	// nodes offline in one write, and hands leadership over at once.
 	defer start(context.WithoutCancel(ctx), s.state.Mirror)()
-	id, err := s.identity()
+	if s.id, err = s.identity(); err != nil {
+		return err
+	}
+	lease, err := s.takeLease(ctx)
 	if err != nil {
 		return err
 	}
-	lease, err := s.takeLease(ctx, id)
-	if err != nil {
-		return err
-	}
-	endTenure := start(ctx, func(ctx context.Context) { s.holdLease(ctx, id, lease) })
+	endTenure := start(ctx, func(ctx context.Context) { s.holdLease(ctx, lease) })
 	defer endTenure()
 
 	if err := s.setUp(ctx); err != nil {

@@ -12,19 +12,22 @@ import (
 const collectEvery = 5 * time.Minute
 
 // takeLease keeps trying while etcd refuses: a full one takes writes again once the store has compacted it.
-func (s *server) takeLease(ctx context.Context, id string) (*store.Lease, error) {
-	for {
-		lease, err := s.state.TakeLease(ctx, id)
+func (s *server) takeLease(ctx context.Context) (*store.Lease, error) {
+	for said := ""; ; {
+		lease, err := s.state.TakeLease(ctx, s.id)
 		if err == nil || ctx.Err() != nil || errors.Is(err, store.ErrFormat) {
 			return lease, err
 		}
-		s.log.Warn("cannot write to etcd; nodes hold still until it is back", "error", err)
-		sleep(ctx, time.Second)
+		if err.Error() != said {
+			said = err.Error()
+			s.log.Warn("cannot write to etcd; nodes hold still until it is back", "error", err)
+		}
+		sleep(ctx, 250*time.Millisecond)
 	}
 }
 
 // holdLease stands for election under one lease after another, until ctx ends.
-func (s *server) holdLease(ctx context.Context, id string, lease *store.Lease) {
+func (s *server) holdLease(ctx context.Context, lease *store.Lease) {
 	for {
 		stop := start(ctx, s.lead)
 		select {
@@ -35,7 +38,7 @@ func (s *server) holdLease(ctx context.Context, id string, lease *store.Lease) {
 		stop()
 		lease.Close()
 		var err error
-		if lease, err = s.takeLease(ctx, id); err != nil {
+		if lease, err = s.takeLease(ctx); err != nil {
 			if ctx.Err() == nil {
 				s.abort(err)
 			}

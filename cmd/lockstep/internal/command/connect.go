@@ -69,7 +69,7 @@ func (f *fleet) within(ctx context.Context, limit time.Duration, calls func(cont
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case status.Code(err) == codes.DeadlineExceeded || errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("%w from the server at %s in %s; check its log and its etcd, then try again",
+		return fmt.Errorf("%w from the server at %s in %s; check its log and its etcd, and whether a change was made before you repeat it",
 			errNoAnswer, strings.Join(f.servers, ", "), limit.Round(time.Millisecond))
 	default:
 		return err
