@@ -17,6 +17,9 @@ import (
 
 var binDir string
 
+// NoRace builds the binaries without the race detector although the tests have it. Set it only in TestMain.
+var NoRace bool
+
 // Main is the body of TestMain in every package that uses the rig.
 func Main(m *testing.M) {
 	var err error
@@ -61,7 +64,7 @@ func goBuild(env []string, args ...string) error {
 
 var build = sync.OnceValue(func() error {
 	args := []string{"-o", binDir + "/"}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if info, ok := debug.ReadBuildInfo(); ok && !NoRace && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
 	}
 	return goBuild(nil, append(args, "./cmd/...")...)
@@ -76,7 +79,7 @@ var static = struct {
 }{built: map[string]error{}}
 
 // StaticBinary returns the path of a command built without cgo, which runs in any container or VM.
-func StaticBinary(t *testing.T, name string) string {
+func StaticBinary(t testing.TB, name string) string {
 	t.Helper()
 	path := filepath.Join(binDir, "static", name)
 	static.Lock()

@@ -17,7 +17,7 @@ import (
 var Patience = 2 * time.Minute
 
 // Must ends the test on an error.
-func Must(t *testing.T, err error) {
+func Must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -25,7 +25,7 @@ func Must(t *testing.T, err error) {
 }
 
 // Equal ends the test unless two values are equal.
-func Equal[T any](t *testing.T, what string, got, want T) {
+func Equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if !cmp.Equal(got, want) {
 		t.Fatalf("%s:\n got %#v\nwant %#v", what, got, want)
@@ -33,7 +33,7 @@ func Equal[T any](t *testing.T, what string, got, want T) {
 }
 
 // Contains ends the test unless a text has all of some parts.
-func Contains(t *testing.T, text string, parts ...string) {
+func Contains(t testing.TB, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
 		if !strings.Contains(text, part) {
@@ -43,7 +43,7 @@ func Contains(t *testing.T, text string, parts ...string) {
 }
 
 // Eventually waits for a condition.
-func Eventually(t *testing.T, what string, holds func() bool) {
+func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(25 * time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -53,7 +53,7 @@ func Eventually(t *testing.T, what string, holds func() bool) {
 }
 
 // Steadily checks that something does not happen, which takes time to see. A slow machine can only make it pass.
-func Steadily(t *testing.T, what string, holds func() bool) {
+func Steadily(t testing.TB, what string, holds func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(1500 * time.Millisecond); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
 		if !holds() {
@@ -75,7 +75,7 @@ func Read(path string) string {
 }
 
 // Write makes a file and its folders.
-func Write(t *testing.T, path, text string, mode os.FileMode) {
+func Write(t testing.TB, path, text string, mode os.FileMode) {
 	t.Helper()
 	Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	Must(t, os.WriteFile(path, []byte(text), mode))
@@ -83,7 +83,7 @@ func Write(t *testing.T, path, text string, mode os.FileMode) {
 }
 
 // IsRefusal ends the test unless the server refused a call.
-func IsRefusal(t *testing.T, what string, err error) {
+func IsRefusal(t testing.TB, what string, err error) {
 	t.Helper()
 	if !errors.Is(err, client.ErrRefused) {
 		t.Fatalf("%s: got %v, want a refusal", what, err)

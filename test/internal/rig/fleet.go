@@ -14,7 +14,7 @@ import (
 
 // Fleet is one real server, and the daemons that joined it.
 type Fleet struct {
-	t                     *testing.T
+	t                     testing.TB
 	Dir, Address, Metrics string
 	Server                *Process
 	API                   *client.Client
@@ -22,13 +22,13 @@ type Fleet struct {
 }
 
 // NewFleet starts a server on loopback.
-func NewFleet(t *testing.T, serverFlags ...string) *Fleet {
+func NewFleet(t testing.TB, serverFlags ...string) *Fleet {
 	t.Helper()
 	return NewFleetAt(t, FreeAddress(t), serverFlags...)
 }
 
 // NewFleetAt starts a server that listens on HOST:PORT.
-func NewFleetAt(t *testing.T, address string, serverFlags ...string) *Fleet {
+func NewFleetAt(t testing.TB, address string, serverFlags ...string) *Fleet {
 	t.Helper()
 	f := &Fleet{t: t, Dir: t.TempDir(), Address: address, Metrics: FreeAddress(t)}
 	f.Server = NewProcess(t, f.Path("server.log"), "lockstep",

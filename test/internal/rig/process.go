@@ -16,7 +16,7 @@ import (
 )
 
 // Command prepares a run of one of the built binaries.
-func Command(t *testing.T, name string, args ...string) *exec.Cmd {
+func Command(t testing.TB, name string, args ...string) *exec.Cmd {
 	t.Helper()
 	Must(t, Build())
 	cmd := exec.Command(filepath.Join(binDir, name), args...)
@@ -32,7 +32,7 @@ type Result struct {
 }
 
 // Execute runs a command to its end.
-func Execute(t *testing.T, cmd *exec.Cmd) Result {
+func Execute(t testing.TB, cmd *exec.Cmd) Result {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
@@ -47,7 +47,7 @@ func Execute(t *testing.T, cmd *exec.Cmd) Result {
 }
 
 // Refused checks that a command exited 1 and said all of some things.
-func (r Result) Refused(t *testing.T, says ...string) {
+func (r Result) Refused(t testing.TB, says ...string) {
 	t.Helper()
 	if r.Code != 1 {
 		t.Fatalf("exit %d, want 1\n%s%s", r.Code, r.Stdout, r.Stderr)
@@ -57,7 +57,7 @@ func (r Result) Refused(t *testing.T, says ...string) {
 
 // Process is a server or a daemon that a test starts, stops and starts again.
 type Process struct {
-	t      *testing.T
+	t      testing.TB
 	binary string
 	Args   []string
 	Log    string
@@ -66,7 +66,7 @@ type Process struct {
 }
 
 // NewProcess prepares a process, whose log is shown if the test fails.
-func NewProcess(t *testing.T, log, binary string, args ...string) *Process {
+func NewProcess(t testing.TB, log, binary string, args ...string) *Process {
 	p := &Process{t: t, binary: binary, Args: args, Log: log}
 	t.Cleanup(func() {
 		p.Kill()
@@ -98,6 +98,22 @@ func (p *Process) Start() {
 
 // Signal sends a signal.
 func (p *Process) Signal(s syscall.Signal) { _ = p.cmd.Process.Signal(s) }
+
+// Freeze stops the process without ending it.
+func (p *Process) Freeze() (thaw func()) {
+	p.Signal(syscall.SIGSTOP)
+	return func() { p.Signal(syscall.SIGCONT) }
+}
+
+// Exited says whether a process that was started has ended.
+func (p *Process) Exited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
 
 // Kill ends the process at once, if it runs.
 func (p *Process) Kill() {
@@ -131,7 +147,7 @@ var hosts struct {
 }
 
 // FreeAddress returns a loopback address that stays free while a server is down: its host is used for nothing else.
-func FreeAddress(t *testing.T) string {
+func FreeAddress(t testing.TB) string {
 	hosts.Lock()
 	hosts.used++
 	host := fmt.Sprintf("127.%d.%d.%d", 1+os.Getpid()%250, hosts.used/250, 1+hosts.used%250)
