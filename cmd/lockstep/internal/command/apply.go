@@ -21,6 +21,7 @@ func (a *app) apply() *cobra.Command {
 	var (
 		from sources
 		how  revising
+		req  pb.ApplyRequest
 	)
 	cmd := &cobra.Command{
 		Use:   "apply -f PATH",
@@ -34,29 +35,47 @@ config changes start to roll it out. Applying the same files again changes nothi
   lockstep apply -f chrony.yaml --dry-run
 
   # In a pipeline: fail unless the fleet is updated within half an hour
-  kustomize build | lockstep apply -f - --wait --timeout 30m`,
+  kustomize build | lockstep apply -f - --wait --timeout 30m
+
+  # Also delete what this repository applied before, and no longer has
+  lockstep apply -f configs/ --owner fleet-repo --prune
+
+  # Only if nobody else has changed anything since revision 12
+  lockstep apply -f configs/ --if-revision 12`,
 		Args: arguments,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if how.dryRun && how.wait {
+			switch {
+			case how.dryRun && how.wait:
 				return usageError("--dry-run starts no rollout to --wait for; give one or the other")
+			case cmd.Flags().Changed("owner") && req.GetOwner() == "":
+				return usageError("--owner is empty; give a name, such as that of the repository")
+			case req.GetPrune() && req.GetOwner() == "":
+				return usageError("--prune deletes what one owner applied before, so it needs --owner NAME")
+			case cmd.Flags().Changed("if-revision") && req.GetIfRevision() < 1:
+				return usageError("--if-revision takes a revision's number, from 1 up; `lockstep rollout history` lists them")
 			}
 			return a.connected(func(ctx context.Context, f *fleet, _ []string) error {
 				files, err := a.read(ctx, from)
 				if err != nil {
 					return err
 				}
-				req, size := &pb.ApplyRequest{DryRun: how.dryRun, Pool: from.pool}, 0
+				req.DryRun, req.Pool = how.dryRun, from.pool
+				size := 0
 				for _, file := range files {
 					req.Manifests = append(req.Manifests, &pb.Manifest{Name: file.Name, Data: file.Data})
 					size += len(file.Data)
 				}
 				how.upload = time.Duration(size>>20) * 5 * time.Second
-				return a.revise(ctx, f, how, func(ctx context.Context) (*pb.Change, error) { return f.Apply(ctx, req) })
+				return a.revise(ctx, f, how, func(ctx context.Context) (*pb.Change, error) { return f.Apply(ctx, &req) })
 			})(cmd, args)
 		},
 	}
 	a.sourceFlags(cmd, &from, roleUsage)
 	cmd.Flags().BoolVar(&how.dryRun, "dry-run", false, "check and render on the server, but store nothing")
+	cmd.Flags().Int32Var(&req.IfRevision, "if-revision", 0, "refuse unless `N` is the latest revision")
+	must(cmd.RegisterFlagCompletionFunc("if-revision", a.complete(revisionNumbers)))
+	a.nameFlag(cmd, &req.Owner, "owner", "record that the objects belong to `NAME`, such as a repository", ownerNames)
+	cmd.Flags().BoolVar(&req.Prune, "prune", false, "also delete the objects of --owner that are not among those given")
 	how.flags(cmd)
 	outputFlag(cmd, &how.output)
 	return cmd
@@ -103,6 +122,7 @@ func (a *app) revise(ctx context.Context, f *fleet, how revising, call func(cont
 	} else if err := a.encode(how.output, &pb.ApplyResponse{Change: change}); err != nil {
 		return err
 	}
+	a.warnOfFailures(change)
 	if !how.wait {
 		return nil
 	}
@@ -118,6 +138,16 @@ func (a *app) revise(ctx context.Context, f *fleet, how revising, call func(cont
 	}
 	_, err = a.await(ctx, f, how.waiting, pools, f.madeAt(ctx, change))
 	return err
+}
+
+func (a *app) warnOfFailures(change *pb.Change) {
+	for _, p := range change.GetPools() {
+		if p.GetFailedBefore() != "" {
+			a.warn(fmt.Sprintf("pool %s: %s has failed before, on %s; those failures still count against maxFailures. "+
+				"If their cause is mended, `lockstep rollout retry %[1]s` forgets them; if not, apply a fix",
+				p.GetName(), p.GetTarget(), p.GetFailedBefore()))
+		}
+	}
 }
 
 // madeAt returns the server's time of a change, since nodes may have acted on it before a watch opens. It returns zero if

@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -97,6 +98,24 @@ func poolNames(ctx context.Context, f *fleet) ([]string, error) {
 func nodeNames(ctx context.Context, f *fleet) ([]string, error) {
 	nodes, err := f.Nodes(ctx, nil)
 	return each(nodes, (*pb.Node).GetName), err
+}
+
+func heldNodeNames(ctx context.Context, f *fleet) ([]string, error) {
+	nodes, err := f.Nodes(ctx, nil)
+	return each(slices.DeleteFunc(nodes, func(n *pb.Node) bool { return n.GetHeldBy() == "" }), (*pb.Node).GetName), err
+}
+
+// targetNames offers the targets that an approval would be taken for.
+func targetNames(ctx context.Context, f *fleet) ([]string, error) {
+	pools, err := f.Pools(ctx, nil)
+	return each(slices.DeleteFunc(pools, func(p *pb.Pool) bool { return !p.GetAwaitingApproval() }), (*pb.Pool).GetTarget), err
+}
+
+func ownerNames(ctx context.Context, f *fleet) ([]string, error) {
+	resp, err := f.Admin().ListConfigs(ctx, &pb.ListConfigsRequest{})
+	owners := slices.DeleteFunc(each(resp.GetConfigs(), (*pb.Config).GetOwner), func(owner string) bool { return owner == "" })
+	slices.Sort(owners)
+	return slices.Compact(owners), err
 }
 
 func configNames(ctx context.Context, f *fleet) ([]string, error) {

@@ -38,7 +38,7 @@ func (a *app) getPools(q *query) *cobra.Command {
 		table: func(r *pb.ListPoolsResponse) show.Table { return show.Pools(r.GetPools(), q.output == formatWide) },
 		describe: func(r *pb.ListPoolsResponse) {
 			for _, p := range r.GetPools() {
-				show.Pool(a.stdout, p)
+				show.Pool(a.stdout, p, time.Now())
 			}
 		},
 		empty: func() string { return noPools },

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -17,12 +18,13 @@ import (
 func (a *app) rollout() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rollout",
-		Short: "Follow, pause, retry or undo a rollout",
+		Short: "Follow, pause, approve, retry or undo a rollout, or reboot a pool",
 		Example: `  lockstep rollout status worker --wait
   lockstep rollout pause worker
   lockstep rollout undo`,
 	}
-	cmd.AddCommand(a.rolloutStatus(), a.rolloutPause(), a.rolloutResume(), a.rolloutRetry(), a.rolloutHistory(), a.rolloutUndo())
+	cmd.AddCommand(a.rolloutStatus(), a.rolloutPause(), a.rolloutResume(), a.rolloutApprove(), a.rolloutRetry(), a.rolloutReboot(),
+		a.rolloutHistory(), a.rolloutUndo())
 	return cmd
 }
 
@@ -31,7 +33,8 @@ func (a *app) rolloutStatus() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status POOL",
 		Short: "Show a pool's rollout, or wait for it",
-		Long:  "Show a pool and its nodes that are not yet updated. With --wait, follow the rollout to its end.",
+		Long: "Show a pool, what it waits for, who holds each slot, and its nodes that are not yet updated.\n" +
+			"With --wait, follow the rollout to its end, through soaks, approvals and windows.",
 		Example: `  lockstep rollout status worker
   lockstep rollout status worker --wait --timeout 30m`,
 		Args:              arguments,
@@ -60,11 +63,11 @@ func (a *app) rolloutStatus() *cobra.Command {
 				return cmp.Or(a.encode(how.output, resp), err)
 			}
 			if !how.wait {
-				show.Status(a.stdout, resp.GetPools())
+				show.Status(a.stdout, resp.GetPools(), math.MaxInt, time.Now())
 				if config := show.FirstBoot(resp.GetPools()[0]); config != "" {
-					a.say("  new machines get " + config)
+					fmt.Fprintln(a.stdout, "  new machines get "+text.Line(config))
 				}
-				if nodes = slices.DeleteFunc(nodes, show.Updated); len(nodes) > 0 {
+				if nodes = slices.DeleteFunc(nodes, atRest); len(nodes) > 0 {
 					a.say("")
 					show.Nodes(nodes, false, time.Now()).Write(a.stdout)
 				}
@@ -76,6 +79,8 @@ func (a *app) rolloutStatus() *cobra.Command {
 	outputFlag(cmd, &how.output)
 	return cmd
 }
+
+func atRest(n *pb.Node) bool { return show.Updated(n) && n.GetHeldBy() == "" && n.GetUnhealthy() == "" }
 
 func (a *app) rolloutPause() *cobra.Command {
 	return &cobra.Command{

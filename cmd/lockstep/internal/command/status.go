@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,12 +18,15 @@ const (
 	joining = "To add one, make a token with `lockstep token create` and give it to `lockstep-node run` on the machine."
 )
 
+// fewSlots keeps one busy pool from pushing the others off the screen.
+const fewSlots = 10
+
 func (a *app) status() *cobra.Command {
 	var output format
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show where every pool stands",
-		Long:  "Show every pool in a line or two: its state, its counts, its target, and what it waits for.",
+		Long:  "Show every pool in a line or two: its state, its counts, its target, and what it waits for.\nBelow that is who holds each slot, in which phase and for how long.",
 		Example: `  lockstep status
   lockstep status -o json | jq -r '.pools[] | select(.halted) | .name'`,
 		Args: arguments,
@@ -34,7 +38,7 @@ func (a *app) status() *cobra.Command {
 			if output.structured() {
 				return a.encode(output, resp)
 			}
-			show.Status(a.stdout, resp.GetPools())
+			show.Status(a.stdout, resp.GetPools(), fewSlots, time.Now())
 			if len(resp.GetPools()) == 0 {
 				a.note(noPools)
 			} else if !slices.ContainsFunc(resp.GetPools(), func(p *pb.Pool) bool { return p.GetNodeCount() > 0 }) {

@@ -48,6 +48,9 @@ it gets its pool's config from the server, and joins.`,
   # For one machine of the pool infra
   lockstep token create --label node-role.kubernetes.io/infra= --ttl 1h --uses 1
 
+  # For machines in service: see what each would change before it does
+  lockstep token create --hold
+
   # For machines that are provisioned by Ignition
   lockstep token create --ignition > worker.ign`,
 		Args: arguments,
@@ -72,6 +75,9 @@ it gets its pool's config from the server, and joins.`,
 			if err != nil {
 				return err
 			}
+			if req.GetHold() && !resp.GetToken().GetHold() {
+				return errors.New("this server is of a release that cannot hold nodes; upgrade it")
+			}
 			if ignition {
 				if resp.GetIgnition() == "" {
 					return errors.New("this server is of a release that does not serve first boot; upgrade it")
@@ -89,6 +95,7 @@ it gets its pool's config from the server, and joins.`,
 	cmd.Flags().StringArrayVar(&labels, "label", nil, "give its nodes the label `KEY=VALUE` (repeatable)")
 	durationFlag(cmd, &ttl, "ttl", "how long it works")
 	cmd.Flags().Int32Var(&req.MaxUses, "uses", 0, "let only `N` nodes join with it (default any number)")
+	cmd.Flags().BoolVar(&req.Hold, "hold", false, "hold its nodes when they join, so that nothing changes on them until 'node unhold'")
 	cmd.Flags().StringVar(&req.Replace, "replace", "", "let one reinstalled machine take over the node `NAME`, with its labels, slot and history")
 	cmd.Flags().BoolVar(&ignition, "ignition", false, "print an Ignition config with which a new machine provisions itself and joins")
 	cmd.Flags().BoolVar(&preinstalled, "preinstalled", false, "with --ignition: the machines' image has lockstep-node, so they download none")

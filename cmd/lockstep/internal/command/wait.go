@@ -38,7 +38,7 @@ func (a *app) await(ctx context.Context, f *fleet, how waiting, names []string, 
 	pools, err := progress.Wait(ctx, f.Client, progress.Options{Pools: names, Since: since, Out: a.stderr, Screen: a.screen})
 	var halted, unfinished []string
 	for _, p := range pools {
-		standing := fmt.Sprintf("pool %s (%s): %s", p.GetName(), show.Counts(p), p.GetMessage())
+		standing := fmt.Sprintf("pool %s (%s): %s", p.GetName(), show.Counts(p)+show.Stage(p), p.GetMessage())
 		switch {
 		case client.Updated(p):
 			a.updated(p, how.output)
@@ -66,8 +66,13 @@ func (a *app) await(ctx context.Context, f *fleet, how waiting, names []string, 
 
 func (a *app) updated(p *pb.Pool, output format) {
 	if !output.structured() {
-		a.say(fmt.Sprintf("pool %s is updated: %d/%d nodes run %s", p.GetName(), p.GetUpdatedCount(), p.GetNodeCount(),
-			cmp.Or(p.GetTarget(), "no target")))
+		line := fmt.Sprintf("pool %s is updated: %d/%d nodes run %s", p.GetName(), p.GetUpdatedCount(), p.GetNodeCount(),
+			cmp.Or(p.GetTarget(), "no target"))
+		// A pool completes without its held nodes, and without the offline ones that it ignores. It may also still soak.
+		if p.GetUpdatedCount() < p.GetNodeCount() || p.GetUpdatedCount() > 0 && p.GetStep() > 0 {
+			line += "; " + p.GetMessage()
+		}
+		a.say(line)
 	}
 	if hold := show.ReleaseHold(p); hold != "" {
 		a.warn(fmt.Sprintf("pool %s is held on its old target (ReleaseIncomplete), and its newer configs are NOT rolled out: %s; "+

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/charmbracelet/x/ansi"
 
@@ -185,5 +186,5 @@ func (s *story) showFile(name string) error {
 
 func (s *story) showStatus(p *pb.Pool) {
 	s.say("\n$ lockstep status")
-	show.Status(s.Out, []*pb.Pool{p})
+	show.Status(s.Out, []*pb.Pool{p}, len(p.GetSlots()), time.Now())
 }

@@ -57,7 +57,7 @@ func (f *frame) lines(width, height int, now time.Time) []string {
 	}
 	for i, p := range pools {
 		name := f.palette.name.Render(pad(text.Line(p.GetName()), nameWidth))
-		lines = append(lines, name+"  "+f.bar(p, min(30, width/4))+"  "+show.Counts(p))
+		lines = append(lines, name+"  "+f.bar(p, min(30, width/4))+"  "+show.Counts(p)+show.Stage(p))
 		room := (height - len(lines) - (len(pools) - i - 1)) / (len(pools) - i)
 		lines = append(lines, f.details(p, width, room, now)...)
 	}
@@ -90,7 +90,7 @@ func (f *frame) bar(p *pb.Pool, width int) string {
 	return bar
 }
 
-// details are the pool's nodes in flight or in trouble, then what it waits for, in at most room lines.
+// details are the pool's nodes in flight, in trouble or held, then what it waits for, in at most room lines.
 func (f *frame) details(p *pb.Pool, width, room int, now time.Time) []string {
 	if client.Updated(p) || room <= 0 {
 		return nil
@@ -98,7 +98,7 @@ func (f *frame) details(p *pb.Pool, width, room int, now time.Time) []string {
 	var nodes []*pb.Node
 	nameWidth := 0
 	for _, n := range f.nodes {
-		if n.GetPool() == p.GetName() && (n.GetSlotPool() != "" || troubled(n)) {
+		if n.GetPool() == p.GetName() && (n.GetSlotPool() != "" || troubled(n) || n.GetHeldBy() != "") {
 			nodes = append(nodes, n)
 			nameWidth = max(nameWidth, lipgloss.Width(text.Line(n.GetName())))
 		}
@@ -109,8 +109,10 @@ func (f *frame) details(p *pb.Pool, width, room int, now time.Time) []string {
 			return 0
 		case n.GetSlotPool() != "":
 			return 1
+		case troubled(n):
+			return 2
 		}
-		return 2
+		return 3
 	}
 	slices.SortFunc(nodes, func(a, b *pb.Node) int { return cmp.Or(rank(a)-rank(b), cmp.Compare(a.GetName(), b.GetName())) })
 
@@ -130,15 +132,17 @@ func (f *frame) details(p *pb.Pool, width, room int, now time.Time) []string {
 }
 
 func troubled(n *pb.Node) bool {
-	return n.GetFailed() || n.GetProblem() != pb.Problem_PROBLEM_UNSPECIFIED
+	return n.GetFailed() || n.GetProblem() != pb.Problem_PROBLEM_UNSPECIFIED || n.GetUnhealthy() != ""
 }
 
 func (f *frame) node(n *pb.Node, nameWidth int, now time.Time) string {
 	style, step, since := f.palette.busy, phase.Name(n.GetPhase()), text.Age(now.Sub(n.GetPhaseTime().AsTime()))
 	if troubled(n) {
 		style = f.palette.bad
+	} else if n.GetSlotPool() == "" {
+		style = f.palette.quiet
 	}
-	if n.GetProblem() == pb.Problem_PROBLEM_BLOCKED || step == "" {
+	if n.GetProblem() == pb.Problem_PROBLEM_BLOCKED || step == "" || n.GetSlotPool() == "" && !n.GetFailed() {
 		step, since = show.NodeState(n), ""
 	}
 	return fmt.Sprintf("  %s  %s %5s  %s", pad(text.Line(n.GetName()), nameWidth), style.Render(pad(step, len("RolledBack"))), since,

@@ -62,7 +62,7 @@ func (l *lines) finish(ctx context.Context, c *client.Client) {
 }
 
 // passing matches the part of a pool's message that events tell already, or that changes with time alone.
-var passing = regexp.MustCompile(`\b[A-Z][A-Za-z]+ for (\d+[smhd])+\b`)
+var passing = regexp.MustCompile(`\b(([A-Z][A-Za-z]+ for|out of service for|in) (\d+[smhd])+|(\d+[smhd])+ left)\b`)
 
 func (l *lines) pool(p *pb.Pool) {
 	if client.Updated(p) || p.GetHalted() {

@@ -50,6 +50,25 @@ func TestFrame(t *testing.T) {
 	}
 }
 
+func TestFrameShowsWhatHoldsARollout(t *testing.T) {
+	f := &frame{palette: newPalette(false), pools: []*pb.Pool{{
+		Name: "db", NodeCount: 3, UpdatedCount: 1, HeldCount: 1, Step: 1, Reboot: &pb.Reboot{}, Message: "step 1 of 1 is held",
+		Spec: &pb.PoolSpec{Rollout: &pb.RolloutPolicy{Steps: []*pb.Step{{}}}},
+	}}, nodes: map[string]*pb.Node{
+		"a": {Name: "a", Pool: "db", Connected: true, Phase: phase.Fetched, HeldBy: "ops", Message: "held by ops"},
+		"b": {Name: "b", Pool: "db", Connected: true, Phase: phase.Done, Unhealthy: "no disk", Message: "unhealthy: no disk"},
+	}}
+	want := []string{
+		"db  ██████░░░░░░░░░░░░░░  1/3 updated, 1 held, rolling reboot, step 1/1",
+		"  b  Unhealthy         unhealthy: no disk",
+		"  a  Held              held by ops",
+		"  step 1 of 1 is held",
+	}
+	if diff := cmp.Diff(want, f.lines(81, 24, now)); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
 func TestFrameFitsAnyScreen(t *testing.T) {
 	f := busyFrame(true, 40)
 	f.lost = true
@@ -94,6 +113,10 @@ func TestLinesDoNotRepeat(t *testing.T) {
 		"a holds the only slot: Granted for 1h05m",
 		"a holds the only slot: Rebooting for 2s",
 		"a holds the only slot: Rebooting for 9s, offline",
+		"step 1 of 2 is soaking, 10m left",
+		"step 1 of 2 is soaking, 45s left",
+		"waiting for the window that opens Sat 5 Jan 22:00 UTC, in 4d",
+		"waiting for the window that opens Sat 5 Jan 22:00 UTC, in 3h20m",
 	} {
 		l.pool(&pb.Pool{Name: "worker", NodeCount: 1, Message: message})
 	}
@@ -112,6 +135,8 @@ func TestLinesDoNotRepeat(t *testing.T) {
 	want := []string{
 		"pool worker: 0/1 updated; a holds the only slot: Granted for 0s",
 		"pool worker: 0/1 updated; a holds the only slot: Rebooting for 9s, offline",
+		"pool worker: 0/1 updated; step 1 of 2 is soaking, 10m left",
+		"pool worker: 0/1 updated; waiting for the window that opens Sat 5 Jan 22:00 UTC, in 4d",
 		"node a: Failed: no | disk",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {

@@ -15,9 +15,9 @@ const few = 3
 
 // Configs lists configs.
 func Configs(configs []*pb.Config) Table {
-	t := Table{Header: []string{"NAME", "POOLS", "REVISION", "RELEASE", "PATHS"}}
+	t := Table{Header: []string{"NAME", "POOLS", "REVISION", "RELEASE", "OWNER", "PATHS"}}
 	for _, c := range configs {
-		t.add(c.GetName(), c.GetName(), strings.Join(c.GetPools(), ","), number(c.GetRevision()), c.GetRelease(),
+		t.add(c.GetName(), c.GetName(), strings.Join(c.GetPools(), ","), number(c.GetRevision()), c.GetRelease(), c.GetOwner(),
 			cmp.Or(text.Some(c.GetPaths(), few, ", "), none))
 	}
 	return t
@@ -31,6 +31,7 @@ func Config(w io.Writer, c *pb.Config) {
 		[2]string{"Labels", Labels(c.GetLabels())},
 		[2]string{"Release", c.GetRelease()},
 		[2]string{"Revision", number(c.GetRevision())},
+		[2]string{"Owner", c.GetOwner()},
 		[2]string{"File", c.GetFile()},
 	)
 	section(w, "Paths", list(c.GetPaths()))

@@ -12,7 +12,7 @@ import (
 
 // Updated says whether a node is at rest on its target.
 func Updated(n *pb.Node) bool {
-	return n.GetTarget() != "" && n.GetCurrent() == n.GetTarget() && n.GetSlotPool() == "" && !n.GetFailed()
+	return n.GetTarget() != "" && n.GetCurrent() == n.GetTarget() && n.GetSlotPool() == "" && !n.GetFailed() && !n.GetRebootPending()
 }
 
 // NodeState is the one word that matters most about a node.
@@ -22,12 +22,16 @@ func NodeState(n *pb.Node) string {
 		return "Failed"
 	case n.GetSlotPool() != "":
 		return "Updating"
+	case n.GetHeldBy() != "":
+		return "Held"
 	case !n.GetConnected():
 		return "Offline"
 	case n.GetPool() == "":
 		return "NoPool"
 	case n.GetProblem() == pb.Problem_PROBLEM_BLOCKED:
 		return "Blocked"
+	case n.GetUnhealthy() != "":
+		return "Unhealthy"
 	case Updated(n):
 		return "Updated"
 	}
@@ -64,7 +68,10 @@ func Removed(t Table, names []string) Table {
 
 // Node describes a node.
 func Node(w io.Writer, n *pb.Node, now time.Time) {
-	var host string
+	var host, reboot string
+	if n.GetRebootPending() {
+		reboot = "pending"
+	}
 	if n.GetCapabilities().GetSandbox() {
 		host = "sandbox"
 	}
@@ -80,6 +87,8 @@ func Node(w io.Writer, n *pb.Node, now time.Time) {
 		[2]string{"Since", moment(n.GetPhaseTime(), now)},
 		[2]string{"Cost", plan.CostName(n.GetCost())},
 		[2]string{"Slot in", n.GetSlotPool()},
+		[2]string{"Held by", n.GetHeldBy()},
+		[2]string{"Rolling reboot", reboot},
 		[2]string{"Version", n.GetVersion()},
 		[2]string{"Host", host},
 		[2]string{"Boot loader", n.GetCapabilities().GetBootLoader()},
@@ -111,6 +120,9 @@ func Tokens(tokens []*pb.Token, now time.Time) Table {
 		}
 		if token.GetReplace() != "" {
 			uses += " as " + token.GetReplace()
+		}
+		if token.GetHold() {
+			uses += ", held"
 		}
 		switch {
 		case token.GetRevokedBy() != "":

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"io"
 	"strings"
-
-	"google.golang.org/protobuf/types/known/durationpb"
+	"time"
 
 	"github.com/lockstep-fleet/lockstep/client"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -58,16 +58,29 @@ func Counts(p *pb.Pool) string {
 	add(p.GetUpdatingCount(), "updating")
 	add(p.GetFailedCount(), "failed")
 	add(p.GetBlockedCount(), "blocked")
+	add(p.GetHeldCount(), "held")
 	add(p.GetOfflineCount(), "offline")
 	add(p.GetDriftedCount(), "drifted")
 	return s
 }
 
-// Status prints a line for each pool, and a second one if it waits for something.
-func Status(w io.Writer, pools []*pb.Pool) {
+// Stage says whether a rolling reboot is under way and which step the rollout is at, as what follows Counts.
+func Stage(p *pb.Pool) string {
+	var s string
+	if p.GetReboot() != nil {
+		s = ", rolling reboot"
+	}
+	if at := step(p); at != "" {
+		s += ", step " + at
+	}
+	return s
+}
+
+// Status prints a line for each pool, a second one if it waits for something, and one for each of its oldest slots.
+func Status(w io.Writer, pools []*pb.Pool, maxSlots int, now time.Time) {
 	var t Table
 	for _, p := range pools {
-		t.add(p.GetName(), p.GetName(), State(p), Counts(p), cmp.Or(p.GetTarget(), "no target"))
+		t.add(p.GetName(), p.GetName(), State(p), Counts(p)+Stage(p), cmp.Or(p.GetTarget(), "no target"))
 	}
 	var aligned strings.Builder
 	t.Write(&aligned)
@@ -77,7 +90,24 @@ func Status(w io.Writer, pools []*pb.Pool) {
 		if State(p) != "Updated" && p.GetMessage() != "" {
 			fmt.Fprintln(w, "  "+text.Line(p.GetMessage()))
 		}
+		shown := p.GetSlots()[:min(len(p.GetSlots()), maxSlots)]
+		(&Columns{Indent: "    "}).Write(w, slots(shown, now))
+		if more := len(p.GetSlots()) - len(shown); more > 0 {
+			fmt.Fprintf(w, "    and %d more; `lockstep rollout status %s` lists all\n", more, text.Line(p.GetName()))
+		}
 	}
+}
+
+func slots(slots []*pb.Slot, now time.Time) Table {
+	var t Table
+	for _, s := range slots {
+		var progress string
+		if name := phase.Name(s.GetPhase()); name != "" {
+			progress = name + " for " + age(s.GetPhaseTime(), now)
+		}
+		t.add(s.GetNode(), s.GetNode(), "slot for "+age(s.GetGrantTime(), now), progress, s.GetMessage())
+	}
+	return t
 }
 
 // FirstBoot says which config a pool's new machines get, and why.
@@ -90,14 +120,14 @@ func FirstBoot(p *pb.Pool) string {
 
 // Pools lists pools.
 func Pools(pools []*pb.Pool, wide bool) Table {
-	t := Table{Header: []string{"NAME", "STATE", "NODES", "UPDATED", "UPDATING", "FAILED", "TARGET"}}
+	t := Table{Header: []string{"NAME", "STATE", "NODES", "UPDATED", "UPDATING", "FAILED", "HELD", "STEP", "REBOOT", "TARGET"}}
 	if wide {
 		t.Header = append(t.Header, "CURRENT", "FIRST-BOOT", "OFFLINE", "BLOCKED", "MAX-UNAVAILABLE", "MESSAGE")
 	}
 	for _, p := range pools {
 		cells := []string{
 			p.GetName(), State(p), number(p.GetNodeCount()), number(p.GetUpdatedCount()), number(p.GetUpdatingCount()),
-			number(p.GetFailedCount()), cmp.Or(p.GetTarget(), none),
+			number(p.GetFailedCount()), number(p.GetHeldCount()), step(p), reboot(p), cmp.Or(p.GetTarget(), none),
 		}
 		if wide {
 			cells = append(cells, p.GetCurrent(), p.GetFirstBoot(), number(p.GetOfflineCount()), number(p.GetBlockedCount()),
@@ -109,37 +139,31 @@ func Pools(pools []*pb.Pool, wide bool) Table {
 }
 
 // Pool describes a pool.
-func Pool(w io.Writer, p *pb.Pool) {
+func Pool(w io.Writer, p *pb.Pool, now time.Time) {
 	spec, limit := p.GetSpec(), number(p.GetMaxUnavailable())
-	if amount := spec.GetMaxUnavailable(); amount.GetPercent() {
-		limit += fmt.Sprintf(" (%d%%)", amount.GetValue())
+	if spec.GetMaxUnavailable().GetPercent() {
+		limit += " (" + amount(spec.GetMaxUnavailable()) + ")"
 	}
-	fields(w,
-		[2]string{"Name", p.GetName()},
-		[2]string{"State", State(p)},
-		[2]string{"Message", p.GetMessage()},
-		[2]string{"Nodes", Counts(p)},
-		[2]string{"Target", cmp.Or(p.GetTarget(), none)},
-		[2]string{"Current", cmp.Or(p.GetCurrent(), none)},
-		[2]string{"First boot", FirstBoot(p)},
-		[2]string{"Labels", Labels(spec.GetLabels())},
-		[2]string{"Config selector", cmp.Or(spec.GetConfigSelector(), none)},
-		[2]string{"Node selector", cmp.Or(spec.GetNodeSelector(), none)},
-		[2]string{"Max unavailable", limit},
-		[2]string{"Drain timeout", timeout(spec.GetRollout().GetDrainTimeout())},
-		[2]string{"Health timeout", timeout(spec.GetRollout().GetHealthTimeout())},
-		[2]string{"Confirm timeout", timeout(spec.GetRollout().GetConfirmTimeout())},
-	)
+	fields(w, append([][2]string{
+		{"Name", p.GetName()},
+		{"State", State(p)},
+		{"Message", p.GetMessage()},
+		{"Nodes", Counts(p)},
+		{"Rolling reboot", reboot(p)},
+		{"Target", cmp.Or(p.GetTarget(), none)},
+		{"Current", cmp.Or(p.GetCurrent(), none)},
+		{"First boot", FirstBoot(p)},
+		{"Labels", Labels(spec.GetLabels())},
+		{"Config selector", cmp.Or(spec.GetConfigSelector(), none)},
+		{"Node selector", cmp.Or(spec.GetNodeSelector(), none)},
+		{"Max unavailable", limit},
+	}, policyFields(spec.GetRollout())...)...)
+	section(w, "Steps", steps(p))
+	section(w, "Windows", windows(spec.GetRollout()))
+	section(w, "Slots", slots(p.GetSlots(), now))
 	conditions := Table{Header: []string{"TYPE", "STATUS", "REASON", "MESSAGE"}}
 	for _, c := range p.GetConditions() {
 		conditions.add(c.GetType(), c.GetType(), yesNo(c.GetStatus()), c.GetReason(), c.GetMessage())
 	}
 	section(w, "Conditions", conditions)
-}
-
-func timeout(d *durationpb.Duration) string {
-	if d == nil {
-		return ""
-	}
-	return d.AsDuration().String()
 }

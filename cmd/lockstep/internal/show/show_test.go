@@ -8,6 +8,7 @@ import (
 	"unicode"
 
 	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/types/known/timestamppb"
 	"pgregory.net/rapid"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -57,8 +58,9 @@ func TestNothingReachesTheTerminalRaw(t *testing.T) {
 	pool := &pb.Pool{Name: s, Target: s, Message: s, Conditions: []*pb.Condition{{Type: s, Message: s}}}
 	node := &pb.Node{Name: s, Message: s, Version: s, Labels: labels, FailingChecks: items}
 	var out strings.Builder
-	Status(&out, []*pb.Pool{pool})
-	Pool(&out, pool)
+	pool.Slots = []*pb.Slot{{Node: s, Message: s}, {}}
+	Status(&out, []*pb.Pool{pool}, 1, time.Now())
+	Pool(&out, pool, time.Now())
 	Node(&out, node, time.Now())
 	Nodes([]*pb.Node{node}, true, time.Now()).Write(&out)
 	Config(&out, &pb.Config{Name: s, File: s, Paths: items, Manifest: "a:\n  b: " + s})
@@ -76,6 +78,25 @@ func TestColumnsKeepTheirWidths(t *testing.T) {
 		columns.Write(&out, Table{Header: []string{"A", "B", "C"}, Rows: []Row{{Cells: cells}}})
 	}
 	if want := "A       B  C\n日本語  -  x\nb       c\n"; out.String() != want {
+		t.Errorf("got\n%swant\n%s", &out, want)
+	}
+}
+
+func TestStatusSaysWhoHoldsEachSlot(t *testing.T) {
+	now := time.Now()
+	ago := func(d time.Duration) *timestamppb.Timestamp { return timestamppb.New(now.Add(-d)) }
+	var out strings.Builder
+	Status(&out, []*pb.Pool{{Name: "db", Target: "t", NodeCount: 9, UpdatingCount: 3, Message: "3 of 3 slots taken", Slots: []*pb.Slot{
+		{Node: "db-1", GrantTime: ago(time.Hour), Phase: pb.Phase_PHASE_REBOOTING, PhaseTime: ago(11 * time.Minute), Message: "rebooting"},
+		{Node: "db-2", GrantTime: ago(time.Second), Message: "out of service"},
+		{Node: "db-3"},
+	}}}, 2, now)
+	want := `db  Updating  0/9 updated, 3 updating  t
+  3 of 3 slots taken
+    db-1  slot for 1h00m  Rebooting for 11m  rebooting
+    db-2  slot for 1s     -                  out of service
+    and 1 more; ` + "`lockstep rollout status db` lists all\n"
+	if out.String() != want {
 		t.Errorf("got\n%swant\n%s", &out, want)
 	}
 }
