@@ -70,7 +70,7 @@ func TestARefusedApplyChangesNothing(t *testing.T) {
 		"invalid":      {rig.Config("30-bad", rig.Files("etc/relative", "x")), []string{"input.yaml:13", "spec.config.storage.files[0].path"}},
 		"unrenderable": {rig.Config("30-bad", rig.Files("/etc/app/conf/below", "x")), []string{"input.yaml:13", "files[0].path", "10-dir", "pool worker"}},
 		"tag":          {rig.Config("30-bad", "osImageURL: registry.example/os:latest"), []string{"input.yaml:13", "spec.osImageURL", "skopeo inspect"}},
-		"later policy": {rig.Pool("worker", "rollout: {maxFailures: 2}"), []string{"input.yaml:14", "spec.rollout.maxFailures"}},
+		"unknown pool": {rig.Pool("worker", "rollout: {after: [none]}"), []string{"input.yaml:14", "spec.rollout.after[0]"}},
 	} {
 		t.Log(name)
 		f.Run("apply", "-f", f.File(good, c.document)).Refused(t, c.says...)

@@ -239,7 +239,8 @@ func TestAGrantCommitsOnlyIfNothingThatItDependsOnHasChanged(t *testing.T) {
 			t.Cleanup(mirror.Wait)
 			r.must(slow.Sync(ctx))
 			wrote, err := slow.Try(ctx, func(f *state.Fleet, tx *state.Tx) error {
-				if leader.Advance(f, tx, state.Worker, lock.Fence()); meanwhile != nil {
+				tenure := leader.Tenure{Fence: lock.Fence(), Steady: time.Now}
+				if tenure.Advance(f, tx, state.Worker); meanwhile != nil {
 					meanwhile(r, lock)
 				}
 				return nil
