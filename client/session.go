@@ -94,6 +94,9 @@ func openSession(ctx context.Context, r *router, server *endpoint, hello *pb.Hel
 		s.stop()
 		return nil, s.Err()
 	}
+	// The hello waits for the header, which lets the server tell if it arrives after a newer one.
+	header, _ := s.stream.Header() // Without one the stream has ended, and receive learns why.
+	s.fleet = slices.DeleteFunc(header.Get(wire.ServersHeader), func(address string) bool { return checkServers([]string{address}) != nil })
 	go s.receive()
 	greeting := &pb.Hello{ProtocolLevel: version.ProtocolLevel}
 	proto.Merge(greeting, hello)
@@ -101,8 +104,6 @@ func openSession(ctx context.Context, r *router, server *endpoint, hello *pb.Hel
 		s.stop()
 		return nil, err
 	}
-	header, _ := s.stream.Header() // It came before the assignment did.
-	s.fleet = slices.DeleteFunc(header.Get(wire.ServersHeader), func(address string) bool { return checkServers([]string{address}) != nil })
 	return s, nil
 }
 

@@ -1,10 +1,17 @@
 package test
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
@@ -80,6 +87,34 @@ func TestOneAddressIsEnoughToLearnTheOthers(t *testing.T) {
 	n.Start()
 	first.Roll(rig.Config("a", rig.Files("/etc/a", "a")))
 	rig.Equal(t, "the file", n.Read("/etc/a"), "a")
+}
+
+func TestAHelloThatArrivesLateDoesNotDisplaceANewerSession(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	cfg, _ := f.Agent("n1", f.Token)
+	pair, err := tls.X509KeyPair([]byte(cfg.Certificate), []byte(cfg.Key))
+	rig.Must(t, err)
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(cfg.CA))
+	conn, err := grpc.NewClient("passthrough:///"+f.Address, grpc.WithTransportCredentials(
+		credentials.NewTLS(&tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}})))
+	rig.Must(t, err)
+	defer func() { _ = conn.Close() }()
+	late, err := pb.NewNodeServiceClient(conn).Session(t.Context())
+	rig.Must(t, err)
+	_, err = late.Header()
+	rig.Must(t, err)
+
+	newer, err := client.OpenSession(t.Context(), cfg, &pb.Hello{BootId: "this boot"})
+	rig.Must(t, err)
+	defer newer.Close()
+	stale := &pb.Hello{ProtocolLevel: 1, Attempt: "long-over", Phase: phase.Staged}
+	rig.Must(t, late.Send(&pb.SessionRequest{Id: 1, Message: &pb.SessionRequest_Hello{Hello: stale}}))
+	_, err = late.Recv()
+	rig.Equal(t, "the answer to the late hello", status.Code(err), codes.Aborted)
+	rig.Must(t, newer.Report(t.Context(), nil))
+	rig.Equal(t, "slots", f.Pool("worker").GetUpdatingCount(), 0)
 }
 
 func TestAChangeWhoseAnswerIsLostIsRepeatedOnlyIfThatIsHarmless(t *testing.T) {

@@ -69,6 +69,8 @@ type session struct {
 	stream pb.NodeService_SessionServer
 	node   pki.Identity
 	record *record.Session
+	// former is the id of the session that the node had when this stream opened.
+	former string
 	// told is the last assignment sent, and nil before the hello.
 	told *pb.Assignment
 }
@@ -81,6 +83,9 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 		return err
 	}
 	c := &session{Service: s, stream: stream, node: identity.Caller(ctx), record: &record.Session{Id: rand.Text(), Lease: lease.ID()}}
+	if err := c.invite(ctx); err != nil {
+		return err
+	}
 	changed, stop := s.state.WatchNode(c.node.Name)
 	defer stop()
 	defer c.close(ctx, lease)
@@ -109,6 +114,21 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 		return nil
 	}
 	return err
+}
+
+// invite notes the node's session, and sends the header that a node awaits before its hello. A hello that a partition
+// holds up until the node has gone to another server can so be told from a new one.
+func (c *session) invite(ctx context.Context) error {
+	err := c.state.Read(ctx, func(f *state.Fleet) error {
+		if n := f.Nodes[c.node.Name]; n != nil {
+			c.former = n.GetSession().GetId()
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return c.stream.SendHeader(nil)
 }
 
 // read receives in a goroutine of its own, because only the handler's return interrupts a Recv.
@@ -184,10 +204,14 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 	}
 	return c.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
 		n, err := c.member(f)
-		if err == nil {
-			greet(tx, n, c.record, hello)
+		if err != nil {
+			return err
 		}
-		return err
+		if id := n.GetSession().GetId(); id != "" && id != c.former {
+			return status.Errorf(codes.Aborted, "another session of node %s began while this hello was on its way", c.node.Name)
+		}
+		greet(tx, n, c.record, hello)
+		return nil
 	})
 }
 
