@@ -115,7 +115,7 @@ func (s *Service) RetryPool(ctx context.Context, req *pb.RetryPoolRequest) (*pb.
 	if err != nil {
 		return nil, err
 	}
-	for some := range slices.Chunk(failed, store.MaxOps-1) {
+	for some := range slices.Chunk(failed, store.MaxOps-2) {
 		if _, err := s.editPool(ctx, name, func(o operate.Operator) error { o.Forget(latch, some); return nil }); err != nil {
 			return nil, err
 		}

@@ -23,8 +23,8 @@ type refusal string
 
 func (r refusal) Error() string { return string(r) }
 
-// greet records a hello.
-func greet(tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello) {
+// Greet records a hello.
+func Greet(tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello) {
 	rec := proto.CloneOf(n.Node)
 	rec.Session, rec.Report = session, cleanReport(hello.GetReport())
 	rec.Version, rec.BootId = cleanName(hello.GetVersion()), cleanName(hello.GetBootId())
@@ -48,8 +48,20 @@ func greet(tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello
 	tx.PutNode(rec)
 }
 
-// report records a report, if it differs from the last.
-func report(tx *state.Tx, n *state.Node, r *pb.Report) {
+// Owns says whether a session is a node's newest, which alone may speak for it.
+func Owns(session *record.Session, n *state.Node) bool {
+	return n.GetSession().GetId() == session.GetId()
+}
+
+// End marks a node offline.
+func End(tx *state.Tx, n *state.Node) {
+	rec := proto.CloneOf(n.Node)
+	rec.Session = nil
+	tx.PutNode(rec)
+}
+
+// Report records a report, if it differs from the last.
+func Report(tx *state.Tx, n *state.Node, r *pb.Report) {
 	if r = cleanReport(r); !proto.Equal(r, n.GetReport()) {
 		rec := proto.CloneOf(n.Node)
 		rec.Report = r
@@ -57,8 +69,8 @@ func report(tx *state.Tx, n *state.Node, r *pb.Report) {
 	}
 }
 
-// acknowledge records a phase, if it is new and may follow the last.
-func acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledgement) error {
+// Acknowledge records a phase, if it is new and may follow the last. Its error is a refusal.
+func Acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledgement) error {
 	known := ack.GetAttempt() == n.GetAttempt().GetId()
 	if known && takenAway(n.GetAttempt()) && (ack.GetPhase() == phase.Abandoned || !reached(n.GetAttempt(), ack.GetPhase())) {
 		known = false // The node is winding up what the server has closed.

@@ -17,12 +17,12 @@ var (
 	defaultConfirmTimeout = durationpb.New(10 * time.Minute)
 )
 
-// assignment is all that the server wants of a node.
-func (s *Service) assignment(f *state.Fleet, n *state.Node) *pb.Assignment {
+// Assignment is all that the server wants of a node.
+func Assignment(f *state.Fleet, n *state.Node, serverDrains bool) *pb.Assignment {
 	policy := f.PolicyOf(n)
 	failure := f.Failures[f.Latch(n.Pool)][n.GetName()]
 	a := &pb.Assignment{
-		Pool: n.Pool, Target: f.Target(n.Pool), Disruption: f.Head.Disruption, ServerDrains: s.drains(f, n),
+		Pool: n.Pool, Target: f.Target(n.Pool), Disruption: f.Head.Disruption, ServerDrains: serverDrains,
 		Barred: failure.Failure != nil && !failure.GetRetry(), Reboot: f.Reboot(n),
 		WatchHealth: f.Stepping(n.Pool) && n.GetCurrent().GetHash() == f.Target(n.Pool).GetHash() && f.Reboot(n) == nil,
 		Rollout: &pb.RolloutPolicy{

@@ -168,13 +168,13 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 			if err := c.checkDrained(f, n, m.Acknowledgement); err != nil {
 				return err
 			}
-			return acknowledge(f, tx, n, m.Acknowledgement)
+			return Acknowledge(f, tx, n, m.Acknowledgement)
 		})
 		if ack := m.Acknowledgement; err == nil && ack.GetPhase() == phase.Failed {
 			c.log.Warn("a node failed", "node", c.node.Name, "reason", ack.GetReason(), "message", clean(ack.GetMessage()))
 		}
 	case *pb.SessionRequest_Report:
-		err = c.update(ctx, func(_ *state.Fleet, tx *state.Tx, n *state.Node) error { report(tx, n, m.Report); return nil })
+		err = c.update(ctx, func(_ *state.Fleet, tx *state.Tx, n *state.Node) error { Report(tx, n, m.Report); return nil })
 	case *pb.SessionRequest_ChunkRequest:
 		var data []byte
 		data, err = c.blobs.chunk(ctx, c.told.GetTarget(), m.ChunkRequest)
@@ -210,7 +210,7 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 		if id := n.GetSession().GetId(); id != "" && id != c.former {
 			return status.Errorf(codes.Aborted, "another session of node %s began while this hello was on its way", c.node.Name)
 		}
-		greet(tx, n, c.record, hello)
+		Greet(tx, n, c.record, hello)
 		return nil
 	})
 }
@@ -226,9 +226,7 @@ func (c *session) close(ctx context.Context, lease *store.Lease) {
 	for ctx = context.WithoutCancel(ctx); ; {
 		err := c.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
 			if n, err := c.owned(f); err == nil {
-				rec := proto.CloneOf(n.Node)
-				rec.Session = nil
-				tx.PutNode(rec)
+				End(tx, n)
 			}
 			return nil
 		})
@@ -266,7 +264,7 @@ func (c *session) member(f *state.Fleet) (*state.Node, error) {
 // owned is member if this is also the node's newest session.
 func (c *session) owned(f *state.Fleet) (*state.Node, error) {
 	n, err := c.member(f)
-	if err == nil && n.GetSession().GetId() != c.record.GetId() {
+	if err == nil && !Owns(c.record, n) {
 		return nil, status.Errorf(codes.Aborted,
 			"a newer session of node %s took over; if this repeats, two machines have a copy of one /var/lib/lockstep", c.node.Name)
 	}
@@ -279,7 +277,7 @@ func (c *session) assign(id uint64) (err error) {
 	c.state.Peek(func(f *state.Fleet) {
 		var n *state.Node
 		if n, err = c.owned(f); err == nil {
-			next = c.assignment(f, n)
+			next = Assignment(f, n, c.drains(f, n))
 		}
 	})
 	if err != nil || id == 0 && proto.Equal(next, c.told) {

@@ -14,7 +14,7 @@ import (
 )
 
 // decode turns one changed key into an edit of the mirror.
-func (s *State) decode(ctx context.Context, item store.Item) (func(*Fleet), error) {
+func (r *Replica) decode(ctx context.Context, item store.Item) (func(*Fleet), error) {
 	gone := item.Version == 0
 	kind, name, _ := strings.Cut(strings.TrimPrefix(item.Key, mirrored), "/")
 	switch mirrored + kind + "/" {
@@ -22,7 +22,7 @@ func (s *State) decode(ctx context.Context, item store.Item) (func(*Fleet), erro
 		if gone {
 			return nil, errors.New("it was deleted")
 		}
-		head, err := s.decodeHead(ctx, item)
+		head, err := r.decodeHead(ctx, item)
 		return func(f *Fleet) { f.setHead(head) }, err
 
 	case nodePrefix:
@@ -31,7 +31,7 @@ func (s *State) decode(ctx context.Context, item store.Item) (func(*Fleet), erro
 		}
 		node := &record.Node{}
 		err := proto.Unmarshal(item.Value, node)
-		raise(&s.sequence, LastEvent(node.GetAttempt()).GetSequence())
+		raise(&r.sequence, LastEvent(node.GetAttempt()).GetSequence())
 		return func(f *Fleet) { f.setNode(node, item.Version) }, err
 
 	case progressPrefix:
@@ -62,12 +62,12 @@ func (s *State) decode(ctx context.Context, item store.Item) (func(*Fleet), erro
 	return func(*Fleet) {}, nil
 }
 
-func (s *State) decodeHead(ctx context.Context, item store.Item) (*Head, error) {
+func (r *Replica) decodeHead(ctx context.Context, item store.Item) (*Head, error) {
 	revision, catalog := &record.Revision{}, &record.Catalog{}
 	if err := proto.Unmarshal(item.Value, revision); err != nil {
 		return nil, err
 	}
-	if err := s.Load(ctx, revision.GetCatalog().GetDigest(), catalog); err != nil {
+	if err := r.load(ctx, revision.GetCatalog().GetDigest(), catalog); err != nil {
 		return nil, fmt.Errorf("revision %d: %w", revision.GetInfo().GetNumber(), err)
 	}
 	head, err := NewHead(revision.GetInfo().GetNumber(), catalog)

@@ -87,7 +87,7 @@ func (s *State) Expire(ctx context.Context, now time.Time) error {
 
 func (s *State) drop(ctx context.Context, keys []string, conditions ...store.Condition) error {
 	for some := range slices.Chunk(keys, store.MaxOps) {
-		if err := s.commit(ctx, &Tx{txn: store.Txn{If: conditions, Delete: some}}); err != nil {
+		if err := s.commit(ctx, &store.Txn{If: conditions, Delete: some}); err != nil {
 			return err
 		}
 	}

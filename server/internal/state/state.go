@@ -4,10 +4,8 @@
 package state
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -24,14 +22,9 @@ const catchUpTimeout = 10 * time.Second
 
 // State is the fleet's records.
 type State struct {
+	*Replica
 	store *store.Store
 	lease atomic.Pointer[store.Lease]
-
-	// sequence is the highest event sequence number that this server has seen or used.
-	sequence atomic.Int64
-
-	mu    sync.RWMutex
-	fleet *Fleet
 
 	signals  sync.Mutex
 	revision int64
@@ -47,35 +40,25 @@ type waiter struct {
 
 // New returns a State that is empty until Mirror runs.
 func New(s *store.Store) *State {
-	return &State{store: s, fleet: newFleet(), changed: make(chan struct{}), watchers: map[string][]chan struct{}{}}
+	st := &State{store: s, changed: make(chan struct{}), watchers: map[string][]chan struct{}{}}
+	st.Replica = NewReplica(st.Load)
+	return st
 }
 
 // Mirror keeps the mirror current until ctx ends.
 func (s *State) Mirror(ctx context.Context) {
 	s.store.Watch(ctx, mirrored, func(update store.Update) error {
-		// All that can fail or be slow comes first, so that readers never see half of an update.
-		edits := make([]func(*Fleet), 0, len(update.Items))
+		if err := s.Apply(ctx, update); err != nil {
+			return err
+		}
 		everyone := update.Reset
 		var nodes []string
 		for _, item := range update.Items {
-			edit, err := s.decode(ctx, item)
-			if err != nil {
-				return fmt.Errorf("%s: %w", item.Key, err)
-			}
-			edits = append(edits, edit)
 			everyone = everyone || item.Key == headKey || strings.HasPrefix(item.Key, progressPrefix)
 			if strings.HasPrefix(item.Key, nodePrefix) || strings.HasPrefix(item.Key, failurePrefix) {
 				nodes = append(nodes, item.Key[strings.LastIndexByte(item.Key, '/')+1:])
 			}
 		}
-		s.mu.Lock()
-		if update.Reset {
-			s.fleet = newFleet()
-		}
-		for _, edit := range edits {
-			edit(s.fleet)
-		}
-		s.mu.Unlock()
 		s.signal(update.Revision, everyone, nodes)
 		return nil
 	})
@@ -162,13 +145,6 @@ func (s *State) await(ctx context.Context, revision int64) error {
 	}
 }
 
-// Peek reads the mirror as it is. The Fleet must not be kept, though the records in it may: they never change.
-func (s *State) Peek(read func(*Fleet)) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	read(s.fleet)
-}
-
 // Read is Peek after Sync.
 func (s *State) Read(ctx context.Context, read func(*Fleet) error) (err error) {
 	if err := s.Sync(ctx); err != nil {
@@ -182,8 +158,8 @@ func (s *State) Read(ctx context.Context, read func(*Fleet) error) (err error) {
 // on newer records. It does no I/O. Its error, or its choice to write nothing, stands only on a current mirror.
 func (s *State) Update(ctx context.Context, change func(*Fleet, *Tx) error) error {
 	for synced := false; ; synced = true {
-		tx, err := s.prepare(change)
-		if err == nil && !tx.empty() {
+		tx, err := s.Prepare(time.Now(), change)
+		if tx != nil {
 			if err := s.commit(ctx, tx); !errors.Is(err, store.ErrConflict) {
 				return err
 			}
@@ -199,8 +175,8 @@ func (s *State) Update(ctx context.Context, change func(*Fleet, *Tx) error) erro
 // Try is one round of Update on the mirror as it is. It says whether there was anything to write.
 // After store.ErrConflict, the mirror is current.
 func (s *State) Try(ctx context.Context, change func(*Fleet, *Tx) error) (bool, error) {
-	tx, err := s.prepare(change)
-	if err != nil || tx.empty() {
+	tx, err := s.Prepare(time.Now(), change)
+	if tx == nil {
 		return false, err
 	}
 	err = s.commit(ctx, tx)
@@ -212,17 +188,9 @@ func (s *State) Try(ctx context.Context, change func(*Fleet, *Tx) error) (bool, 
 	return true, err
 }
 
-func (s *State) prepare(change func(*Fleet, *Tx) error) (tx *Tx, err error) {
-	s.Peek(func(f *Fleet) {
-		tx = &Tx{Now: time.Now(), fleet: f, sequence: &s.sequence}
-		err = change(f, tx)
-	})
-	return tx, cmp.Or(err, tx.err)
-}
-
-func (s *State) commit(ctx context.Context, tx *Tx) error {
-	tx.txn.Touch = append(tx.txn.Touch, clockKey)
-	revision, err := s.store.Commit(ctx, tx.txn)
+func (s *State) commit(ctx context.Context, txn *store.Txn) error {
+	txn.Touch = append(txn.Touch, clockKey)
+	revision, err := s.store.Commit(ctx, *txn)
 	if err != nil {
 		return err
 	}

@@ -142,6 +142,7 @@ func (tx *Tx) PutFailure(l Latch, node string, failure *record.Failure) {
 func (tx *Tx) DeleteFailure(l Latch, node string) {
 	if failure, ok := tx.fleet.Failures[l][node]; ok {
 		tx.Require(store.Condition{Key: failureKey(l, node), Version: failure.version})
+		tx.bump(l.Pool)
 		tx.delete(failureKey(l, node))
 	}
 }

@@ -120,13 +120,26 @@ func (d Dir) tryEntry(body string) error {
 		d.setState(armed))
 }
 
+// unordered is a mark in ostree's directory of entries. It goes when ostree writes them anew, in another directory.
+const unordered = "../loader/lockstep-unordered"
+
+// TryNextFirst is TryFirst for the entries that ostree is about to write. If it never does, the second is some older
+// deployment, which must not be fallen back to.
+func (d Dir) TryNextFirst() error {
+	if err := writeText(d.path(unordered), "The new deployment has no entry yet.\n"); err != nil {
+		return err
+	}
+	return d.TryFirst()
+}
+
 // TryFirst has GRUB boot the first entry once, and the second from then on.
 func (d Dir) TryFirst() error {
 	if err := d.setState(armed); err != nil {
 		return err
 	}
 	return d.setScript(loadEnv + `if [ "${` + variable + `}" = ` + armed + " ]; then\n  set " + variable + "=" + spent + "\n  " + saveEnv + "\n" +
-		`elif [ "${` + variable + `}" = ` + spent + " ]; then\n  set default=1\nfi\n")
+		`elif [ "${` + variable + `}" = ` + spent + " ]; then\n" +
+		`  if [ ! -f "${prefix}/` + unordered + `" ]; then set default=1; fi` + "\nfi\n")
 }
 
 // SecondUntilReordered has GRUB boot the second entry until ostree writes the entries anew, in another directory. So the

@@ -214,7 +214,7 @@ func (l *Loader) Try(ctx context.Context, s host.System) error {
 		return err
 	}
 	if dir := l.fallback(); dir != "" {
-		if err := dir.TryFirst(); err != nil {
+		if err := dir.TryNextFirst(); err != nil {
 			return err
 		}
 	}

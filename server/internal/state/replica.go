@@ -1,0 +1,70 @@
+package state
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+// Replica is the mirrored records in memory, and the making of transactions on them. It talks to no store.
+type Replica struct {
+	load func(ctx context.Context, digest string, into proto.Message) error
+	// sequence is the highest event sequence number that this server has seen or used.
+	sequence atomic.Int64
+
+	mu    sync.RWMutex
+	fleet *Fleet
+}
+
+// NewReplica returns an empty one. Load reads a blob into a message.
+func NewReplica(load func(ctx context.Context, digest string, into proto.Message) error) *Replica {
+	return &Replica{load: load, fleet: newFleet()}
+}
+
+// Apply takes in what has changed in the store.
+func (r *Replica) Apply(ctx context.Context, update store.Update) error {
+	// All that can fail or be slow comes first, so that readers never see half of an update.
+	edits := make([]func(*Fleet), 0, len(update.Items))
+	for _, item := range update.Items {
+		edit, err := r.decode(ctx, item)
+		if err != nil {
+			return fmt.Errorf("%s: %w", item.Key, err)
+		}
+		edits = append(edits, edit)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if update.Reset {
+		r.fleet = newFleet()
+	}
+	for _, edit := range edits {
+		edit(r.fleet)
+	}
+	return nil
+}
+
+// Peek reads the mirror as it is. The Fleet must not be kept, though the records in it may: they never change.
+func (r *Replica) Peek(read func(*Fleet)) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	read(r.fleet)
+}
+
+// Prepare returns the transaction that a change makes on the mirror as it is, or nil if it writes nothing.
+func (r *Replica) Prepare(now time.Time, change func(*Fleet, *Tx) error) (txn *store.Txn, err error) {
+	r.Peek(func(f *Fleet) {
+		tx := &Tx{Now: now, fleet: f, sequence: &r.sequence}
+		err = change(f, tx)
+		if err = cmp.Or(err, tx.err); err == nil && !tx.empty() {
+			txn = &tx.txn
+		}
+	})
+	return txn, err
+}
