@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
 
@@ -150,9 +151,21 @@ func dialMember(ctx context.Context, cfg Config, endpoint string) (*clientv3.Cli
 			MinConnectTimeout: downAfter,
 		})},
 	}
-	if cfg.Username != "" {
-		config.DialTimeout = downAfter
+	if cfg.Username == "" {
+		return clientv3.New(config)
 	}
+	// Logging in waits for a connection until time is up. A probe without the password says why there is none.
+	config.Username, config.Password = "", ""
+	anonymous, err := clientv3.New(config)
+	if err != nil {
+		return nil, err
+	}
+	_, err = probe(ctx, anonymous)
+	_ = anonymous.Close() // It reports only its own cancellation.
+	if status.Code(err) == codes.Unavailable {
+		return nil, err
+	}
+	config.Username, config.Password, config.DialTimeout = cfg.Username, cfg.Password, downAfter
 	return clientv3.New(config)
 }
 
