@@ -57,10 +57,13 @@ func (t *Tenure) Advance(f *state.Fleet, tx *state.Tx, pool string) time.Duratio
 		tx.DeleteFailure(f.Latch(pool), d.Forgiven[0])
 		return 0
 	}
-	tx.EditProgress(pool, func(progress *record.Progress) {
-		next := d.Progress
-		due := next.Soaking && (!timing || next.Soaked-steps.GetSoaked().AsDuration() >= noteSoakEvery)
-		if next != p.Progress || due {
+	next := d.Progress
+	moved := next != p.Progress || next.Soaking && (!timing || next.Soaked-steps.GetSoaked().AsDuration() >= noteSoakEvery)
+	if moved || achieves(f, pool, d) {
+		tx.EditProgress(pool, func(progress *record.Progress) {
+			if note(f, pool, d, progress); !moved {
+				return
+			}
 			progress.Steps = &record.Steps{
 				TargetRevision: steps.GetTargetRevision(), Reboot: steps.GetReboot(),
 				Passed: int32(next.Passed), Approved: int32(next.Approved), Soaked: durationpb.New(next.Soaked),
@@ -68,9 +71,8 @@ func (t *Tenure) Advance(f *state.Fleet, tx *state.Tx, pool string) time.Duratio
 			if next.Soaking {
 				progress.Steps.SoakTime, progress.Steps.SoakTenure = timestamppb.New(steady), t.Fence.Version
 			}
-		}
-		note(f, pool, d, progress)
-	})
+		})
+	}
 	for _, name := range d.Grants[:min(len(d.Grants), nodesAtOnce)] {
 		grant(f, tx, f.Nodes[name], pool)
 	}
@@ -107,6 +109,15 @@ func note(f *state.Fleet, pool string, d *rollout.Decision, progress *record.Pro
 			progress.FinishedRevision = rec.GetTargetRevision()
 		}
 	}
+}
+
+// achieves says whether there is anything new to note.
+func achieves(f *state.Fleet, pool string, d *rollout.Decision) bool {
+	old := f.Progress[pool]
+	next := &record.Progress{ProvenHash: old.GetProvenHash(), Completed: old.GetCompleted(), FinishedRevision: old.GetFinishedRevision(), Reboot: old.GetReboot()}
+	note(f, pool, d, next)
+	return next.GetProvenHash() != old.GetProvenHash() || next.GetCompleted().GetName() != old.GetCompleted().GetName() ||
+		next.GetFinishedRevision() != old.GetFinishedRevision() || next.GetReboot() != old.GetReboot()
 }
 
 // giveUpOrphans marks as offline the nodes whose server went away, and which have not come back since.

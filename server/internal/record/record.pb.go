@@ -682,7 +682,9 @@ type Node struct {
 	// Who holds it. Empty if no one does.
 	HeldBy string `protobuf:"bytes,16,opt,name=held_by,json=heldBy,proto3" json:"held_by,omitempty"`
 	// The id of the last rolling reboot that it did its part in.
-	Rebooted      string `protobuf:"bytes,17,opt,name=rebooted,proto3" json:"rebooted,omitempty"`
+	Rebooted string `protobuf:"bytes,17,opt,name=rebooted,proto3" json:"rebooted,omitempty"`
+	// The id of its newest session, also after that ended.
+	LastSession   string `protobuf:"bytes,18,opt,name=last_session,json=lastSession,proto3" json:"last_session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -832,6 +834,13 @@ func (x *Node) GetHeldBy() string {
 func (x *Node) GetRebooted() string {
 	if x != nil {
 		return x.Rebooted
+	}
+	return ""
+}
+
+func (x *Node) GetLastSession() string {
+	if x != nil {
+		return x.LastSession
 	}
 	return ""
 }
@@ -1526,7 +1535,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06soaked\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x06soaked\x127\n" +
 	"\tsoak_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\bsoakTime\x12\x1f\n" +
 	"\vsoak_tenure\x18\a \x01(\x03R\n" +
-	"soakTenure\"\xa3\x06\n" +
+	"soakTenure\"\xc6\x06\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
 	"\x06labels\x18\x02 \x03(\v2$.lockstep.record.v1.Node.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -1548,7 +1557,8 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"kubernetes\x18\x0f \x01(\v2\x1e.lockstep.record.v1.KubernetesR\n" +
 	"kubernetes\x12\x17\n" +
 	"\aheld_by\x18\x10 \x01(\tR\x06heldBy\x12\x1a\n" +
-	"\brebooted\x18\x11 \x01(\tR\brebooted\x1a9\n" +
+	"\brebooted\x18\x11 \x01(\tR\brebooted\x12!\n" +
+	"\flast_session\x18\x12 \x01(\tR\vlastSession\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa1\x01\n" +

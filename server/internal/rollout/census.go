@@ -12,6 +12,7 @@ type census struct {
 	arrived  []*Node
 	updated  int
 	arriving int
+	spared   int
 	// present means that an updated node is connected.
 	present bool
 
@@ -69,6 +70,8 @@ func (c *census) add(p *Pool, n *Node) {
 	failure, failed := p.Failures[n.Name]
 	barred := failed && !failure.Retry
 	switch {
+	case p.arrived(n) && p.spared(n):
+		c.spared++
 	case p.arrived(n):
 		c.arrived = append(c.arrived, n)
 	case p.arriving(n):

@@ -3,11 +3,15 @@ package rollout
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
+
+// ordinaryReboot is how long a node may be away before that is worth a hint.
+const ordinaryReboot = 2 * time.Minute
 
 // Explain says what one of the pool's nodes is doing or waits for. For a node at rest it returns "".
 // It has no durations and no counts, so that a watcher hears of a node only when its lot changes.
@@ -92,8 +96,9 @@ func Trouble(r *pb.Report) string {
 }
 
 // Remedy names the command that frees a slot whose holder may be stuck, or returns "".
-func Remedy(n *Node) string {
+func (d *Decision) Remedy(n *Node) string {
 	switch problem := n.Report.GetProblem(); {
+	case !n.Connected && n.Attempt.Phase == phase.Rebooting && d.now.Sub(n.Attempt.Since) < ordinaryReboot:
 	case !n.Connected:
 		return fmt.Sprintf("if %[1]s does not come back, `lockstep node release %[1]s` frees its slot", n.Name)
 	case problem == pb.Problem_PROBLEM_DRAIN_FAILING:

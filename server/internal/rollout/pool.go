@@ -111,6 +111,11 @@ func (p *Pool) arriving(n *Node) bool {
 	return n.Attempt.Phase > phase.Fetched && !phase.Ends(n.Attempt.Phase) && n.Attempt.Target.Hash == p.Target.Hash && n.Attempt.Reboot == n.Reboot
 }
 
+// spared says whether a node has done its part in a rolling reboot by finding that it needs none. That proves nothing.
+func (p *Pool) spared(n *Node) bool {
+	return p.Reboot != "" && n.Attempt.Reboot == p.Reboot && n.Attempt.Phase == phase.Done && n.Attempt.Cost == pb.Cost_COST_UNCHANGED
+}
+
 // ignored says whether a node is offline in a pool that does not wait for those.
 func (p *Pool) ignored(n *Node) bool {
 	return p.Policy.GetOfflineNodes() == pb.OfflinePolicy_OFFLINE_POLICY_IGNORE && !n.Connected && !n.Orphaned && !n.Slot

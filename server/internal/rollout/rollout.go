@@ -79,7 +79,7 @@ func Decide(p *Pool, now time.Time) *Decision {
 	if p.Target == (Ref{}) || !c.complete() {
 		d.Reason = d.reason()
 	}
-	d.Finished = d.Reason == Complete && !d.Halted && (d.Step == 0 || c.size == 0)
+	d.Finished = d.Reason == Complete && !d.Halted && (d.Step == 0 || c.size == c.spared)
 	if d.Progress.Soaking {
 		d.Wake = d.step.left
 	} else if d.waiting(forWindow) != nil {

@@ -170,6 +170,8 @@ func (w *world) doNode(verb string, n *Node) {
 		n.HeldBy = map[string]string{"held": "ann"}[verb]
 	case "unhealthy", "healthy":
 		n.Report = &pb.Report{Unhealthy: map[string]string{"unhealthy": "health.d/db: exit status 1"}[verb]}
+	case "needless":
+		n.Attempt.Cost = pb.Cost_COST_UNCHANGED
 	case "cheap":
 		n.Attempt.Cost = pb.Cost_COST_RESTART
 	case "not-ready", "ready":

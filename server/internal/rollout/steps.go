@@ -24,7 +24,8 @@ func (p *Pool) climb(c *census) (Progress, step) {
 	for ; progress.Passed < len(steps); progress = (Progress{Passed: progress.Passed + 1, Approved: progress.Approved}) {
 		policy := steps[progress.Passed]
 		// Offline nodes count here even where they are ignored, or losing connections would pass a step.
-		s := step{number: progress.Passed + 1, size: max(min(of(policy.GetNodes(), c.size), c.size), 1)}
+		among := c.size - c.spared
+		s := step{number: progress.Passed + 1, size: max(min(of(policy.GetNodes(), among), among), 1)}
 		if s.reached = len(c.arrived) >= s.size; !s.reached {
 			return Progress{Passed: progress.Passed, Approved: progress.Approved}, s
 		}

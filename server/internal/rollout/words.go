@@ -161,8 +161,8 @@ func (d *Decision) Holders() []*Node {
 func (d *Decision) holders() string {
 	nodes := d.Holders()
 	var remedy string
-	if i := slices.IndexFunc(nodes, func(n *Node) bool { return Remedy(n) != "" }); i >= 0 {
-		remedy = Remedy(nodes[i])
+	if i := slices.IndexFunc(nodes, func(n *Node) bool { return d.Remedy(n) != "" }); i >= 0 {
+		remedy = d.Remedy(nodes[i])
 	}
 	if len(nodes) == 1 && d.Limit == 1 {
 		return join(nodes[0].Name+" holds the only slot: "+d.progress(nodes[0]), remedy)

@@ -26,7 +26,7 @@ func (r refusal) Error() string { return string(r) }
 // Greet records a hello.
 func Greet(tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello) {
 	rec := proto.CloneOf(n.Node)
-	rec.Session, rec.Report = session, cleanReport(hello.GetReport())
+	rec.Session, rec.LastSession, rec.Report = session, session.GetId(), cleanReport(hello.GetReport())
 	rec.Version, rec.BootId = cleanName(hello.GetVersion()), cleanName(hello.GetBootId())
 	can := hello.GetCapabilities()
 	rec.Capabilities = &pb.Capabilities{Sandbox: can.GetSandbox(), BootLoader: cleanName(can.GetBootLoader()), OsBackend: cleanName(can.GetOsBackend())}
@@ -47,6 +47,9 @@ func Greet(tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello
 	}
 	tx.PutNode(rec)
 }
+
+// Late says whether another session has begun since a stream was opened, so that its hello may tell of the past.
+func Late(n *state.Node, former string) bool { return n.GetLastSession() != former }
 
 // Owns says whether a session is a node's newest, which alone may speak for it.
 func Owns(session *record.Session, n *state.Node) bool {
@@ -97,6 +100,10 @@ func Acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 		begin(tx, rec, n.Pool, ack)
 	case ack.GetPhase() == phase.Failed || phase.Ends(ack.GetPhase()):
 		fileStray(tx, rec, n.Pool, ack)
+		// A release that came too late to stop an attempt does not change what the node runs.
+		if a := rec.GetAttempt(); ack.GetPhase() == phase.Done && ack.GetAttempt() == a.GetId() && reached(a, phase.Verified) {
+			rec.Current = a.GetTarget()
+		}
 	default:
 		return refusal("the server has no such attempt open")
 	}

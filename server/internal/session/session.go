@@ -69,7 +69,7 @@ type session struct {
 	stream pb.NodeService_SessionServer
 	node   pki.Identity
 	record *record.Session
-	// former is the id of the session that the node had when this stream opened.
+	// former is the id of the node's last session when this stream opened.
 	former string
 	// told is the last assignment sent, and nil before the hello.
 	told *pb.Assignment
@@ -121,7 +121,7 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 func (c *session) invite(ctx context.Context) error {
 	err := c.state.Read(ctx, func(f *state.Fleet) error {
 		if n := f.Nodes[c.node.Name]; n != nil {
-			c.former = n.GetSession().GetId()
+			c.former = n.GetLastSession()
 		}
 		return nil
 	})
@@ -207,7 +207,7 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 		if err != nil {
 			return err
 		}
-		if id := n.GetSession().GetId(); id != "" && id != c.former {
+		if Late(n, c.former) {
 			return status.Errorf(codes.Aborted, "another session of node %s began while this hello was on its way", c.node.Name)
 		}
 		Greet(tx, n, c.record, hello)

@@ -51,17 +51,21 @@ func (s *State) Mirror(ctx context.Context) {
 		if err := s.Apply(ctx, update); err != nil {
 			return err
 		}
-		everyone := update.Reset
-		var nodes []string
-		for _, item := range update.Items {
-			everyone = everyone || item.Key == headKey || strings.HasPrefix(item.Key, progressPrefix)
-			if strings.HasPrefix(item.Key, nodePrefix) || strings.HasPrefix(item.Key, failurePrefix) {
-				nodes = append(nodes, item.Key[strings.LastIndexByte(item.Key, '/')+1:])
-			}
-		}
+		everyone, nodes := Affected(update)
 		s.signal(update.Revision, everyone, nodes)
 		return nil
 	})
+}
+
+// Affected says whose assignments an update may have changed.
+func Affected(update store.Update) (everyone bool, nodes []string) {
+	for _, item := range update.Items {
+		everyone = everyone || item.Key == headKey || strings.HasPrefix(item.Key, progressPrefix)
+		if strings.HasPrefix(item.Key, nodePrefix) || strings.HasPrefix(item.Key, failurePrefix) {
+			nodes = append(nodes, item.Key[strings.LastIndexByte(item.Key, '/')+1:])
+		}
+	}
+	return everyone || update.Reset, nodes
 }
 
 func (s *State) signal(revision int64, everyone bool, nodes []string) {

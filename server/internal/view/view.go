@@ -38,7 +38,7 @@ func Pool(f *state.Fleet, name string, now time.Time) *pb.Pool {
 	for _, n := range d.Holders() {
 		pool.Slots = append(pool.Slots, &pb.Slot{
 			Node: n.Name, GrantTime: timestamppb.New(n.SlotSince), Phase: n.Attempt.Phase, PhaseTime: timestamppb.New(n.Attempt.Since),
-			Message: join(rollout.Doing(n), rollout.Remedy(n)),
+			Message: join(rollout.Doing(n), d.Remedy(n)),
 		})
 	}
 	firstBoot, why := f.FirstBoot(name, d)

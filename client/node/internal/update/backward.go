@@ -174,10 +174,14 @@ func (u *Updater) undrain(ctx context.Context, a journal.Attempt) error {
 	return u.end(ctx, a, ack)
 }
 
-// undrainMeanwhile goes on with an undrain that gave way, while the next attempt waits for its grant. If it works after
-// all, the node has no business holding a slot.
-func (u *Updater) undrainMeanwhile(ctx context.Context, a journal.Attempt) error {
-	if !u.Clock.Sleep(ctx, time.Second) { // The grant usually comes at once.
+// undrainMeanwhile is for an attempt that has the slot of an earlier one, and waits for its grant. A node that can go back
+// into service has no business holding a slot for long: the pool that it waits for may be waiting for that slot.
+func (u *Updater) undrainMeanwhile(ctx context.Context, s journal.State) error {
+	a, wait := s.Attempt, time.Second // The grant usually comes at once.
+	if !s.UndrainOwed {
+		wait = u.limit(a, healthTimeout)
+	}
+	if !u.Clock.Sleep(ctx, wait) {
 		return nil
 	}
 	if err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error { return u.tryUndrain(ctx, a) }); err != nil {
@@ -186,6 +190,16 @@ func (u *Updater) undrainMeanwhile(ctx context.Context, a journal.Attempt) error
 	return u.advance(undrain, func(s *journal.State) {
 		s.Attempt.Drained, s.Attempt.Outcome, s.Attempt.Message = false, phase.Abandoned, "the undrain worked after all, so the slot is given back"
 	})
+}
+
+// undrainAlone is for an undrain that gave way to a target which the node is not to try after all.
+func (u *Updater) undrainAlone(ctx context.Context, s journal.State) error {
+	assigned, _ := u.Link.Assignment()
+	a := journal.Attempt{From: s.Current.Name, Target: s.Current, Drained: true, Cordoned: true, Policy: policyOf(assigned)}
+	if err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error { return u.tryUndrain(ctx, a) }); err != nil {
+		return err
+	}
+	return u.Journal.Update(func(s *journal.State) { s.UndrainOwed, s.Report = false, journal.Report{} })
 }
 
 func (u *Updater) end(ctx context.Context, a journal.Attempt, ack journal.Ack) error {

@@ -22,7 +22,7 @@ func (u *Updater) fetch(ctx context.Context, s journal.State, m Move) error {
 	a := journal.Attempt{
 		ID: u.NewID(), From: s.Current.Name, Target: target, Step: awaitGrant, Repair: m.repair, Reboot: m.reboot, Policy: policyOf(assigned),
 	}
-	if assigned.GetGrant() != nil { // The attempt that left this slot behind may have drained.
+	if assigned.GetGrant() != nil || s.UndrainOwed { // The attempt that left this slot behind may have drained.
 		a.Drained, a.Cordoned = true, true
 	}
 	var p *change.Plan

@@ -136,7 +136,6 @@ func (u *Updater) arm(ctx context.Context, a journal.Attempt) error {
 }
 
 func (u *Updater) switchOver(ctx context.Context, a journal.Attempt) error {
-	u.switched = true
 	boot, err := u.Machine.Boot.ID(ctx)
 	if err != nil {
 		return err
@@ -155,7 +154,6 @@ func (u *Updater) switchOver(ctx context.Context, a journal.Attempt) error {
 }
 
 func (u *Updater) activate(ctx context.Context, a journal.Attempt) error {
-	u.switched = true
 	p, err := u.Planner.Stored(ctx, a)
 	if err == nil {
 		err = u.within(ctx, a, healthTimeout, func(ctx context.Context) error { return u.Machine.Activate(ctx, p) })
@@ -222,9 +220,7 @@ func (u *Updater) leave(ctx context.Context, p *change.Plan) error {
 }
 
 func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
-	if a.Cost == pb.Cost_COST_REBOOT {
-		u.awaitBoot(ctx, a)
-	}
+	u.awaitBoot(ctx, a)
 	p, err := u.Planner.Stored(ctx, a)
 	if err == nil {
 		err = u.Machine.Check(ctx, p)
@@ -244,11 +240,8 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 	if err != nil {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNHEALTHY, err)
 	}
-	if u.switched || a.Cost == pb.Cost_COST_REBOOT {
-		// A connection from before the switch, or from early in the boot, proves nothing: a new firewall lets it live on.
-		u.Link.Redial()
-		u.switched = false
-	}
+	// A connection from before the switch, or from early in the boot, proves nothing: a new firewall lets it live on.
+	u.Link.Redial()
 	return u.advance(confirm, func(s *journal.State) { reach(s, journal.Ack{Phase: phase.Verified}) })
 }
 

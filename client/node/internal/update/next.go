@@ -33,13 +33,14 @@ const (
 
 // What the daemon does between steps. These are never in the journal.
 const (
-	rest        journal.Step = ""
-	fetch       journal.Step = "fetch"
-	clearReport journal.Step = "clear-report"
-	takeGrant   journal.Step = "take-grant"
-	keep        journal.Step = "keep"
-	giveUp      journal.Step = "give-up"
-	skipDrain   journal.Step = "skip-drain"
+	rest         journal.Step = ""
+	fetch        journal.Step = "fetch"
+	clearReport  journal.Step = "clear-report"
+	takeGrant    journal.Step = "take-grant"
+	keep         journal.Step = "keep"
+	giveUp       journal.Step = "give-up"
+	skipDrain    journal.Step = "skip-drain"
+	undrainAlone journal.Step = "undrain-alone"
 )
 
 // Move is the next thing to do. While it is being done, another answer from next interrupts it.
@@ -102,10 +103,12 @@ func idle(s journal.State, assigned *pb.Assignment) Move {
 	// A slot with no attempt is left from an earlier one, and only ending an attempt frees it.
 	wanted := target.Name != "" && !assigned.GetBarred() && (target.Name != s.Current.Name || assigned.GetGrant() != nil || repair || reboot.ID != "")
 	switch {
-	case s.Report != journal.Report{} && (!wanted || s.Report.Config != target.Name):
+	case s.Report != journal.Report{} && (!wanted && !s.UndrainOwed || wanted && s.Report.Config != target.Name):
 		return Move{step: clearReport}
 	case wanted:
 		return Move{step: fetch, target: target, repair: repair, reboot: reboot}
+	case s.UndrainOwed:
+		return Move{step: undrainAlone}
 	}
 	return Move{}
 }

@@ -96,15 +96,21 @@ func (u *Updater) takeStock(ctx context.Context, a journal.Attempt, other error)
 		return nil
 	case a.Boots >= maxBoots:
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNHEALTHY, fmt.Errorf("the machine booted %d times, and never finished the update", a.Boots+1))
-	case other == nil || a.Step != verify && a.Step != confirm:
+	case a.Step != verify && a.Step != confirm:
 		return nil
-	case a.Reboots >= maxReboots:
+	case other != nil && a.Reboots >= maxReboots:
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_MISMATCH, other)
 	}
-	// The trial boot came up, and was cut short before it was kept.
-	return u.advance(switchOver, func(s *journal.State) {
+	// What the last boot verified, this one has yet to. If that was a trial, it was cut short before it was kept.
+	step := verify
+	if other != nil {
+		step = switchOver
+	}
+	return u.advance(step, func(s *journal.State) {
 		if i := slices.IndexFunc(s.Outbox, func(ack journal.Ack) bool { return ack.Phase == phase.Verified }); i >= 0 {
-			s.Outbox, s.Attempt.Phase = slices.Delete(s.Outbox, i, i+1), phase.Rebooting
+			if s.Outbox, s.Attempt.Phase = slices.Delete(s.Outbox, i, i+1), phase.Staged; a.Cost == pb.Cost_COST_REBOOT {
+				s.Attempt.Phase = phase.Rebooting
+			}
 		}
 	})
 }

@@ -23,8 +23,8 @@ const (
 
 // rest watches for drift, and if asked to for ill health, until it is interrupted.
 func (u *Updater) rest(ctx context.Context, s journal.State) error {
-	if s.UndrainOwed && s.Attempt.Step == awaitGrant {
-		return u.undrainMeanwhile(ctx, s.Attempt)
+	if s.Attempt.Step == awaitGrant && s.Attempt.Drained {
+		return u.undrainMeanwhile(ctx, s)
 	}
 	var examined time.Time
 	for ok := true; ok; ok = u.Clock.Sleep(ctx, inspectEvery) {

@@ -36,8 +36,6 @@ type Updater struct {
 	Process string
 	Log     *slog.Logger
 
-	// switched means that this process changed the machine, so its connection may be older than the change.
-	switched bool
 	// brief means that a step which keeps failing is given up on.
 	brief bool
 }
@@ -99,6 +97,8 @@ func (u *Updater) Do(ctx context.Context, m Move, s journal.State) error {
 		return u.rest(ctx, s)
 	case fetch:
 		return u.fetch(ctx, s, m)
+	case undrainAlone:
+		return u.undrainAlone(ctx, s)
 	case clearReport:
 		return u.Journal.Update(func(s *journal.State) { s.Report = journal.Report{} })
 	case giveUp:

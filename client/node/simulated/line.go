@@ -1,0 +1,119 @@
+package simulated
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	"github.com/lockstep-fleet/lockstep/internal/simulation"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// line is link.Link without goroutines. What it says is the real courier's choice.
+type line struct {
+	process *process
+	// dials counts them. What comes from an earlier one is dropped.
+	dials      int
+	stream     simulation.Stream
+	courier    link.Courier
+	assignment *pb.Assignment
+	// awaited is the id of the request that has no answer yet, and ack is what that acknowledges, if anything.
+	awaited, lastID uint64
+	ack             *journal.Ack
+}
+
+func (l *line) Assignment() (*pb.Assignment, <-chan struct{}) { return l.assignment, nil }
+
+func (*line) Drain(context.Context, *pb.DrainRequest) (*pb.DrainProgress, error) {
+	return &pb.DrainProgress{Done: true}, nil // There is no Kubernetes here.
+}
+
+func (l *line) Redial() { l.again(0) }
+
+func (l *line) hangUp() {
+	if l.stream != nil {
+		l.stream.Close()
+	}
+	l.dials++
+	l.stream, l.assignment, l.awaited = nil, nil, 0
+}
+
+func (l *line) again(d time.Duration) {
+	l.hangUp()
+	l.process.changed()
+	l.process.after(d, l.current(l.dial))
+}
+
+// current wraps what must not happen once the line has been hung up.
+func (l *line) current(run func()) func() {
+	dials := l.dials
+	return func() {
+		if l.dials == dials {
+			run()
+		}
+	}
+}
+
+func (l *line) dial() {
+	p, dials := l.process, l.dials
+	if p.w.Now >= p.settled && p.around.Config(p.active).Flaw == simulation.Firewall {
+		l.again(2 * time.Second)
+		return
+	}
+	l.stream = p.around.Dial(p.name, func(resp *pb.SessionResponse) {
+		if l.dials == dials {
+			l.receive(resp)
+		}
+	}, func(deleted bool) {
+		if l.dials == dials {
+			if l.again(p.w.Within(2 * time.Second)); deleted {
+				_ = p.Update(link.Deleted)
+			}
+		}
+	})
+	l.send(nil, &pb.SessionRequest{Message: &pb.SessionRequest_Hello{Hello: l.courier.Hello(p.journal)}})
+}
+
+func (l *line) send(ack *journal.Ack, req *pb.SessionRequest) {
+	l.lastID++
+	req.Id, l.awaited, l.ack = l.lastID, l.lastID, ack
+	l.stream.Send(req)
+}
+
+func (l *line) receive(resp *pb.SessionResponse) {
+	p := l.process
+	if assignment := resp.GetAssignment(); assignment != nil {
+		l.assignment = assignment
+		p.changed()
+	}
+	if resp.GetId() == 0 || resp.GetId() != l.awaited {
+		return
+	}
+	if l.awaited = 0; l.ack != nil {
+		ack := *l.ack
+		var refusal error
+		if resp.GetRefusal() != nil {
+			refusal = errors.New(resp.GetRefusal().GetMessage())
+			p.w.Logf(p.name, "%s of %s is refused: %v", phase.Name(ack.Phase), ack.Attempt, refusal)
+		} else {
+			p.around.Relies(p.name, ack.Attempt, ack.Phase, "get a receipt")
+		}
+		_ = p.Update(func(s *journal.State) { link.Answered(s, ack, refusal) })
+	}
+	l.speak()
+}
+
+// speak sends what there is to say, unless an answer is awaited.
+func (l *line) speak() {
+	if l.assignment == nil || l.awaited != 0 {
+		return
+	}
+	if ack, report := l.courier.Next(l.process.journal); ack != nil {
+		l.send(ack, &pb.SessionRequest{Message: &pb.SessionRequest_Acknowledgement{Acknowledgement: ack.Proto()}})
+	} else if report != nil {
+		l.send(nil, &pb.SessionRequest{Message: &pb.SessionRequest_Report{Report: report}})
+	}
+}

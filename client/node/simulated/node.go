@@ -1,0 +1,156 @@
+// Package simulated is the nodes' half of the deterministic simulation: the daemon's real steps on a machine in memory.
+// It has no API, and is outside internal only so that the servers' half can import it.
+package simulated
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/update"
+	"github.com/lockstep-fleet/lockstep/internal/simulation"
+)
+
+func init() {
+	simulation.NewNode = func(w *simulation.World, name string, around simulation.Surroundings) simulation.Node {
+		n := &node{w: w, name: name, around: around}
+		n.Reinstall()
+		return n
+	}
+}
+
+// junk is in a file that has drifted.
+const junk = "junk"
+
+// disk is what outlasts a boot.
+type disk struct {
+	journal journal.State
+	plans   map[string]*change.Plan
+	files   [2]string
+	loader
+	drained bool
+}
+
+type node struct {
+	w      *simulation.World
+	name   string
+	around simulation.Surroundings
+	disk
+
+	// boot counts the times that the machine has gone down. What was scheduled before that does not happen.
+	boot    int
+	os      string
+	serving bool
+	// settled is when the boot finishes, and active is the config that services run with from then on.
+	settled time.Duration
+	active  string
+	process *process
+
+	journalled, sickUntil, jammedUntil time.Duration
+	serial                             int
+}
+
+var silent = slog.New(slog.DiscardHandler)
+
+func (n *node) Truth() simulation.Truth {
+	return simulation.Truth{
+		Files: n.files, Current: n.journal.Current.Hash, OS: n.os, Serving: n.serving, Drained: n.drained,
+		Disrupted: n.drained || update.Switched(n.journal.Attempt), Drifted: n.files[1] == junk,
+	}
+}
+
+// later schedules something in this boot.
+func (n *node) later(d time.Duration, run func()) {
+	boot := n.boot
+	n.w.After(d, func() {
+		if n.boot == boot {
+			run()
+		}
+	})
+}
+
+func (n *node) Reinstall() {
+	n.disk = disk{plans: map[string]*change.Plan{}, files: [2]string{simulation.Factory, simulation.Factory}}
+	n.first = n.around.Config(simulation.Factory).OS
+	n.CutPower(n.w.Within(2 * time.Second))
+}
+
+// CutPower does not return to the process that it ends, if that called it.
+func (n *node) CutPower(down time.Duration) {
+	n.boot, n.serving, n.staged = n.boot+1, false, ""
+	n.later(down, n.powerOn)
+	n.process.kill()
+}
+
+func (n *node) powerOn() {
+	n.os = n.choose()
+	n.w.Logf(n.name, "boots %s with the files %v", n.os, n.files)
+	if n.around.Config(n.os).Flaw == simulation.Panics {
+		n.CutPower(time.Second)
+		return
+	}
+	n.spawn(func(p *process) {
+		_ = p.updater.AtBoot(context.Background()) // Nothing here fails but by a kill.
+	}, func() {
+		n.serving, n.active, n.settled = true, n.files[0], n.w.Now+n.w.Within(3*time.Second)
+		n.later(n.w.Within(time.Second), n.startDaemon)
+	})
+}
+
+// reboot is an orderly one. It does not return.
+func (n *node) reboot() {
+	n.w.Logf(n.name, "reboots")
+	n.boot, n.serving = n.boot+1, false
+	n.later(n.w.Within(time.Second), func() {
+		n.spawn(func(p *process) { _ = p.updater.AtShutdown(context.Background()) }, func() {
+			n.finalize(n.os)
+			n.CutPower(n.w.Within(4 * time.Second))
+		})
+	})
+	n.process.kill()
+}
+
+func (n *node) startDaemon() {
+	switch {
+	case n.process.alive(): // It is the guard, which starts the daemon when it is done.
+	case n.around.Config(n.files[0]).Flaw == simulation.StopsDaemon:
+		n.guard(n.w.Now)
+	default:
+		n.spawn((*process).daemon, nil)
+	}
+}
+
+// guard is the timer, for as long as no daemon runs.
+func (n *node) guard(since time.Duration) {
+	n.later(5*time.Second, func() {
+		switch a := n.journal.Attempt; {
+		case n.process.alive():
+		case !update.Switched(a) || n.w.Now-max(since, n.journalled) < update.Patience(a):
+			n.guard(since)
+		default:
+			n.w.Logf(n.name, "its guard takes over")
+			n.spawn(func(p *process) { _ = p.updater.TakeOver(context.Background()) }, n.startDaemon)
+		}
+	})
+}
+
+func (n *node) Kill(down time.Duration) {
+	if n.process.alive() && n.process.isDaemon {
+		n.w.Logf(n.name, "its daemon is killed")
+		n.later(down, n.startDaemon)
+		n.guard(n.w.Now)
+		n.process.kill()
+	}
+}
+
+func (n *node) Drift() {
+	if n.journal.Attempt.ID == "" && n.journal.Current.Hash != "" {
+		n.files[1] = junk
+	}
+}
+
+func (n *node) Sicken(d time.Duration) { n.sickUntil = n.w.Now + d }
+func (n *node) Jam(d time.Duration)    { n.jammedUntil = n.w.Now + d }
+func (n *node) Stop()                  { n.process.kill() }

@@ -1,0 +1,63 @@
+package simulated
+
+import (
+	"context"
+	"strconv"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
+	"github.com/lockstep-fleet/lockstep/internal/plan"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// planner makes real plans, of the machine's two files and its OS.
+type planner struct{ *process }
+
+func (p planner) Download(context.Context, journal.State, journal.Ref) error {
+	if p.instant(); p.line.assignment == nil {
+		return link.ErrOffline
+	}
+	return nil
+}
+
+func (p planner) Plan(_ context.Context, a *journal.Attempt, _ *pb.DisruptionPolicy) (*change.Plan, error) {
+	p.instant()
+	next, config := &change.Plan{Cost: pb.Cost_COST_UNCHANGED}, p.around.Config(a.Target.Hash)
+	for i, now := range p.files {
+		if now != a.Target.Hash && (a.Target.Hash != p.journal.Current.Hash || a.Repair) {
+			next.Cost = config.Cost
+			next.Accounts = append(next.Accounts, change.AccountChange{
+				Account: host.Account{Name: strconv.Itoa(i)},
+				Swap:    change.Swap[host.Settings]{Before: host.Settings{host.Gecos: now}, After: host.Settings{host.Gecos: a.Target.Hash}},
+			})
+		}
+	}
+	if next.Cost == pb.Cost_COST_RESTART || next.Cost == pb.Cost_COST_DRAIN {
+		next.Actions = []plan.Action{{Type: pb.ActionType_ACTION_TYPE_RESTART, Unit: "app.service"}}
+	}
+	if config.OS != p.os {
+		next.OS = &change.Swap[host.Deployment]{Before: host.Deployment{Image: p.os}, After: host.Deployment{Image: config.OS}}
+		next.Reboot("the OS")
+	}
+	if a.Reboot.ID != "" && (!a.Reboot.IfRequired || p.w.OneIn(2)) {
+		next.Reboot("a rolling reboot")
+	}
+	a.Plan = strconv.Itoa(len(p.plans))
+	p.plans[a.Plan] = next
+	return next, nil
+}
+
+func (p planner) Stored(_ context.Context, a journal.Attempt) (*change.Plan, error) {
+	return p.plans[a.Plan], nil
+}
+
+func (p planner) Drifted(context.Context, journal.State) ([]string, error) {
+	if p.files[1] == junk {
+		return []string{"/etc/second"}, nil
+	}
+	return nil, nil
+}
+
+func (planner) Sweep(context.Context, journal.State, journal.Ref) {}

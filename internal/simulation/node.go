@@ -1,0 +1,79 @@
+package simulation
+
+import (
+	"time"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// Flaw is what is wrong with a config.
+type Flaw string
+
+// The flaws.
+const (
+	Sound       Flaw = ""
+	Unhealthy   Flaw = "fails its health check"
+	Firewall    Flaw = "refuses new connections"
+	StopsDaemon Flaw = "stops the daemon"
+	Panics      Flaw = "panics the kernel"
+)
+
+// Config is what a hash stands for: two files that hold the hash, and the OS that goes with them.
+type Config struct {
+	OS string
+	// Cost is that of changing the files to this config's.
+	Cost pb.Cost
+	Flaw Flaw
+}
+
+// Factory is the hash of what a machine comes with.
+const Factory = "factory"
+
+// Stream is a node's end of a session.
+type Stream interface {
+	Send(*pb.SessionRequest)
+	// Close may reach the server late, or never.
+	Close()
+}
+
+// Surroundings is the rest of the world, to a node.
+type Surroundings interface {
+	Config(hash string) Config
+	// Dial opens a stream. Broken is called if that ends by itself, and says whether the node was deleted.
+	Dial(node string, receive func(*pb.SessionResponse), broken func(deleted bool)) Stream
+	// Relies tells that a node does something which it may do only once a phase is on record.
+	Relies(node, attempt string, on pb.Phase, to string)
+}
+
+// Truth is how a machine really is.
+type Truth struct {
+	// Files are the hashes in its two files, and Current the one that its journal has.
+	Files   [2]string
+	Current string
+	OS      string
+	// Serving means that its workloads have started in this boot.
+	Serving bool
+	Drained bool
+	// Disrupted means that it is drained, or has switched and neither kept nor undone that.
+	Disrupted bool
+	Drifted   bool
+}
+
+// Node is a machine that runs the daemon's real steps.
+type Node interface {
+	Truth() Truth
+	// Kill stops the daemon for a while, and CutPower the machine.
+	Kill(down time.Duration)
+	CutPower(down time.Duration)
+	// Reinstall makes it a new machine.
+	Reinstall()
+	// Drift changes a file, Sicken makes a health check fail for a while, and Jam the drain and undrain hooks.
+	Drift()
+	Sicken(d time.Duration)
+	Jam(d time.Duration)
+	// Stop frees what it holds.
+	Stop()
+}
+
+// NewNode makes a machine and switches it on. Importing client/node/simulated sets it.
+var NewNode func(w *World, name string, around Surroundings) Node

@@ -1,0 +1,92 @@
+package simulation
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+const leaderLock = "locks/leader"
+
+// cause is who commits a transaction, and why.
+type cause struct {
+	server *server
+	kind   kind
+	// node is the one that it is about, if any, and ended says whether that acknowledges the end of its attempt.
+	node  string
+	ended bool
+	// lease and clock are the leader's as it decided.
+	lease int64
+	clock time.Time
+	// then runs if it commits, before the checks.
+	then func()
+}
+
+type kind string
+
+const (
+	byLeader   kind = "the leader"
+	byHello    kind = "a hello"
+	byAck      kind = "an acknowledgement"
+	bySession  kind = "a session"
+	byOperator kind = "an operator"
+	byLease    kind = "a lease"
+)
+
+// etcd is a store that is never wrong. Its log has what each revision changed of the mirrored keys.
+type etcd struct {
+	versions map[string]int64
+	log      [][]store.Item
+	blobs    map[string]proto.Message
+}
+
+func (e *etcd) load(_ context.Context, digest string, into proto.Message) error {
+	proto.Merge(into, e.blobs[digest])
+	return nil
+}
+
+// commit says whether the transaction's conditions held.
+func (r *run) commit(txn *store.Txn, why cause) bool {
+	for _, c := range txn.If {
+		if r.versions[c.Key] != c.Version {
+			return false
+		}
+	}
+	var items []store.Item
+	write := func(key string, value []byte, version int64) {
+		if r.versions[key] = version; strings.HasPrefix(key, "fleet/") {
+			items = append(items, store.Item{Key: key, Value: value, Version: version})
+		}
+	}
+	revision := int64(len(r.log) + 1)
+	for _, item := range txn.Put {
+		write(item.Key, item.Value, revision)
+	}
+	for _, key := range txn.Touch {
+		write(key, nil, revision)
+	}
+	for _, key := range txn.Delete {
+		write(key, nil, 0)
+	}
+	r.log = append(r.log, items)
+	r.feed(r.truth, items)
+	if why.then != nil {
+		why.then()
+	}
+	r.truth.Peek(func(f *state.Fleet) { r.checkCommit(f, txn, why) })
+	for _, s := range r.servers {
+		s.watch()
+	}
+	return true
+}
+
+func (r *run) feed(replica *state.Replica, items []store.Item) {
+	if err := replica.Apply(context.Background(), store.Update{Items: items}); err != nil {
+		r.Violatef("a record cannot be read: %v", err)
+	}
+}

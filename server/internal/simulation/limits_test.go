@@ -1,0 +1,173 @@
+package simulation
+
+import (
+	"slices"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	sim "github.com/lockstep-fleet/lockstep/internal/simulation"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+)
+
+func share(amount *pb.Amount, of int) int {
+	if amount.GetPercent() {
+		return of * int(amount.GetValue()) / 100
+	}
+	return int(amount.GetValue())
+}
+
+func howMany(f *state.Fleet, are func(*state.Node) bool) (count int) {
+	for _, n := range f.Nodes {
+		if are(n) {
+			count++
+		}
+	}
+	return count
+}
+
+func counts(n *state.Node, pool string) bool { return n.Pool == pool && n.GetHeldBy() == "" }
+
+func hasTarget(f *state.Fleet, n *state.Node) bool {
+	return n.GetCurrent().GetHash() == f.Target(n.Pool).GetHash()
+}
+
+func arrived(f *state.Fleet, n *state.Node) bool { return hasTarget(f, n) && f.Reboot(n) == nil }
+
+// stepSize is among all nodes, or among those that a rolling reboot has not spared. The leader may have seen either.
+func stepSize(f *state.Fleet, pool string, step *pb.Step, all bool) int {
+	reboot := f.Progress[pool].GetReboot().GetId()
+	size := howMany(f, func(n *state.Node) bool {
+		spared := reboot != "" && n.GetRebooted() == reboot && n.GetAttempt().GetCost() == pb.Cost_COST_UNCHANGED
+		return counts(n, pool) && (all || !spared)
+	})
+	return max(min(share(step.GetNodes(), size), size), 1)
+}
+
+// checkPool checks what status says of a pool (P3), and each step that it passes (P6).
+func (r *run) checkPool(f *state.Fleet, pool string, why cause) {
+	if f.Head.Pools[pool] == nil {
+		return
+	}
+	policy, now := f.Head.Pools[pool].GetSpec().GetRollout(), roundOf(f, pool)
+	_, d := f.Decide(pool, sim.Epoch)
+	holders := howMany(f, func(n *state.Node) bool { return n.Pool == pool && n.GetSlot() != nil })
+	done := howMany(f, func(n *state.Node) bool { return counts(n, pool) && arrived(f, n) && n.GetSlot() == nil })
+	if d.Updating != holders || d.Updated > done {
+		r.Violatef("P3: status has %d updating and %d updated in %s, and the records %d and %d", d.Updating, d.Updated, pool, holders, done)
+	}
+	ignores := policy.GetOfflineNodes() == pb.OfflinePolicy_OFFLINE_POLICY_IGNORE
+	if howMany(f, func(n *state.Node) bool {
+		return counts(n, pool) && !hasTarget(f, n) && (!ignores || n.GetSession() != nil)
+	}) == 0 {
+		r.completed[round{pool: pool, revision: now.revision}] = true
+	}
+
+	if _, known := r.entered[now]; !known {
+		r.entered[now] = r.Now
+	}
+	for ; r.passed[now] < int(f.Steps(pool).GetPassed()); r.passed[now], r.entered[now] = r.passed[now]+1, r.Now {
+		number := r.passed[now] + 1
+		if number > len(policy.GetSteps()) { // The policy had more steps when it passed them.
+			continue
+		}
+		switch step := policy.GetSteps()[number-1]; {
+		case why.kind != byLeader:
+			r.Violatef("P6: %s passed a step of %s", why.kind, pool)
+		case r.everProven[state.Latch{Pool: pool, Hash: f.Target(pool).GetHash()}] && now.reboot == "":
+		case howMany(f, func(n *state.Node) bool { return counts(n, pool) && arrived(f, n) }) < stepSize(f, pool, step, false):
+			r.Violatef("P6: %s passed step %d with too few nodes", pool, number)
+		case howMany(f, func(n *state.Node) bool {
+			return counts(n, pool) && arrived(f, n) && n.GetReport().GetUnhealthy() == ""
+		}) < stepSize(f, pool, step, false):
+			r.Violatef("P6: %s passed step %d with an unhealthy node", pool, number)
+		case r.Now-r.entered[now] < step.GetSoak().AsDuration():
+			r.Violatef("P6: %s passed step %d after %s of its soak", pool, number, r.Now-r.entered[now])
+		case step.GetApprove() && !r.approvals[approval{now, int32(number)}] && !r.approvals[approval{now, int32(number + 1)}]:
+			r.Violatef("P6: %s passed step %d with no approval", pool, number)
+		}
+	}
+	if hash := f.Progress[pool].GetProvenHash(); hash != "" {
+		r.everProven[state.Latch{Pool: pool, Hash: hash}] = true
+	}
+}
+
+// checkGrant holds a grant against the store as it is when the grant commits, whatever the leader saw.
+func (r *run) checkGrant(f *state.Fleet, n *state.Node, why cause) {
+	pool, name := n.Pool, n.GetName()
+	spec, latch := f.Head.Pools[pool].GetSpec(), f.Latch(pool)
+	policy, size := spec.GetRollout(), howMany(f, func(m *state.Node) bool { return counts(m, pool) })
+	broken := func(limit string) {
+		r.Violatef("%s: %s was granted %s against it", limit, name, n.GetAttempt().GetTarget().GetName())
+	}
+
+	failed := 0
+	for key, retry := range r.failures {
+		if key.Latch == latch && !retry {
+			failed++
+		}
+	}
+	retry, hasFailed := r.failures[failure{latch, name}]
+	switch {
+	case pool == "" || n.GetAttempt().GetPool() != pool || n.GetAttempt().GetTarget().GetHash() != latch.Hash:
+		broken("the target")
+	case f.Progress[pool].GetPausedBy() != "":
+		broken("the pause")
+	case n.GetHeldBy() != "":
+		broken("the hold")
+	case !retry && (hasFailed || failed > share(policy.GetMaxFailures(), size)):
+		broken("maxFailures")
+	}
+	if !arrived(f, n) {
+		r.checkTurn(f, n, broken)
+	}
+	if !r.newSlot[name] {
+		return
+	}
+	holds := func(m *state.Node) bool {
+		return m.GetSlot() != nil && (m.Pool == pool || m.GetSlot().GetPool() == pool)
+	}
+	near := func(m *state.Node) bool { return m.GetLabels()["zone"] == n.GetLabels()["zone"] }
+	since := why.clock.Sub(sim.Epoch)
+	switch {
+	case howMany(f, holds) > max(share(spec.GetMaxUnavailable(), size), 1):
+		broken("maxUnavailable")
+	case policy.GetTopology() != nil && howMany(f, func(m *state.Node) bool { return holds(m) && near(m) }) > 1:
+		broken("topology.maxUnavailable")
+	case policy.GetTopology().GetOneAtATime() && howMany(f, func(m *state.Node) bool { return holds(m) && !near(m) }) > 0:
+		broken("topology.oneAtATime")
+	case len(policy.GetWindows()) > 0 && n.GetAttempt().GetCost() >= pb.Cost_COST_DRAIN && (since < 0 || since >= windowLength):
+		broken("windows")
+	}
+}
+
+// checkTurn checks the limits on who gets a target first.
+func (r *run) checkTurn(f *state.Fleet, n *state.Node, broken func(limit string)) {
+	pool := n.Pool
+	policy, latch, now := f.Head.Pools[pool].GetSpec().GetRollout(), f.Latch(pool), roundOf(f, pool)
+	for _, upstream := range policy.GetAfter() {
+		if !r.completed[round{pool: upstream, revision: roundOf(f, upstream).revision}] && !r.completed[round{pool: pool, revision: now.revision}] {
+			broken("after")
+		}
+	}
+	if passed := r.passed[now]; passed < len(policy.GetSteps()) && (!r.everProven[latch] || now.reboot != "") {
+		taken := howMany(f, func(m *state.Node) bool {
+			a := m.GetAttempt()
+			granted := slices.ContainsFunc(a.GetEvents(), func(e *record.Event) bool { return e.GetPhase() == phase.Granted })
+			return counts(m, pool) && granted && a.GetTarget().GetHash() == latch.Hash &&
+				(arrived(f, m) || state.IsOpen(a) && a.GetReboot() == f.Reboot(m).GetId())
+		})
+		if taken > stepSize(f, pool, policy.GetSteps()[passed], true) {
+			broken("steps")
+		}
+	}
+	_, retried := r.failures[failure{latch, n.GetName()}]
+	if policy.GetOrderBy() != "" && policy.GetOfflineNodes() != pb.OfflinePolicy_OFFLINE_POLICY_IGNORE && r.newSlot[n.GetName()] && !retried {
+		if howMany(f, func(m *state.Node) bool {
+			_, failed := r.failures[failure{latch, m.GetName()}]
+			return counts(m, pool) && !arrived(f, m) && !failed && m.GetLabels()["order"] < n.GetLabels()["order"]
+		}) > 0 {
+			broken("orderBy")
+		}
+	}
+}

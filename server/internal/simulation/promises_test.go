@@ -1,0 +1,181 @@
+package simulation
+
+import (
+	"strings"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	sim "github.com/lockstep-fleet/lockstep/internal/simulation"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+// step is a phase of an attempt.
+type step struct {
+	attempt string
+	phase   pb.Phase
+}
+
+type failure struct {
+	state.Latch
+	node string
+}
+
+// round is one rollout of one pool.
+type round struct {
+	pool, reboot string
+	revision     int32
+}
+
+func roundOf(f *state.Fleet, pool string) round {
+	return round{pool, f.Progress[pool].GetReboot().GetId(), f.Head.Pools[pool].GetTargetRevision()}
+}
+
+type approval struct {
+	round
+	step int32
+}
+
+// witness is what the checks remember. They work it out from the commits, and take none of it from the code under test.
+type witness struct {
+	// said is what nodes have sent, and recorded what has been committed.
+	said, recorded map[step]bool
+	// before is each node's record before the latest commit.
+	before map[string]*state.Node
+	// failures says of each whether it may be retried.
+	failures  map[failure]bool
+	approvals map[approval]bool
+	// passed is how many steps each round has, and entered when it came to its present one.
+	passed  map[round]int
+	entered map[round]time.Duration
+	// completed has the rounds, without their reboots, in which every node that counts has had the target.
+	completed map[round]bool
+	// everProven has the hashes that have passed a pool's steps, and need not again.
+	everProven map[state.Latch]bool
+	// newSlot says whether a node's latest grant took a slot, or found it with one.
+	newSlot map[string]bool
+	// excused nodes may be out of service with no slot, since an operator took it, or the machine is another one.
+	excused map[string]bool
+}
+
+// Relies checks P1.
+func (r *run) Relies(node, attempt string, on pb.Phase, to string) {
+	if !r.recorded[step{attempt, on}] {
+		r.Violatef("P1: %s was able to %s before %s of %s was on record", node, to, phase.Name(on), attempt)
+	}
+}
+
+// checkMachines runs after every event.
+func (r *run) checkMachines() {
+	for i, name := range r.names {
+		truth, rec := r.nodes[i].Truth(), r.before[name]
+		for _, hash := range truth.Files {
+			if c, known := r.configs[hash]; known && truth.Serving && c.OS != truth.OS {
+				r.Violatef("P2: the workloads of %s run on the OS %s with a file of %s", name, truth.OS, hash)
+			}
+		}
+		if flaw := r.configs[truth.Current].Flaw; flaw != sim.Sound {
+			r.Violatef("P7: %s kept %s, which %s", name, truth.Current, flaw)
+		}
+		if rec == nil || rec.GetSlot() != nil {
+			continue
+		}
+		current := rec.GetCurrent().GetHash()
+		whole := current == "" || truth.Files[0] == current && (truth.Files[1] == current || truth.Drifted)
+		switch {
+		case r.excused[name]:
+		case truth.Disrupted:
+			r.Violatef("P6: %s is out of service, and holds no slot", name)
+		case !whole:
+			r.Violatef("P3: %s is on record as running %s, and has the files %v", name, current, truth.Files)
+		}
+	}
+}
+
+func (r *run) checkCommit(f *state.Fleet, txn *store.Txn, why cause) {
+	if why.kind == byLeader && why.lease != r.leaderLease {
+		r.Violatef("the fence: %s wrote as the leader, which it no longer is", why.server.name)
+	}
+	var granted []*state.Node
+	for _, item := range txn.Put {
+		if name, ok := strings.CutPrefix(item.Key, "fleet/nodes/"); ok {
+			old, now := r.before[name], f.Nodes[name]
+			if r.before[name] = now; old != nil && r.checkNode(old, now, why) {
+				granted = append(granted, now)
+			}
+		}
+	}
+	if why.kind == byOperator && f.Nodes[why.node] == nil {
+		delete(r.before, why.node)
+	}
+	for key, retry := range r.failures {
+		if _, latched := f.Failures[key.Latch][key.node]; retry && !latched {
+			delete(r.failures, key) // It had nothing left to try.
+		}
+	}
+	for _, pool := range pools {
+		if n := f.Nodes[why.node]; why.kind == byOperator || n == nil || n.Pool == pool {
+			r.checkPool(f, pool, why)
+		}
+	}
+	for _, n := range granted {
+		r.checkGrant(f, n, why)
+	}
+}
+
+// checkNode checks P3 and P6 for one write of a node's record, and says whether that is a grant.
+func (r *run) checkNode(old, now *state.Node, why cause) (granted bool) {
+	name, own := now.GetName(), why.node == now.GetName()
+	if old.GetSlot() != nil && now.GetSlot() == nil {
+		if own && why.kind == byOperator {
+			r.excused[name] = true
+		} else if !own || !why.ended {
+			r.Violatef("P6: %s freed the slot of %s", why.kind, name)
+		}
+	}
+	if now.GetCurrent() != nil && old.GetCurrent().GetHash() != now.GetCurrent().GetHash() && (!own || !why.ended && why.kind != byHello) {
+		r.Violatef("P6: %s marked %s as updated", why.kind, name)
+	}
+	attempt, known := now.GetAttempt(), 0
+	if attempt.GetId() == old.GetAttempt().GetId() {
+		known = len(old.GetAttempt().GetEvents())
+	} else if state.IsOpen(old.GetAttempt()) {
+		r.recorded[step{old.GetAttempt().GetId(), phase.Abandoned}] = true
+	}
+	seen := map[pb.Phase]bool{}
+	for i, event := range attempt.GetEvents() {
+		if seen[event.GetPhase()] {
+			r.Violatef("P3: %s of %s is on record twice", phase.Name(event.GetPhase()), attempt.GetId())
+		}
+		if seen[event.GetPhase()] = true; i >= known {
+			granted = granted || event.GetPhase() == phase.Granted
+			r.checkEvent(name, attempt, event, why)
+		}
+	}
+	if granted {
+		r.newSlot[name] = old.GetSlot() == nil
+	}
+	// A node that has ended an attempt of its own, with a grant, has left behind whatever it was excused for.
+	if why.ended && string(now.GetKeyDigest()) == r.keys[name] && now.GetSlot() == nil && seen[phase.Granted] && known < len(attempt.GetEvents()) {
+		delete(r.excused, name)
+	}
+	return granted
+}
+
+func (r *run) checkEvent(name string, attempt *record.Attempt, event *record.Event, why cause) {
+	this := step{attempt.GetId(), event.GetPhase()}
+	r.recorded[this] = true
+	r.Logf("etcd", "%s of %s for %s, by %s: %s", phase.Name(this.phase), this.attempt, attempt.GetTarget().GetName(), why.kind, event.GetMessage())
+	key := failure{state.Latch{Pool: attempt.GetPool(), Hash: attempt.GetTarget().GetHash()}, name}
+	switch _, again := r.failures[key]; {
+	case this.phase == phase.Granted && why.kind == byLeader, this.phase == phase.Abandoned:
+	case !r.said[this]:
+		r.Violatef("P3: %s of %s is on record, and the node never said so", phase.Name(this.phase), this.attempt)
+	case this.phase == phase.Failed && event.GetReason() != pb.FailureReason_FAILURE_REASON_RELEASED:
+		r.failures[key] = event.GetReason() == pb.FailureReason_FAILURE_REASON_UNCONFIRMED && !again
+	case this.phase == phase.Done:
+		delete(r.failures, key)
+	}
+}
