@@ -57,7 +57,11 @@ func TestRolloutsKeepTheirPromisesUnderFaults(t *testing.T) {
 	defer rolling.Wait()
 	defer cancel()
 	rolling.Go(func() { rollouts, rollErr = rollOut(ctx, t, c.API) })
-	counts := inflict(t, schedule(seed, *duration, kinds(c, nodes)))
+	counts := inflict(t, c, schedule(seed, *duration, kinds(c, nodes)))
+	rig.Eventually(t, "every server is ready again", func() bool {
+		supervise(t, c)
+		return !slices.ContainsFunc(c.Servers, func(s *rig.ClusterServer) bool { return !s.Ready() })
+	})
 	rolling.Wait()
 
 	most, err := judgeHooks(c.HookLog(), maxUnavailable)
@@ -70,7 +74,7 @@ func TestRolloutsKeepTheirPromisesUnderFaults(t *testing.T) {
 		return err == nil
 	})
 	if rollErr != nil {
-		t.Fatalf("rollout %d did not finish: %v\n%s", rollouts+1, rollErr, c.Run("get", "nodes").Stdout)
+		t.Errorf("rollout %d did not finish: %v\n%s", rollouts+1, rollErr, c.Run("get", "nodes").Stdout)
 	}
 	got := map[receipt]bool{}
 	for _, n := range nodes {
@@ -82,11 +86,6 @@ func TestRolloutsKeepTheirPromisesUnderFaults(t *testing.T) {
 		if len(own) < rollouts || drains < rollouts || n.Read(file) != fmt.Sprint(rollouts) || n.Exited() {
 			t.Errorf("after %d rollouts %s has %d receipts for Verified, %d drains and the file %q; exited: %t",
 				rollouts, n.Name, len(own), drains, n.Read(file), n.Exited())
-		}
-	}
-	for _, s := range c.Servers {
-		if s.Server.Exited() {
-			t.Errorf("the server at %s has exited by itself", s.Address)
 		}
 	}
 	if err := judgeRecord(got, events); err != nil {
@@ -153,11 +152,12 @@ func persist(ctx context.Context, call func() error) error {
 }
 
 // inflict carries a schedule out, and counts its faults by kind. All have healed when it returns.
-func inflict(t *testing.T, steps []step) map[string]int {
+func inflict(t *testing.T, c *rig.Cluster, steps []step) map[string]int {
 	counts := map[string]int{}
 	start := time.Now()
 	for _, s := range steps {
 		<-time.After(s.at - time.Since(start))
+		supervise(t, c)
 		f := s.fault
 		if !s.begins {
 			f.heal()
@@ -168,4 +168,18 @@ func inflict(t *testing.T, steps []step) map[string]int {
 		f.heal = f.strike()
 	}
 	return counts
+}
+
+// supervise starts the servers again that gave up starting for want of etcd. One that exits for any other reason stays down.
+func supervise(t *testing.T, c *rig.Cluster) {
+	for _, s := range c.Servers {
+		if !s.Server.Exited() {
+			continue
+		}
+		log := strings.TrimSpace(rig.Read(s.Server.Log))
+		if last := log[strings.LastIndexByte(log, '\n')+1:]; !strings.HasPrefix(last, "time=") && strings.Contains(last, "etcd") {
+			t.Logf("starting a server again that said: %s", last)
+			s.Server.Start()
+		}
+	}
 }

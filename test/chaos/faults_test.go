@@ -39,7 +39,14 @@ func kinds(c *rig.Cluster, nodes []*rig.Machine) []kind {
 		all[at].targets = append(all[at].targets, target{to, strike})
 	}
 	signals := func(what, name string, p *rig.Process) {
-		add("SIGKILL "+what, name, func() func() { p.Kill(); return p.Start })
+		add("SIGKILL "+what, name, func() func() {
+			p.Kill()
+			return func() {
+				if p.Exited() { // The supervisor may have come first.
+					p.Start()
+				}
+			}
+		})
 		add("SIGSTOP "+what, name, p.Freeze)
 	}
 	for i, m := range c.Members {

@@ -92,6 +92,9 @@ func (c *Cluster) AddServer() *ClusterServer {
 	return s
 }
 
+// Ready says whether the server can serve.
+func (s *ClusterServer) Ready() bool { return page(s.Metrics, "/readyz") == "ok\n" }
+
 // Leader waits until a server says that it leads, and returns it.
 func (c *Cluster) Leader() *ClusterServer {
 	c.t.Helper()
