@@ -65,6 +65,7 @@ func (s *server) start() {
 	s.Logf(s.name, "takes the lease %d", s.lease)
 	s.commit(&store.Txn{Put: []store.Item{{Key: s.key(), Value: []byte(strconv.FormatInt(s.lease, 10))}}}, cause{kind: byLease})
 	s.live[s.lease] = true
+	s.catchUp(len(s.log))
 	s.elect()
 }
 

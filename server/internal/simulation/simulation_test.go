@@ -23,9 +23,10 @@ import (
 )
 
 var (
-	seeds = flag.Uint64("seeds", 200, "how many seeds to run")
-	from  = flag.Uint64("from", 1, "the first of them")
-	only  = flag.Uint64("seed", 0, "run this seed alone, and print its whole trace")
+	seeds  = flag.Uint64("seeds", 200, "how many seeds to run")
+	from   = flag.Uint64("from", 1, "the first of them")
+	enough = flag.Int("failures", 1, "stop once so many seeds have failed")
+	only   = flag.Uint64("seed", 0, "run this seed alone, and print its whole trace")
 )
 
 // endsWithin is how long the rollouts may take once the faults have stopped.
@@ -226,21 +227,22 @@ func TestSimulation(t *testing.T) {
 				phases.Add(uint64(len(r.recorded)))
 				if commits.Add(uint64(len(r.log))); r.Violation != "" {
 					mu.Lock()
-					failed = append(failed, *from+i)
+					if failed = append(failed, *from+i); len(failed) >= *enough {
+						next.Store(*seeds)
+					}
 					mu.Unlock()
 					t.Errorf("seed %d: %s", *from+i, r.Violation)
-					next.Add(*seeds / 20) // A few are enough to go on.
 				}
 			}
 		})
 	}
 	workers.Wait()
+	t.Logf("%d commits, %d phases on record", commits.Load(), phases.Load())
 	if len(failed) > 0 {
 		seed := slices.Min(failed)
 		lines := traceOf(seed)
 		t.Fatalf("the trace of seed %d ends as follows; -seed %[1]d prints it all\n%s", seed, strings.Join(lines[max(len(lines)-60, 0):], "\n"))
 	}
-	t.Logf("%d seeds, %d commits, %d phases on record", *seeds, commits.Load(), phases.Load())
 }
 
 func TestASeedAlwaysGivesTheSameRun(t *testing.T) {

@@ -1,0 +1,51 @@
+//go:build external
+
+package simulation
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// TestWithoutASafeguardTheSimulationFails builds the simulation with one safeguard cut out of the source, in an overlay, so
+// that the product needs no switch for that.
+func TestWithoutASafeguardTheSimulationFails(t *testing.T) {
+	for _, c := range []struct{ name, file, with, without, finds string }{
+		{"the wait for the receipt", "client/node/internal/update/next.go", "case !receipted:", "case false:", "P1"},
+		{"the grant's compare-and-swap", "server/internal/leader/advance.go", "tx.RequirePool(pool)", "", "against it|passed step"},
+		{"the leader fence", "server/internal/leader/advance.go", "tx.Require(t.Fence)", "", "the fence"},
+		{"failure latching", "server/internal/state/tx.go", "tx.put(failureKey(l, node), failure)", "", "maxFailures"},
+		{"the slot kept while offline", "server/internal/session/acknowledge.go", "rec.Session = nil", "rec.Session, rec.Slot = nil, nil", "P6"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			must := func(err error) {
+				if t.Helper(); err != nil {
+					t.Fatal(err)
+				}
+			}
+			path, err := filepath.Abs("../../../" + c.file)
+			must(err)
+			source, err := os.ReadFile(path)
+			if must(err); strings.Count(string(source), c.with) != 1 {
+				t.Fatalf("%s does not have %q once", c.file, c.with)
+			}
+			cut, overlay := filepath.Join(t.TempDir(), "cut.go"), filepath.Join(t.TempDir(), "overlay.json")
+			must(os.WriteFile(cut, []byte(strings.Replace(string(source), c.with, c.without, 1)), 0o600))
+			replace, err := json.Marshal(map[string]map[string]string{"Replace": {path: cut}})
+			must(err)
+			must(os.WriteFile(overlay, replace, 0o600))
+
+			out, _ := exec.Command("go", "test", "-overlay", overlay, "-vet", "off", "-cpu", "1", "-run", "^TestSimulation$", ".", "-seeds", "2000").CombinedOutput()
+			found := regexp.MustCompile(`seed \d+: .*(` + c.finds + `).*`).Find(out)
+			if found == nil {
+				t.Fatalf("the simulation did not find %q:\n%s", c.finds, out)
+			}
+			t.Logf("%s", found)
+		})
+	}
+}
