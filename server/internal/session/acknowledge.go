@@ -45,6 +45,9 @@ func Greet(tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello
 	if rec.GetSlot() == nil && attemptID.MatchString(id) && unknown && last >= phase.Granted && !phase.Ends(last) {
 		rec.Slot = &record.Slot{Pool: n.Pool, Time: timestamppb.New(tx.Now), Stray: id}
 	}
+	if attemptID.MatchString(id) && id != rec.GetAttempt().GetId() && id != rec.GetStray().GetId() {
+		rec.Stray = &record.Stray{Id: id}
+	}
 	tx.PutNode(rec)
 }
 
@@ -100,9 +103,13 @@ func Acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 		begin(tx, rec, n.Pool, ack)
 	case ack.GetPhase() == phase.Failed || phase.Ends(ack.GetPhase()):
 		fileStray(tx, rec, n.Pool, ack)
-		// A release that came too late to stop an attempt does not change what the node runs.
-		if a := rec.GetAttempt(); ack.GetPhase() == phase.Done && ack.GetAttempt() == a.GetId() && reached(a, phase.Verified) {
+		// A release, or a deletion, that came too late to stop an attempt does not change what the node runs.
+		switch a := rec.GetAttempt(); {
+		case ack.GetPhase() != phase.Done:
+		case ack.GetAttempt() == a.GetId() && reached(a, phase.Verified):
 			rec.Current = a.GetTarget()
+		case ack.GetAttempt() == n.GetStray().GetId() && !state.IsOpen(a):
+			rec.Current = cleanRef(ack.GetTarget())
 		}
 	default:
 		return refusal("the server has no such attempt open")
@@ -165,8 +172,7 @@ func advance(f *state.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledge
 	return nil
 }
 
-// fileStray records the winding up of an attempt that the server does not have. That is history: it latches no failure,
-// and marks nothing updated.
+// fileStray records the winding up of an attempt that the server does not have. That is history: it latches no failure.
 func fileStray(tx *state.Tx, rec *record.Node, pool string, ack *pb.Acknowledgement) {
 	stray := &record.Attempt{Id: ack.GetAttempt(), Pool: pool, Target: cleanRef(ack.GetTarget())}
 	tx.Record(stray, ack.GetPhase(), clean(ack.GetMessage())).Reason = ack.GetReason()

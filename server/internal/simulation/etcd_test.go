@@ -38,10 +38,16 @@ const (
 	byLease    kind = "a lease"
 )
 
-// etcd is a store that is never wrong. Its log has what each revision changed of the mirrored keys.
+// revision is what one commit changed of the mirrored keys. It is decoded once, for all mirrors.
+type revision struct {
+	items []store.Item
+	edits state.Edits
+}
+
+// etcd is a store that is never wrong.
 type etcd struct {
 	versions map[string]int64
-	log      [][]store.Item
+	log      []revision
 	blobs    map[string]proto.Message
 }
 
@@ -63,18 +69,22 @@ func (r *run) commit(txn *store.Txn, why cause) bool {
 			items = append(items, store.Item{Key: key, Value: value, Version: version})
 		}
 	}
-	revision := int64(len(r.log) + 1)
+	version := int64(len(r.log) + 1)
 	for _, item := range txn.Put {
-		write(item.Key, item.Value, revision)
+		write(item.Key, item.Value, version)
 	}
 	for _, key := range txn.Touch {
-		write(key, nil, revision)
+		write(key, nil, version)
 	}
 	for _, key := range txn.Delete {
 		write(key, nil, 0)
 	}
-	r.log = append(r.log, items)
-	r.feed(r.truth, items)
+	edits, err := r.truth.Decode(context.Background(), store.Update{Items: items})
+	if err != nil {
+		r.Violatef("a record cannot be read: %v", err)
+	}
+	r.log = append(r.log, revision{items, edits})
+	r.truth.Apply(edits)
 	if why.then != nil {
 		why.then()
 	}
@@ -83,10 +93,4 @@ func (r *run) commit(txn *store.Txn, why cause) bool {
 		s.watch()
 	}
 	return true
-}
-
-func (r *run) feed(replica *state.Replica, items []store.Item) {
-	if err := replica.Apply(context.Background(), store.Update{Items: items}); err != nil {
-		r.Violatef("a record cannot be read: %v", err)
-	}
 }

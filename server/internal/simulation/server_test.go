@@ -141,9 +141,9 @@ func (s *server) catchUp(upTo int) {
 	}
 	var items []store.Item
 	for ; s.applied < upTo; s.applied++ {
-		items = append(items, s.log[s.applied]...)
+		items = append(items, s.log[s.applied].items...)
+		s.replica.Apply(s.log[s.applied].edits)
 	}
-	s.feed(s.replica, items)
 	everyone, nodes := state.Affected(store.Update{Items: items})
 	for _, st := range slices.Clone(s.streams) {
 		if everyone || slices.Contains(nodes, st.node) {

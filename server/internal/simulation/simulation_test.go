@@ -87,7 +87,7 @@ func newRun(seed uint64, trace func(string)) *run {
 		s.start()
 	}
 	nodes := 2 + r.IntN(2)
-	if r.faultsFor = 10*time.Second + r.Within(20*time.Second); r.OneIn(12) {
+	if r.faultsFor = 10*time.Second + r.Within(20*time.Second); r.OneIn(30) {
 		nodes, r.faultsFor = 4+r.IntN(3), 2*time.Minute
 	}
 	for i := range nodes {
@@ -215,7 +215,7 @@ func TestSimulation(t *testing.T) {
 		}
 		return
 	}
-	defer debug.SetGCPercent(debug.SetGCPercent(1000))
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	var next, phases, commits atomic.Uint64
 	var workers sync.WaitGroup
 	var mu sync.Mutex
@@ -224,6 +224,9 @@ func TestSimulation(t *testing.T) {
 		workers.Go(func() {
 			for i := next.Add(1) - 1; i < *seeds; i = next.Add(1) - 1 {
 				r := play(*from+i, nil)
+				if (i+1)%10000 == 0 {
+					t.Logf("%d seeds so far", i+1)
+				}
 				phases.Add(uint64(len(r.recorded)))
 				if commits.Add(uint64(len(r.log))); r.Violation != "" {
 					mu.Lock()

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 	"strconv"
@@ -38,7 +39,7 @@ type stream struct {
 	up, down time.Duration
 	cut      bool
 	queue    []*pb.SessionRequest
-	told     *pb.Assignment
+	told     []byte
 	busy     bool
 	ended    bool
 	// former is the node's last session when the stream opened.
@@ -223,13 +224,13 @@ func (st *stream) assign(id uint64) {
 		var n *state.Node
 		if n, err = st.member(f, true); err == nil {
 			next = session.Assignment(f, n, false)
-			next.Disruption = nil // No simulated node reads it, and it is slow to compare.
+			next.Disruption = nil // No simulated node reads it.
 		}
 	})
 	if err != nil {
 		st.end(err)
-	} else if id != 0 || !proto.Equal(next, st.told) {
-		st.told = next
+	} else if wire, _ := proto.Marshal(next); id != 0 || !bytes.Equal(wire, st.told) { // That is quicker than proto.Equal.
+		st.told = wire
 		st.reply(&pb.SessionResponse{Id: id, Message: &pb.SessionResponse_Assignment{Assignment: next}})
 	}
 }

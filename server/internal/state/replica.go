@@ -28,26 +28,34 @@ func NewReplica(load func(ctx context.Context, digest string, into proto.Message
 	return &Replica{load: load, fleet: newFleet()}
 }
 
-// Apply takes in what has changed in the store.
-func (r *Replica) Apply(ctx context.Context, update store.Update) error {
-	// All that can fail or be slow comes first, so that readers never see half of an update.
-	edits := make([]func(*Fleet), 0, len(update.Items))
-	for _, item := range update.Items {
-		edit, err := r.decode(ctx, item)
-		if err != nil {
-			return fmt.Errorf("%s: %w", item.Key, err)
+// Edits are an update, decoded. Any replica can take them.
+type Edits struct {
+	reset bool
+	each  []func(*Fleet)
+}
+
+// Decode does all that can fail or be slow, so that readers never see half of an update.
+func (r *Replica) Decode(ctx context.Context, update store.Update) (Edits, error) {
+	edits := Edits{update.Reset, make([]func(*Fleet), len(update.Items))}
+	for i, item := range update.Items {
+		var err error
+		if edits.each[i], err = r.decode(ctx, item); err != nil {
+			return Edits{}, fmt.Errorf("%s: %w", item.Key, err)
 		}
-		edits = append(edits, edit)
 	}
+	return edits, nil
+}
+
+// Apply takes in what has changed in the store.
+func (r *Replica) Apply(edits Edits) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if update.Reset {
+	if edits.reset {
 		r.fleet = newFleet()
 	}
-	for _, edit := range edits {
+	for _, edit := range edits.each {
 		edit(r.fleet)
 	}
-	return nil
 }
 
 // Peek reads the mirror as it is. The Fleet must not be kept, though the records in it may: they never change.

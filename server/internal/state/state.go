@@ -48,9 +48,11 @@ func New(s *store.Store) *State {
 // Mirror keeps the mirror current until ctx ends.
 func (s *State) Mirror(ctx context.Context) {
 	s.store.Watch(ctx, mirrored, func(update store.Update) error {
-		if err := s.Apply(ctx, update); err != nil {
+		edits, err := s.Decode(ctx, update)
+		if err != nil {
 			return err
 		}
+		s.Apply(edits)
 		everyone, nodes := Affected(update)
 		s.signal(update.Revision, everyone, nodes)
 		return nil

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/rand"
 	"fmt"
@@ -84,7 +85,8 @@ func (tx *Tx) PutNode(rec *record.Node) {
 	if old.GetSlot() == nil && rec.GetSlot() != nil {
 		tx.bump(rec.GetSlot().GetPool(), old.Pool)
 	}
-	if old.GetHeldBy() != rec.GetHeldBy() || old.GetReport().GetUnhealthy() == "" && rec.GetReport().GetUnhealthy() != "" {
+	if old.GetHeldBy() != rec.GetHeldBy() || !bytes.Equal(old.GetKeyDigest(), rec.GetKeyDigest()) ||
+		old.GetReport().GetUnhealthy() == "" && rec.GetReport().GetUnhealthy() != "" {
 		tx.bump(old.Pool)
 	}
 	tx.put(nodePrefix+rec.GetName(), rec)
