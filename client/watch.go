@@ -77,11 +77,11 @@ func (c *Client) WaitForRollout(ctx context.Context, pool string, progress func(
 			if progress != nil {
 				progress(last)
 			}
-			if Updated(last) {
-				return last, nil
-			}
 			if last.GetHalted() {
 				return last, fmt.Errorf("pool %s: %w", pool, ErrHalted)
+			}
+			if Updated(last) {
+				return last, nil
 			}
 		}
 		select {

@@ -72,6 +72,9 @@ func startCluster(t *testing.T) *cluster {
 		}
 		config.QPS = -1
 		if c.Interface, err = kubernetes.NewForConfig(config); err == nil {
+			err = c.Discovery().RESTClient().Get().AbsPath("/readyz").Do(t.Context()).Error()
+		}
+		if err == nil {
 			_, err = c.CoreV1().Namespaces().Get(t.Context(), "default", metav1.GetOptions{})
 		}
 		return err == nil

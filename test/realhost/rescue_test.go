@@ -25,10 +25,9 @@ func TestAConfigThatCutsTheNetworkIsRolledBack(t *testing.T) {
 func TestAFirewallThatLetsOnlyOldConnectionsLiveIsRolledBack(t *testing.T) {
 	t.Parallel()
 	_, all := containers(t, 1)
-	// The unit waits for the daemon's connection, and then has routes for that one alone.
+	// The unit waits for the daemon's connection, and then leaves no port for another.
 	const wall = `until port=$(ss -Htn state established dst ` + gateway + ` | awk '{ split($3, a, ":"); print a[2] }') && [ "$port" ]; do sleep 0.1; done
-ip rule add priority 1 sport $port table main
-ip rule add priority 2 ipproto tcp prohibit`
+echo $port $port > /proc/sys/net/ipv4/ip_local_port_range`
 	rig.Contains(t, all[0].rollsBack(unconfirmed, rig.Config("script", rig.Files("/etc/wall", wall)),
 		rig.Config("wall", rig.Ignition(units(unit("wall.service", service("Type=oneshot", "ExecStart=/bin/sh -e /etc/wall"), "enabled: true"))))), "no server confirmed")
 }
@@ -45,7 +44,7 @@ func TestAConfigThatMasksTheDaemonIsRolledBack(t *testing.T) {
 	f.Apply(policy("units: [{name: lockstep-node.service, actions: [{type: None}]}]"))
 	boot := c.bootID()
 	rig.Contains(t, c.rollsBack(1, rig.Config("off", rig.Ignition(units("{name: lockstep-node.service, enabled: false}")))), "would not start at the next boot")
-	rig.Contains(t, c.rollsBack(1, rig.Config("off", mask)), "masked")
+	rig.Contains(t, c.rollsBack(1, rig.Config("off", mask), rig.Config("other", rig.Files("/var/lib/kubelet/config.json", ""))), "masked")
 	noInstall := unit("lockstep-node.service", "[Service]\nType=notify\nExecStart=/usr/local/bin/lockstep-node run\n")
 	rig.Contains(t, c.rollsBack(1, rig.Config("off", rig.Ignition(units(noInstall)))), "has no [Install] section")
 	c.expect(daemonState+"; cat /proc/sys/kernel/random/boot_id", "enabled\nactive\n"+boot)

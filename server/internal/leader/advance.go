@@ -65,7 +65,7 @@ func (t *Tenure) Advance(f *state.Fleet, tx *state.Tx, pool string) time.Duratio
 				return
 			}
 			progress.Steps = &record.Steps{
-				TargetRevision: steps.GetTargetRevision(), Reboot: steps.GetReboot(),
+				TargetRevision: steps.GetTargetRevision(), Reboot: steps.GetReboot(), Policy: steps.GetPolicy(),
 				Passed: int32(next.Passed), Approved: int32(next.Approved), Soaked: durationpb.New(next.Soaked),
 			}
 			if next.Soaking {

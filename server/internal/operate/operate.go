@@ -80,6 +80,8 @@ func (o Operator) Reboot(req *pb.RebootPoolRequest) error {
 		return status.Errorf(codes.FailedPrecondition, "pool %[1]s has a rolling reboot under way; wait for it, or run `lockstep rollout reboot %[1]s --cancel`", pool)
 	case o.Fleet.Target(pool) == nil:
 		return status.Errorf(codes.FailedPrecondition, "pool %s has no target yet, so its nodes make no attempts", pool)
+	case !o.Fleet.Proven(pool) && d.Step > 0 && len(o.Fleet.Members(pool)) > 0:
+		return status.Errorf(codes.FailedPrecondition, "the target of pool %s has yet to pass its steps (%s); reboot once it has", pool, d.Message())
 	default:
 		reboot := &pb.Reboot{Id: strconv.FormatInt(o.Tx.Sequence(), 36), IfRequired: req.GetIfRequired()}
 		o.edit(pool, "reboot pool "+pool, func(p *record.Progress) { p.Reboot, p.RebootTime = reboot, timestamppb.New(o.Tx.Now) })

@@ -562,7 +562,9 @@ type Steps struct {
 	// Set while the soak runs, by the steady clock of the leader that timed it.
 	SoakTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=soak_time,json=soakTime,proto3" json:"soak_time,omitempty"`
 	// That leader's tenure. Another cannot know what happened since, and counts on from soaked.
-	SoakTenure    int64 `protobuf:"varint,7,opt,name=soak_tenure,json=soakTenure,proto3" json:"soak_tenure,omitempty"`
+	SoakTenure int64 `protobuf:"varint,7,opt,name=soak_tenure,json=soakTenure,proto3" json:"soak_tenure,omitempty"`
+	// The steps that all this is about. If the policy's are others, the rollout starts from the first of those.
+	Policy        []*v1.Step `protobuf:"bytes,8,rep,name=policy,proto3" json:"policy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -644,6 +646,13 @@ func (x *Steps) GetSoakTenure() int64 {
 		return x.SoakTenure
 	}
 	return 0
+}
+
+func (x *Steps) GetPolicy() []*v1.Step {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
 }
 
 // Node is all that is known of one node.
@@ -1526,7 +1535,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x05steps\x18\x05 \x01(\v2\x19.lockstep.record.v1.StepsR\x05steps\x12+\n" +
 	"\x06reboot\x18\x06 \x01(\v2\x13.lockstep.v1.RebootR\x06reboot\x12;\n" +
 	"\vreboot_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"rebootTime\"\x89\x02\n" +
+	"rebootTime\"\xb4\x02\n" +
 	"\x05Steps\x12'\n" +
 	"\x0ftarget_revision\x18\x01 \x01(\x05R\x0etargetRevision\x12\x16\n" +
 	"\x06reboot\x18\x02 \x01(\tR\x06reboot\x12\x16\n" +
@@ -1535,7 +1544,8 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06soaked\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x06soaked\x127\n" +
 	"\tsoak_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\bsoakTime\x12\x1f\n" +
 	"\vsoak_tenure\x18\a \x01(\x03R\n" +
-	"soakTenure\"\xc6\x06\n" +
+	"soakTenure\x12)\n" +
+	"\x06policy\x18\b \x03(\v2\x11.lockstep.v1.StepR\x06policy\"\xc6\x06\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
 	"\x06labels\x18\x02 \x03(\v2$.lockstep.record.v1.Node.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -1655,12 +1665,13 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*v1.Reboot)(nil),             // 27: lockstep.v1.Reboot
 	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
 	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
-	(*v1.Report)(nil),             // 30: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 31: lockstep.v1.Capabilities
-	(v1.Phase)(0),                 // 32: lockstep.v1.Phase
-	(v1.Cost)(0),                  // 33: lockstep.v1.Cost
-	(v1.FailureReason)(0),         // 34: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 35: lockstep.v1.Token
+	(*v1.Step)(nil),               // 30: lockstep.v1.Step
+	(*v1.Report)(nil),             // 31: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 32: lockstep.v1.Capabilities
+	(v1.Phase)(0),                 // 33: lockstep.v1.Phase
+	(v1.Cost)(0),                  // 34: lockstep.v1.Cost
+	(v1.FailureReason)(0),         // 35: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 36: lockstep.v1.Token
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
 	21, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
@@ -1680,34 +1691,35 @@ var file_lockstep_record_v1_record_proto_depIdxs = []int32{
 	28, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
 	29, // 15: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
 	28, // 16: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
-	19, // 17: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	28, // 18: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	11, // 19: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	25, // 20: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
-	13, // 21: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
-	12, // 22: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	30, // 23: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	31, // 24: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	10, // 25: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
-	9,  // 26: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
-	20, // 27: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
-	32, // 28: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	28, // 29: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	25, // 30: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	33, // 31: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
-	14, // 32: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	32, // 33: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	28, // 34: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	34, // 35: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	34, // 36: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	28, // 37: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	35, // 38: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	28, // 39: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	30, // 17: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
+	19, // 18: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	28, // 19: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	11, // 20: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
+	25, // 21: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	13, // 22: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
+	12, // 23: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
+	31, // 24: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	32, // 25: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	10, // 26: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
+	9,  // 27: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
+	20, // 28: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	33, // 29: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	28, // 30: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	25, // 31: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	34, // 32: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	14, // 33: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
+	33, // 34: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	28, // 35: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	35, // 36: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	35, // 37: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	28, // 38: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	36, // 39: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	28, // 40: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }

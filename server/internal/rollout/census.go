@@ -3,7 +3,8 @@ package rollout
 // census sorts a pool's nodes by what they mean for a decision.
 type census struct {
 	// size leaves out held nodes, as does all below but the holders.
-	size, held, offline int
+	size, offline int
+	held          []*Node
 
 	holders  []*Node // hold a slot that counts in this pool
 	absent   []*Node // offline with no slot, which uses up the budget too
@@ -46,7 +47,7 @@ func count(p *Pool) *census {
 			c.notReady = append(c.notReady, n)
 		}
 		if n.HeldBy != "" {
-			c.held++
+			c.held = append(c.held, n)
 			continue
 		}
 		if p.Failures[n.Name].Retry {

@@ -54,6 +54,9 @@ func newGate(p *Pool, c *census, d *Decision, s step, now time.Time) *gate {
 		free: d.Limit - len(c.holders) - len(c.absent) - len(c.notReady), room: s.size - len(c.arrived) - c.arriving, stepped: s.number > 0,
 		first: c.pending,
 	}
+	if len(s.unhealthy) > 0 {
+		g.room = 0
+	}
 	if p.Policy.GetOrderBy() != "" && len(c.pending) > 0 {
 		lowest := slices.MinFunc(c.pending, func(a, b *Node) int { return byValue(a.Order, b.Order) })
 		g.first = those(c.pending, func(n *Node) bool { return byValue(n.Order, lowest.Order) == 0 })

@@ -24,6 +24,8 @@ type Pool struct {
 	// Upstream are the pools that it comes after, and that have yet to finish.
 	Upstream []string
 	Progress Progress
+	// Proven means that the target has passed the steps before, and only a rolling reboot takes it through them again.
+	Proven bool
 	// PausedBy names the operator who paused the pool, if one did.
 	PausedBy   string
 	SpecPaused bool
@@ -89,9 +91,10 @@ type Failure struct {
 
 func (p *Pool) paused() bool { return p.PausedBy != "" || p.SpecPaused }
 
-// arrived says whether a node has acknowledged all that this rollout asks of it.
+// arrived says whether a node has acknowledged all that this rollout asks of it, and is not on its way elsewhere.
 func (p *Pool) arrived(n *Node) bool {
-	return p.Target.Hash != "" && n.Current == p.Target.Hash && n.Reboot == ""
+	leaving := n.Attempt.Phase > phase.Fetched && !phase.Ends(n.Attempt.Phase) && n.Attempt.Target.Hash != p.Target.Hash
+	return p.Target.Hash != "" && n.Current == p.Target.Hash && n.Reboot == "" && !leaving
 }
 
 // updated is false for a node that has arrived but asks for a slot all the same, to repair drift.
@@ -113,7 +116,7 @@ func (p *Pool) arriving(n *Node) bool {
 
 // spared says whether a node has done its part in a rolling reboot by finding that it needs none. That proves nothing.
 func (p *Pool) spared(n *Node) bool {
-	return p.Reboot != "" && n.Attempt.Reboot == p.Reboot && n.Attempt.Phase == phase.Done && n.Attempt.Cost == pb.Cost_COST_UNCHANGED
+	return p.Proven && p.Reboot != "" && n.Attempt.Reboot == p.Reboot && n.Attempt.Phase == phase.Done && n.Attempt.Cost == pb.Cost_COST_UNCHANGED
 }
 
 // ignored says whether a node is offline in a pool that does not wait for those.

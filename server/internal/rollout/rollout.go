@@ -66,7 +66,7 @@ func Decide(p *Pool, now time.Time) *Decision {
 	c := count(p)
 	d := &Decision{
 		Limit: max(of(p.MaxUnavailable, c.size), 1), MaxFailures: of(p.Policy.GetMaxFailures(), c.size), Forgiven: slices.Sorted(slices.Values(c.forgiven)),
-		Updated: c.updated, Updating: len(c.holders) - len(p.Movers), Offline: c.offline, Blocked: len(c.blocked), Held: c.held,
+		Updated: c.updated, Updating: len(c.holders) - len(p.Movers), Offline: c.offline, Blocked: len(c.blocked), Held: len(c.held),
 		pool: p, census: c, now: now,
 	}
 	d.Progress, d.step = p.climb(c)
@@ -79,7 +79,7 @@ func Decide(p *Pool, now time.Time) *Decision {
 	if p.Target == (Ref{}) || !c.complete() {
 		d.Reason = d.reason()
 	}
-	d.Finished = d.Reason == Complete && !d.Halted && (d.Step == 0 || c.size == c.spared)
+	d.Finished = d.Reason == Complete && !d.Halted && (len(p.Nodes) == 0 || c.size > 0 && (d.Step == 0 || c.size == c.spared))
 	if d.Progress.Soaking {
 		d.Wake = d.step.left
 	} else if d.waiting(forWindow) != nil {
@@ -111,6 +111,8 @@ func (d *Decision) hold() Reason {
 		return Soaking
 	case s.unapproved:
 		return AwaitingApproval
+	case s.number > 0 && !s.reached && len(d.census.pending) == 0 && d.census.ignored > 0 && d.census.updated > 0:
+		return NodesOffline
 	case d.waiting(forWindow) != nil:
 		return OutsideWindow
 	}

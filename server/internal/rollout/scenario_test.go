@@ -83,7 +83,7 @@ func (w *world) do(words []string) {
 	case "approve":
 		p.Progress.Approved = p.Progress.Passed + 1
 	case "reboot":
-		p.Reboot, p.Progress = args[0], Progress{}
+		p.Reboot, p.Progress, p.Proven = args[0], Progress{}, true
 		for i := range p.Nodes {
 			p.Nodes[i].Reboot = args[0]
 		}

@@ -25,12 +25,12 @@ func (p *Pool) climb(c *census) (Progress, step) {
 		policy := steps[progress.Passed]
 		// Offline nodes count here even where they are ignored, or losing connections would pass a step.
 		among := c.size - c.spared
-		s := step{number: progress.Passed + 1, size: max(min(of(policy.GetNodes(), among), among), 1)}
+		s := step{number: progress.Passed + 1, size: max(min(of(policy.GetNodes(), among)-p.keptPlaces(c), among), 1)}
+		s.unhealthy = those(c.arrived, func(n *Node) bool { return n.Report.GetUnhealthy() != "" || n.NotReady })
 		if s.reached = len(c.arrived) >= s.size; !s.reached {
 			return Progress{Passed: progress.Passed, Approved: progress.Approved}, s
 		}
 		s.unapproved = policy.GetApprove() && progress.Approved < s.number
-		s.unhealthy = those(c.arrived, func(n *Node) bool { return n.Report.GetUnhealthy() != "" || n.NotReady })
 		if len(s.unhealthy) > 0 {
 			progress.Soaked = 0
 		}
@@ -43,6 +43,16 @@ func (p *Pool) climb(c *census) (Progress, step) {
 		}
 	}
 	return progress, step{}
+}
+
+// keptPlaces counts the held nodes whose places in a step go to no one, as the next in line have a higher order.
+// A primary must not become the canary because a replica is set aside.
+func (p *Pool) keptPlaces(c *census) int {
+	if p.Policy.GetOrderBy() == "" || len(c.pending) == 0 {
+		return 0
+	}
+	next := slices.MinFunc(c.pending, func(a, b *Node) int { return byValue(a.Order, b.Order) })
+	return len(those(c.held, func(n *Node) bool { return byValue(n.Order, next.Order) < 0 }))
 }
 
 func those(nodes []*Node, are func(*Node) bool) []*Node {

@@ -58,6 +58,9 @@ func (d *Decision) situation() string {
 		return d.completion()
 	case Retrying:
 		retrying := slices.DeleteFunc(slices.Sorted(maps.Keys(p.Failures)), func(name string) bool { return !p.Failures[name].Retry })
+		if len(c.holders)+len(d.Grants) == 0 {
+			return fmt.Sprintf("the others wait until %s tries again; if it is offline or blocked, go on with `lockstep rollout retry %s`", text.Some(retrying, few, ", "), p.Name)
+		}
 		return "the others wait while " + text.Some(retrying, few, ", ") + " tries again"
 	case NodesOffline:
 		if len(c.absent) == 0 {
@@ -78,8 +81,8 @@ func (d *Decision) situation() string {
 
 func (d *Decision) completion() string {
 	var others []string
-	if c := d.census; c.held > 0 {
-		others = append(others, fmt.Sprint(c.held, " held"))
+	if c := d.census; len(c.held) > 0 {
+		others = append(others, fmt.Sprint(len(c.held), " held"))
 	}
 	if c := d.census; c.ignored > 0 {
 		others = append(others, fmt.Sprint(c.ignored, " offline"))
@@ -88,7 +91,7 @@ func (d *Decision) completion() string {
 	case len(d.pool.Nodes) == 0:
 		return "no nodes"
 	case d.census.size == 0:
-		return "every node is held"
+		return "every node is held, so any pool that comes after this one waits"
 	case others != nil:
 		return "every node is updated but " + strings.Join(others, " and ")
 	}
@@ -114,6 +117,8 @@ func (d *Decision) Holding() string {
 		return fmt.Sprintf("%s is soaking, %s left", at, text.Age(s.left))
 	case AwaitingApproval:
 		return fmt.Sprintf("%s is done, and waits for `lockstep rollout approve %s`", at, p.Name)
+	case NodesOffline:
+		return fmt.Sprintf("%s needs %s, and the others are offline; start them, or set them aside with `lockstep node hold`", at, text.Count(s.size, "node"))
 	case OutsideWindow:
 		return fmt.Sprintf("waiting for the window that opens %s, in %s", d.gate.opens.Format("Mon 2 Jan 15:04 MST"), text.Age(d.gate.opens.Sub(d.now)))
 	}

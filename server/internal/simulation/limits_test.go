@@ -36,6 +36,9 @@ func arrived(f *state.Fleet, n *state.Node) bool { return hasTarget(f, n) && f.R
 
 // stepSize is among all nodes, or among those that a rolling reboot has not spared. The leader may have seen either.
 func stepSize(f *state.Fleet, pool string, step *pb.Step, all bool) int {
+	if !all && f.Head.Pools[pool].GetSpec().GetRollout().GetOrderBy() != "" && howMany(f, func(n *state.Node) bool { return n.GetHeldBy() != "" }) > 0 {
+		return 1 // Held nodes may keep their places.
+	}
 	reboot := f.Progress[pool].GetReboot().GetId()
 	size := howMany(f, func(n *state.Node) bool {
 		spared := reboot != "" && n.GetRebooted() == reboot && n.GetAttempt().GetCost() == pb.Cost_COST_UNCHANGED
@@ -68,9 +71,6 @@ func (r *run) checkPool(f *state.Fleet, pool string, why cause) {
 	}
 	for ; r.passed[now] < int(f.Steps(pool).GetPassed()); r.passed[now], r.entered[now] = r.passed[now]+1, r.Now {
 		number := r.passed[now] + 1
-		if number > len(policy.GetSteps()) { // The policy had more steps when it passed them.
-			continue
-		}
 		switch step := policy.GetSteps()[number-1]; {
 		case why.kind != byLeader:
 			r.Violatef("P6: %s passed a step of %s", why.kind, pool)
@@ -83,7 +83,7 @@ func (r *run) checkPool(f *state.Fleet, pool string, why cause) {
 			r.Violatef("P6: %s passed step %d with an unhealthy node", pool, number)
 		case r.Now-r.entered[now] < step.GetSoak().AsDuration():
 			r.Violatef("P6: %s passed step %d after %s of its soak", pool, number, r.Now-r.entered[now])
-		case step.GetApprove() && !r.approvals[approval{now, int32(number)}] && !r.approvals[approval{now, int32(number + 1)}]:
+		case step.GetApprove() && !r.approvals[approval{now, int32(number)}]:
 			r.Violatef("P6: %s passed step %d with no approval", pool, number)
 		}
 	}

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"strconv"
 	"strings"
 	"time"
 
@@ -25,12 +26,16 @@ type failure struct {
 
 // round is one rollout of one pool.
 type round struct {
-	pool, reboot string
-	revision     int32
+	pool, reboot, steps string
+	revision            int32
 }
 
 func roundOf(f *state.Fleet, pool string) round {
-	return round{pool, f.Progress[pool].GetReboot().GetId(), f.Head.Pools[pool].GetTargetRevision()}
+	var steps []byte
+	for _, s := range f.Head.Pools[pool].GetSpec().GetRollout().GetSteps() {
+		steps = append(strconv.AppendInt(steps, int64(s.GetSoak().AsDuration()), 10), byte(s.GetNodes().GetValue()))
+	}
+	return round{pool, f.Progress[pool].GetReboot().GetId(), string(steps), f.Head.Pools[pool].GetTargetRevision()}
 }
 
 type approval struct {

@@ -58,6 +58,7 @@ func (f *Fleet) alone(pool string) *rollout.Pool {
 		Name: pool, Target: ref(rec.GetTarget()), ReleaseHold: rec.GetHeld(), Reboot: f.Progress[pool].GetReboot().GetId(),
 		MaxUnavailable: rec.GetSpec().GetMaxUnavailable(), Policy: f.policy(pool), Windows: f.Head.windows[pool],
 		SpecPaused: rec.GetSpec().GetPaused(), PausedBy: f.Progress[pool].GetPausedBy(),
+		Proven: f.Proven(pool),
 		Progress: rollout.Progress{
 			Passed: f.passed(pool), Approved: int(steps.GetApproved()), Soaked: steps.GetSoaked().AsDuration(),
 			Soaking: steps.GetSoakTime() != nil && f.Stepping(pool),
@@ -83,15 +84,26 @@ func (f *Fleet) alone(pool string) *rollout.Pool {
 
 // Steps returns how far a pool's present rollout has come. It is never nil.
 func (f *Fleet) Steps(pool string) *record.Steps {
-	revision, progress := f.Head.Pools[pool].GetTargetRevision(), f.Progress[pool]
-	if steps := progress.GetSteps(); steps != nil && steps.GetTargetRevision() == revision && steps.GetReboot() == progress.GetReboot().GetId() {
+	revision, progress, policy := f.Head.Pools[pool].GetTargetRevision(), f.Progress[pool], f.policy(pool).GetSteps()
+	if steps := progress.GetSteps(); steps != nil && steps.GetTargetRevision() == revision && steps.GetReboot() == progress.GetReboot().GetId() &&
+		slices.EqualFunc(steps.GetPolicy(), policy, sameStep) {
 		return steps
 	}
-	return &record.Steps{TargetRevision: revision, Reboot: progress.GetReboot().GetId()}
+	return &record.Steps{TargetRevision: revision, Reboot: progress.GetReboot().GetId(), Policy: policy}
+}
+
+func sameStep(a, b *pb.Step) bool {
+	return a.GetNodes().GetValue() == b.GetNodes().GetValue() && a.GetNodes().GetPercent() == b.GetNodes().GetPercent() &&
+		a.GetSoak().AsDuration() == b.GetSoak().AsDuration() && a.GetApprove() == b.GetApprove()
+}
+
+// Proven says whether a pool's target has no steps to pass, or has passed them.
+func (f *Fleet) Proven(pool string) bool {
+	return len(f.policy(pool).GetSteps()) == 0 || f.Progress[pool].GetProvenHash() == f.Target(pool).GetHash()
 }
 
 func (f *Fleet) passed(pool string) int {
-	if progress := f.Progress[pool]; progress.GetReboot() == nil && progress.GetProvenHash() == f.Target(pool).GetHash() {
+	if f.Progress[pool].GetReboot() == nil && f.Proven(pool) {
 		return len(f.policy(pool).GetSteps())
 	}
 	return int(f.Steps(pool).GetPassed())

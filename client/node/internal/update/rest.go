@@ -18,6 +18,8 @@ const (
 	inspectEvery = 750 * time.Millisecond
 	// examineEvery is how often it runs its health checks while a rollout's step depends on them.
 	examineEvery = 2 * time.Second
+	// answerWithin bounds them, since a soak goes on for as long as they hang.
+	answerWithin = 30 * time.Second
 	maxDrifted   = 100
 )
 
@@ -64,7 +66,7 @@ func (u *Updater) examine(ctx context.Context) bool {
 	}
 	var unhealthy string
 	if assigned.GetWatchHealth() {
-		check, cancel := u.timeout(ctx, healthTimeout.of(assigned.GetRollout()).AsDuration())
+		check, cancel := u.timeout(ctx, min(healthTimeout.of(assigned.GetRollout()).AsDuration(), answerWithin))
 		err := cmp.Or(u.Hooks(s.Current.Name, s.Current.Name).RunAll(check, hooks.Health), u.failedService(check, s.Services))
 		if cancel(); err != nil {
 			unhealthy = tidy(err.Error())
