@@ -40,10 +40,10 @@ func (a *app) await(ctx context.Context, f *fleet, how waiting, names []string, 
 	for _, p := range pools {
 		standing := fmt.Sprintf("pool %s (%s): %s", p.GetName(), show.Counts(p)+show.Stage(p), p.GetMessage())
 		switch {
-		case client.Updated(p):
-			a.updated(p, how.output)
 		case p.GetHalted():
 			halted = append(halted, standing)
+		case client.Updated(p):
+			a.updated(p, how.output)
 		case p.GetSpec() == nil:
 			unfinished = append(unfinished, "pool "+p.GetName()+": the server has not answered")
 		default:
