@@ -108,7 +108,7 @@ func Acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 		case ack.GetPhase() != phase.Done:
 		case ack.GetAttempt() == a.GetId() && reached(a, phase.Verified):
 			rec.Current = a.GetTarget()
-		case ack.GetAttempt() == n.GetStray().GetId() && !state.IsOpen(a):
+		case ack.GetAttempt() == n.GetStray().GetId() && len(n.GetStray().GetPhases()) == 0 && !state.IsOpen(a):
 			rec.Current = cleanRef(ack.GetTarget())
 		}
 	default:

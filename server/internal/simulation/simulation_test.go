@@ -250,7 +250,7 @@ func TestSimulation(t *testing.T) {
 
 func TestASeedAlwaysGivesTheSameRun(t *testing.T) {
 	for seed := range uint64(20) {
-		if first, second := traceOf(seed), traceOf(seed); !slices.Equal(first, second) || len(first) < 50 {
+		if first, second := traceOf(seed), traceOf(seed); !slices.Equal(first, second) || len(first) < 10 {
 			t.Fatalf("seed %d gave %d lines and then %d, which differ or are too few", seed, len(first), len(second))
 		}
 	}

@@ -54,8 +54,10 @@ func (u *Updater) AtBoot(ctx context.Context) error {
 		side, name = p.Reverse(), "old"
 	}
 	_, changesSystem := p.System()
-	written := side == p && !changesSystem && a.Step != switchOver // What differs now is for verify to find.
-	repair := !written && u.Machine.CheckAll(ctx, side) != nil
+	// Where the files were written before this boot and no system came between, what differs is for the daemon's steps.
+	written := !changesSystem && a.Step != switchOver && a.Step != restore
+	differs := u.Machine.CheckAll(ctx, side) != nil
+	repair := differs && !written
 	if repair {
 		u.Log.Warn("the files do not match the system that booted; putting the " + name + " ones in place")
 		if err := u.Machine.Apply(ctx, side); err != nil {
@@ -70,7 +72,7 @@ func (u *Updater) AtBoot(ctx context.Context) error {
 			return err
 		}
 	}
-	untouched := side != p && !repair && u.Machine.CheckBoot(ctx, side) == nil
+	untouched := side != p && !differs && u.Machine.CheckBoot(ctx, side) == nil
 	if err = ctx.Err(); err == nil {
 		err = u.Journal.Update(func(s *journal.State) {
 			n := &s.Attempt
