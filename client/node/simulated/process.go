@@ -135,7 +135,7 @@ func (p *process) instant() {
 	case !p.running:
 	case p.w.Fault(150):
 		p.Kill(p.w.Within(simulation.Pick(p.w, time.Second, 40*time.Second)))
-	case p.w.Fault(150):
+	case p.w.Fault(149):
 		p.w.Logf(p.name, "loses power")
 		p.CutPower(p.w.Within(10 * time.Second))
 	case p.w.OneIn(4):

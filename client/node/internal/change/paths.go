@@ -76,7 +76,7 @@ func (p *planner) planPaths(ctx context.Context) error {
 	}
 	slices.SortFunc(p.Paths, func(a, b PathChange) int { return cmp.Compare(a.Path, b.Path) })
 	for _, c := range p.Paths {
-		if c.Name != "" && (c.Before != c.After || p.Plan.OS == nil) {
+		if c.Name != "" && (c.Before != c.After || p.OS == nil) {
 			p.priced = append(p.priced, plan.Change{Kind: plan.Path, Name: c.Name, Contents: func() (before, after []byte, err error) {
 				if before, err = p.Blobs.Read(ctx, c.Before.Digest); err == nil {
 					after, err = p.Blobs.Read(ctx, c.After.Digest)
@@ -93,7 +93,7 @@ func (t *tree) compare(ctx context.Context, final string) error {
 	g := t.goals[final]
 	now, err := t.capture(ctx, final, g.Kind != host.File || g.Digest != "")
 	// What matches on this OS may not on the next, whose own default takes the place of one that was never edited.
-	if err != nil || now == g.Entry && (t.Plan.OS == nil || !g.wanted) || g.Kind == hardlink && now.Kind == host.File {
+	if err != nil || now == g.Entry && (t.OS == nil || !g.wanted) || g.Kind == hardlink && now.Kind == host.File {
 		return err
 	}
 	if now.Kind == host.Special {
