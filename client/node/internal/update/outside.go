@@ -66,7 +66,8 @@ func (u *Updater) AtBoot(ctx context.Context) error {
 	}
 	// A switch that was cut short is followed by its own reboot. What keeps undoing a repair must not make a boot loop.
 	cutShort := side == p && a.Step == switchOver && p.OS == nil
-	again := repair && a.Cost == pb.Cost_COST_REBOOT && !cutShort && a.Repaired != name && a.Boots <= 2*maxBoots
+	owed := a.Unrestored && p.OS == nil // The rollback reboots again once it has put the rest back.
+	again := repair && a.Cost == pb.Cost_COST_REBOOT && !cutShort && !owed && a.Repaired != name && a.Boots <= 2*maxBoots
 	if changesSystem && (again || other != nil) {
 		if err := u.Machine.Loader.Stay(ctx); err != nil {
 			return err
