@@ -17,17 +17,13 @@ const (
 
 // readers has the kinds that are read. Each adds its objects to the input.
 var readers = map[string]func(*input, manifest.Value){
-	machineconfig.Kind: (*input).readConfig,
-	pool.Kind:          (*input).readPool,
-	disruption.Kind:    (*input).readDisruption,
-}
-
-// alternatives has the kinds that are known and not read, with what to do instead.
-var alternatives = map[string]string{
-	kindButane:               "convert it with butane, and put the result under spec.config of a MachineConfig",
-	kindIgnition:             "put it under spec.config of a MachineConfig",
-	"KubeletConfig":          "write /etc/kubernetes/kubelet.conf as a file of a MachineConfig",
-	"ContainerRuntimeConfig": "write a file under /etc/crio/crio.conf.d in a MachineConfig",
+	machineconfig.Kind:       configOf((*machineconfig.Reader).Read),
+	kindButane:               configOf((*machineconfig.Reader).ReadButane),
+	kindIgnition:             configOf((*machineconfig.Reader).ReadIgnition),
+	"KubeletConfig":          configOf((*machineconfig.Reader).ReadKubelet),
+	"ContainerRuntimeConfig": configOf((*machineconfig.Reader).ReadContainerRuntime),
+	pool.Kind:                (*input).readPool,
+	disruption.Kind:          (*input).readDisruption,
 }
 
 // document reads one document, or each item of a list. The items of a typed list may leave their kind implied.
@@ -45,10 +41,10 @@ func (in *input) document(doc manifest.Value, implied string) {
 	}
 	switch at := doc.Get("kind"); {
 	case readers[kind] != nil:
-		checkAPIVersion(doc.Get("apiVersion"), kind, implied != "")
+		if kind != kindButane && kind != kindIgnition {
+			checkAPIVersion(doc.Get("apiVersion"), kind, implied != "")
+		}
 		readers[kind](in, doc)
-	case alternatives[kind] != "":
-		doc.Errorf("this is a document of the kind %s, which this version does not read; %s", kind, alternatives[kind])
 	case !doc.IsMapping():
 		doc.Errorf("this is not an object; write a mapping with apiVersion, kind, metadata and spec")
 	case kind == "":

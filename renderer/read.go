@@ -20,6 +20,9 @@ type File struct {
 	Name string
 	// Data is the file as it was saved.
 	Data []byte
+	// Local returns what a Butane file's local path names: one file, with links followed, or for a tree the folder and
+	// all below it, ordered by path. The path is clean and relative, and has no "..". If Local is nil, such paths are refused.
+	Local func(path string, tree bool) ([]*lockstepv1.LocalFile, error)
 }
 
 // Options says what an input is read for.
@@ -59,7 +62,7 @@ func Read(files []File, opts Options) (*Objects, Diagnostics) {
 	if in.admit(files) {
 		parser := manifest.Parser{Report: &in.report}
 		for _, file := range files {
-			in.configs = machineconfig.Reader{Role: opts.Pool, ForApply: opts.ForApply, Store: &in.store}
+			in.configs = machineconfig.Reader{Role: opts.Pool, ForApply: opts.ForApply, Store: &in.store, Local: file.Local}
 			for doc := range parser.Documents(file.Name, file.Data) {
 				in.document(doc, "")
 			}
@@ -109,9 +112,14 @@ func (in *input) admit(files []File) bool {
 	return true
 }
 
-func (in *input) readConfig(doc manifest.Value) {
+// configOf makes a reader of a kind that becomes a config.
+func configOf(read func(*machineconfig.Reader, manifest.Value) (machineconfig.Config, bool)) func(*input, manifest.Value) {
+	return func(in *input, doc manifest.Value) { in.readConfig(doc, read) }
+}
+
+func (in *input) readConfig(doc manifest.Value, read func(*machineconfig.Reader, manifest.Value) (machineconfig.Config, bool)) {
 	before := in.report.Errors()
-	config, ok := in.configs.Read(doc)
+	config, ok := read(&in.configs, doc)
 	if !ok {
 		return
 	}

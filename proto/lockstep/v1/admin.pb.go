@@ -22,6 +22,63 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// PinKind is the kind of a Pin.
+type PinKind int32
+
+const (
+	// The kind is not known.
+	PinKind_PIN_KIND_UNSPECIFIED PinKind = 0
+	// An image that is named by a tag.
+	PinKind_PIN_KIND_IMAGE PinKind = 1
+	// The remote contents of a file, which nodes download.
+	PinKind_PIN_KIND_FILE PinKind = 2
+	// What becomes part of the config: a config to merge or to replace it with, or a certificate authority.
+	PinKind_PIN_KIND_CONFIG PinKind = 3
+)
+
+// Enum value maps for PinKind.
+var (
+	PinKind_name = map[int32]string{
+		0: "PIN_KIND_UNSPECIFIED",
+		1: "PIN_KIND_IMAGE",
+		2: "PIN_KIND_FILE",
+		3: "PIN_KIND_CONFIG",
+	}
+	PinKind_value = map[string]int32{
+		"PIN_KIND_UNSPECIFIED": 0,
+		"PIN_KIND_IMAGE":       1,
+		"PIN_KIND_FILE":        2,
+		"PIN_KIND_CONFIG":      3,
+	}
+)
+
+func (x PinKind) Enum() *PinKind {
+	p := new(PinKind)
+	*p = x
+	return p
+}
+
+func (x PinKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PinKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_lockstep_v1_admin_proto_enumTypes[0].Descriptor()
+}
+
+func (PinKind) Type() protoreflect.EnumType {
+	return &file_lockstep_v1_admin_proto_enumTypes[0]
+}
+
+func (x PinKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PinKind.Descriptor instead.
+func (PinKind) EnumDescriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{0}
+}
+
 // Manifest is one of the user's files.
 type Manifest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -30,7 +87,9 @@ type Manifest struct {
 	// The file's text: YAML or JSON documents.
 	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	// The file's bytes, instead of the text, for a file that may not be UTF-8.
-	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	// For a Butane file: all that its local paths name, and all that is below its trees.
+	LocalFiles    []*LocalFile `protobuf:"bytes,4,rep,name=local_files,json=localFiles,proto3" json:"local_files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -86,6 +145,168 @@ func (x *Manifest) GetData() []byte {
 	return nil
 }
 
+func (x *Manifest) GetLocalFiles() []*LocalFile {
+	if x != nil {
+		return x.LocalFiles
+	}
+	return nil
+}
+
+// LocalFile is a file, folder or symbolic link that a Butane file names.
+type LocalFile struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The clean path within the Butane file's folder, with "/" between names. The folder itself is ".".
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// A file's bytes.
+	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// Whether a file has an execute bit.
+	Executable bool `protobuf:"varint,3,opt,name=executable,proto3" json:"executable,omitempty"`
+	// Whether it is a folder.
+	Folder bool `protobuf:"varint,4,opt,name=folder,proto3" json:"folder,omitempty"`
+	// For a symbolic link in a tree: its target.
+	Link          string `protobuf:"bytes,5,opt,name=link,proto3" json:"link,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LocalFile) Reset() {
+	*x = LocalFile{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LocalFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LocalFile) ProtoMessage() {}
+
+func (x *LocalFile) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LocalFile.ProtoReflect.Descriptor instead.
+func (*LocalFile) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *LocalFile) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *LocalFile) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *LocalFile) GetExecutable() bool {
+	if x != nil {
+		return x.Executable
+	}
+	return false
+}
+
+func (x *LocalFile) GetFolder() bool {
+	if x != nil {
+		return x.Folder
+	}
+	return false
+}
+
+func (x *LocalFile) GetLink() string {
+	if x != nil {
+		return x.Link
+	}
+	return ""
+}
+
+// Pin says what a reference to something outside the input stood for when the client looked. The server fetches nothing.
+type Pin struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What is referred to.
+	Kind PinKind `protobuf:"varint,1,opt,name=kind,proto3,enum=lockstep.v1.PinKind" json:"kind,omitempty"`
+	// The image or the URL, as the config has it.
+	Reference string `protobuf:"bytes,2,opt,name=reference,proto3" json:"reference,omitempty"`
+	// For an image: "sha256:" and hex digits. For a file: "sha256-" and hex digits, over the decompressed contents.
+	Digest string `protobuf:"bytes,3,opt,name=digest,proto3" json:"digest,omitempty"`
+	// For a config: its text, decompressed.
+	Data          []byte `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pin) Reset() {
+	*x = Pin{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pin) ProtoMessage() {}
+
+func (x *Pin) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pin.ProtoReflect.Descriptor instead.
+func (*Pin) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Pin) GetKind() PinKind {
+	if x != nil {
+		return x.Kind
+	}
+	return PinKind_PIN_KIND_UNSPECIFIED
+}
+
+func (x *Pin) GetReference() string {
+	if x != nil {
+		return x.Reference
+	}
+	return ""
+}
+
+func (x *Pin) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *Pin) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 // ApplyRequest holds the files to apply.
 type ApplyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -100,14 +321,18 @@ type ApplyRequest struct {
 	// Who the objects belong to from now on, such as a repository's name.
 	Owner string `protobuf:"bytes,5,opt,name=owner,proto3" json:"owner,omitempty"`
 	// Also delete the objects of that owner which are not among those given.
-	Prune         bool `protobuf:"varint,6,opt,name=prune,proto3" json:"prune,omitempty"`
+	Prune bool `protobuf:"varint,6,opt,name=prune,proto3" json:"prune,omitempty"`
+	// What the files' image tags and URLs stand for. One that has no pin, and no hash of its own, is refused.
+	Pins []*Pin `protobuf:"bytes,7,rep,name=pins,proto3" json:"pins,omitempty"`
+	// Refuse if there is a warning.
+	Strict        bool `protobuf:"varint,8,opt,name=strict,proto3" json:"strict,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ApplyRequest) Reset() {
 	*x = ApplyRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[1]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -119,7 +344,7 @@ func (x *ApplyRequest) String() string {
 func (*ApplyRequest) ProtoMessage() {}
 
 func (x *ApplyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[1]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -132,7 +357,7 @@ func (x *ApplyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{1}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ApplyRequest) GetManifests() []*Manifest {
@@ -177,6 +402,20 @@ func (x *ApplyRequest) GetPrune() bool {
 	return false
 }
 
+func (x *ApplyRequest) GetPins() []*Pin {
+	if x != nil {
+		return x.Pins
+	}
+	return nil
+}
+
+func (x *ApplyRequest) GetStrict() bool {
+	if x != nil {
+		return x.Strict
+	}
+	return false
+}
+
 // ApplyResponse says what an apply did.
 type ApplyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -188,7 +427,7 @@ type ApplyResponse struct {
 
 func (x *ApplyResponse) Reset() {
 	*x = ApplyResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[2]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -200,7 +439,7 @@ func (x *ApplyResponse) String() string {
 func (*ApplyResponse) ProtoMessage() {}
 
 func (x *ApplyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[2]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -213,7 +452,7 @@ func (x *ApplyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{2}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ApplyResponse) GetChange() *Change {
@@ -234,7 +473,7 @@ type ApplyStreamRequest struct {
 
 func (x *ApplyStreamRequest) Reset() {
 	*x = ApplyStreamRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[3]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -246,7 +485,7 @@ func (x *ApplyStreamRequest) String() string {
 func (*ApplyStreamRequest) ProtoMessage() {}
 
 func (x *ApplyStreamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[3]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -259,7 +498,7 @@ func (x *ApplyStreamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyStreamRequest.ProtoReflect.Descriptor instead.
 func (*ApplyStreamRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{3}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ApplyStreamRequest) GetData() []byte {
@@ -282,7 +521,7 @@ type ApplyStreamResponse struct {
 
 func (x *ApplyStreamResponse) Reset() {
 	*x = ApplyStreamResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[4]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -294,7 +533,7 @@ func (x *ApplyStreamResponse) String() string {
 func (*ApplyStreamResponse) ProtoMessage() {}
 
 func (x *ApplyStreamResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[4]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -307,7 +546,7 @@ func (x *ApplyStreamResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyStreamResponse.ProtoReflect.Descriptor instead.
 func (*ApplyStreamResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ApplyStreamResponse) GetChange() *Change {
@@ -335,7 +574,7 @@ type Change struct {
 	Objects []*ObjectChange `protobuf:"bytes,3,rep,name=objects,proto3" json:"objects,omitempty"`
 	// The pools that those objects bear on.
 	Pools []*PoolChange `protobuf:"bytes,4,rep,name=pools,proto3" json:"pools,omitempty"`
-	// Warnings.
+	// Warnings and notices.
 	Warnings      []*Diagnostic `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -343,7 +582,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[5]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -355,7 +594,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[5]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -368,7 +607,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Change) GetRevision() int32 {
@@ -421,7 +660,7 @@ type ObjectChange struct {
 
 func (x *ObjectChange) Reset() {
 	*x = ObjectChange{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[6]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -433,7 +672,7 @@ func (x *ObjectChange) String() string {
 func (*ObjectChange) ProtoMessage() {}
 
 func (x *ObjectChange) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[6]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -446,7 +685,7 @@ func (x *ObjectChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectChange.ProtoReflect.Descriptor instead.
 func (*ObjectChange) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ObjectChange) GetKind() string {
@@ -489,7 +728,7 @@ type PoolChange struct {
 
 func (x *PoolChange) Reset() {
 	*x = PoolChange{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[7]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -501,7 +740,7 @@ func (x *PoolChange) String() string {
 func (*PoolChange) ProtoMessage() {}
 
 func (x *PoolChange) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[7]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -514,7 +753,7 @@ func (x *PoolChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolChange.ProtoReflect.Descriptor instead.
 func (*PoolChange) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PoolChange) GetName() string {
@@ -563,7 +802,7 @@ type DeleteConfigRequest struct {
 
 func (x *DeleteConfigRequest) Reset() {
 	*x = DeleteConfigRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[8]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -575,7 +814,7 @@ func (x *DeleteConfigRequest) String() string {
 func (*DeleteConfigRequest) ProtoMessage() {}
 
 func (x *DeleteConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[8]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -588,7 +827,7 @@ func (x *DeleteConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteConfigRequest.ProtoReflect.Descriptor instead.
 func (*DeleteConfigRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DeleteConfigRequest) GetName() string {
@@ -609,7 +848,7 @@ type DeleteConfigResponse struct {
 
 func (x *DeleteConfigResponse) Reset() {
 	*x = DeleteConfigResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[9]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -621,7 +860,7 @@ func (x *DeleteConfigResponse) String() string {
 func (*DeleteConfigResponse) ProtoMessage() {}
 
 func (x *DeleteConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[9]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,7 +873,7 @@ func (x *DeleteConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteConfigResponse.ProtoReflect.Descriptor instead.
 func (*DeleteConfigResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DeleteConfigResponse) GetChange() *Change {
@@ -657,7 +896,7 @@ type DeletePoolRequest struct {
 
 func (x *DeletePoolRequest) Reset() {
 	*x = DeletePoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[10]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -669,7 +908,7 @@ func (x *DeletePoolRequest) String() string {
 func (*DeletePoolRequest) ProtoMessage() {}
 
 func (x *DeletePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[10]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -682,7 +921,7 @@ func (x *DeletePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeletePoolRequest.ProtoReflect.Descriptor instead.
 func (*DeletePoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeletePoolRequest) GetName() string {
@@ -710,7 +949,7 @@ type DeletePoolResponse struct {
 
 func (x *DeletePoolResponse) Reset() {
 	*x = DeletePoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[11]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -722,7 +961,7 @@ func (x *DeletePoolResponse) String() string {
 func (*DeletePoolResponse) ProtoMessage() {}
 
 func (x *DeletePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[11]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -735,7 +974,7 @@ func (x *DeletePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeletePoolResponse.ProtoReflect.Descriptor instead.
 func (*DeletePoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DeletePoolResponse) GetChange() *Change {
@@ -758,7 +997,7 @@ type UndoRequest struct {
 
 func (x *UndoRequest) Reset() {
 	*x = UndoRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[12]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -770,7 +1009,7 @@ func (x *UndoRequest) String() string {
 func (*UndoRequest) ProtoMessage() {}
 
 func (x *UndoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[12]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -783,7 +1022,7 @@ func (x *UndoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoRequest.ProtoReflect.Descriptor instead.
 func (*UndoRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *UndoRequest) GetTo() int32 {
@@ -811,7 +1050,7 @@ type UndoResponse struct {
 
 func (x *UndoResponse) Reset() {
 	*x = UndoResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[13]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -823,7 +1062,7 @@ func (x *UndoResponse) String() string {
 func (*UndoResponse) ProtoMessage() {}
 
 func (x *UndoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[13]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -836,7 +1075,7 @@ func (x *UndoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoResponse.ProtoReflect.Descriptor instead.
 func (*UndoResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *UndoResponse) GetChange() *Change {
@@ -855,7 +1094,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[14]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -867,7 +1106,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[14]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -880,7 +1119,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 // ListRevisionsResponse holds revisions.
@@ -894,7 +1133,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[15]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +1145,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[15]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +1158,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -942,7 +1181,7 @@ type ListConfigsRequest struct {
 
 func (x *ListConfigsRequest) Reset() {
 	*x = ListConfigsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[16]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -954,7 +1193,7 @@ func (x *ListConfigsRequest) String() string {
 func (*ListConfigsRequest) ProtoMessage() {}
 
 func (x *ListConfigsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[16]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -967,7 +1206,7 @@ func (x *ListConfigsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListConfigsRequest.ProtoReflect.Descriptor instead.
 func (*ListConfigsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListConfigsRequest) GetName() string {
@@ -995,7 +1234,7 @@ type ListConfigsResponse struct {
 
 func (x *ListConfigsResponse) Reset() {
 	*x = ListConfigsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[17]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1007,7 +1246,7 @@ func (x *ListConfigsResponse) String() string {
 func (*ListConfigsResponse) ProtoMessage() {}
 
 func (x *ListConfigsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[17]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1020,7 +1259,7 @@ func (x *ListConfigsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListConfigsResponse.ProtoReflect.Descriptor instead.
 func (*ListConfigsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListConfigsResponse) GetConfigs() []*Config {
@@ -1041,7 +1280,7 @@ type ListRenderedRequest struct {
 
 func (x *ListRenderedRequest) Reset() {
 	*x = ListRenderedRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[18]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1053,7 +1292,7 @@ func (x *ListRenderedRequest) String() string {
 func (*ListRenderedRequest) ProtoMessage() {}
 
 func (x *ListRenderedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[18]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1066,7 +1305,7 @@ func (x *ListRenderedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRenderedRequest.ProtoReflect.Descriptor instead.
 func (*ListRenderedRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListRenderedRequest) GetName() string {
@@ -1087,7 +1326,7 @@ type ListRenderedResponse struct {
 
 func (x *ListRenderedResponse) Reset() {
 	*x = ListRenderedResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[19]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1099,7 +1338,7 @@ func (x *ListRenderedResponse) String() string {
 func (*ListRenderedResponse) ProtoMessage() {}
 
 func (x *ListRenderedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[19]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1112,7 +1351,7 @@ func (x *ListRenderedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRenderedResponse.ProtoReflect.Descriptor instead.
 func (*ListRenderedResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListRenderedResponse) GetRendered() []*RenderedConfig {
@@ -1133,7 +1372,7 @@ type ListPoolsRequest struct {
 
 func (x *ListPoolsRequest) Reset() {
 	*x = ListPoolsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[20]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1384,7 @@ func (x *ListPoolsRequest) String() string {
 func (*ListPoolsRequest) ProtoMessage() {}
 
 func (x *ListPoolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[20]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1397,7 @@ func (x *ListPoolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoolsRequest.ProtoReflect.Descriptor instead.
 func (*ListPoolsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListPoolsRequest) GetName() string {
@@ -1183,7 +1422,7 @@ type ListPoolsResponse struct {
 
 func (x *ListPoolsResponse) Reset() {
 	*x = ListPoolsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[21]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1195,7 +1434,7 @@ func (x *ListPoolsResponse) String() string {
 func (*ListPoolsResponse) ProtoMessage() {}
 
 func (x *ListPoolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[21]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1208,7 +1447,7 @@ func (x *ListPoolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoolsResponse.ProtoReflect.Descriptor instead.
 func (*ListPoolsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListPoolsResponse) GetPools() []*Pool {
@@ -1243,7 +1482,7 @@ type WatchPoolsRequest struct {
 
 func (x *WatchPoolsRequest) Reset() {
 	*x = WatchPoolsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1494,7 @@ func (x *WatchPoolsRequest) String() string {
 func (*WatchPoolsRequest) ProtoMessage() {}
 
 func (x *WatchPoolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1507,7 @@ func (x *WatchPoolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPoolsRequest.ProtoReflect.Descriptor instead.
 func (*WatchPoolsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WatchPoolsRequest) GetName() string {
@@ -1291,7 +1530,7 @@ type WatchPoolsResponse struct {
 
 func (x *WatchPoolsResponse) Reset() {
 	*x = WatchPoolsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1303,7 +1542,7 @@ func (x *WatchPoolsResponse) String() string {
 func (*WatchPoolsResponse) ProtoMessage() {}
 
 func (x *WatchPoolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1316,7 +1555,7 @@ func (x *WatchPoolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPoolsResponse.ProtoReflect.Descriptor instead.
 func (*WatchPoolsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *WatchPoolsResponse) GetPools() []*Pool {
@@ -1344,7 +1583,7 @@ type PausePoolRequest struct {
 
 func (x *PausePoolRequest) Reset() {
 	*x = PausePoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1356,7 +1595,7 @@ func (x *PausePoolRequest) String() string {
 func (*PausePoolRequest) ProtoMessage() {}
 
 func (x *PausePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1369,7 +1608,7 @@ func (x *PausePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PausePoolRequest.ProtoReflect.Descriptor instead.
 func (*PausePoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *PausePoolRequest) GetName() string {
@@ -1390,7 +1629,7 @@ type PausePoolResponse struct {
 
 func (x *PausePoolResponse) Reset() {
 	*x = PausePoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1402,7 +1641,7 @@ func (x *PausePoolResponse) String() string {
 func (*PausePoolResponse) ProtoMessage() {}
 
 func (x *PausePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1415,7 +1654,7 @@ func (x *PausePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PausePoolResponse.ProtoReflect.Descriptor instead.
 func (*PausePoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *PausePoolResponse) GetPool() *Pool {
@@ -1436,7 +1675,7 @@ type ResumePoolRequest struct {
 
 func (x *ResumePoolRequest) Reset() {
 	*x = ResumePoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1448,7 +1687,7 @@ func (x *ResumePoolRequest) String() string {
 func (*ResumePoolRequest) ProtoMessage() {}
 
 func (x *ResumePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1461,7 +1700,7 @@ func (x *ResumePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumePoolRequest.ProtoReflect.Descriptor instead.
 func (*ResumePoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ResumePoolRequest) GetName() string {
@@ -1482,7 +1721,7 @@ type ResumePoolResponse struct {
 
 func (x *ResumePoolResponse) Reset() {
 	*x = ResumePoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1494,7 +1733,7 @@ func (x *ResumePoolResponse) String() string {
 func (*ResumePoolResponse) ProtoMessage() {}
 
 func (x *ResumePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1507,7 +1746,7 @@ func (x *ResumePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumePoolResponse.ProtoReflect.Descriptor instead.
 func (*ResumePoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ResumePoolResponse) GetPool() *Pool {
@@ -1528,7 +1767,7 @@ type RetryPoolRequest struct {
 
 func (x *RetryPoolRequest) Reset() {
 	*x = RetryPoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1540,7 +1779,7 @@ func (x *RetryPoolRequest) String() string {
 func (*RetryPoolRequest) ProtoMessage() {}
 
 func (x *RetryPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1553,7 +1792,7 @@ func (x *RetryPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryPoolRequest.ProtoReflect.Descriptor instead.
 func (*RetryPoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RetryPoolRequest) GetName() string {
@@ -1576,7 +1815,7 @@ type RetryPoolResponse struct {
 
 func (x *RetryPoolResponse) Reset() {
 	*x = RetryPoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1588,7 +1827,7 @@ func (x *RetryPoolResponse) String() string {
 func (*RetryPoolResponse) ProtoMessage() {}
 
 func (x *RetryPoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1601,7 +1840,7 @@ func (x *RetryPoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryPoolResponse.ProtoReflect.Descriptor instead.
 func (*RetryPoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RetryPoolResponse) GetPool() *Pool {
@@ -1631,7 +1870,7 @@ type ApprovePoolRequest struct {
 
 func (x *ApprovePoolRequest) Reset() {
 	*x = ApprovePoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1643,7 +1882,7 @@ func (x *ApprovePoolRequest) String() string {
 func (*ApprovePoolRequest) ProtoMessage() {}
 
 func (x *ApprovePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1656,7 +1895,7 @@ func (x *ApprovePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovePoolRequest.ProtoReflect.Descriptor instead.
 func (*ApprovePoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ApprovePoolRequest) GetName() string {
@@ -1686,7 +1925,7 @@ type ApprovePoolResponse struct {
 
 func (x *ApprovePoolResponse) Reset() {
 	*x = ApprovePoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1698,7 +1937,7 @@ func (x *ApprovePoolResponse) String() string {
 func (*ApprovePoolResponse) ProtoMessage() {}
 
 func (x *ApprovePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1711,7 +1950,7 @@ func (x *ApprovePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovePoolResponse.ProtoReflect.Descriptor instead.
 func (*ApprovePoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ApprovePoolResponse) GetPool() *Pool {
@@ -1743,7 +1982,7 @@ type RebootPoolRequest struct {
 
 func (x *RebootPoolRequest) Reset() {
 	*x = RebootPoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1755,7 +1994,7 @@ func (x *RebootPoolRequest) String() string {
 func (*RebootPoolRequest) ProtoMessage() {}
 
 func (x *RebootPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1768,7 +2007,7 @@ func (x *RebootPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootPoolRequest.ProtoReflect.Descriptor instead.
 func (*RebootPoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RebootPoolRequest) GetName() string {
@@ -1803,7 +2042,7 @@ type RebootPoolResponse struct {
 
 func (x *RebootPoolResponse) Reset() {
 	*x = RebootPoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1815,7 +2054,7 @@ func (x *RebootPoolResponse) String() string {
 func (*RebootPoolResponse) ProtoMessage() {}
 
 func (x *RebootPoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1828,7 +2067,7 @@ func (x *RebootPoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootPoolResponse.ProtoReflect.Descriptor instead.
 func (*RebootPoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RebootPoolResponse) GetPool() *Pool {
@@ -1851,7 +2090,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1863,7 +2102,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1876,7 +2115,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListNodesRequest) GetName() string {
@@ -1904,7 +2143,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1916,7 +2155,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1929,7 +2168,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -1952,7 +2191,7 @@ type WatchNodesRequest struct {
 
 func (x *WatchNodesRequest) Reset() {
 	*x = WatchNodesRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1964,7 +2203,7 @@ func (x *WatchNodesRequest) String() string {
 func (*WatchNodesRequest) ProtoMessage() {}
 
 func (x *WatchNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1977,7 +2216,7 @@ func (x *WatchNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodesRequest.ProtoReflect.Descriptor instead.
 func (*WatchNodesRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *WatchNodesRequest) GetName() string {
@@ -2008,7 +2247,7 @@ type WatchNodesResponse struct {
 
 func (x *WatchNodesResponse) Reset() {
 	*x = WatchNodesResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2020,7 +2259,7 @@ func (x *WatchNodesResponse) String() string {
 func (*WatchNodesResponse) ProtoMessage() {}
 
 func (x *WatchNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2033,7 +2272,7 @@ func (x *WatchNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodesResponse.ProtoReflect.Descriptor instead.
 func (*WatchNodesResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *WatchNodesResponse) GetNodes() []*Node {
@@ -2065,7 +2304,7 @@ type LabelNodeRequest struct {
 
 func (x *LabelNodeRequest) Reset() {
 	*x = LabelNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2316,7 @@ func (x *LabelNodeRequest) String() string {
 func (*LabelNodeRequest) ProtoMessage() {}
 
 func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2329,7 @@ func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeRequest.ProtoReflect.Descriptor instead.
 func (*LabelNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *LabelNodeRequest) GetName() string {
@@ -2125,7 +2364,7 @@ type LabelNodeResponse struct {
 
 func (x *LabelNodeResponse) Reset() {
 	*x = LabelNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2137,7 +2376,7 @@ func (x *LabelNodeResponse) String() string {
 func (*LabelNodeResponse) ProtoMessage() {}
 
 func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2150,7 +2389,7 @@ func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeResponse.ProtoReflect.Descriptor instead.
 func (*LabelNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *LabelNodeResponse) GetNode() *Node {
@@ -2171,7 +2410,7 @@ type RetryNodeRequest struct {
 
 func (x *RetryNodeRequest) Reset() {
 	*x = RetryNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2183,7 +2422,7 @@ func (x *RetryNodeRequest) String() string {
 func (*RetryNodeRequest) ProtoMessage() {}
 
 func (x *RetryNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2196,7 +2435,7 @@ func (x *RetryNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryNodeRequest.ProtoReflect.Descriptor instead.
 func (*RetryNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RetryNodeRequest) GetName() string {
@@ -2217,7 +2456,7 @@ type RetryNodeResponse struct {
 
 func (x *RetryNodeResponse) Reset() {
 	*x = RetryNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2229,7 +2468,7 @@ func (x *RetryNodeResponse) String() string {
 func (*RetryNodeResponse) ProtoMessage() {}
 
 func (x *RetryNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2242,7 +2481,7 @@ func (x *RetryNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryNodeResponse.ProtoReflect.Descriptor instead.
 func (*RetryNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RetryNodeResponse) GetNode() *Node {
@@ -2263,7 +2502,7 @@ type HoldNodeRequest struct {
 
 func (x *HoldNodeRequest) Reset() {
 	*x = HoldNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2275,7 +2514,7 @@ func (x *HoldNodeRequest) String() string {
 func (*HoldNodeRequest) ProtoMessage() {}
 
 func (x *HoldNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2288,7 +2527,7 @@ func (x *HoldNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldNodeRequest.ProtoReflect.Descriptor instead.
 func (*HoldNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *HoldNodeRequest) GetName() string {
@@ -2309,7 +2548,7 @@ type HoldNodeResponse struct {
 
 func (x *HoldNodeResponse) Reset() {
 	*x = HoldNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2321,7 +2560,7 @@ func (x *HoldNodeResponse) String() string {
 func (*HoldNodeResponse) ProtoMessage() {}
 
 func (x *HoldNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2334,7 +2573,7 @@ func (x *HoldNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldNodeResponse.ProtoReflect.Descriptor instead.
 func (*HoldNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *HoldNodeResponse) GetNode() *Node {
@@ -2355,7 +2594,7 @@ type UnholdNodeRequest struct {
 
 func (x *UnholdNodeRequest) Reset() {
 	*x = UnholdNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2367,7 +2606,7 @@ func (x *UnholdNodeRequest) String() string {
 func (*UnholdNodeRequest) ProtoMessage() {}
 
 func (x *UnholdNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2380,7 +2619,7 @@ func (x *UnholdNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnholdNodeRequest.ProtoReflect.Descriptor instead.
 func (*UnholdNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *UnholdNodeRequest) GetName() string {
@@ -2401,7 +2640,7 @@ type UnholdNodeResponse struct {
 
 func (x *UnholdNodeResponse) Reset() {
 	*x = UnholdNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2413,7 +2652,7 @@ func (x *UnholdNodeResponse) String() string {
 func (*UnholdNodeResponse) ProtoMessage() {}
 
 func (x *UnholdNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2426,7 +2665,7 @@ func (x *UnholdNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnholdNodeResponse.ProtoReflect.Descriptor instead.
 func (*UnholdNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *UnholdNodeResponse) GetNode() *Node {
@@ -2449,7 +2688,7 @@ type ReleaseNodeRequest struct {
 
 func (x *ReleaseNodeRequest) Reset() {
 	*x = ReleaseNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2461,7 +2700,7 @@ func (x *ReleaseNodeRequest) String() string {
 func (*ReleaseNodeRequest) ProtoMessage() {}
 
 func (x *ReleaseNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2474,7 +2713,7 @@ func (x *ReleaseNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseNodeRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ReleaseNodeRequest) GetName() string {
@@ -2502,7 +2741,7 @@ type ReleaseNodeResponse struct {
 
 func (x *ReleaseNodeResponse) Reset() {
 	*x = ReleaseNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2514,7 +2753,7 @@ func (x *ReleaseNodeResponse) String() string {
 func (*ReleaseNodeResponse) ProtoMessage() {}
 
 func (x *ReleaseNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2527,7 +2766,7 @@ func (x *ReleaseNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseNodeResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ReleaseNodeResponse) GetNode() *Node {
@@ -2548,7 +2787,7 @@ type SkipDrainRequest struct {
 
 func (x *SkipDrainRequest) Reset() {
 	*x = SkipDrainRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2560,7 +2799,7 @@ func (x *SkipDrainRequest) String() string {
 func (*SkipDrainRequest) ProtoMessage() {}
 
 func (x *SkipDrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2573,7 +2812,7 @@ func (x *SkipDrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipDrainRequest.ProtoReflect.Descriptor instead.
 func (*SkipDrainRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *SkipDrainRequest) GetName() string {
@@ -2594,7 +2833,7 @@ type SkipDrainResponse struct {
 
 func (x *SkipDrainResponse) Reset() {
 	*x = SkipDrainResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2606,7 +2845,7 @@ func (x *SkipDrainResponse) String() string {
 func (*SkipDrainResponse) ProtoMessage() {}
 
 func (x *SkipDrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2619,7 +2858,7 @@ func (x *SkipDrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipDrainResponse.ProtoReflect.Descriptor instead.
 func (*SkipDrainResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *SkipDrainResponse) GetNode() *Node {
@@ -2642,7 +2881,7 @@ type DeleteNodeRequest struct {
 
 func (x *DeleteNodeRequest) Reset() {
 	*x = DeleteNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2654,7 +2893,7 @@ func (x *DeleteNodeRequest) String() string {
 func (*DeleteNodeRequest) ProtoMessage() {}
 
 func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2667,7 +2906,7 @@ func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeRequest.ProtoReflect.Descriptor instead.
 func (*DeleteNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *DeleteNodeRequest) GetName() string {
@@ -2693,7 +2932,7 @@ type DeleteNodeResponse struct {
 
 func (x *DeleteNodeResponse) Reset() {
 	*x = DeleteNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2705,7 +2944,7 @@ func (x *DeleteNodeResponse) String() string {
 func (*DeleteNodeResponse) ProtoMessage() {}
 
 func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2718,7 +2957,7 @@ func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeResponse.ProtoReflect.Descriptor instead.
 func (*DeleteNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 // ListEventsRequest selects events.
@@ -2734,7 +2973,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2746,7 +2985,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2759,7 +2998,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListEventsRequest) GetNode() string {
@@ -2787,7 +3026,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2799,7 +3038,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2812,7 +3051,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -2837,7 +3076,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2849,7 +3088,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2862,7 +3101,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *WatchEventsRequest) GetNode() string {
@@ -2897,7 +3136,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2909,7 +3148,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2922,7 +3161,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *WatchEventsResponse) GetEvents() []*Event {
@@ -2954,7 +3193,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2966,7 +3205,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2979,7 +3218,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *CreateTokenRequest) GetLabels() map[string]string {
@@ -3035,7 +3274,7 @@ type IgnitionOptions struct {
 
 func (x *IgnitionOptions) Reset() {
 	*x = IgnitionOptions{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3047,7 +3286,7 @@ func (x *IgnitionOptions) String() string {
 func (*IgnitionOptions) ProtoMessage() {}
 
 func (x *IgnitionOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3060,7 +3299,7 @@ func (x *IgnitionOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IgnitionOptions.ProtoReflect.Descriptor instead.
 func (*IgnitionOptions) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{57}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *IgnitionOptions) GetPreinstalled() bool {
@@ -3085,7 +3324,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3097,7 +3336,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3110,7 +3349,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{58}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *CreateTokenResponse) GetSecret() string {
@@ -3143,7 +3382,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3155,7 +3394,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3168,7 +3407,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{59}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 // ListTokensResponse holds join tokens.
@@ -3182,7 +3421,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3194,7 +3433,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3207,7 +3446,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{60}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -3228,7 +3467,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3240,7 +3479,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3253,7 +3492,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{61}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -3274,7 +3513,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3286,7 +3525,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3299,7 +3538,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{62}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *RevokeTokenResponse) GetToken() *Token {
@@ -3318,7 +3557,7 @@ type GetVersionRequest struct {
 
 func (x *GetVersionRequest) Reset() {
 	*x = GetVersionRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3330,7 +3569,7 @@ func (x *GetVersionRequest) String() string {
 func (*GetVersionRequest) ProtoMessage() {}
 
 func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3343,7 +3582,7 @@ func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionRequest.ProtoReflect.Descriptor instead.
 func (*GetVersionRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{63}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{65}
 }
 
 // GetVersionResponse holds the server's version.
@@ -3359,7 +3598,7 @@ type GetVersionResponse struct {
 
 func (x *GetVersionResponse) Reset() {
 	*x = GetVersionResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3371,7 +3610,7 @@ func (x *GetVersionResponse) String() string {
 func (*GetVersionResponse) ProtoMessage() {}
 
 func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3384,7 +3623,7 @@ func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionResponse.ProtoReflect.Descriptor instead.
 func (*GetVersionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{64}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *GetVersionResponse) GetVersion() string {
@@ -3405,11 +3644,26 @@ var File_lockstep_v1_admin_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17lockstep/v1/fleet.proto\"F\n" +
+	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17lockstep/v1/fleet.proto\"\x7f\n" +
 	"\bManifest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"\xbd\x01\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\x127\n" +
+	"\vlocal_files\x18\x04 \x03(\v2\x16.lockstep.v1.LocalFileR\n" +
+	"localFiles\"\x7f\n" +
+	"\tLocalFile\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12\x1e\n" +
+	"\n" +
+	"executable\x18\x03 \x01(\bR\n" +
+	"executable\x12\x16\n" +
+	"\x06folder\x18\x04 \x01(\bR\x06folder\x12\x12\n" +
+	"\x04link\x18\x05 \x01(\tR\x04link\"y\n" +
+	"\x03Pin\x12(\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x14.lockstep.v1.PinKindR\x04kind\x12\x1c\n" +
+	"\treference\x18\x02 \x01(\tR\treference\x12\x16\n" +
+	"\x06digest\x18\x03 \x01(\tR\x06digest\x12\x12\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\"\xfb\x01\n" +
 	"\fApplyRequest\x123\n" +
 	"\tmanifests\x18\x01 \x03(\v2\x15.lockstep.v1.ManifestR\tmanifests\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x12\x12\n" +
@@ -3417,7 +3671,9 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\vif_revision\x18\x04 \x01(\x05R\n" +
 	"ifRevision\x12\x14\n" +
 	"\x05owner\x18\x05 \x01(\tR\x05owner\x12\x14\n" +
-	"\x05prune\x18\x06 \x01(\bR\x05prune\"<\n" +
+	"\x05prune\x18\x06 \x01(\bR\x05prune\x12$\n" +
+	"\x04pins\x18\a \x03(\v2\x10.lockstep.v1.PinR\x04pins\x12\x16\n" +
+	"\x06strict\x18\b \x01(\bR\x06strict\"<\n" +
 	"\rApplyResponse\x12+\n" +
 	"\x06change\x18\x01 \x01(\v2\x13.lockstep.v1.ChangeR\x06change\"(\n" +
 	"\x12ApplyStreamRequest\x12\x12\n" +
@@ -3587,7 +3843,12 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x11GetVersionRequest\"U\n" +
 	"\x12GetVersionResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12%\n" +
-	"\x0eprotocol_level\x18\x02 \x01(\x05R\rprotocolLevel2\xc6\x12\n" +
+	"\x0eprotocol_level\x18\x02 \x01(\x05R\rprotocolLevel*_\n" +
+	"\aPinKind\x12\x18\n" +
+	"\x14PIN_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0ePIN_KIND_IMAGE\x10\x01\x12\x11\n" +
+	"\rPIN_KIND_FILE\x10\x02\x12\x13\n" +
+	"\x0fPIN_KIND_CONFIG\x10\x032\xc6\x12\n" +
 	"\fAdminService\x12>\n" +
 	"\x05Apply\x12\x19.lockstep.v1.ApplyRequest\x1a\x1a.lockstep.v1.ApplyResponse\x12R\n" +
 	"\vApplyStream\x12\x1f.lockstep.v1.ApplyStreamRequest\x1a .lockstep.v1.ApplyStreamResponse(\x01\x12S\n" +
@@ -3642,188 +3903,195 @@ func file_lockstep_v1_admin_proto_rawDescGZIP() []byte {
 	return file_lockstep_v1_admin_proto_rawDescData
 }
 
-var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 67)
+var file_lockstep_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 69)
 var file_lockstep_v1_admin_proto_goTypes = []any{
-	(*Manifest)(nil),              // 0: lockstep.v1.Manifest
-	(*ApplyRequest)(nil),          // 1: lockstep.v1.ApplyRequest
-	(*ApplyResponse)(nil),         // 2: lockstep.v1.ApplyResponse
-	(*ApplyStreamRequest)(nil),    // 3: lockstep.v1.ApplyStreamRequest
-	(*ApplyStreamResponse)(nil),   // 4: lockstep.v1.ApplyStreamResponse
-	(*Change)(nil),                // 5: lockstep.v1.Change
-	(*ObjectChange)(nil),          // 6: lockstep.v1.ObjectChange
-	(*PoolChange)(nil),            // 7: lockstep.v1.PoolChange
-	(*DeleteConfigRequest)(nil),   // 8: lockstep.v1.DeleteConfigRequest
-	(*DeleteConfigResponse)(nil),  // 9: lockstep.v1.DeleteConfigResponse
-	(*DeletePoolRequest)(nil),     // 10: lockstep.v1.DeletePoolRequest
-	(*DeletePoolResponse)(nil),    // 11: lockstep.v1.DeletePoolResponse
-	(*UndoRequest)(nil),           // 12: lockstep.v1.UndoRequest
-	(*UndoResponse)(nil),          // 13: lockstep.v1.UndoResponse
-	(*ListRevisionsRequest)(nil),  // 14: lockstep.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil), // 15: lockstep.v1.ListRevisionsResponse
-	(*ListConfigsRequest)(nil),    // 16: lockstep.v1.ListConfigsRequest
-	(*ListConfigsResponse)(nil),   // 17: lockstep.v1.ListConfigsResponse
-	(*ListRenderedRequest)(nil),   // 18: lockstep.v1.ListRenderedRequest
-	(*ListRenderedResponse)(nil),  // 19: lockstep.v1.ListRenderedResponse
-	(*ListPoolsRequest)(nil),      // 20: lockstep.v1.ListPoolsRequest
-	(*ListPoolsResponse)(nil),     // 21: lockstep.v1.ListPoolsResponse
-	(*WatchPoolsRequest)(nil),     // 22: lockstep.v1.WatchPoolsRequest
-	(*WatchPoolsResponse)(nil),    // 23: lockstep.v1.WatchPoolsResponse
-	(*PausePoolRequest)(nil),      // 24: lockstep.v1.PausePoolRequest
-	(*PausePoolResponse)(nil),     // 25: lockstep.v1.PausePoolResponse
-	(*ResumePoolRequest)(nil),     // 26: lockstep.v1.ResumePoolRequest
-	(*ResumePoolResponse)(nil),    // 27: lockstep.v1.ResumePoolResponse
-	(*RetryPoolRequest)(nil),      // 28: lockstep.v1.RetryPoolRequest
-	(*RetryPoolResponse)(nil),     // 29: lockstep.v1.RetryPoolResponse
-	(*ApprovePoolRequest)(nil),    // 30: lockstep.v1.ApprovePoolRequest
-	(*ApprovePoolResponse)(nil),   // 31: lockstep.v1.ApprovePoolResponse
-	(*RebootPoolRequest)(nil),     // 32: lockstep.v1.RebootPoolRequest
-	(*RebootPoolResponse)(nil),    // 33: lockstep.v1.RebootPoolResponse
-	(*ListNodesRequest)(nil),      // 34: lockstep.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),     // 35: lockstep.v1.ListNodesResponse
-	(*WatchNodesRequest)(nil),     // 36: lockstep.v1.WatchNodesRequest
-	(*WatchNodesResponse)(nil),    // 37: lockstep.v1.WatchNodesResponse
-	(*LabelNodeRequest)(nil),      // 38: lockstep.v1.LabelNodeRequest
-	(*LabelNodeResponse)(nil),     // 39: lockstep.v1.LabelNodeResponse
-	(*RetryNodeRequest)(nil),      // 40: lockstep.v1.RetryNodeRequest
-	(*RetryNodeResponse)(nil),     // 41: lockstep.v1.RetryNodeResponse
-	(*HoldNodeRequest)(nil),       // 42: lockstep.v1.HoldNodeRequest
-	(*HoldNodeResponse)(nil),      // 43: lockstep.v1.HoldNodeResponse
-	(*UnholdNodeRequest)(nil),     // 44: lockstep.v1.UnholdNodeRequest
-	(*UnholdNodeResponse)(nil),    // 45: lockstep.v1.UnholdNodeResponse
-	(*ReleaseNodeRequest)(nil),    // 46: lockstep.v1.ReleaseNodeRequest
-	(*ReleaseNodeResponse)(nil),   // 47: lockstep.v1.ReleaseNodeResponse
-	(*SkipDrainRequest)(nil),      // 48: lockstep.v1.SkipDrainRequest
-	(*SkipDrainResponse)(nil),     // 49: lockstep.v1.SkipDrainResponse
-	(*DeleteNodeRequest)(nil),     // 50: lockstep.v1.DeleteNodeRequest
-	(*DeleteNodeResponse)(nil),    // 51: lockstep.v1.DeleteNodeResponse
-	(*ListEventsRequest)(nil),     // 52: lockstep.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),    // 53: lockstep.v1.ListEventsResponse
-	(*WatchEventsRequest)(nil),    // 54: lockstep.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),   // 55: lockstep.v1.WatchEventsResponse
-	(*CreateTokenRequest)(nil),    // 56: lockstep.v1.CreateTokenRequest
-	(*IgnitionOptions)(nil),       // 57: lockstep.v1.IgnitionOptions
-	(*CreateTokenResponse)(nil),   // 58: lockstep.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),     // 59: lockstep.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),    // 60: lockstep.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),    // 61: lockstep.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),   // 62: lockstep.v1.RevokeTokenResponse
-	(*GetVersionRequest)(nil),     // 63: lockstep.v1.GetVersionRequest
-	(*GetVersionResponse)(nil),    // 64: lockstep.v1.GetVersionResponse
-	nil,                           // 65: lockstep.v1.LabelNodeRequest.SetEntry
-	nil,                           // 66: lockstep.v1.CreateTokenRequest.LabelsEntry
-	(*Diagnostic)(nil),            // 67: lockstep.v1.Diagnostic
-	(*Revision)(nil),              // 68: lockstep.v1.Revision
-	(*Config)(nil),                // 69: lockstep.v1.Config
-	(*RenderedConfig)(nil),        // 70: lockstep.v1.RenderedConfig
-	(*Pool)(nil),                  // 71: lockstep.v1.Pool
-	(*Node)(nil),                  // 72: lockstep.v1.Node
-	(*Event)(nil),                 // 73: lockstep.v1.Event
-	(*durationpb.Duration)(nil),   // 74: google.protobuf.Duration
-	(*Token)(nil),                 // 75: lockstep.v1.Token
+	(PinKind)(0),                  // 0: lockstep.v1.PinKind
+	(*Manifest)(nil),              // 1: lockstep.v1.Manifest
+	(*LocalFile)(nil),             // 2: lockstep.v1.LocalFile
+	(*Pin)(nil),                   // 3: lockstep.v1.Pin
+	(*ApplyRequest)(nil),          // 4: lockstep.v1.ApplyRequest
+	(*ApplyResponse)(nil),         // 5: lockstep.v1.ApplyResponse
+	(*ApplyStreamRequest)(nil),    // 6: lockstep.v1.ApplyStreamRequest
+	(*ApplyStreamResponse)(nil),   // 7: lockstep.v1.ApplyStreamResponse
+	(*Change)(nil),                // 8: lockstep.v1.Change
+	(*ObjectChange)(nil),          // 9: lockstep.v1.ObjectChange
+	(*PoolChange)(nil),            // 10: lockstep.v1.PoolChange
+	(*DeleteConfigRequest)(nil),   // 11: lockstep.v1.DeleteConfigRequest
+	(*DeleteConfigResponse)(nil),  // 12: lockstep.v1.DeleteConfigResponse
+	(*DeletePoolRequest)(nil),     // 13: lockstep.v1.DeletePoolRequest
+	(*DeletePoolResponse)(nil),    // 14: lockstep.v1.DeletePoolResponse
+	(*UndoRequest)(nil),           // 15: lockstep.v1.UndoRequest
+	(*UndoResponse)(nil),          // 16: lockstep.v1.UndoResponse
+	(*ListRevisionsRequest)(nil),  // 17: lockstep.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil), // 18: lockstep.v1.ListRevisionsResponse
+	(*ListConfigsRequest)(nil),    // 19: lockstep.v1.ListConfigsRequest
+	(*ListConfigsResponse)(nil),   // 20: lockstep.v1.ListConfigsResponse
+	(*ListRenderedRequest)(nil),   // 21: lockstep.v1.ListRenderedRequest
+	(*ListRenderedResponse)(nil),  // 22: lockstep.v1.ListRenderedResponse
+	(*ListPoolsRequest)(nil),      // 23: lockstep.v1.ListPoolsRequest
+	(*ListPoolsResponse)(nil),     // 24: lockstep.v1.ListPoolsResponse
+	(*WatchPoolsRequest)(nil),     // 25: lockstep.v1.WatchPoolsRequest
+	(*WatchPoolsResponse)(nil),    // 26: lockstep.v1.WatchPoolsResponse
+	(*PausePoolRequest)(nil),      // 27: lockstep.v1.PausePoolRequest
+	(*PausePoolResponse)(nil),     // 28: lockstep.v1.PausePoolResponse
+	(*ResumePoolRequest)(nil),     // 29: lockstep.v1.ResumePoolRequest
+	(*ResumePoolResponse)(nil),    // 30: lockstep.v1.ResumePoolResponse
+	(*RetryPoolRequest)(nil),      // 31: lockstep.v1.RetryPoolRequest
+	(*RetryPoolResponse)(nil),     // 32: lockstep.v1.RetryPoolResponse
+	(*ApprovePoolRequest)(nil),    // 33: lockstep.v1.ApprovePoolRequest
+	(*ApprovePoolResponse)(nil),   // 34: lockstep.v1.ApprovePoolResponse
+	(*RebootPoolRequest)(nil),     // 35: lockstep.v1.RebootPoolRequest
+	(*RebootPoolResponse)(nil),    // 36: lockstep.v1.RebootPoolResponse
+	(*ListNodesRequest)(nil),      // 37: lockstep.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),     // 38: lockstep.v1.ListNodesResponse
+	(*WatchNodesRequest)(nil),     // 39: lockstep.v1.WatchNodesRequest
+	(*WatchNodesResponse)(nil),    // 40: lockstep.v1.WatchNodesResponse
+	(*LabelNodeRequest)(nil),      // 41: lockstep.v1.LabelNodeRequest
+	(*LabelNodeResponse)(nil),     // 42: lockstep.v1.LabelNodeResponse
+	(*RetryNodeRequest)(nil),      // 43: lockstep.v1.RetryNodeRequest
+	(*RetryNodeResponse)(nil),     // 44: lockstep.v1.RetryNodeResponse
+	(*HoldNodeRequest)(nil),       // 45: lockstep.v1.HoldNodeRequest
+	(*HoldNodeResponse)(nil),      // 46: lockstep.v1.HoldNodeResponse
+	(*UnholdNodeRequest)(nil),     // 47: lockstep.v1.UnholdNodeRequest
+	(*UnholdNodeResponse)(nil),    // 48: lockstep.v1.UnholdNodeResponse
+	(*ReleaseNodeRequest)(nil),    // 49: lockstep.v1.ReleaseNodeRequest
+	(*ReleaseNodeResponse)(nil),   // 50: lockstep.v1.ReleaseNodeResponse
+	(*SkipDrainRequest)(nil),      // 51: lockstep.v1.SkipDrainRequest
+	(*SkipDrainResponse)(nil),     // 52: lockstep.v1.SkipDrainResponse
+	(*DeleteNodeRequest)(nil),     // 53: lockstep.v1.DeleteNodeRequest
+	(*DeleteNodeResponse)(nil),    // 54: lockstep.v1.DeleteNodeResponse
+	(*ListEventsRequest)(nil),     // 55: lockstep.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),    // 56: lockstep.v1.ListEventsResponse
+	(*WatchEventsRequest)(nil),    // 57: lockstep.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),   // 58: lockstep.v1.WatchEventsResponse
+	(*CreateTokenRequest)(nil),    // 59: lockstep.v1.CreateTokenRequest
+	(*IgnitionOptions)(nil),       // 60: lockstep.v1.IgnitionOptions
+	(*CreateTokenResponse)(nil),   // 61: lockstep.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),     // 62: lockstep.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),    // 63: lockstep.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),    // 64: lockstep.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),   // 65: lockstep.v1.RevokeTokenResponse
+	(*GetVersionRequest)(nil),     // 66: lockstep.v1.GetVersionRequest
+	(*GetVersionResponse)(nil),    // 67: lockstep.v1.GetVersionResponse
+	nil,                           // 68: lockstep.v1.LabelNodeRequest.SetEntry
+	nil,                           // 69: lockstep.v1.CreateTokenRequest.LabelsEntry
+	(*Diagnostic)(nil),            // 70: lockstep.v1.Diagnostic
+	(*Revision)(nil),              // 71: lockstep.v1.Revision
+	(*Config)(nil),                // 72: lockstep.v1.Config
+	(*RenderedConfig)(nil),        // 73: lockstep.v1.RenderedConfig
+	(*Pool)(nil),                  // 74: lockstep.v1.Pool
+	(*Node)(nil),                  // 75: lockstep.v1.Node
+	(*Event)(nil),                 // 76: lockstep.v1.Event
+	(*durationpb.Duration)(nil),   // 77: google.protobuf.Duration
+	(*Token)(nil),                 // 78: lockstep.v1.Token
 }
 var file_lockstep_v1_admin_proto_depIdxs = []int32{
-	0,  // 0: lockstep.v1.ApplyRequest.manifests:type_name -> lockstep.v1.Manifest
-	5,  // 1: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
-	5,  // 2: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
-	67, // 3: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
-	6,  // 4: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
-	7,  // 5: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
-	67, // 6: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
-	5,  // 7: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
-	5,  // 8: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
-	5,  // 9: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
-	68, // 10: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
-	69, // 11: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
-	70, // 12: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
-	71, // 13: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	71, // 14: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	71, // 15: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
-	71, // 16: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
-	71, // 17: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
-	71, // 18: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
-	71, // 19: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
-	72, // 20: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
-	72, // 21: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
-	65, // 22: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
-	72, // 23: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
-	72, // 24: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
-	72, // 25: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
-	72, // 26: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
-	72, // 27: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
-	72, // 28: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
-	73, // 29: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
-	73, // 30: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
-	66, // 31: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
-	74, // 32: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	57, // 33: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
-	75, // 34: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
-	75, // 35: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
-	75, // 36: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
-	1,  // 37: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
-	3,  // 38: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
-	8,  // 39: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
-	10, // 40: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
-	12, // 41: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
-	14, // 42: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
-	16, // 43: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
-	18, // 44: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
-	20, // 45: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
-	22, // 46: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
-	24, // 47: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
-	26, // 48: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
-	28, // 49: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
-	30, // 50: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
-	32, // 51: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
-	34, // 52: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
-	36, // 53: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
-	38, // 54: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
-	40, // 55: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
-	42, // 56: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
-	44, // 57: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
-	46, // 58: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
-	48, // 59: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
-	50, // 60: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
-	52, // 61: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
-	54, // 62: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
-	56, // 63: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
-	59, // 64: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
-	61, // 65: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
-	63, // 66: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
-	2,  // 67: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
-	4,  // 68: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
-	9,  // 69: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
-	11, // 70: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
-	13, // 71: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
-	15, // 72: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
-	17, // 73: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
-	19, // 74: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
-	21, // 75: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
-	23, // 76: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
-	25, // 77: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
-	27, // 78: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
-	29, // 79: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
-	31, // 80: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
-	33, // 81: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
-	35, // 82: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
-	37, // 83: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
-	39, // 84: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
-	41, // 85: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
-	43, // 86: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
-	45, // 87: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
-	47, // 88: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
-	49, // 89: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
-	51, // 90: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
-	53, // 91: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
-	55, // 92: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
-	58, // 93: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
-	60, // 94: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
-	62, // 95: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
-	64, // 96: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
-	67, // [67:97] is the sub-list for method output_type
-	37, // [37:67] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	2,  // 0: lockstep.v1.Manifest.local_files:type_name -> lockstep.v1.LocalFile
+	0,  // 1: lockstep.v1.Pin.kind:type_name -> lockstep.v1.PinKind
+	1,  // 2: lockstep.v1.ApplyRequest.manifests:type_name -> lockstep.v1.Manifest
+	3,  // 3: lockstep.v1.ApplyRequest.pins:type_name -> lockstep.v1.Pin
+	8,  // 4: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
+	8,  // 5: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
+	70, // 6: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	9,  // 7: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
+	10, // 8: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
+	70, // 9: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
+	8,  // 10: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
+	8,  // 11: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
+	8,  // 12: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
+	71, // 13: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
+	72, // 14: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
+	73, // 15: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
+	74, // 16: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	74, // 17: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	74, // 18: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
+	74, // 19: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
+	74, // 20: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
+	74, // 21: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
+	74, // 22: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
+	75, // 23: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
+	75, // 24: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
+	68, // 25: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
+	75, // 26: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
+	75, // 27: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
+	75, // 28: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
+	75, // 29: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
+	75, // 30: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
+	75, // 31: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
+	76, // 32: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
+	76, // 33: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
+	69, // 34: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
+	77, // 35: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	60, // 36: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
+	78, // 37: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
+	78, // 38: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
+	78, // 39: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
+	4,  // 40: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
+	6,  // 41: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
+	11, // 42: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
+	13, // 43: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
+	15, // 44: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
+	17, // 45: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
+	19, // 46: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
+	21, // 47: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
+	23, // 48: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
+	25, // 49: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
+	27, // 50: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
+	29, // 51: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
+	31, // 52: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
+	33, // 53: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
+	35, // 54: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
+	37, // 55: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
+	39, // 56: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
+	41, // 57: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
+	43, // 58: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
+	45, // 59: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
+	47, // 60: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
+	49, // 61: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
+	51, // 62: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
+	53, // 63: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
+	55, // 64: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
+	57, // 65: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
+	59, // 66: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
+	62, // 67: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
+	64, // 68: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
+	66, // 69: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
+	5,  // 70: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
+	7,  // 71: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
+	12, // 72: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
+	14, // 73: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
+	16, // 74: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
+	18, // 75: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
+	20, // 76: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
+	22, // 77: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
+	24, // 78: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
+	26, // 79: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
+	28, // 80: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
+	30, // 81: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
+	32, // 82: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
+	34, // 83: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
+	36, // 84: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
+	38, // 85: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
+	40, // 86: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
+	42, // 87: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
+	44, // 88: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
+	46, // 89: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
+	48, // 90: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
+	50, // 91: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
+	52, // 92: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
+	54, // 93: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
+	56, // 94: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
+	58, // 95: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
+	61, // 96: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
+	63, // 97: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
+	65, // 98: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
+	67, // 99: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
+	70, // [70:100] is the sub-list for method output_type
+	40, // [40:70] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_admin_proto_init() }
@@ -3837,13 +4105,14 @@ func file_lockstep_v1_admin_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_admin_proto_rawDesc), len(file_lockstep_v1_admin_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   67,
+			NumEnums:      1,
+			NumMessages:   69,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_lockstep_v1_admin_proto_goTypes,
 		DependencyIndexes: file_lockstep_v1_admin_proto_depIdxs,
+		EnumInfos:         file_lockstep_v1_admin_proto_enumTypes,
 		MessageInfos:      file_lockstep_v1_admin_proto_msgTypes,
 	}.Build()
 	File_lockstep_v1_admin_proto = out.File

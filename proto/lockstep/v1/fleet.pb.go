@@ -32,6 +32,8 @@ const (
 	Severity_SEVERITY_WARNING Severity = 1
 	// The input is refused.
 	Severity_SEVERITY_ERROR Severity = 2
+	// Nothing is wrong, but the user should know. A strict apply takes it too.
+	Severity_SEVERITY_NOTICE Severity = 3
 )
 
 // Enum value maps for Severity.
@@ -40,11 +42,13 @@ var (
 		0: "SEVERITY_UNSPECIFIED",
 		1: "SEVERITY_WARNING",
 		2: "SEVERITY_ERROR",
+		3: "SEVERITY_NOTICE",
 	}
 	Severity_value = map[string]int32{
 		"SEVERITY_UNSPECIFIED": 0,
 		"SEVERITY_WARNING":     1,
 		"SEVERITY_ERROR":       2,
+		"SEVERITY_NOTICE":      3,
 	}
 )
 
@@ -827,7 +831,7 @@ func (x *Event) GetReason() FailureReason {
 	return FailureReason_FAILURE_REASON_UNSPECIFIED
 }
 
-// Config is an applied MachineConfig.
+// Config is an applied MachineConfig, Butane or Ignition file, KubeletConfig or ContainerRuntimeConfig.
 type Config struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its name.
@@ -847,7 +851,9 @@ type Config struct {
 	// The whole MachineConfig in YAML, with its contents. Set only on request.
 	Manifest string `protobuf:"bytes,8,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	// The owner that last applied it, if one was given.
-	Owner         string `protobuf:"bytes,9,opt,name=owner,proto3" json:"owner,omitempty"`
+	Owner string `protobuf:"bytes,9,opt,name=owner,proto3" json:"owner,omitempty"`
+	// For a KubeletConfig or ContainerRuntimeConfig: selects the pools that it is for, by their labels.
+	PoolSelector  string `protobuf:"bytes,10,opt,name=pool_selector,json=poolSelector,proto3" json:"pool_selector,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -941,6 +947,13 @@ func (x *Config) GetManifest() string {
 func (x *Config) GetOwner() string {
 	if x != nil {
 		return x.Owner
+	}
+	return ""
+}
+
+func (x *Config) GetPoolSelector() string {
+	if x != nil {
+		return x.PoolSelector
 	}
 	return ""
 }
@@ -1477,7 +1490,7 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x12\n" +
 	"\x04pool\x18\x06 \x01(\tR\x04pool\x12\x18\n" +
 	"\aattempt\x18\a \x01(\tR\aattempt\x122\n" +
-	"\x06reason\x18\b \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\"\xb8\x02\n" +
+	"\x06reason\x18\b \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\"\xdd\x02\n" +
 	"\x06Config\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x127\n" +
 	"\x06labels\x18\x02 \x03(\v2\x1f.lockstep.v1.Config.LabelsEntryR\x06labels\x12\x14\n" +
@@ -1487,7 +1500,9 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\brevision\x18\x06 \x01(\x05R\brevision\x12\x12\n" +
 	"\x04file\x18\a \x01(\tR\x04file\x12\x1a\n" +
 	"\bmanifest\x18\b \x01(\tR\bmanifest\x12\x14\n" +
-	"\x05owner\x18\t \x01(\tR\x05owner\x1a9\n" +
+	"\x05owner\x18\t \x01(\tR\x05owner\x12#\n" +
+	"\rpool_selector\x18\n" +
+	" \x01(\tR\fpoolSelector\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcb\x01\n" +
@@ -1532,11 +1547,12 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x04file\x18\x02 \x01(\tR\x04file\x12\x12\n" +
 	"\x04line\x18\x03 \x01(\x05R\x04line\x12\x14\n" +
 	"\x05field\x18\x04 \x01(\tR\x05field\x12\x18\n" +
-	"\amessage\x18\x05 \x01(\tR\amessage*N\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage*c\n" +
 	"\bSeverity\x12\x18\n" +
 	"\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10SEVERITY_WARNING\x10\x01\x12\x12\n" +
-	"\x0eSEVERITY_ERROR\x10\x02BAZ?github.com/lockstep-fleet/lockstep/proto/lockstep/v1;lockstepv1b\x06proto3"
+	"\x0eSEVERITY_ERROR\x10\x02\x12\x13\n" +
+	"\x0fSEVERITY_NOTICE\x10\x03BAZ?github.com/lockstep-fleet/lockstep/proto/lockstep/v1;lockstepv1b\x06proto3"
 
 var (
 	file_lockstep_v1_fleet_proto_rawDescOnce sync.Once

@@ -27,7 +27,9 @@ type Blob struct {
 	// The SHA-256 of the bytes, as 64 lower-case hex digits.
 	Digest string `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
 	// The length in bytes.
-	Size          int64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	Size int64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	// Set in place of the digest and the size for a file's contents that the server does not have.
+	Remote        *Remote `protobuf:"bytes,3,opt,name=remote,proto3" json:"remote,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -76,6 +78,141 @@ func (x *Blob) GetSize() int64 {
 	return 0
 }
 
+func (x *Blob) GetRemote() *Remote {
+	if x != nil {
+		return x.Remote
+	}
+	return nil
+}
+
+// Remote is contents that a node downloads itself.
+type Remote struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An http or https URL.
+	Url string `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	// The hash of the contents, once decompressed: "sha256-" or "sha512-", and lower-case hex digits.
+	Hash string `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`
+	// Whether what the URL serves is compressed with gzip.
+	Gzip bool `protobuf:"varint,3,opt,name=gzip,proto3" json:"gzip,omitempty"`
+	// Headers to send with the request, but not after a redirect.
+	Headers       []*Header `protobuf:"bytes,4,rep,name=headers,proto3" json:"headers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Remote) Reset() {
+	*x = Remote{}
+	mi := &file_lockstep_v1_machine_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Remote) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Remote) ProtoMessage() {}
+
+func (x *Remote) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_machine_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Remote.ProtoReflect.Descriptor instead.
+func (*Remote) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Remote) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *Remote) GetHash() string {
+	if x != nil {
+		return x.Hash
+	}
+	return ""
+}
+
+func (x *Remote) GetGzip() bool {
+	if x != nil {
+		return x.Gzip
+	}
+	return false
+}
+
+func (x *Remote) GetHeaders() []*Header {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+// Header is an HTTP header.
+type Header struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its value.
+	Value         string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Header) Reset() {
+	*x = Header{}
+	mi := &file_lockstep_v1_machine_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Header) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Header) ProtoMessage() {}
+
+func (x *Header) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_machine_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Header.ProtoReflect.Descriptor instead.
+func (*Header) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Header) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Header) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
 // RenderedRef names a rendered config.
 type RenderedRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -91,7 +228,7 @@ type RenderedRef struct {
 
 func (x *RenderedRef) Reset() {
 	*x = RenderedRef{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[1]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -103,7 +240,7 @@ func (x *RenderedRef) String() string {
 func (*RenderedRef) ProtoMessage() {}
 
 func (x *RenderedRef) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[1]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -116,7 +253,7 @@ func (x *RenderedRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderedRef.ProtoReflect.Descriptor instead.
 func (*RenderedRef) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{1}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *RenderedRef) GetName() string {
@@ -171,14 +308,16 @@ type MachineSpec struct {
 	Fips bool `protobuf:"varint,13,opt,name=fips,proto3" json:"fips,omitempty"`
 	// An Ignition 3.5 document with what acts only at first boot: disks, RAID, LUKS, filesystems and Ignition's own
 	// settings. Unset if there is none. A running machine neither downloads nor applies it.
-	FirstBoot     *Blob `protobuf:"bytes,14,opt,name=first_boot,json=firstBoot,proto3" json:"first_boot,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	FirstBoot *Blob `protobuf:"bytes,14,opt,name=first_boot,json=firstBoot,proto3" json:"first_boot,omitempty"`
+	// Certificates in PEM that downloads trust, beside the machine's own. Set only if some contents are remote.
+	CertificateAuthorities []string `protobuf:"bytes,15,rep,name=certificate_authorities,json=certificateAuthorities,proto3" json:"certificate_authorities,omitempty"`
+	unknownFields          protoimpl.UnknownFields
+	sizeCache              protoimpl.SizeCache
 }
 
 func (x *MachineSpec) Reset() {
 	*x = MachineSpec{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[2]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -190,7 +329,7 @@ func (x *MachineSpec) String() string {
 func (*MachineSpec) ProtoMessage() {}
 
 func (x *MachineSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[2]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -203,7 +342,7 @@ func (x *MachineSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineSpec.ProtoReflect.Descriptor instead.
 func (*MachineSpec) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{2}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *MachineSpec) GetFiles() []*File {
@@ -304,6 +443,13 @@ func (x *MachineSpec) GetFirstBoot() *Blob {
 	return nil
 }
 
+func (x *MachineSpec) GetCertificateAuthorities() []string {
+	if x != nil {
+		return x.CertificateAuthorities
+	}
+	return nil
+}
+
 // Owner is the user or the group that owns a path. With neither field set it is root.
 type Owner struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -317,7 +463,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[3]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -329,7 +475,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[3]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -342,7 +488,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{3}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Owner) GetId() uint32 {
@@ -382,7 +528,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[4]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -394,7 +540,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[4]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -407,7 +553,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{4}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *File) GetPath() string {
@@ -475,7 +621,7 @@ type Keep struct {
 
 func (x *Keep) Reset() {
 	*x = Keep{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -487,7 +633,7 @@ func (x *Keep) String() string {
 func (*Keep) ProtoMessage() {}
 
 func (x *Keep) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -500,7 +646,7 @@ func (x *Keep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Keep.ProtoReflect.Descriptor instead.
 func (*Keep) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{5}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Keep) GetMode() bool {
@@ -543,7 +689,7 @@ type Directory struct {
 
 func (x *Directory) Reset() {
 	*x = Directory{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -555,7 +701,7 @@ func (x *Directory) String() string {
 func (*Directory) ProtoMessage() {}
 
 func (x *Directory) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -568,7 +714,7 @@ func (x *Directory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directory.ProtoReflect.Descriptor instead.
 func (*Directory) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{6}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Directory) GetPath() string {
@@ -625,7 +771,7 @@ type Link struct {
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -637,7 +783,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -650,7 +796,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{7}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Link) GetPath() string {
@@ -707,7 +853,7 @@ type Unit struct {
 
 func (x *Unit) Reset() {
 	*x = Unit{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -719,7 +865,7 @@ func (x *Unit) String() string {
 func (*Unit) ProtoMessage() {}
 
 func (x *Unit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -732,7 +878,7 @@ func (x *Unit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unit.ProtoReflect.Descriptor instead.
 func (*Unit) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{8}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Unit) GetName() string {
@@ -783,7 +929,7 @@ type Dropin struct {
 
 func (x *Dropin) Reset() {
 	*x = Dropin{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -795,7 +941,7 @@ func (x *Dropin) String() string {
 func (*Dropin) ProtoMessage() {}
 
 func (x *Dropin) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -808,7 +954,7 @@ func (x *Dropin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dropin.ProtoReflect.Descriptor instead.
 func (*Dropin) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Dropin) GetName() string {
@@ -862,7 +1008,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -874,7 +1020,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -887,7 +1033,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *User) GetName() string {
@@ -1007,7 +1153,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[11]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1019,7 +1165,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[11]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1032,7 +1178,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Group) GetName() string {
@@ -1074,14 +1220,23 @@ var File_lockstep_v1_machine_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x19lockstep/v1/machine.proto\x12\vlockstep.v1\"2\n" +
+	"\x19lockstep/v1/machine.proto\x12\vlockstep.v1\"_\n" +
 	"\x04Blob\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x12\n" +
-	"\x04size\x18\x02 \x01(\x03R\x04size\"\\\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\x12+\n" +
+	"\x06remote\x18\x03 \x01(\v2\x13.lockstep.v1.RemoteR\x06remote\"q\n" +
+	"\x06Remote\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\x12\x12\n" +
+	"\x04hash\x18\x02 \x01(\tR\x04hash\x12\x12\n" +
+	"\x04gzip\x18\x03 \x01(\bR\x04gzip\x12-\n" +
+	"\aheaders\x18\x04 \x03(\v2\x13.lockstep.v1.HeaderR\aheaders\"2\n" +
+	"\x06Header\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\"\\\n" +
 	"\vRenderedRef\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\tR\x04hash\x12%\n" +
-	"\x04spec\x18\x03 \x01(\v2\x11.lockstep.v1.BlobR\x04spec\"\xc7\x04\n" +
+	"\x04spec\x18\x03 \x01(\v2\x11.lockstep.v1.BlobR\x04spec\"\x80\x05\n" +
 	"\vMachineSpec\x12'\n" +
 	"\x05files\x18\x01 \x03(\v2\x11.lockstep.v1.FileR\x05files\x128\n" +
 	"\vdirectories\x18\x02 \x03(\v2\x16.lockstep.v1.DirectoryR\vdirectories\x12'\n" +
@@ -1101,7 +1256,8 @@ const file_lockstep_v1_machine_proto_rawDesc = "" +
 	"kernelType\x12\x12\n" +
 	"\x04fips\x18\r \x01(\bR\x04fips\x120\n" +
 	"\n" +
-	"first_boot\x18\x0e \x01(\v2\x11.lockstep.v1.BlobR\tfirstBoot\"+\n" +
+	"first_boot\x18\x0e \x01(\v2\x11.lockstep.v1.BlobR\tfirstBoot\x127\n" +
+	"\x17certificate_authorities\x18\x0f \x03(\tR\x16certificateAuthorities\"+\n" +
 	"\x05Owner\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"\x83\x02\n" +
@@ -1184,48 +1340,52 @@ func file_lockstep_v1_machine_proto_rawDescGZIP() []byte {
 	return file_lockstep_v1_machine_proto_rawDescData
 }
 
-var file_lockstep_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_lockstep_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_lockstep_v1_machine_proto_goTypes = []any{
 	(*Blob)(nil),        // 0: lockstep.v1.Blob
-	(*RenderedRef)(nil), // 1: lockstep.v1.RenderedRef
-	(*MachineSpec)(nil), // 2: lockstep.v1.MachineSpec
-	(*Owner)(nil),       // 3: lockstep.v1.Owner
-	(*File)(nil),        // 4: lockstep.v1.File
-	(*Keep)(nil),        // 5: lockstep.v1.Keep
-	(*Directory)(nil),   // 6: lockstep.v1.Directory
-	(*Link)(nil),        // 7: lockstep.v1.Link
-	(*Unit)(nil),        // 8: lockstep.v1.Unit
-	(*Dropin)(nil),      // 9: lockstep.v1.Dropin
-	(*User)(nil),        // 10: lockstep.v1.User
-	(*Group)(nil),       // 11: lockstep.v1.Group
+	(*Remote)(nil),      // 1: lockstep.v1.Remote
+	(*Header)(nil),      // 2: lockstep.v1.Header
+	(*RenderedRef)(nil), // 3: lockstep.v1.RenderedRef
+	(*MachineSpec)(nil), // 4: lockstep.v1.MachineSpec
+	(*Owner)(nil),       // 5: lockstep.v1.Owner
+	(*File)(nil),        // 6: lockstep.v1.File
+	(*Keep)(nil),        // 7: lockstep.v1.Keep
+	(*Directory)(nil),   // 8: lockstep.v1.Directory
+	(*Link)(nil),        // 9: lockstep.v1.Link
+	(*Unit)(nil),        // 10: lockstep.v1.Unit
+	(*Dropin)(nil),      // 11: lockstep.v1.Dropin
+	(*User)(nil),        // 12: lockstep.v1.User
+	(*Group)(nil),       // 13: lockstep.v1.Group
 }
 var file_lockstep_v1_machine_proto_depIdxs = []int32{
-	0,  // 0: lockstep.v1.RenderedRef.spec:type_name -> lockstep.v1.Blob
-	4,  // 1: lockstep.v1.MachineSpec.files:type_name -> lockstep.v1.File
-	6,  // 2: lockstep.v1.MachineSpec.directories:type_name -> lockstep.v1.Directory
-	7,  // 3: lockstep.v1.MachineSpec.links:type_name -> lockstep.v1.Link
-	8,  // 4: lockstep.v1.MachineSpec.units:type_name -> lockstep.v1.Unit
-	10, // 5: lockstep.v1.MachineSpec.users:type_name -> lockstep.v1.User
-	11, // 6: lockstep.v1.MachineSpec.groups:type_name -> lockstep.v1.Group
-	0,  // 7: lockstep.v1.MachineSpec.first_boot:type_name -> lockstep.v1.Blob
-	3,  // 8: lockstep.v1.File.user:type_name -> lockstep.v1.Owner
-	3,  // 9: lockstep.v1.File.group:type_name -> lockstep.v1.Owner
-	0,  // 10: lockstep.v1.File.contents:type_name -> lockstep.v1.Blob
-	0,  // 11: lockstep.v1.File.appends:type_name -> lockstep.v1.Blob
-	5,  // 12: lockstep.v1.File.keep:type_name -> lockstep.v1.Keep
-	3,  // 13: lockstep.v1.Directory.user:type_name -> lockstep.v1.Owner
-	3,  // 14: lockstep.v1.Directory.group:type_name -> lockstep.v1.Owner
-	5,  // 15: lockstep.v1.Directory.keep:type_name -> lockstep.v1.Keep
-	3,  // 16: lockstep.v1.Link.user:type_name -> lockstep.v1.Owner
-	3,  // 17: lockstep.v1.Link.group:type_name -> lockstep.v1.Owner
-	0,  // 18: lockstep.v1.Unit.contents:type_name -> lockstep.v1.Blob
-	9,  // 19: lockstep.v1.Unit.dropins:type_name -> lockstep.v1.Dropin
-	0,  // 20: lockstep.v1.Dropin.contents:type_name -> lockstep.v1.Blob
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	1,  // 0: lockstep.v1.Blob.remote:type_name -> lockstep.v1.Remote
+	2,  // 1: lockstep.v1.Remote.headers:type_name -> lockstep.v1.Header
+	0,  // 2: lockstep.v1.RenderedRef.spec:type_name -> lockstep.v1.Blob
+	6,  // 3: lockstep.v1.MachineSpec.files:type_name -> lockstep.v1.File
+	8,  // 4: lockstep.v1.MachineSpec.directories:type_name -> lockstep.v1.Directory
+	9,  // 5: lockstep.v1.MachineSpec.links:type_name -> lockstep.v1.Link
+	10, // 6: lockstep.v1.MachineSpec.units:type_name -> lockstep.v1.Unit
+	12, // 7: lockstep.v1.MachineSpec.users:type_name -> lockstep.v1.User
+	13, // 8: lockstep.v1.MachineSpec.groups:type_name -> lockstep.v1.Group
+	0,  // 9: lockstep.v1.MachineSpec.first_boot:type_name -> lockstep.v1.Blob
+	5,  // 10: lockstep.v1.File.user:type_name -> lockstep.v1.Owner
+	5,  // 11: lockstep.v1.File.group:type_name -> lockstep.v1.Owner
+	0,  // 12: lockstep.v1.File.contents:type_name -> lockstep.v1.Blob
+	0,  // 13: lockstep.v1.File.appends:type_name -> lockstep.v1.Blob
+	7,  // 14: lockstep.v1.File.keep:type_name -> lockstep.v1.Keep
+	5,  // 15: lockstep.v1.Directory.user:type_name -> lockstep.v1.Owner
+	5,  // 16: lockstep.v1.Directory.group:type_name -> lockstep.v1.Owner
+	7,  // 17: lockstep.v1.Directory.keep:type_name -> lockstep.v1.Keep
+	5,  // 18: lockstep.v1.Link.user:type_name -> lockstep.v1.Owner
+	5,  // 19: lockstep.v1.Link.group:type_name -> lockstep.v1.Owner
+	0,  // 20: lockstep.v1.Unit.contents:type_name -> lockstep.v1.Blob
+	11, // 21: lockstep.v1.Unit.dropins:type_name -> lockstep.v1.Dropin
+	0,  // 22: lockstep.v1.Dropin.contents:type_name -> lockstep.v1.Blob
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_machine_proto_init() }
@@ -1233,16 +1393,16 @@ func file_lockstep_v1_machine_proto_init() {
 	if File_lockstep_v1_machine_proto != nil {
 		return
 	}
-	file_lockstep_v1_machine_proto_msgTypes[8].OneofWrappers = []any{}
 	file_lockstep_v1_machine_proto_msgTypes[10].OneofWrappers = []any{}
-	file_lockstep_v1_machine_proto_msgTypes[11].OneofWrappers = []any{}
+	file_lockstep_v1_machine_proto_msgTypes[12].OneofWrappers = []any{}
+	file_lockstep_v1_machine_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_machine_proto_rawDesc), len(file_lockstep_v1_machine_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -51,7 +51,11 @@ type Reader struct {
 
 // Read returns the normal form of a config. It is of no use if errors were reported.
 func (r Reader) Read(v manifest.Value) types.Config {
-	cfg, v := decode(v)
+	return r.Normalize(decode(v))
+}
+
+// Normalize is Read for a config that is decoded already. The value v leads from its fields to the user's document.
+func (r Reader) Normalize(cfg types.Config, v manifest.Value) types.Config {
 	cfg.Ignition.Version = Version
 
 	// Until the validation, lists keep their indexes, by which Ignition says where a mistake is.

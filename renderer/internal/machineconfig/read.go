@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coreos/ignition/v2/config/v3_5/types"
+
+	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
@@ -21,6 +24,8 @@ type Reader struct {
 	ForApply bool
 	// Store receives the contents.
 	Store *content.Store
+	// Local reads what a Butane file's local paths name. It is nil if the file has no folder.
+	Local func(path string, tree bool) ([]*lockstepv1.LocalFile, error)
 
 	unnamed int
 }
@@ -43,9 +48,13 @@ func (r *Reader) Read(doc manifest.Value) (Config, bool) {
 	generated := meta.Annotations[generatedAnnotation] != ""
 	c.Spec.OSImage = r.image(c.Spec.OSImage, generated, spec.Get("osImageURL"))
 	c.Spec.ExtensionsImage = r.image(c.Spec.ExtensionsImage, generated, spec.Get("baseOSExtensionsContainerImage"))
-	c.Spec.Ignition = ignition.Reader{Config: c.Name, ForApply: r.ForApply, Store: r.Store, Positions: c.Positions}.
-		Read(spec.Get("config"))
+	r.ignition(&c, func(in ignition.Reader) types.Config { return in.Read(spec.Get("config")) })
 	return c, true
+}
+
+// ignition gives c its Ignition part. The config must have its name and its map of positions.
+func (r *Reader) ignition(c *Config, read func(ignition.Reader) types.Config) {
+	c.Spec.Ignition = read(ignition.Reader{Config: c.Name, ForApply: r.ForApply, Store: r.Store, Positions: c.Positions})
 }
 
 var notInName = regexp.MustCompile(`[^a-z0-9]+`)

@@ -28,6 +28,7 @@ type Report struct {
 	refused  map[Position]bool
 	errors   int
 	warnings int
+	notices  int
 }
 
 // Errorf records a mistake that refuses the input.
@@ -48,6 +49,14 @@ func (r *Report) Warnf(at Position, format string, args ...any) {
 	r.warnings++
 	if r.warnings <= maxListed {
 		r.add(lockstepv1.Severity_SEVERITY_WARNING, at, fmt.Sprintf(format, args...))
+	}
+}
+
+// Noticef records what is not wrong, but worth knowing.
+func (r *Report) Noticef(at Position, format string, args ...any) {
+	r.notices++
+	if r.notices <= maxListed {
+		r.add(lockstepv1.Severity_SEVERITY_NOTICE, at, fmt.Sprintf(format, args...))
 	}
 }
 

@@ -62,6 +62,13 @@ func (v Value) Warnf(format string, args ...any) {
 	}
 }
 
+// Noticef records what is not wrong with the value, but worth knowing.
+func (v Value) Noticef(format string, args ...any) {
+	if !v.silent() {
+		v.report.Noticef(v.at, format, args...)
+	}
+}
+
 // Refusef is Errorf if refuse is set, and Warnf otherwise.
 func (v Value) Refusef(refuse bool, format string, args ...any) {
 	if refuse {

@@ -223,7 +223,9 @@ type Config struct {
 	// The name of the file that it came from.
 	File string `protobuf:"bytes,5,opt,name=file,proto3" json:"file,omitempty"`
 	// The owner that last applied it, if one was given.
-	Owner         string `protobuf:"bytes,6,opt,name=owner,proto3" json:"owner,omitempty"`
+	Owner string `protobuf:"bytes,6,opt,name=owner,proto3" json:"owner,omitempty"`
+	// For a config that selects its pools: the selector, in Kubernetes' syntax.
+	PoolSelector  string `protobuf:"bytes,7,opt,name=pool_selector,json=poolSelector,proto3" json:"pool_selector,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -296,6 +298,13 @@ func (x *Config) GetFile() string {
 func (x *Config) GetOwner() string {
 	if x != nil {
 		return x.Owner
+	}
+	return ""
+}
+
+func (x *Config) GetPoolSelector() string {
+	if x != nil {
+		return x.PoolSelector
 	}
 	return ""
 }
@@ -1502,14 +1511,15 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"disruption\x18\x03 \x01(\v2\x1d.lockstep.v1.DisruptionPolicyR\n" +
 	"disruption\x12)\n" +
-	"\x10disruption_owner\x18\x04 \x01(\tR\x0fdisruptionOwner\"\x84\x02\n" +
+	"\x10disruption_owner\x18\x04 \x01(\tR\x0fdisruptionOwner\"\xa9\x02\n" +
 	"\x06Config\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12>\n" +
 	"\x06labels\x18\x02 \x03(\v2&.lockstep.record.v1.Config.LabelsEntryR\x06labels\x12%\n" +
 	"\x04body\x18\x03 \x01(\v2\x11.lockstep.v1.BlobR\x04body\x12\x1a\n" +
 	"\brevision\x18\x04 \x01(\x05R\brevision\x12\x12\n" +
 	"\x04file\x18\x05 \x01(\tR\x04file\x12\x14\n" +
-	"\x05owner\x18\x06 \x01(\tR\x05owner\x1a9\n" +
+	"\x05owner\x18\x06 \x01(\tR\x05owner\x12#\n" +
+	"\rpool_selector\x18\a \x01(\tR\fpoolSelector\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe9\x01\n" +
