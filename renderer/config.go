@@ -8,10 +8,14 @@ import (
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/machineconfig"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
 
 // Config is one valid MachineConfig, which names its contents by digest. It does not change once [Read] or
 // [Config.UnmarshalBinary] has made it, and is safe to share between goroutines.
+//
+// A KubeletConfig is a config named kubeletconfig/NAME, and a ContainerRuntimeConfig one named
+// containerruntimeconfig/NAME. These have a pool selector in place of labels.
 type Config struct {
 	config machineconfig.Config
 }
@@ -24,6 +28,25 @@ func (c *Config) Name() string { return c.config.Name }
 
 // Labels returns a copy of the labels that pools select the config by.
 func (c *Config) Labels() map[string]string { return maps.Clone(c.config.Labels) }
+
+// PoolSelector selects, by their labels, the pools that a KubeletConfig or a ContainerRuntimeConfig is for. It is in
+// Kubernetes' syntax, and is empty for other configs and for one that selects no pool.
+func (c *Config) PoolSelector() string { return c.config.Generated.PoolSelector }
+
+// Unselected is the warning to give if no pool selects the config. It is empty for a config that has neither labels nor a
+// pool selector, of which [Read] has said so already.
+func (c *Config) Unselected() Diagnostics {
+	fix := "give it the role of a pool, or apply a pool that selects it"
+	if c.PoolSelector() != "" {
+		fix = "it needs a pool that has the labels " + c.PoolSelector() + ", and that selects the role of its own name"
+	} else if len(c.config.Labels) == 0 {
+		return nil
+	}
+	var report manifest.Report
+	report.Warnf(cmp.Or(c.config.Placed, manifest.Position{File: c.File(), Field: "metadata.labels"}),
+		"no pool selects config %s, so it reaches no node; %s", c.Name(), fix)
+	return report.Diagnostics()
+}
 
 // Release is the config's release stamp: the annotation lockstep/release, or else
 // machineconfiguration.openshift.io/release-image-version. It is empty if there is neither.
@@ -50,7 +73,8 @@ func (c *Config) Blobs() []*lockstepv1.Blob {
 }
 
 // MarshalBinary returns the form to store, which every later release can read. Equal bytes mean an unchanged config,
-// however it was spelt. It holds no file contents, but it does hold password hashes and LUKS keys.
+// however it was spelt. It holds no file contents, but it does hold password hashes, LUKS keys and the kubelet's
+// settings.
 func (c *Config) MarshalBinary() ([]byte, error) { return c.config.Marshal(), nil }
 
 // UnmarshalBinary makes c the config that [Config.MarshalBinary] stored. It refuses the format of a newer release.
@@ -63,8 +87,8 @@ func (c *Config) UnmarshalBinary(data []byte) error {
 	return nil
 }
 
-// MachineConfig prints the config as indented JSON, with Ignition 3.5 and inline contents. Reading that back gives an
-// equal config.
+// MachineConfig prints the config as indented JSON, with Ignition 3.5 and inline contents. A KubeletConfig or a
+// ContainerRuntimeConfig is printed as that kind, with what is honoured of it. Reading either back gives an equal config.
 func (c *Config) MachineConfig(load Loader) ([]byte, error) {
 	return c.config.Document(ignition.Loader(load))
 }

@@ -1,12 +1,10 @@
 package renderer
 
 import (
-	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/labels"
-
 	"github.com/lockstep-fleet/lockstep/internal/canonical"
+	"github.com/lockstep-fleet/lockstep/internal/placement"
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/machine"
@@ -16,19 +14,25 @@ import (
 )
 
 // Select returns the configs that a pool selects, in merge order. An empty selector selects none.
-func Select(pool *lockstepv1.PoolSpec, configs []*Config) ([]*Config, error) {
-	selector, err := labels.Parse(pool.GetConfigSelector())
+//
+// A KubeletConfig or a ContainerRuntimeConfig has the role of each pool that it matches, so pools are all that the fleet
+// has. What is returned for one is a copy, which tells [Render] the role that it was selected in.
+func Select(pool *lockstepv1.PoolSpec, pools []*lockstepv1.PoolSpec, configs []*Config) ([]*Config, error) {
+	selector, err := placement.For(pool, pools)
 	if err != nil {
-		return nil, fmt.Errorf("the config selector of pool %q: %w", pool.GetName(), err)
-	}
-	if selector.Empty() {
-		return nil, nil
+		return nil, err
 	}
 	var selected []*Config
 	for _, c := range configs {
-		if selector.Matches(labels.Set(c.config.Labels)) {
-			selected = append(selected, c)
+		role, ok := selector.Selects(c.Name(), c.config.Labels, c.PoolSelector())
+		if !ok {
+			continue
 		}
+		if role != "" {
+			c = new(*c)
+			c.config.Role = role
+		}
+		selected = append(selected, c)
 	}
 	slices.SortStableFunc(selected, func(a, b *Config) int { return merge.Compare(&a.config, &b.config) })
 	return selected, nil

@@ -100,7 +100,7 @@ func TestCustomPoolBeatsWorker(t *testing.T) {
 	}
 	objects := read(t, config("00-infra", "infra", writes("infra"))+config("99-worker", "worker", writes("worker"))+
 		config("50-master", "master", writes("master")))
-	selected := must(renderer.Select(&lockstepv1.PoolSpec{ConfigSelector: roleLabel + " in (infra,worker)"}, objects.Configs))
+	selected := must(renderer.Select(&lockstepv1.PoolSpec{ConfigSelector: roleLabel + " in (infra,worker)"}, nil, objects.Configs))
 	equal(t, selected[0].Name(), "99-worker")
 
 	slices.Reverse(selected)
@@ -113,8 +113,8 @@ func TestCustomPoolBeatsWorker(t *testing.T) {
 		{Kind: "osImage", Name: "infra", Config: "00-infra", Overrides: []string{"99-worker"}},
 	})
 
-	equal(t, len(must(renderer.Select(&lockstepv1.PoolSpec{}, objects.Configs))), 0)
-	if _, err := renderer.Select(&lockstepv1.PoolSpec{ConfigSelector: "a in"}, nil); err == nil {
+	equal(t, len(must(renderer.Select(&lockstepv1.PoolSpec{}, nil, objects.Configs))), 0)
+	if _, err := renderer.Select(&lockstepv1.PoolSpec{ConfigSelector: "a in"}, nil, nil); err == nil {
 		t.Error("a malformed selector was accepted")
 	}
 }

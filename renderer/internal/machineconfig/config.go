@@ -1,4 +1,4 @@
-// Package machineconfig reads, stores and prints one MachineConfig. It knows nothing of other configs or of pools.
+// Package machineconfig reads, stores and prints one MachineConfig. It knows nothing of other configs.
 package machineconfig
 
 import (
@@ -9,6 +9,7 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
 	"github.com/lockstep-fleet/lockstep/internal/canonical"
+	"github.com/lockstep-fleet/lockstep/internal/placement"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
@@ -17,7 +18,7 @@ import (
 const (
 	APIVersion = "machineconfiguration.openshift.io/v1"
 	Kind       = "MachineConfig"
-	RoleLabel  = "machineconfiguration.openshift.io/role"
+	RoleLabel  = placement.RoleLabel
 )
 
 const (
@@ -32,8 +33,14 @@ type Config struct {
 	Labels  map[string]string `json:"labels"`
 	Release string            `json:"release"`
 	Spec    Spec              `json:"spec"`
+	// Generated is zero unless the config was made from a KubeletConfig or a ContainerRuntimeConfig.
+	Generated Generated `json:"generated"`
 
-	// File and Positions say where the config was read. They are not stored.
+	// Role is the pool on whose behalf a generated config was selected. It is not stored.
+	Role string `json:"-"`
+	// File, Placed and Positions say where the config, its labels or pool selector, and its entries were read. They are
+	// not stored.
+	Placed    manifest.Position                    `json:"-"`
 	File      string                               `json:"-"`
 	Positions map[ignition.Entry]manifest.Position `json:"-"`
 }
@@ -89,7 +96,7 @@ type stored struct {
 
 // Marshal returns the stored form, which is equal for configs that mean the same.
 func (c Config) Marshal() []byte {
-	c.File, c.Positions = "", nil
+	c.Role, c.File, c.Placed, c.Positions = "", "", manifest.Position{}, nil
 	return canonical.JSON(stored{header{format}, c})
 }
 
@@ -115,11 +122,14 @@ type document struct {
 	Spec       Spec              `json:"spec"`
 }
 
-// Document prints the config as a MachineConfig in JSON, with its contents inline.
+// Document prints the config in JSON: as a MachineConfig with its contents inline, or as the object that generated it.
 func (c Config) Document(load ignition.Loader) ([]byte, error) {
 	doc := document{APIVersion: APIVersion, Kind: Kind, Metadata: manifest.Metadata{Name: c.Name, Labels: c.Labels}, Spec: c.Spec}
 	if c.Release != "" {
 		doc.Metadata.Annotations = map[string]string{releaseAnnotation: c.Release}
+	}
+	if c.IsGenerated() {
+		return c.generatedDocument(doc.Metadata)
 	}
 	var err error
 	if doc.Spec.Ignition, err = ignition.Inline(c.Spec.Ignition, load); err != nil {

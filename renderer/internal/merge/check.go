@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -19,6 +20,7 @@ func (s Sources) Check(merged machineconfig.Spec, report *manifest.Report) {
 	c.paths(merged.Ignition)
 	c.arguments(merged)
 	c.firstBoot(merged.Ignition)
+	c.generated()
 	if merged.KernelType != "" && slices.Contains(merged.Extensions, "kernel-devel") {
 		c.clash(ignition.Entry{Kind: ignition.Extension, Name: "kernel-devel"}, "is for the default kernel, not for",
 			ignition.Entry{Kind: ignition.KernelType, Name: merged.KernelType}, "remove one of them")
@@ -65,6 +67,33 @@ func (c checker) arguments(merged machineconfig.Spec) {
 	for _, word := range merged.Ignition.KernelArguments.ShouldNotExist {
 		if entry := (ignition.Entry{Kind: ignition.KernelArgument, Name: string(word)}); wanted[entry.Name] {
 			c.report.Errorf(c.position(entry), "%s is both wanted and listed under shouldNotExist; remove one of the two", c.describe(entry))
+		}
+	}
+}
+
+// generated warns of KubeletConfigs and ContainerRuntimeConfigs for one pool that override each other, since users expect
+// them to add up. To override what another pool's role brings is what a custom pool is for.
+func (c checker) generated() {
+	type slot struct{ role, path string }
+	type claim struct {
+		config *machineconfig.Config
+		source string
+	}
+	winners := map[slot]claim{}
+	for _, config := range slices.Backward(c.configs) {
+		if !config.IsGenerated() {
+			continue
+		}
+		for _, file := range config.Spec.Ignition.Storage.Files {
+			winner, taken := winners[slot{config.Role, file.Path}]
+			if !taken {
+				winners[slot{config.Role, file.Path}] = claim{config, *file.Contents.Source}
+			} else if winner.source != *file.Contents.Source {
+				entry := ignition.Entry{Kind: ignition.File, Name: file.Path}
+				c.report.Warnf(cmp.Or(winner.config.Positions[entry], config.Positions[entry]),
+					"%s replaces all that %s writes to %s; put a pool's settings into one %s",
+					winner.config.Name, config.Name, file.Path, config.Generated.Kind)
+			}
 		}
 	}
 }

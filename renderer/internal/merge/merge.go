@@ -11,20 +11,17 @@ import (
 	"github.com/coreos/ignition/v2/config/util"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
+	"github.com/lockstep-fleet/lockstep/internal/placement"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/machineconfig"
 )
 
 // Compare orders configs for a merge: the worker role first, so that a custom pool overrides what it inherits, and
-// otherwise by name.
+// otherwise by name. A generated config stands where MCO's name for it would.
 func Compare(a, b *machineconfig.Config) int {
-	rank := func(c *machineconfig.Config) int {
-		if c.Labels[machineconfig.RoleLabel] == "worker" {
-			return 0
-		}
-		return 1
-	}
-	return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Name, b.Name))
+	roleA, nameA := a.MergesAs()
+	roleB, nameB := b.MergesAs()
+	return cmp.Or(cmp.Compare(placement.Rank(roleA), placement.Rank(roleB)), cmp.Compare(nameA, nameB), cmp.Compare(a.Name, b.Name))
 }
 
 // Specs merges configs that are in merge order.

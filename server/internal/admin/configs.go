@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
+	"github.com/lockstep-fleet/lockstep/internal/placement"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
@@ -35,7 +35,7 @@ func (s *Service) ListConfigs(ctx context.Context, req *pb.ListConfigsRequest) (
 	for i, rec := range records {
 		out := &pb.Config{
 			Name: rec.GetName(), Labels: rec.GetLabels(), Revision: rec.GetRevision(), File: rec.GetFile(), Owner: rec.GetOwner(),
-			Paths: configs[i].Paths(), Release: configs[i].Release(),
+			Paths: configs[i].Paths(), Release: configs[i].Release(), PoolSelector: rec.GetPoolSelector(),
 		}
 		if req.GetIncludeContents() {
 			if out.Manifest, err = s.manifest(ctx, configs[i]); err != nil {
@@ -44,14 +44,18 @@ func (s *Service) ListConfigs(ctx context.Context, req *pb.ListConfigsRequest) (
 		}
 		resp.Configs = append(resp.Configs, out)
 	}
+	var pools []*pb.PoolSpec
 	for _, pool := range catalog.GetPools() {
-		selector, err := state.Selector(pool.GetSpec().GetConfigSelector())
+		pools = append(pools, pool.GetSpec())
+	}
+	for _, pool := range pools {
+		selector, err := placement.For(pool, pools)
 		if err != nil {
 			return nil, err
 		}
 		for _, config := range resp.GetConfigs() {
-			if selector.Matches(labels.Set(config.GetLabels())) {
-				config.Pools = append(config.Pools, pool.GetSpec().GetName())
+			if _, selected := selector.Selects(config.GetName(), config.GetLabels(), config.GetPoolSelector()); selected {
+				config.Pools = append(config.Pools, pool.GetName())
 			}
 		}
 	}

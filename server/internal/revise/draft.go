@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/proto"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/lockstep-fleet/lockstep/internal/blob"
 	"github.com/lockstep-fleet/lockstep/internal/text"
@@ -47,6 +46,8 @@ type draft struct {
 	force bool
 	// pruning means that pools are deleted by an apply, which cannot be forced.
 	pruning bool
+	// strict makes errors of warnings.
+	strict bool
 }
 
 func newDraft(base *state.Head) *draft {
@@ -87,8 +88,8 @@ func (d *draft) putConfig(config *renderer.Config, contents map[string][]byte) e
 		d.blobs[b.GetDigest()] = contents[b.GetDigest()]
 	}
 	d.configs[config.Name()] = &record.Config{
-		Name: config.Name(), Labels: config.Labels(), Body: d.add(body), Revision: d.base.Number + 1,
-		File: text.Clip(text.Line(config.File()), 512), Owner: d.configs[config.Name()].GetOwner(),
+		Name: config.Name(), Labels: config.Labels(), PoolSelector: config.PoolSelector(), Body: d.add(body),
+		Revision: d.base.Number + 1, File: text.Clip(text.Line(config.File()), 512), Owner: d.configs[config.Name()].GetOwner(),
 	}
 	return nil
 }
@@ -128,27 +129,30 @@ func (d *draft) restore(old *record.Catalog, number int32) {
 // render gives a new target to each pool whose inputs changed. The others keep theirs even if this release would render
 // them otherwise, so that upgrading the server starts no rollout.
 func (d *draft) render(ctx context.Context, cache *configCache) error {
-	unselected := maps.Clone(d.given)
+	unselected, basePools, pools := maps.Clone(d.given), specs(d.base.Pools), specs(d.pools)
 	for _, name := range slices.Sorted(maps.Keys(d.pools)) {
 		pool, old := d.pools[name], d.base.Pools[name]
-		before, err := selection(old, d.baseConfigs)
+		before, err := selection(old, basePools, d.baseConfigs)
 		if err != nil {
 			return err
 		}
-		after, err := selection(pool, d.configs)
+		after, err := selection(pool, pools, d.configs)
 		if err != nil {
 			return err
 		}
-		same := old != nil && slices.EqualFunc(before, after, sameBody)
+		same := old != nil && slices.EqualFunc(before.configs, after.configs, sameBody) && maps.Equal(before.roles, after.roles)
 		d.bearing[name] = !same || d.givenPools[name] || !proto.Equal(old, pool)
-		for _, config := range after {
+		for _, config := range after.configs {
 			d.bearing[name] = d.bearing[name] || d.given[config.GetName()] != nil
 			delete(unselected, config.GetName())
 		}
 		if same || d.restored {
 			continue
 		}
-		configs, err := cache.load(ctx, after, d.given)
+		configs, err := cache.load(ctx, after.configs, d.given)
+		if err == nil {
+			configs, err = renderer.Select(pool.GetSpec(), pools, configs)
+		}
 		if err != nil {
 			return err
 		}
@@ -157,10 +161,7 @@ func (d *draft) render(ctx context.Context, cache *configCache) error {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(unselected)) {
-		d.diagnostics = append(d.diagnostics, &pb.Diagnostic{
-			Severity: pb.Severity_SEVERITY_WARNING, File: unselected[name].File(), Field: "metadata.labels",
-			Message: fmt.Sprintf("no pool selects config %s, so it reaches no node; give it the role of a pool, or apply a pool that selects it", name),
-		})
+		d.diagnostics = append(d.diagnostics, unselected[name].Unselected()...)
 	}
 	cache.keep(d.configs)
 	return nil
@@ -201,22 +202,6 @@ func (d *draft) stamp(pool *record.Pool) {
 
 // sameBody leaves out the owner, which no node sees.
 func sameBody(a, b *record.Config) bool { return a.GetBody().GetDigest() == b.GetBody().GetDigest() }
-
-// selection returns the configs that a pool selects, by name.
-func selection(pool *record.Pool, configs map[string]*record.Config) ([]*record.Config, error) {
-	selector, err := state.Selector(pool.GetSpec().GetConfigSelector())
-	if err != nil {
-		return nil, err
-	}
-	var selected []*record.Config
-	for _, config := range configs {
-		if selector.Matches(labels.Set(config.GetLabels())) {
-			selected = append(selected, config)
-		}
-	}
-	slices.SortFunc(selected, func(a, b *record.Config) int { return cmp.Compare(a.GetName(), b.GetName()) })
-	return selected, nil
-}
 
 func (d *draft) catalog() *record.Catalog {
 	catalog := &record.Catalog{Disruption: d.disruption, DisruptionOwner: d.disruptionOwner}

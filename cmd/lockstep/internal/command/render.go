@@ -1,17 +1,17 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/lockstep-fleet/lockstep/internal/placement"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer"
 )
-
-const roleLabel = "machineconfiguration.openshift.io/role"
 
 func (a *app) render() *cobra.Command {
 	var from sources
@@ -22,7 +22,9 @@ func (a *app) render() *cobra.Command {
 		Long: `Merge configs into one rendered config, and print it. No server is needed.
 
 Without --pool, every config given is merged. With --pool, the MachineConfigPool of that name
-selects the configs if the input has one; otherwise those with that role, or none, are merged.`,
+selects the configs if the input has one; otherwise those with that role, or none, are merged.
+KubeletConfigs and ContainerRuntimeConfigs are matched against the pools in the input, and
+against worker, master and the pool named.`,
 		Example: `  # What would the workers run?
   lockstep render -f configs/ --pool worker
 
@@ -42,41 +44,26 @@ selects the configs if the input has one; otherwise those with that role, or non
 	return cmd
 }
 
-// objects reads and checks the files, and prints what is wrong with them.
-func (a *app) objects(ctx context.Context, from sources) (*renderer.Objects, error) {
-	files, err := a.read(ctx, from)
-	if err != nil {
-		return nil, err
-	}
-	objects, found := renderer.Read(files, renderer.Options{Pool: from.pool})
-	return objects, a.diagnose(found)
-}
-
 // merge returns the rendered config in JSON.
 func (a *app) merge(ctx context.Context, from sources, output format) ([]byte, error) {
 	objects, err := a.objects(ctx, from)
 	if err != nil {
 		return nil, err
 	}
-	configs, pool := objects.Configs, from.pool
-	if i := slices.IndexFunc(objects.Pools, func(p *pb.PoolSpec) bool { return p.GetName() == pool }); i >= 0 {
-		if configs, err = renderer.Select(objects.Pools[i], configs); err != nil {
-			return nil, err
-		}
-	} else if roles := byRole(configs); pool != "" {
-		configs = roles[pool]
-	} else if pool = "all"; len(roles) == 1 && role(configs[0]) != "" {
-		pool = role(configs[0])
-	}
-	if len(configs) == 0 && from.pool != "" {
-		a.warn("no config in the input is for pool " + pool + ", so the result is empty")
-	}
-	rendered, found := renderer.Render(configs)
-	if err := a.diagnose(found); err != nil {
+	configs, pool, doubts, err := chosen(objects, from.pool)
+	if err != nil {
 		return nil, err
 	}
-	if rendered.Held != "" {
-		a.warn("a pool with these configs would be held (ReleaseIncomplete): " + rendered.Held)
+	rendered, found := renderer.Render(configs)
+	if rendered != nil && rendered.Held != "" {
+		found = append(found, doubt("a pool with these configs would be held (ReleaseIncomplete): "+rendered.Held))
+	}
+	if rendered != nil && output == formatIgnition && slices.ContainsFunc(rendered.Origins, outsideIgnition) {
+		found = append(found,
+			doubt("an Ignition config has no place for spec.kernelArguments, osImageURL, extensions, kernelType or fips; -o yaml shows them"))
+	}
+	if err := a.diagnose(append(doubts, found...)); err != nil {
+		return nil, err
 	}
 	load := func(blob *pb.Blob) ([]byte, error) {
 		for _, contents := range []map[string][]byte{objects.Contents, rendered.Contents} {
@@ -89,9 +76,6 @@ func (a *app) merge(ctx context.Context, from sources, output format) ([]byte, e
 	if output != formatIgnition {
 		return rendered.MachineConfig(rendered.Name(pool), load)
 	}
-	if slices.ContainsFunc(rendered.Origins, outsideIgnition) {
-		a.warn("an Ignition config has no place for spec.kernelArguments, osImageURL, extensions, kernelType or fips; -o yaml shows them")
-	}
 	return rendered.Ignition(load)
 }
 
@@ -99,12 +83,28 @@ func outsideIgnition(o *pb.Origin) bool {
 	return slices.Contains([]string{"kernelArgument", "extension", "osImage", "extensionsImage", "kernelType", "fips"}, o.GetKind())
 }
 
-func role(c *renderer.Config) string { return c.Labels()[roleLabel] }
-
-func byRole(configs []*renderer.Config) map[string][]*renderer.Config {
-	roles := map[string][]*renderer.Config{}
-	for _, c := range configs {
-		roles[role(c)] = append(roles[role(c)], c)
+// chosen returns the configs to merge for --pool, and the pool's name for the result.
+func chosen(objects *renderer.Objects, pool string) (configs []*renderer.Config, name string, doubts renderer.Diagnostics, err error) {
+	if pool == "" {
+		if roles := byRole(objects.Configs); len(roles) == 1 {
+			name = role(objects.Configs[0])
+		}
+		return objects.Configs, cmp.Or(name, "all"), nil, nil
 	}
-	return roles
+	pools := assumePools(objects.Pools, placement.Master, placement.Worker, pool)
+	spec := pools[slices.IndexFunc(pools, func(p *pb.PoolSpec) bool { return p.GetName() == pool })]
+	if configs, err = renderer.Select(spec, pools, objects.Configs); err != nil {
+		return nil, "", nil, err
+	}
+	for _, c := range objects.Configs {
+		if c.PoolSelector() != "" && !matchesAny(c, pools) {
+			d := doubt(fmt.Sprintf("%s is left out, as no pool in the input has the labels %s; give its MachineConfigPool too",
+				c.Name(), c.PoolSelector()))
+			d.File, doubts = c.File(), append(doubts, d)
+		}
+	}
+	if len(configs) == 0 {
+		doubts = append(doubts, doubt("no config in the input is for pool "+pool+", so the result is empty"))
+	}
+	return configs, pool, doubts, nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lockstep-fleet/lockstep/internal/placement"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	"github.com/lockstep-fleet/lockstep/renderer"
 )
@@ -20,6 +21,7 @@ func (a *app) validate() *cobra.Command {
 		Long: `Check configs and pools, and list every mistake with its file and line. No server is needed.
 
 The configs of each pool given, and of each role, are also merged, to find clashes between them.
+If the input has pools, a config that neither they nor worker and master select is a warning.
 To check files against what a fleet has already, use 'lockstep apply --dry-run'.`,
 		Example: `  lockstep validate -f configs/
   kustomize build overlays/prod | lockstep validate -f -`,
@@ -46,23 +48,16 @@ func (a *app) check(ctx context.Context, from sources) (*renderer.Objects, error
 	if err != nil {
 		return nil, err
 	}
-	groups := map[string][]*renderer.Config{}
-	for role, configs := range byRole(objects.Configs) {
-		if role != "" {
-			groups["role "+role] = configs
-			continue
-		}
-		// Other labels may send configs to different pools. Those with none can only be applied to one, with --pool.
-		groups["the configs with no role"] = slices.DeleteFunc(configs, func(c *renderer.Config) bool { return len(c.Labels()) > 0 })
+	groups, err := mergeGroups(objects)
+	if err != nil {
+		return nil, err
 	}
-	for _, pool := range objects.Pools {
-		if groups["pool "+pool.GetName()], err = renderer.Select(pool, objects.Configs); err != nil {
-			return nil, err
-		}
+	all, err := unselected(objects)
+	if err != nil {
+		return nil, err
 	}
 	// Groups overlap, and one clash is one mistake.
 	said := map[string]bool{}
-	var all renderer.Diagnostics
 	for _, name := range slices.Sorted(maps.Keys(groups)) {
 		rendered, found := renderer.Render(groups[name])
 		for _, d := range found {
@@ -72,8 +67,42 @@ func (a *app) check(ctx context.Context, from sources) (*renderer.Objects, error
 		}
 		if rendered != nil && rendered.Held != "" && !said[rendered.Held] {
 			said[rendered.Held] = true
-			a.warn(name + " would be held (ReleaseIncomplete): " + rendered.Held)
+			all = append(all, doubt(name+" would be held (ReleaseIncomplete): "+rendered.Held))
 		}
 	}
 	return objects, a.diagnose(all)
+}
+
+// mergeGroups returns the sets of configs that are sure to meet in a pool, by what to call each.
+func mergeGroups(objects *renderer.Objects) (groups map[string][]*renderer.Config, err error) {
+	groups = map[string][]*renderer.Config{}
+	roles := byRole(objects.Configs)
+	roleless := roles[""]
+	delete(roles, "")
+	names := append(slices.Sorted(maps.Keys(roles)), placement.Master, placement.Worker)
+	pools := assumePools(objects.Pools, names...)
+	var generated []*renderer.Config
+	for _, c := range roleless {
+		switch {
+		case c.PoolSelector() != "" && matchesAny(c, pools):
+			generated = append(generated, c)
+		case c.PoolSelector() != "":
+			name := "a pool with the labels " + c.PoolSelector()
+			groups[name] = append(groups[name], c)
+		case !placement.Generated(c.Name()) && len(c.Labels()) == 0:
+			// Other labels may send configs to different pools. Those with none can only be applied to one, with --pool.
+			groups["the configs with no role"] = append(groups["the configs with no role"], c)
+		}
+	}
+	for _, name := range names {
+		if groups["role "+name], err = renderer.Select(rolePool(name), pools, slices.Concat(roles[name], generated)); err != nil {
+			return nil, err
+		}
+	}
+	for _, pool := range objects.Pools {
+		if groups["pool "+pool.GetName()], err = renderer.Select(pool, pools, objects.Configs); err != nil {
+			return nil, err
+		}
+	}
+	return groups, nil
 }

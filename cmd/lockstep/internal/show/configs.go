@@ -29,6 +29,7 @@ func Config(w io.Writer, c *pb.Config) {
 		[2]string{"Name", c.GetName()},
 		[2]string{"Pools", cmp.Or(strings.Join(c.GetPools(), ", "), none)},
 		[2]string{"Labels", Labels(c.GetLabels())},
+		[2]string{"Pool selector", c.GetPoolSelector()},
 		[2]string{"Release", c.GetRelease()},
 		[2]string{"Revision", number(c.GetRevision())},
 		[2]string{"Owner", c.GetOwner()},

@@ -1,0 +1,93 @@
+package command
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/lockstep-fleet/lockstep/internal/placement"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/renderer"
+)
+
+// assumePools stands in for the fleet where no server is asked. To the input's pools it adds, for each name that they
+// lack, a pool that selects just that role.
+func assumePools(given []*pb.PoolSpec, names ...string) []*pb.PoolSpec {
+	pools := slices.Clone(given)
+	for _, name := range names {
+		if !slices.ContainsFunc(pools, func(p *pb.PoolSpec) bool { return p.GetName() == name }) {
+			pools = append(pools, rolePool(name))
+		}
+	}
+	return pools
+}
+
+func rolePool(role string) *pb.PoolSpec {
+	return &pb.PoolSpec{Name: role, ConfigSelector: placement.RoleLabel + "=" + role}
+}
+
+func matchesAny(c *renderer.Config, pools []*pb.PoolSpec) bool {
+	return slices.ContainsFunc(pools, func(p *pb.PoolSpec) bool { return placement.Matches(c.PoolSelector(), p) })
+}
+
+func role(c *renderer.Config) string { return c.Labels()[placement.RoleLabel] }
+
+func byRole(configs []*renderer.Config) map[string][]*renderer.Config {
+	roles := map[string][]*renderer.Config{}
+	for _, c := range configs {
+		roles[role(c)] = append(roles[role(c)], c)
+	}
+	return roles
+}
+
+func doubt(message string) *pb.Diagnostic {
+	return &pb.Diagnostic{Severity: pb.Severity_SEVERITY_WARNING, Message: message}
+}
+
+// unselected warns of the configs that no pool selects. An input with no pools says nothing of the fleet's, so there only
+// a misspelt built-in role is worth a warning.
+func unselected(objects *renderer.Objects) (renderer.Diagnostics, error) {
+	pools, selected := assumePools(objects.Pools, placement.Master, placement.Worker), map[string]bool{}
+	for _, pool := range pools {
+		configs, err := renderer.Select(pool, pools, objects.Configs)
+		if err != nil {
+			return nil, err
+		}
+		for _, c := range configs {
+			selected[c.Name()] = true
+		}
+	}
+	var found renderer.Diagnostics
+	for _, c := range objects.Configs {
+		meant := misspeltRole(role(c))
+		if selected[c.Name()] || meant == "" && len(objects.Pools) == 0 {
+			continue
+		}
+		for _, d := range c.Unselected() {
+			if found = append(found, d); meant != "" {
+				d.Message += `; did you mean the role "` + meant + `"?`
+			}
+		}
+	}
+	return found, nil
+}
+
+// misspeltRole returns the built-in role that is one slip of the fingers away. Numbered ones, such as worker2, are meant.
+func misspeltRole(role string) string {
+	if strings.ContainsAny(role, "0123456789") {
+		return ""
+	}
+	for _, builtIn := range []string{placement.Master, placement.Worker} {
+		a, b := strings.ToLower(role), builtIn
+		for a != "" && b != "" && a[0] == b[0] {
+			a, b = a[1:], b[1:]
+		}
+		for a != "" && b != "" && a[len(a)-1] == b[len(b)-1] {
+			a, b = a[:len(a)-1], b[:len(b)-1]
+		}
+		swapped := len(a) == 2 && len(b) == 2 && a[0] == b[1] && a[1] == b[0]
+		if role != builtIn && (len(a) <= 1 && len(b) <= 1 || swapped) {
+			return builtIn
+		}
+	}
+	return ""
+}

@@ -1,0 +1,110 @@
+// Package placement says which configs a pool selects. It needs only names, labels and selectors, so that the server can
+// ask without reading a stored config, and get the answer that the renderer gives. It does no I/O.
+package placement
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// The labels that MCO's objects use.
+const (
+	// RoleLabel is on configs.
+	RoleLabel = "machineconfiguration.openshift.io/role"
+	// PoolLabelPrefix, followed by its name, is a label that every pool counts as having.
+	PoolLabelPrefix = "pools.operator.machineconfiguration.openshift.io/"
+	builtInLabel    = "machineconfiguration.openshift.io/mco-built-in"
+)
+
+// The pools that a new fleet has.
+const (
+	Master = "master"
+	Worker = "worker"
+)
+
+// Generated reports whether a config's name is that of a KubeletConfig or a ContainerRuntimeConfig, KIND/NAME. Such a
+// config selects pools, and has the role of each.
+func Generated(name string) bool { return strings.Contains(name, "/") }
+
+// Matches reports whether a generated config's pool selector matches a pool. An empty one matches none.
+func Matches(poolSelector string, pool *pb.PoolSpec) bool {
+	selector, err := parse(poolSelector)
+	return err == nil && selector.Matches(poolLabels(pool))
+}
+
+func parse(selector string) (labels.Selector, error) {
+	if strings.TrimSpace(selector) == "" {
+		return labels.Nothing(), nil
+	}
+	return labels.Parse(selector)
+}
+
+// poolLabels adds the labels that a cluster gives its pools, and that users' files therefore leave out.
+func poolLabels(pool *pb.PoolSpec) labels.Set {
+	all := labels.Set{PoolLabelPrefix + pool.GetName(): ""}
+	if pool.GetName() == Master || pool.GetName() == Worker {
+		all[builtInLabel] = ""
+	}
+	maps.Copy(all, pool.GetLabels())
+	return all
+}
+
+// Selector selects the configs of one pool.
+type Selector struct {
+	configs labels.Selector
+	// roles are the pools whose role this one selects, the last to be merged first.
+	roles []*pb.PoolSpec
+}
+
+// For returns the selector of a pool. Pools are all that the fleet has, with or without that one.
+func For(pool *pb.PoolSpec, pools []*pb.PoolSpec) (Selector, error) {
+	configs, err := parse(pool.GetConfigSelector())
+	if err != nil {
+		return Selector{}, fmt.Errorf("the config selector of pool %q: %w", pool.GetName(), err)
+	}
+	if !slices.ContainsFunc(pools, func(p *pb.PoolSpec) bool { return p.GetName() == pool.GetName() }) {
+		pools = append(slices.Clip(pools), pool)
+	}
+	s := Selector{configs: configs}
+	for _, other := range pools {
+		if configs.Matches(labels.Set{RoleLabel: other.GetName()}) {
+			s.roles = append(s.roles, other)
+		}
+	}
+	slices.SortFunc(s.roles, func(a, b *pb.PoolSpec) int {
+		return cmp.Or(cmp.Compare(Rank(b.GetName()), Rank(a.GetName())), cmp.Compare(MergeName(b.GetName()), MergeName(a.GetName())))
+	})
+	return s, nil
+}
+
+// Selects reports whether the pool selects a config. For a generated one it also gives the role in which it is merged:
+// of several, the one that is merged last.
+func (s Selector) Selects(name string, configLabels map[string]string, poolSelector string) (role string, selected bool) {
+	if !Generated(name) {
+		return "", s.configs.Matches(labels.Set(configLabels))
+	}
+	for _, pool := range s.roles {
+		if Matches(poolSelector, pool) {
+			return pool.GetName(), true
+		}
+	}
+	return "", false
+}
+
+// Rank puts the worker role first in a merge, so that a custom pool overrides what it inherits.
+func Rank(role string) int {
+	if role == Worker {
+		return 0
+	}
+	return 1
+}
+
+// MergeName is how the names start that MCO gives to the configs that it generates for a role.
+func MergeName(role string) string { return "99-" + role + "-generated-" }
