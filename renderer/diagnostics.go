@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -18,7 +20,19 @@ func isError(d *lockstepv1.Diagnostic) bool {
 	return d.GetSeverity() == lockstepv1.Severity_SEVERITY_ERROR
 }
 
-// String gives one line for each, "file:line: error|warning: field: message", without the parts that are absent and
+// Strict returns a copy in which the warnings are errors.
+func (d Diagnostics) Strict() Diagnostics {
+	strict := slices.Clone(d)
+	for i, one := range strict {
+		if one.GetSeverity() == lockstepv1.Severity_SEVERITY_WARNING {
+			strict[i] = proto.CloneOf(one)
+			strict[i].Severity = lockstepv1.Severity_SEVERITY_ERROR
+		}
+	}
+	return strict
+}
+
+// String gives one line for each, "file:line: error|warning|notice: field: message", without the parts that are absent and
 // without a final newline. What a terminal would act on is escaped.
 func (d Diagnostics) String() string {
 	lines := make([]string, len(d))
@@ -31,6 +45,8 @@ func (d Diagnostics) String() string {
 		}
 		if isError(one) {
 			severity = "error"
+		} else if one.GetSeverity() == lockstepv1.Severity_SEVERITY_NOTICE {
+			severity = "notice"
 		}
 		parts := slices.DeleteFunc([]string{place, severity, one.GetField(), one.GetMessage()}, func(s string) bool { return s == "" })
 		lines[i] = escape(strings.Join(parts, ": "))

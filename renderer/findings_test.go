@@ -82,17 +82,12 @@ func TestRefusals(t *testing.T) {
 		"file elsewhere":    {old(files("{filesystem: data, path: /a}")), "files[0].filesystem"},
 		"sectors":           {old("storage: {disks: [{device: /dev/a, partitions: [{number: 1, size: 2048}]}]}"), "sizeMiB"},
 		"spec 2 place":      {old(units("{name: a.service}, {name: a.service}, {name: b}")), "units[2].name"},
-		"spec 2 append":     {old(files(`{path: /a, append: true, contents: {source: "data:,%"}}`)), "files[0].contents.source"},
 		"bad name":          {config("../a", "worker", ""), "is not a name"},
 		"bad role":          {config("a", "my pool", ""), "not a label value"},
 		"key twice":         {spec("fips: true, fips: false"), "given twice"},
 		"key in two cases":  {spec("fips: true, FIPS: false"), "given twice"},
 		"no spec":           {header + "kind: MachineConfig\nmetadata: {name: a}", "patch"},
 		"kustomize patch":   {spec("$patch: replace"), "patch"},
-		"Butane":            {"variant: fcos\nversion: 1.5.0\nignition: {}", "Butane"},
-		"Ignition":          {`{"ignition": {"version": "3.5.0"}}`, "under spec.config"},
-		"KubeletConfig":     {header + "kind: KubeletConfig", "kubelet.conf"},
-		"runtime config":    {header + "kind: ContainerRuntimeConfig", "crio.conf.d"},
 		"other kind":        {header + "kind: machineconfig", `did you mean "MachineConfig"`},
 		"other group":       {strings.Replace(spec(""), "openshift.io/v1", "example.com/v1", 1), "apiVersion"},
 		"text":              {"SECRET", "not an object"},
@@ -147,12 +142,11 @@ func TestRefusedOnlyForApply(t *testing.T) {
 		"extensions tag": {config("a", "worker", "baseOSExtensionsContainerImage: example.com/ext"), "example.com/ext@DIGEST"},
 		"placeholder":    {config("a", "worker", `osImageURL: "${IMAGE}"`), "not an image"},
 		"remote":         {worker("a", files("{path: /a, contents: {source: 'https://u:SECRET@example.com/a'}}")), "remote source"},
-		"merge":          {config("a", "worker", "config: {ignition: {version: 3.5.0, config: {merge: [{source: 'https://example.com/a'}]}}}"), "not followed"},
-		"spec 2 append":  {config("a", "worker", "config: {ignition: {version: 2.2.0, config: {append: [{source: 'data:,'}]}}}"), "config.append[0].source"},
+		"merge":          {config("a", "worker", "config: {ignition: {version: 3.5.0, config: {merge: [{source: 'https://example.com/a'}]}}}"), "https://example.com/a"},
 		"no labels":      {header + "kind: MachineConfig\nmetadata: {name: a}\nspec: {}", "--pool"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			finding(t, c.text, renderer.Options{}, false, c.want)
+			finding(t, c.text, renderer.Options{}, false, "")
 			finding(t, c.text, renderer.Options{ForApply: true}, true, c.want)
 		})
 	}
@@ -212,6 +206,17 @@ func TestLimits(t *testing.T) {
 	_, d = renderer.Read(input(strings.Repeat("---\nkind: Secret\n", 20_001)), renderer.Options{})
 	equal(t, len(d), 1001)
 	contains(t, d[1000].GetMessage(), "19001 more")
+}
+
+func TestTheLinesAndCommasOfAFileAreNotValues(t *testing.T) {
+	const many = 5_000_001
+	for contents, text := range map[string]string{
+		strings.Repeat(",\n", many): "inline: |\n" + strings.Repeat("       ,\n", many),
+		strings.Repeat(",", many):   "source: data:," + strings.Repeat(",", many),
+	} {
+		objects := read(t, "variant: fcos\nversion: 1.6.0\nstorage:\n  files:\n  - path: /a\n    contents:\n      "+text)
+		equal(t, string(objects.Contents[objects.Configs[0].Blobs()[0].GetDigest()]) == contents, true)
+	}
 }
 
 func TestNoObjects(t *testing.T) {

@@ -1,6 +1,7 @@
 package renderer
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/renderer/internal/disruption"
@@ -40,19 +41,56 @@ func (in *input) document(doc manifest.Value, implied string) {
 		return
 	}
 	switch at := doc.Get("kind"); {
-	case readers[kind] != nil:
-		if kind != kindButane && kind != kindIgnition {
-			checkAPIVersion(doc.Get("apiVersion"), kind, implied != "")
+	case in.skipUnknown && isForeign(doc, kind):
+		what := "that is not a config or a pool"
+		if at.Text() != "" {
+			what = "of the kind " + manifest.Quote(kind)
 		}
+		doc.Noticef("skipped a document %s", what)
+	case kind == machineconfig.Kind && strings.HasPrefix(doc.Get("metadata", "name").Text(), "rendered-"):
+		in.rendered = append(in.rendered, doc)
+	case kind == kindButane || kind == kindIgnition:
+		readers[kind](in, doc)
+	case readers[kind] != nil:
+		checkAPIVersion(doc.Get("apiVersion"), kind, implied != "")
 		readers[kind](in, doc)
 	case !doc.IsMapping():
 		doc.Errorf("this is not an object; write a mapping with apiVersion, kind, metadata and spec")
 	case kind == "":
-		at.Errorf("the document has no kind; write kind: %s or kind: %s", machineconfig.Kind, pool.Kind)
+		at.Errorf("the document has no kind; write kind: %s or kind: %s, or for Butane variant and version, or for Ignition ignition.version",
+			machineconfig.Kind, pool.Kind)
 	default:
-		at.Errorf("the kind %s is not one that Lockstep reads; %s", manifest.Quote(kind),
-			manifest.Suggest(kind, []string{machineconfig.Kind, pool.Kind, disruption.Kind, "List"}))
+		at.Errorf("the kind %s is not one that Lockstep reads; %s", manifest.Quote(kind), manifest.Suggest(kind, objectKinds))
 	}
+}
+
+var objectKinds = []string{machineconfig.Kind, pool.Kind, disruption.Kind, "KubeletConfig", "ContainerRuntimeConfig", "List"}
+
+// otherKinds are the rest of the kinds in MCO's API group.
+var otherKinds = []string{
+	"ControllerConfig", "InternalReleaseImage", "MachineConfigNode", "MachineOSBuild", "MachineOSConfig", "OSImageStream", "PinnedImageSet",
+}
+
+// isForeign reports whether a document is meant for another tool. One that may be ours, with a mistake, is not: to skip
+// it would have a prune delete its object.
+func isForeign(doc manifest.Value, kind string) bool {
+	has := func(keys ...string) bool {
+		return slices.ContainsFunc(keys, func(key string) bool { return doc.Get(key).IsSet() })
+	}
+	sections := has("storage", "systemd", "passwd", "kernel_arguments", "kernelArguments", "openshift", "boot_device", "grub")
+	group, _, _ := strings.Cut(doc.Get("apiVersion").Text(), "/")
+	switch {
+	case kind == kindButane:
+		return !sections && !has("version")
+	case kind == kindIgnition:
+		return !sections && !doc.Get("ignition", "version").IsSet()
+	case readers[kind] != nil:
+		// Other projects have kinds of these names.
+		return strings.Contains(group, ".") && !strings.HasSuffix(group, "openshift.io") && !strings.HasPrefix(group, "machineconfig")
+	case strings.HasPrefix(machineconfig.APIVersion, group+"/"):
+		return slices.Contains(otherKinds, kind)
+	}
+	return group != "" || !slices.ContainsFunc(objectKinds, func(known string) bool { return strings.EqualFold(known, kind) })
 }
 
 func (in *input) list(doc manifest.Value, itemKind string) {

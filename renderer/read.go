@@ -1,11 +1,13 @@
 package renderer
 
 import (
+	"github.com/coreos/ignition/v2/config/v3_5/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/disruption"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/machineconfig"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/merge"
@@ -23,6 +25,8 @@ type File struct {
 	// Local returns what a Butane file's local path names: one file, with links followed, or for a tree the folder and
 	// all below it, ordered by path. The path is clean and relative, and has no "..". If Local is nil, such paths are refused.
 	Local func(path string, tree bool) ([]*lockstepv1.LocalFile, error)
+	// SkipUnknown makes a document of another kind a notice, not an error. It is for a file that was found in a folder.
+	SkipUnknown bool
 }
 
 // Options says what an input is read for.
@@ -31,6 +35,21 @@ type Options struct {
 	Pool string
 	// ForApply says that the objects are to be stored: what cannot be pinned or placed is an error, not a warning.
 	ForApply bool
+	// Pin says what a reference stands for. It may be nil, and returns no pin if it did not look. An error that comes
+	// with a pin is only a warning. It is also asked about a file that has a hash, which it may check.
+	Pin func(Reference) (*lockstepv1.Pin, error)
+}
+
+// Reference is something outside the input that a config names.
+type Reference struct {
+	// Kind says which fields the pin must have.
+	Kind lockstepv1.PinKind
+	// Name is the image or the URL, as the config has it.
+	Name string
+	// Remote says how to download a URL, and its hash if the config gives one.
+	Remote *lockstepv1.Remote
+	// Authorities are the config's own certificate authorities, in PEM.
+	Authorities []string
 }
 
 // Objects is what an input holds, in the input's order.
@@ -61,12 +80,18 @@ func Read(files []File, opts Options) (*Objects, Diagnostics) {
 	in := input{opts: opts, names: map[objectName]manifest.Position{}}
 	if in.admit(files) {
 		parser := manifest.Parser{Report: &in.report}
+		outside := &ignition.Outside{Parser: &parser, Merge: mergeFragments}
+		if opts.Pin != nil {
+			outside.Pin = func(ref ignition.Reference) (*lockstepv1.Pin, error) { return opts.Pin(Reference(ref)) }
+		}
 		for _, file := range files {
-			in.configs = machineconfig.Reader{Role: opts.Pool, ForApply: opts.ForApply, Store: &in.store, Local: file.Local}
+			in.configs = machineconfig.Reader{Role: opts.Pool, ForApply: opts.ForApply, Store: &in.store, Local: file.Local, Outside: outside}
+			in.skipUnknown = file.SkipUnknown
 			for doc := range parser.Documents(file.Name, file.Data) {
 				in.document(doc, "")
 			}
 		}
+		in.settleRendered()
 	}
 	in.objects.order.Check(in.objects.Pools, false, &in.report)
 	if in.report.Errors() == 0 && len(in.names) == 0 {
@@ -74,7 +99,7 @@ func Read(files []File, opts Options) (*Objects, Diagnostics) {
 		if len(files) == 1 {
 			at.File = files[0].Name
 		}
-		in.report.Errorf(at, "the input has no objects; give at least one MachineConfig or MachineConfigPool")
+		in.report.Errorf(at, "the input has no objects; give at least one config or pool")
 	}
 	if in.report.Errors() > 0 {
 		return nil, in.report.Diagnostics()
@@ -92,6 +117,31 @@ type input struct {
 	names   map[objectName]manifest.Position
 	count   int
 	objects Objects
+	// skipUnknown is that of the file being read.
+	skipUnknown bool
+	// rendered holds the configs that a cluster, or Lockstep, rendered.
+	rendered []manifest.Value
+}
+
+// mergeFragments lays the configs that one refers to over it.
+func mergeFragments(parts []types.Config) types.Config {
+	configs := make([]*machineconfig.Config, len(parts))
+	for i, part := range parts {
+		configs[i] = &machineconfig.Config{Spec: machineconfig.Spec{Ignition: part}}
+	}
+	return merge.Specs(configs).Ignition
+}
+
+// settleRendered skips rendered configs, as their sources are what counts. One alone may be looked at, but not applied.
+func (in *input) settleRendered() {
+	if len(in.rendered) == 1 && in.count == 1 && !in.opts.ForApply {
+		in.readConfig(in.rendered[0], (*machineconfig.Reader).Read)
+		return
+	}
+	for _, doc := range in.rendered {
+		doc.Noticef("skipped %s, which is the merge of other configs; Lockstep renders its own",
+			manifest.Quote(doc.Get("metadata", "name").Text()))
+	}
 }
 
 type objectName struct{ kind, name string }

@@ -3,6 +3,7 @@ package ignition
 import (
 	"math"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -25,6 +26,7 @@ func (r Reader) passwd(passwd *types.Passwd, v manifest.Value) {
 		checkID(user.UID, at.Get("uid"))
 		checkColumn(user.Gecos, at.Get("gecos"))
 		checkColumn(user.PasswordHash, at.Get("passwordHash"))
+		checkHash(user.PasswordHash, at.Get("passwordHash"))
 		checkPathColumn(user.HomeDir, at.Get("homeDir"))
 		checkPathColumn(user.Shell, at.Get("shell"))
 		if user.HomeDir != nil && reservedBy(path.Clean(*user.HomeDir)) == stateDirectory {
@@ -72,6 +74,18 @@ func checkColumn(value *string, at manifest.Value) {
 	}
 }
 
+// hashLike is a hash in a modern or the traditional form of crypt(3), or one of the marks of a locked password.
+var hashLike = regexp.MustCompile(`^([!*].*|\$\w+[$,].+|[./0-9A-Za-z]{13}|x?)$`)
+
+func checkHash(hash *string, at manifest.Value) {
+	if hash != nil && !hashLike.MatchString(*hash) {
+		at.Warnf("this is not a password hash, so no password will work; write what `openssl passwd -6` prints")
+	}
+}
+
+// keyLike finds a key's type and the start of its base64, which options may come before.
+var keyLike = regexp.MustCompile(`^#|(^|\s)(ssh|ecdsa|sk)-\S+\s+AAAA[0-9A-Za-z+/]{20}`)
+
 func checkPathColumn(value *string, at manifest.Value) {
 	checkColumn(value, at)
 	if value != nil && (!path.IsAbs(*value) || slices.Contains(strings.Split(*value, "/"), "..")) {
@@ -83,6 +97,7 @@ func checkPathColumn(value *string, at manifest.Value) {
 func splitKeys(items []types.SSHAuthorizedKey, at manifest.Value) []types.SSHAuthorizedKey {
 	var keys []types.SSHAuthorizedKey
 	for i, item := range items {
+		warned := false
 		for line := range strings.Lines(string(item)) {
 			line = strings.TrimSpace(line)
 			switch {
@@ -92,6 +107,9 @@ func splitKeys(items []types.SSHAuthorizedKey, at manifest.Value) []types.SSHAut
 				at.Index(i).Errorf("the key has a control character; paste it again from its .pub file")
 			case strings.HasPrefix(line, "-----BEGIN") && strings.Contains(line, "PRIVATE KEY"):
 				at.Index(i).Errorf("this is a private key; write the public one, from the .pub file")
+			case !keyLike.MatchString(line) && !warned:
+				at.Index(i).Warnf("this is not an SSH public key, so sshd will ignore it; paste the one line of a .pub file")
+				warned = true
 			}
 			keys = append(keys, types.SSHAuthorizedKey(line))
 		}

@@ -1,6 +1,6 @@
 // Package ignition reads an Ignition config of any supported version into one normal form of spec 3.5, in which equal
 // meanings are equal values: contents are references (see package content), entries are sorted, and what has no effect
-// on a machine is gone. It refuses what a node could not apply safely, and fetches nothing.
+// on a machine is gone. It refuses what a node could not apply safely, and fetches nothing itself.
 package ignition
 
 import (
@@ -47,6 +47,12 @@ type Reader struct {
 	Store *content.Store
 	// Positions receives the place of each entry.
 	Positions map[Entry]manifest.Position
+	// Outside resolves what the config refers to.
+	Outside *Outside
+
+	// authorities are those of the config and of the configs that led to it, in PEM. Depth counts the latter.
+	authorities []string
+	depth       int
 }
 
 // Read returns the normal form of a config. It is of no use if errors were reported.
@@ -57,6 +63,12 @@ func (r Reader) Read(v manifest.Value) types.Config {
 // Normalize is Read for a config that is decoded already. The value v leads from its fields to the user's document.
 func (r Reader) Normalize(cfg types.Config, v manifest.Value) types.Config {
 	cfg.Ignition.Version = Version
+
+	r.authorities = append(slices.Clip(r.authorities), r.readAuthorities(&cfg.Ignition.Security.TLS, v.Get("ignition", "security", "tls"))...)
+	if replacement, ok := r.replacement(&cfg, v); ok {
+		return replacement
+	}
+	fragments := r.fragments(&cfg.Ignition.Config, v.Get("ignition", "config", "merge"))
 
 	// Until the validation, lists keep their indexes, by which Ignition says where a mistake is.
 	r.storage(&cfg.Storage, v.Get("storage"))
@@ -70,6 +82,9 @@ func (r Reader) Normalize(cfg types.Config, v manifest.Value) types.Config {
 	}
 	cfg.KernelArguments = arguments
 	r.settle(&cfg)
+	if len(fragments) > 0 {
+		return r.Outside.Merge(append([]types.Config{cfg}, fragments...))
+	}
 	return cfg
 }
 

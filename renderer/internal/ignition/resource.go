@@ -16,7 +16,16 @@ func (r Reader) fileContents(res *types.Resource, path string, at manifest.Value
 			`write "data:," if that is meant`, manifest.Quote(r.Config), manifest.Quote(path))
 		res.Source, res.Compression = new("data:,"), nil
 	}
-	r.resource(res, at, r.Store.Put)
+	for _, key := range []string{"inline", "local"} {
+		if res.Source == nil && !at.Get(key).IsEmpty() {
+			at.Warnf(`%s gets no contents, since only Butane has %q; write source: "data:,TEXT", or make this a Butane file`, manifest.Quote(path), key)
+		}
+	}
+	if r.resource(res, at, r.Store.Put); isRemote(res) && !isHTTP(res) {
+		at.Get("source").Refusef(r.ForApply, "nodes download only over http and https; write such a URL, or put the contents in the config")
+	} else if isRemote(res) {
+		r.pinFile(res, at)
+	}
 }
 
 // resource decodes an inline source and leaves only what respell makes of its bytes, so that no compression or hash
@@ -29,10 +38,6 @@ func (r Reader) resource(res *types.Resource, at manifest.Value, respell func([]
 	}
 	source := strings.TrimLeft(*res.Source, " \t\n")
 	if !content.IsDataURL(source) {
-		if scheme, _, _ := strings.Cut(strings.ToLower(source), ":"); remoteSchemes[scheme] {
-			at.Get("source").Refusef(r.ForApply, "a remote source could change without the config changing, so it cannot be applied; "+
-				`download it, and write it as "data:;base64,BASE64"`)
-		}
 		return
 	}
 	gzipped := res.Compression != nil && *res.Compression == "gzip"
@@ -55,26 +60,20 @@ func (r Reader) resource(res *types.Resource, at manifest.Value, respell func([]
 	*res = types.Resource{Source: new(respell(data)), HTTPHeaders: res.HTTPHeaders}
 }
 
-var remoteSchemes = map[string]bool{"http": true, "https": true, "tftp": true, "s3": true, "gs": true, "arn": true}
-
 // firstBoot reads what only Ignition itself acts on. Its few small resources stay inline.
 func (r Reader) firstBoot(cfg *types.Config, v manifest.Value) {
 	own, at := &cfg.Ignition, v.Get("ignition")
 	unsetEmpty(&own.Proxy.HTTPProxy, &own.Proxy.HTTPSProxy)
-	for i := range own.Config.Merge {
-		r.reference(&own.Config.Merge[i], at.Get("config", "merge").Index(i))
-	}
-	r.reference(&own.Config.Replace, at.Get("config", "replace"))
-	for i := range own.Security.TLS.CertificateAuthorities {
-		r.resource(&own.Security.TLS.CertificateAuthorities[i], at.Get("security", "tls", "certificateAuthorities").Index(i), content.DataURL)
-	}
 	r.noticeFirstBoot(canonical.IsUnset(own.Proxy), at.Get("proxy"))
-	r.noticeFirstBoot(canonical.IsUnset(own.Security), at.Get("security"))
 	r.noticeFirstBoot(canonical.IsUnset(own.Timeouts), at.Get("timeouts"))
 
 	storage := v.Get("storage")
 	for i := range cfg.Storage.Luks {
-		r.resource(&cfg.Storage.Luks[i].KeyFile, storage.Get("luks").Index(i).Get("keyFile"), content.DataURL)
+		key, at := &cfg.Storage.Luks[i].KeyFile, storage.Get("luks").Index(i).Get("keyFile")
+		// A key that has a hash is left to the machine: its server may give it to no one else.
+		if r.resource(key, at, content.DataURL); isRemote(key) && key.Verification.Hash == nil {
+			r.pinFile(key, at)
+		}
 	}
 	for _, section := range FirstBootSections(*cfg) {
 		r.noticeFirstBoot(len(section.Entries) == 0, storage.Get(section.Key))
@@ -84,20 +83,9 @@ func (r Reader) firstBoot(cfg *types.Config, v manifest.Value) {
 	}
 }
 
-func (r Reader) reference(res *types.Resource, at manifest.Value) {
-	if res.Source != nil && *res.Source != "" {
-		at.Get("source").Refusef(r.ForApply, "a reference to another Ignition config is not followed, so it cannot be applied; "+
-			"make that config a MachineConfig of its own")
-	}
-	// The message above says all that there is to say about a remote one.
-	if res.Source == nil || *res.Source == "" || content.IsDataURL(*res.Source) {
-		r.resource(res, at, content.DataURL)
-	}
-}
-
 func (r Reader) noticeFirstBoot(unset bool, at manifest.Value) {
 	if r.ForApply && !unset {
-		at.Warnf("this acts only at first boot and never touches a running machine; reinstall a machine to give it this")
+		at.Noticef("this acts only at first boot and never touches a running machine; reinstall a machine to give it this")
 	}
 }
 

@@ -3,6 +3,7 @@ package ignition
 import (
 	"regexp"
 
+	"github.com/coreos/ignition/v2/config/util"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
@@ -15,6 +16,8 @@ var (
 	dropinName = regexp.MustCompile(`^[^./][^/]*$`)
 )
 
+const daemonUnit = "lockstep-node.service"
+
 func (r Reader) units(units []types.Unit, v manifest.Value) {
 	for i := range units {
 		unit, at := &units[i], v.Index(i)
@@ -22,6 +25,10 @@ func (r Reader) units(units []types.Unit, v manifest.Value) {
 		if !unitName.MatchString(unit.Name) || len(unit.Name) > maxName-len(".d") {
 			at.Get("name").Errorf(`%s is not a unit name; use at most %d letters, digits and ":_.@\-", with no "-" first, `+
 				"as systemd-escape prints them", manifest.Quote(unit.Name), maxName-len(".d"))
+		}
+		if unit.Name == daemonUnit && (util.IsTrue(unit.Mask) || util.IsFalse(unit.Enabled)) {
+			at.Warnf("this switches Lockstep's own daemon off, so nodes cannot confirm the change; " +
+				"to take a machine out of management, run `lockstep-node leave` on it")
 		}
 		unsetEmpty(&unit.Contents)
 		r.charge(&unit.Contents, at.Get("contents"))

@@ -86,7 +86,16 @@ func (f *form) list(label string, values []string) {
 }
 
 func (f *form) blob(label string, blob *lockstepv1.Blob) {
-	if blob != nil {
+	// The URL counts, although it is not on the machine: nodes must learn of a new one when the old one is gone.
+	if remote := blob.GetRemote(); remote != nil {
+		f.line(label+"-url", remote.GetUrl())
+		f.line("hash", remote.GetHash())
+		plain(f, "gzip", remote.GetGzip())
+		for _, header := range remote.GetHeaders() {
+			f.line("header", header.GetName())
+			f.line("value", header.GetValue())
+		}
+	} else if blob != nil {
 		f.line(label, fmt.Sprintf("%s/%d", blob.GetDigest(), blob.GetSize()))
 	}
 }

@@ -61,6 +61,9 @@ func Spec(merged machineconfig.Spec) (*lockstepv1.MachineSpec, map[string][]byte
 		KernelType:            merged.KernelType,
 		Fips:                  merged.FIPS,
 	}
+	if slices.ContainsFunc(spec.Files, hasRemote) {
+		spec.CertificateAuthorities = ignition.Authorities(cfg.Ignition.Security.TLS)
+	}
 	blobs := map[string][]byte{}
 	if part, some := ignition.FirstBoot(cfg); some {
 		data := canonical.JSON(part)
@@ -90,17 +93,21 @@ func file(f types.File) *lockstepv1.File {
 		Mode:     uint32(*cmp.Or(f.Mode, new(0o644))),
 		User:     owner(f.User.ID, f.User.Name),
 		Group:    owner(f.Group.ID, f.Group.Name),
-		Contents: content.Blob(f.Contents.Source),
+		Contents: ignition.Contents(f.Contents),
 	}
 	if f.Contents.Source == nil {
 		out.Keep = keep(f.Mode, f.Node)
 	}
 	for _, fragment := range f.Append {
-		if blob := content.Blob(fragment.Source); blob != nil {
+		if blob := ignition.Contents(fragment); blob != nil {
 			out.Appends = append(out.Appends, blob)
 		}
 	}
 	return out
+}
+
+func hasRemote(f *lockstepv1.File) bool {
+	return f.GetContents().GetRemote() != nil || slices.ContainsFunc(f.GetAppends(), func(b *lockstepv1.Blob) bool { return b.GetRemote() != nil })
 }
 
 func directory(d types.Directory) *lockstepv1.Directory {

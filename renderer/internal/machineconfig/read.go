@@ -26,6 +26,8 @@ type Reader struct {
 	Store *content.Store
 	// Local reads what a Butane file's local paths name. It is nil if the file has no folder.
 	Local func(path string, tree bool) ([]*lockstepv1.LocalFile, error)
+	// Outside resolves what a config refers to.
+	Outside *ignition.Outside
 
 	unnamed int
 }
@@ -41,6 +43,7 @@ func (r *Reader) Read(doc manifest.Value) (Config, bool) {
 		Labels:    r.labels(meta.Labels, doc.Get("metadata", "labels")),
 		Release:   cmp.Or(meta.Annotations[releaseAnnotation], meta.Annotations[mcoReleaseAnnotation]),
 		File:      doc.Position().File,
+		Placed:    doc.Get("metadata", "labels").Position(),
 		Positions: map[ignition.Entry]manifest.Position{},
 	}
 	spec := doc.Get("spec")
@@ -54,7 +57,7 @@ func (r *Reader) Read(doc manifest.Value) (Config, bool) {
 
 // ignition gives c its Ignition part. The config must have its name and its map of positions.
 func (r *Reader) ignition(c *Config, read func(ignition.Reader) types.Config) {
-	c.Spec.Ignition = read(ignition.Reader{Config: c.Name, ForApply: r.ForApply, Store: r.Store, Positions: c.Positions})
+	c.Spec.Ignition = read(ignition.Reader{Config: c.Name, ForApply: r.ForApply, Store: r.Store, Positions: c.Positions, Outside: r.Outside})
 }
 
 var notInName = regexp.MustCompile(`[^a-z0-9]+`)
@@ -94,7 +97,8 @@ func (r *Reader) nameFromFile(at manifest.Value) string {
 	// A pipe's name says nothing of what came through it.
 	piped := file == "<stdin>" || file == "/dev/stdin" || strings.HasPrefix(file, "/dev/fd/") || strings.HasPrefix(file, "/proc/")
 	if piped || !manifest.IsName(name) {
-		at.Errorf("the config has no name, and there is no file name to make one of; write metadata.name")
+		at.Errorf("the config has no name, and there is no file name to make one of; write metadata.name, " +
+			"or save Butane or Ignition as a file")
 		return ""
 	}
 	return name
@@ -108,7 +112,11 @@ func (r *Reader) labels(labels map[string]string, at manifest.Value) map[string]
 		labels[RoleLabel] = r.Role
 	}
 	if len(labels) == 0 {
-		at.Refusef(r.ForApply, "the config has no labels, so it belongs to no pool; pass --pool, or write the label %s", RoleLabel)
+		fix := "pass --pool, or write the label " + RoleLabel
+		if !strings.HasPrefix(at.Position().Field, "metadata") && !strings.Contains(at.Position().Field, ".metadata") {
+			fix = "pass --pool"
+		}
+		at.Refusef(r.ForApply, "the config has no labels, so it belongs to no pool; %s", fix)
 	}
 	return labels
 }
@@ -125,6 +133,10 @@ func readSettings(spec manifest.Value, positions map[ignition.Entry]manifest.Pos
 		Config manifest.Skipped `json:"config"`
 		Settings
 	}](spec).Settings
+	return normalizeSettings(s, spec, positions)
+}
+
+func normalizeSettings(s Settings, spec manifest.Value, positions map[ignition.Entry]manifest.Position) Settings {
 	s.KernelArguments = ignition.Arguments(s.KernelArguments, spec.Get("kernelArguments"), positions)
 
 	for i, name := range s.Extensions {
@@ -175,8 +187,26 @@ func (r *Reader) image(image string, generated bool, at manifest.Value) string {
 		// The text is not quoted, as a URL may have a password in it.
 		at.Refusef(r.ForApply, "this is not an image that a machine could pull; write REGISTRY/NAME@sha256:DIGEST")
 	case match[2] == "":
-		at.Refusef(r.ForApply, "the image is named by a tag, which can move, so it cannot be applied; write %s@DIGEST with the digest from "+
-			"`skopeo inspect --format '{{.Digest}}' docker://%s`", match[1], image)
+		return r.pinImage(image, match[1], at)
+	}
+	return image
+}
+
+var imageDigest = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+
+// pinImage replaces a tag, which can move, with the digest that it stands for.
+func (r *Reader) pinImage(image, repository string, at manifest.Value) string {
+	fix := fmt.Sprintf("write %s@DIGEST with the digest from `skopeo inspect --format '{{.Digest}}' docker://%s`", repository, image)
+	switch pin, err := r.Outside.Resolve(ignition.Reference{Kind: lockstepv1.PinKind_PIN_KIND_IMAGE, Name: image}); {
+	case err != nil:
+		at.Errorf("the image's tag cannot be resolved: %v; mend that, or %s", err, fix)
+	case imageDigest.MatchString(pin.GetDigest()):
+		at.Noticef("pinned %s to %s", image, pin.GetDigest())
+		return repository + "@" + pin.GetDigest()
+	case r.ForApply:
+		at.Errorf("the image is named by a tag, which can move, and it has not been resolved; %s", fix)
+	default:
+		at.Noticef("the image is named by a tag, which `apply` and `plan` resolve to a digest")
 	}
 	return image
 }

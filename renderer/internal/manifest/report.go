@@ -12,7 +12,7 @@ import (
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-// maxListed bounds the errors, and apart from them the warnings, so that a report fits in one API response.
+// maxListed bounds the errors, the warnings and the notices, each apart, so that a report fits in one API response.
 const maxListed = 1000
 
 // Position is a place in a user's file. Parts that are not known are zero.
@@ -90,6 +90,11 @@ func (r *Report) Diagnostics() []*lockstepv1.Diagnostic {
 		list = append(list, &lockstepv1.Diagnostic{
 			Severity: lockstepv1.Severity_SEVERITY_WARNING,
 			Message:  fmt.Sprintf("%d more findings are not listed; mend those above and run again", more),
+		})
+	}
+	if more := r.notices - maxListed; more > 0 {
+		list = append(list, &lockstepv1.Diagnostic{
+			Severity: lockstepv1.Severity_SEVERITY_NOTICE, Message: fmt.Sprintf("%d more notices are not listed", more),
 		})
 	}
 	return list

@@ -23,8 +23,7 @@ type yamlReader struct {
 }
 
 func (p *Parser) parseYAML(text []byte, line int) ([]*node, *syntaxError) {
-	// The library builds its whole tree before anything can be counted, at some hundred bytes a value.
-	if bytes.Count(text, []byte("\n"))+bytes.Count(text, []byte(",")) > maxValues {
+	if hasTooManyValues(text) {
 		return nil, &syntaxError{line, errValues}
 	}
 	var roots []*node

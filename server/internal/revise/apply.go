@@ -16,21 +16,37 @@ const maxOwner = 253
 
 // Apply adds and replaces configs and pools, and with req.Prune deletes the rest of req.Owner's.
 func (r *Reviser) Apply(ctx context.Context, actor string, req *pb.ApplyRequest) (*pb.Change, error) {
+	edit, err := r.applying(req)
+	if err != nil {
+		return nil, err
+	}
+	if !req.GetDryRun() {
+		return r.revise(ctx, actor, edit)
+	}
+	d, err := r.prepare(ctx, edit)
+	if err != nil {
+		return nil, err
+	}
+	return d.change(), nil
+}
+
+// applying reads a request's files, and returns what they do to a draft.
+func (*Reviser) applying(req *pb.ApplyRequest) (func(*draft) error, error) {
 	files, err := admit(req)
 	if err != nil {
 		return nil, err
 	}
 	// Read refuses an input with no objects, so a generator that fails and prints nothing prunes nothing.
-	objects, diagnostics := renderer.Read(files, renderer.Options{Pool: req.GetPool(), ForApply: true})
+	objects, diagnostics := renderer.Read(files, renderer.Options{Pool: req.GetPool(), ForApply: true, Pin: replayPins(req.GetPins())})
 	if diagnostics.HasErrors() {
 		return nil, &Refusal{diagnostics}
 	}
-	edit := func(d *draft) error {
+	return func(d *draft) error {
 		if want := req.GetIfRevision(); want != 0 && want != d.base.Number {
 			return status.Errorf(codes.Aborted, "the latest revision is %d, not %d, so nothing was changed; "+
 				"`lockstep rollout history` tells who made it", d.base.Number, want)
 		}
-		d.diagnostics, d.grows = slices.Clone(diagnostics), true
+		d.diagnostics, d.grows, d.strict = slices.Clone(diagnostics), true, req.GetStrict()
 		if err := d.put(objects); err != nil {
 			return err
 		}
@@ -45,15 +61,7 @@ func (r *Reviser) Apply(ctx context.Context, actor string, req *pb.ApplyRequest)
 		}
 		d.diagnostics = append(d.diagnostics, objects.CheckOrder(pools)...)
 		return nil
-	}
-	if !req.GetDryRun() {
-		return r.revise(ctx, actor, edit)
-	}
-	d, err := r.prepare(ctx, edit)
-	if err != nil {
-		return nil, err
-	}
-	return d.change(), nil
+	}, nil
 }
 
 // admit checks a request, and returns its files.
@@ -73,7 +81,8 @@ func admit(req *pb.ApplyRequest) ([]renderer.File, error) {
 		if m.GetText() != "" && len(m.GetData()) > 0 {
 			return nil, status.Errorf(codes.InvalidArgument, "manifests[%d] has both text and data; give one", i)
 		}
-		if files[i] = (renderer.File{Name: m.GetName(), Data: m.GetData()}); m.GetText() != "" {
+		files[i] = renderer.File{Name: m.GetName(), Data: m.GetData(), SkipUnknown: m.GetSkipUnknown(), Local: replayLocal(m.GetLocalFiles())}
+		if m.GetText() != "" {
 			files[i].Data = []byte(m.GetText())
 		}
 		if m.GetName() == "" {

@@ -177,6 +177,9 @@ func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft,
 	if err := d.render(ctx, &r.configs); err != nil {
 		return nil, err
 	}
+	if d.strict {
+		d.diagnostics = d.diagnostics.Strict()
+	}
 	if d.diagnostics.HasErrors() {
 		return nil, &Refusal{d.diagnostics}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
@@ -55,22 +56,18 @@ config changes start to roll it out. Applying the same files again changes nothi
 				return usageError("--if-revision takes a revision's number, from 1 up; `lockstep rollout history` lists them")
 			}
 			return a.connected(func(ctx context.Context, f *fleet, _ []string) error {
-				files, err := a.read(ctx, from)
+				read, err := a.request(ctx, from)
 				if err != nil {
-					return err
+					return fmt.Errorf("%w; nothing was changed", err)
 				}
-				req.DryRun, req.Pool = how.dryRun, from.pool
-				size := 0
-				for _, file := range files {
-					req.Manifests = append(req.Manifests, &pb.Manifest{Name: file.Name, Data: file.Data})
-					size += len(file.Data)
-				}
-				how.upload = time.Duration(size>>20) * 5 * time.Second
+				req.Manifests, req.Pins, req.Pool, req.Strict = read.GetManifests(), read.GetPins(), read.GetPool(), read.GetStrict()
+				req.DryRun, how.upload = how.dryRun, time.Duration(proto.Size(&req)>>20)*5*time.Second
 				return a.revise(ctx, f, how, func(ctx context.Context) (*pb.Change, error) { return f.Apply(ctx, &req) })
 			})(cmd, args)
 		},
 	}
 	a.sourceFlags(cmd, &from, roleUsage)
+	a.pinFlags(cmd, &from)
 	cmd.Flags().BoolVar(&how.dryRun, "dry-run", false, "check and render on the server, but store nothing")
 	cmd.Flags().Int32Var(&req.IfRevision, "if-revision", 0, "refuse unless `N` is the latest revision")
 	must(cmd.RegisterFlagCompletionFunc("if-revision", a.complete(revisionNumbers)))

@@ -1,8 +1,8 @@
-// Package input finds and reads the files that -f names. It does not look inside them.
+// Package input finds and reads the files that -f names, and the local files that Butane files name in turn. It looks
+// inside a file only to tell whether a folder's file is meant for Lockstep.
 package input
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -11,46 +11,120 @@ import (
 	"slices"
 	"strings"
 
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer"
 )
 
-// limit is the renderer's own, checked here so that a wrong path does not fill the memory first.
-const limit = 256 << 20
+// The renderer's own limits, checked here so that a wrong path does not fill the memory first.
+const (
+	limit     = 256 << 20
+	fileLimit = 64 << 20
+)
 
 const (
 	stdinPath = "-"
 	stdinName = "<stdin>"
 )
 
-var extensions = []string{".yaml", ".yml", ".json"}
+// Input is the files of one command.
+type Input struct {
+	sources  []*source
+	filesDir string
+	// room is what is left of the limit.
+	room int64
+	// users has, for each local file that was read, the file that named it.
+	users map[likeness][]use
+}
 
-// Read returns the files at paths, each once. A path is a file, a folder, or "-" for stdin.
-// It calls skipped for each file in a folder that it leaves out, unless that is hidden.
-func Read(paths []string, stdin io.Reader, skipped func(path string)) ([]renderer.File, error) {
-	s := search{skipped: skipped, seen: map[likeness][]fs.FileInfo{}}
+// source is a file that was named, or found in a folder.
+type source struct {
+	path  string
+	info  fs.FileInfo
+	found bool
+	// skipped says why it is not read.
+	skipped string
+	data    []byte
+	local   map[localKey]*pb.LocalFile
+}
+
+// name is for the API, whose strings must be UTF-8, which a file's name need not be.
+func (s *source) name() string {
+	if s.path == stdinPath {
+		return stdinName
+	}
+	return strings.ToValidUTF8(s.path, "\ufffd")
+}
+
+func (s *source) skipUnknown() bool { return s.found && !hasExtension(s.path, ownExtensions) }
+
+// Find returns the files at paths, each once. A path is a file, a folder, or "-" for stdin. Butane's local paths lead
+// into filesDir, or if that is empty into their own file's folder.
+func Find(paths []string, filesDir string, stdin io.Reader) (*Input, error) {
+	if filesDir != "" {
+		if info, err := os.Stat(filesDir); err != nil {
+			return nil, unreadable("--files-dir "+filesDir, err)
+		} else if !info.IsDir() {
+			return nil, fmt.Errorf("--files-dir %s is not a folder", filesDir)
+		}
+	}
+	s := search{seen: map[likeness][]fs.FileInfo{}}
 	for _, path := range paths {
 		if err := s.add(path); err != nil {
 			return nil, err
 		}
 	}
-	files := make([]renderer.File, 0, len(s.paths))
-	room := int64(limit)
-	for _, path := range s.paths {
-		name := path
-		if path == stdinPath {
-			name = stdinName
+	in := &Input{sources: s.sources, filesDir: filesDir, room: limit, users: map[likeness][]use{}}
+	for _, src := range in.wanted() {
+		var err error
+		if src.data, err = readAtMost(src.path, stdin, in.room+1); err != nil {
+			return nil, unreadable(src.name(), err)
 		}
-		data, err := readAtMost(path, stdin, room+1)
-		if err != nil {
-			return nil, unreadable(name, err)
+		if in.room -= int64(len(src.data)); in.room < 0 {
+			return nil, tooLarge(src.name())
 		}
-		if room -= int64(len(data)); room < 0 {
-			return nil, tooLarge(name)
-		}
-		// The API's strings must be UTF-8, which a file's name need not be.
-		files = append(files, renderer.File{Name: strings.ToValidUTF8(name, "\ufffd"), Data: data})
 	}
-	return files, nil
+	return in, nil
+}
+
+func (in *Input) wanted() []*source {
+	return slices.DeleteFunc(slices.Clone(in.sources), func(s *source) bool { return s.skipped != "" })
+}
+
+// Read has the renderer read the files. The diagnostics start with a notice for each file that was skipped.
+func (in *Input) Read(opts renderer.Options) (*renderer.Objects, renderer.Diagnostics) {
+	objects, found := renderer.Read(in.files(), opts)
+	if in.skipLocal() {
+		objects, found = renderer.Read(in.files(), opts)
+	}
+	var skipped renderer.Diagnostics
+	for _, src := range in.sources {
+		if src.skipped != "" {
+			skipped = append(skipped, &pb.Diagnostic{Severity: pb.Severity_SEVERITY_NOTICE, File: src.name(), Message: "skipped, as " + src.skipped})
+		}
+	}
+	return objects, append(skipped, found...)
+}
+
+func (in *Input) files() []renderer.File {
+	var files []renderer.File
+	for _, src := range in.wanted() {
+		local := func(path string, tree bool) ([]*pb.LocalFile, error) { return in.readLocal(src, path, tree) }
+		files = append(files, renderer.File{Name: src.name(), Data: src.data, SkipUnknown: src.skipUnknown(), Local: local})
+	}
+	return files
+}
+
+// Manifests returns what Read read, for the server to read the same.
+func (in *Input) Manifests() []*pb.Manifest {
+	var manifests []*pb.Manifest
+	for _, src := range in.wanted() {
+		m := &pb.Manifest{Name: src.name(), Data: src.data, SkipUnknown: src.skipUnknown()}
+		for _, file := range src.local {
+			m.LocalFiles = append(m.LocalFiles, file)
+		}
+		manifests = append(manifests, m)
+	}
+	return manifests
 }
 
 func readAtMost(path string, stdin io.Reader, size int64) ([]byte, error) {
@@ -65,101 +139,6 @@ func readAtMost(path string, stdin io.Reader, size int64) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(f, size))
 }
 
-// search lists the files to read, and adds up their sizes before any is opened.
-type search struct {
-	skipped func(path string)
-	seen    map[likeness][]fs.FileInfo
-	paths   []string
-	size    int64
-}
-
-// likeness narrows down the files that os.SameFile has to compare.
-type likeness struct{ size, modified int64 }
-
-func (s *search) add(path string) error {
-	if path == stdinPath {
-		if !slices.Contains(s.paths, path) {
-			s.paths = append(s.paths, path)
-		}
-		return nil
-	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return unreadable(path, err)
-	}
-	if !info.IsDir() {
-		return s.file(path, info)
-	}
-	found, err := s.folder(path, info)
-	if err == nil && !found {
-		return fmt.Errorf("the folder %s has no .yaml, .yml or .json file; name any other file with its own -f", path)
-	}
-	return err
-}
-
-func (s *search) file(path string, info fs.FileInfo) error {
-	if s.repeated(info) {
-		return nil
-	}
-	if s.size += info.Size(); s.size > limit {
-		return tooLarge(path)
-	}
-	s.paths = append(s.paths, path)
-	return nil
-}
-
-// folder follows links, since a mounted ConfigMap consists of them. It reports false only if it is sure that there is
-// nothing to read.
-func (s *search) folder(dir string, info fs.FileInfo) (found bool, err error) {
-	if s.repeated(info) {
-		return true, nil
-	}
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return false, unreadable(dir, err)
-	}
-	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), ".") {
-			continue
-		}
-		// filepath.Join would cancel a ".." against a link before it, and name another folder.
-		path := strings.TrimSuffix(dir, string(filepath.Separator)) + string(filepath.Separator) + entry.Name()
-		wanted := slices.Contains(extensions, strings.ToLower(filepath.Ext(path)))
-		var inside bool
-		switch info, statErr := os.Stat(path); {
-		case statErr != nil && (wanted || !errors.Is(statErr, fs.ErrNotExist)):
-			err = unreadable(path, statErr)
-		case statErr == nil && info.IsDir():
-			inside, err = s.folder(path, info)
-		case wanted && info.Mode().IsRegular():
-			inside, err = true, s.file(path, info)
-		default:
-			s.skipped(path)
-		}
-		if err != nil {
-			return false, err
-		}
-		found = found || inside
-	}
-	return found, nil
-}
-
-func (s *search) repeated(info fs.FileInfo) bool {
-	key := likeness{info.Size(), info.ModTime().UnixNano()}
-	if slices.ContainsFunc(s.seen[key], func(other fs.FileInfo) bool { return os.SameFile(info, other) }) {
-		return true
-	}
-	s.seen[key] = append(s.seen[key], info)
-	return false
-}
-
-func unreadable(name string, err error) error {
-	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		err = cause.Err
-	}
-	return fmt.Errorf("cannot read %s: %w", name, err)
-}
-
-func tooLarge(name string) error {
-	return fmt.Errorf("with %s, the input is larger than the limit of %d MiB; give it in parts", name, limit>>20)
+func hasExtension(path string, lists ...[]string) bool {
+	return slices.Contains(slices.Concat(lists...), strings.ToLower(filepath.Ext(path)))
 }

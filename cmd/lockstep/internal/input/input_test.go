@@ -4,16 +4,20 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/lockstep-fleet/lockstep/renderer"
 )
 
-func write(t *testing.T, paths ...string) {
+func write(t *testing.T, files map[string]string) {
 	t.Helper()
-	for _, path := range paths {
+	for path, text := range files {
 		check(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		check(t, os.WriteFile(path, []byte(path), 0o644))
+		check(t, os.WriteFile(path, []byte(text), 0o644))
 	}
 }
 
@@ -24,29 +28,119 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func TestRead(t *testing.T) {
+const (
+	ignition = `{"ignition": {"version": "3.5.0"}}`
+	butane   = "variant: fcos\nversion: 1.6.0\n"
+)
+
+func config(name string) string {
+	return "apiVersion: machineconfiguration.openshift.io/v1\nkind: MachineConfig\nmetadata: {name: " + name + "}\nspec: {}\n"
+}
+
+// read returns the configs that were read, each as file=name, and the diagnostics.
+func read(t *testing.T, filesDir string, paths ...string) (configs []string, _ renderer.Diagnostics) {
+	t.Helper()
+	in, err := Find(paths, filesDir, strings.NewReader(config("piped")))
+	check(t, err)
+	objects, found := in.Read(renderer.Options{Pool: "worker"})
+	if objects != nil {
+		for _, c := range objects.Configs {
+			configs = append(configs, c.File()+"="+c.Name())
+		}
+	}
+	return configs, found
+}
+
+func equal[T string | []string](t *testing.T, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestEachFileIsReadOnce(t *testing.T) {
 	t.Chdir(t.TempDir())
-	write(t, "d/b.YML", "d/a/z.json", "d/c.txt", "d/.hidden.yaml", "d/.data/linked.yaml", "d/\xff.yaml", "one,two")
+	write(t, map[string]string{
+		"d/b.YML": config("b"), "d/a/z.json": ignition, "d/.hidden.yaml": config("hidden"), "d/.data/linked.yaml": config("linked"),
+		"d/\xff.yaml": config("odd"), "one,two": config("comma"),
+	})
 	check(t, os.Symlink(".data/linked.yaml", "d/linked.yaml"))
 	check(t, os.Symlink("..", "d/a/loop"))
 	check(t, os.Symlink("nowhere", "d/dangling"))
+	got, found := read(t, "", "d/", "./d/b.YML", "-", "one,two", "-", "d/a")
+	equal(t, got, []string{"d/a/z.json=z", "d/b.YML=b", "d/linked.yaml=linked", "d/\ufffd.yaml=odd", "<stdin>=piped", "one,two=comma"})
+	equal(t, found.String(), "d/dangling: notice: skipped, as it is not a regular file")
+}
 
-	var got, skipped []string
-	files, err := Read([]string{"d/", "./d/b.YML", "-", "one,two", "-", "d/a"}, strings.NewReader("piped"),
-		func(path string) { skipped = append(skipped, path) })
+func TestAFolderMayHoldOtherFiles(t *testing.T) {
+	t.Chdir(t.TempDir())
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(config("wide"))
 	check(t, err)
-	for _, f := range files {
-		got = append(got, f.Name+"="+string(f.Data))
+	write(t, map[string]string{
+		"README.md":          "Apply this:\n```\n" + config("a") + "```\n",
+		"a.yaml":             "apiVersion: v1\nkind: Namespace\nmetadata: {name: a}\n---\n" + config("a"),
+		"a.yaml.orig":        config("a"),
+		"bare":               "# No extension.\n" + config("bare"),
+		"chart.yaml":         "{{ if .Values.on }}: [\n",
+		"deploy.sh":          "#!/bin/sh\noc apply -f - <<EOF\n" + config("a") + "EOF\n",
+		"kustomization.yaml": "resources: [a.yaml]\npatches: [{target: {kind: MachineConfig}}]\n",
+		"main.bu":            butane + "ignition: {config: {merge: [{local: part.ign}]}}\nstorage: {files: [{path: /a, contents: {local: motd}}]}",
+		"motd":               "Hello\n",
+		"part.ign":           ignition,
+		"wide.txt":           wide,
+	})
+	got, found := read(t, "", ".")
+	equal(t, got, []string{"./a.yaml=a", "./bare=bare", "./main.bu=main", "./wide.txt=wide"})
+	equal(t, found.String(), `./README.md: notice: skipped, as its name marks it as a backup, a template or a text
+./a.yaml.orig: notice: skipped, as its name marks it as a backup, a template or a text
+./chart.yaml: notice: skipped, as it is not a config or a pool
+./deploy.sh: notice: skipped, as it is not a config or a pool
+./motd: notice: skipped, as it is a local file of ./main.bu
+./part.ign: notice: skipped, as it is a local file of ./main.bu
+./a.yaml:1: notice: skipped a document of the kind "Namespace"
+./kustomization.yaml:1: notice: skipped a document that is not a config or a pool`)
+}
+
+// To skip one of these would have a prune delete its object.
+func TestAFoldersBrokenConfigIsNotSkipped(t *testing.T) {
+	for name, text := range map[string]string{
+		"syntax.yaml":  config("a") + "\t: [",
+		"syntax":       config("a") + "\t: [",
+		"kind.yaml":    strings.Replace(config("a"), "kind: MachineConfig", "kind: MachineConfg", 1),
+		"no-kind.yaml": strings.Replace(config("a"), "kind:", "knd:", 1),
+		"group.yaml":   strings.Replace(config("a"), "openshift.io", "openshift.com", 1),
+		"variant.bu":   "varient: fcos\nversion: 1.6.0\n",
+		"version.yaml": "variant: fcos\nstorage: {files: [{path: /a}]}\n",
+		"cut.json":     ignition[:20],
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			write(t, map[string]string{name: text, "good.yaml": config("good")})
+			if _, found := read(t, "", "."); !found.HasErrors() || !strings.Contains(found.String(), name) {
+				t.Errorf("got %q", found)
+			}
+		})
 	}
-	want := []string{
-		"d/a/z.json=d/a/z.json", "d/b.YML=d/b.YML", "d/linked.yaml=d/.data/linked.yaml", "d/\ufffd.yaml=d/\xff.yaml",
-		"<stdin>=piped", "one,two=one,two",
-	}
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("files (-want +got):\n%s", diff)
-	}
-	if diff := cmp.Diff([]string{"d/c.txt", "d/dangling"}, skipped); diff != "" {
-		t.Errorf("skipped (-want +got):\n%s", diff)
+}
+
+func TestLocalPathsStayInTheirFolder(t *testing.T) {
+	t.Chdir(t.TempDir())
+	write(t, map[string]string{"secret": "s", "d/inside": "i", "d/large": ""})
+	check(t, os.Symlink("../secret", "d/out"))
+	check(t, os.Symlink("..", "d/up"))
+	check(t, os.Symlink("inside", "d/in"))
+	check(t, syscall.Mkfifo("d/pipe", 0o600))
+	check(t, os.Truncate("d/large", fileLimit+1))
+	for _, c := range []struct{ local, filesDir, want string }{
+		{"in", "", ""}, {"d/out", ".", ""}, {"secret", ".", ""},
+		{"../secret", "", "folder"}, {"out", "", "leaves the folder"}, {"up/secret", "", "leaves the folder"},
+		{"secret", "", "there is no d/secret"}, {"pipe", "", "not a regular file"}, {"large", "", "limit of 64 MiB"},
+	} {
+		write(t, map[string]string{"d/a.bu": butane + "storage:\n  files: [{path: /a, contents: {local: " + c.local + "}}]\n"})
+		_, found := read(t, c.filesDir, "d/a.bu")
+		if found.HasErrors() != (c.want != "") || !strings.Contains(found.String(), c.want) {
+			t.Errorf("%s: got %q, want %q", c.local, found, c.want)
+		}
 	}
 }
 
@@ -59,18 +153,18 @@ func (e *endless) Read(p []byte) (int, error) {
 
 func TestLargeFilesAreRefusedUnread(t *testing.T) {
 	t.Chdir(t.TempDir())
-	write(t, "a.yaml", "b.yaml")
-	check(t, os.Truncate("a.yaml", limit/2))
-	check(t, os.Truncate("b.yaml", limit/2+1))
+	write(t, map[string]string{"a.ign": "", "b.ign": ""})
+	check(t, os.Truncate("a.ign", limit/2))
+	check(t, os.Truncate("b.ign", limit/2+1))
 	var stdin endless
-	if _, err := Read([]string{"-", "."}, &stdin, nil); err == nil || !strings.Contains(err.Error(), "b.yaml, the input is larger") || stdin.read > 0 {
+	if _, err := Find([]string{"-", "."}, "", &stdin); err == nil || !strings.Contains(err.Error(), "b.ign, the input is larger") || stdin.read > 0 {
 		t.Errorf("got %v after reading %d bytes", err, stdin.read)
 	}
 }
 
 func TestEndlessInputIsRefused(t *testing.T) {
 	var stdin endless
-	if _, err := Read([]string{"-"}, &stdin, nil); err == nil || !strings.Contains(err.Error(), "256 MiB") || stdin.read > limit+1 {
+	if _, err := Find([]string{"-"}, "", &stdin); err == nil || !strings.Contains(err.Error(), "256 MiB") || stdin.read > limit+1 {
 		t.Errorf("got %v after reading %d bytes", err, stdin.read)
 	}
 }

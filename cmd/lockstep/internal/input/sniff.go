@@ -1,0 +1,55 @@
+package input
+
+import (
+	"bytes"
+	"regexp"
+	"strings"
+)
+
+var (
+	// ownExtensions are those of Butane and Ignition, so a mistake in such a file is never a reason to skip it.
+	ownExtensions  = []string{".bu", ".butane", ".fcc", ".rcc", ".ign"}
+	dataExtensions = []string{".yaml", ".yml", ".json"}
+	// spareExtensions mark what may look like a config and is not meant to be applied.
+	spareExtensions = []string{
+		".bak", ".backup", ".old", ".orig", ".rej", ".save", ".swp", ".tmp", ".rpmnew", ".rpmsave", ".disabled", ".off",
+		".example", ".sample", ".dist", ".in", ".j2", ".tmpl", ".tpl", ".tftpl", ".template", ".md", ".adoc", ".rst",
+	}
+)
+
+// sniffed is how much of a file with any other extension is looked at.
+const sniffed = 1 << 20
+
+var (
+	// Every document that Lockstep reads has one of these words, in some case.
+	words = []string{"machineconfig", "kubeletconfig", "containerruntimeconfig", "variant", "ignition"}
+	// opening is how such a document starts, and a script or a text does not.
+	opening = regexp.MustCompile(`^(?:\s|\x{feff}|#.*\n|---|%yaml.*\n)*(?:\{\s*"|\[\s*\{|(?:- +)?` +
+		`(?:apiversion|kind|metadata|spec|items|variant|version|ignition|storage|systemd|passwd|openshift|kernel_?arguments):\s)`)
+)
+
+// whySkip says why a folder's file is not worth parsing, or nothing if it is.
+func whySkip(path string) (string, error) {
+	switch {
+	case hasExtension(path, ownExtensions):
+		return "", nil
+	case hasExtension(path, spareExtensions), strings.HasSuffix(path, "~"), strings.HasSuffix(path, "#"):
+		return "its name marks it as a backup, a template or a text", nil
+	}
+	isData, size := hasExtension(path, dataExtensions), int64(sniffed)
+	if isData {
+		size = limit + 1
+	}
+	data, err := readAtMost(path, nil, size)
+	if err != nil {
+		return "", unreadable(path, err)
+	}
+	// With its zeros and its byte order mark gone, ASCII in UTF-16 or UTF-32 is ASCII.
+	data = bytes.ToLower(bytes.ToValidUTF8(bytes.ReplaceAll(data, []byte{0}, nil), nil))
+	for _, word := range words {
+		if bytes.Contains(data, []byte(word)) && (isData || opening.Match(data)) {
+			return "", nil
+		}
+	}
+	return "it is not a config or a pool", nil
+}
