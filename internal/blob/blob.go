@@ -4,6 +4,7 @@ package blob
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"iter"
 	"strings"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -20,13 +21,14 @@ func Valid(s string) bool {
 	return len(s) == 2*sha256.Size && strings.Trim(s, "0123456789abcdef") == ""
 }
 
-// Needed lists the blobs that a running machine needs for a spec, each once.
+// Needed lists the blobs that a running machine needs from the server for a spec, each once. Remote contents are not
+// among them.
 func Needed(spec *pb.MachineSpec) []*pb.Blob {
 	var blobs []*pb.Blob
 	seen := map[string]bool{}
 	add := func(candidates ...*pb.Blob) {
 		for _, b := range candidates {
-			if b != nil && !seen[b.GetDigest()] {
+			if b != nil && b.GetRemote() == nil && !seen[b.GetDigest()] {
 				seen[b.GetDigest()] = true
 				blobs = append(blobs, b)
 			}
@@ -43,4 +45,17 @@ func Needed(spec *pb.MachineSpec) []*pb.Blob {
 		}
 	}
 	return blobs
+}
+
+// Remotes yields the contents and appends of a spec that a node downloads itself, each with the path of its file.
+func Remotes(spec *pb.MachineSpec) iter.Seq2[string, *pb.Blob] {
+	return func(yield func(string, *pb.Blob) bool) {
+		for _, file := range spec.GetFiles() {
+			for _, b := range append([]*pb.Blob{file.GetContents()}, file.GetAppends()...) {
+				if b.GetRemote() != nil && !yield(file.GetPath(), b) {
+					return
+				}
+			}
+		}
+	}
 }

@@ -22,6 +22,7 @@ type Record struct {
 	Config string `json:"config"`
 	// Spec is its serialized MachineSpec, less the kernel arguments that were left to the daemon.
 	Spec []byte `json:"spec"`
-	// Appended holds, by path, what was added to the end of each file that has no contents in the config.
+	// Appended holds, by path, what was added to the end of each file that has no contents in the config, less the
+	// remote fragments.
 	Appended map[string][]byte `json:"appended,omitempty"`
 }

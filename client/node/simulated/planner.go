@@ -49,6 +49,10 @@ func (p planner) Plan(_ context.Context, a *journal.Attempt, _ *pb.DisruptionPol
 	return next, nil
 }
 
+func (p planner) Preview(_ context.Context, a journal.Attempt, policy *pb.DisruptionPolicy) *pb.NodePlan {
+	return p.plans[a.Plan].Summary(a.Target.Name, policy)
+}
+
 func (p planner) Stored(_ context.Context, a journal.Attempt) (*change.Plan, error) {
 	return p.plans[a.Plan], nil
 }

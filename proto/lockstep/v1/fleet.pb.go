@@ -503,7 +503,7 @@ type Node struct {
 	PhaseTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=phase_time,json=phaseTime,proto3" json:"phase_time,omitempty"`
 	// The pool that its slot is charged to. Empty if it holds none.
 	SlotPool string `protobuf:"bytes,11,opt,name=slot_pool,json=slotPool,proto3" json:"slot_pool,omitempty"`
-	// What its latest attempt costs.
+	// What its latest attempt costs. For a held node, what its plan costs now.
 	Cost Cost `protobuf:"varint,12,opt,name=cost,proto3,enum=lockstep.v1.Cost" json:"cost,omitempty"`
 	// What holds it up between two phases.
 	Problem Problem `protobuf:"varint,13,opt,name=problem,proto3,enum=lockstep.v1.Problem" json:"problem,omitempty"`
@@ -527,6 +527,8 @@ type Node struct {
 	Unhealthy string `protobuf:"bytes,22,opt,name=unhealthy,proto3" json:"unhealthy,omitempty"`
 	// Whether it has yet to take its part in a rolling reboot.
 	RebootPending bool `protobuf:"varint,23,opt,name=reboot_pending,json=rebootPending,proto3" json:"reboot_pending,omitempty"`
+	// What a held node would change on its machine, as it last reported. Only ListNodes for one name returns it.
+	Plan          *NodePlan `protobuf:"bytes,24,opt,name=plan,proto3" json:"plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -720,6 +722,13 @@ func (x *Node) GetRebootPending() bool {
 		return x.RebootPending
 	}
 	return false
+}
+
+func (x *Node) GetPlan() *NodePlan {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
 }
 
 // Event is one phase of one attempt.
@@ -1452,7 +1461,7 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\bR\x06status\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage\"\xe2\x06\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\x8d\a\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x125\n" +
@@ -1478,7 +1487,8 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\tnot_ready\x18\x14 \x01(\bR\bnotReady\x12\x17\n" +
 	"\aheld_by\x18\x15 \x01(\tR\x06heldBy\x12\x1c\n" +
 	"\tunhealthy\x18\x16 \x01(\tR\tunhealthy\x12%\n" +
-	"\x0ereboot_pending\x18\x17 \x01(\bR\rrebootPending\x1a9\n" +
+	"\x0ereboot_pending\x18\x17 \x01(\bR\rrebootPending\x12)\n" +
+	"\x04plan\x18\x18 \x01(\v2\x15.lockstep.v1.NodePlanR\x04plan\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x02\n" +
@@ -1591,8 +1601,9 @@ var file_lockstep_v1_fleet_proto_goTypes = []any{
 	(Cost)(0),                     // 19: lockstep.v1.Cost
 	(Problem)(0),                  // 20: lockstep.v1.Problem
 	(*Capabilities)(nil),          // 21: lockstep.v1.Capabilities
-	(FailureReason)(0),            // 22: lockstep.v1.FailureReason
-	(*MachineSpec)(nil),           // 23: lockstep.v1.MachineSpec
+	(*NodePlan)(nil),              // 22: lockstep.v1.NodePlan
+	(FailureReason)(0),            // 23: lockstep.v1.FailureReason
+	(*MachineSpec)(nil),           // 24: lockstep.v1.MachineSpec
 }
 var file_lockstep_v1_fleet_proto_depIdxs = []int32{
 	3,  // 0: lockstep.v1.Pool.conditions:type_name -> lockstep.v1.Condition
@@ -1609,22 +1620,23 @@ var file_lockstep_v1_fleet_proto_depIdxs = []int32{
 	20, // 11: lockstep.v1.Node.problem:type_name -> lockstep.v1.Problem
 	21, // 12: lockstep.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
 	17, // 13: lockstep.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	18, // 14: lockstep.v1.Event.phase:type_name -> lockstep.v1.Phase
-	17, // 15: lockstep.v1.Event.time:type_name -> google.protobuf.Timestamp
-	22, // 16: lockstep.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	13, // 17: lockstep.v1.Config.labels:type_name -> lockstep.v1.Config.LabelsEntry
-	8,  // 18: lockstep.v1.RenderedConfig.origins:type_name -> lockstep.v1.Origin
-	23, // 19: lockstep.v1.RenderedConfig.spec:type_name -> lockstep.v1.MachineSpec
-	17, // 20: lockstep.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	14, // 21: lockstep.v1.Token.labels:type_name -> lockstep.v1.Token.LabelsEntry
-	17, // 22: lockstep.v1.Token.create_time:type_name -> google.protobuf.Timestamp
-	17, // 23: lockstep.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
-	0,  // 24: lockstep.v1.Diagnostic.severity:type_name -> lockstep.v1.Severity
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	22, // 14: lockstep.v1.Node.plan:type_name -> lockstep.v1.NodePlan
+	18, // 15: lockstep.v1.Event.phase:type_name -> lockstep.v1.Phase
+	17, // 16: lockstep.v1.Event.time:type_name -> google.protobuf.Timestamp
+	23, // 17: lockstep.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	13, // 18: lockstep.v1.Config.labels:type_name -> lockstep.v1.Config.LabelsEntry
+	8,  // 19: lockstep.v1.RenderedConfig.origins:type_name -> lockstep.v1.Origin
+	24, // 20: lockstep.v1.RenderedConfig.spec:type_name -> lockstep.v1.MachineSpec
+	17, // 21: lockstep.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	14, // 22: lockstep.v1.Token.labels:type_name -> lockstep.v1.Token.LabelsEntry
+	17, // 23: lockstep.v1.Token.create_time:type_name -> google.protobuf.Timestamp
+	17, // 24: lockstep.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
+	0,  // 25: lockstep.v1.Diagnostic.severity:type_name -> lockstep.v1.Severity
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_fleet_proto_init() }

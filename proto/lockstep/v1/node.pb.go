@@ -187,6 +187,132 @@ func (FailureReason) EnumDescriptor() ([]byte, []int) {
 	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{1}
 }
 
+// NodeChangeSubject is the kind of thing that a NodeChange is to.
+type NodeChangeSubject int32
+
+const (
+	// No kind is known.
+	NodeChangeSubject_NODE_CHANGE_SUBJECT_UNSPECIFIED NodeChangeSubject = 0
+	// A file, a directory or a link. Unit files and drop-ins are paths too.
+	NodeChangeSubject_NODE_CHANGE_SUBJECT_PATH NodeChangeSubject = 1
+	// A unit's enablement.
+	NodeChangeSubject_NODE_CHANGE_SUBJECT_UNIT NodeChangeSubject = 2
+	// A user account.
+	NodeChangeSubject_NODE_CHANGE_SUBJECT_USER NodeChangeSubject = 3
+	// A group.
+	NodeChangeSubject_NODE_CHANGE_SUBJECT_GROUP NodeChangeSubject = 4
+	// A kernel argument.
+	NodeChangeSubject_NODE_CHANGE_SUBJECT_ARGUMENT NodeChangeSubject = 5
+	// The OS image, with its extensions and kernel type.
+	NodeChangeSubject_NODE_CHANGE_SUBJECT_IMAGE NodeChangeSubject = 6
+)
+
+// Enum value maps for NodeChangeSubject.
+var (
+	NodeChangeSubject_name = map[int32]string{
+		0: "NODE_CHANGE_SUBJECT_UNSPECIFIED",
+		1: "NODE_CHANGE_SUBJECT_PATH",
+		2: "NODE_CHANGE_SUBJECT_UNIT",
+		3: "NODE_CHANGE_SUBJECT_USER",
+		4: "NODE_CHANGE_SUBJECT_GROUP",
+		5: "NODE_CHANGE_SUBJECT_ARGUMENT",
+		6: "NODE_CHANGE_SUBJECT_IMAGE",
+	}
+	NodeChangeSubject_value = map[string]int32{
+		"NODE_CHANGE_SUBJECT_UNSPECIFIED": 0,
+		"NODE_CHANGE_SUBJECT_PATH":        1,
+		"NODE_CHANGE_SUBJECT_UNIT":        2,
+		"NODE_CHANGE_SUBJECT_USER":        3,
+		"NODE_CHANGE_SUBJECT_GROUP":       4,
+		"NODE_CHANGE_SUBJECT_ARGUMENT":    5,
+		"NODE_CHANGE_SUBJECT_IMAGE":       6,
+	}
+)
+
+func (x NodeChangeSubject) Enum() *NodeChangeSubject {
+	p := new(NodeChangeSubject)
+	*p = x
+	return p
+}
+
+func (x NodeChangeSubject) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (NodeChangeSubject) Descriptor() protoreflect.EnumDescriptor {
+	return file_lockstep_v1_node_proto_enumTypes[2].Descriptor()
+}
+
+func (NodeChangeSubject) Type() protoreflect.EnumType {
+	return &file_lockstep_v1_node_proto_enumTypes[2]
+}
+
+func (x NodeChangeSubject) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use NodeChangeSubject.Descriptor instead.
+func (NodeChangeSubject) EnumDescriptor() ([]byte, []int) {
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{2}
+}
+
+// NodeChangeEffect is what a NodeChange does.
+type NodeChangeEffect int32
+
+const (
+	// No effect is known.
+	NodeChangeEffect_NODE_CHANGE_EFFECT_UNSPECIFIED NodeChangeEffect = 0
+	// The machine does not have the thing yet.
+	NodeChangeEffect_NODE_CHANGE_EFFECT_CREATED NodeChangeEffect = 1
+	// The machine has it, and it differs.
+	NodeChangeEffect_NODE_CHANGE_EFFECT_CHANGED NodeChangeEffect = 2
+	// The machine loses it.
+	NodeChangeEffect_NODE_CHANGE_EFFECT_REMOVED NodeChangeEffect = 3
+)
+
+// Enum value maps for NodeChangeEffect.
+var (
+	NodeChangeEffect_name = map[int32]string{
+		0: "NODE_CHANGE_EFFECT_UNSPECIFIED",
+		1: "NODE_CHANGE_EFFECT_CREATED",
+		2: "NODE_CHANGE_EFFECT_CHANGED",
+		3: "NODE_CHANGE_EFFECT_REMOVED",
+	}
+	NodeChangeEffect_value = map[string]int32{
+		"NODE_CHANGE_EFFECT_UNSPECIFIED": 0,
+		"NODE_CHANGE_EFFECT_CREATED":     1,
+		"NODE_CHANGE_EFFECT_CHANGED":     2,
+		"NODE_CHANGE_EFFECT_REMOVED":     3,
+	}
+)
+
+func (x NodeChangeEffect) Enum() *NodeChangeEffect {
+	p := new(NodeChangeEffect)
+	*p = x
+	return p
+}
+
+func (x NodeChangeEffect) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (NodeChangeEffect) Descriptor() protoreflect.EnumDescriptor {
+	return file_lockstep_v1_node_proto_enumTypes[3].Descriptor()
+}
+
+func (NodeChangeEffect) Type() protoreflect.EnumType {
+	return &file_lockstep_v1_node_proto_enumTypes[3]
+}
+
+func (x NodeChangeEffect) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use NodeChangeEffect.Descriptor instead.
+func (NodeChangeEffect) EnumDescriptor() ([]byte, []int) {
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{3}
+}
+
 // Problem is the kind of a Report. The node keeps trying in every case.
 type Problem int32
 
@@ -232,11 +358,11 @@ func (x Problem) String() string {
 }
 
 func (Problem) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_node_proto_enumTypes[2].Descriptor()
+	return file_lockstep_v1_node_proto_enumTypes[4].Descriptor()
 }
 
 func (Problem) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_node_proto_enumTypes[2]
+	return &file_lockstep_v1_node_proto_enumTypes[4]
 }
 
 func (x Problem) Number() protoreflect.EnumNumber {
@@ -245,7 +371,7 @@ func (x Problem) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Problem.Descriptor instead.
 func (Problem) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{2}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 // JoinRequest asks for a node certificate.
@@ -860,7 +986,9 @@ type Assignment struct {
 	// The node must end its open attempt: abandon it, or else roll it back with the reason RELEASED.
 	Release bool `protobuf:"varint,10,opt,name=release,proto3" json:"release,omitempty"`
 	// The rollout's next step depends on the node, which must run its health checks now and then, and report on them.
-	WatchHealth   bool `protobuf:"varint,11,opt,name=watch_health,json=watchHealth,proto3" json:"watch_health,omitempty"`
+	WatchHealth bool `protobuf:"varint,11,opt,name=watch_health,json=watchHealth,proto3" json:"watch_health,omitempty"`
+	// The node is held. While it waits for a grant it must say what it would change, and say so again when that changes.
+	ReportPlan    bool `protobuf:"varint,12,opt,name=report_plan,json=reportPlan,proto3" json:"report_plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -968,6 +1096,13 @@ func (x *Assignment) GetRelease() bool {
 func (x *Assignment) GetWatchHealth() bool {
 	if x != nil {
 		return x.WatchHealth
+	}
+	return false
+}
+
+func (x *Assignment) GetReportPlan() bool {
+	if x != nil {
+		return x.ReportPlan
 	}
 	return false
 }
@@ -1112,7 +1247,9 @@ type Acknowledgement struct {
 	// The node keeps its slot.
 	StillDrained bool `protobuf:"varint,8,opt,name=still_drained,json=stillDrained,proto3" json:"still_drained,omitempty"`
 	// With Fetched: the id of the rolling reboot that the attempt is for, if any.
-	Reboot        string `protobuf:"bytes,9,opt,name=reboot,proto3" json:"reboot,omitempty"`
+	Reboot string `protobuf:"bytes,9,opt,name=reboot,proto3" json:"reboot,omitempty"`
+	// With Fetched, if the assignment asks for it: what the node would change. It becomes the plan of the node's report.
+	Plan          *NodePlan `protobuf:"bytes,10,opt,name=plan,proto3" json:"plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1210,6 +1347,13 @@ func (x *Acknowledgement) GetReboot() string {
 	return ""
 }
 
+func (x *Acknowledgement) GetPlan() *NodePlan {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
+}
+
 // Report is what holds a node up between two phases. A new phase clears its problem, and Done also clears its drift.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1223,7 +1367,9 @@ type Report struct {
 	Drifted []string `protobuf:"bytes,4,rep,name=drifted,proto3" json:"drifted,omitempty"`
 	// Why a health check fails, while the assignment asks for that. After Done, and until the next report, the server
 	// takes the checks that failed before the update to fail still.
-	Unhealthy     string `protobuf:"bytes,5,opt,name=unhealthy,proto3" json:"unhealthy,omitempty"`
+	Unhealthy string `protobuf:"bytes,5,opt,name=unhealthy,proto3" json:"unhealthy,omitempty"`
+	// What the attempt that waits for a grant would change, while the assignment asks for that. A new phase clears it.
+	Plan          *NodePlan `protobuf:"bytes,6,opt,name=plan,proto3" json:"plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1293,6 +1439,216 @@ func (x *Report) GetUnhealthy() string {
 	return ""
 }
 
+func (x *Report) GetPlan() *NodePlan {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
+}
+
+// NodePlan is what a node would change on its machine as that is now. It holds no contents, keys or hashes of them.
+type NodePlan struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of the rendered config that it leads to.
+	Config string `protobuf:"bytes,1,opt,name=config,proto3" json:"config,omitempty"`
+	// What the whole plan costs. Unset if there is an obstacle.
+	Cost Cost `protobuf:"varint,2,opt,name=cost,proto3,enum=lockstep.v1.Cost" json:"cost,omitempty"`
+	// The changes that set the cost, and what of the config does not apply to the machine, in words.
+	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// The changes, the costliest first: at most 200, and 32 KiB.
+	Changes []*NodeChange `protobuf:"bytes,4,rep,name=changes,proto3" json:"changes,omitempty"`
+	// How many more changes there are.
+	Omitted int32 `protobuf:"varint,5,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	// The reloads and restarts that follow, in order, at most 100. With a reboot there are none.
+	Actions []*Action `protobuf:"bytes,6,rep,name=actions,proto3" json:"actions,omitempty"`
+	// Why the machine can no longer take the config. If this is set, there are no changes.
+	Obstacle      string `protobuf:"bytes,7,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodePlan) Reset() {
+	*x = NodePlan{}
+	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodePlan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodePlan) ProtoMessage() {}
+
+func (x *NodePlan) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodePlan.ProtoReflect.Descriptor instead.
+func (*NodePlan) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *NodePlan) GetConfig() string {
+	if x != nil {
+		return x.Config
+	}
+	return ""
+}
+
+func (x *NodePlan) GetCost() Cost {
+	if x != nil {
+		return x.Cost
+	}
+	return Cost_COST_UNSPECIFIED
+}
+
+func (x *NodePlan) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *NodePlan) GetChanges() []*NodeChange {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *NodePlan) GetOmitted() int32 {
+	if x != nil {
+		return x.Omitted
+	}
+	return 0
+}
+
+func (x *NodePlan) GetActions() []*Action {
+	if x != nil {
+		return x.Actions
+	}
+	return nil
+}
+
+func (x *NodePlan) GetObstacle() string {
+	if x != nil {
+		return x.Obstacle
+	}
+	return ""
+}
+
+// NodeChange is one difference between a machine and its target.
+type NodeChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What kind of thing differs.
+	Subject NodeChangeSubject `protobuf:"varint,1,opt,name=subject,proto3,enum=lockstep.v1.NodeChangeSubject" json:"subject,omitempty"`
+	// The path, the unit's or the account's name, the argument, or the image. An argument that no config gave is shown
+	// without its value.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// What happens to it.
+	Effect NodeChangeEffect `protobuf:"varint,3,opt,name=effect,proto3,enum=lockstep.v1.NodeChangeEffect" json:"effect,omitempty"`
+	// What differs in a thing that is changed. For a path: "kind", "contents", "target", "mode" or "owner". For a unit:
+	// "enablement". For an account: "id", "passwordHash", "gecos", "home", "shell", "primaryGroup", "keys" or "groups". For
+	// arguments: "order". For the image: "image", "extensions" or "kernelType".
+	Aspects []string `protobuf:"bytes,4,rep,name=aspects,proto3" json:"aspects,omitempty"`
+	// More about it, in words, such as the mode before and after.
+	Detail string `protobuf:"bytes,5,opt,name=detail,proto3" json:"detail,omitempty"`
+	// What this change alone costs.
+	Cost Cost `protobuf:"varint,6,opt,name=cost,proto3,enum=lockstep.v1.Cost" json:"cost,omitempty"`
+	// The rule of the disruption policy that sets the cost: "files: PATH", "units: NAME" or "sshKeys". Empty if none does.
+	Rule          string `protobuf:"bytes,7,opt,name=rule,proto3" json:"rule,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeChange) Reset() {
+	*x = NodeChange{}
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeChange) ProtoMessage() {}
+
+func (x *NodeChange) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeChange.ProtoReflect.Descriptor instead.
+func (*NodeChange) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *NodeChange) GetSubject() NodeChangeSubject {
+	if x != nil {
+		return x.Subject
+	}
+	return NodeChangeSubject_NODE_CHANGE_SUBJECT_UNSPECIFIED
+}
+
+func (x *NodeChange) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *NodeChange) GetEffect() NodeChangeEffect {
+	if x != nil {
+		return x.Effect
+	}
+	return NodeChangeEffect_NODE_CHANGE_EFFECT_UNSPECIFIED
+}
+
+func (x *NodeChange) GetAspects() []string {
+	if x != nil {
+		return x.Aspects
+	}
+	return nil
+}
+
+func (x *NodeChange) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *NodeChange) GetCost() Cost {
+	if x != nil {
+		return x.Cost
+	}
+	return Cost_COST_UNSPECIFIED
+}
+
+func (x *NodeChange) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
 // Receipt says that a request is committed in etcd.
 type Receipt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1302,7 +1658,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1670,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1683,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 // Refusal says that a request is not allowed. After a refused acknowledgement the node must undo the attempt.
@@ -1341,7 +1697,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1353,7 +1709,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1366,7 +1722,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Refusal) GetMessage() string {
@@ -1389,7 +1745,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1401,7 +1757,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1414,7 +1770,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DrainRequest) GetAttempt() string {
@@ -1446,7 +1802,7 @@ type DrainProgress struct {
 
 func (x *DrainProgress) Reset() {
 	*x = DrainProgress{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[14]
+	mi := &file_lockstep_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1458,7 +1814,7 @@ func (x *DrainProgress) String() string {
 func (*DrainProgress) ProtoMessage() {}
 
 func (x *DrainProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[14]
+	mi := &file_lockstep_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1471,7 +1827,7 @@ func (x *DrainProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainProgress.ProtoReflect.Descriptor instead.
 func (*DrainProgress) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DrainProgress) GetDone() bool {
@@ -1508,7 +1864,7 @@ type ChunkRequest struct {
 
 func (x *ChunkRequest) Reset() {
 	*x = ChunkRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[15]
+	mi := &file_lockstep_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1520,7 +1876,7 @@ func (x *ChunkRequest) String() string {
 func (*ChunkRequest) ProtoMessage() {}
 
 func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[15]
+	mi := &file_lockstep_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1533,7 +1889,7 @@ func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChunkRequest.ProtoReflect.Descriptor instead.
 func (*ChunkRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ChunkRequest) GetDigest() string {
@@ -1561,7 +1917,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[16]
+	mi := &file_lockstep_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +1929,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[16]
+	mi := &file_lockstep_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +1942,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -1640,7 +1996,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\vboot_loader\x18\x02 \x01(\tR\n" +
 	"bootLoader\x12\x1d\n" +
 	"\n" +
-	"os_backend\x18\x03 \x01(\tR\tosBackend\"\xb2\x03\n" +
+	"os_backend\x18\x03 \x01(\tR\tosBackend\"\xd3\x03\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x120\n" +
@@ -1656,7 +2012,9 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x06reboot\x18\t \x01(\v2\x13.lockstep.v1.RebootR\x06reboot\x12\x18\n" +
 	"\arelease\x18\n" +
 	" \x01(\bR\arelease\x12!\n" +
-	"\fwatch_health\x18\v \x01(\bR\vwatchHealth\"9\n" +
+	"\fwatch_health\x18\v \x01(\bR\vwatchHealth\x12\x1f\n" +
+	"\vreport_plan\x18\f \x01(\bR\n" +
+	"reportPlan\"9\n" +
 	"\x06Reboot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vif_required\x18\x02 \x01(\bR\n" +
@@ -1665,7 +2023,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12%\n" +
 	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x1d\n" +
 	"\n" +
-	"skip_drain\x18\x03 \x01(\bR\tskipDrain\"\xe0\x02\n" +
+	"skip_drain\x18\x03 \x01(\bR\tskipDrain\"\x8b\x03\n" +
 	"\x0fAcknowledgement\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12(\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x120\n" +
@@ -1675,13 +2033,33 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x0efailing_checks\x18\x06 \x03(\tR\rfailingChecks\x122\n" +
 	"\x06reason\x18\a \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\x12#\n" +
 	"\rstill_drained\x18\b \x01(\bR\fstillDrained\x12\x16\n" +
-	"\x06reboot\x18\t \x01(\tR\x06reboot\"\xa2\x01\n" +
+	"\x06reboot\x18\t \x01(\tR\x06reboot\x12)\n" +
+	"\x04plan\x18\n" +
+	" \x01(\v2\x15.lockstep.v1.NodePlanR\x04plan\"\xcd\x01\n" +
 	"\x06Report\x12.\n" +
 	"\aproblem\x18\x01 \x01(\x0e2\x14.lockstep.v1.ProblemR\aproblem\x12\x16\n" +
 	"\x06config\x18\x02 \x01(\tR\x06config\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x18\n" +
 	"\adrifted\x18\x04 \x03(\tR\adrifted\x12\x1c\n" +
-	"\tunhealthy\x18\x05 \x01(\tR\tunhealthy\"\t\n" +
+	"\tunhealthy\x18\x05 \x01(\tR\tunhealthy\x12)\n" +
+	"\x04plan\x18\x06 \x01(\v2\x15.lockstep.v1.NodePlanR\x04plan\"\xfb\x01\n" +
+	"\bNodePlan\x12\x16\n" +
+	"\x06config\x18\x01 \x01(\tR\x06config\x12%\n" +
+	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x121\n" +
+	"\achanges\x18\x04 \x03(\v2\x17.lockstep.v1.NodeChangeR\achanges\x12\x18\n" +
+	"\aomitted\x18\x05 \x01(\x05R\aomitted\x12-\n" +
+	"\aactions\x18\x06 \x03(\v2\x13.lockstep.v1.ActionR\aactions\x12\x1a\n" +
+	"\bobstacle\x18\a \x01(\tR\bobstacle\"\xfe\x01\n" +
+	"\n" +
+	"NodeChange\x128\n" +
+	"\asubject\x18\x01 \x01(\x0e2\x1e.lockstep.v1.NodeChangeSubjectR\asubject\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x125\n" +
+	"\x06effect\x18\x03 \x01(\x0e2\x1d.lockstep.v1.NodeChangeEffectR\x06effect\x12\x18\n" +
+	"\aaspects\x18\x04 \x03(\tR\aaspects\x12\x16\n" +
+	"\x06detail\x18\x05 \x01(\tR\x06detail\x12%\n" +
+	"\x04cost\x18\x06 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x12\n" +
+	"\x04rule\x18\a \x01(\tR\x04rule\"\t\n" +
 	"\aReceipt\"#\n" +
 	"\aRefusal\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\"<\n" +
@@ -1721,7 +2099,20 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x18FAILURE_REASON_UNHEALTHY\x10\x06\x12\x1e\n" +
 	"\x1aFAILURE_REASON_UNCONFIRMED\x10\a\x12\x1a\n" +
 	"\x16FAILURE_REASON_REFUSED\x10\b\x12\x1b\n" +
-	"\x17FAILURE_REASON_RELEASED\x10\t*\x8d\x01\n" +
+	"\x17FAILURE_REASON_RELEASED\x10\t*\xf2\x01\n" +
+	"\x11NodeChangeSubject\x12#\n" +
+	"\x1fNODE_CHANGE_SUBJECT_UNSPECIFIED\x10\x00\x12\x1c\n" +
+	"\x18NODE_CHANGE_SUBJECT_PATH\x10\x01\x12\x1c\n" +
+	"\x18NODE_CHANGE_SUBJECT_UNIT\x10\x02\x12\x1c\n" +
+	"\x18NODE_CHANGE_SUBJECT_USER\x10\x03\x12\x1d\n" +
+	"\x19NODE_CHANGE_SUBJECT_GROUP\x10\x04\x12 \n" +
+	"\x1cNODE_CHANGE_SUBJECT_ARGUMENT\x10\x05\x12\x1d\n" +
+	"\x19NODE_CHANGE_SUBJECT_IMAGE\x10\x06*\x96\x01\n" +
+	"\x10NodeChangeEffect\x12\"\n" +
+	"\x1eNODE_CHANGE_EFFECT_UNSPECIFIED\x10\x00\x12\x1e\n" +
+	"\x1aNODE_CHANGE_EFFECT_CREATED\x10\x01\x12\x1e\n" +
+	"\x1aNODE_CHANGE_EFFECT_CHANGED\x10\x02\x12\x1e\n" +
+	"\x1aNODE_CHANGE_EFFECT_REMOVED\x10\x03*\x8d\x01\n" +
 	"\aProblem\x12\x17\n" +
 	"\x13PROBLEM_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fPROBLEM_BLOCKED\x10\x01\x12\x19\n" +
@@ -1744,69 +2135,82 @@ func file_lockstep_v1_node_proto_rawDescGZIP() []byte {
 	return file_lockstep_v1_node_proto_rawDescData
 }
 
-var file_lockstep_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_lockstep_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_lockstep_v1_node_proto_goTypes = []any{
 	(Phase)(0),               // 0: lockstep.v1.Phase
 	(FailureReason)(0),       // 1: lockstep.v1.FailureReason
-	(Problem)(0),             // 2: lockstep.v1.Problem
-	(*JoinRequest)(nil),      // 3: lockstep.v1.JoinRequest
-	(*JoinResponse)(nil),     // 4: lockstep.v1.JoinResponse
-	(*SessionRequest)(nil),   // 5: lockstep.v1.SessionRequest
-	(*SessionResponse)(nil),  // 6: lockstep.v1.SessionResponse
-	(*Hello)(nil),            // 7: lockstep.v1.Hello
-	(*Capabilities)(nil),     // 8: lockstep.v1.Capabilities
-	(*Assignment)(nil),       // 9: lockstep.v1.Assignment
-	(*Reboot)(nil),           // 10: lockstep.v1.Reboot
-	(*Grant)(nil),            // 11: lockstep.v1.Grant
-	(*Acknowledgement)(nil),  // 12: lockstep.v1.Acknowledgement
-	(*Report)(nil),           // 13: lockstep.v1.Report
-	(*Receipt)(nil),          // 14: lockstep.v1.Receipt
-	(*Refusal)(nil),          // 15: lockstep.v1.Refusal
-	(*DrainRequest)(nil),     // 16: lockstep.v1.DrainRequest
-	(*DrainProgress)(nil),    // 17: lockstep.v1.DrainProgress
-	(*ChunkRequest)(nil),     // 18: lockstep.v1.ChunkRequest
-	(*Chunk)(nil),            // 19: lockstep.v1.Chunk
-	(*RenderedRef)(nil),      // 20: lockstep.v1.RenderedRef
-	(*RolloutPolicy)(nil),    // 21: lockstep.v1.RolloutPolicy
-	(*DisruptionPolicy)(nil), // 22: lockstep.v1.DisruptionPolicy
-	(Cost)(0),                // 23: lockstep.v1.Cost
+	(NodeChangeSubject)(0),   // 2: lockstep.v1.NodeChangeSubject
+	(NodeChangeEffect)(0),    // 3: lockstep.v1.NodeChangeEffect
+	(Problem)(0),             // 4: lockstep.v1.Problem
+	(*JoinRequest)(nil),      // 5: lockstep.v1.JoinRequest
+	(*JoinResponse)(nil),     // 6: lockstep.v1.JoinResponse
+	(*SessionRequest)(nil),   // 7: lockstep.v1.SessionRequest
+	(*SessionResponse)(nil),  // 8: lockstep.v1.SessionResponse
+	(*Hello)(nil),            // 9: lockstep.v1.Hello
+	(*Capabilities)(nil),     // 10: lockstep.v1.Capabilities
+	(*Assignment)(nil),       // 11: lockstep.v1.Assignment
+	(*Reboot)(nil),           // 12: lockstep.v1.Reboot
+	(*Grant)(nil),            // 13: lockstep.v1.Grant
+	(*Acknowledgement)(nil),  // 14: lockstep.v1.Acknowledgement
+	(*Report)(nil),           // 15: lockstep.v1.Report
+	(*NodePlan)(nil),         // 16: lockstep.v1.NodePlan
+	(*NodeChange)(nil),       // 17: lockstep.v1.NodeChange
+	(*Receipt)(nil),          // 18: lockstep.v1.Receipt
+	(*Refusal)(nil),          // 19: lockstep.v1.Refusal
+	(*DrainRequest)(nil),     // 20: lockstep.v1.DrainRequest
+	(*DrainProgress)(nil),    // 21: lockstep.v1.DrainProgress
+	(*ChunkRequest)(nil),     // 22: lockstep.v1.ChunkRequest
+	(*Chunk)(nil),            // 23: lockstep.v1.Chunk
+	(*RenderedRef)(nil),      // 24: lockstep.v1.RenderedRef
+	(*RolloutPolicy)(nil),    // 25: lockstep.v1.RolloutPolicy
+	(*DisruptionPolicy)(nil), // 26: lockstep.v1.DisruptionPolicy
+	(Cost)(0),                // 27: lockstep.v1.Cost
+	(*Action)(nil),           // 28: lockstep.v1.Action
 }
 var file_lockstep_v1_node_proto_depIdxs = []int32{
-	7,  // 0: lockstep.v1.SessionRequest.hello:type_name -> lockstep.v1.Hello
-	12, // 1: lockstep.v1.SessionRequest.acknowledgement:type_name -> lockstep.v1.Acknowledgement
-	13, // 2: lockstep.v1.SessionRequest.report:type_name -> lockstep.v1.Report
-	18, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
-	16, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
-	9,  // 5: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
-	14, // 6: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
-	15, // 7: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
-	19, // 8: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
-	17, // 9: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
-	20, // 10: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
+	9,  // 0: lockstep.v1.SessionRequest.hello:type_name -> lockstep.v1.Hello
+	14, // 1: lockstep.v1.SessionRequest.acknowledgement:type_name -> lockstep.v1.Acknowledgement
+	15, // 2: lockstep.v1.SessionRequest.report:type_name -> lockstep.v1.Report
+	22, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
+	20, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
+	11, // 5: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
+	18, // 6: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
+	19, // 7: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
+	23, // 8: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
+	21, // 9: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
+	24, // 10: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
 	0,  // 11: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
-	8,  // 12: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
-	13, // 13: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
-	20, // 14: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
-	21, // 15: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
-	22, // 16: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	11, // 17: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
-	10, // 18: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
-	23, // 19: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
+	10, // 12: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
+	15, // 13: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
+	24, // 14: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
+	25, // 15: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
+	26, // 16: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	13, // 17: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
+	12, // 18: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
+	27, // 19: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
 	0,  // 20: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
-	20, // 21: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
-	23, // 22: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
+	24, // 21: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
+	27, // 22: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
 	1,  // 23: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
-	2,  // 24: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
-	3,  // 25: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
-	5,  // 26: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
-	4,  // 27: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
-	6,  // 28: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
-	27, // [27:29] is the sub-list for method output_type
-	25, // [25:27] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	16, // 24: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
+	4,  // 25: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
+	16, // 26: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
+	27, // 27: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
+	17, // 28: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
+	28, // 29: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
+	2,  // 30: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
+	3,  // 31: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
+	27, // 32: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
+	5,  // 33: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
+	7,  // 34: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
+	6,  // 35: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
+	8,  // 36: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
+	35, // [35:37] is the sub-list for method output_type
+	33, // [33:35] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_node_proto_init() }
@@ -1835,8 +2239,8 @@ func file_lockstep_v1_node_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_node_proto_rawDesc), len(file_lockstep_v1_node_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   17,
+			NumEnums:      5,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

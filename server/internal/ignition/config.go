@@ -39,6 +39,9 @@ func document(name string, spec *pb.MachineSpec, v version, j joining, load func
 		ShouldExist:    texts[types.KernelArgument](spec.GetKernelArguments()),
 		ShouldNotExist: texts[types.KernelArgument](spec.GetAbsentKernelArguments()),
 	}
+	for _, authority := range spec.GetCertificateAuthorities() {
+		b.trust([]byte(authority))
+	}
 	record := firstboot.Record{Config: name, Appended: b.paths(spec)}
 	b.units(spec.GetUnits())
 	b.accounts(spec)
@@ -74,17 +77,43 @@ func inline(data []byte) types.Resource {
 	return types.Resource{Source: new("data:;base64," + base64.StdEncoding.EncodeToString(data))}
 }
 
-// paths returns what is appended to the files that keep the machine's contents.
+// resource returns a blob for Ignition, and its bytes unless they are remote. Those the machine downloads itself.
+func (b *builder) resource(blob *pb.Blob) (types.Resource, []byte) {
+	remote := blob.GetRemote()
+	if remote == nil {
+		data := b.bytes(blob)
+		return inline(data), data
+	}
+	r := types.Resource{Source: new(remote.GetUrl()), Verification: types.Verification{Hash: new(remote.GetHash())}}
+	if remote.GetGzip() {
+		r.Compression = new("gzip")
+	}
+	for _, header := range remote.GetHeaders() {
+		r.HTTPHeaders = append(r.HTTPHeaders, types.HTTPHeader{Name: header.GetName(), Value: new(header.GetValue())})
+	}
+	return r, nil
+}
+
+// trust adds a certificate authority, unless the config has it: Ignition refuses a repeat.
+func (b *builder) trust(certificate []byte) {
+	tls, ca := &b.cfg.Ignition.Security.TLS, inline(certificate)
+	if !slices.ContainsFunc(tls.CertificateAuthorities, func(other types.Resource) bool { return other.Key() == ca.Key() }) {
+		tls.CertificateAuthorities = append(tls.CertificateAuthorities, ca)
+	}
+}
+
+// paths returns what is appended inline to the files that keep the machine's contents.
 func (b *builder) paths(spec *pb.MachineSpec) map[string][]byte {
 	storage, appended := &b.cfg.Storage, map[string][]byte{}
 	for _, f := range spec.GetFiles() {
 		file := types.File{Node: node(f.GetPath(), f.GetUser(), f.GetGroup(), f.GetKeep())}
 		if file.Mode = mode(f.GetMode(), f.GetKeep()); f.GetContents() != nil {
-			file.Contents, file.Overwrite = inline(b.bytes(f.GetContents())), new(true)
+			file.Contents, _ = b.resource(f.GetContents())
+			file.Overwrite = new(true)
 		}
 		for _, fragment := range f.GetAppends() {
-			data := b.bytes(fragment)
-			if file.Append = append(file.Append, inline(data)); f.GetContents() == nil {
+			resource, data := b.resource(fragment)
+			if file.Append = append(file.Append, resource); f.GetContents() == nil {
 				appended[f.GetPath()] = append(appended[f.GetPath()], data...)
 			}
 		}

@@ -109,10 +109,7 @@ func (b *builder) daemon(j joining, v version) string {
 		download.Verification.Hash = new("sha512-" + e.Daemon.digest)
 		b.file(service.Executable, 0o755, download)
 		// The pointer has the CA too, but a machine may be handed this config directly.
-		tls, ca := &b.cfg.Ignition.Security.TLS, inline(e.CA)
-		if !slices.ContainsFunc(tls.CertificateAuthorities, func(other types.Resource) bool { return other.Key() == ca.Key() }) {
-			tls.CertificateAuthorities = append(tls.CertificateAuthorities, ca)
-		}
+		b.trust(e.CA)
 	}
 	return service.Executable
 }

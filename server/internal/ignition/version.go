@@ -139,9 +139,17 @@ func outline(cfg types.Config) types.Config {
 	cfg.Storage.Files = slices.Clone(cfg.Storage.Files)
 	for i := range cfg.Storage.Files {
 		file := &cfg.Storage.Files[i]
-		if file.Append = nil; file.Contents.Source != nil && strings.HasPrefix(*file.Contents.Source, "data:") {
-			file.Contents = inline(nil)
+		file.Contents, file.Append = hollow(file.Contents), slices.Clone(file.Append)
+		for j, fragment := range file.Append {
+			file.Append[j] = hollow(fragment)
 		}
 	}
 	return cfg
+}
+
+func hollow(r types.Resource) types.Resource {
+	if r.Source != nil && strings.HasPrefix(*r.Source, "data:") {
+		return inline(nil)
+	}
+	return r
 }

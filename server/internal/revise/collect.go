@@ -140,6 +140,8 @@ func (m marks) spec(ctx context.Context, digest string) error {
 
 func (m marks) mark(blobs ...*pb.Blob) {
 	for _, b := range blobs {
-		m.blobs[b.GetDigest()] = true
+		if b.GetRemote() == nil {
+			m.blobs[b.GetDigest()] = true
+		}
 	}
 }

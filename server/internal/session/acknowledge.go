@@ -119,6 +119,8 @@ func Acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 		if failing := rec.GetAttempt().GetFailingChecks(); known && len(failing) > 0 {
 			rec.Report = &pb.Report{Unhealthy: clean(strings.Join(failing, ", ") + " failed before the update")}
 		}
+	} else if ack.GetPhase() == phase.Fetched {
+		rec.Report = withPlan(rec.GetReport(), ack.GetPlan())
 	}
 	tx.PutNode(rec)
 	return nil

@@ -23,7 +23,7 @@ func Assignment(f *state.Fleet, n *state.Node, serverDrains bool) *pb.Assignment
 	failure := f.Failures[f.Latch(n.Pool)][n.GetName()]
 	a := &pb.Assignment{
 		Pool: n.Pool, Target: f.Target(n.Pool), Disruption: f.Head.Disruption, ServerDrains: serverDrains,
-		Barred: failure.Failure != nil && !failure.GetRetry(), Reboot: f.Reboot(n),
+		Barred: failure.Failure != nil && !failure.GetRetry(), Reboot: f.Reboot(n), ReportPlan: n.GetHeldBy() != "",
 		WatchHealth: f.Stepping(n.Pool) && n.GetCurrent().GetHash() == f.Target(n.Pool).GetHash() && f.Reboot(n) == nil,
 		Rollout: &pb.RolloutPolicy{
 			DrainTimeout:   cmp.Or(policy.GetDrainTimeout(), defaultDrainTimeout),

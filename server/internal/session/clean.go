@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 
+	"github.com/lockstep-fleet/lockstep/internal/plan"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -37,10 +38,11 @@ func cleanRef(r *pb.RenderedRef) *pb.RenderedRef {
 }
 
 func cleanReport(r *pb.Report) *pb.Report {
+	out := withPlan(lasting(r), r.GetPlan())
 	if r.GetProblem() == pb.Problem_PROBLEM_UNSPECIFIED {
-		return lasting(r)
+		return out
 	}
-	out := cmp.Or(lasting(r), &pb.Report{})
+	out = cmp.Or(out, &pb.Report{})
 	out.Problem, out.Config, out.Message = r.GetProblem(), cleanName(r.GetConfig()), clean(r.GetMessage())
 	return out
 }
@@ -51,4 +53,13 @@ func lasting(r *pb.Report) *pb.Report {
 		return nil
 	}
 	return &pb.Report{Drifted: cleanNames(r.GetDrifted()), Unhealthy: clean(r.GetUnhealthy())}
+}
+
+// withPlan gives a report, which may be nil, a node's plan, if there is one.
+func withPlan(r *pb.Report, p *pb.NodePlan) *pb.Report {
+	if p != nil {
+		r = cmp.Or(r, &pb.Report{})
+		r.Plan = plan.Bounded(p)
+	}
+	return r
 }

@@ -100,13 +100,21 @@ func Nodes(f *state.Fleet, name, pool string, now time.Time) []*pb.Node {
 	return nodes
 }
 
+// Plan returns what a held node would change to reach its target, or nil if it has not said.
+func Plan(f *state.Fleet, n *state.Node) *pb.NodePlan {
+	if p := n.GetReport().GetPlan(); n.GetHeldBy() != "" && p.GetConfig() == f.Target(n.Pool).GetName() {
+		return p
+	}
+	return nil
+}
+
 func node(f *state.Fleet, d *rollout.Decision, n *state.Node) *pb.Node {
 	seen, last, target := f.RolloutNode(n, n.Pool), state.LastEvent(n.GetAttempt()), f.Target(n.Pool)
 	_, failed := f.Failures[f.Latch(n.Pool)][n.GetName()]
 	out := &pb.Node{
 		Name: n.GetName(), Pool: n.Pool, Labels: state.Labels(n.Node), Current: n.GetCurrent().GetName(), Target: target.GetName(),
 		Phase: last.GetPhase(), PhaseTime: last.GetTime(), Connected: seen.Connected, SlotPool: n.GetSlot().GetPool(),
-		Cost: n.GetAttempt().GetCost(), FailingChecks: n.GetAttempt().GetFailingChecks(), Failed: failed,
+		Cost: cmp.Or(Plan(f, n).GetCost(), n.GetAttempt().GetCost()), FailingChecks: n.GetAttempt().GetFailingChecks(), Failed: failed,
 		Problem: f.Problem(n), Version: n.GetVersion(), BootId: n.GetBootId(),
 		Capabilities: n.GetCapabilities(), JoinTime: n.GetJoinTime(), Drifted: n.GetReport().GetDrifted(), NotReady: seen.NotReady,
 		HeldBy: seen.HeldBy, Unhealthy: n.GetReport().GetUnhealthy(), RebootPending: seen.Reboot != "",

@@ -1,7 +1,9 @@
 package change
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -25,13 +27,12 @@ func (p *planner) admitAccounts(ctx context.Context) error {
 	sshFiles := map[string]string{}
 	for _, c := range p.Paths {
 		if len(proposals) > 0 && strings.HasPrefix(c.Path, host.SSHDir+"/") && (c.After.Digest != "" || c.After.Kind == host.Absent) {
-			var text strings.Builder
-			if c.After.Digest != "" {
-				if err := p.Blobs.Copy(ctx, &text, c.After.Digest); err != nil {
-					return about(c.Path, err)
-				}
+			// One that is too large is a list of hosts or keys, and has none of sshd's settings.
+			text, err := p.settings(ctx, cmp.Or(c.After.Digest, emptyDigest))
+			if err != nil && !errors.Is(err, errTooLarge) {
+				return about(c.Path, err)
 			}
-			sshFiles[c.Path] = text.String()
+			sshFiles[c.Path] = string(text)
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(proposals)) {

@@ -3,6 +3,7 @@ package change
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -55,6 +56,31 @@ func (m Machine) read(ctx context.Context, path string, w io.Writer) (digest str
 	}
 	defer func() { _ = file.Close() }()
 	return journal.Digest(ctx, io.TeeReader(file, w))
+}
+
+// CopyFile writes to w the regular file that the machine has at a path as a config spells it.
+func (m Machine) CopyFile(ctx context.Context, w io.Writer, name string) error {
+	final, err := (&tree{planner: &planner{Machine: m, old: &Ledger{}}}).resolve(name, false)
+	if err == nil {
+		_, err = m.read(ctx, final, w)
+	}
+	return err
+}
+
+// maxSettings is the size of the largest file that a plan looks inside. All others are only ever streamed.
+const maxSettings = 8 << 20
+
+var errTooLarge = errors.New("the file is too large to look inside")
+
+// settings returns the contents of a file that a plan must understand.
+func (m Machine) settings(ctx context.Context, digest string) ([]byte, error) {
+	switch {
+	case digest == emptyDigest:
+		return nil, nil
+	case m.Blobs.Size(digest) > maxSettings:
+		return nil, errTooLarge
+	}
+	return m.Blobs.Read(ctx, digest)
 }
 
 // own replaces an entry's names with ids.

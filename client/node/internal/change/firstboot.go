@@ -1,7 +1,6 @@
 package change
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -24,7 +23,8 @@ type seeder struct {
 }
 
 // Seed returns the ledger that a machine would have if an update, and not Ignition, had given it a spec. Where it cannot be
-// known what a path held, what it holds now stands as the original, and so is never deleted.
+// known what a path held, what it holds now stands as the original, and so is never deleted. Appended is as in
+// firstboot.Record, and the remote fragments that it lacks must be on disk.
 func (m Machine) Seed(ctx context.Context, spec *pb.MachineSpec, appended map[string][]byte) (*Ledger, error) {
 	p := &planner{Machine: m, old: &Ledger{}, spec: spec, wanted: wantedAccounts(spec), Plan: &Plan{Ledger: Ledger{
 		Paths: map[string]OriginalPath{}, Units: map[string]OriginalUnit{}, Accounts: map[string]OriginalAccount{},
@@ -79,7 +79,7 @@ func (s *seeder) before(ctx context.Context, w wish, final string) (Entry, error
 	case err != nil:
 		return Entry{}, err
 	case w.keep != nil:
-		return s.beforeEdit(w, final, pristine, lacked)
+		return s.beforeEdit(ctx, w, final, pristine, lacked)
 	case pristine != "":
 		return s.capture(ctx, pristine, true)
 	case lacked:
@@ -89,7 +89,7 @@ func (s *seeder) before(ctx context.Context, w wish, final string) (Entry, error
 }
 
 // beforeEdit is before for a path that Ignition changed in place, and so still shows most of what it was.
-func (s *seeder) beforeEdit(w wish, final, pristine string, lacked bool) (Entry, error) {
+func (s *seeder) beforeEdit(ctx context.Context, w wish, final, pristine string, lacked bool) (Entry, error) {
 	now, err := s.Files.Stat(final)
 	if err != nil || now.Kind != w.info.Kind {
 		return Entry{Info: now}, err
@@ -98,17 +98,10 @@ func (s *seeder) beforeEdit(w wish, final, pristine string, lacked bool) (Entry,
 	// What the config does not give is as Ignition makes it, unless something was there already.
 	lacked = lacked && keeping(w.keep, now, w.info) == now
 	if len(w.appends) > 0 {
-		data, err := s.contents(final)
-		if err != nil {
+		if original.Digest, err = s.withoutAppends(ctx, w, final); err != nil {
 			return original, err
 		}
-		if at := bytes.LastIndex(data, s.appended[w.name]); at >= 0 {
-			data = slices.Delete(data, at, at+len(s.appended[w.name]))
-		}
-		lacked = lacked && len(data) == 0
-		if original.Digest, err = s.Blobs.Put(func(out io.Writer) error { _, err := out.Write(data); return err }); err != nil {
-			return original, err
-		}
+		lacked = lacked && original.Digest == emptyDigest
 	}
 	if lacked {
 		return Entry{}, nil

@@ -78,8 +78,8 @@ func (p *planner) planPaths(ctx context.Context) error {
 	for _, c := range p.Paths {
 		if c.Name != "" && (c.Before != c.After || p.OS == nil) {
 			p.priced = append(p.priced, plan.Change{Kind: plan.Path, Name: c.Name, Contents: func() (before, after []byte, err error) {
-				if before, err = p.Blobs.Read(ctx, c.Before.Digest); err == nil {
-					after, err = p.Blobs.Read(ctx, c.After.Digest)
+				if before, err = p.settings(ctx, c.Before.Digest); err == nil {
+					after, err = p.settings(ctx, c.After.Digest)
 				}
 				return before, after, err
 			}})

@@ -59,6 +59,8 @@ type Plan struct {
 	Ledger Ledger `json:"-"`
 
 	undo bool
+	// priced is what the cost was judged from. A plan that was stored no longer has it.
+	priced []plan.Change
 }
 
 // Machine is a host and the daemon's blobs.
@@ -100,12 +102,17 @@ type planner struct {
 	old    *Ledger
 	spec   *pb.MachineSpec
 	wanted map[string]wantedAccount
-	priced []plan.Change
 	notes  []string
 }
 
 // note tells of something that the config asks for, and that does not apply to this machine.
 func (p *planner) note(text string) { p.notes = append(p.notes, text) }
+
+// The names under which the parts of the system are priced.
+const (
+	pricedOS     = "the OS"
+	pricedKernel = "kernel arguments"
+)
 
 func (p *planner) price(kind plan.Kind, name string) {
 	p.priced = append(p.priced, plan.Change{Kind: kind, Name: name})

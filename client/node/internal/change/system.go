@@ -47,7 +47,7 @@ func (p *planner) planOS(ctx context.Context) error {
 	want.Extensions = slices.Compact(slices.Sorted(slices.Values(slices.Concat(want.Extensions, named.Extensions))))
 	if !want.Equal(booted) {
 		p.OS = &Swap[host.Deployment]{booted, want}
-		p.price(plan.Other, "the OS")
+		p.price(plan.Other, pricedOS)
 	}
 	return p.checkUpdaters(ctx)
 }

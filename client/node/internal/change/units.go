@@ -3,6 +3,7 @@ package change
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -60,7 +61,10 @@ func (p *planner) planUnits(ctx context.Context) error {
 // not, they must stay, since some may be ones that enabling would not make again.
 func (p *planner) reinstalls(ctx context.Context, name string) bool {
 	install := func(e Entry) (lines []string) {
-		text, _ := p.Blobs.Read(ctx, e.Digest) // What is not a file asks for none.
+		text, err := p.settings(ctx, e.Digest) // What is not a file asks for none.
+		if errors.Is(err, errTooLarge) {
+			return []string{e.Digest} // It may ask for any.
+		}
 		options, _ := unitfile.DeserializeOptions(bytes.NewReader(text))
 		for _, option := range options {
 			if option.Section == "Install" {

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
 // ScratchPrefix begins the names under which a path's next state is made. They are hidden, so that programs which read
@@ -63,7 +65,7 @@ func (f *Files) Write(p string, info Info, fill func(io.Writer) error) error {
 			return err
 		}
 		file := os.NewFile(uintptr(fd), p)
-		if err = fill(file); err == nil {
+		if err = fill(disk.Paced(file)); err == nil {
 			err = f.attribute(fd, p, info)
 		}
 		return errors.Join(err, file.Close())

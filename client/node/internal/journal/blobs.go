@@ -21,12 +21,34 @@ import (
 type Blobs struct {
 	dir   string
 	dirty atomic.Bool
+	// under is set in a scratch store, and has the blobs that were not put there.
+	under *Blobs
 }
 
+const scratchSuffix = ".scratch"
+
 func openBlobs(dir string) (*Blobs, error) {
+	_ = os.RemoveAll(dir + scratchSuffix) // It only takes up room.
 	b := &Blobs{dir: dir}
 	b.dirty.Store(true) // The last run may have put some and been killed before it synced.
 	return b, os.MkdirAll(dir, 0o700)
+}
+
+// Scratch returns a store that reads this one's blobs too, and keeps what is put in it only until drop is called.
+// There is one at a time.
+func (b *Blobs) Scratch() (scratch *Blobs, drop func(), err error) {
+	scratch = &Blobs{dir: b.dir + scratchSuffix, under: b}
+	return scratch, func() { _ = os.RemoveAll(scratch.dir) }, os.MkdirAll(scratch.dir, 0o700)
+}
+
+func (b *Blobs) path(digest string) string {
+	own := filepath.Join(b.dir, digest)
+	if b.under != nil {
+		if _, err := os.Stat(own); err != nil {
+			return b.under.path(digest)
+		}
+	}
+	return own
 }
 
 // Put stores what fill writes, and returns its digest.
@@ -37,7 +59,7 @@ func (b *Blobs) Put(fill func(io.Writer) error) (string, error) {
 	}
 	defer func() { _ = os.Remove(file.Name()) }()
 	hash := sha256.New()
-	if err = fill(io.MultiWriter(file, hash)); err == nil {
+	if err = fill(io.MultiWriter(disk.Paced(file), hash)); err == nil && b.under == nil {
 		err = file.Sync()
 	}
 	if closed := file.Close(); err != nil || closed != nil {
@@ -53,7 +75,7 @@ func (b *Blobs) Copy(ctx context.Context, w io.Writer, digest string) error {
 	if !blob.Valid(digest) {
 		return fmt.Errorf("%q is not a digest", digest)
 	}
-	file, err := os.Open(filepath.Join(b.dir, digest))
+	file, err := os.Open(b.path(digest))
 	if err != nil {
 		return err
 	}
@@ -72,7 +94,7 @@ func (b *Blobs) Has(ctx context.Context, digest string) bool {
 
 // Size is 0 for a blob that is not there.
 func (b *Blobs) Size(digest string) int64 {
-	if info, err := os.Stat(filepath.Join(b.dir, digest)); err == nil && blob.Valid(digest) {
+	if info, err := os.Stat(b.path(digest)); err == nil && blob.Valid(digest) {
 		return info.Size()
 	}
 	return 0
@@ -85,7 +107,7 @@ func (b *Blobs) Read(ctx context.Context, digest string) ([]byte, error) {
 	return data.Bytes(), err
 }
 
-// Keep deletes all other blobs. Nothing may be put meanwhile.
+// Keep deletes all other blobs and aliases. Nothing may be put meanwhile.
 func (b *Blobs) Keep(digests map[string]bool) error {
 	entries, err := os.ReadDir(b.dir)
 	for _, entry := range entries {

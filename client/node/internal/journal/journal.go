@@ -39,6 +39,8 @@ type State struct {
 	// when the daemon last looked, which it does only while a rollout depends on that.
 	Services  []string `json:"services,omitempty"`
 	Unhealthy string   `json:"unhealthy,omitempty"`
+	// Preview is a serialized NodePlan: what the attempt that waits for a grant would change, while the server asks for that.
+	Preview []byte `json:"preview,omitempty"`
 	// UndrainOwed means that an attempt ended with its undrain still failing.
 	UndrainOwed bool `json:"undrainOwed,omitempty"`
 	// Last is how the last attempt ended. It is only for people.
@@ -138,6 +140,8 @@ type Ack struct {
 	Failing []string         `json:"failing,omitempty"`
 	Reason  pb.FailureReason `json:"reason,omitempty"`
 	Reboot  string           `json:"reboot,omitempty"`
+	// Preview is as in State.
+	Preview []byte `json:"preview,omitempty"`
 	// StillDrained is as in the protocol.
 	StillDrained bool `json:"stillDrained,omitempty"`
 }

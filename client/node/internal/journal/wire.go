@@ -1,6 +1,10 @@
 package journal
 
-import pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+import (
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
 
 // RefOf converts from the protocol. Nil is the zero Ref.
 func RefOf(r *pb.RenderedRef) Ref {
@@ -19,11 +23,22 @@ func (r Ref) Proto() *pb.RenderedRef {
 func (a Ack) Proto() *pb.Acknowledgement {
 	return &pb.Acknowledgement{
 		Attempt: a.Attempt, Phase: a.Phase, Target: a.Target.Proto(), Message: a.Message, Cost: a.Cost, FailingChecks: a.Failing, Reason: a.Reason,
-		StillDrained: a.StillDrained, Reboot: a.Reboot,
+		StillDrained: a.StillDrained, Reboot: a.Reboot, Plan: previewed(a.Preview),
 	}
 }
 
-// FullReport is the report, the drift and the health, as the protocol has them.
+// FullReport is the report, the drift, the health and the preview, as the protocol has them.
 func (s State) FullReport() *pb.Report {
-	return &pb.Report{Problem: s.Report.Problem, Config: s.Report.Config, Message: s.Report.Message, Drifted: s.Drifted, Unhealthy: s.Unhealthy}
+	return &pb.Report{
+		Problem: s.Report.Problem, Config: s.Report.Config, Message: s.Report.Message, Drifted: s.Drifted, Unhealthy: s.Unhealthy,
+		Plan: previewed(s.Preview),
+	}
+}
+
+func previewed(data []byte) *pb.NodePlan {
+	plan := &pb.NodePlan{}
+	if len(data) == 0 || proto.Unmarshal(data, plan) != nil {
+		return nil
+	}
+	return plan
 }

@@ -29,9 +29,12 @@ func (c *Courier) Hello(s journal.State) *pb.Hello {
 // Next returns the acknowledgement to send, or else the report, or neither. It must be answered before the next is asked for.
 func (c *Courier) Next(s journal.State) (*journal.Ack, *pb.Report) {
 	if len(s.Outbox) > 0 {
-		// The server clears the problem at every phase. At Done it clears the rest, but for checks that failed beforehand.
+		// The server clears the problem and the plan at every phase. At Done it clears the rest, but for checks that failed beforehand.
 		ack := s.Outbox[0]
-		if c.reported = (&pb.Report{Drifted: c.reported.GetDrifted(), Unhealthy: c.reported.GetUnhealthy()}); ack.Phase == phase.Done {
+		c.reported = &pb.Report{Drifted: c.reported.GetDrifted(), Unhealthy: c.reported.GetUnhealthy()}
+		if len(ack.Preview) > 0 {
+			c.reported = nil // The server takes the plan, unless it has had this acknowledgement before.
+		} else if ack.Phase == phase.Done {
 			if c.reported = (&pb.Report{}); len(ack.Failing) > 0 {
 				c.reported = nil // Whatever the node has to say, it is not known to be what the server has.
 			}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -51,6 +52,12 @@ func (d *Disk) seedLedger(ctx context.Context, from io.Reader) (digest string, e
 	spec := &pb.MachineSpec{}
 	if json.NewDecoder(from).Decode(&record) != nil || proto.Unmarshal(record.Spec, spec) != nil {
 		return "", fmt.Errorf("%s is damaged; remove it, and what Ignition wrote counts as the machine's own", firstboot.RecordFile)
+	}
+	// To take a remote fragment out of a file again, it must be known. No other contents are needed for the originals.
+	edits := &pb.MachineSpec{CertificateAuthorities: spec.GetCertificateAuthorities()}
+	edits.Files = slices.DeleteFunc(slices.Clone(spec.GetFiles()), func(f *pb.File) bool { return f.GetContents() != nil })
+	if err := d.downloadRemotes(ctx, edits); err != nil {
+		return "", fmt.Errorf("%w; if that is gone for good, remove %s, and what Ignition wrote counts as the machine's own", err, firstboot.RecordFile)
 	}
 	ledger, err := d.Machine.Seed(ctx, spec, record.Appended)
 	if err != nil {

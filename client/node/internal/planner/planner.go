@@ -37,6 +37,10 @@ type Disk struct {
 	// inspector is for the ledger whose digest is inspecting.
 	inspector  *change.Inspector
 	inspecting string
+	// setback is the download that the target waits for, if one failed.
+	setback setback
+	// previewed is what the last preview was made from.
+	previewed previewed
 }
 
 // Download puts all that a target needs on the disk, and deletes what is no longer needed.
@@ -55,7 +59,10 @@ func (d *Disk) Download(ctx context.Context, s journal.State, target journal.Ref
 		return errors.New("the config uses something that this release of lockstep-node does not know; upgrade it")
 	}
 	d.Sweep(ctx, s, target)
-	return d.download(ctx, blob.Needed(spec)...)
+	if err := d.download(ctx, blob.Needed(spec)...); err != nil {
+		return err
+	}
+	return d.downloadRemotes(ctx, spec)
 }
 
 func (d *Disk) download(ctx context.Context, blobs ...*pb.Blob) error {
@@ -79,13 +86,20 @@ func (d *Disk) download(ctx context.Context, blobs ...*pb.Blob) error {
 	return workers.Wait()
 }
 
+// spec reads a spec. Those of its remote contents that are on the disk have their digests and sizes filled in.
 func (d *Disk) spec(ctx context.Context, ref journal.Ref) (*pb.MachineSpec, error) {
 	spec := &pb.MachineSpec{}
 	data, err := d.Journal.Blobs.Read(ctx, ref.Spec)
 	if err != nil {
 		return nil, err
 	}
-	return spec, proto.Unmarshal(data, spec)
+	if err := proto.Unmarshal(data, spec); err != nil {
+		return nil, err
+	}
+	for _, b := range blob.Remotes(spec) {
+		d.locate(b)
+	}
+	return spec, nil
 }
 
 // unknown says whether a message has a field of a later release. To ignore it would be to claim a config half applied.
@@ -108,6 +122,21 @@ func unknown(m protoreflect.Message) bool {
 
 // Plan compares the machine as it is now with the attempt's target, and notes the result in the attempt.
 func (d *Disk) Plan(ctx context.Context, a *journal.Attempt, policy *pb.DisruptionPolicy) (*change.Plan, error) {
+	p, err := d.compare(ctx, d.Machine, *a, policy)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.Machine.NoteRunning(ctx, p); err != nil {
+		return nil, err
+	}
+	if a.Ledger, err = journal.PutJSON(d.Journal.Blobs, &p.Ledger); err != nil {
+		return nil, err
+	}
+	a.Plan, err = journal.PutJSON(d.Journal.Blobs, p)
+	return p, err
+}
+
+func (d *Disk) compare(ctx context.Context, m change.Machine, a journal.Attempt, policy *pb.DisruptionPolicy) (*change.Plan, error) {
 	s, _ := d.Journal.Read()
 	ledger, err := d.ledger(ctx, s)
 	if err != nil {
@@ -119,7 +148,12 @@ func (d *Disk) Plan(ctx context.Context, a *journal.Attempt, policy *pb.Disrupti
 		if err != nil {
 			return nil, err
 		}
-		if p, err = d.Machine.Plan(ctx, ledger, spec, policy); err != nil {
+		for path, b := range blob.Remotes(spec) {
+			if b.GetDigest() == "" {
+				return nil, fmt.Errorf("the download for %s is no longer on the disk", path)
+			}
+		}
+		if p, err = m.Plan(ctx, ledger, spec, policy); err != nil {
 			return nil, err
 		}
 	}
@@ -132,14 +166,7 @@ func (d *Disk) Plan(ctx context.Context, a *journal.Attempt, policy *pb.Disrupti
 	} else if a.Reboot.ID != "" {
 		p.Reboot("reboot for a rolling reboot")
 	}
-	if err := d.Machine.NoteRunning(ctx, p); err != nil {
-		return nil, err
-	}
-	if a.Ledger, err = journal.PutJSON(d.Journal.Blobs, &p.Ledger); err != nil {
-		return nil, err
-	}
-	a.Plan, err = journal.PutJSON(d.Journal.Blobs, p)
-	return p, err
+	return p, nil
 }
 
 // Drifted lists the paths that are no longer what the node's config made them.
@@ -187,6 +214,9 @@ func (d *Disk) Sweep(ctx context.Context, s journal.State, target journal.Ref) {
 		spec, _ := d.spec(ctx, ref) // Whatever a missing one named can be downloaded again.
 		for _, b := range blob.Needed(spec) {
 			needed[b.GetDigest()] = true
+		}
+		for _, b := range blob.Remotes(spec) {
+			needed[b.GetDigest()], needed[b.GetRemote().GetHash()] = true, true
 		}
 	}
 	if ctx.Err() == nil {

@@ -45,9 +45,13 @@ func (u *Updater) fetch(ctx context.Context, s journal.State, m Move) error {
 	if len(a.Failing) > 0 {
 		message += "; these health checks already fail, and will not count: " + strings.Join(a.Failing, ", ")
 	}
+	var preview []byte
+	if now := u.policy(a); now.GetReportPlan() && a.Cost > pb.Cost_COST_UNCHANGED {
+		preview = encodePreview(p.Summary(target.Name, now.GetDisruption()))
+	}
 	return u.advance(awaitGrant, func(s *journal.State) {
-		s.Attempt = a
-		reach(s, journal.Ack{Phase: phase.Fetched, Message: message, Cost: a.Cost, Failing: a.Failing, Reboot: a.Reboot.ID})
+		s.Attempt, s.Preview = a, preview
+		reach(s, journal.Ack{Phase: phase.Fetched, Message: message, Cost: a.Cost, Failing: a.Failing, Reboot: a.Reboot.ID, Preview: preview})
 	})
 }
 

@@ -23,13 +23,14 @@ const (
 	maxDrifted   = 100
 )
 
-// rest watches for drift, and if asked to for ill health, until it is interrupted.
+// rest watches for drift, and if asked to for ill health and for a change of plan, until it is interrupted.
 func (u *Updater) rest(ctx context.Context, s journal.State) error {
 	if s.Attempt.Step == awaitGrant && s.Attempt.Drained {
 		return u.undrainMeanwhile(ctx, s)
 	}
 	var examined time.Time
 	for ok := true; ok; ok = u.Clock.Sleep(ctx, inspectEvery) {
+		u.preview(ctx)
 		if u.inspect(ctx); u.Clock.Now().Sub(examined) >= examineEvery && u.examine(ctx) {
 			examined = u.Clock.Now()
 		}

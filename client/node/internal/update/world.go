@@ -30,6 +30,7 @@ type Link interface {
 type Planner interface {
 	Download(ctx context.Context, s journal.State, target journal.Ref) error
 	Plan(ctx context.Context, a *journal.Attempt, policy *pb.DisruptionPolicy) (*change.Plan, error)
+	Preview(ctx context.Context, a journal.Attempt, policy *pb.DisruptionPolicy) *pb.NodePlan
 	Stored(ctx context.Context, a journal.Attempt) (*change.Plan, error)
 	Drifted(ctx context.Context, s journal.State) ([]string, error)
 	Sweep(ctx context.Context, s journal.State, target journal.Ref)

@@ -99,6 +99,7 @@ func Node(w io.Writer, n *pb.Node, now time.Time) {
 	section(w, "Labels", list(labelPairs(n.GetLabels())))
 	section(w, "Checks that failed before its latest attempt", list(n.GetFailingChecks()))
 	section(w, "Drifted", list(n.GetDrifted()))
+	heldPlan(w, n)
 }
 
 // Events lists events. A row's name is its node's.

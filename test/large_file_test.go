@@ -1,0 +1,38 @@
+package test
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"math/rand/v2"
+	"runtime/debug"
+	"slices"
+	"testing"
+
+	"github.com/lockstep-fleet/lockstep/test/internal/rig"
+)
+
+func TestA50MiBFileReachesANodeIntact(t *testing.T) {
+	t.Parallel()
+	data := make([]byte, 50<<20)
+	_, err := rand.NewChaCha8([32]byte{}).Read(data)
+	rig.Must(t, err)
+	f := rig.NewFleet(t)
+	n := f.Join(1)[0]
+	intact := func() bool { return sha256.Sum256([]byte(n.Read("/var/large"))) == sha256.Sum256(data) }
+	before := n.PeakMemory()
+	f.Roll(rig.Config("large", rig.Ignition(
+		fmt.Sprintf(`storage: {files: [{path: /var/large, contents: {source: "data:;base64,%s"}}]}`, base64.StdEncoding.EncodeToString(data)))))
+	rig.Equal(t, "the file is intact", intact(), true)
+
+	rig.Write(t, n.Root+"/var/large", string(data[1:]), 0o644)
+	n.AwaitDrift("/var/large")
+	f.Roll(rig.Config("small", rig.Files("/etc/small", "small")))
+	rig.Equal(t, "the file is put right", intact(), true)
+
+	// The race detector multiplies what a program uses.
+	build, _ := debug.ReadBuildInfo()
+	if grown := n.PeakMemory() - before; grown > len(data)/2 && !slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Errorf("the daemon grew by %d MiB, so it does not stream the file", grown>>20)
+	}
+}
