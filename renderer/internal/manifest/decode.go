@@ -104,6 +104,10 @@ func (v Value) expect(ok bool, wanted string) bool {
 }
 
 func decodeStruct(v Value, out reflect.Value, schema reflect.Type) {
+	if v.view.snake {
+		decodeSnakeCase(v, out)
+		return
+	}
 	known, declared := fieldsOf(out.Type()), fieldsOf(schema)
 	lines := map[string]int{}
 	for key, value := range v.Fields() {

@@ -27,6 +27,8 @@ type node struct {
 	children []*node
 	// misread is set once the node is refused for its type, so that nothing more is said about it or its parts.
 	misread bool
+	// dropped counts the items that DropNullItems took from before this one.
+	dropped int
 }
 
 func (n *node) empty() bool {
@@ -43,6 +45,7 @@ type Value struct {
 	report *Report
 	muted  bool
 	moved  map[string]Value
+	view   view
 }
 
 // Position tells where the value is.
@@ -104,13 +107,20 @@ func (v Value) Text() string {
 	return v.node.text
 }
 
-// Get follows keys down from a mapping. Like Ignition, it takes a key in any case.
+// Get follows keys down from a mapping. Like Ignition, it takes a key in any case, unless the view is SnakeCase.
 func (v Value) Get(keys ...string) Value {
 	for _, key := range keys {
+		if to, ok := v.view.keys[key]; ok {
+			v = to
+			continue
+		}
+		if v.view.snake {
+			key = snakeCase(key)
+		}
 		var found *node
 		if v.is(mapping) {
 			for _, child := range v.node.children {
-				if child.key == key || found == nil && strings.EqualFold(child.key, key) {
+				if child.key == key || found == nil && !v.view.snake && strings.EqualFold(child.key, key) {
 					found = child
 				}
 			}
@@ -122,9 +132,13 @@ func (v Value) Get(keys ...string) Value {
 
 // Index is an item of a list.
 func (v Value) Index(i int) Value {
+	if i < len(v.view.items) {
+		return v.view.items[i]
+	}
 	var found *node
 	if v.is(list) && i < len(v.node.children) {
 		found = v.node.children[i]
+		i += found.dropped
 	}
 	return v.child(found, v.at.Field+"["+strconv.Itoa(i)+"]")
 }
@@ -164,6 +178,10 @@ func (v Value) Moved(fields map[string]Value) Value {
 func (v Value) child(n *node, field string) Value {
 	if to, ok := v.moved[field]; ok {
 		return to.Moved(v.moved)
+	}
+	v.view.keys, v.view.items = nil, nil
+	if v.view.whole {
+		return v
 	}
 	v.muted = v.misread()
 	v.node, v.at.Field = n, field
