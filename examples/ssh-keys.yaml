@@ -1,4 +1,4 @@
-# SSH keys for the user core. A change of keys needs no drain and no reboot.
+# SSH keys for the user core. Where that user exists, a change of keys needs no drain and no reboot.
 # The keys of all of a pool's configs are united, so each team can keep a config of its own.
 apiVersion: machineconfiguration.openshift.io/v1
 kind: MachineConfig
@@ -15,4 +15,4 @@ spec:
         - name: core
           sshAuthorizedKeys:
             # This is not a usable key. Put the line from your own ~/.ssh/id_ed25519.pub here.
-            - ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 replace-me@example.com
+            - ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI replace-me@example.com

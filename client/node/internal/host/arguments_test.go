@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 )
 
 func TestAChangeIsMadeToAnEntryThatDiffersFromWhatRan(t *testing.T) {
@@ -47,4 +48,19 @@ func TestWhatATrialAddsDoesNotLast(t *testing.T) {
 	if want := []string{`note="a b"`, "x=y"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
+}
+
+func FuzzSplitArguments(f *testing.F) {
+	f.Add(`ro  a="b c" "d=e f"` + "\tg\n")
+	f.Fuzz(func(t *testing.T, line string) {
+		if !utf8.ValidString(line) {
+			return
+		}
+		arguments := SplitArguments(line)
+		bare := func(s string) string { return strings.Join(strings.Fields(s), "") }
+		joined := strings.Join(arguments, " ")
+		if bare(joined) != bare(line) || !slices.Equal(SplitArguments(joined), arguments) {
+			t.Fatalf("%q gave %q", line, arguments)
+		}
+	})
 }
