@@ -60,8 +60,8 @@ type ignitionSection struct {
 
 type resource struct {
 	types.Resource
-	Inline *string `json:"inline"`
-	Local  *string `json:"local"`
+	Inline *manifest.Bytes `json:"inline"`
+	Local  *string         `json:"local"`
 }
 
 type storage struct {

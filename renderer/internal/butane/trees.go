@@ -72,8 +72,10 @@ func (t *translator) trees(trees []tree, v manifest.Value, taken paths) {
 			place:      at.Get("local").Whole().With("user", at.Get("user")).With("group", at.Get("group")),
 			fileModeAt: at.Get("fileMode"), dirModeAt: at.Get("dirMode"),
 		}
+		// Each entry repeats the tree's path and owner.
+		cost := entryCost + len(from.Path) + len(at.Get("user", "name").Text()) + len(at.Get("group", "name").Text())
 		for _, entry := range entries {
-			if !t.input.admitOverhead(entryCost+len(from.Path)+len(entry.GetPath())+len(entry.GetLink()), c.place) {
+			if !t.input.admitOverhead(cost+len(entry.GetPath())+len(entry.GetLink()), c.place) {
 				break
 			}
 			c.entry(root, entry)

@@ -17,7 +17,7 @@ func (r Reader) fileContents(res *types.Resource, path string, at manifest.Value
 		res.Source, res.Compression = new("data:,"), nil
 	}
 	for _, key := range []string{"inline", "local"} {
-		if res.Source == nil && !at.Get(key).IsEmpty() {
+		if res.Source == nil && !at.IsSnakeCase() && !at.Get(key).IsEmpty() {
 			at.Warnf(`%s gets no contents, since only Butane has %q; write source: "data:,TEXT", or make this a Butane file`, manifest.Quote(path), key)
 		}
 	}

@@ -1,9 +1,39 @@
 package machineconfig
 
-import "github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
+import (
+	"github.com/coreos/ignition/v2/config/v3_5/types"
 
-// ReadButane returns the config in a Butane document.
+	"github.com/lockstep-fleet/lockstep/renderer/internal/butane"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
+)
+
+// ReadButane returns the config in a Butane document. Only the openshift variant can say its own name and labels.
 func (r *Reader) ReadButane(doc manifest.Value) (Config, bool) {
-	doc.Errorf("this version does not read a Butane document")
-	return Config{}, false
+	from, ok := butane.Translate(doc, r.Local, r.Store)
+	if !ok {
+		return Config{}, false
+	}
+	nameAt, labelsAt := doc, doc
+	if from.HasMetadata {
+		nameAt, labelsAt = from.View.Get("metadata", "name"), from.View.Get("metadata", "labels")
+		for key, label := range labelsAt.Fields() {
+			manifest.CheckLabel(label, key, label.Text())
+		}
+	}
+	c := Config{
+		Name:      r.name(from.Metadata.Name, nameAt),
+		Labels:    r.labels(from.Metadata.Labels, labelsAt),
+		File:      doc.Position().File,
+		Placed:    labelsAt.Position(),
+		Positions: map[ignition.Entry]manifest.Position{},
+	}
+	c.Spec.Settings = normalizeSettings(Settings{
+		KernelArguments: from.OpenShift.KernelArguments,
+		Extensions:      from.OpenShift.Extensions,
+		FIPS:            from.OpenShift.FIPS,
+		KernelType:      from.OpenShift.KernelType,
+	}, from.View.Get("openshift"), c.Positions)
+	r.ignition(&c, func(in ignition.Reader) types.Config { return in.Normalize(from.Ignition, from.View) })
+	return c, true
 }

@@ -13,6 +13,9 @@ import (
 // Skipped is the type of a field that is known and that Decode does not look into.
 type Skipped struct{}
 
+// Bytes is the type of a text field that also takes a !!binary value that is not UTF-8.
+type Bytes string
+
 // Decode reads a value into a T by its json tags. It reports every value of a wrong type, which it leaves zero, and
 // warns about unknown keys. Lists keep their indexes, so a part of the result can be traced back to its Value.
 func Decode[T any](v Value) T { return DecodeOlder[T](v, reflect.TypeFor[T]()) }
@@ -65,7 +68,11 @@ func decode(v Value, out reflect.Value, schema reflect.Type) {
 			}
 		}
 	case reflect.String:
-		if v.expect(v.is(scalar), `text, in quotes if it holds ": " or starts with a bracket`) {
+		if v.node.binary != "" {
+			if v.expect(out.Type() == reflect.TypeFor[Bytes](), "UTF-8 text, and put binary contents in a data URL") {
+				out.SetString(v.node.binary)
+			}
+		} else if v.expect(v.is(scalar), `text, in quotes if it holds ": " or starts with a bracket`) {
 			out.SetString(v.Text())
 		}
 	case reflect.Int:

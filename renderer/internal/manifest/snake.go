@@ -14,6 +14,9 @@ func (v Value) SnakeCase(lacks func(field string) string) Value {
 	return v
 }
 
+// IsSnakeCase reports whether the value is seen through SnakeCase.
+func (v Value) IsSnakeCase() bool { return v.view.snake }
+
 func snakeCase(key string) string {
 	if key == strings.ToLower(key) {
 		return key

@@ -25,6 +25,8 @@ type node struct {
 	key      string
 	text     string
 	children []*node
+	// binary is the bytes of a !!binary scalar that are not UTF-8. Its text is only a stand-in.
+	binary string
 	// misread is set once the node is refused for its type, so that nothing more is said about it or its parts.
 	misread bool
 	// dropped counts the items that DropNullItems took from before this one.
@@ -180,10 +182,11 @@ func (v Value) child(n *node, field string) Value {
 		return to.Moved(v.moved)
 	}
 	v.view.keys, v.view.items = nil, nil
+	v.muted = v.misread()
 	if v.view.whole {
+		v.node = nil
 		return v
 	}
-	v.muted = v.misread()
 	v.node, v.at.Field = n, field
 	if n != nil {
 		v.at.Line = n.line

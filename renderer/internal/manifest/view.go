@@ -28,7 +28,7 @@ func (v Value) WithItems(items []Value) Value {
 	return v
 }
 
-// Whole returns a view in which every part leads back to the value. It is the place of what was generated from it.
+// Whole returns a view in which every part is unset, and has the value's position. It is for what was generated from it.
 func (v Value) Whole() Value {
 	v.view.whole = true
 	return v

@@ -122,10 +122,12 @@ func readScalar(n *node, from *yaml.Node) error {
 	case tag == "!!null":
 	case tag == "!!binary":
 		data, err := base64.StdEncoding.DecodeString(strings.Join(strings.Fields(from.Value), ""))
-		if err != nil || !utf8.Valid(data) {
-			return errors.New("the !!binary value is not base64 of UTF-8 text; put binary contents in a data URL")
+		if err != nil {
+			return errors.New("the !!binary value is not base64; encode it again")
 		}
-		n.kind, n.text = scalar, string(data)
+		if n.kind, n.text = scalar, string(data); !utf8.Valid(data) {
+			n.text, n.binary = "\uFFFD", n.text
+		}
 	case !strings.HasPrefix(tag, "!!"):
 		// Tags such as !vault and !include stand for another text than the one that follows them.
 		return errors.New("the value has a tag that only another tool can expand; expand it first, or quote the value")
