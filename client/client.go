@@ -85,14 +85,7 @@ func (c *Client) Apply(ctx context.Context, req *pb.ApplyRequest) (*pb.Change, e
 		if err != nil {
 			return err
 		}
-		for piece := range slices.Chunk(data, 1<<20) {
-			if err := stream.Send(&pb.ApplyStreamRequest{Data: piece}); errors.Is(err, io.EOF) {
-				break // The server has ended the call, and CloseAndRecv says why.
-			} else if err != nil {
-				return err
-			}
-		}
-		resp, err = stream.CloseAndRecv()
+		resp, err = upload(stream, data, func(piece []byte) *pb.ApplyStreamRequest { return &pb.ApplyStreamRequest{Data: piece} })
 		return err
 	})
 	if err != nil {
@@ -102,6 +95,43 @@ func (c *Client) Apply(ctx context.Context, req *pb.ApplyRequest) (*pb.Change, e
 		return nil, &RefusedError{Diagnostics: resp.GetRefusal()}
 	}
 	return resp.GetChange(), nil
+}
+
+// Plan says what an apply would change, and what that would make each node do. It stores nothing. If the server would
+// refuse the apply, the error is a [*RefusedError].
+func (c *Client) Plan(ctx context.Context, req *pb.PlanRequest) (*pb.PlanResponse, error) {
+	data, err := proto.Marshal(req)
+	if err != nil {
+		return nil, fmt.Errorf("%w; put a file that is not UTF-8 in Manifest.Data", err)
+	}
+	var resp *pb.PlanStreamResponse
+	err = c.router.call(ctx, true, func(ctx context.Context, conn *grpc.ClientConn, sent grpc.CallOption) error {
+		stream, err := pb.NewAdminServiceClient(conn).PlanStream(ctx, sent)
+		if err != nil {
+			return err
+		}
+		resp, err = upload(stream, data, func(piece []byte) *pb.PlanStreamRequest { return &pb.PlanStreamRequest{Data: piece} })
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if resp.GetPlan() == nil {
+		return nil, &RefusedError{Diagnostics: resp.GetRefusal()}
+	}
+	return resp.GetPlan(), nil
+}
+
+// upload sends a serialized request in pieces, and returns the answer.
+func upload[Req, Resp any](stream grpc.ClientStreamingClient[Req, Resp], data []byte, wrap func([]byte) *Req) (*Resp, error) {
+	for piece := range slices.Chunk(data, 1<<20) {
+		if err := stream.Send(wrap(piece)); errors.Is(err, io.EOF) {
+			break // The server has ended the call, and CloseAndRecv says why.
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return stream.CloseAndRecv()
 }
 
 // Pools lists pools by name. A nil request selects all.

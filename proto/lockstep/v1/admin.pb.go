@@ -89,7 +89,9 @@ type Manifest struct {
 	// The file's bytes, instead of the text, for a file that may not be UTF-8.
 	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
 	// For a Butane file: all that its local paths name, and all that is below its trees.
-	LocalFiles    []*LocalFile `protobuf:"bytes,4,rep,name=local_files,json=localFiles,proto3" json:"local_files,omitempty"`
+	LocalFiles []*LocalFile `protobuf:"bytes,4,rep,name=local_files,json=localFiles,proto3" json:"local_files,omitempty"`
+	// Skip documents of other kinds with a notice, as for a file that was found in a folder. Otherwise they are refused.
+	SkipUnknown   bool `protobuf:"varint,5,opt,name=skip_unknown,json=skipUnknown,proto3" json:"skip_unknown,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -150,6 +152,13 @@ func (x *Manifest) GetLocalFiles() []*LocalFile {
 		return x.LocalFiles
 	}
 	return nil
+}
+
+func (x *Manifest) GetSkipUnknown() bool {
+	if x != nil {
+		return x.SkipUnknown
+	}
+	return false
 }
 
 // LocalFile is a file, folder or symbolic link that a Butane file names.
@@ -791,6 +800,271 @@ func (x *PoolChange) GetFailedBefore() string {
 	return ""
 }
 
+// PlanRequest holds an apply to forecast.
+type PlanRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The apply. Its dry_run makes no difference.
+	Apply *ApplyRequest `protobuf:"bytes,1,opt,name=apply,proto3" json:"apply,omitempty"`
+	// How much of files' contents the plan has.
+	Contents      Disclosure `protobuf:"varint,2,opt,name=contents,proto3,enum=lockstep.v1.Disclosure" json:"contents,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanRequest) Reset() {
+	*x = PlanRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanRequest) ProtoMessage() {}
+
+func (x *PlanRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanRequest.ProtoReflect.Descriptor instead.
+func (*PlanRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *PlanRequest) GetApply() *ApplyRequest {
+	if x != nil {
+		return x.Apply
+	}
+	return nil
+}
+
+func (x *PlanRequest) GetContents() Disclosure {
+	if x != nil {
+		return x.Contents
+	}
+	return Disclosure_DISCLOSURE_UNSPECIFIED
+}
+
+// PlanResponse says what an apply would do.
+type PlanResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The revision that the plan was made against. An apply with this if_revision is refused once there is a later one.
+	Revision int32 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Whether the apply would make a revision.
+	Changed bool `protobuf:"varint,2,opt,name=changed,proto3" json:"changed,omitempty"`
+	// The objects that were given or would be removed.
+	Objects []*ObjectChange `protobuf:"bytes,3,rep,name=objects,proto3" json:"objects,omitempty"`
+	// The disruption rules that change.
+	Rules []*Detail `protobuf:"bytes,4,rep,name=rules,proto3" json:"rules,omitempty"`
+	// The pools that the apply bears on, by name.
+	Pools []*PoolPlan `protobuf:"bytes,5,rep,name=pools,proto3" json:"pools,omitempty"`
+	// The nodes that would change pool.
+	Moves []*PoolMove `protobuf:"bytes,6,rep,name=moves,proto3" json:"moves,omitempty"`
+	// The sum over the whole fleet.
+	Tally *Tally `protobuf:"bytes,7,opt,name=tally,proto3" json:"tally,omitempty"`
+	// Warnings and notices.
+	Warnings      []*Diagnostic `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanResponse) Reset() {
+	*x = PlanResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanResponse) ProtoMessage() {}
+
+func (x *PlanResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanResponse.ProtoReflect.Descriptor instead.
+func (*PlanResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *PlanResponse) GetRevision() int32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *PlanResponse) GetChanged() bool {
+	if x != nil {
+		return x.Changed
+	}
+	return false
+}
+
+func (x *PlanResponse) GetObjects() []*ObjectChange {
+	if x != nil {
+		return x.Objects
+	}
+	return nil
+}
+
+func (x *PlanResponse) GetRules() []*Detail {
+	if x != nil {
+		return x.Rules
+	}
+	return nil
+}
+
+func (x *PlanResponse) GetPools() []*PoolPlan {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
+func (x *PlanResponse) GetMoves() []*PoolMove {
+	if x != nil {
+		return x.Moves
+	}
+	return nil
+}
+
+func (x *PlanResponse) GetTally() *Tally {
+	if x != nil {
+		return x.Tally
+	}
+	return nil
+}
+
+func (x *PlanResponse) GetWarnings() []*Diagnostic {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// PlanStreamRequest is one piece of a PlanRequest.
+type PlanStreamRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next bytes of the serialized PlanRequest.
+	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanStreamRequest) Reset() {
+	*x = PlanStreamRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanStreamRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanStreamRequest) ProtoMessage() {}
+
+func (x *PlanStreamRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanStreamRequest.ProtoReflect.Descriptor instead.
+func (*PlanStreamRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *PlanStreamRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// PlanStreamResponse says what an apply would do, or why it would be refused.
+type PlanStreamResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The plan. Unset if the apply would be refused.
+	Plan *PlanResponse `protobuf:"bytes,1,opt,name=plan,proto3" json:"plan,omitempty"`
+	// If it would be refused: every error and warning.
+	Refusal       []*Diagnostic `protobuf:"bytes,2,rep,name=refusal,proto3" json:"refusal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanStreamResponse) Reset() {
+	*x = PlanStreamResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanStreamResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanStreamResponse) ProtoMessage() {}
+
+func (x *PlanStreamResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanStreamResponse.ProtoReflect.Descriptor instead.
+func (*PlanStreamResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *PlanStreamResponse) GetPlan() *PlanResponse {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
+}
+
+func (x *PlanStreamResponse) GetRefusal() []*Diagnostic {
+	if x != nil {
+		return x.Refusal
+	}
+	return nil
+}
+
 // DeleteConfigRequest names a config to delete.
 type DeleteConfigRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -802,7 +1076,7 @@ type DeleteConfigRequest struct {
 
 func (x *DeleteConfigRequest) Reset() {
 	*x = DeleteConfigRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[10]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -814,7 +1088,7 @@ func (x *DeleteConfigRequest) String() string {
 func (*DeleteConfigRequest) ProtoMessage() {}
 
 func (x *DeleteConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[10]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -827,7 +1101,7 @@ func (x *DeleteConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteConfigRequest.ProtoReflect.Descriptor instead.
 func (*DeleteConfigRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DeleteConfigRequest) GetName() string {
@@ -848,7 +1122,7 @@ type DeleteConfigResponse struct {
 
 func (x *DeleteConfigResponse) Reset() {
 	*x = DeleteConfigResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[11]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -860,7 +1134,7 @@ func (x *DeleteConfigResponse) String() string {
 func (*DeleteConfigResponse) ProtoMessage() {}
 
 func (x *DeleteConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[11]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -873,7 +1147,7 @@ func (x *DeleteConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteConfigResponse.ProtoReflect.Descriptor instead.
 func (*DeleteConfigResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DeleteConfigResponse) GetChange() *Change {
@@ -896,7 +1170,7 @@ type DeletePoolRequest struct {
 
 func (x *DeletePoolRequest) Reset() {
 	*x = DeletePoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[12]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -908,7 +1182,7 @@ func (x *DeletePoolRequest) String() string {
 func (*DeletePoolRequest) ProtoMessage() {}
 
 func (x *DeletePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[12]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -921,7 +1195,7 @@ func (x *DeletePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeletePoolRequest.ProtoReflect.Descriptor instead.
 func (*DeletePoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DeletePoolRequest) GetName() string {
@@ -949,7 +1223,7 @@ type DeletePoolResponse struct {
 
 func (x *DeletePoolResponse) Reset() {
 	*x = DeletePoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[13]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -961,7 +1235,7 @@ func (x *DeletePoolResponse) String() string {
 func (*DeletePoolResponse) ProtoMessage() {}
 
 func (x *DeletePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[13]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -974,7 +1248,7 @@ func (x *DeletePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeletePoolResponse.ProtoReflect.Descriptor instead.
 func (*DeletePoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DeletePoolResponse) GetChange() *Change {
@@ -997,7 +1271,7 @@ type UndoRequest struct {
 
 func (x *UndoRequest) Reset() {
 	*x = UndoRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[14]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1283,7 @@ func (x *UndoRequest) String() string {
 func (*UndoRequest) ProtoMessage() {}
 
 func (x *UndoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[14]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1296,7 @@ func (x *UndoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoRequest.ProtoReflect.Descriptor instead.
 func (*UndoRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *UndoRequest) GetTo() int32 {
@@ -1050,7 +1324,7 @@ type UndoResponse struct {
 
 func (x *UndoResponse) Reset() {
 	*x = UndoResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[15]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1062,7 +1336,7 @@ func (x *UndoResponse) String() string {
 func (*UndoResponse) ProtoMessage() {}
 
 func (x *UndoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[15]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1075,7 +1349,7 @@ func (x *UndoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoResponse.ProtoReflect.Descriptor instead.
 func (*UndoResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *UndoResponse) GetChange() *Change {
@@ -1094,7 +1368,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[16]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1106,7 +1380,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[16]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1119,7 +1393,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 // ListRevisionsResponse holds revisions.
@@ -1133,7 +1407,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[17]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1419,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[17]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1432,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -1181,7 +1455,7 @@ type ListConfigsRequest struct {
 
 func (x *ListConfigsRequest) Reset() {
 	*x = ListConfigsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[18]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1193,7 +1467,7 @@ func (x *ListConfigsRequest) String() string {
 func (*ListConfigsRequest) ProtoMessage() {}
 
 func (x *ListConfigsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[18]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1206,7 +1480,7 @@ func (x *ListConfigsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListConfigsRequest.ProtoReflect.Descriptor instead.
 func (*ListConfigsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListConfigsRequest) GetName() string {
@@ -1234,7 +1508,7 @@ type ListConfigsResponse struct {
 
 func (x *ListConfigsResponse) Reset() {
 	*x = ListConfigsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[19]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1246,7 +1520,7 @@ func (x *ListConfigsResponse) String() string {
 func (*ListConfigsResponse) ProtoMessage() {}
 
 func (x *ListConfigsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[19]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1259,7 +1533,7 @@ func (x *ListConfigsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListConfigsResponse.ProtoReflect.Descriptor instead.
 func (*ListConfigsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListConfigsResponse) GetConfigs() []*Config {
@@ -1280,7 +1554,7 @@ type ListRenderedRequest struct {
 
 func (x *ListRenderedRequest) Reset() {
 	*x = ListRenderedRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[20]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1292,7 +1566,7 @@ func (x *ListRenderedRequest) String() string {
 func (*ListRenderedRequest) ProtoMessage() {}
 
 func (x *ListRenderedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[20]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1305,7 +1579,7 @@ func (x *ListRenderedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRenderedRequest.ProtoReflect.Descriptor instead.
 func (*ListRenderedRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListRenderedRequest) GetName() string {
@@ -1326,7 +1600,7 @@ type ListRenderedResponse struct {
 
 func (x *ListRenderedResponse) Reset() {
 	*x = ListRenderedResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[21]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1338,7 +1612,7 @@ func (x *ListRenderedResponse) String() string {
 func (*ListRenderedResponse) ProtoMessage() {}
 
 func (x *ListRenderedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[21]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1351,7 +1625,7 @@ func (x *ListRenderedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRenderedResponse.ProtoReflect.Descriptor instead.
 func (*ListRenderedResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListRenderedResponse) GetRendered() []*RenderedConfig {
@@ -1359,6 +1633,117 @@ func (x *ListRenderedResponse) GetRendered() []*RenderedConfig {
 		return x.Rendered
 	}
 	return nil
+}
+
+// GetRenderedFileRequest names a file of a rendered config.
+type GetRenderedFileRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The rendered config, or a pool for its target.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The absolute path of a file, a unit's file or a drop-in. NOT_FOUND if the config has none there, and
+	// FAILED_PRECONDITION if the server does not have its contents.
+	Path          string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRenderedFileRequest) Reset() {
+	*x = GetRenderedFileRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRenderedFileRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRenderedFileRequest) ProtoMessage() {}
+
+func (x *GetRenderedFileRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRenderedFileRequest.ProtoReflect.Descriptor instead.
+func (*GetRenderedFileRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *GetRenderedFileRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GetRenderedFileRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+// GetRenderedFileResponse is one piece of a file. There is at least one.
+type GetRenderedFileResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next bytes.
+	Data []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// Whether the pieces are only what is appended to the machine's own file.
+	Appended      bool `protobuf:"varint,2,opt,name=appended,proto3" json:"appended,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRenderedFileResponse) Reset() {
+	*x = GetRenderedFileResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRenderedFileResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRenderedFileResponse) ProtoMessage() {}
+
+func (x *GetRenderedFileResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRenderedFileResponse.ProtoReflect.Descriptor instead.
+func (*GetRenderedFileResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *GetRenderedFileResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *GetRenderedFileResponse) GetAppended() bool {
+	if x != nil {
+		return x.Appended
+	}
+	return false
 }
 
 // ListPoolsRequest selects pools.
@@ -1372,7 +1757,7 @@ type ListPoolsRequest struct {
 
 func (x *ListPoolsRequest) Reset() {
 	*x = ListPoolsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1384,7 +1769,7 @@ func (x *ListPoolsRequest) String() string {
 func (*ListPoolsRequest) ProtoMessage() {}
 
 func (x *ListPoolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1397,7 +1782,7 @@ func (x *ListPoolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoolsRequest.ProtoReflect.Descriptor instead.
 func (*ListPoolsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListPoolsRequest) GetName() string {
@@ -1422,7 +1807,7 @@ type ListPoolsResponse struct {
 
 func (x *ListPoolsResponse) Reset() {
 	*x = ListPoolsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1434,7 +1819,7 @@ func (x *ListPoolsResponse) String() string {
 func (*ListPoolsResponse) ProtoMessage() {}
 
 func (x *ListPoolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1447,7 +1832,7 @@ func (x *ListPoolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoolsResponse.ProtoReflect.Descriptor instead.
 func (*ListPoolsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListPoolsResponse) GetPools() []*Pool {
@@ -1482,7 +1867,7 @@ type WatchPoolsRequest struct {
 
 func (x *WatchPoolsRequest) Reset() {
 	*x = WatchPoolsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1494,7 +1879,7 @@ func (x *WatchPoolsRequest) String() string {
 func (*WatchPoolsRequest) ProtoMessage() {}
 
 func (x *WatchPoolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1507,7 +1892,7 @@ func (x *WatchPoolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPoolsRequest.ProtoReflect.Descriptor instead.
 func (*WatchPoolsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WatchPoolsRequest) GetName() string {
@@ -1530,7 +1915,7 @@ type WatchPoolsResponse struct {
 
 func (x *WatchPoolsResponse) Reset() {
 	*x = WatchPoolsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1542,7 +1927,7 @@ func (x *WatchPoolsResponse) String() string {
 func (*WatchPoolsResponse) ProtoMessage() {}
 
 func (x *WatchPoolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1555,7 +1940,7 @@ func (x *WatchPoolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPoolsResponse.ProtoReflect.Descriptor instead.
 func (*WatchPoolsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *WatchPoolsResponse) GetPools() []*Pool {
@@ -1583,7 +1968,7 @@ type PausePoolRequest struct {
 
 func (x *PausePoolRequest) Reset() {
 	*x = PausePoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +1980,7 @@ func (x *PausePoolRequest) String() string {
 func (*PausePoolRequest) ProtoMessage() {}
 
 func (x *PausePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +1993,7 @@ func (x *PausePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PausePoolRequest.ProtoReflect.Descriptor instead.
 func (*PausePoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *PausePoolRequest) GetName() string {
@@ -1629,7 +2014,7 @@ type PausePoolResponse struct {
 
 func (x *PausePoolResponse) Reset() {
 	*x = PausePoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1641,7 +2026,7 @@ func (x *PausePoolResponse) String() string {
 func (*PausePoolResponse) ProtoMessage() {}
 
 func (x *PausePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1654,7 +2039,7 @@ func (x *PausePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PausePoolResponse.ProtoReflect.Descriptor instead.
 func (*PausePoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *PausePoolResponse) GetPool() *Pool {
@@ -1675,7 +2060,7 @@ type ResumePoolRequest struct {
 
 func (x *ResumePoolRequest) Reset() {
 	*x = ResumePoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1687,7 +2072,7 @@ func (x *ResumePoolRequest) String() string {
 func (*ResumePoolRequest) ProtoMessage() {}
 
 func (x *ResumePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1700,7 +2085,7 @@ func (x *ResumePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumePoolRequest.ProtoReflect.Descriptor instead.
 func (*ResumePoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ResumePoolRequest) GetName() string {
@@ -1721,7 +2106,7 @@ type ResumePoolResponse struct {
 
 func (x *ResumePoolResponse) Reset() {
 	*x = ResumePoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1733,7 +2118,7 @@ func (x *ResumePoolResponse) String() string {
 func (*ResumePoolResponse) ProtoMessage() {}
 
 func (x *ResumePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1746,7 +2131,7 @@ func (x *ResumePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumePoolResponse.ProtoReflect.Descriptor instead.
 func (*ResumePoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ResumePoolResponse) GetPool() *Pool {
@@ -1767,7 +2152,7 @@ type RetryPoolRequest struct {
 
 func (x *RetryPoolRequest) Reset() {
 	*x = RetryPoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1779,7 +2164,7 @@ func (x *RetryPoolRequest) String() string {
 func (*RetryPoolRequest) ProtoMessage() {}
 
 func (x *RetryPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1792,7 +2177,7 @@ func (x *RetryPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryPoolRequest.ProtoReflect.Descriptor instead.
 func (*RetryPoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *RetryPoolRequest) GetName() string {
@@ -1815,7 +2200,7 @@ type RetryPoolResponse struct {
 
 func (x *RetryPoolResponse) Reset() {
 	*x = RetryPoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1827,7 +2212,7 @@ func (x *RetryPoolResponse) String() string {
 func (*RetryPoolResponse) ProtoMessage() {}
 
 func (x *RetryPoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1840,7 +2225,7 @@ func (x *RetryPoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryPoolResponse.ProtoReflect.Descriptor instead.
 func (*RetryPoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *RetryPoolResponse) GetPool() *Pool {
@@ -1870,7 +2255,7 @@ type ApprovePoolRequest struct {
 
 func (x *ApprovePoolRequest) Reset() {
 	*x = ApprovePoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1882,7 +2267,7 @@ func (x *ApprovePoolRequest) String() string {
 func (*ApprovePoolRequest) ProtoMessage() {}
 
 func (x *ApprovePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1895,7 +2280,7 @@ func (x *ApprovePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovePoolRequest.ProtoReflect.Descriptor instead.
 func (*ApprovePoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ApprovePoolRequest) GetName() string {
@@ -1925,7 +2310,7 @@ type ApprovePoolResponse struct {
 
 func (x *ApprovePoolResponse) Reset() {
 	*x = ApprovePoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1937,7 +2322,7 @@ func (x *ApprovePoolResponse) String() string {
 func (*ApprovePoolResponse) ProtoMessage() {}
 
 func (x *ApprovePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1950,7 +2335,7 @@ func (x *ApprovePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovePoolResponse.ProtoReflect.Descriptor instead.
 func (*ApprovePoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ApprovePoolResponse) GetPool() *Pool {
@@ -1982,7 +2367,7 @@ type RebootPoolRequest struct {
 
 func (x *RebootPoolRequest) Reset() {
 	*x = RebootPoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1994,7 +2379,7 @@ func (x *RebootPoolRequest) String() string {
 func (*RebootPoolRequest) ProtoMessage() {}
 
 func (x *RebootPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2007,7 +2392,7 @@ func (x *RebootPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootPoolRequest.ProtoReflect.Descriptor instead.
 func (*RebootPoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *RebootPoolRequest) GetName() string {
@@ -2042,7 +2427,7 @@ type RebootPoolResponse struct {
 
 func (x *RebootPoolResponse) Reset() {
 	*x = RebootPoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2054,7 +2439,7 @@ func (x *RebootPoolResponse) String() string {
 func (*RebootPoolResponse) ProtoMessage() {}
 
 func (x *RebootPoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2067,7 +2452,7 @@ func (x *RebootPoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootPoolResponse.ProtoReflect.Descriptor instead.
 func (*RebootPoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *RebootPoolResponse) GetPool() *Pool {
@@ -2090,7 +2475,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2102,7 +2487,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2115,7 +2500,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListNodesRequest) GetName() string {
@@ -2143,7 +2528,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2155,7 +2540,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2168,7 +2553,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -2191,7 +2576,7 @@ type WatchNodesRequest struct {
 
 func (x *WatchNodesRequest) Reset() {
 	*x = WatchNodesRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2203,7 +2588,7 @@ func (x *WatchNodesRequest) String() string {
 func (*WatchNodesRequest) ProtoMessage() {}
 
 func (x *WatchNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2216,7 +2601,7 @@ func (x *WatchNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodesRequest.ProtoReflect.Descriptor instead.
 func (*WatchNodesRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *WatchNodesRequest) GetName() string {
@@ -2247,7 +2632,7 @@ type WatchNodesResponse struct {
 
 func (x *WatchNodesResponse) Reset() {
 	*x = WatchNodesResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2259,7 +2644,7 @@ func (x *WatchNodesResponse) String() string {
 func (*WatchNodesResponse) ProtoMessage() {}
 
 func (x *WatchNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2272,7 +2657,7 @@ func (x *WatchNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodesResponse.ProtoReflect.Descriptor instead.
 func (*WatchNodesResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *WatchNodesResponse) GetNodes() []*Node {
@@ -2304,7 +2689,7 @@ type LabelNodeRequest struct {
 
 func (x *LabelNodeRequest) Reset() {
 	*x = LabelNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2316,7 +2701,7 @@ func (x *LabelNodeRequest) String() string {
 func (*LabelNodeRequest) ProtoMessage() {}
 
 func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2329,7 +2714,7 @@ func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeRequest.ProtoReflect.Descriptor instead.
 func (*LabelNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *LabelNodeRequest) GetName() string {
@@ -2364,7 +2749,7 @@ type LabelNodeResponse struct {
 
 func (x *LabelNodeResponse) Reset() {
 	*x = LabelNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2376,7 +2761,7 @@ func (x *LabelNodeResponse) String() string {
 func (*LabelNodeResponse) ProtoMessage() {}
 
 func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2389,7 +2774,7 @@ func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeResponse.ProtoReflect.Descriptor instead.
 func (*LabelNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *LabelNodeResponse) GetNode() *Node {
@@ -2410,7 +2795,7 @@ type RetryNodeRequest struct {
 
 func (x *RetryNodeRequest) Reset() {
 	*x = RetryNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2422,7 +2807,7 @@ func (x *RetryNodeRequest) String() string {
 func (*RetryNodeRequest) ProtoMessage() {}
 
 func (x *RetryNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2435,7 +2820,7 @@ func (x *RetryNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryNodeRequest.ProtoReflect.Descriptor instead.
 func (*RetryNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RetryNodeRequest) GetName() string {
@@ -2456,7 +2841,7 @@ type RetryNodeResponse struct {
 
 func (x *RetryNodeResponse) Reset() {
 	*x = RetryNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2468,7 +2853,7 @@ func (x *RetryNodeResponse) String() string {
 func (*RetryNodeResponse) ProtoMessage() {}
 
 func (x *RetryNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2481,7 +2866,7 @@ func (x *RetryNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryNodeResponse.ProtoReflect.Descriptor instead.
 func (*RetryNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *RetryNodeResponse) GetNode() *Node {
@@ -2502,7 +2887,7 @@ type HoldNodeRequest struct {
 
 func (x *HoldNodeRequest) Reset() {
 	*x = HoldNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2514,7 +2899,7 @@ func (x *HoldNodeRequest) String() string {
 func (*HoldNodeRequest) ProtoMessage() {}
 
 func (x *HoldNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2527,7 +2912,7 @@ func (x *HoldNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldNodeRequest.ProtoReflect.Descriptor instead.
 func (*HoldNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *HoldNodeRequest) GetName() string {
@@ -2548,7 +2933,7 @@ type HoldNodeResponse struct {
 
 func (x *HoldNodeResponse) Reset() {
 	*x = HoldNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2560,7 +2945,7 @@ func (x *HoldNodeResponse) String() string {
 func (*HoldNodeResponse) ProtoMessage() {}
 
 func (x *HoldNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2573,7 +2958,7 @@ func (x *HoldNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldNodeResponse.ProtoReflect.Descriptor instead.
 func (*HoldNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *HoldNodeResponse) GetNode() *Node {
@@ -2594,7 +2979,7 @@ type UnholdNodeRequest struct {
 
 func (x *UnholdNodeRequest) Reset() {
 	*x = UnholdNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2606,7 +2991,7 @@ func (x *UnholdNodeRequest) String() string {
 func (*UnholdNodeRequest) ProtoMessage() {}
 
 func (x *UnholdNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2619,7 +3004,7 @@ func (x *UnholdNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnholdNodeRequest.ProtoReflect.Descriptor instead.
 func (*UnholdNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *UnholdNodeRequest) GetName() string {
@@ -2640,7 +3025,7 @@ type UnholdNodeResponse struct {
 
 func (x *UnholdNodeResponse) Reset() {
 	*x = UnholdNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2652,7 +3037,7 @@ func (x *UnholdNodeResponse) String() string {
 func (*UnholdNodeResponse) ProtoMessage() {}
 
 func (x *UnholdNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2665,7 +3050,7 @@ func (x *UnholdNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnholdNodeResponse.ProtoReflect.Descriptor instead.
 func (*UnholdNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *UnholdNodeResponse) GetNode() *Node {
@@ -2688,7 +3073,7 @@ type ReleaseNodeRequest struct {
 
 func (x *ReleaseNodeRequest) Reset() {
 	*x = ReleaseNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2700,7 +3085,7 @@ func (x *ReleaseNodeRequest) String() string {
 func (*ReleaseNodeRequest) ProtoMessage() {}
 
 func (x *ReleaseNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2713,7 +3098,7 @@ func (x *ReleaseNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseNodeRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ReleaseNodeRequest) GetName() string {
@@ -2741,7 +3126,7 @@ type ReleaseNodeResponse struct {
 
 func (x *ReleaseNodeResponse) Reset() {
 	*x = ReleaseNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2753,7 +3138,7 @@ func (x *ReleaseNodeResponse) String() string {
 func (*ReleaseNodeResponse) ProtoMessage() {}
 
 func (x *ReleaseNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2766,7 +3151,7 @@ func (x *ReleaseNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseNodeResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ReleaseNodeResponse) GetNode() *Node {
@@ -2787,7 +3172,7 @@ type SkipDrainRequest struct {
 
 func (x *SkipDrainRequest) Reset() {
 	*x = SkipDrainRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2799,7 +3184,7 @@ func (x *SkipDrainRequest) String() string {
 func (*SkipDrainRequest) ProtoMessage() {}
 
 func (x *SkipDrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2812,7 +3197,7 @@ func (x *SkipDrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipDrainRequest.ProtoReflect.Descriptor instead.
 func (*SkipDrainRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *SkipDrainRequest) GetName() string {
@@ -2833,7 +3218,7 @@ type SkipDrainResponse struct {
 
 func (x *SkipDrainResponse) Reset() {
 	*x = SkipDrainResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2845,7 +3230,7 @@ func (x *SkipDrainResponse) String() string {
 func (*SkipDrainResponse) ProtoMessage() {}
 
 func (x *SkipDrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2858,7 +3243,7 @@ func (x *SkipDrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipDrainResponse.ProtoReflect.Descriptor instead.
 func (*SkipDrainResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *SkipDrainResponse) GetNode() *Node {
@@ -2881,7 +3266,7 @@ type DeleteNodeRequest struct {
 
 func (x *DeleteNodeRequest) Reset() {
 	*x = DeleteNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2893,7 +3278,7 @@ func (x *DeleteNodeRequest) String() string {
 func (*DeleteNodeRequest) ProtoMessage() {}
 
 func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2906,7 +3291,7 @@ func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeRequest.ProtoReflect.Descriptor instead.
 func (*DeleteNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *DeleteNodeRequest) GetName() string {
@@ -2932,7 +3317,7 @@ type DeleteNodeResponse struct {
 
 func (x *DeleteNodeResponse) Reset() {
 	*x = DeleteNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2944,7 +3329,7 @@ func (x *DeleteNodeResponse) String() string {
 func (*DeleteNodeResponse) ProtoMessage() {}
 
 func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2957,7 +3342,7 @@ func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeResponse.ProtoReflect.Descriptor instead.
 func (*DeleteNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 // ListEventsRequest selects events.
@@ -2973,7 +3358,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2985,7 +3370,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2998,7 +3383,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ListEventsRequest) GetNode() string {
@@ -3026,7 +3411,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3038,7 +3423,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3051,7 +3436,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -3076,7 +3461,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3088,7 +3473,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3101,7 +3486,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *WatchEventsRequest) GetNode() string {
@@ -3136,7 +3521,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3148,7 +3533,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3161,7 +3546,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{57}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *WatchEventsResponse) GetEvents() []*Event {
@@ -3193,7 +3578,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3205,7 +3590,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3218,7 +3603,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{58}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *CreateTokenRequest) GetLabels() map[string]string {
@@ -3274,7 +3659,7 @@ type IgnitionOptions struct {
 
 func (x *IgnitionOptions) Reset() {
 	*x = IgnitionOptions{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3286,7 +3671,7 @@ func (x *IgnitionOptions) String() string {
 func (*IgnitionOptions) ProtoMessage() {}
 
 func (x *IgnitionOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3299,7 +3684,7 @@ func (x *IgnitionOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IgnitionOptions.ProtoReflect.Descriptor instead.
 func (*IgnitionOptions) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{59}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *IgnitionOptions) GetPreinstalled() bool {
@@ -3324,7 +3709,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3336,7 +3721,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3349,7 +3734,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{60}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *CreateTokenResponse) GetSecret() string {
@@ -3382,7 +3767,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3394,7 +3779,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3407,7 +3792,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{61}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{67}
 }
 
 // ListTokensResponse holds join tokens.
@@ -3421,7 +3806,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3433,7 +3818,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3446,7 +3831,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{62}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -3467,7 +3852,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3479,7 +3864,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3492,7 +3877,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{63}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -3513,7 +3898,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3525,7 +3910,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3538,7 +3923,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{64}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *RevokeTokenResponse) GetToken() *Token {
@@ -3557,7 +3942,7 @@ type GetVersionRequest struct {
 
 func (x *GetVersionRequest) Reset() {
 	*x = GetVersionRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3569,7 +3954,7 @@ func (x *GetVersionRequest) String() string {
 func (*GetVersionRequest) ProtoMessage() {}
 
 func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3582,7 +3967,7 @@ func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionRequest.ProtoReflect.Descriptor instead.
 func (*GetVersionRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{65}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{71}
 }
 
 // GetVersionResponse holds the server's version.
@@ -3598,7 +3983,7 @@ type GetVersionResponse struct {
 
 func (x *GetVersionResponse) Reset() {
 	*x = GetVersionResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3610,7 +3995,7 @@ func (x *GetVersionResponse) String() string {
 func (*GetVersionResponse) ProtoMessage() {}
 
 func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3623,7 +4008,7 @@ func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionResponse.ProtoReflect.Descriptor instead.
 func (*GetVersionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{66}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *GetVersionResponse) GetVersion() string {
@@ -3644,13 +4029,14 @@ var File_lockstep_v1_admin_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17lockstep/v1/fleet.proto\"\x7f\n" +
+	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x16lockstep/v1/plan.proto\"\xa2\x01\n" +
 	"\bManifest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x127\n" +
 	"\vlocal_files\x18\x04 \x03(\v2\x16.lockstep.v1.LocalFileR\n" +
-	"localFiles\"\x7f\n" +
+	"localFiles\x12!\n" +
+	"\fskip_unknown\x18\x05 \x01(\bR\vskipUnknown\"\x7f\n" +
 	"\tLocalFile\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x1e\n" +
@@ -3697,7 +4083,24 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x0fprevious_target\x18\x02 \x01(\tR\x0epreviousTarget\x12\x16\n" +
 	"\x06target\x18\x03 \x01(\tR\x06target\x12\x12\n" +
 	"\x04held\x18\x04 \x01(\tR\x04held\x12#\n" +
-	"\rfailed_before\x18\x05 \x01(\tR\ffailedBefore\")\n" +
+	"\rfailed_before\x18\x05 \x01(\tR\ffailedBefore\"s\n" +
+	"\vPlanRequest\x12/\n" +
+	"\x05apply\x18\x01 \x01(\v2\x19.lockstep.v1.ApplyRequestR\x05apply\x123\n" +
+	"\bcontents\x18\x02 \x01(\x0e2\x17.lockstep.v1.DisclosureR\bcontents\"\xdd\x02\n" +
+	"\fPlanResponse\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x05R\brevision\x12\x18\n" +
+	"\achanged\x18\x02 \x01(\bR\achanged\x123\n" +
+	"\aobjects\x18\x03 \x03(\v2\x19.lockstep.v1.ObjectChangeR\aobjects\x12)\n" +
+	"\x05rules\x18\x04 \x03(\v2\x13.lockstep.v1.DetailR\x05rules\x12+\n" +
+	"\x05pools\x18\x05 \x03(\v2\x15.lockstep.v1.PoolPlanR\x05pools\x12+\n" +
+	"\x05moves\x18\x06 \x03(\v2\x15.lockstep.v1.PoolMoveR\x05moves\x12(\n" +
+	"\x05tally\x18\a \x01(\v2\x12.lockstep.v1.TallyR\x05tally\x123\n" +
+	"\bwarnings\x18\b \x03(\v2\x17.lockstep.v1.DiagnosticR\bwarnings\"'\n" +
+	"\x11PlanStreamRequest\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"v\n" +
+	"\x12PlanStreamResponse\x12-\n" +
+	"\x04plan\x18\x01 \x01(\v2\x19.lockstep.v1.PlanResponseR\x04plan\x121\n" +
+	"\arefusal\x18\x02 \x03(\v2\x17.lockstep.v1.DiagnosticR\arefusal\")\n" +
 	"\x13DeleteConfigRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"C\n" +
 	"\x14DeleteConfigResponse\x12+\n" +
@@ -3723,7 +4126,13 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x13ListRenderedRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"O\n" +
 	"\x14ListRenderedResponse\x127\n" +
-	"\brendered\x18\x01 \x03(\v2\x1b.lockstep.v1.RenderedConfigR\brendered\"&\n" +
+	"\brendered\x18\x01 \x03(\v2\x1b.lockstep.v1.RenderedConfigR\brendered\"@\n" +
+	"\x16GetRenderedFileRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"I\n" +
+	"\x17GetRenderedFileResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12\x1a\n" +
+	"\bappended\x18\x02 \x01(\bR\bappended\"&\n" +
 	"\x10ListPoolsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x7f\n" +
 	"\x11ListPoolsResponse\x12'\n" +
@@ -3848,17 +4257,21 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x14PIN_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0ePIN_KIND_IMAGE\x10\x01\x12\x11\n" +
 	"\rPIN_KIND_FILE\x10\x02\x12\x13\n" +
-	"\x0fPIN_KIND_CONFIG\x10\x032\xc6\x12\n" +
+	"\x0fPIN_KIND_CONFIG\x10\x032\xb4\x14\n" +
 	"\fAdminService\x12>\n" +
 	"\x05Apply\x12\x19.lockstep.v1.ApplyRequest\x1a\x1a.lockstep.v1.ApplyResponse\x12R\n" +
-	"\vApplyStream\x12\x1f.lockstep.v1.ApplyStreamRequest\x1a .lockstep.v1.ApplyStreamResponse(\x01\x12S\n" +
+	"\vApplyStream\x12\x1f.lockstep.v1.ApplyStreamRequest\x1a .lockstep.v1.ApplyStreamResponse(\x01\x12;\n" +
+	"\x04Plan\x12\x18.lockstep.v1.PlanRequest\x1a\x19.lockstep.v1.PlanResponse\x12O\n" +
+	"\n" +
+	"PlanStream\x12\x1e.lockstep.v1.PlanStreamRequest\x1a\x1f.lockstep.v1.PlanStreamResponse(\x01\x12S\n" +
 	"\fDeleteConfig\x12 .lockstep.v1.DeleteConfigRequest\x1a!.lockstep.v1.DeleteConfigResponse\x12M\n" +
 	"\n" +
 	"DeletePool\x12\x1e.lockstep.v1.DeletePoolRequest\x1a\x1f.lockstep.v1.DeletePoolResponse\x12;\n" +
 	"\x04Undo\x12\x18.lockstep.v1.UndoRequest\x1a\x19.lockstep.v1.UndoResponse\x12V\n" +
 	"\rListRevisions\x12!.lockstep.v1.ListRevisionsRequest\x1a\".lockstep.v1.ListRevisionsResponse\x12P\n" +
 	"\vListConfigs\x12\x1f.lockstep.v1.ListConfigsRequest\x1a .lockstep.v1.ListConfigsResponse\x12S\n" +
-	"\fListRendered\x12 .lockstep.v1.ListRenderedRequest\x1a!.lockstep.v1.ListRenderedResponse\x12J\n" +
+	"\fListRendered\x12 .lockstep.v1.ListRenderedRequest\x1a!.lockstep.v1.ListRenderedResponse\x12^\n" +
+	"\x0fGetRenderedFile\x12#.lockstep.v1.GetRenderedFileRequest\x1a$.lockstep.v1.GetRenderedFileResponse0\x01\x12J\n" +
 	"\tListPools\x12\x1d.lockstep.v1.ListPoolsRequest\x1a\x1e.lockstep.v1.ListPoolsResponse\x12O\n" +
 	"\n" +
 	"WatchPools\x12\x1e.lockstep.v1.WatchPoolsRequest\x1a\x1f.lockstep.v1.WatchPoolsResponse0\x01\x12J\n" +
@@ -3904,87 +4317,98 @@ func file_lockstep_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 69)
+var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 75)
 var file_lockstep_v1_admin_proto_goTypes = []any{
-	(PinKind)(0),                  // 0: lockstep.v1.PinKind
-	(*Manifest)(nil),              // 1: lockstep.v1.Manifest
-	(*LocalFile)(nil),             // 2: lockstep.v1.LocalFile
-	(*Pin)(nil),                   // 3: lockstep.v1.Pin
-	(*ApplyRequest)(nil),          // 4: lockstep.v1.ApplyRequest
-	(*ApplyResponse)(nil),         // 5: lockstep.v1.ApplyResponse
-	(*ApplyStreamRequest)(nil),    // 6: lockstep.v1.ApplyStreamRequest
-	(*ApplyStreamResponse)(nil),   // 7: lockstep.v1.ApplyStreamResponse
-	(*Change)(nil),                // 8: lockstep.v1.Change
-	(*ObjectChange)(nil),          // 9: lockstep.v1.ObjectChange
-	(*PoolChange)(nil),            // 10: lockstep.v1.PoolChange
-	(*DeleteConfigRequest)(nil),   // 11: lockstep.v1.DeleteConfigRequest
-	(*DeleteConfigResponse)(nil),  // 12: lockstep.v1.DeleteConfigResponse
-	(*DeletePoolRequest)(nil),     // 13: lockstep.v1.DeletePoolRequest
-	(*DeletePoolResponse)(nil),    // 14: lockstep.v1.DeletePoolResponse
-	(*UndoRequest)(nil),           // 15: lockstep.v1.UndoRequest
-	(*UndoResponse)(nil),          // 16: lockstep.v1.UndoResponse
-	(*ListRevisionsRequest)(nil),  // 17: lockstep.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil), // 18: lockstep.v1.ListRevisionsResponse
-	(*ListConfigsRequest)(nil),    // 19: lockstep.v1.ListConfigsRequest
-	(*ListConfigsResponse)(nil),   // 20: lockstep.v1.ListConfigsResponse
-	(*ListRenderedRequest)(nil),   // 21: lockstep.v1.ListRenderedRequest
-	(*ListRenderedResponse)(nil),  // 22: lockstep.v1.ListRenderedResponse
-	(*ListPoolsRequest)(nil),      // 23: lockstep.v1.ListPoolsRequest
-	(*ListPoolsResponse)(nil),     // 24: lockstep.v1.ListPoolsResponse
-	(*WatchPoolsRequest)(nil),     // 25: lockstep.v1.WatchPoolsRequest
-	(*WatchPoolsResponse)(nil),    // 26: lockstep.v1.WatchPoolsResponse
-	(*PausePoolRequest)(nil),      // 27: lockstep.v1.PausePoolRequest
-	(*PausePoolResponse)(nil),     // 28: lockstep.v1.PausePoolResponse
-	(*ResumePoolRequest)(nil),     // 29: lockstep.v1.ResumePoolRequest
-	(*ResumePoolResponse)(nil),    // 30: lockstep.v1.ResumePoolResponse
-	(*RetryPoolRequest)(nil),      // 31: lockstep.v1.RetryPoolRequest
-	(*RetryPoolResponse)(nil),     // 32: lockstep.v1.RetryPoolResponse
-	(*ApprovePoolRequest)(nil),    // 33: lockstep.v1.ApprovePoolRequest
-	(*ApprovePoolResponse)(nil),   // 34: lockstep.v1.ApprovePoolResponse
-	(*RebootPoolRequest)(nil),     // 35: lockstep.v1.RebootPoolRequest
-	(*RebootPoolResponse)(nil),    // 36: lockstep.v1.RebootPoolResponse
-	(*ListNodesRequest)(nil),      // 37: lockstep.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),     // 38: lockstep.v1.ListNodesResponse
-	(*WatchNodesRequest)(nil),     // 39: lockstep.v1.WatchNodesRequest
-	(*WatchNodesResponse)(nil),    // 40: lockstep.v1.WatchNodesResponse
-	(*LabelNodeRequest)(nil),      // 41: lockstep.v1.LabelNodeRequest
-	(*LabelNodeResponse)(nil),     // 42: lockstep.v1.LabelNodeResponse
-	(*RetryNodeRequest)(nil),      // 43: lockstep.v1.RetryNodeRequest
-	(*RetryNodeResponse)(nil),     // 44: lockstep.v1.RetryNodeResponse
-	(*HoldNodeRequest)(nil),       // 45: lockstep.v1.HoldNodeRequest
-	(*HoldNodeResponse)(nil),      // 46: lockstep.v1.HoldNodeResponse
-	(*UnholdNodeRequest)(nil),     // 47: lockstep.v1.UnholdNodeRequest
-	(*UnholdNodeResponse)(nil),    // 48: lockstep.v1.UnholdNodeResponse
-	(*ReleaseNodeRequest)(nil),    // 49: lockstep.v1.ReleaseNodeRequest
-	(*ReleaseNodeResponse)(nil),   // 50: lockstep.v1.ReleaseNodeResponse
-	(*SkipDrainRequest)(nil),      // 51: lockstep.v1.SkipDrainRequest
-	(*SkipDrainResponse)(nil),     // 52: lockstep.v1.SkipDrainResponse
-	(*DeleteNodeRequest)(nil),     // 53: lockstep.v1.DeleteNodeRequest
-	(*DeleteNodeResponse)(nil),    // 54: lockstep.v1.DeleteNodeResponse
-	(*ListEventsRequest)(nil),     // 55: lockstep.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),    // 56: lockstep.v1.ListEventsResponse
-	(*WatchEventsRequest)(nil),    // 57: lockstep.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),   // 58: lockstep.v1.WatchEventsResponse
-	(*CreateTokenRequest)(nil),    // 59: lockstep.v1.CreateTokenRequest
-	(*IgnitionOptions)(nil),       // 60: lockstep.v1.IgnitionOptions
-	(*CreateTokenResponse)(nil),   // 61: lockstep.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),     // 62: lockstep.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),    // 63: lockstep.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),    // 64: lockstep.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),   // 65: lockstep.v1.RevokeTokenResponse
-	(*GetVersionRequest)(nil),     // 66: lockstep.v1.GetVersionRequest
-	(*GetVersionResponse)(nil),    // 67: lockstep.v1.GetVersionResponse
-	nil,                           // 68: lockstep.v1.LabelNodeRequest.SetEntry
-	nil,                           // 69: lockstep.v1.CreateTokenRequest.LabelsEntry
-	(*Diagnostic)(nil),            // 70: lockstep.v1.Diagnostic
-	(*Revision)(nil),              // 71: lockstep.v1.Revision
-	(*Config)(nil),                // 72: lockstep.v1.Config
-	(*RenderedConfig)(nil),        // 73: lockstep.v1.RenderedConfig
-	(*Pool)(nil),                  // 74: lockstep.v1.Pool
-	(*Node)(nil),                  // 75: lockstep.v1.Node
-	(*Event)(nil),                 // 76: lockstep.v1.Event
-	(*durationpb.Duration)(nil),   // 77: google.protobuf.Duration
-	(*Token)(nil),                 // 78: lockstep.v1.Token
+	(PinKind)(0),                    // 0: lockstep.v1.PinKind
+	(*Manifest)(nil),                // 1: lockstep.v1.Manifest
+	(*LocalFile)(nil),               // 2: lockstep.v1.LocalFile
+	(*Pin)(nil),                     // 3: lockstep.v1.Pin
+	(*ApplyRequest)(nil),            // 4: lockstep.v1.ApplyRequest
+	(*ApplyResponse)(nil),           // 5: lockstep.v1.ApplyResponse
+	(*ApplyStreamRequest)(nil),      // 6: lockstep.v1.ApplyStreamRequest
+	(*ApplyStreamResponse)(nil),     // 7: lockstep.v1.ApplyStreamResponse
+	(*Change)(nil),                  // 8: lockstep.v1.Change
+	(*ObjectChange)(nil),            // 9: lockstep.v1.ObjectChange
+	(*PoolChange)(nil),              // 10: lockstep.v1.PoolChange
+	(*PlanRequest)(nil),             // 11: lockstep.v1.PlanRequest
+	(*PlanResponse)(nil),            // 12: lockstep.v1.PlanResponse
+	(*PlanStreamRequest)(nil),       // 13: lockstep.v1.PlanStreamRequest
+	(*PlanStreamResponse)(nil),      // 14: lockstep.v1.PlanStreamResponse
+	(*DeleteConfigRequest)(nil),     // 15: lockstep.v1.DeleteConfigRequest
+	(*DeleteConfigResponse)(nil),    // 16: lockstep.v1.DeleteConfigResponse
+	(*DeletePoolRequest)(nil),       // 17: lockstep.v1.DeletePoolRequest
+	(*DeletePoolResponse)(nil),      // 18: lockstep.v1.DeletePoolResponse
+	(*UndoRequest)(nil),             // 19: lockstep.v1.UndoRequest
+	(*UndoResponse)(nil),            // 20: lockstep.v1.UndoResponse
+	(*ListRevisionsRequest)(nil),    // 21: lockstep.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),   // 22: lockstep.v1.ListRevisionsResponse
+	(*ListConfigsRequest)(nil),      // 23: lockstep.v1.ListConfigsRequest
+	(*ListConfigsResponse)(nil),     // 24: lockstep.v1.ListConfigsResponse
+	(*ListRenderedRequest)(nil),     // 25: lockstep.v1.ListRenderedRequest
+	(*ListRenderedResponse)(nil),    // 26: lockstep.v1.ListRenderedResponse
+	(*GetRenderedFileRequest)(nil),  // 27: lockstep.v1.GetRenderedFileRequest
+	(*GetRenderedFileResponse)(nil), // 28: lockstep.v1.GetRenderedFileResponse
+	(*ListPoolsRequest)(nil),        // 29: lockstep.v1.ListPoolsRequest
+	(*ListPoolsResponse)(nil),       // 30: lockstep.v1.ListPoolsResponse
+	(*WatchPoolsRequest)(nil),       // 31: lockstep.v1.WatchPoolsRequest
+	(*WatchPoolsResponse)(nil),      // 32: lockstep.v1.WatchPoolsResponse
+	(*PausePoolRequest)(nil),        // 33: lockstep.v1.PausePoolRequest
+	(*PausePoolResponse)(nil),       // 34: lockstep.v1.PausePoolResponse
+	(*ResumePoolRequest)(nil),       // 35: lockstep.v1.ResumePoolRequest
+	(*ResumePoolResponse)(nil),      // 36: lockstep.v1.ResumePoolResponse
+	(*RetryPoolRequest)(nil),        // 37: lockstep.v1.RetryPoolRequest
+	(*RetryPoolResponse)(nil),       // 38: lockstep.v1.RetryPoolResponse
+	(*ApprovePoolRequest)(nil),      // 39: lockstep.v1.ApprovePoolRequest
+	(*ApprovePoolResponse)(nil),     // 40: lockstep.v1.ApprovePoolResponse
+	(*RebootPoolRequest)(nil),       // 41: lockstep.v1.RebootPoolRequest
+	(*RebootPoolResponse)(nil),      // 42: lockstep.v1.RebootPoolResponse
+	(*ListNodesRequest)(nil),        // 43: lockstep.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),       // 44: lockstep.v1.ListNodesResponse
+	(*WatchNodesRequest)(nil),       // 45: lockstep.v1.WatchNodesRequest
+	(*WatchNodesResponse)(nil),      // 46: lockstep.v1.WatchNodesResponse
+	(*LabelNodeRequest)(nil),        // 47: lockstep.v1.LabelNodeRequest
+	(*LabelNodeResponse)(nil),       // 48: lockstep.v1.LabelNodeResponse
+	(*RetryNodeRequest)(nil),        // 49: lockstep.v1.RetryNodeRequest
+	(*RetryNodeResponse)(nil),       // 50: lockstep.v1.RetryNodeResponse
+	(*HoldNodeRequest)(nil),         // 51: lockstep.v1.HoldNodeRequest
+	(*HoldNodeResponse)(nil),        // 52: lockstep.v1.HoldNodeResponse
+	(*UnholdNodeRequest)(nil),       // 53: lockstep.v1.UnholdNodeRequest
+	(*UnholdNodeResponse)(nil),      // 54: lockstep.v1.UnholdNodeResponse
+	(*ReleaseNodeRequest)(nil),      // 55: lockstep.v1.ReleaseNodeRequest
+	(*ReleaseNodeResponse)(nil),     // 56: lockstep.v1.ReleaseNodeResponse
+	(*SkipDrainRequest)(nil),        // 57: lockstep.v1.SkipDrainRequest
+	(*SkipDrainResponse)(nil),       // 58: lockstep.v1.SkipDrainResponse
+	(*DeleteNodeRequest)(nil),       // 59: lockstep.v1.DeleteNodeRequest
+	(*DeleteNodeResponse)(nil),      // 60: lockstep.v1.DeleteNodeResponse
+	(*ListEventsRequest)(nil),       // 61: lockstep.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),      // 62: lockstep.v1.ListEventsResponse
+	(*WatchEventsRequest)(nil),      // 63: lockstep.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),     // 64: lockstep.v1.WatchEventsResponse
+	(*CreateTokenRequest)(nil),      // 65: lockstep.v1.CreateTokenRequest
+	(*IgnitionOptions)(nil),         // 66: lockstep.v1.IgnitionOptions
+	(*CreateTokenResponse)(nil),     // 67: lockstep.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),       // 68: lockstep.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),      // 69: lockstep.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),      // 70: lockstep.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),     // 71: lockstep.v1.RevokeTokenResponse
+	(*GetVersionRequest)(nil),       // 72: lockstep.v1.GetVersionRequest
+	(*GetVersionResponse)(nil),      // 73: lockstep.v1.GetVersionResponse
+	nil,                             // 74: lockstep.v1.LabelNodeRequest.SetEntry
+	nil,                             // 75: lockstep.v1.CreateTokenRequest.LabelsEntry
+	(*Diagnostic)(nil),              // 76: lockstep.v1.Diagnostic
+	(Disclosure)(0),                 // 77: lockstep.v1.Disclosure
+	(*Detail)(nil),                  // 78: lockstep.v1.Detail
+	(*PoolPlan)(nil),                // 79: lockstep.v1.PoolPlan
+	(*PoolMove)(nil),                // 80: lockstep.v1.PoolMove
+	(*Tally)(nil),                   // 81: lockstep.v1.Tally
+	(*Revision)(nil),                // 82: lockstep.v1.Revision
+	(*Config)(nil),                  // 83: lockstep.v1.Config
+	(*RenderedConfig)(nil),          // 84: lockstep.v1.RenderedConfig
+	(*Pool)(nil),                    // 85: lockstep.v1.Pool
+	(*Node)(nil),                    // 86: lockstep.v1.Node
+	(*Event)(nil),                   // 87: lockstep.v1.Event
+	(*durationpb.Duration)(nil),     // 88: google.protobuf.Duration
+	(*Token)(nil),                   // 89: lockstep.v1.Token
 }
 var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: lockstep.v1.Manifest.local_files:type_name -> lockstep.v1.LocalFile
@@ -3993,105 +4417,121 @@ var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	3,  // 3: lockstep.v1.ApplyRequest.pins:type_name -> lockstep.v1.Pin
 	8,  // 4: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
 	8,  // 5: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
-	70, // 6: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	76, // 6: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	9,  // 7: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
 	10, // 8: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
-	70, // 9: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
-	8,  // 10: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
-	8,  // 11: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
-	8,  // 12: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
-	71, // 13: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
-	72, // 14: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
-	73, // 15: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
-	74, // 16: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	74, // 17: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	74, // 18: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
-	74, // 19: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
-	74, // 20: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
-	74, // 21: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
-	74, // 22: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
-	75, // 23: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
-	75, // 24: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
-	68, // 25: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
-	75, // 26: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
-	75, // 27: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
-	75, // 28: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
-	75, // 29: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
-	75, // 30: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
-	75, // 31: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
-	76, // 32: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
-	76, // 33: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
-	69, // 34: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
-	77, // 35: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	60, // 36: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
-	78, // 37: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
-	78, // 38: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
-	78, // 39: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
-	4,  // 40: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
-	6,  // 41: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
-	11, // 42: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
-	13, // 43: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
-	15, // 44: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
-	17, // 45: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
-	19, // 46: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
-	21, // 47: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
-	23, // 48: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
-	25, // 49: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
-	27, // 50: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
-	29, // 51: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
-	31, // 52: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
-	33, // 53: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
-	35, // 54: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
-	37, // 55: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
-	39, // 56: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
-	41, // 57: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
-	43, // 58: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
-	45, // 59: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
-	47, // 60: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
-	49, // 61: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
-	51, // 62: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
-	53, // 63: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
-	55, // 64: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
-	57, // 65: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
-	59, // 66: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
-	62, // 67: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
-	64, // 68: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
-	66, // 69: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
-	5,  // 70: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
-	7,  // 71: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
-	12, // 72: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
-	14, // 73: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
-	16, // 74: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
-	18, // 75: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
-	20, // 76: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
-	22, // 77: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
-	24, // 78: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
-	26, // 79: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
-	28, // 80: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
-	30, // 81: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
-	32, // 82: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
-	34, // 83: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
-	36, // 84: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
-	38, // 85: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
-	40, // 86: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
-	42, // 87: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
-	44, // 88: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
-	46, // 89: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
-	48, // 90: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
-	50, // 91: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
-	52, // 92: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
-	54, // 93: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
-	56, // 94: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
-	58, // 95: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
-	61, // 96: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
-	63, // 97: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
-	65, // 98: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
-	67, // 99: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
-	70, // [70:100] is the sub-list for method output_type
-	40, // [40:70] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	76, // 9: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
+	4,  // 10: lockstep.v1.PlanRequest.apply:type_name -> lockstep.v1.ApplyRequest
+	77, // 11: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
+	9,  // 12: lockstep.v1.PlanResponse.objects:type_name -> lockstep.v1.ObjectChange
+	78, // 13: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
+	79, // 14: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
+	80, // 15: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
+	81, // 16: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
+	76, // 17: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
+	12, // 18: lockstep.v1.PlanStreamResponse.plan:type_name -> lockstep.v1.PlanResponse
+	76, // 19: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	8,  // 20: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
+	8,  // 21: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
+	8,  // 22: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
+	82, // 23: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
+	83, // 24: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
+	84, // 25: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
+	85, // 26: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	85, // 27: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	85, // 28: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
+	85, // 29: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
+	85, // 30: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
+	85, // 31: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
+	85, // 32: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
+	86, // 33: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
+	86, // 34: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
+	74, // 35: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
+	86, // 36: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
+	86, // 37: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
+	86, // 38: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
+	86, // 39: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
+	86, // 40: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
+	86, // 41: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
+	87, // 42: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
+	87, // 43: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
+	75, // 44: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
+	88, // 45: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	66, // 46: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
+	89, // 47: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
+	89, // 48: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
+	89, // 49: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
+	4,  // 50: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
+	6,  // 51: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
+	11, // 52: lockstep.v1.AdminService.Plan:input_type -> lockstep.v1.PlanRequest
+	13, // 53: lockstep.v1.AdminService.PlanStream:input_type -> lockstep.v1.PlanStreamRequest
+	15, // 54: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
+	17, // 55: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
+	19, // 56: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
+	21, // 57: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
+	23, // 58: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
+	25, // 59: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
+	27, // 60: lockstep.v1.AdminService.GetRenderedFile:input_type -> lockstep.v1.GetRenderedFileRequest
+	29, // 61: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
+	31, // 62: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
+	33, // 63: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
+	35, // 64: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
+	37, // 65: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
+	39, // 66: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
+	41, // 67: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
+	43, // 68: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
+	45, // 69: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
+	47, // 70: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
+	49, // 71: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
+	51, // 72: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
+	53, // 73: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
+	55, // 74: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
+	57, // 75: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
+	59, // 76: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
+	61, // 77: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
+	63, // 78: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
+	65, // 79: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
+	68, // 80: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
+	70, // 81: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
+	72, // 82: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
+	5,  // 83: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
+	7,  // 84: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
+	12, // 85: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
+	14, // 86: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
+	16, // 87: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
+	18, // 88: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
+	20, // 89: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
+	22, // 90: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
+	24, // 91: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
+	26, // 92: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
+	28, // 93: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
+	30, // 94: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
+	32, // 95: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
+	34, // 96: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
+	36, // 97: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
+	38, // 98: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
+	40, // 99: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
+	42, // 100: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
+	44, // 101: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
+	46, // 102: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
+	48, // 103: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
+	50, // 104: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
+	52, // 105: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
+	54, // 106: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
+	56, // 107: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
+	58, // 108: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
+	60, // 109: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
+	62, // 110: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
+	64, // 111: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
+	67, // 112: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
+	69, // 113: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
+	71, // 114: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
+	73, // 115: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
+	83, // [83:116] is the sub-list for method output_type
+	50, // [50:83] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_admin_proto_init() }
@@ -4100,13 +4540,14 @@ func file_lockstep_v1_admin_proto_init() {
 		return
 	}
 	file_lockstep_v1_fleet_proto_init()
+	file_lockstep_v1_plan_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_admin_proto_rawDesc), len(file_lockstep_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   69,
+			NumMessages:   75,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,36 +19,39 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AdminService_Apply_FullMethodName         = "/lockstep.v1.AdminService/Apply"
-	AdminService_ApplyStream_FullMethodName   = "/lockstep.v1.AdminService/ApplyStream"
-	AdminService_DeleteConfig_FullMethodName  = "/lockstep.v1.AdminService/DeleteConfig"
-	AdminService_DeletePool_FullMethodName    = "/lockstep.v1.AdminService/DeletePool"
-	AdminService_Undo_FullMethodName          = "/lockstep.v1.AdminService/Undo"
-	AdminService_ListRevisions_FullMethodName = "/lockstep.v1.AdminService/ListRevisions"
-	AdminService_ListConfigs_FullMethodName   = "/lockstep.v1.AdminService/ListConfigs"
-	AdminService_ListRendered_FullMethodName  = "/lockstep.v1.AdminService/ListRendered"
-	AdminService_ListPools_FullMethodName     = "/lockstep.v1.AdminService/ListPools"
-	AdminService_WatchPools_FullMethodName    = "/lockstep.v1.AdminService/WatchPools"
-	AdminService_PausePool_FullMethodName     = "/lockstep.v1.AdminService/PausePool"
-	AdminService_ResumePool_FullMethodName    = "/lockstep.v1.AdminService/ResumePool"
-	AdminService_RetryPool_FullMethodName     = "/lockstep.v1.AdminService/RetryPool"
-	AdminService_ApprovePool_FullMethodName   = "/lockstep.v1.AdminService/ApprovePool"
-	AdminService_RebootPool_FullMethodName    = "/lockstep.v1.AdminService/RebootPool"
-	AdminService_ListNodes_FullMethodName     = "/lockstep.v1.AdminService/ListNodes"
-	AdminService_WatchNodes_FullMethodName    = "/lockstep.v1.AdminService/WatchNodes"
-	AdminService_LabelNode_FullMethodName     = "/lockstep.v1.AdminService/LabelNode"
-	AdminService_RetryNode_FullMethodName     = "/lockstep.v1.AdminService/RetryNode"
-	AdminService_HoldNode_FullMethodName      = "/lockstep.v1.AdminService/HoldNode"
-	AdminService_UnholdNode_FullMethodName    = "/lockstep.v1.AdminService/UnholdNode"
-	AdminService_ReleaseNode_FullMethodName   = "/lockstep.v1.AdminService/ReleaseNode"
-	AdminService_SkipDrain_FullMethodName     = "/lockstep.v1.AdminService/SkipDrain"
-	AdminService_DeleteNode_FullMethodName    = "/lockstep.v1.AdminService/DeleteNode"
-	AdminService_ListEvents_FullMethodName    = "/lockstep.v1.AdminService/ListEvents"
-	AdminService_WatchEvents_FullMethodName   = "/lockstep.v1.AdminService/WatchEvents"
-	AdminService_CreateToken_FullMethodName   = "/lockstep.v1.AdminService/CreateToken"
-	AdminService_ListTokens_FullMethodName    = "/lockstep.v1.AdminService/ListTokens"
-	AdminService_RevokeToken_FullMethodName   = "/lockstep.v1.AdminService/RevokeToken"
-	AdminService_GetVersion_FullMethodName    = "/lockstep.v1.AdminService/GetVersion"
+	AdminService_Apply_FullMethodName           = "/lockstep.v1.AdminService/Apply"
+	AdminService_ApplyStream_FullMethodName     = "/lockstep.v1.AdminService/ApplyStream"
+	AdminService_Plan_FullMethodName            = "/lockstep.v1.AdminService/Plan"
+	AdminService_PlanStream_FullMethodName      = "/lockstep.v1.AdminService/PlanStream"
+	AdminService_DeleteConfig_FullMethodName    = "/lockstep.v1.AdminService/DeleteConfig"
+	AdminService_DeletePool_FullMethodName      = "/lockstep.v1.AdminService/DeletePool"
+	AdminService_Undo_FullMethodName            = "/lockstep.v1.AdminService/Undo"
+	AdminService_ListRevisions_FullMethodName   = "/lockstep.v1.AdminService/ListRevisions"
+	AdminService_ListConfigs_FullMethodName     = "/lockstep.v1.AdminService/ListConfigs"
+	AdminService_ListRendered_FullMethodName    = "/lockstep.v1.AdminService/ListRendered"
+	AdminService_GetRenderedFile_FullMethodName = "/lockstep.v1.AdminService/GetRenderedFile"
+	AdminService_ListPools_FullMethodName       = "/lockstep.v1.AdminService/ListPools"
+	AdminService_WatchPools_FullMethodName      = "/lockstep.v1.AdminService/WatchPools"
+	AdminService_PausePool_FullMethodName       = "/lockstep.v1.AdminService/PausePool"
+	AdminService_ResumePool_FullMethodName      = "/lockstep.v1.AdminService/ResumePool"
+	AdminService_RetryPool_FullMethodName       = "/lockstep.v1.AdminService/RetryPool"
+	AdminService_ApprovePool_FullMethodName     = "/lockstep.v1.AdminService/ApprovePool"
+	AdminService_RebootPool_FullMethodName      = "/lockstep.v1.AdminService/RebootPool"
+	AdminService_ListNodes_FullMethodName       = "/lockstep.v1.AdminService/ListNodes"
+	AdminService_WatchNodes_FullMethodName      = "/lockstep.v1.AdminService/WatchNodes"
+	AdminService_LabelNode_FullMethodName       = "/lockstep.v1.AdminService/LabelNode"
+	AdminService_RetryNode_FullMethodName       = "/lockstep.v1.AdminService/RetryNode"
+	AdminService_HoldNode_FullMethodName        = "/lockstep.v1.AdminService/HoldNode"
+	AdminService_UnholdNode_FullMethodName      = "/lockstep.v1.AdminService/UnholdNode"
+	AdminService_ReleaseNode_FullMethodName     = "/lockstep.v1.AdminService/ReleaseNode"
+	AdminService_SkipDrain_FullMethodName       = "/lockstep.v1.AdminService/SkipDrain"
+	AdminService_DeleteNode_FullMethodName      = "/lockstep.v1.AdminService/DeleteNode"
+	AdminService_ListEvents_FullMethodName      = "/lockstep.v1.AdminService/ListEvents"
+	AdminService_WatchEvents_FullMethodName     = "/lockstep.v1.AdminService/WatchEvents"
+	AdminService_CreateToken_FullMethodName     = "/lockstep.v1.AdminService/CreateToken"
+	AdminService_ListTokens_FullMethodName      = "/lockstep.v1.AdminService/ListTokens"
+	AdminService_RevokeToken_FullMethodName     = "/lockstep.v1.AdminService/RevokeToken"
+	AdminService_GetVersion_FullMethodName      = "/lockstep.v1.AdminService/GetVersion"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -62,6 +65,10 @@ type AdminServiceClient interface {
 	Apply(ctx context.Context, in *ApplyRequest, opts ...grpc.CallOption) (*ApplyResponse, error)
 	// ApplyStream is Apply for requests past gRPC's 4 MiB. It returns a refusal in the response, with every diagnostic.
 	ApplyStream(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ApplyStreamRequest, ApplyStreamResponse], error)
+	// Plan says what an apply would change, and what that would make each node do. It stores nothing, and refuses what Apply would.
+	Plan(ctx context.Context, in *PlanRequest, opts ...grpc.CallOption) (*PlanResponse, error)
+	// PlanStream is Plan for requests past gRPC's 4 MiB. It returns a refusal in the response, with every diagnostic.
+	PlanStream(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[PlanStreamRequest, PlanStreamResponse], error)
 	// DeleteConfig makes a revision without the config.
 	DeleteConfig(ctx context.Context, in *DeleteConfigRequest, opts ...grpc.CallOption) (*DeleteConfigResponse, error)
 	// DeletePool makes a revision without the pool.
@@ -74,6 +81,8 @@ type AdminServiceClient interface {
 	ListConfigs(ctx context.Context, in *ListConfigsRequest, opts ...grpc.CallOption) (*ListConfigsResponse, error)
 	// ListRendered lists the rendered configs of the revisions that are kept, oldest first.
 	ListRendered(ctx context.Context, in *ListRenderedRequest, opts ...grpc.CallOption) (*ListRenderedResponse, error)
+	// GetRenderedFile sends the contents of one file of a rendered config, in pieces.
+	GetRenderedFile(ctx context.Context, in *GetRenderedFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetRenderedFileResponse], error)
 	// ListPools lists pools by name.
 	ListPools(ctx context.Context, in *ListPoolsRequest, opts ...grpc.CallOption) (*ListPoolsResponse, error)
 	// WatchPools sends the pools now, and again whenever they or the revision change.
@@ -151,6 +160,29 @@ func (c *adminServiceClient) ApplyStream(ctx context.Context, opts ...grpc.CallO
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AdminService_ApplyStreamClient = grpc.ClientStreamingClient[ApplyStreamRequest, ApplyStreamResponse]
 
+func (c *adminServiceClient) Plan(ctx context.Context, in *PlanRequest, opts ...grpc.CallOption) (*PlanResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PlanResponse)
+	err := c.cc.Invoke(ctx, AdminService_Plan_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) PlanStream(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[PlanStreamRequest, PlanStreamResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[1], AdminService_PlanStream_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[PlanStreamRequest, PlanStreamResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_PlanStreamClient = grpc.ClientStreamingClient[PlanStreamRequest, PlanStreamResponse]
+
 func (c *adminServiceClient) DeleteConfig(ctx context.Context, in *DeleteConfigRequest, opts ...grpc.CallOption) (*DeleteConfigResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteConfigResponse)
@@ -211,6 +243,25 @@ func (c *adminServiceClient) ListRendered(ctx context.Context, in *ListRenderedR
 	return out, nil
 }
 
+func (c *adminServiceClient) GetRenderedFile(ctx context.Context, in *GetRenderedFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetRenderedFileResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[2], AdminService_GetRenderedFile_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[GetRenderedFileRequest, GetRenderedFileResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_GetRenderedFileClient = grpc.ServerStreamingClient[GetRenderedFileResponse]
+
 func (c *adminServiceClient) ListPools(ctx context.Context, in *ListPoolsRequest, opts ...grpc.CallOption) (*ListPoolsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListPoolsResponse)
@@ -223,7 +274,7 @@ func (c *adminServiceClient) ListPools(ctx context.Context, in *ListPoolsRequest
 
 func (c *adminServiceClient) WatchPools(ctx context.Context, in *WatchPoolsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchPoolsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[1], AdminService_WatchPools_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[3], AdminService_WatchPools_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -302,7 +353,7 @@ func (c *adminServiceClient) ListNodes(ctx context.Context, in *ListNodesRequest
 
 func (c *adminServiceClient) WatchNodes(ctx context.Context, in *WatchNodesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchNodesResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[2], AdminService_WatchNodes_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[4], AdminService_WatchNodes_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -401,7 +452,7 @@ func (c *adminServiceClient) ListEvents(ctx context.Context, in *ListEventsReque
 
 func (c *adminServiceClient) WatchEvents(ctx context.Context, in *WatchEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEventsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[3], AdminService_WatchEvents_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[5], AdminService_WatchEvents_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -469,6 +520,10 @@ type AdminServiceServer interface {
 	Apply(context.Context, *ApplyRequest) (*ApplyResponse, error)
 	// ApplyStream is Apply for requests past gRPC's 4 MiB. It returns a refusal in the response, with every diagnostic.
 	ApplyStream(grpc.ClientStreamingServer[ApplyStreamRequest, ApplyStreamResponse]) error
+	// Plan says what an apply would change, and what that would make each node do. It stores nothing, and refuses what Apply would.
+	Plan(context.Context, *PlanRequest) (*PlanResponse, error)
+	// PlanStream is Plan for requests past gRPC's 4 MiB. It returns a refusal in the response, with every diagnostic.
+	PlanStream(grpc.ClientStreamingServer[PlanStreamRequest, PlanStreamResponse]) error
 	// DeleteConfig makes a revision without the config.
 	DeleteConfig(context.Context, *DeleteConfigRequest) (*DeleteConfigResponse, error)
 	// DeletePool makes a revision without the pool.
@@ -481,6 +536,8 @@ type AdminServiceServer interface {
 	ListConfigs(context.Context, *ListConfigsRequest) (*ListConfigsResponse, error)
 	// ListRendered lists the rendered configs of the revisions that are kept, oldest first.
 	ListRendered(context.Context, *ListRenderedRequest) (*ListRenderedResponse, error)
+	// GetRenderedFile sends the contents of one file of a rendered config, in pieces.
+	GetRenderedFile(*GetRenderedFileRequest, grpc.ServerStreamingServer[GetRenderedFileResponse]) error
 	// ListPools lists pools by name.
 	ListPools(context.Context, *ListPoolsRequest) (*ListPoolsResponse, error)
 	// WatchPools sends the pools now, and again whenever they or the revision change.
@@ -541,6 +598,12 @@ func (UnimplementedAdminServiceServer) Apply(context.Context, *ApplyRequest) (*A
 func (UnimplementedAdminServiceServer) ApplyStream(grpc.ClientStreamingServer[ApplyStreamRequest, ApplyStreamResponse]) error {
 	return status.Error(codes.Unimplemented, "method ApplyStream not implemented")
 }
+func (UnimplementedAdminServiceServer) Plan(context.Context, *PlanRequest) (*PlanResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Plan not implemented")
+}
+func (UnimplementedAdminServiceServer) PlanStream(grpc.ClientStreamingServer[PlanStreamRequest, PlanStreamResponse]) error {
+	return status.Error(codes.Unimplemented, "method PlanStream not implemented")
+}
 func (UnimplementedAdminServiceServer) DeleteConfig(context.Context, *DeleteConfigRequest) (*DeleteConfigResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteConfig not implemented")
 }
@@ -558,6 +621,9 @@ func (UnimplementedAdminServiceServer) ListConfigs(context.Context, *ListConfigs
 }
 func (UnimplementedAdminServiceServer) ListRendered(context.Context, *ListRenderedRequest) (*ListRenderedResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListRendered not implemented")
+}
+func (UnimplementedAdminServiceServer) GetRenderedFile(*GetRenderedFileRequest, grpc.ServerStreamingServer[GetRenderedFileResponse]) error {
+	return status.Error(codes.Unimplemented, "method GetRenderedFile not implemented")
 }
 func (UnimplementedAdminServiceServer) ListPools(context.Context, *ListPoolsRequest) (*ListPoolsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListPools not implemented")
@@ -671,6 +737,31 @@ func _AdminService_ApplyStream_Handler(srv interface{}, stream grpc.ServerStream
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AdminService_ApplyStreamServer = grpc.ClientStreamingServer[ApplyStreamRequest, ApplyStreamResponse]
 
+func _AdminService_Plan_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PlanRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).Plan(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_Plan_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).Plan(ctx, req.(*PlanRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_PlanStream_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(AdminServiceServer).PlanStream(&grpc.GenericServerStream[PlanStreamRequest, PlanStreamResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_PlanStreamServer = grpc.ClientStreamingServer[PlanStreamRequest, PlanStreamResponse]
+
 func _AdminService_DeleteConfig_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DeleteConfigRequest)
 	if err := dec(in); err != nil {
@@ -778,6 +869,17 @@ func _AdminService_ListRendered_Handler(srv interface{}, ctx context.Context, de
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _AdminService_GetRenderedFile_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(GetRenderedFileRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServiceServer).GetRenderedFile(m, &grpc.GenericServerStream[GetRenderedFileRequest, GetRenderedFileResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_GetRenderedFileServer = grpc.ServerStreamingServer[GetRenderedFileResponse]
 
 func _AdminService_ListPools_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListPoolsRequest)
@@ -1166,6 +1268,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _AdminService_Apply_Handler,
 		},
 		{
+			MethodName: "Plan",
+			Handler:    _AdminService_Plan_Handler,
+		},
+		{
 			MethodName: "DeleteConfig",
 			Handler:    _AdminService_DeleteConfig_Handler,
 		},
@@ -1271,6 +1377,16 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "ApplyStream",
 			Handler:       _AdminService_ApplyStream_Handler,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "PlanStream",
+			Handler:       _AdminService_PlanStream_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "GetRenderedFile",
+			Handler:       _AdminService_GetRenderedFile_Handler,
+			ServerStreams: true,
 		},
 		{
 			StreamName:    "WatchPools",

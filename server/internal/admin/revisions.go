@@ -26,9 +26,24 @@ func (s *Service) Apply(ctx context.Context, req *pb.ApplyRequest) (*pb.ApplyRes
 
 // ApplyStream implements pb.AdminServiceServer.
 func (s *Service) ApplyStream(stream pb.AdminService_ApplyStreamServer) error {
+	req := &pb.ApplyRequest{}
+	if err := assemble(stream.Recv, req); err != nil {
+		return err
+	}
+	change, err := s.reviser.Apply(stream.Context(), actor(stream.Context()), req)
+	if refusal, ok := errors.AsType[*revise.Refusal](err); ok {
+		return stream.SendAndClose(&pb.ApplyStreamResponse{Refusal: refusal.Diagnostics})
+	} else if err != nil {
+		return err
+	}
+	return stream.SendAndClose(&pb.ApplyStreamResponse{Change: change})
+}
+
+// assemble reads a request that comes in pieces.
+func assemble[Piece interface{ GetData() []byte }](receive func() (Piece, error), req proto.Message) error {
 	var data []byte
 	for {
-		piece, err := stream.Recv()
+		piece, err := receive()
 		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
@@ -38,17 +53,10 @@ func (s *Service) ApplyStream(stream pb.AdminService_ApplyStreamServer) error {
 			return status.Error(codes.ResourceExhausted, "an apply is at most 256 MiB; apply the files in several parts")
 		}
 	}
-	req := &pb.ApplyRequest{}
 	if err := proto.Unmarshal(data, req); err != nil {
-		return status.Errorf(codes.InvalidArgument, "the pieces do not add up to an ApplyRequest: %v", err)
+		return status.Errorf(codes.InvalidArgument, "the pieces do not add up to one %s: %v", proto.MessageName(req).Name(), err)
 	}
-	change, err := s.reviser.Apply(stream.Context(), actor(stream.Context()), req)
-	if refusal, ok := errors.AsType[*revise.Refusal](err); ok {
-		return stream.SendAndClose(&pb.ApplyStreamResponse{Refusal: refusal.Diagnostics})
-	} else if err != nil {
-		return err
-	}
-	return stream.SendAndClose(&pb.ApplyStreamResponse{Change: change})
+	return nil
 }
 
 // DeleteConfig implements pb.AdminServiceServer.

@@ -26,7 +26,7 @@ func (a *app) get() *cobra.Command {
 	}
 	q := &query{}
 	cmd.PersistentFlags().BoolVarP(&q.watch, "watch", "w", false, "keep running, and print what changes")
-	cmd.AddCommand(a.getPools(q), a.getNodes(q), a.getConfigs(q), a.getRendered(q), a.getEvents(q))
+	cmd.AddCommand(a.getPools(q), a.getNodes(q), a.getConfigs(q), a.offerFile(a.getRendered(q), q), a.getEvents(q))
 	return cmd
 }
 
@@ -157,10 +157,11 @@ func (a *app) getRendered(q *query) *cobra.Command {
 		},
 	}.finish(a, &cobra.Command{
 		Use:   "rendered [NAME]",
-		Short: "List rendered configs, or show where each entry of one came from",
+		Short: "List rendered configs, or show where each entry of one came from, or print a file",
 		Long:  "List rendered configs, or show where each entry of one came from. A pool's name stands for its target.",
 		Example: `  lockstep get rendered
-  lockstep get rendered worker`,
+  lockstep get rendered worker
+  lockstep get rendered worker --file /etc/chrony.conf`,
 	}, q, renderedNames)
 }
 

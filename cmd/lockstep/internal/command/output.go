@@ -16,6 +16,7 @@ const (
 	formatWide     format = "wide"
 	formatName     format = "name"
 	formatIgnition format = "ignition"
+	formatMarkdown format = "markdown"
 )
 
 // structured says whether the format is the API's own data.

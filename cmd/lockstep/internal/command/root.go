@@ -21,6 +21,8 @@ import (
 const (
 	exitFailure = 1
 	exitUsage   = 2
+	// exitChanges is for plan --detailed-exitcode alone.
+	exitChanges = 2
 )
 
 var errInterrupted = errors.New("interrupted")
@@ -32,8 +34,15 @@ type app struct {
 	stderr io.Writer
 	// screen is set if results and progress both go to a terminal. A pager or tee would garble a redrawn view.
 	screen *progress.Screen
+	// terminal is set if results go to one.
+	terminal *progress.Screen
+	// exitCode is that of a command that succeeds.
+	exitCode int
 	// configFile is the value of --config.
 	configFile string
+	// strict is the value of --strict, and said holds the diagnostics that have been printed.
+	strict bool
+	said   map[string]bool
 	// started says that the command line was accepted, so that a later error is not one of usage.
 	started bool
 	// helpErr is the mistake in a request for help, which cobra gives no way to return.
@@ -48,7 +57,7 @@ func Main() int {
 	context.AfterFunc(ctx, stop)
 
 	a := &app{stdin: os.Stdin, stdout: &checkedWriter{w: os.Stdout}, stderr: os.Stderr}
-	if progress.Detect(os.Stdout) != nil {
+	if a.terminal = progress.Detect(os.Stdout); a.terminal != nil {
 		a.screen = progress.Detect(os.Stderr)
 	}
 	cmd, err := a.root().ExecuteContextC(ctx)
@@ -56,7 +65,7 @@ func Main() int {
 		a.started, err = true, fmt.Errorf("writing the result: %w", a.stdout.err)
 	}
 	if err == nil {
-		return 0
+		return a.exitCode
 	}
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		err = errInterrupted
@@ -64,7 +73,7 @@ func Main() int {
 	fmt.Fprintln(a.stderr, "error:", text.Line(err.Error()))
 	if _, usage := errors.AsType[usageError](err); usage || !a.started {
 		fmt.Fprintf(a.stderr, "Run '%s --help' for usage and examples.\n", cmd.CommandPath())
-		return exitUsage
+		return usageCode(os.Args[1:])
 	}
 	return exitFailure
 }
@@ -99,7 +108,7 @@ Linux machines, a few machines at a time, and rolls back what turns out bad.`,
 		}
 	}
 	section("Start", a.demo(), a.server())
-	section("Change a fleet", a.apply(), a.delete(), a.rollout())
+	section("Change a fleet", a.plan(), a.apply(), a.delete(), a.rollout())
 	section("Look at a fleet", a.status(), a.get())
 	section("Manage machines", a.node(), a.token())
 	section("Work on files, with no server", a.render(), a.validate())

@@ -63,6 +63,20 @@ func Rendered(w io.Writer, r *pb.RenderedConfig) {
 		entries.add(o.GetName(), o.GetKind(), o.GetName(), o.GetConfig(), strings.Join(o.GetOverrides(), ", "))
 	}
 	section(w, "Entries", entries)
+	section(w, "Downloads", downloads(r.GetSpec()))
+}
+
+// downloads lists the contents that nodes fetch themselves.
+func downloads(spec *pb.MachineSpec) Table {
+	t := Table{Header: []string{"PATH", "URL", "HASH"}}
+	for _, file := range spec.GetFiles() {
+		for _, part := range append([]*pb.Blob{file.GetContents()}, file.GetAppends()...) {
+			if remote := part.GetRemote(); remote != nil {
+				t.add(file.GetPath(), file.GetPath(), text.RemoteURL(remote.GetUrl()), remote.GetHash())
+			}
+		}
+	}
+	return t
 }
 
 // Revisions lists revisions.

@@ -1,0 +1,190 @@
+// Package forecast says what a new revision would change in each pool, and what that would make each node do.
+//
+// It mirrors how a node turns its config and its target into changes, and prices them with the node's own package plan. It
+// cannot see a node's disk, so where the answer depends on that, it gives the least and the most. It does no I/O of its own.
+package forecast
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/internal/text"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+)
+
+// Input is a fleet, and the revision that it would get.
+type Input struct {
+	Before, After *state.Head
+	// Change is what the apply would answer.
+	Change   *pb.Change
+	Fleet    Fleet
+	Contents pb.Disclosure
+	// Load returns a blob of either revision, or of a config that a node runs. It returns nil for one that does not exist.
+	Load func(digest string) ([]byte, error)
+}
+
+// forecaster makes one plan.
+type forecaster struct {
+	Input
+	// err is the first failure to load. What is computed after it is thrown away.
+	err         error
+	sides       map[string]*side
+	comparisons map[route]*comparison
+	diffs       map[string]contentDiff
+	// unread and unwritten are how many bytes all further diffs may take in and give out.
+	unread, unwritten int64
+}
+
+// Make returns the plan.
+func Make(in Input) (*pb.PlanResponse, error) {
+	f := &forecaster{
+		Input: in, sides: map[string]*side{}, comparisons: map[route]*comparison{}, diffs: map[string]contentDiff{},
+		unread: maxRead, unwritten: maxWritten,
+	}
+	resp := &pb.PlanResponse{
+		Revision: in.Before.Number, Changed: in.Change.GetChanged(), Objects: in.Change.GetObjects(), Warnings: in.Change.GetWarnings(),
+		Rules: details(rules(in.Before.Disruption), rules(in.After.Disruption)), Tally: &pb.Tally{},
+	}
+	members, moves := f.place()
+	resp.Moves = moves
+	count(resp.GetTally(), pb.Cost_COST_UNCHANGED, len(members[""]))
+	moved := map[string]bool{}
+	for _, move := range moves {
+		moved[move.GetFrom()], moved[move.GetTo()] = true, true
+	}
+	for _, name := range union(in.Before.Pools, in.After.Pools) {
+		pool := f.pool(name, members[name])
+		add(resp.GetTally(), pool.GetTally())
+		if moved[name] || pool.GetResult() != unchanged || pool.GetTarget() != pool.GetPreviousTarget() || len(pool.GetForecasts()) > 0 ||
+			f.poolChange(name) != nil {
+			resp.Pools = append(resp.Pools, pool)
+		}
+	}
+	return resp, f.err
+}
+
+// The results.
+const (
+	added     = "added"
+	changed   = "changed"
+	removed   = "removed"
+	unchanged = "unchanged"
+)
+
+func (f *forecaster) poolChange(name string) *pb.PoolChange {
+	for _, change := range f.Change.GetPools() {
+		if change.GetName() == name {
+			return change
+		}
+	}
+	return nil
+}
+
+func (f *forecaster) pool(name string, members []*node) *pb.PoolPlan {
+	before, after := f.Before.Pools[name], f.After.Pools[name]
+	p := &pb.PoolPlan{
+		Name: name, Result: unchanged, PreviousTarget: before.GetTarget().GetName(), Target: after.GetTarget().GetName(), Held: after.GetHeld(),
+		Tally: &pb.Tally{},
+	}
+	switch {
+	case after == nil:
+		p.Result = "deleted"
+		return p
+	case before == nil:
+		p.Result = "created"
+	case !proto.Equal(before.GetSpec(), after.GetSpec()):
+		p.Result = changed
+	}
+	p.Settings = details(settings(before.GetSpec()), settings(after.GetSpec()))
+	if after.GetTarget() == nil {
+		count(p.GetTally(), pb.Cost_COST_UNCHANGED, len(members))
+		return p
+	}
+	base := before
+	if before.GetTarget() == nil {
+		base = f.nearest(name, members)
+		p.ComparedWith = base.GetSpec().GetName()
+	}
+	target := f.side(after)
+	if base.GetTarget().GetHash() != after.GetTarget().GetHash() {
+		core := !slices.ContainsFunc(members, func(n *node) bool { return !n.hasCore() })
+		p.Differences = f.compare(route{f.side(base), target, core}).differences
+	}
+	f.forecast(p, target, members)
+	if failed := f.poolChange(name).GetFailedBefore(); failed != "" {
+		p.Notes = append(p.Notes, "This target has failed before, on "+failed+". Those failures still count against maxFailures.")
+	}
+	if lost := len(slices.DeleteFunc(slices.Clone(p.GetDifferences()), func(d *pb.Difference) bool { return d.GetResult() != removed })); lost > 0 &&
+		p.GetComparedWith() != "" {
+		p.Notes = append(p.Notes, fmt.Sprintf("A node that moves here from pool %s loses %s. "+
+			"To keep what it has, let this pool's machineConfigSelector select that pool's role too.", p.GetComparedWith(), text.Count(lost, "item")))
+	}
+	return p
+}
+
+// nearest returns the pool that most of a new pool's nodes come from. For one with none, it is worker as the apply leaves it:
+// that is where they will come from.
+func (f *forecaster) nearest(name string, members []*node) *record.Pool {
+	counts := map[string]int{}
+	for _, n := range members {
+		if f.Before.Pools[n.from].GetTarget() != nil {
+			counts[n.from]++
+		}
+	}
+	switch {
+	case len(counts) > 0:
+		return f.Before.Pools[slices.MaxFunc(slices.Sorted(maps.Keys(counts)), func(a, b string) int { return cmp.Compare(counts[a], counts[b]) })]
+	case name == state.Worker:
+		return nil
+	}
+	return f.After.Pools[state.Worker]
+}
+
+// load returns a blob that must exist.
+func (f *forecaster) load(digest string) []byte {
+	if f.err != nil {
+		return nil
+	}
+	data, err := f.Load(digest)
+	if f.err = err; err == nil && data == nil {
+		f.err = fmt.Errorf("blob %s is missing", digest)
+	}
+	return data
+}
+
+func count(t *pb.Tally, cost pb.Cost, nodes int) {
+	t.Nodes += int32(nodes)
+	*map[pb.Cost]*int32{
+		pb.Cost_COST_UNCHANGED: &t.Unchanged, pb.Cost_COST_WRITE: &t.Write, pb.Cost_COST_RELOAD: &t.Reload,
+		pb.Cost_COST_RESTART: &t.Restart, pb.Cost_COST_DRAIN: &t.Drain, pb.Cost_COST_REBOOT: &t.Reboot,
+	}[cost] += int32(nodes)
+}
+
+func add(sum, t *pb.Tally) {
+	sum.Nodes += t.GetNodes()
+	sum.Unchanged += t.GetUnchanged()
+	sum.Write += t.GetWrite()
+	sum.Reload += t.GetReload()
+	sum.Restart += t.GetRestart()
+	sum.Drain += t.GetDrain()
+	sum.Reboot += t.GetReboot()
+	sum.UpperBound = sum.GetUpperBound() || t.GetUpperBound()
+}
+
+func union[V any](a, b map[string]V) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b)))))
+}
+
+func byName[T interface{ GetName() string }](items []T) map[string]T {
+	index := make(map[string]T, len(items))
+	for _, item := range items {
+		index[item.GetName()] = item
+	}
+	return index
+}

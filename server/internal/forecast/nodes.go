@@ -1,0 +1,204 @@
+package forecast
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/text"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// start is all that a node's forecast depends on, besides its target. Nodes with the same start are priced once.
+type start struct {
+	pool, current, underWay, drifted string
+	hasCore                          bool
+}
+
+func alike(members []*node) [][]*node {
+	var groups [][]*node
+	index := map[start]int{}
+	for _, n := range members {
+		key := start{n.from, n.GetCurrent().GetHash(), n.underWay().GetHash(), strings.Join(n.GetReport().GetDrifted(), "\x00"), n.hasCore()}
+		if _, seen := index[key]; !seen {
+			index[key], groups = len(groups), append(groups, nil)
+		}
+		groups[index[key]] = append(groups[index[key]], n)
+	}
+	return groups
+}
+
+// forecast fills in what a pool's nodes would do.
+func (f *forecaster) forecast(p *pb.PoolPlan, target *side, members []*node) {
+	var busy, behind []*node
+	sameRules := proto.Equal(f.Before.Disruption, f.After.Disruption)
+	for _, group := range alike(members) {
+		n := group[0]
+		// What a node would do anyway is not this apply's doing.
+		anyway := f.Before.Pools[n.from].GetTarget().GetHash() == target.hash
+		var out *pb.Forecast
+		if !anyway || !sameRules {
+			out = f.price(n, target, f.After.Disruption)
+		}
+		if anyway && (sameRules || sameOutcome(out, f.price(n, target, f.Before.Disruption))) {
+			if count(p.GetTally(), pb.Cost_COST_UNCHANGED, len(group)); n.GetCurrent().GetHash() != target.hash {
+				behind = append(behind, group...)
+			}
+			continue
+		}
+		out.Nodes, out.Differences = names(group), besides(out.GetDifferences(), p.GetDifferences())
+		p.Forecasts = append(p.Forecasts, out)
+		if count(p.GetTally(), out.GetCost(), len(group)); out.GetCost() > pb.Cost_COST_UNCHANGED {
+			busy = append(busy, group...)
+		}
+		p.Tally.UpperBound = p.GetTally().GetUpperBound() || out.GetLeastCost() < out.GetCost()
+	}
+	slices.SortStableFunc(p.GetForecasts(), func(a, b *pb.Forecast) int {
+		return cmp.Or(cmp.Compare(b.GetCost(), a.GetCost()), cmp.Compare(len(b.GetNodes()), len(a.GetNodes())))
+	})
+	if len(busy) > 0 {
+		f.noteWaits(p, busy)
+	}
+	if len(behind) > 0 {
+		p.Notes = append(p.Notes, "Still to reach the present target, with or without this apply, and not counted: "+some(names(behind))+".")
+	}
+}
+
+func sameOutcome(a, b *pb.Forecast) bool {
+	return a.GetCost() == b.GetCost() && plan.Spell(a.GetActions()) == plan.Spell(b.GetActions())
+}
+
+// price forecasts one node's way to a target.
+func (f *forecaster) price(n *node, target *side, policy *pb.DisruptionPolicy) *pb.Forecast {
+	out := &pb.Forecast{Current: n.GetCurrent().GetName(), PreviousPool: n.from}
+	var changes []change
+	from := func(ref *pb.RenderedRef) *comparison {
+		if ref.GetHash() == target.hash {
+			return &comparison{} // The node does not even look at its disk.
+		}
+		side := f.running(ref)
+		if side == nil {
+			changes = append(changes, change{Change: plan.Change{Kind: plan.Other, Name: "a config that the server does not have"}})
+			side = nothing
+		}
+		return f.compare(route{side, target, n.hasCore()})
+	}
+	direct := from(n.GetCurrent())
+	changes, out.Differences = append(changes, direct.changes...), direct.differences
+	via := n.underWay()
+	if via != nil && via.GetHash() != target.hash && via.GetHash() != n.GetCurrent().GetHash() {
+		// It is not known which of the two it will start from.
+		later := from(via)
+		changes = append(changes, later.changes...)
+		for i := range changes {
+			changes[i].sure = false
+		}
+		out.Doubts = append(out.Doubts, "an update is under way, which may or may not finish first")
+	} else if n.GetCurrent().GetHash() == "" {
+		out.Doubts = append(out.Doubts, "with no config yet, a machine changes only what it does not already have")
+	}
+	if len(changes) > 0 || n.GetCurrent().GetHash() != target.hash {
+		changes = append(changes, repairs(n)...)
+	}
+	judge(out, changes, policy)
+	return out
+}
+
+// repairs are the paths that a node reports as drifted. Any update puts them right, and pays for that.
+func repairs(n *node) []change {
+	var changes []change
+	for _, path := range n.GetReport().GetDrifted() {
+		changes = append(changes, change{Change: plan.Change{Kind: plan.Path, Name: path}, drift: true})
+	}
+	return changes
+}
+
+// judge sets a forecast's costs, and their reasons.
+func judge(out *pb.Forecast, changes []change, policy *pb.DisruptionPolicy) {
+	var all, sure []plan.Change
+	for _, c := range changes {
+		if all = append(all, c.Change); c.certain(policy) {
+			sure = append(sure, c.Change)
+		}
+	}
+	most := plan.Judge(all, policy)
+	out.Cost, out.LeastCost = most.Cost, plan.Judge(sure, policy).Cost
+	for _, action := range most.Actions {
+		out.Actions = append(out.Actions, &pb.Action{Type: action.Type, Unit: action.Unit})
+	}
+	causes, seen := map[string]*pb.Cause{}, map[string]bool{}
+	var unknown []string
+	for _, c := range changes {
+		name := c.label()
+		if seen[name] || c.cost(policy) < most.Cost {
+			continue
+		}
+		rule := plan.Explain(c.Change, policy)
+		if causes[rule] == nil {
+			causes[rule] = &pb.Cause{Rule: rule}
+			out.Causes = append(out.Causes, causes[rule])
+		}
+		seen[name], causes[rule].Changes, unknown = true, append(causes[rule].Changes, name), append(unknown, c.Name)
+	}
+	switch {
+	case out.GetLeastCost() == out.GetCost():
+		out.Doubts = nil
+	case len(out.GetDoubts()) == 0:
+		out.Doubts = []string{"only the machine knows whether it already matches in " + text.Some(unknown, 3, ", ")}
+	}
+}
+
+// besides returns those of a node's differences that its pool's do not tell.
+func besides(own, pools []*pb.Difference) []*pb.Difference {
+	told := make(map[entry]*pb.Difference, len(pools))
+	for _, d := range pools {
+		told[entry{d.GetKind(), d.GetName()}] = d
+	}
+	return slices.DeleteFunc(slices.Clone(own), func(d *pb.Difference) bool {
+		other := told[entry{d.GetKind(), d.GetName()}]
+		return d == other || d.GetResult() == other.GetResult() && d.GetDiff() == other.GetDiff() && d.GetOmitted() == other.GetOmitted() &&
+			d.GetCost() == other.GetCost() && slices.EqualFunc(d.GetDetails(), other.GetDetails(), func(a, b *pb.Detail) bool { return proto.Equal(a, b) })
+	})
+}
+
+// noteWaits tells what keeps nodes with work to do from starting on it.
+func (f *forecaster) noteWaits(p *pb.PoolPlan, busy []*node) {
+	spec := f.After.Pools[p.GetName()].GetSpec()
+	note := func(idle bool, words string) {
+		p.Notes, p.Tally.UpperBound = append(p.Notes, words), p.GetTally().GetUpperBound() || idle
+	}
+	those := func(idle bool, words string, holds func(*node) bool) {
+		if found := slices.DeleteFunc(slices.Clone(busy), func(n *node) bool { return !holds(n) }); len(found) > 0 {
+			note(idle, words+": "+some(names(found))+".")
+		}
+	}
+	if spec.GetPaused() || f.Fleet.paused[p.GetName()] {
+		note(true, "The pool is paused, so no node starts until it is resumed.")
+	}
+	those(true, "Held, and counted as if the hold were lifted", func(n *node) bool { return n.GetHeldBy() != "" })
+	those(true, "Offline, and counted from what was last reported", func(n *node) bool { return !n.connected })
+	those(false, "Due to reboot in any case, for a rolling reboot", func(n *node) bool { return n.owesReboot })
+	if after := spec.GetRollout().GetAfter(); len(after) > 0 {
+		note(false, "The rollout waits until these pools have completed theirs: "+strings.Join(after, ", ")+".")
+	}
+	if slices.ContainsFunc(spec.GetRollout().GetSteps(), (*pb.Step).GetApprove) {
+		note(false, "The rollout has a step that waits for approval.")
+	}
+	if len(spec.GetRollout().GetWindows()) > 0 && p.GetTally().GetDrain()+p.GetTally().GetReboot() > 0 {
+		note(false, "Nodes that drain or reboot wait for one of the pool's windows.")
+	}
+}
+
+func names(nodes []*node) []string {
+	all := make([]string, len(nodes))
+	for i, n := range nodes {
+		all[i] = n.GetName()
+	}
+	slices.Sort(all)
+	return all
+}
+
+func some(items []string) string { return text.Some(items, 5, ", ") }

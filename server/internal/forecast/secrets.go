@@ -1,0 +1,51 @@
+package forecast
+
+import (
+	"path"
+	"regexp"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// hidden stands for a value that a plan does not give.
+const hidden = "(hidden)"
+
+var (
+	// wellKnown matches paths that hold credentials whatever their mode is.
+	wellKnown = regexp.MustCompile(`^/var/lib/kubelet/config\.json$|^/root/|^/etc/(g?shadow-?|wireguard/.*|NetworkManager/system-connections/.*)$|` +
+		`(?i)(/auth\.json|/\.docker/config\.json|/\.dockercfg|kubeconfig|/\.kube/config|[/.]netrc|htpasswd|\.pgpass|/credentials|` +
+		`[._-]key|\.keys|\.keytab|\.p12|\.pfx|\.jks|[/._-](secrets?|token|password)(\.\w+)?|/id_(rsa|dsa|ecdsa|ed25519))$|/secrets?/`)
+	// credential matches contents that give a file away.
+	credential = regexp.MustCompile(`PRIVATE KEY( BLOCK)?-----|"auths"\s*:|client-key-data|AGE-SECRET-KEY-|kind"?:\s*"?Secret\b`)
+	// passwordHash matches the forms of crypt(3), htpasswd, LDAP and GRUB.
+	passwordHash = regexp.MustCompile(`\$(1|2[abxy]?|5|6|7|g?y|apr1|sha1|md5|argon2\w*|pbkdf2[\w-]*|scrypt)\$+[\w./+=,$-]{3,}|` +
+		`grub\.pbkdf2\.\S+|\{S?SHA\d*\}\S+`)
+	// assignment matches a value that is named like a secret, and all that follows it on its line.
+	assignment = regexp.MustCompile(`(?i)((password|passphrase|secret|token|\bpsk|(api|access|secret|private|auth)[_-]?key)["']?\s*[=:]\s*|` +
+		`--(password|token)\s+|\bBearer\s+)\S.*`)
+	urlPassword = regexp.MustCompile(`(://[^/\s:@]*:)[^/\s]+@`)
+)
+
+// secretPath says why a path's contents count as secret, or "".
+func secretPath(name string, all map[string]wish) string {
+	switch {
+	case all[name].shape == file && all[name].private:
+		return "the file is not world-readable"
+	case wellKnown.MatchString(name):
+		return "the path is known for secrets"
+	}
+	for dir := path.Dir(name); dir != "/" && dir != "."; dir = path.Dir(dir) {
+		if all[dir].private {
+			return "not everyone can enter " + dir
+		}
+	}
+	return ""
+}
+
+// mask hides the secrets in one line of something that is shown otherwise.
+func (f *forecaster) mask(line string) string {
+	if line = passwordHash.ReplaceAllLiteralString(line, hidden); f.Contents == pb.Disclosure_DISCLOSURE_ALL {
+		return line
+	}
+	return urlPassword.ReplaceAllString(assignment.ReplaceAllString(line, "${1}"+hidden), "${1}"+hidden+"@")
+}
