@@ -4,8 +4,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer"
 )
 
@@ -19,7 +21,7 @@ func TestManifestsApplyWithoutWarnings(t *testing.T) {
 			t.Fatal(err)
 		}
 		objects, found := renderer.Read([]renderer.File{{Name: path, Data: data}}, renderer.Options{ForApply: true})
-		if len(found) > 0 {
+		if slices.ContainsFunc(found, func(d *pb.Diagnostic) bool { return d.GetSeverity() != pb.Severity_SEVERITY_NOTICE }) {
 			t.Fatal(found.String())
 		}
 		all = append(all, objects.Configs...)
