@@ -95,11 +95,12 @@ func (c *comparison) compareAccount(of entry, a, b account) {
 	d := c.difference(of, a.named, b.named)
 	detail(d, "exists", exists(a, b), exists(b, a))
 	d.Details = append(d.Details, told.GetDetails()...)
-	// A node prices an account once: as a login if nothing else differs.
-	if name := of.kind + " " + of.name; other != same {
+	// A node prices an account once, and as a login only if nothing else differs. The costlier of the two comes to the same.
+	name := of.kind + " " + of.name
+	if other != same {
 		c.price(d, change{Change: plan.Change{Kind: plan.Other, Name: name}, sure: other == differs})
 	}
-	if name := of.kind + " " + of.name; login != same {
+	if login != same {
 		c.price(d, change{Change: plan.Change{Kind: plan.Login, Name: name}, sure: login == differs})
 	}
 }

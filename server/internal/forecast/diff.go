@@ -80,7 +80,7 @@ func (f *forecaster) hunks(before, after string) contentDiff {
 	var out strings.Builder
 	for _, line := range lines[:min(len(lines), maxLines)] {
 		if line != "" {
-			// A secret that the first cut spares whole is masked, and one that it splits is beyond the second or masked too.
+			// The first cut bounds the time that masking takes.
 			out.WriteString(line[:1] + text.Clip(f.mask(text.Clip(line[1:], 4*maxLine)), maxLine))
 		}
 		out.WriteByte('\n')

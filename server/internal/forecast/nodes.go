@@ -147,7 +147,7 @@ func judge(out *pb.Forecast, changes []change, policy *pb.DisruptionPolicy) {
 	case out.GetLeastCost() == out.GetCost():
 		out.Doubts = nil
 	case len(out.GetDoubts()) == 0:
-		out.Doubts = []string{"only the machine knows whether it already matches in " + text.Some(unknown, 3, ", ")}
+		out.Doubts = []string{"a machine may already match the target in " + text.Some(unknown, 3, ", ")}
 	}
 }
 

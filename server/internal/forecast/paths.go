@@ -138,9 +138,9 @@ func (f *forecaster) read(parts []*pb.Blob) []byte {
 	return data
 }
 
-// reader is plan.Change.Contents, if the server has both sides whole.
+// reader is plan.Change.Contents, if the server has both sides whole and they are not too large.
 func (c *comparison) reader(a, b wish) func() (before, after []byte, err error) {
-	if a.contents == nil || b.contents == nil || !local(a.parts()) || !local(b.parts()) {
+	if a.contents == nil || b.contents == nil || !local(a.parts()) || !local(b.parts()) || max(size(a.parts()), size(b.parts())) > maxFile {
 		return nil
 	}
 	both := sync.OnceValues(func() ([]byte, []byte) { return c.read(a.parts()), c.read(b.parts()) })

@@ -65,6 +65,9 @@ func headline(p *pb.PlanResponse) string {
 	if moving > 0 {
 		line += " " + text.Count(moving, "node") + " would change pool."
 	}
+	if held := slices.DeleteFunc(slices.Clone(p.GetPools()), func(pool *pb.PoolPlan) bool { return pool.GetHeld() == "" }); len(held) > 0 {
+		line += " " + text.Count(len(held), "pool") + " would be held for an incomplete release."
+	}
 	return line
 }
 
