@@ -202,7 +202,10 @@ func (in *input) claim(object objectName, doc manifest.Value) {
 	if !taken {
 		in.names[object] = at.Position()
 	} else if object.name != "" {
-		at.Errorf("the %s %s is also defined at %s:%d; give each its own metadata.name, or keep one",
-			object.kind, manifest.Quote(object.name), first.File, first.Line)
+		fix := "give each its own metadata.name"
+		if !at.IsSet() {
+			at, fix = doc, "this one is named after its file, so rename that"
+		}
+		at.Errorf("the %s %s is also defined at %s:%d; %s, or keep one", object.kind, manifest.Quote(object.name), first.File, first.Line, fix)
 	}
 }
