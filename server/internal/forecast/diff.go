@@ -61,7 +61,7 @@ func (f *forecaster) diffOf(key string, before, after int64, secret string, read
 	f.unread -= before + after
 	var out contentDiff
 	switch x, y := read(); {
-	case f.Contents != pb.Disclosure_DISCLOSURE_ALL && (credential.Match(x) || credential.Match(y)):
+	case f.Contents != pb.Disclosure_DISCLOSURE_ALL && (hasCredential(x) || hasCredential(y)):
 		out = summary("contents are hidden, as they hold a key or a credential")
 	case binary(x) || binary(y):
 		out.omitted = "contents are binary (" + sizes(before, after) + ", sha256 " + arrow(fingerprint(x), fingerprint(y)) + ")"

@@ -1,8 +1,11 @@
 package forecast
 
 import (
+	"bytes"
 	"path"
 	"regexp"
+	"slices"
+	"strings"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -15,8 +18,6 @@ var (
 	wellKnown = regexp.MustCompile(`^/var/lib/kubelet/config\.json$|^/root/|^/etc/(g?shadow-?|wireguard/.*|NetworkManager/system-connections/.*)$|` +
 		`(?i)(/auth\.json|/\.docker/config\.json|/\.dockercfg|kubeconfig|/\.kube/config|[/.]netrc|htpasswd|\.pgpass|/credentials|` +
 		`[._-]key|\.keys|\.keytab|\.p12|\.pfx|\.jks|[/._-](secrets?|token|password)(\.\w+)?|/id_(rsa|dsa|ecdsa|ed25519))$|/secrets?/`)
-	// credential matches contents that give a file away.
-	credential = regexp.MustCompile(`PRIVATE KEY( BLOCK)?-----|"auths"\s*:|client-key-data|AGE-SECRET-KEY-|kind"?:\s*"?Secret\b`)
 	// passwordHash matches the forms of crypt(3), htpasswd, LDAP and GRUB.
 	passwordHash = regexp.MustCompile(`\$(1|2[abxy]?|5|6|7|g?y|apr1|sha1|md5|argon2\w*|pbkdf2[\w-]*|scrypt)\$+[\w./+=,$-]{3,}|` +
 		`grub\.pbkdf2\.\S+|\{S?SHA\d*\}\S+`)
@@ -42,10 +43,31 @@ func secretPath(name string, all map[string]wish) string {
 	return ""
 }
 
-// mask hides the secrets in one line of something that is shown otherwise.
+// hasCredential says whether contents give a file away as a secret.
+func hasCredential(data []byte) bool {
+	return slices.ContainsFunc([]string{
+		"PRIVATE KEY-----", "PRIVATE KEY BLOCK-----", `"auths"`, "client-key-data", "AGE-SECRET-KEY-", "kind: Secret", `"kind": "Secret"`, `"kind":"Secret"`,
+	}, func(mark string) bool { return bytes.Contains(data, []byte(mark)) })
+}
+
+// mask hides the secrets in one line of something that is shown otherwise. The patterns are slow, so each is tried only on a
+// line that has some part of it.
 func (f *forecaster) mask(line string) string {
-	if line = passwordHash.ReplaceAllLiteralString(line, hidden); f.Contents == pb.Disclosure_DISCLOSURE_ALL {
+	lower := strings.ToLower(line)
+	has := func(parts ...string) bool {
+		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(lower, part) })
+	}
+	if has("$", "grub.", "sha") {
+		line = passwordHash.ReplaceAllLiteralString(line, hidden)
+	}
+	if f.Contents == pb.Disclosure_DISCLOSURE_ALL {
 		return line
 	}
-	return urlPassword.ReplaceAllString(assignment.ReplaceAllString(line, "${1}"+hidden), "${1}"+hidden+"@")
+	if has("pass", "secret", "token", "psk", "key", "bearer") {
+		line = assignment.ReplaceAllString(line, "${1}"+hidden)
+	}
+	if has("://") {
+		line = urlPassword.ReplaceAllString(line, "${1}"+hidden+"@")
+	}
+	return line
 }

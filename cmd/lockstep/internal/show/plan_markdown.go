@@ -1,9 +1,11 @@
 package show
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/internal/plan"
@@ -186,7 +188,7 @@ func (m *planMarkdown) differences(all []*pb.Difference) {
 	m.row("Change", "Source", "Cost", "Rule")
 	m.WriteString("|---|---|---|---|\n")
 	for _, d := range shown {
-		m.row(prose(d.GetResult()+" "+title(d))+" "+code(d.GetName()), quoter(code).origin(d), price(d), prose(d.GetRule()))
+		m.row(prose(d.GetResult()+" "+title(d))+" "+code(d.GetName()), cmp.Or(quoter(code).origin(d), quoter(code).list(detailConfigs(d), few)), price(d), prose(d.GetRule()))
 	}
 	if rest != "" {
 		m.row(rest, "", "", "")
@@ -226,4 +228,16 @@ func (m *planMarkdown) fence(details, diff []string) {
 	if len(lines) > 0 {
 		m.block(fenced(lines))
 	}
+}
+
+// detailConfigs lists the configs behind a difference that has no one source, such as that of the kernel's arguments.
+func detailConfigs(d *pb.Difference) []string {
+	var configs []string
+	for _, told := range d.GetDetails() {
+		if told.GetConfig() != "" {
+			configs = append(configs, told.GetConfig())
+		}
+	}
+	slices.Sort(configs)
+	return slices.Compact(configs)
 }
