@@ -3,10 +3,12 @@ package forecast
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/aymanbagabas/go-udiff"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/internal/blob"
 	"github.com/lockstep-fleet/lockstep/internal/text"
@@ -21,6 +23,8 @@ const (
 	maxRead    = 64 << 20
 	maxWritten = 16 << 20
 )
+
+const planFull = "contents are left out, as the plan has reached its size limit"
 
 // contentDiff is what a plan shows of contents that differ.
 type contentDiff struct{ hunks, omitted string }
@@ -53,7 +57,7 @@ func (f *forecaster) diffOf(key string, before, after int64, secret string, read
 	case max(before, after) > maxFile:
 		return summary("contents are too large to compare")
 	case f.unwritten <= 0, !seen && before+after > f.unread:
-		return summary("contents are left out, as the plan has reached its size limit")
+		return summary(planFull)
 	case seen:
 		f.unwritten -= int64(len(known.hunks))
 		return known
@@ -71,6 +75,28 @@ func (f *forecaster) diffOf(key string, before, after int64, secret string, read
 	f.diffs[key] = out
 	f.unwritten -= int64(len(out.hunks))
 	return out
+}
+
+// limitDiffs leaves out the diffs that come after so many bytes of them. Pools and groups of nodes share a comparison, which
+// is made once and sent once for each.
+func limitDiffs(pools []*pb.PoolPlan, room int) {
+	limit := func(shared []*pb.Difference) []*pb.Difference {
+		own := slices.Clone(shared)
+		for i, d := range own {
+			if room <= 0 && d.GetDiff() != "" {
+				own[i] = proto.CloneOf(d)
+				own[i].Diff, own[i].Omitted = "", planFull
+			}
+			room -= len(own[i].GetDiff())
+		}
+		return own
+	}
+	for _, p := range pools {
+		p.Differences = limit(p.GetDifferences())
+		for _, f := range p.GetForecasts() {
+			f.Differences = limit(f.GetDifferences())
+		}
+	}
 }
 
 // hunks masks after it compares, so that a line whose secret changes still shows as changed.

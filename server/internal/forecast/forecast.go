@@ -66,6 +66,7 @@ func Make(in Input) (*pb.PlanResponse, error) {
 			resp.Pools = append(resp.Pools, pool)
 		}
 	}
+	limitDiffs(resp.GetPools(), maxWritten)
 	return resp, f.err
 }
 

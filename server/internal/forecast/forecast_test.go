@@ -1,6 +1,7 @@
 package forecast
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,6 +23,8 @@ type world struct {
 	blobs    map[string][]byte
 	loads    int
 	contents pb.Disclosure
+	// was and becomes are the pool's settings before and after the apply.
+	was, becomes *pb.PoolSpec
 }
 
 func newWorld(t *testing.T) *world { return &world{T: t, blobs: map[string][]byte{}} }
@@ -55,9 +58,10 @@ func (w *world) ref(spec *pb.MachineSpec) *pb.RenderedRef {
 
 func (w *world) plan(before, after *pb.RenderedRef, nodes ...*record.Node) *pb.PoolPlan {
 	w.Helper()
-	head := func(target *pb.RenderedRef) *state.Head {
+	head := func(target *pb.RenderedRef, settings *pb.PoolSpec) *state.Head {
+		spec := &pb.PoolSpec{Name: "worker", NodeSelector: "!other", Paused: settings.GetPaused(), Rollout: settings.GetRollout()}
 		h, err := state.NewHead(1, &record.Catalog{
-			Pools: []*record.Pool{{Spec: &pb.PoolSpec{Name: "worker", NodeSelector: "!other"}, Target: target, Provenance: w.put("")}},
+			Pools: []*record.Pool{{Spec: spec, Target: target, Provenance: w.put("")}},
 			Disruption: &pb.DisruptionPolicy{Files: []*pb.DisruptionRule{
 				{Match: "/etc/app", Actions: []*pb.Action{{Type: pb.ActionType_ACTION_TYPE_RESTART, Unit: "app.service"}}},
 			}},
@@ -65,7 +69,7 @@ func (w *world) plan(before, after *pb.RenderedRef, nodes ...*record.Node) *pb.P
 		w.must(err)
 		return h
 	}
-	in := Input{Before: head(before), After: head(after), Contents: w.contents, Load: func(digest string) ([]byte, error) {
+	in := Input{Before: head(before, w.was), After: head(after, w.becomes), Contents: w.contents, Load: func(digest string) ([]byte, error) {
 		w.loads++
 		return w.blobs[digest], nil
 	}}
@@ -191,5 +195,82 @@ func TestDiffsAreBounded(t *testing.T) {
 	}
 	if len(d[2].GetDiff()) > maxLine+200 {
 		t.Errorf("a long line takes %d bytes", len(d[2].GetDiff()))
+	}
+}
+
+func TestSettingsThatSetNodesGoingAreCounted(t *testing.T) {
+	w := newWorld(t)
+	older, target := w.render(w.file("/etc/x", "0")), w.render(w.file("/etc/x", "1"))
+	behind, drifted := &record.Node{Current: older}, &record.Node{Current: target, Report: &pb.Report{Drifted: []string{"/etc/x"}}}
+	with := func(r *pb.RolloutPolicy) *pb.PoolSpec { return &pb.PoolSpec{Rollout: r} }
+	const repair = pb.DriftPolicy_DRIFT_POLICY_REPAIR
+	paused, repairing := &pb.PoolSpec{Paused: true}, with(&pb.RolloutPolicy{Drift: repair})
+	for name, c := range map[string]struct {
+		was, becomes *pb.PoolSpec
+		node         *record.Node
+		reboots      int32
+	}{
+		"resumed":              {paused, nil, behind, 1},
+		"resumed, and done":    {paused, nil, &record.Node{Current: target}, 0},
+		"resumed, and drifted": {paused, nil, drifted, 0},
+		"paused":               {nil, paused, behind, 0},
+		"no more approval":     {with(&pb.RolloutPolicy{Steps: []*pb.Step{{Approve: true}}}), nil, behind, 1},
+		"more failures":        {nil, with(&pb.RolloutPolicy{MaxFailures: &pb.Amount{Value: 3}}), behind, 1},
+		"another order":        {nil, with(&pb.RolloutPolicy{OrderBy: "rack"}), behind, 0},
+		"starts to repair":     {nil, repairing, drifted, 1},
+		"repairs in any case":  {repairing, with(&pb.RolloutPolicy{Drift: repair, OrderBy: "rack"}), drifted, 0},
+		"resumes a repair":     {&pb.PoolSpec{Paused: true, Rollout: repairing.GetRollout()}, repairing, drifted, 1},
+	} {
+		w.was, w.becomes = c.was, c.becomes
+		if p := w.plan(target, target, c.node); p.GetTally().GetReboot() != c.reboots {
+			t.Errorf("%s: want %d to reboot, got %v", name, c.reboots, p)
+		}
+	}
+}
+
+func TestAnotherWayToDownloadIsToldWithoutItsSecret(t *testing.T) {
+	w := newWorld(t)
+	remote := func(key string) *pb.RenderedRef {
+		return w.render(&pb.File{Path: "/etc/app", Mode: 0o644, Contents: &pb.Blob{Remote: &pb.Remote{Url: "https://a.example/a?sig=" + key, Hash: "sha256-0"}}})
+	}
+	d := w.plan(remote("hunter1"), remote("hunter2")).GetDifferences()
+	if len(d) != 1 || d[0].GetName() != "/etc/app" || d[0].GetCost() != pb.Cost_COST_UNCHANGED || strings.Contains(protojson.Format(d[0]), "hunter") {
+		t.Errorf("got %v", d)
+	}
+}
+
+func TestLinesAreMasked(t *testing.T) {
+	for line, want := range map[string]string{
+		`curl -H "Authorization: Basic aHVudGVy" x`:     `curl -H "Authorization: (hidden)`,
+		`curl "https://a.example/f?sig=hunter2" -o f`:   `curl "https://a.example/f?(hidden)" -o f`,
+		`git clone https://hunter2@a.example/r`:         `git clone https://(hidden)@a.example/r`,
+		`proxy=http://me:hunter2@a.example`:             `proxy=http://me:(hidden)@a.example`,
+		`usermod -p "\$6\$salt\$hunter2" core`:          `usermod -p "\(hidden)" core`,
+		`DB_PASS=hunter2`:                               `DB_PASS=(hidden)`,
+		`passwd=hunter2`:                                `passwd=(hidden)`,
+		`wpa_psk=hunter2`:                               `wpa_psk=(hidden)`,
+		`    auth_pass hunter2`:                         `    auth_pass (hidden)`,
+		`register --activationkey hunter2`:              `register --activationkey (hidden)`,
+		`login --client-secret hunter2`:                 `login --client-secret (hidden)`,
+		`PasswordAuthentication no`:                     "",
+		`password requisite pam_pwquality.so`:           "",
+		`passwd: files sss`:                             "",
+		`proxy_pass http://127.0.0.1:8080;`:             "",
+		`authorization:`:                                "",
+		`ExecStart=/bin/fetch ssh://git@a.example/repo`: "",
+	} {
+		if got := new(forecaster).mask(line); got != cmp.Or(want, line) {
+			t.Errorf("%s\nbecomes %s", line, got)
+		}
+	}
+}
+
+func TestASharedDiffCountsEachTimeThatItIsSent(t *testing.T) {
+	shared := []*pb.Difference{{Diff: "+12345\n"}}
+	pools := []*pb.PoolPlan{{Differences: shared}, {Differences: shared, Forecasts: []*pb.Forecast{{Differences: shared}}}}
+	limitDiffs(pools, 10)
+	if last := pools[1].GetForecasts()[0].GetDifferences()[0]; last.GetDiff() != "" || last.GetOmitted() != planFull ||
+		pools[1].GetDifferences()[0].GetDiff() != "+12345\n" {
+		t.Errorf("got %v", pools)
 	}
 }

@@ -33,18 +33,28 @@ func alike(members []*node) [][]*node {
 
 // forecast fills in what a pool's nodes would do.
 func (f *forecaster) forecast(p *pb.PoolPlan, target *side, members []*node) {
-	var busy, behind []*node
+	var busy, behind, freed []*node
+	spec := f.After.Pools[p.GetName()].GetSpec()
 	sameRules := proto.Equal(f.Before.Disruption, f.After.Disruption)
 	for _, group := range alike(members) {
 		n := group[0]
 		// What a node would do anyway is not this apply's doing.
 		anyway := f.Before.Pools[n.from].GetTarget().GetHash() == target.hash
+		arrived := n.GetCurrent().GetHash() == target.hash
+		repair := arrived && len(n.GetReport().GetDrifted()) > 0 && repairsDrift(spec)
+		switch was := f.Before.Pools[n.from].GetSpec(); {
+		case !anyway:
+		case repair && !repairsDrift(was):
+			anyway = false
+		case (repair || !arrived) && f.frees(was, spec):
+			anyway, freed = false, append(freed, group...)
+		}
 		var out *pb.Forecast
 		if !anyway || !sameRules {
-			out = f.price(n, target, f.After.Disruption)
+			out = f.price(n, target, repair, f.After.Disruption)
 		}
-		if anyway && (sameRules || sameOutcome(out, f.price(n, target, f.Before.Disruption))) {
-			if count(p.GetTally(), pb.Cost_COST_UNCHANGED, len(group)); n.GetCurrent().GetHash() != target.hash {
+		if anyway && (sameRules || sameOutcome(out, f.price(n, target, repair, f.Before.Disruption))) {
+			if count(p.GetTally(), pb.Cost_COST_UNCHANGED, len(group)); !arrived {
 				behind = append(behind, group...)
 			}
 			continue
@@ -62,17 +72,42 @@ func (f *forecaster) forecast(p *pb.PoolPlan, target *side, members []*node) {
 	if len(busy) > 0 {
 		f.noteWaits(p, busy)
 	}
+	if len(freed) > 0 {
+		p.Notes = append(p.Notes, "Still to reach the present target, and counted, as this apply changes what may hold them back: "+some(names(freed))+".")
+	}
 	if len(behind) > 0 {
 		p.Notes = append(p.Notes, "Still to reach the present target, with or without this apply, and not counted: "+some(names(behind))+".")
 	}
+}
+
+func repairsDrift(spec *pb.PoolSpec) bool {
+	return spec.GetRollout().GetDrift() == pb.DriftPolicy_DRIFT_POLICY_REPAIR
+}
+
+func (f *forecaster) paused(spec *pb.PoolSpec) bool {
+	return spec.GetPaused() || f.Fleet.paused[spec.GetName()]
+}
+
+// frees says whether a node that waits under one pool's settings may get a slot under another's, with the same target.
+// Failures and approvals belong to a pool, so a node leaves them behind when it moves.
+func (f *forecaster) frees(before, after *pb.PoolSpec) bool {
+	gates := func(spec *pb.PoolSpec) *pb.RolloutPolicy {
+		r := spec.GetRollout()
+		return &pb.RolloutPolicy{
+			MaxFailures: r.GetMaxFailures(), OfflineNodes: r.GetOfflineNodes(), After: r.GetAfter(), Steps: r.GetSteps(),
+			Topology: r.GetTopology(), Windows: r.GetWindows(),
+		}
+	}
+	return !f.paused(after) && (f.paused(before) || before.GetName() != after.GetName() ||
+		!proto.Equal(before.GetMaxUnavailable(), after.GetMaxUnavailable()) || !proto.Equal(gates(before), gates(after)))
 }
 
 func sameOutcome(a, b *pb.Forecast) bool {
 	return a.GetCost() == b.GetCost() && plan.Spell(a.GetActions()) == plan.Spell(b.GetActions())
 }
 
-// price forecasts one node's way to a target.
-func (f *forecaster) price(n *node, target *side, policy *pb.DisruptionPolicy) *pb.Forecast {
+// price forecasts one node's way to a target. With repair, a node that has the target already still puts its drift right.
+func (f *forecaster) price(n *node, target *side, repair bool, policy *pb.DisruptionPolicy) *pb.Forecast {
 	out := &pb.Forecast{Current: n.GetCurrent().GetName(), PreviousPool: n.from}
 	var changes []change
 	from := func(ref *pb.RenderedRef) *comparison {
@@ -100,7 +135,7 @@ func (f *forecaster) price(n *node, target *side, policy *pb.DisruptionPolicy) *
 	} else if n.GetCurrent().GetHash() == "" {
 		out.Doubts = append(out.Doubts, "with no config yet, a machine changes only what it does not already have")
 	}
-	if len(changes) > 0 || n.GetCurrent().GetHash() != target.hash {
+	if repair || len(changes) > 0 || n.GetCurrent().GetHash() != target.hash {
 		changes = append(changes, repairs(n)...)
 	}
 	judge(out, changes, policy)
@@ -175,7 +210,7 @@ func (f *forecaster) noteWaits(p *pb.PoolPlan, busy []*node) {
 			note(idle, words+": "+some(names(found))+".")
 		}
 	}
-	if spec.GetPaused() || f.Fleet.paused[p.GetName()] {
+	if f.paused(spec) {
 		note(true, "The pool is paused, so no node starts until it is resumed.")
 	}
 	those(true, "Held, and counted as if the hold were lifted", func(n *node) bool { return n.GetHeldBy() != "" })

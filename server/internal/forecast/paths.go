@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/lockstep-fleet/lockstep/internal/plan"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -38,6 +40,8 @@ func (c *comparison) comparePaths() {
 		if verdict == same {
 			if !slices.Equal(sources(a.parts()), sources(b.parts())) {
 				describeSources(c.difference(b.entry, true, true), a, b)
+			} else if !slices.EqualFunc(remotes(a.parts()), remotes(b.parts()), func(x, y *pb.Remote) bool { return proto.Equal(x, y) }) {
+				detail(c.difference(b.entry, true, true), "download", "", "with other credentials, query, headers or compression")
 			}
 			continue
 		}
@@ -181,13 +185,21 @@ func startsFrom(w wish) string {
 	return machines
 }
 
+func remotes(parts []*pb.Blob) []*pb.Remote {
+	var all []*pb.Remote
+	for _, b := range parts {
+		if b.GetRemote() != nil {
+			all = append(all, b.GetRemote())
+		}
+	}
+	return all
+}
+
 // sources lists where nodes download parts from, with no password and no query.
 func sources(parts []*pb.Blob) []string {
 	var all []string
-	for _, b := range parts {
-		if remote := b.GetRemote(); remote != nil {
-			all = append(all, text.RemoteURL(remote.GetUrl())+" ("+remote.GetHash()+")")
-		}
+	for _, remote := range remotes(parts) {
+		all = append(all, text.RemoteURL(remote.GetUrl())+" ("+remote.GetHash()+")")
 	}
 	return all
 }

@@ -15,17 +15,27 @@ const hidden = "(hidden)"
 
 var (
 	// wellKnown matches paths that hold credentials whatever their mode is.
-	wellKnown = regexp.MustCompile(`^/var/lib/kubelet/config\.json$|^/root/|^/etc/(g?shadow-?|wireguard/.*|NetworkManager/system-connections/.*)$|` +
-		`(?i)(/auth\.json|/\.docker/config\.json|/\.dockercfg|kubeconfig|/\.kube/config|[/.]netrc|htpasswd|\.pgpass|/credentials|` +
+	wellKnown = regexp.MustCompile(`^/var/lib/kubelet/config\.json$|^/(root|var/roothome)/|^/etc/(g?shadow-?|wireguard/.*|NetworkManager/system-connections/.*)$|` +
+		`(?i)(/auth\.json|/\.docker/config\.json|/\.dockercfg|kubeconfig|/\.kube/config|[/.]netrc|htpasswd|\.pgpass|[/-]credentials|` +
 		`[._-]key|\.keys|\.keytab|\.p12|\.pfx|\.jks|[/._-](secrets?|token|password)(\.\w+)?|/id_(rsa|dsa|ecdsa|ed25519))$|/secrets?/`)
-	// passwordHash matches the forms of crypt(3), htpasswd, LDAP and GRUB.
-	passwordHash = regexp.MustCompile(`\$(1|2[abxy]?|5|6|7|g?y|apr1|sha1|md5|argon2\w*|pbkdf2[\w-]*|scrypt)\$+[\w./+=,$-]{3,}|` +
+	// passwordHash matches the forms of crypt(3), htpasswd, LDAP and GRUB, also as a script or a unit escapes them.
+	passwordHash = regexp.MustCompile(`\$(1|2[abxy]?|5|6|7|g?y|apr1|sha1|md5|argon2\w*|pbkdf2[\w-]*|scrypt)\\*\$+[\w./+=,$\\-]{3,}|` +
 		`grub\.pbkdf2\.\S+|\{S?SHA\d*\}\S+`)
 	// assignment matches a value that is named like a secret, and all that follows it on its line.
-	assignment = regexp.MustCompile(`(?i)((password|passphrase|secret|token|\bpsk|(api|access|secret|private|auth)[_-]?key)["']?\s*[=:]\s*|` +
-		`--(password|token)\s+|\bBearer\s+)\S.*`)
-	urlPassword = regexp.MustCompile(`(://[^/\s:@]*:)[^/\s]+@`)
+	assignment = regexp.MustCompile(`(?i)((` + secretName + `|[_.-](pass|passwd|pwd)|\bauthorization)\\?["']?\s*[=:]\s*|` +
+		`\bpasswd=|--[\w-]*` + secretName + `\s+|\bBearer\s+|^\s*(\w+_(password|secret|token)|auth_pass|requirepass)\s+)\S.*`)
+	// urlSecrets match the places in a URL that can hold one: the password, a user that has none, and the query.
+	urlSecrets = []struct {
+		pattern *regexp.Regexp
+		masked  string
+	}{
+		{regexp.MustCompile(`(://[^/\s:@]*:)[^/\s]+@`), "${1}" + hidden + "@"},
+		{regexp.MustCompile(`(https?://)[^/\s:@]+@`), "${1}" + hidden + "@"},
+		{regexp.MustCompile(`(https?://[^\s"'?]+\?)[^\s"']+`), "${1}" + hidden},
+	}
 )
+
+const secretName = `(password|passphrase|secret|token|(\b|_)psk|(api|access|secret|private|auth|activation|license|shared)[_-]?key(_base)?)`
 
 // secretPath says why a path's contents count as secret, or "".
 func secretPath(name string, all map[string]wish) string {
@@ -63,11 +73,13 @@ func (f *forecaster) mask(line string) string {
 	if f.Contents == pb.Disclosure_DISCLOSURE_ALL {
 		return line
 	}
-	if has("pass", "secret", "token", "psk", "key", "bearer") {
+	if has("pass", "pwd", "auth", "secret", "token", "psk", "key", "bearer") {
 		line = assignment.ReplaceAllString(line, "${1}"+hidden)
 	}
 	if has("://") {
-		line = urlPassword.ReplaceAllString(line, "${1}"+hidden+"@")
+		for _, place := range urlSecrets {
+			line = place.pattern.ReplaceAllString(line, place.masked)
+		}
 	}
 	return line
 }
