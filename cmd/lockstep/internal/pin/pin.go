@@ -19,14 +19,22 @@ import (
 	"github.com/lockstep-fleet/lockstep/renderer"
 )
 
-// maxConfig is the renderer's limit on one file's contents.
-const maxConfig = 64 << 20
+// The renderer's limits on one file's contents, and on an input. A Pinner keeps each config that it fetches, so it has to
+// stop by itself.
+const (
+	maxConfig  = 64 << 20
+	maxConfigs = 256 << 20
+)
+
+var errFull = fmt.Errorf("the remote configs are larger than the limit of %d MiB an input; apply it in parts", maxConfigs>>20)
 
 // Pinner asks about each reference once, so that one input sees one version of it.
 type Pinner struct {
 	resolve func(renderer.Reference) (*pb.Pin, error)
 	answers map[key][]answer
 	pins    []*pb.Pin
+	// room is how many more bytes of configs may be fetched.
+	room int
 }
 
 type key struct {
@@ -42,7 +50,10 @@ type answer struct {
 
 // New returns a Pinner whose requests end with ctx.
 func New(ctx context.Context) *Pinner {
-	return &Pinner{answers: map[key][]answer{}, resolve: func(ref renderer.Reference) (*pb.Pin, error) { return resolve(ctx, ref) }}
+	return &Pinner{
+		answers: map[key][]answer{}, room: maxConfigs,
+		resolve: func(ref renderer.Reference) (*pb.Pin, error) { return resolve(ctx, ref) },
+	}
 }
 
 // Pin is the renderer's option of that name.
@@ -53,7 +64,13 @@ func (p *Pinner) Pin(ref renderer.Reference) (*pb.Pin, error) {
 			return a.pin, a.err
 		}
 	}
+	if p.room < 0 && ref.Kind == pb.PinKind_PIN_KIND_CONFIG {
+		return nil, errFull
+	}
 	pin, err := p.resolve(ref)
+	if p.room -= len(pin.GetData()); p.room < 0 && ref.Kind == pb.PinKind_PIN_KIND_CONFIG {
+		return nil, errFull
+	}
 	// A file that has its own hash needs no pin.
 	if err == nil && (ref.Kind != pb.PinKind_PIN_KIND_FILE || ref.Remote.GetHash() == "") {
 		i := slices.IndexFunc(p.pins, func(other *pb.Pin) bool { return key{other.GetKind(), other.GetReference()} == k })
@@ -96,6 +113,8 @@ func resolve(ctx context.Context, ref renderer.Reference) (*pb.Pin, error) {
 	switch {
 	case errors.Is(err, download.ErrHash):
 		return nil, fmt.Errorf("%w; correct the hash or the URL", err)
+	case errors.Is(err, download.ErrTooLarge) && ref.Kind == pb.PinKind_PIN_KIND_CONFIG:
+		return nil, fmt.Errorf("%w; check the URL, or split the config", err)
 	case errors.Is(err, download.ErrTooLarge):
 		return nil, fmt.Errorf("%w; ship it in the OS image", err)
 	case ref.Kind == pb.PinKind_PIN_KIND_CONFIG:
