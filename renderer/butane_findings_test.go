@@ -3,6 +3,8 @@ package renderer_test
 import (
 	"strings"
 	"testing"
+
+	"github.com/lockstep-fleet/lockstep/renderer"
 )
 
 const (
@@ -15,24 +17,28 @@ func butaneQuadlets(entries string) string      { return "systemd: {quadlets: ["
 
 // butaneFindings each have one finding. It is wanted from its line number on, and "…" stands for any text.
 var butaneFindings = map[string]struct{ spec, body, want string }{
-	"variant":          {"fcoss 1.5.0", "", `1: error: variant: …did you mean "fcos"?`},
-	"rhcos":            {"rhcos 0.1.0", "", "1: error: variant: …write variant: openshift"},
-	"no version":       {"fcos ", "", "2: error: version: the Butane version is missing"},
-	"short version":    {"openshift 4.10", "", "2: error: version: …write 4.10.0"},
-	"old experiment":   {"fcos 1.5.0-experimental", "", "2: error: version: …write 1.5.0"},
-	"later version":    {"flatcar 2.0.0", "", "2: error: version: …one of 1.0.0 to 1.1.0, or 1.2.0-experimental"},
-	"ignition version": {latestFCOS, "ignition: {version: 3.0.0}", "3: warning: ignition.version: unknown key"},
-	"camelCase":        {latestFCOS, users("{name: a, passwordHash: SECRET}"), `3: warning: passwd.users[0].passwordHash: …write "password_hash"`},
-	"sizeMiB":          {latestFCOS, butaneStorage("disks", "{device: /a, partitions: [{number: 1, sizeMiB: 1}]}"), `4: warning: …write "size_mib"`},
-	"misspelt":         {latestFCOS, users("{name: a, ssh_authorised_keys: [k]}"), `3: warning: …did you mean "ssh_authorized_keys"?`},
-	"too new":          {"openshift 4.12.0", units("{name: a.service, contents_local: x}"), "3: warning: systemd.units[0].contents_local: …declare version 4.14.0"},
-	"too new in 1.0":   {"fcos 1.0.0", files("{path: /a, contents: {local: x}}"), "3: warning: storage.files[0].contents.local: …declare version 1.1.0"},
-	"other variant":    {"flatcar 1.1.0", "boot_device: {layout: x}", "3: warning: boot_device: …the flatcar variant"},
-	"set-uid":          {"fcos 1.7.0", files("{path: /a, mode: 04755}"), "3: error: storage.files[0].mode: …cannot carry"},
-	"binary path":      {latestFCOS, files("{path: !!binary L/8=}"), "3: error: storage.files[0].path: …UTF-8 text"},
-	"after a null":     {latestFCOS, "storage:\n  files:\n  -\n  - path: a", "6: error: storage.files[1].path: "},
-	"snake_case field": {latestFCOS, "passwd:\n  users:\n  - name: a\n    home_dir: b", "6: error: passwd.users[0].home_dir: "},
-	"Ignition's check": {latestFCOS, "storage:\n  disks:\n  - device: /a\n    partitions:\n    - number: 1\n      type_guid: x", "8: error: storage.disks[0].partitions[0].type_guid: "},
+	"variant":           {"fcoss 1.5.0", "", `1: error: variant: …did you mean "fcos"?`},
+	"rhcos":             {"rhcos 0.1.0", "", "1: error: variant: …write variant: openshift"},
+	"no version":        {"fcos ", "", "2: error: version: the Butane version is missing"},
+	"short version":     {"openshift 4.10", "", "2: error: version: …write 4.10.0"},
+	"old experiment":    {"fcos 1.5.0-experimental", "", "2: error: version: …write 1.5.0"},
+	"later version":     {"flatcar 2.0.0", "", "2: error: version: …one of 1.0.0 to 1.1.0, or 1.2.0-experimental"},
+	"ignition version":  {latestFCOS, "ignition: {version: 3.0.0}", "3: warning: ignition.version: unknown key"},
+	"camelCase":         {latestFCOS, users("{name: a, passwordHash: SECRET}"), `3: warning: passwd.users[0].passwordHash: …write "password_hash"`},
+	"sizeMiB":           {latestFCOS, butaneStorage("disks", "{device: /a, partitions: [{number: 1, sizeMiB: 1}]}"), `4: warning: …write "size_mib"`},
+	"misspelt":          {latestFCOS, users("{name: a, ssh_authorised_keys: [k]}"), `3: warning: …did you mean "ssh_authorized_keys"?`},
+	"too new":           {"openshift 4.12.0", units("{name: a.service, contents_local: x}"), "3: warning: systemd.units[0].contents_local: …declare version 4.14.0"},
+	"too new in 1.0":    {"fcos 1.0.0", files("{path: /a, contents: {local: x}}"), "3: warning: storage.files[0].contents.local: …declare version 1.1.0"},
+	"other variant":     {"flatcar 1.1.0", "boot_device: {layout: x}", "3: warning: boot_device: …the flatcar variant"},
+	"set-uid":           {"fcos 1.7.0", files("{path: /a, mode: 04755}"), "3: error: storage.files[0].mode: …cannot carry"},
+	"binary path":       {latestFCOS, files("{path: !!binary L/8=}"), "3: error: storage.files[0].path: …UTF-8 text"},
+	"after a null":      {latestFCOS, "storage:\n  files:\n  -\n  - path: a", "6: error: storage.files[1].path: "},
+	"snake_case field":  {latestFCOS, "passwd:\n  users:\n  - name: a\n    home_dir: b", "6: error: passwd.users[0].home_dir: "},
+	"Ignition's check":  {latestFCOS, "storage:\n  disks:\n  - device: /a\n    partitions:\n    - number: 1\n      type_guid: x", "8: error: storage.disks[0].partitions[0].type_guid: "},
+	"fix in snake_case": {latestFCOS, files("{path: /a, contents: {inline: a, http_headers: [{name: a, value: SECRET}]}}"), "3: error: storage.files[0].contents.http_headers: …remove http_headers"},
+	"Ignition's words":  {latestFCOS, butaneStorage("filesystems", "{device: /a, wipe_filesystem: true}"), "4: error: …wipe_filesystem, options, or mount_options"},
+	"a user's words":    {latestFCOS, units("{name: myApp.service, enabled: true, contents: '[Unit]'}"), `3: warning: …"myApp.service"`},
+	"wanted and absent": {latestFCOS, "kernel_arguments: {should_exist: [a], should_not_exist: [a]}", "3: error: kernel_arguments.should_not_exist[0]: …that should not exist"},
 
 	"two sources":    {latestFCOS, files("{path: /a, overwrite: true, contents: {inline: SECRET, local: x}}"), "3: error: storage.files[0].contents: only one of"},
 	"absolute":       {latestFCOS, files("{path: /a, contents: {local: /etc/a}}"), "3: error: storage.files[0].contents.local: …is absolute"},
@@ -110,5 +116,15 @@ func TestButaneFindings(t *testing.T) {
 			}
 			contains(t, found.String(), strings.Split(file+c.want, "…")...)
 		})
+	}
+}
+
+func TestAFoldersButaneFileWithNoVariantIsNotSkipped(t *testing.T) {
+	for text, want := range map[string]string{
+		"varient: fcos\nversion: 1.6.0\n" + files("{path: /a}"):    "a.yaml:1: error: kind: the document has no kind",
+		"version: 0.1\nstorage: {filesystem: {rootdirectory: /a}}": "a.yaml:1: notice: skipped a document",
+	} {
+		_, found := renderer.Read([]renderer.File{{Name: "a.yaml", Data: []byte(text), SkipUnknown: true}}, renderer.Options{})
+		contains(t, found.String(), want)
 	}
 }

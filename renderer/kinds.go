@@ -84,6 +84,9 @@ func isForeign(doc manifest.Value, kind string) bool {
 		return !sections && !has("version")
 	case kind == kindIgnition:
 		return !sections && !doc.Get("ignition", "version").IsSet()
+	case kind == "" && has("version") && (doc.Get("storage", "files").IsList() || doc.Get("systemd", "units").IsList() ||
+		doc.Get("passwd", "users").IsList()):
+		return false // Butane, with its variant missing or misspelt.
 	case readers[kind] != nil:
 		// Other projects have kinds of these names.
 		return strings.Contains(group, ".") && !strings.HasSuffix(group, "openshift.io") && !strings.HasPrefix(group, "machineconfig")

@@ -54,7 +54,7 @@ type Reference struct {
 
 // Objects is what an input holds, in the input's order.
 type Objects struct {
-	// Configs are the MachineConfigs.
+	// Configs are the configs, of every kind and format.
 	Configs []*Config
 	// Pools are the MachineConfigPools.
 	Pools []*lockstepv1.PoolSpec

@@ -40,7 +40,7 @@ func Select(pool *lockstepv1.PoolSpec, pools []*lockstepv1.PoolSpec, configs []*
 
 // Rendered is the merge of a pool's configs.
 type Rendered struct {
-	// Spec is what ends up on a machine. It lacks the contents of remote sources, which [Options.ForApply] refuses.
+	// Spec is what ends up on a machine. Remote contents are named by their URL, and with [Options.ForApply] by a hash too.
 	Spec *lockstepv1.MachineSpec
 	// Hash is 32 hex digits that depend on Spec alone, and are the same in every release.
 	Hash string

@@ -78,7 +78,7 @@ func (r Reader) Normalize(cfg types.Config, v manifest.Value) types.Config {
 	arguments := r.kernelArguments(cfg.KernelArguments, v.Get("kernelArguments"))
 	cfg.KernelArguments = types.KernelArguments{}
 	for _, finding := range Validate(cfg) {
-		finding.locate(v).Refusef(finding.Fatal, "%s", finding.Message)
+		finding.locate(v).Refusef(finding.Fatal, "%s", v.SpellKeys(finding.Message))
 	}
 	cfg.KernelArguments = arguments
 	r.settle(&cfg)

@@ -17,6 +17,17 @@ func (v Value) SnakeCase(lacks func(field string) string) Value {
 // IsSnakeCase reports whether the value is seen through SnakeCase.
 func (v Value) IsSnakeCase() bool { return v.view.snake }
 
+// camelCaseWord is a key that stands in a message without quotes, as a user's own names never do.
+var camelCaseWord = regexp.MustCompile(`(?:^| )[a-z]+(?:[A-Z][a-z]*)+\b`)
+
+// SpellKeys rewrites the Ignition keys that a message names as the value's document spells them.
+func (v Value) SpellKeys(message string) string {
+	if !v.view.snake {
+		return message
+	}
+	return camelCaseWord.ReplaceAllStringFunc(message, snakeCase)
+}
+
 func snakeCase(key string) string {
 	if key == strings.ToLower(key) {
 		return key

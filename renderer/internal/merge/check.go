@@ -66,7 +66,7 @@ func (c checker) arguments(merged machineconfig.Spec) {
 	}
 	for _, word := range merged.Ignition.KernelArguments.ShouldNotExist {
 		if entry := (ignition.Entry{Kind: ignition.KernelArgument, Name: string(word)}); wanted[entry.Name] {
-			c.report.Errorf(c.position(entry), "%s is both wanted and listed under shouldNotExist; remove one of the two", c.describe(entry))
+			c.report.Errorf(c.position(entry), "%s is both wanted and listed among those that should not exist; remove one of the two", c.describe(entry))
 		}
 	}
 }
