@@ -48,3 +48,35 @@ func hasTooManyValues(text []byte) bool {
 	}
 	return false
 }
+
+// excessJSON counts the values of JSON without building them, and returns the offset of the one that is past room, or -1. Each
+// value but the first follows a comma, or the bracket that opens its parent.
+func excessJSON(text []byte, room int) int {
+	if len(text) <= room {
+		return -1
+	}
+	values, depth := 1, 0
+	for i := 0; i < len(text) && depth <= maxDepth; i++ {
+		switch text[i] {
+		case '"':
+			for i++; i < len(text) && text[i] != '"'; i++ {
+				if text[i] == '\\' {
+					i++
+				}
+			}
+		case '[', '{':
+			depth++
+			if rest := bytes.TrimLeft(text[i+1:], " \t\n"); len(rest) > 0 && rest[0] != ']' && rest[0] != '}' {
+				values++
+			}
+		case ']', '}':
+			depth--
+		case ',':
+			values++
+		}
+		if values > room {
+			return min(i, len(text))
+		}
+	}
+	return -1
+}

@@ -20,6 +20,10 @@ type jsonReader struct {
 
 // parseJSON reads one or more values that follow each other, as jq prints them.
 func (p *Parser) parseJSON(text []byte, line int) ([]*node, *syntaxError) {
+	if at := excessJSON(text, maxValues-p.values); at >= 0 {
+		p.values = maxValues + 1
+		return nil, &syntaxError{line + bytes.Count(text[:at], []byte("\n")), errValues}
+	}
 	var roots []*node
 	for {
 		rest := skipComments(text)
