@@ -23,8 +23,8 @@ const refPrefix = "data:,sha256-"
 
 var (
 	errFile  = fmt.Errorf("the contents are larger than the limit of %d MiB a file; ship them in the OS image", MaxFile>>20)
-	errTotal = fmt.Errorf("the decoded contents are larger than the limit of %d MiB an input; apply it in parts",
-		manifest.MaxInput>>20)
+	errTotal = manifest.InputLimit(fmt.Sprintf("the decoded contents are larger than the limit of %d MiB an input; apply it in parts",
+		manifest.MaxInput>>20))
 )
 
 // Store holds the contents of one input. The zero value is ready to use.

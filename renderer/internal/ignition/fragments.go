@@ -20,7 +20,7 @@ const (
 // replacement returns the config that stands in for cfg, if it names one that can be had.
 func (r Reader) replacement(cfg *types.Config, v manifest.Value) (types.Config, bool) {
 	res, at := &cfg.Ignition.Config.Replace, v.Get("ignition", "config", "replace")
-	name := fragmentName(res, at)
+	name := r.nameOf(res, at)
 	data, ok := r.follow(res, at)
 	if !ok {
 		return types.Config{}, false
@@ -43,13 +43,13 @@ func (r Reader) fragments(refs *types.IgnitionConfig, v manifest.Value) []types.
 	names := map[[sha256.Size]byte]string{}
 	for i := range refs.Merge {
 		res, at := &refs.Merge[i], v.Index(i)
-		name, errors := fragmentName(res, at), r.Outside.Parser.Report.Errors()
+		name, errors := r.nameOf(res, at), r.Outside.Parser.Report.Errors()
 		data, ok := r.follow(res, at)
 		switch sum := sha256.Sum256(data); {
 		case ok && names[sum] != "":
 			at.Errorf("%s is the same config as %s; keep one", name, names[sum])
 		case ok:
-			names[sum], read = name, append(read, r.fragment(name, data, at))
+			names[sum], read = name.String(), append(read, r.fragment(name, data, at))
 		case r.Outside.Parser.Report.Errors() > errors, r.Outside.exhausted:
 		case isRemote(res):
 			left = append(left, *res)
@@ -81,22 +81,40 @@ func (r Reader) follow(res *types.Resource, at manifest.Value) ([]byte, bool) {
 }
 
 // fragmentName stands for a file's name in the diagnostics of a config that is referred to.
-func fragmentName(res *types.Resource, at manifest.Value) string {
+type fragmentName struct {
+	file string
+	// An inline config lies so many levels below a line of the file.
+	line, levels int
+}
+
+func (n fragmentName) String() string {
+	switch n.levels {
+	case 0:
+		return n.file
+	case 1:
+		return fmt.Sprintf("%s (the config on line %d)", n.file, n.line)
+	}
+	return fmt.Sprintf("%s (the config on line %d, %d levels down)", n.file, n.line, n.levels)
+}
+
+func (r Reader) nameOf(res *types.Resource, at manifest.Value) fragmentName {
 	switch place := at.Position(); {
 	case at.Get("local").Text() != "":
-		return at.Get("local").Text()
+		return fragmentName{file: at.Get("local").Text()}
 	case isRemote(res):
-		return text.RemoteURL(*res.Source)
+		return fragmentName{file: text.RemoteURL(*res.Source)}
+	case r.within.levels > 0:
+		return fragmentName{r.within.file, r.within.line, r.within.levels + 1}
 	default:
-		return fmt.Sprintf("%s (the config on line %d)", place.File, place.Line)
+		return fragmentName{place.File, place.Line, 1}
 	}
 }
 
-func (r Reader) fragment(name string, data []byte, at manifest.Value) types.Config {
-	r.depth++
+func (r Reader) fragment(name fragmentName, data []byte, at manifest.Value) types.Config {
+	r.depth, r.within = r.depth+1, name
 	cfg := types.Config{Ignition: types.Ignition{Version: Version}}
 	count, errors := 0, r.Outside.Parser.Report.Errors()
-	for doc := range r.Outside.Parser.Documents(name, data) {
+	for doc := range r.Outside.Parser.Documents(name.String(), data) {
 		switch count++; {
 		case count > 1:
 			doc.Errorf("a config that is referred to must be one document; give each its own entry under merge")

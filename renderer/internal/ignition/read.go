@@ -53,6 +53,8 @@ type Reader struct {
 	// authorities are those of the config and of the configs that led to it, in PEM. Depth counts the latter.
 	authorities []string
 	depth       int
+	// within names the config being read, if another refers to it.
+	within fragmentName
 }
 
 // Read returns the normal form of a config. It is of no use if errors were reported.

@@ -26,7 +26,7 @@ const (
 
 var (
 	errDepth   = fmt.Errorf("values are nested deeper than the limit of %d levels; flatten the document", maxDepth)
-	errValues  = fmt.Errorf("the input has more than the limit of %d values; apply it in parts", maxValues)
+	errValues  = InputLimit(fmt.Sprintf("the input has more than the limit of %d values; apply it in parts", maxValues))
 	errAliased = fmt.Errorf("aliases expand beyond the limit of %d values or %d MiB; write the values out",
 		maxAliased, MaxInput>>20)
 )
@@ -55,7 +55,7 @@ func (p *Parser) Documents(file string, data []byte) iter.Seq[Value] {
 			return
 		}
 		for line, section := range sections(text) {
-			if p.exhausted() {
+			if p.Exhausted() {
 				return
 			}
 			roots, failure := p.parse(section, line)
@@ -73,7 +73,8 @@ func (p *Parser) Documents(file string, data []byte) iter.Seq[Value] {
 	}
 }
 
-func (p *Parser) exhausted() bool {
+// Exhausted reports whether a limit is passed, so that no more documents are read.
+func (p *Parser) Exhausted() bool {
 	return p.values > maxValues || p.aliased > maxAliased || p.aliasedBytes > MaxInput
 }
 

@@ -29,16 +29,34 @@ type Report struct {
 	errors   int
 	warnings int
 	notices  int
+	// passed has the limits that are on record, and repeats counts the errors that only told of one again.
+	passed  map[InputLimit]bool
+	repeats int
 }
 
-// Errorf records a mistake that refuses the input.
+// InputLimit is the error for a limit on a whole input. All that follows is past it too, so a report lists it once.
+type InputLimit string
+
+func (l InputLimit) Error() string { return string(l) }
+
+// Errorf records a mistake that refuses the input. It is not listed if an argument is an InputLimit that is on record.
 func (r *Report) Errorf(at Position, format string, args ...any) {
+	if r.refused == nil {
+		r.refused, r.passed = map[Position]bool{}, map[InputLimit]bool{}
+	}
+	for _, arg := range args {
+		if limit, ok := arg.(InputLimit); ok {
+			if r.passed[limit] {
+				r.refused[at] = true
+				r.repeats++
+				return
+			}
+			r.passed[limit] = true
+		}
+	}
 	r.errors++
 	if r.errors > maxListed {
 		return
-	}
-	if r.refused == nil {
-		r.refused = map[Position]bool{}
 	}
 	r.refused[at] = true
 	r.add(lockstepv1.Severity_SEVERITY_ERROR, at, fmt.Sprintf(format, args...))
@@ -72,7 +90,7 @@ func (r *Report) add(severity lockstepv1.Severity, at Position, message string) 
 }
 
 // Errors counts the errors so far.
-func (r *Report) Errors() int { return r.errors }
+func (r *Report) Errors() int { return r.errors + r.repeats }
 
 // Diagnostics lists what was found, file by file and in the order of the lines.
 func (r *Report) Diagnostics() []*lockstepv1.Diagnostic {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -51,7 +52,19 @@ func (a *app) read(from sources, opts renderer.Options) (*input.Input, *renderer
 	}
 	opts.Pool = from.pool
 	objects, found := in.Read(opts)
-	return in, objects, a.diagnose(found)
+	return in, objects, a.diagnose(once(once(found, input.ErrTooLarge), pin.ErrFull))
+}
+
+// once keeps only the first finding that tells of a limit on the whole input.
+func once(found renderer.Diagnostics, limit error) renderer.Diagnostics {
+	told := 0
+	return slices.DeleteFunc(found, func(d *pb.Diagnostic) bool {
+		if !strings.HasSuffix(d.GetMessage(), limit.Error()) {
+			return false
+		}
+		told++
+		return told > 1
+	})
 }
 
 // objects reads the files for a command that uses no network.

@@ -88,7 +88,7 @@ func (in *Input) localFile(src *source, root *os.Root, key localKey) (*pb.LocalF
 	case err != nil:
 		return nil, err
 	case in.room < 0:
-		return nil, errTooLarge
+		return nil, ErrTooLarge
 	case !utf8.ValidString(file.GetPath() + file.GetLink()):
 		return nil, errors.New("its name is not UTF-8; rename it")
 	}
@@ -96,7 +96,8 @@ func (in *Input) localFile(src *source, root *os.Root, key localKey) (*pb.LocalF
 	return file, nil
 }
 
-var errTooLarge = fmt.Errorf("with it, the input is larger than the limit of %d MiB; give it in parts", limit>>20)
+// ErrTooLarge is the answer for each local file that the input has no room for.
+var ErrTooLarge = fmt.Errorf("with it, the input is larger than the limit of %d MiB; give it in parts", limit>>20)
 
 func (in *Input) fill(file *pb.LocalFile, src *source, root *os.Root) error {
 	// Without O_NONBLOCK, opening a named pipe would wait for ever.
@@ -117,7 +118,7 @@ func (in *Input) fill(file *pb.LocalFile, src *source, root *os.Root) error {
 	case info.Size() > fileLimit:
 		return fmt.Errorf("it is larger than the limit of %d MiB a file; give it as a URL, or ship it in the OS image", fileLimit>>20)
 	case info.Size() > in.room:
-		return errTooLarge
+		return ErrTooLarge
 	}
 	file.Executable, file.Data = info.Mode()&0o111 != 0, make([]byte, info.Size())
 	in.room -= info.Size()

@@ -26,7 +26,8 @@ const (
 	maxConfigs = 256 << 20
 )
 
-var errFull = fmt.Errorf("the remote configs are larger than the limit of %d MiB an input; apply it in parts", maxConfigs>>20)
+// ErrFull is the answer for every remote config from the one that passes the limit on.
+var ErrFull = fmt.Errorf("the remote configs are larger than the limit of %d MiB an input; apply it in parts", maxConfigs>>20)
 
 // Pinner asks about each reference once, so that one input sees one version of it.
 type Pinner struct {
@@ -65,11 +66,11 @@ func (p *Pinner) Pin(ref renderer.Reference) (*pb.Pin, error) {
 		}
 	}
 	if p.room < 0 && ref.Kind == pb.PinKind_PIN_KIND_CONFIG {
-		return nil, errFull
+		return nil, ErrFull
 	}
 	pin, err := p.resolve(ref)
 	if p.room -= len(pin.GetData()); p.room < 0 && ref.Kind == pb.PinKind_PIN_KIND_CONFIG {
-		return nil, errFull
+		return nil, ErrFull
 	}
 	// A file that has its own hash needs no pin.
 	if err == nil && (ref.Kind != pb.PinKind_PIN_KIND_FILE || ref.Remote.GetHash() == "") {

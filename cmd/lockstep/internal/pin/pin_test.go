@@ -16,7 +16,7 @@ func TestFetchingStopsAtTheLimitOfAnInput(t *testing.T) {
 		return &pb.Pin{Kind: ref.Kind, Reference: ref.Name, Data: data}, nil
 	}
 	for i := range 100 {
-		if _, err := p.Pin(renderer.Reference{Kind: pb.PinKind_PIN_KIND_CONFIG, Name: fmt.Sprint("https://a.example/", i)}); errors.Is(err, errFull) {
+		if _, err := p.Pin(renderer.Reference{Kind: pb.PinKind_PIN_KIND_CONFIG, Name: fmt.Sprint("https://a.example/", i)}); errors.Is(err, ErrFull) {
 			refused++
 		}
 	}
