@@ -76,7 +76,7 @@ func (a *app) objects(_ context.Context, from sources) (*renderer.Objects, error
 // request reads the files and pins what they refer to, so that the server needs nothing else.
 func (a *app) request(ctx context.Context, from sources) (*pb.ApplyRequest, error) {
 	return interruptible(ctx, func() (*pb.ApplyRequest, error) {
-		opts, pinner := renderer.Options{ForApply: true}, pin.New(ctx)
+		opts, pinner := renderer.Options{ForApply: true, Pin: pin.Offline}, pin.New(ctx)
 		if !from.offline {
 			opts.Pin = pinner.Pin
 		}
