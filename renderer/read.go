@@ -25,7 +25,8 @@ type File struct {
 	// Local returns what a Butane file's local path names: one file, with links followed, or for a tree the folder and
 	// all below it, ordered by path. The path is clean and relative, and has no "..". If Local is nil, such paths are refused.
 	Local func(path string, tree bool) ([]*lockstepv1.LocalFile, error)
-	// SkipUnknown makes a document of another kind a notice, not an error. It is for a file that was found in a folder.
+	// SkipUnknown makes a document of another kind, or a file with no objects, only a notice. It is for a file that was found
+	// in a folder.
 	SkipUnknown bool
 }
 
@@ -87,8 +88,13 @@ func Read(files []File, opts Options) (*Objects, Diagnostics) {
 		for _, file := range files {
 			in.configs = machineconfig.Reader{Role: opts.Pool, ForApply: opts.ForApply, Store: &in.store, Local: file.Local, Outside: outside}
 			in.skipUnknown = file.SkipUnknown
+			count, errors := in.count, in.report.Errors()
 			for doc := range parser.Documents(file.Name, file.Data) {
 				in.document(doc, "")
+			}
+			// An empty file that is the whole input is refused below, by name.
+			if in.count == count && in.report.Errors() == errors && !parser.Exhausted() && len(files) > 1 {
+				in.reportEmpty(file)
 			}
 		}
 		in.settleRendered()
@@ -121,6 +127,16 @@ type input struct {
 	skipUnknown bool
 	// rendered holds the configs that a cluster, or Lockstep, rendered.
 	rendered []manifest.Value
+}
+
+// reportEmpty names a file that has no objects, since a prune deletes those that it once had.
+func (in *input) reportEmpty(file File) {
+	say := in.report.Warnf
+	if file.SkipUnknown {
+		say = in.report.Noticef
+	}
+	say(manifest.Position{File: file.Name}, "the file is empty or all commented out, so --prune deletes any config that it held; "+
+		"restore its contents, or remove the file")
 }
 
 // mergeFragments lays the configs that one refers to over it.

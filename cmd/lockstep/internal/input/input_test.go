@@ -123,6 +123,31 @@ func TestAFoldersBrokenConfigIsNotSkipped(t *testing.T) {
 	}
 }
 
+func TestAFileWithNoObjectsIsNamed(t *testing.T) {
+	const empty = "the file is empty or all commented out"
+	commented := "# " + strings.ReplaceAll(config("a"), "\n", "\n# ")
+	for _, c := range []struct{ name, text, inFolder string }{
+		{"a.bu", "", "warning: " + empty},
+		{"a.bu", "# variant: fcos\n---\n", "warning: " + empty},
+		{"a.ign", "{}\n", "warning: " + empty},
+		{"a.yaml", commented, "notice: " + empty},
+		{"a.yaml", "kind: List\nitems:\n" + commented, "notice: " + empty},
+		{"a.json", "", "notice: skipped"},
+	} {
+		t.Chdir(t.TempDir())
+		write(t, map[string]string{c.name: c.text, "good.yaml": "---\n---\n" + config("good") + "---\n# nothing\n"})
+		for want, paths := range map[string][]string{
+			"./" + c.name + ": " + c.inFolder:            {"."},
+			c.name + ": warning: " + empty:               {c.name, "good.yaml"},
+			c.name + ": error: the input has no objects": {c.name},
+		} {
+			if _, found := read(t, "", paths...); len(found) != 1 || !strings.HasPrefix(found.String(), want) {
+				t.Errorf("%q in %v: got %q, want %q", c.text, paths, found, want)
+			}
+		}
+	}
+}
+
 func TestLocalPathsStayInTheirFolder(t *testing.T) {
 	t.Chdir(t.TempDir())
 	write(t, map[string]string{"secret": "s", "d/inside": "i", "d/large": ""})
