@@ -121,7 +121,7 @@ func TestButaneFindings(t *testing.T) {
 
 func TestAFoldersButaneFileWithNoVariantIsNotSkipped(t *testing.T) {
 	for text, want := range map[string]string{
-		"varient: fcos\nversion: 1.6.0\n" + files("{path: /a}"):    "a.yaml:1: error: kind: the document has no kind",
+		"varient: fcos\nversion: 1.6.0\n" + files("{path: /a}"):    "a.yaml:1: error: varient: unknown key",
 		"version: 0.1\nstorage: {filesystem: {rootdirectory: /a}}": "a.yaml:1: notice: skipped a document",
 	} {
 		_, found := renderer.Read([]renderer.File{{Name: "a.yaml", Data: []byte(text), SkipUnknown: true}}, renderer.Options{})

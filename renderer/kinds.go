@@ -57,11 +57,51 @@ func (in *input) document(doc manifest.Value, implied string) {
 	case !doc.IsMapping():
 		doc.Errorf("this is not an object; write a mapping with apiVersion, kind, metadata and spec")
 	case kind == "":
-		at.Errorf("the document has no kind; write kind: %s or kind: %s, or for Butane variant and version, or for Ignition ignition.version",
-			machineconfig.Kind, pool.Kind)
+		refuseKindless(doc)
 	default:
 		at.Errorf("the kind %s is not one that Lockstep reads; %s", manifest.Quote(kind), manifest.Suggest(kind, objectKinds))
 	}
+}
+
+// refuseKindless points at the key that was meant to tell a document's kind, if there is one.
+func refuseKindless(doc manifest.Value) {
+	for _, meant := range []string{"variant", "ignition", "kind"} {
+		switch key, at := nearKey(doc, meant); {
+		case key == "":
+		case !strings.EqualFold(key, meant):
+			at.Errorf("unknown key, so the document has no kind; did you mean %q?", meant)
+			return
+		case meant == "variant":
+			at.Errorf("the Butane variant is empty; write fcos, openshift, flatcar, r4e or fiot")
+			return
+		}
+	}
+	doc.Get("kind").Errorf("the document has no kind; write kind: %s or kind: %s, or for Butane variant and version, "+
+		"or for Ignition ignition.version", machineconfig.Kind, pool.Kind)
+}
+
+// nearKey returns the document's key that is meant, or a slip away from it, and its value. The key is empty if there is none.
+func nearKey(doc manifest.Value, meant string) (string, manifest.Value) {
+	for key, value := range doc.Fields() {
+		if manifest.IsSlip(key, meant) {
+			return key, value
+		}
+	}
+	return "", manifest.Value{}
+}
+
+// lacksVariant reports whether a document has Butane's version, and a variant that is empty or under a misspelt key.
+func lacksVariant(doc manifest.Value) bool {
+	key, value := nearKey(doc, "variant")
+	return key != "" && !value.IsList() && !value.IsMapping() && doc.Get("version").IsSet()
+}
+
+// hasEntries reports whether a document has one of the lists that Butane and Ignition share.
+func hasEntries(doc manifest.Value) bool {
+	return slices.ContainsFunc([][]string{
+		{"storage", "files"}, {"storage", "directories"}, {"storage", "links"}, {"storage", "trees"}, {"storage", "filesystems"},
+		{"systemd", "units"}, {"passwd", "users"}, {"passwd", "groups"},
+	}, func(keys []string) bool { return doc.Get(keys...).IsList() })
 }
 
 var objectKinds = []string{machineconfig.Kind, pool.Kind, disruption.Kind, "KubeletConfig", "ContainerRuntimeConfig", "List"}
@@ -78,15 +118,17 @@ func isForeign(doc manifest.Value, kind string) bool {
 		return slices.ContainsFunc(keys, func(key string) bool { return doc.Get(key).IsSet() })
 	}
 	sections := has("storage", "systemd", "passwd", "kernel_arguments", "kernelArguments", "openshift", "boot_device", "grub")
+	_, ignition := nearKey(doc, "ignition")
 	group, _, _ := strings.Cut(doc.Get("apiVersion").Text(), "/")
 	switch {
 	case kind == kindButane:
 		return !sections && !has("version")
 	case kind == kindIgnition:
 		return !sections && !doc.Get("ignition", "version").IsSet()
-	case kind == "" && has("version") && (doc.Get("storage", "files").IsList() || doc.Get("systemd", "units").IsList() ||
-		doc.Get("passwd", "users").IsList()):
+	case kind == "" && (has("version") && hasEntries(doc) || lacksVariant(doc) && (sections || has("ignition"))):
 		return false // Butane, with its variant missing or misspelt.
+	case kind == "" && sections && ignition.Get("version").IsSet():
+		return false // Ignition, with that key misspelt.
 	case readers[kind] != nil:
 		// Other projects have kinds of these names.
 		return strings.Contains(group, ".") && !strings.HasSuffix(group, "openshift.io") && !strings.HasPrefix(group, "machineconfig")
@@ -122,7 +164,7 @@ func kindOf(doc manifest.Value, implied string) string {
 		return "List"
 	case doc.Get("variant").IsSet():
 		return kindButane
-	case doc.Get("ignition").IsSet():
+	case doc.Get("ignition", "version").IsSet(), doc.Get("ignition").IsSet() && !lacksVariant(doc):
 		return kindIgnition
 	}
 	return implied

@@ -25,8 +25,17 @@ var (
 	words = []string{"machineconfig", "kubeletconfig", "containerruntimeconfig", "variant", "ignition"}
 	// opening is how such a document starts, and a script or a text does not.
 	opening = regexp.MustCompile(`^(?:\s|\x{feff}|#.*\n|---|%yaml.*\n)*(?:\{\s*"|\[\s*\{|(?:- +)?` +
-		`(?:apiversion|kind|metadata|spec|items|variant|version|ignition|storage|systemd|passwd|openshift|kernel_?arguments):\s)`)
+		`(?:apiversion|kind|metadata|spec|items|var[a-z]{3,5}|version|ignition|storage|systemd|passwd|openshift|kernel_?arguments):\s)`)
+	// A config whose variant or ignition key is misspelt has none of the words, but it has these keys.
+	versionKey = keyPattern("version")
+	sectionKey = keyPattern("storage|systemd|passwd|kernel_?arguments|boot_device|grub|openshift")
 )
+
+// keyPattern matches a key that may be at the top level. It passes over the indented keys of YAML, which many a template for
+// another tool has, and which would be refused for its syntax.
+func keyPattern(names string) *regexp.Regexp {
+	return regexp.MustCompile(`(?m)(?:^\x{feff}?|["']|[{,]\s*)(?:` + names + `)["']?[ \t]*:`)
+}
 
 // whySkip says why a folder's file is not worth parsing, or nothing if it is.
 func whySkip(path string) (string, error) {
@@ -50,6 +59,10 @@ func whySkip(path string) (string, error) {
 		if bytes.Contains(data, []byte(word)) && (isData || opening.Match(data)) {
 			return "", nil
 		}
+	}
+	head := data[:min(len(data), sniffed)]
+	if (isData || opening.Match(data)) && versionKey.Match(head) && sectionKey.Match(head) {
+		return "", nil
 	}
 	return "it is not a config or a pool", nil
 }
