@@ -76,7 +76,10 @@ func decode(v Value, out reflect.Value, schema reflect.Type) {
 			out.SetString(v.Text())
 		}
 	case reflect.Int:
-		if number, ok := parseInt(v.Text()); v.expect(ok, "a whole number") {
+		if mistake := misspeltMode(v.node.key, v.Text()); mistake != "" {
+			v.Errorf("%s", mistake)
+			v.node.misread = true
+		} else if number, ok := parseInt(v.Text()); v.expect(ok, "a whole number") {
 			out.SetInt(number)
 		}
 	case reflect.Bool:
