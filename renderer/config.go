@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/lockstep-fleet/lockstep/internal/placement"
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/machineconfig"
@@ -41,11 +43,34 @@ func (c *Config) Unselected() Diagnostics {
 		fix = "it needs a pool that has the labels " + c.PoolSelector() + ", and that selects the role of its own name"
 	} else if len(c.config.Labels) == 0 {
 		return nil
+	} else if meant := misspeltRole(c.config.Labels[placement.RoleLabel]); meant != "" {
+		fix += `; did you mean the role "` + meant + `"?`
 	}
 	var report manifest.Report
 	report.Warnf(cmp.Or(c.config.Placed, manifest.Position{File: c.File(), Field: "metadata.labels"}),
 		"no pool selects config %s, so it reaches no node; %s", c.Name(), fix)
 	return report.Diagnostics()
+}
+
+// misspeltRole returns the built-in role that is one slip of the fingers away. Numbered ones, such as worker2, are meant.
+func misspeltRole(role string) string {
+	if strings.ContainsAny(role, "0123456789") {
+		return ""
+	}
+	for _, builtIn := range []string{placement.Master, placement.Worker} {
+		a, b := strings.ToLower(role), builtIn
+		for a != "" && b != "" && a[0] == b[0] {
+			a, b = a[1:], b[1:]
+		}
+		for a != "" && b != "" && a[len(a)-1] == b[len(b)-1] {
+			a, b = a[:len(a)-1], b[:len(b)-1]
+		}
+		swapped := len(a) == 2 && len(b) == 2 && a[0] == b[1] && a[1] == b[0]
+		if role != builtIn && (len(a) <= 1 && len(b) <= 1 || swapped) {
+			return builtIn
+		}
+	}
+	return ""
 }
 
 // Release is the config's release stamp: the annotation lockstep/release, or else

@@ -161,3 +161,12 @@ func TestGoingBackToAFailedTargetSaysSo(t *testing.T) {
 	r.apply("good")
 	says("n (no disk)")(r.try("a", "bad"))
 }
+
+func TestAMisspeltRoleGetsTheNearestOne(t *testing.T) {
+	r := newRig(t, 0)
+	change, err := r.send(&pb.ApplyRequest{}, configDoc("a, labels: {machineconfiguration.openshift.io/role: wroker}", "a"))
+	r.must(err)
+	if got := renderer.Diagnostics(change.GetWarnings()).String(); !strings.HasSuffix(got, `did you mean the role "worker"?`) {
+		t.Errorf("warned %q", got)
+	}
+}

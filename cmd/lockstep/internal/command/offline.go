@@ -58,36 +58,14 @@ func unselected(objects *renderer.Objects) (renderer.Diagnostics, error) {
 	}
 	var found renderer.Diagnostics
 	for _, c := range objects.Configs {
-		meant := misspeltRole(role(c))
-		if selected[c.Name()] || meant == "" && len(objects.Pools) == 0 {
+		if selected[c.Name()] {
 			continue
 		}
 		for _, d := range c.Unselected() {
-			if found = append(found, d); meant != "" {
-				d.Message += `; did you mean the role "` + meant + `"?`
+			if len(objects.Pools) > 0 || strings.Contains(d.GetMessage(), "did you mean the role") {
+				found = append(found, d)
 			}
 		}
 	}
 	return found, nil
-}
-
-// misspeltRole returns the built-in role that is one slip of the fingers away. Numbered ones, such as worker2, are meant.
-func misspeltRole(role string) string {
-	if strings.ContainsAny(role, "0123456789") {
-		return ""
-	}
-	for _, builtIn := range []string{placement.Master, placement.Worker} {
-		a, b := strings.ToLower(role), builtIn
-		for a != "" && b != "" && a[0] == b[0] {
-			a, b = a[1:], b[1:]
-		}
-		for a != "" && b != "" && a[len(a)-1] == b[len(b)-1] {
-			a, b = a[:len(a)-1], b[:len(b)-1]
-		}
-		swapped := len(a) == 2 && len(b) == 2 && a[0] == b[1] && a[1] == b[0]
-		if role != builtIn && (len(a) <= 1 && len(b) <= 1 || swapped) {
-			return builtIn
-		}
-	}
-	return ""
 }
