@@ -80,3 +80,13 @@ func TestUsersTextStaysTextInAPlan(t *testing.T) {
 		}
 	}
 }
+
+func TestAPoolWithNoNodesLosesNothing(t *testing.T) {
+	gone := []*pb.Difference{{Kind: "file", Name: "/etc/a", Result: "removed"}}
+	got := removals(&pb.PlanResponse{Pools: []*pb.PoolPlan{
+		{Name: "master", Differences: gone}, {Name: "worker", Differences: gone, Tally: &pb.Tally{Nodes: 1}},
+	}})
+	if want := []removal{{"worker", "file", "/etc/a"}}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}

@@ -200,7 +200,7 @@ func removals(p *pb.PlanResponse) []removal {
 	}
 	for _, pool := range p.GetPools() {
 		var differences []*pb.Difference
-		if pool.GetComparedWith() == "" || pool.GetTally().GetNodes() > 0 {
+		if pool.GetTally().GetNodes() > 0 {
 			differences = slices.Clone(pool.GetDifferences())
 		}
 		for _, f := range pool.GetForecasts() {
