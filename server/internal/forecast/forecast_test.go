@@ -228,6 +228,33 @@ func TestSettingsThatSetNodesGoingAreCounted(t *testing.T) {
 	}
 }
 
+func TestALaggingNodeThatMovesToAPoolOfTheSameHashIsCounted(t *testing.T) {
+	w := newWorld(t)
+	older, target := w.render(w.file("/etc/x", "0")), w.render(w.file("/etc/x", "1"))
+	head := func(worker, infra string) *state.Head {
+		h, err := state.NewHead(1, &record.Catalog{Pools: []*record.Pool{
+			{Spec: &pb.PoolSpec{Name: "infra", NodeSelector: infra}, Target: target, Provenance: w.put("")},
+			{Spec: &pb.PoolSpec{Name: "worker", NodeSelector: worker}, Target: target, Provenance: w.put("")},
+		}})
+		w.must(err)
+		return h
+	}
+	resp, err := Make(Input{
+		Before: head("!other", "other"), After: head("other", "!other"),
+		Load: func(digest string) ([]byte, error) { return w.blobs[digest], nil },
+		Fleet: Fleet{nodes: []*node{
+			{Node: &record.Node{Name: "behind", Current: older}, connected: true},
+			{Node: &record.Node{Name: "done", Current: target}, connected: true},
+		}},
+	})
+	w.must(err)
+	infra := resp.GetPools()[0]
+	if !proto.Equal(infra.GetTally(), &pb.Tally{Nodes: 2, Reboot: 1, Unchanged: 1}) ||
+		!slices.Equal(infra.GetForecasts()[0].GetNodes(), []string{"behind"}) {
+		t.Errorf("got %v", resp)
+	}
+}
+
 func TestAnotherWayToDownloadIsToldWithoutItsSecret(t *testing.T) {
 	w := newWorld(t)
 	remote := func(key string) *pb.RenderedRef {
