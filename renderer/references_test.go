@@ -80,6 +80,17 @@ func TestTagsAndRemoteFilesArePinned(t *testing.T) {
 	equal(t, len(hashes), 2)
 }
 
+func TestAnotherAuthorityGivesAnotherHash(t *testing.T) {
+	hash := func(certificate string) string {
+		objects := read(t, bare(`security: {tls: {certificateAuthorities: [{source: "`+inline(certificate)+`"}]}}`,
+			files(`{path: /a, contents: {source: "https://a.test/a", verification: {hash: `+hashOf("a")+`}}}`)))
+		rendered, _ := renderer.Render(objects.Configs)
+		equal(t, rendered.Spec.GetCertificateAuthorities(), []string{certificate})
+		return rendered.Hash
+	}
+	equal(t, hash("one") == hash("two"), false)
+}
+
 func TestReferencesThatAreRefused(t *testing.T) {
 	pages := map[string]string{
 		"https://a.test/loop":  bare(merges("https://a.test/loop", "https://a.test/loop2"), ""),

@@ -30,6 +30,9 @@ func TestHashCoversEveryField(t *testing.T) {
 		for i := range message.Fields().Len() {
 			field := message.Fields().Get(i)
 			name := prefix + string(field.Name())
+			if name == "certificate_authorities" {
+				continue // They are a copy of a part of first_boot, and are hashed with that.
+			}
 			if field.Message() != nil {
 				walk(field.Message(), append(slices.Clone(above), field), name+".")
 				continue
