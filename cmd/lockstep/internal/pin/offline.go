@@ -9,7 +9,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/renderer"
 )
 
-// Offline stands in for [Pinner.Pin] under --offline. It refuses what would have to be fetched, and names the flag as the cause.
+// Offline stands in for [Pinner.Pin] under --offline. It refuses what needs fetching, and names the flag as the cause.
 func Offline(ref renderer.Reference) (*pb.Pin, error) {
 	switch {
 	case ref.Kind == pb.PinKind_PIN_KIND_IMAGE:
