@@ -25,6 +25,9 @@ linters:
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln
+    misspell:
+      # Tests give this slip as input.
+      ignore-rules: [varient]
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -1,6 +1,7 @@
 package renderer
 
 import (
+	"path"
 	"slices"
 	"strings"
 
@@ -132,7 +133,7 @@ func isForeign(doc manifest.Value, kind string) bool {
 	case readers[kind] != nil:
 		// Other projects have kinds of these names.
 		return strings.Contains(group, ".") && !strings.HasSuffix(group, "openshift.io") && !strings.HasPrefix(group, "machineconfig")
-	case strings.HasPrefix(machineconfig.APIVersion, group+"/"):
+	case group == path.Dir(machineconfig.APIVersion):
 		return slices.Contains(otherKinds, kind)
 	}
 	return group != "" || !slices.ContainsFunc(objectKinds, func(known string) bool { return strings.EqualFold(known, kind) })

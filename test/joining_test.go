@@ -102,6 +102,8 @@ func TestANodeThatJoinsAgainInMidUpdateUndoesItAndCountsAsOutMeanwhile(t *testin
 	f.Apply(rig.Config("a", rig.Files("/etc/a", "a")))
 	target := f.Pool("worker").GetTarget()
 	n.Await(phase.Fetched)
+	// Without its receipt, the node would repeat Fetched and go on with the same attempt.
+	rig.Eventually(t, "it has its receipt", func() bool { return !strings.Contains(n.Read("/var/lib/lockstep/journal.json"), `"outbox"`) })
 	rejoin()
 	n.Await(phase.Fetched)
 	rig.Equal(t, "events", n.Phases(target), "Fetched Abandoned Fetched")

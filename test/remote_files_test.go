@@ -56,17 +56,17 @@ func (h *fileHost) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// serve sets a file, and counts its requests anew.
-func (h *fileHost) serve(path, body string) {
+// serveA sets the file /a, and counts its requests anew.
+func (h *fileHost) serveA(body string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.files[path], h.asked[path] = body, 0
+	h.files["/a"], h.asked["/a"] = body, 0
 }
 
-func (h *fileHost) requests(path string) int {
+func (h *fileHost) requestsForA() int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.asked[path]
+	return h.asked["/a"]
 }
 
 func pin256(text string) string {
@@ -141,12 +141,12 @@ func TestARemoteFileThatChangedAfterTheApplyBlocksTheNode(t *testing.T) {
 	n.Terminate(2 * time.Second)
 	f.Apply(h.remoteFiles(`{path: /etc/a, contents: {source: "$URL/a?token=secret"}}`))
 
-	h.serve("/a", neverEnds)
+	h.serveA(neverEnds)
 	n.Start()
-	rig.Eventually(t, "the download begins", func() bool { return h.requests("/a") > 0 })
+	rig.Eventually(t, "the download begins", func() bool { return h.requestsForA() > 0 })
 	n.Terminate(2 * time.Second)
 
-	h.serve("/a", "tampered")
+	h.serveA("tampered")
 	began := time.Now()
 	n.Start()
 	n.AwaitMessage("/etc/a cannot be downloaded: " + h.URL + "/a: the contents do not have the expected hash")
@@ -154,12 +154,12 @@ func TestARemoteFileThatChangedAfterTheApplyBlocksTheNode(t *testing.T) {
 		s := n.Status()
 		return s.GetProblem() == pb.Problem_PROBLEM_BLOCKED && s.GetSlotPool() == "" && !s.GetFailed() && n.Read("/etc/a") == rig.Absent
 	})
-	if asked, took := h.requests("/a"), time.Since(began); time.Second<<(asked-1) > took+time.Second {
+	if asked, took := h.requestsForA(), time.Since(began); time.Second<<(asked-1) > took+time.Second {
 		t.Errorf("%d requests in %s are more than a wait that doubles from 1 s allows", asked, took)
 	}
 	rig.Equal(t, "the query is told", strings.Contains(f.OK("get", "nodes", "n1")+rig.Read(n.Log)+rig.Read(f.Server.Log), "secret"), false)
 
-	h.serve("/a", "pinned")
+	h.serveA("pinned")
 	f.Settle()
 	rig.Equal(t, "the file", n.Read("/etc/a"), "pinned")
 }
@@ -178,11 +178,11 @@ func TestAMachineWhoseRemoteFilesIgnitionFetchedJoinsAsItIs(t *testing.T) {
 	rig.Write(t, n.Root+"/etc/a", "remote", 0o644)
 	const record = "/var/lib/lockstep/first-boot.json"
 	rig.Write(t, n.Root+record, inline(served(e.config(e.Token), record)), 0o600)
-	h.serve("/a", "remote")
+	h.serveA("remote")
 	n.Start()
 	n.Await(phase.Done)
 	rig.Equal(t, "events", n.Phases(e.Pool("worker").GetTarget()), "Fetched Done")
-	rig.Equal(t, "downloads of what is on the disk", h.requests("/a"), 0)
+	rig.Equal(t, "downloads of what is on the disk", h.requestsForA(), 0)
 	e.OK("delete", "config", "remote", "--wait")
 	rig.Equal(t, "the originals", []string{n.Read("/etc/a"), n.Read("/etc/list")}, []string{rig.Absent, "zero\n"})
 }
