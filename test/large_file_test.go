@@ -14,7 +14,12 @@ import (
 
 func TestA50MiBFileReachesANodeIntact(t *testing.T) {
 	t.Parallel()
-	data := make([]byte, 50<<20)
+	// The race detector multiplies the time and the memory that a program takes.
+	build, _ := debug.ReadBuildInfo()
+	data, race := make([]byte, 50<<20), slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	if race {
+		data = data[:5<<20]
+	}
 	_, err := rand.NewChaCha8([32]byte{}).Read(data)
 	rig.Must(t, err)
 	f := rig.NewFleet(t)
@@ -30,9 +35,7 @@ func TestA50MiBFileReachesANodeIntact(t *testing.T) {
 	f.Roll(rig.Config("small", rig.Files("/etc/small", "small")))
 	rig.Equal(t, "the file is put right", intact(), true)
 
-	// The race detector multiplies what a program uses.
-	build, _ := debug.ReadBuildInfo()
-	if grown := n.PeakMemory() - before; grown > len(data)/2 && !slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if grown := n.PeakMemory() - before; grown > len(data)/2 && !race {
 		t.Errorf("the daemon grew by %d MiB, so it does not stream the file", grown>>20)
 	}
 }

@@ -25,9 +25,12 @@ func TestAConfigThatCutsTheNetworkIsRolledBack(t *testing.T) {
 func TestAFirewallThatLetsOnlyOldConnectionsLiveIsRolledBack(t *testing.T) {
 	t.Parallel()
 	_, all := containers(t, 1)
-	// The unit waits for the daemon's connection, and then leaves no port for another.
-	const wall = `until port=$(ss -Htn state established dst ` + gateway + ` | awk '{ split($3, a, ":"); print a[2] }') && [ "$port" ]; do sleep 0.1; done
-echo $port $port > /proc/sys/net/ipv4/ip_local_port_range`
+	// The unit waits for the daemon's connection, and then reserves every port for another. The health check waits for that.
+	const wall = `until [ "$(ss -Htn state established dst ` + gateway + `)" ]; do sleep 0.1; done
+echo 1024-65535 > /proc/sys/net/ipv4/ip_local_reserved_ports
+touch /run/wall`
+	all[0].sh(`mkdir -p /etc/lockstep/hooks/health.d && cd /etc/lockstep/hooks/health.d &&
+printf '#!/bin/sh\n[ ! -e /etc/wall ] || [ -e /run/wall ]\n' > wall && chmod +x wall`)
 	rig.Contains(t, all[0].rollsBack(unconfirmed, rig.Config("script", rig.Files("/etc/wall", wall)),
 		rig.Config("wall", rig.Ignition(units(unit("wall.service", service("Type=oneshot", "ExecStart=/bin/sh -e /etc/wall"), "enabled: true"))))), "no server confirmed")
 }
