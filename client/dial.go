@@ -1,11 +1,14 @@
 package client
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"math"
+	"net"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,23 +22,45 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 )
 
 // dial prepares a connection to one server.
 func dial(server string, config *tls.Config) (*grpc.ClientConn, error) {
+	ping := keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}
+	if slices.Contains(config.NextProtos, wire.NodeProtocol) {
+		ping = keepalive.ClientParameters{Time: wire.NodePing, Timeout: wire.Patience}
+	}
 	list := manual.NewBuilderWithScheme("lockstep")
 	list.InitialState(resolver.State{Addresses: []resolver.Address{{Addr: server}}})
 	return grpc.NewClient("lockstep:///"+pki.ServerName,
 		grpc.WithResolvers(list),
-		grpc.WithTransportCredentials(credentials.NewTLS(config)),
-		// The server pings sooner than this, so a client pings only when the server has gone silent.
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}),
+		grpc.WithTransportCredentials(probedTLS{credentials.NewTLS(config)}),
+		grpc.WithKeepaliveParams(ping),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second},
 			MinConnectTimeout: 10 * time.Second,
 		}),
+		grpc.WithReadBufferSize(0), grpc.WithWriteBufferSize(wire.WriteBuffer),
+		grpc.WithStaticStreamWindowSize(wire.Window), grpc.WithStaticConnWindowSize(wire.Window),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 	)
+}
+
+// probedTLS turns TCP's probes on. A dialer of our own could too, but gRPC would then ignore HTTPS_PROXY.
+type probedTLS struct {
+	credentials.TransportCredentials
+}
+
+func (p probedTLS) ClientHandshake(ctx context.Context, authority string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetKeepAliveConfig(wire.Probes) // Without them, pings still notice a lost server.
+	}
+	return p.TransportCredentials.ClientHandshake(ctx, authority, conn)
+}
+
+func (p probedTLS) Clone() credentials.TransportCredentials {
+	return probedTLS{p.TransportCredentials.Clone()}
 }
 
 // unfit says whether a server was reached, and said that it cannot serve. Any other Unavailable comes from the transport.

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -15,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/internal/ticket"
 	"github.com/lockstep-fleet/lockstep/internal/version"
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -60,6 +62,8 @@ func OpenSession(ctx context.Context, cfg Config, hello *pb.Hello) (*Session, er
 	if err != nil {
 		return nil, err
 	}
+	config.NextProtos = []string{"h2", wire.NodeProtocol}
+	config.ClientSessionCache = ticket.Cache(ctx, config.Certificates[0].Certificate[0])
 	r, err := newRouter(cfg.Servers, config)
 	if err != nil {
 		return nil, err
@@ -131,7 +135,7 @@ func (s *Session) Done() <-chan struct{} { return s.life.Done() }
 func (s *Session) Err() error { return context.Cause(s.life) }
 
 // Assignment returns the latest assignment, and a channel that is closed when there is a newer one.
-// By the time an acknowledgement has its receipt, the assignment reflects it.
+// By the time an acknowledgement has its receipt, the assignment reflects it. It always has the disruption policy.
 func (s *Session) Assignment() (*pb.Assignment, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -229,6 +233,7 @@ func (s *Session) receive() {
 		}
 		s.mu.Lock()
 		if assignment := resp.GetAssignment(); assignment != nil {
+			assignment.Disruption = cmp.Or(assignment.GetDisruption(), s.assignment.GetDisruption())
 			s.assignment = assignment
 			close(s.changed)
 			s.changed = make(chan struct{})

@@ -1,6 +1,9 @@
 package server
 
-import "log/slog"
+import (
+	"log/slog"
+	"time"
+)
 
 // Config says where a server keeps its data and where it listens.
 type Config struct {
@@ -11,8 +14,13 @@ type Config struct {
 	// Advertise is the HOST or HOST:PORT addresses under which others reach the server. They go into its certificate
 	// and into admin.yaml. Over an external etcd, the other servers add them to theirs, and nodes learn them.
 	Advertise []string
+	// PingInterval is how long a connection may be silent before the server pings it. Zero means 90 s. A lost machine is
+	// noticed sooner by TCP, unless there is a proxy in between.
+	PingInterval time.Duration
 	// MetricsListen is the HOST:PORT for /metrics, /healthz and /readyz over plain HTTP. Empty means none.
 	MetricsListen string
+	// Profiling adds Go's profiles under /debug/pprof/ at MetricsListen.
+	Profiling bool
 	// Ignition says where new machines get their config.
 	Ignition Ignition
 	// Etcd is an external cluster. With no endpoints, the server embeds a member, which opens no port.

@@ -11,18 +11,18 @@ import (
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/auth"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
+	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 )
 
 // interceptors count, log, guard, authorize and admit every call, in that order. No message is ever logged: they hold contents.
-func (s *server) interceptors(calls *grpcprom.ServerMetrics) []grpc.ServerOption {
+// Nodes' sessions take a shorter way.
+func (s *server) interceptors(calls *grpcprom.ServerMetrics, sessions *prometheus.CounterVec) []grpc.ServerOption {
 	log := s.log
 	logger := logging.LoggerFunc(func(ctx context.Context, level logging.Level, msg string, fields ...any) {
 		log.Log(ctx, slog.Level(level), msg, fields...)
@@ -35,6 +35,7 @@ func (s *server) interceptors(calls *grpcprom.ServerMetrics) []grpc.ServerOption
 		log.Error("a call panicked", "panic", fmt.Sprint(p), "stack", string(debug.Stack()))
 		return status.Error(codes.Internal, "the server hit a bug; its log has the details")
 	})
+	recoverStream := recovery.StreamServerInterceptor(recoverer)
 	return []grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(
 			calls.UnaryServerInterceptor(),
@@ -49,17 +50,19 @@ func (s *server) interceptors(calls *grpcprom.ServerMetrics) []grpc.ServerOption
 				return resp, withCode(ctx, err)
 			}),
 		grpc.ChainStreamInterceptor(
+			func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+				if info.FullMethod == pb.NodeService_Session_FullMethodName {
+					return s.endSession(stream.Context(), sessions, recoverStream(service, stream, info, s.session))
+				}
+				return handle(service, stream)
+			},
 			calls.StreamServerInterceptor(),
 			logging.StreamServerInterceptor(logger, logOptions...),
-			recovery.StreamServerInterceptor(recoverer),
+			recoverStream,
 			auth.StreamServerInterceptor(identity.Authorize),
 			func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 				if err := s.admit(info.FullMethod); err != nil {
 					return err
-				}
-				if info.FullMethod == pb.NodeService_Session_FullMethodName {
-					// It fails only on a stream that has ended, which the handler finds out too.
-					_ = stream.SetHeader(metadata.MD{wire.ServersHeader: s.peers.all()})
 				}
 				if needsStore(info.FullMethod) && !info.IsClientStream {
 					return withCode(stream.Context(), s.whileLeased(stream, func(stream grpc.ServerStream) error { return handle(service, stream) }))

@@ -1,9 +1,11 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
+	"net/http/pprof"
 	"sync"
 	"time"
 
@@ -12,12 +14,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/admin"
 	"github.com/lockstep-fleet/lockstep/server/internal/metrics"
@@ -45,12 +47,16 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 		return err
 	}
 	calls := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram())
-	api := grpc.NewServer(append(s.interceptors(calls),
-		grpc.Creds(credentials.NewTLS(s.tlsConfig(s.hosts(addresses)))),
+	sessions := newSessionCounter()
+	api := grpc.NewServer(append(s.interceptors(calls, sessions),
+		grpc.Creds(newOrderlyTLS(s.tlsConfig(s.hosts(addresses)))),
 		grpc.ConnectionTimeout(20*time.Second),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 15 * time.Second, Timeout: 10 * time.Second}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: cmp.Or(s.cfg.PingInterval, wire.ServerPing), Timeout: wire.Patience}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.MaxConcurrentStreams(256),
+		// TLS has a read buffer already.
+		grpc.ReadBufferSize(0), grpc.WriteBufferSize(wire.WriteBuffer),
+		grpc.StaticStreamWindowSize(wire.Window), grpc.StaticConnWindowSize(wire.Window),
 		grpc.WaitForHandlers(true),
 	)...)
 	nodes, status := session.New(s.state, s.store, s.ca, s.cluster, s.log), health.NewServer()
@@ -60,7 +66,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	reflection.Register(api)
 
 	var serving sync.WaitGroup
-	defer nodes.Wait()
+	defer nodes.Close()
 	defer serving.Wait()
 	failed := make(chan error, 3)
 	serving.Go(func() { failed <- api.Serve(ports.grpc) })
@@ -71,7 +77,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 		api.GracefulStop()
 	}()
 	if ports.http != nil {
-		web := &http.Server{Handler: s.handler(calls), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
+		web := &http.Server{Handler: s.handler(calls, sessions), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
 		serving.Go(func() { failed <- web.Serve(ports.http) })
 		defer func() { _ = web.Close() }()
 	}
@@ -113,9 +119,9 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	}
 }
 
-func (s *server) handler(calls prometheus.Collector) http.Handler {
+func (s *server) handler(calls, sessions prometheus.Collector) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(calls, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	registry.MustRegister(calls, sessions, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		metrics.Collector{State: s.state, Store: s.store, Leading: s.leading.Load})
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
@@ -127,5 +133,9 @@ func (s *server) handler(calls prometheus.Collector) http.Handler {
 		}
 		fmt.Fprintln(w, "ok")
 	})
+	if s.cfg.Profiling {
+		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	}
 	return mux
 }

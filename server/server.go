@@ -20,6 +20,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 	"github.com/lockstep-fleet/lockstep/server/internal/kube"
 	"github.com/lockstep-fleet/lockstep/server/internal/revise"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -146,7 +147,7 @@ func (s *server) path(name string) string { return filepath.Join(s.cfg.DataDir, 
 type ports struct{ grpc, http, ignition net.Listener }
 
 func (s *server) listen(ctx context.Context) (p ports, err error) {
-	var config net.ListenConfig
+	config := net.ListenConfig{KeepAliveConfig: wire.Probes}
 	if s.cfg.Listen == "" {
 		return p, errors.New("the server needs an address; pass --listen HOST:PORT")
 	}

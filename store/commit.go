@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 
@@ -8,9 +9,12 @@ import (
 )
 
 const (
-	// MaxOps is the most conditions, and the most writes, in one Txn. With groupOps it makes etcd's default limit of 128.
-	MaxOps   = 40
-	groupOps = 128 - MaxOps
+	// MaxOps is the most conditions, and the most writes, in one Txn.
+	MaxOps = 96
+	// MaxTouches is the most keys that one Txn may touch.
+	MaxTouches = etcdOps - MaxOps - 1
+	// etcdOps is etcd's default limit on a request's operations plus those of any one transaction within it.
+	etcdOps = 128
 	// groupBytes keeps a group under etcd's default limit of 1.5 MiB a request.
 	groupBytes = 1 << 20
 	// committers is 2 so that one group fills while another is written.
@@ -50,7 +54,9 @@ type pending struct {
 func (s *Store) Commit(ctx context.Context, txn Txn) (int64, error) {
 	p := newPending(txn.If)
 	for _, item := range txn.Put {
-		p.add(clientv3.OpPut(keyPrefix+item.Key, string(item.Value)))
+		op := clientv3.OpPut(keyPrefix+item.Key, "")
+		op.WithValueBytes(bytes.Clone(item.Value))
+		p.add(op)
 	}
 	for _, key := range txn.Delete {
 		p.add(clientv3.OpDelete(keyPrefix + key))
@@ -75,13 +81,16 @@ func (p *pending) add(op clientv3.Op) {
 	p.size += len(op.KeyBytes()) + len(op.ValueBytes())
 }
 
+func (p *pending) width() int { return max(len(p.conditions), len(p.ops)) }
+
 func unchanged(key string, version int64) clientv3.Cmp {
 	return clientv3.Compare(clientv3.ModRevision(key), "=", version)
 }
 
 func (s *Store) commit(ctx context.Context, p *pending) (int64, error) {
-	if n := max(len(p.conditions), len(p.ops), len(p.touches)); n > MaxOps || p.size > groupBytes {
-		return 0, fmt.Errorf("a transaction of %d operations and %d bytes is past the limit of %d and %d", n, p.size, MaxOps, groupBytes)
+	if p.width() > MaxOps || len(p.touches) > MaxTouches || p.size > groupBytes {
+		return 0, fmt.Errorf("a transaction of %d operations, %d touches and %d bytes is past the limit of %d, %d and %d",
+			p.width(), len(p.touches), p.size, MaxOps, MaxTouches, groupBytes)
 	}
 	if err := ctx.Err(); err != nil {
 		return 0, err
@@ -109,7 +118,7 @@ func (s *Store) commitLoop() {
 				return
 			}
 		}
-		g := group{written: map[string]bool{}, touched: map[string]bool{}}
+		g := group{written: make(map[string]bool, min(len(s.queue)+1, etcdOps)), touched: map[string]bool{}}
 		for next != nil && g.admit(next) {
 			select {
 			case next = <-s.queue:
@@ -126,14 +135,15 @@ type group struct {
 	members []*pending
 	written map[string]bool
 	touched map[string]bool
-	size    int
+	// width is that of the widest member.
+	size, width int
 }
 
 // admit adds a transaction if the result is as though the members ran one after another. etcd judges all nested
 // conditions before it writes anything, so a member must not depend on a key that an earlier one writes.
 func (g *group) admit(p *pending) bool {
 	if len(g.members) > 0 {
-		if len(g.members)+len(g.touched)+1+len(p.touches) > groupOps || g.size+p.size > groupBytes {
+		if len(g.members)+len(g.touched)+1+len(p.touches)+max(g.width, p.width()) > etcdOps || g.size+p.size > groupBytes {
 			return false
 		}
 		for i := range p.conditions {
@@ -159,7 +169,7 @@ func (g *group) admit(p *pending) bool {
 		g.touched[key] = true
 	}
 	g.members = append(g.members, p)
-	g.size += p.size
+	g.size, g.width = g.size+p.size, max(g.width, p.width())
 	return true
 }
 

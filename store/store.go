@@ -54,7 +54,7 @@ type Config struct {
 	Format int
 	// Quota is the most bytes that the embedded member may hold. Zero is 4 GiB.
 	Quota int64
-	// CompactEvery is how long etcd's own history is kept. Zero is one minute.
+	// CompactEvery is how long etcd's own history is kept. Zero is a minute, or for the embedded member 10 s.
 	CompactEvery time.Duration
 	// Logger takes etcd's errors. Nil discards them.
 	Logger *slog.Logger
@@ -73,6 +73,8 @@ type Store struct {
 	// formatVersion is the version of the format key as Open checked it. Every write depends on it.
 	formatVersion int64
 
+	// listing counts the lists under way, whose later pages need the revision of their first.
+	listing atomic.Int64
 	closing atomic.Bool
 	queue   chan *pending
 	life    context.Context
@@ -132,6 +134,8 @@ func (s *Store) List(ctx context.Context, prefix string) ([]Item, error) {
 }
 
 func (s *Store) list(ctx context.Context, space, prefix string, opts ...clientv3.OpOption) (items []Item, revision int64, err error) {
+	s.listing.Add(1)
+	defer s.listing.Add(-1)
 	from := space + prefix
 	end := clientv3.GetPrefixRangeEnd(from)
 	// etcd walks the whole remaining range for each page, so pages grow to keep a long list linear.

@@ -12,19 +12,27 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// etcdDefaultQuota is assumed of members too old to tell theirs.
-const etcdDefaultQuota = 2 << 30
+const (
+	// etcdDefaultQuota is assumed of members too old to tell theirs.
+	etcdDefaultQuota = 2 << 30
+	// embeddedHistory is short because that member's pages are this process's memory, and no other server watches it.
+	embeddedHistory = 10 * time.Second
+	// mostPostponements is how many compactions in a row give way to a list.
+	mostPostponements = 5
+)
 
 // Usage is how full etcd is.
 type Usage struct {
 	// Used is the bytes that hold data, and Quota the size at which etcd refuses every write.
 	Used, Quota int64
+	// Revision rises with each write.
+	Revision int64
 }
 
 // Usage asks etcd how full it is.
 func (s *Store) Usage(ctx context.Context) (Usage, error) {
 	if s.member != nil {
-		return Usage{Used: s.member.Server.Backend().SizeInUse(), Quota: s.member.Config().QuotaBackendBytes}, nil
+		return Usage{Used: s.member.Server.Backend().SizeInUse(), Quota: s.member.Config().QuotaBackendBytes, Revision: s.member.Server.KV().Rev()}, nil
 	}
 	status, err := repeat(ctx, s, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.StatusResponse, error) {
 		return etcd.Status(ctx, etcd.Endpoints()[0])
@@ -32,14 +40,22 @@ func (s *Store) Usage(ctx context.Context) (Usage, error) {
 	if err != nil {
 		return Usage{}, fmt.Errorf("asking etcd for its size: %w", err)
 	}
-	return Usage{Used: status.DbSizeInUse, Quota: cmp.Or(max(status.DbSizeQuota, 0), etcdDefaultQuota)}, nil
+	return Usage{Used: status.DbSizeInUse, Quota: cmp.Or(max(status.DbSizeQuota, 0), etcdDefaultQuota), Revision: status.Header.GetRevision()}, nil
 }
 
 // upkeepLoop runs on every server and needs no lease, because a full etcd gives out none.
 func (s *Store) upkeepLoop(every time.Duration) {
 	var compacted, seen int64
-	for pause(s.life, cmp.Or(every, time.Minute)) {
-		if seen > compacted {
+	if every == 0 {
+		if every = time.Minute; s.member != nil {
+			every = embeddedHistory
+		}
+	}
+	for postponed := 0; pause(s.life, every); {
+		if postponed++; s.listing.Load() > 0 && postponed <= mostPostponements {
+			continue
+		}
+		if postponed = 0; seen > compacted {
 			if err := s.compact(seen); err == nil {
 				compacted = seen
 			} else if s.life.Err() == nil {

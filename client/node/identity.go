@@ -23,6 +23,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/internal/ticket"
 	"github.com/lockstep-fleet/lockstep/internal/version"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -144,7 +145,7 @@ func (id *identity) open(ctx context.Context, hello *pb.Hello) (_ *client.Sessio
 			id.log.Warn("cannot renew the node's certificate", "error", err)
 		}
 	}
-	session, err := client.OpenSession(ctx, id.config(), hello)
+	session, err := client.OpenSession(ticket.With(ctx, ticket.File(id.ticketPath())), id.config(), hello)
 	if status.Code(err) == codes.PermissionDenied {
 		return nil, id.rejoin(ctx, err)
 	}
@@ -198,6 +199,8 @@ func (id *identity) config() client.Config {
 	others := slices.DeleteFunc(slices.Clone(id.Learned), func(address string) bool { return slices.Contains(id.Servers, address) })
 	return client.Config{Servers: slices.Concat(id.Servers, others), CA: id.CA, Certificate: id.Certificate, Key: id.Key}
 }
+
+func (id *identity) ticketPath() string { return filepath.Join(filepath.Dir(id.path), "ticket") }
 
 func (id *identity) save() error {
 	id.Format = journal.Format

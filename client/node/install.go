@@ -159,7 +159,7 @@ func Leave(ctx context.Context, cfg Config) (name string, err error) {
 		if err != nil {
 			return err
 		}
-		return errors.Join(os.Remove(id.path), disk.SyncDir(d.stateDir()))
+		return errors.Join(os.RemoveAll(id.ticketPath()), os.Remove(id.path), disk.SyncDir(d.stateDir()))
 	})
 	return name, err
 }

@@ -4,6 +4,15 @@ package wire
 const (
 	// ServersHeader is the header of a node's session that lists the addresses which the fleet's servers advertise.
 	ServersHeader = "lockstep-servers"
+	// NodeProtocol is offered in ALPN, beside h2, by a node that opens a session. A busy server lets everyone else go first.
+	NodeProtocol = "lockstep-node"
 	// NoEtcd begins the message of a call that a server turned away unread, so that nothing of it was carried out.
 	NoEtcd = "the server cannot reach etcd"
 )
+
+// Window is how many bytes may be in flight on a connection. With a fixed one gRPC sends no pings to measure the link,
+// which would double the packets of a session.
+const Window = 4 << 20
+
+// WriteBuffer is the size of the buffer that a connection borrows while it has something to send.
+const WriteBuffer = 4 << 10

@@ -969,7 +969,7 @@ type Assignment struct {
 	Target *RenderedRef `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
 	// The timeouts, all set.
 	Rollout *RolloutPolicy `protobuf:"bytes,3,opt,name=rollout,proto3" json:"rollout,omitempty"`
-	// What changes cost.
+	// What changes cost. Unset if it is as in the last assignment of this session that had it.
 	Disruption *DisruptionPolicy `protobuf:"bytes,4,opt,name=disruption,proto3" json:"disruption,omitempty"`
 	// Set while the node holds a slot. If the node has no attempt open, the slot is left from an earlier one:
 	// it then makes an attempt even at the config that it runs, and undrains at its end.

@@ -68,7 +68,7 @@ func (s *Service) follow(ctx context.Context, look func(refresh bool) error) err
 			return err
 		}
 		select {
-		case <-time.After(max(watchPace, min(4*time.Since(start), time.Second))):
+		case <-time.After(max(watchPace, min(40*time.Since(start), 500*time.Millisecond), 2*time.Since(start))):
 		case <-ctx.Done():
 		}
 		select {

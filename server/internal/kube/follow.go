@@ -67,7 +67,7 @@ func (c *Cluster) Follow(ctx context.Context, st *state.State, fence store.Condi
 
 // copyFacts writes as many of the records that differ as one transaction has room for, each touching two pools.
 func copyFacts(f *state.Fleet, tx *state.Tx, nodes listers.NodeLister) {
-	room := store.MaxOps/2 - 1
+	room := store.MaxTouches/2 - 1
 	for name, n := range f.Nodes {
 		known := n.GetKubernetes()
 		var now *record.Kubernetes

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -35,6 +34,8 @@ type Tenure struct {
 	// Steady is a clock that starts at the wall clock's time, and never jumps.
 	Steady func() time.Time
 
+	// behind is set when a pool has more grants to make than one transaction holds.
+	behind bool
 	// orphaned is when each lease was first seen to be gone with sessions under it.
 	orphaned map[int64]time.Time
 }
@@ -76,6 +77,7 @@ func (t *Tenure) Advance(f *state.Fleet, tx *state.Tx, pool string) time.Duratio
 	for _, name := range d.Grants[:min(len(d.Grants), nodesAtOnce)] {
 		grant(f, tx, f.Nodes[name], pool)
 	}
+	t.behind = t.behind || len(d.Grants) > nodesAtOnce
 	wake := min(d.Wake, noteSoakEvery) // A window goes by the wall clock, which may jump.
 	if len(d.Grants) == 0 && p.Policy.GetOfflineNodes() == pb.OfflinePolicy_OFFLINE_POLICY_IGNORE {
 		wake = Sooner(wake, t.giveUpOrphans(f, tx, pool, steady))
@@ -87,7 +89,7 @@ func (t *Tenure) Advance(f *state.Fleet, tx *state.Tx, pool string) time.Duratio
 func Sooner(a, b time.Duration) time.Duration { return min(cmp.Or(a, b), cmp.Or(b, a)) }
 
 func grant(f *state.Fleet, tx *state.Tx, n *state.Node, pool string) {
-	rec := proto.CloneOf(n.Node)
+	rec := n.Draft()
 	if rec.GetSlot() == nil {
 		rec.Slot = &record.Slot{Pool: pool, Time: timestamppb.New(tx.Now)}
 	}
@@ -141,7 +143,7 @@ func (t *Tenure) giveUpOrphans(f *state.Fleet, tx *state.Tx, pool string, steady
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(overdue))[:min(len(overdue), nodesAtOnce)] {
-		rec := proto.CloneOf(overdue[name].Node)
+		rec := overdue[name].Draft()
 		rec.Session = nil
 		tx.PutNode(rec)
 	}
@@ -151,7 +153,7 @@ func (t *Tenure) giveUpOrphans(f *state.Fleet, tx *state.Tx, pool string, steady
 // NoteCompleted records the targets that pools have completed. A new revision calls it first, since a completion that
 // the leader had yet to note would otherwise be lost.
 func NoteCompleted(ctx context.Context, st *state.State, pools []string) error {
-	for some := range slices.Chunk(pools, store.MaxOps-1) {
+	for some := range slices.Chunk(pools, store.MaxTouches-1) {
 		err := st.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
 			for _, pool := range some {
 				if _, d := f.Decide(pool, tx.Now); d.Finished {

@@ -13,6 +13,13 @@ import (
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
+// In a large fleet every acknowledgement is a change, and deciding after each would starve them. So the leader rests for
+// a multiple of the time that deciding took, and the slots that come free meanwhile share a transaction.
+const (
+	restFactor  = 50
+	longestRest = 250 * time.Millisecond
+)
+
 // Run leads until ctx ends.
 func Run(ctx context.Context, st *state.State, fence store.Condition, log *slog.Logger) {
 	began := time.Now()
@@ -22,6 +29,7 @@ func Run(ctx context.Context, st *state.State, fence store.Condition, log *slog.
 		var pools []*record.Pool
 		st.Peek(func(f *state.Fleet) { pools = f.Head.Catalog.GetPools() })
 		var thinking, wake time.Duration
+		tenure.behind = false
 		for _, pool := range pools {
 			name := pool.GetSpec().GetName()
 			_, err := st.Try(ctx, func(f *state.Fleet, tx *state.Tx) error {
@@ -32,7 +40,7 @@ func Run(ctx context.Context, st *state.State, fence store.Condition, log *slog.
 			switch {
 			case errors.Is(err, store.ErrConflict):
 				// Also what a deposed leader gets until it learns that it is one, so it must not spin.
-				thinking += time.Millisecond
+				thinking += 100 * time.Microsecond
 			case err != nil && ctx.Err() == nil:
 				log.Warn("cannot commit grants", "pool", name, "error", err)
 				wake = Sooner(wake, time.Second)
@@ -42,8 +50,11 @@ func Run(ctx context.Context, st *state.State, fence store.Condition, log *slog.
 		if wake > 0 {
 			retry = time.After(wake)
 		}
-		// In a large fleet every acknowledgement is a change, and deciding after each would starve them.
-		sleep(ctx, time.After(2*thinking), nil)
+		rest := min(restFactor*thinking, longestRest)
+		if tenure.behind {
+			rest = min(thinking, rest)
+		}
+		sleep(ctx, time.After(rest), nil)
 		sleep(ctx, retry, changed)
 	}
 }

@@ -25,12 +25,13 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	leading    = describe("leader", "1 if this server is the leader.")
-	storeUp    = describe("store_up", "1 if this server can read etcd. While it cannot, it reports nothing about the fleet.")
-	storeUsed  = describe("store_used_bytes", "Bytes of etcd's database that hold data.")
-	storeQuota = describe("store_quota_bytes", "The size at which etcd refuses every write.")
-	revision   = describe("revision", "The number of the latest revision.")
-	unplaced   = describe("unplaced_nodes", "Nodes that are in no pool.")
+	leading       = describe("leader", "1 if this server is the leader.")
+	storeUp       = describe("store_up", "1 if this server can read etcd. While it cannot, it reports nothing about the fleet.")
+	storeUsed     = describe("store_used_bytes", "Bytes of etcd's database that hold data.")
+	storeQuota    = describe("store_quota_bytes", "The size at which etcd refuses every write.")
+	storeRevision = describe("store_revision", "The revision of etcd, which rises with each write.")
+	revision      = describe("revision", "The number of the latest revision.")
+	unplaced      = describe("unplaced_nodes", "Nodes that are in no pool.")
 
 	poolNodes     = describe("pool_nodes", "Nodes in the pool.", "pool")
 	poolUpdated   = describe("pool_updated_nodes", "Nodes that are done on the pool's target.", "pool")
@@ -75,6 +76,7 @@ func (c Collector) Collect(out chan<- prometheus.Metric) {
 	if usage, err := c.Store.Usage(ctx); err == nil {
 		g.add(storeUsed, float64(usage.Used))
 		g.add(storeQuota, float64(usage.Quota))
+		g.add(storeRevision, float64(usage.Revision))
 	}
 	for _, m := range g {
 		out <- m

@@ -32,8 +32,16 @@ type census struct {
 
 func count(p *Pool) *census {
 	c, retrying := &census{}, map[string]bool{}
-	for i := range p.Nodes {
-		n := &p.Nodes[i]
+	// To grow the long lists step by step would cost more than to count twice.
+	there := 0
+	for _, n := range p.Nodes {
+		if p.arrived(n) {
+			there++
+		}
+	}
+	rest := len(p.Nodes) - there
+	c.arrived, c.pending, c.ready = make([]*Node, 0, there), make([]*Node, 0, rest), make([]*Node, 0, rest)
+	for _, n := range p.Nodes {
 		if !n.Connected {
 			c.offline++
 		}
@@ -55,9 +63,7 @@ func count(p *Pool) *census {
 		}
 		c.add(p, n)
 	}
-	for i := range p.Movers {
-		c.holders = append(c.holders, &p.Movers[i])
-	}
+	c.holders = append(c.holders, p.Movers...)
 	for name := range p.Failures {
 		if !retrying[name] {
 			c.unforgiven = append(c.unforgiven, name)

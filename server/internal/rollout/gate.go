@@ -70,9 +70,8 @@ func newGate(p *Pool, c *census, d *Decision, s step, now time.Time) *gate {
 func (g *gate) survey() {
 	p := g.pool
 	g.zones = map[string]*zone{}
-	for member, nodes := range [][]Node{p.Movers, p.Nodes} {
-		for i := range nodes {
-			n := &nodes[i]
+	for member, nodes := range [][]*Node{p.Movers, p.Nodes} {
+		for _, n := range nodes {
 			if g.zones[n.Zone] == nil {
 				g.zones[n.Zone] = &zone{}
 			}
@@ -168,12 +167,23 @@ func (g *gate) admit(ready []*Node) (names []string) {
 	return names
 }
 
-// order puts those first that need no further slot. Then it is MCO's: by zone, with unlabelled nodes last, and oldest first.
+// order puts those first that need no further slot.
 func order(a, b *Node) int {
-	if first := cmp.Or(need(a)-need(b), byValue(a.Zone, b.Zone)); first != 0 {
+	if first := need(a) - need(b); first != 0 {
 		return first
 	}
-	return cmp.Or(a.Joined.Compare(b.Joined), cmp.Compare(a.Name, b.Name))
+	return Compare(a, b)
+}
+
+// Compare is MCO's order of nodes: by zone, with unlabelled nodes last, and oldest first.
+func Compare(a, b *Node) int {
+	if zone := byValue(a.Zone, b.Zone); zone != 0 {
+		return zone
+	}
+	if age := a.Joined.Compare(b.Joined); age != 0 {
+		return age
+	}
+	return cmp.Compare(a.Name, b.Name)
 }
 
 // byValue orders label values: numbers by size, then other text, then none.

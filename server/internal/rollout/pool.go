@@ -31,9 +31,10 @@ type Pool struct {
 	SpecPaused bool
 	// ReleaseHold says why the target is not the merge of the pool's present configs.
 	ReleaseHold string
-	Nodes       []Node
+	// Nodes may be in any order. That of Compare is the quickest.
+	Nodes []*Node
 	// Movers hold a slot of this pool, but have since left it.
-	Movers []Node
+	Movers []*Node
 	// Failures are those latched for this pool and the target's hash, by node name.
 	Failures map[string]Failure
 }

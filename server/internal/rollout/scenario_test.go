@@ -113,7 +113,7 @@ func (w *world) do(words []string) {
 		for _, arg := range args {
 			arg, order, _ := strings.Cut(arg, "=")
 			name, zone, _ := strings.Cut(arg, "@")
-			p.Nodes = append(p.Nodes, Node{Name: name, Zone: zone, Order: order, Joined: w.now, Connected: true, Current: "v1"})
+			p.Nodes = append(p.Nodes, &Node{Name: name, Zone: zone, Order: order, Joined: w.now, Connected: true, Current: "v1"})
 		}
 	default:
 		for _, name := range args {
@@ -184,9 +184,9 @@ func (w *world) doNode(verb string, n *Node) {
 		p.Failures[name] = Failure{Message: p.Failures[name].Message, Retry: true}
 	case "leave":
 		if n.Slot {
-			p.Movers = append(p.Movers, *n)
+			p.Movers = append(p.Movers, n)
 		}
-		p.Nodes = slices.DeleteFunc(p.Nodes, func(other Node) bool { return other.Name == name })
+		p.Nodes = slices.DeleteFunc(p.Nodes, func(other *Node) bool { return other.Name == name })
 	default:
 		w.acknowledge(n, verb)
 	}
@@ -215,13 +215,13 @@ func (w *world) acknowledge(n *Node, name string) {
 		delete(w.failures[n.Current], n.Name)
 	}
 	n.Attempt.Phase, n.Attempt.Since, n.Report, n.Slot = reached, w.now, nil, n.Slot && !phase.Ends(reached)
-	w.pool.Movers = slices.DeleteFunc(w.pool.Movers, func(mover Node) bool { return !mover.Slot })
+	w.pool.Movers = slices.DeleteFunc(w.pool.Movers, func(mover *Node) bool { return !mover.Slot })
 }
 
 func (w *world) node(name string) *Node {
-	for _, nodes := range [][]Node{w.pool.Nodes, w.pool.Movers} {
-		if i := slices.IndexFunc(nodes, func(n Node) bool { return n.Name == name }); i >= 0 {
-			return &nodes[i]
+	for _, nodes := range [][]*Node{w.pool.Nodes, w.pool.Movers} {
+		if i := slices.IndexFunc(nodes, func(n *Node) bool { return n.Name == name }); i >= 0 {
+			return nodes[i]
 		}
 	}
 	w.t.Fatalf("no node %q", name)

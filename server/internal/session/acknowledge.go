@@ -25,7 +25,7 @@ func (r refusal) Error() string { return string(r) }
 
 // Greet records a hello.
 func Greet(tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello) {
-	rec := proto.CloneOf(n.Node)
+	rec := n.Draft()
 	rec.Session, rec.LastSession, rec.Report = session, session.GetId(), cleanReport(hello.GetReport())
 	rec.Version, rec.BootId = cleanName(hello.GetVersion()), cleanName(hello.GetBootId())
 	can := hello.GetCapabilities()
@@ -61,7 +61,7 @@ func Owns(session *record.Session, n *state.Node) bool {
 
 // End marks a node offline.
 func End(tx *state.Tx, n *state.Node) {
-	rec := proto.CloneOf(n.Node)
+	rec := n.Draft()
 	rec.Session = nil
 	tx.PutNode(rec)
 }
@@ -69,7 +69,7 @@ func End(tx *state.Tx, n *state.Node) {
 // Report records a report, if it differs from the last.
 func Report(tx *state.Tx, n *state.Node, r *pb.Report) {
 	if r = cleanReport(r); !proto.Equal(r, n.GetReport()) {
-		rec := proto.CloneOf(n.Node)
+		rec := n.Draft()
 		rec.Report = r
 		tx.PutNode(rec)
 	}
@@ -90,7 +90,7 @@ func Acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 		ack.GetAttempt() == n.GetStray().GetId() && slices.Contains(n.GetStray().GetPhases(), ack.GetPhase()):
 		return nil
 	}
-	rec := proto.CloneOf(n.Node)
+	rec := n.Draft()
 	switch {
 	case known:
 		if err := advance(f, tx, rec, ack); err != nil {

@@ -19,8 +19,8 @@ const errLost = refusal("part of the target is missing or damaged in the server'
 
 // blobs serves each node the blobs of its own target, and no others.
 type blobs struct {
-	state *state.State
-	store *store.Store
+	state  *state.State
+	chunks chunkCache
 
 	mu sync.Mutex
 	// needed has, by the digest of a spec, the digests of the blobs that it names.
@@ -43,7 +43,7 @@ func (b *blobs) chunk(ctx context.Context, target *pb.RenderedRef, req *pb.Chunk
 			return nil, errNotYours
 		}
 	}
-	data, err := b.store.Chunk(ctx, req.GetDigest(), req.GetOffset())
+	data, err := b.chunks.get(ctx, chunkKey{req.GetDigest(), req.GetOffset()})
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, errLost
 	}

@@ -36,16 +36,23 @@ type Service struct {
 	blobs   *blobs
 	cluster *kube.Cluster // nil if there is none
 	log     *slog.Logger
+	writers *writers
 	readers sync.WaitGroup
 }
 
 // New returns the node service. The cluster may be nil.
 func New(st *state.State, s *store.Store, ca *pki.Authority, cluster *kube.Cluster, log *slog.Logger) *Service {
-	return &Service{state: st, ca: ca, cluster: cluster, blobs: &blobs{state: st, store: s, needed: map[string]map[string]bool{}}, log: log}
+	return &Service{
+		state: st, ca: ca, cluster: cluster, log: log, writers: startWriters(st),
+		blobs: &blobs{state: st, chunks: chunkCache{read: s.Chunk}, needed: map[string]map[string]bool{}},
+	}
 }
 
-// Wait returns once the goroutines of all ended sessions have.
-func (s *Service) Wait() { s.readers.Wait() }
+// Close ends the service's goroutines. Every call must have returned.
+func (s *Service) Close() {
+	s.readers.Wait()
+	s.writers.stop()
+}
 
 // Join implements pb.NodeServiceServer.
 func (s *Service) Join(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse, error) {
@@ -71,8 +78,12 @@ type session struct {
 	record *record.Session
 	// former is the id of the node's last session when this stream opened.
 	former string
+	// changed has a value if the assignment may have changed since it was last worked out.
+	changed <-chan struct{}
 	// told is the last assignment sent, and nil before the hello.
 	told *pb.Assignment
+	// policy is kept apart from it, and sent only when it changes.
+	policy *pb.DisruptionPolicy
 }
 
 // Session implements pb.NodeServiceServer.
@@ -86,7 +97,8 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 	if err := c.invite(ctx); err != nil {
 		return err
 	}
-	changed, stop := s.state.WatchNode(c.node.Name)
+	var stop func()
+	c.changed, stop = s.state.WatchNode(c.node.Name)
 	defer stop()
 	defer c.close(ctx, lease)
 
@@ -94,16 +106,16 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 	silent := time.After(helloTimeout)
 	for err == nil {
 		select {
-		case req := <-requests:
-			silent = nil
-			err = c.handle(ctx, req)
-		case <-changed:
+		case req, ok := <-requests:
+			if silent = nil; ok {
+				err = c.handle(ctx, req)
+			} else {
+				err = broken()
+			}
+		case <-c.changed:
 			if c.told != nil {
 				err = c.assign(0)
 			}
-		case err = <-broken:
-		case <-ctx.Done():
-			err = ctx.Err()
 		case <-lease.Done():
 			err = store.ErrLeaseLost
 		case <-silent:
@@ -131,24 +143,26 @@ func (c *session) invite(ctx context.Context) error {
 	return c.stream.SendHeader(nil)
 }
 
-// read receives in a goroutine of its own, because only the handler's return interrupts a Recv.
-func (c *session) read(ctx context.Context) (<-chan *pb.SessionRequest, <-chan error) {
-	requests, broken := make(chan *pb.SessionRequest), make(chan error, 1)
+// read receives in a goroutine of its own, because only the handler's return interrupts a Recv. Once the channel is closed,
+// broken says why.
+func (c *session) read(ctx context.Context) (_ <-chan *pb.SessionRequest, broken func() error) {
+	requests := make(chan *pb.SessionRequest)
+	var err error
 	c.readers.Go(func() {
-		for {
-			req, err := c.stream.Recv()
-			if err != nil {
-				broken <- err
+		defer close(requests)
+		for err == nil {
+			var req *pb.SessionRequest
+			if req, err = c.stream.Recv(); err != nil {
 				return
 			}
 			select {
 			case requests <- req:
 			case <-ctx.Done():
-				return
+				err = ctx.Err()
 			}
 		}
 	})
-	return requests, broken
+	return requests, func() error { return err }
 }
 
 func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
@@ -202,7 +216,7 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 	if hello.GetProtocolLevel() < 1 {
 		return status.Error(codes.InvalidArgument, "the hello names no protocol level")
 	}
-	return c.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+	return c.writers.update(ctx, func(f *state.Fleet, tx *state.Tx) error {
 		n, err := c.member(f)
 		if err != nil {
 			return err
@@ -224,7 +238,7 @@ func (c *session) close(ctx context.Context, lease *store.Lease) {
 	}
 	// If etcd is unreachable the lease is lost too, which ends the retries.
 	for ctx = context.WithoutCancel(ctx); ; {
-		err := c.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+		err := c.writers.update(ctx, func(f *state.Fleet, tx *state.Tx) error {
 			if n, err := c.owned(f); err == nil {
 				End(tx, n)
 			}
@@ -242,7 +256,7 @@ func (c *session) close(ctx context.Context, lease *store.Lease) {
 }
 
 func (c *session) update(ctx context.Context, change func(*state.Fleet, *state.Tx, *state.Node) error) error {
-	return c.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+	return c.writers.update(ctx, func(f *state.Fleet, tx *state.Tx) error {
 		n, err := c.owned(f)
 		if err != nil {
 			return err
@@ -273,6 +287,10 @@ func (c *session) owned(f *state.Fleet) (*state.Node, error) {
 
 // assign sends the node's assignment: in answer to a request, or with id 0 if it changed.
 func (c *session) assign(id uint64) (err error) {
+	select {
+	case <-c.changed:
+	default:
+	}
 	var next *pb.Assignment
 	c.state.Peek(func(f *state.Fleet) {
 		var n *state.Node
@@ -280,9 +298,17 @@ func (c *session) assign(id uint64) (err error) {
 			next = Assignment(f, n, c.drains(f, n))
 		}
 	})
-	if err != nil || id == 0 && proto.Equal(next, c.told) {
+	if err != nil {
 		return err
 	}
-	c.told = next
+	policy := next.GetDisruption()
+	samePolicy := proto.Equal(policy, c.policy)
+	if next.Disruption, c.policy = nil, policy; id == 0 && samePolicy && proto.Equal(next, c.told) {
+		return nil
+	}
+	if c.told = next; !samePolicy {
+		next = proto.CloneOf(next)
+		next.Disruption = policy
+	}
 	return c.stream.Send(&pb.SessionResponse{Id: id, Message: &pb.SessionResponse_Assignment{Assignment: next}})
 }

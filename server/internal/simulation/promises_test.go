@@ -121,6 +121,7 @@ func (r *run) checkCommit(f *state.Fleet, txn *store.Txn, why cause) {
 		}
 	}
 	for _, pool := range pools {
+		r.checkRoster(f, pool)
 		if n := f.Nodes[why.node]; why.kind == byOperator || n == nil || n.Pool == pool {
 			r.checkPool(f, pool, why)
 		}

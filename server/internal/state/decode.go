@@ -37,7 +37,12 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*Fleet), er
 	case progressPrefix:
 		progress := Progress{Progress: &record.Progress{}, version: item.Version}
 		err := proto.Unmarshal(item.Value, progress.Progress)
-		return func(f *Fleet) { put(f.Progress, name, progress, gone) }, err
+		return func(f *Fleet) {
+			if progress.GetReboot() != nil || f.Progress[name].GetReboot() != nil {
+				f.dropRosters()
+			}
+			put(f.Progress, name, progress, gone)
+		}, err
 
 	case failurePrefix:
 		parts := strings.Split(name, "/")
@@ -51,6 +56,7 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*Fleet), er
 	case serverPrefix:
 		lease, _ := strconv.ParseInt(string(item.Value), 10, 64) // A deleted key has no value.
 		return func(f *Fleet) {
+			f.dropRosters()
 			delete(f.leases, f.servers[name])
 			put(f.servers, name, lease, gone)
 			put(f.leases, lease, true, gone)

@@ -18,6 +18,7 @@ type Fleet struct {
 
 	members  map[string]map[string]*Node // by pool
 	slots    map[string]map[string]*Node // by the pool that a slot is charged to
+	rosters  map[string]roster           // by pool; nil while they have to be made anew
 	versions map[string]int64
 	servers  map[string]int64
 	leases   map[int64]bool
@@ -53,6 +54,7 @@ func newFleet() *Fleet {
 
 func (f *Fleet) setHead(head *Head) {
 	f.Head = head
+	f.dropRosters()
 	old := f.Nodes
 	f.Nodes = make(map[string]*Node, len(old))
 	clear(f.members)
@@ -64,12 +66,15 @@ func (f *Fleet) setHead(head *Head) {
 
 func (f *Fleet) setNode(rec *record.Node, version int64) {
 	n := &Node{Node: rec, version: version}
-	if old := f.Nodes[rec.GetName()]; old != nil && sameLabels(old.Node, rec) {
+	old := f.Nodes[rec.GetName()]
+	if old != nil && sameLabels(old.Node, rec) {
 		n.Pool, n.Unplaced = old.Pool, old.Unplaced
 	} else {
 		n.Pool, n.Unplaced = f.Head.PoolOf(Labels(rec))
 	}
-	f.removeNode(rec.GetName())
+	if f.enrol(old, n); old != nil {
+		f.index(old, true)
+	}
 	f.Nodes[rec.GetName()] = n
 	f.index(n, false)
 }
@@ -90,6 +95,7 @@ func sameLabels(a, b *record.Node) bool {
 
 func (f *Fleet) removeNode(name string) {
 	if n := f.Nodes[name]; n != nil {
+		f.enrol(n, nil)
 		f.index(n, true)
 		delete(f.Nodes, name)
 	}

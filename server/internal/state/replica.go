@@ -56,6 +56,9 @@ func (r *Replica) Apply(edits Edits) {
 	for _, edit := range edits.each {
 		edit(r.fleet)
 	}
+	if r.fleet.rosters == nil {
+		r.fleet.makeRosters()
+	}
 }
 
 // Peek reads the mirror as it is. The Fleet must not be kept, though the records in it may: they never change.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"time"
+	"unique"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
@@ -63,7 +64,7 @@ func (f *Fleet) alone(pool string) *rollout.Pool {
 			Passed: f.passed(pool), Approved: int(steps.GetApproved()), Soaked: steps.GetSoaked().AsDuration(),
 			Soaking: steps.GetSoakTime() != nil && f.Stepping(pool),
 		},
-		Failures: map[string]rollout.Failure{}, Nodes: make([]rollout.Node, 0, len(f.members[pool])),
+		Failures: map[string]rollout.Failure{},
 	}
 	for name, failure := range f.Failures[f.Latch(pool)] {
 		p.Failures[name] = rollout.Failure{Message: failure.GetMessage(), Retry: failure.GetRetry()}
@@ -71,12 +72,10 @@ func (f *Fleet) alone(pool string) *rollout.Pool {
 	if pool == "" {
 		return p
 	}
-	for _, n := range f.members[pool] {
-		p.Nodes = append(p.Nodes, f.RolloutNode(n, pool))
-	}
+	p.Nodes = slices.Clone(f.rosters[pool])
 	for _, n := range f.slots[pool] {
 		if n.Pool != pool {
-			p.Movers = append(p.Movers, f.RolloutNode(n, pool))
+			p.Movers = append(p.Movers, new(f.RolloutNode(n, pool)))
 		}
 	}
 	return p
@@ -130,7 +129,7 @@ func (f *Fleet) RolloutNode(n *Node, pool string) rollout.Node {
 	return rollout.Node{
 		Name: n.GetName(), Zone: label(cmp.Or(policy.GetTopology().GetLabel(), zoneLabel)), Order: label(policy.GetOrderBy()),
 		Joined: n.GetJoinTime().AsTime(), Connected: f.Connected(n), Orphaned: f.Orphaned(n), HeldBy: n.GetHeldBy(),
-		Current: n.GetCurrent().GetHash(), Reboot: f.Reboot(n).GetId(), Report: n.GetReport(),
+		Current: shared(n.GetCurrent().GetHash()), Reboot: f.Reboot(n).GetId(), Report: n.GetReport(),
 		NotReady: n.GetKubernetes() != nil && !n.GetKubernetes().GetReady() && f.UsesKubernetes(n),
 		Slot:     n.GetSlot() != nil, SlotSince: n.GetSlot().GetTime().AsTime(),
 		Attempt: rollout.Attempt{
@@ -140,7 +139,12 @@ func (f *Fleet) RolloutNode(n *Node, pool string) rollout.Node {
 	}
 }
 
-func ref(r *pb.RenderedRef) rollout.Ref { return rollout.Ref{Name: r.GetName(), Hash: r.GetHash()} }
+func ref(r *pb.RenderedRef) rollout.Ref {
+	return rollout.Ref{Name: shared(r.GetName()), Hash: shared(r.GetHash())}
+}
+
+// shared lets thousands of nodes name one config with the same bytes, which a decision then finds in the CPU's cache.
+func shared(s string) string { return unique.Make(s).Value() }
 
 // FirstBoot returns what a pool's new machines get, or nil, and why. They take no slot, so they get no target that the pool's
 // rollout has yet to prove.

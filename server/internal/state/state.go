@@ -17,9 +17,6 @@ import (
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
-// catchUpTimeout bounds the wait for the mirror.
-const catchUpTimeout = 10 * time.Second
-
 // State is the fleet's records.
 type State struct {
 	*Replica
@@ -31,22 +28,23 @@ type State struct {
 	waiters  []waiter
 	changed  chan struct{}
 	watchers map[string][]chan struct{} // by node name
-}
-
-type waiter struct {
-	revision int64
-	reached  chan struct{}
+	// nextReading has yet to begin, and asked has a value while it is set.
+	nextReading *reading
+	asked       chan struct{}
 }
 
 // New returns a State that is empty until Mirror runs.
 func New(s *store.Store) *State {
-	st := &State{store: s, changed: make(chan struct{}), watchers: map[string][]chan struct{}{}}
+	st := &State{store: s, changed: make(chan struct{}), asked: make(chan struct{}, 1), watchers: map[string][]chan struct{}{}}
 	st.Replica = NewReplica(st.Load)
 	return st
 }
 
 // Mirror keeps the mirror current until ctx ends.
 func (s *State) Mirror(ctx context.Context) {
+	var clock sync.WaitGroup
+	defer clock.Wait()
+	clock.Go(func() { s.readClock(ctx) })
 	s.store.Watch(ctx, mirrored, func(update store.Update) error {
 		edits, err := s.Decode(ctx, update)
 		if err != nil {
@@ -120,34 +118,6 @@ func (s *State) WatchNode(name string) (changed <-chan struct{}, stop func()) {
 		if len(s.watchers[name]) == 0 {
 			delete(s.watchers, name)
 		}
-	}
-}
-
-// Sync waits until the mirror has every change that any server had committed when the call began.
-func (s *State) Sync(ctx context.Context) error {
-	clock, err := s.store.Get(ctx, clockKey)
-	if err != nil {
-		return err
-	}
-	return s.await(ctx, max(clock.Version, 1))
-}
-
-func (s *State) await(ctx context.Context, revision int64) error {
-	s.signals.Lock()
-	if s.revision >= revision {
-		s.signals.Unlock()
-		return nil
-	}
-	reached := make(chan struct{})
-	s.waiters = append(s.waiters, waiter{revision, reached})
-	s.signals.Unlock()
-	select {
-	case <-reached:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(catchUpTimeout):
-		return errors.New("this server's watch on etcd has fallen behind")
 	}
 }
 

@@ -14,6 +14,8 @@ import (
 type Proxy struct {
 	Address string
 
+	answered atomic.Int64
+
 	mu      sync.Mutex
 	changed *sync.Cond
 	// cuts counts the partitions by what a connection's first bytes hold. All hold the empty string.
@@ -43,6 +45,9 @@ func NewProxy(t testing.TB, target string) *Proxy {
 	})
 	return p
 }
+
+// Answered is how many bytes have passed toward callers.
+func (p *Proxy) Answered() int64 { return p.answered.Load() }
 
 // Cut stops all traffic. Partitions may overlap, and traffic flows once all have healed.
 func (p *Proxy) Cut() (heal func()) { return p.cutFrom("") }
@@ -114,6 +119,9 @@ func (p *Proxy) serve(life context.Context, caller net.Conn, target string) {
 		for buffer := make([]byte, 32<<10); ; {
 			n, ended := from.Read(buffer)
 			p.admit(opening, buffer[:n], from == caller)
+			if from == callee {
+				p.answered.Add(int64(n))
+			}
 			if _, err := to.Write(buffer[:n]); err != nil || ended != nil {
 				return
 			}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -16,16 +15,13 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-const (
-	minBackoff = 100 * time.Millisecond
-	maxBackoff = 10 * time.Second
-	// repeatWarning is how often the same trouble is logged.
-	repeatWarning = time.Minute
-)
+// repeatWarning is how often the same trouble is logged.
+const repeatWarning = time.Minute
 
 // ErrOffline means that something failed for want of a server, and through no fault of the machine.
 var ErrOffline = errors.New("not connected")
@@ -53,7 +49,7 @@ func New(j *journal.Journal, open func(context.Context, *pb.Hello) (*client.Sess
 
 // Backoff is the growing, jittered wait between tries to reach a server.
 type Backoff struct {
-	next   time.Duration
+	waits  backoff.Backoff
 	said   string
 	saidAt time.Time
 }
@@ -64,18 +60,17 @@ func (b *Backoff) Wait(ctx context.Context, log *slog.Logger, why error) bool {
 		b.said, b.saidAt = why.Error(), time.Now()
 		log.Warn("not connected; trying again", "error", why)
 	}
-	b.next = min(max(2*b.next, minBackoff), maxBackoff)
 	select {
 	case <-ctx.Done():
 		return false
-	case <-time.After(b.next/2 + rand.N(b.next/2)):
+	case <-time.After(b.waits.Next()):
 		return true
 	}
 }
 
 // Run connects again and again until ctx ends.
 func (l *Link) Run(ctx context.Context) {
-	var backoff Backoff
+	var retry Backoff
 	defer l.closeOld()
 	for ctx.Err() == nil {
 		call, hangUp := context.WithCancel(ctx)
@@ -87,13 +82,13 @@ func (l *Link) Run(ctx context.Context) {
 		hangUp()
 		// A session that ends at once, as when two machines share an identity, must not make for a busy loop.
 		if redial || !opened.IsZero() && time.Since(opened) > time.Second && status.Code(err) != codes.Aborted {
-			backoff = Backoff{}
+			retry = Backoff{}
 		}
 		if status.Code(err) == codes.PermissionDenied {
 			err = errors.Join(err, l.journal.Update(Deleted))
 		}
 		if !redial {
-			backoff.Wait(ctx, l.log, err)
+			retry.Wait(ctx, l.log, err)
 		}
 	}
 }

@@ -1,0 +1,79 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// catchUpTimeout bounds the wait for the mirror.
+const catchUpTimeout = 10 * time.Second
+
+type waiter struct {
+	revision int64
+	reached  chan struct{}
+}
+
+// reading is one look at the store's clock, which all share who asked before it began.
+type reading struct {
+	done    chan struct{}
+	version int64
+	err     error
+}
+
+// Sync waits until the mirror has every change that any server had committed when the call began.
+func (s *State) Sync(ctx context.Context) error {
+	s.signals.Lock()
+	if s.nextReading == nil {
+		s.nextReading = &reading{done: make(chan struct{})}
+		s.asked <- struct{}{}
+	}
+	r := s.nextReading
+	s.signals.Unlock()
+	select {
+	case <-r.done:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if r.err != nil {
+		return r.err
+	}
+	return s.await(ctx, max(r.version, 1))
+}
+
+// readClock serves Sync until ctx ends. When a whole fleet connects at once, that costs etcd a few reads.
+func (s *State) readClock(ctx context.Context) {
+	for {
+		select {
+		case <-s.asked:
+		case <-ctx.Done():
+			return
+		}
+		s.signals.Lock()
+		r := s.nextReading
+		s.nextReading = nil
+		s.signals.Unlock()
+		clock, err := s.store.Get(ctx, clockKey)
+		r.version, r.err = clock.Version, err
+		close(r.done)
+	}
+}
+
+func (s *State) await(ctx context.Context, revision int64) error {
+	s.signals.Lock()
+	if s.revision >= revision {
+		s.signals.Unlock()
+		return nil
+	}
+	reached := make(chan struct{})
+	s.waiters = append(s.waiters, waiter{revision, reached})
+	s.signals.Unlock()
+	select {
+	case <-reached:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(catchUpTimeout):
+		return errors.New("this server's watch on etcd has fallen behind")
+	}
+}
