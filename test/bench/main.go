@@ -1,0 +1,98 @@
+// Command bench measures the real binaries, and checks as it goes that they do their work. docs/performance.md has
+// the figures. It runs on Linux, and all its traffic stays on loopback.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"reflect"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// options are the flags of all benchmarks. Each takes those that it needs.
+type options struct {
+	nodes, configs, rollouts int
+	maxUnavailable           string
+	idle                     time.Duration
+	bin, profile             string
+	json                     bool
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := root().ExecuteContext(ctx)
+	if stop(); err != nil {
+		os.Exit(1)
+	}
+}
+
+func root() *cobra.Command {
+	fleet := func(nodes int) func(*pflag.FlagSet, *options) {
+		return func(flags *pflag.FlagSet, o *options) {
+			flags.IntVar(&o.nodes, "nodes", nodes, "simulated nodes")
+			flags.StringVar(&o.maxUnavailable, "max-unavailable", "10%", "the pool's limit: a number or a percentage")
+			flags.StringVar(&o.profile, "profile", "", "write CPU and heap profiles to this `DIR`")
+		}
+	}
+	configs := func(count int) func(*pflag.FlagSet, *options) {
+		return func(flags *pflag.FlagSet, o *options) {
+			flags.IntVar(&o.configs, "configs", count, "configs, each of ten 1 KiB files")
+		}
+	}
+	idle := func(flags *pflag.FlagSet, o *options) {
+		flags.DurationVar(&o.idle, "idle", 30*time.Second, "how long to watch with nothing to do")
+	}
+	rollouts := func(flags *pflag.FlagSet, o *options) { flags.IntVar(&o.rollouts, "rollouts", 200, "rollouts") }
+	cmd := &cobra.Command{Use: "bench", Short: "Measure Lockstep", SilenceUsage: true}
+	cmd.AddCommand(
+		benchmark("rollout", "Roll a reboot update out, and then watch the idle fleet", rollout, fleet(1000), idle),
+		benchmark("reconnect", "Restart the server under a fleet", reconnect, fleet(1000)),
+		benchmark("lists", "Run status and get nodes, at rest and during a rollout", lists, fleet(1000)),
+		benchmark("growth", "Follow etcd's size and the server's memory over many rollouts", growth, fleet(1000), rollouts),
+		benchmark("render", "Render configs, and ten times as many", render, configs(200)),
+		benchmark("apply", "Change one config among many", smallApply, configs(1000)),
+		benchmark("daemon", "Weigh the real daemon, in a sandbox", daemon, configs(20), idle),
+	)
+	return cmd
+}
+
+// benchmark makes the command for a function whose result is a struct of figures.
+func benchmark[R any](name, short string, run func(context.Context, *bench) (R, error), flags ...func(*pflag.FlagSet, *options)) *cobra.Command {
+	var o options
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+		b, err := newBench(cmd.Context(), o)
+		if err != nil {
+			return err
+		}
+		defer b.close()
+		result, err := run(b.life, b)
+		if err != nil {
+			return b.explain(err)
+		}
+		if o.json {
+			return json.NewEncoder(cmd.OutOrStdout()).Encode(result)
+		}
+		show(cmd.OutOrStdout(), reflect.ValueOf(result))
+		return nil
+	}}
+	for _, add := range flags {
+		add(cmd.Flags(), &o)
+	}
+	cmd.Flags().BoolVar(&o.json, "json", false, "print the figures as JSON")
+	cmd.Flags().StringVar(&o.bin, "bin", "", "`DIR` with lockstep and lockstep-node (default: build them)")
+	return cmd
+}
+
+func show(w io.Writer, figures reflect.Value) {
+	for field, value := range figures.Fields() {
+		fmt.Fprintf(w, "%-26s %+v\n", field.Tag.Get("json"), value)
+	}
+}

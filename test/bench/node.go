@@ -1,0 +1,176 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/client"
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
+	"github.com/lockstep-fleet/lockstep/internal/blob"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	"github.com/lockstep-fleet/lockstep/internal/ticket"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// node speaks the whole protocol through the SDK, with a certificate and a connection of its own. Its host is instant.
+type node struct {
+	fleet   *fleet
+	name    string
+	config  client.Config
+	session *client.Session
+	hello   *pb.Hello
+	blobs   map[string]bool
+	ticket  ticketFile
+}
+
+// ticketFile stands for the file in which the daemon keeps its TLS ticket across a reboot.
+type ticketFile struct{ data atomic.Value }
+
+func (f *ticketFile) Load() []byte {
+	data, _ := f.data.Load().([]byte)
+	return data
+}
+
+func (f *ticketFile) Save(data []byte) { f.data.Store(data) }
+
+// run follows the node's assignments. Only a node at rest may lose its session.
+func (n *node) run(ctx context.Context) error {
+	defer func() { n.session.Close() }()
+	for {
+		assignment, changed := n.session.Assignment()
+		if target := assignment.GetTarget(); target.GetHash() != n.hello.GetCurrent().GetHash() {
+			if err := n.update(ctx, target); err != nil {
+				return err
+			}
+			continue
+		}
+		select {
+		case <-changed:
+		case <-n.session.Done():
+			if err := n.reconnect(ctx); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (n *node) connect(ctx context.Context) error {
+	session, err := client.OpenSession(ticket.With(ctx, &n.ticket), n.config, n.hello)
+	if err == nil {
+		n.session = session
+	}
+	return err
+}
+
+// reconnect backs off as the daemon does.
+func (n *node) reconnect(ctx context.Context) error {
+	if !n.fleet.restarting.Load() {
+		return fmt.Errorf("the session was lost: %w", n.session.Err())
+	}
+	n.session.Close()
+	for wait := (backoff.Backoff{}); ; {
+		if err := sleep(ctx, wait.Next()); err != nil {
+			return err
+		}
+		if n.connect(ctx) == nil {
+			n.fleet.returned.Add(1)
+			return nil
+		}
+	}
+}
+
+// update makes one attempt. The first target is empty, and needs no slot.
+func (n *node) update(ctx context.Context, target *pb.RenderedRef) error {
+	if err := n.fetch(ctx, target); err != nil {
+		return err
+	}
+	cost, steps := pb.Cost_COST_UNCHANGED, []pb.Phase{phase.Fetched, phase.Done}
+	if n.hello.GetCurrent() != nil {
+		cost, steps = pb.Cost_COST_REBOOT, wholeUpdate
+	}
+	n.hello.Attempt = rand.Text()
+	for _, step := range steps {
+		if err := n.take(ctx, &pb.Acknowledgement{Attempt: n.hello.GetAttempt(), Phase: step, Target: target, Cost: cost}); err != nil {
+			return fmt.Errorf("%s: %w", phase.Name(step), err)
+		}
+		n.hello.Phase = step
+	}
+	n.hello.Current, n.hello.Attempt, n.hello.Phase = target, "", pb.Phase_PHASE_UNSPECIFIED
+	return nil
+}
+
+var wholeUpdate = []pb.Phase{phase.Fetched, phase.Granted, phase.Drained, phase.Staged, phase.Rebooting, phase.Verified, phase.Done}
+
+func (n *node) take(ctx context.Context, ack *pb.Acknowledgement) error {
+	switch ack.GetPhase() {
+	case phase.Granted:
+		if err := n.awaitGrant(ctx); err != nil {
+			return err
+		}
+		return n.fleet.leave()
+	case phase.Verified:
+		// The reboot.
+		n.session.Close()
+		n.hello.BootId = rand.Text()
+		if err := n.connect(ctx); err != nil {
+			return err
+		}
+	case phase.Done:
+		if ack.GetCost() == pb.Cost_COST_REBOOT {
+			n.fleet.out.Add(-1)
+		}
+	default:
+	}
+	began := time.Now()
+	err := n.session.Acknowledge(ctx, ack)
+	n.fleet.receipts.add(time.Since(began))
+	return err
+}
+
+func (n *node) awaitGrant(ctx context.Context) error {
+	for {
+		assignment, changed := n.session.Assignment()
+		if assignment.GetGrant().GetAttempt() == n.hello.GetAttempt() {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-n.session.Done():
+			return errors.Join(errors.New("the session was lost"), n.session.Err())
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// fetch downloads the spec, and the contents that the node lacks.
+func (n *node) fetch(ctx context.Context, target *pb.RenderedRef) error {
+	var data bytes.Buffer
+	spec := &pb.MachineSpec{}
+	if err := n.session.Fetch(ctx, target.GetSpec(), &data); err != nil {
+		return err
+	}
+	if err := proto.Unmarshal(data.Bytes(), spec); err != nil {
+		return err
+	}
+	had := n.blobs
+	n.blobs = map[string]bool{}
+	for _, b := range blob.Needed(spec) {
+		if n.blobs[b.GetDigest()] = true; !had[b.GetDigest()] {
+			if err := n.session.Fetch(ctx, b, io.Discard); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
