@@ -27,15 +27,15 @@ import (
 
 // dial prepares a connection to one server.
 func dial(server string, config *tls.Config) (*grpc.ClientConn, error) {
-	ping := keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}
+	secure, ping := credentials.NewTLS(config), keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}
 	if slices.Contains(config.NextProtos, wire.NodeProtocol) {
-		ping = keepalive.ClientParameters{Time: wire.NodePing, Timeout: wire.Patience}
+		secure, ping = probedTLS{secure}, keepalive.ClientParameters{Time: wire.LastPing, Timeout: wire.Patience}
 	}
 	list := manual.NewBuilderWithScheme("lockstep")
 	list.InitialState(resolver.State{Addresses: []resolver.Address{{Addr: server}}})
 	return grpc.NewClient("lockstep:///"+pki.ServerName,
 		grpc.WithResolvers(list),
-		grpc.WithTransportCredentials(probedTLS{credentials.NewTLS(config)}),
+		grpc.WithTransportCredentials(secure),
 		grpc.WithKeepaliveParams(ping),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second},
@@ -54,7 +54,7 @@ type probedTLS struct {
 
 func (p probedTLS) ClientHandshake(ctx context.Context, authority string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	if tcp, ok := conn.(*net.TCPConn); ok {
-		_ = tcp.SetKeepAliveConfig(wire.Probes) // Without them, pings still notice a lost server.
+		_ = tcp.SetKeepAliveConfig(wire.Probes) // Without them, heartbeats still notice a lost server.
 	}
 	return p.TransportCredentials.ClientHandshake(ctx, authority, conn)
 }

@@ -13,6 +13,7 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -173,8 +174,8 @@ func addresses(servers []*endpoint) []string {
 }
 
 // guard calls leave if a server in use falls silent while another can serve. With nowhere better to go, a slow server
-// is waited for. The function that it returns ends the guard.
-func (r *router) guard(ctx context.Context, server *endpoint, leave func(error)) (stop func()) {
+// is waited for. A session's pings slow down as its heartbeat does. The function that it returns ends the guard.
+func (r *router) guard(ctx context.Context, server *endpoint, heartbeat func() time.Duration, leave func(error)) (stop func()) {
 	others := r.besides(server)
 	if len(others) == 0 {
 		return func() {}
@@ -182,7 +183,11 @@ func (r *router) guard(ctx context.Context, server *endpoint, leave func(error))
 	ctx, cancel := context.WithCancel(ctx)
 	var guarding sync.WaitGroup
 	guarding.Go(func() {
-		for pause(ctx, pingEvery) {
+		for skipped := time.Duration(0); pause(ctx, pingEvery); {
+			if skipped += wire.QuickHeartbeat; heartbeat != nil && skipped < heartbeat() {
+				continue
+			}
+			skipped = 0
 			owed, answered := context.WithCancel(ctx)
 			guarding.Go(func() {
 				defer answered()

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -32,7 +33,8 @@ var ErrRefused = errors.New("the server refused")
 var errClosed = errors.New("the session is closed")
 
 // Session is one stream between a node and a server, on a connection of its own. It does not reconnect: when it ends,
-// open another, and repeat the acknowledgement that had no receipt. Its methods may be called at the same time.
+// open another, and repeat the acknowledgement that had no receipt. It sends heartbeats by itself. Its methods may be
+// called at the same time.
 type Session struct {
 	router *router
 	server *endpoint
@@ -51,6 +53,7 @@ type Session struct {
 	lastID     uint64
 	waiting    map[uint64]chan *pb.SessionResponse
 	watchdog   *time.Timer // runs while anything is waiting
+	pulse      *time.Timer // runs from the last request to the next heartbeat
 	assignment *pb.Assignment
 	changed    chan struct{}
 }
@@ -89,8 +92,9 @@ func openSession(ctx context.Context, r *router, server *endpoint, hello *pb.Hel
 	s := &Session{router: r, server: server, done: make(chan struct{}), waiting: map[uint64]chan *pb.SessionResponse{}, changed: make(chan struct{})}
 	s.life, s.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	s.watchdog = time.AfterFunc(silenceTimeout, func() { s.fail(status.Errorf(codes.Unavailable, "no answer in %s", silenceTimeout)) })
+	s.pulse = time.AfterFunc(math.MaxInt64, s.beat)
 	defer context.AfterFunc(ctx, func() { s.end(ctx.Err()) })()
-	s.unguard = r.guard(s.life, server, s.fail)
+	s.unguard = r.guard(s.life, server, s.heartbeat, s.fail)
 
 	if s.stream, err = pb.NewNodeServiceClient(conn).Session(s.life); err != nil {
 		s.fail(err)
@@ -119,7 +123,10 @@ func (s *Session) Close() {
 
 func (s *Session) stop() {
 	s.end(errClosed)
+	s.mu.Lock()
 	s.watchdog.Stop()
+	s.pulse.Stop()
+	s.mu.Unlock()
 	s.unguard()
 	<-s.done
 }
@@ -202,6 +209,7 @@ func (s *Session) call(ctx context.Context, req *pb.SessionRequest) (*pb.Session
 	if s.waiting[req.GetId()] = answer; len(s.waiting) == 1 && s.Err() == nil {
 		s.watchdog.Reset(silenceTimeout)
 	}
+	s.putOffHeartbeat()
 	s.mu.Unlock()
 
 	s.sending.Lock()
@@ -234,7 +242,10 @@ func (s *Session) receive() {
 		s.mu.Lock()
 		if assignment := resp.GetAssignment(); assignment != nil {
 			assignment.Disruption = cmp.Or(assignment.GetDisruption(), s.assignment.GetDisruption())
-			s.assignment = assignment
+			before := s.assignment.GetHeartbeat().AsDuration()
+			if s.assignment = assignment; assignment.GetHeartbeat().AsDuration() != before {
+				s.putOffHeartbeat()
+			}
 			close(s.changed)
 			s.changed = make(chan struct{})
 		}

@@ -1,9 +1,6 @@
 package server
 
-import (
-	"log/slog"
-	"time"
-)
+import "log/slog"
 
 // Config says where a server keeps its data and where it listens.
 type Config struct {
@@ -14,9 +11,6 @@ type Config struct {
 	// Advertise is the HOST or HOST:PORT addresses under which others reach the server. They go into its certificate
 	// and into admin.yaml. Over an external etcd, the other servers add them to theirs, and nodes learn them.
 	Advertise []string
-	// PingInterval is how long a connection may be silent before the server pings it. Zero means 90 s. A lost machine is
-	// noticed sooner by TCP, unless there is a proxy in between.
-	PingInterval time.Duration
 	// MetricsListen is the HOST:PORT for /metrics, /healthz and /readyz over plain HTTP. Empty means none.
 	MetricsListen string
 	// Profiling adds Go's profiles under /debug/pprof/ at MetricsListen.

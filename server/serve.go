@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -51,7 +50,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	api := grpc.NewServer(append(s.interceptors(calls, sessions),
 		grpc.Creds(newOrderlyTLS(s.tlsConfig(s.hosts(addresses)))),
 		grpc.ConnectionTimeout(20*time.Second),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: cmp.Or(s.cfg.PingInterval, wire.ServerPing), Timeout: wire.Patience}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: wire.LastPing, Timeout: wire.Patience}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.MaxConcurrentStreams(256),
 		// TLS has a read buffer already.

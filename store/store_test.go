@@ -191,9 +191,9 @@ func TestBlobs(t *testing.T) {
 
 func TestAWatchStartsAgainAfterMissingChanges(t *testing.T) {
 	s := open(t)
-	for i := range scanPage/MaxOps + 1 {
+	for i := range scanPage/40 + 1 {
 		var txn Txn
-		for j := range MaxOps {
+		for j := range 40 {
 			txn.Put = append(txn.Put, Item{Key: fmt.Sprint("w/", i, "/", j)})
 		}
 		_, err := s.Commit(t.Context(), txn)
@@ -309,4 +309,32 @@ func TestAFullMemberRecoversByItself(t *testing.T) {
 		usage, err := s.Usage(ctx)
 		return err == nil && usage.Quota == quota && usage.Used < quota/4
 	})
+}
+
+func TestWideAndNarrowTransactionsTogetherStayWithinEtcdsLimit(t *testing.T) {
+	s := open(t)
+	var writers sync.WaitGroup
+	for i := range 400 {
+		writers.Go(func() {
+			ops, touches := 1, 1
+			if i%20 == 0 {
+				ops, touches = MaxOps, MaxTouches*(i/20%2)
+			}
+			var txn Txn
+			for j := range ops {
+				key := fmt.Sprintf("k/%d/%d", i, j)
+				txn.If, txn.Put = append(txn.If, Condition{Key: key}), append(txn.Put, Item{Key: key})
+			}
+			for j := range touches {
+				txn.Touch = append(txn.Touch, fmt.Sprint("t/", j))
+			}
+			if _, err := s.Commit(t.Context(), txn); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	writers.Wait()
+	if items, err := s.List(t.Context(), "k/"); len(items) != 380+20*MaxOps {
+		t.Errorf("got %d keys, %v", len(items), err)
+	}
 }

@@ -17,6 +17,8 @@ const (
 	etcdDefaultQuota = 2 << 30
 	// embeddedHistory is short because that member's pages are this process's memory, and no other server watches it.
 	embeddedHistory = 10 * time.Second
+	// roundsToDefragment makes that a matter of minutes, since it stalls the member.
+	roundsToDefragment = 6
 	// mostPostponements is how many compactions in a row give way to a list.
 	mostPostponements = 5
 )
@@ -51,6 +53,7 @@ func (s *Store) upkeepLoop(every time.Duration) {
 			every = embeddedHistory
 		}
 	}
+	rounds := 0
 	for postponed := 0; pause(s.life, every); {
 		if postponed++; s.listing.Load() > 0 && postponed <= mostPostponements {
 			continue
@@ -62,8 +65,10 @@ func (s *Store) upkeepLoop(every time.Duration) {
 				s.log.Warn("cannot compact etcd", "error", err)
 			}
 		}
-		if err := s.defragment(); err != nil && s.life.Err() == nil {
-			s.log.Warn("cannot defragment etcd", "error", err)
+		if rounds++; rounds%roundsToDefragment == 0 {
+			if err := s.defragment(); err != nil && s.life.Err() == nil {
+				s.log.Warn("cannot defragment etcd", "error", err)
+			}
 		}
 		if resp, err := s.get(s.life, formatKey); err == nil {
 			seen = resp.Header.Revision

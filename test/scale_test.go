@@ -50,6 +50,48 @@ func TestANodeDownloadsOnlyTheBlobsThatChanged(t *testing.T) {
 	rig.Equal(t, "the files are right", n.Read("/etc/a") == a && n.Read("/etc/b") == b && n.Read("/etc/d") == c, true)
 }
 
+// longLabels come to 75 KiB.
+func longLabels() (labels []string) {
+	for i := range 250 {
+		labels = append(labels, fmt.Sprintf("%s/l%d=%s", strings.Repeat("example.", 30)+"com", i, noise(60)))
+	}
+	return labels
+}
+
+func TestNodesWithLargeRecordsAreAllGranted(t *testing.T) {
+	t.Parallel()
+	const nodes = 20
+	f := rig.NewFleet(t)
+	f.OK("rollout", "pause", "worker")
+	f.Apply(rig.Pool("worker", "maxUnavailable: 100%"), rig.Config("a", rig.Files("/etc/a", "a")))
+	create := []string{"token", "create"}
+	for _, label := range longLabels() {
+		create = append(create, "--label", label)
+	}
+	token := strings.TrimSpace(f.OK(create...))
+	for i := range nodes {
+		_, session := f.Agent(fmt.Sprint("n", i), token)
+		assigned, _ := session.Assignment()
+		rig.Must(t, session.Acknowledge(t.Context(),
+			&pb.Acknowledgement{Attempt: rand.Text(), Phase: pb.Phase_PHASE_FETCHED, Target: assigned.GetTarget(), Cost: pb.Cost_COST_REBOOT}))
+	}
+	f.OK("rollout", "resume", "worker")
+	rig.Eventually(t, "all have a slot", func() bool { return f.Pool("worker").GetUpdatingCount() == nodes })
+}
+
+func TestHeartbeatsKeepAQuietSessionAndTheirAbsenceEndsIt(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	_, quiet := f.Agent("quiet", f.Token)
+	frozen := f.Join(1)[0]
+	thaw := frozen.Freeze()
+	rig.Eventually(t, "the frozen node is offline", func() bool { return !frozen.Status().GetConnected() })
+	rig.Must(t, quiet.Err())
+	rig.Contains(t, strings.Join(f.Series("lockstep_sessions_ended_total"), "\n")+"\n", `{grpc_code="DeadlineExceeded"} 1`+"\n")
+	thaw()
+	rig.Eventually(t, "it is back", func() bool { return frozen.Status().GetConnected() })
+}
+
 // narrow connects with the smallest windows, so that a caller who does not read soon blocks the server's handler.
 func narrow(t *testing.T, address string, cfg client.Config) *grpc.ClientConn {
 	pair, err := tls.X509KeyPair([]byte(cfg.Certificate), []byte(cfg.Key))
@@ -68,11 +110,7 @@ func TestANodeOrWatcherThatStopsReadingDelaysNoOther(t *testing.T) {
 	f := rig.NewFleet(t)
 	n := f.Join(1)[0]
 	// These make each message about n1 larger than a window.
-	labels := []string{"node", "label", "n1"}
-	for i := range 250 {
-		labels = append(labels, fmt.Sprintf("%s/l%d=%s", strings.Repeat("example.", 30)+"com", i, noise(60)))
-	}
-	f.OK(labels...)
+	f.OK(append([]string{"node", "label", "n1"}, longLabels()...)...)
 	admin, err := client.LoadConfig(f.Path("data/admin.yaml"))
 	rig.Must(t, err)
 	watcher, err := pb.NewAdminServiceClient(narrow(t, f.Address, admin)).WatchNodes(t.Context(), &pb.WatchNodesRequest{Name: "n1"})

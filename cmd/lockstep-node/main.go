@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -23,10 +24,16 @@ import (
 // that hangs on a bad disk does not hold the exit up.
 const stopWithin = 1500 * time.Millisecond
 
+// gcPercent is low because the daemon has time to spare, and its memory is taken from workloads.
+const gcPercent = 40
+
 // failure is an error of the work itself. Every other is wrong usage.
 type failure struct{ error }
 
 func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	context.AfterFunc(ctx, func() { time.AfterFunc(stopWithin, func() { os.Exit(0) }) })
 	cmd, err := root().ExecuteContextC(ctx)

@@ -78,7 +78,8 @@ func (n *node) reconnect(ctx context.Context) error {
 		return fmt.Errorf("the session was lost: %w", n.session.Err())
 	}
 	n.session.Close()
-	for wait := (backoff.Backoff{}); ; {
+	last, _ := n.session.Assignment()
+	for wait := backoff.After(last.GetHeartbeat().AsDuration()); ; {
 		if err := sleep(ctx, wait.Next()); err != nil {
 			return err
 		}

@@ -28,9 +28,12 @@ func lists(ctx context.Context, b *bench) (r listFigures, _ error) {
 	}
 	r.Nodes = f.size
 	var took samples
-	_, err = f.poll(ctx, &took, func(ctx context.Context) error { _, err := f.roll(ctx); return err })
+	failures, err := f.poll(ctx, &took, func(ctx context.Context) error { _, err := f.roll(ctx); return err })
 	if r.StatusRolling = took.drain(); err != nil {
 		return r, err
+	}
+	if failures > 0 {
+		return r, fmt.Errorf("lockstep status failed %d times during the rollout", failures)
 	}
 	for _, c := range []struct {
 		into  *latency

@@ -106,8 +106,8 @@ func (c *container) boot() {
 }
 
 // containers starts a server and some containers, and installs the daemon in each. The workers' pool has short timeouts.
-func containers(t *testing.T, count int, serverFlags ...string) (*rig.Fleet, []*container) {
-	f := rig.NewFleetAt(t, bridgeAddress(t), serverFlags...)
+func containers(t *testing.T, count int) (*rig.Fleet, []*container) {
+	f := rig.NewFleetAt(t, bridgeAddress(t))
 	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 20s, confirmTimeout: 15s}"))
 	var all []*container
 	for i := range count {

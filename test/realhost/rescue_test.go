@@ -89,17 +89,3 @@ func TestAConfigThatKeepsTheMachineFromBootingIsRolledBack(t *testing.T) {
 		})
 	}
 }
-
-func TestAMachineThatVanishesIsNoticedWithoutPings(t *testing.T) {
-	t.Parallel()
-	_, all := containers(t, 1, "--ping-interval", "1h")
-	c := all[0]
-	c.sh("ip route add blackhole " + gateway + "/32")
-	rig.Eventually(t, "it is offline", func() bool { return !c.Status().GetConnected() })
-	rig.Eventually(t, "it knows", func() bool {
-		out, _ := c.try("journalctl --no-pager -o cat -t lockstep-node")
-		return strings.Contains(out, "not connected")
-	})
-	c.sh("ip route del blackhole " + gateway + "/32")
-	rig.Eventually(t, "it is back", func() bool { return c.Status().GetConnected() })
-}

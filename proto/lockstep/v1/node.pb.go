@@ -9,6 +9,7 @@ package lockstepv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -507,6 +508,7 @@ type SessionRequest struct {
 	//	*SessionRequest_Report
 	//	*SessionRequest_ChunkRequest
 	//	*SessionRequest_DrainRequest
+	//	*SessionRequest_Heartbeat
 	Message       isSessionRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -601,6 +603,15 @@ func (x *SessionRequest) GetDrainRequest() *DrainRequest {
 	return nil
 }
 
+func (x *SessionRequest) GetHeartbeat() *Heartbeat {
+	if x != nil {
+		if x, ok := x.Message.(*SessionRequest_Heartbeat); ok {
+			return x.Heartbeat
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Message interface {
 	isSessionRequest_Message()
 }
@@ -630,6 +641,11 @@ type SessionRequest_DrainRequest struct {
 	DrainRequest *DrainRequest `protobuf:"bytes,6,opt,name=drain_request,json=drainRequest,proto3,oneof"`
 }
 
+type SessionRequest_Heartbeat struct {
+	// Shows that the node is alive. Answered with a Receipt.
+	Heartbeat *Heartbeat `protobuf:"bytes,7,opt,name=heartbeat,proto3,oneof"`
+}
+
 func (*SessionRequest_Hello) isSessionRequest_Message() {}
 
 func (*SessionRequest_Acknowledgement) isSessionRequest_Message() {}
@@ -639,6 +655,45 @@ func (*SessionRequest_Report) isSessionRequest_Message() {}
 func (*SessionRequest_ChunkRequest) isSessionRequest_Message() {}
 
 func (*SessionRequest_DrainRequest) isSessionRequest_Message() {}
+
+func (*SessionRequest_Heartbeat) isSessionRequest_Message() {}
+
+// Heartbeat is what a node sends when it has had nothing else to say for Assignment.heartbeat. It is not stored.
+type Heartbeat struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Heartbeat) Reset() {
+	*x = Heartbeat{}
+	mi := &file_lockstep_v1_node_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Heartbeat) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Heartbeat) ProtoMessage() {}
+
+func (x *Heartbeat) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_node_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
+func (*Heartbeat) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{3}
+}
 
 // SessionResponse is one message from the server.
 type SessionResponse struct {
@@ -661,7 +716,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[3]
+	mi := &file_lockstep_v1_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -673,7 +728,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[3]
+	mi := &file_lockstep_v1_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -686,7 +741,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SessionResponse) GetId() uint64 {
@@ -812,7 +867,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[4]
+	mi := &file_lockstep_v1_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -824,7 +879,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[4]
+	mi := &file_lockstep_v1_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -837,7 +892,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Hello) GetProtocolLevel() int32 {
@@ -911,7 +966,7 @@ type Capabilities struct {
 
 func (x *Capabilities) Reset() {
 	*x = Capabilities{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[5]
+	mi := &file_lockstep_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -923,7 +978,7 @@ func (x *Capabilities) String() string {
 func (*Capabilities) ProtoMessage() {}
 
 func (x *Capabilities) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[5]
+	mi := &file_lockstep_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -936,7 +991,7 @@ func (x *Capabilities) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capabilities.ProtoReflect.Descriptor instead.
 func (*Capabilities) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Capabilities) GetSandbox() bool {
@@ -988,14 +1043,16 @@ type Assignment struct {
 	// The rollout's next step depends on the node, which must run its health checks now and then, and report on them.
 	WatchHealth bool `protobuf:"varint,11,opt,name=watch_health,json=watchHealth,proto3" json:"watch_health,omitempty"`
 	// The node is held. While it waits for a grant it must say what it would change, and say so again when that changes.
-	ReportPlan    bool `protobuf:"varint,12,opt,name=report_plan,json=reportPlan,proto3" json:"report_plan,omitempty"`
+	ReportPlan bool `protobuf:"varint,12,opt,name=report_plan,json=reportPlan,proto3" json:"report_plan,omitempty"`
+	// The node must send some request at least this often. The server ends a session that is 10 s late.
+	Heartbeat     *durationpb.Duration `protobuf:"bytes,13,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[6]
+	mi := &file_lockstep_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1007,7 +1064,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[6]
+	mi := &file_lockstep_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1020,7 +1077,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Assignment) GetPool() string {
@@ -1107,6 +1164,13 @@ func (x *Assignment) GetReportPlan() bool {
 	return false
 }
 
+func (x *Assignment) GetHeartbeat() *durationpb.Duration {
+	if x != nil {
+		return x.Heartbeat
+	}
+	return nil
+}
+
 // Reboot is a request for a rolling reboot.
 type Reboot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1120,7 +1184,7 @@ type Reboot struct {
 
 func (x *Reboot) Reset() {
 	*x = Reboot{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[7]
+	mi := &file_lockstep_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +1196,7 @@ func (x *Reboot) String() string {
 func (*Reboot) ProtoMessage() {}
 
 func (x *Reboot) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[7]
+	mi := &file_lockstep_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +1209,7 @@ func (x *Reboot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reboot.ProtoReflect.Descriptor instead.
 func (*Reboot) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Reboot) GetId() string {
@@ -1177,7 +1241,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[8]
+	mi := &file_lockstep_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1189,7 +1253,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[8]
+	mi := &file_lockstep_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1202,7 +1266,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Grant) GetAttempt() string {
@@ -1256,7 +1320,7 @@ type Acknowledgement struct {
 
 func (x *Acknowledgement) Reset() {
 	*x = Acknowledgement{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[9]
+	mi := &file_lockstep_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1268,7 +1332,7 @@ func (x *Acknowledgement) String() string {
 func (*Acknowledgement) ProtoMessage() {}
 
 func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[9]
+	mi := &file_lockstep_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1281,7 +1345,7 @@ func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Acknowledgement.ProtoReflect.Descriptor instead.
 func (*Acknowledgement) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Acknowledgement) GetAttempt() string {
@@ -1376,7 +1440,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[10]
+	mi := &file_lockstep_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1452,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[10]
+	mi := &file_lockstep_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1465,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Report) GetProblem() Problem {
@@ -1469,7 +1533,7 @@ type NodePlan struct {
 
 func (x *NodePlan) Reset() {
 	*x = NodePlan{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1481,7 +1545,7 @@ func (x *NodePlan) String() string {
 func (*NodePlan) ProtoMessage() {}
 
 func (x *NodePlan) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1494,7 +1558,7 @@ func (x *NodePlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodePlan.ProtoReflect.Descriptor instead.
 func (*NodePlan) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *NodePlan) GetConfig() string {
@@ -1572,7 +1636,7 @@ type NodeChange struct {
 
 func (x *NodeChange) Reset() {
 	*x = NodeChange{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1584,7 +1648,7 @@ func (x *NodeChange) String() string {
 func (*NodeChange) ProtoMessage() {}
 
 func (x *NodeChange) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1597,7 +1661,7 @@ func (x *NodeChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeChange.ProtoReflect.Descriptor instead.
 func (*NodeChange) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *NodeChange) GetSubject() NodeChangeSubject {
@@ -1658,7 +1722,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1670,7 +1734,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1683,7 +1747,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 // Refusal says that a request is not allowed. After a refused acknowledgement the node must undo the attempt.
@@ -1697,7 +1761,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[14]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1709,7 +1773,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[14]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1722,7 +1786,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Refusal) GetMessage() string {
@@ -1745,7 +1809,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[15]
+	mi := &file_lockstep_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1757,7 +1821,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[15]
+	mi := &file_lockstep_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1770,7 +1834,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DrainRequest) GetAttempt() string {
@@ -1802,7 +1866,7 @@ type DrainProgress struct {
 
 func (x *DrainProgress) Reset() {
 	*x = DrainProgress{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[16]
+	mi := &file_lockstep_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1814,7 +1878,7 @@ func (x *DrainProgress) String() string {
 func (*DrainProgress) ProtoMessage() {}
 
 func (x *DrainProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[16]
+	mi := &file_lockstep_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1827,7 +1891,7 @@ func (x *DrainProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainProgress.ProtoReflect.Descriptor instead.
 func (*DrainProgress) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DrainProgress) GetDone() bool {
@@ -1864,7 +1928,7 @@ type ChunkRequest struct {
 
 func (x *ChunkRequest) Reset() {
 	*x = ChunkRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[17]
+	mi := &file_lockstep_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1876,7 +1940,7 @@ func (x *ChunkRequest) String() string {
 func (*ChunkRequest) ProtoMessage() {}
 
 func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[17]
+	mi := &file_lockstep_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1889,7 +1953,7 @@ func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChunkRequest.ProtoReflect.Descriptor instead.
 func (*ChunkRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ChunkRequest) GetDigest() string {
@@ -1917,7 +1981,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[18]
+	mi := &file_lockstep_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1929,7 +1993,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[18]
+	mi := &file_lockstep_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1942,7 +2006,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -1956,22 +2020,24 @@ var File_lockstep_v1_node_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x16lockstep/v1/node.proto\x12\vlockstep.v1\x1a\x19lockstep/v1/machine.proto\x1a\x18lockstep/v1/policy.proto\"h\n" +
+	"\x16lockstep/v1/node.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x19lockstep/v1/machine.proto\x1a\x18lockstep/v1/policy.proto\"h\n" +
 	"\vJoinRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12/\n" +
 	"\x13certificate_request\x18\x03 \x01(\fR\x12certificateRequest\"W\n" +
 	"\fJoinResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x12%\n" +
-	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\xd4\x02\n" +
+	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\x8c\x03\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12*\n" +
 	"\x05hello\x18\x02 \x01(\v2\x12.lockstep.v1.HelloH\x00R\x05hello\x12H\n" +
 	"\x0facknowledgement\x18\x03 \x01(\v2\x1c.lockstep.v1.AcknowledgementH\x00R\x0facknowledgement\x12-\n" +
 	"\x06report\x18\x04 \x01(\v2\x13.lockstep.v1.ReportH\x00R\x06report\x12@\n" +
 	"\rchunk_request\x18\x05 \x01(\v2\x19.lockstep.v1.ChunkRequestH\x00R\fchunkRequest\x12@\n" +
-	"\rdrain_request\x18\x06 \x01(\v2\x19.lockstep.v1.DrainRequestH\x00R\fdrainRequestB\t\n" +
-	"\amessage\"\xbc\x02\n" +
+	"\rdrain_request\x18\x06 \x01(\v2\x19.lockstep.v1.DrainRequestH\x00R\fdrainRequest\x126\n" +
+	"\theartbeat\x18\a \x01(\v2\x16.lockstep.v1.HeartbeatH\x00R\theartbeatB\t\n" +
+	"\amessage\"\v\n" +
+	"\tHeartbeat\"\xbc\x02\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x129\n" +
 	"\n" +
@@ -1996,7 +2062,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\vboot_loader\x18\x02 \x01(\tR\n" +
 	"bootLoader\x12\x1d\n" +
 	"\n" +
-	"os_backend\x18\x03 \x01(\tR\tosBackend\"\xd3\x03\n" +
+	"os_backend\x18\x03 \x01(\tR\tosBackend\"\x8c\x04\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x120\n" +
@@ -2014,7 +2080,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	" \x01(\bR\arelease\x12!\n" +
 	"\fwatch_health\x18\v \x01(\bR\vwatchHealth\x12\x1f\n" +
 	"\vreport_plan\x18\f \x01(\bR\n" +
-	"reportPlan\"9\n" +
+	"reportPlan\x127\n" +
+	"\theartbeat\x18\r \x01(\v2\x19.google.protobuf.DurationR\theartbeat\"9\n" +
 	"\x06Reboot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vif_required\x18\x02 \x01(\bR\n" +
@@ -2136,81 +2203,85 @@ func file_lockstep_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_lockstep_v1_node_proto_goTypes = []any{
-	(Phase)(0),               // 0: lockstep.v1.Phase
-	(FailureReason)(0),       // 1: lockstep.v1.FailureReason
-	(NodeChangeSubject)(0),   // 2: lockstep.v1.NodeChangeSubject
-	(NodeChangeEffect)(0),    // 3: lockstep.v1.NodeChangeEffect
-	(Problem)(0),             // 4: lockstep.v1.Problem
-	(*JoinRequest)(nil),      // 5: lockstep.v1.JoinRequest
-	(*JoinResponse)(nil),     // 6: lockstep.v1.JoinResponse
-	(*SessionRequest)(nil),   // 7: lockstep.v1.SessionRequest
-	(*SessionResponse)(nil),  // 8: lockstep.v1.SessionResponse
-	(*Hello)(nil),            // 9: lockstep.v1.Hello
-	(*Capabilities)(nil),     // 10: lockstep.v1.Capabilities
-	(*Assignment)(nil),       // 11: lockstep.v1.Assignment
-	(*Reboot)(nil),           // 12: lockstep.v1.Reboot
-	(*Grant)(nil),            // 13: lockstep.v1.Grant
-	(*Acknowledgement)(nil),  // 14: lockstep.v1.Acknowledgement
-	(*Report)(nil),           // 15: lockstep.v1.Report
-	(*NodePlan)(nil),         // 16: lockstep.v1.NodePlan
-	(*NodeChange)(nil),       // 17: lockstep.v1.NodeChange
-	(*Receipt)(nil),          // 18: lockstep.v1.Receipt
-	(*Refusal)(nil),          // 19: lockstep.v1.Refusal
-	(*DrainRequest)(nil),     // 20: lockstep.v1.DrainRequest
-	(*DrainProgress)(nil),    // 21: lockstep.v1.DrainProgress
-	(*ChunkRequest)(nil),     // 22: lockstep.v1.ChunkRequest
-	(*Chunk)(nil),            // 23: lockstep.v1.Chunk
-	(*RenderedRef)(nil),      // 24: lockstep.v1.RenderedRef
-	(*RolloutPolicy)(nil),    // 25: lockstep.v1.RolloutPolicy
-	(*DisruptionPolicy)(nil), // 26: lockstep.v1.DisruptionPolicy
-	(Cost)(0),                // 27: lockstep.v1.Cost
-	(*Action)(nil),           // 28: lockstep.v1.Action
+	(Phase)(0),                  // 0: lockstep.v1.Phase
+	(FailureReason)(0),          // 1: lockstep.v1.FailureReason
+	(NodeChangeSubject)(0),      // 2: lockstep.v1.NodeChangeSubject
+	(NodeChangeEffect)(0),       // 3: lockstep.v1.NodeChangeEffect
+	(Problem)(0),                // 4: lockstep.v1.Problem
+	(*JoinRequest)(nil),         // 5: lockstep.v1.JoinRequest
+	(*JoinResponse)(nil),        // 6: lockstep.v1.JoinResponse
+	(*SessionRequest)(nil),      // 7: lockstep.v1.SessionRequest
+	(*Heartbeat)(nil),           // 8: lockstep.v1.Heartbeat
+	(*SessionResponse)(nil),     // 9: lockstep.v1.SessionResponse
+	(*Hello)(nil),               // 10: lockstep.v1.Hello
+	(*Capabilities)(nil),        // 11: lockstep.v1.Capabilities
+	(*Assignment)(nil),          // 12: lockstep.v1.Assignment
+	(*Reboot)(nil),              // 13: lockstep.v1.Reboot
+	(*Grant)(nil),               // 14: lockstep.v1.Grant
+	(*Acknowledgement)(nil),     // 15: lockstep.v1.Acknowledgement
+	(*Report)(nil),              // 16: lockstep.v1.Report
+	(*NodePlan)(nil),            // 17: lockstep.v1.NodePlan
+	(*NodeChange)(nil),          // 18: lockstep.v1.NodeChange
+	(*Receipt)(nil),             // 19: lockstep.v1.Receipt
+	(*Refusal)(nil),             // 20: lockstep.v1.Refusal
+	(*DrainRequest)(nil),        // 21: lockstep.v1.DrainRequest
+	(*DrainProgress)(nil),       // 22: lockstep.v1.DrainProgress
+	(*ChunkRequest)(nil),        // 23: lockstep.v1.ChunkRequest
+	(*Chunk)(nil),               // 24: lockstep.v1.Chunk
+	(*RenderedRef)(nil),         // 25: lockstep.v1.RenderedRef
+	(*RolloutPolicy)(nil),       // 26: lockstep.v1.RolloutPolicy
+	(*DisruptionPolicy)(nil),    // 27: lockstep.v1.DisruptionPolicy
+	(*durationpb.Duration)(nil), // 28: google.protobuf.Duration
+	(Cost)(0),                   // 29: lockstep.v1.Cost
+	(*Action)(nil),              // 30: lockstep.v1.Action
 }
 var file_lockstep_v1_node_proto_depIdxs = []int32{
-	9,  // 0: lockstep.v1.SessionRequest.hello:type_name -> lockstep.v1.Hello
-	14, // 1: lockstep.v1.SessionRequest.acknowledgement:type_name -> lockstep.v1.Acknowledgement
-	15, // 2: lockstep.v1.SessionRequest.report:type_name -> lockstep.v1.Report
-	22, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
-	20, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
-	11, // 5: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
-	18, // 6: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
-	19, // 7: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
-	23, // 8: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
-	21, // 9: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
-	24, // 10: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
-	0,  // 11: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
-	10, // 12: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
-	15, // 13: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
-	24, // 14: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
-	25, // 15: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
-	26, // 16: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	13, // 17: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
-	12, // 18: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
-	27, // 19: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
-	0,  // 20: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
-	24, // 21: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
-	27, // 22: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
-	1,  // 23: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
-	16, // 24: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
-	4,  // 25: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
-	16, // 26: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
-	27, // 27: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
-	17, // 28: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
-	28, // 29: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
-	2,  // 30: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
-	3,  // 31: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
-	27, // 32: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
-	5,  // 33: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
-	7,  // 34: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
-	6,  // 35: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
-	8,  // 36: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
-	35, // [35:37] is the sub-list for method output_type
-	33, // [33:35] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	10, // 0: lockstep.v1.SessionRequest.hello:type_name -> lockstep.v1.Hello
+	15, // 1: lockstep.v1.SessionRequest.acknowledgement:type_name -> lockstep.v1.Acknowledgement
+	16, // 2: lockstep.v1.SessionRequest.report:type_name -> lockstep.v1.Report
+	23, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
+	21, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
+	8,  // 5: lockstep.v1.SessionRequest.heartbeat:type_name -> lockstep.v1.Heartbeat
+	12, // 6: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
+	19, // 7: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
+	20, // 8: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
+	24, // 9: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
+	22, // 10: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
+	25, // 11: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
+	0,  // 12: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
+	11, // 13: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
+	16, // 14: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
+	25, // 15: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
+	26, // 16: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
+	27, // 17: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	14, // 18: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
+	13, // 19: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
+	28, // 20: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
+	29, // 21: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
+	0,  // 22: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
+	25, // 23: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
+	29, // 24: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
+	1,  // 25: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
+	17, // 26: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
+	4,  // 27: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
+	17, // 28: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
+	29, // 29: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
+	18, // 30: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
+	30, // 31: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
+	2,  // 32: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
+	3,  // 33: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
+	29, // 34: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
+	5,  // 35: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
+	7,  // 36: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
+	6,  // 37: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
+	9,  // 38: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
+	37, // [37:39] is the sub-list for method output_type
+	35, // [35:37] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_node_proto_init() }
@@ -2226,8 +2297,9 @@ func file_lockstep_v1_node_proto_init() {
 		(*SessionRequest_Report)(nil),
 		(*SessionRequest_ChunkRequest)(nil),
 		(*SessionRequest_DrainRequest)(nil),
+		(*SessionRequest_Heartbeat)(nil),
 	}
-	file_lockstep_v1_node_proto_msgTypes[3].OneofWrappers = []any{
+	file_lockstep_v1_node_proto_msgTypes[4].OneofWrappers = []any{
 		(*SessionResponse_Assignment)(nil),
 		(*SessionResponse_Receipt)(nil),
 		(*SessionResponse_Refusal)(nil),
@@ -2240,7 +2312,7 @@ func file_lockstep_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_node_proto_rawDesc), len(file_lockstep_v1_node_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

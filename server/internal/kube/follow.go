@@ -80,7 +80,7 @@ func copyFacts(f *state.Fleet, tx *state.Tx, nodes listers.NodeLister) {
 			rec := proto.CloneOf(n.Node)
 			rec.Kubernetes = now
 			tx.PutNode(rec)
-			if room--; room == 0 {
+			if room--; room == 0 || tx.Full() {
 				return
 			}
 		}

@@ -19,8 +19,6 @@ import (
 )
 
 const (
-	// nodesAtOnce leaves room in a transaction for the fence, the head, and the pool's version and progress.
-	nodesAtOnce = store.MaxOps - 4
 	// noteSoakEvery is how much of a soak a change of leader can lose.
 	noteSoakEvery = time.Minute
 	// orphanGrace is how long nodes have to find another server, before a pool that ignores offline nodes ignores them.
@@ -74,10 +72,13 @@ func (t *Tenure) Advance(f *state.Fleet, tx *state.Tx, pool string) time.Duratio
 			}
 		})
 	}
-	for _, name := range d.Grants[:min(len(d.Grants), nodesAtOnce)] {
+	for _, name := range d.Grants {
+		if tx.Full() {
+			t.behind = true
+			break
+		}
 		grant(f, tx, f.Nodes[name], pool)
 	}
-	t.behind = t.behind || len(d.Grants) > nodesAtOnce
 	wake := min(d.Wake, noteSoakEvery) // A window goes by the wall clock, which may jump.
 	if len(d.Grants) == 0 && p.Policy.GetOfflineNodes() == pb.OfflinePolicy_OFFLINE_POLICY_IGNORE {
 		wake = Sooner(wake, t.giveUpOrphans(f, tx, pool, steady))
@@ -142,7 +143,10 @@ func (t *Tenure) giveUpOrphans(f *state.Fleet, tx *state.Tx, pool string, steady
 			overdue[name] = n
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(overdue))[:min(len(overdue), nodesAtOnce)] {
+	for _, name := range slices.Sorted(maps.Keys(overdue)) {
+		if tx.Full() {
+			break
+		}
 		rec := overdue[name].Draft()
 		rec.Session = nil
 		tx.PutNode(rec)

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
@@ -32,6 +33,7 @@ func Assignment(f *state.Fleet, n *state.Node, serverDrains bool) *pb.Assignment
 			Drift:          policy.GetDrift(), Kubernetes: policy.GetKubernetes(),
 		},
 	}
+	a.Heartbeat = heartbeat(len(f.Nodes), a.GetWatchHealth() || n.GetSlot() != nil)
 	if state.IsOpen(n.GetAttempt()) {
 		a.Attempt, a.Release = n.GetAttempt().GetId(), n.GetAttempt().GetReleasedBy() != ""
 	}
@@ -42,4 +44,23 @@ func Assignment(f *state.Fleet, n *state.Node, serverDrains bool) *pb.Assignment
 		}
 	}
 	return a
+}
+
+// heartbeatsASecond is how many a fleet sends before they slow down.
+const heartbeatsASecond = 100
+
+// heartbeats double, so that a growing fleet seldom needs new assignments.
+var heartbeats = []*durationpb.Duration{
+	durationpb.New(wire.QuickHeartbeat), durationpb.New(2 * wire.QuickHeartbeat),
+	durationpb.New(4 * wire.QuickHeartbeat), durationpb.New(8 * wire.QuickHeartbeat),
+}
+
+// heartbeat is quick for a node that a rollout depends on, however large its fleet.
+func heartbeat(nodes int, dependedOn bool) *durationpb.Duration {
+	for _, every := range heartbeats {
+		if dependedOn || int64(nodes) <= every.GetSeconds()*heartbeatsASecond {
+			return every
+		}
+	}
+	return heartbeats[len(heartbeats)-1]
 }

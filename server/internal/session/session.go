@@ -18,6 +18,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 	"github.com/lockstep-fleet/lockstep/server/internal/kube"
@@ -27,6 +28,8 @@ import (
 )
 
 const helloTimeout = 30 * time.Second
+
+var errSilent = status.Error(codes.DeadlineExceeded, "the node's hello or heartbeat did not come in time")
 
 // Service is the node service.
 type Service struct {
@@ -103,11 +106,13 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 	defer c.close(ctx, lease)
 
 	requests, broken := c.read(ctx)
-	silent := time.After(helloTimeout)
+	silent := time.NewTimer(helloTimeout)
+	defer silent.Stop()
 	for err == nil {
+		heard, every := false, c.told.GetHeartbeat().AsDuration()
 		select {
 		case req, ok := <-requests:
-			if silent = nil; ok {
+			if heard = ok; ok {
 				err = c.handle(ctx, req)
 			} else {
 				err = broken()
@@ -118,8 +123,11 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 			}
 		case <-lease.Done():
 			err = store.ErrLeaseLost
-		case <-silent:
-			err = status.Error(codes.DeadlineExceeded, "no hello came")
+		case <-silent.C:
+			err = errSilent
+		}
+		if next := c.told.GetHeartbeat().AsDuration(); heard || next != every {
+			silent.Reset(next + wire.HeartbeatGrace)
 		}
 	}
 	if errors.Is(err, io.EOF) {
@@ -189,6 +197,7 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 		}
 	case *pb.SessionRequest_Report:
 		err = c.update(ctx, func(_ *state.Fleet, tx *state.Tx, n *state.Node) error { Report(tx, n, m.Report); return nil })
+	case *pb.SessionRequest_Heartbeat:
 	case *pb.SessionRequest_ChunkRequest:
 		var data []byte
 		data, err = c.blobs.chunk(ctx, c.told.GetTarget(), m.ChunkRequest)

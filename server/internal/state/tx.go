@@ -20,6 +20,13 @@ import (
 // KeptAttempts is how many attempts of a node stay on record besides its latest.
 const KeptAttempts = 32
 
+const (
+	// fullBytes is half of what the store takes in one transaction.
+	fullBytes = 512 << 10
+	// fullRecords leaves room for the conditions on the fence, the head, and a pool's version and progress.
+	fullRecords = store.MaxOps - 4
+)
+
 // Tx collects the writes of one transaction. Each write depends on the version of the record that it replaces, and
 // moves the version of every pool whose grants it bears on.
 type Tx struct {
@@ -28,10 +35,14 @@ type Tx struct {
 	fleet    *Fleet
 	sequence *atomic.Int64
 	txn      store.Txn
+	size     int
 	err      error
 }
 
 func (tx *Tx) empty() bool { return len(tx.txn.Put)+len(tx.txn.Delete) == 0 }
+
+// Full says whether a batch of records should end here, since the next might not fit.
+func (tx *Tx) Full() bool { return tx.size > fullBytes || len(tx.txn.Put) >= fullRecords }
 
 // Require makes the transaction depend on a condition.
 func (tx *Tx) Require(c store.Condition) {
@@ -60,7 +71,7 @@ func (tx *Tx) bump(pools ...string) {
 
 func (tx *Tx) put(key string, m proto.Message) {
 	value, err := proto.Marshal(m)
-	tx.err = cmp.Or(tx.err, err)
+	tx.err, tx.size = cmp.Or(tx.err, err), tx.size+len(value)
 	tx.txn.Put = append(tx.txn.Put, store.Item{Key: key, Value: value})
 }
 

@@ -32,10 +32,7 @@ func NewFleetAt(t testing.TB, address string, serverFlags ...string) *Fleet {
 	t.Helper()
 	f := &Fleet{t: t, Dir: t.TempDir(), Address: address, Metrics: FreeAddress(t)}
 	f.Server = NewProcess(t, f.Path("server.log"), "lockstep",
-		append([]string{
-			"server", "--data-dir", f.Path("data"), "--listen", f.Address, "--metrics-listen", f.Metrics,
-			"--ping-interval", "15s", // Tests freeze processes and put proxies in between.
-		}, serverFlags...)...)
+		append([]string{"server", "--data-dir", f.Path("data"), "--listen", f.Address, "--metrics-listen", f.Metrics}, serverFlags...)...)
 	f.Server.Start()
 	Eventually(t, "the server writes admin.yaml", func() bool { return Read(f.Path("data/admin.yaml")) != Absent })
 	cfg, err := client.LoadConfig(f.Path("data/admin.yaml"))

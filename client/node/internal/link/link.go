@@ -35,6 +35,8 @@ type Link struct {
 	// old is the session that Redial ended. It stays open, unused, until the next has taken over, so that the node
 	// does not show as offline in between.
 	old *client.Session
+	// heartbeat is that of the last session.
+	heartbeat time.Duration
 
 	mu      sync.Mutex
 	session *client.Session // nil while there is none
@@ -83,6 +85,9 @@ func (l *Link) Run(ctx context.Context) {
 		// A session that ends at once, as when two machines share an identity, must not make for a busy loop.
 		if redial || !opened.IsZero() && time.Since(opened) > time.Second && status.Code(err) != codes.Aborted {
 			retry = Backoff{}
+			if !redial {
+				retry.waits = backoff.After(l.heartbeat)
+			}
 		}
 		if status.Code(err) == codes.PermissionDenied {
 			err = errors.Join(err, l.journal.Update(Deleted))
@@ -174,7 +179,8 @@ func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 	defer l.publish(nil)
 	l.log.Info("connected")
 	for {
-		_, assigned := session.Assignment()
+		assignment, assigned := session.Assignment()
+		l.heartbeat = assignment.GetHeartbeat().AsDuration()
 		l.publish(session)
 		state, journalled := l.journal.Read()
 		switch ack, report := courier.Next(state); {

@@ -10,12 +10,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/lockstep-fleet/lockstep/internal/wire"
 	"github.com/lockstep-fleet/lockstep/server"
 )
 
@@ -83,7 +81,6 @@ client config for every other command, and it holds the administrator's key.`,
 	flags.StringVar(&cfg.DataDir, "data-dir", "", "`DIR` for the server's data and admin.yaml (required)")
 	flags.StringVar(&cfg.Listen, "listen", ":7443", "`HOST:PORT` for nodes and clients")
 	flags.StringSliceVar(&cfg.Advertise, "advertise", nil, "`HOST[:PORT]` under which others reach this server (repeatable, or a comma list)")
-	flags.DurationVar(&cfg.PingInterval, "ping-interval", wire.ServerPing, "ping a node that has been silent for `D`; lower it behind a proxy")
 	flags.StringVar(&cfg.MetricsListen, "metrics-listen", "", "`HOST:PORT` for /metrics, /healthz and /readyz over plain HTTP")
 	flags.BoolVar(&cfg.Profiling, "profiling", false, "also serve Go's profiles there, under /debug/pprof/")
 	flags.StringVar(&cfg.Ignition.Listen, "ignition-listen", "", "`HOST:PORT` on which new machines get their Ignition config, over HTTPS")
@@ -126,8 +123,6 @@ func checkServer(flags *pflag.FlagSet, cfg server.Config) error {
 		return usageError("--etcd is empty; give its URLs, or leave it out for the embedded etcd")
 	case external && cfg.SealKeyFile == "":
 		return usageError("--etcd needs --seal-key FILE, with the same key on every server; the first server creates a missing file")
-	case cfg.PingInterval < time.Second:
-		return usageError("--ping-interval is less than a second; give a duration such as 15s")
 	case cfg.Profiling && cfg.MetricsListen == "":
 		return usageError("--profiling needs --metrics-listen HOST:PORT")
 	case (cfg.Etcd.CertFile == "") != (cfg.Etcd.KeyFile == ""):

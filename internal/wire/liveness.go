@@ -1,0 +1,21 @@
+package wire
+
+import (
+	"net"
+	"time"
+)
+
+const (
+	// QuickHeartbeat is that of every node in a small fleet, and in a large one of those that a rollout depends on.
+	QuickHeartbeat = 15 * time.Second
+	// HeartbeatGrace is how late a heartbeat may be.
+	HeartbeatGrace = 10 * time.Second
+	// Patience is how long a machine may owe an answer to a probe or a ping. gRPC makes it TCP's user timeout.
+	Patience = QuickHeartbeat + HeartbeatGrace
+	// LastPing is how long a node's connection is silent before gRPC pings it. Heartbeats come sooner, so this ends only
+	// the connections that have no session, or one that is stuck in a write.
+	LastPing = 3 * time.Minute
+)
+
+// Probes are TCP's keepalive. They notice a lost machine between slow heartbeats, and take only the kernel's time.
+var Probes = net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 2 * time.Second, Count: 5}

@@ -1,0 +1,33 @@
+package session
+
+import (
+	"fmt"
+	"testing"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+)
+
+func TestHeartbeatsSlowDownInALargeFleetButForHoldersAndCanaries(t *testing.T) {
+	target := &pb.RenderedRef{Hash: "new"}
+	head, err := state.NewHead(1, &record.Catalog{Pools: []*record.Pool{{
+		Target: target, Spec: &pb.PoolSpec{Name: "worker", Rollout: &pb.RolloutPolicy{Steps: []*pb.Step{{}}}},
+	}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	f := &state.Fleet{Head: head, Nodes: map[string]*state.Node{}}
+	seconds := func(rec *record.Node) int64 {
+		return Assignment(f, &state.Node{Node: rec, Pool: "worker"}, false).GetHeartbeat().GetSeconds()
+	}
+	for _, c := range []struct{ nodes, want int64 }{{1500, 15}, {1501, 30}, {6000, 60}, {10_000, 120}, {50_000, 120}} {
+		for i := range c.nodes {
+			f.Nodes[fmt.Sprint(i)] = nil
+		}
+		got := [3]int64{seconds(&record.Node{}), seconds(&record.Node{Slot: &record.Slot{}}), seconds(&record.Node{Current: target})}
+		if got != [3]int64{c.want, 15, 15} {
+			t.Errorf("among %d nodes: one at rest, a holder and a canary have %v", c.nodes, got)
+		}
+	}
+}
