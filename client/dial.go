@@ -28,7 +28,9 @@ import (
 // dial prepares a connection to one server.
 func dial(server string, config *tls.Config) (*grpc.ClientConn, error) {
 	secure, ping := credentials.NewTLS(config), keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}
+	handshake := 10 * time.Second
 	if slices.Contains(config.NextProtos, wire.NodeProtocol) {
+		handshake = wire.NodeHandshake
 		secure, ping = probedTLS{secure}, keepalive.ClientParameters{Time: wire.LastPing, Timeout: wire.Patience}
 	}
 	list := manual.NewBuilderWithScheme("lockstep")
@@ -39,7 +41,7 @@ func dial(server string, config *tls.Config) (*grpc.ClientConn, error) {
 		grpc.WithKeepaliveParams(ping),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second},
-			MinConnectTimeout: 10 * time.Second,
+			MinConnectTimeout: handshake,
 		}),
 		grpc.WithReadBufferSize(0), grpc.WithWriteBufferSize(wire.WriteBuffer),
 		grpc.WithStaticStreamWindowSize(wire.Window), grpc.WithStaticConnWindowSize(wire.Window),

@@ -20,7 +20,7 @@ import (
 const (
 	// headStart is how long a server has to show that it can serve before the next is asked too.
 	headStart = 250 * time.Millisecond
-	// chooseTimeout ends the asking if none answers. It is longer than a dial may take, whose error says more.
+	// chooseTimeout ends the asking if none answers. It is longer than an admin's dial may take, whose error says more.
 	chooseTimeout = 12 * time.Second
 	// A server in use is pinged every pingEvery, and left if it owes the answer for pingLimit while another can serve.
 	// Together they are no longer than a server's lease, so its nodes have moved by the time that they would count as offline.

@@ -14,7 +14,7 @@ import (
 )
 
 // handshakeWait is how long a node may queue for its handshake. It would give up soon after, and the work would be wasted.
-const handshakeWait = 8 * time.Second
+const handshakeWait = wire.NodeHandshake * 3 / 4
 
 var errBusy = errors.New("too many nodes are connecting at once")
 
@@ -56,6 +56,7 @@ func (c *queuedConn) awaitTurn() error {
 	select {
 	case c.turns <- struct{}{}:
 		c.hasTurn = true
+		runtime.Gosched() // Go runs a goroutine that has just been woken first, so turns would pass on ahead of all other work.
 		return nil
 	case <-time.After(handshakeWait):
 		return errBusy

@@ -49,7 +49,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	sessions := newSessionCounter()
 	api := grpc.NewServer(append(s.interceptors(calls, sessions),
 		grpc.Creds(newOrderlyTLS(s.tlsConfig(s.hosts(addresses)))),
-		grpc.ConnectionTimeout(20*time.Second),
+		grpc.ConnectionTimeout(wire.NodeHandshake),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: wire.LastPing, Timeout: wire.Patience}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.MaxConcurrentStreams(256),

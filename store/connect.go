@@ -33,8 +33,9 @@ func (s *Store) embed(ctx context.Context, cfg Config) error {
 	c.Dir = cfg.Dir
 	c.ListenClientUrls, c.ListenPeerUrls = nil, nil
 	c.QuotaBackendBytes = cmp.Or(cfg.Quota, defaultQuota)
-	// A lone member waits out an election timeout at each start, and has no peer to be patient with.
-	c.TickMs, c.ElectionMs = 20, 100
+	// A lone member waits out an election timeout at each start, and has no peer to be patient with. Quicker ticks
+	// would be most of what an idle server does.
+	c.TickMs, c.ElectionMs = 50, 250
 	// The raft log is held in memory between snapshots, and no follower needs it.
 	c.SnapshotCount, c.SnapshotCatchUpEntries = 1000, 10
 	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewCore(

@@ -10,6 +10,8 @@ const (
 	QuickHeartbeat = 15 * time.Second
 	// HeartbeatGrace is how late a heartbeat may be.
 	HeartbeatGrace = 10 * time.Second
+	// NodeHandshake is how long a node may take to connect. It may have to queue behind a whole fleet.
+	NodeHandshake = 20 * time.Second
 	// Patience is how long a machine may owe an answer to a probe or a ping. gRPC makes it TCP's user timeout.
 	Patience = QuickHeartbeat + HeartbeatGrace
 	// LastPing is how long a node's connection is silent before gRPC pings it. Heartbeats come sooner, so this ends only

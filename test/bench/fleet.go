@@ -70,6 +70,10 @@ func (b *bench) newFleet(ctx context.Context) (*fleet, error) {
 	if err == nil {
 		_, err = f.settle(ctx)
 	}
+	if err == nil {
+		// The status can be ahead of the last receipts.
+		err = until(ctx, "every node has its receipts", func() bool { return f.receipts.count() == 2*f.size })
+	}
 	return f, err
 }
 

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"os/exec"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -66,13 +68,23 @@ func (f *fleet) poll(ctx context.Context, took *samples, work func(context.Conte
 	var worker errgroup.Group
 	worker.Go(func() error { defer done(); return work(ctx) })
 	for again := true; again; again = sleep(working, 500*time.Millisecond) == nil {
-		if u, err := f.bench.cli(ctx, "status"); err != nil {
+		if wall, err := f.bench.timeStatus(ctx); err != nil {
 			failures++
 		} else {
-			took.add(u.wall)
+			took.add(wall)
 		}
 	}
 	return failures, worker.Wait()
+}
+
+// timeStatus lets a shell hold the stopwatch, since this process may be seconds behind with its nodes.
+func (b *bench) timeStatus(ctx context.Context) (time.Duration, error) {
+	const script = `began=$(date +%s%N) && "$@" >/dev/null && echo $(($(date +%s%N) - began))ns`
+	out, err := exec.CommandContext(ctx, "sh", "-c", script, "sh", filepath.Join(b.bin, "lockstep"), "status", "--config", b.path("data/admin.yaml")).Output()
+	if err != nil {
+		return 0, err
+	}
+	return time.ParseDuration(string(bytes.TrimSpace(out)))
 }
 
 type reconnectFigures struct {
