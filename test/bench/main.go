@@ -35,12 +35,10 @@ func main() {
 }
 
 func root() *cobra.Command {
-	fleet := func(nodes int) func(*pflag.FlagSet, *options) {
-		return func(flags *pflag.FlagSet, o *options) {
-			flags.IntVar(&o.nodes, "nodes", nodes, "simulated nodes")
-			flags.StringVar(&o.maxUnavailable, "max-unavailable", "10%", "the pool's limit: a number or a percentage")
-			flags.StringVar(&o.profile, "profile", "", "write CPU and heap profiles to this `DIR`")
-		}
+	fleet := func(flags *pflag.FlagSet, o *options) {
+		flags.IntVar(&o.nodes, "nodes", 1000, "simulated nodes")
+		flags.StringVar(&o.maxUnavailable, "max-unavailable", "10%", "the pool's limit: a number or a percentage")
+		flags.StringVar(&o.profile, "profile", "", "write CPU and heap profiles to this `DIR`")
 	}
 	configs := func(count int) func(*pflag.FlagSet, *options) {
 		return func(flags *pflag.FlagSet, o *options) {
@@ -53,10 +51,10 @@ func root() *cobra.Command {
 	rollouts := func(flags *pflag.FlagSet, o *options) { flags.IntVar(&o.rollouts, "rollouts", 200, "rollouts") }
 	cmd := &cobra.Command{Use: "bench", Short: "Measure Lockstep", SilenceUsage: true}
 	cmd.AddCommand(
-		benchmark("rollout", "Roll a reboot update out, and then watch the idle fleet", rollout, fleet(1000), idle),
-		benchmark("reconnect", "Restart the server under a fleet", reconnect, fleet(1000)),
-		benchmark("lists", "Run status and get nodes, at rest and during a rollout", lists, fleet(1000)),
-		benchmark("growth", "Follow etcd's size and the server's memory over many rollouts", growth, fleet(1000), rollouts),
+		benchmark("rollout", "Roll a reboot update out, and then watch the idle fleet", rollout, fleet, idle),
+		benchmark("reconnect", "Restart the server under a fleet", reconnect, fleet),
+		benchmark("lists", "Run status and get nodes, at rest and during a rollout", lists, fleet),
+		benchmark("growth", "Follow etcd's size and the server's memory over many rollouts", growth, fleet, rollouts),
 		benchmark("render", "Render configs, and ten times as many", render, configs(200)),
 		benchmark("apply", "Change one config among many", smallApply, configs(1000)),
 		benchmark("daemon", "Weigh the real daemon, in a sandbox", daemon, configs(20), idle),
