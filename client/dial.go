@@ -28,9 +28,7 @@ import (
 // dial prepares a connection to one server.
 func dial(server string, config *tls.Config) (*grpc.ClientConn, error) {
 	secure, ping := credentials.NewTLS(config), keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}
-	handshake := 10 * time.Second
-	if slices.Contains(config.NextProtos, wire.NodeProtocol) {
-		handshake = wire.NodeHandshake
+	if forSession(config) {
 		secure, ping = probedTLS{secure}, keepalive.ClientParameters{Time: wire.LastPing, Timeout: wire.Patience}
 	}
 	list := manual.NewBuilderWithScheme("lockstep")
@@ -41,12 +39,23 @@ func dial(server string, config *tls.Config) (*grpc.ClientConn, error) {
 		grpc.WithKeepaliveParams(ping),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second},
-			MinConnectTimeout: handshake,
+			MinConnectTimeout: handshakeTimeout(config),
 		}),
 		grpc.WithReadBufferSize(0), grpc.WithWriteBufferSize(wire.WriteBuffer),
 		grpc.WithStaticStreamWindowSize(wire.Window), grpc.WithStaticConnWindowSize(wire.Window),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 	)
+}
+
+func forSession(config *tls.Config) bool {
+	return slices.Contains(config.NextProtos, wire.NodeProtocol)
+}
+
+func handshakeTimeout(config *tls.Config) time.Duration {
+	if forSession(config) {
+		return wire.NodeHandshake
+	}
+	return 10 * time.Second
 }
 
 // probedTLS turns TCP's probes on. A dialer of our own could too, but gRPC would then ignore HTTPS_PROXY.

@@ -12,9 +12,12 @@ func (s *Session) heartbeat() time.Duration {
 	return assignment.GetHeartbeat().AsDuration()
 }
 
-// putOffHeartbeat needs the session's lock.
-func (s *Session) putOffHeartbeat() {
-	if every := s.assignment.GetHeartbeat().AsDuration(); every > 0 && s.Err() == nil {
+// planHeartbeat follows a request, or an assignment, which can only bring the heartbeat forward: the server does not
+// extend a deadline until it hears from the node. It needs the session's lock.
+func (s *Session) planHeartbeat(spoke bool) {
+	every := s.assignment.GetHeartbeat().AsDuration()
+	if due := time.Now().Add(every); every > 0 && s.Err() == nil && (spoke || s.due.IsZero() || due.Before(s.due)) {
+		s.due = due
 		s.pulse.Reset(every)
 	}
 }

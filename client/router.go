@@ -20,10 +20,10 @@ import (
 const (
 	// headStart is how long a server has to show that it can serve before the next is asked too.
 	headStart = 250 * time.Millisecond
-	// chooseTimeout ends the asking if none answers. It is longer than an admin's dial may take, whose error says more.
-	chooseTimeout = 12 * time.Second
+	// chooseSlack is how much longer than a dial may take the asking goes on, since a dial's error says more.
+	chooseSlack = 2 * time.Second
 	// A server in use is pinged every pingEvery, and left if it owes the answer for pingLimit while another can serve.
-	// Together they are no longer than a server's lease, so its nodes have moved by the time that they would count as offline.
+	// Together they are no longer than a server's lease, so nodes with a quick heartbeat move before they count as offline.
 	pingEvery = 3 * time.Second
 	pingLimit = 2500 * time.Millisecond
 )
@@ -113,7 +113,8 @@ func (r *router) check(ctx context.Context, server *endpoint, service string) er
 // choose returns the first of some servers to show that it can serve. Failing that, it returns one that at least
 // answered, along with errNotServing: a call to that one brings the reason.
 func (r *router) choose(ctx context.Context, servers []*endpoint) (*endpoint, error) {
-	limited, cancel := context.WithTimeout(ctx, chooseTimeout)
+	timeout := handshakeTimeout(r.config) + chooseSlack
+	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	i, err := race(limited, len(servers), headStart, func(ctx context.Context, i int) error {
 		return r.check(ctx, servers[i], pb.NodeService_ServiceDesc.ServiceName)
@@ -131,7 +132,7 @@ func (r *router) choose(ctx context.Context, servers []*endpoint) (*endpoint, er
 		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < headStart {
 			return nil, err // A server noticed the caller's deadline first.
 		}
-		return nil, status.Errorf(codes.Unavailable, "no answer in %s", chooseTimeout)
+		return nil, status.Errorf(codes.Unavailable, "no answer in %s", timeout)
 	case code == codes.Unavailable && !unfit(err):
 		return nil, err
 	}

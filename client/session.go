@@ -11,6 +11,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -47,6 +48,7 @@ type Session struct {
 	end   context.CancelCauseFunc
 	done  chan struct{}
 
+	closing atomic.Bool
 	sending sync.Mutex
 
 	mu         sync.Mutex
@@ -54,6 +56,7 @@ type Session struct {
 	waiting    map[uint64]chan *pb.SessionResponse
 	watchdog   *time.Timer // runs while anything is waiting
 	pulse      *time.Timer // runs from the last request to the next heartbeat
+	due        time.Time
 	assignment *pb.Assignment
 	changed    chan struct{}
 }
@@ -117,8 +120,10 @@ func openSession(ctx context.Context, r *router, server *endpoint, hello *pb.Hel
 
 // Close ends the session and its connection.
 func (s *Session) Close() {
-	s.stop()
+	// The connection goes first, so that the stream needs no message of its own to end it.
+	s.closing.Store(true)
 	_ = s.router.close()
+	s.stop()
 }
 
 func (s *Session) stop() {
@@ -209,7 +214,7 @@ func (s *Session) call(ctx context.Context, req *pb.SessionRequest) (*pb.Session
 	if s.waiting[req.GetId()] = answer; len(s.waiting) == 1 && s.Err() == nil {
 		s.watchdog.Reset(silenceTimeout)
 	}
-	s.putOffHeartbeat()
+	s.planHeartbeat(true)
 	s.mu.Unlock()
 
 	s.sending.Lock()
@@ -242,10 +247,8 @@ func (s *Session) receive() {
 		s.mu.Lock()
 		if assignment := resp.GetAssignment(); assignment != nil {
 			assignment.Disruption = cmp.Or(assignment.GetDisruption(), s.assignment.GetDisruption())
-			before := s.assignment.GetHeartbeat().AsDuration()
-			if s.assignment = assignment; assignment.GetHeartbeat().AsDuration() != before {
-				s.putOffHeartbeat()
-			}
+			s.assignment = assignment
+			s.planHeartbeat(false)
 			close(s.changed)
 			s.changed = make(chan struct{})
 		}
@@ -262,4 +265,9 @@ func (s *Session) receive() {
 	}
 }
 
-func (s *Session) fail(err error) { s.end(explain([]string{s.server.address}, err)) }
+func (s *Session) fail(err error) {
+	if s.closing.Load() {
+		err = errClosed
+	}
+	s.end(explain([]string{s.server.address}, err))
+}

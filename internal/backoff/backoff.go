@@ -17,7 +17,7 @@ const (
 type Backoff struct{ ceiling, spread time.Duration }
 
 // After returns the backoff of a node that has lost a session with some heartbeat. A slow one means that there are thousands
-// of nodes and that no rollout waits for this one, so its first try is at any time within some seconds.
+// of nodes and that this one is neither updating nor a canary, so its first try is at any time within some seconds.
 func After(heartbeat time.Duration) Backoff {
 	if heartbeat <= wire.QuickHeartbeat {
 		return Backoff{}

@@ -7,7 +7,8 @@ import (
 
 const (
 	// QuickHeartbeat is that of every node in a small fleet, and in a large one of those that a rollout depends on.
-	QuickHeartbeat = 15 * time.Second
+	QuickHeartbeat   = 15 * time.Second
+	slowestHeartbeat = 2 * time.Minute
 	// HeartbeatGrace is how late a heartbeat may be.
 	HeartbeatGrace = 10 * time.Second
 	// NodeHandshake is how long a node may take to connect. It may have to queue behind a whole fleet.
@@ -18,6 +19,16 @@ const (
 	// the connections that have no session, or one that is stuck in a write.
 	LastPing = 3 * time.Minute
 )
+
+// Heartbeat is that of a node at rest. It keeps a fleet to about 100 a second, and doubles so that a growing one seldom
+// needs new assignments.
+func Heartbeat(nodes int) time.Duration {
+	every := QuickHeartbeat
+	for every < slowestHeartbeat && nodes > 100*int(every/time.Second) {
+		every *= 2
+	}
+	return every
+}
 
 // Probes are TCP's keepalive. They notice a lost machine between slow heartbeats, and take only the kernel's time.
 var Probes = net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 2 * time.Second, Count: 5}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
@@ -21,8 +22,9 @@ import (
 const (
 	// noteSoakEvery is how much of a soak a change of leader can lose.
 	noteSoakEvery = time.Minute
-	// orphanGrace is how long nodes have to find another server, before a pool that ignores offline nodes ignores them.
-	orphanGrace = 30 * time.Second
+	// orphanGrace is how long nodes have after their next heartbeat to give up on a lost server and find another, before a
+	// pool that ignores offline nodes ignores them.
+	orphanGrace = time.Minute
 )
 
 // Tenure is one server's time as the leader.
@@ -96,7 +98,7 @@ func grant(f *state.Fleet, tx *state.Tx, n *state.Node, pool string) {
 	}
 	rec.Attempt.Pool, rec.Attempt.Target = pool, f.Target(pool)
 	tx.Record(rec.GetAttempt(), phase.Granted, "")
-	tx.PutNode(rec)
+	tx.PutDraft(rec)
 }
 
 // note records what a rollout has achieved, which nothing that happens later takes back.
@@ -137,7 +139,7 @@ func (t *Tenure) giveUpOrphans(f *state.Fleet, tx *state.Tx, pool string, steady
 		if _, seen := t.orphaned[lease]; !seen {
 			t.orphaned[lease] = steady
 		}
-		if left := orphanGrace - steady.Sub(t.orphaned[lease]); left > 0 {
+		if left := wire.Heartbeat(len(f.Nodes)) + orphanGrace - steady.Sub(t.orphaned[lease]); left > 0 {
 			wake = Sooner(wake, left)
 		} else {
 			overdue[name] = n
@@ -149,7 +151,7 @@ func (t *Tenure) giveUpOrphans(f *state.Fleet, tx *state.Tx, pool string, steady
 		}
 		rec := overdue[name].Draft()
 		rec.Session = nil
-		tx.PutNode(rec)
+		tx.PutDraft(rec)
 	}
 	return wake
 }

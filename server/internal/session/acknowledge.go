@@ -48,7 +48,7 @@ func Greet(tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello
 	if attemptID.MatchString(id) && id != rec.GetAttempt().GetId() && id != rec.GetStray().GetId() {
 		rec.Stray = &record.Stray{Id: id}
 	}
-	tx.PutNode(rec)
+	tx.PutDraft(rec)
 }
 
 // Late says whether another session has begun since a stream was opened, so that its hello may tell of the past.
@@ -63,7 +63,7 @@ func Owns(session *record.Session, n *state.Node) bool {
 func End(tx *state.Tx, n *state.Node) {
 	rec := n.Draft()
 	rec.Session = nil
-	tx.PutNode(rec)
+	tx.PutDraft(rec)
 }
 
 // Report records a report, if it differs from the last.
@@ -71,7 +71,7 @@ func Report(tx *state.Tx, n *state.Node, r *pb.Report) {
 	if r = cleanReport(r); !proto.Equal(r, n.GetReport()) {
 		rec := n.Draft()
 		rec.Report = r
-		tx.PutNode(rec)
+		tx.PutDraft(rec)
 	}
 }
 
@@ -122,7 +122,7 @@ func Acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 	} else if ack.GetPhase() == phase.Fetched {
 		rec.Report = withPlan(rec.GetReport(), ack.GetPlan())
 	}
-	tx.PutNode(rec)
+	tx.PutDraft(rec)
 	return nil
 }
 

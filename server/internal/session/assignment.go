@@ -16,6 +16,7 @@ var (
 	defaultDrainTimeout   = durationpb.New(time.Hour)
 	defaultHealthTimeout  = durationpb.New(2 * time.Minute)
 	defaultConfirmTimeout = durationpb.New(10 * time.Minute)
+	quickHeartbeat        = durationpb.New(wire.QuickHeartbeat)
 )
 
 // Assignment is all that the server wants of a node.
@@ -33,7 +34,9 @@ func Assignment(f *state.Fleet, n *state.Node, serverDrains bool) *pb.Assignment
 			Drift:          policy.GetDrift(), Kubernetes: policy.GetKubernetes(),
 		},
 	}
-	a.Heartbeat = heartbeat(len(f.Nodes), a.GetWatchHealth() || n.GetSlot() != nil)
+	if a.Heartbeat = quickHeartbeat; !a.GetWatchHealth() && n.GetSlot() == nil {
+		a.Heartbeat = durationpb.New(wire.Heartbeat(len(f.Nodes)))
+	}
 	if state.IsOpen(n.GetAttempt()) {
 		a.Attempt, a.Release = n.GetAttempt().GetId(), n.GetAttempt().GetReleasedBy() != ""
 	}
@@ -44,23 +47,4 @@ func Assignment(f *state.Fleet, n *state.Node, serverDrains bool) *pb.Assignment
 		}
 	}
 	return a
-}
-
-// heartbeatsASecond is how many a fleet sends before they slow down.
-const heartbeatsASecond = 100
-
-// heartbeats double, so that a growing fleet seldom needs new assignments.
-var heartbeats = []*durationpb.Duration{
-	durationpb.New(wire.QuickHeartbeat), durationpb.New(2 * wire.QuickHeartbeat),
-	durationpb.New(4 * wire.QuickHeartbeat), durationpb.New(8 * wire.QuickHeartbeat),
-}
-
-// heartbeat is quick for a node that a rollout depends on, however large its fleet.
-func heartbeat(nodes int, dependedOn bool) *durationpb.Duration {
-	for _, every := range heartbeats {
-		if dependedOn || int64(nodes) <= every.GetSeconds()*heartbeatsASecond {
-			return every
-		}
-	}
-	return heartbeats[len(heartbeats)-1]
 }

@@ -18,7 +18,6 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
-	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 	"github.com/lockstep-fleet/lockstep/server/internal/kube"
@@ -26,10 +25,6 @@ import (
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
-
-const helloTimeout = 30 * time.Second
-
-var errSilent = status.Error(codes.DeadlineExceeded, "the node's hello or heartbeat did not come in time")
 
 // Service is the node service.
 type Service struct {
@@ -106,28 +101,26 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 	defer c.close(ctx, lease)
 
 	requests, broken := c.read(ctx)
-	silent := time.NewTimer(helloTimeout)
-	defer silent.Stop()
+	silence := newSilence()
+	defer silence.timer.Stop()
 	for err == nil {
-		heard, every := false, c.told.GetHeartbeat().AsDuration()
 		select {
 		case req, ok := <-requests:
-			if heard = ok; ok {
+			if ok {
 				err = c.handle(ctx, req)
+				silence.heard(c.told.GetHeartbeat().AsDuration())
 			} else {
 				err = broken()
 			}
 		case <-c.changed:
 			if c.told != nil {
 				err = c.assign(0)
+				silence.told(c.told.GetHeartbeat().AsDuration())
 			}
 		case <-lease.Done():
 			err = store.ErrLeaseLost
-		case <-silent.C:
-			err = errSilent
-		}
-		if next := c.told.GetHeartbeat().AsDuration(); heard || next != every {
-			silent.Reset(next + wire.HeartbeatGrace)
+		case <-silence.timer.C:
+			err = silence.rang()
 		}
 	}
 	if errors.Is(err, io.EOF) {

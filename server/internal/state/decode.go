@@ -26,11 +26,15 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*Fleet), er
 		return func(f *Fleet) { f.setHead(head) }, err
 
 	case nodePrefix:
+		node := r.drafts.take(name, item.Value)
 		if gone {
 			return func(f *Fleet) { f.removeNode(name) }, nil
 		}
-		node := &record.Node{}
-		err := proto.Unmarshal(item.Value, node)
+		var err error
+		if node == nil {
+			node = &record.Node{}
+			err = proto.Unmarshal(item.Value, node)
+		}
 		raise(&r.sequence, LastEvent(node.GetAttempt()).GetSequence())
 		return func(f *Fleet) { f.setNode(node, item.Version) }, err
 

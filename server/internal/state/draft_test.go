@@ -2,12 +2,14 @@ package state
 
 import (
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/store"
 )
 
 // fill sets every field that the proto has, and one that it does not.
@@ -49,4 +51,30 @@ func TestADraftHasEveryFieldAndEventsOfItsOwn(t *testing.T) {
 	if got := LastEvent(a.GetAttempt()).GetMessage(); got != "a" || len(n.GetAttempt().GetEvents()) != 1 {
 		t.Errorf("the draft's last event is %q, and the record has %d", got, len(n.GetAttempt().GetEvents()))
 	}
+}
+
+func TestTheMirrorHasWhatWasStoredAndNotWhatWasLastTried(t *testing.T) {
+	r := NewReplica(nil)
+	try := func(boot string) []store.Item {
+		txn, err := r.Prepare(time.Now(), func(_ *Fleet, tx *Tx) error { tx.PutDraft(&record.Node{Name: "n", BootId: boot}); return nil })
+		if err != nil {
+			t.Fatal(err)
+		}
+		txn.Put[0].Version = 1
+		return txn.Put
+	}
+	expect := func(stored []store.Item, want string) {
+		t.Helper()
+		edits, err := r.Decode(t.Context(), store.Update{Items: stored})
+		r.Apply(edits)
+		r.Peek(func(f *Fleet) {
+			if got := f.Nodes["n"].GetBootId(); got != want || err != nil {
+				t.Errorf("got %q, %v, want %q", got, err, want)
+			}
+		})
+	}
+	won := try("won")
+	try("lost")
+	expect(won, "won")
+	expect(try("next"), "next")
 }

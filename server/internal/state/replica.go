@@ -18,6 +18,7 @@ type Replica struct {
 	load func(ctx context.Context, digest string, into proto.Message) error
 	// sequence is the highest event sequence number that this server has seen or used.
 	sequence atomic.Int64
+	drafts   drafts
 
 	mu    sync.RWMutex
 	fleet *Fleet
@@ -71,7 +72,7 @@ func (r *Replica) Peek(read func(*Fleet)) {
 // Prepare returns the transaction that a change makes on the mirror as it is, or nil if it writes nothing.
 func (r *Replica) Prepare(now time.Time, change func(*Fleet, *Tx) error) (txn *store.Txn, err error) {
 	r.Peek(func(f *Fleet) {
-		tx := &Tx{Now: now, fleet: f, sequence: &r.sequence}
+		tx := &Tx{Now: now, fleet: f, sequence: &r.sequence, drafts: &r.drafts}
 		err = change(f, tx)
 		if err = cmp.Or(err, tx.err); err == nil && !tx.empty() {
 			txn = &tx.txn

@@ -34,6 +34,7 @@ type Tx struct {
 
 	fleet    *Fleet
 	sequence *atomic.Int64
+	drafts   *drafts
 	txn      store.Txn
 	size     int
 	err      error

@@ -11,7 +11,7 @@ import (
 
 const (
 	// garbageBytes is how much garbage a server lets pile up, within the bounds of gcPercent.
-	garbageBytes   = 256 << 20
+	garbageBytes   = 272 << 20
 	leastGCPercent = 25
 	mostGCPercent  = 200
 )
