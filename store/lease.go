@@ -69,7 +69,7 @@ func (l *Lease) keepAlive(ttl time.Duration) {
 	defer renewing.Wait()
 	for pause(l.life, ttl/renewals) {
 		renewing.Go(func() {
-			_, err := request(l.life, l.store, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.LeaseKeepAliveResponse, error) {
+			_, err := repeat(l.life, l.store, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.LeaseKeepAliveResponse, error) {
 				return etcd.KeepAliveOnce(ctx, l.id)
 			})
 			if err == nil {

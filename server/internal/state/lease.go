@@ -15,10 +15,16 @@ const leaseTTL = 6 * time.Second
 // TakeLease announces this server under an id that it keeps across restarts. The caller closes the lease.
 func (s *State) TakeLease(ctx context.Context, serverID string) (*store.Lease, error) {
 	lease, err := s.store.NewLease(ctx, serverPrefix+serverID, leaseTTL)
-	if err == nil {
-		s.lease.Store(lease)
+	if err != nil {
+		return nil, err
 	}
-	return lease, err
+	// Leases do not move the clock. Without this, an answer could still show the nodes of the former lease as connected.
+	if _, err := s.store.Commit(ctx, store.Txn{Touch: []string{clockKey}}); err != nil {
+		lease.Close()
+		return nil, err
+	}
+	s.lease.Store(lease)
+	return lease, nil
 }
 
 // Lease returns this server's lease, unless it has none just now.
