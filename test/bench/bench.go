@@ -27,8 +27,8 @@ type bench struct {
 }
 
 func newBench(ctx context.Context, o options) (*bench, error) {
-	if o.nodes < 0 || o.configs < 0 || o.rollouts < 0 || o.nodes+o.configs == 0 {
-		return nil, errors.New("there is nothing to measure; give sizes of 1 or more")
+	if min(o.nodes, o.configs, o.rollouts) < 1 || o.idle < 0 {
+		return nil, errors.New("there is nothing to measure; give sizes of 1 or more, and no negative time")
 	}
 	if o.profile != "" {
 		if err := os.MkdirAll(o.profile, 0o700); err != nil {

@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -38,6 +39,8 @@ func root() *cobra.Command {
 	fleet := func(flags *pflag.FlagSet, o *options) {
 		flags.IntVar(&o.nodes, "nodes", 1000, "simulated nodes")
 		flags.StringVar(&o.maxUnavailable, "max-unavailable", "10%", "the pool's limit: a number or a percentage")
+	}
+	profile := func(flags *pflag.FlagSet, o *options) {
 		flags.StringVar(&o.profile, "profile", "", "write CPU and heap profiles to this `DIR`")
 	}
 	configs := func(count int) func(*pflag.FlagSet, *options) {
@@ -51,8 +54,8 @@ func root() *cobra.Command {
 	rollouts := func(flags *pflag.FlagSet, o *options) { flags.IntVar(&o.rollouts, "rollouts", 200, "rollouts") }
 	cmd := &cobra.Command{Use: "bench", Short: "Measure Lockstep", SilenceUsage: true}
 	cmd.AddCommand(
-		benchmark("rollout", "Roll a reboot update out, and then watch the idle fleet", rollout, fleet, idle),
-		benchmark("reconnect", "Restart the server under a fleet", reconnect, fleet),
+		benchmark("rollout", "Roll a reboot update out, and then watch the idle fleet", rollout, fleet, idle, profile),
+		benchmark("reconnect", "Restart the server under a fleet", reconnect, fleet, profile),
 		benchmark("lists", "Run status and get nodes, at rest and during a rollout", lists, fleet),
 		benchmark("growth", "Follow etcd's size and the server's memory over many rollouts", growth, fleet, rollouts),
 		benchmark("render", "Render configs, and ten times as many", render, configs(200)),
@@ -64,7 +67,7 @@ func root() *cobra.Command {
 
 // benchmark makes the command for a function whose result is a struct of figures.
 func benchmark[R any](name, short string, run func(context.Context, *bench) (R, error), flags ...func(*pflag.FlagSet, *options)) *cobra.Command {
-	var o options
+	o := options{nodes: 1, configs: 1, rollouts: 1}
 	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
 		b, err := newBench(cmd.Context(), o)
 		if err != nil {
@@ -72,7 +75,9 @@ func benchmark[R any](name, short string, run func(context.Context, *bench) (R, 
 		}
 		defer b.close()
 		result, err := run(b.life, b)
-		if err != nil {
+		if cmd.Context().Err() != nil {
+			return errors.New("interrupted")
+		} else if err != nil {
 			return b.explain(err)
 		}
 		if o.json {
@@ -91,6 +96,12 @@ func benchmark[R any](name, short string, run func(context.Context, *bench) (R, 
 
 func show(w io.Writer, figures reflect.Value) {
 	for field, value := range figures.Fields() {
-		fmt.Fprintf(w, "%-26s %+v\n", field.Tag.Get("json"), value)
+		if value.Kind() != reflect.Slice {
+			fmt.Fprintf(w, "%-26s %+v\n", field.Tag.Get("json"), value)
+			continue
+		}
+		for _, item := range value.Seq2() {
+			fmt.Fprintf(w, "%-26s %+v\n", field.Tag.Get("json"), item)
+		}
 	}
 }
