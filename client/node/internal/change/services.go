@@ -153,5 +153,5 @@ func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
 			return fmt.Errorf("%s ran before the update, and %s", name, trouble)
 		}
 	}
-	return nil
+	return ctx.Err() // A check that ran out of time has not seen them all.
 }

@@ -30,6 +30,8 @@ type state struct {
 		Path dbus.ObjectPath
 	}
 	since uint64 // microseconds of the monotonic clock
+	// restarts counts the times that systemd has restarted a service by itself.
+	restarts uint32
 }
 
 func stateOf(ctx context.Context, name string) (s state, err error) {
@@ -39,9 +41,13 @@ func stateOf(ctx context.Context, name string) (s state, err error) {
 			return err
 		}
 		// In this order, a unit that moves on meanwhile looks younger than it is, and never steadier.
-		return errors.Join(property(ctx, unit, "Unit", "Job", &s.job), property(ctx, unit, "Unit", "LoadState", &s.load),
+		err = errors.Join(property(ctx, unit, "Unit", "Job", &s.job), property(ctx, unit, "Unit", "LoadState", &s.load),
 			property(ctx, unit, "Unit", "ActiveState", &s.active), property(ctx, unit, "Unit", "SubState", &s.sub),
 			property(ctx, unit, "Unit", "ActiveEnterTimestampMonotonic", &s.since))
+		if err == nil && path.Ext(name) == ".service" && s.load == "loaded" {
+			err = property(ctx, unit, "Service", "NRestarts", &s.restarts)
+		}
+		return err
 	})
 	return s, err
 }
@@ -53,7 +59,10 @@ func (Manager) Trouble(ctx context.Context, unit string) (string, error) {
 	}
 	s, err := stateOf(ctx, unit)
 	var now unix.Timespec
-	switch err = errors.Join(err, unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)); {
+	err = errors.Join(err, unix.ClockGettime(unix.CLOCK_MONOTONIC, &now))
+	starting := s.job.ID != 0 || s.active != "active" && s.active != "inactive"
+	young := s.sub == "running" && time.Duration(now.Nano())-time.Duration(s.since)*time.Microsecond < steadyAfter
+	switch {
 	case err != nil:
 		return "", err
 	case s.load == "not-found", s.load == "masked":
@@ -62,11 +71,11 @@ func (Manager) Trouble(ctx context.Context, unit string) (string, error) {
 		return "cannot be loaded; `systemctl status " + unit + "` says why", nil
 	case s.active == "failed":
 		return "has failed", nil
-	case strings.Contains(s.sub, "auto-restart"):
+	case strings.Contains(s.sub, "auto-restart"), s.restarts > 0 && (starting || young): // Caught between two failures.
 		return "keeps failing", nil
-	case s.job.ID != 0, s.active != "active" && s.active != "inactive":
+	case starting:
 		return host.Starting, nil
-	case s.sub == "running" && time.Duration(now.Nano())-time.Duration(s.since)*time.Microsecond < steadyAfter:
+	case young:
 		return host.JustStarted, nil
 	}
 	return "", nil
