@@ -59,7 +59,8 @@ func (h liveHealth) Check(ctx context.Context, req *healthpb.HealthCheckRequest)
 }
 
 func needsStore(method string) bool {
-	return strings.HasPrefix(method, "/lockstep.") && method != pb.AdminService_GetVersion_FullMethodName
+	return strings.HasPrefix(method, "/lockstep.") && method != pb.AdminService_GetVersion_FullMethodName &&
+		method != pb.AdminService_GetMetrics_FullMethodName
 }
 
 // admit turns a call away while etcd is known to be out of reach.

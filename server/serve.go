@@ -10,7 +10,6 @@ import (
 
 	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
@@ -21,7 +20,6 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/admin"
-	"github.com/lockstep-fleet/lockstep/server/internal/metrics"
 	"github.com/lockstep-fleet/lockstep/server/internal/session"
 )
 
@@ -47,8 +45,10 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	}
 	calls := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram())
 	sessions := newSessionCounter()
+	secure := s.tlsConfig(s.hosts(addresses))
+	scraped, asked := s.gatherers(secure, calls, sessions)
 	api := grpc.NewServer(append(s.interceptors(calls, sessions),
-		grpc.Creds(newOrderlyTLS(s.tlsConfig(s.hosts(addresses)))),
+		grpc.Creds(newOrderlyTLS(secure)),
 		grpc.ConnectionTimeout(wire.NodeHandshake),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: wire.LastPing, Timeout: wire.Patience}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
@@ -59,7 +59,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 		grpc.WaitForHandlers(true),
 	)...)
 	nodes, status := session.New(s.state, s.store, s.ca, s.cluster, s.log), health.NewServer()
-	pb.RegisterAdminServiceServer(api, admin.New(s.state, s.store, s.reviser, s.ca, firstBoot))
+	pb.RegisterAdminServiceServer(api, admin.New(s.state, s.store, s.reviser, s.ca, firstBoot, asked))
 	pb.RegisterNodeServiceServer(api, nodes)
 	healthpb.RegisterHealthServer(api, liveHealth{status, s})
 	reflection.Register(api)
@@ -76,7 +76,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 		api.GracefulStop()
 	}()
 	if ports.http != nil {
-		web := &http.Server{Handler: s.handler(calls, sessions), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
+		web := &http.Server{Handler: s.handler(scraped), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
 		serving.Go(func() { failed <- web.Serve(ports.http) })
 		defer func() { _ = web.Close() }()
 	}
@@ -118,12 +118,9 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	}
 }
 
-func (s *server) handler(calls, sessions prometheus.Collector) http.Handler {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(calls, sessions, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		metrics.Collector{State: s.state, Store: s.store, Leading: s.leading.Load})
+func (s *server) handler(metrics prometheus.Gatherer) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
 		if err := s.ready(r.Context()); err != nil {

@@ -3933,6 +3933,89 @@ func (x *RevokeTokenResponse) GetToken() *Token {
 	return nil
 }
 
+// GetMetricsRequest asks for a server's metrics.
+type GetMetricsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetMetricsRequest) Reset() {
+	*x = GetMetricsRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetMetricsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetMetricsRequest) ProtoMessage() {}
+
+func (x *GetMetricsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetMetricsRequest.ProtoReflect.Descriptor instead.
+func (*GetMetricsRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{71}
+}
+
+// GetMetricsResponse is one piece of the metrics.
+type GetMetricsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next whole lines, in Prometheus' text format.
+	Text          string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetMetricsResponse) Reset() {
+	*x = GetMetricsResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetMetricsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetMetricsResponse) ProtoMessage() {}
+
+func (x *GetMetricsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetMetricsResponse.ProtoReflect.Descriptor instead.
+func (*GetMetricsResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{72}
+}
+
+func (x *GetMetricsResponse) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
 // GetVersionRequest asks for the server's version.
 type GetVersionRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -3942,7 +4025,7 @@ type GetVersionRequest struct {
 
 func (x *GetVersionRequest) Reset() {
 	*x = GetVersionRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3954,7 +4037,7 @@ func (x *GetVersionRequest) String() string {
 func (*GetVersionRequest) ProtoMessage() {}
 
 func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3967,7 +4050,7 @@ func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionRequest.ProtoReflect.Descriptor instead.
 func (*GetVersionRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{71}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{73}
 }
 
 // GetVersionResponse holds the server's version.
@@ -3983,7 +4066,7 @@ type GetVersionResponse struct {
 
 func (x *GetVersionResponse) Reset() {
 	*x = GetVersionResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3995,7 +4078,7 @@ func (x *GetVersionResponse) String() string {
 func (*GetVersionResponse) ProtoMessage() {}
 
 func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4008,7 +4091,7 @@ func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionResponse.ProtoReflect.Descriptor instead.
 func (*GetVersionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{72}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *GetVersionResponse) GetVersion() string {
@@ -4249,6 +4332,9 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"?\n" +
 	"\x13RevokeTokenResponse\x12(\n" +
 	"\x05token\x18\x01 \x01(\v2\x12.lockstep.v1.TokenR\x05token\"\x13\n" +
+	"\x11GetMetricsRequest\"(\n" +
+	"\x12GetMetricsResponse\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\"\x13\n" +
 	"\x11GetVersionRequest\"U\n" +
 	"\x12GetVersionResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12%\n" +
@@ -4257,7 +4343,7 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x14PIN_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0ePIN_KIND_IMAGE\x10\x01\x12\x11\n" +
 	"\rPIN_KIND_FILE\x10\x02\x12\x13\n" +
-	"\x0fPIN_KIND_CONFIG\x10\x032\xb4\x14\n" +
+	"\x0fPIN_KIND_CONFIG\x10\x032\x85\x15\n" +
 	"\fAdminService\x12>\n" +
 	"\x05Apply\x12\x19.lockstep.v1.ApplyRequest\x1a\x1a.lockstep.v1.ApplyResponse\x12R\n" +
 	"\vApplyStream\x12\x1f.lockstep.v1.ApplyStreamRequest\x1a .lockstep.v1.ApplyStreamResponse(\x01\x12;\n" +
@@ -4302,7 +4388,9 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"ListTokens\x12\x1e.lockstep.v1.ListTokensRequest\x1a\x1f.lockstep.v1.ListTokensResponse\x12P\n" +
 	"\vRevokeToken\x12\x1f.lockstep.v1.RevokeTokenRequest\x1a .lockstep.v1.RevokeTokenResponse\x12M\n" +
 	"\n" +
-	"GetVersion\x12\x1e.lockstep.v1.GetVersionRequest\x1a\x1f.lockstep.v1.GetVersionResponseBAZ?github.com/lockstep-fleet/lockstep/proto/lockstep/v1;lockstepv1b\x06proto3"
+	"GetVersion\x12\x1e.lockstep.v1.GetVersionRequest\x1a\x1f.lockstep.v1.GetVersionResponse\x12O\n" +
+	"\n" +
+	"GetMetrics\x12\x1e.lockstep.v1.GetMetricsRequest\x1a\x1f.lockstep.v1.GetMetricsResponse0\x01BAZ?github.com/lockstep-fleet/lockstep/proto/lockstep/v1;lockstepv1b\x06proto3"
 
 var (
 	file_lockstep_v1_admin_proto_rawDescOnce sync.Once
@@ -4317,7 +4405,7 @@ func file_lockstep_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 75)
+var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 77)
 var file_lockstep_v1_admin_proto_goTypes = []any{
 	(PinKind)(0),                    // 0: lockstep.v1.PinKind
 	(*Manifest)(nil),                // 1: lockstep.v1.Manifest
@@ -4391,24 +4479,26 @@ var file_lockstep_v1_admin_proto_goTypes = []any{
 	(*ListTokensResponse)(nil),      // 69: lockstep.v1.ListTokensResponse
 	(*RevokeTokenRequest)(nil),      // 70: lockstep.v1.RevokeTokenRequest
 	(*RevokeTokenResponse)(nil),     // 71: lockstep.v1.RevokeTokenResponse
-	(*GetVersionRequest)(nil),       // 72: lockstep.v1.GetVersionRequest
-	(*GetVersionResponse)(nil),      // 73: lockstep.v1.GetVersionResponse
-	nil,                             // 74: lockstep.v1.LabelNodeRequest.SetEntry
-	nil,                             // 75: lockstep.v1.CreateTokenRequest.LabelsEntry
-	(*Diagnostic)(nil),              // 76: lockstep.v1.Diagnostic
-	(Disclosure)(0),                 // 77: lockstep.v1.Disclosure
-	(*Detail)(nil),                  // 78: lockstep.v1.Detail
-	(*PoolPlan)(nil),                // 79: lockstep.v1.PoolPlan
-	(*PoolMove)(nil),                // 80: lockstep.v1.PoolMove
-	(*Tally)(nil),                   // 81: lockstep.v1.Tally
-	(*Revision)(nil),                // 82: lockstep.v1.Revision
-	(*Config)(nil),                  // 83: lockstep.v1.Config
-	(*RenderedConfig)(nil),          // 84: lockstep.v1.RenderedConfig
-	(*Pool)(nil),                    // 85: lockstep.v1.Pool
-	(*Node)(nil),                    // 86: lockstep.v1.Node
-	(*Event)(nil),                   // 87: lockstep.v1.Event
-	(*durationpb.Duration)(nil),     // 88: google.protobuf.Duration
-	(*Token)(nil),                   // 89: lockstep.v1.Token
+	(*GetMetricsRequest)(nil),       // 72: lockstep.v1.GetMetricsRequest
+	(*GetMetricsResponse)(nil),      // 73: lockstep.v1.GetMetricsResponse
+	(*GetVersionRequest)(nil),       // 74: lockstep.v1.GetVersionRequest
+	(*GetVersionResponse)(nil),      // 75: lockstep.v1.GetVersionResponse
+	nil,                             // 76: lockstep.v1.LabelNodeRequest.SetEntry
+	nil,                             // 77: lockstep.v1.CreateTokenRequest.LabelsEntry
+	(*Diagnostic)(nil),              // 78: lockstep.v1.Diagnostic
+	(Disclosure)(0),                 // 79: lockstep.v1.Disclosure
+	(*Detail)(nil),                  // 80: lockstep.v1.Detail
+	(*PoolPlan)(nil),                // 81: lockstep.v1.PoolPlan
+	(*PoolMove)(nil),                // 82: lockstep.v1.PoolMove
+	(*Tally)(nil),                   // 83: lockstep.v1.Tally
+	(*Revision)(nil),                // 84: lockstep.v1.Revision
+	(*Config)(nil),                  // 85: lockstep.v1.Config
+	(*RenderedConfig)(nil),          // 86: lockstep.v1.RenderedConfig
+	(*Pool)(nil),                    // 87: lockstep.v1.Pool
+	(*Node)(nil),                    // 88: lockstep.v1.Node
+	(*Event)(nil),                   // 89: lockstep.v1.Event
+	(*durationpb.Duration)(nil),     // 90: google.protobuf.Duration
+	(*Token)(nil),                   // 91: lockstep.v1.Token
 }
 var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: lockstep.v1.Manifest.local_files:type_name -> lockstep.v1.LocalFile
@@ -4417,50 +4507,50 @@ var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	3,  // 3: lockstep.v1.ApplyRequest.pins:type_name -> lockstep.v1.Pin
 	8,  // 4: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
 	8,  // 5: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
-	76, // 6: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	78, // 6: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	9,  // 7: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
 	10, // 8: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
-	76, // 9: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
+	78, // 9: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
 	4,  // 10: lockstep.v1.PlanRequest.apply:type_name -> lockstep.v1.ApplyRequest
-	77, // 11: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
+	79, // 11: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
 	9,  // 12: lockstep.v1.PlanResponse.objects:type_name -> lockstep.v1.ObjectChange
-	78, // 13: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
-	79, // 14: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
-	80, // 15: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
-	81, // 16: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
-	76, // 17: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
+	80, // 13: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
+	81, // 14: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
+	82, // 15: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
+	83, // 16: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
+	78, // 17: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
 	12, // 18: lockstep.v1.PlanStreamResponse.plan:type_name -> lockstep.v1.PlanResponse
-	76, // 19: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	78, // 19: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	8,  // 20: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
 	8,  // 21: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
 	8,  // 22: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
-	82, // 23: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
-	83, // 24: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
-	84, // 25: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
-	85, // 26: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	85, // 27: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	85, // 28: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
-	85, // 29: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
-	85, // 30: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
-	85, // 31: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
-	85, // 32: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
-	86, // 33: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
-	86, // 34: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
-	74, // 35: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
-	86, // 36: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
-	86, // 37: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
-	86, // 38: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
-	86, // 39: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
-	86, // 40: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
-	86, // 41: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
-	87, // 42: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
-	87, // 43: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
-	75, // 44: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
-	88, // 45: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	84, // 23: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
+	85, // 24: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
+	86, // 25: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
+	87, // 26: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	87, // 27: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	87, // 28: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
+	87, // 29: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
+	87, // 30: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
+	87, // 31: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
+	87, // 32: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
+	88, // 33: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
+	88, // 34: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
+	76, // 35: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
+	88, // 36: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
+	88, // 37: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
+	88, // 38: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
+	88, // 39: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
+	88, // 40: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
+	88, // 41: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
+	89, // 42: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
+	89, // 43: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
+	77, // 44: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
+	90, // 45: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
 	66, // 46: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
-	89, // 47: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
-	89, // 48: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
-	89, // 49: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
+	91, // 47: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
+	91, // 48: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
+	91, // 49: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
 	4,  // 50: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
 	6,  // 51: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
 	11, // 52: lockstep.v1.AdminService.Plan:input_type -> lockstep.v1.PlanRequest
@@ -4493,42 +4583,44 @@ var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	65, // 79: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
 	68, // 80: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
 	70, // 81: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
-	72, // 82: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
-	5,  // 83: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
-	7,  // 84: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
-	12, // 85: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
-	14, // 86: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
-	16, // 87: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
-	18, // 88: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
-	20, // 89: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
-	22, // 90: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
-	24, // 91: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
-	26, // 92: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
-	28, // 93: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
-	30, // 94: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
-	32, // 95: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
-	34, // 96: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
-	36, // 97: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
-	38, // 98: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
-	40, // 99: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
-	42, // 100: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
-	44, // 101: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
-	46, // 102: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
-	48, // 103: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
-	50, // 104: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
-	52, // 105: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
-	54, // 106: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
-	56, // 107: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
-	58, // 108: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
-	60, // 109: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
-	62, // 110: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
-	64, // 111: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
-	67, // 112: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
-	69, // 113: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
-	71, // 114: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
-	73, // 115: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
-	83, // [83:116] is the sub-list for method output_type
-	50, // [50:83] is the sub-list for method input_type
+	74, // 82: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
+	72, // 83: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
+	5,  // 84: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
+	7,  // 85: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
+	12, // 86: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
+	14, // 87: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
+	16, // 88: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
+	18, // 89: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
+	20, // 90: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
+	22, // 91: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
+	24, // 92: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
+	26, // 93: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
+	28, // 94: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
+	30, // 95: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
+	32, // 96: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
+	34, // 97: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
+	36, // 98: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
+	38, // 99: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
+	40, // 100: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
+	42, // 101: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
+	44, // 102: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
+	46, // 103: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
+	48, // 104: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
+	50, // 105: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
+	52, // 106: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
+	54, // 107: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
+	56, // 108: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
+	58, // 109: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
+	60, // 110: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
+	62, // 111: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
+	64, // 112: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
+	67, // 113: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
+	69, // 114: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
+	71, // 115: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
+	75, // 116: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
+	73, // 117: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
+	84, // [84:118] is the sub-list for method output_type
+	50, // [50:84] is the sub-list for method input_type
 	50, // [50:50] is the sub-list for extension type_name
 	50, // [50:50] is the sub-list for extension extendee
 	0,  // [0:50] is the sub-list for field type_name
@@ -4547,7 +4639,7 @@ func file_lockstep_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_admin_proto_rawDesc), len(file_lockstep_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   75,
+			NumMessages:   77,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -52,6 +52,7 @@ const (
 	AdminService_ListTokens_FullMethodName      = "/lockstep.v1.AdminService/ListTokens"
 	AdminService_RevokeToken_FullMethodName     = "/lockstep.v1.AdminService/RevokeToken"
 	AdminService_GetVersion_FullMethodName      = "/lockstep.v1.AdminService/GetVersion"
+	AdminService_GetMetrics_FullMethodName      = "/lockstep.v1.AdminService/GetMetrics"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -127,6 +128,9 @@ type AdminServiceClient interface {
 	RevokeToken(ctx context.Context, in *RevokeTokenRequest, opts ...grpc.CallOption) (*RevokeTokenResponse, error)
 	// GetVersion returns the server's version.
 	GetVersion(ctx context.Context, in *GetVersionRequest, opts ...grpc.CallOption) (*GetVersionResponse, error)
+	// GetMetrics sends this server's metrics, in pieces. Unlike its /metrics, they include the fleet's whether or not it
+	// leads. Without etcd it sends only its own.
+	GetMetrics(ctx context.Context, in *GetMetricsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetMetricsResponse], error)
 }
 
 type adminServiceClient struct {
@@ -509,6 +513,25 @@ func (c *adminServiceClient) GetVersion(ctx context.Context, in *GetVersionReque
 	return out, nil
 }
 
+func (c *adminServiceClient) GetMetrics(ctx context.Context, in *GetMetricsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetMetricsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[6], AdminService_GetMetrics_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[GetMetricsRequest, GetMetricsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_GetMetricsClient = grpc.ServerStreamingClient[GetMetricsResponse]
+
 // AdminServiceServer is the server API for AdminService service.
 // All implementations must embed UnimplementedAdminServiceServer
 // for forward compatibility.
@@ -582,6 +605,9 @@ type AdminServiceServer interface {
 	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error)
 	// GetVersion returns the server's version.
 	GetVersion(context.Context, *GetVersionRequest) (*GetVersionResponse, error)
+	// GetMetrics sends this server's metrics, in pieces. Unlike its /metrics, they include the fleet's whether or not it
+	// leads. Without etcd it sends only its own.
+	GetMetrics(*GetMetricsRequest, grpc.ServerStreamingServer[GetMetricsResponse]) error
 	mustEmbedUnimplementedAdminServiceServer()
 }
 
@@ -690,6 +716,9 @@ func (UnimplementedAdminServiceServer) RevokeToken(context.Context, *RevokeToken
 }
 func (UnimplementedAdminServiceServer) GetVersion(context.Context, *GetVersionRequest) (*GetVersionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetVersion not implemented")
+}
+func (UnimplementedAdminServiceServer) GetMetrics(*GetMetricsRequest, grpc.ServerStreamingServer[GetMetricsResponse]) error {
+	return status.Error(codes.Unimplemented, "method GetMetrics not implemented")
 }
 func (UnimplementedAdminServiceServer) mustEmbedUnimplementedAdminServiceServer() {}
 func (UnimplementedAdminServiceServer) testEmbeddedByValue()                      {}
@@ -1256,6 +1285,17 @@ func _AdminService_GetVersion_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_GetMetrics_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(GetMetricsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServiceServer).GetMetrics(m, &grpc.GenericServerStream[GetMetricsRequest, GetMetricsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_GetMetricsServer = grpc.ServerStreamingServer[GetMetricsResponse]
+
 // AdminService_ServiceDesc is the grpc.ServiceDesc for AdminService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -1401,6 +1441,11 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "WatchEvents",
 			Handler:       _AdminService_WatchEvents_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "GetMetrics",
+			Handler:       _AdminService_GetMetrics_Handler,
 			ServerStreams: true,
 		},
 	},

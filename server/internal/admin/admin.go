@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -39,11 +40,12 @@ type Service struct {
 	ca      *pki.Authority
 	// firstBoot is nil if this server does not serve it.
 	firstBoot *ignition.Endpoint
+	metrics   prometheus.Gatherer
 }
 
 // New returns the admin service.
-func New(st *state.State, s *store.Store, reviser *revise.Reviser, ca *pki.Authority, firstBoot *ignition.Endpoint) *Service {
-	return &Service{state: st, store: s, reviser: reviser, ca: ca, firstBoot: firstBoot}
+func New(st *state.State, s *store.Store, reviser *revise.Reviser, ca *pki.Authority, firstBoot *ignition.Endpoint, metrics prometheus.Gatherer) *Service {
+	return &Service{state: st, store: s, reviser: reviser, ca: ca, firstBoot: firstBoot, metrics: metrics}
 }
 
 // GetVersion implements pb.AdminServiceServer.

@@ -1,16 +1,16 @@
-// Package metrics computes the fleet's metrics from its records at each scrape. It keeps nothing between scrapes, so a
-// series ends when its cause does, and no message is ever a label.
+// Package metrics computes the metrics of a server and its fleet from their records at each scrape. It keeps nothing
+// between scrapes, so a series ends when its cause does, and no message is ever a label.
 package metrics
 
 import (
 	"context"
+	"crypto/x509"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/internal/version"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
-	"github.com/lockstep-fleet/lockstep/server/internal/view"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
@@ -24,32 +24,16 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 	return d
 }
 
+// Every server has these. The store's are among them because a full etcd elects no leader.
 var (
-	leading       = describe("leader", "1 if this server is the leader.")
-	storeUp       = describe("store_up", "1 if this server can read etcd. While it cannot, it reports nothing about the fleet.")
-	storeUsed     = describe("store_used_bytes", "Bytes of etcd's database that hold data.")
-	storeQuota    = describe("store_quota_bytes", "The size at which etcd refuses every write.")
-	storeRevision = describe("store_revision", "The revision of etcd, which rises with each write.")
-	revision      = describe("revision", "The number of the latest revision.")
-	unplaced      = describe("unplaced_nodes", "Nodes that are in no pool.")
-
-	poolNodes     = describe("pool_nodes", "Nodes in the pool.", "pool")
-	poolUpdated   = describe("pool_updated_nodes", "Nodes that are done on the pool's target.", "pool")
-	poolUpdating  = describe("pool_updating_nodes", "Nodes that hold a slot.", "pool")
-	poolFailed    = describe("pool_failed_nodes", "Failures on record for the pool's target.", "pool")
-	poolOffline   = describe("pool_offline_nodes", "Nodes that are not connected.", "pool")
-	poolLimit     = describe("pool_max_unavailable", "How many nodes may be unavailable at once.", "pool")
-	poolHalted    = describe("pool_halted", "1 if failures have stopped the pool's rollout.", "pool")
-	poolCondition = describe("pool_condition", "1 if the pool's condition holds.", "pool", "condition")
-
-	slotSince = describe("node_slot_start_time_seconds", "When the node was granted the slot that it holds.", "node", "pool")
-	drifted   = describe("node_drifted_paths", "Managed paths of the node that were changed by other means.", "node", "pool")
-	problems  = map[pb.Problem]*prometheus.Desc{
-		pb.Problem_PROBLEM_BLOCKED:          describe("node_blocked", "1 while the node cannot take its target.", "node", "pool"),
-		pb.Problem_PROBLEM_DRAIN_FAILING:    describe("node_drain_failing", "1 while the node's drain is failing.", "node", "pool"),
-		pb.Problem_PROBLEM_UNDRAIN_FAILING:  describe("node_undrain_failing", "1 while the node's undrain is failing.", "node", "pool"),
-		pb.Problem_PROBLEM_ROLLBACK_FAILING: describe("node_rollback_failing", "1 while the node's rollback is failing.", "node", "pool"),
-	}
+	build             = describe("build_info", "1, with this server's version as a label.", "version")
+	leading           = describe("leader", "1 if this server is the leader, which alone reports the fleet.")
+	storeUp           = describe("store_up", "1 if this server can read etcd. While it cannot, it reports nothing about the fleet.")
+	storeUsed         = describe("store_used_bytes", "Bytes of etcd's database that hold data.")
+	storeQuota        = describe("store_quota_bytes", "The size at which etcd refuses every write.")
+	storeRevision     = describe("store_revision", "The revision of etcd, which rises with each write.")
+	certificateStart  = describe("certificate_start_time_seconds", "When a certificate that this server uses became valid.", "certificate")
+	certificateExpiry = describe("certificate_expiry_time_seconds", "When it expires; 0 if it cannot be read.", "certificate")
 )
 
 // Collector is a prometheus.Collector.
@@ -57,6 +41,10 @@ type Collector struct {
 	State   *state.State
 	Store   *store.Store
 	Leading func() bool
+	// Certificates returns those that the server uses, by name. One that it cannot read is nil.
+	Certificates func() map[string]*x509.Certificate
+	// Always has a server report the fleet although it does not lead. It is for readers who ask only one server.
+	Always bool
 }
 
 // Describe implements prometheus.Collector.
@@ -71,12 +59,26 @@ func (c Collector) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
 	var g gauges
-	g.add(leading, one(c.Leading()))
-	g.add(storeUp, one(c.State.Read(ctx, g.fleet) == nil))
+	g.add(build, 1, version.String())
+	err := c.State.Sync(ctx)
+	g.add(storeUp, one(err == nil))
+	leads := c.Leading()
+	g.add(leading, one(leads))
+	if err == nil && (leads || c.Always) {
+		c.State.Peek(func(f *state.Fleet) { g.fleet(f, time.Now()) })
+	}
 	if usage, err := c.Store.Usage(ctx); err == nil {
 		g.add(storeUsed, float64(usage.Used))
 		g.add(storeQuota, float64(usage.Quota))
 		g.add(storeRevision, float64(usage.Revision))
+	}
+	for name, cert := range c.Certificates() {
+		var start, expiry int64
+		if cert != nil {
+			start, expiry = cert.NotBefore.Unix(), cert.NotAfter.Unix()
+		}
+		g.add(certificateStart, float64(start), name)
+		g.add(certificateExpiry, float64(expiry), name)
 	}
 	for _, m := range g {
 		out <- m
@@ -87,35 +89,6 @@ type gauges []prometheus.Metric
 
 func (g *gauges) add(d *prometheus.Desc, value float64, labels ...string) {
 	*g = append(*g, prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...))
-}
-
-func (g *gauges) fleet(f *state.Fleet) error {
-	g.add(revision, float64(f.Head.Number))
-	g.add(unplaced, float64(len(f.Members(""))))
-	for _, p := range view.Pools(f, "", time.Now()) {
-		for d, count := range map[*prometheus.Desc]int32{
-			poolNodes: p.GetNodeCount(), poolUpdated: p.GetUpdatedCount(), poolUpdating: p.GetUpdatingCount(),
-			poolFailed: p.GetFailedCount(), poolOffline: p.GetOfflineCount(), poolLimit: p.GetMaxUnavailable(),
-		} {
-			g.add(d, float64(count), p.GetName())
-		}
-		g.add(poolHalted, one(p.GetHalted()), p.GetName())
-		for _, condition := range p.GetConditions() {
-			g.add(poolCondition, one(condition.GetStatus()), p.GetName(), condition.GetType())
-		}
-	}
-	for name, n := range f.Nodes {
-		if slot := n.GetSlot(); slot != nil {
-			g.add(slotSince, float64(slot.GetTime().GetSeconds()), name, n.Pool)
-		}
-		if paths := n.GetReport().GetDrifted(); len(paths) > 0 {
-			g.add(drifted, float64(len(paths)), name, n.Pool)
-		}
-		if d := problems[f.Problem(n)]; d != nil {
-			g.add(d, 1, name, n.Pool)
-		}
-	}
-	return nil
 }
 
 func one(b bool) float64 {

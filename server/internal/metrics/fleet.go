@@ -1,0 +1,107 @@
+package metrics
+
+import (
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/server/internal/view"
+)
+
+var (
+	// The alert rules take this one as the sign that some server reports the fleet.
+	revision = describe("revision", "The number of the latest revision.")
+	unplaced = describe("unplaced_nodes", "Nodes that are in no pool.")
+
+	poolNodes     = describe("pool_nodes", "Nodes in the pool.", "pool")
+	poolUpdated   = describe("pool_updated_nodes", "Nodes that are done on the pool's target.", "pool")
+	poolUpdating  = describe("pool_updating_nodes", "Nodes that hold a slot.", "pool")
+	poolFailed    = describe("pool_failed_nodes", "Failures on record for the pool's target.", "pool")
+	poolOffline   = describe("pool_offline_nodes", "Nodes that are not connected.", "pool")
+	poolBlocked   = describe("pool_blocked_nodes", "Nodes that cannot take the pool's target, other than held ones.", "pool")
+	poolDrifted   = describe("pool_drifted_nodes", "Nodes that report drift.", "pool")
+	poolHeld      = describe("pool_held_nodes", "Nodes that are held.", "pool")
+	poolLimit     = describe("pool_max_unavailable", "How many nodes may be unavailable at once.", "pool")
+	poolHalted    = describe("pool_halted", "1 if failures have stopped the pool's rollout.", "pool")
+	poolCondition = describe("pool_condition", "1 if the pool's condition holds.", "pool", "condition")
+	poolWaiting   = describe("pool_waiting", "1 while the pool has something to roll out, and waits for this reason.", "pool", "reason")
+
+	slotSince  = describe("node_slot_start_time_seconds", "When the node was granted the slot that it holds.", "node", "pool")
+	phaseSince = describe("node_phase_start_time_seconds", "Since when the node has held its slot in this phase.", "node", "pool", "phase")
+	drifted    = describe("node_drifted_paths", "Managed paths of the node that were changed by other means.", "node", "pool")
+	problems   = map[pb.Problem]*prometheus.Desc{
+		pb.Problem_PROBLEM_BLOCKED:          describe("node_blocked", "1 while the node cannot take its target.", "node", "pool"),
+		pb.Problem_PROBLEM_DRAIN_FAILING:    describe("node_drain_failing", "1 while the node's drain is failing.", "node", "pool"),
+		pb.Problem_PROBLEM_UNDRAIN_FAILING:  describe("node_undrain_failing", "1 while the node's undrain is failing.", "node", "pool"),
+		pb.Problem_PROBLEM_ROLLBACK_FAILING: describe("node_rollback_failing", "1 while the node's rollback is failing.", "node", "pool"),
+	}
+)
+
+func (g *gauges) fleet(f *state.Fleet, now time.Time) {
+	g.add(revision, float64(f.Head.Number))
+	g.add(unplaced, float64(len(f.Members(""))))
+	for _, p := range view.Pools(f, "", now) {
+		g.pool(p)
+		for _, reason := range waits(f.Decide(p.GetName(), now)) {
+			g.add(poolWaiting, 1, p.GetName(), string(reason))
+		}
+	}
+	for _, n := range f.Nodes {
+		g.node(f, n)
+	}
+}
+
+func (g *gauges) pool(p *pb.Pool) {
+	for d, count := range map[*prometheus.Desc]int32{
+		poolNodes: p.GetNodeCount(), poolUpdated: p.GetUpdatedCount(), poolUpdating: p.GetUpdatingCount(),
+		poolFailed: p.GetFailedCount(), poolOffline: p.GetOfflineCount(), poolBlocked: p.GetBlockedCount(),
+		poolDrifted: p.GetDriftedCount(), poolHeld: p.GetHeldCount(), poolLimit: p.GetMaxUnavailable(),
+	} {
+		g.add(d, float64(count), p.GetName())
+	}
+	g.add(poolHalted, one(p.GetHalted()), p.GetName())
+	for _, condition := range p.GetConditions() {
+		g.add(poolCondition, one(condition.GetStatus()), p.GetName(), condition.GetType())
+	}
+}
+
+// waits says why a pool with something to roll out does not move. Unlike the condition Held, it is empty for an idle pool
+// that is paused.
+func waits(p *rollout.Pool, d *rollout.Decision) (reasons []rollout.Reason) {
+	switch {
+	case len(p.Nodes) == 0:
+		return nil
+	case d.Reason == rollout.Complete, d.Reason == rollout.RollingOut, d.Reason == rollout.Retrying && d.Updating > 0:
+	case d.Reason == rollout.Soaking && !d.Progress.Soaking:
+		// A soak that has stopped for an offline node does not end by itself.
+		reasons = append(reasons, rollout.NodesOffline)
+	default:
+		reasons = append(reasons, d.Reason)
+	}
+	if p.ReleaseHold != "" {
+		reasons = append(reasons, rollout.NoTarget)
+	}
+	return slices.Compact(reasons)
+}
+
+// node adds nothing for a node with no slot and no problem, so that the number of series does not grow with the fleet.
+func (g *gauges) node(f *state.Fleet, n *state.Node) {
+	name := n.GetName()
+	if slot := n.GetSlot(); slot != nil {
+		granted, last := slot.GetTime().GetSeconds(), state.LastEvent(n.GetAttempt())
+		g.add(slotSince, float64(granted), name, n.Pool)
+		// A node that is found out of service gets a slot long after its last phase.
+		g.add(phaseSince, float64(max(granted, last.GetTime().GetSeconds())), name, n.Pool, phase.Name(last.GetPhase()))
+	}
+	if paths := n.GetReport().GetDrifted(); len(paths) > 0 {
+		g.add(drifted, float64(len(paths)), name, n.Pool)
+	}
+	if d := problems[f.Problem(n)]; d != nil {
+		g.add(d, 1, name, n.Pool)
+	}
+}
