@@ -26,7 +26,7 @@ const joinHeadStart = time.Second
 // the name is bound to the key, and only that key can join under it again. With the credentials of an earlier Join and no
 // token, it renews the certificate, even an expired one.
 //
-// Only errors with the code Unavailable or DeadlineExceeded are worth retrying.
+// Only errors with the code Unavailable, DeadlineExceeded or ResourceExhausted are worth retrying.
 func Join(ctx context.Context, cfg Config, name, token string) (Config, error) {
 	if cfg.Key == "" {
 		_, text, err := pki.NewKey()

@@ -17,6 +17,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 var hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*$`)
@@ -132,17 +133,14 @@ func (s *server) writeAdminFiles(addresses []string) error {
 func (s *server) adminPair() (certificate, key []byte, err error) {
 	certificate, _ = os.ReadFile(s.path("admin.crt")) // What cannot be read does not parse, and is replaced.
 	key, _ = os.ReadFile(s.path("admin.key"))
+	admin := pki.Identity{Role: pki.Admin, Name: state.AdminUser}
+	s.state.Peek(func(f *state.Fleet) { admin.Serial = f.Users[admin.Name].GetSerial() })
 	pair, err := tls.X509KeyPair(certificate, key)
-	if err == nil && pair.Leaf.CheckSignatureFrom(s.ca.Certificate) == nil && !pki.Due(pair.Leaf, time.Now()) {
-		return certificate, key, nil
+	now := time.Now()
+	if err == nil && pair.Leaf.CheckSignatureFrom(s.ca.Certificate) == nil && !pki.Due(pair.Leaf, now) {
+		if held := pki.IdentityOf(pair.Leaf); held.Name == admin.Name && held.Serial == admin.Serial {
+			return certificate, key, nil
+		}
 	}
-	signer, key, err := pki.NewKey()
-	if err != nil {
-		return nil, nil, err
-	}
-	cert, err := s.ca.IssueClient(pki.Admin, "admin", signer.Public(), time.Now())
-	if err != nil {
-		return nil, nil, err
-	}
-	return pki.EncodeCertificate(cert), key, nil
+	return s.ca.IssueUser(admin, now, now.Add(pki.Year))
 }

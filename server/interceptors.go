@@ -43,8 +43,8 @@ func (s *server) interceptors(calls *grpcprom.ServerMetrics, sessions *prometheu
 			recovery.UnaryServerInterceptor(recoverer),
 			auth.UnaryServerInterceptor(identity.Authorize),
 			func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-				if err := s.admit(info.FullMethod); err != nil {
-					return nil, err
+				if err := s.admitUser(ctx, info.FullMethod); err != nil {
+					return nil, withCode(ctx, err)
 				}
 				resp, err := handle(ctx, req)
 				return resp, withCode(ctx, err)
@@ -61,13 +61,12 @@ func (s *server) interceptors(calls *grpcprom.ServerMetrics, sessions *prometheu
 			recoverStream,
 			auth.StreamServerInterceptor(identity.Authorize),
 			func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-				if err := s.admit(info.FullMethod); err != nil {
-					return err
-				}
-				if needsStore(info.FullMethod) && !info.IsClientStream {
-					return withCode(stream.Context(), s.whileLeased(stream, func(stream grpc.ServerStream) error { return handle(service, stream) }))
-				}
-				return withCode(stream.Context(), handle(service, stream))
+				return withCode(stream.Context(), s.whileAdmitted(stream, info.FullMethod, func(stream grpc.ServerStream) error {
+					if needsStore(info.FullMethod) && !info.IsClientStream {
+						return s.whileLeased(stream, func(stream grpc.ServerStream) error { return handle(service, stream) })
+					}
+					return handle(service, stream)
+				}))
 			}),
 	}
 }

@@ -21,6 +21,7 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/admin"
 	"github.com/lockstep-fleet/lockstep/server/internal/session"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 const (
@@ -58,13 +59,14 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 		grpc.StaticStreamWindowSize(wire.Window), grpc.StaticConnWindowSize(wire.Window),
 		grpc.WaitForHandlers(true),
 	)...)
-	nodes, status := session.New(s.state, s.store, s.ca, s.cluster, s.log), health.NewServer()
+	nodes, status := session.New(s.state, s.store, s.door, s.cluster, s.log), health.NewServer()
 	pb.RegisterAdminServiceServer(api, admin.New(s.state, s.store, s.reviser, s.ca, firstBoot, asked))
 	pb.RegisterNodeServiceServer(api, nodes)
 	healthpb.RegisterHealthServer(api, liveHealth{status, s})
 	reflection.Register(api)
 
 	var serving sync.WaitGroup
+	defer s.receivers.Wait()
 	defer nodes.Close()
 	defer serving.Wait()
 	failed := make(chan error, 3)
@@ -88,6 +90,8 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	}
 
 	s.reportHealth(ctx, status)
+	adminChanged, stopWatching := s.state.WatchUser(state.AdminUser)
+	defer stopWatching()
 	if err := s.writeAdminFiles(addresses); err != nil {
 		return fmt.Errorf("writing the admin's credentials: %w", err)
 	}
@@ -112,6 +116,8 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 			if s.peers.refresh(ctx, time.Now()) {
 				rewrite()
 			}
+		case <-adminChanged:
+			rewrite()
 		case <-renew:
 			rewrite()
 		}

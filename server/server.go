@@ -21,6 +21,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	"github.com/lockstep-fleet/lockstep/internal/wire"
+	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 	"github.com/lockstep-fleet/lockstep/server/internal/kube"
 	"github.com/lockstep-fleet/lockstep/server/internal/revise"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -34,10 +35,13 @@ type server struct {
 	state   *state.State
 	reviser *revise.Reviser
 	ca      *pki.Authority
+	door    *identity.Door
 	cluster *kube.Cluster // nil if there is none
 	id      string
 	peers   *peers // nil with an embedded etcd
 	leading atomic.Bool
+	// receivers are the goroutines that wait for a message on a user's stream.
+	receivers sync.WaitGroup
 	// abort makes Run return an error.
 	abort context.CancelCauseFunc
 }
@@ -138,6 +142,7 @@ func (s *server) setUp(ctx context.Context) error {
 	if s.ca, err = pki.LoadAuthority(certificate, key); err != nil {
 		return fmt.Errorf("the stored CA: %w", err)
 	}
+	s.door = identity.NewDoor(s.state, s.ca)
 	return s.reviser.Bootstrap(ctx)
 }
 

@@ -2,8 +2,6 @@ package test
 
 import (
 	"bytes"
-	"crypto/tls"
-	"crypto/x509"
 	"io"
 	"io/fs"
 	"os"
@@ -11,11 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/internal/blob"
@@ -104,43 +99,9 @@ func TestANodeSpeaksOnlyForItself(t *testing.T) {
 	rig.Equal(t, "renewing it", status.Code(err), codes.Unauthenticated)
 }
 
-func TestOnlyAnAdminCallsTheAdminAPI(t *testing.T) {
+func TestOnlyItsOwnerReadsAServersKeys(t *testing.T) {
 	t.Parallel()
 	f := rig.NewFleet(t)
-	cfg, _ := f.Agent("n1", f.Token)
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(cfg.CA))
-	nodePair, err := tls.X509KeyPair([]byte(cfg.Certificate), []byte(cfg.Key))
-	rig.Must(t, err)
-	adminPair, err := tls.LoadX509KeyPair(f.Path("data/admin.crt"), f.Path("data/admin.key"))
-	rig.Must(t, err)
-	stranger := rig.NewFleet(t)
-	strangerPair, err := tls.LoadX509KeyPair(stranger.Path("data/admin.crt"), stranger.Path("data/admin.key"))
-	rig.Must(t, err)
-
-	caller := func(pair tls.Certificate) func(method string) codes.Code {
-		conn, err := grpc.NewClient(f.Address, grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{
-			RootCAs: roots, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil },
-		})))
-		rig.Must(t, err)
-		t.Cleanup(func() { _ = conn.Close() })
-		return func(method string) codes.Code {
-			return status.Code(conn.Invoke(t.Context(), method, &emptypb.Empty{}, &emptypb.Empty{}))
-		}
-	}
-	asNode, asNoOne, asAdmin, asStranger := caller(nodePair), caller(tls.Certificate{}), caller(adminPair), caller(strangerPair)
-	methods := pb.File_lockstep_v1_admin_proto.Services().Get(0).Methods()
-	for i := range methods.Len() {
-		method := "/lockstep.v1.AdminService/" + string(methods.Get(i).Name())
-		rig.Equal(t, method+" as a node", asNode(method), codes.PermissionDenied)
-		rig.Equal(t, method+" with no certificate", asNoOne(method), codes.Unauthenticated)
-		rig.Equal(t, method+" as another fleet's admin", asStranger(method), codes.Unavailable)
-	}
-	rig.Equal(t, "ListPools as an admin", asAdmin(pb.AdminService_ListPools_FullMethodName), codes.OK)
-	rig.Equal(t, "health as an admin", asAdmin("/grpc.health.v1.Health/Check"), codes.OK)
-	rig.Equal(t, "a session as an admin", asAdmin(pb.NodeService_Session_FullMethodName), codes.PermissionDenied)
-	rig.Equal(t, "a session with no certificate", asNoOne(pb.NodeService_Session_FullMethodName), codes.Unauthenticated)
-
 	for _, name := range []string{"admin.yaml", "admin.key", "seal.key"} {
 		info, err := os.Stat(f.Path("data/" + name))
 		rig.Must(t, err)

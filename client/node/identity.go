@@ -112,7 +112,8 @@ func (d *daemon) join(ctx context.Context, id *identity) error {
 	}
 	for backoff := (link.Backoff{}); ; {
 		err := id.certify(ctx, d.Token)
-		if code := status.Code(err); code != codes.Unavailable && code != codes.DeadlineExceeded || !backoff.Wait(ctx, d.Logger, err) {
+		passing := slices.Contains([]codes.Code{codes.Unavailable, codes.DeadlineExceeded, codes.ResourceExhausted}, status.Code(err))
+		if !passing || !backoff.Wait(ctx, d.Logger, err) {
 			return err
 		}
 	}

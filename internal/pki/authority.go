@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	year = 365 * 24 * time.Hour
+	// Year is how long a certificate lasts, unless a user's was asked for with another time.
+	Year = 365 * 24 * time.Hour
 	// backdate lets a machine whose clock is a little behind accept a new certificate.
 	backdate = 24 * time.Hour
 )
@@ -30,7 +31,7 @@ func NewAuthority(now time.Time) (certificate, key []byte, err error) {
 	}
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: "Lockstep CA " + rand.Text()[:8]},
-		NotBefore: now.Add(-backdate), NotAfter: now.Add(20 * year),
+		NotBefore: now.Add(-backdate), NotAfter: now.Add(20 * Year),
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true,
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	}
@@ -53,9 +54,25 @@ func LoadAuthority(certificate, key []byte) (*Authority, error) {
 
 // IssueClient makes a client certificate, which lasts a year.
 func (a *Authority) IssueClient(role Role, name string, key crypto.PublicKey, now time.Time) (*x509.Certificate, error) {
+	return a.issue(pkix.Name{CommonName: name, OrganizationalUnit: []string{string(role)}}, key, now, now.Add(Year))
+}
+
+// IssueUser makes a key and a certificate for a user's role, name and serial, and returns both in PEM.
+func (a *Authority) IssueUser(user Identity, now, until time.Time) (certificate, key []byte, err error) {
+	signer, key, err := NewKey()
+	if err != nil {
+		return nil, nil, err
+	}
+	cert, err := a.issue(pkix.Name{CommonName: user.Name, OrganizationalUnit: []string{string(user.Role)}, SerialNumber: user.Serial}, signer.Public(), now, until)
+	if err != nil {
+		return nil, nil, err
+	}
+	return EncodeCertificate(cert), key, nil
+}
+
+func (a *Authority) issue(subject pkix.Name, key crypto.PublicKey, now, until time.Time) (*x509.Certificate, error) {
 	return sign(&x509.Certificate{
-		Subject:   pkix.Name{CommonName: name, OrganizationalUnit: []string{string(role)}},
-		NotBefore: now.Add(-backdate), NotAfter: now.Add(year),
+		Subject: subject, NotBefore: now.Add(-backdate), NotAfter: until,
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}, a.Certificate, key, a.key)
 }
@@ -69,7 +86,7 @@ func (a *Authority) IssueServer(hosts []string, now time.Time) (*tls.Certificate
 	}
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: ServerName}, DNSNames: []string{ServerName},
-		NotBefore: now.Add(-backdate), NotAfter: now.Add(year),
+		NotBefore: now.Add(-backdate), NotAfter: now.Add(Year),
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
 	for _, host := range hosts {

@@ -22,8 +22,9 @@ type Role string
 
 // The roles.
 const (
-	Admin Role = "admin"
-	Node  Role = "node"
+	Admin  Role = "admin"
+	Viewer Role = "viewer"
+	Node   Role = "node"
 )
 
 // Identity is who holds a client certificate.
@@ -32,11 +33,15 @@ type Identity struct {
 	Name string
 	// KeyDigest is the SHA-256 of the certificate's public key.
 	KeyDigest []byte
+	// Serial tells a user's credentials from earlier ones of the same name.
+	Serial string
+	// Certificate is what all this was read from.
+	Certificate *x509.Certificate
 }
 
 // IdentityOf reads a verified client certificate.
 func IdentityOf(cert *x509.Certificate) Identity {
-	id := Identity{Name: cert.Subject.CommonName, KeyDigest: KeyDigest(cert.RawSubjectPublicKeyInfo)}
+	id := Identity{Name: cert.Subject.CommonName, KeyDigest: KeyDigest(cert.RawSubjectPublicKeyInfo), Serial: cert.Subject.SerialNumber, Certificate: cert}
 	if len(cert.Subject.OrganizationalUnit) == 1 {
 		id.Role = Role(cert.Subject.OrganizationalUnit[0])
 	}

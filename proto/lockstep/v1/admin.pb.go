@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -805,7 +806,7 @@ type PlanRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The apply. Its dry_run makes no difference.
 	Apply *ApplyRequest `protobuf:"bytes,1,opt,name=apply,proto3" json:"apply,omitempty"`
-	// How much of files' contents the plan has.
+	// How much of files' contents the plan has. For a viewer it has none.
 	Contents      Disclosure `protobuf:"varint,2,opt,name=contents,proto3,enum=lockstep.v1.Disclosure" json:"contents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1447,7 +1448,7 @@ type ListConfigsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this config; NOT_FOUND if there is none.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Also return each config's manifest, with its contents.
+	// Also return each config's manifest, with its contents. A viewer gets none.
 	IncludeContents bool `protobuf:"varint,2,opt,name=include_contents,json=includeContents,proto3" json:"include_contents,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -4016,6 +4017,529 @@ func (x *GetMetricsResponse) GetText() string {
 	return ""
 }
 
+// CreateUserRequest describes a user to make.
+type CreateUserRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name that the audit trail shows: at most 64 letters, digits and ".", "_", "@", "+" or "-".
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What the user may do.
+	Role Role `protobuf:"varint,2,opt,name=role,proto3,enum=lockstep.v1.Role" json:"role,omitempty"`
+	// How long the credentials work. Unset is a year.
+	Ttl *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// If the name has credentials that still work, revoke those. Without this the answer is then ALREADY_EXISTS.
+	Replace       bool `protobuf:"varint,4,opt,name=replace,proto3" json:"replace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateUserRequest) Reset() {
+	*x = CreateUserRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateUserRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateUserRequest) ProtoMessage() {}
+
+func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
+func (*CreateUserRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{73}
+}
+
+func (x *CreateUserRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CreateUserRequest) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *CreateUserRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+func (x *CreateUserRequest) GetReplace() bool {
+	if x != nil {
+		return x.Replace
+	}
+	return false
+}
+
+// CreateUserResponse holds a user's credentials. The server does not keep them.
+type CreateUserResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The user.
+	User *Principal `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	// The user's certificate, in PEM.
+	Certificate string `protobuf:"bytes,2,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	// Its private key, in PEM.
+	Key string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	// The fleet's CA certificate, in PEM.
+	CaCertificate string `protobuf:"bytes,4,opt,name=ca_certificate,json=caCertificate,proto3" json:"ca_certificate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateUserResponse) Reset() {
+	*x = CreateUserResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateUserResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateUserResponse) ProtoMessage() {}
+
+func (x *CreateUserResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateUserResponse.ProtoReflect.Descriptor instead.
+func (*CreateUserResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{74}
+}
+
+func (x *CreateUserResponse) GetUser() *Principal {
+	if x != nil {
+		return x.User
+	}
+	return nil
+}
+
+func (x *CreateUserResponse) GetCertificate() string {
+	if x != nil {
+		return x.Certificate
+	}
+	return ""
+}
+
+func (x *CreateUserResponse) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *CreateUserResponse) GetCaCertificate() string {
+	if x != nil {
+		return x.CaCertificate
+	}
+	return ""
+}
+
+// ListUsersRequest asks for the users.
+type ListUsersRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUsersRequest) Reset() {
+	*x = ListUsersRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[75]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUsersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUsersRequest) ProtoMessage() {}
+
+func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[75]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUsersRequest.ProtoReflect.Descriptor instead.
+func (*ListUsersRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{75}
+}
+
+// ListUsersResponse holds users.
+type ListUsersResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The users, by name.
+	Users         []*Principal `protobuf:"bytes,1,rep,name=users,proto3" json:"users,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUsersResponse) Reset() {
+	*x = ListUsersResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[76]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUsersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUsersResponse) ProtoMessage() {}
+
+func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[76]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUsersResponse.ProtoReflect.Descriptor instead.
+func (*ListUsersResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{76}
+}
+
+func (x *ListUsersResponse) GetUsers() []*Principal {
+	if x != nil {
+		return x.Users
+	}
+	return nil
+}
+
+// RevokeUserRequest names a user to revoke.
+type RevokeUserRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The user's name. For "admin", every server then writes new credentials to its data directory.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeUserRequest) Reset() {
+	*x = RevokeUserRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[77]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeUserRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeUserRequest) ProtoMessage() {}
+
+func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[77]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
+func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{77}
+}
+
+func (x *RevokeUserRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// RevokeUserResponse holds the revoked user.
+type RevokeUserResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The user afterwards.
+	User          *Principal `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeUserResponse) Reset() {
+	*x = RevokeUserResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[78]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeUserResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeUserResponse) ProtoMessage() {}
+
+func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[78]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeUserResponse.ProtoReflect.Descriptor instead.
+func (*RevokeUserResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{78}
+}
+
+func (x *RevokeUserResponse) GetUser() *Principal {
+	if x != nil {
+		return x.User
+	}
+	return nil
+}
+
+// GetCallerRequest asks who is calling.
+type GetCallerRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCallerRequest) Reset() {
+	*x = GetCallerRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[79]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCallerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCallerRequest) ProtoMessage() {}
+
+func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[79]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCallerRequest.ProtoReflect.Descriptor instead.
+func (*GetCallerRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{79}
+}
+
+// GetCallerResponse says who is calling.
+type GetCallerResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The user's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What the user may do.
+	Role Role `protobuf:"varint,2,opt,name=role,proto3,enum=lockstep.v1.Role" json:"role,omitempty"`
+	// When the credentials stop working.
+	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCallerResponse) Reset() {
+	*x = GetCallerResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[80]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCallerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCallerResponse) ProtoMessage() {}
+
+func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[80]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCallerResponse.ProtoReflect.Descriptor instead.
+func (*GetCallerResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{80}
+}
+
+func (x *GetCallerResponse) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GetCallerResponse) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *GetCallerResponse) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
+
+// ListAuditRecordsRequest selects audit records.
+type ListAuditRecordsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only those of this actor.
+	Actor string `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
+	// Only those from this time on.
+	StartTime     *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAuditRecordsRequest) Reset() {
+	*x = ListAuditRecordsRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAuditRecordsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAuditRecordsRequest) ProtoMessage() {}
+
+func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAuditRecordsRequest.ProtoReflect.Descriptor instead.
+func (*ListAuditRecordsRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{81}
+}
+
+func (x *ListAuditRecordsRequest) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *ListAuditRecordsRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+// ListAuditRecordsResponse holds audit records.
+type ListAuditRecordsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The records, oldest first.
+	Records       []*AuditRecord `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAuditRecordsResponse) Reset() {
+	*x = ListAuditRecordsResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAuditRecordsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAuditRecordsResponse) ProtoMessage() {}
+
+func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAuditRecordsResponse.ProtoReflect.Descriptor instead.
+func (*ListAuditRecordsResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{82}
+}
+
+func (x *ListAuditRecordsResponse) GetRecords() []*AuditRecord {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
 // GetVersionRequest asks for the server's version.
 type GetVersionRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -4025,7 +4549,7 @@ type GetVersionRequest struct {
 
 func (x *GetVersionRequest) Reset() {
 	*x = GetVersionRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4037,7 +4561,7 @@ func (x *GetVersionRequest) String() string {
 func (*GetVersionRequest) ProtoMessage() {}
 
 func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4050,7 +4574,7 @@ func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionRequest.ProtoReflect.Descriptor instead.
 func (*GetVersionRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{73}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{83}
 }
 
 // GetVersionResponse holds the server's version.
@@ -4066,7 +4590,7 @@ type GetVersionResponse struct {
 
 func (x *GetVersionResponse) Reset() {
 	*x = GetVersionResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4078,7 +4602,7 @@ func (x *GetVersionResponse) String() string {
 func (*GetVersionResponse) ProtoMessage() {}
 
 func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4091,7 +4615,7 @@ func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionResponse.ProtoReflect.Descriptor instead.
 func (*GetVersionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{74}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *GetVersionResponse) GetVersion() string {
@@ -4112,7 +4636,7 @@ var File_lockstep_v1_admin_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x16lockstep/v1/plan.proto\"\xa2\x01\n" +
+	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x16lockstep/v1/plan.proto\"\xa2\x01\n" +
 	"\bManifest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x12\n" +
@@ -4334,7 +4858,36 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x05token\x18\x01 \x01(\v2\x12.lockstep.v1.TokenR\x05token\"\x13\n" +
 	"\x11GetMetricsRequest\"(\n" +
 	"\x12GetMetricsResponse\x12\x12\n" +
-	"\x04text\x18\x01 \x01(\tR\x04text\"\x13\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\"\x95\x01\n" +
+	"\x11CreateUserRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x11.lockstep.v1.RoleR\x04role\x12+\n" +
+	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x18\n" +
+	"\areplace\x18\x04 \x01(\bR\areplace\"\x9b\x01\n" +
+	"\x12CreateUserResponse\x12*\n" +
+	"\x04user\x18\x01 \x01(\v2\x16.lockstep.v1.PrincipalR\x04user\x12 \n" +
+	"\vcertificate\x18\x02 \x01(\tR\vcertificate\x12\x10\n" +
+	"\x03key\x18\x03 \x01(\tR\x03key\x12%\n" +
+	"\x0eca_certificate\x18\x04 \x01(\tR\rcaCertificate\"\x12\n" +
+	"\x10ListUsersRequest\"A\n" +
+	"\x11ListUsersResponse\x12,\n" +
+	"\x05users\x18\x01 \x03(\v2\x16.lockstep.v1.PrincipalR\x05users\"'\n" +
+	"\x11RevokeUserRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"@\n" +
+	"\x12RevokeUserResponse\x12*\n" +
+	"\x04user\x18\x01 \x01(\v2\x16.lockstep.v1.PrincipalR\x04user\"\x12\n" +
+	"\x10GetCallerRequest\"\x8b\x01\n" +
+	"\x11GetCallerResponse\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x11.lockstep.v1.RoleR\x04role\x12;\n" +
+	"\vexpire_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"expireTime\"j\n" +
+	"\x17ListAuditRecordsRequest\x12\x14\n" +
+	"\x05actor\x18\x01 \x01(\tR\x05actor\x129\n" +
+	"\n" +
+	"start_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"N\n" +
+	"\x18ListAuditRecordsResponse\x122\n" +
+	"\arecords\x18\x01 \x03(\v2\x18.lockstep.v1.AuditRecordR\arecords\"\x13\n" +
 	"\x11GetVersionRequest\"U\n" +
 	"\x12GetVersionResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12%\n" +
@@ -4343,7 +4896,7 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x14PIN_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0ePIN_KIND_IMAGE\x10\x01\x12\x11\n" +
 	"\rPIN_KIND_FILE\x10\x02\x12\x13\n" +
-	"\x0fPIN_KIND_CONFIG\x10\x032\x85\x15\n" +
+	"\x0fPIN_KIND_CONFIG\x10\x032\x9c\x18\n" +
 	"\fAdminService\x12>\n" +
 	"\x05Apply\x12\x19.lockstep.v1.ApplyRequest\x1a\x1a.lockstep.v1.ApplyResponse\x12R\n" +
 	"\vApplyStream\x12\x1f.lockstep.v1.ApplyStreamRequest\x1a .lockstep.v1.ApplyStreamResponse(\x01\x12;\n" +
@@ -4388,6 +4941,13 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"ListTokens\x12\x1e.lockstep.v1.ListTokensRequest\x1a\x1f.lockstep.v1.ListTokensResponse\x12P\n" +
 	"\vRevokeToken\x12\x1f.lockstep.v1.RevokeTokenRequest\x1a .lockstep.v1.RevokeTokenResponse\x12M\n" +
 	"\n" +
+	"CreateUser\x12\x1e.lockstep.v1.CreateUserRequest\x1a\x1f.lockstep.v1.CreateUserResponse\x12J\n" +
+	"\tListUsers\x12\x1d.lockstep.v1.ListUsersRequest\x1a\x1e.lockstep.v1.ListUsersResponse\x12M\n" +
+	"\n" +
+	"RevokeUser\x12\x1e.lockstep.v1.RevokeUserRequest\x1a\x1f.lockstep.v1.RevokeUserResponse\x12J\n" +
+	"\tGetCaller\x12\x1d.lockstep.v1.GetCallerRequest\x1a\x1e.lockstep.v1.GetCallerResponse\x12_\n" +
+	"\x10ListAuditRecords\x12$.lockstep.v1.ListAuditRecordsRequest\x1a%.lockstep.v1.ListAuditRecordsResponse\x12M\n" +
+	"\n" +
 	"GetVersion\x12\x1e.lockstep.v1.GetVersionRequest\x1a\x1f.lockstep.v1.GetVersionResponse\x12O\n" +
 	"\n" +
 	"GetMetrics\x12\x1e.lockstep.v1.GetMetricsRequest\x1a\x1f.lockstep.v1.GetMetricsResponse0\x01BAZ?github.com/lockstep-fleet/lockstep/proto/lockstep/v1;lockstepv1b\x06proto3"
@@ -4405,225 +4965,258 @@ func file_lockstep_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 77)
+var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 87)
 var file_lockstep_v1_admin_proto_goTypes = []any{
-	(PinKind)(0),                    // 0: lockstep.v1.PinKind
-	(*Manifest)(nil),                // 1: lockstep.v1.Manifest
-	(*LocalFile)(nil),               // 2: lockstep.v1.LocalFile
-	(*Pin)(nil),                     // 3: lockstep.v1.Pin
-	(*ApplyRequest)(nil),            // 4: lockstep.v1.ApplyRequest
-	(*ApplyResponse)(nil),           // 5: lockstep.v1.ApplyResponse
-	(*ApplyStreamRequest)(nil),      // 6: lockstep.v1.ApplyStreamRequest
-	(*ApplyStreamResponse)(nil),     // 7: lockstep.v1.ApplyStreamResponse
-	(*Change)(nil),                  // 8: lockstep.v1.Change
-	(*ObjectChange)(nil),            // 9: lockstep.v1.ObjectChange
-	(*PoolChange)(nil),              // 10: lockstep.v1.PoolChange
-	(*PlanRequest)(nil),             // 11: lockstep.v1.PlanRequest
-	(*PlanResponse)(nil),            // 12: lockstep.v1.PlanResponse
-	(*PlanStreamRequest)(nil),       // 13: lockstep.v1.PlanStreamRequest
-	(*PlanStreamResponse)(nil),      // 14: lockstep.v1.PlanStreamResponse
-	(*DeleteConfigRequest)(nil),     // 15: lockstep.v1.DeleteConfigRequest
-	(*DeleteConfigResponse)(nil),    // 16: lockstep.v1.DeleteConfigResponse
-	(*DeletePoolRequest)(nil),       // 17: lockstep.v1.DeletePoolRequest
-	(*DeletePoolResponse)(nil),      // 18: lockstep.v1.DeletePoolResponse
-	(*UndoRequest)(nil),             // 19: lockstep.v1.UndoRequest
-	(*UndoResponse)(nil),            // 20: lockstep.v1.UndoResponse
-	(*ListRevisionsRequest)(nil),    // 21: lockstep.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil),   // 22: lockstep.v1.ListRevisionsResponse
-	(*ListConfigsRequest)(nil),      // 23: lockstep.v1.ListConfigsRequest
-	(*ListConfigsResponse)(nil),     // 24: lockstep.v1.ListConfigsResponse
-	(*ListRenderedRequest)(nil),     // 25: lockstep.v1.ListRenderedRequest
-	(*ListRenderedResponse)(nil),    // 26: lockstep.v1.ListRenderedResponse
-	(*GetRenderedFileRequest)(nil),  // 27: lockstep.v1.GetRenderedFileRequest
-	(*GetRenderedFileResponse)(nil), // 28: lockstep.v1.GetRenderedFileResponse
-	(*ListPoolsRequest)(nil),        // 29: lockstep.v1.ListPoolsRequest
-	(*ListPoolsResponse)(nil),       // 30: lockstep.v1.ListPoolsResponse
-	(*WatchPoolsRequest)(nil),       // 31: lockstep.v1.WatchPoolsRequest
-	(*WatchPoolsResponse)(nil),      // 32: lockstep.v1.WatchPoolsResponse
-	(*PausePoolRequest)(nil),        // 33: lockstep.v1.PausePoolRequest
-	(*PausePoolResponse)(nil),       // 34: lockstep.v1.PausePoolResponse
-	(*ResumePoolRequest)(nil),       // 35: lockstep.v1.ResumePoolRequest
-	(*ResumePoolResponse)(nil),      // 36: lockstep.v1.ResumePoolResponse
-	(*RetryPoolRequest)(nil),        // 37: lockstep.v1.RetryPoolRequest
-	(*RetryPoolResponse)(nil),       // 38: lockstep.v1.RetryPoolResponse
-	(*ApprovePoolRequest)(nil),      // 39: lockstep.v1.ApprovePoolRequest
-	(*ApprovePoolResponse)(nil),     // 40: lockstep.v1.ApprovePoolResponse
-	(*RebootPoolRequest)(nil),       // 41: lockstep.v1.RebootPoolRequest
-	(*RebootPoolResponse)(nil),      // 42: lockstep.v1.RebootPoolResponse
-	(*ListNodesRequest)(nil),        // 43: lockstep.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),       // 44: lockstep.v1.ListNodesResponse
-	(*WatchNodesRequest)(nil),       // 45: lockstep.v1.WatchNodesRequest
-	(*WatchNodesResponse)(nil),      // 46: lockstep.v1.WatchNodesResponse
-	(*LabelNodeRequest)(nil),        // 47: lockstep.v1.LabelNodeRequest
-	(*LabelNodeResponse)(nil),       // 48: lockstep.v1.LabelNodeResponse
-	(*RetryNodeRequest)(nil),        // 49: lockstep.v1.RetryNodeRequest
-	(*RetryNodeResponse)(nil),       // 50: lockstep.v1.RetryNodeResponse
-	(*HoldNodeRequest)(nil),         // 51: lockstep.v1.HoldNodeRequest
-	(*HoldNodeResponse)(nil),        // 52: lockstep.v1.HoldNodeResponse
-	(*UnholdNodeRequest)(nil),       // 53: lockstep.v1.UnholdNodeRequest
-	(*UnholdNodeResponse)(nil),      // 54: lockstep.v1.UnholdNodeResponse
-	(*ReleaseNodeRequest)(nil),      // 55: lockstep.v1.ReleaseNodeRequest
-	(*ReleaseNodeResponse)(nil),     // 56: lockstep.v1.ReleaseNodeResponse
-	(*SkipDrainRequest)(nil),        // 57: lockstep.v1.SkipDrainRequest
-	(*SkipDrainResponse)(nil),       // 58: lockstep.v1.SkipDrainResponse
-	(*DeleteNodeRequest)(nil),       // 59: lockstep.v1.DeleteNodeRequest
-	(*DeleteNodeResponse)(nil),      // 60: lockstep.v1.DeleteNodeResponse
-	(*ListEventsRequest)(nil),       // 61: lockstep.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),      // 62: lockstep.v1.ListEventsResponse
-	(*WatchEventsRequest)(nil),      // 63: lockstep.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),     // 64: lockstep.v1.WatchEventsResponse
-	(*CreateTokenRequest)(nil),      // 65: lockstep.v1.CreateTokenRequest
-	(*IgnitionOptions)(nil),         // 66: lockstep.v1.IgnitionOptions
-	(*CreateTokenResponse)(nil),     // 67: lockstep.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),       // 68: lockstep.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),      // 69: lockstep.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),      // 70: lockstep.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),     // 71: lockstep.v1.RevokeTokenResponse
-	(*GetMetricsRequest)(nil),       // 72: lockstep.v1.GetMetricsRequest
-	(*GetMetricsResponse)(nil),      // 73: lockstep.v1.GetMetricsResponse
-	(*GetVersionRequest)(nil),       // 74: lockstep.v1.GetVersionRequest
-	(*GetVersionResponse)(nil),      // 75: lockstep.v1.GetVersionResponse
-	nil,                             // 76: lockstep.v1.LabelNodeRequest.SetEntry
-	nil,                             // 77: lockstep.v1.CreateTokenRequest.LabelsEntry
-	(*Diagnostic)(nil),              // 78: lockstep.v1.Diagnostic
-	(Disclosure)(0),                 // 79: lockstep.v1.Disclosure
-	(*Detail)(nil),                  // 80: lockstep.v1.Detail
-	(*PoolPlan)(nil),                // 81: lockstep.v1.PoolPlan
-	(*PoolMove)(nil),                // 82: lockstep.v1.PoolMove
-	(*Tally)(nil),                   // 83: lockstep.v1.Tally
-	(*Revision)(nil),                // 84: lockstep.v1.Revision
-	(*Config)(nil),                  // 85: lockstep.v1.Config
-	(*RenderedConfig)(nil),          // 86: lockstep.v1.RenderedConfig
-	(*Pool)(nil),                    // 87: lockstep.v1.Pool
-	(*Node)(nil),                    // 88: lockstep.v1.Node
-	(*Event)(nil),                   // 89: lockstep.v1.Event
-	(*durationpb.Duration)(nil),     // 90: google.protobuf.Duration
-	(*Token)(nil),                   // 91: lockstep.v1.Token
+	(PinKind)(0),                     // 0: lockstep.v1.PinKind
+	(*Manifest)(nil),                 // 1: lockstep.v1.Manifest
+	(*LocalFile)(nil),                // 2: lockstep.v1.LocalFile
+	(*Pin)(nil),                      // 3: lockstep.v1.Pin
+	(*ApplyRequest)(nil),             // 4: lockstep.v1.ApplyRequest
+	(*ApplyResponse)(nil),            // 5: lockstep.v1.ApplyResponse
+	(*ApplyStreamRequest)(nil),       // 6: lockstep.v1.ApplyStreamRequest
+	(*ApplyStreamResponse)(nil),      // 7: lockstep.v1.ApplyStreamResponse
+	(*Change)(nil),                   // 8: lockstep.v1.Change
+	(*ObjectChange)(nil),             // 9: lockstep.v1.ObjectChange
+	(*PoolChange)(nil),               // 10: lockstep.v1.PoolChange
+	(*PlanRequest)(nil),              // 11: lockstep.v1.PlanRequest
+	(*PlanResponse)(nil),             // 12: lockstep.v1.PlanResponse
+	(*PlanStreamRequest)(nil),        // 13: lockstep.v1.PlanStreamRequest
+	(*PlanStreamResponse)(nil),       // 14: lockstep.v1.PlanStreamResponse
+	(*DeleteConfigRequest)(nil),      // 15: lockstep.v1.DeleteConfigRequest
+	(*DeleteConfigResponse)(nil),     // 16: lockstep.v1.DeleteConfigResponse
+	(*DeletePoolRequest)(nil),        // 17: lockstep.v1.DeletePoolRequest
+	(*DeletePoolResponse)(nil),       // 18: lockstep.v1.DeletePoolResponse
+	(*UndoRequest)(nil),              // 19: lockstep.v1.UndoRequest
+	(*UndoResponse)(nil),             // 20: lockstep.v1.UndoResponse
+	(*ListRevisionsRequest)(nil),     // 21: lockstep.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),    // 22: lockstep.v1.ListRevisionsResponse
+	(*ListConfigsRequest)(nil),       // 23: lockstep.v1.ListConfigsRequest
+	(*ListConfigsResponse)(nil),      // 24: lockstep.v1.ListConfigsResponse
+	(*ListRenderedRequest)(nil),      // 25: lockstep.v1.ListRenderedRequest
+	(*ListRenderedResponse)(nil),     // 26: lockstep.v1.ListRenderedResponse
+	(*GetRenderedFileRequest)(nil),   // 27: lockstep.v1.GetRenderedFileRequest
+	(*GetRenderedFileResponse)(nil),  // 28: lockstep.v1.GetRenderedFileResponse
+	(*ListPoolsRequest)(nil),         // 29: lockstep.v1.ListPoolsRequest
+	(*ListPoolsResponse)(nil),        // 30: lockstep.v1.ListPoolsResponse
+	(*WatchPoolsRequest)(nil),        // 31: lockstep.v1.WatchPoolsRequest
+	(*WatchPoolsResponse)(nil),       // 32: lockstep.v1.WatchPoolsResponse
+	(*PausePoolRequest)(nil),         // 33: lockstep.v1.PausePoolRequest
+	(*PausePoolResponse)(nil),        // 34: lockstep.v1.PausePoolResponse
+	(*ResumePoolRequest)(nil),        // 35: lockstep.v1.ResumePoolRequest
+	(*ResumePoolResponse)(nil),       // 36: lockstep.v1.ResumePoolResponse
+	(*RetryPoolRequest)(nil),         // 37: lockstep.v1.RetryPoolRequest
+	(*RetryPoolResponse)(nil),        // 38: lockstep.v1.RetryPoolResponse
+	(*ApprovePoolRequest)(nil),       // 39: lockstep.v1.ApprovePoolRequest
+	(*ApprovePoolResponse)(nil),      // 40: lockstep.v1.ApprovePoolResponse
+	(*RebootPoolRequest)(nil),        // 41: lockstep.v1.RebootPoolRequest
+	(*RebootPoolResponse)(nil),       // 42: lockstep.v1.RebootPoolResponse
+	(*ListNodesRequest)(nil),         // 43: lockstep.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),        // 44: lockstep.v1.ListNodesResponse
+	(*WatchNodesRequest)(nil),        // 45: lockstep.v1.WatchNodesRequest
+	(*WatchNodesResponse)(nil),       // 46: lockstep.v1.WatchNodesResponse
+	(*LabelNodeRequest)(nil),         // 47: lockstep.v1.LabelNodeRequest
+	(*LabelNodeResponse)(nil),        // 48: lockstep.v1.LabelNodeResponse
+	(*RetryNodeRequest)(nil),         // 49: lockstep.v1.RetryNodeRequest
+	(*RetryNodeResponse)(nil),        // 50: lockstep.v1.RetryNodeResponse
+	(*HoldNodeRequest)(nil),          // 51: lockstep.v1.HoldNodeRequest
+	(*HoldNodeResponse)(nil),         // 52: lockstep.v1.HoldNodeResponse
+	(*UnholdNodeRequest)(nil),        // 53: lockstep.v1.UnholdNodeRequest
+	(*UnholdNodeResponse)(nil),       // 54: lockstep.v1.UnholdNodeResponse
+	(*ReleaseNodeRequest)(nil),       // 55: lockstep.v1.ReleaseNodeRequest
+	(*ReleaseNodeResponse)(nil),      // 56: lockstep.v1.ReleaseNodeResponse
+	(*SkipDrainRequest)(nil),         // 57: lockstep.v1.SkipDrainRequest
+	(*SkipDrainResponse)(nil),        // 58: lockstep.v1.SkipDrainResponse
+	(*DeleteNodeRequest)(nil),        // 59: lockstep.v1.DeleteNodeRequest
+	(*DeleteNodeResponse)(nil),       // 60: lockstep.v1.DeleteNodeResponse
+	(*ListEventsRequest)(nil),        // 61: lockstep.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),       // 62: lockstep.v1.ListEventsResponse
+	(*WatchEventsRequest)(nil),       // 63: lockstep.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),      // 64: lockstep.v1.WatchEventsResponse
+	(*CreateTokenRequest)(nil),       // 65: lockstep.v1.CreateTokenRequest
+	(*IgnitionOptions)(nil),          // 66: lockstep.v1.IgnitionOptions
+	(*CreateTokenResponse)(nil),      // 67: lockstep.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),        // 68: lockstep.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),       // 69: lockstep.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),       // 70: lockstep.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),      // 71: lockstep.v1.RevokeTokenResponse
+	(*GetMetricsRequest)(nil),        // 72: lockstep.v1.GetMetricsRequest
+	(*GetMetricsResponse)(nil),       // 73: lockstep.v1.GetMetricsResponse
+	(*CreateUserRequest)(nil),        // 74: lockstep.v1.CreateUserRequest
+	(*CreateUserResponse)(nil),       // 75: lockstep.v1.CreateUserResponse
+	(*ListUsersRequest)(nil),         // 76: lockstep.v1.ListUsersRequest
+	(*ListUsersResponse)(nil),        // 77: lockstep.v1.ListUsersResponse
+	(*RevokeUserRequest)(nil),        // 78: lockstep.v1.RevokeUserRequest
+	(*RevokeUserResponse)(nil),       // 79: lockstep.v1.RevokeUserResponse
+	(*GetCallerRequest)(nil),         // 80: lockstep.v1.GetCallerRequest
+	(*GetCallerResponse)(nil),        // 81: lockstep.v1.GetCallerResponse
+	(*ListAuditRecordsRequest)(nil),  // 82: lockstep.v1.ListAuditRecordsRequest
+	(*ListAuditRecordsResponse)(nil), // 83: lockstep.v1.ListAuditRecordsResponse
+	(*GetVersionRequest)(nil),        // 84: lockstep.v1.GetVersionRequest
+	(*GetVersionResponse)(nil),       // 85: lockstep.v1.GetVersionResponse
+	nil,                              // 86: lockstep.v1.LabelNodeRequest.SetEntry
+	nil,                              // 87: lockstep.v1.CreateTokenRequest.LabelsEntry
+	(*Diagnostic)(nil),               // 88: lockstep.v1.Diagnostic
+	(Disclosure)(0),                  // 89: lockstep.v1.Disclosure
+	(*Detail)(nil),                   // 90: lockstep.v1.Detail
+	(*PoolPlan)(nil),                 // 91: lockstep.v1.PoolPlan
+	(*PoolMove)(nil),                 // 92: lockstep.v1.PoolMove
+	(*Tally)(nil),                    // 93: lockstep.v1.Tally
+	(*Revision)(nil),                 // 94: lockstep.v1.Revision
+	(*Config)(nil),                   // 95: lockstep.v1.Config
+	(*RenderedConfig)(nil),           // 96: lockstep.v1.RenderedConfig
+	(*Pool)(nil),                     // 97: lockstep.v1.Pool
+	(*Node)(nil),                     // 98: lockstep.v1.Node
+	(*Event)(nil),                    // 99: lockstep.v1.Event
+	(*durationpb.Duration)(nil),      // 100: google.protobuf.Duration
+	(*Token)(nil),                    // 101: lockstep.v1.Token
+	(Role)(0),                        // 102: lockstep.v1.Role
+	(*Principal)(nil),                // 103: lockstep.v1.Principal
+	(*timestamppb.Timestamp)(nil),    // 104: google.protobuf.Timestamp
+	(*AuditRecord)(nil),              // 105: lockstep.v1.AuditRecord
 }
 var file_lockstep_v1_admin_proto_depIdxs = []int32{
-	2,  // 0: lockstep.v1.Manifest.local_files:type_name -> lockstep.v1.LocalFile
-	0,  // 1: lockstep.v1.Pin.kind:type_name -> lockstep.v1.PinKind
-	1,  // 2: lockstep.v1.ApplyRequest.manifests:type_name -> lockstep.v1.Manifest
-	3,  // 3: lockstep.v1.ApplyRequest.pins:type_name -> lockstep.v1.Pin
-	8,  // 4: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
-	8,  // 5: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
-	78, // 6: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
-	9,  // 7: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
-	10, // 8: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
-	78, // 9: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
-	4,  // 10: lockstep.v1.PlanRequest.apply:type_name -> lockstep.v1.ApplyRequest
-	79, // 11: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
-	9,  // 12: lockstep.v1.PlanResponse.objects:type_name -> lockstep.v1.ObjectChange
-	80, // 13: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
-	81, // 14: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
-	82, // 15: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
-	83, // 16: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
-	78, // 17: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
-	12, // 18: lockstep.v1.PlanStreamResponse.plan:type_name -> lockstep.v1.PlanResponse
-	78, // 19: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
-	8,  // 20: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
-	8,  // 21: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
-	8,  // 22: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
-	84, // 23: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
-	85, // 24: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
-	86, // 25: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
-	87, // 26: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	87, // 27: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	87, // 28: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
-	87, // 29: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
-	87, // 30: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
-	87, // 31: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
-	87, // 32: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
-	88, // 33: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
-	88, // 34: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
-	76, // 35: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
-	88, // 36: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
-	88, // 37: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
-	88, // 38: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
-	88, // 39: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
-	88, // 40: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
-	88, // 41: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
-	89, // 42: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
-	89, // 43: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
-	77, // 44: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
-	90, // 45: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	66, // 46: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
-	91, // 47: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
-	91, // 48: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
-	91, // 49: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
-	4,  // 50: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
-	6,  // 51: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
-	11, // 52: lockstep.v1.AdminService.Plan:input_type -> lockstep.v1.PlanRequest
-	13, // 53: lockstep.v1.AdminService.PlanStream:input_type -> lockstep.v1.PlanStreamRequest
-	15, // 54: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
-	17, // 55: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
-	19, // 56: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
-	21, // 57: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
-	23, // 58: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
-	25, // 59: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
-	27, // 60: lockstep.v1.AdminService.GetRenderedFile:input_type -> lockstep.v1.GetRenderedFileRequest
-	29, // 61: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
-	31, // 62: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
-	33, // 63: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
-	35, // 64: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
-	37, // 65: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
-	39, // 66: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
-	41, // 67: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
-	43, // 68: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
-	45, // 69: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
-	47, // 70: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
-	49, // 71: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
-	51, // 72: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
-	53, // 73: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
-	55, // 74: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
-	57, // 75: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
-	59, // 76: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
-	61, // 77: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
-	63, // 78: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
-	65, // 79: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
-	68, // 80: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
-	70, // 81: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
-	74, // 82: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
-	72, // 83: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
-	5,  // 84: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
-	7,  // 85: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
-	12, // 86: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
-	14, // 87: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
-	16, // 88: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
-	18, // 89: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
-	20, // 90: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
-	22, // 91: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
-	24, // 92: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
-	26, // 93: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
-	28, // 94: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
-	30, // 95: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
-	32, // 96: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
-	34, // 97: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
-	36, // 98: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
-	38, // 99: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
-	40, // 100: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
-	42, // 101: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
-	44, // 102: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
-	46, // 103: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
-	48, // 104: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
-	50, // 105: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
-	52, // 106: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
-	54, // 107: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
-	56, // 108: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
-	58, // 109: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
-	60, // 110: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
-	62, // 111: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
-	64, // 112: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
-	67, // 113: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
-	69, // 114: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
-	71, // 115: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
-	75, // 116: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
-	73, // 117: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
-	84, // [84:118] is the sub-list for method output_type
-	50, // [50:84] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	2,   // 0: lockstep.v1.Manifest.local_files:type_name -> lockstep.v1.LocalFile
+	0,   // 1: lockstep.v1.Pin.kind:type_name -> lockstep.v1.PinKind
+	1,   // 2: lockstep.v1.ApplyRequest.manifests:type_name -> lockstep.v1.Manifest
+	3,   // 3: lockstep.v1.ApplyRequest.pins:type_name -> lockstep.v1.Pin
+	8,   // 4: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
+	8,   // 5: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
+	88,  // 6: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	9,   // 7: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
+	10,  // 8: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
+	88,  // 9: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
+	4,   // 10: lockstep.v1.PlanRequest.apply:type_name -> lockstep.v1.ApplyRequest
+	89,  // 11: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
+	9,   // 12: lockstep.v1.PlanResponse.objects:type_name -> lockstep.v1.ObjectChange
+	90,  // 13: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
+	91,  // 14: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
+	92,  // 15: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
+	93,  // 16: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
+	88,  // 17: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
+	12,  // 18: lockstep.v1.PlanStreamResponse.plan:type_name -> lockstep.v1.PlanResponse
+	88,  // 19: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	8,   // 20: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
+	8,   // 21: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
+	8,   // 22: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
+	94,  // 23: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
+	95,  // 24: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
+	96,  // 25: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
+	97,  // 26: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	97,  // 27: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	97,  // 28: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
+	97,  // 29: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
+	97,  // 30: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
+	97,  // 31: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
+	97,  // 32: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
+	98,  // 33: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
+	98,  // 34: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
+	86,  // 35: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
+	98,  // 36: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
+	98,  // 37: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
+	98,  // 38: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
+	98,  // 39: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
+	98,  // 40: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
+	98,  // 41: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
+	99,  // 42: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
+	99,  // 43: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
+	87,  // 44: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
+	100, // 45: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	66,  // 46: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
+	101, // 47: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
+	101, // 48: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
+	101, // 49: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
+	102, // 50: lockstep.v1.CreateUserRequest.role:type_name -> lockstep.v1.Role
+	100, // 51: lockstep.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
+	103, // 52: lockstep.v1.CreateUserResponse.user:type_name -> lockstep.v1.Principal
+	103, // 53: lockstep.v1.ListUsersResponse.users:type_name -> lockstep.v1.Principal
+	103, // 54: lockstep.v1.RevokeUserResponse.user:type_name -> lockstep.v1.Principal
+	102, // 55: lockstep.v1.GetCallerResponse.role:type_name -> lockstep.v1.Role
+	104, // 56: lockstep.v1.GetCallerResponse.expire_time:type_name -> google.protobuf.Timestamp
+	104, // 57: lockstep.v1.ListAuditRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	105, // 58: lockstep.v1.ListAuditRecordsResponse.records:type_name -> lockstep.v1.AuditRecord
+	4,   // 59: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
+	6,   // 60: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
+	11,  // 61: lockstep.v1.AdminService.Plan:input_type -> lockstep.v1.PlanRequest
+	13,  // 62: lockstep.v1.AdminService.PlanStream:input_type -> lockstep.v1.PlanStreamRequest
+	15,  // 63: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
+	17,  // 64: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
+	19,  // 65: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
+	21,  // 66: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
+	23,  // 67: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
+	25,  // 68: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
+	27,  // 69: lockstep.v1.AdminService.GetRenderedFile:input_type -> lockstep.v1.GetRenderedFileRequest
+	29,  // 70: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
+	31,  // 71: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
+	33,  // 72: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
+	35,  // 73: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
+	37,  // 74: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
+	39,  // 75: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
+	41,  // 76: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
+	43,  // 77: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
+	45,  // 78: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
+	47,  // 79: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
+	49,  // 80: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
+	51,  // 81: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
+	53,  // 82: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
+	55,  // 83: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
+	57,  // 84: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
+	59,  // 85: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
+	61,  // 86: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
+	63,  // 87: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
+	65,  // 88: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
+	68,  // 89: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
+	70,  // 90: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
+	74,  // 91: lockstep.v1.AdminService.CreateUser:input_type -> lockstep.v1.CreateUserRequest
+	76,  // 92: lockstep.v1.AdminService.ListUsers:input_type -> lockstep.v1.ListUsersRequest
+	78,  // 93: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
+	80,  // 94: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
+	82,  // 95: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
+	84,  // 96: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
+	72,  // 97: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
+	5,   // 98: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
+	7,   // 99: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
+	12,  // 100: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
+	14,  // 101: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
+	16,  // 102: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
+	18,  // 103: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
+	20,  // 104: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
+	22,  // 105: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
+	24,  // 106: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
+	26,  // 107: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
+	28,  // 108: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
+	30,  // 109: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
+	32,  // 110: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
+	34,  // 111: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
+	36,  // 112: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
+	38,  // 113: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
+	40,  // 114: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
+	42,  // 115: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
+	44,  // 116: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
+	46,  // 117: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
+	48,  // 118: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
+	50,  // 119: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
+	52,  // 120: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
+	54,  // 121: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
+	56,  // 122: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
+	58,  // 123: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
+	60,  // 124: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
+	62,  // 125: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
+	64,  // 126: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
+	67,  // 127: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
+	69,  // 128: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
+	71,  // 129: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
+	75,  // 130: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
+	77,  // 131: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
+	79,  // 132: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
+	81,  // 133: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
+	83,  // 134: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
+	85,  // 135: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
+	73,  // 136: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
+	98,  // [98:137] is the sub-list for method output_type
+	59,  // [59:98] is the sub-list for method input_type
+	59,  // [59:59] is the sub-list for extension type_name
+	59,  // [59:59] is the sub-list for extension extendee
+	0,   // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_admin_proto_init() }
@@ -4639,7 +5232,7 @@ func file_lockstep_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_admin_proto_rawDesc), len(file_lockstep_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   77,
+			NumMessages:   87,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,40 +19,45 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AdminService_Apply_FullMethodName           = "/lockstep.v1.AdminService/Apply"
-	AdminService_ApplyStream_FullMethodName     = "/lockstep.v1.AdminService/ApplyStream"
-	AdminService_Plan_FullMethodName            = "/lockstep.v1.AdminService/Plan"
-	AdminService_PlanStream_FullMethodName      = "/lockstep.v1.AdminService/PlanStream"
-	AdminService_DeleteConfig_FullMethodName    = "/lockstep.v1.AdminService/DeleteConfig"
-	AdminService_DeletePool_FullMethodName      = "/lockstep.v1.AdminService/DeletePool"
-	AdminService_Undo_FullMethodName            = "/lockstep.v1.AdminService/Undo"
-	AdminService_ListRevisions_FullMethodName   = "/lockstep.v1.AdminService/ListRevisions"
-	AdminService_ListConfigs_FullMethodName     = "/lockstep.v1.AdminService/ListConfigs"
-	AdminService_ListRendered_FullMethodName    = "/lockstep.v1.AdminService/ListRendered"
-	AdminService_GetRenderedFile_FullMethodName = "/lockstep.v1.AdminService/GetRenderedFile"
-	AdminService_ListPools_FullMethodName       = "/lockstep.v1.AdminService/ListPools"
-	AdminService_WatchPools_FullMethodName      = "/lockstep.v1.AdminService/WatchPools"
-	AdminService_PausePool_FullMethodName       = "/lockstep.v1.AdminService/PausePool"
-	AdminService_ResumePool_FullMethodName      = "/lockstep.v1.AdminService/ResumePool"
-	AdminService_RetryPool_FullMethodName       = "/lockstep.v1.AdminService/RetryPool"
-	AdminService_ApprovePool_FullMethodName     = "/lockstep.v1.AdminService/ApprovePool"
-	AdminService_RebootPool_FullMethodName      = "/lockstep.v1.AdminService/RebootPool"
-	AdminService_ListNodes_FullMethodName       = "/lockstep.v1.AdminService/ListNodes"
-	AdminService_WatchNodes_FullMethodName      = "/lockstep.v1.AdminService/WatchNodes"
-	AdminService_LabelNode_FullMethodName       = "/lockstep.v1.AdminService/LabelNode"
-	AdminService_RetryNode_FullMethodName       = "/lockstep.v1.AdminService/RetryNode"
-	AdminService_HoldNode_FullMethodName        = "/lockstep.v1.AdminService/HoldNode"
-	AdminService_UnholdNode_FullMethodName      = "/lockstep.v1.AdminService/UnholdNode"
-	AdminService_ReleaseNode_FullMethodName     = "/lockstep.v1.AdminService/ReleaseNode"
-	AdminService_SkipDrain_FullMethodName       = "/lockstep.v1.AdminService/SkipDrain"
-	AdminService_DeleteNode_FullMethodName      = "/lockstep.v1.AdminService/DeleteNode"
-	AdminService_ListEvents_FullMethodName      = "/lockstep.v1.AdminService/ListEvents"
-	AdminService_WatchEvents_FullMethodName     = "/lockstep.v1.AdminService/WatchEvents"
-	AdminService_CreateToken_FullMethodName     = "/lockstep.v1.AdminService/CreateToken"
-	AdminService_ListTokens_FullMethodName      = "/lockstep.v1.AdminService/ListTokens"
-	AdminService_RevokeToken_FullMethodName     = "/lockstep.v1.AdminService/RevokeToken"
-	AdminService_GetVersion_FullMethodName      = "/lockstep.v1.AdminService/GetVersion"
-	AdminService_GetMetrics_FullMethodName      = "/lockstep.v1.AdminService/GetMetrics"
+	AdminService_Apply_FullMethodName            = "/lockstep.v1.AdminService/Apply"
+	AdminService_ApplyStream_FullMethodName      = "/lockstep.v1.AdminService/ApplyStream"
+	AdminService_Plan_FullMethodName             = "/lockstep.v1.AdminService/Plan"
+	AdminService_PlanStream_FullMethodName       = "/lockstep.v1.AdminService/PlanStream"
+	AdminService_DeleteConfig_FullMethodName     = "/lockstep.v1.AdminService/DeleteConfig"
+	AdminService_DeletePool_FullMethodName       = "/lockstep.v1.AdminService/DeletePool"
+	AdminService_Undo_FullMethodName             = "/lockstep.v1.AdminService/Undo"
+	AdminService_ListRevisions_FullMethodName    = "/lockstep.v1.AdminService/ListRevisions"
+	AdminService_ListConfigs_FullMethodName      = "/lockstep.v1.AdminService/ListConfigs"
+	AdminService_ListRendered_FullMethodName     = "/lockstep.v1.AdminService/ListRendered"
+	AdminService_GetRenderedFile_FullMethodName  = "/lockstep.v1.AdminService/GetRenderedFile"
+	AdminService_ListPools_FullMethodName        = "/lockstep.v1.AdminService/ListPools"
+	AdminService_WatchPools_FullMethodName       = "/lockstep.v1.AdminService/WatchPools"
+	AdminService_PausePool_FullMethodName        = "/lockstep.v1.AdminService/PausePool"
+	AdminService_ResumePool_FullMethodName       = "/lockstep.v1.AdminService/ResumePool"
+	AdminService_RetryPool_FullMethodName        = "/lockstep.v1.AdminService/RetryPool"
+	AdminService_ApprovePool_FullMethodName      = "/lockstep.v1.AdminService/ApprovePool"
+	AdminService_RebootPool_FullMethodName       = "/lockstep.v1.AdminService/RebootPool"
+	AdminService_ListNodes_FullMethodName        = "/lockstep.v1.AdminService/ListNodes"
+	AdminService_WatchNodes_FullMethodName       = "/lockstep.v1.AdminService/WatchNodes"
+	AdminService_LabelNode_FullMethodName        = "/lockstep.v1.AdminService/LabelNode"
+	AdminService_RetryNode_FullMethodName        = "/lockstep.v1.AdminService/RetryNode"
+	AdminService_HoldNode_FullMethodName         = "/lockstep.v1.AdminService/HoldNode"
+	AdminService_UnholdNode_FullMethodName       = "/lockstep.v1.AdminService/UnholdNode"
+	AdminService_ReleaseNode_FullMethodName      = "/lockstep.v1.AdminService/ReleaseNode"
+	AdminService_SkipDrain_FullMethodName        = "/lockstep.v1.AdminService/SkipDrain"
+	AdminService_DeleteNode_FullMethodName       = "/lockstep.v1.AdminService/DeleteNode"
+	AdminService_ListEvents_FullMethodName       = "/lockstep.v1.AdminService/ListEvents"
+	AdminService_WatchEvents_FullMethodName      = "/lockstep.v1.AdminService/WatchEvents"
+	AdminService_CreateToken_FullMethodName      = "/lockstep.v1.AdminService/CreateToken"
+	AdminService_ListTokens_FullMethodName       = "/lockstep.v1.AdminService/ListTokens"
+	AdminService_RevokeToken_FullMethodName      = "/lockstep.v1.AdminService/RevokeToken"
+	AdminService_CreateUser_FullMethodName       = "/lockstep.v1.AdminService/CreateUser"
+	AdminService_ListUsers_FullMethodName        = "/lockstep.v1.AdminService/ListUsers"
+	AdminService_RevokeUser_FullMethodName       = "/lockstep.v1.AdminService/RevokeUser"
+	AdminService_GetCaller_FullMethodName        = "/lockstep.v1.AdminService/GetCaller"
+	AdminService_ListAuditRecords_FullMethodName = "/lockstep.v1.AdminService/ListAuditRecords"
+	AdminService_GetVersion_FullMethodName       = "/lockstep.v1.AdminService/GetVersion"
+	AdminService_GetMetrics_FullMethodName       = "/lockstep.v1.AdminService/GetMetrics"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -60,7 +65,7 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // AdminService is what people and their tools call. Every answer is read at one store revision, and is never older
-// than a change that was answered before the call began.
+// than a change that was answered before the call began. A viewer may make the calls that change nothing and show no secret.
 type AdminServiceClient interface {
 	// Apply stores configs and pools as one new revision, or refuses them all with INVALID_ARGUMENT.
 	Apply(ctx context.Context, in *ApplyRequest, opts ...grpc.CallOption) (*ApplyResponse, error)
@@ -126,6 +131,16 @@ type AdminServiceClient interface {
 	ListTokens(ctx context.Context, in *ListTokensRequest, opts ...grpc.CallOption) (*ListTokensResponse, error)
 	// RevokeToken stops a token from working. Nodes that joined with it stay.
 	RevokeToken(ctx context.Context, in *RevokeTokenRequest, opts ...grpc.CallOption) (*RevokeTokenResponse, error)
+	// CreateUser makes credentials for a person or a tool.
+	CreateUser(ctx context.Context, in *CreateUserRequest, opts ...grpc.CallOption) (*CreateUserResponse, error)
+	// ListUsers lists users by name, revoked and expired ones too.
+	ListUsers(ctx context.Context, in *ListUsersRequest, opts ...grpc.CallOption) (*ListUsersResponse, error)
+	// RevokeUser stops a user's credentials from working, on every server, and ends their open streams.
+	RevokeUser(ctx context.Context, in *RevokeUserRequest, opts ...grpc.CallOption) (*RevokeUserResponse, error)
+	// GetCaller says whose credentials the call was made with.
+	GetCaller(ctx context.Context, in *GetCallerRequest, opts ...grpc.CallOption) (*GetCallerResponse, error)
+	// ListAuditRecords lists who changed what, oldest first.
+	ListAuditRecords(ctx context.Context, in *ListAuditRecordsRequest, opts ...grpc.CallOption) (*ListAuditRecordsResponse, error)
 	// GetVersion returns the server's version.
 	GetVersion(ctx context.Context, in *GetVersionRequest, opts ...grpc.CallOption) (*GetVersionResponse, error)
 	// GetMetrics sends this server's metrics, in pieces. Unlike its /metrics, they include the fleet's whether or not it
@@ -503,6 +518,56 @@ func (c *adminServiceClient) RevokeToken(ctx context.Context, in *RevokeTokenReq
 	return out, nil
 }
 
+func (c *adminServiceClient) CreateUser(ctx context.Context, in *CreateUserRequest, opts ...grpc.CallOption) (*CreateUserResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateUserResponse)
+	err := c.cc.Invoke(ctx, AdminService_CreateUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListUsers(ctx context.Context, in *ListUsersRequest, opts ...grpc.CallOption) (*ListUsersResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListUsersResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListUsers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) RevokeUser(ctx context.Context, in *RevokeUserRequest, opts ...grpc.CallOption) (*RevokeUserResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RevokeUserResponse)
+	err := c.cc.Invoke(ctx, AdminService_RevokeUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) GetCaller(ctx context.Context, in *GetCallerRequest, opts ...grpc.CallOption) (*GetCallerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetCallerResponse)
+	err := c.cc.Invoke(ctx, AdminService_GetCaller_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListAuditRecords(ctx context.Context, in *ListAuditRecordsRequest, opts ...grpc.CallOption) (*ListAuditRecordsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListAuditRecordsResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListAuditRecords_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) GetVersion(ctx context.Context, in *GetVersionRequest, opts ...grpc.CallOption) (*GetVersionResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetVersionResponse)
@@ -537,7 +602,7 @@ type AdminService_GetMetricsClient = grpc.ServerStreamingClient[GetMetricsRespon
 // for forward compatibility.
 //
 // AdminService is what people and their tools call. Every answer is read at one store revision, and is never older
-// than a change that was answered before the call began.
+// than a change that was answered before the call began. A viewer may make the calls that change nothing and show no secret.
 type AdminServiceServer interface {
 	// Apply stores configs and pools as one new revision, or refuses them all with INVALID_ARGUMENT.
 	Apply(context.Context, *ApplyRequest) (*ApplyResponse, error)
@@ -603,6 +668,16 @@ type AdminServiceServer interface {
 	ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error)
 	// RevokeToken stops a token from working. Nodes that joined with it stay.
 	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error)
+	// CreateUser makes credentials for a person or a tool.
+	CreateUser(context.Context, *CreateUserRequest) (*CreateUserResponse, error)
+	// ListUsers lists users by name, revoked and expired ones too.
+	ListUsers(context.Context, *ListUsersRequest) (*ListUsersResponse, error)
+	// RevokeUser stops a user's credentials from working, on every server, and ends their open streams.
+	RevokeUser(context.Context, *RevokeUserRequest) (*RevokeUserResponse, error)
+	// GetCaller says whose credentials the call was made with.
+	GetCaller(context.Context, *GetCallerRequest) (*GetCallerResponse, error)
+	// ListAuditRecords lists who changed what, oldest first.
+	ListAuditRecords(context.Context, *ListAuditRecordsRequest) (*ListAuditRecordsResponse, error)
 	// GetVersion returns the server's version.
 	GetVersion(context.Context, *GetVersionRequest) (*GetVersionResponse, error)
 	// GetMetrics sends this server's metrics, in pieces. Unlike its /metrics, they include the fleet's whether or not it
@@ -713,6 +788,21 @@ func (UnimplementedAdminServiceServer) ListTokens(context.Context, *ListTokensRe
 }
 func (UnimplementedAdminServiceServer) RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeToken not implemented")
+}
+func (UnimplementedAdminServiceServer) CreateUser(context.Context, *CreateUserRequest) (*CreateUserResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateUser not implemented")
+}
+func (UnimplementedAdminServiceServer) ListUsers(context.Context, *ListUsersRequest) (*ListUsersResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListUsers not implemented")
+}
+func (UnimplementedAdminServiceServer) RevokeUser(context.Context, *RevokeUserRequest) (*RevokeUserResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RevokeUser not implemented")
+}
+func (UnimplementedAdminServiceServer) GetCaller(context.Context, *GetCallerRequest) (*GetCallerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetCaller not implemented")
+}
+func (UnimplementedAdminServiceServer) ListAuditRecords(context.Context, *ListAuditRecordsRequest) (*ListAuditRecordsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListAuditRecords not implemented")
 }
 func (UnimplementedAdminServiceServer) GetVersion(context.Context, *GetVersionRequest) (*GetVersionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetVersion not implemented")
@@ -1267,6 +1357,96 @@ func _AdminService_RevokeToken_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_CreateUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).CreateUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_CreateUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).CreateUser(ctx, req.(*CreateUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ListUsers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListUsersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListUsers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListUsers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListUsers(ctx, req.(*ListUsersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_RevokeUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevokeUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).RevokeUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_RevokeUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).RevokeUser(ctx, req.(*RevokeUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_GetCaller_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetCallerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).GetCaller(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_GetCaller_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).GetCaller(ctx, req.(*GetCallerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ListAuditRecords_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListAuditRecordsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListAuditRecords(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListAuditRecords_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListAuditRecords(ctx, req.(*ListAuditRecordsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_GetVersion_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetVersionRequest)
 	if err := dec(in); err != nil {
@@ -1406,6 +1586,26 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RevokeToken",
 			Handler:    _AdminService_RevokeToken_Handler,
+		},
+		{
+			MethodName: "CreateUser",
+			Handler:    _AdminService_CreateUser_Handler,
+		},
+		{
+			MethodName: "ListUsers",
+			Handler:    _AdminService_ListUsers_Handler,
+		},
+		{
+			MethodName: "RevokeUser",
+			Handler:    _AdminService_RevokeUser_Handler,
+		},
+		{
+			MethodName: "GetCaller",
+			Handler:    _AdminService_GetCaller_Handler,
+		},
+		{
+			MethodName: "ListAuditRecords",
+			Handler:    _AdminService_ListAuditRecords_Handler,
 		},
 		{
 			MethodName: "GetVersion",

@@ -22,6 +22,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Role is what a user may do.
+type Role int32
+
+const (
+	// The role is not known.
+	Role_ROLE_UNSPECIFIED Role = 0
+	// Look and plan, without contents or password hashes.
+	Role_ROLE_VIEWER Role = 1
+	// Everything.
+	Role_ROLE_ADMIN Role = 2
+)
+
+// Enum value maps for Role.
+var (
+	Role_name = map[int32]string{
+		0: "ROLE_UNSPECIFIED",
+		1: "ROLE_VIEWER",
+		2: "ROLE_ADMIN",
+	}
+	Role_value = map[string]int32{
+		"ROLE_UNSPECIFIED": 0,
+		"ROLE_VIEWER":      1,
+		"ROLE_ADMIN":       2,
+	}
+)
+
+func (x Role) Enum() *Role {
+	p := new(Role)
+	*p = x
+	return p
+}
+
+func (x Role) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Role) Descriptor() protoreflect.EnumDescriptor {
+	return file_lockstep_v1_fleet_proto_enumTypes[0].Descriptor()
+}
+
+func (Role) Type() protoreflect.EnumType {
+	return &file_lockstep_v1_fleet_proto_enumTypes[0]
+}
+
+func (x Role) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Role.Descriptor instead.
+func (Role) EnumDescriptor() ([]byte, []int) {
+	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{0}
+}
+
 // Severity says how bad a Diagnostic is.
 type Severity int32
 
@@ -63,11 +116,11 @@ func (x Severity) String() string {
 }
 
 func (Severity) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_fleet_proto_enumTypes[0].Descriptor()
+	return file_lockstep_v1_fleet_proto_enumTypes[1].Descriptor()
 }
 
 func (Severity) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_fleet_proto_enumTypes[0]
+	return &file_lockstep_v1_fleet_proto_enumTypes[1]
 }
 
 func (x Severity) Number() protoreflect.EnumNumber {
@@ -76,7 +129,7 @@ func (x Severity) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Severity.Descriptor instead.
 func (Severity) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{0}
+	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{1}
 }
 
 // Pool is a pool's status, made of what its nodes acknowledged.
@@ -980,7 +1033,8 @@ type RenderedConfig struct {
 	Configs []string `protobuf:"bytes,4,rep,name=configs,proto3" json:"configs,omitempty"`
 	// Where each entry came from. Set only when one rendered config is asked for by name.
 	Origins []*Origin `protobuf:"bytes,5,rep,name=origins,proto3" json:"origins,omitempty"`
-	// What it puts on a machine. Set only when one rendered config is asked for by name.
+	// What it puts on a machine. Set only when one rendered config is asked for by name. For a viewer it has no password
+	// hashes, no hashes of contents, no headers and no secret parts of URLs or kernel arguments.
 	Spec          *MachineSpec `protobuf:"bytes,6,opt,name=spec,proto3" json:"spec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1332,6 +1386,161 @@ func (x *Token) GetHold() bool {
 	return false
 }
 
+// Principal is a user of Lockstep: a person or a tool that may call the admin API.
+type Principal struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The user's name. "admin" is the one whose credentials each server keeps in its data directory.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What the user may do.
+	Role Role `protobuf:"varint,2,opt,name=role,proto3,enum=lockstep.v1.Role" json:"role,omitempty"`
+	// When the credentials were made. Unset for "admin".
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// When they stop working. Unset for "admin", whose credentials the servers renew.
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	// Who made them.
+	Author string `protobuf:"bytes,5,opt,name=author,proto3" json:"author,omitempty"`
+	// Who revoked them. Empty if no one has.
+	RevokedBy     string `protobuf:"bytes,6,opt,name=revoked_by,json=revokedBy,proto3" json:"revoked_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Principal) Reset() {
+	*x = Principal{}
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Principal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Principal) ProtoMessage() {}
+
+func (x *Principal) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Principal.ProtoReflect.Descriptor instead.
+func (*Principal) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Principal) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Principal) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *Principal) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
+func (x *Principal) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
+
+func (x *Principal) GetAuthor() string {
+	if x != nil {
+		return x.Author
+	}
+	return ""
+}
+
+func (x *Principal) GetRevokedBy() string {
+	if x != nil {
+		return x.RevokedBy
+	}
+	return ""
+}
+
+// AuditRecord says who made one change. It is committed together with the change.
+type AuditRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When.
+	Time *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// A user's name, "token ID" for a machine that joined, or "(restore)".
+	Actor string `protobuf:"bytes,2,opt,name=actor,proto3" json:"actor,omitempty"`
+	// What was done, in words.
+	Action        string `protobuf:"bytes,3,opt,name=action,proto3" json:"action,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AuditRecord) Reset() {
+	*x = AuditRecord{}
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AuditRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AuditRecord) ProtoMessage() {}
+
+func (x *AuditRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AuditRecord.ProtoReflect.Descriptor instead.
+func (*AuditRecord) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *AuditRecord) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *AuditRecord) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *AuditRecord) GetAction() string {
+	if x != nil {
+		return x.Action
+	}
+	return ""
+}
+
 // Diagnostic is one mistake or doubt about a user's file.
 type Diagnostic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1351,7 +1560,7 @@ type Diagnostic struct {
 
 func (x *Diagnostic) Reset() {
 	*x = Diagnostic{}
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[10]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1363,7 +1572,7 @@ func (x *Diagnostic) String() string {
 func (*Diagnostic) ProtoMessage() {}
 
 func (x *Diagnostic) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_fleet_proto_msgTypes[10]
+	mi := &file_lockstep_v1_fleet_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1376,7 +1585,7 @@ func (x *Diagnostic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Diagnostic.ProtoReflect.Descriptor instead.
 func (*Diagnostic) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_v1_fleet_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Diagnostic) GetSeverity() Severity {
@@ -1550,14 +1759,33 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	" \x01(\bR\x04hold\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x97\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf7\x01\n" +
+	"\tPrincipal\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x11.lockstep.v1.RoleR\x04role\x12;\n" +
+	"\vcreate_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\x12;\n" +
+	"\vexpire_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"expireTime\x12\x16\n" +
+	"\x06author\x18\x05 \x01(\tR\x06author\x12\x1d\n" +
+	"\n" +
+	"revoked_by\x18\x06 \x01(\tR\trevokedBy\"k\n" +
+	"\vAuditRecord\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
+	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x16\n" +
+	"\x06action\x18\x03 \x01(\tR\x06action\"\x97\x01\n" +
 	"\n" +
 	"Diagnostic\x121\n" +
 	"\bseverity\x18\x01 \x01(\x0e2\x15.lockstep.v1.SeverityR\bseverity\x12\x12\n" +
 	"\x04file\x18\x02 \x01(\tR\x04file\x12\x12\n" +
 	"\x04line\x18\x03 \x01(\x05R\x04line\x12\x14\n" +
 	"\x05field\x18\x04 \x01(\tR\x05field\x12\x18\n" +
-	"\amessage\x18\x05 \x01(\tR\amessage*c\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage*=\n" +
+	"\x04Role\x12\x14\n" +
+	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
+	"\vROLE_VIEWER\x10\x01\x12\x0e\n" +
+	"\n" +
+	"ROLE_ADMIN\x10\x02*c\n" +
 	"\bSeverity\x12\x18\n" +
 	"\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10SEVERITY_WARNING\x10\x01\x12\x12\n" +
@@ -1576,67 +1804,74 @@ func file_lockstep_v1_fleet_proto_rawDescGZIP() []byte {
 	return file_lockstep_v1_fleet_proto_rawDescData
 }
 
-var file_lockstep_v1_fleet_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_lockstep_v1_fleet_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_lockstep_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_lockstep_v1_fleet_proto_goTypes = []any{
-	(Severity)(0),                 // 0: lockstep.v1.Severity
-	(*Pool)(nil),                  // 1: lockstep.v1.Pool
-	(*Slot)(nil),                  // 2: lockstep.v1.Slot
-	(*Condition)(nil),             // 3: lockstep.v1.Condition
-	(*Node)(nil),                  // 4: lockstep.v1.Node
-	(*Event)(nil),                 // 5: lockstep.v1.Event
-	(*Config)(nil),                // 6: lockstep.v1.Config
-	(*RenderedConfig)(nil),        // 7: lockstep.v1.RenderedConfig
-	(*Origin)(nil),                // 8: lockstep.v1.Origin
-	(*Revision)(nil),              // 9: lockstep.v1.Revision
-	(*Token)(nil),                 // 10: lockstep.v1.Token
-	(*Diagnostic)(nil),            // 11: lockstep.v1.Diagnostic
-	nil,                           // 12: lockstep.v1.Node.LabelsEntry
-	nil,                           // 13: lockstep.v1.Config.LabelsEntry
-	nil,                           // 14: lockstep.v1.Token.LabelsEntry
-	(*PoolSpec)(nil),              // 15: lockstep.v1.PoolSpec
-	(*Reboot)(nil),                // 16: lockstep.v1.Reboot
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
-	(Phase)(0),                    // 18: lockstep.v1.Phase
-	(Cost)(0),                     // 19: lockstep.v1.Cost
-	(Problem)(0),                  // 20: lockstep.v1.Problem
-	(*Capabilities)(nil),          // 21: lockstep.v1.Capabilities
-	(*NodePlan)(nil),              // 22: lockstep.v1.NodePlan
-	(FailureReason)(0),            // 23: lockstep.v1.FailureReason
-	(*MachineSpec)(nil),           // 24: lockstep.v1.MachineSpec
+	(Role)(0),                     // 0: lockstep.v1.Role
+	(Severity)(0),                 // 1: lockstep.v1.Severity
+	(*Pool)(nil),                  // 2: lockstep.v1.Pool
+	(*Slot)(nil),                  // 3: lockstep.v1.Slot
+	(*Condition)(nil),             // 4: lockstep.v1.Condition
+	(*Node)(nil),                  // 5: lockstep.v1.Node
+	(*Event)(nil),                 // 6: lockstep.v1.Event
+	(*Config)(nil),                // 7: lockstep.v1.Config
+	(*RenderedConfig)(nil),        // 8: lockstep.v1.RenderedConfig
+	(*Origin)(nil),                // 9: lockstep.v1.Origin
+	(*Revision)(nil),              // 10: lockstep.v1.Revision
+	(*Token)(nil),                 // 11: lockstep.v1.Token
+	(*Principal)(nil),             // 12: lockstep.v1.Principal
+	(*AuditRecord)(nil),           // 13: lockstep.v1.AuditRecord
+	(*Diagnostic)(nil),            // 14: lockstep.v1.Diagnostic
+	nil,                           // 15: lockstep.v1.Node.LabelsEntry
+	nil,                           // 16: lockstep.v1.Config.LabelsEntry
+	nil,                           // 17: lockstep.v1.Token.LabelsEntry
+	(*PoolSpec)(nil),              // 18: lockstep.v1.PoolSpec
+	(*Reboot)(nil),                // 19: lockstep.v1.Reboot
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(Phase)(0),                    // 21: lockstep.v1.Phase
+	(Cost)(0),                     // 22: lockstep.v1.Cost
+	(Problem)(0),                  // 23: lockstep.v1.Problem
+	(*Capabilities)(nil),          // 24: lockstep.v1.Capabilities
+	(*NodePlan)(nil),              // 25: lockstep.v1.NodePlan
+	(FailureReason)(0),            // 26: lockstep.v1.FailureReason
+	(*MachineSpec)(nil),           // 27: lockstep.v1.MachineSpec
 }
 var file_lockstep_v1_fleet_proto_depIdxs = []int32{
-	3,  // 0: lockstep.v1.Pool.conditions:type_name -> lockstep.v1.Condition
-	15, // 1: lockstep.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	16, // 2: lockstep.v1.Pool.reboot:type_name -> lockstep.v1.Reboot
-	2,  // 3: lockstep.v1.Pool.slots:type_name -> lockstep.v1.Slot
-	17, // 4: lockstep.v1.Slot.grant_time:type_name -> google.protobuf.Timestamp
-	18, // 5: lockstep.v1.Slot.phase:type_name -> lockstep.v1.Phase
-	17, // 6: lockstep.v1.Slot.phase_time:type_name -> google.protobuf.Timestamp
-	12, // 7: lockstep.v1.Node.labels:type_name -> lockstep.v1.Node.LabelsEntry
-	18, // 8: lockstep.v1.Node.phase:type_name -> lockstep.v1.Phase
-	17, // 9: lockstep.v1.Node.phase_time:type_name -> google.protobuf.Timestamp
-	19, // 10: lockstep.v1.Node.cost:type_name -> lockstep.v1.Cost
-	20, // 11: lockstep.v1.Node.problem:type_name -> lockstep.v1.Problem
-	21, // 12: lockstep.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	17, // 13: lockstep.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	22, // 14: lockstep.v1.Node.plan:type_name -> lockstep.v1.NodePlan
-	18, // 15: lockstep.v1.Event.phase:type_name -> lockstep.v1.Phase
-	17, // 16: lockstep.v1.Event.time:type_name -> google.protobuf.Timestamp
-	23, // 17: lockstep.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	13, // 18: lockstep.v1.Config.labels:type_name -> lockstep.v1.Config.LabelsEntry
-	8,  // 19: lockstep.v1.RenderedConfig.origins:type_name -> lockstep.v1.Origin
-	24, // 20: lockstep.v1.RenderedConfig.spec:type_name -> lockstep.v1.MachineSpec
-	17, // 21: lockstep.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	14, // 22: lockstep.v1.Token.labels:type_name -> lockstep.v1.Token.LabelsEntry
-	17, // 23: lockstep.v1.Token.create_time:type_name -> google.protobuf.Timestamp
-	17, // 24: lockstep.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
-	0,  // 25: lockstep.v1.Diagnostic.severity:type_name -> lockstep.v1.Severity
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	4,  // 0: lockstep.v1.Pool.conditions:type_name -> lockstep.v1.Condition
+	18, // 1: lockstep.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	19, // 2: lockstep.v1.Pool.reboot:type_name -> lockstep.v1.Reboot
+	3,  // 3: lockstep.v1.Pool.slots:type_name -> lockstep.v1.Slot
+	20, // 4: lockstep.v1.Slot.grant_time:type_name -> google.protobuf.Timestamp
+	21, // 5: lockstep.v1.Slot.phase:type_name -> lockstep.v1.Phase
+	20, // 6: lockstep.v1.Slot.phase_time:type_name -> google.protobuf.Timestamp
+	15, // 7: lockstep.v1.Node.labels:type_name -> lockstep.v1.Node.LabelsEntry
+	21, // 8: lockstep.v1.Node.phase:type_name -> lockstep.v1.Phase
+	20, // 9: lockstep.v1.Node.phase_time:type_name -> google.protobuf.Timestamp
+	22, // 10: lockstep.v1.Node.cost:type_name -> lockstep.v1.Cost
+	23, // 11: lockstep.v1.Node.problem:type_name -> lockstep.v1.Problem
+	24, // 12: lockstep.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	20, // 13: lockstep.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	25, // 14: lockstep.v1.Node.plan:type_name -> lockstep.v1.NodePlan
+	21, // 15: lockstep.v1.Event.phase:type_name -> lockstep.v1.Phase
+	20, // 16: lockstep.v1.Event.time:type_name -> google.protobuf.Timestamp
+	26, // 17: lockstep.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	16, // 18: lockstep.v1.Config.labels:type_name -> lockstep.v1.Config.LabelsEntry
+	9,  // 19: lockstep.v1.RenderedConfig.origins:type_name -> lockstep.v1.Origin
+	27, // 20: lockstep.v1.RenderedConfig.spec:type_name -> lockstep.v1.MachineSpec
+	20, // 21: lockstep.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	17, // 22: lockstep.v1.Token.labels:type_name -> lockstep.v1.Token.LabelsEntry
+	20, // 23: lockstep.v1.Token.create_time:type_name -> google.protobuf.Timestamp
+	20, // 24: lockstep.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
+	0,  // 25: lockstep.v1.Principal.role:type_name -> lockstep.v1.Role
+	20, // 26: lockstep.v1.Principal.create_time:type_name -> google.protobuf.Timestamp
+	20, // 27: lockstep.v1.Principal.expire_time:type_name -> google.protobuf.Timestamp
+	20, // 28: lockstep.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
+	1,  // 29: lockstep.v1.Diagnostic.severity:type_name -> lockstep.v1.Severity
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_fleet_proto_init() }
@@ -1652,8 +1887,8 @@ func file_lockstep_v1_fleet_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_fleet_proto_rawDesc), len(file_lockstep_v1_fleet_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   14,
+			NumEnums:      2,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -37,7 +37,7 @@ func (s *Service) ListConfigs(ctx context.Context, req *pb.ListConfigsRequest) (
 			Name: rec.GetName(), Labels: rec.GetLabels(), Revision: rec.GetRevision(), File: rec.GetFile(), Owner: rec.GetOwner(),
 			Paths: configs[i].Paths(), Release: configs[i].Release(), PoolSelector: rec.GetPoolSelector(),
 		}
-		if req.GetIncludeContents() {
+		if req.GetIncludeContents() && seesSecrets(ctx) {
 			if out.Manifest, err = s.manifest(ctx, configs[i]); err != nil {
 				return nil, err
 			}

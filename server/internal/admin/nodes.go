@@ -29,7 +29,7 @@ func (s *Service) ListNodes(ctx context.Context, req *pb.ListNodesRequest) (resp
 		}
 		resp = &pb.ListNodesResponse{Nodes: view.Nodes(f, req.GetName(), req.GetPool(), time.Now())}
 		if req.GetName() != "" && len(resp.GetNodes()) == 1 {
-			resp.Nodes[0].Plan = view.Plan(f, f.Nodes[req.GetName()])
+			resp.Nodes[0].Plan = nodePlan(ctx, view.Plan(f, f.Nodes[req.GetName()]))
 		}
 		return checkPoolFilter(f, req.GetPool())
 	})

@@ -15,6 +15,7 @@ import (
 
 // Plan implements pb.AdminServiceServer.
 func (s *Service) Plan(ctx context.Context, req *pb.PlanRequest) (*pb.PlanResponse, error) {
+	req.Contents = disclosure(ctx, req.GetContents())
 	return s.reviser.Plan(ctx, req)
 }
 

@@ -113,7 +113,13 @@ func (s *Service) ListRendered(ctx context.Context, req *pb.ListRenderedRequest)
 			out := &pb.RenderedConfig{Name: target, Pool: pool.GetSpec().GetName(), Revision: revision.GetInfo().GetNumber(), Configs: provenance.GetConfigs()}
 			if resp.Rendered = append(resp.Rendered, out); name != "" {
 				out.Origins, out.Spec = provenance.GetOrigins(), &pb.MachineSpec{}
-				return resp, s.state.Load(ctx, pool.GetTarget().GetSpec().GetDigest(), out.GetSpec())
+				if err := s.state.Load(ctx, pool.GetTarget().GetSpec().GetDigest(), out.GetSpec()); err != nil {
+					return nil, err
+				}
+				if !seesSecrets(ctx) {
+					redact(out.GetSpec(), out.GetOrigins())
+				}
+				return resp, nil
 			}
 		}
 	}

@@ -38,8 +38,8 @@ func (c *comparison) comparePaths() {
 			verdict = verdicts[linked(name, b.target)]
 		}
 		if verdict == same {
-			if !slices.Equal(sources(a.parts()), sources(b.parts())) {
-				describeSources(c.difference(b.entry, true, true), a, b)
+			if !slices.Equal(c.sources(a.parts()), c.sources(b.parts())) {
+				c.describeSources(c.difference(b.entry, true, true), a, b)
 			} else if !slices.EqualFunc(remotes(a.parts()), remotes(b.parts()), func(x, y *pb.Remote) bool { return proto.Equal(x, y) }) {
 				detail(c.difference(b.entry, true, true), "download", "", "with other credentials, query, headers or compression")
 			}
@@ -51,7 +51,7 @@ func (c *comparison) comparePaths() {
 			detail(d, "made again", "", "its target changes")
 		}
 		if contents[name] != same {
-			describeSources(d, a, b)
+			c.describeSources(d, a, b)
 			shown := c.diff(a.parts(), b.parts(), cmp.Or(secretPath(name, before), secretPath(name, after)))
 			d.Diff, d.Omitted = shown.hunks, shown.omitted
 		}
@@ -196,14 +196,18 @@ func remotes(parts []*pb.Blob) []*pb.Remote {
 }
 
 // sources lists where nodes download parts from, with no password and no query.
-func sources(parts []*pb.Blob) []string {
+func (f *forecaster) sources(parts []*pb.Blob) []string {
 	var all []string
 	for _, remote := range remotes(parts) {
-		all = append(all, text.RemoteURL(remote.GetUrl())+" ("+remote.GetHash()+")")
+		source := text.RemoteURL(remote.GetUrl())
+		if f.Contents != pb.Disclosure_DISCLOSURE_NONE {
+			source += " (" + remote.GetHash() + ")"
+		}
+		all = append(all, source)
 	}
 	return all
 }
 
-func describeSources(d *pb.Difference, a, b wish) {
-	d.Details = append(d.Details, items("source", sources(a.parts()), sources(b.parts()))...)
+func (f *forecaster) describeSources(d *pb.Difference, a, b wish) {
+	d.Details = append(d.Details, items("source", f.sources(a.parts()), f.sources(b.parts()))...)
 }

@@ -60,9 +60,11 @@ func hasCredential(data []byte) bool {
 	}, func(mark string) bool { return bytes.Contains(data, []byte(mark)) })
 }
 
-// mask hides the secrets in one line of something that is shown otherwise. The patterns are slow, so each is tried only on a
+func (f *forecaster) mask(line string) string { return Mask(line, f.Contents) }
+
+// Mask hides the secrets in one line of something that is shown otherwise. The patterns are slow, so each is tried only on a
 // line that has some part of it.
-func (f *forecaster) mask(line string) string {
+func Mask(line string, contents pb.Disclosure) string {
 	lower := strings.ToLower(line)
 	has := func(parts ...string) bool {
 		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(lower, part) })
@@ -70,7 +72,7 @@ func (f *forecaster) mask(line string) string {
 	if has("$", "grub.", "sha") {
 		line = passwordHash.ReplaceAllLiteralString(line, hidden)
 	}
-	if f.Contents == pb.Disclosure_DISCLOSURE_ALL {
+	if contents == pb.Disclosure_DISCLOSURE_ALL {
 		return line
 	}
 	if has("pass", "pwd", "auth", "secret", "token", "psk", "key", "bearer") {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -127,7 +128,7 @@ func File(spec *pb.MachineSpec, path string) (parts []*pb.Blob, appended bool, e
 	case len(w.parts()) == 0:
 		return nil, false, errors.New("keeps the contents that each machine has")
 	case !local(w.parts()):
-		return nil, false, fmt.Errorf("is not on the server, as nodes download it from %s", sources(w.parts())[0])
+		return nil, false, fmt.Errorf("is not on the server, as nodes download it from %s", text.RemoteURL(remotes(w.parts())[0].GetUrl()))
 	default:
 		return w.parts(), w.contents == nil, nil
 	}

@@ -3,6 +3,7 @@ package identity
 
 import (
 	"context"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -15,20 +16,16 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
-
-// roles says who may call each service. A service that is not here cannot be called.
-var roles = map[string][]pki.Role{
-	"lockstep.v1.AdminService":                 {pki.Admin},
-	"lockstep.v1.NodeService":                  {pki.Node},
-	"grpc.health.v1.Health":                    {pki.Admin, pki.Node},
-	"grpc.reflection.v1.ServerReflection":      {pki.Admin},
-	"grpc.reflection.v1alpha.ServerReflection": {pki.Admin},
-}
 
 type callerKey struct{}
 
-// Authorize lets a call through, with its caller in the context, or refuses it.
+// ErrExpired refuses a certificate that has run out since its connection was made.
+var ErrExpired = status.Error(codes.Unauthenticated, "the client certificate has expired; get a new one and connect again")
+
+// Authorize lets a call through by its certificate, with its caller in the context, or refuses it. Whether the certificate
+// still counts is for [Standing] to say of a user's, and for its session of a node's.
 func Authorize(ctx context.Context) (context.Context, error) {
 	method, _ := grpc.Method(ctx)
 	if method == pb.NodeService_Join_FullMethodName {
@@ -43,14 +40,34 @@ func Authorize(ctx context.Context) (context.Context, error) {
 	}
 	cert := info.State.VerifiedChains[0][0]
 	if time.Now().After(cert.NotAfter) {
-		return nil, status.Error(codes.Unauthenticated, "the client certificate has expired; get a new one and connect again")
+		return nil, ErrExpired
 	}
 	caller := pki.IdentityOf(cert)
-	service, _, _ := strings.Cut(strings.TrimPrefix(method, "/"), "/")
-	if !slices.Contains(roles[service], caller.Role) {
-		return nil, status.Errorf(codes.PermissionDenied, "%s %q may not call %s", caller.Role, caller.Name, service)
+	if allowed := roles[method]; !slices.Contains(allowed, caller.Role) {
+		if caller.Role == pki.Viewer && slices.Contains(allowed, pki.Admin) {
+			return nil, status.Errorf(codes.PermissionDenied, "user %s is a viewer, and %s needs an admin", caller.Name, path.Base(method))
+		}
+		return nil, status.Errorf(codes.PermissionDenied, "%s %q may not call %s", caller.Role, caller.Name, strings.TrimPrefix(method, "/"))
 	}
 	return context.WithValue(ctx, callerKey{}, caller), nil
+}
+
+// Standing says why a user's certificate no longer counts, if it does not.
+func Standing(f *state.Fleet, caller pki.Identity) error {
+	var fault string
+	switch user := f.Users[caller.Name]; {
+	case user.User == nil:
+		fault = "are not known to this fleet"
+	case user.GetSerial() != caller.Serial && caller.Name == state.AdminUser:
+		return status.Error(codes.Unauthenticated, "these credentials of user admin were revoked; admin.yaml in a server's data directory has the new ones")
+	case user.GetSerial() != caller.Serial:
+		fault = "were revoked, and the user has newer ones"
+	case user.GetInfo().GetRevokedBy() != "":
+		fault = "were revoked by " + user.GetInfo().GetRevokedBy()
+	default:
+		return nil
+	}
+	return status.Errorf(codes.Unauthenticated, "these credentials of user %s %s; an admin makes new ones with `lockstep user create`", caller.Name, fault)
 }
 
 // Caller returns who Authorize let through.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
@@ -26,7 +27,7 @@ var nodeName = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]{0,251}[A-Za-z0-9]
 // Join admits a node and certifies its key. A node whose key is on record needs no token: that makes joining safe to
 // repeat, and renews a certificate. Replaying the request gains nothing, since the certificate is for that key.
 // Lookup gives a new node its Kubernetes labels from the start, so that it is never in the wrong pool for want of them.
-func Join(ctx context.Context, st *state.State, ca *pki.Authority, req *pb.JoinRequest, lookup func() (*record.Kubernetes, error)) (*pb.JoinResponse, error) {
+func (d *Door) Join(ctx context.Context, req *pb.JoinRequest, lookup func() (*record.Kubernetes, error)) (*pb.JoinResponse, error) {
 	if !nodeName.MatchString(req.GetName()) {
 		return nil, status.Error(codes.InvalidArgument,
 			"a node's name is at most 253 letters, digits, dots, dashes and underscores, and starts and ends with a letter or digit; set one with --name")
@@ -38,22 +39,38 @@ func Join(ctx context.Context, st *state.State, ca *pki.Authority, req *pb.JoinR
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "the certificate request is not valid: %v", err)
 	}
-	for err = store.ErrConflict; errors.Is(err, store.ErrConflict); {
-		err = admit(ctx, st, req, pki.KeyDigest(request.RawSubjectPublicKeyInfo), lookup)
+	key := pki.KeyDigest(request.RawSubjectPublicKeyInfo)
+	var from string
+	if p, ok := peer.FromContext(ctx); ok {
+		from = p.Addr.String()
+	}
+	var member bool
+	d.state.Peek(func(f *state.Fleet) { member = bytes.Equal(f.Nodes[req.GetName()].Key(), key) })
+	join := func() (err error) {
+		for err = store.ErrConflict; errors.Is(err, store.ErrConflict); {
+			err = d.admit(ctx, req, key, lookup)
+		}
+		return err
+	}
+	if member {
+		err = join()
+	} else {
+		err = d.limited(ctx, from, req.GetToken(), join)
 	}
 	if err != nil {
 		return nil, err
 	}
-	cert, err := ca.IssueClient(pki.Node, req.GetName(), request.PublicKey, time.Now())
+	cert, err := d.ca.IssueClient(pki.Node, req.GetName(), request.PublicKey, time.Now())
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "cannot certify this key: %v", err)
 	}
 	return &pb.JoinResponse{
-		Certificate: string(pki.EncodeCertificate(cert)), CaCertificate: string(pki.EncodeCertificate(ca.Certificate)),
+		Certificate: string(pki.EncodeCertificate(cert)), CaCertificate: string(pki.EncodeCertificate(d.ca.Certificate)),
 	}, nil
 }
 
-func admit(ctx context.Context, st *state.State, req *pb.JoinRequest, key []byte, lookup func() (*record.Kubernetes, error)) error {
+func (d *Door) admit(ctx context.Context, req *pb.JoinRequest, key []byte, lookup func() (*record.Kubernetes, error)) error {
+	st := d.state
 	var kubernetes *record.Kubernetes
 	var stored state.Token
 	given, malformed := pki.ParseToken(req.GetToken())
@@ -92,12 +109,15 @@ func admit(ctx context.Context, st *state.State, req *pb.JoinRequest, key []byte
 			rec, verb = proto.CloneOf(existing.Node), "replace"
 			rec.KeyDigest, rec.Labels, rec.Session, rec.Current, rec.Report = key, stored.GetInfo().GetLabels(), nil, nil, nil
 		}
+		if !d.admissions.AllowN(tx.Now, 1) {
+			return status.Errorf(codes.ResourceExhausted, "this server admits %d machines at once and %d a second after that; try again", admissionBurst, admissionRate)
+		}
 		rec.Kubernetes = cmp.Or(kubernetes, rec.GetKubernetes())
 		if stored.GetInfo().GetHold() {
 			rec.HeldBy = cmp.Or(rec.GetHeldBy(), stored.GetInfo().GetAuthor())
 		}
 		tx.PutNode(rec)
-		tx.Audit("token "+given.ID, verb+" node "+req.GetName())
+		tx.Audit(state.TokenActor+given.ID, verb+" node "+req.GetName())
 		tx.RequireToken(stored)
 		if stored.GetInfo().GetMaxUses() > 0 {
 			stored.Token = proto.CloneOf(stored.Token)
@@ -110,19 +130,22 @@ func admit(ctx context.Context, st *state.State, req *pb.JoinRequest, key []byte
 }
 
 // Bearer returns the description of a token that a machine could join with now. It uses nothing up.
-func Bearer(ctx context.Context, st *state.State, text string) (*pb.Token, error) {
-	given, err := pki.ParseToken(text)
-	if err != nil {
-		return nil, status.Error(codes.Unauthenticated, err.Error())
-	}
-	stored, err := st.Token(ctx, given.ID)
-	if err == nil {
-		err = checkToken(given, stored, time.Now())
-	}
-	if err != nil {
-		return nil, err
-	}
-	return stored.GetInfo(), nil
+func (d *Door) Bearer(ctx context.Context, from, text string) (info *pb.Token, err error) {
+	err = d.limited(ctx, from, text, func() error {
+		given, err := pki.ParseToken(text)
+		if err != nil {
+			return status.Error(codes.Unauthenticated, err.Error())
+		}
+		stored, err := d.state.Token(ctx, given.ID)
+		if err == nil {
+			err = checkToken(given, stored, time.Now())
+		}
+		if err == nil {
+			info = stored.GetInfo()
+		}
+		return err
+	})
+	return info, err
 }
 
 func checkToken(given pki.Token, stored state.Token, now time.Time) error {

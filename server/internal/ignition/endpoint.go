@@ -32,6 +32,7 @@ const (
 // Endpoint is one server's service for first boot.
 type Endpoint struct {
 	State *state.State
+	Door  *identity.Door
 	Store *store.Store
 	Log   *slog.Logger
 	// CA is the fleet's, in PEM.
@@ -105,9 +106,12 @@ func (e *Endpoint) authenticate(r *http.Request) (request, error) {
 	if !strings.EqualFold(scheme, "Bearer") {
 		return request{}, refusal{http.StatusUnauthorized, `this needs a join token, in the header "Authorization: Bearer TOKEN"`}
 	}
-	token, err := identity.Bearer(r.Context(), e.State, secret)
-	if status.Code(err) == codes.Unauthenticated {
+	token, err := e.Door.Bearer(r.Context(), r.RemoteAddr, secret)
+	if code := status.Code(err); code == codes.Unauthenticated {
 		err = refusal{http.StatusUnauthorized, status.Convert(err).Message()}
+	} else if code == codes.ResourceExhausted {
+		// Ignition tries again only after a status from 500 up.
+		err = refusal{http.StatusServiceUnavailable, status.Convert(err).Message()}
 	}
 	return request{r, strings.TrimSpace(secret), token}, err
 }

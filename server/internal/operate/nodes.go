@@ -2,8 +2,8 @@ package operate
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -35,7 +35,14 @@ func (o Operator) Label(n *state.Node, req *pb.LabelNodeRequest) (map[string]str
 		}
 		delete(labels, key)
 	}
-	o.editNode(n, fmt.Sprintf("label node %s: set %v, remove %q", n.GetName(), req.GetSet(), req.GetRemove()), func(rec *record.Node) { rec.Labels = labels })
+	action := "label node " + n.GetName()
+	for _, key := range slices.Sorted(maps.Keys(req.GetSet())) {
+		action += " " + key + "=" + req.GetSet()[key]
+	}
+	for _, key := range req.GetRemove() {
+		action += " " + key + "-"
+	}
+	o.editNode(n, action, func(rec *record.Node) { rec.Labels = labels })
 	return labels, nil
 }
 
@@ -76,7 +83,7 @@ func (o Operator) Unhold(n *state.Node) {
 
 // Release holds a node, and takes its slot: when it has undone its attempt if it can be told to, and otherwise at once.
 func (o Operator) Release(n *state.Node, force bool) {
-	o.editNode(n, "release node "+n.GetName(), func(rec *record.Node) {
+	o.editNode(n, "release node "+n.GetName()+forced(force), func(rec *record.Node) {
 		if rec.HeldBy = cmp.Or(rec.GetHeldBy(), o.Name); rec.GetSlot() == nil {
 			return
 		}
@@ -102,6 +109,13 @@ func (o Operator) Delete(n *state.Node, force bool) error {
 			text.Age(o.Tx.Now.Sub(slot.GetTime().AsTime())), phase.Name(state.LastEvent(n.GetAttempt()).GetPhase()))
 	}
 	o.Tx.DeleteNode(n, o.Name)
-	o.Tx.Audit(o.Name, "delete node "+n.GetName())
+	o.Tx.Audit(o.Name, "delete node "+n.GetName()+forced(force))
 	return nil
+}
+
+func forced(force bool) string {
+	if force {
+		return " by force"
+	}
+	return ""
 }

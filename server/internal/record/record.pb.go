@@ -1429,6 +1429,189 @@ func (x *Token) GetSecretDigest() []byte {
 	return nil
 }
 
+// User is a user's latest credentials.
+type User struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Their description.
+	Info *v1.Principal `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
+	// Only a certificate with this serial number in its subject speaks for the user.
+	Serial        string `protobuf:"bytes,2,opt,name=serial,proto3" json:"serial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *User) Reset() {
+	*x = User{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *User) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*User) ProtoMessage() {}
+
+func (x *User) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use User.ProtoReflect.Descriptor instead.
+func (*User) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *User) GetInfo() *v1.Principal {
+	if x != nil {
+		return x.Info
+	}
+	return nil
+}
+
+func (x *User) GetSerial() string {
+	if x != nil {
+		return x.Serial
+	}
+	return ""
+}
+
+// Epoch is what the fleet knows of its own backups and restores.
+type Epoch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many times it has been restored.
+	Number int32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// When the last backup was taken.
+	BackupTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=backup_time,json=backupTime,proto3" json:"backup_time,omitempty"`
+	// The revision that the last restore brought back.
+	Revision int32 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	// What each restore lost, oldest first.
+	Gaps          []*Gap `protobuf:"bytes,4,rep,name=gaps,proto3" json:"gaps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Epoch) Reset() {
+	*x = Epoch{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Epoch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Epoch) ProtoMessage() {}
+
+func (x *Epoch) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Epoch.ProtoReflect.Descriptor instead.
+func (*Epoch) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Epoch) GetNumber() int32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Epoch) GetBackupTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.BackupTime
+	}
+	return nil
+}
+
+func (x *Epoch) GetRevision() int32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Epoch) GetGaps() []*Gap {
+	if x != nil {
+		return x.Gaps
+	}
+	return nil
+}
+
+// Gap is a time of which the store has no record.
+type Gap struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When the backup was taken.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// When it was restored.
+	EndTime       *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Gap) Reset() {
+	*x = Gap{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Gap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Gap) ProtoMessage() {}
+
+func (x *Gap) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Gap.ProtoReflect.Descriptor instead.
+func (*Gap) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Gap) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *Gap) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
+}
+
 // Audit says who made one change.
 type Audit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1444,7 +1627,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1456,7 +1639,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1469,7 +1652,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{17}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Audit) GetTime() *timestamppb.Timestamp {
@@ -1625,7 +1808,20 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x05retry\x18\x04 \x01(\bR\x05retry\"T\n" +
 	"\x05Token\x12&\n" +
 	"\x04info\x18\x01 \x01(\v2\x12.lockstep.v1.TokenR\x04info\x12#\n" +
-	"\rsecret_digest\x18\x02 \x01(\fR\fsecretDigest\"e\n" +
+	"\rsecret_digest\x18\x02 \x01(\fR\fsecretDigest\"J\n" +
+	"\x04User\x12*\n" +
+	"\x04info\x18\x01 \x01(\v2\x16.lockstep.v1.PrincipalR\x04info\x12\x16\n" +
+	"\x06serial\x18\x02 \x01(\tR\x06serial\"\xa5\x01\n" +
+	"\x05Epoch\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x05R\x06number\x12;\n" +
+	"\vbackup_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"backupTime\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x05R\brevision\x12+\n" +
+	"\x04gaps\x18\x04 \x03(\v2\x17.lockstep.record.v1.GapR\x04gaps\"w\n" +
+	"\x03Gap\x129\n" +
+	"\n" +
+	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
+	"\bend_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\"e\n" +
 	"\x05Audit\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x16\n" +
@@ -1643,7 +1839,7 @@ func file_lockstep_record_v1_record_proto_rawDescGZIP() []byte {
 	return file_lockstep_record_v1_record_proto_rawDescData
 }
 
-var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Authority)(nil),             // 0: lockstep.record.v1.Authority
 	(*Revision)(nil),              // 1: lockstep.record.v1.Revision
@@ -1662,74 +1858,83 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Event)(nil),                 // 14: lockstep.record.v1.Event
 	(*Failure)(nil),               // 15: lockstep.record.v1.Failure
 	(*Token)(nil),                 // 16: lockstep.record.v1.Token
-	(*Audit)(nil),                 // 17: lockstep.record.v1.Audit
-	nil,                           // 18: lockstep.record.v1.Config.LabelsEntry
-	nil,                           // 19: lockstep.record.v1.Node.LabelsEntry
-	nil,                           // 20: lockstep.record.v1.Kubernetes.LabelsEntry
-	(*v1.Revision)(nil),           // 21: lockstep.v1.Revision
-	(*v1.Blob)(nil),               // 22: lockstep.v1.Blob
-	(*v1.DisruptionPolicy)(nil),   // 23: lockstep.v1.DisruptionPolicy
-	(*v1.PoolSpec)(nil),           // 24: lockstep.v1.PoolSpec
-	(*v1.RenderedRef)(nil),        // 25: lockstep.v1.RenderedRef
-	(*v1.Origin)(nil),             // 26: lockstep.v1.Origin
-	(*v1.Reboot)(nil),             // 27: lockstep.v1.Reboot
-	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
-	(*v1.Step)(nil),               // 30: lockstep.v1.Step
-	(*v1.Report)(nil),             // 31: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 32: lockstep.v1.Capabilities
-	(v1.Phase)(0),                 // 33: lockstep.v1.Phase
-	(v1.Cost)(0),                  // 34: lockstep.v1.Cost
-	(v1.FailureReason)(0),         // 35: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 36: lockstep.v1.Token
+	(*User)(nil),                  // 17: lockstep.record.v1.User
+	(*Epoch)(nil),                 // 18: lockstep.record.v1.Epoch
+	(*Gap)(nil),                   // 19: lockstep.record.v1.Gap
+	(*Audit)(nil),                 // 20: lockstep.record.v1.Audit
+	nil,                           // 21: lockstep.record.v1.Config.LabelsEntry
+	nil,                           // 22: lockstep.record.v1.Node.LabelsEntry
+	nil,                           // 23: lockstep.record.v1.Kubernetes.LabelsEntry
+	(*v1.Revision)(nil),           // 24: lockstep.v1.Revision
+	(*v1.Blob)(nil),               // 25: lockstep.v1.Blob
+	(*v1.DisruptionPolicy)(nil),   // 26: lockstep.v1.DisruptionPolicy
+	(*v1.PoolSpec)(nil),           // 27: lockstep.v1.PoolSpec
+	(*v1.RenderedRef)(nil),        // 28: lockstep.v1.RenderedRef
+	(*v1.Origin)(nil),             // 29: lockstep.v1.Origin
+	(*v1.Reboot)(nil),             // 30: lockstep.v1.Reboot
+	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
+	(*v1.Step)(nil),               // 33: lockstep.v1.Step
+	(*v1.Report)(nil),             // 34: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 35: lockstep.v1.Capabilities
+	(v1.Phase)(0),                 // 36: lockstep.v1.Phase
+	(v1.Cost)(0),                  // 37: lockstep.v1.Cost
+	(v1.FailureReason)(0),         // 38: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 39: lockstep.v1.Token
+	(*v1.Principal)(nil),          // 40: lockstep.v1.Principal
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
-	21, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
-	22, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
+	24, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
+	25, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
 	3,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
 	4,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
-	23, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	18, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
-	22, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
-	24, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	25, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
-	22, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	26, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	25, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	26, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	21, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
+	25, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
+	27, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	28, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
+	25, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
+	29, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	28, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
 	7,  // 12: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
-	27, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
-	28, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
-	29, // 15: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
-	28, // 16: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
-	30, // 17: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
-	19, // 18: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	28, // 19: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	30, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
+	31, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
+	32, // 15: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
+	31, // 16: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
+	33, // 17: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
+	22, // 18: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	31, // 19: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
 	11, // 20: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	25, // 21: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	28, // 21: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
 	13, // 22: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
 	12, // 23: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	31, // 24: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	32, // 25: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	34, // 24: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	35, // 25: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
 	10, // 26: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
 	9,  // 27: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
-	20, // 28: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
-	33, // 29: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	28, // 30: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	25, // 31: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	34, // 32: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	23, // 28: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	36, // 29: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	31, // 30: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	28, // 31: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	37, // 32: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
 	14, // 33: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	33, // 34: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	28, // 35: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	35, // 36: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	35, // 37: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	28, // 38: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	36, // 39: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	28, // 40: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	36, // 34: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	31, // 35: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	38, // 36: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	38, // 37: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	31, // 38: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	39, // 39: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	40, // 40: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
+	31, // 41: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
+	19, // 42: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
+	31, // 43: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
+	31, // 44: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
+	31, // 45: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }
@@ -1743,7 +1948,7 @@ func file_lockstep_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_record_v1_record_proto_rawDesc), len(file_lockstep_record_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -30,7 +30,7 @@ import (
 type Service struct {
 	pb.UnimplementedNodeServiceServer
 	state   *state.State
-	ca      *pki.Authority
+	door    *identity.Door
 	blobs   *blobs
 	cluster *kube.Cluster // nil if there is none
 	log     *slog.Logger
@@ -39,9 +39,9 @@ type Service struct {
 }
 
 // New returns the node service. The cluster may be nil.
-func New(st *state.State, s *store.Store, ca *pki.Authority, cluster *kube.Cluster, log *slog.Logger) *Service {
+func New(st *state.State, s *store.Store, door *identity.Door, cluster *kube.Cluster, log *slog.Logger) *Service {
 	return &Service{
-		state: st, ca: ca, cluster: cluster, log: log, writers: startWriters(st),
+		state: st, door: door, cluster: cluster, log: log, writers: startWriters(st),
 		blobs: &blobs{state: st, chunks: chunkCache{read: s.Chunk}, needed: map[string]map[string]bool{}},
 	}
 }
@@ -54,7 +54,7 @@ func (s *Service) Close() {
 
 // Join implements pb.NodeServiceServer.
 func (s *Service) Join(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse, error) {
-	return identity.Join(ctx, s.state, s.ca, req, func() (*record.Kubernetes, error) {
+	return s.door.Join(ctx, req, func() (*record.Kubernetes, error) {
 		if s.cluster == nil {
 			return nil, nil
 		}
@@ -133,10 +133,11 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 // holds up until the node has gone to another server can so be told from a new one.
 func (c *session) invite(ctx context.Context) error {
 	err := c.state.Read(ctx, func(f *state.Fleet) error {
-		if n := f.Nodes[c.node.Name]; n != nil {
+		n, err := c.member(f)
+		if err == nil {
 			c.former = n.GetLastSession()
 		}
-		return nil
+		return err
 	})
 	if err != nil {
 		return err

@@ -66,6 +66,14 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*Fleet), er
 			put(f.leases, lease, true, gone)
 		}, nil
 
+	case userPrefix:
+		user := User{User: &record.User{}, version: item.Version}
+		return func(f *Fleet) { put(f.Users, name, user, gone) }, proto.Unmarshal(item.Value, user.User)
+
+	case epochKey + "/":
+		epoch := Epoch{Epoch: &record.Epoch{}, version: item.Version}
+		return func(f *Fleet) { f.Epoch = epoch }, proto.Unmarshal(item.Value, epoch.Epoch)
+
 	case versionPrefix:
 		return func(f *Fleet) { put(f.versions, name, item.Version, gone) }, nil
 	}

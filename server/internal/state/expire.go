@@ -10,11 +10,8 @@ import (
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
-const (
-	// Afterlife is how long a deleted node's events and an expired token stay on record.
-	Afterlife  = 7 * 24 * time.Hour
-	keptAudits = 10_000
-)
+// Afterlife is how long a deleted node's events and an expired token stay on record.
+const Afterlife = 7 * 24 * time.Hour
 
 // DropRevisions deletes revisions, as long as the head is quiet.
 func (s *State) DropRevisions(ctx context.Context, head *Head, revisions []*record.Revision) error {
@@ -74,13 +71,11 @@ func (s *State) Expire(ctx context.Context, now time.Time) error {
 		doomed = append(doomed, keys[i])
 	}
 
-	audits, err := s.store.List(ctx, auditPrefix)
+	audits, err := s.surplusAudits(ctx)
 	if err != nil {
 		return err
 	}
-	for _, audit := range audits[:max(len(audits)-keptAudits, 0)] {
-		doomed = append(doomed, audit.Key)
-	}
+	doomed = append(doomed, audits...)
 	slices.Sort(doomed)
 	return s.drop(ctx, slices.Compact(doomed))
 }

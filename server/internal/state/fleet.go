@@ -15,6 +15,8 @@ type Fleet struct {
 	Nodes    map[string]*Node
 	Progress map[string]Progress
 	Failures map[Latch]map[string]Failure // by node name
+	Users    map[string]User
+	Epoch    Epoch
 
 	members  map[string]map[string]*Node // by pool
 	slots    map[string]map[string]*Node // by the pool that a slot is charged to
@@ -32,6 +34,14 @@ type Node struct {
 	version        int64
 }
 
+// Key returns the digest of the key that speaks for a node, which may be nil.
+func (n *Node) Key() []byte {
+	if n == nil {
+		return nil
+	}
+	return n.GetKeyDigest()
+}
+
 // Progress is a pool's record. The zero value is that of a pool with none.
 type Progress struct {
 	*record.Progress
@@ -47,7 +57,7 @@ type Failure struct {
 func newFleet() *Fleet {
 	return &Fleet{
 		Head: &Head{}, Nodes: map[string]*Node{}, Progress: map[string]Progress{}, Failures: map[Latch]map[string]Failure{},
-		members: map[string]map[string]*Node{}, slots: map[string]map[string]*Node{},
+		Users: map[string]User{AdminUser: builtInAdmin}, members: map[string]map[string]*Node{}, slots: map[string]map[string]*Node{},
 		versions: map[string]int64{}, servers: map[string]int64{}, leases: map[int64]bool{},
 	}
 }

@@ -11,6 +11,8 @@ const (
 	// clockKey is touched by every change, so that its version says how far a mirror must have come to be current.
 	clockKey       = mirrored + "clock"
 	headKey        = mirrored + "head"      // record.Revision
+	epochKey       = mirrored + "epoch"     // record.Epoch
+	userPrefix     = mirrored + "users/"    // <user>: record.User
 	nodePrefix     = mirrored + "nodes/"    // <node>: record.Node
 	progressPrefix = mirrored + "progress/" // <pool>: record.Progress
 	failurePrefix  = mirrored + "failures/" // <pool>/<hash>/<node>: record.Failure

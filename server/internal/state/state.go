@@ -27,7 +27,7 @@ type State struct {
 	revision int64
 	waiters  []waiter
 	changed  chan struct{}
-	watchers map[string][]chan struct{} // by node name
+	watchers map[string][]chan struct{} // by node name, or a user's key
 	// nextReading has yet to begin, and asked has a value while it is set.
 	nextReading *reading
 	asked       chan struct{}
@@ -52,7 +52,7 @@ func (s *State) Mirror(ctx context.Context) {
 		}
 		s.Apply(edits)
 		everyone, nodes := Affected(update)
-		s.signal(update.Revision, everyone, nodes)
+		s.signal(update.Revision, everyone, append(nodes, changedUsers(update)...))
 		return nil
 	})
 }

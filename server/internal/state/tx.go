@@ -3,8 +3,6 @@ package state
 import (
 	"bytes"
 	"cmp"
-	"crypto/rand"
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -191,10 +189,4 @@ func (tx *Tx) PutToken(t Token) {
 // RequireToken makes the transaction depend on a token being as it was read.
 func (tx *Tx) RequireToken(t Token) {
 	tx.Require(store.Condition{Key: tokenPrefix + t.GetInfo().GetId(), Version: t.version})
-}
-
-// Audit records who makes this change.
-func (tx *Tx) Audit(actor, action string) {
-	key := fmt.Sprintf("%s%020d-%s", auditPrefix, tx.Now.UnixNano(), rand.Text()[:6])
-	tx.put(key, &record.Audit{Time: timestamppb.New(tx.Now), Actor: actor, Action: action})
 }

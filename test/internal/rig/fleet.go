@@ -60,7 +60,21 @@ func (f *Fleet) Restart() {
 // Run runs the CLI as the admin.
 func (f *Fleet) Run(args ...string) Result {
 	f.t.Helper()
-	return Execute(f.t, Command(f.t, "lockstep", append(args, "--config", f.Path("data/admin.yaml"))...))
+	return f.As(f.Path("data/admin.yaml"), args...)
+}
+
+// User makes a user, and returns the path of their client config.
+func (f *Fleet) User(name, role string, flags ...string) string {
+	f.t.Helper()
+	path := f.Path("user-" + name + ".yaml")
+	Write(f.t, path, f.OK(append([]string{"user", "create", name, "--role", role}, flags...)...), 0o600)
+	return path
+}
+
+// As runs the CLI with a client config.
+func (f *Fleet) As(config string, args ...string) Result {
+	f.t.Helper()
+	return Execute(f.t, Command(f.t, "lockstep", append(args, "--config", config)...))
 }
 
 // OK runs the CLI, checks that it exits 0, and returns its output.

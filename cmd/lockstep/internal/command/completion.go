@@ -137,6 +137,11 @@ func tokenIDs(ctx context.Context, f *fleet) ([]string, error) {
 	return each(resp.GetTokens(), (*pb.Token).GetId), err
 }
 
+func userNames(ctx context.Context, f *fleet) ([]string, error) {
+	resp, err := f.Admin().ListUsers(ctx, &pb.ListUsersRequest{})
+	return each(resp.GetUsers(), (*pb.Principal).GetName), err
+}
+
 func revisionNumbers(ctx context.Context, f *fleet) ([]string, error) {
 	resp, err := f.Admin().ListRevisions(ctx, &pb.ListRevisionsRequest{})
 	return each(resp.GetRevisions(), func(r *pb.Revision) string { return fmt.Sprint(r.GetNumber()) }), err

@@ -127,7 +127,9 @@ func (a *app) getConfigs(q *query) *cobra.Command {
 		list: list, table: table, watch: eachRevision(list), changes: noticeDeleted(table),
 		describe: func(r *pb.ListConfigsResponse) {
 			for _, c := range r.GetConfigs() {
-				show.Config(a.stdout, c)
+				if show.Config(a.stdout, c); c.GetManifest() == "" {
+					a.note("Only admins see a config's contents.")
+				}
 			}
 		},
 		empty: func() string { return "There are no configs. Add one with `lockstep apply -f FILE`." },

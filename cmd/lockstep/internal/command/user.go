@@ -1,0 +1,156 @@
+package command
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/lockstep-fleet/lockstep/client"
+	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
+	"github.com/lockstep-fleet/lockstep/internal/pki"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+func (a *app) user() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "user",
+		Short: "Create, list or revoke the credentials of people and tools",
+		Example: `  (umask 077; lockstep user create oncall --role viewer > oncall.yaml)
+  lockstep user list`,
+	}
+	cmd.AddCommand(a.userCreate(), a.userList(), a.userRevoke())
+	return cmd
+}
+
+func (a *app) userCreate() *cobra.Command {
+	var (
+		req  pb.CreateUserRequest
+		role pki.Role
+	)
+	ttl := pki.Year
+	cmd := &cobra.Command{
+		Use:   "create NAME",
+		Short: "Make a user, and print their client config",
+		Long: `Make a user, and print only their client config. It holds a private key, and cannot be
+shown again. It names the servers that your own config names.
+
+An admin may do everything. A viewer may look and plan, and sees no file contents or
+password hashes.`,
+		Example: `  (umask 077; lockstep user create oncall --role viewer > oncall.yaml)
+
+  # New credentials in place of those that a pipeline has
+  (umask 077; lockstep user create ci --role admin --ttl 2160h --replace > ci.yaml)`,
+		Args:              arguments,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		PreRunE: func(*cobra.Command, []string) error {
+			if role == "" {
+				return usageError("say what the user may do, with --role admin or --role viewer")
+			}
+			if ttl < time.Second {
+				return usageError("--ttl must be at least 1s, as all credentials expire; write 8760h for a year")
+			}
+			req.Role, req.Ttl = pb.Role(pb.Role_value["ROLE_"+strings.ToUpper(string(role))]), durationpb.New(ttl)
+			return nil
+		},
+		RunE: a.oneShot(func(ctx context.Context, f *fleet, args []string) error {
+			req.Name = args[0]
+			resp, err := f.Admin().CreateUser(ctx, &req)
+			if err != nil {
+				return err
+			}
+			config, err := client.Config{Servers: f.servers, CA: resp.GetCaCertificate(), Certificate: resp.GetCertificate(), Key: resp.GetKey()}.Marshal()
+			if err == nil {
+				_, err = a.stdout.Write(config)
+			}
+			return err
+		}),
+	}
+	choiceFlag(cmd, &role, "role", "", "what the user may do", pki.Admin, pki.Viewer)
+	durationFlag(cmd, &ttl, "ttl", "how long the credentials work")
+	cmd.Flags().BoolVar(&req.Replace, "replace", false, "if the user has credentials that still work, revoke those")
+	return cmd
+}
+
+func (a *app) userList() *cobra.Command {
+	var output format
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List users",
+		Example: "  lockstep user list",
+		Args:    arguments,
+		RunE: a.oneShot(func(ctx context.Context, f *fleet, _ []string) error {
+			resp, err := f.Admin().ListUsers(ctx, &pb.ListUsersRequest{})
+			if err != nil {
+				return err
+			}
+			if output.structured() {
+				return a.encode(output, resp)
+			}
+			show.Users(resp.GetUsers(), time.Now()).Write(a.stdout)
+			return nil
+		}),
+	}
+	outputFlag(cmd, &output)
+	return cmd
+}
+
+func (a *app) userRevoke() *cobra.Command {
+	return &cobra.Command{
+		Use:   "revoke NAME",
+		Short: "Stop a user's credentials from working, and end their open streams",
+		Long: `Stop a user's credentials from working, on every server, and end their open streams.
+Join tokens and users that they made keep working; 'lockstep audit --actor NAME' shows those.
+
+Revoking admin voids every copy of admin.yaml, and each server writes a new one.`,
+		Example:           "  lockstep user revoke oncall",
+		Args:              arguments,
+		ValidArgsFunction: a.completeArgument(userNames),
+		RunE: a.oneShot(func(ctx context.Context, f *fleet, args []string) error {
+			resp, err := f.Admin().RevokeUser(ctx, &pb.RevokeUserRequest{Name: args[0]})
+			if err != nil {
+				return err
+			}
+			if a.say("user " + resp.GetUser().GetName() + " revoked"); resp.GetUser().GetRevokedBy() == "" {
+				a.note("Each server writes a new admin.yaml to its data directory.")
+			}
+			return nil
+		}),
+	}
+}
+
+func (a *app) audit() *cobra.Command {
+	var (
+		req    pb.ListAuditRecordsRequest
+		since  time.Duration
+		output format
+	)
+	cmd := &cobra.Command{
+		Use:   "audit",
+		Short: "List who changed what, oldest first",
+		Example: `  lockstep audit --since 24h
+  lockstep audit --actor ci -o json`,
+		Args: arguments,
+		RunE: a.oneShot(func(ctx context.Context, f *fleet, _ []string) error {
+			if since > 0 {
+				req.StartTime = timestamppb.New(time.Now().Add(-since))
+			}
+			resp, err := f.Admin().ListAuditRecords(ctx, &req)
+			if err != nil {
+				return err
+			}
+			if output.structured() {
+				return a.encode(output, resp)
+			}
+			a.table(show.Audit(resp.GetRecords()), "No change matches.")
+			return nil
+		}),
+	}
+	a.nameFlag(cmd, &req.Actor, "actor", "only what the user `NAME` did", userNames)
+	durationFlag(cmd, &since, "since", "only what was done within this time")
+	outputFlag(cmd, &output)
+	return cmd
+}

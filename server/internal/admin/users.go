@@ -1,0 +1,126 @@
+package admin
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/lockstep-fleet/lockstep/internal/pki"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/identity"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+)
+
+var (
+	userName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@+-]{0,63}$`)
+	roles    = map[pb.Role]pki.Role{pb.Role_ROLE_ADMIN: pki.Admin, pb.Role_ROLE_VIEWER: pki.Viewer}
+)
+
+// CreateUser implements pb.AdminServiceServer.
+func (s *Service) CreateUser(ctx context.Context, req *pb.CreateUserRequest) (*pb.CreateUserResponse, error) {
+	now, ttl := time.Now(), pki.Year
+	if req.GetTtl() != nil {
+		ttl = req.GetTtl().AsDuration()
+	}
+	user := pki.Identity{Name: req.GetName(), Role: roles[req.GetRole()], Serial: rand.Text()}
+	until := now.Add(ttl).Truncate(time.Second)
+	switch {
+	case !userName.MatchString(user.Name):
+		return nil, status.Error(codes.InvalidArgument, `a user's name is at most 64 letters, digits and ".", "_", "@", "+" or "-", and starts with a letter or digit`)
+	case user.Name == state.AdminUser:
+		return nil, status.Error(codes.InvalidArgument, "the name admin is for the credentials in a server's data directory; choose another")
+	case user.Role == "":
+		return nil, status.Error(codes.InvalidArgument, "a user's role is ROLE_ADMIN or ROLE_VIEWER")
+	case ttl < time.Second:
+		return nil, status.Error(codes.InvalidArgument, "a user's ttl must be at least 1s")
+	case until.After(s.ca.Certificate.NotAfter):
+		return nil, status.Errorf(codes.InvalidArgument, "the fleet's CA expires on %s; give a ttl that ends before", s.ca.Certificate.NotAfter.Format(time.DateOnly))
+	}
+	certificate, key, err := s.ca.IssueUser(user, now, until)
+	if err != nil {
+		return nil, status.Errorf(codes.Internal, "making the certificate: %v", err)
+	}
+	info := &pb.Principal{Name: user.Name, Role: req.GetRole(), Author: actor(ctx), CreateTime: timestamppb.New(now), ExpireTime: timestamppb.New(until)}
+	err = s.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+		verb := "create"
+		if old := f.Users[user.Name].GetInfo(); old != nil && old.GetRevokedBy() == "" && old.GetExpireTime().AsTime().After(now) {
+			if verb = "replace"; !req.GetReplace() {
+				return status.Errorf(codes.AlreadyExists, "user %s exists; pass --replace to make new credentials and revoke the present ones", user.Name)
+			}
+		}
+		tx.PutUser(&record.User{Info: info, Serial: user.Serial})
+		tx.Audit(actor(ctx), fmt.Sprintf("%s user %s as %s", verb, user.Name, user.Role))
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.CreateUserResponse{
+		User: info, Certificate: string(certificate), Key: string(key), CaCertificate: string(pki.EncodeCertificate(s.ca.Certificate)),
+	}, nil
+}
+
+// ListUsers implements pb.AdminServiceServer.
+func (s *Service) ListUsers(ctx context.Context, _ *pb.ListUsersRequest) (*pb.ListUsersResponse, error) {
+	resp := &pb.ListUsersResponse{}
+	return resp, s.state.Read(ctx, func(f *state.Fleet) error {
+		for _, name := range slices.Sorted(maps.Keys(f.Users)) {
+			resp.Users = append(resp.Users, f.Users[name].GetInfo())
+		}
+		return nil
+	})
+}
+
+// RevokeUser implements pb.AdminServiceServer.
+func (s *Service) RevokeUser(ctx context.Context, req *pb.RevokeUserRequest) (*pb.RevokeUserResponse, error) {
+	resp := &pb.RevokeUserResponse{}
+	return resp, s.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+		rec := proto.CloneOf(f.Users[req.GetName()].User)
+		switch resp.User = rec.GetInfo(); {
+		case rec == nil:
+			return status.Errorf(codes.NotFound, "there is no user %.100q; `lockstep user list` lists them", req.GetName())
+		case rec.GetInfo().GetRevokedBy() != "":
+			return nil
+		case req.GetName() == state.AdminUser:
+			// Whoever can read a data directory has the new ones, so no fleet is ever left without an admin.
+			rec.Serial = rand.Text()
+		default:
+			rec.Info.RevokedBy = actor(ctx)
+		}
+		tx.PutUser(rec)
+		tx.Audit(actor(ctx), "revoke user "+req.GetName())
+		return nil
+	})
+}
+
+// GetCaller implements pb.AdminServiceServer.
+func (*Service) GetCaller(ctx context.Context, _ *pb.GetCallerRequest) (*pb.GetCallerResponse, error) {
+	caller := identity.Caller(ctx)
+	resp := &pb.GetCallerResponse{Name: caller.Name, Role: pb.Role_ROLE_VIEWER, ExpireTime: timestamppb.New(caller.Certificate.NotAfter)}
+	if caller.Role == pki.Admin {
+		resp.Role = pb.Role_ROLE_ADMIN
+	}
+	return resp, nil
+}
+
+// ListAuditRecords implements pb.AdminServiceServer.
+func (s *Service) ListAuditRecords(ctx context.Context, req *pb.ListAuditRecordsRequest) (*pb.ListAuditRecordsResponse, error) {
+	audits, err := s.state.Audits(ctx)
+	resp := &pb.ListAuditRecordsResponse{}
+	for _, a := range audits {
+		if (req.GetActor() == "" || req.GetActor() == a.GetActor()) && !a.GetTime().AsTime().Before(req.GetStartTime().AsTime()) {
+			resp.Records = append(resp.Records, &pb.AuditRecord{Time: a.GetTime(), Actor: a.GetActor(), Action: a.GetAction()})
+		}
+	}
+	return resp, err
+}
