@@ -1,4 +1,4 @@
-// Package service is the daemon's systemd unit, which `lockstep-node install` and first boot both write.
+// Package service is the daemon's systemd unit, which `lockstep-node install` and first boot write, and the package has a copy of.
 package service
 
 import (
@@ -32,6 +32,7 @@ Description=Lockstep node daemon
 RequiresMountsFor=/var/lib/lockstep
 StartLimitIntervalSec=0
 
+# It is not confined: a config may change any file, account or unit, and hooks and the OS's tools would inherit every limit.
 [Service]
 Type=notify
 ExecStart=%s

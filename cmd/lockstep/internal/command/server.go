@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	sd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -65,6 +66,7 @@ client config for every other command, and it holds the administrator's key.`,
 			}
 			cfg.Ready = func(at server.Addresses) {
 				cfg.Logger.Info("ready; to use this server, run: export LOCKSTEP_CONFIG="+admin, "address", at.GRPC)
+				_, _ = sd.SdNotify(false, sd.SdNotifyReady) // If this fails, systemd says so.
 			}
 			defer paceCollector(cmd.Context())()
 			return server.Run(cmd.Context(), cfg)
@@ -86,7 +88,7 @@ client config for every other command, and it holds the administrator's key.`,
 	flags.StringVar(&cfg.Ignition.Listen, "ignition-listen", "", "`HOST:PORT` on which new machines get their Ignition config, over HTTPS")
 	flags.StringVar(&cfg.Ignition.Advertise, "ignition-advertise", "", "`HOST[:PORT]` under which they reach that (default: the host of --advertise)")
 	flags.StringVar(&cfg.Ignition.NodeBinary, "ignition-node-binary", "", "the lockstep-node `FILE` that they download (default: the one beside this program)")
-	flags.StringVar(&cfg.Kubeconfig, "kubeconfig", "", "drain nodes in the Kubernetes cluster of this `FILE`")
+	flags.StringVar(&cfg.Kubeconfig, "kubeconfig", "", "drain nodes in the Kubernetes cluster of this `FILE`; in a pod, write in-cluster")
 	flags.StringVar(&cfg.SealKeyFile, "seal-key", "", "`FILE` with the key that seals stored contents (default DIR/seal.key; required with --etcd)")
 	flags.StringSliceVar(&cfg.Etcd.Endpoints, "etcd", nil, "client `URL`s of an external etcd (repeatable, or a comma list)")
 	flags.StringVar(&cfg.Etcd.CAFile, "cacert", "", "CA `FILE` that verifies etcd (also --etcd-cacert)")
