@@ -22,7 +22,8 @@ type Config struct {
 	// SealKeyFile holds the key that seals contents and the CA key. Empty means seal.key in DataDir, which an external
 	// cluster does not allow.
 	SealKeyFile string
-	// Kubeconfig is the file for the Kubernetes cluster whose nodes the server drains. Empty means that there is none.
+	// Kubeconfig is the file for the Kubernetes cluster whose nodes the server drains. Empty means that there is none,
+	// and "in-cluster" the service account of the pod that it runs in.
 	Kubeconfig string
 	// Logger takes the server's log. Nil discards it.
 	Logger *slog.Logger

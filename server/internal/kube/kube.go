@@ -19,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/kubectl/pkg/drain"
@@ -27,6 +28,9 @@ import (
 )
 
 const (
+	// inCluster stands for a kubeconfig, and means the pod's service account. That way to the API server needs no DNS,
+	// whose pods a drain may be moving.
+	inCluster = "in-cluster"
 	// cordonMark is the annotation on a node that Lockstep cordoned.
 	cordonMark = "lockstep/cordoned"
 	// deadKubeletSeconds is how long past its grace period an evicted pod is waited for on a node that is not Ready.
@@ -39,7 +43,7 @@ type Cluster struct{ client kubernetes.Interface }
 
 // Connect reads a kubeconfig. It does not dial, so a cluster that is down does not keep the server from starting.
 func Connect(kubeconfig string) (*Cluster, error) {
-	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	config, err := load(kubeconfig)
 	if err != nil {
 		return nil, fmt.Errorf("--kubeconfig: %w", err)
 	}
@@ -49,6 +53,17 @@ func Connect(kubeconfig string) (*Cluster, error) {
 		return nil, fmt.Errorf("--kubeconfig: %w", err)
 	}
 	return &Cluster{client}, nil
+}
+
+func load(kubeconfig string) (*rest.Config, error) {
+	if kubeconfig != inCluster {
+		return clientcmd.BuildConfigFromFlags("", kubeconfig)
+	}
+	config, err := rest.InClusterConfig()
+	if err != nil {
+		return nil, fmt.Errorf("%s is for a pod with a service account; elsewhere, name a file: %w", inCluster, err)
+	}
+	return config, nil
 }
 
 // Drain cordons a node and asks once for each of its pods to be evicted. It returns what it still waits for, which is
