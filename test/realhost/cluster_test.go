@@ -15,7 +15,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
@@ -25,15 +24,16 @@ import (
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
-// cluster is a real kube-apiserver and disruption controller, with the test as every kubelet.
+// cluster is a real kube-apiserver and the controllers of deployments and their budgets, with the test as every kubelet.
 type cluster struct {
 	kubernetes.Interface
 	t *testing.T
-	// kubeconfig has only the access that the docs ask for.
-	kubeconfig string
+	// kubeconfig has the token of the manifests' service account, and admin may do anything.
+	kubeconfig, admin  string
+	address, ca, token string
 }
 
-func startCluster(t *testing.T) *cluster {
+func startCluster(t *testing.T, apiServerFlags ...string) *cluster {
 	dir, address := t.TempDir(), rig.FreeAddress(t)
 	path := func(name string) string { return filepath.Join(dir, name) }
 	start := func(program string, args ...string) {
@@ -52,19 +52,20 @@ func startCluster(t *testing.T) *cluster {
 	key, err := keyutil.MakeEllipticPrivateKeyPEM()
 	rig.Must(t, err)
 	rig.Write(t, path("key"), string(key), 0o600)
-	rig.Write(t, path("tokens"), "admin-token,admin,1,system:masters\nlockstep-token,lockstep,2\n", 0o600)
-	for _, user := range []string{"admin", "lockstep"} {
+	rig.Write(t, path("tokens"), "admin-token,admin,1,system:masters\n", 0o600)
+	configure := func(user, token string) {
 		rig.Write(t, path(user), fmt.Sprintf("apiVersion: v1\nkind: Config\ncurrent-context: c\n"+
-			"contexts: [{name: c, context: {cluster: c, user: u}}]\nusers: [{name: u, user: {token: %s-token}}]\n"+
-			"clusters: [{name: c, cluster: {server: \"https://%s\", certificate-authority: %q}}]\n", user, address, path("apiserver.crt")), 0o600)
+			"contexts: [{name: c, context: {cluster: c, user: u}}]\nusers: [{name: u, user: {token: %q}}]\n"+
+			"clusters: [{name: c, cluster: {server: \"https://%s\", certificate-authority: %q}}]\n", token, address, path("apiserver.crt")), 0o600)
 	}
+	configure("admin", "admin-token")
 	host, port, _ := net.SplitHostPort(address)
-	start("kube-apiserver", "--etcd-servers="+rig.StartEtcd(t), "--bind-address="+host, "--secure-port="+port, "--advertise-address="+host,
+	start("kube-apiserver", append(apiServerFlags, "--etcd-servers="+rig.StartEtcd(t), "--bind-address="+host, "--secure-port="+port, "--advertise-address="+host,
 		"--endpoint-reconciler-type=none", "--cert-dir="+dir, "--token-auth-file="+path("tokens"), "--authorization-mode=RBAC",
 		"--service-cluster-ip-range=10.96.0.0/24", "--service-account-key-file="+path("key"), "--service-account-signing-key-file="+path("key"),
-		"--service-account-issuer=https://"+address, "--disable-admission-plugins=ServiceAccount")
+		"--service-account-issuer=https://"+address, "--disable-admission-plugins=ServiceAccount")...)
 
-	c := &cluster{t: t, kubeconfig: path("lockstep")}
+	c := &cluster{t: t, kubeconfig: path("lockstep"), admin: path("admin"), address: address, ca: path("apiserver.crt")}
 	rig.Eventually(t, "the API server is ready", func() bool {
 		config, err := clientcmd.BuildConfigFromFlags("", path("admin"))
 		if err != nil {
@@ -79,8 +80,10 @@ func startCluster(t *testing.T) *cluster {
 		}
 		return err == nil
 	})
-	start("kube-controller-manager", "--kubeconfig="+path("admin"), "--leader-elect=false", "--secure-port=0", "--controllers=disruption")
-	c.authorize()
+	start("kube-controller-manager", "--kubeconfig="+path("admin"), "--leader-elect=false", "--secure-port=0", "--controllers=disruption,deployment,replicaset")
+	c.kubectl("apply", "-f", "../../deploy/kubernetes/access.yaml")
+	c.token = c.kubectl("-n", "lockstep", "create", "token", "lockstep")
+	configure("lockstep", c.token)
 
 	var kubelet sync.WaitGroup
 	kubelet.Go(func() { c.playKubelet(t.Context()) })
@@ -88,19 +91,10 @@ func startCluster(t *testing.T) *cluster {
 	return c
 }
 
-func (c *cluster) authorize() {
-	name := metav1.ObjectMeta{Name: "lockstep"}
-	_, err := c.RbacV1().ClusterRoles().Create(c.t.Context(), &rbacv1.ClusterRole{ObjectMeta: name, Rules: []rbacv1.PolicyRule{
-		{APIGroups: []string{""}, Resources: []string{"nodes"}, Verbs: []string{"get", "list", "watch", "patch"}},
-		{APIGroups: []string{""}, Resources: []string{"pods"}, Verbs: []string{"list"}},
-		{APIGroups: []string{""}, Resources: []string{"pods/eviction"}, Verbs: []string{"create"}},
-		{APIGroups: []string{"apps"}, Resources: []string{"daemonsets"}, Verbs: []string{"get"}},
-	}}, metav1.CreateOptions{})
-	rig.Must(c.t, err)
-	_, err = c.RbacV1().ClusterRoleBindings().Create(c.t.Context(), &rbacv1.ClusterRoleBinding{
-		ObjectMeta: name, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "lockstep"}, Subjects: []rbacv1.Subject{{Kind: "User", Name: "lockstep"}},
-	}, metav1.CreateOptions{})
-	rig.Must(c.t, err)
+// kubectl runs as the admin.
+func (c *cluster) kubectl(args ...string) string {
+	c.t.Helper()
+	return run(c.t, "kubectl", append([]string{"--kubeconfig", c.admin, "--cache-dir", c.admin + ".cache"}, args...)...)
 }
 
 // playKubelet marks new pods Ready, and removes those that are terminating. What fails is done in the next round.

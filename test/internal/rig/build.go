@@ -79,14 +79,23 @@ var static = struct {
 }{built: map[string]error{}}
 
 // StaticBinary returns the path of a command built without cgo, which runs in any container or VM.
+// Its flags are those of deploy/build, so that the two share what is compiled.
 func StaticBinary(t testing.TB, name string) string {
 	t.Helper()
 	path := filepath.Join(binDir, "static", name)
 	static.Lock()
 	defer static.Unlock()
 	if _, tried := static.built[name]; !tried {
-		static.built[name] = goBuild([]string{"CGO_ENABLED=0"}, "-o", path, "./cmd/"+name)
+		static.built[name] = goBuild([]string{"CGO_ENABLED=0"}, "-trimpath", "-o", path, "./cmd/"+name)
 	}
 	Must(t, static.built[name])
 	return path
+}
+
+// SharedDir makes a folder that lasts until all of a package's tests have ended.
+func SharedDir(t testing.TB, name string) string {
+	t.Helper()
+	dir := filepath.Join(binDir, name)
+	Must(t, os.Mkdir(dir, 0o755))
+	return dir
 }

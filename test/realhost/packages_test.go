@@ -1,0 +1,265 @@
+//go:build realhost
+
+package realhost
+
+import (
+	"debug/elf"
+	"encoding/json"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lockstep-fleet/lockstep/test/internal/rig"
+)
+
+// bareContainer boots one with nothing of Lockstep's, and a user "me" who may use sudo.
+func bareContainer(t *testing.T, name string) *container {
+	bridgeAddress(t)
+	c := newContainer(t, nil, name)
+	c.boot()
+	c.sh(`useradd --create-home me && echo 'me ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/me && echo '127.0.0.1 localhost ` + name + `' >/etc/hosts`)
+	return c
+}
+
+// upload replaces a folder in the user's home with one of this machine's.
+func (c *container) upload(from, to string) {
+	c.t.Helper()
+	tar := exec.Command("tar", "-c", "--exclude", "lockstep", "-C", from, ".") // The bare server is big, and is not needed.
+	archive, err := tar.StdoutPipe()
+	rig.Must(c.t, err)
+	rig.Must(c.t, tar.Start())
+	_, err = c.feed(archive, fmt.Sprintf("cd ~me && rm -rf %[1]s && mkdir %[1]s && tar -x -C %[1]s", to))
+	rig.Must(c.t, err)
+	rig.Must(c.t, tar.Wait())
+}
+
+// typed runs lines as the user, up to the first error. What they export lasts, as it does in a terminal.
+func (c *container) typed(lines string) string {
+	c.t.Helper()
+	c.put("/home/me/.typed", "set -eo pipefail\n[ ! -e .exported ] || . ./.exported\n"+lines+"\nexport -p >.exported\n")
+	return c.sh("cd ~me && timeout 300 runuser -u me -- bash .typed 2>&1")
+}
+
+func (c *container) await(what, script string) {
+	c.t.Helper()
+	rig.Eventually(c.t, what, func() bool {
+		_, err := c.try(script)
+		return err == nil
+	})
+}
+
+// runs returns the version of the program that a unit is running now.
+func (c *container) runs(unit string) string {
+	c.t.Helper()
+	return c.sh("/proc/$(systemctl show --value -p MainPID " + unit + ")/exe --version")
+}
+
+// shut makes the node's hooks of a kind wait, except for the health check that comes before an update.
+func (c *container) shut(kind string) {
+	c.put("/etc/lockstep/hooks/"+kind+".d/gate", "#!/bin/sh\nlockstep-node status | grep -qE 'Open attempt: +(Granted|Drained|Staged|Rebooting)' || exit 0\n"+
+		"touch /waiting\nwhile [ -e /shut ]; do sleep 0.1; done\n")
+	c.sh("rm -f /waiting; touch /shut")
+}
+
+func (c *container) open(kind string) { c.sh("rm /shut /etc/lockstep/hooks/" + kind + ".d/gate") }
+
+// site is a server's container and a node's, with the names that the manual gives them.
+type site struct {
+	*manual
+	server, node *container
+}
+
+func newSite(t *testing.T) *site {
+	s := &site{readManual(t, "install.md"), bareContainer(t, "lockstep"), bareContainer(t, "web-1")}
+	for _, c := range []*container{s.server, s.node} {
+		c.sh(fmt.Sprintf(`printf '%s lockstep.example.com\n%s web-1\n' >>/etc/hosts`, s.server.address, s.node.address))
+	}
+	key := s.server.typed("ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519; cat ~/.ssh/id_ed25519.pub")
+	s.node.typed("mkdir .ssh; echo '" + key + "' >.ssh/authorized_keys")
+	s.server.await("sshd answers", "ssh-keyscan -t ed25519 web-1 >~me/.ssh/known_hosts && test -s ~me/.ssh/known_hosts")
+	s.server.upload(filepath.Join(checkout(t), "dist"), "dist")
+	s.server.upload("../../examples", "examples")
+	return s
+}
+
+func (s *site) follow(heading string) string {
+	s.t.Helper()
+	return s.server.typed(s.under(heading, 1)[0])
+}
+
+// change starts a rollout that reboots the node.
+func (s *site) change(contents string) {
+	s.server.put("/home/me/change.yaml", rig.Config("change", rig.Files("/etc/change", contents)))
+	s.server.typed("lockstep apply -f change.yaml")
+}
+
+// settle waits for the rollout, and returns the node's phases in it.
+func (s *site) settle() string {
+	s.t.Helper()
+	s.server.typed("lockstep rollout status worker --wait")
+	var list struct {
+		Events []struct{ Phase, Config string }
+	}
+	rig.Must(s.t, json.Unmarshal([]byte(s.server.typed("lockstep get events --node web-1 -o json")), &list))
+	var phases []string
+	for _, e := range list.Events {
+		if name := strings.TrimPrefix(e.Phase, "PHASE_"); e.Config == list.Events[len(list.Events)-1].Config {
+			phases = append(phases, name[:1]+strings.ToLower(name[1:]))
+		}
+	}
+	return strings.Join(phases, " ")
+}
+
+// secrets returns digests of what could never be made again.
+func (s *site) secrets() []string {
+	return []string{
+		s.server.sh("cd /var/lib/lockstep-server && sha256sum seal.key ca.crt"),
+		s.node.sh(`grep '"key"' /var/lib/lockstep/identity.json >/run/key && sha256sum /run/key`),
+	}
+}
+
+const leftUnits = "find /etc/systemd /usr/lib/systemd -name '*lockstep*'"
+
+// TestInstallPage is one story, as the page is.
+func TestInstallPage(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	server, node := s.server, s.node
+	s.under("Build the packages", 1) // checkout has run it.
+
+	t.Log("from nothing to a finished rollout")
+	node.sh("echo original >/etc/chrony.conf")
+	s.follow("Start the server")
+	server.expect("systemctl is-enabled lockstep-node; systemctl is-active lockstep-node", "disabled\ninactive")
+	s.follow("Join a node")
+	boot := node.bootID()
+	rig.Contains(t, s.follow("Roll out a change"), "pool time.example.com iburst")
+	rig.Equal(t, "phases", s.settle(), rig.WholeUpdate)
+	rig.Equal(t, "rebooted", node.bootID() != boot, true)
+	node.expect("systemctl show --value -p FragmentPath lockstep-node | xargs realpath", "/usr/lib/systemd/system/lockstep-node.service")
+	rig.Contains(t, server.typed("lockstep token create --ignition"), "https://lockstep.example.com:7444/config\"")
+	secrets := s.secrets()
+
+	t.Log("the server is confined, and comes back after a reboot")
+	server.reboot()
+	server.expect("systemd-analyze verify lockstep.service lockstep-node.service 2>&1", "")
+	t.Log(server.sh("systemd-analyze security --threshold 15 lockstep >/run/score && tail -1 /run/score"))
+	server.expect(`pid=$(systemctl show --value -p MainPID lockstep); ps -o user= -p $pid; grep -E '^(CapBnd|NoNewPrivs|Seccomp):' /proc/$pid/status
+		nsenter --mount --target $pid touch /etc/written 2>&1 | grep -o Read-only`, "lockstep\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\nSeccomp:\t2\nRead-only")
+
+	t.Log("an upgrade between the switch and Verified, with the guard armed")
+	node.shut("health")
+	s.change("one")
+	node.await("it checks its health", "test -e /waiting && test -x /var/lib/lockstep/spare/lockstep-node")
+	server.upload(filepath.Join(checkout(t), "later"), "dist")
+	s.follow("Upgrade")
+	rig.Contains(t, server.runs("lockstep"), laterVersion)
+	rig.Contains(t, node.runs("lockstep-node"), laterVersion)
+	server.expect("systemctl is-active lockstep-node; grep -c advertise /etc/lockstep/server.env", "inactive\n1")
+
+	t.Log("the package will not go in the middle of that update")
+	_, err := node.try("apt-get remove -y lockstep-node")
+	rig.Contains(t, fmt.Sprint(err), "An update of this node is under way")
+	node.open("health")
+	rig.Equal(t, "phases", s.settle(), rig.WholeUpdate)
+
+	t.Log("a hook may upgrade the package")
+	node.put("/etc/lockstep/hooks/drain.d/upgrade", "#!/bin/sh\necho ran >>/upgrades\ndpkg --install ~me/lockstep-node.deb\n")
+	s.change("two")
+	rig.Equal(t, "phases", s.settle(), rig.WholeUpdate)
+	node.expect("rm /etc/lockstep/hooks/drain.d/upgrade; cat /upgrades; dpkg --audit", "ran")
+
+	t.Log("purging and installing again lose nothing")
+	node.put("/etc/lockstep/hooks/undrain.d/mine", "#!/bin/sh\n")
+	history := server.typed("lockstep rollout history -o json")
+	s.follow("Remove the packages")
+	for _, c := range []*container{server, node} {
+		c.expect("pgrep lockstep; ls /usr/bin/lockstep* /etc/lockstep/server.env 2>/dev/null; systemctl --failed --no-legend | grep lockstep; "+leftUnits, "")
+	}
+	node.expect("ls /etc/lockstep/hooks/undrain.d", "mine")
+	s.follow("Start the server")
+	node.typed("sudo apt-get install -y ./lockstep-node.deb; sudo lockstep-node install")
+	rig.Equal(t, "keys", s.secrets(), secrets)
+	rig.Equal(t, "history", server.typed("lockstep rollout history -o json"), history)
+	server.typed("lockstep delete config 50-chrony")
+	rig.Equal(t, "phases", s.settle(), rig.WholeUpdate)
+	node.expect("cat /etc/chrony.conf /etc/change", "original\ntwo")
+
+	t.Log("if it is made to go after a switch, the guard rolls back without it")
+	server.put("/home/me/pool.yaml", rig.Pool("worker", "rollout: {confirmTimeout: 10s}"))
+	server.typed("lockstep apply -f pool.yaml")
+	node.shut("health")
+	s.change("three")
+	node.await("it checks its health", "test -e /waiting")
+	boot = node.bootID()
+	node.expect("cat /etc/change; systemctl stop lockstep-node && dpkg --purge lockstep-node >/dev/null; ls /usr/bin | grep lockstep", "three")
+	node.open("health")
+	node.awaitBoot(boot)
+	node.expect("cat /etc/change; systemctl --failed --no-legend | grep lockstep", "two")
+
+	t.Log("a daemon that is not the package's is left alone, until it is moved over")
+	node.typed("dpkg-deb --extract lockstep-node.deb bare; sudo bare/usr/bin/lockstep-node install")
+	rig.Contains(t, s.settle(), "Failed Rolled_back", rig.WholeUpdate)
+	const pid = "systemctl is-enabled lockstep-node && systemctl show -p MainPID lockstep-node"
+	before := node.sh(pid)
+	rig.Contains(t, node.typed("sudo dpkg --install lockstep-node.deb; sudo dpkg --purge lockstep-node; sudo dpkg --install lockstep-node.deb"), "runs another copy")
+	node.expect(pid, before)
+	node.typed(s.under("Without a package", 1)[0])
+	node.expect("systemctl is-enabled lockstep-node; readlink /proc/$(systemctl show --value -p MainPID lockstep-node)/exe", "enabled\n/usr/bin/lockstep-node")
+
+	s.follow("Take a node out")
+	node.expect("systemctl is-enabled lockstep-node; pgrep lockstep", "disabled")
+	rig.Equal(t, "nodes", strings.Contains(server.typed("lockstep get nodes -o json"), "web-1"), false)
+	s.checkAllTaken()
+}
+
+// TestRPMs uses Debian's rpm, which runs the packages' scripts as Fedora's would, but knows of no installed systemd.
+func TestRPMs(t *testing.T) {
+	t.Parallel()
+	c := bareContainer(t, "rpm")
+	c.upload(filepath.Join(checkout(t), "dist"), "dist")
+	c.upload(filepath.Join(checkout(t), "later"), "later")
+	const (
+		upgrade = "rpm --upgrade --nodeps "
+		states  = "systemctl is-enabled lockstep lockstep-node; systemctl is-active lockstep lockstep-node"
+		join    = `export LOCKSTEP_CONFIG=/var/lib/lockstep-server/admin.yaml; systemctl enable --now lockstep &&
+			lockstep-node install --server localhost:7443 --token "$(lockstep token create)" && lockstep rollout status worker --wait`
+		keys = `sha256sum /var/lib/lockstep-server/seal.key && grep '"key"' /var/lib/lockstep/identity.json | sha256sum`
+	)
+	c.sh(upgrade + "~me/dist/*.rpm && systemctl preset lockstep lockstep-node")
+	c.expect(states, "disabled\ndisabled\ninactive\ninactive")
+	c.expect(`for name in lockstep lockstep-node; do
+		grep -l "__complete" /usr/share/bash-completion/completions/$name /usr/share/zsh/site-functions/_$name /usr/share/fish/vendor_completions.d/$name.fish
+	done | wc -l`, "6")
+	c.sh("echo '# mine' >>/etc/lockstep/server.env; " + join)
+	before := c.sh(keys)
+
+	c.sh(upgrade + "~me/later/*.rpm")
+	c.expect(states+"; tail -1 /etc/lockstep/server.env", "enabled\nenabled\nactive\nactive\n# mine")
+	rig.Contains(t, c.runs("lockstep"), laterVersion)
+	rig.Contains(t, c.runs("lockstep-node"), laterVersion)
+
+	c.expect("rpm --erase lockstep lockstep-node; pgrep lockstep; "+leftUnits, "")
+	c.sh(upgrade + "~me/later/*.rpm && " + join)
+	c.expect(keys, before)
+}
+
+func TestBuild(t *testing.T) {
+	t.Parallel()
+	dir := checkout(t)
+	rig.Equal(t, "files with a good checksum", strings.Count(bash(t, dir, "cd dist && sha256sum --check SHA256SUMS"), ": OK"), 6)
+	for _, name := range []string{"lockstep", "lockstep-node"} {
+		program, err := elf.Open(filepath.Join(dir, "dist/linux-amd64", name))
+		rig.Must(t, err)
+		rig.Equal(t, name+" needs a loader", slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }), false)
+		rig.Must(t, program.Close())
+	}
+	for args, says := range map[string]string{"--arch mips": "amd64 or arm64", "--version 1.2": "not like 1.2.3", "--out": "needs a value", "x": "unknown argument"} {
+		r := rig.Execute(t, exec.Command(filepath.Join(dir, "deploy/build"), strings.Fields(args)...))
+		rig.Equal(t, "exit code of "+args, r.Code, 2)
+		rig.Contains(t, r.Stderr, says)
+	}
+}
