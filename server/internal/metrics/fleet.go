@@ -17,6 +17,10 @@ var (
 	// The alert rules take this one as the sign that some server reports the fleet.
 	revision = describe("revision", "The number of the latest revision.")
 	unplaced = describe("unplaced_nodes", "Nodes that are in no pool.")
+	backup   = describe("backup_time_seconds", "When the last backup was taken; 0 if there has been none.")
+
+	userStart  = describe("user_start_time_seconds", "When the user's credentials were made, if they still work.", "user")
+	userExpiry = describe("user_expiry_time_seconds", "When the user's credentials expire, if they still work.", "user")
 
 	poolNodes     = describe("pool_nodes", "Nodes in the pool.", "pool")
 	poolUpdated   = describe("pool_updated_nodes", "Nodes that are done on the pool's target.", "pool")
@@ -45,6 +49,14 @@ var (
 func (g *gauges) fleet(f *state.Fleet, now time.Time) {
 	g.add(revision, float64(f.Head.Number))
 	g.add(unplaced, float64(len(f.Members(""))))
+	g.add(backup, float64(f.Epoch.GetBackupTime().GetSeconds()))
+	for name, user := range f.Users {
+		// The data directory's admin has no expiry on record, since the servers renew it.
+		if info := user.GetInfo(); info.GetRevokedBy() == "" && info.GetExpireTime().AsTime().After(now) {
+			g.add(userStart, float64(info.GetCreateTime().GetSeconds()), name)
+			g.add(userExpiry, float64(info.GetExpireTime().GetSeconds()), name)
+		}
+	}
 	for _, p := range view.Pools(f, "", now) {
 		g.pool(p)
 		for _, reason := range waits(f.Decide(p.GetName(), now)) {
