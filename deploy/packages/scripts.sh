@@ -49,7 +49,8 @@ updating() {
 preremove() {
   case $1 in remove | 0) ;; *) return ;; esac
   if ! booted; then
-    rm -f "${DPKG_ROOT:-}/etc/systemd/system/multi-user.target.wants/$name.service"
+    units=${DPKG_ROOT:-}/etc/systemd/system
+    grep -qs "^ExecStart=/usr/local/bin/" "$units/$name.service" || rm -f "$units/multi-user.target.wants/$name.service"
     return
   fi
   if [ -f "/etc/systemd/system/$name.service" ] || [ -d "/etc/systemd/system/$name.service.d" ]; then

@@ -24,6 +24,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
@@ -43,10 +44,10 @@ func secureEtcd(t *testing.T, dir string) string {
 	rig.Must(t, err)
 	signer, clientKey, err := pki.NewKey()
 	rig.Must(t, err)
-	client, err := ca.IssueClient(pki.Admin, "lockstep", signer.Public(), time.Now())
+	certificate, err := ca.IssueClient(pki.Admin, "lockstep", signer.Public(), time.Now())
 	rig.Must(t, err)
 	for name, text := range map[string][]byte{
-		"ca.crt": caText, "client.crt": pki.EncodeCertificate(client), "client.key": clientKey,
+		"ca.crt": caText, "client.crt": pki.EncodeCertificate(certificate), "client.key": clientKey,
 		"member.crt": pki.EncodeCertificate(member.Leaf), "member.key": pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: memberKey}),
 	} {
 		rig.Write(t, path(name), string(text), 0o600)
@@ -215,6 +216,15 @@ func TestServersInTheCluster(t *testing.T) {
 		rig.Equal(t, "exit code, after "+r.Stdout+r.Stderr, r.Code, 0)
 		return strings.TrimSpace(r.Stdout)
 	}
+
+	_, inPod, _ := strings.Cut(blocks[1], "exec deploy/lockstep -- lockstep ")
+	inPod, _, _ = strings.Cut(inPod, ">")
+	config := filepath.Join(dir, "lockstep.yaml")
+	rig.Write(t, config, admin("", strings.Fields(inPod)...), 0o600)
+	user, err := client.LoadConfig(config)
+	rig.Must(t, err)
+	rig.Equal(t, "the first address in a user's config", user.Servers[0], "lockstep.example.com:7443")
+	rig.Contains(t, rig.Execute(t, rig.Command(t, "lockstep", "--config", config, "user", "list")).Stdout, "alice")
 
 	t.Log("a node is drained by the servers that run on it")
 	admin(rig.Config("a", rig.Files("/etc/a", "one")), "apply", "-f", "-")
