@@ -22,6 +22,8 @@ type Config struct {
 	// SealKeyFile holds the key that seals contents and the CA key. Empty means seal.key in DataDir, which an external
 	// cluster does not allow.
 	SealKeyFile string
+	// RestoreFile is a backup to start from, if the store is new. It must have been sealed with the key in SealKeyFile.
+	RestoreFile string
 	// Kubeconfig is the file for the Kubernetes cluster whose nodes the server drains. Empty means that there is none,
 	// and "in-cluster" the service account of the pod that it runs in.
 	Kubeconfig string

@@ -65,6 +65,17 @@ func (s *server) run(ctx context.Context) error {
 	if s.cfg.DataDir == "" {
 		return errors.New("the server needs a data directory; pass --data-dir")
 	}
+	storage, err := s.storeConfig()
+	if err != nil {
+		return err
+	}
+	var backup *store.Backup
+	if s.cfg.RestoreFile != "" {
+		if backup, err = s.openBackup(storage); err != nil {
+			return err
+		}
+		defer backup.Close()
+	}
 	if err := os.MkdirAll(s.cfg.DataDir, 0o700); err != nil {
 		return fmt.Errorf("making the data directory: %w", err)
 	}
@@ -87,7 +98,12 @@ func (s *server) run(ctx context.Context) error {
 	}
 	defer ports.close()
 
-	if s.store, err = s.openStore(ctx); err != nil {
+	if backup != nil {
+		if err := s.restore(ctx, backup, storage); err != nil {
+			return err
+		}
+	}
+	if s.store, err = store.Open(ctx, storage); err != nil {
 		return err
 	}
 	defer s.store.Close()

@@ -2,7 +2,6 @@ package server
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
@@ -17,7 +16,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
-func (s *server) openStore(ctx context.Context) (*store.Store, error) {
+func (s *server) storeConfig() (store.Config, error) {
 	etcd := s.cfg.Etcd
 	cfg := store.Config{
 		Endpoints: etcd.Endpoints, Username: etcd.Username, Password: etcd.Password,
@@ -26,18 +25,18 @@ func (s *server) openStore(ctx context.Context) (*store.Store, error) {
 	switch {
 	case len(etcd.Endpoints) == 0:
 		cfg.Dir = s.path("etcd")
-		if _, err := os.Stat(cfg.Dir); errors.Is(err, fs.ErrNotExist) && s.knownCA() != nil {
-			return nil, s.otherFleet()
+		if _, err := os.Stat(cfg.Dir); errors.Is(err, fs.ErrNotExist) && s.knownCA() != nil && s.cfg.RestoreFile == "" {
+			return cfg, s.otherFleet()
 		}
 	case s.cfg.SealKeyFile == "":
-		return nil, errors.New("--etcd needs --seal-key FILE, the same on every server; the first server creates the file")
+		return cfg, errors.New("--etcd needs --seal-key FILE, the same on every server; the first server creates the file")
 	case etcd.CAFile != "" || etcd.CertFile != "" || etcd.KeyFile != "":
 		var err error
 		if cfg.TLS, err = etcd.tls(); err != nil {
-			return nil, fmt.Errorf("the TLS files for etcd: %w", err)
+			return cfg, fmt.Errorf("the TLS files for etcd: %w", err)
 		}
 	}
-	return store.Open(ctx, cfg)
+	return cfg, nil
 }
 
 // knownCA returns the CA of the fleet that the data directory last served, or nil.
@@ -49,7 +48,7 @@ func (s *server) knownCA() []byte {
 // otherFleet keeps a forgotten or mistyped flag from starting an empty fleet in place of the real one.
 func (s *server) otherFleet() error {
 	return fmt.Errorf("%s belongs to a fleet that is not in this etcd; pass the same --etcd and --seal-key as before, "+
-		"or give another fleet a --data-dir of its own", s.cfg.DataDir)
+		"restore a backup with --restore, or give another fleet a --data-dir of its own", s.cfg.DataDir)
 }
 
 func (e Etcd) tls() (*tls.Config, error) {

@@ -15,23 +15,37 @@ type mark struct {
 	Format int `json:"format"`
 	// KeyCheck tells the store's seal key from any other.
 	KeyCheck string `json:"keyCheck"`
+	// Restoring is set while a restore is unfinished, and Restored afterwards, to the backup's sum.
+	Restoring bool   `json:"restoring,omitempty"`
+	Restored  string `json:"restored,omitempty"`
+}
+
+// readMark returns the mark and its version, which is 0 for a new store.
+func (s *Store) readMark(ctx context.Context) (found mark, version int64, err error) {
+	resp, err := s.get(ctx, formatKey)
+	if err != nil || len(resp.Kvs) == 0 {
+		return found, 0, err
+	}
+	if err := json.Unmarshal(resp.Kvs[0].Value, &found); err != nil {
+		return found, 0, fmt.Errorf("etcd's key %s is not a Lockstep format mark: %w", formatKey, err)
+	}
+	return found, resp.Kvs[0].ModRevision, nil
 }
 
 // checkFormat marks a new store, or makes sure that this release and this seal key fit an old one.
 func (s *Store) checkFormat(ctx context.Context, cfg Config) error {
-	resp, err := s.get(ctx, formatKey)
+	found, version, err := s.readMark(ctx)
 	if err != nil {
 		return err
 	}
-	if len(resp.Kvs) == 0 {
+	if version == 0 {
 		if err := s.markNew(ctx, cfg); err != nil {
 			return err
 		}
 		return s.checkFormat(ctx, cfg)
 	}
-	var found mark
-	if err := json.Unmarshal(resp.Kvs[0].Value, &found); err != nil {
-		return fmt.Errorf("etcd's key %s is not a Lockstep format mark: %w", formatKey, err)
+	if found.Restoring {
+		return errors.New("a restore into this store has not finished; wait for it, or begin it again")
 	}
 	if found.Format > cfg.Format {
 		return fmt.Errorf("%w (it has %d, this release knows %d); run the release that wrote it, or a later one", ErrFormat, found.Format, cfg.Format)
@@ -46,7 +60,7 @@ func (s *Store) checkFormat(ctx context.Context, cfg Config) error {
 	if s.sealer.check() != found.KeyCheck {
 		return fmt.Errorf("%s is not the key that sealed this store; copy the right one from the server that made the store", cfg.SealKeyFile)
 	}
-	s.formatVersion = resp.Kvs[0].ModRevision
+	s.format, s.formatVersion = found.Format, version
 	return nil
 }
 

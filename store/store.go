@@ -4,6 +4,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 )
@@ -34,6 +36,9 @@ var (
 	ErrNotFound = errors.New("no such blob")
 	// ErrFormat means that a later release wrote the store.
 	ErrFormat = errors.New("the store has a newer format than this release knows")
+
+	// ErrNotEmpty means that a restore found a store in its place.
+	ErrNotEmpty = errors.New("the store is not empty")
 
 	errClosed = errors.New("the store is closed")
 )
@@ -70,6 +75,7 @@ type Store struct {
 	sealer *sealer
 	log    *slog.Logger
 
+	format int
 	// formatVersion is the version of the format key as Open checked it. Every write depends on it.
 	formatVersion int64
 
@@ -92,10 +98,7 @@ type Item struct {
 
 // Open opens a store, and sets it up if it is new.
 func Open(ctx context.Context, cfg Config) (*Store, error) {
-	s := &Store{log: cfg.Logger, queue: make(chan *pending, 1024)}
-	if s.log == nil {
-		s.log = slog.New(slog.DiscardHandler)
-	}
+	s := newStore(cfg)
 	if err := s.connect(ctx, cfg); err != nil {
 		return nil, err
 	}
@@ -103,12 +106,21 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 		s.disconnect()
 		return nil, err
 	}
+	s.start(ctx, cfg)
+	return s, nil
+}
+
+func newStore(cfg Config) *Store {
+	return &Store{log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), queue: make(chan *pending, 1024)}
+}
+
+// start begins the work that Close ends.
+func (s *Store) start(ctx context.Context, cfg Config) {
 	s.life, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	for range committers {
 		s.tasks.Go(s.commitLoop)
 	}
 	s.tasks.Go(func() { s.upkeepLoop(cfg.CompactEvery) })
-	return s, nil
 }
 
 // Close stops the store's own work, and the embedded member if there is one.
@@ -134,25 +146,33 @@ func (s *Store) List(ctx context.Context, prefix string) ([]Item, error) {
 }
 
 func (s *Store) list(ctx context.Context, space, prefix string, opts ...clientv3.OpOption) (items []Item, revision int64, err error) {
+	revision, err = s.scan(ctx, space+prefix, 0, func(kv *mvccpb.KeyValue) {
+		items = append(items, Item{Key: string(kv.Key[len(space):]), Value: kv.Value, Version: kv.ModRevision})
+	}, opts...)
+	if err != nil {
+		return nil, 0, err
+	}
+	return items, revision, nil
+}
+
+// scan visits the keys with a prefix at one revision, where 0 is the latest, and returns that revision.
+func (s *Store) scan(ctx context.Context, from string, revision int64, visit func(*mvccpb.KeyValue), opts ...clientv3.OpOption) (int64, error) {
 	s.listing.Add(1)
 	defer s.listing.Add(-1)
-	from := space + prefix
 	end := clientv3.GetPrefixRangeEnd(from)
 	// etcd walks the whole remaining range for each page, so pages grow to keep a long list linear.
 	for limit := int64(scanPage); ; limit *= 2 {
 		page := append([]clientv3.OpOption{clientv3.WithRange(end), clientv3.WithLimit(limit), clientv3.WithRev(revision)}, opts...)
 		resp, err := s.get(ctx, from, page...)
 		if err != nil {
-			return nil, 0, err
+			return 0, err
 		}
-		if revision == 0 {
-			revision = resp.Header.Revision
-		}
+		revision = cmp.Or(revision, resp.Header.Revision)
 		for _, kv := range resp.Kvs {
-			items = append(items, Item{Key: string(kv.Key[len(space):]), Value: kv.Value, Version: kv.ModRevision})
+			visit(kv)
 		}
 		if !resp.More {
-			return items, revision, nil
+			return revision, nil
 		}
 		from = string(resp.Kvs[len(resp.Kvs)-1].Key) + "\x00"
 	}

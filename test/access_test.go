@@ -29,6 +29,7 @@ var access = map[string]string{
 	"AdminService/Apply":            "admin",
 	"AdminService/ApplyStream":      "admin",
 	"AdminService/ApprovePool":      "admin",
+	"AdminService/Backup":           "admin",
 	"AdminService/CreateToken":      "admin",
 	"AdminService/CreateUser":       "admin",
 	"AdminService/DeleteConfig":     "admin",

@@ -105,7 +105,7 @@ func TestAnExpiredCertificateIsRenewedWithTheKey(t *testing.T) {
 	must(t, err)
 	ca, err := pki.LoadAuthority(certificate, key)
 	must(t, err)
-	expired, err := ca.IssueClient(pki.Node, "n", cert.PublicKey, longAgo)
+	expired, err := ca.IssueNode("n", nil, cert.PublicKey, longAgo)
 	must(t, err)
 	id.Certificate, f.token = string(pki.EncodeCertificate(expired)), ""
 	must(t, id.save())

@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"net"
+	"net/url"
 	"time"
 )
 
@@ -15,6 +16,8 @@ const (
 	Year = 365 * 24 * time.Hour
 	// backdate lets a machine whose clock is a little behind accept a new certificate.
 	backdate = 24 * time.Hour
+	// maxLabelBytes keeps a handshake small.
+	maxLabelBytes = 2048
 )
 
 // Authority is the fleet's CA.
@@ -52,10 +55,32 @@ func LoadAuthority(certificate, key []byte) (*Authority, error) {
 	return &Authority{Certificate: cert, key: signer}, err
 }
 
-// IssueClient makes a client certificate, which lasts a year.
-func (a *Authority) IssueClient(role Role, name string, key crypto.PublicKey, now time.Time) (*x509.Certificate, error) {
-	return a.issue(pkix.Name{CommonName: name, OrganizationalUnit: []string{string(role)}}, key, now, now.Add(Year))
+// IssueNode makes a node's certificate, which lasts a year. It carries the node's labels unless they are too many, since it is all
+// that is left of a node that joined after a restored backup.
+func (a *Authority) IssueNode(name string, labels map[string]string, key crypto.PublicKey, now time.Time) (*x509.Certificate, error) {
+	template, query := clientTemplate(Identity{Role: Node, Name: name}, now, now.Add(Year)), url.Values{}
+	for key, value := range labels {
+		query.Set(key, value)
+	}
+	if encoded := query.Encode(); encoded != "" && len(encoded) <= maxLabelBytes {
+		template.URIs = []*url.URL{{Scheme: "lockstep", Opaque: "labels", RawQuery: encoded}}
+	}
+	return sign(template, a.Certificate, key, a.key)
 }
+
+// Labels returns those in a node's certificate.
+func Labels(cert *x509.Certificate) map[string]string {
+	labels := map[string]string{}
+	for _, uri := range cert.URIs {
+		for key, values := range uri.Query() {
+			labels[key] = values[0]
+		}
+	}
+	return labels
+}
+
+// Issued returns when a certificate was made.
+func Issued(cert *x509.Certificate) time.Time { return cert.NotBefore.Add(backdate) }
 
 // IssueUser makes a key and a certificate for a user's role, name and serial, and returns both in PEM.
 func (a *Authority) IssueUser(user Identity, now, until time.Time) (certificate, key []byte, err error) {
@@ -63,18 +88,19 @@ func (a *Authority) IssueUser(user Identity, now, until time.Time) (certificate,
 	if err != nil {
 		return nil, nil, err
 	}
-	cert, err := a.issue(pkix.Name{CommonName: user.Name, OrganizationalUnit: []string{string(user.Role)}, SerialNumber: user.Serial}, signer.Public(), now, until)
+	cert, err := sign(clientTemplate(user, now, until), a.Certificate, signer.Public(), a.key)
 	if err != nil {
 		return nil, nil, err
 	}
 	return EncodeCertificate(cert), key, nil
 }
 
-func (a *Authority) issue(subject pkix.Name, key crypto.PublicKey, now, until time.Time) (*x509.Certificate, error) {
-	return sign(&x509.Certificate{
-		Subject: subject, NotBefore: now.Add(-backdate), NotAfter: until,
+func clientTemplate(holder Identity, now, until time.Time) *x509.Certificate {
+	return &x509.Certificate{
+		Subject:   pkix.Name{CommonName: holder.Name, OrganizationalUnit: []string{string(holder.Role)}, SerialNumber: holder.Serial},
+		NotBefore: now.Add(-backdate), NotAfter: until,
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}, a.Certificate, key, a.key)
+	}
 }
 
 // IssueServer makes a key and a server certificate for ServerName and the given names and addresses.

@@ -30,7 +30,7 @@ func TestATicketSavesSignaturesAndNoCheck(t *testing.T) {
 	}
 	newNode := func(name string) tls.Certificate {
 		key, _, err := pki.NewKey()
-		return tls.Certificate{Certificate: [][]byte{must(ca.IssueClient(pki.Node, name, must(key, err).Public(), now)).Raw}, PrivateKey: key}
+		return tls.Certificate{Certificate: [][]byte{must(ca.IssueNode(name, nil, must(key, err).Public(), now)).Raw}, PrivateKey: key}
 	}
 	file, listener := File(filepath.Join(t.TempDir(), "ticket")), must(net.Listen("tcp", "127.0.0.1:0"))
 	defer func() { _ = listener.Close() }()

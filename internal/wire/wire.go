@@ -16,3 +16,6 @@ const Window = 4 << 20
 
 // WriteBuffer is the size of the buffer that a connection borrows while it has something to send.
 const WriteBuffer = 4 << 10
+
+// BackupMagic is how every backup begins.
+const BackupMagic = "lockstep backup\n"

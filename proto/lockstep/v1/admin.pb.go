@@ -2054,7 +2054,9 @@ func (x *PausePoolResponse) GetPool() *Pool {
 type ResumePoolRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The pool's name.
-	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// After a restore: let nodes that have moved on since the backup go back to its target.
+	GoBack        bool `protobuf:"varint,2,opt,name=go_back,json=goBack,proto3" json:"go_back,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2094,6 +2096,13 @@ func (x *ResumePoolRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *ResumePoolRequest) GetGoBack() bool {
+	if x != nil {
+		return x.GoBack
+	}
+	return false
 }
 
 // ResumePoolResponse holds the resumed pool, which its spec may still pause.
@@ -4540,6 +4549,89 @@ func (x *ListAuditRecordsResponse) GetRecords() []*AuditRecord {
 	return nil
 }
 
+// BackupRequest asks for a backup.
+type BackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupRequest) Reset() {
+	*x = BackupRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRequest) ProtoMessage() {}
+
+func (x *BackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
+func (*BackupRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{83}
+}
+
+// BackupResponse is one piece of a backup, which is whole only if the call ends with OK.
+type BackupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next bytes of the file.
+	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupResponse) Reset() {
+	*x = BackupResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupResponse) ProtoMessage() {}
+
+func (x *BackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
+func (*BackupResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{84}
+}
+
+func (x *BackupResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 // GetVersionRequest asks for the server's version.
 type GetVersionRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -4549,7 +4641,7 @@ type GetVersionRequest struct {
 
 func (x *GetVersionRequest) Reset() {
 	*x = GetVersionRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4561,7 +4653,7 @@ func (x *GetVersionRequest) String() string {
 func (*GetVersionRequest) ProtoMessage() {}
 
 func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4574,7 +4666,7 @@ func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionRequest.ProtoReflect.Descriptor instead.
 func (*GetVersionRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{83}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{85}
 }
 
 // GetVersionResponse holds the server's version.
@@ -4590,7 +4682,7 @@ type GetVersionResponse struct {
 
 func (x *GetVersionResponse) Reset() {
 	*x = GetVersionResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4602,7 +4694,7 @@ func (x *GetVersionResponse) String() string {
 func (*GetVersionResponse) ProtoMessage() {}
 
 func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4615,7 +4707,7 @@ func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionResponse.ProtoReflect.Descriptor instead.
 func (*GetVersionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{84}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *GetVersionResponse) GetVersion() string {
@@ -4754,9 +4846,10 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x10PausePoolRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\":\n" +
 	"\x11PausePoolResponse\x12%\n" +
-	"\x04pool\x18\x01 \x01(\v2\x11.lockstep.v1.PoolR\x04pool\"'\n" +
+	"\x04pool\x18\x01 \x01(\v2\x11.lockstep.v1.PoolR\x04pool\"@\n" +
 	"\x11ResumePoolRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\";\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
+	"\ago_back\x18\x02 \x01(\bR\x06goBack\";\n" +
 	"\x12ResumePoolResponse\x12%\n" +
 	"\x04pool\x18\x01 \x01(\v2\x11.lockstep.v1.PoolR\x04pool\"&\n" +
 	"\x10RetryPoolRequest\x12\x12\n" +
@@ -4887,7 +4980,10 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"start_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"N\n" +
 	"\x18ListAuditRecordsResponse\x122\n" +
-	"\arecords\x18\x01 \x03(\v2\x18.lockstep.v1.AuditRecordR\arecords\"\x13\n" +
+	"\arecords\x18\x01 \x03(\v2\x18.lockstep.v1.AuditRecordR\arecords\"\x0f\n" +
+	"\rBackupRequest\"$\n" +
+	"\x0eBackupResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x13\n" +
 	"\x11GetVersionRequest\"U\n" +
 	"\x12GetVersionResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12%\n" +
@@ -4896,7 +4992,7 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x14PIN_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0ePIN_KIND_IMAGE\x10\x01\x12\x11\n" +
 	"\rPIN_KIND_FILE\x10\x02\x12\x13\n" +
-	"\x0fPIN_KIND_CONFIG\x10\x032\x9c\x18\n" +
+	"\x0fPIN_KIND_CONFIG\x10\x032\xe1\x18\n" +
 	"\fAdminService\x12>\n" +
 	"\x05Apply\x12\x19.lockstep.v1.ApplyRequest\x1a\x1a.lockstep.v1.ApplyResponse\x12R\n" +
 	"\vApplyStream\x12\x1f.lockstep.v1.ApplyStreamRequest\x1a .lockstep.v1.ApplyStreamResponse(\x01\x12;\n" +
@@ -4946,7 +5042,8 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"RevokeUser\x12\x1e.lockstep.v1.RevokeUserRequest\x1a\x1f.lockstep.v1.RevokeUserResponse\x12J\n" +
 	"\tGetCaller\x12\x1d.lockstep.v1.GetCallerRequest\x1a\x1e.lockstep.v1.GetCallerResponse\x12_\n" +
-	"\x10ListAuditRecords\x12$.lockstep.v1.ListAuditRecordsRequest\x1a%.lockstep.v1.ListAuditRecordsResponse\x12M\n" +
+	"\x10ListAuditRecords\x12$.lockstep.v1.ListAuditRecordsRequest\x1a%.lockstep.v1.ListAuditRecordsResponse\x12C\n" +
+	"\x06Backup\x12\x1a.lockstep.v1.BackupRequest\x1a\x1b.lockstep.v1.BackupResponse0\x01\x12M\n" +
 	"\n" +
 	"GetVersion\x12\x1e.lockstep.v1.GetVersionRequest\x1a\x1f.lockstep.v1.GetVersionResponse\x12O\n" +
 	"\n" +
@@ -4965,7 +5062,7 @@ func file_lockstep_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 87)
+var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 89)
 var file_lockstep_v1_admin_proto_goTypes = []any{
 	(PinKind)(0),                     // 0: lockstep.v1.PinKind
 	(*Manifest)(nil),                 // 1: lockstep.v1.Manifest
@@ -5051,28 +5148,30 @@ var file_lockstep_v1_admin_proto_goTypes = []any{
 	(*GetCallerResponse)(nil),        // 81: lockstep.v1.GetCallerResponse
 	(*ListAuditRecordsRequest)(nil),  // 82: lockstep.v1.ListAuditRecordsRequest
 	(*ListAuditRecordsResponse)(nil), // 83: lockstep.v1.ListAuditRecordsResponse
-	(*GetVersionRequest)(nil),        // 84: lockstep.v1.GetVersionRequest
-	(*GetVersionResponse)(nil),       // 85: lockstep.v1.GetVersionResponse
-	nil,                              // 86: lockstep.v1.LabelNodeRequest.SetEntry
-	nil,                              // 87: lockstep.v1.CreateTokenRequest.LabelsEntry
-	(*Diagnostic)(nil),               // 88: lockstep.v1.Diagnostic
-	(Disclosure)(0),                  // 89: lockstep.v1.Disclosure
-	(*Detail)(nil),                   // 90: lockstep.v1.Detail
-	(*PoolPlan)(nil),                 // 91: lockstep.v1.PoolPlan
-	(*PoolMove)(nil),                 // 92: lockstep.v1.PoolMove
-	(*Tally)(nil),                    // 93: lockstep.v1.Tally
-	(*Revision)(nil),                 // 94: lockstep.v1.Revision
-	(*Config)(nil),                   // 95: lockstep.v1.Config
-	(*RenderedConfig)(nil),           // 96: lockstep.v1.RenderedConfig
-	(*Pool)(nil),                     // 97: lockstep.v1.Pool
-	(*Node)(nil),                     // 98: lockstep.v1.Node
-	(*Event)(nil),                    // 99: lockstep.v1.Event
-	(*durationpb.Duration)(nil),      // 100: google.protobuf.Duration
-	(*Token)(nil),                    // 101: lockstep.v1.Token
-	(Role)(0),                        // 102: lockstep.v1.Role
-	(*Principal)(nil),                // 103: lockstep.v1.Principal
-	(*timestamppb.Timestamp)(nil),    // 104: google.protobuf.Timestamp
-	(*AuditRecord)(nil),              // 105: lockstep.v1.AuditRecord
+	(*BackupRequest)(nil),            // 84: lockstep.v1.BackupRequest
+	(*BackupResponse)(nil),           // 85: lockstep.v1.BackupResponse
+	(*GetVersionRequest)(nil),        // 86: lockstep.v1.GetVersionRequest
+	(*GetVersionResponse)(nil),       // 87: lockstep.v1.GetVersionResponse
+	nil,                              // 88: lockstep.v1.LabelNodeRequest.SetEntry
+	nil,                              // 89: lockstep.v1.CreateTokenRequest.LabelsEntry
+	(*Diagnostic)(nil),               // 90: lockstep.v1.Diagnostic
+	(Disclosure)(0),                  // 91: lockstep.v1.Disclosure
+	(*Detail)(nil),                   // 92: lockstep.v1.Detail
+	(*PoolPlan)(nil),                 // 93: lockstep.v1.PoolPlan
+	(*PoolMove)(nil),                 // 94: lockstep.v1.PoolMove
+	(*Tally)(nil),                    // 95: lockstep.v1.Tally
+	(*Revision)(nil),                 // 96: lockstep.v1.Revision
+	(*Config)(nil),                   // 97: lockstep.v1.Config
+	(*RenderedConfig)(nil),           // 98: lockstep.v1.RenderedConfig
+	(*Pool)(nil),                     // 99: lockstep.v1.Pool
+	(*Node)(nil),                     // 100: lockstep.v1.Node
+	(*Event)(nil),                    // 101: lockstep.v1.Event
+	(*durationpb.Duration)(nil),      // 102: google.protobuf.Duration
+	(*Token)(nil),                    // 103: lockstep.v1.Token
+	(Role)(0),                        // 104: lockstep.v1.Role
+	(*Principal)(nil),                // 105: lockstep.v1.Principal
+	(*timestamppb.Timestamp)(nil),    // 106: google.protobuf.Timestamp
+	(*AuditRecord)(nil),              // 107: lockstep.v1.AuditRecord
 }
 var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	2,   // 0: lockstep.v1.Manifest.local_files:type_name -> lockstep.v1.LocalFile
@@ -5081,59 +5180,59 @@ var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	3,   // 3: lockstep.v1.ApplyRequest.pins:type_name -> lockstep.v1.Pin
 	8,   // 4: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
 	8,   // 5: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
-	88,  // 6: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	90,  // 6: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	9,   // 7: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
 	10,  // 8: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
-	88,  // 9: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
+	90,  // 9: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
 	4,   // 10: lockstep.v1.PlanRequest.apply:type_name -> lockstep.v1.ApplyRequest
-	89,  // 11: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
+	91,  // 11: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
 	9,   // 12: lockstep.v1.PlanResponse.objects:type_name -> lockstep.v1.ObjectChange
-	90,  // 13: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
-	91,  // 14: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
-	92,  // 15: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
-	93,  // 16: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
-	88,  // 17: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
+	92,  // 13: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
+	93,  // 14: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
+	94,  // 15: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
+	95,  // 16: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
+	90,  // 17: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
 	12,  // 18: lockstep.v1.PlanStreamResponse.plan:type_name -> lockstep.v1.PlanResponse
-	88,  // 19: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	90,  // 19: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	8,   // 20: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
 	8,   // 21: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
 	8,   // 22: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
-	94,  // 23: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
-	95,  // 24: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
-	96,  // 25: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
-	97,  // 26: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	97,  // 27: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	97,  // 28: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
-	97,  // 29: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
-	97,  // 30: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
-	97,  // 31: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
-	97,  // 32: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
-	98,  // 33: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
-	98,  // 34: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
-	86,  // 35: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
-	98,  // 36: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
-	98,  // 37: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
-	98,  // 38: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
-	98,  // 39: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
-	98,  // 40: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
-	98,  // 41: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
-	99,  // 42: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
-	99,  // 43: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
-	87,  // 44: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
-	100, // 45: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	96,  // 23: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
+	97,  // 24: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
+	98,  // 25: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
+	99,  // 26: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	99,  // 27: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	99,  // 28: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
+	99,  // 29: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
+	99,  // 30: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
+	99,  // 31: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
+	99,  // 32: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
+	100, // 33: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
+	100, // 34: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
+	88,  // 35: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
+	100, // 36: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
+	100, // 37: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
+	100, // 38: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
+	100, // 39: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
+	100, // 40: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
+	100, // 41: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
+	101, // 42: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
+	101, // 43: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
+	89,  // 44: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
+	102, // 45: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
 	66,  // 46: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
-	101, // 47: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
-	101, // 48: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
-	101, // 49: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
-	102, // 50: lockstep.v1.CreateUserRequest.role:type_name -> lockstep.v1.Role
-	100, // 51: lockstep.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
-	103, // 52: lockstep.v1.CreateUserResponse.user:type_name -> lockstep.v1.Principal
-	103, // 53: lockstep.v1.ListUsersResponse.users:type_name -> lockstep.v1.Principal
-	103, // 54: lockstep.v1.RevokeUserResponse.user:type_name -> lockstep.v1.Principal
-	102, // 55: lockstep.v1.GetCallerResponse.role:type_name -> lockstep.v1.Role
-	104, // 56: lockstep.v1.GetCallerResponse.expire_time:type_name -> google.protobuf.Timestamp
-	104, // 57: lockstep.v1.ListAuditRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
-	105, // 58: lockstep.v1.ListAuditRecordsResponse.records:type_name -> lockstep.v1.AuditRecord
+	103, // 47: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
+	103, // 48: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
+	103, // 49: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
+	104, // 50: lockstep.v1.CreateUserRequest.role:type_name -> lockstep.v1.Role
+	102, // 51: lockstep.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
+	105, // 52: lockstep.v1.CreateUserResponse.user:type_name -> lockstep.v1.Principal
+	105, // 53: lockstep.v1.ListUsersResponse.users:type_name -> lockstep.v1.Principal
+	105, // 54: lockstep.v1.RevokeUserResponse.user:type_name -> lockstep.v1.Principal
+	104, // 55: lockstep.v1.GetCallerResponse.role:type_name -> lockstep.v1.Role
+	106, // 56: lockstep.v1.GetCallerResponse.expire_time:type_name -> google.protobuf.Timestamp
+	106, // 57: lockstep.v1.ListAuditRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	107, // 58: lockstep.v1.ListAuditRecordsResponse.records:type_name -> lockstep.v1.AuditRecord
 	4,   // 59: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
 	6,   // 60: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
 	11,  // 61: lockstep.v1.AdminService.Plan:input_type -> lockstep.v1.PlanRequest
@@ -5171,49 +5270,51 @@ var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	78,  // 93: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
 	80,  // 94: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
 	82,  // 95: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
-	84,  // 96: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
-	72,  // 97: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
-	5,   // 98: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
-	7,   // 99: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
-	12,  // 100: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
-	14,  // 101: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
-	16,  // 102: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
-	18,  // 103: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
-	20,  // 104: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
-	22,  // 105: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
-	24,  // 106: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
-	26,  // 107: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
-	28,  // 108: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
-	30,  // 109: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
-	32,  // 110: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
-	34,  // 111: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
-	36,  // 112: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
-	38,  // 113: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
-	40,  // 114: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
-	42,  // 115: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
-	44,  // 116: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
-	46,  // 117: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
-	48,  // 118: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
-	50,  // 119: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
-	52,  // 120: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
-	54,  // 121: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
-	56,  // 122: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
-	58,  // 123: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
-	60,  // 124: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
-	62,  // 125: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
-	64,  // 126: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
-	67,  // 127: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
-	69,  // 128: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
-	71,  // 129: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
-	75,  // 130: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
-	77,  // 131: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
-	79,  // 132: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
-	81,  // 133: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
-	83,  // 134: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
-	85,  // 135: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
-	73,  // 136: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
-	98,  // [98:137] is the sub-list for method output_type
-	59,  // [59:98] is the sub-list for method input_type
+	84,  // 96: lockstep.v1.AdminService.Backup:input_type -> lockstep.v1.BackupRequest
+	86,  // 97: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
+	72,  // 98: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
+	5,   // 99: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
+	7,   // 100: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
+	12,  // 101: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
+	14,  // 102: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
+	16,  // 103: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
+	18,  // 104: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
+	20,  // 105: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
+	22,  // 106: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
+	24,  // 107: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
+	26,  // 108: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
+	28,  // 109: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
+	30,  // 110: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
+	32,  // 111: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
+	34,  // 112: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
+	36,  // 113: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
+	38,  // 114: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
+	40,  // 115: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
+	42,  // 116: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
+	44,  // 117: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
+	46,  // 118: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
+	48,  // 119: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
+	50,  // 120: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
+	52,  // 121: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
+	54,  // 122: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
+	56,  // 123: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
+	58,  // 124: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
+	60,  // 125: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
+	62,  // 126: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
+	64,  // 127: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
+	67,  // 128: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
+	69,  // 129: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
+	71,  // 130: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
+	75,  // 131: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
+	77,  // 132: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
+	79,  // 133: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
+	81,  // 134: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
+	83,  // 135: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
+	85,  // 136: lockstep.v1.AdminService.Backup:output_type -> lockstep.v1.BackupResponse
+	87,  // 137: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
+	73,  // 138: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
+	99,  // [99:139] is the sub-list for method output_type
+	59,  // [59:99] is the sub-list for method input_type
 	59,  // [59:59] is the sub-list for extension type_name
 	59,  // [59:59] is the sub-list for extension extendee
 	0,   // [0:59] is the sub-list for field type_name
@@ -5232,7 +5333,7 @@ func file_lockstep_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_admin_proto_rawDesc), len(file_lockstep_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   87,
+			NumMessages:   89,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

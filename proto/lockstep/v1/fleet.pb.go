@@ -1482,7 +1482,7 @@ type AuditRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// When.
 	Time *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
-	// A user's name, "token ID" for a machine that joined, or "(restore)".
+	// A user's name, "token ID" for a machine that joined, or "the restore".
 	Actor string `protobuf:"bytes,2,opt,name=actor,proto3" json:"actor,omitempty"`
 	// What was done, in words.
 	Action        string `protobuf:"bytes,3,opt,name=action,proto3" json:"action,omitempty"`

@@ -860,7 +860,18 @@ type Hello struct {
 	// What the host can do.
 	Capabilities *Capabilities `protobuf:"bytes,7,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
 	// The node's present report.
-	Report        *Report `protobuf:"bytes,8,opt,name=report,proto3" json:"report,omitempty"`
+	Report *Report `protobuf:"bytes,8,opt,name=report,proto3" json:"report,omitempty"`
+	// The target of that attempt, while it is open. From this and the fields below, a server that was restored from a backup
+	// rebuilds its record of the attempt. Without them, the node has to undo it.
+	Target *RenderedRef `protobuf:"bytes,9,opt,name=target,proto3" json:"target,omitempty"`
+	// The most that the attempt may still cost.
+	Cost Cost `protobuf:"varint,10,opt,name=cost,proto3,enum=lockstep.v1.Cost" json:"cost,omitempty"`
+	// The id of the rolling reboot that the attempt is for, if any.
+	Reboot string `protobuf:"bytes,11,opt,name=reboot,proto3" json:"reboot,omitempty"`
+	// The first of its phases that has no receipt, if there is one.
+	PendingPhase Phase `protobuf:"varint,12,opt,name=pending_phase,json=pendingPhase,proto3,enum=lockstep.v1.Phase" json:"pending_phase,omitempty"`
+	// An earlier attempt ended with its undrain failing, and the node is still out of service.
+	StillDrained  bool `protobuf:"varint,13,opt,name=still_drained,json=stillDrained,proto3" json:"still_drained,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -949,6 +960,41 @@ func (x *Hello) GetReport() *Report {
 		return x.Report
 	}
 	return nil
+}
+
+func (x *Hello) GetTarget() *RenderedRef {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *Hello) GetCost() Cost {
+	if x != nil {
+		return x.Cost
+	}
+	return Cost_COST_UNSPECIFIED
+}
+
+func (x *Hello) GetReboot() string {
+	if x != nil {
+		return x.Reboot
+	}
+	return ""
+}
+
+func (x *Hello) GetPendingPhase() Phase {
+	if x != nil {
+		return x.PendingPhase
+	}
+	return Phase_PHASE_UNSPECIFIED
+}
+
+func (x *Hello) GetStillDrained() bool {
+	if x != nil {
+		return x.StillDrained
+	}
+	return false
 }
 
 // Capabilities say what a node's host can do.
@@ -2047,7 +2093,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\arefusal\x18\x04 \x01(\v2\x14.lockstep.v1.RefusalH\x00R\arefusal\x12*\n" +
 	"\x05chunk\x18\x05 \x01(\v2\x12.lockstep.v1.ChunkH\x00R\x05chunk\x12C\n" +
 	"\x0edrain_progress\x18\x06 \x01(\v2\x1a.lockstep.v1.DrainProgressH\x00R\rdrainProgressB\t\n" +
-	"\amessage\"\xc5\x02\n" +
+	"\amessage\"\x94\x04\n" +
 	"\x05Hello\x12%\n" +
 	"\x0eprotocol_level\x18\x01 \x01(\x05R\rprotocolLevel\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x17\n" +
@@ -2056,7 +2102,13 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\aattempt\x18\x05 \x01(\tR\aattempt\x12(\n" +
 	"\x05phase\x18\x06 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x12=\n" +
 	"\fcapabilities\x18\a \x01(\v2\x19.lockstep.v1.CapabilitiesR\fcapabilities\x12+\n" +
-	"\x06report\x18\b \x01(\v2\x13.lockstep.v1.ReportR\x06report\"h\n" +
+	"\x06report\x18\b \x01(\v2\x13.lockstep.v1.ReportR\x06report\x120\n" +
+	"\x06target\x18\t \x01(\v2\x18.lockstep.v1.RenderedRefR\x06target\x12%\n" +
+	"\x04cost\x18\n" +
+	" \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x16\n" +
+	"\x06reboot\x18\v \x01(\tR\x06reboot\x127\n" +
+	"\rpending_phase\x18\f \x01(\x0e2\x12.lockstep.v1.PhaseR\fpendingPhase\x12#\n" +
+	"\rstill_drained\x18\r \x01(\bR\fstillDrained\"h\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\bR\asandbox\x12\x1f\n" +
 	"\vboot_loader\x18\x02 \x01(\tR\n" +
@@ -2231,10 +2283,10 @@ var file_lockstep_v1_node_proto_goTypes = []any{
 	(*ChunkRequest)(nil),        // 23: lockstep.v1.ChunkRequest
 	(*Chunk)(nil),               // 24: lockstep.v1.Chunk
 	(*RenderedRef)(nil),         // 25: lockstep.v1.RenderedRef
-	(*RolloutPolicy)(nil),       // 26: lockstep.v1.RolloutPolicy
-	(*DisruptionPolicy)(nil),    // 27: lockstep.v1.DisruptionPolicy
-	(*durationpb.Duration)(nil), // 28: google.protobuf.Duration
-	(Cost)(0),                   // 29: lockstep.v1.Cost
+	(Cost)(0),                   // 26: lockstep.v1.Cost
+	(*RolloutPolicy)(nil),       // 27: lockstep.v1.RolloutPolicy
+	(*DisruptionPolicy)(nil),    // 28: lockstep.v1.DisruptionPolicy
+	(*durationpb.Duration)(nil), // 29: google.protobuf.Duration
 	(*Action)(nil),              // 30: lockstep.v1.Action
 }
 var file_lockstep_v1_node_proto_depIdxs = []int32{
@@ -2253,35 +2305,38 @@ var file_lockstep_v1_node_proto_depIdxs = []int32{
 	0,  // 12: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
 	11, // 13: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
 	16, // 14: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
-	25, // 15: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
-	26, // 16: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
-	27, // 17: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	14, // 18: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
-	13, // 19: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
-	28, // 20: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
-	29, // 21: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
-	0,  // 22: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
-	25, // 23: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
-	29, // 24: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
-	1,  // 25: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
-	17, // 26: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
-	4,  // 27: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
-	17, // 28: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
-	29, // 29: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
-	18, // 30: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
-	30, // 31: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
-	2,  // 32: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
-	3,  // 33: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
-	29, // 34: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
-	5,  // 35: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
-	7,  // 36: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
-	6,  // 37: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
-	9,  // 38: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
-	37, // [37:39] is the sub-list for method output_type
-	35, // [35:37] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	25, // 15: lockstep.v1.Hello.target:type_name -> lockstep.v1.RenderedRef
+	26, // 16: lockstep.v1.Hello.cost:type_name -> lockstep.v1.Cost
+	0,  // 17: lockstep.v1.Hello.pending_phase:type_name -> lockstep.v1.Phase
+	25, // 18: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
+	27, // 19: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
+	28, // 20: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	14, // 21: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
+	13, // 22: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
+	29, // 23: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
+	26, // 24: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
+	0,  // 25: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
+	25, // 26: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
+	26, // 27: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
+	1,  // 28: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
+	17, // 29: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
+	4,  // 30: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
+	17, // 31: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
+	26, // 32: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
+	18, // 33: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
+	30, // 34: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
+	2,  // 35: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
+	3,  // 36: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
+	26, // 37: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
+	5,  // 38: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
+	7,  // 39: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
+	6,  // 40: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
+	9,  // 41: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
+	40, // [40:42] is the sub-list for method output_type
+	38, // [38:40] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_node_proto_init() }

@@ -70,7 +70,13 @@ func (s *Service) PausePool(ctx context.Context, req *pb.PausePoolRequest) (*pb.
 
 // ResumePool implements pb.AdminServiceServer.
 func (s *Service) ResumePool(ctx context.Context, req *pb.ResumePoolRequest) (*pb.ResumePoolResponse, error) {
-	pool, err := s.editPool(ctx, req.GetName(), func(o operate.Operator) error { o.Resume(req.GetName()); return nil })
+	pool, err := s.editPool(ctx, req.GetName(), func(o operate.Operator) error {
+		if req.GetGoBack() {
+			return o.GoBack(req.GetName())
+		}
+		o.Resume(req.GetName())
+		return nil
+	})
 	return &pb.ResumePoolResponse{Pool: pool}, err
 }
 

@@ -60,7 +60,13 @@ func (d *Door) Join(ctx context.Context, req *pb.JoinRequest, lookup func() (*re
 	if err != nil {
 		return nil, err
 	}
-	cert, err := d.ca.IssueClient(pki.Node, req.GetName(), request.PublicKey, time.Now())
+	var labels map[string]string
+	d.state.Peek(func(f *state.Fleet) {
+		if n := f.Nodes[req.GetName()]; n != nil {
+			labels = n.GetLabels()
+		}
+	})
+	cert, err := d.ca.IssueNode(req.GetName(), labels, request.PublicKey, time.Now())
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "cannot certify this key: %v", err)
 	}
@@ -108,6 +114,7 @@ func (d *Door) admit(ctx context.Context, req *pb.JoinRequest, key []byte, looku
 			// Its slot and its attempts are kept by name. What the old machine ran and reported says nothing of this one.
 			rec, verb = proto.CloneOf(existing.Node), "replace"
 			rec.KeyDigest, rec.Labels, rec.Session, rec.Current, rec.Report = key, stored.GetInfo().GetLabels(), nil, nil, nil
+			tx.Retire(existing.Node)
 		}
 		if !d.admissions.AllowN(tx.Now, 1) {
 			return status.Errorf(codes.ResourceExhausted, "this server admits %d machines at once and %d a second after that; try again", admissionBurst, admissionRate)

@@ -53,6 +53,7 @@ var roles = map[string][]pki.Role{
 	pb.AdminService_CreateToken_FullMethodName:     admins,
 	pb.AdminService_ListTokens_FullMethodName:      admins,
 	pb.AdminService_RevokeToken_FullMethodName:     admins,
+	pb.AdminService_Backup_FullMethodName:          admins,
 	pb.AdminService_CreateUser_FullMethodName:      admins,
 	pb.AdminService_ListUsers_FullMethodName:       admins,
 	pb.AdminService_RevokeUser_FullMethodName:      admins,

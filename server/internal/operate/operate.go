@@ -41,6 +41,15 @@ func (o Operator) Resume(pool string) {
 	o.edit(pool, "resume pool "+pool, func(p *record.Progress) { p.PausedBy = "" })
 }
 
+// GoBack lets a pool's nodes go back to the target of a restored backup.
+func (o Operator) GoBack(pool string) error {
+	if _, d := o.Fleet.Decide(pool, o.Tx.Now); d.Hold != rollout.AheadOfBackup && !o.Fleet.Progress[pool].GetGoBack() {
+		return status.Errorf(codes.FailedPrecondition, "no node of pool %s is ahead of a restored backup, so leave out --go-back", pool)
+	}
+	o.edit(pool, "resume pool "+pool+", and send nodes back to the backup's target", func(p *record.Progress) { p.PausedBy, p.GoBack = "", true })
+	return nil
+}
+
 // Forget forgets some nodes' failures.
 func (o Operator) Forget(latch state.Latch, nodes []string) {
 	for _, node := range nodes {

@@ -471,7 +471,9 @@ type Progress struct {
 	// The rolling reboot that is under way, if any.
 	Reboot *v1.Reboot `protobuf:"bytes,6,opt,name=reboot,proto3" json:"reboot,omitempty"`
 	// When that was asked for. Nodes that join later have no part in it.
-	RebootTime    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=reboot_time,json=rebootTime,proto3" json:"reboot_time,omitempty"`
+	RebootTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=reboot_time,json=rebootTime,proto3" json:"reboot_time,omitempty"`
+	// Nodes that have moved on since a restored backup may go back to its target.
+	GoBack        bool `protobuf:"varint,8,opt,name=go_back,json=goBack,proto3" json:"go_back,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -553,6 +555,13 @@ func (x *Progress) GetRebootTime() *timestamppb.Timestamp {
 		return x.RebootTime
 	}
 	return nil
+}
+
+func (x *Progress) GetGoBack() bool {
+	if x != nil {
+		return x.GoBack
+	}
+	return false
 }
 
 // Steps is how far one rollout has come.
@@ -702,7 +711,9 @@ type Node struct {
 	// The id of the last rolling reboot that it did its part in.
 	Rebooted string `protobuf:"bytes,17,opt,name=rebooted,proto3" json:"rebooted,omitempty"`
 	// The id of its newest session, also after that ended.
-	LastSession   string `protobuf:"bytes,18,opt,name=last_session,json=lastSession,proto3" json:"last_session,omitempty"`
+	LastSession string `protobuf:"bytes,18,opt,name=last_session,json=lastSession,proto3" json:"last_session,omitempty"`
+	// Set from a restore until the node runs its pool's target.
+	Restored      *Restored `protobuf:"bytes,19,opt,name=restored,proto3" json:"restored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -863,6 +874,132 @@ func (x *Node) GetLastSession() string {
 	return ""
 }
 
+func (x *Node) GetRestored() *Restored {
+	if x != nil {
+		return x.Restored
+	}
+	return nil
+}
+
+// Restored is what a restored backup knew of a node.
+type Restored struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node has not said hello since, so nothing is known of what it runs or does.
+	Unheard bool `protobuf:"varint,1,opt,name=unheard,proto3" json:"unheard,omitempty"`
+	// The hashes of what it ran, and of what it was moving to.
+	Hashes []string `protobuf:"bytes,2,rep,name=hashes,proto3" json:"hashes,omitempty"`
+	// It joined after the backup was taken. Set only while it is unheard.
+	Readmitted    bool `protobuf:"varint,3,opt,name=readmitted,proto3" json:"readmitted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Restored) Reset() {
+	*x = Restored{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Restored) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Restored) ProtoMessage() {}
+
+func (x *Restored) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Restored.ProtoReflect.Descriptor instead.
+func (*Restored) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Restored) GetUnheard() bool {
+	if x != nil {
+		return x.Unheard
+	}
+	return false
+}
+
+func (x *Restored) GetHashes() []string {
+	if x != nil {
+		return x.Hashes
+	}
+	return nil
+}
+
+func (x *Restored) GetReadmitted() bool {
+	if x != nil {
+		return x.Readmitted
+	}
+	return false
+}
+
+// Retirement says that a node's key was deleted or replaced.
+type Retirement struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When.
+	Time *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// When the node had joined.
+	JoinTime      *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=join_time,json=joinTime,proto3" json:"join_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Retirement) Reset() {
+	*x = Retirement{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Retirement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Retirement) ProtoMessage() {}
+
+func (x *Retirement) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Retirement.ProtoReflect.Descriptor instead.
+func (*Retirement) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Retirement) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Retirement) GetJoinTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.JoinTime
+	}
+	return nil
+}
+
 // Kubernetes is a copy of part of a Kubernetes node.
 type Kubernetes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -876,7 +1013,7 @@ type Kubernetes struct {
 
 func (x *Kubernetes) Reset() {
 	*x = Kubernetes{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +1025,7 @@ func (x *Kubernetes) String() string {
 func (*Kubernetes) ProtoMessage() {}
 
 func (x *Kubernetes) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1038,7 @@ func (x *Kubernetes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kubernetes.ProtoReflect.Descriptor instead.
 func (*Kubernetes) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Kubernetes) GetReady() bool {
@@ -931,7 +1068,7 @@ type Stray struct {
 
 func (x *Stray) Reset() {
 	*x = Stray{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -943,7 +1080,7 @@ func (x *Stray) String() string {
 func (*Stray) ProtoMessage() {}
 
 func (x *Stray) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -956,7 +1093,7 @@ func (x *Stray) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stray.ProtoReflect.Descriptor instead.
 func (*Stray) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Stray) GetId() string {
@@ -986,7 +1123,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -998,7 +1135,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1011,7 +1148,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Session) GetId() string {
@@ -1043,7 +1180,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1055,7 +1192,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1068,7 +1205,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Slot) GetPool() string {
@@ -1121,7 +1258,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1133,7 +1270,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1146,7 +1283,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Attempt) GetId() string {
@@ -1238,7 +1375,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1250,7 +1387,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1263,7 +1400,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Event) GetPhase() v1.Phase {
@@ -1318,7 +1455,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1330,7 +1467,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1343,7 +1480,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Failure) GetReason() v1.FailureReason {
@@ -1387,7 +1524,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1399,7 +1536,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1412,7 +1549,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{16}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Token) GetInfo() *v1.Token {
@@ -1442,7 +1579,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1454,7 +1591,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1467,7 +1604,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{17}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *User) GetInfo() *v1.Principal {
@@ -1501,7 +1638,7 @@ type Epoch struct {
 
 func (x *Epoch) Reset() {
 	*x = Epoch{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1513,7 +1650,7 @@ func (x *Epoch) String() string {
 func (*Epoch) ProtoMessage() {}
 
 func (x *Epoch) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1526,7 +1663,7 @@ func (x *Epoch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Epoch.ProtoReflect.Descriptor instead.
 func (*Epoch) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{18}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Epoch) GetNumber() int32 {
@@ -1570,7 +1707,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1582,7 +1719,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1595,7 +1732,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{19}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Gap) GetStartTime() *timestamppb.Timestamp {
@@ -1627,7 +1764,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1639,7 +1776,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1652,7 +1789,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{20}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Audit) GetTime() *timestamppb.Timestamp {
@@ -1718,7 +1855,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"Provenance\x12\x18\n" +
 	"\aconfigs\x18\x01 \x03(\tR\aconfigs\x12-\n" +
-	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"\xc8\x02\n" +
+	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"\xe1\x02\n" +
 	"\bProgress\x126\n" +
 	"\tcompleted\x18\x01 \x01(\v2\x18.lockstep.v1.RenderedRefR\tcompleted\x12\x1b\n" +
 	"\tpaused_by\x18\x02 \x01(\tR\bpausedBy\x12+\n" +
@@ -1728,7 +1865,8 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x05steps\x18\x05 \x01(\v2\x19.lockstep.record.v1.StepsR\x05steps\x12+\n" +
 	"\x06reboot\x18\x06 \x01(\v2\x13.lockstep.v1.RebootR\x06reboot\x12;\n" +
 	"\vreboot_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"rebootTime\"\xb4\x02\n" +
+	"rebootTime\x12\x17\n" +
+	"\ago_back\x18\b \x01(\bR\x06goBack\"\xb4\x02\n" +
 	"\x05Steps\x12'\n" +
 	"\x0ftarget_revision\x18\x01 \x01(\x05R\x0etargetRevision\x12\x16\n" +
 	"\x06reboot\x18\x02 \x01(\tR\x06reboot\x12\x16\n" +
@@ -1738,7 +1876,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\tsoak_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\bsoakTime\x12\x1f\n" +
 	"\vsoak_tenure\x18\a \x01(\x03R\n" +
 	"soakTenure\x12)\n" +
-	"\x06policy\x18\b \x03(\v2\x11.lockstep.v1.StepR\x06policy\"\xc6\x06\n" +
+	"\x06policy\x18\b \x03(\v2\x11.lockstep.v1.StepR\x06policy\"\x80\a\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
 	"\x06labels\x18\x02 \x03(\v2$.lockstep.record.v1.Node.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -1761,10 +1899,21 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"kubernetes\x12\x17\n" +
 	"\aheld_by\x18\x10 \x01(\tR\x06heldBy\x12\x1a\n" +
 	"\brebooted\x18\x11 \x01(\tR\brebooted\x12!\n" +
-	"\flast_session\x18\x12 \x01(\tR\vlastSession\x1a9\n" +
+	"\flast_session\x18\x12 \x01(\tR\vlastSession\x128\n" +
+	"\brestored\x18\x13 \x01(\v2\x1c.lockstep.record.v1.RestoredR\brestored\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa1\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\\\n" +
+	"\bRestored\x12\x18\n" +
+	"\aunheard\x18\x01 \x01(\bR\aunheard\x12\x16\n" +
+	"\x06hashes\x18\x02 \x03(\tR\x06hashes\x12\x1e\n" +
+	"\n" +
+	"readmitted\x18\x03 \x01(\bR\n" +
+	"readmitted\"u\n" +
+	"\n" +
+	"Retirement\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x127\n" +
+	"\tjoin_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bjoinTime\"\xa1\x01\n" +
 	"\n" +
 	"Kubernetes\x12\x14\n" +
 	"\x05ready\x18\x01 \x01(\bR\x05ready\x12B\n" +
@@ -1839,7 +1988,7 @@ func file_lockstep_record_v1_record_proto_rawDescGZIP() []byte {
 	return file_lockstep_record_v1_record_proto_rawDescData
 }
 
-var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Authority)(nil),             // 0: lockstep.record.v1.Authority
 	(*Revision)(nil),              // 1: lockstep.record.v1.Revision
@@ -1850,91 +1999,96 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Progress)(nil),              // 6: lockstep.record.v1.Progress
 	(*Steps)(nil),                 // 7: lockstep.record.v1.Steps
 	(*Node)(nil),                  // 8: lockstep.record.v1.Node
-	(*Kubernetes)(nil),            // 9: lockstep.record.v1.Kubernetes
-	(*Stray)(nil),                 // 10: lockstep.record.v1.Stray
-	(*Session)(nil),               // 11: lockstep.record.v1.Session
-	(*Slot)(nil),                  // 12: lockstep.record.v1.Slot
-	(*Attempt)(nil),               // 13: lockstep.record.v1.Attempt
-	(*Event)(nil),                 // 14: lockstep.record.v1.Event
-	(*Failure)(nil),               // 15: lockstep.record.v1.Failure
-	(*Token)(nil),                 // 16: lockstep.record.v1.Token
-	(*User)(nil),                  // 17: lockstep.record.v1.User
-	(*Epoch)(nil),                 // 18: lockstep.record.v1.Epoch
-	(*Gap)(nil),                   // 19: lockstep.record.v1.Gap
-	(*Audit)(nil),                 // 20: lockstep.record.v1.Audit
-	nil,                           // 21: lockstep.record.v1.Config.LabelsEntry
-	nil,                           // 22: lockstep.record.v1.Node.LabelsEntry
-	nil,                           // 23: lockstep.record.v1.Kubernetes.LabelsEntry
-	(*v1.Revision)(nil),           // 24: lockstep.v1.Revision
-	(*v1.Blob)(nil),               // 25: lockstep.v1.Blob
-	(*v1.DisruptionPolicy)(nil),   // 26: lockstep.v1.DisruptionPolicy
-	(*v1.PoolSpec)(nil),           // 27: lockstep.v1.PoolSpec
-	(*v1.RenderedRef)(nil),        // 28: lockstep.v1.RenderedRef
-	(*v1.Origin)(nil),             // 29: lockstep.v1.Origin
-	(*v1.Reboot)(nil),             // 30: lockstep.v1.Reboot
-	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
-	(*v1.Step)(nil),               // 33: lockstep.v1.Step
-	(*v1.Report)(nil),             // 34: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 35: lockstep.v1.Capabilities
-	(v1.Phase)(0),                 // 36: lockstep.v1.Phase
-	(v1.Cost)(0),                  // 37: lockstep.v1.Cost
-	(v1.FailureReason)(0),         // 38: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 39: lockstep.v1.Token
-	(*v1.Principal)(nil),          // 40: lockstep.v1.Principal
+	(*Restored)(nil),              // 9: lockstep.record.v1.Restored
+	(*Retirement)(nil),            // 10: lockstep.record.v1.Retirement
+	(*Kubernetes)(nil),            // 11: lockstep.record.v1.Kubernetes
+	(*Stray)(nil),                 // 12: lockstep.record.v1.Stray
+	(*Session)(nil),               // 13: lockstep.record.v1.Session
+	(*Slot)(nil),                  // 14: lockstep.record.v1.Slot
+	(*Attempt)(nil),               // 15: lockstep.record.v1.Attempt
+	(*Event)(nil),                 // 16: lockstep.record.v1.Event
+	(*Failure)(nil),               // 17: lockstep.record.v1.Failure
+	(*Token)(nil),                 // 18: lockstep.record.v1.Token
+	(*User)(nil),                  // 19: lockstep.record.v1.User
+	(*Epoch)(nil),                 // 20: lockstep.record.v1.Epoch
+	(*Gap)(nil),                   // 21: lockstep.record.v1.Gap
+	(*Audit)(nil),                 // 22: lockstep.record.v1.Audit
+	nil,                           // 23: lockstep.record.v1.Config.LabelsEntry
+	nil,                           // 24: lockstep.record.v1.Node.LabelsEntry
+	nil,                           // 25: lockstep.record.v1.Kubernetes.LabelsEntry
+	(*v1.Revision)(nil),           // 26: lockstep.v1.Revision
+	(*v1.Blob)(nil),               // 27: lockstep.v1.Blob
+	(*v1.DisruptionPolicy)(nil),   // 28: lockstep.v1.DisruptionPolicy
+	(*v1.PoolSpec)(nil),           // 29: lockstep.v1.PoolSpec
+	(*v1.RenderedRef)(nil),        // 30: lockstep.v1.RenderedRef
+	(*v1.Origin)(nil),             // 31: lockstep.v1.Origin
+	(*v1.Reboot)(nil),             // 32: lockstep.v1.Reboot
+	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 34: google.protobuf.Duration
+	(*v1.Step)(nil),               // 35: lockstep.v1.Step
+	(*v1.Report)(nil),             // 36: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 37: lockstep.v1.Capabilities
+	(v1.Phase)(0),                 // 38: lockstep.v1.Phase
+	(v1.Cost)(0),                  // 39: lockstep.v1.Cost
+	(v1.FailureReason)(0),         // 40: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 41: lockstep.v1.Token
+	(*v1.Principal)(nil),          // 42: lockstep.v1.Principal
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
-	24, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
-	25, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
+	26, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
+	27, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
 	3,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
 	4,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
-	26, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	21, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
-	25, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
-	27, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	28, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
-	25, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	29, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	28, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	28, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	23, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
+	27, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
+	29, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	30, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
+	27, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
+	31, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	30, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
 	7,  // 12: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
-	30, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
-	31, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
-	32, // 15: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
-	31, // 16: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
-	33, // 17: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
-	22, // 18: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	31, // 19: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	11, // 20: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	28, // 21: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
-	13, // 22: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
-	12, // 23: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	34, // 24: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	35, // 25: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	10, // 26: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
-	9,  // 27: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
-	23, // 28: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
-	36, // 29: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	31, // 30: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	28, // 31: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	37, // 32: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
-	14, // 33: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	36, // 34: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	31, // 35: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	38, // 36: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	38, // 37: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	31, // 38: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	39, // 39: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	40, // 40: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
-	31, // 41: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
-	19, // 42: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
-	31, // 43: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
-	31, // 44: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
-	31, // 45: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	32, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
+	33, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
+	34, // 15: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
+	33, // 16: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
+	35, // 17: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
+	24, // 18: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	33, // 19: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	13, // 20: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
+	30, // 21: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	15, // 22: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
+	14, // 23: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
+	36, // 24: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	37, // 25: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	12, // 26: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
+	11, // 27: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
+	9,  // 28: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
+	33, // 29: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
+	33, // 30: lockstep.record.v1.Retirement.join_time:type_name -> google.protobuf.Timestamp
+	25, // 31: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	38, // 32: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	33, // 33: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	30, // 34: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	39, // 35: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	16, // 36: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
+	38, // 37: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	33, // 38: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	40, // 39: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	40, // 40: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	33, // 41: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	41, // 42: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	42, // 43: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
+	33, // 44: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
+	21, // 45: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
+	33, // 46: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
+	33, // 47: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
+	33, // 48: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	49, // [49:49] is the sub-list for method output_type
+	49, // [49:49] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }
@@ -1948,7 +2102,7 @@ func file_lockstep_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_record_v1_record_proto_rawDesc), len(file_lockstep_record_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

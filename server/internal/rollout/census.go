@@ -10,6 +10,8 @@ type census struct {
 	absent   []*Node // offline with no slot, which uses up the budget too
 	notReady []*Node // as do these, which are connected
 
+	ahead []*Node // have moved on from the target
+
 	arrived  []*Node
 	updated  int
 	arriving int
@@ -73,7 +75,9 @@ func count(p *Pool) *census {
 }
 
 func (c *census) add(p *Pool, n *Node) {
-	c.size++
+	if c.size++; p.ahead(n) {
+		c.ahead = append(c.ahead, n)
+	}
 	failure, failed := p.Failures[n.Name]
 	barred := failed && !failure.Retry
 	switch {

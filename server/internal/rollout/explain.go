@@ -18,8 +18,13 @@ const ordinaryReboot = 2 * time.Minute
 func (d *Decision) Explain(n *Node) string {
 	p := d.pool
 	var parts []string
-	if !n.Connected {
+	if n.Unheard {
+		parts = append(parts, "offline, and not heard from since the restore")
+	} else if !n.Connected {
 		parts = append(parts, "offline")
+	}
+	if p.ahead(n) {
+		parts = append(parts, "runs a newer config than the restored backup has")
 	}
 	if n.NotReady {
 		parts = append(parts, "not Ready in Kubernetes")
@@ -62,6 +67,8 @@ func (d *Decision) awaited(n *Node) string {
 	switch d.gate.holds(n) {
 	case forResume:
 		return "waiting: the pool is paused"
+	case forLostConfigs:
+		return "waiting: the pool's target is out of date"
 	case forFailures:
 		return "waiting: other nodes failed on this target"
 	case forUpstream:

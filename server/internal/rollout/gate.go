@@ -16,6 +16,7 @@ type wait int
 const (
 	none wait = iota
 	forResume
+	forLostConfigs
 	forFailures
 	forUpstream
 	forStep
@@ -30,6 +31,8 @@ type gate struct {
 	pool *Pool
 	// stopped means that more nodes have failed than may.
 	stopped bool
+	// outdated means that nodes have shown the target to be older than what was last applied.
+	outdated bool
 	// free is the slots that are left, and room the nodes that the step still takes.
 	free, room int
 	stepped    bool
@@ -52,7 +55,7 @@ func newGate(p *Pool, c *census, d *Decision, s step, now time.Time) *gate {
 	g := &gate{
 		pool: p, stopped: len(p.Failures) > d.MaxFailures, opens: nextOpening(p.Windows, now),
 		free: d.Limit - len(c.holders) - len(c.absent) - len(c.notReady), room: s.size - len(c.arrived) - c.arriving, stepped: s.number > 0,
-		first: c.pending,
+		first: c.pending, outdated: len(c.ahead) > 0,
 	}
 	if len(s.unhealthy) > 0 {
 		g.room = 0
@@ -109,6 +112,8 @@ func (g *gate) holds(n *Node) wait {
 	switch {
 	case p.paused():
 		return forResume
+	case g.outdated:
+		return forLostConfigs
 	case g.stopped && !retrying:
 		return forFailures
 	case fresh && len(p.Upstream) > 0:

@@ -31,6 +31,8 @@ type Pool struct {
 	SpecPaused bool
 	// ReleaseHold says why the target is not the merge of the pool's present configs.
 	ReleaseHold string
+	// Stale means that the target dates from a restored backup.
+	Stale bool
 	// Nodes may be in any order. That of Compare is the quickest.
 	Nodes []*Node
 	// Movers hold a slot of this pool, but have since left it.
@@ -58,6 +60,10 @@ type Node struct {
 	Connected   bool
 	// Orphaned means that it is not connected because its server went away, which says nothing about the node.
 	Orphaned bool
+	// Unheard means that it has not said hello since a restore, and so may be in the middle of an update.
+	Unheard bool
+	// Moved means that it has taken its config since the restored backup was taken.
+	Moved bool
 	// NotReady is Kubernetes' word.
 	NotReady bool
 	HeldBy   string
@@ -120,9 +126,12 @@ func (p *Pool) spared(n *Node) bool {
 	return p.Proven && p.Reboot != "" && n.Attempt.Reboot == p.Reboot && n.Attempt.Phase == phase.Done && n.Attempt.Cost == pb.Cost_COST_UNCHANGED
 }
 
+// ahead says whether the target would take a node backwards.
+func (p *Pool) ahead(n *Node) bool { return p.Stale && n.Moved && n.Current != p.Target.Hash }
+
 // ignored says whether a node is offline in a pool that does not wait for those.
 func (p *Pool) ignored(n *Node) bool {
-	return p.Policy.GetOfflineNodes() == pb.OfflinePolicy_OFFLINE_POLICY_IGNORE && !n.Connected && !n.Orphaned && !n.Slot
+	return p.Policy.GetOfflineNodes() == pb.OfflinePolicy_OFFLINE_POLICY_IGNORE && !n.Connected && !n.Orphaned && !n.Unheard && !n.Slot
 }
 
 // unavailable says whether a node uses up the budget.

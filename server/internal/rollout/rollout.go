@@ -18,6 +18,7 @@ const (
 	Complete         Reason = "AllNodesDone"
 	Halted           Reason = "Halted"
 	Paused           Reason = "Paused"
+	AheadOfBackup    Reason = "AheadOfBackup"
 	Retrying         Reason = "Retrying"
 	RollingOut       Reason = "RollingOut"
 	WaitingForPools  Reason = "WaitingForPools"
@@ -103,6 +104,8 @@ func (d *Decision) waiting(w wait) (nodes []*Node) {
 
 func (d *Decision) hold() Reason {
 	switch s := d.step; {
+	case d.gate.outdated:
+		return AheadOfBackup
 	case len(d.pool.Upstream) > 0 && len(d.census.pending) > 0:
 		return WaitingForPools
 	case len(s.unhealthy) > 0:

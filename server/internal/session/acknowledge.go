@@ -24,12 +24,15 @@ type refusal string
 func (r refusal) Error() string { return string(r) }
 
 // Greet records a hello.
-func Greet(tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello) {
+func Greet(f *state.Fleet, tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello) {
 	rec := n.Draft()
 	rec.Session, rec.LastSession, rec.Report = session, session.GetId(), cleanReport(hello.GetReport())
 	rec.Version, rec.BootId = cleanName(hello.GetVersion()), cleanName(hello.GetBootId())
 	can := hello.GetCapabilities()
 	rec.Capabilities = &pb.Capabilities{Sandbox: can.GetSandbox(), BootLoader: cleanName(can.GetBootLoader()), OsBackend: cleanName(can.GetOsBackend())}
+	if rec.GetRestored().GetUnheard() {
+		rebuild(f, tx, rec, n.Pool, hello)
+	}
 	// Within an attempt, only Done says that the node has moved.
 	if open := state.IsOpen(rec.GetAttempt()); !open || hello.GetAttempt() != rec.GetAttempt().GetId() {
 		rec.Current = cleanRef(hello.GetCurrent())
@@ -116,6 +119,7 @@ func Acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 	}
 	if rec.Report = lasting(rec.GetReport()); ack.GetPhase() == phase.Done {
 		rec.Report = nil
+		catchUp(f, rec, n.Pool)
 		if failing := rec.GetAttempt().GetFailingChecks(); known && len(failing) > 0 {
 			rec.Report = &pb.Report{Unhealthy: clean(strings.Join(failing, ", ") + " failed before the update")}
 		}

@@ -132,12 +132,18 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 // invite notes the node's session, and sends the header that a node awaits before its hello. A hello that a partition
 // holds up until the node has gone to another server can so be told from a new one.
 func (c *session) invite(ctx context.Context) error {
-	err := c.state.Read(ctx, func(f *state.Fleet) error {
-		n, err := c.member(f)
-		if err == nil {
+	err := c.state.Sync(ctx)
+	if err == nil {
+		err = c.door.Readmit(ctx, c.node)
+	}
+	if err != nil {
+		return err
+	}
+	c.state.Peek(func(f *state.Fleet) {
+		var n *state.Node
+		if n, err = c.member(f); err == nil {
 			c.former = n.GetLastSession()
 		}
-		return err
 	})
 	if err != nil {
 		return err
@@ -227,7 +233,7 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 		if Late(n, c.former) {
 			return status.Errorf(codes.Aborted, "another session of node %s began while this hello was on its way", c.node.Name)
 		}
-		Greet(tx, n, c.record, hello)
+		Greet(f, tx, n, c.record, hello)
 		return nil
 	})
 }

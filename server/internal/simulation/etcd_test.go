@@ -49,6 +49,8 @@ type etcd struct {
 	versions map[string]int64
 	log      []revision
 	blobs    map[string]proto.Message
+	// forgetful is for a run with a restore, in which the record is not the whole story that the checks take it for.
+	forgetful bool
 }
 
 func (e *etcd) load(_ context.Context, digest string, into proto.Message) error {
@@ -88,7 +90,9 @@ func (r *run) commit(txn *store.Txn, why cause) bool {
 	if why.then != nil {
 		why.then()
 	}
-	r.truth.Peek(func(f *state.Fleet) { r.checkCommit(f, txn, why) })
+	if !r.forgetful {
+		r.truth.Peek(func(f *state.Fleet) { r.checkCommit(f, txn, why) })
+	}
 	for _, s := range r.servers {
 		s.watch()
 	}

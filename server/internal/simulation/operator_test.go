@@ -107,7 +107,7 @@ func (r *run) revise(f *state.Fleet, tx *state.Tx, edit func(*record.Catalog)) {
 }
 
 func target(pool, hash string) *pb.RenderedRef {
-	return &pb.RenderedRef{Name: pool + "-" + hash, Hash: hash}
+	return &pb.RenderedRef{Name: "rendered-" + pool + "-" + hash, Hash: hash}
 }
 
 func (r *run) apply(what string, edit func(*record.Catalog)) {

@@ -67,7 +67,7 @@ type witness struct {
 
 // Relies checks P1.
 func (r *run) Relies(node, attempt string, on pb.Phase, to string) {
-	if !r.recorded[step{attempt, on}] {
+	if !r.recorded[step{attempt, on}] && !r.forgetful {
 		r.Violatef("P1: %s was able to %s before %s of %s was on record", node, to, phase.Name(on), attempt)
 	}
 }

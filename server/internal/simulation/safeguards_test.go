@@ -21,6 +21,9 @@ func TestWithoutASafeguardTheSimulationFails(t *testing.T) {
 		{"the leader fence", "server/internal/leader/advance.go", "tx.Require(t.Fence)", "", "the fence"},
 		{"failure latching", "server/internal/state/tx.go", "tx.put(failureKey(l, node), failure)", "", "maxFailures"},
 		{"the slot kept while offline", "server/internal/session/acknowledge.go", "rec.Session = nil", "rec.Session, rec.Slot = nil, nil", "P6"},
+		{"the rebuilding of attempts", "server/internal/session/rebuild.go", "recorded := receipted(hello)", "var recorded []pb.Phase", "went back"},
+		{"the wait for lost configs", "server/internal/rollout/gate.go", "case g.outdated:", "case false:", "went back"},
+		{"the counting of unheard nodes", "server/internal/rollout/pool.go", " && !n.Unheard", "", "out of service"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			must := func(err error) {
@@ -40,7 +43,11 @@ func TestWithoutASafeguardTheSimulationFails(t *testing.T) {
 			must(err)
 			must(os.WriteFile(overlay, replace, 0o600))
 
-			out, _ := exec.Command("go", "test", "-overlay", overlay, "-vet", "off", "-cpu", "1", "-run", "^TestSimulation$", ".", "-seeds", "2000").CombinedOutput()
+			run := "^TestSimulation$"
+			if c.finds == "went back" || c.finds == "out of service" {
+				run = "^TestARestoreAtAnyMoment"
+			}
+			out, _ := exec.Command("go", "test", "-overlay", overlay, "-vet", "off", "-cpu", "1", "-run", run, ".", "-seeds", "2000").CombinedOutput()
 			found := regexp.MustCompile(`seed \d+: .*(` + c.finds + `).*`).Find(out)
 			if found == nil {
 				t.Fatalf("the simulation did not find %q:\n%s", c.finds, out)

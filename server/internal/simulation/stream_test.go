@@ -187,7 +187,7 @@ func (st *stream) handle(req *pb.SessionRequest) {
 		case hello != nil && session.Late(n, st.former):
 			err = errSuperseded
 		case hello != nil:
-			session.Greet(tx, n, st.record, hello)
+			session.Greet(f, tx, n, st.record, hello)
 		case ack != nil:
 			err = session.Acknowledge(f, tx, n, ack)
 		default:

@@ -15,6 +15,8 @@ import (
 const (
 	// TokenActor and a token's id is the actor for a machine that joins. No user's name has a space.
 	TokenActor = "token "
+	// Readmit begins the action for a machine that joined after a restored backup.
+	Readmit = "readmit node "
 	// keptAudits holds for people and for machines apart, so that a fleet's joining pushes out nothing that a person did.
 	keptAudits = 10_000
 )
@@ -40,7 +42,7 @@ func (s *State) surplusAudits(ctx context.Context) ([]string, error) {
 func surplus(keys []string, audits []*record.Audit, keep int) (doomed []string) {
 	seen := map[bool]int{}
 	for i, audit := range slices.Backward(audits) {
-		machine := strings.HasPrefix(audit.GetActor(), TokenActor)
+		machine := strings.HasPrefix(audit.GetActor(), TokenActor) || strings.HasPrefix(audit.GetAction(), Readmit)
 		if seen[machine]++; seen[machine] > keep {
 			doomed = append(doomed, keys[i])
 		}

@@ -37,7 +37,7 @@ func (s *State) DropFailures(ctx context.Context, head *Head, keep map[Latch]boo
 	return s.drop(ctx, keys, head.Quiet()...)
 }
 
-// Expire deletes old tokens, the events of nodes long deleted, and the oldest audit records.
+// Expire deletes old tokens, what is kept of nodes long deleted, and the oldest audit records.
 func (s *State) Expire(ctx context.Context, now time.Time) error {
 	var doomed []string
 	keys, tokens, err := list[record.Token](ctx, s, tokenPrefix)
@@ -75,7 +75,11 @@ func (s *State) Expire(ctx context.Context, now time.Time) error {
 	if err != nil {
 		return err
 	}
-	doomed = append(doomed, audits...)
+	retirements, err := s.spentRetirements(ctx, now)
+	if err != nil {
+		return err
+	}
+	doomed = slices.Concat(doomed, audits, retirements)
 	slices.Sort(doomed)
 	return s.drop(ctx, slices.Compact(doomed))
 }

@@ -59,7 +59,7 @@ func (f *Fleet) alone(pool string) *rollout.Pool {
 		Name: pool, Target: ref(rec.GetTarget()), ReleaseHold: rec.GetHeld(), Reboot: f.Progress[pool].GetReboot().GetId(),
 		MaxUnavailable: rec.GetSpec().GetMaxUnavailable(), Policy: f.policy(pool), Windows: f.Head.windows[pool],
 		SpecPaused: rec.GetSpec().GetPaused(), PausedBy: f.Progress[pool].GetPausedBy(),
-		Proven: f.Proven(pool),
+		Proven: f.Proven(pool), Stale: f.Stale(pool),
 		Progress: rollout.Progress{
 			Passed: f.passed(pool), Approved: int(steps.GetApproved()), Soaked: steps.GetSoaked().AsDuration(),
 			Soaking: steps.GetSoakTime() != nil && f.Stepping(pool),
@@ -130,6 +130,7 @@ func (f *Fleet) RolloutNode(n *Node, pool string) rollout.Node {
 		Name: n.GetName(), Zone: label(cmp.Or(policy.GetTopology().GetLabel(), zoneLabel)), Order: label(policy.GetOrderBy()),
 		Joined: n.GetJoinTime().AsTime(), Connected: f.Connected(n), Orphaned: f.Orphaned(n), HeldBy: n.GetHeldBy(),
 		Current: shared(n.GetCurrent().GetHash()), Reboot: f.Reboot(n).GetId(), Report: n.GetReport(),
+		Unheard: n.GetRestored().GetUnheard(), Moved: Moved(n.Node),
 		NotReady: n.GetKubernetes() != nil && !n.GetKubernetes().GetReady() && f.UsesKubernetes(n),
 		Slot:     n.GetSlot() != nil, SlotSince: n.GetSlot().GetTime().AsTime(),
 		Attempt: rollout.Attempt{

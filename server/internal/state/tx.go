@@ -108,6 +108,7 @@ func (tx *Tx) DeleteNode(n *Node, actor string) {
 	tx.requireHead()
 	tx.bump(n.Pool)
 	tx.delete(nodePrefix + n.GetName())
+	tx.Retire(n.Node)
 	rec := proto.CloneOf(n.Node)
 	if rec.GetAttempt() != nil {
 		tx.Archive(rec, rec.GetAttempt())

@@ -19,9 +19,15 @@ type Courier struct {
 // Hello begins a session with what the journal knows.
 func (c *Courier) Hello(s journal.State) *pb.Hello {
 	c.reported = s.FullReport()
-	hello := &pb.Hello{Current: s.Current.Proto(), Attempt: s.Attempt.ID, Phase: s.Attempt.Phase, Report: s.FullReport()}
-	if n := len(s.Outbox); n > 0 && hello.GetAttempt() == "" {
-		hello.Attempt, hello.Phase = s.Outbox[n-1].Attempt, s.Outbox[n-1].Phase
+	a := s.Attempt
+	hello := &pb.Hello{
+		Current: s.Current.Proto(), Report: s.FullReport(), StillDrained: s.UndrainOwed,
+		Attempt: a.ID, Phase: a.Phase, Target: a.Target.Proto(), Cost: a.Cost, Reboot: a.Reboot.ID,
+	}
+	if n := len(s.Outbox); n > 0 {
+		if hello.PendingPhase = s.Outbox[0].Phase; a.ID == "" {
+			hello.Attempt, hello.Phase = s.Outbox[n-1].Attempt, s.Outbox[n-1].Phase
+		}
 	}
 	return hello
 }

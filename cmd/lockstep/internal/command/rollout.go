@@ -106,14 +106,15 @@ Only 'lockstep rollout resume' lifts this pause; an apply does not.`,
 }
 
 func (a *app) rolloutResume() *cobra.Command {
-	return &cobra.Command{
+	var goBack bool
+	cmd := &cobra.Command{
 		Use:               "resume POOL",
-		Short:             "Lift the pause that 'rollout pause' set",
+		Short:             "Lift the pause that 'rollout pause' or a restore set",
 		Example:           "  lockstep rollout resume worker",
 		Args:              arguments,
 		ValidArgsFunction: a.completeArgument(poolNames),
 		RunE: a.oneShot(func(ctx context.Context, f *fleet, args []string) error {
-			resp, err := f.Admin().ResumePool(ctx, &pb.ResumePoolRequest{Name: args[0]})
+			resp, err := f.Admin().ResumePool(ctx, &pb.ResumePoolRequest{Name: args[0], GoBack: goBack})
 			if err != nil {
 				return err
 			}
@@ -124,9 +125,16 @@ func (a *app) rolloutResume() *cobra.Command {
 			if resp.GetPool().GetHalted() {
 				a.warn("it is still " + resp.GetPool().GetMessage())
 			}
+			for _, c := range resp.GetPool().GetConditions() {
+				if c.GetType() == "Held" && c.GetReason() == "AheadOfBackup" {
+					a.warn("no node goes yet: " + c.GetMessage())
+				}
+			}
 			return nil
 		}),
 	}
+	cmd.Flags().BoolVar(&goBack, "go-back", false, "after a restore: let nodes that have a newer config go back to the backup's")
+	return cmd
 }
 
 func (a *app) rolloutRetry() *cobra.Command {

@@ -107,7 +107,7 @@ Linux machines, a few machines at a time, and rolls back what turns out bad.`,
 			root.AddCommand(cmd)
 		}
 	}
-	section("Start", a.demo(), a.server())
+	section("Start", a.demo(), a.server(), a.backup())
 	section("Change a fleet", a.plan(), a.apply(), a.delete(), a.rollout())
 	section("Look at a fleet", a.status(), a.get(), a.supportBundle())
 	section("Manage machines", a.node(), a.token())

@@ -1,0 +1,114 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"github.com/spf13/cobra"
+
+	"github.com/lockstep-fleet/lockstep/internal/disk"
+	"github.com/lockstep-fleet/lockstep/internal/wire"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+func (a *app) backup() *cobra.Command {
+	return &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Save all that the servers know to one file",
+		Long: `Save all that the servers know to one file, while they go on working. "-" is standard output.
+An earlier backup under that name is replaced, once the new one is whole.
+
+The file is sealed with the fleet's seal key, which is not in it. Keep a copy of seal.key
+somewhere else: 'lockstep server --restore' needs both.`,
+		Example: `  lockstep backup "fleet-$(date +%F).backup"`,
+		Args:    arguments,
+		RunE: a.connected(func(ctx context.Context, f *fleet, args []string) error {
+			if args[0] != "-" {
+				return a.saveBackup(ctx, f, args[0])
+			}
+			if a.terminal != nil {
+				return usageError("a backup is not text; give a FILE, or redirect standard output")
+			}
+			_, err := receiveBackup(ctx, f, a.stdout)
+			return err
+		}),
+	}
+}
+
+func (a *app) saveBackup(ctx context.Context, f *fleet, path string) error {
+	if real, err := filepath.EvalSymlinks(path); err == nil {
+		path = real
+	}
+	if err := checkReplaceable(path); err != nil {
+		return err
+	}
+	dir := filepath.Dir(path)
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600))
+	if err != nil {
+		return fmt.Errorf("cannot write to the folder %s: %w", dir, errors.Unwrap(err))
+	}
+	defer func() { _ = file.Cleanup() }()
+	size, err := receiveBackup(ctx, f, file)
+	if err == nil {
+		err = file.CloseAtomicallyReplace()
+	}
+	if err == nil {
+		err = disk.SyncDir(dir)
+	}
+	if err == nil {
+		a.note(fmt.Sprintf("Wrote %s (%d bytes). To restore it needs the fleet's seal.key, which is not in it.", path, size))
+	}
+	return err
+}
+
+// checkReplaceable keeps a slip of the hand from putting a backup in place of a seal key, or of anything but a backup.
+func checkReplaceable(path string) error {
+	info, err := os.Stat(path)
+	if err != nil || info.Mode().IsRegular() && info.Size() == 0 {
+		return nil //nolint:nilerr // Writing says what is wrong with the path.
+	}
+	start := make([]byte, len(wire.BackupMagic))
+	if info.Mode().IsRegular() {
+		if file, err := os.Open(path); err == nil {
+			_, _ = io.ReadFull(file, start) // What cannot be read does not match.
+			_ = file.Close()
+		}
+	}
+	if string(start) != wire.BackupMagic {
+		return fmt.Errorf("%s exists and is not a backup; give another name, or - for standard output", path)
+	}
+	return nil
+}
+
+// receiveBackup limits the wait for each piece, and not for the whole.
+func receiveBackup(ctx context.Context, f *fleet, w io.Writer) (size int, err error) {
+	const patience = 2 * time.Minute // The first piece waits until every record is read.
+	call, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	silence := time.AfterFunc(patience, func() { cancel(errNoAnswer) })
+	defer silence.Stop()
+	stream, err := f.Admin().Backup(call, &pb.BackupRequest{})
+	for err == nil {
+		var piece *pb.BackupResponse
+		silence.Reset(patience)
+		if piece, err = stream.Recv(); errors.Is(err, io.EOF) {
+			return size, nil
+		} else if silence.Stop(); err == nil {
+			size += len(piece.GetData())
+			_, err = w.Write(piece.GetData())
+		}
+	}
+	switch cause := context.Cause(call); {
+	case ctx.Err() != nil:
+		return 0, ctx.Err()
+	case cause != nil:
+		return 0, fmt.Errorf("%w from the server in %s; check its log and its etcd", cause, patience)
+	}
+	return 0, err
+}

@@ -1,0 +1,120 @@
+package session
+
+import (
+	"cmp"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+)
+
+// rebuilt marks the phases that a restore lost, whose times are those of the hello.
+const rebuilt = "as the node said after the restore"
+
+// rebuild brings a node's record from a restored backup up to the node's first hello. What the node says holds over the
+// record, which is older.
+func rebuild(f *state.Fleet, tx *state.Tx, rec *record.Node, pool string, hello *pb.Hello) {
+	rec.Current = cleanRef(hello.GetCurrent())
+	if a := rec.GetAttempt(); state.IsOpen(a) && (a.GetId() != hello.GetAttempt() || phase.Ends(hello.GetPhase())) {
+		tx.Record(a, ending(a, hello), rebuilt)
+	}
+	recorded := receipted(hello)
+	slot := &record.Slot{Pool: cmp.Or(rec.GetSlot().GetPool(), pool), Time: cmp.Or(rec.GetSlot().GetTime(), timestamppb.New(tx.Now))}
+	switch a := rec.GetAttempt(); {
+	case a.GetId() == hello.GetAttempt() && takenAway(a):
+	case len(recorded) > 0 && attemptID.MatchString(hello.GetAttempt()):
+		resume(f, tx, rec, pool, hello, recorded)
+		rec.Slot = slot
+	case hello.GetStillDrained():
+		rec.Slot = slot
+	case !state.IsOpen(a):
+		rec.Slot = nil
+	}
+
+	// A hold, or a move to another pool, may be among what was lost. Only a person can tell where such a node belongs.
+	latest := rec.GetCurrent()
+	if len(recorded) > 0 {
+		latest = hello.GetTarget()
+	}
+	moved := state.Moved(&record.Node{Current: latest, Restored: rec.GetRestored()})
+	if latest == nil && rec.GetRestored().GetReadmitted() || moved && pool != "" && !renderedFor(pool, latest) {
+		rec.HeldBy = cmp.Or(rec.GetHeldBy(), state.RestoreActor)
+	}
+	if rec.Restored = (&record.Restored{Hashes: rec.GetRestored().GetHashes()}); len(recorded) == 0 {
+		catchUp(f, rec, pool)
+	}
+}
+
+// catchUp forgets the restore for a node that runs its pool's target.
+func catchUp(f *state.Fleet, rec *record.Node, pool string) {
+	if rec.GetRestored() != nil && rec.GetCurrent().GetHash() == f.Target(pool).GetHash() {
+		rec.Restored = nil
+	}
+}
+
+func renderedFor(pool string, config *pb.RenderedRef) bool {
+	name := config.GetName()
+	return name[:max(strings.LastIndexByte(name, '-'), 0)] == "rendered-"+pool
+}
+
+// ending returns how an attempt ended while no one kept a record.
+func ending(a *record.Attempt, hello *pb.Hello) pb.Phase {
+	switch {
+	case a.GetId() == hello.GetAttempt():
+		return hello.GetPhase()
+	case a.GetTarget().GetHash() == hello.GetCurrent().GetHash():
+		return phase.Done
+	}
+	return phase.Abandoned
+}
+
+// receipted returns the phases of the node's open attempt that it has receipts for, if it has been granted. It sends the others.
+func receipted(hello *pb.Hello) (phases []pb.Phase) {
+	last, pending := hello.GetPhase(), hello.GetPendingPhase()
+	if hello.GetTarget() == nil || last < phase.Granted || phase.Ends(last) {
+		return nil
+	}
+	through := last
+	if pending != phase.None {
+		through = pending - 1
+	}
+	if last == phase.Failed && (pending == phase.None || pending == phase.Failed) {
+		if phases = []pb.Phase{phase.Fetched, phase.Granted}; pending == phase.None {
+			phases = append(phases, phase.Failed) // How far it had come is not known.
+		}
+		return phases
+	}
+	for previous, next := phase.None, phase.Fetched; next <= min(through, phase.Verified); next++ {
+		if next <= phase.Granted || phase.Follows(previous, next, hello.GetCost()) {
+			phases, previous = append(phases, next), next
+		}
+	}
+	return phases
+}
+
+// resume opens the node's attempt again, so that a node which has switched can finish and need not roll back.
+func resume(f *state.Fleet, tx *state.Tx, rec *record.Node, pool string, hello *pb.Hello, phases []pb.Phase) {
+	if old := rec.GetAttempt(); old.GetId() != hello.GetAttempt() {
+		if old != nil {
+			tx.Archive(rec, old)
+		}
+		rec.Attempt = &record.Attempt{
+			Id: hello.GetAttempt(), Pool: pool, Target: cleanRef(hello.GetTarget()), Cost: hello.GetCost(), Reboot: cleanName(hello.GetReboot()),
+		}
+	}
+	a := rec.GetAttempt()
+	a.Evicted = a.GetEvicted() || hello.GetPhase() > phase.Granted
+	for _, p := range phases {
+		if p <= state.LastEvent(a).GetPhase() {
+			continue
+		}
+		event := tx.Record(a, p, rebuilt)
+		if latch := (state.Latch{Pool: a.GetPool(), Hash: a.GetTarget().GetHash()}); p == phase.Failed && f.Head.Pools[latch.Pool] != nil {
+			tx.PutFailure(latch, rec.GetName(), &record.Failure{Message: "the restore lost why; the node's own log has it", Time: event.GetTime()})
+		}
+	}
+}

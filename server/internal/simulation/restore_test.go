@@ -1,0 +1,182 @@
+package simulation
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	sim "github.com/lockstep-fleet/lockstep/internal/simulation"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/operate"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+// disaster is a run in which configs only ever get newer, and the store goes back to a backup at some moment.
+type disaster struct {
+	*run
+	// newest is the latest config that each machine has had a file of.
+	newest map[string]int
+	// pools are those of the nodes, which do not change.
+	pools map[string]string
+}
+
+// pass lets time go by, and checks after each event that no machine goes backwards and no pool has more than one out.
+func (d *disaster) pass(length time.Duration) {
+	over := false
+	d.After(length, func() { over = true })
+	for !over && d.Step() {
+		out := map[string]int{}
+		for i, name := range d.names {
+			truth := d.nodes[i].Truth()
+			age := max(slices.Index(d.hashes, truth.Files[0]), slices.Index(d.hashes, truth.Files[1]))
+			if age < d.newest[name] {
+				d.Violatef("%s went back from %s to %v", name, d.hashes[d.newest[name]], truth.Files)
+			}
+			if d.newest[name] = age; truth.Disrupted && d.pools != nil {
+				if out[d.pools[name]]++; out[d.pools[name]] > 1 {
+					d.Violatef("two nodes of %s are out of service", d.pools[name])
+				}
+			}
+		}
+	}
+}
+
+// restore puts the store back as it was after so many commits.
+func (d *disaster) restore(commits int) {
+	kept := map[string]store.Item{}
+	for _, revision := range d.log[:commits] {
+		for _, item := range revision.items {
+			kept[item.Key] = item
+		}
+	}
+	txn := &store.Txn{}
+	for _, key := range slices.Sorted(maps.Keys(d.versions)) {
+		if item := kept[key]; item.Version != 0 && !strings.HasPrefix(key, "fleet/servers/") {
+			txn.Put = append(txn.Put, item)
+		} else if d.versions[key] != 0 {
+			txn.Delete = append(txn.Delete, key)
+		}
+	}
+	d.Logf("operator", "restores the backup")
+	d.commit(txn, cause{kind: byOperator})
+	txns, err := d.truth.NextEpoch(sim.Epoch, sim.Epoch.Add(d.Now))
+	if err != nil {
+		d.Violatef("beginning the epoch: %v", err)
+	}
+	for _, txn := range txns {
+		d.commit(txn, cause{kind: byOperator})
+	}
+}
+
+// checkRecords holds the records against the machines, once all is quiet.
+func (d *disaster) checkRecords() {
+	d.truth.Peek(func(f *state.Fleet) {
+		for i, name := range d.names {
+			n, truth := f.Nodes[name], d.nodes[i].Truth()
+			if truth.Disrupted || n.GetSlot() != nil || n.GetHeldBy() != "" || n.GetCurrent().GetHash() != truth.Current {
+				d.Violatef("%s is %+v, and on record as %v", name, truth, n.Node)
+			}
+		}
+	})
+}
+
+// playDisaster returns the phases that slot holders were in when the store was lost.
+func playDisaster(seed uint64, trace func(string)) (violation string, caught []pb.Phase) {
+	d := &disaster{run: newRun(seed, trace), newest: map[string]int{}}
+	d.Faulty, d.forgetful = false, true
+	d.apply("makes the policies plain", func(c *record.Catalog) {
+		for _, pool := range c.GetPools() {
+			pool.Spec.MaxUnavailable = &pb.Amount{Value: 1}
+			pool.Spec.Rollout = &pb.RolloutPolicy{
+				ConfirmTimeout: durationpb.New(time.Hour),
+				OfflineNodes:   sim.Pick(d.World, pb.OfflinePolicy_OFFLINE_POLICY_IGNORE, pb.OfflinePolicy_OFFLINE_POLICY_UNSPECIFIED),
+			}
+		}
+	})
+	d.pass(3 * time.Minute)
+	d.pools = map[string]string{}
+	d.truth.Peek(func(f *state.Fleet) {
+		for name, n := range f.Nodes {
+			d.pools[name] = n.Pool
+		}
+	})
+	// A moment is a number of commits away, as most phases pass too quickly to be hit by the clock.
+	roll := func(hash string) {
+		d.retarget(hash, pools...)
+		d.pass(time.Second / 10)
+		for until, end := len(d.log)+d.IntN(8*len(d.names)), d.Now+time.Minute; len(d.log) < until && d.Now < end && d.Violation == ""; {
+			d.pass(d.Within(20 * time.Millisecond))
+		}
+	}
+	latest := d.newConfig(sim.Sound)
+	roll(latest)
+	backup := len(d.log)
+	for range d.IntN(3) {
+		latest = d.newConfig(sim.Sound)
+		roll(latest)
+	}
+	d.truth.Peek(func(f *state.Fleet) {
+		for _, n := range f.Nodes {
+			if n.GetSlot() != nil {
+				caught = append(caught, state.LastEvent(n.GetAttempt()).GetPhase())
+			}
+		}
+	})
+	for _, s := range d.servers {
+		s.stop(20 * time.Second)
+	}
+	d.pass(10 * time.Second)
+	d.restore(backup)
+	// Some machine may be slow to come back, and the operator does not wait for it.
+	if d.OneIn(2) {
+		sim.Pick(d.World, d.nodes...).Kill(d.Within(3 * time.Minute))
+	}
+	d.pass(10*time.Second + time.Millisecond + d.Within(5*time.Second))
+	for _, pool := range pools {
+		d.act("resumes "+pool, "", nil, func(o operate.Operator) error { o.Resume(pool); return nil })
+	}
+	d.pass(10 * time.Minute)
+	d.checkRecords()
+	d.retarget(latest, pools...)
+	d.pass(10 * time.Minute)
+	d.truth.Peek(func(f *state.Fleet) {
+		if why := d.unfinished(f); why != "" {
+			d.Violatef("after the latest config was applied again, %s", why)
+		}
+	})
+	for _, n := range d.nodes {
+		n.Stop()
+	}
+	return d.Violation, caught
+}
+
+func TestARestoreAtAnyMomentTakesNoNodeBackwardsAndKeepsTheLimit(t *testing.T) {
+	if *only != 0 {
+		t.Skip("-seed is for TestSimulation")
+	}
+	caught := map[pb.Phase]int{}
+	for seed := *from; seed < *from+max(*seeds/2, 100); seed++ {
+		violation, phases := playDisaster(seed, nil)
+		if violation != "" {
+			var lines []string
+			playDisaster(seed, func(line string) { lines = append(lines, line) })
+			t.Fatalf("seed %d: %s\n%s", seed, violation, strings.Join(lines[max(len(lines)-80, 0):], "\n"))
+		}
+		for _, p := range phases {
+			caught[p]++
+		}
+	}
+	t.Logf("the loss found slot holders in %v", caught)
+	for p := phase.Granted; p <= phase.Verified; p++ {
+		if caught[p] == 0 {
+			t.Errorf("no loss found a node in %s", phase.Name(p))
+		}
+	}
+}

@@ -1,0 +1,60 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/internal/disk"
+	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/store"
+)
+
+// openBackup checks the backup that the server is to start from, and writes nothing.
+func (s *server) openBackup(cfg store.Config) (*store.Backup, error) {
+	backup, err := store.OpenBackup(s.cfg.RestoreFile, cfg)
+	if err != nil {
+		return nil, err
+	}
+	if known, err := pki.ParseCertificate(s.knownCA()); err == nil && pki.Pin(known) != backup.Label {
+		backup.Close()
+		return nil, fmt.Errorf("%s belongs to another fleet than the backup, as it does if a server was started on it after a loss; "+
+			"move it away, or pass an empty --data-dir", s.cfg.DataDir)
+	}
+	return backup, nil
+}
+
+// restore fills the store from a backup. To leave the flag on a restored server's command line does no harm.
+func (s *server) restore(ctx context.Context, backup *store.Backup, cfg store.Config) error {
+	restored, err := backup.Restore(ctx, cfg, func(st *store.Store) error { return state.BeginEpoch(ctx, st, backup.Time, time.Now()) })
+	switch {
+	case errors.Is(err, store.ErrNotEmpty) && cfg.Dir != "":
+		return fmt.Errorf("%s holds a fleet, which a restore does not overwrite; move it away, or pass an empty --data-dir", s.cfg.DataDir)
+	case errors.Is(err, store.ErrNotEmpty):
+		return errors.New("this etcd holds a fleet, which a restore does not overwrite; use another cluster, " +
+			"or stop every server and run `etcdctl del --prefix /lockstep/`")
+	case err != nil:
+		return fmt.Errorf("restoring %s: %w", s.cfg.RestoreFile, err)
+	case restored:
+		s.log.Warn("restored a backup, and paused every pool; what was applied, created, revoked or deleted since it was taken must be done again",
+			"taken", backup.Time.Format(time.RFC3339))
+	default:
+		s.log.Warn("this backup has been restored here before, so the fleet goes on from where it is; leave out --restore")
+	}
+	if cfg.Dir == "" {
+		return nil
+	}
+	// Later starts look for the key here.
+	key, err := os.ReadFile(cfg.SealKeyFile)
+	if err == nil {
+		err = disk.Create(s.path("seal.key"), key, 0o600)
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	return err
+}
