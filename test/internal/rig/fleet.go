@@ -34,14 +34,21 @@ func NewFleetAt(t testing.TB, address string, serverFlags ...string) *Fleet {
 	f.Server = NewProcess(t, f.Path("server.log"), "lockstep",
 		append([]string{"server", "--data-dir", f.Path("data"), "--listen", f.Address, "--metrics-listen", f.Metrics}, serverFlags...)...)
 	f.Server.Start()
-	Eventually(t, "the server writes admin.yaml", func() bool { return Read(f.Path("data/admin.yaml")) != Absent })
-	cfg, err := client.LoadConfig(f.Path("data/admin.yaml"))
-	Must(t, err)
-	f.API, err = client.Connect(cfg)
-	Must(t, err)
-	t.Cleanup(func() { _ = f.API.Close() })
+	f.Connect()
 	f.Token = strings.TrimSpace(f.OK("token", "create"))
 	return f
+}
+
+// Connect waits for the server's admin.yaml, and makes API a client with that.
+func (f *Fleet) Connect() {
+	f.t.Helper()
+	Eventually(f.t, "the server writes admin.yaml", func() bool { return Read(f.Path("data/admin.yaml")) != Absent })
+	cfg, err := client.LoadConfig(f.Path("data/admin.yaml"))
+	Must(f.t, err)
+	api, err := client.Connect(cfg)
+	Must(f.t, err)
+	f.t.Cleanup(func() { _ = api.Close() })
+	f.API = api
 }
 
 // Path returns a path in the fleet's folder.
