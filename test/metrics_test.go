@@ -164,3 +164,16 @@ func TestMetricsGiveTheDatesOfCertificates(t *testing.T) {
 	f.OK("user", "revoke", "ci")
 	rig.Eventually(t, "neither a revoked nor an expired user has a series", func() bool { return len(f.Series(userExpiry)) == 0 })
 }
+
+func TestMetricsGiveTheTimeOfTheLastBackup(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	const metric = "lockstep_backup_time_seconds"
+	rig.Eventually(t, "the server leads", func() bool { return len(f.Series(metric)) > 0 })
+	rig.Equal(t, "the time before any", gauge(t, f, metric, ""), 0)
+	before := time.Now().Unix()
+	f.OK("backup", f.Path("backup"))
+	if taken := gauge(t, f, metric, ""); taken < before || taken > time.Now().Unix() {
+		t.Errorf("the backup's time is %d, but it was taken just after %d", taken, before)
+	}
+}

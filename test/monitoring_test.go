@@ -85,7 +85,24 @@ func TestRulesDashboardAndDocsNameTheMetricsThatAServerHas(t *testing.T) {
 		}
 	}
 	reasons := matches(t, `Reason = "(\w+)"`, rig.Read("../server/internal/rollout/rollout.go"))
+	for _, reason := range reasons {
+		if moving := reason == "AllNodesDone" || reason == "RollingOut"; !moving && !strings.Contains(rig.Read(metricsPage), "`"+reason+"`") {
+			t.Errorf("%s lacks the reason %s", metricsPage, reason)
+		}
+	}
 	for reason := range strings.SplitSeq(strings.Join(matches(t, `reason[=!]~?"([^"]+)"`, rig.Read(rulesFile)), "|"), "|") {
 		rig.Equal(t, "a pool can wait for the reason "+reason, slices.Contains(reasons, reason), true)
+	}
+}
+
+func TestTheRunbooksCommandsExist(t *testing.T) {
+	t.Parallel()
+	summaries := regexp.MustCompile(`{{.*?}}`).ReplaceAllString(strings.Join(strings.Fields(rig.Read(rulesFile)), " "), "NAME")
+	for _, line := range matches(t, "(?m)(?:^|`)(lockstep(?:-node)? [a-z][^`#\n]*)", rig.Read(runbookFile)+summaries) {
+		words := strings.Fields(strings.ReplaceAll(line, "ROLE", "viewer"))
+		// Help is refused for a command or a flag that does not exist.
+		if r := rig.Execute(t, rig.Command(t, words[0], append(words[1:], "--help")...)); r.Code != 0 {
+			t.Errorf("%s: %s", line, r.Stderr)
+		}
 	}
 }
