@@ -210,6 +210,17 @@ func TestInstallPage(t *testing.T) {
 	node.typed(s.under("Without a package", 1)[0])
 	node.expect("systemctl is-enabled lockstep-node; readlink /proc/$(systemctl show --value -p MainPID lockstep-node)/exe", "enabled\n/usr/bin/lockstep-node")
 
+	t.Log("the packaged unit restores a backup")
+	server.typed(`lockstep backup fleet.backup; sudo cat /var/lib/lockstep-server/seal.key >seal.key
+		sudo systemctl disable --now lockstep; sudo rm -r /var/lib/lockstep-server`)
+	s.follow("Restore a server")
+	server.typed(`sudo sed -i 's/ --restore.*/"/' /etc/lockstep/server.env; sudo rm /var/lib/lockstep-server/fleet.backup; sudo systemctl restart lockstep`)
+	rig.Equal(t, "keys", s.secrets(), secrets)
+	rig.Eventually(t, "the node is back", func() bool { return strings.Contains(server.typed("lockstep get nodes -o json"), `"connected": true`) })
+	server.typed("lockstep rollout resume worker")
+	s.change("four")
+	rig.Equal(t, "phases", s.settle(), rig.WholeUpdate)
+
 	s.follow("Take a node out")
 	node.expect("systemctl is-enabled lockstep-node; pgrep lockstep", "disabled")
 	rig.Equal(t, "nodes", strings.Contains(server.typed("lockstep get nodes -o json"), "web-1"), false)
