@@ -42,12 +42,10 @@ func secureEtcd(t *testing.T, dir string) string {
 	rig.Must(t, err)
 	memberKey, err := x509.MarshalPKCS8PrivateKey(member.PrivateKey)
 	rig.Must(t, err)
-	signer, clientKey, err := pki.NewKey()
-	rig.Must(t, err)
-	certificate, err := ca.IssueClient(pki.Admin, "lockstep", signer.Public(), time.Now())
+	certificate, clientKey, err := ca.IssueUser(pki.Identity{Role: pki.Admin, Name: "lockstep"}, time.Now(), time.Now().Add(time.Hour))
 	rig.Must(t, err)
 	for name, text := range map[string][]byte{
-		"ca.crt": caText, "client.crt": pki.EncodeCertificate(certificate), "client.key": clientKey,
+		"ca.crt": caText, "client.crt": certificate, "client.key": clientKey,
 		"member.crt": pki.EncodeCertificate(member.Leaf), "member.key": pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: memberKey}),
 	} {
 		rig.Write(t, path(name), string(text), 0o600)
