@@ -18,7 +18,8 @@ import (
 // One that is not named here is taken not to be.
 func repeatable(method string) bool {
 	switch method {
-	case pb.AdminService_Plan_FullMethodName, pb.AdminService_PausePool_FullMethodName, pb.AdminService_ResumePool_FullMethodName,
+	case pb.AdminService_Plan_FullMethodName, pb.AdminService_DiffRevision_FullMethodName,
+		pb.AdminService_PausePool_FullMethodName, pb.AdminService_ResumePool_FullMethodName,
 		pb.AdminService_HoldNode_FullMethodName, pb.AdminService_UnholdNode_FullMethodName:
 		return true
 	}

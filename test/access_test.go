@@ -35,6 +35,7 @@ var access = map[string]string{
 	"AdminService/DeleteConfig":     "admin",
 	"AdminService/DeleteNode":       "admin",
 	"AdminService/DeletePool":       "admin",
+	"AdminService/DiffRevision":     "admin viewer",
 	"AdminService/GetCaller":        "admin viewer",
 	"AdminService/GetMetrics":       "admin viewer",
 	"AdminService/GetRenderedFile":  "admin",

@@ -1265,7 +1265,9 @@ type UndoRequest struct {
 	// The revision's number. 0 is the one before the latest.
 	To int32 `protobuf:"varint,1,opt,name=to,proto3" json:"to,omitempty"`
 	// Go ahead even if that deletes a pool that has nodes.
-	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	Force bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	// If not 0: refuse with ABORTED unless this is the latest revision.
+	IfRevision    int32 `protobuf:"varint,3,opt,name=if_revision,json=ifRevision,proto3" json:"if_revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1312,6 +1314,13 @@ func (x *UndoRequest) GetForce() bool {
 		return x.Force
 	}
 	return false
+}
+
+func (x *UndoRequest) GetIfRevision() int32 {
+	if x != nil {
+		return x.IfRevision
+	}
+	return 0
 }
 
 // UndoResponse says what an undo did.
@@ -1443,6 +1452,152 @@ func (x *ListRevisionsResponse) GetRevisions() []*Revision {
 	return nil
 }
 
+// DiffRevisionRequest names two revisions to compare.
+type DiffRevisionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The revision that the differences lead to. 0 is the latest.
+	Number int32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// The revision that they start from. 0 is the one before. With the latest, they are what an undo to the other would change.
+	Base int32 `protobuf:"varint,2,opt,name=base,proto3" json:"base,omitempty"`
+	// How much of files' contents the answer has.
+	Contents      Disclosure `protobuf:"varint,3,opt,name=contents,proto3,enum=lockstep.v1.Disclosure" json:"contents,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiffRevisionRequest) Reset() {
+	*x = DiffRevisionRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiffRevisionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiffRevisionRequest) ProtoMessage() {}
+
+func (x *DiffRevisionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiffRevisionRequest.ProtoReflect.Descriptor instead.
+func (*DiffRevisionRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *DiffRevisionRequest) GetNumber() int32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *DiffRevisionRequest) GetBase() int32 {
+	if x != nil {
+		return x.Base
+	}
+	return 0
+}
+
+func (x *DiffRevisionRequest) GetContents() Disclosure {
+	if x != nil {
+		return x.Contents
+	}
+	return Disclosure_DISCLOSURE_UNSPECIFIED
+}
+
+// DiffRevisionResponse says how two revisions differ.
+type DiffRevisionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The revision that the differences lead to.
+	Revision *Revision `protobuf:"bytes,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The revision that they start from. 0 is the empty store, before revision 1.
+	Base int32 `protobuf:"varint,2,opt,name=base,proto3" json:"base,omitempty"`
+	// The objects that differ.
+	Objects []*ObjectChange `protobuf:"bytes,3,rep,name=objects,proto3" json:"objects,omitempty"`
+	// The disruption rules that differ.
+	Rules []*Detail `protobuf:"bytes,4,rep,name=rules,proto3" json:"rules,omitempty"`
+	// The pools that differ, by name. They have a tally, forecasts and notes only if the base is the latest revision.
+	Pools         []*PoolPlan `protobuf:"bytes,5,rep,name=pools,proto3" json:"pools,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiffRevisionResponse) Reset() {
+	*x = DiffRevisionResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiffRevisionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiffRevisionResponse) ProtoMessage() {}
+
+func (x *DiffRevisionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiffRevisionResponse.ProtoReflect.Descriptor instead.
+func (*DiffRevisionResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *DiffRevisionResponse) GetRevision() *Revision {
+	if x != nil {
+		return x.Revision
+	}
+	return nil
+}
+
+func (x *DiffRevisionResponse) GetBase() int32 {
+	if x != nil {
+		return x.Base
+	}
+	return 0
+}
+
+func (x *DiffRevisionResponse) GetObjects() []*ObjectChange {
+	if x != nil {
+		return x.Objects
+	}
+	return nil
+}
+
+func (x *DiffRevisionResponse) GetRules() []*Detail {
+	if x != nil {
+		return x.Rules
+	}
+	return nil
+}
+
+func (x *DiffRevisionResponse) GetPools() []*PoolPlan {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
 // ListConfigsRequest selects configs.
 type ListConfigsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1456,7 +1611,7 @@ type ListConfigsRequest struct {
 
 func (x *ListConfigsRequest) Reset() {
 	*x = ListConfigsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1468,7 +1623,7 @@ func (x *ListConfigsRequest) String() string {
 func (*ListConfigsRequest) ProtoMessage() {}
 
 func (x *ListConfigsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1481,7 +1636,7 @@ func (x *ListConfigsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListConfigsRequest.ProtoReflect.Descriptor instead.
 func (*ListConfigsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListConfigsRequest) GetName() string {
@@ -1509,7 +1664,7 @@ type ListConfigsResponse struct {
 
 func (x *ListConfigsResponse) Reset() {
 	*x = ListConfigsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1521,7 +1676,7 @@ func (x *ListConfigsResponse) String() string {
 func (*ListConfigsResponse) ProtoMessage() {}
 
 func (x *ListConfigsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1534,7 +1689,7 @@ func (x *ListConfigsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListConfigsResponse.ProtoReflect.Descriptor instead.
 func (*ListConfigsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListConfigsResponse) GetConfigs() []*Config {
@@ -1555,7 +1710,7 @@ type ListRenderedRequest struct {
 
 func (x *ListRenderedRequest) Reset() {
 	*x = ListRenderedRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1567,7 +1722,7 @@ func (x *ListRenderedRequest) String() string {
 func (*ListRenderedRequest) ProtoMessage() {}
 
 func (x *ListRenderedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1580,7 +1735,7 @@ func (x *ListRenderedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRenderedRequest.ProtoReflect.Descriptor instead.
 func (*ListRenderedRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListRenderedRequest) GetName() string {
@@ -1601,7 +1756,7 @@ type ListRenderedResponse struct {
 
 func (x *ListRenderedResponse) Reset() {
 	*x = ListRenderedResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1613,7 +1768,7 @@ func (x *ListRenderedResponse) String() string {
 func (*ListRenderedResponse) ProtoMessage() {}
 
 func (x *ListRenderedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1626,7 +1781,7 @@ func (x *ListRenderedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRenderedResponse.ProtoReflect.Descriptor instead.
 func (*ListRenderedResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListRenderedResponse) GetRendered() []*RenderedConfig {
@@ -1650,7 +1805,7 @@ type GetRenderedFileRequest struct {
 
 func (x *GetRenderedFileRequest) Reset() {
 	*x = GetRenderedFileRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1662,7 +1817,7 @@ func (x *GetRenderedFileRequest) String() string {
 func (*GetRenderedFileRequest) ProtoMessage() {}
 
 func (x *GetRenderedFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1675,7 +1830,7 @@ func (x *GetRenderedFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRenderedFileRequest.ProtoReflect.Descriptor instead.
 func (*GetRenderedFileRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetRenderedFileRequest) GetName() string {
@@ -1705,7 +1860,7 @@ type GetRenderedFileResponse struct {
 
 func (x *GetRenderedFileResponse) Reset() {
 	*x = GetRenderedFileResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1717,7 +1872,7 @@ func (x *GetRenderedFileResponse) String() string {
 func (*GetRenderedFileResponse) ProtoMessage() {}
 
 func (x *GetRenderedFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1730,7 +1885,7 @@ func (x *GetRenderedFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRenderedFileResponse.ProtoReflect.Descriptor instead.
 func (*GetRenderedFileResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GetRenderedFileResponse) GetData() []byte {
@@ -1758,7 +1913,7 @@ type ListPoolsRequest struct {
 
 func (x *ListPoolsRequest) Reset() {
 	*x = ListPoolsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1770,7 +1925,7 @@ func (x *ListPoolsRequest) String() string {
 func (*ListPoolsRequest) ProtoMessage() {}
 
 func (x *ListPoolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1783,7 +1938,7 @@ func (x *ListPoolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoolsRequest.ProtoReflect.Descriptor instead.
 func (*ListPoolsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListPoolsRequest) GetName() string {
@@ -1808,7 +1963,7 @@ type ListPoolsResponse struct {
 
 func (x *ListPoolsResponse) Reset() {
 	*x = ListPoolsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1820,7 +1975,7 @@ func (x *ListPoolsResponse) String() string {
 func (*ListPoolsResponse) ProtoMessage() {}
 
 func (x *ListPoolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1833,7 +1988,7 @@ func (x *ListPoolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoolsResponse.ProtoReflect.Descriptor instead.
 func (*ListPoolsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListPoolsResponse) GetPools() []*Pool {
@@ -1868,7 +2023,7 @@ type WatchPoolsRequest struct {
 
 func (x *WatchPoolsRequest) Reset() {
 	*x = WatchPoolsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1880,7 +2035,7 @@ func (x *WatchPoolsRequest) String() string {
 func (*WatchPoolsRequest) ProtoMessage() {}
 
 func (x *WatchPoolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1893,7 +2048,7 @@ func (x *WatchPoolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPoolsRequest.ProtoReflect.Descriptor instead.
 func (*WatchPoolsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *WatchPoolsRequest) GetName() string {
@@ -1916,7 +2071,7 @@ type WatchPoolsResponse struct {
 
 func (x *WatchPoolsResponse) Reset() {
 	*x = WatchPoolsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1928,7 +2083,7 @@ func (x *WatchPoolsResponse) String() string {
 func (*WatchPoolsResponse) ProtoMessage() {}
 
 func (x *WatchPoolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1941,7 +2096,7 @@ func (x *WatchPoolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPoolsResponse.ProtoReflect.Descriptor instead.
 func (*WatchPoolsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *WatchPoolsResponse) GetPools() []*Pool {
@@ -1969,7 +2124,7 @@ type PausePoolRequest struct {
 
 func (x *PausePoolRequest) Reset() {
 	*x = PausePoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1981,7 +2136,7 @@ func (x *PausePoolRequest) String() string {
 func (*PausePoolRequest) ProtoMessage() {}
 
 func (x *PausePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1994,7 +2149,7 @@ func (x *PausePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PausePoolRequest.ProtoReflect.Descriptor instead.
 func (*PausePoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *PausePoolRequest) GetName() string {
@@ -2015,7 +2170,7 @@ type PausePoolResponse struct {
 
 func (x *PausePoolResponse) Reset() {
 	*x = PausePoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2027,7 +2182,7 @@ func (x *PausePoolResponse) String() string {
 func (*PausePoolResponse) ProtoMessage() {}
 
 func (x *PausePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2040,7 +2195,7 @@ func (x *PausePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PausePoolResponse.ProtoReflect.Descriptor instead.
 func (*PausePoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *PausePoolResponse) GetPool() *Pool {
@@ -2063,7 +2218,7 @@ type ResumePoolRequest struct {
 
 func (x *ResumePoolRequest) Reset() {
 	*x = ResumePoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2075,7 +2230,7 @@ func (x *ResumePoolRequest) String() string {
 func (*ResumePoolRequest) ProtoMessage() {}
 
 func (x *ResumePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2088,7 +2243,7 @@ func (x *ResumePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumePoolRequest.ProtoReflect.Descriptor instead.
 func (*ResumePoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ResumePoolRequest) GetName() string {
@@ -2116,7 +2271,7 @@ type ResumePoolResponse struct {
 
 func (x *ResumePoolResponse) Reset() {
 	*x = ResumePoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2128,7 +2283,7 @@ func (x *ResumePoolResponse) String() string {
 func (*ResumePoolResponse) ProtoMessage() {}
 
 func (x *ResumePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2141,7 +2296,7 @@ func (x *ResumePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumePoolResponse.ProtoReflect.Descriptor instead.
 func (*ResumePoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ResumePoolResponse) GetPool() *Pool {
@@ -2162,7 +2317,7 @@ type RetryPoolRequest struct {
 
 func (x *RetryPoolRequest) Reset() {
 	*x = RetryPoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2174,7 +2329,7 @@ func (x *RetryPoolRequest) String() string {
 func (*RetryPoolRequest) ProtoMessage() {}
 
 func (x *RetryPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2187,7 +2342,7 @@ func (x *RetryPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryPoolRequest.ProtoReflect.Descriptor instead.
 func (*RetryPoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *RetryPoolRequest) GetName() string {
@@ -2210,7 +2365,7 @@ type RetryPoolResponse struct {
 
 func (x *RetryPoolResponse) Reset() {
 	*x = RetryPoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2222,7 +2377,7 @@ func (x *RetryPoolResponse) String() string {
 func (*RetryPoolResponse) ProtoMessage() {}
 
 func (x *RetryPoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2235,7 +2390,7 @@ func (x *RetryPoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryPoolResponse.ProtoReflect.Descriptor instead.
 func (*RetryPoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *RetryPoolResponse) GetPool() *Pool {
@@ -2258,14 +2413,16 @@ type ApprovePoolRequest struct {
 	// The pool's name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// If set: refuse with ABORTED unless this is the pool's target.
-	Target        string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	Target string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	// If not 0: refuse with ABORTED unless the rollout is at this step, counted from 1.
+	Step          int32 `protobuf:"varint,3,opt,name=step,proto3" json:"step,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ApprovePoolRequest) Reset() {
 	*x = ApprovePoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2277,7 +2434,7 @@ func (x *ApprovePoolRequest) String() string {
 func (*ApprovePoolRequest) ProtoMessage() {}
 
 func (x *ApprovePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2290,7 +2447,7 @@ func (x *ApprovePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovePoolRequest.ProtoReflect.Descriptor instead.
 func (*ApprovePoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ApprovePoolRequest) GetName() string {
@@ -2307,6 +2464,13 @@ func (x *ApprovePoolRequest) GetTarget() string {
 	return ""
 }
 
+func (x *ApprovePoolRequest) GetStep() int32 {
+	if x != nil {
+		return x.Step
+	}
+	return 0
+}
+
 // ApprovePoolResponse holds the pool.
 type ApprovePoolResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2320,7 +2484,7 @@ type ApprovePoolResponse struct {
 
 func (x *ApprovePoolResponse) Reset() {
 	*x = ApprovePoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2332,7 +2496,7 @@ func (x *ApprovePoolResponse) String() string {
 func (*ApprovePoolResponse) ProtoMessage() {}
 
 func (x *ApprovePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2345,7 +2509,7 @@ func (x *ApprovePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovePoolResponse.ProtoReflect.Descriptor instead.
 func (*ApprovePoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ApprovePoolResponse) GetPool() *Pool {
@@ -2377,7 +2541,7 @@ type RebootPoolRequest struct {
 
 func (x *RebootPoolRequest) Reset() {
 	*x = RebootPoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2389,7 +2553,7 @@ func (x *RebootPoolRequest) String() string {
 func (*RebootPoolRequest) ProtoMessage() {}
 
 func (x *RebootPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2402,7 +2566,7 @@ func (x *RebootPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootPoolRequest.ProtoReflect.Descriptor instead.
 func (*RebootPoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RebootPoolRequest) GetName() string {
@@ -2437,7 +2601,7 @@ type RebootPoolResponse struct {
 
 func (x *RebootPoolResponse) Reset() {
 	*x = RebootPoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2449,7 +2613,7 @@ func (x *RebootPoolResponse) String() string {
 func (*RebootPoolResponse) ProtoMessage() {}
 
 func (x *RebootPoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2462,7 +2626,7 @@ func (x *RebootPoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootPoolResponse.ProtoReflect.Descriptor instead.
 func (*RebootPoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RebootPoolResponse) GetPool() *Pool {
@@ -2485,7 +2649,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2497,7 +2661,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2510,7 +2674,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ListNodesRequest) GetName() string {
@@ -2538,7 +2702,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2550,7 +2714,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2563,7 +2727,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -2586,7 +2750,7 @@ type WatchNodesRequest struct {
 
 func (x *WatchNodesRequest) Reset() {
 	*x = WatchNodesRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2598,7 +2762,7 @@ func (x *WatchNodesRequest) String() string {
 func (*WatchNodesRequest) ProtoMessage() {}
 
 func (x *WatchNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2611,7 +2775,7 @@ func (x *WatchNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodesRequest.ProtoReflect.Descriptor instead.
 func (*WatchNodesRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *WatchNodesRequest) GetName() string {
@@ -2642,7 +2806,7 @@ type WatchNodesResponse struct {
 
 func (x *WatchNodesResponse) Reset() {
 	*x = WatchNodesResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2654,7 +2818,7 @@ func (x *WatchNodesResponse) String() string {
 func (*WatchNodesResponse) ProtoMessage() {}
 
 func (x *WatchNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2667,7 +2831,7 @@ func (x *WatchNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodesResponse.ProtoReflect.Descriptor instead.
 func (*WatchNodesResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *WatchNodesResponse) GetNodes() []*Node {
@@ -2699,7 +2863,7 @@ type LabelNodeRequest struct {
 
 func (x *LabelNodeRequest) Reset() {
 	*x = LabelNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2711,7 +2875,7 @@ func (x *LabelNodeRequest) String() string {
 func (*LabelNodeRequest) ProtoMessage() {}
 
 func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2724,7 +2888,7 @@ func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeRequest.ProtoReflect.Descriptor instead.
 func (*LabelNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *LabelNodeRequest) GetName() string {
@@ -2759,7 +2923,7 @@ type LabelNodeResponse struct {
 
 func (x *LabelNodeResponse) Reset() {
 	*x = LabelNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2771,7 +2935,7 @@ func (x *LabelNodeResponse) String() string {
 func (*LabelNodeResponse) ProtoMessage() {}
 
 func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2784,7 +2948,7 @@ func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeResponse.ProtoReflect.Descriptor instead.
 func (*LabelNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *LabelNodeResponse) GetNode() *Node {
@@ -2805,7 +2969,7 @@ type RetryNodeRequest struct {
 
 func (x *RetryNodeRequest) Reset() {
 	*x = RetryNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2817,7 +2981,7 @@ func (x *RetryNodeRequest) String() string {
 func (*RetryNodeRequest) ProtoMessage() {}
 
 func (x *RetryNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2830,7 +2994,7 @@ func (x *RetryNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryNodeRequest.ProtoReflect.Descriptor instead.
 func (*RetryNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *RetryNodeRequest) GetName() string {
@@ -2851,7 +3015,7 @@ type RetryNodeResponse struct {
 
 func (x *RetryNodeResponse) Reset() {
 	*x = RetryNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2863,7 +3027,7 @@ func (x *RetryNodeResponse) String() string {
 func (*RetryNodeResponse) ProtoMessage() {}
 
 func (x *RetryNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2876,7 +3040,7 @@ func (x *RetryNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryNodeResponse.ProtoReflect.Descriptor instead.
 func (*RetryNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *RetryNodeResponse) GetNode() *Node {
@@ -2897,7 +3061,7 @@ type HoldNodeRequest struct {
 
 func (x *HoldNodeRequest) Reset() {
 	*x = HoldNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2909,7 +3073,7 @@ func (x *HoldNodeRequest) String() string {
 func (*HoldNodeRequest) ProtoMessage() {}
 
 func (x *HoldNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2922,7 +3086,7 @@ func (x *HoldNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldNodeRequest.ProtoReflect.Descriptor instead.
 func (*HoldNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *HoldNodeRequest) GetName() string {
@@ -2943,7 +3107,7 @@ type HoldNodeResponse struct {
 
 func (x *HoldNodeResponse) Reset() {
 	*x = HoldNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2955,7 +3119,7 @@ func (x *HoldNodeResponse) String() string {
 func (*HoldNodeResponse) ProtoMessage() {}
 
 func (x *HoldNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2968,7 +3132,7 @@ func (x *HoldNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldNodeResponse.ProtoReflect.Descriptor instead.
 func (*HoldNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *HoldNodeResponse) GetNode() *Node {
@@ -2989,7 +3153,7 @@ type UnholdNodeRequest struct {
 
 func (x *UnholdNodeRequest) Reset() {
 	*x = UnholdNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3001,7 +3165,7 @@ func (x *UnholdNodeRequest) String() string {
 func (*UnholdNodeRequest) ProtoMessage() {}
 
 func (x *UnholdNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3014,7 +3178,7 @@ func (x *UnholdNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnholdNodeRequest.ProtoReflect.Descriptor instead.
 func (*UnholdNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *UnholdNodeRequest) GetName() string {
@@ -3035,7 +3199,7 @@ type UnholdNodeResponse struct {
 
 func (x *UnholdNodeResponse) Reset() {
 	*x = UnholdNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3047,7 +3211,7 @@ func (x *UnholdNodeResponse) String() string {
 func (*UnholdNodeResponse) ProtoMessage() {}
 
 func (x *UnholdNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3060,7 +3224,7 @@ func (x *UnholdNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnholdNodeResponse.ProtoReflect.Descriptor instead.
 func (*UnholdNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *UnholdNodeResponse) GetNode() *Node {
@@ -3083,7 +3247,7 @@ type ReleaseNodeRequest struct {
 
 func (x *ReleaseNodeRequest) Reset() {
 	*x = ReleaseNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3095,7 +3259,7 @@ func (x *ReleaseNodeRequest) String() string {
 func (*ReleaseNodeRequest) ProtoMessage() {}
 
 func (x *ReleaseNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3108,7 +3272,7 @@ func (x *ReleaseNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseNodeRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ReleaseNodeRequest) GetName() string {
@@ -3136,7 +3300,7 @@ type ReleaseNodeResponse struct {
 
 func (x *ReleaseNodeResponse) Reset() {
 	*x = ReleaseNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3148,7 +3312,7 @@ func (x *ReleaseNodeResponse) String() string {
 func (*ReleaseNodeResponse) ProtoMessage() {}
 
 func (x *ReleaseNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3161,7 +3325,7 @@ func (x *ReleaseNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseNodeResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ReleaseNodeResponse) GetNode() *Node {
@@ -3182,7 +3346,7 @@ type SkipDrainRequest struct {
 
 func (x *SkipDrainRequest) Reset() {
 	*x = SkipDrainRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3194,7 +3358,7 @@ func (x *SkipDrainRequest) String() string {
 func (*SkipDrainRequest) ProtoMessage() {}
 
 func (x *SkipDrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3207,7 +3371,7 @@ func (x *SkipDrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipDrainRequest.ProtoReflect.Descriptor instead.
 func (*SkipDrainRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *SkipDrainRequest) GetName() string {
@@ -3228,7 +3392,7 @@ type SkipDrainResponse struct {
 
 func (x *SkipDrainResponse) Reset() {
 	*x = SkipDrainResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3240,7 +3404,7 @@ func (x *SkipDrainResponse) String() string {
 func (*SkipDrainResponse) ProtoMessage() {}
 
 func (x *SkipDrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3253,7 +3417,7 @@ func (x *SkipDrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipDrainResponse.ProtoReflect.Descriptor instead.
 func (*SkipDrainResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{57}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *SkipDrainResponse) GetNode() *Node {
@@ -3276,7 +3440,7 @@ type DeleteNodeRequest struct {
 
 func (x *DeleteNodeRequest) Reset() {
 	*x = DeleteNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3288,7 +3452,7 @@ func (x *DeleteNodeRequest) String() string {
 func (*DeleteNodeRequest) ProtoMessage() {}
 
 func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3301,7 +3465,7 @@ func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeRequest.ProtoReflect.Descriptor instead.
 func (*DeleteNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{58}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *DeleteNodeRequest) GetName() string {
@@ -3327,7 +3491,7 @@ type DeleteNodeResponse struct {
 
 func (x *DeleteNodeResponse) Reset() {
 	*x = DeleteNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3339,7 +3503,7 @@ func (x *DeleteNodeResponse) String() string {
 func (*DeleteNodeResponse) ProtoMessage() {}
 
 func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3352,7 +3516,7 @@ func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeResponse.ProtoReflect.Descriptor instead.
 func (*DeleteNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{59}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 // ListEventsRequest selects events.
@@ -3368,7 +3532,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3380,7 +3544,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3393,7 +3557,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{60}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *ListEventsRequest) GetNode() string {
@@ -3421,7 +3585,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3433,7 +3597,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3446,7 +3610,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{61}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -3471,7 +3635,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3483,7 +3647,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3496,7 +3660,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{62}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *WatchEventsRequest) GetNode() string {
@@ -3531,7 +3695,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3543,7 +3707,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3556,7 +3720,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{63}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *WatchEventsResponse) GetEvents() []*Event {
@@ -3588,7 +3752,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3600,7 +3764,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3613,7 +3777,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{64}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *CreateTokenRequest) GetLabels() map[string]string {
@@ -3669,7 +3833,7 @@ type IgnitionOptions struct {
 
 func (x *IgnitionOptions) Reset() {
 	*x = IgnitionOptions{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3681,7 +3845,7 @@ func (x *IgnitionOptions) String() string {
 func (*IgnitionOptions) ProtoMessage() {}
 
 func (x *IgnitionOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3694,7 +3858,7 @@ func (x *IgnitionOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IgnitionOptions.ProtoReflect.Descriptor instead.
 func (*IgnitionOptions) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{65}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *IgnitionOptions) GetPreinstalled() bool {
@@ -3719,7 +3883,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3731,7 +3895,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3744,7 +3908,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{66}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *CreateTokenResponse) GetSecret() string {
@@ -3777,7 +3941,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[67]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3789,7 +3953,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[67]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3802,7 +3966,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{67}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{69}
 }
 
 // ListTokensResponse holds join tokens.
@@ -3816,7 +3980,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[68]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3828,7 +3992,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[68]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3841,7 +4005,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{68}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -3862,7 +4026,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[69]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3874,7 +4038,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[69]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3887,7 +4051,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{69}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -3908,7 +4072,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[70]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3920,7 +4084,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[70]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3933,7 +4097,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{70}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *RevokeTokenResponse) GetToken() *Token {
@@ -3952,7 +4116,7 @@ type GetMetricsRequest struct {
 
 func (x *GetMetricsRequest) Reset() {
 	*x = GetMetricsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3964,7 +4128,7 @@ func (x *GetMetricsRequest) String() string {
 func (*GetMetricsRequest) ProtoMessage() {}
 
 func (x *GetMetricsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3977,7 +4141,7 @@ func (x *GetMetricsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMetricsRequest.ProtoReflect.Descriptor instead.
 func (*GetMetricsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{71}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{73}
 }
 
 // GetMetricsResponse is one piece of the metrics.
@@ -3991,7 +4155,7 @@ type GetMetricsResponse struct {
 
 func (x *GetMetricsResponse) Reset() {
 	*x = GetMetricsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4003,7 +4167,7 @@ func (x *GetMetricsResponse) String() string {
 func (*GetMetricsResponse) ProtoMessage() {}
 
 func (x *GetMetricsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4016,7 +4180,7 @@ func (x *GetMetricsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMetricsResponse.ProtoReflect.Descriptor instead.
 func (*GetMetricsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{72}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *GetMetricsResponse) GetText() string {
@@ -4043,7 +4207,7 @@ type CreateUserRequest struct {
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4055,7 +4219,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4068,7 +4232,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{73}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *CreateUserRequest) GetName() string {
@@ -4116,7 +4280,7 @@ type CreateUserResponse struct {
 
 func (x *CreateUserResponse) Reset() {
 	*x = CreateUserResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4128,7 +4292,7 @@ func (x *CreateUserResponse) String() string {
 func (*CreateUserResponse) ProtoMessage() {}
 
 func (x *CreateUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4141,7 +4305,7 @@ func (x *CreateUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserResponse.ProtoReflect.Descriptor instead.
 func (*CreateUserResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{74}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *CreateUserResponse) GetUser() *Principal {
@@ -4181,7 +4345,7 @@ type ListUsersRequest struct {
 
 func (x *ListUsersRequest) Reset() {
 	*x = ListUsersRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[75]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4193,7 +4357,7 @@ func (x *ListUsersRequest) String() string {
 func (*ListUsersRequest) ProtoMessage() {}
 
 func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[75]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4206,7 +4370,7 @@ func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersRequest.ProtoReflect.Descriptor instead.
 func (*ListUsersRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{75}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{77}
 }
 
 // ListUsersResponse holds users.
@@ -4220,7 +4384,7 @@ type ListUsersResponse struct {
 
 func (x *ListUsersResponse) Reset() {
 	*x = ListUsersResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[76]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4232,7 +4396,7 @@ func (x *ListUsersResponse) String() string {
 func (*ListUsersResponse) ProtoMessage() {}
 
 func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[76]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4245,7 +4409,7 @@ func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersResponse.ProtoReflect.Descriptor instead.
 func (*ListUsersResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{76}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *ListUsersResponse) GetUsers() []*Principal {
@@ -4266,7 +4430,7 @@ type RevokeUserRequest struct {
 
 func (x *RevokeUserRequest) Reset() {
 	*x = RevokeUserRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[77]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4278,7 +4442,7 @@ func (x *RevokeUserRequest) String() string {
 func (*RevokeUserRequest) ProtoMessage() {}
 
 func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[77]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4291,7 +4455,7 @@ func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
 func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{77}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *RevokeUserRequest) GetName() string {
@@ -4312,7 +4476,7 @@ type RevokeUserResponse struct {
 
 func (x *RevokeUserResponse) Reset() {
 	*x = RevokeUserResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[78]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4324,7 +4488,7 @@ func (x *RevokeUserResponse) String() string {
 func (*RevokeUserResponse) ProtoMessage() {}
 
 func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[78]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4337,7 +4501,7 @@ func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserResponse.ProtoReflect.Descriptor instead.
 func (*RevokeUserResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{78}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *RevokeUserResponse) GetUser() *Principal {
@@ -4356,7 +4520,7 @@ type GetCallerRequest struct {
 
 func (x *GetCallerRequest) Reset() {
 	*x = GetCallerRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[79]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4368,7 +4532,7 @@ func (x *GetCallerRequest) String() string {
 func (*GetCallerRequest) ProtoMessage() {}
 
 func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[79]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4381,7 +4545,7 @@ func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerRequest.ProtoReflect.Descriptor instead.
 func (*GetCallerRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{79}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{81}
 }
 
 // GetCallerResponse says who is calling.
@@ -4399,7 +4563,7 @@ type GetCallerResponse struct {
 
 func (x *GetCallerResponse) Reset() {
 	*x = GetCallerResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[80]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4411,7 +4575,7 @@ func (x *GetCallerResponse) String() string {
 func (*GetCallerResponse) ProtoMessage() {}
 
 func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[80]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4424,7 +4588,7 @@ func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerResponse.ProtoReflect.Descriptor instead.
 func (*GetCallerResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{80}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *GetCallerResponse) GetName() string {
@@ -4461,7 +4625,7 @@ type ListAuditRecordsRequest struct {
 
 func (x *ListAuditRecordsRequest) Reset() {
 	*x = ListAuditRecordsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4473,7 +4637,7 @@ func (x *ListAuditRecordsRequest) String() string {
 func (*ListAuditRecordsRequest) ProtoMessage() {}
 
 func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4486,7 +4650,7 @@ func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{81}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *ListAuditRecordsRequest) GetActor() string {
@@ -4514,7 +4678,7 @@ type ListAuditRecordsResponse struct {
 
 func (x *ListAuditRecordsResponse) Reset() {
 	*x = ListAuditRecordsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4526,7 +4690,7 @@ func (x *ListAuditRecordsResponse) String() string {
 func (*ListAuditRecordsResponse) ProtoMessage() {}
 
 func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4539,7 +4703,7 @@ func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{82}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *ListAuditRecordsResponse) GetRecords() []*AuditRecord {
@@ -4558,7 +4722,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4570,7 +4734,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4583,7 +4747,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{83}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{85}
 }
 
 // BackupResponse is one piece of a backup, which is whole only if the call ends with OK.
@@ -4597,7 +4761,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4609,7 +4773,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4622,7 +4786,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{84}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -4641,7 +4805,7 @@ type GetVersionRequest struct {
 
 func (x *GetVersionRequest) Reset() {
 	*x = GetVersionRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4653,7 +4817,7 @@ func (x *GetVersionRequest) String() string {
 func (*GetVersionRequest) ProtoMessage() {}
 
 func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4666,7 +4830,7 @@ func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionRequest.ProtoReflect.Descriptor instead.
 func (*GetVersionRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{85}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{87}
 }
 
 // GetVersionResponse holds the server's version.
@@ -4682,7 +4846,7 @@ type GetVersionResponse struct {
 
 func (x *GetVersionResponse) Reset() {
 	*x = GetVersionResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4694,7 +4858,7 @@ func (x *GetVersionResponse) String() string {
 func (*GetVersionResponse) ProtoMessage() {}
 
 func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4707,7 +4871,7 @@ func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionResponse.ProtoReflect.Descriptor instead.
 func (*GetVersionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{86}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *GetVersionResponse) GetVersion() string {
@@ -4808,15 +4972,27 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\"A\n" +
 	"\x12DeletePoolResponse\x12+\n" +
-	"\x06change\x18\x01 \x01(\v2\x13.lockstep.v1.ChangeR\x06change\"3\n" +
+	"\x06change\x18\x01 \x01(\v2\x13.lockstep.v1.ChangeR\x06change\"T\n" +
 	"\vUndoRequest\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x05R\x02to\x12\x14\n" +
-	"\x05force\x18\x02 \x01(\bR\x05force\";\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\x12\x1f\n" +
+	"\vif_revision\x18\x03 \x01(\x05R\n" +
+	"ifRevision\";\n" +
 	"\fUndoResponse\x12+\n" +
 	"\x06change\x18\x01 \x01(\v2\x13.lockstep.v1.ChangeR\x06change\"\x16\n" +
 	"\x14ListRevisionsRequest\"L\n" +
 	"\x15ListRevisionsResponse\x123\n" +
-	"\trevisions\x18\x01 \x03(\v2\x15.lockstep.v1.RevisionR\trevisions\"S\n" +
+	"\trevisions\x18\x01 \x03(\v2\x15.lockstep.v1.RevisionR\trevisions\"v\n" +
+	"\x13DiffRevisionRequest\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x12\n" +
+	"\x04base\x18\x02 \x01(\x05R\x04base\x123\n" +
+	"\bcontents\x18\x03 \x01(\x0e2\x17.lockstep.v1.DisclosureR\bcontents\"\xea\x01\n" +
+	"\x14DiffRevisionResponse\x121\n" +
+	"\brevision\x18\x01 \x01(\v2\x15.lockstep.v1.RevisionR\brevision\x12\x12\n" +
+	"\x04base\x18\x02 \x01(\x05R\x04base\x123\n" +
+	"\aobjects\x18\x03 \x03(\v2\x19.lockstep.v1.ObjectChangeR\aobjects\x12)\n" +
+	"\x05rules\x18\x04 \x03(\v2\x13.lockstep.v1.DetailR\x05rules\x12+\n" +
+	"\x05pools\x18\x05 \x03(\v2\x15.lockstep.v1.PoolPlanR\x05pools\"S\n" +
 	"\x12ListConfigsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x10include_contents\x18\x02 \x01(\bR\x0fincludeContents\"D\n" +
@@ -4856,10 +5032,11 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"c\n" +
 	"\x11RetryPoolResponse\x12%\n" +
 	"\x04pool\x18\x01 \x01(\v2\x11.lockstep.v1.PoolR\x04pool\x12'\n" +
-	"\x0fforgotten_count\x18\x02 \x01(\x05R\x0eforgottenCount\"@\n" +
+	"\x0fforgotten_count\x18\x02 \x01(\x05R\x0eforgottenCount\"T\n" +
 	"\x12ApprovePoolRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
-	"\x06target\x18\x02 \x01(\tR\x06target\"P\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\x12\x12\n" +
+	"\x04step\x18\x03 \x01(\x05R\x04step\"P\n" +
 	"\x13ApprovePoolResponse\x12%\n" +
 	"\x04pool\x18\x01 \x01(\v2\x11.lockstep.v1.PoolR\x04pool\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\x05R\x04step\"`\n" +
@@ -4992,7 +5169,7 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x14PIN_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0ePIN_KIND_IMAGE\x10\x01\x12\x11\n" +
 	"\rPIN_KIND_FILE\x10\x02\x12\x13\n" +
-	"\x0fPIN_KIND_CONFIG\x10\x032\xe1\x18\n" +
+	"\x0fPIN_KIND_CONFIG\x10\x032\xb6\x19\n" +
 	"\fAdminService\x12>\n" +
 	"\x05Apply\x12\x19.lockstep.v1.ApplyRequest\x1a\x1a.lockstep.v1.ApplyResponse\x12R\n" +
 	"\vApplyStream\x12\x1f.lockstep.v1.ApplyStreamRequest\x1a .lockstep.v1.ApplyStreamResponse(\x01\x12;\n" +
@@ -5003,7 +5180,8 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"DeletePool\x12\x1e.lockstep.v1.DeletePoolRequest\x1a\x1f.lockstep.v1.DeletePoolResponse\x12;\n" +
 	"\x04Undo\x12\x18.lockstep.v1.UndoRequest\x1a\x19.lockstep.v1.UndoResponse\x12V\n" +
-	"\rListRevisions\x12!.lockstep.v1.ListRevisionsRequest\x1a\".lockstep.v1.ListRevisionsResponse\x12P\n" +
+	"\rListRevisions\x12!.lockstep.v1.ListRevisionsRequest\x1a\".lockstep.v1.ListRevisionsResponse\x12S\n" +
+	"\fDiffRevision\x12 .lockstep.v1.DiffRevisionRequest\x1a!.lockstep.v1.DiffRevisionResponse\x12P\n" +
 	"\vListConfigs\x12\x1f.lockstep.v1.ListConfigsRequest\x1a .lockstep.v1.ListConfigsResponse\x12S\n" +
 	"\fListRendered\x12 .lockstep.v1.ListRenderedRequest\x1a!.lockstep.v1.ListRenderedResponse\x12^\n" +
 	"\x0fGetRenderedFile\x12#.lockstep.v1.GetRenderedFileRequest\x1a$.lockstep.v1.GetRenderedFileResponse0\x01\x12J\n" +
@@ -5062,7 +5240,7 @@ func file_lockstep_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 89)
+var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 91)
 var file_lockstep_v1_admin_proto_goTypes = []any{
 	(PinKind)(0),                     // 0: lockstep.v1.PinKind
 	(*Manifest)(nil),                 // 1: lockstep.v1.Manifest
@@ -5087,91 +5265,93 @@ var file_lockstep_v1_admin_proto_goTypes = []any{
 	(*UndoResponse)(nil),             // 20: lockstep.v1.UndoResponse
 	(*ListRevisionsRequest)(nil),     // 21: lockstep.v1.ListRevisionsRequest
 	(*ListRevisionsResponse)(nil),    // 22: lockstep.v1.ListRevisionsResponse
-	(*ListConfigsRequest)(nil),       // 23: lockstep.v1.ListConfigsRequest
-	(*ListConfigsResponse)(nil),      // 24: lockstep.v1.ListConfigsResponse
-	(*ListRenderedRequest)(nil),      // 25: lockstep.v1.ListRenderedRequest
-	(*ListRenderedResponse)(nil),     // 26: lockstep.v1.ListRenderedResponse
-	(*GetRenderedFileRequest)(nil),   // 27: lockstep.v1.GetRenderedFileRequest
-	(*GetRenderedFileResponse)(nil),  // 28: lockstep.v1.GetRenderedFileResponse
-	(*ListPoolsRequest)(nil),         // 29: lockstep.v1.ListPoolsRequest
-	(*ListPoolsResponse)(nil),        // 30: lockstep.v1.ListPoolsResponse
-	(*WatchPoolsRequest)(nil),        // 31: lockstep.v1.WatchPoolsRequest
-	(*WatchPoolsResponse)(nil),       // 32: lockstep.v1.WatchPoolsResponse
-	(*PausePoolRequest)(nil),         // 33: lockstep.v1.PausePoolRequest
-	(*PausePoolResponse)(nil),        // 34: lockstep.v1.PausePoolResponse
-	(*ResumePoolRequest)(nil),        // 35: lockstep.v1.ResumePoolRequest
-	(*ResumePoolResponse)(nil),       // 36: lockstep.v1.ResumePoolResponse
-	(*RetryPoolRequest)(nil),         // 37: lockstep.v1.RetryPoolRequest
-	(*RetryPoolResponse)(nil),        // 38: lockstep.v1.RetryPoolResponse
-	(*ApprovePoolRequest)(nil),       // 39: lockstep.v1.ApprovePoolRequest
-	(*ApprovePoolResponse)(nil),      // 40: lockstep.v1.ApprovePoolResponse
-	(*RebootPoolRequest)(nil),        // 41: lockstep.v1.RebootPoolRequest
-	(*RebootPoolResponse)(nil),       // 42: lockstep.v1.RebootPoolResponse
-	(*ListNodesRequest)(nil),         // 43: lockstep.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),        // 44: lockstep.v1.ListNodesResponse
-	(*WatchNodesRequest)(nil),        // 45: lockstep.v1.WatchNodesRequest
-	(*WatchNodesResponse)(nil),       // 46: lockstep.v1.WatchNodesResponse
-	(*LabelNodeRequest)(nil),         // 47: lockstep.v1.LabelNodeRequest
-	(*LabelNodeResponse)(nil),        // 48: lockstep.v1.LabelNodeResponse
-	(*RetryNodeRequest)(nil),         // 49: lockstep.v1.RetryNodeRequest
-	(*RetryNodeResponse)(nil),        // 50: lockstep.v1.RetryNodeResponse
-	(*HoldNodeRequest)(nil),          // 51: lockstep.v1.HoldNodeRequest
-	(*HoldNodeResponse)(nil),         // 52: lockstep.v1.HoldNodeResponse
-	(*UnholdNodeRequest)(nil),        // 53: lockstep.v1.UnholdNodeRequest
-	(*UnholdNodeResponse)(nil),       // 54: lockstep.v1.UnholdNodeResponse
-	(*ReleaseNodeRequest)(nil),       // 55: lockstep.v1.ReleaseNodeRequest
-	(*ReleaseNodeResponse)(nil),      // 56: lockstep.v1.ReleaseNodeResponse
-	(*SkipDrainRequest)(nil),         // 57: lockstep.v1.SkipDrainRequest
-	(*SkipDrainResponse)(nil),        // 58: lockstep.v1.SkipDrainResponse
-	(*DeleteNodeRequest)(nil),        // 59: lockstep.v1.DeleteNodeRequest
-	(*DeleteNodeResponse)(nil),       // 60: lockstep.v1.DeleteNodeResponse
-	(*ListEventsRequest)(nil),        // 61: lockstep.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),       // 62: lockstep.v1.ListEventsResponse
-	(*WatchEventsRequest)(nil),       // 63: lockstep.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),      // 64: lockstep.v1.WatchEventsResponse
-	(*CreateTokenRequest)(nil),       // 65: lockstep.v1.CreateTokenRequest
-	(*IgnitionOptions)(nil),          // 66: lockstep.v1.IgnitionOptions
-	(*CreateTokenResponse)(nil),      // 67: lockstep.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),        // 68: lockstep.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),       // 69: lockstep.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),       // 70: lockstep.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),      // 71: lockstep.v1.RevokeTokenResponse
-	(*GetMetricsRequest)(nil),        // 72: lockstep.v1.GetMetricsRequest
-	(*GetMetricsResponse)(nil),       // 73: lockstep.v1.GetMetricsResponse
-	(*CreateUserRequest)(nil),        // 74: lockstep.v1.CreateUserRequest
-	(*CreateUserResponse)(nil),       // 75: lockstep.v1.CreateUserResponse
-	(*ListUsersRequest)(nil),         // 76: lockstep.v1.ListUsersRequest
-	(*ListUsersResponse)(nil),        // 77: lockstep.v1.ListUsersResponse
-	(*RevokeUserRequest)(nil),        // 78: lockstep.v1.RevokeUserRequest
-	(*RevokeUserResponse)(nil),       // 79: lockstep.v1.RevokeUserResponse
-	(*GetCallerRequest)(nil),         // 80: lockstep.v1.GetCallerRequest
-	(*GetCallerResponse)(nil),        // 81: lockstep.v1.GetCallerResponse
-	(*ListAuditRecordsRequest)(nil),  // 82: lockstep.v1.ListAuditRecordsRequest
-	(*ListAuditRecordsResponse)(nil), // 83: lockstep.v1.ListAuditRecordsResponse
-	(*BackupRequest)(nil),            // 84: lockstep.v1.BackupRequest
-	(*BackupResponse)(nil),           // 85: lockstep.v1.BackupResponse
-	(*GetVersionRequest)(nil),        // 86: lockstep.v1.GetVersionRequest
-	(*GetVersionResponse)(nil),       // 87: lockstep.v1.GetVersionResponse
-	nil,                              // 88: lockstep.v1.LabelNodeRequest.SetEntry
-	nil,                              // 89: lockstep.v1.CreateTokenRequest.LabelsEntry
-	(*Diagnostic)(nil),               // 90: lockstep.v1.Diagnostic
-	(Disclosure)(0),                  // 91: lockstep.v1.Disclosure
-	(*Detail)(nil),                   // 92: lockstep.v1.Detail
-	(*PoolPlan)(nil),                 // 93: lockstep.v1.PoolPlan
-	(*PoolMove)(nil),                 // 94: lockstep.v1.PoolMove
-	(*Tally)(nil),                    // 95: lockstep.v1.Tally
-	(*Revision)(nil),                 // 96: lockstep.v1.Revision
-	(*Config)(nil),                   // 97: lockstep.v1.Config
-	(*RenderedConfig)(nil),           // 98: lockstep.v1.RenderedConfig
-	(*Pool)(nil),                     // 99: lockstep.v1.Pool
-	(*Node)(nil),                     // 100: lockstep.v1.Node
-	(*Event)(nil),                    // 101: lockstep.v1.Event
-	(*durationpb.Duration)(nil),      // 102: google.protobuf.Duration
-	(*Token)(nil),                    // 103: lockstep.v1.Token
-	(Role)(0),                        // 104: lockstep.v1.Role
-	(*Principal)(nil),                // 105: lockstep.v1.Principal
-	(*timestamppb.Timestamp)(nil),    // 106: google.protobuf.Timestamp
-	(*AuditRecord)(nil),              // 107: lockstep.v1.AuditRecord
+	(*DiffRevisionRequest)(nil),      // 23: lockstep.v1.DiffRevisionRequest
+	(*DiffRevisionResponse)(nil),     // 24: lockstep.v1.DiffRevisionResponse
+	(*ListConfigsRequest)(nil),       // 25: lockstep.v1.ListConfigsRequest
+	(*ListConfigsResponse)(nil),      // 26: lockstep.v1.ListConfigsResponse
+	(*ListRenderedRequest)(nil),      // 27: lockstep.v1.ListRenderedRequest
+	(*ListRenderedResponse)(nil),     // 28: lockstep.v1.ListRenderedResponse
+	(*GetRenderedFileRequest)(nil),   // 29: lockstep.v1.GetRenderedFileRequest
+	(*GetRenderedFileResponse)(nil),  // 30: lockstep.v1.GetRenderedFileResponse
+	(*ListPoolsRequest)(nil),         // 31: lockstep.v1.ListPoolsRequest
+	(*ListPoolsResponse)(nil),        // 32: lockstep.v1.ListPoolsResponse
+	(*WatchPoolsRequest)(nil),        // 33: lockstep.v1.WatchPoolsRequest
+	(*WatchPoolsResponse)(nil),       // 34: lockstep.v1.WatchPoolsResponse
+	(*PausePoolRequest)(nil),         // 35: lockstep.v1.PausePoolRequest
+	(*PausePoolResponse)(nil),        // 36: lockstep.v1.PausePoolResponse
+	(*ResumePoolRequest)(nil),        // 37: lockstep.v1.ResumePoolRequest
+	(*ResumePoolResponse)(nil),       // 38: lockstep.v1.ResumePoolResponse
+	(*RetryPoolRequest)(nil),         // 39: lockstep.v1.RetryPoolRequest
+	(*RetryPoolResponse)(nil),        // 40: lockstep.v1.RetryPoolResponse
+	(*ApprovePoolRequest)(nil),       // 41: lockstep.v1.ApprovePoolRequest
+	(*ApprovePoolResponse)(nil),      // 42: lockstep.v1.ApprovePoolResponse
+	(*RebootPoolRequest)(nil),        // 43: lockstep.v1.RebootPoolRequest
+	(*RebootPoolResponse)(nil),       // 44: lockstep.v1.RebootPoolResponse
+	(*ListNodesRequest)(nil),         // 45: lockstep.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),        // 46: lockstep.v1.ListNodesResponse
+	(*WatchNodesRequest)(nil),        // 47: lockstep.v1.WatchNodesRequest
+	(*WatchNodesResponse)(nil),       // 48: lockstep.v1.WatchNodesResponse
+	(*LabelNodeRequest)(nil),         // 49: lockstep.v1.LabelNodeRequest
+	(*LabelNodeResponse)(nil),        // 50: lockstep.v1.LabelNodeResponse
+	(*RetryNodeRequest)(nil),         // 51: lockstep.v1.RetryNodeRequest
+	(*RetryNodeResponse)(nil),        // 52: lockstep.v1.RetryNodeResponse
+	(*HoldNodeRequest)(nil),          // 53: lockstep.v1.HoldNodeRequest
+	(*HoldNodeResponse)(nil),         // 54: lockstep.v1.HoldNodeResponse
+	(*UnholdNodeRequest)(nil),        // 55: lockstep.v1.UnholdNodeRequest
+	(*UnholdNodeResponse)(nil),       // 56: lockstep.v1.UnholdNodeResponse
+	(*ReleaseNodeRequest)(nil),       // 57: lockstep.v1.ReleaseNodeRequest
+	(*ReleaseNodeResponse)(nil),      // 58: lockstep.v1.ReleaseNodeResponse
+	(*SkipDrainRequest)(nil),         // 59: lockstep.v1.SkipDrainRequest
+	(*SkipDrainResponse)(nil),        // 60: lockstep.v1.SkipDrainResponse
+	(*DeleteNodeRequest)(nil),        // 61: lockstep.v1.DeleteNodeRequest
+	(*DeleteNodeResponse)(nil),       // 62: lockstep.v1.DeleteNodeResponse
+	(*ListEventsRequest)(nil),        // 63: lockstep.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),       // 64: lockstep.v1.ListEventsResponse
+	(*WatchEventsRequest)(nil),       // 65: lockstep.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),      // 66: lockstep.v1.WatchEventsResponse
+	(*CreateTokenRequest)(nil),       // 67: lockstep.v1.CreateTokenRequest
+	(*IgnitionOptions)(nil),          // 68: lockstep.v1.IgnitionOptions
+	(*CreateTokenResponse)(nil),      // 69: lockstep.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),        // 70: lockstep.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),       // 71: lockstep.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),       // 72: lockstep.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),      // 73: lockstep.v1.RevokeTokenResponse
+	(*GetMetricsRequest)(nil),        // 74: lockstep.v1.GetMetricsRequest
+	(*GetMetricsResponse)(nil),       // 75: lockstep.v1.GetMetricsResponse
+	(*CreateUserRequest)(nil),        // 76: lockstep.v1.CreateUserRequest
+	(*CreateUserResponse)(nil),       // 77: lockstep.v1.CreateUserResponse
+	(*ListUsersRequest)(nil),         // 78: lockstep.v1.ListUsersRequest
+	(*ListUsersResponse)(nil),        // 79: lockstep.v1.ListUsersResponse
+	(*RevokeUserRequest)(nil),        // 80: lockstep.v1.RevokeUserRequest
+	(*RevokeUserResponse)(nil),       // 81: lockstep.v1.RevokeUserResponse
+	(*GetCallerRequest)(nil),         // 82: lockstep.v1.GetCallerRequest
+	(*GetCallerResponse)(nil),        // 83: lockstep.v1.GetCallerResponse
+	(*ListAuditRecordsRequest)(nil),  // 84: lockstep.v1.ListAuditRecordsRequest
+	(*ListAuditRecordsResponse)(nil), // 85: lockstep.v1.ListAuditRecordsResponse
+	(*BackupRequest)(nil),            // 86: lockstep.v1.BackupRequest
+	(*BackupResponse)(nil),           // 87: lockstep.v1.BackupResponse
+	(*GetVersionRequest)(nil),        // 88: lockstep.v1.GetVersionRequest
+	(*GetVersionResponse)(nil),       // 89: lockstep.v1.GetVersionResponse
+	nil,                              // 90: lockstep.v1.LabelNodeRequest.SetEntry
+	nil,                              // 91: lockstep.v1.CreateTokenRequest.LabelsEntry
+	(*Diagnostic)(nil),               // 92: lockstep.v1.Diagnostic
+	(Disclosure)(0),                  // 93: lockstep.v1.Disclosure
+	(*Detail)(nil),                   // 94: lockstep.v1.Detail
+	(*PoolPlan)(nil),                 // 95: lockstep.v1.PoolPlan
+	(*PoolMove)(nil),                 // 96: lockstep.v1.PoolMove
+	(*Tally)(nil),                    // 97: lockstep.v1.Tally
+	(*Revision)(nil),                 // 98: lockstep.v1.Revision
+	(*Config)(nil),                   // 99: lockstep.v1.Config
+	(*RenderedConfig)(nil),           // 100: lockstep.v1.RenderedConfig
+	(*Pool)(nil),                     // 101: lockstep.v1.Pool
+	(*Node)(nil),                     // 102: lockstep.v1.Node
+	(*Event)(nil),                    // 103: lockstep.v1.Event
+	(*durationpb.Duration)(nil),      // 104: google.protobuf.Duration
+	(*Token)(nil),                    // 105: lockstep.v1.Token
+	(Role)(0),                        // 106: lockstep.v1.Role
+	(*Principal)(nil),                // 107: lockstep.v1.Principal
+	(*timestamppb.Timestamp)(nil),    // 108: google.protobuf.Timestamp
+	(*AuditRecord)(nil),              // 109: lockstep.v1.AuditRecord
 }
 var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	2,   // 0: lockstep.v1.Manifest.local_files:type_name -> lockstep.v1.LocalFile
@@ -5180,144 +5360,151 @@ var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	3,   // 3: lockstep.v1.ApplyRequest.pins:type_name -> lockstep.v1.Pin
 	8,   // 4: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
 	8,   // 5: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
-	90,  // 6: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	92,  // 6: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	9,   // 7: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
 	10,  // 8: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
-	90,  // 9: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
+	92,  // 9: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
 	4,   // 10: lockstep.v1.PlanRequest.apply:type_name -> lockstep.v1.ApplyRequest
-	91,  // 11: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
+	93,  // 11: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
 	9,   // 12: lockstep.v1.PlanResponse.objects:type_name -> lockstep.v1.ObjectChange
-	92,  // 13: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
-	93,  // 14: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
-	94,  // 15: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
-	95,  // 16: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
-	90,  // 17: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
+	94,  // 13: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
+	95,  // 14: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
+	96,  // 15: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
+	97,  // 16: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
+	92,  // 17: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
 	12,  // 18: lockstep.v1.PlanStreamResponse.plan:type_name -> lockstep.v1.PlanResponse
-	90,  // 19: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	92,  // 19: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	8,   // 20: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
 	8,   // 21: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
 	8,   // 22: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
-	96,  // 23: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
-	97,  // 24: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
-	98,  // 25: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
-	99,  // 26: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	99,  // 27: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	99,  // 28: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
-	99,  // 29: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
-	99,  // 30: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
-	99,  // 31: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
-	99,  // 32: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
-	100, // 33: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
-	100, // 34: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
-	88,  // 35: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
-	100, // 36: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
-	100, // 37: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
-	100, // 38: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
-	100, // 39: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
-	100, // 40: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
-	100, // 41: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
-	101, // 42: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
-	101, // 43: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
-	89,  // 44: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
-	102, // 45: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	66,  // 46: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
-	103, // 47: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
-	103, // 48: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
-	103, // 49: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
-	104, // 50: lockstep.v1.CreateUserRequest.role:type_name -> lockstep.v1.Role
-	102, // 51: lockstep.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
-	105, // 52: lockstep.v1.CreateUserResponse.user:type_name -> lockstep.v1.Principal
-	105, // 53: lockstep.v1.ListUsersResponse.users:type_name -> lockstep.v1.Principal
-	105, // 54: lockstep.v1.RevokeUserResponse.user:type_name -> lockstep.v1.Principal
-	104, // 55: lockstep.v1.GetCallerResponse.role:type_name -> lockstep.v1.Role
-	106, // 56: lockstep.v1.GetCallerResponse.expire_time:type_name -> google.protobuf.Timestamp
-	106, // 57: lockstep.v1.ListAuditRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
-	107, // 58: lockstep.v1.ListAuditRecordsResponse.records:type_name -> lockstep.v1.AuditRecord
-	4,   // 59: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
-	6,   // 60: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
-	11,  // 61: lockstep.v1.AdminService.Plan:input_type -> lockstep.v1.PlanRequest
-	13,  // 62: lockstep.v1.AdminService.PlanStream:input_type -> lockstep.v1.PlanStreamRequest
-	15,  // 63: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
-	17,  // 64: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
-	19,  // 65: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
-	21,  // 66: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
-	23,  // 67: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
-	25,  // 68: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
-	27,  // 69: lockstep.v1.AdminService.GetRenderedFile:input_type -> lockstep.v1.GetRenderedFileRequest
-	29,  // 70: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
-	31,  // 71: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
-	33,  // 72: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
-	35,  // 73: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
-	37,  // 74: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
-	39,  // 75: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
-	41,  // 76: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
-	43,  // 77: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
-	45,  // 78: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
-	47,  // 79: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
-	49,  // 80: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
-	51,  // 81: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
-	53,  // 82: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
-	55,  // 83: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
-	57,  // 84: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
-	59,  // 85: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
-	61,  // 86: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
-	63,  // 87: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
-	65,  // 88: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
-	68,  // 89: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
-	70,  // 90: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
-	74,  // 91: lockstep.v1.AdminService.CreateUser:input_type -> lockstep.v1.CreateUserRequest
-	76,  // 92: lockstep.v1.AdminService.ListUsers:input_type -> lockstep.v1.ListUsersRequest
-	78,  // 93: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
-	80,  // 94: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
-	82,  // 95: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
-	84,  // 96: lockstep.v1.AdminService.Backup:input_type -> lockstep.v1.BackupRequest
-	86,  // 97: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
-	72,  // 98: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
-	5,   // 99: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
-	7,   // 100: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
-	12,  // 101: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
-	14,  // 102: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
-	16,  // 103: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
-	18,  // 104: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
-	20,  // 105: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
-	22,  // 106: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
-	24,  // 107: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
-	26,  // 108: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
-	28,  // 109: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
-	30,  // 110: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
-	32,  // 111: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
-	34,  // 112: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
-	36,  // 113: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
-	38,  // 114: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
-	40,  // 115: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
-	42,  // 116: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
-	44,  // 117: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
-	46,  // 118: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
-	48,  // 119: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
-	50,  // 120: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
-	52,  // 121: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
-	54,  // 122: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
-	56,  // 123: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
-	58,  // 124: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
-	60,  // 125: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
-	62,  // 126: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
-	64,  // 127: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
-	67,  // 128: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
-	69,  // 129: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
-	71,  // 130: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
-	75,  // 131: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
-	77,  // 132: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
-	79,  // 133: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
-	81,  // 134: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
-	83,  // 135: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
-	85,  // 136: lockstep.v1.AdminService.Backup:output_type -> lockstep.v1.BackupResponse
-	87,  // 137: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
-	73,  // 138: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
-	99,  // [99:139] is the sub-list for method output_type
-	59,  // [59:99] is the sub-list for method input_type
-	59,  // [59:59] is the sub-list for extension type_name
-	59,  // [59:59] is the sub-list for extension extendee
-	0,   // [0:59] is the sub-list for field type_name
+	98,  // 23: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
+	93,  // 24: lockstep.v1.DiffRevisionRequest.contents:type_name -> lockstep.v1.Disclosure
+	98,  // 25: lockstep.v1.DiffRevisionResponse.revision:type_name -> lockstep.v1.Revision
+	9,   // 26: lockstep.v1.DiffRevisionResponse.objects:type_name -> lockstep.v1.ObjectChange
+	94,  // 27: lockstep.v1.DiffRevisionResponse.rules:type_name -> lockstep.v1.Detail
+	95,  // 28: lockstep.v1.DiffRevisionResponse.pools:type_name -> lockstep.v1.PoolPlan
+	99,  // 29: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
+	100, // 30: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
+	101, // 31: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	101, // 32: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	101, // 33: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
+	101, // 34: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
+	101, // 35: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
+	101, // 36: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
+	101, // 37: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
+	102, // 38: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
+	102, // 39: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
+	90,  // 40: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
+	102, // 41: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
+	102, // 42: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
+	102, // 43: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
+	102, // 44: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
+	102, // 45: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
+	102, // 46: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
+	103, // 47: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
+	103, // 48: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
+	91,  // 49: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
+	104, // 50: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	68,  // 51: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
+	105, // 52: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
+	105, // 53: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
+	105, // 54: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
+	106, // 55: lockstep.v1.CreateUserRequest.role:type_name -> lockstep.v1.Role
+	104, // 56: lockstep.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
+	107, // 57: lockstep.v1.CreateUserResponse.user:type_name -> lockstep.v1.Principal
+	107, // 58: lockstep.v1.ListUsersResponse.users:type_name -> lockstep.v1.Principal
+	107, // 59: lockstep.v1.RevokeUserResponse.user:type_name -> lockstep.v1.Principal
+	106, // 60: lockstep.v1.GetCallerResponse.role:type_name -> lockstep.v1.Role
+	108, // 61: lockstep.v1.GetCallerResponse.expire_time:type_name -> google.protobuf.Timestamp
+	108, // 62: lockstep.v1.ListAuditRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	109, // 63: lockstep.v1.ListAuditRecordsResponse.records:type_name -> lockstep.v1.AuditRecord
+	4,   // 64: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
+	6,   // 65: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
+	11,  // 66: lockstep.v1.AdminService.Plan:input_type -> lockstep.v1.PlanRequest
+	13,  // 67: lockstep.v1.AdminService.PlanStream:input_type -> lockstep.v1.PlanStreamRequest
+	15,  // 68: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
+	17,  // 69: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
+	19,  // 70: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
+	21,  // 71: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
+	23,  // 72: lockstep.v1.AdminService.DiffRevision:input_type -> lockstep.v1.DiffRevisionRequest
+	25,  // 73: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
+	27,  // 74: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
+	29,  // 75: lockstep.v1.AdminService.GetRenderedFile:input_type -> lockstep.v1.GetRenderedFileRequest
+	31,  // 76: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
+	33,  // 77: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
+	35,  // 78: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
+	37,  // 79: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
+	39,  // 80: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
+	41,  // 81: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
+	43,  // 82: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
+	45,  // 83: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
+	47,  // 84: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
+	49,  // 85: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
+	51,  // 86: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
+	53,  // 87: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
+	55,  // 88: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
+	57,  // 89: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
+	59,  // 90: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
+	61,  // 91: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
+	63,  // 92: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
+	65,  // 93: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
+	67,  // 94: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
+	70,  // 95: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
+	72,  // 96: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
+	76,  // 97: lockstep.v1.AdminService.CreateUser:input_type -> lockstep.v1.CreateUserRequest
+	78,  // 98: lockstep.v1.AdminService.ListUsers:input_type -> lockstep.v1.ListUsersRequest
+	80,  // 99: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
+	82,  // 100: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
+	84,  // 101: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
+	86,  // 102: lockstep.v1.AdminService.Backup:input_type -> lockstep.v1.BackupRequest
+	88,  // 103: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
+	74,  // 104: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
+	5,   // 105: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
+	7,   // 106: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
+	12,  // 107: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
+	14,  // 108: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
+	16,  // 109: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
+	18,  // 110: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
+	20,  // 111: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
+	22,  // 112: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
+	24,  // 113: lockstep.v1.AdminService.DiffRevision:output_type -> lockstep.v1.DiffRevisionResponse
+	26,  // 114: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
+	28,  // 115: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
+	30,  // 116: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
+	32,  // 117: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
+	34,  // 118: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
+	36,  // 119: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
+	38,  // 120: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
+	40,  // 121: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
+	42,  // 122: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
+	44,  // 123: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
+	46,  // 124: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
+	48,  // 125: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
+	50,  // 126: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
+	52,  // 127: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
+	54,  // 128: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
+	56,  // 129: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
+	58,  // 130: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
+	60,  // 131: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
+	62,  // 132: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
+	64,  // 133: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
+	66,  // 134: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
+	69,  // 135: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
+	71,  // 136: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
+	73,  // 137: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
+	77,  // 138: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
+	79,  // 139: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
+	81,  // 140: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
+	83,  // 141: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
+	85,  // 142: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
+	87,  // 143: lockstep.v1.AdminService.Backup:output_type -> lockstep.v1.BackupResponse
+	89,  // 144: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
+	75,  // 145: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
+	105, // [105:146] is the sub-list for method output_type
+	64,  // [64:105] is the sub-list for method input_type
+	64,  // [64:64] is the sub-list for extension type_name
+	64,  // [64:64] is the sub-list for extension extendee
+	0,   // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_admin_proto_init() }
@@ -5333,7 +5520,7 @@ func file_lockstep_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_admin_proto_rawDesc), len(file_lockstep_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   89,
+			NumMessages:   91,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

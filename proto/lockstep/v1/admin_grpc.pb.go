@@ -27,6 +27,7 @@ const (
 	AdminService_DeletePool_FullMethodName       = "/lockstep.v1.AdminService/DeletePool"
 	AdminService_Undo_FullMethodName             = "/lockstep.v1.AdminService/Undo"
 	AdminService_ListRevisions_FullMethodName    = "/lockstep.v1.AdminService/ListRevisions"
+	AdminService_DiffRevision_FullMethodName     = "/lockstep.v1.AdminService/DiffRevision"
 	AdminService_ListConfigs_FullMethodName      = "/lockstep.v1.AdminService/ListConfigs"
 	AdminService_ListRendered_FullMethodName     = "/lockstep.v1.AdminService/ListRendered"
 	AdminService_GetRenderedFile_FullMethodName  = "/lockstep.v1.AdminService/GetRenderedFile"
@@ -84,6 +85,8 @@ type AdminServiceClient interface {
 	Undo(ctx context.Context, in *UndoRequest, opts ...grpc.CallOption) (*UndoResponse, error)
 	// ListRevisions lists the revisions that are kept, oldest first.
 	ListRevisions(ctx context.Context, in *ListRevisionsRequest, opts ...grpc.CallOption) (*ListRevisionsResponse, error)
+	// DiffRevision says how a revision differs from the one before it, or from another; NOT_FOUND if either is not kept.
+	DiffRevision(ctx context.Context, in *DiffRevisionRequest, opts ...grpc.CallOption) (*DiffRevisionResponse, error)
 	// ListConfigs lists the applied configs by name.
 	ListConfigs(ctx context.Context, in *ListConfigsRequest, opts ...grpc.CallOption) (*ListConfigsResponse, error)
 	// ListRendered lists the rendered configs of the revisions that are kept, oldest first.
@@ -239,6 +242,16 @@ func (c *adminServiceClient) ListRevisions(ctx context.Context, in *ListRevision
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListRevisionsResponse)
 	err := c.cc.Invoke(ctx, AdminService_ListRevisions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) DiffRevision(ctx context.Context, in *DiffRevisionRequest, opts ...grpc.CallOption) (*DiffRevisionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DiffRevisionResponse)
+	err := c.cc.Invoke(ctx, AdminService_DiffRevision_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -642,6 +655,8 @@ type AdminServiceServer interface {
 	Undo(context.Context, *UndoRequest) (*UndoResponse, error)
 	// ListRevisions lists the revisions that are kept, oldest first.
 	ListRevisions(context.Context, *ListRevisionsRequest) (*ListRevisionsResponse, error)
+	// DiffRevision says how a revision differs from the one before it, or from another; NOT_FOUND if either is not kept.
+	DiffRevision(context.Context, *DiffRevisionRequest) (*DiffRevisionResponse, error)
 	// ListConfigs lists the applied configs by name.
 	ListConfigs(context.Context, *ListConfigsRequest) (*ListConfigsResponse, error)
 	// ListRendered lists the rendered configs of the revisions that are kept, oldest first.
@@ -740,6 +755,9 @@ func (UnimplementedAdminServiceServer) Undo(context.Context, *UndoRequest) (*Und
 }
 func (UnimplementedAdminServiceServer) ListRevisions(context.Context, *ListRevisionsRequest) (*ListRevisionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListRevisions not implemented")
+}
+func (UnimplementedAdminServiceServer) DiffRevision(context.Context, *DiffRevisionRequest) (*DiffRevisionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DiffRevision not implemented")
 }
 func (UnimplementedAdminServiceServer) ListConfigs(context.Context, *ListConfigsRequest) (*ListConfigsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListConfigs not implemented")
@@ -976,6 +994,24 @@ func _AdminService_ListRevisions_Handler(srv interface{}, ctx context.Context, d
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).ListRevisions(ctx, req.(*ListRevisionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_DiffRevision_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DiffRevisionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DiffRevision(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DiffRevision_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DiffRevision(ctx, req.(*DiffRevisionRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1544,6 +1580,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListRevisions",
 			Handler:    _AdminService_ListRevisions_Handler,
+		},
+		{
+			MethodName: "DiffRevision",
+			Handler:    _AdminService_DiffRevision_Handler,
 		},
 		{
 			MethodName: "ListConfigs",

@@ -73,7 +73,7 @@ func (s *Service) DeletePool(ctx context.Context, req *pb.DeletePoolRequest) (*p
 
 // Undo implements pb.AdminServiceServer.
 func (s *Service) Undo(ctx context.Context, req *pb.UndoRequest) (*pb.UndoResponse, error) {
-	change, err := s.reviser.Undo(ctx, actor(ctx), req.GetTo(), req.GetForce())
+	change, err := s.reviser.Undo(ctx, actor(ctx), req)
 	return &pb.UndoResponse{Change: change}, err
 }
 

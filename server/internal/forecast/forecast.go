@@ -41,12 +41,16 @@ type forecaster struct {
 	unread, unwritten int64
 }
 
-// Make returns the plan.
-func Make(in Input) (*pb.PlanResponse, error) {
-	f := &forecaster{
+func newForecaster(in Input) *forecaster {
+	return &forecaster{
 		Input: in, sides: map[string]*side{}, comparisons: map[route]*comparison{}, diffs: map[string]contentDiff{},
 		unread: maxRead, unwritten: maxWritten,
 	}
+}
+
+// Make returns the plan.
+func Make(in Input) (*pb.PlanResponse, error) {
+	f := newForecaster(in)
 	resp := &pb.PlanResponse{
 		Revision: in.Before.Number, Changed: in.Change.GetChanged(), Objects: in.Change.GetObjects(), Warnings: in.Change.GetWarnings(),
 		Rules: details(rules(in.Before.Disruption), rules(in.After.Disruption)), Tally: &pb.Tally{},

@@ -19,6 +19,7 @@ var roles = map[string][]pki.Role{
 	pb.AdminService_Plan_FullMethodName:             users,
 	pb.AdminService_PlanStream_FullMethodName:       users,
 	pb.AdminService_ListRevisions_FullMethodName:    users,
+	pb.AdminService_DiffRevision_FullMethodName:     users,
 	pb.AdminService_ListConfigs_FullMethodName:      users,
 	pb.AdminService_ListRendered_FullMethodName:     users,
 	pb.AdminService_ListPools_FullMethodName:        users,

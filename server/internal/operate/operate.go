@@ -65,6 +65,9 @@ func (o Operator) Approve(req *pb.ApprovePoolRequest) (int32, error) {
 		return 0, status.Errorf(codes.Aborted, "the target of pool %s is %s, not %.200q; look at it before you approve", pool, target, req.GetTarget())
 	}
 	_, d := o.Fleet.Decide(pool, o.Tx.Now)
+	if step := req.GetStep(); step != 0 && d.Step != 0 && int(step) != d.Step {
+		return 0, status.Errorf(codes.Aborted, "pool %s is at step %d, not %d; look at it before you approve", pool, d.Step, step)
+	}
 	if !d.Approvable {
 		return 0, status.Errorf(codes.FailedPrecondition, "no step of pool %s waits for approval (%s)", pool, d.Message())
 	}

@@ -42,9 +42,8 @@ func (*Reviser) applying(req *pb.ApplyRequest) (func(*draft) error, error) {
 		return nil, &Refusal{diagnostics}
 	}
 	return func(d *draft) error {
-		if want := req.GetIfRevision(); want != 0 && want != d.base.Number {
-			return status.Errorf(codes.Aborted, "the latest revision is %d, not %d, so nothing was changed; "+
-				"`lockstep rollout history` tells who made it", d.base.Number, want)
+		if err := d.expect(req.GetIfRevision()); err != nil {
+			return err
 		}
 		d.diagnostics, d.grows, d.strict = slices.Clone(diagnostics), true, req.GetStrict()
 		if err := d.put(objects); err != nil {
@@ -62,6 +61,15 @@ func (*Reviser) applying(req *pb.ApplyRequest) (func(*draft) error, error) {
 		d.diagnostics = append(d.diagnostics, objects.CheckOrder(pools)...)
 		return nil
 	}, nil
+}
+
+// expect refuses a draft whose base is not the revision that the caller has looked at. With 0, any will do.
+func (d *draft) expect(want int32) error {
+	if want != 0 && want != d.base.Number {
+		return status.Errorf(codes.Aborted, "the latest revision is %d, not %d, so nothing was changed; "+
+			"`lockstep rollout history` tells who made it", d.base.Number, want)
+	}
+	return nil
 }
 
 // admit checks a request, and returns its files.

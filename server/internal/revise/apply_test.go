@@ -70,10 +70,10 @@ func TestTargetRevisionMovesOnlyWithTheHash(t *testing.T) {
 	r.apply("A")
 	r.apply("B")
 	stamped("worker", 3)
-	_, err := r.Undo(t.Context(), "tester", 0, false)
+	_, err := r.Undo(t.Context(), "tester", &pb.UndoRequest{})
 	r.must(err)
 	stamped("worker", 4)
-	if change, err := r.Undo(t.Context(), "tester", 2, false); err != nil || change.GetChanged() {
+	if change, err := r.Undo(t.Context(), "tester", &pb.UndoRequest{To: 2}); err != nil || change.GetChanged() {
 		t.Errorf("an undo to the same contents: %v, %v", change, err)
 	}
 	r.does("created pool db, changed pool worker", "", &pb.ApplyRequest{}, poolDoc("worker", "maxFailures: 1"), poolDoc("db", ""))
@@ -98,7 +98,7 @@ func TestPruneDeletesOnlyWhatTheOwnerApplied(t *testing.T) {
 	r.does(pruned, "worker is built in", &pb.ApplyRequest{Owner: "git", Prune: true, DryRun: true}, a)
 	r.does(pruned, "worker is built in", pruning("git"), a)
 	r.does("", "", pruning("git"), a)
-	_, err := r.Undo(t.Context(), "tester", 0, false)
+	_, err := r.Undo(t.Context(), "tester", &pb.UndoRequest{})
 	r.must(err)
 	r.does(pruned, "worker is built in", pruning("git"), a)
 
@@ -155,7 +155,7 @@ func TestGoingBackToAFailedTargetSaysSo(t *testing.T) {
 	})
 	says("")(r.try("a", "bad"))
 	says("")(r.try("a", "good"))
-	says("n (no disk)")(r.Undo(t.Context(), "tester", 0, false))
+	says("n (no disk)")(r.Undo(t.Context(), "tester", &pb.UndoRequest{}))
 	says("")(r.try("fix", "x"))
 	says("n (no disk)")(r.DeleteConfig(t.Context(), "tester", "fix"))
 	r.apply("good")

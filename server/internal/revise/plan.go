@@ -33,8 +33,14 @@ func (r *Reviser) Plan(ctx context.Context, req *pb.PlanRequest) (*pb.PlanRespon
 	if err := r.state.Read(ctx, func(f *state.Fleet) error { in.Fleet = forecast.Snapshot(f); return nil }); err != nil {
 		return nil, err
 	}
-	in.Load = func(digest string) (data []byte, err error) {
-		data, drafted := d.blobs[digest]
+	in.Load = r.loader(ctx, d.blobs)
+	return forecast.Make(in)
+}
+
+// loader returns a forecast's Load, which reads a draft's blobs or else the store's.
+func (r *Reviser) loader(ctx context.Context, blobs map[string][]byte) func(digest string) ([]byte, error) {
+	return func(digest string) (data []byte, err error) {
+		data, drafted := blobs[digest]
 		if !drafted {
 			data, err = r.store.Blob(ctx, digest)
 		}
@@ -46,5 +52,4 @@ func (r *Reviser) Plan(ctx context.Context, req *pb.PlanRequest) (*pb.PlanRespon
 		}
 		return data, errors.Join(err, ctx.Err())
 	}
-	return forecast.Make(in)
 }

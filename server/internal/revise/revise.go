@@ -128,12 +128,15 @@ func NoPool(name string) error {
 	return status.Errorf(codes.NotFound, "there is no pool %q; `lockstep get pools` lists them", name)
 }
 
-// Undo makes a new revision with the contents of an older one: that numbered to, or with 0 the one before the head.
-// Without force, it must delete no pool that has nodes.
-func (r *Reviser) Undo(ctx context.Context, actor string, to int32, force bool) (*pb.Change, error) {
+// Undo makes a new revision with the contents of an older one: that numbered req.To, or with 0 the one before the head.
+// Without req.Force, it must delete no pool that has nodes.
+func (r *Reviser) Undo(ctx context.Context, actor string, req *pb.UndoRequest) (*pb.Change, error) {
 	return r.revise(ctx, actor, func(d *draft) error {
-		number := to
-		if to == 0 {
+		if err := d.expect(req.GetIfRevision()); err != nil {
+			return err
+		}
+		number := req.GetTo()
+		if number == 0 {
 			if number = d.base.Number - 1; number == 0 {
 				return status.Error(codes.FailedPrecondition, "there is nothing to undo: this is the first revision")
 			}
@@ -142,18 +145,24 @@ func (r *Reviser) Undo(ctx context.Context, actor string, to int32, force bool) 
 		if err != nil {
 			return err
 		}
-		i := slices.IndexFunc(revisions, func(rev *record.Revision) bool { return rev.GetInfo().GetNumber() == number })
-		if i < 0 {
-			return status.Errorf(codes.NotFound, "there is no revision %d; `lockstep rollout history` lists those that are kept", number)
-		}
-		old := &record.Catalog{}
-		if err := r.state.Load(ctx, revisions[i].GetCatalog().GetDigest(), old); err != nil {
+		_, old, err := r.kept(ctx, revisions, number)
+		if err != nil {
 			return err
 		}
 		d.restore(old, number)
-		d.force = force
+		d.force = req.GetForce()
 		return nil
 	})
+}
+
+// kept returns one of some revisions, and its catalog.
+func (r *Reviser) kept(ctx context.Context, revisions []*record.Revision, number int32) (*pb.Revision, *record.Catalog, error) {
+	i := slices.IndexFunc(revisions, func(rev *record.Revision) bool { return rev.GetInfo().GetNumber() == number })
+	if i < 0 {
+		return nil, nil, status.Errorf(codes.NotFound, "there is no revision %d; `lockstep rollout history` lists those that are kept", number)
+	}
+	catalog := &record.Catalog{}
+	return revisions[i].GetInfo(), catalog, r.state.Load(ctx, revisions[i].GetCatalog().GetDigest(), catalog)
 }
 
 func (r *Reviser) head(ctx context.Context) (head *state.Head, err error) {

@@ -120,7 +120,7 @@ func TestCollectionKeepsWhatNodesNeedAndWhatUndoCanReach(t *testing.T) {
 			t.Errorf("failures: %v", f.Failures)
 		}
 	})
-	if _, err := r.Undo(ctx, "tester", 4, false); status.Code(err) != codes.NotFound {
+	if _, err := r.Undo(ctx, "tester", &pb.UndoRequest{To: 4}); status.Code(err) != codes.NotFound {
 		t.Errorf("undo to a collected revision: %v", err)
 	}
 
@@ -134,7 +134,7 @@ func TestCollectionKeepsWhatNodesNeedAndWhatUndoCanReach(t *testing.T) {
 	if writes := revision() - before - 1; writes != 0 {
 		t.Errorf("with nothing to collect, it wrote %d times", writes)
 	}
-	change, err := r.Undo(ctx, "tester", 5, false)
+	change, err := r.Undo(ctx, "tester", &pb.UndoRequest{To: 5})
 	if r.must(err); change.GetRevision() != KeptRevisions+5 || change.GetObjects()[0].GetResult() != "changed" {
 		t.Errorf("undo to the oldest revision: %v", change)
 	}

@@ -12,6 +12,7 @@ import (
 
 func (a *app) rolloutApprove() *cobra.Command {
 	var target string
+	var step int32
 	cmd := &cobra.Command{
 		Use:   "approve POOL",
 		Short: "Let a rollout past the step that waits for approval",
@@ -27,10 +28,13 @@ target, and is taken only once that step's nodes are done.`,
 			if cmd.Flags().Changed("target") && target == "" {
 				return usageError("--target is empty; give the rendered config that `lockstep status` shows for the pool")
 			}
+			if cmd.Flags().Changed("step") && step < 1 {
+				return usageError("--step takes a step's number, from 1 up; `lockstep status` shows the one that the pool is at")
+			}
 			return nil
 		},
 		RunE: a.oneShot(func(ctx context.Context, f *fleet, args []string) error {
-			resp, err := f.Admin().ApprovePool(ctx, &pb.ApprovePoolRequest{Name: args[0], Target: target})
+			resp, err := f.Admin().ApprovePool(ctx, &pb.ApprovePoolRequest{Name: args[0], Target: target, Step: step})
 			if err != nil {
 				return err
 			}
@@ -43,5 +47,7 @@ target, and is taken only once that step's nodes are done.`,
 		}),
 	}
 	a.nameFlag(cmd, &target, "target", "refuse unless the pool's target is the rendered config `NAME`", targetNames)
+	cmd.Flags().Int32Var(&step, "step", 0, "refuse unless the rollout is at step `N`")
+	noCompletion(cmd, "step")
 	return cmd
 }

@@ -161,35 +161,10 @@ To let only one failed node try again, use 'lockstep node retry'.`,
 	}
 }
 
-func (a *app) rolloutHistory() *cobra.Command {
-	var output format
-	cmd := &cobra.Command{
-		Use:     "history",
-		Short:   "List the revisions, oldest first",
-		Long:    "List the revisions that are kept, oldest first. A revision covers all configs and pools.",
-		Example: "  lockstep rollout history",
-		Args:    arguments,
-		RunE: a.oneShot(func(ctx context.Context, f *fleet, _ []string) error {
-			resp, err := f.Admin().ListRevisions(ctx, &pb.ListRevisionsRequest{})
-			if err != nil {
-				return err
-			}
-			if output.structured() {
-				return a.encode(output, resp)
-			}
-			a.table(show.Revisions(resp.GetRevisions()), "There are no revisions. `lockstep apply -f FILE` makes one.")
-			return nil
-		}),
-	}
-	outputFlag(cmd, &output)
-	return cmd
-}
-
 func (a *app) rolloutUndo() *cobra.Command {
 	var (
-		how   revising
-		to    int32
-		force bool
+		how revising
+		req pb.UndoRequest
 	)
 	cmd := &cobra.Command{
 		Use:   "undo",
@@ -200,20 +175,25 @@ As that is itself a revision, a second undo takes the first one back.`,
   lockstep rollout undo --to 12`,
 		Args: arguments,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
-			if cmd.Flags().Changed("to") && to < 1 {
+			if cmd.Flags().Changed("to") && req.GetTo() < 1 {
 				return usageError("--to takes a revision's number, from 1 up; `lockstep rollout history` lists them")
+			}
+			if cmd.Flags().Changed("if-revision") && req.GetIfRevision() < 1 {
+				return usageError("--if-revision takes a revision's number, from 1 up; `lockstep rollout history` lists them")
 			}
 			return nil
 		},
 		RunE: a.connected(func(ctx context.Context, f *fleet, _ []string) error {
 			return a.revise(ctx, f, how, func(ctx context.Context) (*pb.Change, error) {
-				resp, err := f.Admin().Undo(ctx, &pb.UndoRequest{To: to, Force: force})
+				resp, err := f.Admin().Undo(ctx, &req)
 				return resp.GetChange(), err
 			})
 		}),
 	}
-	cmd.Flags().Int32Var(&to, "to", 0, "go back to revision `N` (default the one before the latest)")
-	cmd.Flags().BoolVar(&force, "force", false, "go back even if that deletes a pool that has nodes")
+	cmd.Flags().Int32Var(&req.To, "to", 0, "go back to revision `N` (default the one before the latest)")
+	cmd.Flags().BoolVar(&req.Force, "force", false, "go back even if that deletes a pool that has nodes")
+	cmd.Flags().Int32Var(&req.IfRevision, "if-revision", 0, "refuse unless the latest revision is `N`")
+	noCompletion(cmd, "if-revision")
 	must(cmd.RegisterFlagCompletionFunc("to", a.complete(revisionNumbers)))
 	how.flags(cmd)
 	return cmd

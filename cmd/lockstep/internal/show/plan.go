@@ -119,7 +119,7 @@ func (t planText) pool(p *pb.PoolPlan) {
 	for _, f := range p.GetForecasts() {
 		t.forecast(p, f)
 	}
-	if p.GetTally().GetNodes() == 0 && len(p.GetDifferences()) > 0 {
+	if p.GetTally() != nil && p.GetTally().GetNodes() == 0 && len(p.GetDifferences()) > 0 {
 		t.line(0)
 		t.line(2, t.paint(faint, "The pool has no nodes."))
 	}

@@ -1,0 +1,26 @@
+package forecast
+
+import (
+	"slices"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// Between returns the rules and the pools in which two stored revisions differ. What nodes would do is said only if the way
+// starts at the latest revision, as the nodes of any other day are not known.
+func Between(in Input, fromLatest bool) (changedRules []*pb.Detail, pools []*pb.PoolPlan, err error) {
+	f := newForecaster(in)
+	members, moves := f.place()
+	for _, name := range union(in.Before.Pools, in.After.Pools) {
+		p := f.pool(name, members[name])
+		gains := fromLatest && slices.ContainsFunc(moves, func(move *pb.PoolMove) bool { return move.GetTo() == name })
+		if !fromLatest {
+			p.Tally, p.Forecasts, p.Notes = nil, nil, nil
+		}
+		if gains || p.GetResult() != unchanged || p.GetTarget() != p.GetPreviousTarget() || p.GetHeld() != in.Before.Pools[name].GetHeld() {
+			pools = append(pools, p)
+		}
+	}
+	limitDiffs(pools, maxWritten)
+	return details(rules(in.Before.Disruption), rules(in.After.Disruption)), pools, f.err
+}

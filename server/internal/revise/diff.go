@@ -1,0 +1,67 @@
+package revise
+
+import (
+	"cmp"
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/forecast"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+)
+
+// Diff says how two revisions differ.
+func (r *Reviser) Diff(ctx context.Context, req *pb.DiffRevisionRequest) (*pb.DiffRevisionResponse, error) {
+	if req.GetNumber() < 0 || req.GetBase() < 0 {
+		return nil, status.Error(codes.InvalidArgument, "revisions are counted from 1; `lockstep rollout history` lists them")
+	}
+	head, err := r.head(ctx)
+	if err != nil {
+		return nil, err
+	}
+	revisions, err := r.state.Revisions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	number := cmp.Or(req.GetNumber(), head.Number)
+	resp := &pb.DiffRevisionResponse{Base: cmp.Or(req.GetBase(), number-1)}
+	before, after := &record.Catalog{}, (*record.Catalog)(nil)
+	if resp.Revision, after, err = r.kept(ctx, revisions, number); err != nil {
+		return nil, err
+	}
+	if resp.GetBase() > 0 {
+		if _, before, err = r.kept(ctx, revisions, resp.GetBase()); status.Code(err) == codes.NotFound && req.GetBase() == 0 {
+			return nil, status.Errorf(codes.NotFound, "revision %d is no longer kept, so revision %d cannot be compared with it; its summary is: %s",
+				resp.GetBase(), number, resp.GetRevision().GetSummary())
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	in := forecast.Input{Contents: req.GetContents(), Load: r.loader(ctx, nil)}
+	if in.Before, err = state.NewHead(resp.GetBase(), before); err != nil {
+		return nil, err
+	}
+	if in.After, err = state.NewHead(number, after); err != nil {
+		return nil, err
+	}
+	d := newDraft(in.Before)
+	d.restore(after, number)
+	for name := range d.pools {
+		d.bearing[name] = true
+	}
+	err = r.state.Read(ctx, func(f *state.Fleet) error {
+		d.recallFailures(f)
+		head, in.Fleet = f.Head, forecast.Snapshot(f)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	in.Change = d.change()
+	resp.Objects = in.Change.GetObjects()
+	resp.Rules, resp.Pools, err = forecast.Between(in, resp.GetBase() == head.Number)
+	return resp, err
+}

@@ -1,0 +1,82 @@
+package revise
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+func TestDiffSaysWhatARevisionChanged(t *testing.T) {
+	r := newRig(t, 0)
+	for _, contents := range []string{"one%0Apassword=hunter2%0A", "two%0Apassword=hunter2%0A"} {
+		_, err := r.try("motd", contents)
+		r.must(err)
+	}
+	for _, c := range []struct {
+		req  *pb.DiffRevisionRequest
+		want string
+	}{
+		{&pb.DiffRevisionRequest{Number: 1}, "0>1 created:master created:worker master worker"},
+		{&pb.DiffRevisionRequest{Number: 2}, "1>2 created:motd worker added:/etc/motd +one +password=(hidden)"},
+		{&pb.DiffRevisionRequest{}, "2>3 changed:motd worker changed:/etc/motd -one +two password=(hidden)"},
+		{&pb.DiffRevisionRequest{Contents: pb.Disclosure_DISCLOSURE_ALL}, "2>3 changed:motd worker changed:/etc/motd -one +two password=hunter2"},
+		{&pb.DiffRevisionRequest{Contents: pb.Disclosure_DISCLOSURE_NONE}, "2>3 changed:motd worker changed:/etc/motd"},
+		{&pb.DiffRevisionRequest{Base: 3, Number: 1}, "3>1 deleted:motd worker tally removed:/etc/motd"},
+		{&pb.DiffRevisionRequest{Base: 2, Number: 2}, "2>2"},
+	} {
+		diff, err := r.Diff(t.Context(), c.req)
+		r.must(err)
+		got := []string{fmt.Sprintf("%d>%d", diff.GetBase(), diff.GetRevision().GetNumber())}
+		for _, o := range diff.GetObjects() {
+			got = append(got, o.GetResult()+":"+o.GetName())
+		}
+		for _, p := range diff.GetPools() {
+			if got = append(got, p.GetName()); p.GetTally() != nil {
+				got = append(got, "tally")
+			}
+			for _, d := range p.GetDifferences() {
+				got = append(got, d.GetResult()+":"+d.GetName())
+				if _, lines, _ := strings.Cut(d.GetDiff(), "\n"); d.GetResult() != "removed" {
+					got = append(got, strings.Fields(lines)...)
+				}
+			}
+		}
+		if got := strings.Join(got, " "); got != c.want {
+			t.Errorf("%v:\n got %s\nwant %s", c.req, got, c.want)
+		}
+	}
+}
+
+func TestDiffSaysWhichRevisionIsNotKept(t *testing.T) {
+	r := newRig(t, 0)
+	for i := range KeptRevisions {
+		r.apply(fmt.Sprint("v", i))
+	}
+	r.must(r.Collect(t.Context(), time.Now()))
+	for number, want := range map[int32]string{
+		-1: "counted from 1", 1: "there is no revision 1", 2: "revision 1 is no longer kept", 999: "there is no revision 999",
+	} {
+		if _, err := r.Diff(t.Context(), &pb.DiffRevisionRequest{Number: number}); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("revision %d: got %v, want %q", number, err, want)
+		}
+	}
+}
+
+func TestUndoIsRefusedAfterANewerRevision(t *testing.T) {
+	r := newRig(t, 0)
+	r.apply("seen")
+	r.apply("not-seen")
+	if _, err := r.Undo(t.Context(), "tester", &pb.UndoRequest{To: 1, IfRevision: 2}); status.Code(err) != codes.Aborted {
+		t.Errorf("undo from an older revision: %v", err)
+	}
+	change, err := r.Undo(t.Context(), "tester", &pb.UndoRequest{To: 1, IfRevision: 3})
+	if r.must(err); change.GetRevision() != 4 {
+		t.Errorf("undo from the latest revision: %v", change)
+	}
+}
