@@ -110,6 +110,7 @@ func TestAViewerSeesPathsAndPlansButNoSecrets(t *testing.T) {
 		for _, args := range [][]string{
 			{"get", "configs", "a"}, {"get", "configs", "a", "-o", "json"}, {"get", "rendered", "worker"}, {"get", "rendered", "worker", "-o", "yaml"},
 			{"plan", "--show-secrets", "-o", "json", "-f", f.File(config(2))}, {"plan", "-f", f.File(config(2))},
+			{"rollout", "history", "2", "--show-secrets", "-o", "json"},
 		} {
 			r := f.As(as, args...)
 			rig.Contains(t, r.Stdout+r.Stderr, "/etc/plain")

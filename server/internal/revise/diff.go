@@ -28,7 +28,8 @@ func (r *Reviser) Diff(ctx context.Context, req *pb.DiffRevisionRequest) (*pb.Di
 	}
 	number := cmp.Or(req.GetNumber(), head.Number)
 	resp := &pb.DiffRevisionResponse{Base: cmp.Or(req.GetBase(), number-1)}
-	before, after := &record.Catalog{}, (*record.Catalog)(nil)
+	var after *record.Catalog
+	before := &record.Catalog{}
 	if resp.Revision, after, err = r.kept(ctx, revisions, number); err != nil {
 		return nil, err
 	}

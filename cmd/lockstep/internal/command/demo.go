@@ -38,7 +38,7 @@ that is rolled back. It needs no privileges, and writes only to a temporary fold
 		},
 	}
 	cmd.Flags().IntVar(&opts.Nodes, "nodes", 3, "start `N` sandbox nodes")
-	cmd.Flags().BoolVar(&opts.Keep, "keep", false, "stay up afterwards, and print commands to try")
+	cmd.Flags().BoolVar(&opts.Keep, "keep", false, "stay up afterwards, and print a live page's address and commands to try")
 	noCompletion(cmd, "nodes")
 	return cmd
 }

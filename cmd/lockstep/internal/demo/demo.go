@@ -91,8 +91,14 @@ func (s *story) invite() error {
 	if err := os.WriteFile(sample, []byte(configManifest("50-motd", "/etc/motd", "Managed by Lockstep\n")), 0o644); err != nil {
 		return err
 	}
+	address, err := s.startPage()
+	if err != nil {
+		return err
+	}
 	s.say("")
-	s.heading("The fleet stays up. In another terminal, try:")
+	s.heading("The fleet stays up. Follow it in a browser:")
+	s.say("\n  " + address + "\n")
+	s.heading("In another terminal, try:")
 	program := shellWord(os.Args[0])
 	if strings.ContainsRune(os.Args[0], filepath.Separator) {
 		// The other terminal may be in another folder.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/client/node"
+	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/ui"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server"
 )
@@ -109,6 +110,16 @@ func (f *fleet) startNodes(ctx context.Context) error {
 		})
 	}
 	return nil
+}
+
+// startPage serves what `lockstep ui` does, and returns its address.
+func (f *fleet) startPage() (string, error) {
+	page, err := ui.Listen(ui.DefaultListen, f.client)
+	if err != nil {
+		return "", err
+	}
+	f.run(&f.agents, "the page", page.Serve)
+	return page.URL(), nil
 }
 
 // stop ends the nodes first, so that none is left dialling a server that has gone.

@@ -1,0 +1,121 @@
+// What an admin can do, and the words that say what will come of it.
+
+import { call } from "./api.js";
+import { confirm } from "./confirm.js";
+import { objects } from "./diff.js";
+import { h, message } from "./dom.js";
+import { fleet, poolNamed } from "./fleet.js";
+import { stepWords } from "./pools.js";
+import { revisionLink } from "./route.js";
+import { count, number, short } from "./words.js";
+
+const target = (pool) => h("code", { title: pool.target }, short(pool.target) || "no target");
+const retargeted = (pool) =>
+  poolNamed(pool.name)?.target !== pool.target && "The pool's target has changed since this opened. Cancel, and look again.";
+const pace = (pool) => `at most ${number(pool.maxUnavailable)} at a time`;
+
+export function pause(name) {
+  const pool = poolNamed(name);
+  confirm({
+    title: `Pause pool ${name}?`,
+    verb: "Pause",
+    body: [
+      h("p", "No further node starts an update until someone resumes the pool. An apply does not lift the pause."),
+      h("p", `Nodes that have started will finish: ${number(pool.updatingCount)} at present.`),
+    ],
+    lapsed: () => false,
+    run: () => call("PausePool", { name }).then(() => `Pool ${name} is paused.`),
+  });
+}
+
+export function resume(name) {
+  const pool = poolNamed(name);
+  confirm({
+    title: `Resume pool ${name}?`,
+    verb: "Resume",
+    body: [
+      h("p", "The rollout of ", target(pool), ` goes on under the pool's policy, ${pace(pool)}.`),
+      h("p", `${number(pool.updatedCount)} of ${count(pool.nodeCount, "node")} have it so far.`),
+      pool.spec.paused &&
+        h("p.note", { "data-tone": "wait" }, "spec.paused will still pause it, until the pool is applied with paused: false."),
+      pool.halted && h("p.note", { "data-tone": "wait" }, "Its failures will still halt it."),
+    ],
+    lapsed: () => retargeted(pool),
+    run: () =>
+      call("ResumePool", { name }).then((r) =>
+        r.pool.paused ? `spec.paused still pauses pool ${name}.` : `Pool ${name} is resumed.`,
+      ),
+  });
+}
+
+export function approve(name) {
+  const pool = poolNamed(name);
+  const { step } = pool;
+  const { steps } = pool.spec.rollout;
+  const moved = (is) => !is.awaitingApproval || is.step !== step || JSON.stringify(is.spec) !== JSON.stringify(pool.spec);
+  confirm({
+    title: `Approve step ${step} of pool ${name}?`,
+    verb: "Approve",
+    body: [
+      h("p", `${number(pool.updatedCount)} of ${count(pool.nodeCount, "node")} run `, target(pool), "."),
+      h(
+        "p",
+        steps[step]
+          ? `The rollout goes on to step ${step + 1} (${stepWords(steps[step])})`
+          : "The rollout goes on to all the rest of the pool",
+        `, ${pace(pool)}. The approval is for this step of this target only.`,
+      ),
+      pool.failedCount > 0 && h("p.note", { "data-tone": "bad" }, `${count(pool.failedCount, "node")} failed on this target.`),
+      pool.paused && h("p.note", { "data-tone": "wait" }, "The pool stays paused."),
+    ],
+    lapsed: () =>
+      retargeted(pool) ||
+      (moved(poolNamed(name)) && "The step has changed, or no longer waits for approval. Cancel, and look again."),
+    run: () => call("ApprovePool", { name, target: pool.target, step }).then(() => `Step ${step} of pool ${name} is approved.`),
+  });
+}
+
+const verbs = {
+  reboot: "drain and reboot",
+  drain: "drain",
+  restart: "restart a service",
+  reload: "reload",
+  write: "only write files",
+};
+
+function outcome(pool) {
+  const parts = Object.entries(verbs)
+    .filter(([cost]) => pool.tally?.[cost] > 0)
+    .map(([cost, verb]) => `${count(pool.tally[cost], "node")} will ${verb}`);
+  if (pool.result === "deleted") return "is deleted, which is refused if it has nodes";
+  if (!pool.tally) return "changes";
+  return parts.length > 0 ? `${pool.tally.upperBound ? "at most, " : ""}${parts.join(", ")}` : "no node has anything to do";
+}
+
+export function undo(digits) {
+  const to = Number(digits);
+  const head = fleet.revisions[0].number;
+  const tell = (diff) => [
+    h("p", `A new revision gets all the configs and pools of revision ${to}, and rolls out under each pool's policy.`),
+    objects(diff.objects),
+    diff.pools.map((pool) => [
+      h("p", h("strong", `Pool ${pool.name}: `), outcome(pool), "."),
+      pool.notes.map((note) => h("p.note", { "data-tone": "wait" }, message(note))),
+    ]),
+  ];
+  confirm({
+    title: `Go back from revision ${head} to ${to}?`,
+    verb: "Go back",
+    body: call("DiffRevision", { base: head, number: to }).then(tell),
+    lapsed: () =>
+      fleet.revisions[0].number !== head &&
+      `Revision ${fleet.revisions[0].number} has appeared since this opened. Cancel, and look at it.`,
+    async run() {
+      const { change } = await call("Undo", { to, ifRevision: head });
+      location.hash = revisionLink(change.revision);
+      return change.changed
+        ? `Revision ${change.revision} goes back to ${to}.`
+        : `Nothing changed: revision ${head} is the same as ${to}.`;
+    },
+  });
+}

@@ -1,0 +1,48 @@
+// What the page knows of the fleet, and whether that is still true.
+
+import { classify } from "./looks.js";
+
+export const fleet = {
+  caller: null,
+  pools: [],
+  // revisions has the latest first.
+  revisions: [],
+  nodes: new Map(),
+  // members has each pool's nodes in order. Those in none are under "".
+  members: new Map(),
+  // changes counts the updates of nodes, and connections the feeds that have come whole.
+  changes: 0,
+  connections: 0,
+  live: false,
+  // freshAt is when all this was last known to be true, and trouble why it no longer is.
+  freshAt: 0,
+  trouble: "",
+};
+
+export const isAdmin = () => fleet.caller?.role === "ROLE_ADMIN";
+export const poolNamed = (name) => fleet.pools.find((pool) => pool.name === name);
+
+// now stands still while the page is stale, so that no age claims more than is known.
+export const now = () => (fleet.live ? Date.now() : fleet.freshAt);
+
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+// updateNodes changes nodes in place, and sorts again only if one comes, goes or moves.
+export function updateNodes({ changed, removed = [] }, whole) {
+  let moved = whole || removed.length > 0;
+  if (whole) fleet.nodes.clear();
+  for (const name of removed) fleet.nodes.delete(name);
+  fleet.changes++;
+  for (const fresh of changed) {
+    const node = fleet.nodes.get(fresh.name) ?? {};
+    moved ||= node.pool !== fresh.pool;
+    const { name, pool, phase, time, message, labels } = fresh;
+    Object.assign(node, { name, pool, phase, time, message, version: fleet.changes }, classify(fresh));
+    node.words = `${name} ${pool} ${labels} ${message}`.toLowerCase();
+    fleet.nodes.set(name, node);
+  }
+  if (moved) {
+    const sorted = [...fleet.nodes.values()].sort((a, b) => byName(a.name, b.name));
+    fleet.members = Map.groupBy(sorted, (node) => node.pool);
+  }
+}
