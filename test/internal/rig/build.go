@@ -42,7 +42,7 @@ var moduleRoot = sync.OnceValues(func() (string, error) {
 		if err == nil && entry.IsDir() && path != root && entry.Name()[0] == '.' {
 			return fs.SkipDir
 		}
-		if err == nil && strings.HasSuffix(path, ".go") {
+		if err == nil && (strings.HasSuffix(path, ".go") || strings.Contains(path, "/ui/page/")) {
 			_, err = os.Stat(path)
 		}
 		return err
