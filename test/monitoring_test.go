@@ -16,7 +16,7 @@ const (
 	rulesFile     = "../deploy/prometheus/rules.yaml"
 	dashboardFile = "../deploy/grafana/lockstep.json"
 	runbookFile   = "../docs/troubleshoot.md"
-	metricsPage   = "../docs/monitoring.md"
+	metricsPage   = "../docs/reference/metrics.md"
 )
 
 // matches returns the distinct texts that a pattern's only group matches, sorted. There must be some.

@@ -80,7 +80,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
             failureThreshold: 2
-          # For about 1,000 nodes; see docs/performance.md.
+          # For about 1,000 nodes; see docs/reference/performance.md.
           resources:
             requests: {cpu: 100m, memory: 256Mi}
           securityContext:

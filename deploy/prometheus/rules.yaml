@@ -1,4 +1,4 @@
-# Alerts for Lockstep; see docs/monitoring.md. Each Prometheus job is one fleet.
+# Alerts for Lockstep; see docs/reference/metrics.md. Each Prometheus job is one fleet.
 #
 # Only the leader reports the fleet, so its series change their instance at a handover. `max by` drops the instance, and with it
 # any overlap. In the gap between two leaders, the `or ALERTS` line keeps an alert as it was: silence is not a recovery, and

@@ -1,4 +1,4 @@
-// Command bench measures the real binaries, and checks as it goes that they do their work. docs/performance.md has
+// Command bench measures the real binaries, and checks as it goes that they do their work. docs/reference/performance.md has
 // the figures. It runs on Linux, and all its traffic stays on loopback.
 package main
 

@@ -194,7 +194,7 @@ func TestServersInTheCluster(t *testing.T) {
 	c.addNode("n2", nil)
 	hosts := secureEtcd(t, filepath.Join(dir, "fleet"))
 	run(t, "cp", "-r", "../../deploy", dir)
-	blocks := readManual(t, "kubernetes.md").under("Servers in the cluster", 2)
+	blocks := readManual(t, "reference/kubernetes.md").under("Servers in the cluster", 2)
 	if said := bash(t, dir, blocks[0], "KUBECONFIG="+c.admin, "KUBECACHEDIR="+dir); strings.Contains(said, "Warning") {
 		t.Fatal(said)
 	}

@@ -31,7 +31,7 @@ func TestEveryCommandHasExamples(t *testing.T) {
 }
 
 func TestReferenceHasEveryCommandAndFlag(t *testing.T) {
-	page, err := os.ReadFile("../../../../docs/cli.md")
+	page, err := os.ReadFile("../../../../docs/reference/commands.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -48,7 +48,7 @@ func TestReferenceHasEveryCommandAndFlag(t *testing.T) {
 		}
 		own := findSection(sections, heading)
 		if own == "" {
-			t.Errorf("docs/cli.md has no section for %s", cmd.CommandPath())
+			t.Errorf("docs/reference/commands.md has no section for %s", cmd.CommandPath())
 			return
 		}
 		if cmd.HasParent() {
@@ -56,7 +56,7 @@ func TestReferenceHasEveryCommandAndFlag(t *testing.T) {
 		}
 		cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
 			if !regexp.MustCompile("`--" + flag.Name + "[ `]").MatchString(own) {
-				t.Errorf("docs/cli.md does not give --%s under %s", flag.Name, cmd.CommandPath())
+				t.Errorf("docs/reference/commands.md does not give --%s under %s", flag.Name, cmd.CommandPath())
 			}
 		})
 	})
