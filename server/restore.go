@@ -25,18 +25,34 @@ func (s *server) openBackup(cfg store.Config) (*store.Backup, error) {
 		return nil, fmt.Errorf("%s belongs to another fleet than the backup, as it does if a server was started on it after a loss; "+
 			"move it away, or pass an empty --data-dir", s.cfg.DataDir)
 	}
+	// Later starts would find that key first.
+	if own := s.path("seal.key"); cfg.Dir != "" && own != cfg.SealKeyFile && exists(own) {
+		cfg.SealKeyFile = own
+		again, err := store.OpenBackup(s.cfg.RestoreFile, cfg)
+		if err != nil {
+			backup.Close()
+			return nil, fmt.Errorf("%s is not the backup's key; move it away, or pass an empty --data-dir", own)
+		}
+		again.Close()
+	}
 	return backup, nil
 }
 
-// restore fills the store from a backup. To leave the flag on a restored server's command line does no harm.
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// restore fills the store from a backup. A second start with the same backup changes nothing.
 func (s *server) restore(ctx context.Context, backup *store.Backup, cfg store.Config) error {
 	restored, err := backup.Restore(ctx, cfg, func(st *store.Store) error { return state.BeginEpoch(ctx, st, backup.Time, time.Now()) })
 	switch {
 	case errors.Is(err, store.ErrNotEmpty) && cfg.Dir != "":
-		return fmt.Errorf("%s holds a fleet, which a restore does not overwrite; move it away, or pass an empty --data-dir", s.cfg.DataDir)
+		return fmt.Errorf("%s holds a fleet, which a restore does not overwrite; to go on with that fleet, leave out --restore, "+
+			"and to replace it, move it away or pass an empty --data-dir", s.cfg.DataDir)
 	case errors.Is(err, store.ErrNotEmpty):
-		return errors.New("this etcd holds a fleet, which a restore does not overwrite; use another cluster, " +
-			"or stop every server and run `etcdctl del --prefix /lockstep/`")
+		return errors.New("this etcd holds a fleet, which a restore does not overwrite; to go on with that fleet, leave out --restore, " +
+			"and to replace it, stop every server and run `etcdctl del --prefix /lockstep/`")
 	case err != nil:
 		return fmt.Errorf("restoring %s: %w", s.cfg.RestoreFile, err)
 	case restored:

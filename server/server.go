@@ -103,7 +103,9 @@ func (s *server) run(ctx context.Context) error {
 			return err
 		}
 	}
-	if s.store, err = store.Open(ctx, storage); err != nil {
+	if s.store, err = store.Open(ctx, storage); errors.Is(err, store.ErrEmpty) {
+		return s.otherFleet()
+	} else if err != nil {
 		return err
 	}
 	defer s.store.Close()

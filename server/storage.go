@@ -20,7 +20,7 @@ func (s *server) storeConfig() (store.Config, error) {
 	etcd := s.cfg.Etcd
 	cfg := store.Config{
 		Endpoints: etcd.Endpoints, Username: etcd.Username, Password: etcd.Password,
-		SealKeyFile: cmp.Or(s.cfg.SealKeyFile, s.path("seal.key")), Format: state.Format, Logger: s.log,
+		SealKeyFile: cmp.Or(s.cfg.SealKeyFile, s.path("seal.key")), Format: state.Format, Existing: s.knownCA() != nil, Logger: s.log,
 	}
 	switch {
 	case len(etcd.Endpoints) == 0:

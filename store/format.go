@@ -38,7 +38,9 @@ func (s *Store) checkFormat(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	if version == 0 {
+	if version == 0 && cfg.Existing {
+		return ErrEmpty
+	} else if version == 0 {
 		if err := s.markNew(ctx, cfg); err != nil {
 			return err
 		}

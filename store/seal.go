@@ -54,7 +54,7 @@ func loadSealer(path string) (*sealer, error) {
 	}
 	secret, err := hex.DecodeString(string(bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff")))))
 	if err != nil || len(secret) != keySize {
-		return nil, fmt.Errorf("%s is not a seal key, which is 64 hex digits; `openssl rand -hex 32` makes one for a new store", path)
+		return nil, fmt.Errorf("%s is not a seal key, which is 64 hex digits; use the fleet's seal.key, or for a new fleet `openssl rand -hex 32`", path)
 	}
 	keys, err := hkdf.Key(sha256.New, secret, nil, "lockstep store", 2*keySize)
 	if err != nil {

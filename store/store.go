@@ -37,6 +37,8 @@ var (
 	// ErrFormat means that a later release wrote the store.
 	ErrFormat = errors.New("the store has a newer format than this release knows")
 
+	// ErrEmpty means that there is no store where one was expected.
+	ErrEmpty = errors.New("the store is empty")
 	// ErrNotEmpty means that a restore found a store in its place.
 	ErrNotEmpty = errors.New("the store is not empty")
 
@@ -57,6 +59,8 @@ type Config struct {
 	SealKeyFile string
 	// Format is the version of the caller's records. A new store is marked with it, and one with a higher mark is refused.
 	Format int
+	// Existing makes Open refuse a new store with ErrEmpty, and leave it as it is.
+	Existing bool
 	// Quota is the most bytes that the embedded member may hold. Zero is 4 GiB.
 	Quota int64
 	// CompactEvery is how long etcd's own history is kept. Zero is a minute, or for the embedded member 10 s.

@@ -3432,7 +3432,7 @@ type DeleteNodeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The node's name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Delete it even if it holds a slot, which frees the slot.
+	// Delete it even if it holds a slot, which frees the slot. After a restore: keep it out although it is not on record.
 	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 	"github.com/lockstep-fleet/lockstep/server/internal/operate"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/server/internal/view"
@@ -98,11 +99,26 @@ func (s *Service) ReleaseNode(ctx context.Context, req *pb.ReleaseNodeRequest) (
 
 // DeleteNode implements pb.AdminServiceServer.
 func (s *Service) DeleteNode(ctx context.Context, req *pb.DeleteNodeRequest) (*pb.DeleteNodeResponse, error) {
-	_, err := s.editNode(ctx, req.GetName(), func(o operate.Operator, n *state.Node) error { return o.Delete(n, req.GetForce()) })
-	return &pb.DeleteNodeResponse{}, err
+	if err := s.state.Sync(ctx); err != nil {
+		return nil, err
+	}
+	return &pb.DeleteNodeResponse{}, s.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+		switch name := req.GetName(); {
+		case f.Nodes[name] != nil:
+			return operate.Operator{Name: actor(ctx), Fleet: f, Tx: tx}.Delete(f.Nodes[name], req.GetForce())
+		case !f.Epoch.Readmitting(tx.Now) || !identity.IsNodeName(name):
+			return noNode(name)
+		case !req.GetForce():
+			return status.Errorf(codes.NotFound, "there is no node %q; if it joined after the restored backup and must stay out, pass --force", name)
+		default:
+			tx.RetireName(name)
+			tx.Audit(actor(ctx), "keep node "+name+" out")
+			return nil
+		}
+	})
 }
 
-// editNode changes a node that exists, and returns it afterwards if it still does.
+// editNode changes a node that exists, and returns it afterwards, unless it has been deleted meanwhile.
 func (s *Service) editNode(ctx context.Context, name string, edit func(operate.Operator, *state.Node) error) (node *pb.Node, err error) {
 	if err := s.state.Sync(ctx); err != nil {
 		return nil, err

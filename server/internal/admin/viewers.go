@@ -30,7 +30,7 @@ func nodePlan(ctx context.Context, plan *pb.NodePlan) *pb.NodePlan {
 	plan = proto.CloneOf(plan)
 	for _, change := range plan.GetChanges() {
 		if change.GetSubject() == pb.NodeChangeSubject_NODE_CHANGE_SUBJECT_ARGUMENT {
-			change.Name = forecast.Mask(change.GetName(), pb.Disclosure_DISCLOSURE_NONE)
+			change.Name = forecast.MaskArgument(change.GetName(), pb.Disclosure_DISCLOSURE_NONE)
 		}
 	}
 	return plan
@@ -65,12 +65,12 @@ func redact(spec *pb.MachineSpec, origins []*pb.Origin) {
 	}
 	for _, arguments := range [][]string{spec.GetKernelArguments(), spec.GetAbsentKernelArguments()} {
 		for i, argument := range arguments {
-			arguments[i] = forecast.Mask(argument, pb.Disclosure_DISCLOSURE_NONE)
+			arguments[i] = forecast.MaskArgument(argument, pb.Disclosure_DISCLOSURE_NONE)
 		}
 	}
 	for _, origin := range origins {
 		if origin.GetKind() == "kernelArgument" {
-			origin.Name = forecast.Mask(origin.GetName(), pb.Disclosure_DISCLOSURE_NONE)
+			origin.Name = forecast.MaskArgument(origin.GetName(), pb.Disclosure_DISCLOSURE_NONE)
 		}
 	}
 }

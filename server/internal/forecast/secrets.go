@@ -60,11 +60,22 @@ func hasCredential(data []byte) bool {
 	}, func(mark string) bool { return bytes.Contains(data, []byte(mark)) })
 }
 
-func (f *forecaster) mask(line string) string { return Mask(line, f.Contents) }
+// secretArgument matches a kernel argument that is named like a secret or has a login in it, up to its value.
+var secretArgument = regexp.MustCompile(`(?i)^([^=]*(?:pw|pass|cred|secret|token|psk|auth)[^=]*=)|^([^=]*=).*:.*@`)
 
-// Mask hides the secrets in one line of something that is shown otherwise. The patterns are slow, so each is tried only on a
+// MaskArgument hides the secrets in a kernel argument.
+func MaskArgument(argument string, contents pb.Disclosure) string {
+	if key := secretArgument.FindStringSubmatch(argument); key != nil && contents != pb.Disclosure_DISCLOSURE_ALL {
+		return key[1] + key[2] + hidden
+	}
+	return maskLine(argument, contents)
+}
+
+func (f *forecaster) mask(line string) string { return maskLine(line, f.Contents) }
+
+// maskLine hides the secrets in one line of something that is shown otherwise. The patterns are slow, so each is tried only on a
 // line that has some part of it.
-func Mask(line string, contents pb.Disclosure) string {
+func maskLine(line string, contents pb.Disclosure) string {
 	lower := strings.ToLower(line)
 	has := func(parts ...string) bool {
 		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(lower, part) })

@@ -69,11 +69,18 @@ func (c *comparison) compareKernel() {
 	}
 	d := c.difference(entry{kind: "kernelArguments"}, true, true)
 	d.Details = c.credit("kernelArgument", append(items("argument", before, after), absent...))
-	if len(d.GetDetails()) == 0 {
-		detail(d, "order", strings.Join(before, " "), strings.Join(after, " "))
+	masked := func(arguments ...string) string {
+		shown := make([]string, len(arguments))
+		for i, argument := range arguments {
+			shown[i] = MaskArgument(argument, c.Contents)
+		}
+		return strings.Join(shown, " ")
 	}
 	for _, told := range d.GetDetails() {
-		told.Before, told.After = c.mask(told.GetBefore()), c.mask(told.GetAfter())
+		told.Before, told.After = masked(told.GetBefore()), masked(told.GetAfter())
+	}
+	if len(d.GetDetails()) == 0 {
+		detail(d, "order", masked(before...), masked(after...))
 	}
 	// An argument that comes or goes may be the machine's own too. One whose value is replaced cannot stay.
 	replaced := slices.ContainsFunc(without(before, after), func(old string) bool {

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -24,11 +25,14 @@ import (
 
 var nodeName = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]{0,251}[A-Za-z0-9])?$`)
 
+// IsNodeName says whether a node can have a name.
+func IsNodeName(name string) bool { return nodeName.MatchString(name) }
+
 // Join admits a node and certifies its key. A node whose key is on record needs no token: that makes joining safe to
 // repeat, and renews a certificate. Replaying the request gains nothing, since the certificate is for that key.
 // Lookup gives a new node its Kubernetes labels from the start, so that it is never in the wrong pool for want of them.
 func (d *Door) Join(ctx context.Context, req *pb.JoinRequest, lookup func() (*record.Kubernetes, error)) (*pb.JoinResponse, error) {
-	if !nodeName.MatchString(req.GetName()) {
+	if !IsNodeName(req.GetName()) {
 		return nil, status.Error(codes.InvalidArgument,
 			"a node's name is at most 253 letters, digits, dots, dashes and underscores, and starts and ends with a letter or digit; set one with --name")
 	}
@@ -114,7 +118,8 @@ func (d *Door) admit(ctx context.Context, req *pb.JoinRequest, key []byte, looku
 			// Its slot and its attempts are kept by name. What the old machine ran and reported says nothing of this one.
 			rec, verb = proto.CloneOf(existing.Node), "replace"
 			rec.KeyDigest, rec.Labels, rec.Session, rec.Current, rec.Report = key, stored.GetInfo().GetLabels(), nil, nil, nil
-			tx.Retire(existing.Node)
+			rec.KeyTime = timestamppb.New(tx.Now)
+			tx.RetireKey(existing.Node)
 		}
 		if !d.admissions.AllowN(tx.Now, 1) {
 			return status.Errorf(codes.ResourceExhausted, "this server admits %d machines at once and %d a second after that; try again", admissionBurst, admissionRate)

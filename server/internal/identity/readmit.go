@@ -2,8 +2,10 @@ package identity
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -19,29 +21,36 @@ func (d *Door) Readmit(ctx context.Context, caller pki.Identity) error {
 	issued := pki.Issued(caller.Certificate)
 	lost := func(f *state.Fleet) bool {
 		n := f.Nodes[caller.Name]
-		return f.Epoch.Lost(issued) && (n == nil || n.GetRestored().GetUnheard() && !bytes.Equal(n.Key(), caller.KeyDigest))
+		if lost := f.Epoch.Lost(issued, time.Now()); n == nil || !lost {
+			return lost
+		}
+		// Of two machines under one name, the later has replaced the earlier. A certificate's time has whole seconds.
+		return !bytes.Equal(n.Key(), caller.KeyDigest) && !issued.Before(cmp.Or(n.GetKeyTime(), n.GetJoinTime()).AsTime().Truncate(time.Second))
 	}
 	for {
 		var due bool
 		if d.state.Peek(func(f *state.Fleet) { due = lost(f) }); !due {
 			return nil
 		}
-		if retired, err := d.state.Retired(ctx, caller.KeyDigest); err != nil || retired {
+		retired, unless, err := d.state.Retired(ctx, caller.Name, caller.KeyDigest, issued)
+		if err != nil || retired {
 			return err
 		}
-		_, err := d.state.Try(ctx, func(f *state.Fleet, tx *state.Tx) error {
+		_, err = d.state.Try(ctx, func(f *state.Fleet, tx *state.Tx) error {
 			if !lost(f) {
 				return nil
 			}
-			rec := &record.Node{Name: caller.Name, JoinTime: timestamppb.New(issued), Restored: &record.Restored{Unheard: true}}
-			rec.NextArchive = tx.Now.UnixMicro()
+			rec := &record.Node{Name: caller.Name, JoinTime: timestamppb.New(issued), NextArchive: tx.Now.UnixMicro()}
 			if replaced := f.Nodes[caller.Name]; replaced != nil {
-				tx.Retire(replaced.Node)
+				tx.RetireKey(replaced.Node)
 				rec = replaced.Draft()
+				rec.KeyTime, rec.Session, rec.Current, rec.Report = timestamppb.New(issued), nil, nil, nil
 			}
 			rec.KeyDigest, rec.Labels = caller.KeyDigest, pki.Labels(caller.Certificate)
 			rec.Restored = &record.Restored{Unheard: true, Hashes: rec.GetRestored().GetHashes(), Readmitted: true}
-			tx.RequireUnretired(caller.KeyDigest)
+			for _, c := range unless {
+				tx.Require(c)
+			}
 			tx.PutNode(rec)
 			tx.Audit(state.RestoreActor, state.Readmit+caller.Name+", which joined after the backup")
 			return nil

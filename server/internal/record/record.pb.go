@@ -713,7 +713,9 @@ type Node struct {
 	// The id of its newest session, also after that ended.
 	LastSession string `protobuf:"bytes,18,opt,name=last_session,json=lastSession,proto3" json:"last_session,omitempty"`
 	// Set from a restore until the node runs its pool's target.
-	Restored      *Restored `protobuf:"bytes,19,opt,name=restored,proto3" json:"restored,omitempty"`
+	Restored *Restored `protobuf:"bytes,19,opt,name=restored,proto3" json:"restored,omitempty"`
+	// When its present key took the name over. Unset if it joined with that key.
+	KeyTime       *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=key_time,json=keyTime,proto3" json:"key_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -881,6 +883,13 @@ func (x *Node) GetRestored() *Restored {
 	return nil
 }
 
+func (x *Node) GetKeyTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.KeyTime
+	}
+	return nil
+}
+
 // Restored is what a restored backup knew of a node.
 type Restored struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -889,7 +898,9 @@ type Restored struct {
 	// The hashes of what it ran, and of what it was moving to.
 	Hashes []string `protobuf:"bytes,2,rep,name=hashes,proto3" json:"hashes,omitempty"`
 	// It joined after the backup was taken. Set only while it is unheard.
-	Readmitted    bool `protobuf:"varint,3,opt,name=readmitted,proto3" json:"readmitted,omitempty"`
+	Readmitted bool `protobuf:"varint,3,opt,name=readmitted,proto3" json:"readmitted,omitempty"`
+	// The hash of what it ran. Set only while it is unheard.
+	Ran           string `protobuf:"bytes,4,opt,name=ran,proto3" json:"ran,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -945,13 +956,18 @@ func (x *Restored) GetReadmitted() bool {
 	return false
 }
 
-// Retirement says that a node's key was deleted or replaced.
+func (x *Restored) GetRan() string {
+	if x != nil {
+		return x.Ran
+	}
+	return ""
+}
+
+// Retirement says that a node's key or name was deleted, or its key replaced.
 type Retirement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// When.
-	Time *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
-	// When the node had joined.
-	JoinTime      *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=join_time,json=joinTime,proto3" json:"join_time,omitempty"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -989,13 +1005,6 @@ func (*Retirement) Descriptor() ([]byte, []int) {
 func (x *Retirement) GetTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.Time
-	}
-	return nil
-}
-
-func (x *Retirement) GetJoinTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.JoinTime
 	}
 	return nil
 }
@@ -1630,7 +1639,7 @@ type Epoch struct {
 	BackupTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=backup_time,json=backupTime,proto3" json:"backup_time,omitempty"`
 	// The revision that the last restore brought back.
 	Revision int32 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
-	// What each restore lost, oldest first.
+	// What the latest restores lost, oldest first.
 	Gaps          []*Gap `protobuf:"bytes,4,rep,name=gaps,proto3" json:"gaps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1876,7 +1885,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\tsoak_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\bsoakTime\x12\x1f\n" +
 	"\vsoak_tenure\x18\a \x01(\x03R\n" +
 	"soakTenure\x12)\n" +
-	"\x06policy\x18\b \x03(\v2\x11.lockstep.v1.StepR\x06policy\"\x80\a\n" +
+	"\x06policy\x18\b \x03(\v2\x11.lockstep.v1.StepR\x06policy\"\xb7\a\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
 	"\x06labels\x18\x02 \x03(\v2$.lockstep.record.v1.Node.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -1900,20 +1909,21 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\aheld_by\x18\x10 \x01(\tR\x06heldBy\x12\x1a\n" +
 	"\brebooted\x18\x11 \x01(\tR\brebooted\x12!\n" +
 	"\flast_session\x18\x12 \x01(\tR\vlastSession\x128\n" +
-	"\brestored\x18\x13 \x01(\v2\x1c.lockstep.record.v1.RestoredR\brestored\x1a9\n" +
+	"\brestored\x18\x13 \x01(\v2\x1c.lockstep.record.v1.RestoredR\brestored\x125\n" +
+	"\bkey_time\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\akeyTime\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\\\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"n\n" +
 	"\bRestored\x12\x18\n" +
 	"\aunheard\x18\x01 \x01(\bR\aunheard\x12\x16\n" +
 	"\x06hashes\x18\x02 \x03(\tR\x06hashes\x12\x1e\n" +
 	"\n" +
 	"readmitted\x18\x03 \x01(\bR\n" +
-	"readmitted\"u\n" +
+	"readmitted\x12\x10\n" +
+	"\x03ran\x18\x04 \x01(\tR\x03ran\"<\n" +
 	"\n" +
 	"Retirement\x12.\n" +
-	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x127\n" +
-	"\tjoin_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bjoinTime\"\xa1\x01\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\xa1\x01\n" +
 	"\n" +
 	"Kubernetes\x12\x14\n" +
 	"\x05ready\x18\x01 \x01(\bR\x05ready\x12B\n" +
@@ -2064,8 +2074,8 @@ var file_lockstep_record_v1_record_proto_depIdxs = []int32{
 	12, // 26: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
 	11, // 27: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
 	9,  // 28: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
-	33, // 29: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
-	33, // 30: lockstep.record.v1.Retirement.join_time:type_name -> google.protobuf.Timestamp
+	33, // 29: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
+	33, // 30: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
 	25, // 31: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
 	38, // 32: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
 	33, // 33: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp

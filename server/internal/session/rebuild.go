@@ -20,7 +20,7 @@ const rebuilt = "as the node said after the restore"
 func rebuild(f *state.Fleet, tx *state.Tx, rec *record.Node, pool string, hello *pb.Hello) {
 	rec.Current = cleanRef(hello.GetCurrent())
 	if a := rec.GetAttempt(); state.IsOpen(a) && (a.GetId() != hello.GetAttempt() || phase.Ends(hello.GetPhase())) {
-		tx.Record(a, ending(a, hello), rebuilt)
+		end(tx, a, rec.GetRestored().GetRan(), hello)
 	}
 	recorded := receipted(hello)
 	slot := &record.Slot{Pool: cmp.Or(rec.GetSlot().GetPool(), pool), Time: cmp.Or(rec.GetSlot().GetTime(), timestamppb.New(tx.Now))}
@@ -41,7 +41,7 @@ func rebuild(f *state.Fleet, tx *state.Tx, rec *record.Node, pool string, hello 
 		latest = hello.GetTarget()
 	}
 	moved := state.Moved(&record.Node{Current: latest, Restored: rec.GetRestored()})
-	if latest == nil && rec.GetRestored().GetReadmitted() || moved && pool != "" && !renderedFor(pool, latest) {
+	if latest == nil && rec.GetRestored().GetReadmitted() || moved && !renderedFor(pool, latest) {
 		rec.HeldBy = cmp.Or(rec.GetHeldBy(), state.RestoreActor)
 	}
 	if rec.Restored = (&record.Restored{Hashes: rec.GetRestored().GetHashes()}); len(recorded) == 0 {
@@ -61,15 +61,16 @@ func renderedFor(pool string, config *pb.RenderedRef) bool {
 	return name[:max(strings.LastIndexByte(name, '-'), 0)] == "rendered-"+pool
 }
 
-// ending returns how an attempt ended while no one kept a record.
-func ending(a *record.Attempt, hello *pb.Hello) pb.Phase {
-	switch {
+// end closes an attempt that ended while no one kept a record. Ran is the hash that the node had before it.
+func end(tx *state.Tx, a *record.Attempt, ran string, hello *pb.Hello) {
+	switch target := a.GetTarget().GetHash(); {
 	case a.GetId() == hello.GetAttempt():
-		return hello.GetPhase()
-	case a.GetTarget().GetHash() == hello.GetCurrent().GetHash():
-		return phase.Done
+		tx.Record(a, hello.GetPhase(), rebuilt)
+	case target == hello.GetCurrent().GetHash() && target != ran:
+		tx.Record(a, phase.Done, "the node runs the target; the restore lost the phases on the way")
+	default:
+		tx.Record(a, phase.Abandoned, "the restore lost how this attempt ended")
 	}
-	return phase.Abandoned
 }
 
 // receipted returns the phases of the node's open attempt that it has receipts for, if it has been granted. It sends the others.

@@ -18,7 +18,7 @@ func (n *Node) Draft() *record.Node {
 		Name: n.Name, Labels: n.Labels, KeyDigest: n.KeyDigest, JoinTime: n.JoinTime, Session: n.Session, Current: n.Current,
 		Slot: n.Slot, Report: proto.CloneOf(n.Report), Version: n.Version, BootId: n.BootId, Capabilities: n.Capabilities,
 		NextArchive: n.NextArchive, Stray: proto.CloneOf(n.Stray), Kubernetes: n.Kubernetes, HeldBy: n.HeldBy,
-		Rebooted: n.Rebooted, LastSession: n.LastSession, Restored: n.Restored,
+		Rebooted: n.Rebooted, LastSession: n.LastSession, Restored: n.Restored, KeyTime: n.KeyTime,
 	}
 	keepUnknown(rec, n.Node)
 	if a := n.Attempt; a != nil {

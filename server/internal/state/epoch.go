@@ -1,9 +1,8 @@
 package state
 
 import (
+	"cmp"
 	"context"
-	"encoding/hex"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,7 +11,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/lockstep-fleet/lockstep/internal/pki"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -20,20 +18,10 @@ import (
 // RestoreActor is who pauses pools and holds nodes after a restore. No user's name has a space.
 const RestoreActor = "the restore"
 
-// clockSlack allows for the clocks of two servers to differ.
-const clockSlack = time.Minute
-
 // Epoch is the record of backups and restores. In the zero value, that of a fleet with none, the record is nil.
 type Epoch struct {
 	*record.Epoch
 	version int64
-}
-
-// Lost says whether the store may lack what happened at a time.
-func (e Epoch) Lost(at time.Time) bool {
-	return slices.ContainsFunc(e.GetGaps(), func(gap *record.Gap) bool {
-		return at.After(gap.GetStartTime().AsTime().Add(-clockSlack)) && at.Before(gap.GetEndTime().AsTime().Add(clockSlack))
-	})
 }
 
 // EditEpoch changes the record of backups and restores.
@@ -103,9 +91,9 @@ func (r *Replica) NextEpoch(taken, now time.Time) (txns []*store.Txn, err error)
 		changes = append(changes, func(tx *Tx) {
 			tx.EditEpoch(func(e *record.Epoch) {
 				e.Number, e.Revision, e.BackupTime = e.GetNumber()+1, f.Head.Number, timestamppb.New(taken)
-				e.Gaps = append(e.GetGaps(), &record.Gap{StartTime: e.GetBackupTime(), EndTime: timestamppb.New(now)})
+				e.Gaps = append(f.Epoch.recentGaps(now), &record.Gap{StartTime: e.GetBackupTime(), EndTime: timestamppb.New(now)})
 			})
-			tx.Audit(RestoreActor, fmt.Sprintf("restore revision %d from the backup of %s, and pause every pool", f.Head.Number, taken.Format(time.RFC3339)))
+			tx.Audit(RestoreActor, fmt.Sprintf("restore revision %d from the backup of %s, pause every pool and end rolling reboots", f.Head.Number, taken.Format(time.RFC3339)))
 		})
 	})
 	for len(changes) > 0 && err == nil {
@@ -126,7 +114,8 @@ func paused(old *record.Progress) *record.Progress {
 	if proto.Merge(p, old); p.GetPausedBy() == "" {
 		p.PausedBy = RestoreActor
 	}
-	if p.GoBack = false; p.GetSteps() != nil {
+	// Nothing tells which nodes have rebooted since, or whether the rolling reboot was called off.
+	if p.GoBack, p.Reboot, p.RebootTime = false, nil, nil; p.GetSteps() != nil {
 		p.Steps.SoakTime, p.Steps.SoakTenure = nil, 0
 	}
 	return p
@@ -134,7 +123,7 @@ func paused(old *record.Progress) *record.Progress {
 
 func unheard(old *record.Node) *record.Node {
 	n := proto.CloneOf(old)
-	restored := &record.Restored{Unheard: true, Hashes: n.GetRestored().GetHashes()}
+	restored := &record.Restored{Unheard: true, Hashes: n.GetRestored().GetHashes(), Ran: cmp.Or(n.GetCurrent().GetHash(), n.GetRestored().GetRan())}
 	// A node that had moved on from an earlier backup has not caught up by being in this one.
 	if n.GetCurrent() != nil && !Moved(n) {
 		restored.Hashes = append(restored.Hashes, n.GetCurrent().GetHash())
@@ -144,39 +133,4 @@ func unheard(old *record.Node) *record.Node {
 	}
 	n.Restored, n.Session, n.Current, n.Report = restored, nil, nil, nil
 	return n
-}
-
-// Retire records that a node's key no longer speaks for it. That keeps a restore from taking the node for one that joined
-// after the backup.
-func (tx *Tx) Retire(n *record.Node) {
-	tx.put(retiredKey(n.GetKeyDigest()), &record.Retirement{Time: timestamppb.New(tx.Now), JoinTime: n.GetJoinTime()})
-}
-
-// RequireUnretired makes the transaction depend on a key not having been retired.
-func (tx *Tx) RequireUnretired(key []byte) { tx.Require(store.Condition{Key: retiredKey(key)}) }
-
-// Retired says whether a key has been retired.
-func (s *State) Retired(ctx context.Context, key []byte) (bool, error) {
-	item, err := s.store.Get(ctx, retiredKey(key))
-	return item.Version != 0, err
-}
-
-func retiredKey(key []byte) string { return retiredPrefix + hex.EncodeToString(key) }
-
-// spentRetirements returns the keys of those whose node can hold no certificate from a time that was lost.
-func (s *State) spentRetirements(ctx context.Context, now time.Time) (doomed []string, err error) {
-	var lostUntil time.Time
-	synced := s.Read(ctx, func(f *Fleet) error {
-		if gaps := f.Epoch.GetGaps(); len(gaps) > 0 {
-			lostUntil = gaps[len(gaps)-1].GetEndTime().AsTime().Add(clockSlack)
-		}
-		return nil
-	})
-	keys, retirements, err := list[record.Retirement](ctx, s, retiredPrefix)
-	for i, r := range retirements {
-		if now.Sub(r.GetTime().AsTime()) > Afterlife && (r.GetJoinTime().AsTime().After(lostUntil) || now.Sub(lostUntil) > pki.Year) {
-			doomed = append(doomed, keys[i])
-		}
-	}
-	return doomed, errors.Join(synced, err)
 }

@@ -28,7 +28,7 @@ const (
 	revisionPrefix = "revisions/" // <number>: record.Revision
 	attemptPrefix  = "attempts/"  // <node>/<number>: record.Attempt
 	departedPrefix = "departed/"  // <node>/<first number not its own>: record.Audit
-	retiredPrefix  = "retired/"   // <digest of a node's key>: record.Retirement
+	retiredPrefix  = "retired/"   // keys/<digest>, names/<node>: record.Retirement
 	auditPrefix    = "audit/"     // <time>-<random>: record.Audit
 	leaderLock     = "locks/leader"
 	reviseLock     = "locks/revise"

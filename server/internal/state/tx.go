@@ -108,7 +108,8 @@ func (tx *Tx) DeleteNode(n *Node, actor string) {
 	tx.requireHead()
 	tx.bump(n.Pool)
 	tx.delete(nodePrefix + n.GetName())
-	tx.Retire(n.Node)
+	tx.RetireKey(n.Node)
+	tx.RetireName(n.GetName())
 	rec := proto.CloneOf(n.Node)
 	if rec.GetAttempt() != nil {
 		tx.Archive(rec, rec.GetAttempt())

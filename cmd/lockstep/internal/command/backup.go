@@ -42,8 +42,8 @@ somewhere else: 'lockstep server --restore' needs both.`,
 }
 
 func (a *app) saveBackup(ctx context.Context, f *fleet, path string) error {
-	if real, err := filepath.EvalSymlinks(path); err == nil {
-		path = real
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
 	}
 	if err := checkReplaceable(path); err != nil {
 		return err

@@ -125,7 +125,8 @@ func (a *app) nodeDelete() *cobra.Command {
 		Use:   "delete NAME",
 		Short: "Forget a node, and cut it off",
 		Long: `Forget a node, and cut it off at once. The machine stays as it is.
-A node in the middle of an update needs --force, which frees its slot for the next node.`,
+A node in the middle of an update needs --force, which frees its slot for the next node.
+After a restore, --force also keeps out a machine that joined since the backup.`,
 		Example: `  lockstep node delete web-1
   lockstep node delete web-1 --force`,
 		Args:              arguments,
