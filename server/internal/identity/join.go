@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"regexp"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -50,9 +51,11 @@ func (d *Door) Join(ctx context.Context, req *pb.JoinRequest, lookup func() (*re
 	}
 	var member bool
 	d.state.Peek(func(f *state.Fleet) { member = bytes.Equal(f.Nodes[req.GetName()].Key(), key) })
+	// However often a join conflicts with others and is tried again, it counts once.
+	room := sync.OnceValue(d.admissions.Allow)
 	join := func() (err error) {
 		for err = store.ErrConflict; errors.Is(err, store.ErrConflict); {
-			err = d.admit(ctx, req, key, lookup)
+			err = d.admit(ctx, req, key, room, lookup)
 		}
 		return err
 	}
@@ -79,7 +82,7 @@ func (d *Door) Join(ctx context.Context, req *pb.JoinRequest, lookup func() (*re
 	}, nil
 }
 
-func (d *Door) admit(ctx context.Context, req *pb.JoinRequest, key []byte, lookup func() (*record.Kubernetes, error)) error {
+func (d *Door) admit(ctx context.Context, req *pb.JoinRequest, key []byte, room func() bool, lookup func() (*record.Kubernetes, error)) error {
 	st := d.state
 	var kubernetes *record.Kubernetes
 	var stored state.Token
@@ -121,7 +124,7 @@ func (d *Door) admit(ctx context.Context, req *pb.JoinRequest, key []byte, looku
 			rec.KeyTime = timestamppb.New(tx.Now)
 			tx.RetireKey(existing.Node)
 		}
-		if !d.admissions.AllowN(tx.Now, 1) {
+		if !room() {
 			return status.Errorf(codes.ResourceExhausted, "this server admits %d machines at once and %d a second after that; try again", admissionBurst, admissionRate)
 		}
 		rec.Kubernetes = cmp.Or(kubernetes, rec.GetKubernetes())
