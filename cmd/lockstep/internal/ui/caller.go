@@ -26,23 +26,24 @@ const (
 const established = 1
 
 func callerOf(local, remote netip.AddrPort) caller {
-	uid, found := userOf(local, remote)
+	uid, state, found := socketOf(local, remote)
 	login, _ := os.ReadFile("/proc/self/loginuid") // Not every kernel keeps it.
 	owners := []string{"0", strconv.Itoa(os.Getuid()), os.Getenv("SUDO_UID"), strings.TrimSpace(string(login))}
 	switch {
 	case !found:
 		return unknown
-	case slices.Contains(owners, strconv.FormatUint(uid, 10)):
+	// A socket that is closing can still read an answer.
+	case state == established && slices.Contains(owners, strconv.FormatUint(uid, 10)):
 		return owner
 	}
 	return stranger
 }
 
-// userOf finds the other end of a connection in the kernel's tables.
-func userOf(local, remote netip.AddrPort) (uid uint64, found bool) {
+// socketOf finds the other end of a connection in the kernel's tables.
+func socketOf(local, remote netip.AddrPort) (uid, state uint64, found bool) {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
-		return 0, false
+		return 0, 0, false
 	}
 	is := func(at netip.AddrPort, ip net.IP, port uint64) bool {
 		return port == uint64(at.Port()) && ip.Equal(at.Addr().AsSlice())
@@ -50,10 +51,10 @@ func userOf(local, remote netip.AddrPort) (uid uint64, found bool) {
 	for _, table := range []func() (procfs.NetTCP, error){proc.NetTCP, proc.NetTCP6} { //nolint:staticcheck // Netlink is quicker, but this runs once for each browser.
 		sockets, _ := table() // A machine may have no IPv6.
 		for _, s := range sockets {
-			if s.St == established && is(remote, s.LocalAddr, s.LocalPort) && is(local, s.RemAddr, s.RemPort) {
-				return s.UID, true
+			if is(remote, s.LocalAddr, s.LocalPort) && is(local, s.RemAddr, s.RemPort) {
+				return s.UID, s.St, true
 			}
 		}
 	}
-	return 0, false
+	return 0, 0, false
 }

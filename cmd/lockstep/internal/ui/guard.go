@@ -63,12 +63,14 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request) {
 	if remote, err := netip.ParseAddrPort(r.RemoteAddr); isTCP && err == nil {
 		who = s.callerOf(local.AddrPort(), remote)
 	}
+	// A refusal spends the secret too, or a stranger could try until the kernel's tables, which change as they are read, miss them.
+	spent := s.spent.Swap(true)
 	if who == stranger {
 		http.Error(w, "`lockstep ui` was started by another user of its machine; start it as the user who runs the browser or logs in by ssh",
 			http.StatusForbidden)
 		return
 	}
-	if spent := s.spent.Swap(true); spent && who != owner {
+	if spent && who != owner {
 		http.Error(w, "this address has let a browser in already; start `lockstep ui` again for a new one", http.StatusForbidden)
 		return
 	}

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -172,17 +171,22 @@ func TestEveryAnswerIsHardened(t *testing.T) {
 }
 
 func TestTheAddressAloneIsNotEnough(t *testing.T) {
-	callers := make(chan caller, 1)
-	r := newRig(t, func(s *Server) { s.callerOf = func(_, _ netip.AddrPort) caller { return <-callers } })
-	_, secret, _ := strings.Cut(r.URL(), "#secret=")
-	for _, try := range []struct {
-		who  caller
-		want int
-	}{{stranger, http.StatusForbidden}, {unknown, http.StatusOK}, {unknown, http.StatusForbidden}, {owner, http.StatusOK}} {
-		callers <- try.who
-		if answer := r.expect(try.want, "POST", "/api/session", "", "Authorization", "Bearer "+secret); (answer == r.key) != (try.want == http.StatusOK) {
-			t.Errorf("caller %d got %q", try.who, answer)
-		}
+	for name, first := range map[string]caller{"after a stranger": stranger, "after an unknown caller": unknown} {
+		t.Run(name, func(t *testing.T) {
+			callers := make(chan caller, 1)
+			r := newRig(t, func(s *Server) { s.callerOf = func(_, _ netip.AddrPort) caller { return <-callers } })
+			_, secret, _ := strings.Cut(r.URL(), "#secret=")
+			for i, who := range []caller{first, unknown, stranger, owner} {
+				want := http.StatusForbidden
+				if who == owner || who == unknown && i == 0 {
+					want = http.StatusOK
+				}
+				callers <- who
+				if answer := r.expect(want, "POST", "/api/session", "", "Authorization", "Bearer "+secret); (answer == r.key) != (want == http.StatusOK) {
+					t.Errorf("caller %d got %q", who, answer)
+				}
+			}
+		})
 	}
 }
 
@@ -190,14 +194,25 @@ func TestTheKernelNamesTheUserOfAConnection(t *testing.T) {
 	listener, err := net.Listen("tcp", DefaultListen)
 	must(t, err)
 	defer func() { _ = listener.Close() }()
-	conn, err := net.Dial("tcp", listener.Addr().String())
+	conn, err := net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
 	must(t, err)
+	defer func() { _ = conn.Close() }()
 	local, remote := netip.MustParseAddrPort(listener.Addr().String()), netip.MustParseAddrPort(conn.LocalAddr().String())
-	if uid, found := userOf(local, remote); !found || int(uid) != os.Getuid() || callerOf(local, remote) != owner {
-		t.Errorf("our own connection is user %d's (found: %t)", uid, found)
+	// Other tests open sockets meanwhile, so one reading of the tables may miss ours.
+	ask := func() (who caller) {
+		for tries := 0; who == unknown && tries < 10; tries++ {
+			who = callerOf(local, remote)
+		}
+		return who
 	}
-	if must(t, conn.Close()); callerOf(local, remote) != unknown {
-		t.Error("a closed connection still has a user")
+	if who := ask(); who != owner {
+		t.Errorf("our own connection is that of caller %d", who)
+	}
+	if must(t, conn.CloseWrite()); ask() != stranger {
+		t.Error("a connection that is half closed is not refused")
+	}
+	if callerOf(local, local) != unknown {
+		t.Error("a connection that does not exist has a user")
 	}
 }
 
