@@ -177,3 +177,26 @@ func TestMetricsGiveTheTimeOfTheLastBackup(t *testing.T) {
 		t.Errorf("the backup's time is %d, but it was taken just after %d", taken, before)
 	}
 }
+
+// canaryFirst has a pool of one node wait for approval, and the workers for that pool.
+func canaryFirst(t *testing.T, f *rig.Fleet) {
+	t.Helper()
+	f.Join(1)
+	f.Apply(rig.Pool("canary", "rollout: {steps: [{nodes: 1, approve: true}]}"), rig.Pool("worker", "rollout: {after: [canary]}"))
+	f.Machine("c1", "--token", strings.TrimSpace(f.OK("token", "create", "--label", "node-role.kubernetes.io/canary="))).Start()
+	rig.Eventually(t, "the canary joins", func() bool { return f.Pool("canary").GetUpdatedCount() == 1 })
+	rig.Equal(t, "waits while no pool is held up", len(f.Series("lockstep_pool_waiting")), 0)
+	f.Apply(rig.Config("a", rig.Files("/etc/a", "a")))
+	rig.Eventually(t, "the canary waits for approval", func() bool { return f.Pool("canary").GetAwaitingApproval() })
+}
+
+func TestAnUpdatedPoolWaitsWhileItsApprovalHoldsUpAnother(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	canaryFirst(t, f)
+	rig.Eventually(t, "both pools wait", func() bool {
+		return slices.Equal(f.Series("lockstep_pool_waiting"), []string{
+			`lockstep_pool_waiting{pool="canary",reason="AwaitingApproval"} 1`, `lockstep_pool_waiting{pool="worker",reason="WaitingForPools"} 1`,
+		})
+	})
+}

@@ -59,10 +59,8 @@ func (g *gauges) fleet(f *state.Fleet, now time.Time) {
 	}
 	for _, p := range view.Pools(f, "", now) {
 		g.pool(p)
-		for _, reason := range waits(f.Decide(p.GetName(), now)) {
-			g.add(poolWaiting, 1, p.GetName(), string(reason))
-		}
 	}
+	g.waiting(f, now)
 	for _, n := range f.Nodes {
 		g.node(f, n)
 	}
@@ -82,18 +80,39 @@ func (g *gauges) pool(p *pb.Pool) {
 	}
 }
 
+func (g *gauges) waiting(f *state.Fleet, now time.Time) {
+	decisions, awaited := map[*rollout.Pool]*rollout.Decision{}, map[string]bool{}
+	for name := range f.Head.Pools {
+		p, d := f.Decide(name, now)
+		if decisions[p] = d; d.Reason == rollout.WaitingForPools {
+			for _, first := range p.Upstream {
+				awaited[first] = true
+			}
+		}
+	}
+	for p, d := range decisions {
+		for _, reason := range waits(p, d, awaited[p.Name]) {
+			g.add(poolWaiting, 1, p.Name, string(reason))
+		}
+	}
+}
+
 // waits says why a pool with something to roll out does not move. Unlike the condition Held, it is empty for an idle pool
-// that is paused.
-func waits(p *rollout.Pool, d *rollout.Decision) (reasons []rollout.Reason) {
+// that is paused. A pool whose nodes are all updated waits for its last steps only if another pool waits for it.
+func waits(p *rollout.Pool, d *rollout.Decision, awaited bool) (reasons []rollout.Reason) {
+	reason := d.Reason
+	if reason == rollout.Complete && awaited && d.Hold != "" {
+		reason = d.Hold
+	}
 	switch {
 	case len(p.Nodes) == 0:
 		return nil
-	case d.Reason == rollout.Complete, d.Reason == rollout.RollingOut, d.Reason == rollout.Retrying && d.Updating > 0:
-	case d.Reason == rollout.Soaking && !d.Progress.Soaking:
+	case reason == rollout.Complete, reason == rollout.RollingOut, reason == rollout.Retrying && d.Updating > 0:
+	case reason == rollout.Soaking && !d.Progress.Soaking:
 		// A soak that has stopped for an offline node does not end by itself.
 		reasons = append(reasons, rollout.NodesOffline)
 	default:
-		reasons = append(reasons, d.Reason)
+		reasons = append(reasons, reason)
 	}
 	if p.ReleaseHold != "" {
 		reasons = append(reasons, rollout.NoTarget)
