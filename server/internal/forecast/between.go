@@ -1,10 +1,6 @@
 package forecast
 
-import (
-	"slices"
-
-	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
-)
+import pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 
 // Between returns the rules and the pools in which two stored revisions differ. What nodes would do is said only if the way
 // starts at the latest revision, as the nodes of any other day are not known.
@@ -13,14 +9,27 @@ func Between(in Input, fromLatest bool) (changedRules []*pb.Detail, pools []*pb.
 	members, moves := f.place()
 	for _, name := range union(in.Before.Pools, in.After.Pools) {
 		p := f.pool(name, members[name])
-		gains := fromLatest && slices.ContainsFunc(moves, func(move *pb.PoolMove) bool { return move.GetTo() == name })
-		if !fromLatest {
-			p.Tally, p.Forecasts, p.Notes = nil, nil, nil
+		moved := false
+		for _, move := range moves {
+			if moved = moved || move.GetFrom() == name || move.GetTo() == name; move.GetFrom() == name {
+				p.Notes = append(p.Notes, leaving(move))
+			}
 		}
-		if gains || p.GetResult() != unchanged || p.GetTarget() != p.GetPreviousTarget() || p.GetHeld() != in.Before.Pools[name].GetHeld() {
+		if !fromLatest {
+			p.Tally, p.Forecasts, p.Notes, moved = nil, nil, nil, false
+		}
+		if moved || len(p.GetForecasts()) > 0 || p.GetResult() != unchanged || p.GetTarget() != p.GetPreviousTarget() ||
+			p.GetHeld() != in.Before.Pools[name].GetHeld() {
 			pools = append(pools, p)
 		}
 	}
 	limitDiffs(pools, maxWritten)
 	return details(rules(in.Before.Disruption), rules(in.After.Disruption)), pools, f.err
+}
+
+func leaving(move *pb.PoolMove) string {
+	if move.GetTo() == "" {
+		return "In no pool afterwards, and no longer updated: " + some(move.GetNodes()) + "."
+	}
+	return "In pool " + move.GetTo() + " afterwards: " + some(move.GetNodes()) + "."
 }

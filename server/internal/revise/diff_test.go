@@ -80,3 +80,33 @@ func TestUndoIsRefusedAfterANewerRevision(t *testing.T) {
 		t.Errorf("undo from the latest revision: %v", change)
 	}
 }
+
+func TestDiffFromTheLatestRevisionTellsAllThatBearsOnNodes(t *testing.T) {
+	r := newRig(t, 0)
+	r.join("n", r.apply("runs"), r.apply("fetched"))
+	apply := func(manifest string) int32 {
+		change, err := r.Apply(t.Context(), "tester", &pb.ApplyRequest{Manifests: []*pb.Manifest{{Text: manifest}}})
+		r.must(err)
+		return change.GetRevision()
+	}
+	back := func(base, number int32) *pb.PoolPlan {
+		t.Helper()
+		diff, err := r.Diff(t.Context(), &pb.DiffRevisionRequest{Base: base, Number: number})
+		if r.must(err); len(diff.GetPools()) != 1 {
+			t.Fatalf("from %d to %d: %v", base, number, diff)
+		}
+		return diff.GetPools()[0]
+	}
+
+	ruled := apply(`{apiVersion: operator.openshift.io/v1, kind: MachineConfiguration, metadata: {name: cluster},
+  spec: {nodeDisruptionPolicy: {files: [{path: /etc/a, actions: [{type: None}]}]}}}`)
+	if p := back(ruled, ruled-1); p.GetTally().GetReboot() != 1 {
+		t.Errorf("without its rule, the node that is behind would reboot: %v", p)
+	}
+
+	worker := fmt.Sprintf(builtinPool, "worker")
+	without := apply(strings.Replace(worker, "node-role.kubernetes.io/worker", "node-role.kubernetes.io/other", 1))
+	if p := back(apply(worker), without); !strings.Contains(fmt.Sprint(p.GetNotes()), "In no pool afterwards, and no longer updated: n.") {
+		t.Errorf("the node would lose its pool: %v", p)
+	}
+}
