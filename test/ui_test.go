@@ -60,6 +60,12 @@ func TestPageFollowsARolloutAndIsWorkedByKeyboard(t *testing.T) {
 	page.press(kb.Escape)
 	page.await(`document.activeElement.matches(".map")`)
 
+	// The focus also comes back if a frame hides the panel before the page hears of the new address.
+	page.press(kb.Enter)
+	page.await(`document.activeElement.matches("#node")`)
+	page.await(`(document.activeElement.blur(), location.hash = "#/")`)
+	page.await(`document.activeElement.matches(".map")`)
+
 	// A question lapses when someone else answers it first.
 	page.activate(`[data-action="approve"]`)
 	page.shows("dialog", "Approve step 1 of pool worker?")
@@ -149,4 +155,40 @@ func TestPageShowsAViewerLessAndSaysWhenItIsStale(t *testing.T) {
 
 	f.OK("user", "revoke", "vera")
 	page.shows("#stale", "revoked")
+}
+
+func TestPageSaysWhatAnActionSetsOffElsewhere(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	canaryFirst(t, f)
+	_, address := serveUI(t, f.Path("data/admin.yaml"))
+	page := openTab(newBrowser(t), t, address)
+	page.activate(`[data-action="approve"]`)
+	page.shows("dialog", "That ends this pool's rollout")
+	page.confirm("may start when it has finished: worker")
+
+	f.Apply(rig.Pool("worker", "paused: true"))
+	page.activate("#to-revisions")
+	page.shows("#revision", "+paused: true")
+	page.activate(`[data-action="undo"]`)
+	page.shows("dialog del", "-paused: true")
+}
+
+func TestPageSaysWhatARestoreHoldsBack(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	n := f.Join(1)[0]
+	f.Roll(versioned("1"))
+	backUp(t, f)
+	f.Roll(versioned("2"))
+	loseDisk(t, f)
+	restore(t, f)
+	n.AwaitMessage("runs a newer config")
+	_, address := serveUI(t, f.Path("data/admin.yaml"))
+	page := openTab(newBrowser(t), t, address)
+	page.activate(workerCard + `[data-action="resume"]`)
+	page.confirm("No node goes yet")
+	page.activate("#to-revisions")
+	page.activate(`[data-action="undo"]`)
+	page.shows("dialog", "newer config than the restored backup has will go back too")
 }

@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { confirm } from "./confirm.js";
-import { objects } from "./diff.js";
+import { objects, settings } from "./diff.js";
 import { h, message } from "./dom.js";
 import { fleet, poolNamed } from "./fleet.js";
 import { stepWords } from "./pools.js";
@@ -13,6 +13,11 @@ const target = (pool) => h("code", { title: pool.target }, short(pool.target) ||
 const retargeted = (pool) =>
   poolNamed(pool.name)?.target !== pool.target && "The pool's target has changed since this opened. Cancel, and look again.";
 const pace = (pool) => `at most ${number(pool.maxUnavailable)} at a time`;
+const warning = (...text) => h("p.note", { "data-tone": "wait" }, text);
+
+// While a pool is paused, as after every restore, that is its reason for being held, and only the message tells of this one.
+const aheadOfBackup = (pool) =>
+  Boolean(pool?.conditions.some((c) => c.type === "Held" && c.message.includes("the target is from a restored backup")));
 
 export function pause(name) {
   const pool = poolNamed(name);
@@ -34,11 +39,16 @@ export function resume(name) {
     title: `Resume pool ${name}?`,
     verb: "Resume",
     body: [
-      h("p", "The rollout of ", target(pool), ` goes on under the pool's policy, ${pace(pool)}.`),
+      aheadOfBackup(pool)
+        ? warning(
+            "No node goes yet: some run a newer config than ",
+            target(pool),
+            ", which is from a restored backup. Apply your latest configs again.",
+          )
+        : h("p", "The rollout of ", target(pool), ` goes on under the pool's policy, ${pace(pool)}.`),
       h("p", `${number(pool.updatedCount)} of ${count(pool.nodeCount, "node")} have it so far.`),
-      pool.spec.paused &&
-        h("p.note", { "data-tone": "wait" }, "spec.paused will still pause it, until the pool is applied with paused: false."),
-      pool.halted && h("p.note", { "data-tone": "wait" }, "Its failures will still halt it."),
+      pool.spec.paused && warning("spec.paused will still pause it, until the pool is applied with paused: false."),
+      pool.halted && warning("Its failures will still halt it."),
     ],
     lapsed: () => retargeted(pool),
     run: () =>
@@ -52,6 +62,8 @@ export function approve(name) {
   const pool = poolNamed(name);
   const { step } = pool;
   const { steps } = pool.spec.rollout;
+  const complete = pool.conditions.some((c) => c.type === "Updated" && c.status);
+  const later = fleet.pools.filter((other) => other.spec.rollout?.after.includes(name)).map((other) => other.name);
   const moved = (is) => !is.awaitingApproval || is.step !== step || JSON.stringify(is.spec) !== JSON.stringify(pool.spec);
   confirm({
     title: `Approve step ${step} of pool ${name}?`,
@@ -62,11 +74,14 @@ export function approve(name) {
         "p",
         steps[step]
           ? `The rollout goes on to step ${step + 1} (${stepWords(steps[step])})`
-          : "The rollout goes on to all the rest of the pool",
-        `, ${pace(pool)}. The approval is for this step of this target only.`,
+          : complete
+            ? "That ends this pool's rollout"
+            : "The rollout goes on to all the rest of the pool",
+        `${complete ? "" : `, ${pace(pool)}`}. The approval is for this step of this target only.`,
       ),
+      !steps[step] && later.length > 0 && warning(`These pools wait for it, and may start when it has finished: ${later.join(", ")}.`),
       pool.failedCount > 0 && h("p.note", { "data-tone": "bad" }, `${count(pool.failedCount, "node")} failed on this target.`),
-      pool.paused && h("p.note", { "data-tone": "wait" }, "The pool stays paused."),
+      pool.paused && warning("The pool stays paused."),
     ],
     lapsed: () =>
       retargeted(pool) ||
@@ -98,9 +113,15 @@ export function undo(digits) {
   const tell = (diff) => [
     h("p", `A new revision gets all the configs and pools of revision ${to}, and rolls out under each pool's policy.`),
     objects(diff.objects),
+    settings(diff.rules),
     diff.pools.map((pool) => [
       h("p", h("strong", `Pool ${pool.name}: `), outcome(pool), "."),
-      pool.notes.map((note) => h("p.note", { "data-tone": "wait" }, message(note))),
+      pool.result === "changed" && settings(pool.settings),
+      pool.target !== pool.previousTarget &&
+        pool.result !== "deleted" &&
+        aheadOfBackup(poolNamed(pool.name)) &&
+        warning("Nodes that run a newer config than the restored backup has will go back too."),
+      pool.notes.map((note) => warning(message(note))),
     ]),
   ];
   confirm({

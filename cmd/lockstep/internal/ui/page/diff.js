@@ -61,7 +61,7 @@ function difference(d, _, all) {
       " ",
       h("span.cost", { "data-cost": d.cost, title: d.rule }, d.uncertain && "at most ", costs[d.cost]),
     ),
-    code(detailLines(d.details)),
+    settings(d.details),
     code(d.diff.split("\n").slice(0, -1)),
     d.omitted && h("p.omitted", d.omitted),
   );
@@ -74,16 +74,18 @@ function target(pool) {
   return `new, at ${short(pool.target)}${pool.comparedWith && `, compared with pool ${pool.comparedWith}`}`;
 }
 
+export const settings = (details) => code(detailLines(details));
+
 export const differences = (diff) => [
   diff.rules.length > 0 &&
-    h("section.card", h("header", h("h3", "Disruption rules")), h("div.difference", code(detailLines(diff.rules)))),
+    h("section.card", h("header", h("h3", "Disruption rules")), h("div.difference", settings(diff.rules))),
   diff.pools.map((pool) =>
     h(
       "section.card",
       { "data-key": pool.name },
       h("header", h("h3", `Pool ${pool.name}`), h("span.target", target(pool))),
       pool.held && h("p.note", { "data-tone": "wait" }, "Held, as the release is incomplete: ", message(pool.held)),
-      pool.settings.length > 0 && h("div.difference", code(detailLines(pool.settings))),
+      pool.settings.length > 0 && h("div.difference", settings(pool.settings)),
       pool.differences.map(difference),
     ),
   ),

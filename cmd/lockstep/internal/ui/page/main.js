@@ -102,8 +102,10 @@ addEventListener("hashchange", () => {
     if (!inPanel) opener = focused;
     panel.focus({ preventScroll: true });
     panel.parentElement.scrollTop = 0;
-  } else if (inPanel) {
-    opener?.focus({ preventScroll: true });
+  } else {
+    // A frame that came before this event has hidden the panel, and so dropped the focus.
+    if (inPanel || focused === document.body) opener?.focus({ preventScroll: true });
+    opener = null;
   }
 });
 
