@@ -29,9 +29,7 @@ func (d *Decision) Explain(n *Node) string {
 	if n.NotReady {
 		parts = append(parts, "not Ready in Kubernetes")
 	}
-	if n.HeldBy != "" {
-		parts = append(parts, fmt.Sprintf("held by %s until `lockstep node unhold %s`", n.HeldBy, n.Name))
-	}
+	parts = append(parts, Hold(n))
 	failure, failed := p.Failures[n.Name]
 	switch {
 	case failed && !failure.Retry:
@@ -61,6 +59,14 @@ func (d *Decision) Explain(n *Node) string {
 		parts = append(parts, "drifted: "+text.Some(drifted, few, ", "))
 	}
 	return join(parts...)
+}
+
+// Hold says who holds a node and how to undo that, or returns "".
+func Hold(n *Node) string {
+	if n.HeldBy == "" {
+		return ""
+	}
+	return fmt.Sprintf("held by %s until `lockstep node unhold %s`", n.HeldBy, n.Name)
 }
 
 func (d *Decision) awaited(n *Node) string {

@@ -128,7 +128,7 @@ func node(f *state.Fleet, d *rollout.Decision, n *state.Node) *pb.Node {
 	case seen.Slot:
 		out.Message = join(rollout.Doing(&seen), "then "+n.Unplaced)
 	default:
-		out.Message = n.Unplaced
+		out.Message = join(rollout.Hold(&seen), n.Unplaced)
 	}
 	return out
 }
