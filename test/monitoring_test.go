@@ -94,15 +94,3 @@ func TestRulesDashboardAndDocsNameTheMetricsThatAServerHas(t *testing.T) {
 		rig.Equal(t, "a pool can wait for the reason "+reason, slices.Contains(reasons, reason), true)
 	}
 }
-
-func TestTheRunbooksCommandsExist(t *testing.T) {
-	t.Parallel()
-	summaries := regexp.MustCompile(`{{.*?}}`).ReplaceAllString(strings.Join(strings.Fields(rig.Read(rulesFile)), " "), "NAME")
-	for _, line := range matches(t, "(?m)(?:^|`)(lockstep(?:-node)? [a-z][^`#\n]*)", rig.Read(runbookFile)+summaries) {
-		words := strings.Fields(strings.ReplaceAll(line, "ROLE", "viewer"))
-		// Help is refused for a command or a flag that does not exist.
-		if r := rig.Execute(t, rig.Command(t, words[0], append(words[1:], "--help")...)); r.Code != 0 {
-			t.Errorf("%s: %s", line, r.Stderr)
-		}
-	}
-}

@@ -26,13 +26,13 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/test/internal/manual"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
 // secureEtcd runs a member that answers to the manual's three names, and asks for the client certificate that it leaves in dir.
 // It returns the lines for /etc/hosts.
-func secureEtcd(t *testing.T, dir string) string {
-	host, _, _ := net.SplitHostPort(rig.FreeAddress(t))
+func secureEtcd(t *testing.T, host, dir string) string {
 	path := func(name string) string { return filepath.Join(dir, name) }
 	caText, caKey, err := pki.NewAuthority(time.Now())
 	rig.Must(t, err)
@@ -192,10 +192,12 @@ func TestServersInTheCluster(t *testing.T) {
 	image, c, dir := buildImage(t), startCluster(t), t.TempDir()
 	c.addNode("n1", nil)
 	c.addNode("n2", nil)
-	hosts := secureEtcd(t, filepath.Join(dir, "fleet"))
+	host, _, _ := net.SplitHostPort(rig.FreeAddress(t))
+	hosts := secureEtcd(t, host, filepath.Join(dir, "fleet"))
 	run(t, "cp", "-r", "../../deploy", dir)
-	blocks := readManual(t, "reference/kubernetes.md").under("Servers in the cluster", 2)
-	if said := bash(t, dir, blocks[0], "KUBECONFIG="+c.admin, "KUBECACHEDIR="+dir); strings.Contains(said, "Warning") {
+	const page = "docs/reference/kubernetes.md"
+	overlay := manual.Read(t, manual.Cluster).Next(page, "Servers in the cluster")
+	if said := bash(t, dir, overlay, "KUBECONFIG="+c.admin, "KUBECACHEDIR="+dir); strings.Contains(said, "Warning") {
 		t.Fatal(said)
 	}
 	refused := rig.Execute(t, exec.Command("kubectl", "--kubeconfig", c.admin, "--cache-dir", dir, "-n", "lockstep", "run", "lax", "--image", "none"))
@@ -215,7 +217,7 @@ func TestServersInTheCluster(t *testing.T) {
 		return strings.TrimSpace(r.Stdout)
 	}
 
-	_, inPod, _ := strings.Cut(blocks[1], "exec deploy/lockstep -- lockstep ")
+	_, inPod, _ := strings.Cut(manual.Find(t, "sh", page, "A client config"), "exec deploy/lockstep -- lockstep ")
 	inPod, _, _ = strings.Cut(inPod, ">")
 	config := filepath.Join(dir, "lockstep.yaml")
 	rig.Write(t, config, admin("", strings.Fields(inPod)...), 0o600)

@@ -10,52 +10,14 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/test/internal/manual"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
-// manual holds a page's shell blocks, under their headings.
-type manual struct {
-	t      *testing.T
-	blocks map[string][]string
-	taken  map[string]bool
-}
-
-func readManual(t *testing.T, page string) *manual {
-	m := &manual{t: t, blocks: map[string][]string{}, taken: map[string]bool{}}
-	var heading, fence, block string
-	for line := range strings.Lines(rig.Read("../../docs/" + page)) {
-		switch word := strings.TrimSpace(line); {
-		case fence == "" && strings.HasPrefix(word, "```"):
-			fence, block = word, ""
-		case fence == "" && strings.HasPrefix(line, "#"):
-			heading = strings.TrimLeft(word, "# ")
-		case word == "```":
-			if fence == "```sh" {
-				m.blocks[heading] = append(m.blocks[heading], block)
-			}
-			fence = ""
-		default:
-			block += line
-		}
-	}
-	return m
-}
-
-// under returns the blocks under a heading, which must have so many.
-func (m *manual) under(heading string, count int) []string {
-	m.t.Helper()
-	rig.Equal(m.t, "shell blocks under "+heading, len(m.blocks[heading]), count)
-	m.taken[heading] = true
-	return m.blocks[heading]
-}
-
-func (m *manual) checkAllTaken() {
-	for heading := range m.blocks {
-		if !m.taken[heading] {
-			m.t.Errorf("no test runs the commands under %q", heading)
-		}
-	}
-}
+const (
+	installPage = "docs/install.md"
+	operatePage = "docs/operate.md"
+)
 
 // bash runs a script on this machine, and stops at its first error.
 func bash(t *testing.T, dir, script string, env ...string) string {
@@ -82,7 +44,7 @@ func checkout(t *testing.T) string {
 	built.Do(func() {
 		dir := rig.SharedDir(t, "checkout")
 		bash(t, "../..", `tar -c --exclude ./dist . | tar -x -C "$TO"`, "TO="+dir)
-		bash(t, dir, readManual(t, "install.md").under("Build the packages", 1)[0])
+		bash(t, dir, manual.Find(t, "sh", installPage, "Build the packages"))
 		run(t, filepath.Join(dir, "deploy/build"), "--arch", "amd64", "--version", laterVersion, "--out", filepath.Join(dir, "later"))
 		built.dir = dir
 	})

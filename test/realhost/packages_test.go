@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/test/internal/manual"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
@@ -68,12 +69,13 @@ func (c *container) open(kind string) { c.sh("rm /shut /etc/lockstep/hooks/" + k
 
 // site is a server's container and a node's, with the names that the manual gives them.
 type site struct {
-	*manual
+	*manual.Reader
+	t            *testing.T
 	server, node *container
 }
 
 func newSite(t *testing.T) *site {
-	s := &site{readManual(t, "install.md"), bareContainer(t, "lockstep"), bareContainer(t, "web-1")}
+	s := &site{manual.Read(t, manual.Packages), t, bareContainer(t, "lockstep"), bareContainer(t, "web-1")}
 	for _, c := range []*container{s.server, s.node} {
 		c.sh(fmt.Sprintf(`printf '%s lockstep.example.com\n%s web-1\n' >>/etc/hosts`, s.server.address, s.node.address))
 	}
@@ -85,9 +87,9 @@ func newSite(t *testing.T) *site {
 	return s
 }
 
-func (s *site) follow(heading string) string {
+func (s *site) follow(page, heading string) string {
 	s.t.Helper()
-	return s.server.typed(s.under(heading, 1)[0])
+	return s.server.typed(s.Next(page, heading))
 }
 
 // change starts a rollout that reboots the node.
@@ -123,20 +125,20 @@ func (s *site) secrets() []string {
 
 const leftUnits = "find /etc/systemd /usr/lib/systemd -name '*lockstep*'"
 
-// TestInstallPage is one story, as the page is.
+// TestInstallPage is one story, as the page is. It goes on with the steps of other chapters that need real hosts.
 func TestInstallPage(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	server, node := s.server, s.node
-	s.under("Build the packages", 1) // checkout has run it.
+	s.Next(installPage, "Build the packages") // checkout has run it.
 
 	t.Log("from nothing to a finished rollout")
 	node.sh("echo original >/etc/chrony.conf")
-	s.follow("Start the server")
+	s.follow(installPage, "Start the server")
 	server.expect("systemctl is-enabled lockstep-node; systemctl is-active lockstep-node", "disabled\ninactive")
-	s.follow("Join a node")
+	s.follow(installPage, "Join a node")
 	boot := node.bootID()
-	rig.Contains(t, s.follow("Roll out a change"), "pool time.example.com iburst")
+	rig.Contains(t, s.follow(installPage, "Roll out a change"), "pool time.example.com iburst")
 	rig.Equal(t, "phases", s.settle(), rig.WholeUpdate)
 	rig.Equal(t, "rebooted", node.bootID() != boot, true)
 	node.expect("systemctl show --value -p FragmentPath lockstep-node | xargs realpath", "/usr/lib/systemd/system/lockstep-node.service")
@@ -155,7 +157,7 @@ func TestInstallPage(t *testing.T) {
 	s.change("one")
 	node.await("it checks its health", "test -e /waiting && test -x /var/lib/lockstep/spare/lockstep-node")
 	server.upload(filepath.Join(checkout(t), "later"), "dist")
-	s.follow("Upgrade")
+	s.follow(operatePage, "Upgrade")
 	rig.Contains(t, server.runs("lockstep"), laterVersion)
 	rig.Contains(t, node.runs("lockstep-node"), laterVersion)
 	server.expect("systemctl is-active lockstep-node; grep -c advertise /etc/lockstep/server.env", "inactive\n1")
@@ -175,12 +177,12 @@ func TestInstallPage(t *testing.T) {
 	t.Log("purging and installing again lose nothing")
 	node.put("/etc/lockstep/hooks/undrain.d/mine", "#!/bin/sh\n")
 	history := server.typed("lockstep rollout history -o json")
-	s.follow("Remove the packages")
+	s.follow(installPage, "Remove the packages")
 	for _, c := range []*container{server, node} {
 		c.expect("pgrep lockstep; ls /usr/bin/lockstep* /etc/lockstep/server.env 2>/dev/null; systemctl --failed --no-legend | grep lockstep; "+leftUnits, "")
 	}
 	node.expect("ls /etc/lockstep/hooks/undrain.d", "mine")
-	s.follow("Start the server")
+	s.follow(installPage, "Start the server")
 	node.typed("sudo apt-get install -y ./lockstep-node.deb; sudo lockstep-node install")
 	rig.Equal(t, "keys", s.secrets(), secrets)
 	rig.Equal(t, "history", server.typed("lockstep rollout history -o json"), history)
@@ -207,24 +209,43 @@ func TestInstallPage(t *testing.T) {
 	before := node.sh(pid)
 	rig.Contains(t, node.typed("sudo dpkg --install lockstep-node.deb; sudo dpkg --purge lockstep-node; sudo dpkg --install lockstep-node.deb"), "runs another copy")
 	node.expect(pid, before)
-	node.typed(s.under("Without a package", 1)[0])
+	node.typed(s.Next(installPage, "Without a package"))
 	node.expect("systemctl is-enabled lockstep-node; readlink /proc/$(systemctl show --value -p MainPID lockstep-node)/exe", "enabled\n/usr/bin/lockstep-node")
 
 	t.Log("the packaged unit restores a backup")
-	server.typed(`lockstep backup fleet.backup; sudo cat /var/lib/lockstep-server/seal.key >seal.key
-		sudo systemctl disable --now lockstep; sudo rm -r /var/lib/lockstep-server`)
-	s.follow("Restore a server")
-	server.typed(`sudo sed -i 's/ --restore.*/"/' /etc/lockstep/server.env; sudo rm /var/lib/lockstep-server/fleet.backup; sudo systemctl restart lockstep`)
+	server.typed(`lockstep backup fleet.backup; sudo cat /var/lib/lockstep-server/seal.key >seal.key`)
+	settings := server.sh("cat /etc/lockstep/server.env")
+	s.follow(operatePage, "Restore a server")
+	server.expect("cat /etc/lockstep/server.env; find /var/lib/lockstep-server -name fleet.backup; systemctl restart lockstep", settings)
+	rig.Contains(t, server.typed("lockstep status"), "paused by the restore")
 	rig.Equal(t, "keys", s.secrets(), secrets)
 	rig.Eventually(t, "the node is back", func() bool { return strings.Contains(server.typed("lockstep get nodes -o json"), `"connected": true`) })
 	server.typed("lockstep rollout resume worker")
+	s.follow("docs/configure.md", "Give nodes their hooks")
 	s.change("four")
 	rig.Equal(t, "phases", s.settle(), rig.WholeUpdate)
+	node.expect("find /var/lib/load-balancer; find /etc/lockstep ! -user root", "/var/lib/load-balancer")
+	rig.Contains(t, node.typed(s.Next("docs/troubleshoot.md", "Where to look first")), "web-1", "Done", "lockstep-node[")
 
-	s.follow("Take a node out")
+	s.follow(operatePage, "Take a node out")
 	node.expect("systemctl is-enabled lockstep-node; pgrep lockstep", "disabled")
 	rig.Equal(t, "nodes", strings.Contains(server.typed("lockstep get nodes -o json"), "web-1"), false)
-	s.checkAllTaken()
+
+	t.Log("both machines become servers of a new fleet, over an external etcd")
+	server.sh("systemctl stop lockstep && rm -r /var/lib/lockstep-server")
+	node.upload(filepath.Join(checkout(t), "dist"), "dist")
+	node.typed("sudo dpkg --install dist/lockstep_*.deb")
+	files := t.TempDir()
+	hosts := secureEtcd(t, gateway, files)
+	bash(t, files, "openssl rand -hex 32 > seal.key")
+	var authorities []string
+	for _, c := range []*container{server, node} {
+		c.upload(files, "files")
+		c.sh("echo '" + hosts + "' >>/etc/hosts; chown -R me ~me/files; mv ~me/files/* ~me")
+		c.typed(s.Next(operatePage, "Several servers"))
+		authorities = append(authorities, c.sh("test ! -e /var/lib/lockstep-server/etcd && cat /var/lib/lockstep-server/ca.crt"))
+	}
+	rig.Equal(t, "the second server's CA", authorities[1], authorities[0])
 }
 
 // TestRPMs uses Debian's rpm, which runs the packages' scripts as Fedora's would, but knows of no installed systemd.

@@ -30,9 +30,9 @@ func Main(m *testing.M) {
 	m.Run()
 }
 
-// moduleRoot finds the sources, and looks at each: go test reuses a cached result unless a file that the test looked at has
+// ModuleRoot finds the sources, and looks at each: go test reuses a cached result unless a file that the test looked at has
 // changed.
-var moduleRoot = sync.OnceValues(func() (string, error) {
+var ModuleRoot = sync.OnceValues(func() (string, error) {
 	out, err := exec.Command("go", "env", "GOMOD").Output()
 	if err != nil {
 		return "", fmt.Errorf("go env GOMOD: %w", err)
@@ -50,7 +50,7 @@ var moduleRoot = sync.OnceValues(func() (string, error) {
 })
 
 func goBuild(env []string, args ...string) error {
-	root, err := moduleRoot()
+	root, err := ModuleRoot()
 	if err != nil {
 		return err
 	}
@@ -90,6 +90,13 @@ func StaticBinary(t testing.TB, name string) string {
 	}
 	Must(t, static.built[name])
 	return path
+}
+
+// BinDir returns the folder of the built binaries.
+func BinDir(t testing.TB) string {
+	t.Helper()
+	Must(t, Build())
+	return binDir
 }
 
 // SharedDir makes a folder that lasts until all of a package's tests have ended.
