@@ -19,11 +19,9 @@ type reader struct {
 }
 
 // follow runs the next block under a heading, which must print some things.
-func (r reader) follow(page, heading string, says ...string) string {
+func (r reader) follow(page, heading string, says ...string) {
 	r.t.Helper()
-	out := r.Type(r.blocks.Next(page, heading))
-	rig.Contains(r.t, out, says...)
-	return out
+	rig.Contains(r.t, r.Type(r.blocks.Next(page, heading)), says...)
 }
 
 // TestTheManualOnASandboxFleet runs the blocks word for word, but for the README's port and its folder in /tmp.
@@ -76,7 +74,7 @@ func TestTheManualOnASandboxFleet(t *testing.T) {
 	rig.Contains(t, r.Type("lockstep rollout status database --wait"), "1/1 nodes")
 	r.follow(page, "Backup and restore")
 	rig.Contains(t, r.Type("test -s fleet.backup; lockstep audit"), "take a backup")
-	r.Type("exec_ui() { exec " + r.blocks.Next(page, "The live page") + "}; touch ui.out; exec_ui >ui.out &")
+	r.Type("page() { exec " + r.blocks.Next(page, "The live page") + "}; touch ui.out; page >ui.out &")
 	r.Await("cat ui.out", "/#secret=")
 	rig.Contains(t, fetch(t, regexp.MustCompile(`http://[\d.:]+/`).FindString(r.Type("cat ui.out"))), "<title>Lockstep")
 

@@ -35,7 +35,11 @@ func TestReferenceHasEveryCommandAndFlag(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	// A command has a heading, or a row of a table.
 	sections := regexp.MustCompile(`(?m)^#+ `).Split(string(page), -1)
+	for _, row := range regexp.MustCompile("(?m)^\\| (`lockstep [^`]+`) \\|(.*)").FindAllStringSubmatch(string(page), -1) {
+		sections = append(sections, row[1]+"\n"+row[2])
+	}
 	eachCommand(func(cmd *cobra.Command) {
 		heading := regexp.QuoteMeta("`"+cmd.CommandPath()) + "( [^a-z].*)?`\n"
 		switch {
