@@ -18,6 +18,7 @@ import (
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
+	"github.com/lockstep-fleet/lockstep/store"
 )
 
 // interceptors count, log, guard, authorize and admit every call, in that order. No message is ever logged: they hold contents.
@@ -44,10 +45,10 @@ func (s *server) interceptors(calls *grpcprom.ServerMetrics, sessions *prometheu
 			auth.UnaryServerInterceptor(identity.Authorize),
 			func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 				if err := s.admitUser(ctx, info.FullMethod); err != nil {
-					return nil, withCode(ctx, err)
+					return nil, s.withCode(ctx, err)
 				}
 				resp, err := handle(ctx, req)
-				return resp, withCode(ctx, err)
+				return resp, s.withCode(ctx, err)
 			}),
 		grpc.ChainStreamInterceptor(
 			func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
@@ -61,7 +62,7 @@ func (s *server) interceptors(calls *grpcprom.ServerMetrics, sessions *prometheu
 			recoverStream,
 			auth.StreamServerInterceptor(identity.Authorize),
 			func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-				return withCode(stream.Context(), s.whileAdmitted(stream, info.FullMethod, func(stream grpc.ServerStream) error {
+				return s.withCode(stream.Context(), s.whileAdmitted(stream, info.FullMethod, func(stream grpc.ServerStream) error {
 					if needsStore(info.FullMethod) && !info.IsClientStream {
 						return s.whileLeased(stream, func(stream grpc.ServerStream) error { return handle(service, stream) })
 					}
@@ -72,13 +73,16 @@ func (s *server) interceptors(calls *grpcprom.ServerMetrics, sessions *prometheu
 }
 
 // withCode gives a status to the errors that have none, which come from the store.
-func withCode(ctx context.Context, err error) error {
+func (s *server) withCode(ctx context.Context, err error) error {
 	// A status that is only wrapped is etcd's, not ours.
 	if _, has := err.(interface{ GRPCStatus() *status.Status }); has || err == nil {
 		return err
 	}
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return status.FromContextError(err).Err()
+	}
+	if s.stopping() && errors.Is(err, store.ErrLeaseLost) { // It gave the lease up, and nothing is wrong with etcd.
+		return status.Error(codes.Unavailable, "the server is stopping")
 	}
 	return status.Errorf(codes.Unavailable, "the server cannot use its store: %v; check etcd and the server's log, and try again", err)
 }

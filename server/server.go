@@ -42,6 +42,8 @@ type server struct {
 	leading atomic.Bool
 	// receivers are the goroutines that wait for a message on a user's stream.
 	receivers sync.WaitGroup
+	// stopping says whether Run has been asked to end.
+	stopping func() bool
 	// abort makes Run return an error.
 	abort context.CancelCauseFunc
 }
@@ -54,7 +56,7 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	life, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	s.abort = abort
+	s.abort, s.stopping = abort, func() bool { return ctx.Err() != nil }
 	if err := s.run(life); ctx.Err() == nil {
 		return cmp.Or(context.Cause(life), err)
 	}

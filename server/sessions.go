@@ -30,7 +30,7 @@ func (s *server) session(service any, stream grpc.ServerStream) error {
 		_ = stream.SetHeader(metadata.MD{wire.ServersHeader: peers})
 	}
 	typed := &grpc.GenericServerStream[pb.SessionRequest, pb.SessionResponse]{ServerStream: boundStream{stream, ctx}}
-	return withCode(ctx, service.(pb.NodeServiceServer).Session(typed))
+	return s.withCode(ctx, service.(pb.NodeServiceServer).Session(typed))
 }
 
 func newSessionCounter() *prometheus.CounterVec {

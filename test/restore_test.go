@@ -117,6 +117,7 @@ func TestLosingTheDiskInMidRolloutAndRestoringAnOlderBackup(t *testing.T) {
 
 	// The restored server starts again with neither flag.
 	f.Server.Terminate(rig.Patience)
+	m[0].AwaitLog("the server is stopping")
 	f.Restart()
 	f.Roll(versioned("2"))
 	rig.Eventually(t, "every node is updated", func() bool { return f.Pool("worker").GetUpdatedCount() == 5 })
