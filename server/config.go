@@ -24,6 +24,8 @@ type Config struct {
 	SealKeyFile string
 	// RestoreFile is a backup to start from, if the store is new. It must have been sealed with the key in SealKeyFile.
 	RestoreFile string
+	// RestoreOnly makes Run return once that is done. It opens no port.
+	RestoreOnly bool
 	// Kubeconfig is the file for the Kubernetes cluster whose nodes the server drains. Empty means that there is none,
 	// and "in-cluster" the service account of the pod that it runs in.
 	Kubeconfig string

@@ -58,6 +58,8 @@ func (s *server) restore(ctx context.Context, backup *store.Backup, cfg store.Co
 	case restored:
 		s.log.Warn("restored a backup, and paused every pool; what was applied, created, revoked or deleted since it was taken must be done again",
 			"taken", backup.Time.Format(time.RFC3339))
+	case s.cfg.RestoreOnly:
+		return errors.New("this backup has been restored here before, and the fleet may have gone on since; to restore it again, use a new store")
 	default:
 		s.log.Warn("this backup has been restored here before, so the fleet goes on from where it is; leave out --restore")
 	}

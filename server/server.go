@@ -57,7 +57,7 @@ func Run(ctx context.Context, cfg Config) error {
 	life, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	s.abort, s.stopping = abort, func() bool { return ctx.Err() != nil }
-	if err := s.run(life); ctx.Err() == nil {
+	if err := s.run(life); ctx.Err() == nil || cfg.RestoreOnly && err != nil { // A restore that was cut short is no success.
 		return cmp.Or(context.Cause(life), err)
 	}
 	return nil
@@ -66,6 +66,9 @@ func Run(ctx context.Context, cfg Config) error {
 func (s *server) run(ctx context.Context) error {
 	if s.cfg.DataDir == "" {
 		return errors.New("the server needs a data directory; pass --data-dir")
+	}
+	if s.cfg.RestoreOnly && s.cfg.RestoreFile == "" {
+		return errors.New("--restore-only needs --restore FILE")
 	}
 	storage, err := s.storeConfig()
 	if err != nil {
@@ -89,6 +92,9 @@ func (s *server) run(ctx context.Context) error {
 	}
 	defer unlock()
 
+	if backup != nil && s.cfg.RestoreOnly {
+		return s.restore(ctx, backup, storage)
+	}
 	if s.cfg.Kubeconfig != "" {
 		if s.cluster, err = kube.Connect(s.cfg.Kubeconfig); err != nil {
 			return err

@@ -180,7 +180,11 @@ func TestARestoreLetsNoDeletedOrReplacedMachineBackIn(t *testing.T) {
 	f.OK("node", "delete", "brief")
 	late, _ := f.Agent("late", strings.TrimSpace(f.OK("token", "create", "--hold", "--label", "rack=7")))
 	loseDisk(t, f)
-	restore(t, f)
+	only := slices.Concat(f.Server.Args, []string{"--restore", f.Path("backup"), "--seal-key", f.Path("kept.key"), "--restore-only"})
+	f.OK(only...)
+	f.Run(only...).Refused(t, "has been restored here before")
+	f.Server.Start()
+	f.Connect()
 
 	rig.Equal(t, "one deleted before the backup", knock(deleted), codes.PermissionDenied)
 	rig.Equal(t, "one that took a name over since", knock(successor), codes.OK)

@@ -91,6 +91,7 @@ client config for every other command, and it holds the administrator's key.`,
 	flags.StringVar(&cfg.Kubeconfig, "kubeconfig", "", "drain nodes in the Kubernetes cluster of this `FILE`; in a pod, write in-cluster")
 	flags.StringVar(&cfg.SealKeyFile, "seal-key", "", "`FILE` with the key that seals stored contents (default DIR/seal.key; required with --etcd)")
 	flags.StringVar(&cfg.RestoreFile, "restore", "", "start from the backup in `FILE`, with every pool paused; needs --seal-key, and a new store")
+	flags.BoolVar(&cfg.RestoreOnly, "restore-only", false, "with --restore: exit once it is done, and serve nothing")
 	flags.StringSliceVar(&cfg.Etcd.Endpoints, "etcd", nil, "client `URL`s of an external etcd (repeatable, or a comma list)")
 	flags.StringVar(&cfg.Etcd.CAFile, "cacert", "", "CA `FILE` that verifies etcd (also --etcd-cacert)")
 	flags.StringVar(&cfg.Etcd.CertFile, "cert", "", "certificate `FILE` to present to etcd (also --etcd-cert)")
@@ -128,6 +129,8 @@ func checkServer(flags *pflag.FlagSet, cfg server.Config) error {
 		return usageError("--etcd needs --seal-key FILE, with the same key on every server; the first server creates a missing file")
 	case flags.Changed("restore") && cfg.RestoreFile == "":
 		return usageError("--restore is empty; give the backup's file")
+	case cfg.RestoreOnly && cfg.RestoreFile == "":
+		return usageError("--restore-only needs --restore FILE")
 	case cfg.RestoreFile != "" && cfg.SealKeyFile == "":
 		return usageError("--restore needs --seal-key FILE, with the seal.key of the fleet that the backup is of")
 	case cfg.Profiling && cfg.MetricsListen == "":
