@@ -93,6 +93,10 @@ func explain(servers []string, err error) error {
 	if _, explained := errors.AsType[callError](err); err == nil || !ok || explained {
 		return err
 	}
+	if strings.Contains(s.Message(), "unexpected HTTP status code") && s.Code() != codes.Unavailable {
+		return callError{status.Newf(s.Code(), "%s answers, but not as a Lockstep server; give the port of its --listen, which is 7443 by default",
+			strings.Join(servers, ", "))}
+	}
 	if s.Code() != codes.Unavailable || unfit(err) {
 		return callError{s}
 	}

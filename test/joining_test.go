@@ -150,3 +150,11 @@ func TestAReinstalledMachineTakesOverItsNameAndItsSlot(t *testing.T) {
 	old.AwaitLog("deleted from this fleet, or replaced")
 	rig.Execute(t, rig.Command(t, "lockstep-node", f.Machine("n1", "--root", f.Path("third")).Args...)).Refused(t, "is used up")
 }
+
+func TestJoiningOnTheFirstBootPortSaysWhichPortToUse(t *testing.T) {
+	t.Parallel()
+	wrong := rig.FreeAddress(t)
+	f := rig.NewFleet(t, "--ignition-listen", wrong)
+	rig.Execute(t, rig.Command(t, "lockstep-node", "run", "--server", wrong, "--token", f.Token, "--root", f.Path("n1"), "--sandbox")).
+		Refused(t, "not as a Lockstep server", "7443")
+}

@@ -253,3 +253,17 @@ func TestADrainThatComesRoundAgainCanBeSkipped(t *testing.T) {
 	f.OK("node", "skip-drain", "n1")
 	f.Settle()
 }
+
+func TestAFailingHealthCheckShowsBeforeItsTimeIsUp(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	m := f.Join(1)[0]
+	m.Hook("health", "10-db", "[ -e $LOCKSTEP_ROOT/etc/a -a -e "+m.Gate("health")+" ] || exit 0; echo no replica; exit 1")
+	m.Shut("health")
+	f.Apply(rig.Config("a", rig.Files("/etc/a", "a")))
+	m.AwaitMessage("not healthy yet: health.d/10-db: exit status 1: no replica")
+	rig.Contains(t, f.OK("status"), "no replica")
+	m.Open("health")
+	f.Settle()
+	rig.Equal(t, "its message afterwards", m.Status().GetMessage(), "")
+}

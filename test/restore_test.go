@@ -125,6 +125,12 @@ func TestLosingTheDiskInMidRolloutAndRestoringAnOlderBackup(t *testing.T) {
 	rig.Equal(t, "n2's boot", m[1].BootID(), boot)
 	rig.Equal(t, "the most nodes out at once", mostOut(f), 2)
 	rig.Contains(t, f.OK("audit"), "take a backup", "restore revision 2", "readmit node late")
+
+	// n1 has caught up, so it is not ahead of a pool whose target still dates from the backup.
+	f.OK("rollout", "resume", "master")
+	f.OK("node", "label", "n1", "node-role.kubernetes.io/master=")
+	f.OK("rollout", "status", "master", "--wait")
+	rig.Equal(t, "n1's file in a pool with no configs", m[0].Read("/etc/version"), rig.Absent)
 }
 
 func TestGoingBackToARestoredBackupTakesAnOperatorsWord(t *testing.T) {
@@ -224,6 +230,27 @@ func TestABackupIsTheWayBetweenEmbeddedAndExternalEtcd(t *testing.T) {
 	}
 	f.OK("rollout", "undo", "--to", "2", "--wait")
 	rig.Equal(t, "the version from before both moves", versions(m), []string{"1"})
+}
+
+func TestANewFleetStripsNoMachineOfALostOne(t *testing.T) {
+	t.Parallel()
+	lost, f := rig.NewFleet(t), rig.NewFleet(t)
+	lost.Apply(versioned("1"))
+	m := lost.Join(1)[0]
+	m.Terminate(rig.Patience)
+	left := rig.Execute(t, rig.Command(t, "lockstep-node", "leave", "--root", m.Root, "--sandbox"))
+	rig.Equal(t, "the exit code after "+left.Stderr, left.Code, 0)
+	rig.Must(t, os.Rename(m.Root, f.Path("n1")))
+	m = f.Machine("n1")
+	m.Start()
+	m.AwaitMessage("held by the join")
+	m.Await(phase.Fetched)
+	rig.Contains(t, f.OK("get", "nodes", "n1"), "/etc/version")
+	f.Apply(versioned("1"))
+	f.OK("node", "unhold", "n1")
+	f.Settle()
+	rig.Equal(t, "its file", m.Read("/etc/version"), "1")
+	rig.Equal(t, "the hooks that ran", f.HookLog(), nil)
 }
 
 func TestARestoreThatCannotWorkWritesNothing(t *testing.T) {

@@ -141,7 +141,7 @@ func (id *identity) open(ctx context.Context, hello *pb.Hello) (_ *client.Sessio
 	if cert, unreadable := pki.ParseCertificate([]byte(id.Certificate)); unreadable != nil || pki.Due(cert, time.Now()) {
 		if err = id.certify(ctx, ""); status.Code(err) == codes.Unauthenticated {
 			return nil, id.rejoin(ctx, status.Errorf(codes.PermissionDenied,
-				"node %s was deleted from this fleet; to join again, start the daemon with a new token from `lockstep token create`", id.Name))
+				"node %s was deleted from this fleet; to join again, give `lockstep-node install` a new token from `lockstep token create`", id.Name))
 		} else if err != nil && status.Code(err) != codes.Unavailable {
 			id.log.Warn("cannot renew the node's certificate", "error", err)
 		}
@@ -179,6 +179,11 @@ func (id *identity) rejoin(ctx context.Context, denial error) error {
 
 // confirm makes sure that a member can reach its servers and is still one. If it is not, it joins again with a new token.
 func (id *identity) confirm(ctx context.Context) error {
+	if token, err := pki.ParseToken(id.token); err == nil {
+		if ca, err := pki.ParseCertificate([]byte(id.CA)); err == nil && pki.Pin(ca) != token.Pin {
+			return fmt.Errorf("node %s belongs to another fleet than this token; to move it, run `lockstep-node leave` first", id.Name)
+		}
+	}
 	switch err := id.certify(ctx, ""); {
 	case status.Code(err) == codes.Unauthenticated && id.tokenIsNew():
 		return id.certify(ctx, id.token)

@@ -328,6 +328,8 @@ const (
 	Problem_PROBLEM_UNDRAIN_FAILING Problem = 3
 	// Restoring the old config is failing.
 	Problem_PROBLEM_ROLLBACK_FAILING Problem = 4
+	// After the switch, a health check has yet to pass. That is usual for a moment, and a failure only at healthTimeout.
+	Problem_PROBLEM_NOT_HEALTHY_YET Problem = 5
 )
 
 // Enum value maps for Problem.
@@ -338,6 +340,7 @@ var (
 		2: "PROBLEM_DRAIN_FAILING",
 		3: "PROBLEM_UNDRAIN_FAILING",
 		4: "PROBLEM_ROLLBACK_FAILING",
+		5: "PROBLEM_NOT_HEALTHY_YET",
 	}
 	Problem_value = map[string]int32{
 		"PROBLEM_UNSPECIFIED":      0,
@@ -345,6 +348,7 @@ var (
 		"PROBLEM_DRAIN_FAILING":    2,
 		"PROBLEM_UNDRAIN_FAILING":  3,
 		"PROBLEM_ROLLBACK_FAILING": 4,
+		"PROBLEM_NOT_HEALTHY_YET":  5,
 	}
 )
 
@@ -871,7 +875,9 @@ type Hello struct {
 	// The first of its phases that has no receipt, if there is one.
 	PendingPhase Phase `protobuf:"varint,12,opt,name=pending_phase,json=pendingPhase,proto3,enum=lockstep.v1.Phase" json:"pending_phase,omitempty"`
 	// An earlier attempt ended with its undrain failing, and the node is still out of service.
-	StillDrained  bool `protobuf:"varint,13,opt,name=still_drained,json=stillDrained,proto3" json:"still_drained,omitempty"`
+	StillDrained bool `protobuf:"varint,13,opt,name=still_drained,json=stillDrained,proto3" json:"still_drained,omitempty"`
+	// Until it has a current config: the one that it ran when it left a fleet. A server that does not have that holds the node.
+	Former        *RenderedRef `protobuf:"bytes,14,opt,name=former,proto3" json:"former,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -995,6 +1001,13 @@ func (x *Hello) GetStillDrained() bool {
 		return x.StillDrained
 	}
 	return false
+}
+
+func (x *Hello) GetFormer() *RenderedRef {
+	if x != nil {
+		return x.Former
+	}
+	return nil
 }
 
 // Capabilities say what a node's host can do.
@@ -2093,7 +2106,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\arefusal\x18\x04 \x01(\v2\x14.lockstep.v1.RefusalH\x00R\arefusal\x12*\n" +
 	"\x05chunk\x18\x05 \x01(\v2\x12.lockstep.v1.ChunkH\x00R\x05chunk\x12C\n" +
 	"\x0edrain_progress\x18\x06 \x01(\v2\x1a.lockstep.v1.DrainProgressH\x00R\rdrainProgressB\t\n" +
-	"\amessage\"\x94\x04\n" +
+	"\amessage\"\xc6\x04\n" +
 	"\x05Hello\x12%\n" +
 	"\x0eprotocol_level\x18\x01 \x01(\x05R\rprotocolLevel\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x17\n" +
@@ -2108,7 +2121,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	" \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x16\n" +
 	"\x06reboot\x18\v \x01(\tR\x06reboot\x127\n" +
 	"\rpending_phase\x18\f \x01(\x0e2\x12.lockstep.v1.PhaseR\fpendingPhase\x12#\n" +
-	"\rstill_drained\x18\r \x01(\bR\fstillDrained\"h\n" +
+	"\rstill_drained\x18\r \x01(\bR\fstillDrained\x120\n" +
+	"\x06former\x18\x0e \x01(\v2\x18.lockstep.v1.RenderedRefR\x06former\"h\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\bR\asandbox\x12\x1f\n" +
 	"\vboot_loader\x18\x02 \x01(\tR\n" +
@@ -2231,13 +2245,14 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x1eNODE_CHANGE_EFFECT_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aNODE_CHANGE_EFFECT_CREATED\x10\x01\x12\x1e\n" +
 	"\x1aNODE_CHANGE_EFFECT_CHANGED\x10\x02\x12\x1e\n" +
-	"\x1aNODE_CHANGE_EFFECT_REMOVED\x10\x03*\x8d\x01\n" +
+	"\x1aNODE_CHANGE_EFFECT_REMOVED\x10\x03*\xaa\x01\n" +
 	"\aProblem\x12\x17\n" +
 	"\x13PROBLEM_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fPROBLEM_BLOCKED\x10\x01\x12\x19\n" +
 	"\x15PROBLEM_DRAIN_FAILING\x10\x02\x12\x1b\n" +
 	"\x17PROBLEM_UNDRAIN_FAILING\x10\x03\x12\x1c\n" +
-	"\x18PROBLEM_ROLLBACK_FAILING\x10\x042\x94\x01\n" +
+	"\x18PROBLEM_ROLLBACK_FAILING\x10\x04\x12\x1b\n" +
+	"\x17PROBLEM_NOT_HEALTHY_YET\x10\x052\x94\x01\n" +
 	"\vNodeService\x12;\n" +
 	"\x04Join\x12\x18.lockstep.v1.JoinRequest\x1a\x19.lockstep.v1.JoinResponse\x12H\n" +
 	"\aSession\x12\x1b.lockstep.v1.SessionRequest\x1a\x1c.lockstep.v1.SessionResponse(\x010\x01BAZ?github.com/lockstep-fleet/lockstep/proto/lockstep/v1;lockstepv1b\x06proto3"
@@ -2308,35 +2323,36 @@ var file_lockstep_v1_node_proto_depIdxs = []int32{
 	25, // 15: lockstep.v1.Hello.target:type_name -> lockstep.v1.RenderedRef
 	26, // 16: lockstep.v1.Hello.cost:type_name -> lockstep.v1.Cost
 	0,  // 17: lockstep.v1.Hello.pending_phase:type_name -> lockstep.v1.Phase
-	25, // 18: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
-	27, // 19: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
-	28, // 20: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	14, // 21: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
-	13, // 22: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
-	29, // 23: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
-	26, // 24: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
-	0,  // 25: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
-	25, // 26: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
-	26, // 27: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
-	1,  // 28: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
-	17, // 29: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
-	4,  // 30: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
-	17, // 31: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
-	26, // 32: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
-	18, // 33: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
-	30, // 34: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
-	2,  // 35: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
-	3,  // 36: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
-	26, // 37: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
-	5,  // 38: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
-	7,  // 39: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
-	6,  // 40: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
-	9,  // 41: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
-	40, // [40:42] is the sub-list for method output_type
-	38, // [38:40] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	25, // 18: lockstep.v1.Hello.former:type_name -> lockstep.v1.RenderedRef
+	25, // 19: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
+	27, // 20: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
+	28, // 21: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	14, // 22: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
+	13, // 23: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
+	29, // 24: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
+	26, // 25: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
+	0,  // 26: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
+	25, // 27: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
+	26, // 28: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
+	1,  // 29: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
+	17, // 30: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
+	4,  // 31: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
+	17, // 32: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
+	26, // 33: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
+	18, // 34: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
+	30, // 35: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
+	2,  // 36: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
+	3,  // 37: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
+	26, // 38: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
+	5,  // 39: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
+	7,  // 40: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
+	6,  // 41: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
+	9,  // 42: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
+	41, // [41:43] is the sub-list for method output_type
+	39, // [39:41] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_node_proto_init() }

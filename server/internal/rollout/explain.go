@@ -104,6 +104,8 @@ func Trouble(r *pb.Report) string {
 		return "the undrain is failing: " + r.GetMessage()
 	case pb.Problem_PROBLEM_ROLLBACK_FAILING:
 		return "the rollback is failing: " + r.GetMessage()
+	case pb.Problem_PROBLEM_NOT_HEALTHY_YET:
+		return "not healthy yet: " + r.GetMessage()
 	}
 	return r.GetMessage()
 }
@@ -116,7 +118,7 @@ func (d *Decision) Remedy(n *Node) string {
 		return fmt.Sprintf("if %[1]s does not come back, `lockstep node release %[1]s` frees its slot", n.Name)
 	case problem == pb.Problem_PROBLEM_DRAIN_FAILING:
 		return fmt.Sprintf("`lockstep node release %s` lets the next node go", n.Name)
-	case problem != pb.Problem_PROBLEM_UNSPECIFIED:
+	case problem != pb.Problem_PROBLEM_UNSPECIFIED && problem != pb.Problem_PROBLEM_NOT_HEALTHY_YET:
 		return fmt.Sprintf("mend it, or free its slot with `lockstep node release --force %s`", n.Name)
 	}
 	return ""

@@ -4,6 +4,7 @@ package session
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -225,10 +226,19 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 	if hello.GetProtocolLevel() < 1 {
 		return status.Error(codes.InvalidArgument, "the hello names no protocol level")
 	}
+	foreign, err := c.foreign(ctx, cmp.Or(hello.GetCurrent(), hello.GetFormer()))
+	if err != nil {
+		return err
+	}
 	return c.writers.update(ctx, func(f *state.Fleet, tx *state.Tx) error {
 		n, err := c.member(f)
 		if err != nil {
 			return err
+		}
+		if foreign && n.GetHeldBy() == "" && n.GetRestored() == nil {
+			n = &state.Node{Node: n.Draft(), Pool: n.Pool}
+			n.HeldBy = "the join"
+			tx.Audit(n.GetHeldBy(), "hold node "+n.GetName()+", which runs a config that this fleet does not have")
 		}
 		if Late(n, c.former) {
 			return status.Errorf(codes.Aborted, "another session of node %s began while this hello was on its way", c.node.Name)
@@ -236,6 +246,19 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 		Greet(f, tx, n, c.record, hello)
 		return nil
 	})
+}
+
+// foreign says whether a node comes to its first session with a config from elsewhere, as after a fleet was lost. Its pool's
+// target would take all of that away.
+func (c *session) foreign(ctx context.Context, current *pb.RenderedRef) (bool, error) {
+	if c.former != "" || current.GetSpec().GetSize() == 0 {
+		return false, nil
+	}
+	_, err := c.blobs.chunks.read(ctx, current.GetSpec().GetDigest(), 0)
+	if errors.Is(err, store.ErrNotFound) {
+		return true, nil
+	}
+	return false, err
 }
 
 // close marks the node offline, unless it has a newer session, or the end of the lease has done that for all.
@@ -279,7 +302,7 @@ func (c *session) member(f *state.Fleet) (*state.Node, error) {
 	n := f.Nodes[c.node.Name]
 	if n == nil || !bytes.Equal(n.GetKeyDigest(), c.node.KeyDigest) {
 		return nil, status.Errorf(codes.PermissionDenied,
-			"node %s was deleted from this fleet, or replaced; to join again, start the daemon with a new token from `lockstep token create`", c.node.Name)
+			"node %s was deleted from this fleet, or replaced; to join again, give `lockstep-node install` a new token from `lockstep token create`", c.node.Name)
 	}
 	return n, nil
 }

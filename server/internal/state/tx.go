@@ -91,6 +91,10 @@ func (tx *Tx) PutNode(rec *record.Node) {
 		pool, _ := tx.fleet.Head.PoolOf(Labels(rec))
 		tx.requireHead()
 		tx.bump(old.Pool, pool)
+		// A node that has caught up with a restore is not ahead of the pool that it moves to.
+		if old.Pool != "" && old.GetSlot() == nil && !rec.GetRestored().GetUnheard() && rec.GetCurrent().GetHash() == tx.fleet.Target(old.Pool).GetHash() {
+			rec.Restored = nil
+		}
 	}
 	if old.GetSlot() == nil && rec.GetSlot() != nil {
 		tx.bump(rec.GetSlot().GetPool(), old.Pool)

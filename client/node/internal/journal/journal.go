@@ -29,6 +29,8 @@ type State struct {
 	// Current is the rendered config that the node last kept for good, and Ledger the blob that goes with it.
 	Current Ref    `json:"current,omitzero"`
 	Ledger  string `json:"ledger,omitempty"`
+	// Former is what it ran when it left a fleet, until it has a Current again.
+	Former Ref `json:"former,omitzero"`
 	// Attempt is zero if none is open.
 	Attempt Attempt `json:"attempt,omitzero"`
 	Outbox  []Ack   `json:"outbox,omitempty"`

@@ -21,7 +21,7 @@ func (c *Courier) Hello(s journal.State) *pb.Hello {
 	c.reported = s.FullReport()
 	a := s.Attempt
 	hello := &pb.Hello{
-		Current: s.Current.Proto(), Report: s.FullReport(), StillDrained: s.UndrainOwed,
+		Current: s.Current.Proto(), Former: s.Former.Proto(), Report: s.FullReport(), StillDrained: s.UndrainOwed,
 		Attempt: a.ID, Phase: a.Phase, Target: a.Target.Proto(), Cost: a.Cost, Reboot: a.Reboot.ID,
 	}
 	if n := len(s.Outbox); n > 0 {

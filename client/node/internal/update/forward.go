@@ -235,7 +235,7 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 			}
 			return u.Machine.CheckServices(ctx, p)
 		}
-		return u.retry(ctx, lastHealthRetry, healthy, func(err error) { u.Log.Info("not healthy yet", "error", err) })
+		return u.retry(ctx, lastHealthRetry, healthy, u.reporter(pb.Problem_PROBLEM_NOT_HEALTHY_YET, a.Target.Name))
 	})
 	if err != nil {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNHEALTHY, err)
@@ -280,7 +280,7 @@ func (u *Updater) keep(ctx context.Context, a journal.Attempt) error {
 		return u.giveUp(ctx, a, pb.FailureReason_FAILURE_REASON_SWITCH, err)
 	}
 	return u.advance(undrain, func(s *journal.State) {
-		s.Current, s.Ledger, s.Drifted, s.Attempt.Outcome = a.Target, a.Ledger, nil, phase.Done
+		s.Current, s.Former, s.Ledger, s.Drifted, s.Attempt.Outcome = a.Target, journal.Ref{}, a.Ledger, nil, phase.Done
 		if s.Unhealthy = ""; len(a.Failing) > 0 {
 			s.Unhealthy = tidy(strings.Join(a.Failing, ", ") + " failed before the update")
 		}

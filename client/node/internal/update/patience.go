@@ -110,7 +110,12 @@ func (u *Updater) retry(ctx context.Context, longest time.Duration, try func() e
 
 // insist is retry that reports each failure to the server.
 func (u *Updater) insist(ctx context.Context, problem pb.Problem, config string, try func() error) error {
-	return u.retry(ctx, lastRetry, try, func(cause error) {
+	return u.retry(ctx, lastRetry, try, u.reporter(problem, config))
+}
+
+// reporter returns a function that makes an error the node's report.
+func (u *Updater) reporter(problem pb.Problem, config string) func(error) {
+	return func(cause error) {
 		report := journal.Report{Problem: problem, Config: config, Message: tidy(cause.Error())}
 		if s, _ := u.Journal.Read(); s.Report != report {
 			u.Log.Warn("trying again", "problem", problem, "error", report.Message)
@@ -118,7 +123,7 @@ func (u *Updater) insist(ctx context.Context, problem pb.Problem, config string,
 				u.Log.Error("cannot report it", "error", err)
 			}
 		}
-	})
+	}
 }
 
 // timeout is context.WithTimeout by the updater's clock.

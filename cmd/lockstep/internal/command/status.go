@@ -15,7 +15,7 @@ import (
 
 const (
 	noPools = "There are no pools. Apply a MachineConfigPool with `lockstep apply -f FILE`."
-	joining = "To add one, make a token with `lockstep token create` and give it to `lockstep-node run` on the machine."
+	joining = "To add one, make a token with `lockstep token create` and give it to `lockstep-node install` on the machine."
 )
 
 // fewSlots keeps one busy pool from pushing the others off the screen.

@@ -87,7 +87,7 @@ it gets its pool's config from the server, and joins.`,
 			}
 			a.say(resp.GetSecret())
 			if a.screen != nil {
-				a.note(fmt.Sprintf("On the machine, run: lockstep-node run --server %s --token TOKEN", strings.Join(f.servers, ",")))
+				a.note(fmt.Sprintf("On the machine, run: sudo lockstep-node install --server %s --token TOKEN", strings.Join(f.servers, ",")))
 			}
 			return nil
 		}),

@@ -132,7 +132,8 @@ func (f *frame) details(p *pb.Pool, width, room int, now time.Time) []string {
 }
 
 func troubled(n *pb.Node) bool {
-	return n.GetFailed() || n.GetProblem() != pb.Problem_PROBLEM_UNSPECIFIED || n.GetUnhealthy() != ""
+	problem := n.GetProblem()
+	return n.GetFailed() || problem != pb.Problem_PROBLEM_UNSPECIFIED && problem != pb.Problem_PROBLEM_NOT_HEALTHY_YET || n.GetUnhealthy() != ""
 }
 
 func (f *frame) node(n *pb.Node, nameWidth int, now time.Time) string {

@@ -63,10 +63,11 @@ type node struct {
 
 func brief(n *pb.Node) node {
 	blocked := n.GetProblem() == pb.Problem_PROBLEM_BLOCKED
+	stuck := !blocked && n.GetProblem() != pb.Problem_PROBLEM_UNSPECIFIED && n.GetProblem() != pb.Problem_PROBLEM_NOT_HEALTHY_YET
 	return node{
 		Name: n.GetName(), Pool: n.GetPool(), State: show.NodeState(n), Phase: phase.Name(n.GetPhase()), Time: n.GetPhaseTime().AsTime().UnixMilli(),
 		Message: n.GetMessage(), Labels: show.Labels(n.GetLabels()), Offline: !n.GetConnected(), Held: n.GetHeldBy() != "",
-		Drifted: len(n.GetDrifted()) > 0, Blocked: blocked, Stuck: !blocked && n.GetProblem() != pb.Problem_PROBLEM_UNSPECIFIED,
+		Drifted: len(n.GetDrifted()) > 0, Blocked: blocked, Stuck: stuck,
 		Unhealthy: n.GetUnhealthy() != "" || n.GetNotReady(),
 	}
 }
