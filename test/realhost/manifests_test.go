@@ -200,6 +200,7 @@ func TestServersInTheCluster(t *testing.T) {
 	if said := bash(t, dir, overlay, "KUBECONFIG="+c.admin, "KUBECACHEDIR="+dir); strings.Contains(said, "Warning") {
 		t.Fatal(said)
 	}
+	bash(t, dir, "rm fleet/{seal,client}.key; kubectl apply -k fleet", "KUBECONFIG="+c.admin, "KUBECACHEDIR="+dir) // An upgrade needs no key.
 	refused := rig.Execute(t, exec.Command("kubectl", "--kubeconfig", c.admin, "--cache-dir", dir, "-n", "lockstep", "run", "lax", "--image", "none"))
 	refused.Refused(t, `violates PodSecurity "restricted`)
 

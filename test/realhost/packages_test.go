@@ -44,6 +44,14 @@ func (c *container) typed(lines string) string {
 	return c.sh("cd ~me && timeout 300 runuser -u me -- bash .typed 2>&1")
 }
 
+// refuses types lines that must fail, and say why.
+func (c *container) refuses(lines, says string) {
+	c.t.Helper()
+	c.put("/home/me/.typed", lines) // With no -e, as in a terminal.
+	_, err := c.try("cd ~me && timeout 300 runuser -u me -- bash .typed >&2")
+	rig.Contains(c.t, fmt.Sprint(err), says)
+}
+
 func (c *container) await(what, script string) {
 	c.t.Helper()
 	rig.Eventually(c.t, what, func() bool {
@@ -134,9 +142,12 @@ func TestInstallPage(t *testing.T) {
 
 	t.Log("from nothing to a finished rollout")
 	node.sh("echo original >/etc/chrony.conf")
+	start := s.Next(installPage, "Start the server")
+	server.typed(start)
 	s.follow(installPage, "Start the server")
+	server.expect("stat -c %a ~me/seal.key", "600")
 	server.expect("systemctl is-enabled lockstep-node; systemctl is-active lockstep-node", "disabled\ninactive")
-	s.follow(installPage, "Join a node")
+	rig.Contains(t, s.follow(installPage, "Join a node"), "\nweb-1 ")
 	boot := node.bootID()
 	rig.Contains(t, s.follow(installPage, "Roll out a change"), "pool time.example.com iburst")
 	rig.Equal(t, "phases", s.settle(), rig.WholeUpdate)
@@ -175,14 +186,14 @@ func TestInstallPage(t *testing.T) {
 	node.expect("rm /etc/lockstep/hooks/drain.d/upgrade; cat /upgrades; dpkg --audit", "ran")
 
 	t.Log("purging and installing again lose nothing")
-	node.put("/etc/lockstep/hooks/undrain.d/mine", "#!/bin/sh\n")
+	node.put("/etc/lockstep/hooks/undrain.d/mine", "#!/bin/sh\ntouch /undrained\n")
 	history := server.typed("lockstep rollout history -o json")
 	s.follow(installPage, "Remove the packages")
 	for _, c := range []*container{server, node} {
 		c.expect("pgrep lockstep; ls /usr/bin/lockstep* /etc/lockstep/server.env 2>/dev/null; systemctl --failed --no-legend | grep lockstep; "+leftUnits, "")
 	}
 	node.expect("ls /etc/lockstep/hooks/undrain.d", "mine")
-	s.follow(installPage, "Start the server")
+	server.typed(start)
 	node.typed("sudo apt-get install -y ./lockstep-node.deb; sudo lockstep-node install")
 	rig.Equal(t, "keys", s.secrets(), secrets)
 	rig.Equal(t, "history", server.typed("lockstep rollout history -o json"), history)
@@ -197,10 +208,10 @@ func TestInstallPage(t *testing.T) {
 	s.change("three")
 	node.await("it checks its health", "test -e /waiting")
 	boot = node.bootID()
-	node.expect("cat /etc/change; systemctl stop lockstep-node && dpkg --purge lockstep-node >/dev/null; ls /usr/bin | grep lockstep", "three")
+	node.expect("rm /undrained; cat /etc/change; systemctl stop lockstep-node && dpkg --purge lockstep-node >/dev/null; ls /usr/bin | grep lockstep", "three")
 	node.open("health")
 	node.awaitBoot(boot)
-	node.expect("cat /etc/change; systemctl --failed --no-legend | grep lockstep", "two")
+	node.expect("cat /etc/change; ls /undrained 2>/dev/null; systemctl --failed --no-legend | grep lockstep", "two")
 
 	t.Log("a daemon that is not the package's is left alone, until it is moved over")
 	node.typed("dpkg-deb --extract lockstep-node.deb bare; sudo bare/usr/bin/lockstep-node install")
@@ -212,11 +223,26 @@ func TestInstallPage(t *testing.T) {
 	node.typed(s.Next(installPage, "Without a package"))
 	node.expect("systemctl is-enabled lockstep-node; readlink /proc/$(systemctl show --value -p MainPID lockstep-node)/exe", "enabled\n/usr/bin/lockstep-node")
 
-	t.Log("the packaged unit restores a backup")
-	server.typed(`lockstep backup fleet.backup; sudo cat /var/lib/lockstep-server/seal.key >seal.key`)
-	settings := server.sh("cat /etc/lockstep/server.env")
-	s.follow(operatePage, "Restore a server")
-	server.expect("cat /etc/lockstep/server.env; find /var/lib/lockstep-server -name fleet.backup; systemctl restart lockstep", settings)
+	t.Log("a restore that cannot work changes nothing")
+	const (
+		data     = "/var/lib/lockstep-server"
+		settings = "cat /etc/lockstep/server.env; ls /var/tmp | grep -v systemd-private; "
+		state    = settings + "ls " + data + "; systemctl show -p MainPID lockstep"
+		wrongKey = "mv seal.key right.key; printf '%064d' 0 >seal.key\n"
+	)
+	restore := s.Next(operatePage, "Restore a server")
+	server.sh("systemctl stop lockstep && mount --bind " + data + " " + data + " && systemctl start lockstep")
+	before, flags := server.sh(state), server.sh(settings+"true")
+	server.refuses(restore, "cannot stat 'fleet.backup'")
+	server.typed("lockstep backup fleet.backup")
+	server.refuses(wrongKey+restore, "was not sealed with the key")
+	server.refuses("mv right.key seal.key; mv fleet.backup whole; head -c -9 whole >fleet.backup\n"+restore, "damaged")
+	server.expect(state, before)
+
+	t.Log("a backup is restored into a mount point, twice")
+	server.typed("mv whole fleet.backup\n" + restore + restore)
+	server.expect(settings+"systemctl restart lockstep", flags)
+	server.expect("ls -d "+data+"/old.*/etcd "+data+"/old.*/seal.key | wc -l", "4")
 	rig.Contains(t, server.typed("lockstep status"), "paused by the restore")
 	rig.Equal(t, "keys", s.secrets(), secrets)
 	rig.Eventually(t, "the node is back", func() bool { return strings.Contains(server.typed("lockstep get nodes -o json"), `"connected": true`) })
@@ -231,21 +257,28 @@ func TestInstallPage(t *testing.T) {
 	node.expect("systemctl is-enabled lockstep-node; pgrep lockstep", "disabled")
 	rig.Equal(t, "nodes", strings.Contains(server.typed("lockstep get nodes -o json"), "web-1"), false)
 
-	t.Log("both machines become servers of a new fleet, over an external etcd")
-	server.sh("systemctl stop lockstep && rm -r /var/lib/lockstep-server")
+	t.Log("the fleet moves to an external etcd, and the other machine becomes its second server")
 	node.upload(filepath.Join(checkout(t), "dist"), "dist")
 	node.typed("sudo dpkg --install dist/lockstep_*.deb")
 	files := t.TempDir()
 	hosts := secureEtcd(t, gateway, files)
-	bash(t, files, "openssl rand -hex 32 > seal.key")
-	var authorities []string
+	rig.Write(t, filepath.Join(files, "seal.key"), server.sh("cat ~me/seal.key")+"\n", 0o600)
 	for _, c := range []*container{server, node} {
 		c.upload(files, "files")
 		c.sh("echo '" + hosts + "' >>/etc/hosts; chown -R me ~me/files; mv ~me/files/* ~me")
-		c.typed(s.Next(operatePage, "Several servers"))
-		authorities = append(authorities, c.sh("test ! -e /var/lib/lockstep-server/etcd && cat /var/lib/lockstep-server/ca.crt"))
 	}
-	rig.Equal(t, "the second server's CA", authorities[1], authorities[0])
+	authority, several := server.sh("cat "+data+"/ca.crt"), s.Next(operatePage, "Several servers")
+	server.typed("rm fleet.backup; lockstep backup fleet.backup")
+	server.refuses(several, "lockstep.service failed")
+	server.await("it says why", "journalctl -u lockstep | grep 'a fleet that is not in this etcd'")
+	etcd := server.sh(`systemctl stop lockstep; grep -o -e '--etcd [^"]*' /etc/lockstep/server.env`)
+	server.typed(strings.Replace(restore, "--restore-only", "--restore-only "+etcd, 1))
+	node.typed(several)
+	node.refuses(wrongKey+several, "differ")
+	node.sh("systemctl restart lockstep")
+	for _, c := range []*container{server, node} {
+		c.expect("test ! -e "+data+"/etcd && cat "+data+"/ca.crt", authority)
+	}
 }
 
 // TestRPMs uses Debian's rpm, which runs the packages' scripts as Fedora's would, but knows of no installed systemd.

@@ -27,6 +27,7 @@ type exception struct {
 
 // exceptions are the blocks that are not Sandbox's. So a new block fails that test until it is run there, or is listed here.
 var exceptions = []exception{
+	{page: "docs/install.md", has: "podman run", reason: "it needs a container runtime; TestServersInTheCluster runs the image's server"},
 	{page: "docs/install.md", runner: Packages},
 	{page: "docs/configure.md", has: "sudo ", runner: Packages},
 	{page: "docs/operate.md", has: "sudo ", runner: Packages},

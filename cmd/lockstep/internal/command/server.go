@@ -41,7 +41,7 @@ client config for every other command, and it holds the administrator's key.`,
 
   # One of several servers over an external etcd; nodes and admin.yaml learn what each advertises
   lockstep server --data-dir /var/lib/lockstep-server --advertise lockstep-1.example.com \
-    --seal-key /var/lib/lockstep-server/seal.key \
+    --seal-key /etc/lockstep/seal.key \
     --etcd https://etcd-1:2379,https://etcd-2:2379 --cacert ca.crt --cert client.crt --key client.key`,
 		Args:    arguments,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return checkServer(cmd.Flags(), cfg) },
