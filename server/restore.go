@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,7 +46,13 @@ func exists(path string) bool {
 
 // restore fills the store from a backup. A second start with the same backup changes nothing.
 func (s *server) restore(ctx context.Context, backup *store.Backup, cfg store.Config) error {
-	restored, err := backup.Restore(ctx, cfg, func(st *store.Store) error { return state.BeginEpoch(ctx, st, backup.Time, time.Now()) })
+	restored, err := backup.Restore(ctx, cfg, func(st *store.Store) error {
+		ca, _, err := state.New(st).Authority(ctx, func() ([]byte, []byte, error) { return nil, nil, errors.New("the backup has no CA") })
+		if err == nil { // With that in the data directory, a start on the wrong etcd is refused.
+			err = disk.Write(s.path("ca.crt"), ca, 0o644)
+		}
+		return cmp.Or(err, state.BeginEpoch(ctx, st, backup.Time, time.Now()))
+	})
 	switch {
 	case errors.Is(err, store.ErrNotEmpty) && cfg.Dir != "":
 		return fmt.Errorf("%s holds a fleet, which a restore does not overwrite; to go on with that fleet, leave out --restore, "+

@@ -189,6 +189,7 @@ func TestARestoreLetsNoDeletedOrReplacedMachineBackIn(t *testing.T) {
 	only := slices.Concat(f.Server.Args, []string{"--restore", f.Path("backup"), "--seal-key", f.Path("kept.key"), "--restore-only"})
 	f.OK(only...)
 	f.Run(only...).Refused(t, "has been restored here before")
+	f.Run(slices.Concat(f.Server.Args, []string{"--etcd", rig.StartEtcd(t), "--seal-key", f.Path("kept.key")})...).Refused(t, "a fleet that is not in this etcd")
 	f.Server.Start()
 	f.Connect()
 
