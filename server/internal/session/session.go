@@ -133,19 +133,19 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 // invite notes the node's session, and sends the header that a node awaits before its hello. A hello that a partition
 // holds up until the node has gone to another server can so be told from a new one.
 func (c *session) invite(ctx context.Context) error {
-	err := c.state.Sync(ctx)
-	if err == nil {
-		err = c.door.Readmit(ctx, c.node)
-	}
-	if err != nil {
-		return err
-	}
-	c.state.Peek(func(f *state.Fleet) {
-		var n *state.Node
-		if n, err = c.member(f); err == nil {
+	note := func(f *state.Fleet) error {
+		n, err := c.member(f)
+		if err == nil {
 			c.former = n.GetLastSession()
 		}
-	})
+		return err
+	}
+	err := c.state.Read(ctx, note)
+	if status.Code(err) == codes.PermissionDenied {
+		if err = c.door.Readmit(ctx, c.node); err == nil {
+			err = c.state.Read(ctx, note)
+		}
+	}
 	if err != nil {
 		return err
 	}

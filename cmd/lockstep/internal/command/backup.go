@@ -86,29 +86,12 @@ func checkReplaceable(path string) error {
 	return nil
 }
 
-// receiveBackup limits the wait for each piece, and not for the whole.
 func receiveBackup(ctx context.Context, f *fleet, w io.Writer) (size int, err error) {
 	const patience = 2 * time.Minute // The first piece waits until every record is read.
-	call, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	silence := time.AfterFunc(patience, func() { cancel(errNoAnswer) })
-	defer silence.Stop()
-	stream, err := f.Admin().Backup(call, &pb.BackupRequest{})
-	for err == nil {
-		var piece *pb.BackupResponse
-		silence.Reset(patience)
-		if piece, err = stream.Recv(); errors.Is(err, io.EOF) {
-			return size, nil
-		} else if silence.Stop(); err == nil {
-			size += len(piece.GetData())
-			_, err = w.Write(piece.GetData())
-		}
-	}
-	switch cause := context.Cause(call); {
-	case ctx.Err() != nil:
-		return 0, ctx.Err()
-	case cause != nil:
-		return 0, fmt.Errorf("%w from the server in %s; check its log and its etcd", cause, patience)
-	}
-	return 0, err
+	err = eachPiece(ctx, patience, f.Admin().Backup, &pb.BackupRequest{}, func(piece *pb.BackupResponse) error {
+		n, err := w.Write(piece.GetData())
+		size += n
+		return err
+	})
+	return size, err
 }

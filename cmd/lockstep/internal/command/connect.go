@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -74,4 +76,31 @@ func (f *fleet) within(ctx context.Context, limit time.Duration, calls func(cont
 	default:
 		return err
 	}
+}
+
+// eachPiece reads a stream to its end. It limits the wait for each piece and not the whole, since take may write to a pager.
+func eachPiece[Req, Piece any](ctx context.Context, patience time.Duration,
+	open func(context.Context, *Req, ...grpc.CallOption) (grpc.ServerStreamingClient[Piece], error), req *Req, take func(*Piece) error,
+) error {
+	call, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	silence := time.AfterFunc(patience, func() { cancel(errNoAnswer) })
+	defer silence.Stop()
+	stream, err := open(call, req)
+	for err == nil {
+		var piece *Piece
+		silence.Reset(patience)
+		if piece, err = stream.Recv(); errors.Is(err, io.EOF) {
+			return nil
+		} else if silence.Stop(); err == nil {
+			err = take(piece)
+		}
+	}
+	switch cause := context.Cause(call); {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case cause != nil:
+		return fmt.Errorf("%w from the server in %s; check its log and its etcd", cause, patience)
+	}
+	return err
 }

@@ -3,11 +3,8 @@ package command
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"path"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -39,38 +36,24 @@ func (a *app) offerFile(cmd *cobra.Command, q *query) *cobra.Command {
 	return cmd
 }
 
-// printFile limits the wait for each piece and not the whole, which may go to a pager.
 func (a *app) printFile(ctx context.Context, f *fleet, req *pb.GetRenderedFileRequest) error {
-	call, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	silence := time.AfterFunc(callTimeout, func() { cancel(errNoAnswer) })
-	defer silence.Stop()
 	var held bytes.Buffer // A piece may end inside a character, so a terminal gets whole lines.
-	stream, err := f.Admin().GetRenderedFile(call, req)
-	for first := true; err == nil; first = false {
-		var piece *pb.GetRenderedFileResponse
-		silence.Reset(callTimeout)
-		if piece, err = stream.Recv(); err != nil {
-			break
-		}
-		if silence.Stop(); first && piece.GetAppended() {
+	first := true
+	err := eachPiece(ctx, callTimeout, f.Admin().GetRenderedFile, req, func(piece *pb.GetRenderedFileResponse) error {
+		if first && piece.GetAppended() {
 			a.warn("this is only what is appended to each machine's own " + req.GetPath())
 		}
+		first = false
 		data := piece.GetData()
 		if a.terminal != nil {
 			held.Write(data)
 			data = []byte(show.Block(string(held.Next(bytes.LastIndexByte(held.Bytes(), '\n') + 1))))
 		}
-		_, err = a.stdout.Write(data)
-	}
-	switch cause := context.Cause(call); {
-	case errors.Is(err, io.EOF):
+		_, err := a.stdout.Write(data)
+		return err
+	})
+	if err == nil {
 		fmt.Fprint(a.stdout, show.Block(held.String()))
-		return nil
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case cause != nil:
-		return fmt.Errorf("%w from the server in %s; check its log and its etcd", cause, callTimeout)
 	}
 	return err
 }
