@@ -53,7 +53,7 @@ type Plan struct {
 	DaemonEnabled bool `json:"daemonEnabled,omitempty"`
 	// Watched are more units that must be in good order afterwards.
 	Watched []string `json:"watched,omitempty"`
-	// Running are the services that ran before a reboot. They need not run after it, but must not have failed.
+	// Running are the services that ran before a reboot. They need not run after it, but must be in good order.
 	Running []string `json:"running,omitempty"`
 	// Ledger is the machine's once the plan is kept for good. It is stored by itself.
 	Ledger Ledger `json:"-"`

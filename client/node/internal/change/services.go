@@ -70,7 +70,9 @@ func (p *planner) planServices(ctx context.Context) error {
 	// A reboot starts every unit anew, so those that are rewritten are judged too, unless they have failed already.
 	for _, c := range p.Paths {
 		if name := unitOf(c); path.Ext(name) == ".service" && p.Cost == pb.Cost_COST_REBOOT && !slices.Contains(p.Watched, name) {
-			if trouble, err := p.Systemd.Trouble(ctx, name); err == nil && (trouble == "" || trouble == host.JustStarted) {
+			if trouble, err := p.Systemd.Trouble(ctx, name); err != nil {
+				return about("unit "+name, err)
+			} else if trouble == "" || trouble == host.JustStarted {
 				p.Watched = append(p.Watched, name)
 			}
 		}
@@ -79,11 +81,23 @@ func (p *planner) planServices(ctx context.Context) error {
 }
 
 // NoteRunning has a plan that reboots remember what runs, since any of its files may be some service's settings.
-func (m Machine) NoteRunning(ctx context.Context, p *Plan) (err error) {
-	if p.Cost == pb.Cost_COST_REBOOT {
-		p.Running, err = m.Systemd.Running(ctx)
+func (m Machine) NoteRunning(ctx context.Context, p *Plan) error {
+	if p.Cost != pb.Cost_COST_REBOOT {
+		return nil
 	}
-	return err
+	names, err := m.Systemd.Running(ctx)
+	if err != nil {
+		return err
+	}
+	p.Running = nil
+	for _, name := range names {
+		if trouble, err := m.Systemd.Trouble(ctx, name); err != nil {
+			return about("unit "+name, err)
+		} else if !host.Broken(trouble) { // One that runs between two crashes is no fault of the update.
+			p.Running = append(p.Running, name)
+		}
+	}
+	return nil
 }
 
 // Activate runs the reloads and restarts of a plan that needs no reboot.
@@ -132,7 +146,10 @@ func (p *Plan) Services() []string {
 	return names
 }
 
-// CheckServices says which of a plan's services is not in good order.
+// ErrJustStarted is what every sound update meets: nothing is wrong, but it is too early to tell.
+var ErrJustStarted = errors.New(host.JustStarted)
+
+// CheckServices names the service in the worst order, of those that a plan touches and those that ran before its reboot.
 func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
 	names := p.Services()
 	if p.RestartsDaemon && m.Daemon != nil {
@@ -141,17 +158,23 @@ func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
 		}
 		names = append(names, m.Daemon.Unit)
 	}
-	for _, name := range names {
-		if trouble, err := m.Systemd.Trouble(ctx, name); err != nil {
+	var early error
+	for i, name := range slices.Concat(names, p.Running) {
+		trouble, err := m.Systemd.Trouble(ctx, name)
+		if err != nil {
 			return about("unit "+name, err)
-		} else if trouble != "" {
+		}
+		if i >= len(names) {
+			name += " ran before the update, and"
+		}
+		switch {
+		case host.Broken(trouble):
 			return fmt.Errorf("%s %s", name, trouble)
+		case trouble == host.Starting:
+			early = fmt.Errorf("%s %s", name, trouble)
+		case trouble != "" && early == nil:
+			early = fmt.Errorf("%s %w", name, ErrJustStarted)
 		}
 	}
-	for _, name := range p.Running {
-		if trouble, _ := m.Systemd.Trouble(ctx, name); host.Broken(trouble) { // One that was only for that boot may be unknown now.
-			return fmt.Errorf("%s ran before the update, and %s", name, trouble)
-		}
-	}
-	return ctx.Err() // A check that ran out of time has not seen them all.
+	return early
 }

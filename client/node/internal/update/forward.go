@@ -235,7 +235,12 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 			}
 			return u.Machine.CheckServices(ctx, p)
 		}
-		return u.retry(ctx, lastHealthRetry, healthy, u.reporter(pb.Problem_PROBLEM_NOT_HEALTHY_YET, a.Target.Name))
+		report := u.reporter(pb.Problem_PROBLEM_NOT_HEALTHY_YET, a.Target.Name)
+		return u.retry(ctx, lastHealthRetry, healthy, func(err error) {
+			if !errors.Is(err, change.ErrJustStarted) {
+				report(err)
+			}
+		})
 	})
 	if err != nil {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNHEALTHY, err)

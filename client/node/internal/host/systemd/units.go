@@ -2,90 +2,15 @@ package systemd
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"path"
 	"slices"
-	"strings"
 	"time"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
-	"github.com/godbus/dbus/v5"
-	"golang.org/x/sys/unix"
-
-	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 )
 
-const (
-	// steadyAfter is how long a service must stay up. Most count as started before their program has read its config.
-	steadyAfter = 3 * time.Second
-	// downWithin is how long a shutdown may take to get round to this process.
-	downWithin = 30 * time.Minute
-)
-
-type state struct {
-	load, active, sub string
-	job               struct {
-		ID   uint32
-		Path dbus.ObjectPath
-	}
-	since uint64 // microseconds of the monotonic clock
-	// restarts counts the times that systemd has restarted a service by itself.
-	restarts uint32
-}
-
-func stateOf(ctx context.Context, name string) (s state, err error) {
-	err = call(ctx, func(ctx context.Context, b bus) error {
-		unit, err := b.unit(ctx, name)
-		if err != nil {
-			return err
-		}
-		// In this order, a unit that moves on meanwhile looks younger than it is, and never steadier.
-		err = errors.Join(property(ctx, unit, "Unit", "Job", &s.job), property(ctx, unit, "Unit", "LoadState", &s.load),
-			property(ctx, unit, "Unit", "ActiveState", &s.active), property(ctx, unit, "Unit", "SubState", &s.sub),
-			property(ctx, unit, "Unit", "ActiveEnterTimestampMonotonic", &s.since))
-		if err == nil && path.Ext(name) == ".service" && s.load == "loaded" {
-			err = property(ctx, unit, "Service", "NRestarts", &s.restarts)
-		}
-		return err
-	})
-	return s, err
-}
-
-// Trouble implements host.Systemd.
-func (Manager) Trouble(ctx context.Context, unit string) (string, error) {
-	if strings.HasSuffix(unit, "@"+path.Ext(unit)) {
-		return "", nil // A template does not run.
-	}
-	s, err := stateOf(ctx, unit)
-	var now unix.Timespec
-	err = errors.Join(err, unix.ClockGettime(unix.CLOCK_MONOTONIC, &now))
-	starting := s.job.ID != 0 || s.active != "active" && s.active != "inactive"
-	young := s.sub == "running" && time.Duration(now.Nano())-time.Duration(s.since)*time.Microsecond < steadyAfter
-	switch {
-	case err != nil:
-		return "", err
-	case s.load == "not-found", s.load == "masked":
-		return "", nil
-	case s.load != "loaded":
-		return "cannot be loaded; `systemctl status " + unit + "` says why", nil
-	case s.active == "failed":
-		return "has failed", nil
-	case strings.Contains(s.sub, "auto-restart"), s.restarts > 0 && (starting || young): // Caught between two failures.
-		return "keeps failing", nil
-	case starting:
-		return host.Starting, nil
-	case young:
-		return host.JustStarted, nil
-	}
-	return "", nil
-}
-
-// Active says whether a unit runs, or is about to.
-func (Manager) Active(ctx context.Context, unit string) (bool, error) {
-	s, err := stateOf(ctx, unit)
-	return err == nil && s.active != "inactive" && s.active != "failed", err
-}
+// downWithin is how long a shutdown may take to get round to this process.
+const downWithin = 30 * time.Minute
 
 // Running implements host.Systemd.
 func (Manager) Running(ctx context.Context) (names []string, err error) {

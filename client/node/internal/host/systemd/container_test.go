@@ -1,0 +1,88 @@
+//go:build realhost
+
+package systemd
+
+import (
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// define makes a service from the lines of its [Service] section.
+func define(t *testing.T, name, lines string) {
+	t.Helper()
+	if os.Getenv("LOCKSTEP_IN_CONTAINER") == "" {
+		t.Fatal("this test changes the machine's units; test/realhost/run runs it in a container")
+	}
+	must(t, os.WriteFile("/run/systemd/system/"+name, []byte("[Unit]\nStartLimitIntervalSec=0\n[Service]\n"+lines+"\n"), 0o644))
+	must(t, Manager{}.DaemonReload(t.Context()))
+}
+
+func trouble(t *testing.T, name string) string {
+	t.Helper()
+	says, err := Manager{}.Trouble(t.Context(), name)
+	must(t, err)
+	return says
+}
+
+// neverInOrder asks without a pause, and from several sides, until a service is known to be broken.
+func neverInOrder(t *testing.T, name string) {
+	var askers sync.WaitGroup
+	for range 4 {
+		askers.Go(func() {
+			for says := host.Starting; !host.Broken(says); {
+				var err error
+				if says, err = (Manager{}).Trouble(t.Context(), name); err != nil || says == "" {
+					t.Errorf("%s was in good order on its way down (%v)", name, err)
+					return
+				}
+			}
+		})
+	}
+	askers.Wait()
+}
+
+func TestContainedServiceIsNotInOrderWhileItDies(t *testing.T) {
+	for name, lines := range map[string]string{"dies.service": "", "loops.service": "Restart=always\nRestartSec=0"} {
+		define(t, name, "ExecStart=/bin/sh -c 'sleep 0.02; exit 1'\n"+lines)
+		for try := 0; try < 60 && !t.Failed(); try++ {
+			must(t, Manager{}.Restart(t.Context(), name))
+			neverInOrder(t, name)
+		}
+		must(t, Manager{}.Stop(t.Context(), name))
+	}
+}
+
+func TestContainedServiceMustOutliveItsReload(t *testing.T) {
+	const name = "reloaded.service"
+	define(t, name, `ExecStart=/bin/sh -c 'trap "sleep 0.5; exit 1" HUP; sleep infinity & wait'`+"\nExecReload=/bin/sh -c 'kill -HUP $MAINPID'")
+	must(t, Manager{}.Start(t.Context(), name))
+	for trouble(t, name) != "" {
+		time.Sleep(100 * time.Millisecond)
+	}
+	must(t, Manager{}.DaemonReload(t.Context()))
+	if says := trouble(t, name); says != "" {
+		t.Fatalf("after the manager's reload, the service %s", says)
+	}
+	must(t, Manager{}.Reload(t.Context(), name))
+	neverInOrder(t, name)
+}
+
+func TestContainedUnitsThatAreNotThere(t *testing.T) {
+	define(t, "template@.service", "ExecStart=/bin/false")
+	for _, name := range []string{"run-u7.service", "no name.service", "template@.service", "template@idle.service", "sysinit.target"} {
+		if says := trouble(t, name); says != "" {
+			t.Errorf("%s %s", name, says)
+		}
+	}
+}
