@@ -44,6 +44,9 @@ func TestAJoinThatCannotWorkSaysWhatToDo(t *testing.T) {
 	daemon("--token", f.Token, "--root", t.TempDir()).Refused(t, "--root is for a stand-in", "--sandbox")
 	daemon("--token", f.Token, "--sandbox").Refused(t, "--root")
 	rig.Equal(t, "exit code for wrong usage", daemon("--no-such-flag").Code, 2)
+	for line, code := range map[string]int{"bogus --help": 2, "help bogus": 2, "run --help": 0, "help run": 0, "help": 0} {
+		rig.Equal(t, "exit code for "+line, rig.Execute(t, rig.Command(t, "lockstep-node", strings.Fields(line)...)).Code, code)
+	}
 	rig.Equal(t, "nodes", f.Pool("worker").GetNodeCount(), 1)
 }
 

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,7 @@ func main() {
 	context.AfterFunc(ctx, func() { time.AfterFunc(stopWithin, func() { os.Exit(0) }) })
 	cmd, err := root().ExecuteContextC(ctx)
 	stop()
-	if err == nil {
+	if err = cmp.Or(err, unknownTopic(cmd)); err == nil {
 		return
 	}
 	fmt.Fprintln(os.Stderr, "lockstep-node:", text.Line(err.Error()))
@@ -47,6 +48,18 @@ func main() {
 	}
 	fmt.Fprintf(os.Stderr, "Run `%s --help` for usage.\n", cmd.CommandPath())
 	os.Exit(2)
+}
+
+// unknownTopic makes help for a command that does not exist a mistake. Cobra shows its parent's, and succeeds.
+func unknownTopic(cmd *cobra.Command) (err error) {
+	args := cmd.Flags().Args()
+	if cmd.Name() == "help" {
+		cmd, args, err = cmd.Root().Find(args)
+	}
+	if err != nil || !cmd.HasSubCommands() {
+		return err
+	}
+	return cobra.NoArgs(cmd, args)
 }
 
 func root() *cobra.Command {
