@@ -53,7 +53,8 @@ type Plan struct {
 	DaemonEnabled bool `json:"daemonEnabled,omitempty"`
 	// Watched are more units that must be in good order afterwards.
 	Watched []string `json:"watched,omitempty"`
-	// Running are the services that ran before a reboot. They need not run after it, but must be in good order.
+	// Running are the units that ran before a reboot, or before reloads and restarts that reach them. They must be in good
+	// order afterwards.
 	Running []string `json:"running,omitempty"`
 	// Ledger is the machine's once the plan is kept for good. It is stored by itself.
 	Ledger Ledger `json:"-"`
@@ -164,6 +165,9 @@ func (p *Plan) Reboot(why string) {
 // Reverse returns the plan that undoes this one.
 func (p *Plan) Reverse() *Plan {
 	r := &Plan{undo: true, Actions: p.Actions, Paths: slices.Clone(p.Paths), Units: slices.Clone(p.Units), Accounts: slices.Clone(p.Accounts)}
+	if p.Cost < pb.Cost_COST_REBOOT {
+		r.Running = p.Running
+	}
 	for i := range r.Paths {
 		r.Paths[i].Swap = r.Paths[i].reversed()
 	}

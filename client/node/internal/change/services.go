@@ -1,9 +1,7 @@
 package change
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -80,26 +78,6 @@ func (p *planner) planServices(ctx context.Context) error {
 	return nil
 }
 
-// NoteRunning has a plan that reboots remember what runs, since any of its files may be some service's settings.
-func (m Machine) NoteRunning(ctx context.Context, p *Plan) error {
-	if p.Cost != pb.Cost_COST_REBOOT {
-		return nil
-	}
-	names, err := m.Systemd.Running(ctx)
-	if err != nil {
-		return err
-	}
-	p.Running = nil
-	for _, name := range names {
-		if trouble, err := m.Systemd.Trouble(ctx, name); err != nil {
-			return about("unit "+name, err)
-		} else if !host.Broken(trouble) { // One that runs between two crashes is no fault of the update.
-			p.Running = append(p.Running, name)
-		}
-	}
-	return nil
-}
-
 // Activate runs the reloads and restarts of a plan that needs no reboot.
 func (m Machine) Activate(ctx context.Context, p *Plan) error {
 	actions, daemonReload := p.Actions, plan.Action{Type: pb.ActionType_ACTION_TYPE_DAEMON_RELOAD}
@@ -110,6 +88,11 @@ func (m Machine) Activate(ctx context.Context, p *Plan) error {
 	for _, action := range actions {
 		tasks = append(tasks, func() error { return m.act(ctx, p, action) })
 	}
+	if p.undo {
+		for _, name := range p.Running {
+			tasks = append(tasks, func() error { return m.revive(ctx, name) })
+		}
+	}
 	return p.run(ctx, tasks)
 }
 
@@ -117,64 +100,40 @@ func (m Machine) act(ctx context.Context, p *Plan, action plan.Action) error {
 	if action.Type == pb.ActionType_ACTION_TYPE_DAEMON_RELOAD {
 		return m.Systemd.DaemonReload(ctx)
 	}
-	switch state, err := m.Systemd.Enablement(ctx, action.Unit); {
+	switch stops, err := m.stops(ctx, p, action.Unit); {
 	case err != nil:
+		return err
+	case stops:
+		return m.Systemd.Stop(ctx, action.Unit)
+	case action.Type == pb.ActionType_ACTION_TYPE_RESTART:
+		return m.Systemd.Restart(ctx, action.Unit)
+	}
+	if trouble, err := m.Systemd.Trouble(ctx, action.Unit); err != nil {
 		return about("unit "+action.Unit, err)
-	case (state == host.Missing || state == host.Masked) && p.rewrites(action.Unit):
-		return m.Systemd.Stop(ctx, action.Unit) // It is gone, and must not run on from memory.
-	case !p.undo && slices.ContainsFunc(p.Units, func(c UnitChange) bool { return c.Name == action.Unit && c.Before && !c.After && !c.Preset }):
-		return m.Systemd.Stop(ctx, action.Unit) // It is disabled, so a reboot would have left it stopped too.
-	case action.Type == pb.ActionType_ACTION_TYPE_RELOAD:
-		return m.Systemd.Reload(ctx, action.Unit)
+	} else if trouble == host.Failed && !p.undo { // It has nothing to reload, and this may be the config that mends it.
+		return m.Systemd.Restart(ctx, action.Unit)
 	}
-	return m.Systemd.Restart(ctx, action.Unit)
+	return m.Systemd.Reload(ctx, action.Unit)
 }
 
-// Services lists the units that the plan enables, reloads, restarts or rewrites.
-func (p *Plan) Services() []string {
-	names := slices.Clone(p.Watched)
-	for _, c := range p.Units {
-		if c.After && (!c.Before || c.Relink) || c.Preset {
-			names = append(names, c.Name)
-		}
+// stops says whether a unit that a rule names is stopped instead: one that is gone must not run on from memory, and a
+// reboot would leave one that is disabled stopped too.
+func (m Machine) stops(ctx context.Context, p *Plan, unit string) (bool, error) {
+	state, err := m.Systemd.Enablement(ctx, unit)
+	if err != nil {
+		return false, about("unit "+unit, err)
 	}
-	for _, action := range p.Actions {
-		if action.Unit != "" {
-			names = append(names, action.Unit)
-		}
-	}
-	return names
+	disables := func(c UnitChange) bool { return c.Name == unit && c.Before && !c.After && !c.Preset }
+	return (state == host.Missing || state == host.Masked) && p.rewrites(unit) || !p.undo && slices.ContainsFunc(p.Units, disables), nil
 }
 
-// ErrJustStarted is what every sound update meets: nothing is wrong, but it is too early to tell.
-var ErrJustStarted = errors.New(host.JustStarted)
-
-// CheckServices names the service in the worst order, of those that a plan touches and those that ran before its reboot.
-func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
-	names := p.Services()
-	if p.RestartsDaemon && m.Daemon != nil {
-		if state, err := m.Systemd.Enablement(ctx, m.Daemon.Unit); err != nil || state == host.Masked || state == host.Missing || p.DaemonEnabled && state != host.Enabled {
-			return about(m.Daemon.Unit+" would not start at the next boot", cmp.Or(err, errors.New("it is disabled, masked or gone, or has no [Install] section")))
-		}
-		names = append(names, m.Daemon.Unit)
+// revive starts a unit that the update took down. Neither a reload nor the restart of what it needs does that.
+func (m Machine) revive(ctx context.Context, unit string) error {
+	if active, err := m.Systemd.Active(ctx, unit); err != nil || active {
+		return err
 	}
-	var early error
-	for i, name := range slices.Concat(names, p.Running) {
-		trouble, err := m.Systemd.Trouble(ctx, name)
-		if err != nil {
-			return about("unit "+name, err)
-		}
-		if i >= len(names) {
-			name += " ran before the update, and"
-		}
-		switch {
-		case host.Broken(trouble):
-			return fmt.Errorf("%s %s", name, trouble)
-		case trouble == host.Starting:
-			early = fmt.Errorf("%s %s", name, trouble)
-		case trouble != "" && early == nil:
-			early = fmt.Errorf("%s %w", name, ErrJustStarted)
-		}
+	if state, err := m.Systemd.Enablement(ctx, unit); err != nil || state == host.Missing || state == host.Masked {
+		return err
 	}
-	return early
+	return m.Systemd.Restart(ctx, unit)
 }

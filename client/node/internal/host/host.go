@@ -58,6 +58,9 @@ const (
 	JustStarted = "has only just started"
 )
 
+// Failed is the trouble with a unit that systemd has given up on.
+const Failed = "has failed"
+
 // Broken says whether a unit's trouble is more than that it is too early to tell.
 func Broken(trouble string) bool {
 	return trouble != "" && trouble != Starting && trouble != JustStarted
@@ -74,8 +77,12 @@ type Systemd interface {
 	Preset(ctx context.Context, unit string) error
 	// Trouble says in a few words why a unit is not in good order yet, or returns "".
 	Trouble(ctx context.Context, unit string) (string, error)
-	// Running lists the services that run.
+	// Active says whether a unit runs, or is about to.
+	Active(ctx context.Context, unit string) (bool, error)
+	// Running lists the active services and sockets, and the active mounts that a boot would make.
 	Running(ctx context.Context) ([]string, error)
+	// Affected lists which are active of a unit and all that its restart or reload spreads to, but for timers' jobs.
+	Affected(ctx context.Context, unit string) ([]string, error)
 	// Booting says whether the machine is still starting its units.
 	Booting(ctx context.Context) (bool, error)
 	DaemonReload(ctx context.Context) error

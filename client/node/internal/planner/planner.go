@@ -17,6 +17,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/internal/blob"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -126,7 +127,13 @@ func (d *Disk) Plan(ctx context.Context, a *journal.Attempt, policy *pb.Disrupti
 	if err != nil {
 		return nil, err
 	}
-	if err := d.Machine.NoteRunning(ctx, p); err != nil {
+	earlier := &change.Plan{}
+	if a.Phase >= phase.Granted {
+		if earlier, err = d.Stored(ctx, *a); err != nil {
+			return nil, err
+		}
+	}
+	if err := d.Machine.NoteRunning(ctx, p, earlier.Running); err != nil {
 		return nil, err
 	}
 	if a.Ledger, err = journal.PutJSON(d.Journal.Blobs, &p.Ledger); err != nil {

@@ -132,8 +132,15 @@ func (s systemd) Trouble(_ context.Context, name string) (string, error) {
 	if failed, err := s.read(failedFile); err != nil || !slices.Contains(strings.Fields(failed), name) {
 		return "", err
 	}
-	return "has failed", nil
+	return host.Failed, nil
 }
+
+func (s systemd) Active(ctx context.Context, name string) (bool, error) {
+	trouble, err := s.Trouble(ctx, name)
+	return trouble == "", err
+}
+
+func (systemd) Affected(context.Context, string) ([]string, error) { return nil, nil }
 
 func (systemd) Running(context.Context) ([]string, error)      { return nil, nil }
 func (systemd) Booting(context.Context) (bool, error)          { return false, nil }

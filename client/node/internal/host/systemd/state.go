@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,9 +14,13 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 )
 
-// steadyAfter is how long a service must stay up. Most count as started, or reloaded, before their program has read its
-// config.
-const steadyAfter = 3 * time.Second
+const (
+	// steadyAfter is how long a service must stay up. Most count as started, or reloaded, before their program has read its
+	// config.
+	steadyAfter = 3 * time.Second
+	// recoveredAfter is the same for one that has crashed since it was started.
+	recoveredAfter = 10 * time.Second
+)
 
 // state is a unit at one moment.
 type state struct {
@@ -26,28 +31,39 @@ type state struct {
 	up, unchanged time.Duration
 	// restarts counts the times that systemd has restarted a service by itself.
 	restarts uint32
+	// followers are the units that restart, reload or stop with it, and triggers those that start it.
+	followers, triggers []string
 }
 
-// stateOf asks for all properties in one call. Between two calls a unit can die, and the halves of two states can look
+// stateOf asks for a unit's properties in one call. Between two calls it can die, and the halves of two states can look
 // like a sound one.
-func stateOf(ctx context.Context, name string) (state, error) {
+func stateOf(ctx context.Context, name string) (s state, err error) {
 	var asked unix.Timespec // From before the answer, so that a delay never makes a unit look steadier.
 	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &asked); err != nil {
-		return state{}, err
+		return s, err
 	}
-	var properties map[string]dbus.Variant
-	err := call(ctx, func(ctx context.Context, b bus) error {
+	err = call(ctx, func(ctx context.Context, b bus) error {
 		unit, err := b.unit(ctx, name)
-		if err != nil {
+		if is(err, "DBus.Error.InvalidArgs") { // No unit can have this name.
+			s = state{load: "not-found", active: "inactive"}
+			return nil
+		} else if err != nil {
 			return err
 		}
-		const everyInterface = ""
-		return unit.CallWithContext(ctx, "org.freedesktop.DBus.Properties.GetAll", 0, everyInterface).Store(&properties)
+		// Not those of a service as well, which systemd cannot send if a command line is not UTF-8.
+		var properties map[string]dbus.Variant
+		if err := unit.CallWithContext(ctx, "org.freedesktop.DBus.Properties.GetAll", 0, destination+".Unit").Store(&properties); err != nil {
+			return err
+		}
+		if s, err = parse(properties, time.Duration(asked.Nano())); err != nil || path.Ext(name) != ".service" || s.load != "loaded" {
+			return err
+		}
+		return property(ctx, unit, "Service", "NRestarts", &s.restarts) // Read later, it can only look worse.
 	})
-	if is(err, "DBus.Error.InvalidArgs") { // No unit can have this name.
-		return state{load: "not-found", active: "inactive"}, nil
-	}
-	var s state
+	return s, err
+}
+
+func parse(properties map[string]dbus.Variant, now time.Duration) (s state, err error) {
 	var job struct {
 		ID   uint32
 		Path dbus.ObjectPath
@@ -59,13 +75,13 @@ func stateOf(ctx context.Context, name string) (state, error) {
 	take(&err, properties, "Job", &job)
 	take(&err, properties, "ActiveEnterTimestampMonotonic", &entered)
 	take(&err, properties, "StateChangeTimestampMonotonic", &changed)
-	if path.Ext(name) == ".service" && s.load == "loaded" {
-		take(&err, properties, "NRestarts", &s.restarts)
+	take(&err, properties, "TriggeredBy", &s.triggers)
+	for _, relation := range []string{"RequiredBy", "BoundBy", "ConsistsOf", "PropagatesReloadTo"} {
+		var units []string
+		take(&err, properties, relation, &units)
+		s.followers = append(s.followers, units...)
 	}
-	since := func(micros uint64) time.Duration {
-		return time.Duration(asked.Nano()) - time.Duration(micros)*time.Microsecond
-	}
-	s.queued, s.up, s.unchanged = job.ID != 0, since(entered), since(changed)
+	s.queued, s.up, s.unchanged = job.ID != 0, now-time.Duration(entered)*time.Microsecond, now-time.Duration(changed)*time.Microsecond
 	return s, err
 }
 
@@ -82,7 +98,7 @@ func take[T any](err *error, properties map[string]dbus.Variant, name string, va
 
 // Trouble implements host.Systemd.
 func (Manager) Trouble(ctx context.Context, unit string) (string, error) {
-	if strings.HasSuffix(unit, "@"+path.Ext(unit)) {
+	if isTemplate(unit) {
 		return "", nil // A template does not run.
 	}
 	s, err := stateOf(ctx, unit)
@@ -92,9 +108,12 @@ func (Manager) Trouble(ctx context.Context, unit string) (string, error) {
 	return s.trouble(unit), nil
 }
 
+func (s state) isUp() bool {
+	return s.active == "active" || s.active == "reloading" || s.active == "refreshing"
+}
+
 func (s state) trouble(unit string) string {
 	moving := s.queued || s.active != "active" && s.active != "inactive"
-	down := s.active != "active" && s.active != "reloading" && s.active != "refreshing"
 	runs := s.sub == "running"
 	switch {
 	case s.load == "not-found", s.load == "masked":
@@ -102,8 +121,8 @@ func (s state) trouble(unit string) string {
 	case s.load != "loaded":
 		return "cannot be loaded; `systemctl status " + unit + "` says why"
 	case s.active == "failed":
-		return "has failed"
-	case strings.Contains(s.sub, "auto-restart"), s.restarts > 0 && (down && moving || runs && s.up < steadyAfter):
+		return host.Failed
+	case strings.Contains(s.sub, "auto-restart"), s.restarts > 0 && (!s.isUp() && moving || runs && s.up < recoveredAfter):
 		return "keeps failing" // It is caught between two failures.
 	case moving:
 		return host.Starting
@@ -113,8 +132,33 @@ func (s state) trouble(unit string) string {
 	return ""
 }
 
-// Active says whether a unit runs, or is about to.
+// Active implements host.Systemd.
 func (Manager) Active(ctx context.Context, unit string) (bool, error) {
 	s, err := stateOf(ctx, unit)
 	return err == nil && s.active != "inactive" && s.active != "failed", err
 }
+
+// Affected implements host.Systemd.
+func (Manager) Affected(ctx context.Context, unit string) (affected []string, err error) {
+	for seen, i := []string{unit}, 0; i < len(seen); i++ {
+		if isTemplate(seen[i]) {
+			continue
+		}
+		s, err := stateOf(ctx, seen[i])
+		if err != nil {
+			return nil, err
+		}
+		if s.isUp() && !slices.ContainsFunc(s.triggers, func(name string) bool { return path.Ext(name) == ".timer" }) {
+			affected = append(affected, seen[i])
+		}
+		for _, name := range s.followers {
+			if !slices.Contains(seen, name) {
+				seen = append(seen, name)
+			}
+		}
+	}
+	slices.Sort(affected)
+	return affected, nil
+}
+
+func isTemplate(unit string) bool { return strings.HasSuffix(unit, "@"+path.Ext(unit)) }

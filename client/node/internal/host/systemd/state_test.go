@@ -29,6 +29,7 @@ func TestTroubleOfEachState(t *testing.T) {
 		"waiting to be restarted":    {state{active: "activating", sub: "auto-restart"}, looping},
 		"restart queued":             {state{active: "inactive", sub: "dead", queued: true, restarts: 1}, looping},
 		"restarting":                 {state{active: "activating", sub: "start-pre", restarts: 1}, looping},
+		"loops slowly":               {state{active: "active", sub: "running", up: 5 * short, unchanged: 5 * short, restarts: 1}, looping},
 		"just restarted":             {state{active: "active", sub: "running", up: short, unchanged: short, restarts: 1}, looping},
 	} {
 		c.load = "loaded"

@@ -3,6 +3,7 @@ package systemd
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"time"
 
@@ -16,7 +17,16 @@ const downWithin = 30 * time.Minute
 func (Manager) Running(ctx context.Context) (names []string, err error) {
 	var units []sd.UnitStatus
 	err = call(ctx, func(ctx context.Context, b bus) error {
-		return b.manager.CallWithContext(ctx, manager+"ListUnitsByPatterns", 0, []string{"running"}, []string{"*.service"}).Store(&units)
+		// Only a mount with a file, which may be made from fstab, is made at boot. Containers have thousands of others.
+		var mounts []sd.UnitFile
+		if err := b.manager.CallWithContext(ctx, manager+"ListUnitFilesByPatterns", 0, []string{}, []string{"*.mount"}).Store(&mounts); err != nil {
+			return err
+		}
+		patterns := []string{"*.service", "*.socket"}
+		for _, mount := range mounts {
+			patterns = append(patterns, path.Base(mount.Path))
+		}
+		return b.manager.CallWithContext(ctx, manager+"ListUnitsByPatterns", 0, []string{"active"}, patterns).Store(&units)
 	})
 	for _, unit := range units {
 		names = append(names, unit.Name)

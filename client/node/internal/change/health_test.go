@@ -33,7 +33,7 @@ func TestAServiceThatKeptFailingBeforeIsNotHeldAgainstAnUpdate(t *testing.T) {
 	r := newRig(t)
 	r.Systemd = troubled{r.Systemd, map[string]string{"looping": "keeps failing", "sound": "", "young": host.JustStarted}}
 	p := &Plan{Cost: pb.Cost_COST_REBOOT}
-	if err := r.NoteRunning(t.Context(), p); err != nil || !slices.Equal(p.Running, []string{"sound", "young"}) {
+	if err := r.NoteRunning(t.Context(), p, []string{"drained", "sound"}); err != nil || !slices.Equal(p.Running, []string{"drained", "sound", "young"}) {
 		t.Fatalf("got %v, %v", p.Running, err)
 	}
 }
