@@ -98,7 +98,7 @@ func TestAViewerSeesPathsAndPlansButNoSecrets(t *testing.T) {
 	}
 	config := func(n int) string {
 		s := secrets(n)
-		return rig.Config("a", fmt.Sprintf("kernelArguments: [rd.iscsi.password=%[1]s, rootpw=%[1]s, 'netroot=iscsi:u:%[1]s@h::::t', 'systemd.set_credential=a:%[1]s']", s[5]), rig.Ignition(fmt.Sprintf(
+		return rig.Config("a", fmt.Sprintf("kernelArguments: [rd.iscsi.password=%[1]s, rootpw=%[1]s, systemd.setenv=ROOTPW=%[1]s, 'netroot=iscsi:u:%[1]s@h::::t', 'systemd.set_credential=a:%[1]s']", s[5]), rig.Ignition(fmt.Sprintf(
 			`storage: {files: [{path: /etc/plain, contents: {source: "data:,%s"}}, {path: /etc/remote, contents: {source: "http://127.0.0.1:1/f?sig=%s", `+
 				`httpHeaders: [{name: X-Key, value: %s}], verification: {hash: sha256-%s}}}]}, `+
 				`systemd: {units: [{name: a.service, contents: "[Unit]\nDescription=%s\n"}]}, `+

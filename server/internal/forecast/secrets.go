@@ -60,8 +60,11 @@ func hasCredential(data []byte) bool {
 	}, func(mark string) bool { return bytes.Contains(data, []byte(mark)) })
 }
 
-// secretArgument matches a kernel argument that is named like a secret or has a login in it, up to its value.
-var secretArgument = regexp.MustCompile(`(?i)^([^=]*(?:pw|pass|cred|secret|token|psk|auth)[^=]*=)|^([^=]*=).*:.*@`)
+const secretWord = `(?:pw|pass|cred|secret|token|psk|auth)`
+
+// secretArgument matches, up to its value, a kernel argument that is named like a secret, sets a variable that is, or has a login
+// in it.
+var secretArgument = regexp.MustCompile(`(?i)^([^=]*` + secretWord + `[^=]*=|[^=]*="?\w*` + secretWord + `\w*=)|^([^=]*=).*:.*@`)
 
 // MaskArgument hides the secrets in a kernel argument.
 func MaskArgument(argument string, contents pb.Disclosure) string {
