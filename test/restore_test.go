@@ -233,25 +233,56 @@ func TestABackupIsTheWayBetweenEmbeddedAndExternalEtcd(t *testing.T) {
 	rig.Equal(t, "the version from before both moves", versions(m), []string{"1"})
 }
 
-func TestANewFleetStripsNoMachineOfALostOne(t *testing.T) {
-	t.Parallel()
-	lost, f := rig.NewFleet(t), rig.NewFleet(t)
-	lost.Apply(versioned("1"))
-	m := lost.Join(1)[0]
+// defect has a machine leave its fleet and join f, which must hold it and list a path among what it would change.
+func defect(t *testing.T, m *rig.Machine, f *rig.Fleet, path string) *rig.Machine {
+	t.Helper()
 	m.Terminate(rig.Patience)
 	left := rig.Execute(t, rig.Command(t, "lockstep-node", "leave", "--root", m.Root, "--sandbox"))
 	rig.Equal(t, "the exit code after "+left.Stderr, left.Code, 0)
-	rig.Must(t, os.Rename(m.Root, f.Path("n1")))
-	m = f.Machine("n1")
+	rig.Must(t, os.Rename(m.Root, f.Path(m.Name)))
+	m = f.Machine(m.Name)
 	m.Start()
 	m.AwaitMessage("held by the join")
 	m.Await(phase.Fetched)
-	rig.Contains(t, f.OK("get", "nodes", "n1"), "/etc/version")
-	f.Apply(versioned("1"))
-	f.OK("node", "unhold", "n1")
-	f.Settle()
-	rig.Equal(t, "its file", m.Read("/etc/version"), "1")
-	rig.Equal(t, "the hooks that ran", f.HookLog(), nil)
+	rig.Contains(t, f.OK("get", "nodes", m.Name), path)
+	return m
+}
+
+func TestANewFleetStripsNoMachineOfALostOne(t *testing.T) {
+	t.Parallel()
+	for name, prepare := range map[string]func(f *rig.Fleet){
+		"as a new node": func(*rig.Fleet) {},
+		"in another's place": func(f *rig.Fleet) {
+			_, session := f.Agent("n1", f.Token)
+			session.Close()
+			f.Token = strings.TrimSpace(f.OK("token", "create", "--replace", "n1"))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			lost, f := rig.NewFleet(t), rig.NewFleet(t)
+			lost.Apply(versioned("1"))
+			prepare(f)
+			m := defect(t, lost.Join(1)[0], f, "/etc/version")
+			f.Apply(versioned("1"))
+			f.OK("node", "unhold", "n1")
+			f.Settle()
+			rig.Equal(t, "its file", m.Read("/etc/version"), "1")
+			rig.Equal(t, "the hooks that ran", f.HookLog(), nil)
+		})
+	}
+}
+
+func TestAMachineThatJoinsAgainWithoutItsLabelIsNotStripped(t *testing.T) {
+	t.Parallel()
+	lost, f := rig.NewFleet(t), rig.NewFleet(t)
+	for _, fleet := range []*rig.Fleet{lost, f} {
+		fleet.Apply(rig.Pool("db"), rig.RoleConfig("db", "db", rig.Files("/etc/db", "data")))
+	}
+	lost.Token = strings.TrimSpace(lost.OK("token", "create", "--label", "node-role.kubernetes.io/db="))
+	m := lost.Machine("n1")
+	m.Start()
+	m.Await(phase.Done)
+	rig.Equal(t, "its file", defect(t, m, f, "/etc/db").Read("/etc/db"), "data")
 }
 
 func TestARestoreThatCannotWorkWritesNothing(t *testing.T) {

@@ -876,7 +876,7 @@ type Hello struct {
 	PendingPhase Phase `protobuf:"varint,12,opt,name=pending_phase,json=pendingPhase,proto3,enum=lockstep.v1.Phase" json:"pending_phase,omitempty"`
 	// An earlier attempt ended with its undrain failing, and the node is still out of service.
 	StillDrained bool `protobuf:"varint,13,opt,name=still_drained,json=stillDrained,proto3" json:"still_drained,omitempty"`
-	// Until it has a current config: the one that it ran when it left a fleet. A server that does not have that holds the node.
+	// Until it has a current config: the one that it ran when it left a fleet. If it is not of its new pool, it is held.
 	Former        *RenderedRef `protobuf:"bytes,14,opt,name=former,proto3" json:"former,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -710,7 +710,7 @@ type Node struct {
 	HeldBy string `protobuf:"bytes,16,opt,name=held_by,json=heldBy,proto3" json:"held_by,omitempty"`
 	// The id of the last rolling reboot that it did its part in.
 	Rebooted string `protobuf:"bytes,17,opt,name=rebooted,proto3" json:"rebooted,omitempty"`
-	// The id of its newest session, also after that ended.
+	// The id of the newest session with its present key, also after that ended.
 	LastSession string `protobuf:"bytes,18,opt,name=last_session,json=lastSession,proto3" json:"last_session,omitempty"`
 	// Set from a restore until the node runs its pool's target.
 	Restored *Restored `protobuf:"bytes,19,opt,name=restored,proto3" json:"restored,omitempty"`

@@ -226,19 +226,27 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 	if hello.GetProtocolLevel() < 1 {
 		return status.Error(codes.InvalidArgument, "the hello names no protocol level")
 	}
-	foreign, err := c.foreign(ctx, cmp.Or(hello.GetCurrent(), hello.GetFormer()))
-	if err != nil {
-		return err
+	// A node may come to its first session with a config from elsewhere, as after a fleet was lost. Its pool's target would
+	// take all of that away.
+	brought := cmp.Or(hello.GetCurrent(), hello.GetFormer())
+	brings := c.former == "" && brought.GetSpec().GetSize() > 0
+	var unknown bool
+	if brings {
+		_, err := c.blobs.chunks.read(ctx, brought.GetSpec().GetDigest(), 0)
+		if unknown = errors.Is(err, store.ErrNotFound); err != nil && !unknown {
+			return err
+		}
 	}
 	return c.writers.update(ctx, func(f *state.Fleet, tx *state.Tx) error {
 		n, err := c.member(f)
 		if err != nil {
 			return err
 		}
+		foreign := brings && brought.GetHash() != f.Target(n.Pool).GetHash() && (unknown || !renderedFor(n.Pool, brought))
 		if foreign && n.GetHeldBy() == "" && n.GetRestored() == nil {
 			n = &state.Node{Node: n.Draft(), Pool: n.Pool}
 			n.HeldBy = "the join"
-			tx.Audit(n.GetHeldBy(), "hold node "+n.GetName()+", which runs a config that this fleet does not have")
+			tx.Audit(n.GetHeldBy(), "hold node "+n.GetName()+", which runs a config of another fleet or pool")
 		}
 		if Late(n, c.former) {
 			return status.Errorf(codes.Aborted, "another session of node %s began while this hello was on its way", c.node.Name)
@@ -246,19 +254,6 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 		Greet(f, tx, n, c.record, hello)
 		return nil
 	})
-}
-
-// foreign says whether a node comes to its first session with a config from elsewhere, as after a fleet was lost. Its pool's
-// target would take all of that away.
-func (c *session) foreign(ctx context.Context, current *pb.RenderedRef) (bool, error) {
-	if c.former != "" || current.GetSpec().GetSize() == 0 {
-		return false, nil
-	}
-	_, err := c.blobs.chunks.read(ctx, current.GetSpec().GetDigest(), 0)
-	if errors.Is(err, store.ErrNotFound) {
-		return true, nil
-	}
-	return false, err
 }
 
 // close marks the node offline, unless it has a newer session, or the end of the lease has done that for all.
