@@ -23,6 +23,11 @@ func TestSystemdDriver(t *testing.T) {
 // picky is a shell command that fails if a service's file says so.
 func picky(name string) string { return "! grep -qs bad /etc/" + name + ".conf || exit 1; " }
 
+// reload is a rule for a service's file.
+func reload(name string) string {
+	return "{path: /etc/" + name + ".conf, actions: [{type: Reload, reload: {serviceName: " + name + ".service}}]}"
+}
+
 func (c *container) define(name, text string) { c.put("/etc/systemd/system/"+name, text) }
 
 // breaks applies a bad file, and checks why it is rolled back, and that units are active again.
@@ -41,10 +46,10 @@ func TestWhatARestartOrReloadTakesDownIsNoticedAndBroughtBack(t *testing.T) {
 	c.define("web.service", "[Unit]\nRequires=db@main.service\nAfter=db@main.service\n"+sleeper)
 	c.define("deaf.service", service("ExecStart=/bin/sleep infinity", "ExecReload=/bin/kill -HUP $MAINPID"))
 	c.define("sick.service", service("ExecStart=/bin/sh -c '[ -e /etc/sick.conf ] && exec sleep infinity'", "ExecReload=/bin/true"))
-	c.sh("systemctl daemon-reload; systemctl start db web deaf sick")
-	reload := func(name string) string {
-		return "{path: /etc/" + name + ".conf, actions: [{type: Reload, reload: {serviceName: " + name + ".service}}]}"
-	}
+	c.define("user.service", "[Unit]\nRequires=deaf.service sick.service\n"+sleeper)
+	c.sh("systemctl daemon-reload; systemctl start db web user")
+	const user = "systemctl show -P InvocationID user"
+	invocation := c.sh(user)
 	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 10s}"),
 		policy("files: [{path: /etc/db.conf, "+restart("db.service")+"}, "+reload("deaf")+", "+reload("sick")+"]"))
 
@@ -56,13 +61,44 @@ func TestWhatARestartOrReloadTakesDownIsNoticedAndBroughtBack(t *testing.T) {
 	c.expect("systemctl is-active sick", "failed")
 	f.Roll(rig.Config("mend", rig.Files("/etc/sick.conf", "")))
 	c.expect("systemctl is-active sick", "active")
+	c.expect(user, invocation)
+
+	t.Log("a unit that will not start again does not have the rollback repeat its restarts")
+	c.put("/etc/systemd/system/web.service.d/a.conf", "[Service]\nExecStartPre=/bin/false\n")
+	c.put("/etc/systemd/system/db.service.d/a.conf", "[Service]\nExecStartPre=/bin/sh -c 'echo >>/run/starts'\n")
+	c.sh("systemctl daemon-reload")
+	rig.Contains(t, c.rollsBack(1, rig.Config("bad", rig.Files("/etc/db.conf", "sound"))), "web.service ran before the update, and has failed")
+	c.expect("wc -l </run/starts", "2")
+}
+
+func TestUnitsThatStopForAGoodReasonFailNoUpdate(t *testing.T) {
+	t.Parallel()
+	f, all := containers(t, 1)
+	c := all[0]
+	c.define("app.service", service("ExecStart=/bin/sleep infinity"))
+	c.define("part.service", "[Unit]\nPartOf=app.service\nAfter=app.service\n"+service(`ExecStart=/bin/sh -c 'trap "exit 143" TERM; sleep infinity & wait'`))
+	c.define("manual.service", service("ExecStart=/bin/sleep infinity", "ExecReload=/bin/touch /var/reloaded"))
+	c.sh("systemctl daemon-reload; systemctl enable --now app; systemctl start part manual")
+	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 60s}"), policy("units: [{name: app.service, " + restart("app.service") + "}], files: [" + reload("manual") + "]"))
+
+	t.Log("one that goes with a disabled unit, and exits with an error")
+	f.Roll(rig.Config("off", rig.Ignition(units("{name: app.service, enabled: false}"))))
+	c.expect("systemctl is-active app part", "inactive\nfailed")
+
+	t.Log("one that was reloaded, and that an unplanned reboot does not start")
+	c.put("/etc/lockstep/hooks/health.d/wait", "#!/bin/sh\n[ ! -e /var/reloaded ] || [ $(cat /proc/sys/kernel/random/boot_id) != "+c.bootID()+" ]\n")
+	f.Apply(rig.Config("manual", rig.Files("/etc/manual.conf", "")))
+	c.AwaitMessage("not healthy yet")
+	c.reboot()
+	f.Settle()
+	c.expect("systemctl is-active manual; ls /etc/manual.conf", "inactive\n/etc/manual.conf")
 }
 
 func TestWhatARebootTakesDownIsNoticed(t *testing.T) {
 	t.Parallel()
 	_, all := containers(t, 1)
 	c := all[0]
-	c.define("late.service", "[Unit]\nAfter=multi-user.target\n"+service("ExecStart=/bin/sh -c 'sleep 2; "+picky("late")+"exec sleep infinity'"))
+	c.define("late.service", "[Unit]\nAfter=multi-user.target\n"+service("ExecStart=/bin/sh -c 'sleep 1; "+picky("late")+"exec sleep infinity'"))
 	c.define("wall.service", service("Type=oneshot", "RemainAfterExit=yes", "ExecStart=/bin/sh -c '"+picky("wall")+"'"))
 	c.put("/etc/fstab", "tmpfs /srv/my-data tmpfs nofail 0 0\n")
 	c.put("/etc/lockstep/hooks/drain.d/stop", "#!/bin/sh\nexec systemctl stop late\n")

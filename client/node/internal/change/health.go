@@ -15,7 +15,7 @@ import (
 // since any file may be some service's settings, and also those of an earlier plan, which the drain may have stopped.
 func (m Machine) NoteRunning(ctx context.Context, p *Plan, earlier []string) (err error) {
 	var names []string
-	if p.Running = nil; p.Cost == pb.Cost_COST_REBOOT {
+	if p.Running, p.Reached = nil, map[string][]string{}; p.Cost == pb.Cost_COST_REBOOT {
 		p.Running = slices.Clone(earlier)
 		if names, err = m.Systemd.Running(ctx); err != nil {
 			return err
@@ -23,11 +23,12 @@ func (m Machine) NoteRunning(ctx context.Context, p *Plan, earlier []string) (er
 	}
 	for _, action := range p.Actions {
 		if action.Unit != "" {
-			affected, err := m.Systemd.Affected(ctx, action.Unit)
+			mayStop := p.rewrites(action.Unit) || p.disables(action.Unit)
+			affected, err := m.Systemd.Affected(ctx, action.Unit, action.Type == pb.ActionType_ACTION_TYPE_RELOAD && !mayStop)
 			if err != nil {
 				return about("unit "+action.Unit, err)
 			}
-			names = append(names, affected...)
+			names, p.Reached[action.Unit] = append(names, affected...), append(p.Reached[action.Unit], affected...)
 		}
 	}
 	for _, name := range names {
@@ -71,8 +72,12 @@ func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
 		}
 		names = append(names, m.Daemon.Unit)
 	}
+	running, err := m.meantToRun(ctx, p)
+	if err != nil {
+		return err
+	}
 	var early error
-	for i, name := range slices.Concat(names, p.Running) {
+	for i, name := range slices.Concat(names, running) {
 		trouble, err := m.Systemd.Trouble(ctx, name)
 		if err != nil {
 			return about("unit "+name, err)
@@ -89,25 +94,35 @@ func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
 			early = fmt.Errorf("%s %w", name, ErrJustStarted)
 		}
 	}
-	if err := m.checkReloaded(ctx, p); err != nil {
-		return err
-	}
 	return early
 }
 
-// checkReloaded names a service that its reload has ended. To systemd, death by SIGHUP is a success.
-func (m Machine) checkReloaded(ctx context.Context, p *Plan) error {
-	for _, action := range p.Actions {
-		if action.Type != pb.ActionType_ACTION_TYPE_RELOAD || !slices.Contains(p.Running, action.Unit) {
-			continue
+// meantToRun lists the units that ran before, but for those that the plan stops, which may well exit with an error.
+func (m Machine) meantToRun(ctx context.Context, p *Plan) ([]string, error) {
+	running := slices.Clone(p.Running)
+	for unit, reached := range p.Reached {
+		if stops, err := m.stops(ctx, p, unit); err != nil {
+			return nil, err
+		} else if stops {
+			running = slices.DeleteFunc(running, func(name string) bool { return slices.Contains(reached, name) })
 		}
-		stops, err := m.stops(ctx, p, action.Unit)
-		if err != nil {
-			return err
+	}
+	return running, nil
+}
+
+// CheckReloaded names a service that its reload has ended. To systemd, death by SIGHUP is a success.
+func (m Machine) CheckReloaded(ctx context.Context, p *Plan) error {
+	running, err := m.meantToRun(ctx, p)
+	if err != nil {
+		return err
+	}
+	for _, action := range p.Actions {
+		if action.Type != pb.ActionType_ACTION_TYPE_RELOAD || !slices.Contains(running, action.Unit) {
+			continue
 		}
 		if active, err := m.Systemd.Active(ctx, action.Unit); err != nil {
 			return about("unit "+action.Unit, err)
-		} else if !active && !stops {
+		} else if !active {
 			return fmt.Errorf("%s has stopped since its reload", action.Unit)
 		}
 	}

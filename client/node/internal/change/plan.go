@@ -56,6 +56,8 @@ type Plan struct {
 	// Running are the units that ran before a reboot, or before reloads and restarts that reach them. They must be in good
 	// order afterwards.
 	Running []string `json:"running,omitempty"`
+	// Reached has the active units that a reload or restart reaches, by the unit that the rule names.
+	Reached map[string][]string `json:"reached,omitempty"`
 	// Ledger is the machine's once the plan is kept for good. It is stored by itself.
 	Ledger Ledger `json:"-"`
 

@@ -88,11 +88,6 @@ func (m Machine) Activate(ctx context.Context, p *Plan) error {
 	for _, action := range actions {
 		tasks = append(tasks, func() error { return m.act(ctx, p, action) })
 	}
-	if p.undo {
-		for _, name := range p.Running {
-			tasks = append(tasks, func() error { return m.revive(ctx, name) })
-		}
-	}
 	return p.run(ctx, tasks)
 }
 
@@ -111,7 +106,7 @@ func (m Machine) act(ctx context.Context, p *Plan, action plan.Action) error {
 	if trouble, err := m.Systemd.Trouble(ctx, action.Unit); err != nil {
 		return about("unit "+action.Unit, err)
 	} else if trouble == host.Failed && !p.undo { // It has nothing to reload, and this may be the config that mends it.
-		return m.Systemd.Restart(ctx, action.Unit)
+		return m.Systemd.Start(ctx, action.Unit)
 	}
 	return m.Systemd.Reload(ctx, action.Unit)
 }
@@ -123,11 +118,22 @@ func (m Machine) stops(ctx context.Context, p *Plan, unit string) (bool, error) 
 	if err != nil {
 		return false, about("unit "+unit, err)
 	}
-	disables := func(c UnitChange) bool { return c.Name == unit && c.Before && !c.After && !c.Preset }
-	return (state == host.Missing || state == host.Masked) && p.rewrites(unit) || !p.undo && slices.ContainsFunc(p.Units, disables), nil
+	return (state == host.Missing || state == host.Masked) && p.rewrites(unit) || !p.undo && p.disables(unit), nil
 }
 
-// revive starts a unit that the update took down. Neither a reload nor the restart of what it needs does that.
+func (p *Plan) disables(unit string) bool {
+	return slices.ContainsFunc(p.Units, func(c UnitChange) bool { return c.Name == unit && c.Before && !c.After && !c.Preset })
+}
+
+// Revive starts the units that an update took down. Neither a reload nor the restart of what they need does that.
+func (m Machine) Revive(ctx context.Context, back *Plan) error {
+	var tasks []func() error
+	for _, name := range back.Running {
+		tasks = append(tasks, func() error { return m.revive(ctx, name) })
+	}
+	return back.run(ctx, tasks)
+}
+
 func (m Machine) revive(ctx context.Context, unit string) error {
 	if active, err := m.Systemd.Active(ctx, unit); err != nil || active {
 		return err
@@ -135,5 +141,5 @@ func (m Machine) revive(ctx context.Context, unit string) error {
 	if state, err := m.Systemd.Enablement(ctx, unit); err != nil || state == host.Missing || state == host.Masked {
 		return err
 	}
-	return m.Systemd.Restart(ctx, unit)
+	return m.Systemd.Start(ctx, unit) // A restart would spread to units that run well.
 }

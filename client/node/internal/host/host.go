@@ -81,12 +81,13 @@ type Systemd interface {
 	Active(ctx context.Context, unit string) (bool, error)
 	// Running lists the active services and sockets, and the active mounts that a boot would make.
 	Running(ctx context.Context) ([]string, error)
-	// Affected lists which are active of a unit and all that its restart or reload spreads to, but for timers' jobs.
-	Affected(ctx context.Context, unit string) ([]string, error)
+	// Affected lists which are active of a unit and all that its restart, or its reload, spreads to, but for timers' jobs.
+	Affected(ctx context.Context, unit string, byReload bool) ([]string, error)
 	// Booting says whether the machine is still starting its units.
 	Booting(ctx context.Context) (bool, error)
 	DaemonReload(ctx context.Context) error
-	// Reload, Restart and Stop wait for the job's result. A unit that does not run has nothing to reload.
+	// Start, Reload, Restart and Stop wait for the job's result. A unit that does not run has nothing to reload.
+	Start(ctx context.Context, unit string) error
 	Reload(ctx context.Context, unit string) error
 	Restart(ctx context.Context, unit string) error
 	Stop(ctx context.Context, unit string) error

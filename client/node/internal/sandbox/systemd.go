@@ -140,10 +140,11 @@ func (s systemd) Active(ctx context.Context, name string) (bool, error) {
 	return trouble == "", err
 }
 
-func (systemd) Affected(context.Context, string) ([]string, error) { return nil, nil }
+func (systemd) Affected(context.Context, string, bool) ([]string, error) { return nil, nil }
 
 func (systemd) Running(context.Context) ([]string, error)      { return nil, nil }
 func (systemd) Booting(context.Context) (bool, error)          { return false, nil }
+func (s systemd) Start(_ context.Context, name string) error   { return s.log("start " + name) }
 func (s systemd) Stop(_ context.Context, name string) error    { return s.log("stop " + name) }
 func (s systemd) DaemonReload(context.Context) error           { return s.log("daemon-reload") }
 func (s systemd) Reload(_ context.Context, name string) error  { return s.log("reload " + name) }

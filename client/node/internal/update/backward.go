@@ -65,7 +65,14 @@ func (u *Updater) putBack(ctx context.Context, back *change.Plan) error {
 func (u *Updater) restoreActivate(ctx context.Context, a journal.Attempt) error {
 	var message string
 	err := u.within(ctx, a, healthTimeout, func(ctx context.Context) error {
-		return u.undoing(ctx, a, func(back *change.Plan) error { return u.Machine.Activate(ctx, back) })
+		var activated bool // A unit that will not start again is no reason to restart the others over and over.
+		return u.undoing(ctx, a, func(back *change.Plan) (err error) {
+			if !activated {
+				err = u.Machine.Activate(ctx, back)
+				activated = err == nil
+			}
+			return cmp.Or(err, u.Machine.Revive(ctx, back))
+		})
 	})
 	if ctx.Err() != nil {
 		return ctx.Err()

@@ -233,7 +233,13 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 			if err := u.hooks(a).RunAll(ctx, hooks.Health, a.Failing...); err != nil {
 				return err
 			}
-			return u.Machine.CheckServices(ctx, p)
+			if err := u.Machine.CheckServices(ctx, p); err != nil {
+				return err
+			}
+			if boot, err := u.Machine.Boot.ID(ctx); err != nil || boot != a.SwitchBoot {
+				return err // A boot need not start what was reloaded.
+			}
+			return u.Machine.CheckReloaded(ctx, p)
 		}
 		report := u.reporter(pb.Problem_PROBLEM_NOT_HEALTHY_YET, a.Target.Name)
 		return u.retry(ctx, lastHealthRetry, healthy, func(err error) {

@@ -31,8 +31,8 @@ type state struct {
 	up, unchanged time.Duration
 	// restarts counts the times that systemd has restarted a service by itself.
 	restarts uint32
-	// followers are the units that restart, reload or stop with it, and triggers those that start it.
-	followers, triggers []string
+	// The units that restart and stop with it, those that reload with it, and those that start it.
+	followers, reloaders, triggers []string
 }
 
 // stateOf asks for a unit's properties in one call. Between two calls it can die, and the halves of two states can look
@@ -76,7 +76,8 @@ func parse(properties map[string]dbus.Variant, now time.Duration) (s state, err 
 	take(&err, properties, "ActiveEnterTimestampMonotonic", &entered)
 	take(&err, properties, "StateChangeTimestampMonotonic", &changed)
 	take(&err, properties, "TriggeredBy", &s.triggers)
-	for _, relation := range []string{"RequiredBy", "BoundBy", "ConsistsOf", "PropagatesReloadTo"} {
+	take(&err, properties, "PropagatesReloadTo", &s.reloaders)
+	for _, relation := range []string{"RequiredBy", "BoundBy", "ConsistsOf"} {
 		var units []string
 		take(&err, properties, relation, &units)
 		s.followers = append(s.followers, units...)
@@ -139,7 +140,7 @@ func (Manager) Active(ctx context.Context, unit string) (bool, error) {
 }
 
 // Affected implements host.Systemd.
-func (Manager) Affected(ctx context.Context, unit string) (affected []string, err error) {
+func (Manager) Affected(ctx context.Context, unit string, byReload bool) (affected []string, err error) {
 	for seen, i := []string{unit}, 0; i < len(seen); i++ {
 		if isTemplate(seen[i]) {
 			continue
@@ -151,7 +152,11 @@ func (Manager) Affected(ctx context.Context, unit string) (affected []string, er
 		if s.isUp() && !slices.ContainsFunc(s.triggers, func(name string) bool { return path.Ext(name) == ".timer" }) {
 			affected = append(affected, seen[i])
 		}
-		for _, name := range s.followers {
+		next := s.followers
+		if byReload {
+			next = s.reloaders
+		}
+		for _, name := range next {
 			if !slices.Contains(seen, name) {
 				seen = append(seen, name)
 			}

@@ -68,8 +68,11 @@ func (m Manager) Reload(ctx context.Context, unit string) error {
 	return err
 }
 
-// Start waits for the job's result.
+// Start forgets earlier failures, as Restart does.
 func (Manager) Start(ctx context.Context, unit string) error {
+	if err := forgive(ctx, unit); err != nil {
+		return err
+	}
 	return await(ctx, "StartUnit", "starting", unit)
 }
 
