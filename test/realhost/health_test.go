@@ -79,7 +79,7 @@ func TestUnitsThatStopForAGoodReasonFailNoUpdate(t *testing.T) {
 	c.define("part.service", "[Unit]\nPartOf=app.service\nAfter=app.service\n"+service(`ExecStart=/bin/sh -c 'trap "exit 143" TERM; sleep infinity & wait'`))
 	c.define("manual.service", service("ExecStart=/bin/sleep infinity", "ExecReload=/bin/touch /var/reloaded"))
 	c.sh("systemctl daemon-reload; systemctl enable --now app; systemctl start part manual")
-	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 60s}"), policy("units: [{name: app.service, " + restart("app.service") + "}], files: [" + reload("manual") + "]"))
+	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 60s}"), policy("units: [{name: app.service, "+restart("app.service")+"}], files: ["+reload("manual")+"]"))
 
 	t.Log("one that goes with a disabled unit, and exits with an error")
 	f.Roll(rig.Config("off", rig.Ignition(units("{name: app.service, enabled: false}"))))
