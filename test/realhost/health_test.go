@@ -71,19 +71,104 @@ func TestWhatARestartOrReloadTakesDownIsNoticedAndBroughtBack(t *testing.T) {
 	c.expect("wc -l </run/starts", "2")
 }
 
+func TestWhatAReloadSpreadsTo(t *testing.T) {
+	t.Parallel()
+	f, all := containers(t, 1)
+	c, sleeper := all[0], service("ExecStart=/bin/sleep infinity")
+	deaf := service("ExecStart=/bin/sleep infinity", "ExecReload=/bin/kill -HUP $MAINPID")
+	c.define("deaf.service", deaf)
+	c.define("bound.service", "[Unit]\nBindsTo=deaf.service\nAfter=deaf.service\n"+sleeper)
+	c.define("hub.service", service("ExecStart=/bin/sleep infinity", "ExecReload=/bin/true"))
+	c.define("spoke.service", "[Unit]\nReloadPropagatedFrom=hub.service\n"+deaf)
+	c.define("loop.service", service("ExecStart=/bin/sh -c '[ -e /etc/loop.conf ] && exec sleep infinity'", "ExecReload=/bin/true", "Restart=always", "RestartSec=3"))
+	c.sh("systemctl daemon-reload; systemctl start bound hub spoke loop")
+	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 10s}"), policy("files: ["+reload("deaf")+", "+reload("loop")+"], "+
+		"units: [{name: hub.service, actions: [{type: Reload, reload: {serviceName: hub.service}}]}]"))
+
+	t.Log("a unit that is bound to one which its reload kills")
+	c.breaks("deaf", "deaf.service has stopped since its reload", "deaf bound")
+
+	t.Log("one that dies of another's reload, which comes with a new drop-in")
+	why := c.rollsBack(1, rig.Config("bad", rig.Ignition(units(`{name: hub.service, dropins: [{name: a.conf, contents: "[Service]\nNice=5\n"}]}`))))
+	rig.Contains(t, why, "spoke.service has stopped since its reload")
+	c.expect("systemctl is-active spoke", "active")
+
+	t.Log("a config can mend one that waits to be restarted")
+	drop(f, "bad")
+	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 60s}"))
+	f.Roll(rig.Config("mend", rig.Files("/etc/loop.conf", "")))
+	c.expect("systemctl is-active loop", "active")
+}
+
+func TestARollbackLeavesRunningWhatRanAndNoMore(t *testing.T) {
+	t.Parallel()
+	f, all := containers(t, 1)
+	c, sleeper := all[0], service("ExecStart=/bin/sleep infinity")
+	c.define("first.service", service("ExecStartPre=/bin/sh -c '"+picky("first")+"'", "ExecStart=/bin/sleep infinity"))
+	c.define("job.service", service("Type=oneshot", "ExecStart=/bin/sh -c 'cat /etc/first.conf >/run/job'"))
+	c.define("drained.service", sleeper)
+	c.define("early.service", sleeper)
+	c.define("late.service", sleeper)
+	c.define("rival.service", sleeper)
+	c.define("tied.service", "[Unit]\nStopPropagatedFrom=rival.service\n"+sleeper)
+	c.put("/etc/first.conf", "sound")
+	c.put("/etc/lockstep/hooks/drain.d/stop", "#!/bin/sh\nexec systemctl stop drained\n")
+	c.sh("systemctl daemon-reload; systemctl start first drained rival tied")
+	actions := "{type: Drain}"
+	for _, name := range []string{"drained", "job", "early", "first", "late"} {
+		actions += ", {type: Restart, restart: {serviceName: " + name + ".service}}"
+	}
+	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 10s}"),
+		policy("files: [{path: /etc/first.conf, actions: ["+actions+"]}], units: [{name: new.service, "+restart("new.service")+"}]"))
+
+	t.Log("stopped units stay so, whether the update got to them or not, and a job runs again on the old file")
+	c.breaks("first", "restarting first.service", "first drained")
+	c.expect("systemctl is-active early late; cat /run/job", "inactive\ninactive\nsound")
+
+	t.Log("a unit comes back that a new one has pushed out")
+	why := c.rollsBack(1, rig.Config("bad", rig.Ignition(units(unit("new.service", "[Unit]\nConflicts=rival.service\n"+service("ExecStart=/bin/false"))))))
+	rig.Contains(t, why, "new.service has failed")
+	c.expect("systemctl is-active new rival tied", "inactive\nactive\nactive")
+}
+
+func TestAUnitIsCheckedThatNoLongerNeedsAStoppedOne(t *testing.T) {
+	t.Parallel()
+	f, all := containers(t, 1)
+	c, sleeper := all[0], service("ExecStart=/bin/sleep infinity")
+	c.define("old.service", sleeper)
+	c.define("app.service", "[Unit]\nRequires=old.service\n"+sleeper)
+	c.define("worker.service", "[Unit]\nPartOf=app.service\n"+service("ExecStart=/bin/sh -c 'grep -q old /etc/systemd/system/app.service && exec sleep infinity'"))
+	c.sh("systemctl daemon-reload; systemctl enable old; systemctl start app worker")
+	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 10s}"),
+		policy("units: [{name: old.service, "+restart("old.service")+"}, {name: app.service, "+restart("app.service")+"}]"))
+
+	why := c.rollsBack(1, rig.Config("bad", rig.Ignition(units("{name: old.service, enabled: false}", unit("app.service", sleeper)))))
+	rig.Contains(t, why, "worker.service ran before the update, and has failed")
+	c.expect("systemctl is-active old app worker | sort -u", "active")
+}
+
 func TestUnitsThatStopForAGoodReasonFailNoUpdate(t *testing.T) {
 	t.Parallel()
 	f, all := containers(t, 1)
 	c := all[0]
 	c.define("app.service", service("ExecStart=/bin/sleep infinity"))
-	c.define("part.service", "[Unit]\nPartOf=app.service\nAfter=app.service\n"+service(`ExecStart=/bin/sh -c 'trap "exit 143" TERM; sleep infinity & wait'`))
+	grumpy := service(`ExecStart=/bin/sh -c 'trap "exit 143" TERM; sleep infinity & wait'`, "ExecReload=/bin/true")
+	c.define("part.service", "[Unit]\nPartOf=app.service\nAfter=app.service\n"+grumpy)
+	c.define("named.service", "[Unit]\nRequires=app.service\nAfter=app.service\n"+grumpy)
+	c.define("rival.service", grumpy)
 	c.define("manual.service", service("ExecStart=/bin/sleep infinity", "ExecReload=/bin/touch /var/reloaded"))
-	c.sh("systemctl daemon-reload; systemctl enable --now app; systemctl start part manual")
-	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 60s}"), policy("units: [{name: app.service, "+restart("app.service")+"}], files: ["+reload("manual")+"]"))
+	c.sh("systemctl daemon-reload; systemctl enable --now app; systemctl start part named rival manual")
+	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 60s}"), policy("files: ["+reload("manual")+"], units: ["+
+		"{name: app.service, actions: [{type: Restart, restart: {serviceName: app.service}}, {type: Reload, reload: {serviceName: named.service}}]}, "+
+		"{name: new.service, "+restart("new.service")+"}]"))
 
-	t.Log("one that goes with a disabled unit, and exits with an error")
+	t.Log("those that go with a disabled unit, and exit with an error")
 	f.Roll(rig.Config("off", rig.Ignition(units("{name: app.service, enabled: false}"))))
-	c.expect("systemctl is-active app part", "inactive\nfailed")
+	c.expect("systemctl is-active app part named", "inactive\nfailed\nfailed")
+
+	t.Log("one that a new unit pushes out")
+	f.Roll(rig.Config("new", rig.Ignition(units(unit("new.service", "[Unit]\nConflicts=rival.service\n"+service("ExecStart=/bin/sleep infinity"), "enabled: false")))))
+	c.expect("systemctl is-active new rival", "active\nfailed")
 
 	t.Log("one that was reloaded, and that an unplanned reboot does not start")
 	c.put("/etc/lockstep/hooks/health.d/wait", "#!/bin/sh\n[ ! -e /var/reloaded ] || [ $(cat /proc/sys/kernel/random/boot_id) != "+c.bootID()+" ]\n")

@@ -125,6 +125,7 @@ type systemd struct {
 
 func (systemd) Enablement(context.Context, string) (host.Enablement, error) { return host.Enabled, nil }
 func (systemd) Trouble(context.Context, string) (string, error)             { return "", nil }
+func (systemd) Unit(context.Context, string) (host.Unit, error)             { return host.Unit{}, nil }
 func (s systemd) Booting(context.Context) (bool, error) {
 	return s.machine.w.Now < s.machine.settled, nil
 }

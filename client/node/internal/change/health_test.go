@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/plan"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -33,7 +34,7 @@ func TestAServiceThatKeptFailingBeforeIsNotHeldAgainstAnUpdate(t *testing.T) {
 	r := newRig(t)
 	r.Systemd = troubled{r.Systemd, map[string]string{"looping": "keeps failing", "sound": "", "young": host.JustStarted}}
 	p := &Plan{Cost: pb.Cost_COST_REBOOT}
-	if err := r.NoteRunning(t.Context(), p, []string{"drained", "sound"}); err != nil || !slices.Equal(p.Running, []string{"drained", "sound", "young"}) {
+	if err := r.NoteUnits(t.Context(), p, &Plan{Running: []string{"drained", "sound"}}); err != nil || !slices.Equal(p.Running, []string{"drained", "sound", "young"}) {
 		t.Fatalf("got %v, %v", p.Running, err)
 	}
 }
@@ -57,6 +58,52 @@ func TestServicesPassOnlyWhenEachIsSeenInGoodOrder(t *testing.T) {
 		err := r.CheckServices(t.Context(), &Plan{Watched: c.watched, Running: c.running})
 		if fmt.Sprint(err) != c.want || errors.Is(err, ErrJustStarted) != c.quiet {
 			t.Errorf("%v and %v: got %v, want %s", c.watched, c.running, err, c.want)
+		}
+	}
+}
+
+// flaky notes each call, and fails it as many times as it is told to.
+type flaky struct {
+	host.Systemd
+	failures map[string]int
+	calls    *[]string
+}
+
+func (s flaky) call(what string) error {
+	*s.calls = append(*s.calls, what)
+	if s.failures[what]--; s.failures[what] >= 0 {
+		return errors.New("it fails")
+	}
+	return nil
+}
+
+func (s flaky) DaemonReload(context.Context) error           { return s.call("daemon-reload") }
+func (s flaky) Restart(_ context.Context, name string) error { return s.call(name) }
+
+func TestARollbackRepeatsOnlyWhatHasNotWorked(t *testing.T) {
+	back := (&Plan{Actions: []plan.Action{
+		{Type: pb.ActionType_ACTION_TYPE_DAEMON_RELOAD},
+		{Type: pb.ActionType_ACTION_TYPE_RESTART, Unit: "a"},
+		{Type: pb.ActionType_ACTION_TYPE_RESTART, Unit: "b"},
+	}}).Reverse()
+	for _, c := range []struct {
+		failures map[string]int
+		want     string
+	}{
+		{map[string]int{"a": 2}, "[daemon-reload a b a a]"},
+		{map[string]int{"b": 2}, "[daemon-reload a b b b]"},
+		{map[string]int{"daemon-reload": 2}, "[daemon-reload a b daemon-reload daemon-reload a b]"},
+	} {
+		r, done := newRig(t), map[plan.Action]bool{}
+		var calls []string
+		r.Systemd = flaky{r.Systemd, c.failures, &calls}
+		for try := range 3 {
+			if err := r.Activate(t.Context(), back, done); (err == nil) != (try == 2) {
+				t.Errorf("try %d of %s: %v", try, c.want, err)
+			}
+		}
+		if fmt.Sprint(calls) != c.want {
+			t.Errorf("got %v, want %s", calls, c.want)
 		}
 	}
 }

@@ -56,8 +56,10 @@ type Plan struct {
 	// Running are the units that ran before a reboot, or before reloads and restarts that reach them. They must be in good
 	// order afterwards.
 	Running []string `json:"running,omitempty"`
-	// Reached has the active units that a reload or restart reaches, by the unit that the rule names.
-	Reached map[string][]string `json:"reached,omitempty"`
+	// Reloaded are the running units that a reload reaches.
+	Reloaded []string `json:"reloaded,omitempty"`
+	// Idle are the units that a rule names, and that were stopped. A rollback leaves them so.
+	Idle []string `json:"idle,omitempty"`
 	// Ledger is the machine's once the plan is kept for good. It is stored by itself.
 	Ledger Ledger `json:"-"`
 
@@ -168,7 +170,7 @@ func (p *Plan) Reboot(why string) {
 func (p *Plan) Reverse() *Plan {
 	r := &Plan{undo: true, Actions: p.Actions, Paths: slices.Clone(p.Paths), Units: slices.Clone(p.Units), Accounts: slices.Clone(p.Accounts)}
 	if p.Cost < pb.Cost_COST_REBOOT {
-		r.Running = p.Running
+		r.Running, r.Idle = p.Running, p.Idle
 	}
 	for i := range r.Paths {
 		r.Paths[i].Swap = r.Paths[i].reversed()

@@ -78,15 +78,27 @@ func (p *planner) planServices(ctx context.Context) error {
 	return nil
 }
 
-// Activate runs the reloads and restarts of a plan that needs no reboot.
-func (m Machine) Activate(ctx context.Context, p *Plan) error {
+// Activate runs the reloads and restarts of a plan that needs no reboot. It passes over those that are done, and adds those
+// that work: one that keeps failing is no reason to repeat the others.
+func (m Machine) Activate(ctx context.Context, p *Plan, done map[plan.Action]bool) error {
 	actions, daemonReload := p.Actions, plan.Action{Type: pb.ActionType_ACTION_TYPE_DAEMON_RELOAD}
 	if len(p.Units) > 0 || slices.ContainsFunc(p.Paths, func(c PathChange) bool { return unitOf(c) != "" }) {
 		actions = append([]plan.Action{daemonReload}, slices.DeleteFunc(slices.Clone(actions), func(a plan.Action) bool { return a == daemonReload })...)
 	}
 	var tasks []func() error
 	for _, action := range actions {
-		tasks = append(tasks, func() error { return m.act(ctx, p, action) })
+		tasks = append(tasks, func() error {
+			if done[action] {
+				return nil
+			}
+			err := m.act(ctx, p, action)
+			if done[action] = err == nil; err == nil && action == daemonReload {
+				for _, later := range actions[slices.Index(actions, action)+1:] {
+					delete(done, later) // If it has run, it did so from a stale unit.
+				}
+			}
+			return err
+		})
 	}
 	return p.run(ctx, tasks)
 }
@@ -95,18 +107,24 @@ func (m Machine) act(ctx context.Context, p *Plan, action plan.Action) error {
 	if action.Type == pb.ActionType_ACTION_TYPE_DAEMON_RELOAD {
 		return m.Systemd.DaemonReload(ctx)
 	}
+	restarts := action.Type == pb.ActionType_ACTION_TYPE_RESTART
 	switch stops, err := m.stops(ctx, p, action.Unit); {
 	case err != nil:
 		return err
 	case stops:
 		return m.Systemd.Stop(ctx, action.Unit)
-	case action.Type == pb.ActionType_ACTION_TYPE_RESTART:
+	case restarts && p.undo && slices.Contains(p.Idle, action.Unit):
+		if unit, err := m.Systemd.Unit(ctx, action.Unit); err != nil || unit.Idle { // A stop would spread even from there.
+			return about("unit "+action.Unit, err)
+		}
+		return m.Systemd.Stop(ctx, action.Unit)
+	case restarts:
 		return m.Systemd.Restart(ctx, action.Unit)
 	}
 	if trouble, err := m.Systemd.Trouble(ctx, action.Unit); err != nil {
 		return about("unit "+action.Unit, err)
-	} else if trouble == host.Failed && !p.undo { // It has nothing to reload, and this may be the config that mends it.
-		return m.Systemd.Start(ctx, action.Unit)
+	} else if trouble == host.Failed && !p.undo && !slices.Contains(p.Running, action.Unit) {
+		return m.Systemd.Start(ctx, action.Unit) // It had failed before, and this may be the config that mends it.
 	}
 	return m.Systemd.Reload(ctx, action.Unit)
 }

@@ -66,6 +66,18 @@ func Broken(trouble string) bool {
 	return trouble != "" && trouble != Starting && trouble != JustStarted
 }
 
+// Unit is how a unit stands, and how it is tied to others.
+type Unit struct {
+	// Running means that it is up, and not as a timer's job.
+	Running bool
+	// Idle means that it is stopped, has not failed, and is not a oneshot that is stopped whenever its work is done.
+	Idle bool
+	// Followers stop and restart with it. Of those, Bound also stop if it dies.
+	Followers, Bound []string
+	// Reloaders reload with it, and Conflicts stop when it starts.
+	Reloaders, Conflicts []string
+}
+
 // Systemd is the service manager.
 type Systemd interface {
 	Enablement(ctx context.Context, unit string) (Enablement, error)
@@ -81,8 +93,7 @@ type Systemd interface {
 	Active(ctx context.Context, unit string) (bool, error)
 	// Running lists the active services and sockets, and the active mounts that a boot would make.
 	Running(ctx context.Context) ([]string, error)
-	// Affected lists which are active of a unit and all that its restart, or its reload, spreads to, but for timers' jobs.
-	Affected(ctx context.Context, unit string, byReload bool) ([]string, error)
+	Unit(ctx context.Context, name string) (Unit, error)
 	// Booting says whether the machine is still starting its units.
 	Booting(ctx context.Context) (bool, error)
 	DaemonReload(ctx context.Context) error

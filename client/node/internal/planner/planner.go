@@ -127,13 +127,13 @@ func (d *Disk) Plan(ctx context.Context, a *journal.Attempt, policy *pb.Disrupti
 	if err != nil {
 		return nil, err
 	}
-	earlier := &change.Plan{}
+	var earlier *change.Plan
 	if a.Phase >= phase.Granted {
 		if earlier, err = d.Stored(ctx, *a); err != nil {
 			return nil, err
 		}
 	}
-	if err := d.Machine.NoteRunning(ctx, p, earlier.Running); err != nil {
+	if err := d.Machine.NoteUnits(ctx, p, earlier); err != nil {
 		return nil, err
 	}
 	if a.Ledger, err = journal.PutJSON(d.Journal.Blobs, &p.Ledger); err != nil {

@@ -140,7 +140,7 @@ func (s systemd) Active(ctx context.Context, name string) (bool, error) {
 	return trouble == "", err
 }
 
-func (systemd) Affected(context.Context, string, bool) ([]string, error) { return nil, nil }
+func (systemd) Unit(context.Context, string) (host.Unit, error) { return host.Unit{}, nil }
 
 func (systemd) Running(context.Context) ([]string, error)      { return nil, nil }
 func (systemd) Booting(context.Context) (bool, error)          { return false, nil }

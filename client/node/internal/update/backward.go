@@ -9,6 +9,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
+	"github.com/lockstep-fleet/lockstep/internal/plan"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -65,13 +66,9 @@ func (u *Updater) putBack(ctx context.Context, back *change.Plan) error {
 func (u *Updater) restoreActivate(ctx context.Context, a journal.Attempt) error {
 	var message string
 	err := u.within(ctx, a, healthTimeout, func(ctx context.Context) error {
-		var activated bool // A unit that will not start again is no reason to restart the others over and over.
-		return u.undoing(ctx, a, func(back *change.Plan) (err error) {
-			if !activated {
-				err = u.Machine.Activate(ctx, back)
-				activated = err == nil
-			}
-			return cmp.Or(err, u.Machine.Revive(ctx, back))
+		done := map[plan.Action]bool{}
+		return u.undoing(ctx, a, func(back *change.Plan) error {
+			return cmp.Or(u.Machine.Activate(ctx, back, done), u.Machine.Revive(ctx, back))
 		})
 	})
 	if ctx.Err() != nil {

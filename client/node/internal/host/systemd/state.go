@@ -1,6 +1,7 @@
 package systemd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -31,8 +32,9 @@ type state struct {
 	up, unchanged time.Duration
 	// restarts counts the times that systemd has restarted a service by itself.
 	restarts uint32
-	// The units that restart and stop with it, those that reload with it, and those that start it.
-	followers, reloaders, triggers []string
+	// ties has its relations to other units, and triggers the units that start it.
+	ties     host.Unit
+	triggers []string
 }
 
 // stateOf asks for a unit's properties in one call. Between two calls it can die, and the halves of two states can look
@@ -76,11 +78,20 @@ func parse(properties map[string]dbus.Variant, now time.Duration) (s state, err 
 	take(&err, properties, "ActiveEnterTimestampMonotonic", &entered)
 	take(&err, properties, "StateChangeTimestampMonotonic", &changed)
 	take(&err, properties, "TriggeredBy", &s.triggers)
-	take(&err, properties, "PropagatesReloadTo", &s.reloaders)
-	for _, relation := range []string{"RequiredBy", "BoundBy", "ConsistsOf"} {
-		var units []string
-		take(&err, properties, relation, &units)
-		s.followers = append(s.followers, units...)
+	related := func(relations ...string) (all []string) {
+		for _, relation := range relations {
+			var units []string
+			take(&err, properties, relation, &units)
+			all = append(all, units...)
+		}
+		return all
+	}
+	s.ties = host.Unit{
+		Followers: related("RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf"), Bound: related("BoundBy"),
+		Reloaders: related("PropagatesReloadTo"), Conflicts: related("Conflicts", "ConflictedBy"),
+	}
+	if _, ok := properties["PropagatesStopTo"]; ok { // Since systemd 249.
+		s.ties.Followers = append(s.ties.Followers, related("PropagatesStopTo")...)
 	}
 	s.queued, s.up, s.unchanged = job.ID != 0, now-time.Duration(entered)*time.Microsecond, now-time.Duration(changed)*time.Microsecond
 	return s, err
@@ -109,9 +120,13 @@ func (Manager) Trouble(ctx context.Context, unit string) (string, error) {
 	return s.trouble(unit), nil
 }
 
+func (s state) isActive() bool { return s.active != "inactive" && s.active != "failed" }
+
 func (s state) isUp() bool {
 	return s.active == "active" || s.active == "reloading" || s.active == "refreshing"
 }
+
+func (s state) awaitsRestart() bool { return strings.Contains(s.sub, "auto-restart") }
 
 func (s state) trouble(unit string) string {
 	moving := s.queued || s.active != "active" && s.active != "inactive"
@@ -123,7 +138,7 @@ func (s state) trouble(unit string) string {
 		return "cannot be loaded; `systemctl status " + unit + "` says why"
 	case s.active == "failed":
 		return host.Failed
-	case strings.Contains(s.sub, "auto-restart"), s.restarts > 0 && (!s.isUp() && moving || runs && s.up < recoveredAfter):
+	case s.awaitsRestart(), s.restarts > 0 && (!s.isUp() && moving || runs && s.up < recoveredAfter):
 		return "keeps failing" // It is caught between two failures.
 	case moving:
 		return host.Starting
@@ -136,34 +151,33 @@ func (s state) trouble(unit string) string {
 // Active implements host.Systemd.
 func (Manager) Active(ctx context.Context, unit string) (bool, error) {
 	s, err := stateOf(ctx, unit)
-	return err == nil && s.active != "inactive" && s.active != "failed", err
+	return err == nil && s.isActive(), err
 }
 
-// Affected implements host.Systemd.
-func (Manager) Affected(ctx context.Context, unit string, byReload bool) (affected []string, err error) {
-	for seen, i := []string{unit}, 0; i < len(seen); i++ {
-		if isTemplate(seen[i]) {
-			continue
-		}
-		s, err := stateOf(ctx, seen[i])
-		if err != nil {
-			return nil, err
-		}
-		if s.isUp() && !slices.ContainsFunc(s.triggers, func(name string) bool { return path.Ext(name) == ".timer" }) {
-			affected = append(affected, seen[i])
-		}
-		next := s.followers
-		if byReload {
-			next = s.reloaders
-		}
-		for _, name := range next {
-			if !slices.Contains(seen, name) {
-				seen = append(seen, name)
-			}
-		}
+// Unit implements host.Systemd.
+func (Manager) Unit(ctx context.Context, name string) (host.Unit, error) {
+	if isTemplate(name) {
+		return host.Unit{}, nil
 	}
-	slices.Sort(affected)
-	return affected, nil
+	s, err := stateOf(ctx, name)
+	if err != nil {
+		return host.Unit{}, err
+	}
+	u := s.ties
+	u.Running = s.isUp() && !slices.ContainsFunc(s.triggers, func(name string) bool { return path.Ext(name) == ".timer" })
+	if u.Idle = s.active == "inactive" && !s.queued; u.Idle && path.Ext(name) == ".service" && s.load == "loaded" {
+		var kind string
+		var remains bool
+		err = call(ctx, func(ctx context.Context, b bus) error {
+			unit, err := b.unit(ctx, name)
+			if err != nil {
+				return err
+			}
+			return cmp.Or(property(ctx, unit, "Service", "Type", &kind), property(ctx, unit, "Service", "RemainAfterExit", &remains))
+		})
+		u.Idle = kind != "oneshot" || remains
+	}
+	return u, err
 }
 
 func isTemplate(unit string) bool { return strings.HasSuffix(unit, "@"+path.Ext(unit)) }

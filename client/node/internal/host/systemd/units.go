@@ -57,8 +57,8 @@ func (Manager) MainPID(ctx context.Context, name string) (pid uint32, err error)
 }
 
 // Reload implements host.Systemd.
-func (m Manager) Reload(ctx context.Context, unit string) error {
-	if active, err := m.Active(ctx, unit); err != nil || !active {
+func (Manager) Reload(ctx context.Context, unit string) error {
+	if s, err := stateOf(ctx, unit); err != nil || !s.isActive() || s.awaitsRestart() {
 		return err
 	}
 	err := await(ctx, "ReloadUnit", "reloading", unit)
