@@ -4,6 +4,7 @@ package realhost
 
 import (
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -34,7 +35,7 @@ func (c *container) define(name, text string) { c.put("/etc/systemd/system/"+nam
 func (c *container) breaks(name, why, units string) {
 	c.t.Helper()
 	rig.Contains(c.t, c.rollsBack(1, rig.Config("bad", rig.Files("/etc/"+name+".conf", "bad"))), why)
-	c.expect("systemctl is-active "+units+" | sort -u", "active")
+	c.expect("for unit in "+units+"; do systemctl -q is-active $unit || echo $unit is down; done", "")
 }
 
 func TestWhatARestartOrReloadTakesDownIsNoticedAndBroughtBack(t *testing.T) {
@@ -131,7 +132,48 @@ func TestARollbackLeavesRunningWhatRanAndNoMore(t *testing.T) {
 	c.expect("systemctl is-active new rival tied", "inactive\nactive\nactive")
 }
 
-func TestAUnitIsCheckedThatNoLongerNeedsAStoppedOne(t *testing.T) {
+func TestARollbackBringsBackWhatACrashLoopTookDown(t *testing.T) {
+	t.Parallel()
+	f, all := containers(t, 1)
+	c := all[0]
+	looping := service("ExecStart=/bin/sh -c '"+picky("api")+"exec sleep infinity'", "Restart=on-failure")
+	c.define("idle.socket", "[Socket]\nListenStream=/run/idle.sock\n")
+	c.define("busy.socket", "[Socket]\nListenStream=/run/busy.sock\n")
+	c.define("watch.path", "[Path]\nPathChanged=/run/watched\n")
+	var actions []string
+	for _, name := range []string{"idle.service", "busy.service", "watch.service"} {
+		c.define(name, looping)
+		actions = append(actions, "{type: Restart, restart: {serviceName: "+name+"}}")
+	}
+	c.define("slow.service", service("ExecStart=/bin/sleep infinity", "Restart=always", "RestartSec=14",
+		"ExecReload=/bin/sh -c '! grep -qs bad /etc/slow.conf || (sleep 1; kill -KILL $MAINPID) &'"))
+	c.sh("systemctl daemon-reload; systemctl start idle.socket busy.socket watch.path; systemctl start busy slow")
+	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 10s}"),
+		policy("files: [{path: /etc/api.conf, actions: ["+strings.Join(actions, ", ")+"]}, "+reload("slow")+"]"))
+
+	t.Log("sockets and paths, which fail with their services")
+	c.breaks("api", "has failed", "idle.socket busy.socket busy watch.path")
+	c.expect("systemctl is-active idle watch", "inactive\ninactive")
+
+	t.Log("a service that waits to be restarted")
+	c.breaks("slow", "slow.service keeps failing", "slow")
+}
+
+func TestARollbackRepeatsARestartThatSpreadsFromAStoppedUnit(t *testing.T) {
+	t.Parallel()
+	f, all := containers(t, 1)
+	c := all[0]
+	c.define("hub.service", service("ExecStart=/bin/true"))
+	c.define("app.service", "[Unit]\nPartOf=hub.service\n"+service("ExecStartPre=/bin/cp /etc/app.conf /run/loaded", "ExecStart=/bin/sleep infinity"))
+	c.put("/etc/app.conf", "sound")
+	c.put("/etc/lockstep/hooks/health.d/loaded", "#!/bin/sh\n! grep -q bad /run/loaded\n")
+	c.sh("systemctl daemon-reload; systemctl start app")
+	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 10s}"), policy("files: [{path: /etc/app.conf, "+restart("hub.service")+"}]"))
+	c.breaks("app", "health.d/loaded", "app")
+	rig.Eventually(t, "the service has read the old file", func() bool { return c.sh("cat /run/loaded") == "sound" })
+}
+
+func TestAStoppedUnitExcusesNoBrokenOne(t *testing.T) {
 	t.Parallel()
 	f, all := containers(t, 1)
 	c, sleeper := all[0], service("ExecStart=/bin/sleep infinity")
@@ -140,10 +182,17 @@ func TestAUnitIsCheckedThatNoLongerNeedsAStoppedOne(t *testing.T) {
 	c.define("worker.service", "[Unit]\nPartOf=app.service\n"+service("ExecStart=/bin/sh -c 'grep -q old /etc/systemd/system/app.service && exec sleep infinity'"))
 	c.sh("systemctl daemon-reload; systemctl enable old; systemctl start app worker")
 	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 10s}"),
-		policy("units: [{name: old.service, "+restart("old.service")+"}, {name: app.service, "+restart("app.service")+"}]"))
+		policy("units: [{name: app.service, "+restart("app.service")+"}, "+
+			"{name: old.service, actions: [{type: Restart, restart: {serviceName: old.service}}, {type: Restart, restart: {serviceName: app.service}}]}]"))
 
+	t.Log("one that no longer depends on it")
 	why := c.rollsBack(1, rig.Config("bad", rig.Ignition(units("{name: old.service, enabled: false}", unit("app.service", sleeper)))))
 	rig.Contains(t, why, "worker.service ran before the update, and has failed")
+	c.expect("systemctl is-active old app worker | sort -u", "active")
+
+	t.Log("nor itself, if a later restart pulls it in")
+	why = c.rollsBack(1, rig.Config("bad", rig.Ignition(units(unit("old.service", service("ExecStart=/bin/false"), "enabled: false")))))
+	rig.Contains(t, why, "old.service has failed")
 	c.expect("systemctl is-active old app worker | sort -u", "active")
 }
 
@@ -156,19 +205,20 @@ func TestUnitsThatStopForAGoodReasonFailNoUpdate(t *testing.T) {
 	c.define("part.service", "[Unit]\nPartOf=app.service\nAfter=app.service\n"+grumpy)
 	c.define("named.service", "[Unit]\nRequires=app.service\nAfter=app.service\n"+grumpy)
 	c.define("rival.service", grumpy)
+	c.define("stubborn.service", "[Unit]\nPartOf=app.service\nRefuseManualStop=yes\n"+service("ExecStart=/bin/sleep infinity"))
 	c.define("manual.service", service("ExecStart=/bin/sleep infinity", "ExecReload=/bin/touch /var/reloaded"))
-	c.sh("systemctl daemon-reload; systemctl enable --now app; systemctl start part named rival manual")
+	c.sh("systemctl daemon-reload; systemctl enable --now app; systemctl start part named stubborn rival manual")
 	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 60s}"), policy("files: ["+reload("manual")+"], units: ["+
 		"{name: app.service, actions: [{type: Restart, restart: {serviceName: app.service}}, {type: Reload, reload: {serviceName: named.service}}]}, "+
 		"{name: new.service, "+restart("new.service")+"}]"))
 
-	t.Log("those that go with a disabled unit, and exit with an error")
+	t.Log("those that go with a disabled unit, even if they exit with an error")
 	f.Roll(rig.Config("off", rig.Ignition(units("{name: app.service, enabled: false}"))))
-	c.expect("systemctl is-active app part named", "inactive\nfailed\nfailed")
+	c.expect("systemctl is-active app part named stubborn | sort -u", "inactive")
 
 	t.Log("one that a new unit pushes out")
 	f.Roll(rig.Config("new", rig.Ignition(units(unit("new.service", "[Unit]\nConflicts=rival.service\n"+service("ExecStart=/bin/sleep infinity"), "enabled: false")))))
-	c.expect("systemctl is-active new rival", "active\nfailed")
+	c.expect("systemctl is-active new rival", "active\ninactive")
 
 	t.Log("one that was reloaded, and that an unplanned reboot does not start")
 	c.put("/etc/lockstep/hooks/health.d/wait", "#!/bin/sh\n[ ! -e /var/reloaded ] || [ $(cat /proc/sys/kernel/random/boot_id) != "+c.bootID()+" ]\n")

@@ -31,11 +31,7 @@ var ErrJustStarted = errors.New(host.JustStarted)
 
 // CheckServices names the service in the worst order, of those that a plan touches and those that ran before it.
 func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
-	stopped, err := m.meantToStop(ctx, p)
-	if err != nil {
-		return err
-	}
-	names, running := slices.DeleteFunc(p.Services(), stopped.has), slices.DeleteFunc(slices.Clone(p.Running), stopped.has)
+	names := p.Services()
 	if p.RestartsDaemon && m.Daemon != nil {
 		if state, err := m.Systemd.Enablement(ctx, m.Daemon.Unit); err != nil || state == host.Masked || state == host.Missing || p.DaemonEnabled && state != host.Enabled {
 			return about(m.Daemon.Unit+" would not start at the next boot", cmp.Or(err, errors.New("it is disabled, masked or gone, or has no [Install] section")))
@@ -43,7 +39,7 @@ func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
 		names = append(names, m.Daemon.Unit)
 	}
 	var early error
-	for i, name := range slices.Concat(names, running) {
+	for i, name := range slices.Concat(names, p.Running) {
 		trouble, err := m.Systemd.Trouble(ctx, name)
 		if err != nil {
 			return about("unit "+name, err)
@@ -65,14 +61,7 @@ func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
 
 // CheckReloaded names a service that its reload has ended. To systemd, death by SIGHUP is a success.
 func (m Machine) CheckReloaded(ctx context.Context, p *Plan) error {
-	stopped, err := m.meantToStop(ctx, p)
-	if err != nil {
-		return err
-	}
 	for _, name := range p.Reloaded {
-		if stopped.has(name) || !slices.Contains(p.Running, name) {
-			continue
-		}
 		if active, err := m.Systemd.Active(ctx, name); err != nil {
 			return about("unit "+name, err)
 		} else if !active {

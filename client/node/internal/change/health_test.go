@@ -90,7 +90,7 @@ func TestARollbackRepeatsOnlyWhatHasNotWorked(t *testing.T) {
 		failures map[string]int
 		want     string
 	}{
-		{map[string]int{"a": 2}, "[daemon-reload a b a a]"},
+		{map[string]int{"a": 2}, "[daemon-reload a b a a b]"},
 		{map[string]int{"b": 2}, "[daemon-reload a b b b]"},
 		{map[string]int{"daemon-reload": 2}, "[daemon-reload a b daemon-reload daemon-reload a b]"},
 	} {

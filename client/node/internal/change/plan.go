@@ -56,9 +56,9 @@ type Plan struct {
 	// Running are the units that ran before a reboot, or before reloads and restarts that reach them. They must be in good
 	// order afterwards.
 	Running []string `json:"running,omitempty"`
-	// Reloaded are the running units that a reload reaches.
+	// Reloaded are those of them that a reload reaches, and that must outlive it.
 	Reloaded []string `json:"reloaded,omitempty"`
-	// Idle are the units that a rule names, and that were stopped. A rollback leaves them so.
+	// Idle are the units that a rule restarts, and that were stopped. A rollback leaves them so.
 	Idle []string `json:"idle,omitempty"`
 	// Ledger is the machine's once the plan is kept for good. It is stored by itself.
 	Ledger Ledger `json:"-"`

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -18,7 +19,7 @@ import (
 // since any file may be some service's settings. The attempt's earlier plan, which is nil until the grant, knows what the
 // drain has stopped.
 func (m Machine) NoteUnits(ctx context.Context, p, earlier *Plan) (err error) {
-	var names []string
+	var names, ended []string
 	if p.Running, p.Reloaded, p.Idle = nil, nil, nil; p.Cost == pb.Cost_COST_REBOOT {
 		if earlier != nil {
 			p.Running = slices.Clone(earlier.Running)
@@ -31,18 +32,14 @@ func (m Machine) NoteUnits(ctx context.Context, p, earlier *Plan) (err error) {
 		if action.Unit == "" {
 			continue
 		}
-		unit, err := m.Systemd.Unit(ctx, action.Unit)
-		if err != nil {
-			return about("unit "+action.Unit, err)
-		}
-		if unit.Idle && (earlier == nil || slices.Contains(earlier.Idle, action.Unit)) {
-			p.Idle = append(p.Idle, action.Unit)
-		}
-		reloaded, endangered, err := m.reach(ctx, p, action, unit)
+		r, err := m.reach(ctx, p, action)
 		if err != nil {
 			return err
 		}
-		p.Reloaded, names = append(p.Reloaded, reloaded...), slices.Concat(names, reloaded, endangered)
+		if r.idle && (earlier == nil || slices.Contains(earlier.Idle, action.Unit)) {
+			p.Idle = append(p.Idle, action.Unit)
+		}
+		p.Reloaded, ended, names = append(p.Reloaded, r.reloaded...), append(ended, r.ended...), append(names, r.all...)
 	}
 	for _, name := range names {
 		if slices.Contains(p.Running, name) || m.Daemon != nil && name == m.Daemon.Unit {
@@ -54,28 +51,54 @@ func (m Machine) NoteUnits(ctx context.Context, p, earlier *Plan) (err error) {
 			p.Running = append(p.Running, name)
 		}
 	}
+	p.Reloaded = slices.DeleteFunc(p.Reloaded, func(name string) bool { return slices.Contains(ended, name) || !slices.Contains(p.Running, name) })
 	return nil
 }
 
-// reach lists the running units that an action reloads, and those that it may restart or stop.
-func (m Machine) reach(ctx context.Context, p *Plan, action plan.Action, unit host.Unit) (reloaded, endangered []string, err error) {
-	var stopped []string
-	var reloads unitsByName
+// reach is what an action does to the running units.
+type reach struct {
+	// all are those that it may reload, restart, stop or make fail. Of these, ended are meant to stop.
+	all, reloaded, ended []string
+	// idle means that it restarts a stopped unit, and spreads to none that runs.
+	idle bool
+}
+
+func (m Machine) reach(ctx context.Context, p *Plan, action plan.Action) (r reach, err error) {
+	all := unitsByName{}
+	follow := func(next func(string, host.Unit) []string, from ...string) (found unitsByName) {
+		if err == nil {
+			found, err = m.spread(ctx, from, next)
+			maps.Copy(all, found)
+		}
+		return found
+	}
+	if p.disables(action.Unit) || p.removes(action.Unit) {
+		r.ended = follow(followers, action.Unit).running()
+	}
 	if action.Type == pb.ActionType_ACTION_TYPE_RESTART {
-		stopped = slices.Concat([]string{action.Unit}, unit.Conflicts, m.newConflicts(ctx, p, action.Unit))
+		restarted := follow(followers, action.Unit)
+		r.idle = restarted[action.Unit].Idle && len(restarted.running()) == 0
+		rivals := slices.Concat(restarted[action.Unit].Conflicts, m.newConflicts(ctx, p, action.Unit))
+		r.ended = append(r.ended, follow(followers, rivals...).running()...)
 	} else {
-		if reloads, err = m.spread(ctx, []string{action.Unit}, func(u host.Unit) []string { return u.Reloaders }); err != nil {
-			return nil, nil, err
-		}
-		for _, u := range reloads {
-			stopped = append(stopped, u.Bound...) // A reload can kill.
-		}
-		if p.rewrites(action.Unit) || p.disables(action.Unit) {
-			stopped = append(stopped, action.Unit)
+		reloaded := follow(func(_ string, u host.Unit) []string { return u.Reloaders }, action.Unit)
+		r.reloaded = reloaded.running()
+		for _, u := range reloaded {
+			follow(followers, u.Bound...) // A reload can kill.
 		}
 	}
-	stops, err := m.spread(ctx, stopped, followers)
-	return reloads.running(), stops.running(), err
+	for _, u := range maps.Clone(all) { // A socket or a path fails when its service uses up the start limit.
+		follow(func(string, host.Unit) []string { return nil }, u.Triggers...)
+	}
+	r.all = all.running()
+	return r, err
+}
+
+// removes says whether the plan takes a unit's file away, or masks it with a link or an empty file.
+func (p *Plan) removes(unit string) bool {
+	return slices.ContainsFunc(p.filesOf(unit), func(c PathChange) bool {
+		return path.Ext(c.Name) != ".conf" && (c.After.Digest == "" || c.After.Digest == emptyDigest)
+	})
 }
 
 // newConflicts reads Conflicts= from a unit's new files, which systemd has not seen yet.
@@ -92,59 +115,56 @@ func (m Machine) newConflicts(ctx context.Context, p *Plan, unit string) (names 
 	return names
 }
 
-// meantToStop lists the units that a plan stops and does not start again, by what their new files say. They may well exit
-// with an error.
-func (m Machine) meantToStop(ctx context.Context, p *Plan) (unitsByName, error) {
-	all := unitsByName{}
-	for _, action := range p.Actions {
-		if action.Unit == "" {
-			continue
+// stoppedBy lists the other units that run, or ran before the plan, and that an action stops by what their files say now:
+// those that go with a unit which is stopped, or that a restart pushes out.
+func (m Machine) stoppedBy(ctx context.Context, p *Plan, action plan.Action, stops bool) ([]string, error) {
+	first := []string{action.Unit}
+	if !stops {
+		if action.Type != pb.ActionType_ACTION_TYPE_RESTART {
+			return nil, nil
 		}
-		stops, err := m.stops(ctx, p, action.Unit)
+		unit, err := m.Systemd.Unit(ctx, action.Unit)
 		if err != nil {
-			return nil, err
-		} else if !stops && action.Type != pb.ActionType_ACTION_TYPE_RESTART {
-			continue
+			return nil, about("unit "+action.Unit, err)
 		}
-		first := []string{action.Unit}
-		if !stops {
-			unit, err := m.Systemd.Unit(ctx, action.Unit)
-			if err != nil {
-				return nil, about("unit "+action.Unit, err)
-			}
-			first = slices.DeleteFunc(slices.Clone(unit.Conflicts), func(name string) bool { return !slices.Contains(p.Running, name) })
-		}
-		stopped, err := m.spread(ctx, first, followers)
-		if err != nil {
-			return nil, err
-		}
-		if maps.Copy(all, stopped); !stops {
-			delete(all, action.Unit)
-		}
+		first = unit.Conflicts
 	}
-	return all, nil
+	var names []string
+	_, err := m.spread(ctx, first, func(name string, u host.Unit) []string {
+		switch {
+		case name == action.Unit:
+			if !stops {
+				return nil
+			}
+		case u.Running || slices.Contains(p.Running, name):
+			names = append(names, name)
+		default:
+			return nil
+		}
+		return u.Followers
+	})
+	return names, err
 }
 
 type unitsByName map[string]host.Unit
-
-func (us unitsByName) has(name string) bool { _, ok := us[name]; return ok }
 
 func (us unitsByName) running() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(us)), func(name string) bool { return !us[name].Running })
 }
 
-func followers(u host.Unit) []string { return u.Followers }
+func followers(_ string, u host.Unit) []string { return u.Followers }
 
 // spread returns some units, and all that a relation leads to from them.
-func (m Machine) spread(ctx context.Context, from []string, next func(host.Unit) []string) (unitsByName, error) {
+func (m Machine) spread(ctx context.Context, from []string, next func(string, host.Unit) []string) (unitsByName, error) {
 	found := unitsByName{}
 	for queue := slices.Clone(from); len(queue) > 0; queue = queue[1:] {
-		if name := queue[0]; !found.has(name) {
+		name := queue[0]
+		if _, seen := found[name]; !seen {
 			unit, err := m.Systemd.Unit(ctx, name)
 			if err != nil {
 				return nil, about("unit "+name, err)
 			}
-			found[name], queue = unit, append(queue, next(unit)...)
+			found[name], queue = unit, append(queue, next(name, unit)...)
 		}
 	}
 	return found, nil

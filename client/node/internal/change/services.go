@@ -86,18 +86,19 @@ func (m Machine) Activate(ctx context.Context, p *Plan, done map[plan.Action]boo
 		actions = append([]plan.Action{daemonReload}, slices.DeleteFunc(slices.Clone(actions), func(a plan.Action) bool { return a == daemonReload })...)
 	}
 	var tasks []func() error
-	for _, action := range actions {
+	for i, action := range actions {
 		tasks = append(tasks, func() error {
 			if done[action] {
 				return nil
 			}
-			err := m.act(ctx, p, action)
-			if done[action] = err == nil; err == nil && action == daemonReload {
-				for _, later := range actions[slices.Index(actions, action)+1:] {
-					delete(done, later) // If it has run, it did so from a stale unit.
-				}
+			if err := m.act(ctx, p, action); err != nil {
+				return err
 			}
-			return err
+			done[action] = true
+			for _, later := range actions[i+1:] {
+				delete(done, later) // If it has run, it did so without what this one brings.
+			}
+			return nil
 		})
 	}
 	return p.run(ctx, tasks)
@@ -107,18 +108,27 @@ func (m Machine) act(ctx context.Context, p *Plan, action plan.Action) error {
 	if action.Type == pb.ActionType_ACTION_TYPE_DAEMON_RELOAD {
 		return m.Systemd.DaemonReload(ctx)
 	}
-	restarts := action.Type == pb.ActionType_ACTION_TYPE_RESTART
-	switch stops, err := m.stops(ctx, p, action.Unit); {
-	case err != nil:
+	stops, err := m.stops(ctx, p, action.Unit)
+	if err != nil {
 		return err
+	}
+	others, err := m.stoppedBy(ctx, p, action, stops)
+	if err == nil && stops {
+		err = m.Systemd.Stop(ctx, action.Unit)
+	}
+	if err != nil {
+		return err
+	}
+	// systemd stops these too, also those that refuse this. But it does not wait for all, and leaves those failed that exit
+	// with an error.
+	for _, name := range others {
+		_ = m.Systemd.Stop(ctx, name)
+	}
+	switch {
 	case stops:
-		return m.Systemd.Stop(ctx, action.Unit)
-	case restarts && p.undo && slices.Contains(p.Idle, action.Unit):
-		if unit, err := m.Systemd.Unit(ctx, action.Unit); err != nil || unit.Idle { // A stop would spread even from there.
-			return about("unit "+action.Unit, err)
-		}
-		return m.Systemd.Stop(ctx, action.Unit)
-	case restarts:
+		return nil
+	case action.Type == pb.ActionType_ACTION_TYPE_RESTART:
+		m.reviveSockets(ctx, p)
 		return m.Systemd.Restart(ctx, action.Unit)
 	}
 	if trouble, err := m.Systemd.Trouble(ctx, action.Unit); err != nil {
@@ -130,13 +140,14 @@ func (m Machine) act(ctx context.Context, p *Plan, action plan.Action) error {
 }
 
 // stops says whether a unit that a rule names is stopped instead: one that is gone must not run on from memory, and a
-// reboot would leave one that is disabled stopped too.
+// reboot would leave one that is disabled stopped too. A rollback stops one that was stopped before.
 func (m Machine) stops(ctx context.Context, p *Plan, unit string) (bool, error) {
 	state, err := m.Systemd.Enablement(ctx, unit)
 	if err != nil {
 		return false, about("unit "+unit, err)
 	}
-	return (state == host.Missing || state == host.Masked) && p.rewrites(unit) || !p.undo && p.disables(unit), nil
+	gone := (state == host.Missing || state == host.Masked) && p.rewrites(unit)
+	return gone || !p.undo && p.disables(unit) || p.undo && slices.Contains(p.Idle, unit), nil
 }
 
 func (p *Plan) disables(unit string) bool {
@@ -145,11 +156,21 @@ func (p *Plan) disables(unit string) bool {
 
 // Revive starts the units that an update took down. Neither a reload nor the restart of what they need does that.
 func (m Machine) Revive(ctx context.Context, back *Plan) error {
+	m.reviveSockets(ctx, back)
 	var tasks []func() error
 	for _, name := range back.Running {
 		tasks = append(tasks, func() error { return m.revive(ctx, name) })
 	}
 	return back.run(ctx, tasks)
+}
+
+// reviveSockets comes before a rollback starts any service, since systemd starts no socket whose service runs.
+func (m Machine) reviveSockets(ctx context.Context, p *Plan) {
+	for _, name := range p.Running {
+		if p.undo && path.Ext(name) == ".socket" {
+			_ = m.revive(ctx, name) // Revive tries again, and tells.
+		}
+	}
 }
 
 func (m Machine) revive(ctx context.Context, unit string) error {

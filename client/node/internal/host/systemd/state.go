@@ -32,9 +32,9 @@ type state struct {
 	up, unchanged time.Duration
 	// restarts counts the times that systemd has restarted a service by itself.
 	restarts uint32
-	// ties has its relations to other units, and triggers the units that start it.
-	ties     host.Unit
-	triggers []string
+	// ties has its relations to other units, and triggered the unit that it starts, if it is a socket, a path or a timer.
+	ties      host.Unit
+	triggered []string
 }
 
 // stateOf asks for a unit's properties in one call. Between two calls it can die, and the halves of two states can look
@@ -77,7 +77,6 @@ func parse(properties map[string]dbus.Variant, now time.Duration) (s state, err 
 	take(&err, properties, "Job", &job)
 	take(&err, properties, "ActiveEnterTimestampMonotonic", &entered)
 	take(&err, properties, "StateChangeTimestampMonotonic", &changed)
-	take(&err, properties, "TriggeredBy", &s.triggers)
 	related := func(relations ...string) (all []string) {
 		for _, relation := range relations {
 			var units []string
@@ -88,8 +87,9 @@ func parse(properties map[string]dbus.Variant, now time.Duration) (s state, err 
 	}
 	s.ties = host.Unit{
 		Followers: related("RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf"), Bound: related("BoundBy"),
-		Reloaders: related("PropagatesReloadTo"), Conflicts: related("Conflicts", "ConflictedBy"),
+		Reloaders: related("PropagatesReloadTo"), Conflicts: related("Conflicts", "ConflictedBy"), Triggers: related("TriggeredBy"),
 	}
+	s.triggered = related("Triggers")
 	if _, ok := properties["PropagatesStopTo"]; ok { // Since systemd 249.
 		s.ties.Followers = append(s.ties.Followers, related("PropagatesStopTo")...)
 	}
@@ -120,8 +120,6 @@ func (Manager) Trouble(ctx context.Context, unit string) (string, error) {
 	return s.trouble(unit), nil
 }
 
-func (s state) isActive() bool { return s.active != "inactive" && s.active != "failed" }
-
 func (s state) isUp() bool {
 	return s.active == "active" || s.active == "reloading" || s.active == "refreshing"
 }
@@ -151,7 +149,7 @@ func (s state) trouble(unit string) string {
 // Active implements host.Systemd.
 func (Manager) Active(ctx context.Context, unit string) (bool, error) {
 	s, err := stateOf(ctx, unit)
-	return err == nil && s.isActive(), err
+	return err == nil && s.active != "inactive" && s.active != "failed" && !s.awaitsRestart(), err
 }
 
 // Unit implements host.Systemd.
@@ -164,7 +162,7 @@ func (Manager) Unit(ctx context.Context, name string) (host.Unit, error) {
 		return host.Unit{}, err
 	}
 	u := s.ties
-	u.Running = s.isUp() && !slices.ContainsFunc(s.triggers, func(name string) bool { return path.Ext(name) == ".timer" })
+	u.Running = s.isUp() && !slices.ContainsFunc(u.Triggers, func(name string) bool { return path.Ext(name) == ".timer" })
 	if u.Idle = s.active == "inactive" && !s.queued; u.Idle && path.Ext(name) == ".service" && s.load == "loaded" {
 		var kind string
 		var remains bool

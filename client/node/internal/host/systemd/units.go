@@ -57,8 +57,8 @@ func (Manager) MainPID(ctx context.Context, name string) (pid uint32, err error)
 }
 
 // Reload implements host.Systemd.
-func (Manager) Reload(ctx context.Context, unit string) error {
-	if s, err := stateOf(ctx, unit); err != nil || !s.isActive() || s.awaitsRestart() {
+func (m Manager) Reload(ctx context.Context, unit string) error {
+	if active, err := m.Active(ctx, unit); err != nil || !active {
 		return err
 	}
 	err := await(ctx, "ReloadUnit", "reloading", unit)
@@ -68,10 +68,17 @@ func (Manager) Reload(ctx context.Context, unit string) error {
 	return err
 }
 
-// Start forgets earlier failures, as Restart does.
+// Start forgets earlier failures, as Restart does. A socket fails again while its service is past the start limit, so that is
+// forgotten too.
 func (Manager) Start(ctx context.Context, unit string) error {
-	if err := forgive(ctx, unit); err != nil {
+	s, err := stateOf(ctx, unit)
+	if err != nil {
 		return err
+	}
+	for _, name := range append(s.triggered, unit) {
+		if err := forgive(ctx, name); err != nil {
+			return err
+		}
 	}
 	return await(ctx, "StartUnit", "starting", unit)
 }
