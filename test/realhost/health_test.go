@@ -205,7 +205,7 @@ func TestUnitsThatStopForAGoodReasonFailNoUpdate(t *testing.T) {
 	c.define("part.service", "[Unit]\nPartOf=app.service\nAfter=app.service\n"+grumpy)
 	c.define("named.service", "[Unit]\nRequires=app.service\nAfter=app.service\n"+grumpy)
 	c.define("rival.service", grumpy)
-	c.define("stubborn.service", "[Unit]\nPartOf=app.service\nRefuseManualStop=yes\n"+service("ExecStart=/bin/sleep infinity"))
+	c.define("stubborn.service", "[Unit]\nPartOf=app.service\nRefuseManualStop=yes\n"+grumpy)
 	c.define("manual.service", service("ExecStart=/bin/sleep infinity", "ExecReload=/bin/touch /var/reloaded"))
 	c.sh("systemctl daemon-reload; systemctl enable --now app; systemctl start part named stubborn rival manual")
 	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 60s}"), policy("files: ["+reload("manual")+"], units: ["+

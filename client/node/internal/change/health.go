@@ -62,6 +62,11 @@ func (m Machine) CheckServices(ctx context.Context, p *Plan) error {
 // CheckReloaded names a service that its reload has ended. To systemd, death by SIGHUP is a success.
 func (m Machine) CheckReloaded(ctx context.Context, p *Plan) error {
 	for _, name := range p.Reloaded {
+		if stops, err := m.stops(ctx, p, name); err != nil {
+			return err
+		} else if stops {
+			continue
+		}
 		if active, err := m.Systemd.Active(ctx, name); err != nil {
 			return about("unit "+name, err)
 		} else if !active {

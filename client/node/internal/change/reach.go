@@ -57,9 +57,9 @@ func (m Machine) NoteUnits(ctx context.Context, p, earlier *Plan) (err error) {
 
 // reach is what an action does to the running units.
 type reach struct {
-	// all are those that it may reload, restart, stop or make fail. Of these, ended are meant to stop.
+	// all are those that it may reload, restart, stop or make fail. Of these, ended may be meant to stop with another.
 	all, reloaded, ended []string
-	// idle means that it restarts a stopped unit, and spreads to none that runs.
+	// idle means that it restarts a unit that is stopped, or has given way to another, and spreads to none that runs.
 	idle bool
 }
 
@@ -73,13 +73,13 @@ func (m Machine) reach(ctx context.Context, p *Plan, action plan.Action) (r reac
 		return found
 	}
 	if p.disables(action.Unit) || p.removes(action.Unit) {
-		r.ended = follow(followers, action.Unit).running()
+		r.ended = slices.DeleteFunc(follow(followers, action.Unit).running(), func(name string) bool { return name == action.Unit })
 	}
 	if action.Type == pb.ActionType_ACTION_TYPE_RESTART {
 		restarted := follow(followers, action.Unit)
-		r.idle = restarted[action.Unit].Idle && len(restarted.running()) == 0
-		rivals := slices.Concat(restarted[action.Unit].Conflicts, m.newConflicts(ctx, p, action.Unit))
-		r.ended = append(r.ended, follow(followers, rivals...).running()...)
+		unit := restarted[action.Unit]
+		rivals := follow(followers, slices.Concat(unit.Conflicts, m.newConflicts(ctx, p, action.Unit))...)
+		r.ended, r.idle = append(r.ended, rivals.running()...), !restarted.anyUp() && (unit.Idle || rivals.anyUp())
 	} else {
 		reloaded := follow(func(_ string, u host.Unit) []string { return u.Reloaders }, action.Unit)
 		r.reloaded = reloaded.running()
@@ -103,40 +103,39 @@ func (p *Plan) removes(unit string) bool {
 
 // newConflicts reads Conflicts= from a unit's new files, which systemd has not seen yet.
 func (m Machine) newConflicts(ctx context.Context, p *Plan, unit string) (names []string) {
+	prefix, instance, _ := strings.Cut(strings.TrimSuffix(unit, path.Ext(unit)), "@")
+	specifiers := strings.NewReplacer("%i", instance, "%p", prefix)
 	for _, c := range p.filesOf(unit) {
 		text, _ := m.settings(ctx, c.After.Digest) // What is not a file has none.
 		options, _ := unitfile.DeserializeOptions(bytes.NewReader(text))
 		for _, option := range options {
 			if option.Section == "Unit" && option.Name == "Conflicts" {
-				names = append(names, strings.Fields(option.Value)...)
+				names = append(names, strings.Fields(specifiers.Replace(option.Value))...)
 			}
 		}
 	}
 	return names
 }
 
-// stoppedBy lists the other units that run, or ran before the plan, and that an action stops by what their files say now:
-// those that go with a unit which is stopped, or that a restart pushes out.
-func (m Machine) stoppedBy(ctx context.Context, p *Plan, action plan.Action, stops bool) ([]string, error) {
-	first := []string{action.Unit}
+// stoppedBy lists the other units that run, or ran before the plan, and that by their files as they are now go with a
+// unit if it stops, or are pushed out if it restarts.
+func (m Machine) stoppedBy(ctx context.Context, p *Plan, unit string, stops bool) ([]string, error) {
+	first := []string{unit}
 	if !stops {
-		if action.Type != pb.ActionType_ACTION_TYPE_RESTART {
-			return nil, nil
-		}
-		unit, err := m.Systemd.Unit(ctx, action.Unit)
+		u, err := m.Systemd.Unit(ctx, unit)
 		if err != nil {
-			return nil, about("unit "+action.Unit, err)
+			return nil, about("unit "+unit, err)
 		}
-		first = unit.Conflicts
+		first = u.Conflicts
 	}
 	var names []string
 	_, err := m.spread(ctx, first, func(name string, u host.Unit) []string {
 		switch {
-		case name == action.Unit:
+		case name == unit:
 			if !stops {
 				return nil
 			}
-		case u.Running || slices.Contains(p.Running, name):
+		case u.Up || slices.Contains(p.Running, name):
 			names = append(names, name)
 		default:
 			return nil
@@ -149,7 +148,11 @@ func (m Machine) stoppedBy(ctx context.Context, p *Plan, action plan.Action, sto
 type unitsByName map[string]host.Unit
 
 func (us unitsByName) running() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(us)), func(name string) bool { return !us[name].Running })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(us)), func(name string) bool { return !us[name].Up || us[name].Passing })
+}
+
+func (us unitsByName) anyUp() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(us)), func(u host.Unit) bool { return u.Up })
 }
 
 func followers(_ string, u host.Unit) []string { return u.Followers }

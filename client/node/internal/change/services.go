@@ -106,37 +106,70 @@ func (m Machine) Activate(ctx context.Context, p *Plan, done map[plan.Action]boo
 
 func (m Machine) act(ctx context.Context, p *Plan, action plan.Action) error {
 	if action.Type == pb.ActionType_ACTION_TYPE_DAEMON_RELOAD {
-		return m.Systemd.DaemonReload(ctx)
+		if err := m.Systemd.DaemonReload(ctx); err != nil {
+			return err
+		}
+		return m.stopOrphans(ctx, p)
 	}
 	stops, err := m.stops(ctx, p, action.Unit)
 	if err != nil {
 		return err
 	}
-	others, err := m.stoppedBy(ctx, p, action, stops)
-	if err == nil && stops {
-		err = m.Systemd.Stop(ctx, action.Unit)
+	if !stops && action.Type == pb.ActionType_ACTION_TYPE_RELOAD {
+		return m.reload(ctx, p, action.Unit)
 	}
-	if err != nil {
-		return err
-	}
-	// systemd stops these too, also those that refuse this. But it does not wait for all, and leaves those failed that exit
-	// with an error.
-	for _, name := range others {
-		_ = m.Systemd.Stop(ctx, name)
-	}
+	others, err := m.stoppedBy(ctx, p, action.Unit, stops)
 	switch {
+	case err != nil:
 	case stops:
-		return nil
-	case action.Type == pb.ActionType_ACTION_TYPE_RESTART:
+		err = m.Systemd.Stop(ctx, action.Unit)
+	default:
 		m.reviveSockets(ctx, p)
-		return m.Systemd.Restart(ctx, action.Unit)
+		err = m.Systemd.Restart(ctx, action.Unit)
 	}
-	if trouble, err := m.Systemd.Trouble(ctx, action.Unit); err != nil {
-		return about("unit "+action.Unit, err)
-	} else if trouble == host.Failed && !p.undo && !slices.Contains(p.Running, action.Unit) {
-		return m.Systemd.Start(ctx, action.Unit) // It had failed before, and this may be the config that mends it.
+	for _, name := range others { // They are meant to stop, and may well exit with an error.
+		if err == nil {
+			err = m.Systemd.Settle(ctx, name)
+		}
 	}
-	return m.Systemd.Reload(ctx, action.Unit)
+	return err
+}
+
+func (m Machine) reload(ctx context.Context, p *Plan, unit string) error {
+	if trouble, err := m.Systemd.Trouble(ctx, unit); err != nil {
+		return about("unit "+unit, err)
+	} else if trouble == host.Failed && !p.undo && !slices.Contains(p.Running, unit) {
+		return m.Systemd.Start(ctx, unit) // It had failed before, and this may be the config that mends it.
+	}
+	return m.Systemd.Reload(ctx, unit)
+}
+
+// stopOrphans stops the units whose files are gone, and with them what tied them to a rule's unit: those that the rules reached,
+// or in a rollback, those that the update brought.
+func (m Machine) stopOrphans(ctx context.Context, p *Plan) error {
+	names := p.Running
+	if p.undo {
+		names = nil
+		for _, c := range p.Paths {
+			if name := unitOf(c); name != "" && !strings.Contains(name, "@.") {
+				names = append(names, name)
+			}
+		}
+	}
+	var tasks []func() error
+	for _, name := range names {
+		named := slices.ContainsFunc(p.Actions, func(a plan.Action) bool { return a.Unit == name }) // It has its turn.
+		if named || !p.removes(name) || m.Daemon != nil && name == m.Daemon.Unit {
+			continue
+		}
+		tasks = append(tasks, func() error {
+			if state, err := m.Systemd.Enablement(ctx, name); err != nil || state != host.Missing {
+				return about("unit "+name, err)
+			}
+			return m.Systemd.Stop(ctx, name)
+		})
+	}
+	return p.run(ctx, tasks)
 }
 
 // stops says whether a unit that a rule names is stopped instead: one that is gone must not run on from memory, and a

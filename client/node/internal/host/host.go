@@ -68,8 +68,8 @@ func Broken(trouble string) bool {
 
 // Unit is how a unit stands, and how it is tied to others.
 type Unit struct {
-	// Running means that it is up, and not as a timer's job.
-	Running bool
+	// Up means that it is active, and Passing that it is a timer's job or serves one connection, and so need not stay so.
+	Up, Passing bool
 	// Idle means that it is stopped, has not failed, and is not a oneshot that is stopped whenever its work is done.
 	Idle bool
 	// Followers stop and restart with it. Of those, Bound also stop if it dies.
@@ -102,4 +102,6 @@ type Systemd interface {
 	Reload(ctx context.Context, unit string) error
 	Restart(ctx context.Context, unit string) error
 	Stop(ctx context.Context, unit string) error
+	// Settle waits for a unit that systemd may be stopping, and leaves it not failed.
+	Settle(ctx context.Context, unit string) error
 }

@@ -143,6 +143,7 @@ func (s systemd) Active(ctx context.Context, name string) (bool, error) {
 func (systemd) Unit(context.Context, string) (host.Unit, error) { return host.Unit{}, nil }
 
 func (systemd) Running(context.Context) ([]string, error)      { return nil, nil }
+func (systemd) Settle(context.Context, string) error           { return nil }
 func (systemd) Booting(context.Context) (bool, error)          { return false, nil }
 func (s systemd) Start(_ context.Context, name string) error   { return s.log("start " + name) }
 func (s systemd) Stop(_ context.Context, name string) error    { return s.log("stop " + name) }

@@ -162,7 +162,10 @@ func (Manager) Unit(ctx context.Context, name string) (host.Unit, error) {
 		return host.Unit{}, err
 	}
 	u := s.ties
-	u.Running = s.isUp() && !slices.ContainsFunc(u.Triggers, func(name string) bool { return path.Ext(name) == ".timer" })
+	u.Up = s.isUp()
+	u.Passing = slices.ContainsFunc(u.Triggers, func(trigger string) bool {
+		return path.Ext(trigger) == ".timer" || path.Ext(trigger) == ".socket" && strings.Contains(name, "@") && !strings.Contains(trigger, "@")
+	})
 	if u.Idle = s.active == "inactive" && !s.queued; u.Idle && path.Ext(name) == ".service" && s.load == "loaded" {
 		var kind string
 		var remains bool

@@ -99,6 +99,22 @@ func (Manager) Stop(ctx context.Context, unit string) error {
 	return forgive(ctx, unit)
 }
 
+// Settle implements host.Systemd.
+func (Manager) Settle(ctx context.Context, unit string) error {
+	for {
+		if s, err := stateOf(ctx, unit); err != nil {
+			return err
+		} else if !s.queued && s.active != "deactivating" {
+			return forgive(ctx, unit)
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%s has not finished stopping: %w", unit, ctx.Err())
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
 func forgive(ctx context.Context, unit string) error {
 	err := call(ctx, func(ctx context.Context, b bus) error {
 		return b.manager.CallWithContext(ctx, manager+"ResetFailedUnit", 0, unit).Err
