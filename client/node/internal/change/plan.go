@@ -60,6 +60,8 @@ type Plan struct {
 	Reloaded []string `json:"reloaded,omitempty"`
 	// Idle are the units that a rule restarts, and that were stopped. A rollback leaves them so.
 	Idle []string `json:"idle,omitempty"`
+	// Brought are the units and templates that the machine lacked, and that did not run. A rollback stops them.
+	Brought []string `json:"brought,omitempty"`
 	// Ledger is the machine's once the plan is kept for good. It is stored by itself.
 	Ledger Ledger `json:"-"`
 
@@ -170,7 +172,7 @@ func (p *Plan) Reboot(why string) {
 func (p *Plan) Reverse() *Plan {
 	r := &Plan{undo: true, Actions: p.Actions, Paths: slices.Clone(p.Paths), Units: slices.Clone(p.Units), Accounts: slices.Clone(p.Accounts)}
 	if p.Cost < pb.Cost_COST_REBOOT {
-		r.Running, r.Idle = p.Running, p.Idle
+		r.Running, r.Idle, r.Brought = p.Running, p.Idle, p.Brought
 	}
 	for i := range r.Paths {
 		r.Paths[i].Swap = r.Paths[i].reversed()

@@ -20,13 +20,15 @@ import (
 // drain has stopped.
 func (m Machine) NoteUnits(ctx context.Context, p, earlier *Plan) (err error) {
 	var names, ended []string
-	if p.Running, p.Reloaded, p.Idle = nil, nil, nil; p.Cost == pb.Cost_COST_REBOOT {
+	if p.Running, p.Reloaded, p.Idle, p.Brought = nil, nil, nil, nil; p.Cost == pb.Cost_COST_REBOOT {
 		if earlier != nil {
 			p.Running = slices.Clone(earlier.Running)
 		}
 		if names, err = m.Systemd.Running(ctx); err != nil {
 			return err
 		}
+	} else if err := m.noteBrought(ctx, p); err != nil {
+		return err
 	}
 	for _, action := range p.Actions {
 		if action.Unit == "" {
@@ -79,7 +81,7 @@ func (m Machine) reach(ctx context.Context, p *Plan, action plan.Action) (r reac
 		restarted := follow(followers, action.Unit)
 		unit := restarted[action.Unit]
 		rivals := follow(followers, slices.Concat(unit.Conflicts, m.newConflicts(ctx, p, action.Unit))...)
-		r.ended, r.idle = append(r.ended, rivals.running()...), !restarted.anyUp() && (unit.Idle || rivals.anyUp())
+		r.ended, r.idle = append(r.ended, rivals.running()...), !restarted.anyUp() && (unit.Idle || unit.Busy && rivals.anyUp())
 	} else {
 		reloaded := follow(func(_ string, u host.Unit) []string { return u.Reloaders }, action.Unit)
 		r.reloaded = reloaded.running()
@@ -97,7 +99,7 @@ func (m Machine) reach(ctx context.Context, p *Plan, action plan.Action) (r reac
 // removes says whether the plan takes a unit's file away, or masks it with a link or an empty file.
 func (p *Plan) removes(unit string) bool {
 	return slices.ContainsFunc(p.filesOf(unit), func(c PathChange) bool {
-		return path.Ext(c.Name) != ".conf" && (c.After.Digest == "" || c.After.Digest == emptyDigest)
+		return path.Ext(c.Name) == path.Ext(unit) && (c.After.Digest == "" || c.After.Digest == emptyDigest)
 	})
 }
 

@@ -106,10 +106,8 @@ func (m Machine) Activate(ctx context.Context, p *Plan, done map[plan.Action]boo
 
 func (m Machine) act(ctx context.Context, p *Plan, action plan.Action) error {
 	if action.Type == pb.ActionType_ACTION_TYPE_DAEMON_RELOAD {
-		if err := m.Systemd.DaemonReload(ctx); err != nil {
-			return err
-		}
-		return m.stopOrphans(ctx, p)
+		stop := func() error { return m.stopRemoved(ctx, p) }
+		return p.run(ctx, []func() error{stop, func() error { return m.Systemd.DaemonReload(ctx) }, stop})
 	}
 	stops, err := m.stops(ctx, p, action.Unit)
 	if err != nil {
@@ -144,43 +142,14 @@ func (m Machine) reload(ctx context.Context, p *Plan, unit string) error {
 	return m.Systemd.Reload(ctx, unit)
 }
 
-// stopOrphans stops the units whose files are gone, and with them what tied them to a rule's unit: those that the rules reached,
-// or in a rollback, those that the update brought.
-func (m Machine) stopOrphans(ctx context.Context, p *Plan) error {
-	names := p.Running
-	if p.undo {
-		names = nil
-		for _, c := range p.Paths {
-			if name := unitOf(c); name != "" && !strings.Contains(name, "@.") {
-				names = append(names, name)
-			}
-		}
-	}
-	var tasks []func() error
-	for _, name := range names {
-		named := slices.ContainsFunc(p.Actions, func(a plan.Action) bool { return a.Unit == name }) // It has its turn.
-		if named || !p.removes(name) || m.Daemon != nil && name == m.Daemon.Unit {
-			continue
-		}
-		tasks = append(tasks, func() error {
-			if state, err := m.Systemd.Enablement(ctx, name); err != nil || state != host.Missing {
-				return about("unit "+name, err)
-			}
-			return m.Systemd.Stop(ctx, name)
-		})
-	}
-	return p.run(ctx, tasks)
-}
-
 // stops says whether a unit that a rule names is stopped instead: one that is gone must not run on from memory, and a
 // reboot would leave one that is disabled stopped too. A rollback stops one that was stopped before.
 func (m Machine) stops(ctx context.Context, p *Plan, unit string) (bool, error) {
-	state, err := m.Systemd.Enablement(ctx, unit)
+	gone, err := m.gone(ctx, unit)
 	if err != nil {
-		return false, about("unit "+unit, err)
+		return false, err
 	}
-	gone := (state == host.Missing || state == host.Masked) && p.rewrites(unit)
-	return gone || !p.undo && p.disables(unit) || p.undo && slices.Contains(p.Idle, unit), nil
+	return gone && p.rewrites(unit) || !p.undo && p.disables(unit) || p.undo && slices.Contains(p.Idle, unit), nil
 }
 
 func (p *Plan) disables(unit string) bool {
@@ -210,7 +179,7 @@ func (m Machine) revive(ctx context.Context, unit string) error {
 	if active, err := m.Systemd.Active(ctx, unit); err != nil || active {
 		return err
 	}
-	if state, err := m.Systemd.Enablement(ctx, unit); err != nil || state == host.Missing || state == host.Masked {
+	if gone, err := m.gone(ctx, unit); err != nil || gone {
 		return err
 	}
 	return m.Systemd.Start(ctx, unit) // A restart would spread to units that run well.

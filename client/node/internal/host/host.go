@@ -70,7 +70,9 @@ func Broken(trouble string) bool {
 type Unit struct {
 	// Up means that it is active, and Passing that it is a timer's job or serves one connection, and so need not stay so.
 	Up, Passing bool
-	// Idle means that it is stopped, has not failed, and is not a oneshot that is stopped whenever its work is done.
+	// Busy means that it is up, on its way up or down, or has failed.
+	Busy bool
+	// Idle means that it is not busy, and is not a oneshot that is stopped whenever its work is done.
 	Idle bool
 	// Followers stop and restart with it. Of those, Bound also stop if it dies.
 	Followers, Bound []string
@@ -94,6 +96,8 @@ type Systemd interface {
 	// Running lists the active services and sockets, and the active mounts that a boot would make.
 	Running(ctx context.Context) ([]string, error)
 	Unit(ctx context.Context, name string) (Unit, error)
+	// Instances lists those of a template that are loaded.
+	Instances(ctx context.Context, template string) ([]string, error)
 	// Booting says whether the machine is still starting its units.
 	Booting(ctx context.Context) (bool, error)
 	DaemonReload(ctx context.Context) error

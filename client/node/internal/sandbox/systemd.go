@@ -142,6 +142,8 @@ func (s systemd) Active(ctx context.Context, name string) (bool, error) {
 
 func (systemd) Unit(context.Context, string) (host.Unit, error) { return host.Unit{}, nil }
 
+func (systemd) Instances(context.Context, string) ([]string, error) { return nil, nil }
+
 func (systemd) Running(context.Context) ([]string, error)      { return nil, nil }
 func (systemd) Settle(context.Context, string) error           { return nil }
 func (systemd) Booting(context.Context) (bool, error)          { return false, nil }

@@ -39,6 +39,7 @@ func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 	err := u.undoing(ctx, a, func(back *change.Plan) (err error) {
 		// While the new OS runs, the old files wait for the shutdown.
 		if unrestored = u.Machine.CheckOS(ctx, back); unrestored == nil {
+			u.stopBrought(ctx, a, back)
 			unrestored = u.putBack(ctx, back)
 		}
 		empty = back.Empty()
@@ -57,6 +58,14 @@ func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 	})
 }
 
+// stopBrought lets the units that the update brought undo their work, as a firewall does, while their files are still there.
+// The old files do not wait long for that: restoreActivate tries again, and tells.
+func (u *Updater) stopBrought(ctx context.Context, a journal.Attempt, back *change.Plan) {
+	ctx, cancel := context.WithTimeout(ctx, u.limit(a, healthTimeout)/4)
+	defer cancel()
+	_ = u.Machine.StopBrought(ctx, back)
+}
+
 func (u *Updater) putBack(ctx context.Context, back *change.Plan) error {
 	return errors.Join(u.Machine.Apply(ctx, back), u.Machine.PrepareBoot(ctx, back))
 }
@@ -68,7 +77,7 @@ func (u *Updater) restoreActivate(ctx context.Context, a journal.Attempt) error 
 	err := u.within(ctx, a, healthTimeout, func(ctx context.Context) error {
 		done := map[plan.Action]bool{}
 		return u.undoing(ctx, a, func(back *change.Plan) error {
-			return cmp.Or(u.Machine.Activate(ctx, back, done), u.Machine.Revive(ctx, back))
+			return cmp.Or(u.Machine.Activate(ctx, back, done), u.Machine.Revive(ctx, back), u.Machine.StopBrought(ctx, back))
 		})
 	})
 	if ctx.Err() != nil {

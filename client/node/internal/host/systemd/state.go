@@ -162,11 +162,11 @@ func (Manager) Unit(ctx context.Context, name string) (host.Unit, error) {
 		return host.Unit{}, err
 	}
 	u := s.ties
-	u.Up = s.isUp()
+	u.Up, u.Busy = s.isUp(), s.active != "inactive" || s.queued
 	u.Passing = slices.ContainsFunc(u.Triggers, func(trigger string) bool {
 		return path.Ext(trigger) == ".timer" || path.Ext(trigger) == ".socket" && strings.Contains(name, "@") && !strings.Contains(trigger, "@")
 	})
-	if u.Idle = s.active == "inactive" && !s.queued; u.Idle && path.Ext(name) == ".service" && s.load == "loaded" {
+	if u.Idle = !u.Busy; u.Idle && path.Ext(name) == ".service" && s.load == "loaded" {
 		var kind string
 		var remains bool
 		err = call(ctx, func(ctx context.Context, b bus) error {

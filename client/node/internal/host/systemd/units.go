@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
@@ -27,6 +28,20 @@ func (Manager) Running(ctx context.Context) (names []string, err error) {
 			patterns = append(patterns, path.Base(mount.Path))
 		}
 		return b.manager.CallWithContext(ctx, manager+"ListUnitsByPatterns", 0, []string{"active"}, patterns).Store(&units)
+	})
+	for _, unit := range units {
+		names = append(names, unit.Name)
+	}
+	slices.Sort(names)
+	return names, err
+}
+
+// Instances implements host.Systemd.
+func (Manager) Instances(ctx context.Context, template string) (names []string, err error) {
+	var units []sd.UnitStatus
+	err = call(ctx, func(ctx context.Context, b bus) error {
+		pattern := strings.Replace(template, "@", "@*", 1)
+		return b.manager.CallWithContext(ctx, manager+"ListUnitsByPatterns", 0, []string{}, []string{pattern}).Store(&units)
 	})
 	for _, unit := range units {
 		names = append(names, unit.Name)

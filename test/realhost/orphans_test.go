@@ -1,0 +1,99 @@
+//go:build realhost
+
+package realhost
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/test/internal/rig"
+)
+
+const (
+	napper = "[Service]\nExecStart=/bin/sleep infinity\n"
+	// badApp is the file that app.service will not start with.
+	badApp = `{path: /etc/app.conf, contents: {source: "data:,bad"}}`
+)
+
+// withApp returns a machine that runs app.service, under a policy with a rule for its file and some more.
+func withApp(t *testing.T, fileRules, unitRules string) *container {
+	f, all := containers(t, 1)
+	c := all[0]
+	c.define("app.service", service("ExecStartPre=/bin/sh -c '"+picky("app")+"'", "ExecStart=/bin/sleep infinity"))
+	c.sh("systemctl daemon-reload; systemctl start app")
+	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 20s}"),
+		policy("files: ["+fileRules+"{path: /etc/app.conf, "+restart("app.service")+"}], units: ["+unitRules+"]"))
+	return c
+}
+
+// undoes applies files and units along with badApp, and checks that the rollback has nothing to complain of.
+func (c *container) undoes(files string, entries ...string) {
+	c.t.Helper()
+	rig.Contains(c.t, c.rollsBack(1, rig.Config("bad", rig.Ignition("storage: {files: ["+files+badApp+"]}, "+units(entries...)))), "app.service")
+	events, err := c.Fleet.API.Events(c.t.Context(), &pb.ListEventsRequest{Node: c.Name})
+	rig.Must(c.t, err)
+	if i := slices.IndexFunc(events, func(e *pb.Event) bool { return e.GetPhase() == phase.RolledBack && e.GetMessage() != "" }); i >= 0 {
+		c.t.Errorf("the rollback says: %s", events[i].GetMessage())
+	}
+	c.expect("systemctl is-active app", "active")
+}
+
+func TestARollbackStopsNothingThatWasUpWithoutAFile(t *testing.T) {
+	t.Parallel()
+	const reread = "actions: [{type: DaemonReload}]"
+	c := withApp(t, "{path: /etc/systemd/system/app.env, "+reread+"}, ",
+		"{name: system-db.slice, "+reread+"}, {name: srv-data.mount, "+reread+"}, {name: base.target, "+reread+"}, {name: app.service, "+reread+"}")
+	c.define("db@.service", "[Unit]\nPartOf=base.target\n"+napper)
+	c.sh("systemctl daemon-reload; systemctl start db@a db@b; mkdir /srv/data; mount -t tmpfs tmpfs /srv/data; echo kept >/srv/data/file")
+
+	c.undoes(`{path: /etc/systemd/system/app.env, contents: {source: "data:,A"}}, `,
+		unit("system-db.slice", "[Slice]\nMemoryMax=1G\n"), unit("srv-data.mount", "[Mount]\nWhat=tmpfs\nWhere=/srv/data\nType=tmpfs\n"),
+		unit("base.target", "[Unit]\nDescription=base\n"), `{name: app.service, dropins: [{name: a.conf, contents: "[Unit]\nWants=base.target\n"}]}`)
+	c.expect("systemctl is-active db@a db@b srv-data.mount | sort -u; cat /srv/data/file", "active\nkept")
+}
+
+func TestARollbackStopsNewUnitsByTheirOwnFiles(t *testing.T) {
+	t.Parallel()
+	rule := ", " + restart("app.service") + "}, "
+	c := withApp(t, "{path: /etc/wall.rules"+rule, "{name: app.service"+rule+"{name: wall.service"+rule+"{name: deaf.service"+rule+"{name: w@.service"+rule)
+
+	c.undoes(`{path: /etc/wall.rules, contents: {source: "data:,up"}}, `,
+		`{name: app.service, dropins: [{name: a.conf, contents: "[Unit]\nWants=wall.service deaf.service w@1.service w@2.service\nAfter=wall.service deaf.service\n"}]}`,
+		unit("wall.service", "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/true\nExecStop=/bin/cp /etc/wall.rules /run/undone\n"),
+		unit("deaf.service", "[Service]\nKillSignal=SIGKILL\nExecStart=/bin/sh -c 'trap \"\" TERM; exec sleep infinity'\n"), unit("w@.service", napper))
+	c.expect("systemctl is-active wall deaf w@1 w@2 | sort -u; cat /run/undone", "inactive\nup")
+}
+
+func TestARemovedUnitIsStoppedByItsOwnFile(t *testing.T) {
+	t.Parallel()
+	c := withApp(t, "", "{name: wall.service, "+restart("wall.service")+"}")
+	c.Fleet.Roll(rig.Config("wall", rig.Ignition(units(
+		unit("wall.service", "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/true\nExecStop=/bin/touch /run/undone\n")))))
+	drop(c.Fleet, "wall")
+	c.expect("systemctl is-active wall; ls /run/undone", "inactive\n/run/undone")
+}
+
+func TestASocketThatWasMaskedListensAgainAfterARollback(t *testing.T) {
+	t.Parallel()
+	c := withApp(t, "", "{name: api.service, "+restart("api.service")+"}, {name: api.socket, "+restart("api.service")+"}")
+	c.put("/usr/lib/systemd/system/api.service", napper)
+	c.put("/usr/lib/systemd/system/api.socket", "[Socket]\nListenStream=127.0.0.1:7007\n")
+	c.sh("systemctl daemon-reload; systemctl start api.socket; systemctl start api")
+
+	c.undoes("", "{name: api.service, mask: true}", "{name: api.socket, mask: true}")
+	c.expect("systemctl is-active api; ss -Hltn | grep -c :7007", "active\n1")
+}
+
+func TestARollbackRunsAJobAgainThatHasARival(t *testing.T) {
+	t.Parallel()
+	c := withApp(t, "{path: /etc/job.conf, "+restart("job.service")+"}, ", "")
+	c.define("rival.service", napper)
+	c.define("job.service", "[Unit]\nConflicts=rival.service\n[Service]\nType=oneshot\nExecStart=/bin/sh -c 'cat /etc/job.conf >/run/job'\n")
+	c.put("/etc/job.conf", "old")
+	c.sh("systemctl daemon-reload; systemctl start rival")
+
+	c.undoes(`{path: /etc/job.conf, contents: {source: "data:,new"}}, `)
+	c.expect("systemctl is-active rival; cat /run/job", "active\nold")
+}
