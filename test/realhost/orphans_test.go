@@ -13,6 +13,9 @@ import (
 
 const (
 	napper = "[Service]\nExecStart=/bin/sleep infinity\n"
+	// wall leaves a trace if it is stopped by its own file.
+	wall   = "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/true\nExecStop=/bin/touch /run/undone\n"
+	reread = "actions: [{type: DaemonReload}]"
 	// badApp is the file that app.service will not start with.
 	badApp = `{path: /etc/app.conf, contents: {source: "data:,bad"}}`
 )
@@ -42,7 +45,6 @@ func (c *container) undoes(files string, entries ...string) {
 
 func TestARollbackStopsNothingThatWasUpWithoutAFile(t *testing.T) {
 	t.Parallel()
-	const reread = "actions: [{type: DaemonReload}]"
 	c := withApp(t, "{path: /etc/systemd/system/app.env, "+reread+"}, ",
 		"{name: system-db.slice, "+reread+"}, {name: srv-data.mount, "+reread+"}, {name: base.target, "+reread+"}, {name: app.service, "+reread+"}")
 	c.define("db@.service", "[Unit]\nPartOf=base.target\n"+napper)
@@ -66,11 +68,63 @@ func TestARollbackStopsNewUnitsByTheirOwnFiles(t *testing.T) {
 	c.expect("systemctl is-active wall deaf w@1 w@2 | sort -u; cat /run/undone", "inactive\nup")
 }
 
+func TestARollbackStopsNothingByANewName(t *testing.T) {
+	t.Parallel()
+	const rule = ", " + reread + "}, "
+	c := withApp(t, "{path: /etc/systemd/system"+rule, "{name: old.service"+rule+"{name: new.service"+rule+"{name: second.service"+rule+"{name: lockstep.service"+rule)
+	c.define("first.service", napper)
+	c.Fleet.Roll(rig.Config("bad", rig.Ignition(units(unit("old.service", service("ExecStart=/bin/sleep 12345"), "enabled: true")))))
+	c.sh("systemctl daemon-reload; systemctl start first old")
+	const processes = "systemctl show -P MainPID first lockstep-node; pgrep -fx '/bin/sleep 12345'"
+	before := c.sh(processes)
+
+	c.rollsBack(1, rig.Config("bad", rig.Ignition("storage: {files: ["+badApp+"], links: ["+
+		"{path: /etc/systemd/system/second.service, target: first.service}, {path: /etc/systemd/system/lockstep.service, target: lockstep-node.service}]}, "+
+		units(unit("new.service", service("ExecStart=/bin/sleep 12345")+"Alias=old.service\n", "enabled: true")))))
+	c.expect(processes, before)
+}
+
+func TestARollbackStopsWhatAServiceHasComeToNeed(t *testing.T) {
+	t.Parallel()
+	c := withApp(t, "", "")
+	c.put("/srv/data/db", "kept")
+	c.define("web.service", "[Unit]\nRequiresMountsFor=/srv/data\n"+napper+"WorkingDirectory=/srv/data\n")
+	c.define("agent.service", "[Service]\nType=oneshot\nExecStart=/bin/false\n") // It stays listed as failed.
+	c.sh("systemctl daemon-reload; systemctl start web agent; rm /etc/systemd/system/agent.service; systemctl daemon-reload")
+	c.Fleet.Apply(policy("files: [{path: /etc/app.conf, actions: [{type: Restart, restart: {serviceName: web.service}}, {type: Restart, restart: {serviceName: app.service}}]}], " +
+		"units: [{name: web.service, " + reread + "}, {name: srv-data.mount, " + reread + "}, {name: wall.service, " + reread + "}, {name: agent.service, " + reread + "}]"))
+
+	c.undoes("", `{name: web.service, dropins: [{name: a.conf, contents: "[Unit]\nRequires=wall.service agent.service\nAfter=wall.service agent.service\n"}]}`,
+		unit("srv-data.mount", "[Mount]\nWhat=tmpfs\nWhere=/srv/data\nType=tmpfs\n"), unit("wall.service", wall), unit("agent.service", napper))
+	c.expect("systemctl is-active srv-data.mount wall agent | sort -u; ls /run/undone; cat /proc/$(systemctl show -P MainPID web)/cwd/db", "inactive\n/run/undone\nkept")
+}
+
+func TestASlowStopDoesNotHoldUpARollback(t *testing.T) {
+	t.Parallel()
+	rule := ", " + restart("app.service") + "}, "
+	c := withApp(t, "", "{name: app.service"+rule+"{name: wall.service"+rule+"{name: agent.service"+rule)
+	c.put("/run/slow", "#!/bin/sh\nwhile [ -e /etc/app.conf ]; do sleep 0.1; done\n") // It outlasts the new files.
+
+	c.undoes("", `{name: app.service, dropins: [{name: a.conf, contents: "[Unit]\nWants=wall.service agent.service\nAfter=wall.service agent.service\n"}]}`,
+		unit("wall.service", wall), unit("agent.service", napper+"ExecStop=/bin/sh /run/slow\n"))
+	c.expect("systemctl is-active wall agent | sort -u; ls /run/undone", "inactive\n/run/undone")
+}
+
+func TestARemovedMountWaitsForItsTurn(t *testing.T) {
+	t.Parallel()
+	c := withApp(t, "", "{name: app.service, "+restart("app.service")+"}, "+
+		"{name: srv-data.mount, actions: [{type: Restart, restart: {serviceName: app.service}}, {type: Restart, restart: {serviceName: srv-data.mount}}]}")
+	c.Fleet.Roll(rig.Config("data", rig.Ignition(units(unit("srv-data.mount", "[Mount]\nWhat=tmpfs\nWhere=/srv/data\nType=tmpfs\n")))))
+	c.put("/etc/systemd/system/app.service.d/a.conf", "[Service]\nWorkingDirectory=/srv/data\n")
+	c.sh("systemctl daemon-reload; systemctl restart app; rm /etc/systemd/system/app.service.d/a.conf") // It lets go at its next start.
+	drop(c.Fleet, "data")
+	c.expect("systemctl is-active app srv-data.mount", "active\ninactive")
+}
+
 func TestARemovedUnitIsStoppedByItsOwnFile(t *testing.T) {
 	t.Parallel()
 	c := withApp(t, "", "{name: wall.service, "+restart("wall.service")+"}")
-	c.Fleet.Roll(rig.Config("wall", rig.Ignition(units(
-		unit("wall.service", "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/true\nExecStop=/bin/touch /run/undone\n")))))
+	c.Fleet.Roll(rig.Config("wall", rig.Ignition(units(unit("wall.service", wall)))))
 	drop(c.Fleet, "wall")
 	c.expect("systemctl is-active wall; ls /run/undone", "inactive\n/run/undone")
 }

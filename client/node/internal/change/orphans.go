@@ -1,19 +1,23 @@
 package change
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/plan"
 )
 
 // startable are the kinds of unit that a file can bring. Other files in systemd's directories are not units.
 var startable = []string{".service", ".socket", ".target", ".timer", ".path", ".mount", ".automount", ".swap", ".slice"}
 
-// noteBrought has a plan remember the units that it brings to the machine. A slice or a mount can be active with no file,
-// and is then not the plan's.
+// noteBrought has a plan remember the units that it brings to the machine. One that runs already is not the plan's: a slice
+// or a mount needs no file, and a service may run under a name that becomes its alias.
 func (m Machine) noteBrought(ctx context.Context, p *Plan) error {
 	for _, c := range p.Paths {
 		name := unitOf(c)
@@ -24,35 +28,56 @@ func (m Machine) noteBrought(ctx context.Context, p *Plan) error {
 		if state, err := m.Systemd.Enablement(ctx, name); err != nil || state != host.Missing {
 			continue
 		}
-		busy, err := m.busy(ctx, []string{name})
+		units, err := m.unitsOf(ctx, append(m.newSetting(ctx, p, name, "Install", "Alias"), name))
 		if err != nil {
 			return err
-		} else if len(busy) == 0 {
+		} else if !slices.ContainsFunc(slices.Collect(maps.Values(units)), func(u host.Unit) bool { return u.Busy }) {
 			p.Brought = append(p.Brought, name)
 		}
 	}
 	return nil
 }
 
-// StopBrought is for a rollback, and stops the units that the update brought.
-func (m Machine) StopBrought(ctx context.Context, back *Plan) error {
-	return m.stopUnneeded(ctx, back, back.Brought)
+// StopBroughtEarly stops the units that an update brought, before the rollback takes their files away. Units may go with them
+// that the rollback would restart or stop anyway.
+func (m Machine) StopBroughtEarly(ctx context.Context, back *Plan) error {
+	restarted := slices.DeleteFunc(slices.Clone(back.Running), func(name string) bool { return slices.Contains(back.Reloaded, name) })
+	return m.stopUnneeded(ctx, back.Brought, append(restarted, back.Idle...))
 }
 
-// stopRemoved stops the units that an update has removed or masked, if its rules reach them.
-func (m Machine) stopRemoved(ctx context.Context, p *Plan) error {
-	var names []string
+// StopBrought stops those that are left at the rollback's end.
+func (m Machine) StopBrought(ctx context.Context, back *Plan) error {
+	return m.stopUnneeded(ctx, back.Brought, nil)
+}
+
+// reread has systemd read the units' files again, and stops the units that an update has removed or masked, if its rules
+// reach them. Services and sockets go first, since afterwards systemd knows neither ExecStop= nor the addresses.
+func (m Machine) reread(ctx context.Context, p *Plan) error {
+	if p.undo {
+		return m.Systemd.DaemonReload(ctx)
+	}
+	var early, late []string
 	for _, name := range p.Running {
-		if p.undo || !p.removes(name) || m.Daemon != nil && name == m.Daemon.Unit {
+		if !p.removes(name) {
 			continue
 		}
 		if gone, err := m.gone(ctx, name); err != nil {
 			return err
-		} else if gone {
-			names = append(names, name)
+		} else if !gone {
+			continue
+		}
+		if kind := path.Ext(name); kind == ".service" || kind == ".socket" {
+			early = append(early, name)
+		}
+		if !slices.ContainsFunc(p.Actions, func(a plan.Action) bool { return a.Unit == name }) { // Or else it has its turn.
+			late = append(late, name)
 		}
 	}
-	return m.stopUnneeded(ctx, p, names)
+	return p.run(ctx, []func() error{
+		func() error { return m.stopUnneeded(ctx, early, nil) },
+		func() error { return m.Systemd.DaemonReload(ctx) },
+		func() error { return m.stopUnneeded(ctx, late, nil) },
+	})
 }
 
 func (m Machine) gone(ctx context.Context, unit string) (bool, error) {
@@ -60,47 +85,50 @@ func (m Machine) gone(ctx context.Context, unit string) (bool, error) {
 	return err == nil && (state == host.Missing || state == host.Masked), about("unit "+unit, err)
 }
 
-// stopUnneeded stops some units, but none that would take a unit with it that is not among them. It is worth calling twice:
-// before a daemon-reload, systemd still knows their ExecStop=, and after it, fewer units may depend on them.
-func (m Machine) stopUnneeded(ctx context.Context, p *Plan, names []string) error {
-	names, err := m.busy(ctx, names)
+// stopUnneeded stops some units, but none that would take another with it that is not spare. They stop side by side, so that
+// a slow one does not use up the others' time.
+func (m Machine) stopUnneeded(ctx context.Context, names, spare []string) error {
+	units, err := m.unitsOf(ctx, names)
 	if err != nil {
 		return err
 	}
-	var tasks []func() error
-	for _, name := range names {
-		tasks = append(tasks, func() error {
-			reached, err := m.spread(ctx, []string{name}, followers)
-			if err != nil {
-				return err
-			}
-			for other, u := range reached {
-				if u.Busy && !slices.Contains(names, other) {
-					return nil
-				}
-			}
-			return m.Systemd.Stop(ctx, name)
+	maps.DeleteFunc(units, func(_ string, u host.Unit) bool { return u.Alias || !u.Busy && !u.Failed })
+	var unneeded []string
+	for _, name := range slices.Sorted(maps.Keys(units)) {
+		needing, err := m.spread(ctx, []string{name}, followers)
+		if err != nil {
+			return err
+		}
+		maps.DeleteFunc(needing, func(other string, u host.Unit) bool {
+			_, going := units[other]
+			return going || !u.Busy || slices.Contains(spare, other)
 		})
+		if len(needing) == 0 {
+			unneeded = append(unneeded, name)
+		}
 	}
-	return p.run(ctx, tasks)
+	errs := make([]error, len(unneeded))
+	var stops sync.WaitGroup
+	for i, name := range unneeded {
+		stops.Go(func() { errs[i] = m.Systemd.Stop(ctx, name) })
+	}
+	stops.Wait()
+	return cmp.Or(errs...)
 }
 
-// busy returns those of some units that are not stopped. A template stands for its instances.
-func (m Machine) busy(ctx context.Context, names []string) (busy []string, err error) {
+// unitsOf returns some units. A template stands for its instances.
+func (m Machine) unitsOf(ctx context.Context, names []string) (unitsByName, error) {
+	var all []string
 	for _, name := range names {
-		each := []string{name}
-		if strings.HasSuffix(name, "@"+path.Ext(name)) {
-			if each, err = m.Systemd.Instances(ctx, name); err != nil {
-				return nil, about("unit "+name, err)
-			}
+		if !strings.HasSuffix(name, "@"+path.Ext(name)) {
+			all = append(all, name)
+			continue
 		}
-		for _, name := range each {
-			if u, err := m.Systemd.Unit(ctx, name); err != nil {
-				return nil, about("unit "+name, err)
-			} else if u.Busy {
-				busy = append(busy, name)
-			}
+		instances, err := m.Systemd.Instances(ctx, name)
+		if err != nil {
+			return nil, about("unit "+name, err)
 		}
+		all = append(all, instances...)
 	}
-	return busy, nil
+	return m.spread(ctx, all, alone)
 }

@@ -172,7 +172,7 @@ func (p *Plan) Reboot(why string) {
 func (p *Plan) Reverse() *Plan {
 	r := &Plan{undo: true, Actions: p.Actions, Paths: slices.Clone(p.Paths), Units: slices.Clone(p.Units), Accounts: slices.Clone(p.Accounts)}
 	if p.Cost < pb.Cost_COST_REBOOT {
-		r.Running, r.Idle, r.Brought = p.Running, p.Idle, p.Brought
+		r.Running, r.Reloaded, r.Idle, r.Brought = p.Running, p.Reloaded, p.Idle, p.Brought
 	}
 	for i := range r.Paths {
 		r.Paths[i].Swap = r.Paths[i].reversed()

@@ -80,8 +80,8 @@ func (m Machine) reach(ctx context.Context, p *Plan, action plan.Action) (r reac
 	if action.Type == pb.ActionType_ACTION_TYPE_RESTART {
 		restarted := follow(followers, action.Unit)
 		unit := restarted[action.Unit]
-		rivals := follow(followers, slices.Concat(unit.Conflicts, m.newConflicts(ctx, p, action.Unit))...)
-		r.ended, r.idle = append(r.ended, rivals.running()...), !restarted.anyUp() && (unit.Idle || unit.Busy && rivals.anyUp())
+		rivals := follow(followers, slices.Concat(unit.Conflicts, m.newSetting(ctx, p, action.Unit, "Unit", "Conflicts"))...)
+		r.ended, r.idle = append(r.ended, rivals.running()...), !restarted.anyUp() && (unit.Idle || (unit.Busy || unit.Failed) && rivals.anyUp())
 	} else {
 		reloaded := follow(func(_ string, u host.Unit) []string { return u.Reloaders }, action.Unit)
 		r.reloaded = reloaded.running()
@@ -90,7 +90,7 @@ func (m Machine) reach(ctx context.Context, p *Plan, action plan.Action) (r reac
 		}
 	}
 	for _, u := range maps.Clone(all) { // A socket or a path fails when its service uses up the start limit.
-		follow(func(string, host.Unit) []string { return nil }, u.Triggers...)
+		follow(alone, u.Triggers...)
 	}
 	r.all = all.running()
 	return r, err
@@ -103,15 +103,15 @@ func (p *Plan) removes(unit string) bool {
 	})
 }
 
-// newConflicts reads Conflicts= from a unit's new files, which systemd has not seen yet.
-func (m Machine) newConflicts(ctx context.Context, p *Plan, unit string) (names []string) {
+// newSetting reads a list of units from a unit's new files, which systemd has not seen yet.
+func (m Machine) newSetting(ctx context.Context, p *Plan, unit, section, setting string) (names []string) {
 	prefix, instance, _ := strings.Cut(strings.TrimSuffix(unit, path.Ext(unit)), "@")
 	specifiers := strings.NewReplacer("%i", instance, "%p", prefix)
 	for _, c := range p.filesOf(unit) {
 		text, _ := m.settings(ctx, c.After.Digest) // What is not a file has none.
 		options, _ := unitfile.DeserializeOptions(bytes.NewReader(text))
 		for _, option := range options {
-			if option.Section == "Unit" && option.Name == "Conflicts" {
+			if option.Section == section && option.Name == setting {
 				names = append(names, strings.Fields(specifiers.Replace(option.Value))...)
 			}
 		}
@@ -158,6 +158,7 @@ func (us unitsByName) anyUp() bool {
 }
 
 func followers(_ string, u host.Unit) []string { return u.Followers }
+func alone(string, host.Unit) []string         { return nil }
 
 // spread returns some units, and all that a relation leads to from them.
 func (m Machine) spread(ctx context.Context, from []string, next func(string, host.Unit) []string) (unitsByName, error) {

@@ -106,8 +106,7 @@ func (m Machine) Activate(ctx context.Context, p *Plan, done map[plan.Action]boo
 
 func (m Machine) act(ctx context.Context, p *Plan, action plan.Action) error {
 	if action.Type == pb.ActionType_ACTION_TYPE_DAEMON_RELOAD {
-		stop := func() error { return m.stopRemoved(ctx, p) }
-		return p.run(ctx, []func() error{stop, func() error { return m.Systemd.DaemonReload(ctx) }, stop})
+		return m.reread(ctx, p)
 	}
 	stops, err := m.stops(ctx, p, action.Unit)
 	if err != nil {

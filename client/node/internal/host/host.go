@@ -70,9 +70,11 @@ func Broken(trouble string) bool {
 type Unit struct {
 	// Up means that it is active, and Passing that it is a timer's job or serves one connection, and so need not stay so.
 	Up, Passing bool
-	// Busy means that it is up, on its way up or down, or has failed.
-	Busy bool
-	// Idle means that it is not busy, and is not a oneshot that is stopped whenever its work is done.
+	// Busy means that it is up, or on its way up or down, and Failed that systemd has given up on it.
+	Busy, Failed bool
+	// Alias means that the name is another unit's second one.
+	Alias bool
+	// Idle means that it is neither busy nor failed, and is not a oneshot that is stopped whenever its work is done.
 	Idle bool
 	// Followers stop and restart with it. Of those, Bound also stop if it dies.
 	Followers, Bound []string

@@ -63,7 +63,7 @@ func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 func (u *Updater) stopBrought(ctx context.Context, a journal.Attempt, back *change.Plan) {
 	ctx, cancel := context.WithTimeout(ctx, u.limit(a, healthTimeout)/4)
 	defer cancel()
-	_ = u.Machine.StopBrought(ctx, back)
+	_ = u.Machine.StopBroughtEarly(ctx, back)
 }
 
 func (u *Updater) putBack(ctx context.Context, back *change.Plan) error {

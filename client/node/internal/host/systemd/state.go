@@ -25,7 +25,7 @@ const (
 
 // state is a unit at one moment.
 type state struct {
-	load, active, sub string
+	id, load, active, sub string
 	// queued says whether a job waits or runs for it.
 	queued bool
 	// up is the least time since it became active, and unchanged the least since any change, of which a reload is one.
@@ -71,6 +71,7 @@ func parse(properties map[string]dbus.Variant, now time.Duration) (s state, err 
 		Path dbus.ObjectPath
 	}
 	var entered, changed uint64
+	take(&err, properties, "Id", &s.id)
 	take(&err, properties, "LoadState", &s.load)
 	take(&err, properties, "ActiveState", &s.active)
 	take(&err, properties, "SubState", &s.sub)
@@ -162,11 +163,12 @@ func (Manager) Unit(ctx context.Context, name string) (host.Unit, error) {
 		return host.Unit{}, err
 	}
 	u := s.ties
-	u.Up, u.Busy = s.isUp(), s.active != "inactive" || s.queued
+	u.Up, u.Failed, u.Alias = s.isUp(), s.active == "failed", s.id != "" && s.id != name
+	u.Busy = s.active != "inactive" && !u.Failed || s.queued
 	u.Passing = slices.ContainsFunc(u.Triggers, func(trigger string) bool {
 		return path.Ext(trigger) == ".timer" || path.Ext(trigger) == ".socket" && strings.Contains(name, "@") && !strings.Contains(trigger, "@")
 	})
-	if u.Idle = !u.Busy; u.Idle && path.Ext(name) == ".service" && s.load == "loaded" {
+	if u.Idle = !u.Busy && !u.Failed; u.Idle && path.Ext(name) == ".service" && s.load == "loaded" {
 		var kind string
 		var remains bool
 		err = call(ctx, func(ctx context.Context, b bus) error {
