@@ -151,3 +151,50 @@ func TestARollbackRunsAJobAgainThatHasARival(t *testing.T) {
 	c.undoes(`{path: /etc/job.conf, contents: {source: "data:,new"}}, `)
 	c.expect("systemctl is-active rival; cat /run/job", "active\nold")
 }
+
+// needsPrep is the part of a unit's entry that has it depend on prep.service, which is then wall.
+const needsPrep = `dropins: [{name: a.conf, contents: "[Unit]\nRequires=prep.service\nAfter=prep.service\n"}]`
+
+func TestARollbackBringsBackWhatStoppedWithANewUnit(t *testing.T) {
+	t.Parallel()
+	c := withApp(t, "", "")
+	c.define("db.service", napper+"RuntimeDirectory=db\n")
+	c.define("slow.service", "[Unit]\nPartOf=db.service\n"+napper+"ExecStop=/bin/sleep 3\n")
+	c.define("client.service", "[Unit]\nAfter=db.service\n"+napper+"ExecStartPre=/bin/sh -c 'until [ -d /run/db ]; do sleep 0.2; done'\n")
+	c.sh("systemctl daemon-reload; systemctl start db slow client")
+	c.Fleet.Apply(policy("files: [{path: /etc/app.conf, actions: [{type: Restart, restart: {serviceName: client.service}}, " +
+		"{type: Restart, restart: {serviceName: db.service}}, {type: Restart, restart: {serviceName: app.service}}]}], " +
+		"units: [{name: db.service, " + reread + "}, {name: prep.service, " + reread + "}]"))
+
+	c.undoes("", "{name: db.service, "+needsPrep+"}", unit("prep.service", wall))
+	c.expect("systemctl is-active db slow client | sort -u; ls /run/undone", "active\n/run/undone")
+}
+
+func TestARollbackBringsBackTheRivalOfANewUnit(t *testing.T) {
+	t.Parallel()
+	c := withApp(t, "", "{name: app.service, "+reread+"}, {name: new.service, "+reread+"}")
+	c.define("old.service", napper)
+	c.sh("systemctl daemon-reload; systemctl start old")
+
+	c.undoes("", `{name: app.service, dropins: [{name: a.conf, contents: "[Unit]\nWants=new.service\n"}]}`, unit("new.service", "[Unit]\nConflicts=old.service\n"+napper))
+	c.expect("systemctl is-active old new", "active\ninactive")
+}
+
+func TestRemovingUnitsFailsNoSoundUpdate(t *testing.T) {
+	t.Parallel()
+	rule := ", " + restart("stack.target") + "}, "
+	c := withApp(t, "", "{name: stack.target"+rule+"{name: web.service"+rule+"{name: srv-data.mount"+rule+"{name: moved.service"+rule+
+		"{name: audit.service, "+restart("audit.service")+"}")
+	const member = "[Unit]\nPartOf=stack.target\n"
+	target := unit("stack.target", "[Unit]\nWants=web.service\n")
+	c.Fleet.Roll(rig.Config("stack", rig.Ignition(units(target, unit("web.service", member+napper+"WorkingDirectory=/srv/data\n"),
+		unit("srv-data.mount", member+"[Mount]\nWhat=tmpfs\nWhere=/srv/data\nType=tmpfs\n"), unit("moved.service", member+napper)))))
+	c.put("/usr/lib/systemd/system/audit.service", "[Unit]\nRefuseManualStop=yes\n"+napper)
+	c.sh("systemctl daemon-reload; systemctl start audit moved")
+	c.put("/etc/moved.text", member+napper)
+	c.put("/etc/systemd/system-generators/mover", "#!/bin/sh\ncp /etc/moved.text $1/moved.service\n")
+
+	t.Log("a mount that is in use, a service that moves to a generator, and one that refuses to be stopped")
+	c.Fleet.Roll(rig.Config("stack", rig.Ignition(units(target, unit("web.service", member+napper), "{name: audit.service, mask: true}"))))
+	c.expect("systemctl is-active web moved srv-data.mount audit | xargs", "active active inactive inactive")
+}

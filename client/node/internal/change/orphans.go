@@ -31,9 +31,14 @@ func (m Machine) noteBrought(ctx context.Context, p *Plan) error {
 		units, err := m.unitsOf(ctx, append(m.newSetting(ctx, p, name, "Install", "Alias"), name))
 		if err != nil {
 			return err
-		} else if !slices.ContainsFunc(slices.Collect(maps.Values(units)), func(u host.Unit) bool { return u.Busy }) {
-			p.Brought = append(p.Brought, name)
+		} else if slices.ContainsFunc(slices.Collect(maps.Values(units)), func(u host.Unit) bool { return u.Busy }) {
+			continue
 		}
+		rivals, err := m.spread(ctx, m.newSetting(ctx, p, name, "Unit", "Conflicts"), followers)
+		if err != nil {
+			return err
+		}
+		p.Brought, p.Rivals = append(p.Brought, name), append(p.Rivals, rivals.running()...)
 	}
 	return nil
 }
@@ -50,34 +55,56 @@ func (m Machine) StopBrought(ctx context.Context, back *Plan) error {
 	return m.stopUnneeded(ctx, back.Brought, nil)
 }
 
-// reread has systemd read the units' files again, and stops the units that an update has removed or masked, if its rules
-// reach them. Services and sockets go first, since afterwards systemd knows neither ExecStop= nor the addresses.
+// reread has systemd read the units' files again, and stops the services and sockets that an update has removed or masked, if
+// its rules reach them. It tries that first, since afterwards systemd knows neither their ExecStop= nor their addresses.
 func (m Machine) reread(ctx context.Context, p *Plan) error {
-	if p.undo {
-		return m.Systemd.DaemonReload(ctx)
+	removed, err := m.removed(ctx, p)
+	if err != nil {
+		return err
 	}
-	var early, late []string
+	removed = slices.DeleteFunc(removed, func(name string) bool { return path.Ext(name) != ".service" && path.Ext(name) != ".socket" })
+	_ = m.stopUnneeded(ctx, removed, nil) // What refuses now does not once its file is forgotten.
+	if err := m.Systemd.DaemonReload(ctx); err != nil {
+		return err
+	}
+	var left []string
+	for _, name := range removed {
+		switch gone, err := m.gone(ctx, name); {
+		case err != nil:
+			return err
+		case !gone: // A generator has taken it over.
+			if err := m.revive(ctx, name); err != nil {
+				return err
+			}
+		case !slices.ContainsFunc(p.Actions, func(a plan.Action) bool { return a.Unit == name }): // Or else it has its turn.
+			left = append(left, name)
+		}
+	}
+	return m.stopUnneeded(ctx, left, nil)
+}
+
+// stopRemoved stops the rest of them, after the restarts. Until then a mount may be in use.
+func (m Machine) stopRemoved(ctx context.Context, p *Plan) error {
+	removed, err := m.removed(ctx, p)
+	if err != nil {
+		return err
+	}
+	return m.stopUnneeded(ctx, removed, nil)
+}
+
+// removed lists the units that an update's rules reach, and that it has removed or masked.
+func (m Machine) removed(ctx context.Context, p *Plan) (names []string, err error) {
 	for _, name := range p.Running {
-		if !p.removes(name) {
+		if p.undo || !p.removes(name) {
 			continue
 		}
 		if gone, err := m.gone(ctx, name); err != nil {
-			return err
-		} else if !gone {
-			continue
-		}
-		if kind := path.Ext(name); kind == ".service" || kind == ".socket" {
-			early = append(early, name)
-		}
-		if !slices.ContainsFunc(p.Actions, func(a plan.Action) bool { return a.Unit == name }) { // Or else it has its turn.
-			late = append(late, name)
+			return nil, err
+		} else if gone {
+			names = append(names, name)
 		}
 	}
-	return p.run(ctx, []func() error{
-		func() error { return m.stopUnneeded(ctx, early, nil) },
-		func() error { return m.Systemd.DaemonReload(ctx) },
-		func() error { return m.stopUnneeded(ctx, late, nil) },
-	})
+	return names, nil
 }
 
 func (m Machine) gone(ctx context.Context, unit string) (bool, error) {
@@ -93,18 +120,19 @@ func (m Machine) stopUnneeded(ctx context.Context, names, spare []string) error 
 		return err
 	}
 	maps.DeleteFunc(units, func(_ string, u host.Unit) bool { return u.Alias || !u.Busy && !u.Failed })
-	var unneeded []string
+	var unneeded, along []string
 	for _, name := range slices.Sorted(maps.Keys(units)) {
 		needing, err := m.spread(ctx, []string{name}, followers)
 		if err != nil {
 			return err
 		}
+		reached := slices.Collect(maps.Keys(needing))
 		maps.DeleteFunc(needing, func(other string, u host.Unit) bool {
 			_, going := units[other]
 			return going || !u.Busy || slices.Contains(spare, other)
 		})
 		if len(needing) == 0 {
-			unneeded = append(unneeded, name)
+			unneeded, along = append(unneeded, name), append(along, reached...)
 		}
 	}
 	errs := make([]error, len(unneeded))
@@ -113,6 +141,11 @@ func (m Machine) stopUnneeded(ctx context.Context, names, spare []string) error 
 		stops.Go(func() { errs[i] = m.Systemd.Stop(ctx, name) })
 	}
 	stops.Wait()
+	for _, name := range along { // A stop waits only for those that are ordered after it.
+		if slices.Contains(spare, name) {
+			errs = append(errs, m.Systemd.Settle(ctx, name))
+		}
+	}
 	return cmp.Or(errs...)
 }
 

@@ -62,6 +62,8 @@ type Plan struct {
 	Idle []string `json:"idle,omitempty"`
 	// Brought are the units and templates that the machine lacked, and that did not run. A rollback stops them.
 	Brought []string `json:"brought,omitempty"`
+	// Rivals are the running units that those would push out. A rollback starts them again.
+	Rivals []string `json:"rivals,omitempty"`
 	// Ledger is the machine's once the plan is kept for good. It is stored by itself.
 	Ledger Ledger `json:"-"`
 
@@ -172,7 +174,7 @@ func (p *Plan) Reboot(why string) {
 func (p *Plan) Reverse() *Plan {
 	r := &Plan{undo: true, Actions: p.Actions, Paths: slices.Clone(p.Paths), Units: slices.Clone(p.Units), Accounts: slices.Clone(p.Accounts)}
 	if p.Cost < pb.Cost_COST_REBOOT {
-		r.Running, r.Reloaded, r.Idle, r.Brought = p.Running, p.Reloaded, p.Idle, p.Brought
+		r.Running, r.Reloaded, r.Idle, r.Brought, r.Rivals = p.Running, p.Reloaded, p.Idle, p.Brought, p.Rivals
 	}
 	for i := range r.Paths {
 		r.Paths[i].Swap = r.Paths[i].reversed()

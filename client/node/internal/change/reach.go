@@ -20,7 +20,7 @@ import (
 // drain has stopped.
 func (m Machine) NoteUnits(ctx context.Context, p, earlier *Plan) (err error) {
 	var names, ended []string
-	if p.Running, p.Reloaded, p.Idle, p.Brought = nil, nil, nil, nil; p.Cost == pb.Cost_COST_REBOOT {
+	if p.Running, p.Reloaded, p.Idle, p.Brought, p.Rivals = nil, nil, nil, nil, nil; p.Cost == pb.Cost_COST_REBOOT {
 		if earlier != nil {
 			p.Running = slices.Clone(earlier.Running)
 		}

@@ -101,7 +101,7 @@ func (m Machine) Activate(ctx context.Context, p *Plan, done map[plan.Action]boo
 			return nil
 		})
 	}
-	return p.run(ctx, tasks)
+	return p.run(ctx, append(tasks, func() error { return m.stopRemoved(ctx, p) }))
 }
 
 func (m Machine) act(ctx context.Context, p *Plan, action plan.Action) error {
@@ -122,6 +122,7 @@ func (m Machine) act(ctx context.Context, p *Plan, action plan.Action) error {
 		err = m.Systemd.Stop(ctx, action.Unit)
 	default:
 		m.reviveSockets(ctx, p)
+		m.reviveEarlier(ctx, p, action.Unit)
 		err = m.Systemd.Restart(ctx, action.Unit)
 	}
 	for _, name := range others { // They are meant to stop, and may well exit with an error.
@@ -159,7 +160,7 @@ func (p *Plan) disables(unit string) bool {
 func (m Machine) Revive(ctx context.Context, back *Plan) error {
 	m.reviveSockets(ctx, back)
 	var tasks []func() error
-	for _, name := range back.Running {
+	for _, name := range slices.Concat(back.Running, back.Rivals) {
 		tasks = append(tasks, func() error { return m.revive(ctx, name) })
 	}
 	return back.run(ctx, tasks)
@@ -169,6 +170,19 @@ func (m Machine) Revive(ctx context.Context, back *Plan) error {
 func (m Machine) reviveSockets(ctx context.Context, p *Plan) {
 	for _, name := range p.Running {
 		if p.undo && path.Ext(name) == ".socket" {
+			_ = m.revive(ctx, name) // Revive tries again, and tells.
+		}
+	}
+}
+
+// reviveEarlier starts, in a rollback, what a unit is ordered after, since its start may wait for that.
+func (m Machine) reviveEarlier(ctx context.Context, p *Plan, unit string) {
+	if !p.undo {
+		return
+	}
+	u, _ := m.Systemd.Unit(ctx, unit)
+	for _, name := range u.After {
+		if slices.Contains(p.Running, name) && !slices.Contains(u.Conflicts, name) {
 			_ = m.revive(ctx, name) // Revive tries again, and tells.
 		}
 	}

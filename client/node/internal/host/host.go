@@ -78,6 +78,8 @@ type Unit struct {
 	Idle bool
 	// Followers stop and restart with it. Of those, Bound also stop if it dies.
 	Followers, Bound []string
+	// After are those that it is ordered after.
+	After []string
 	// Reloaders reload with it, Conflicts stop when it starts, and Triggers start it.
 	Reloaders, Conflicts, Triggers []string
 }
@@ -93,7 +95,7 @@ type Systemd interface {
 	Preset(ctx context.Context, unit string) error
 	// Trouble says in a few words why a unit is not in good order yet, or returns "".
 	Trouble(ctx context.Context, unit string) (string, error)
-	// Active says whether a unit runs or is starting, which one that waits to be restarted is not.
+	// Active says whether a unit runs or is starting, which one that is stopping or waits to be restarted is not.
 	Active(ctx context.Context, unit string) (bool, error)
 	// Running lists the active services and sockets, and the active mounts that a boot would make.
 	Running(ctx context.Context) ([]string, error)

@@ -87,7 +87,7 @@ func parse(properties map[string]dbus.Variant, now time.Duration) (s state, err 
 		return all
 	}
 	s.ties = host.Unit{
-		Followers: related("RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf"), Bound: related("BoundBy"),
+		Followers: related("RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf"), Bound: related("BoundBy"), After: related("After"),
 		Reloaders: related("PropagatesReloadTo"), Conflicts: related("Conflicts", "ConflictedBy"), Triggers: related("TriggeredBy"),
 	}
 	s.triggered = related("Triggers")
@@ -150,7 +150,7 @@ func (s state) trouble(unit string) string {
 // Active implements host.Systemd.
 func (Manager) Active(ctx context.Context, unit string) (bool, error) {
 	s, err := stateOf(ctx, unit)
-	return err == nil && s.active != "inactive" && s.active != "failed" && !s.awaitsRestart(), err
+	return err == nil && s.active != "inactive" && s.active != "failed" && s.active != "deactivating" && !s.awaitsRestart(), err
 }
 
 // Unit implements host.Systemd.
