@@ -20,6 +20,7 @@ func TestOSTree(t *testing.T) {
 	v := startVM(t, "ostree", map[int]string{80: remote.Listener.Addr().String()})
 	f := v.Fleet
 	v.sh("ostree remote add --no-gpg-verify fleet http://" + outside + "; printf 1 > /etc/release; printf 1 > /var/release")
+	v.sh(keepJournal)
 	v.install(outside + ":7443")
 	const release = "cat /usr/lib/os-version; cat /etc/release; echo; cat /var/release"
 	v.witness(release)
@@ -45,6 +46,7 @@ func TestOSTree(t *testing.T) {
 	f.Settle()
 	rig.Equal(t, "events", v.Phases(f.Pool("worker").GetTarget()), rig.WholeUpdate)
 	v.expect(release, "2\n2\n2")
+	v.expect(countCycles, "0")
 	rig.Equal(t, "boots", strings.Count(v.console(), "Booting `"), 3)
 	rig.Contains(t, v.sh("cat /proc/cmdline"), "a=1 b a=2 b")
 	t.Log("ostree admin status:\n" + v.sh("ostree admin status"))

@@ -34,12 +34,12 @@ Before=shutdown.target
 `
 
 // Units stop in the reverse of their order, so the early unit's ExecStop follows every workload, and comes before ostree
-// copies /etc to a new deployment.
+// copies /etc to a new deployment. It cannot be before sysinit.target, which ostree's unit follows by way of its path unit.
 var units = map[string]string{
 	service.Early: header + `Description=Match Lockstep's files to the system that boots
 RequiresMountsFor=/var/lib/lockstep
 After=local-fs.target ostree-finalize-staged.service
-Before=sysinit.target
+Before=basic.target
 
 [Service]
 Type=oneshot
