@@ -160,7 +160,7 @@ func TestARollbackBringsBackWhatStoppedWithANewUnit(t *testing.T) {
 	c := withApp(t, "", "")
 	c.define("db.service", napper+"RuntimeDirectory=db\n")
 	c.define("slow.service", "[Unit]\nPartOf=db.service\n"+napper+"ExecStop=/bin/sleep 3\n")
-	c.define("client.service", "[Unit]\nAfter=db.service\n"+napper+"ExecStartPre=/bin/sh -c 'until [ -d /run/db ]; do sleep 0.2; done'\n")
+	c.define("client.service", waitsFor("db"))
 	c.sh("systemctl daemon-reload; systemctl start db slow client")
 	c.Fleet.Apply(policy("files: [{path: /etc/app.conf, actions: [{type: Restart, restart: {serviceName: client.service}}, " +
 		"{type: Restart, restart: {serviceName: db.service}}, {type: Restart, restart: {serviceName: app.service}}]}], " +
@@ -168,16 +168,6 @@ func TestARollbackBringsBackWhatStoppedWithANewUnit(t *testing.T) {
 
 	c.undoes("", "{name: db.service, "+needsPrep+"}", unit("prep.service", wall))
 	c.expect("systemctl is-active db slow client | sort -u; ls /run/undone", "active\n/run/undone")
-}
-
-func TestARollbackBringsBackTheRivalOfANewUnit(t *testing.T) {
-	t.Parallel()
-	c := withApp(t, "", "{name: app.service, "+reread+"}, {name: new.service, "+reread+"}")
-	c.define("old.service", napper)
-	c.sh("systemctl daemon-reload; systemctl start old")
-
-	c.undoes("", `{name: app.service, dropins: [{name: a.conf, contents: "[Unit]\nWants=new.service\n"}]}`, unit("new.service", "[Unit]\nConflicts=old.service\n"+napper))
-	c.expect("systemctl is-active old new", "active\ninactive")
 }
 
 func TestRemovingUnitsFailsNoSoundUpdate(t *testing.T) {

@@ -34,7 +34,11 @@ func (m Machine) noteBrought(ctx context.Context, p *Plan) error {
 		} else if slices.ContainsFunc(slices.Collect(maps.Values(units)), func(u host.Unit) bool { return u.Busy }) {
 			continue
 		}
-		rivals, err := m.spread(ctx, m.newSetting(ctx, p, name, "Unit", "Conflicts"), followers)
+		conflicts := m.newSetting(ctx, p, name, "Unit", "Conflicts")
+		for _, u := range units { // Either side may name the other.
+			conflicts = append(conflicts, u.Conflicts...)
+		}
+		rivals, err := m.spread(ctx, conflicts, followers)
 		if err != nil {
 			return err
 		}
@@ -43,16 +47,11 @@ func (m Machine) noteBrought(ctx context.Context, p *Plan) error {
 	return nil
 }
 
-// StopBroughtEarly stops the units that an update brought, before the rollback takes their files away. Units may go with them
+// StopBrought stops the units that an update brought, before the rollback takes their files away. Units may go with them
 // that the rollback would restart or stop anyway.
-func (m Machine) StopBroughtEarly(ctx context.Context, back *Plan) error {
+func (m Machine) StopBrought(ctx context.Context, back *Plan) error {
 	restarted := slices.DeleteFunc(slices.Clone(back.Running), func(name string) bool { return slices.Contains(back.Reloaded, name) })
 	return m.stopUnneeded(ctx, back.Brought, append(restarted, back.Idle...))
-}
-
-// StopBrought stops those that are left at the rollback's end.
-func (m Machine) StopBrought(ctx context.Context, back *Plan) error {
-	return m.stopUnneeded(ctx, back.Brought, nil)
 }
 
 // reread has systemd read the units' files again, and stops the services and sockets that an update has removed or masked, if
@@ -68,7 +67,7 @@ func (m Machine) reread(ctx context.Context, p *Plan) error {
 		return err
 	}
 	var left []string
-	for _, name := range removed {
+	for _, name := range m.inOrder(ctx, removed, removed) {
 		switch gone, err := m.gone(ctx, name); {
 		case err != nil:
 			return err

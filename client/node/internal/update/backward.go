@@ -63,7 +63,7 @@ func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 func (u *Updater) stopBrought(ctx context.Context, a journal.Attempt, back *change.Plan) {
 	ctx, cancel := context.WithTimeout(ctx, u.limit(a, healthTimeout)/4)
 	defer cancel()
-	_ = u.Machine.StopBroughtEarly(ctx, back)
+	_ = u.Machine.StopBrought(ctx, back)
 }
 
 func (u *Updater) putBack(ctx context.Context, back *change.Plan) error {
@@ -77,7 +77,7 @@ func (u *Updater) restoreActivate(ctx context.Context, a journal.Attempt) error 
 	err := u.within(ctx, a, healthTimeout, func(ctx context.Context) error {
 		done := map[plan.Action]bool{}
 		return u.undoing(ctx, a, func(back *change.Plan) error {
-			return cmp.Or(u.Machine.Activate(ctx, back, done), u.Machine.Revive(ctx, back), u.Machine.StopBrought(ctx, back))
+			return cmp.Or(u.Machine.Activate(ctx, back, done), u.Machine.Revive(ctx, back))
 		})
 	})
 	if ctx.Err() != nil {

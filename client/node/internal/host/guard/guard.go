@@ -33,8 +33,8 @@ Conflicts=shutdown.target
 Before=shutdown.target
 `
 
-// Units stop in the reverse of their order, so the early unit's ExecStop follows every workload, and comes before ostree
-// copies /etc to a new deployment. It cannot be before sysinit.target, which ostree's unit follows by way of its path unit.
+// Units stop in the reverse of their order, so the early unit's ExecStop follows every ordinary service, and comes before
+// ostree copies /etc to a new deployment. It cannot be before sysinit.target, which ostree's unit follows through its path unit.
 var units = map[string]string{
 	service.Early: header + `Description=Match Lockstep's files to the system that boots
 RequiresMountsFor=/var/lib/lockstep
