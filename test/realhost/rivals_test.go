@@ -57,3 +57,15 @@ func TestRivalsComeBackInTheirOrder(t *testing.T) {
 	c.undoes("", wantsNew, unit("new.service", "[Unit]\nConflicts=api.socket api.service store.service proxy.service volume.service backup.service\n"+napper))
 	c.expect("systemctl is-active "+all+" | sort -u; ss -Hltn | grep -c :7007", "active\n1")
 }
+
+func TestASlowStopDoesNotKeepARivalDown(t *testing.T) {
+	t.Parallel()
+	c := withApp(t, "", "{name: app.service, "+reread+"}, {name: new.service, "+reread+"}, {name: agent.service, "+reread+"}")
+	c.define("old.service", napper+"RuntimeDirectory=old\n")
+	c.sh("systemctl daemon-reload; systemctl start old")
+	c.put("/run/slow", "#!/bin/sh\nuntil [ -d /run/old ]; do sleep 0.1; done\n") // It outlasts any wait for it.
+
+	c.undoes("", wantsNew, unit("new.service", "[Unit]\nConflicts=old.service\nWants=agent.service\n"+napper),
+		unit("agent.service", napper+"ExecStop=/bin/sh /run/slow\n"))
+	c.expect("systemctl is-active old new agent | xargs", "active inactive inactive")
+}

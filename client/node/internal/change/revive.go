@@ -5,14 +5,22 @@ import (
 	"context"
 	"path"
 	"slices"
+	"time"
 )
 
 // Revive ends a rollback. It starts the units that the update took down, which neither a reload nor the restart of what they
-// need does, and stops those that it brought and that are left. Their rivals come last, since they may want the same port.
-// The others come first, so that a slow stop does not use up their time.
-func (m Machine) Revive(ctx context.Context, back *Plan) error {
+// need does, and stops those that it brought and that are left. Their rivals may want the same port, and so wait for
+// that, but no longer than patience.
+func (m Machine) Revive(ctx context.Context, back *Plan, patience time.Duration) error {
 	others := slices.DeleteFunc(slices.Clone(back.Running), func(name string) bool { return slices.Contains(back.Rivals, name) })
-	return cmp.Or(m.reviveAll(ctx, back, others), m.stopUnneeded(ctx, back.Brought, nil), m.reviveAll(ctx, back, back.Rivals))
+	err := m.reviveAll(ctx, back, others)
+	if len(back.Rivals) > 0 {
+		brief, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		_ = m.stopUnneeded(brief, back.Brought, nil) // It is tried again below, which tells.
+		err = cmp.Or(err, m.reviveAll(ctx, back, back.Rivals))
+	}
+	return cmp.Or(err, m.stopUnneeded(ctx, back.Brought, nil))
 }
 
 // ran lists the units that a rollback leaves running.

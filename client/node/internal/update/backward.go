@@ -61,10 +61,13 @@ func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 // stopBrought lets the units that the update brought undo their work, as a firewall does, while their files are still there.
 // The old files do not wait long for that: restoreActivate tries again, and tells.
 func (u *Updater) stopBrought(ctx context.Context, a journal.Attempt, back *change.Plan) {
-	ctx, cancel := context.WithTimeout(ctx, u.limit(a, healthTimeout)/4)
+	ctx, cancel := context.WithTimeout(ctx, u.patience(a))
 	defer cancel()
 	_ = u.Machine.StopBrought(ctx, back)
 }
+
+// patience is how long a unit's stop may hold up the rest of a rollback.
+func (u *Updater) patience(a journal.Attempt) time.Duration { return u.limit(a, healthTimeout) / 4 }
 
 func (u *Updater) putBack(ctx context.Context, back *change.Plan) error {
 	return errors.Join(u.Machine.Apply(ctx, back), u.Machine.PrepareBoot(ctx, back))
@@ -77,7 +80,7 @@ func (u *Updater) restoreActivate(ctx context.Context, a journal.Attempt) error 
 	err := u.within(ctx, a, healthTimeout, func(ctx context.Context) error {
 		done := map[plan.Action]bool{}
 		return u.undoing(ctx, a, func(back *change.Plan) error {
-			return cmp.Or(u.Machine.Activate(ctx, back, done), u.Machine.Revive(ctx, back))
+			return cmp.Or(u.Machine.Activate(ctx, back, done), u.Machine.Revive(ctx, back, u.patience(a)))
 		})
 	})
 	if ctx.Err() != nil {
