@@ -681,7 +681,8 @@ type Directory struct {
 	User *Owner `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
 	// The owning group.
 	Group *Owner `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
-	// What an existing directory keeps.
+	// What an existing directory keeps. It is unset if the config says to overwrite the path: a symbolic link there is then
+	// replaced, and not followed.
 	Keep          *Keep `protobuf:"bytes,5,opt,name=keep,proto3" json:"keep,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

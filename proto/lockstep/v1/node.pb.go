@@ -46,7 +46,8 @@ const (
 	Phase_PHASE_FAILED Phase = 8
 	// The node is back in service on its old config. It ends the attempt.
 	Phase_PHASE_ROLLED_BACK Phase = 9
-	// The node gave up before it switched anything, and is back in service. It ends the attempt.
+	// The node gave up before it switched anything, and is back in service. With still_drained it can also end a rollback
+	// that gave way to a newer target. It ends the attempt.
 	Phase_PHASE_ABANDONED Phase = 10
 )
 
@@ -131,33 +132,38 @@ const (
 	FailureReason_FAILURE_REASON_REFUSED FailureReason = 8
 	// An operator released the node. It says nothing of the target, and does not count as a failure of the pool.
 	FailureReason_FAILURE_REASON_RELEASED FailureReason = 9
+	// Only health checks that failed before the update still failed after it. It says nothing of the target, and does not
+	// count as a failure of the pool. The node goes back, and is then blocked until those checks pass or its target changes.
+	FailureReason_FAILURE_REASON_STILL_UNHEALTHY FailureReason = 10
 )
 
 // Enum value maps for FailureReason.
 var (
 	FailureReason_name = map[int32]string{
-		0: "FAILURE_REASON_UNSPECIFIED",
-		1: "FAILURE_REASON_DRAIN",
-		2: "FAILURE_REASON_STAGE",
-		3: "FAILURE_REASON_PRE_REBOOT",
-		4: "FAILURE_REASON_SWITCH",
-		5: "FAILURE_REASON_MISMATCH",
-		6: "FAILURE_REASON_UNHEALTHY",
-		7: "FAILURE_REASON_UNCONFIRMED",
-		8: "FAILURE_REASON_REFUSED",
-		9: "FAILURE_REASON_RELEASED",
+		0:  "FAILURE_REASON_UNSPECIFIED",
+		1:  "FAILURE_REASON_DRAIN",
+		2:  "FAILURE_REASON_STAGE",
+		3:  "FAILURE_REASON_PRE_REBOOT",
+		4:  "FAILURE_REASON_SWITCH",
+		5:  "FAILURE_REASON_MISMATCH",
+		6:  "FAILURE_REASON_UNHEALTHY",
+		7:  "FAILURE_REASON_UNCONFIRMED",
+		8:  "FAILURE_REASON_REFUSED",
+		9:  "FAILURE_REASON_RELEASED",
+		10: "FAILURE_REASON_STILL_UNHEALTHY",
 	}
 	FailureReason_value = map[string]int32{
-		"FAILURE_REASON_UNSPECIFIED": 0,
-		"FAILURE_REASON_DRAIN":       1,
-		"FAILURE_REASON_STAGE":       2,
-		"FAILURE_REASON_PRE_REBOOT":  3,
-		"FAILURE_REASON_SWITCH":      4,
-		"FAILURE_REASON_MISMATCH":    5,
-		"FAILURE_REASON_UNHEALTHY":   6,
-		"FAILURE_REASON_UNCONFIRMED": 7,
-		"FAILURE_REASON_REFUSED":     8,
-		"FAILURE_REASON_RELEASED":    9,
+		"FAILURE_REASON_UNSPECIFIED":     0,
+		"FAILURE_REASON_DRAIN":           1,
+		"FAILURE_REASON_STAGE":           2,
+		"FAILURE_REASON_PRE_REBOOT":      3,
+		"FAILURE_REASON_SWITCH":          4,
+		"FAILURE_REASON_MISMATCH":        5,
+		"FAILURE_REASON_UNHEALTHY":       6,
+		"FAILURE_REASON_UNCONFIRMED":     7,
+		"FAILURE_REASON_REFUSED":         8,
+		"FAILURE_REASON_RELEASED":        9,
+		"FAILURE_REASON_STILL_UNHEALTHY": 10,
 	}
 )
 
@@ -330,6 +336,10 @@ const (
 	Problem_PROBLEM_ROLLBACK_FAILING Problem = 4
 	// After the switch, a health check has yet to pass. That is usual for a moment, and a failure only at healthTimeout.
 	Problem_PROBLEM_NOT_HEALTHY_YET Problem = 5
+	// A drain hook said "not now". The node holds no slot, and waits before it asks for one again.
+	Problem_PROBLEM_POSTPONED Problem = 6
+	// The daemon waits for something that does not answer, such as a file system.
+	Problem_PROBLEM_STUCK Problem = 7
 )
 
 // Enum value maps for Problem.
@@ -341,6 +351,8 @@ var (
 		3: "PROBLEM_UNDRAIN_FAILING",
 		4: "PROBLEM_ROLLBACK_FAILING",
 		5: "PROBLEM_NOT_HEALTHY_YET",
+		6: "PROBLEM_POSTPONED",
+		7: "PROBLEM_STUCK",
 	}
 	Problem_value = map[string]int32{
 		"PROBLEM_UNSPECIFIED":      0,
@@ -349,6 +361,8 @@ var (
 		"PROBLEM_UNDRAIN_FAILING":  3,
 		"PROBLEM_ROLLBACK_FAILING": 4,
 		"PROBLEM_NOT_HEALTHY_YET":  5,
+		"PROBLEM_POSTPONED":        6,
+		"PROBLEM_STUCK":            7,
 	}
 )
 
@@ -849,7 +863,8 @@ func (*SessionResponse_DrainProgress) isSessionResponse_Message() {}
 // Hello says where a node stands.
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The highest protocol level that the node speaks. This file describes level 1.
+	// The highest protocol level that the node speaks. This file describes level 2. A node of level 1 sets no process, and
+	// answers no health request.
 	ProtocolLevel int32 `protobuf:"varint,1,opt,name=protocol_level,json=protocolLevel,proto3" json:"protocol_level,omitempty"`
 	// The daemon's version.
 	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
@@ -877,7 +892,9 @@ type Hello struct {
 	// An earlier attempt ended with its undrain failing, and the node is still out of service.
 	StillDrained bool `protobuf:"varint,13,opt,name=still_drained,json=stillDrained,proto3" json:"still_drained,omitempty"`
 	// Until it has a current config: the one that it ran when it left a fleet. If it is not of its new pool, it is held.
-	Former        *RenderedRef `protobuf:"bytes,14,opt,name=former,proto3" json:"former,omitempty"`
+	Former *RenderedRef `protobuf:"bytes,14,opt,name=former,proto3" json:"former,omitempty"`
+	// Random, and new each time that the daemon starts. It tells two machines with one identity apart.
+	Process       string `protobuf:"bytes,15,opt,name=process,proto3" json:"process,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1010,6 +1027,13 @@ func (x *Hello) GetFormer() *RenderedRef {
 	return nil
 }
 
+func (x *Hello) GetProcess() string {
+	if x != nil {
+		return x.Process
+	}
+	return ""
+}
+
 // Capabilities say what a node's host can do.
 type Capabilities struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1104,7 +1128,10 @@ type Assignment struct {
 	// The node is held. While it waits for a grant it must say what it would change, and say so again when that changes.
 	ReportPlan bool `protobuf:"varint,12,opt,name=report_plan,json=reportPlan,proto3" json:"report_plan,omitempty"`
 	// The node must send some request at least this often. The server ends a session that is 10 s late.
-	Heartbeat     *durationpb.Duration `protobuf:"bytes,13,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
+	Heartbeat *durationpb.Duration `protobuf:"bytes,13,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
+	// Set with watch_health once a soak's time is up. The node must run its health checks afresh, and repeat this number in
+	// the report of their result. Each request has another number.
+	HealthRequest int64 `protobuf:"varint,14,opt,name=health_request,json=healthRequest,proto3" json:"health_request,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1228,6 +1255,13 @@ func (x *Assignment) GetHeartbeat() *durationpb.Duration {
 		return x.Heartbeat
 	}
 	return nil
+}
+
+func (x *Assignment) GetHealthRequest() int64 {
+	if x != nil {
+		return x.HealthRequest
+	}
+	return 0
 }
 
 // Reboot is a request for a rolling reboot.
@@ -1366,13 +1400,15 @@ type Acknowledgement struct {
 	FailingChecks []string `protobuf:"bytes,6,rep,name=failing_checks,json=failingChecks,proto3" json:"failing_checks,omitempty"`
 	// With Failed: which step failed.
 	Reason FailureReason `protobuf:"varint,7,opt,name=reason,proto3,enum=lockstep.v1.FailureReason" json:"reason,omitempty"`
-	// With a phase that ends the attempt: the undrain keeps failing, and is left to the next attempt, which may mend it.
-	// The node keeps its slot.
+	// With a phase that ends the attempt: the undrain or the rollback keeps failing, and is left to the next attempt, which
+	// may fix it. The node keeps its slot. Only with this may Abandoned follow Failed.
 	StillDrained bool `protobuf:"varint,8,opt,name=still_drained,json=stillDrained,proto3" json:"still_drained,omitempty"`
 	// With Fetched: the id of the rolling reboot that the attempt is for, if any.
 	Reboot string `protobuf:"bytes,9,opt,name=reboot,proto3" json:"reboot,omitempty"`
 	// With Fetched, if the assignment asks for it: what the node would change. It becomes the plan of the node's report.
-	Plan          *NodePlan `protobuf:"bytes,10,opt,name=plan,proto3" json:"plan,omitempty"`
+	Plan *NodePlan `protobuf:"bytes,10,opt,name=plan,proto3" json:"plan,omitempty"`
+	// With Abandoned: a drain hook said "not now". The node will ask again, and goes after the others.
+	Postponed     bool `protobuf:"varint,11,opt,name=postponed,proto3" json:"postponed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1477,6 +1513,13 @@ func (x *Acknowledgement) GetPlan() *NodePlan {
 	return nil
 }
 
+func (x *Acknowledgement) GetPostponed() bool {
+	if x != nil {
+		return x.Postponed
+	}
+	return false
+}
+
 // Report is what holds a node up between two phases. A new phase clears its problem, and Done also clears its drift.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1488,11 +1531,14 @@ type Report struct {
 	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	// Managed paths that were changed by other means, at most 100. It is independent of the problem.
 	Drifted []string `protobuf:"bytes,4,rep,name=drifted,proto3" json:"drifted,omitempty"`
-	// Why a health check fails, while the assignment asks for that. After Done, and until the next report, the server
-	// takes the checks that failed before the update to fail still.
+	// Why a health check fails: while the assignment asks for that, and while a node whose checks failed before its update
+	// waits for a grant or is blocked. After Fetched, and after the Done of a level 1 node, the server takes the
+	// failing_checks to fail still until the next report.
 	Unhealthy string `protobuf:"bytes,5,opt,name=unhealthy,proto3" json:"unhealthy,omitempty"`
 	// What the attempt that waits for a grant would change, while the assignment asks for that. A new phase clears it.
-	Plan          *NodePlan `protobuf:"bytes,6,opt,name=plan,proto3" json:"plan,omitempty"`
+	Plan *NodePlan `protobuf:"bytes,6,opt,name=plan,proto3" json:"plan,omitempty"`
+	// The health request that was in the assignment when the checks behind unhealthy began. 0 if there was none.
+	HealthRequest int64 `protobuf:"varint,7,opt,name=health_request,json=healthRequest,proto3" json:"health_request,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1567,6 +1613,13 @@ func (x *Report) GetPlan() *NodePlan {
 		return x.Plan
 	}
 	return nil
+}
+
+func (x *Report) GetHealthRequest() int64 {
+	if x != nil {
+		return x.HealthRequest
+	}
+	return 0
 }
 
 // NodePlan is what a node would change on its machine as that is now. It holds no contents, keys or hashes of them.
@@ -2106,7 +2159,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\arefusal\x18\x04 \x01(\v2\x14.lockstep.v1.RefusalH\x00R\arefusal\x12*\n" +
 	"\x05chunk\x18\x05 \x01(\v2\x12.lockstep.v1.ChunkH\x00R\x05chunk\x12C\n" +
 	"\x0edrain_progress\x18\x06 \x01(\v2\x1a.lockstep.v1.DrainProgressH\x00R\rdrainProgressB\t\n" +
-	"\amessage\"\xc6\x04\n" +
+	"\amessage\"\xe0\x04\n" +
 	"\x05Hello\x12%\n" +
 	"\x0eprotocol_level\x18\x01 \x01(\x05R\rprotocolLevel\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x17\n" +
@@ -2122,13 +2175,14 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x06reboot\x18\v \x01(\tR\x06reboot\x127\n" +
 	"\rpending_phase\x18\f \x01(\x0e2\x12.lockstep.v1.PhaseR\fpendingPhase\x12#\n" +
 	"\rstill_drained\x18\r \x01(\bR\fstillDrained\x120\n" +
-	"\x06former\x18\x0e \x01(\v2\x18.lockstep.v1.RenderedRefR\x06former\"h\n" +
+	"\x06former\x18\x0e \x01(\v2\x18.lockstep.v1.RenderedRefR\x06former\x12\x18\n" +
+	"\aprocess\x18\x0f \x01(\tR\aprocess\"h\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\bR\asandbox\x12\x1f\n" +
 	"\vboot_loader\x18\x02 \x01(\tR\n" +
 	"bootLoader\x12\x1d\n" +
 	"\n" +
-	"os_backend\x18\x03 \x01(\tR\tosBackend\"\x8c\x04\n" +
+	"os_backend\x18\x03 \x01(\tR\tosBackend\"\xb3\x04\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x120\n" +
@@ -2147,7 +2201,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\fwatch_health\x18\v \x01(\bR\vwatchHealth\x12\x1f\n" +
 	"\vreport_plan\x18\f \x01(\bR\n" +
 	"reportPlan\x127\n" +
-	"\theartbeat\x18\r \x01(\v2\x19.google.protobuf.DurationR\theartbeat\"9\n" +
+	"\theartbeat\x18\r \x01(\v2\x19.google.protobuf.DurationR\theartbeat\x12%\n" +
+	"\x0ehealth_request\x18\x0e \x01(\x03R\rhealthRequest\"9\n" +
 	"\x06Reboot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vif_required\x18\x02 \x01(\bR\n" +
@@ -2156,7 +2211,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12%\n" +
 	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x1d\n" +
 	"\n" +
-	"skip_drain\x18\x03 \x01(\bR\tskipDrain\"\x8b\x03\n" +
+	"skip_drain\x18\x03 \x01(\bR\tskipDrain\"\xa9\x03\n" +
 	"\x0fAcknowledgement\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12(\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x120\n" +
@@ -2168,14 +2223,16 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\rstill_drained\x18\b \x01(\bR\fstillDrained\x12\x16\n" +
 	"\x06reboot\x18\t \x01(\tR\x06reboot\x12)\n" +
 	"\x04plan\x18\n" +
-	" \x01(\v2\x15.lockstep.v1.NodePlanR\x04plan\"\xcd\x01\n" +
+	" \x01(\v2\x15.lockstep.v1.NodePlanR\x04plan\x12\x1c\n" +
+	"\tpostponed\x18\v \x01(\bR\tpostponed\"\xf4\x01\n" +
 	"\x06Report\x12.\n" +
 	"\aproblem\x18\x01 \x01(\x0e2\x14.lockstep.v1.ProblemR\aproblem\x12\x16\n" +
 	"\x06config\x18\x02 \x01(\tR\x06config\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x18\n" +
 	"\adrifted\x18\x04 \x03(\tR\adrifted\x12\x1c\n" +
 	"\tunhealthy\x18\x05 \x01(\tR\tunhealthy\x12)\n" +
-	"\x04plan\x18\x06 \x01(\v2\x15.lockstep.v1.NodePlanR\x04plan\"\xfb\x01\n" +
+	"\x04plan\x18\x06 \x01(\v2\x15.lockstep.v1.NodePlanR\x04plan\x12%\n" +
+	"\x0ehealth_request\x18\a \x01(\x03R\rhealthRequest\"\xfb\x01\n" +
 	"\bNodePlan\x12\x16\n" +
 	"\x06config\x18\x01 \x01(\tR\x06config\x12%\n" +
 	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x18\n" +
@@ -2221,7 +2278,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\fPHASE_FAILED\x10\b\x12\x15\n" +
 	"\x11PHASE_ROLLED_BACK\x10\t\x12\x13\n" +
 	"\x0fPHASE_ABANDONED\x10\n" +
-	"*\xb1\x02\n" +
+	"*\xd5\x02\n" +
 	"\rFailureReason\x12\x1e\n" +
 	"\x1aFAILURE_REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FAILURE_REASON_DRAIN\x10\x01\x12\x18\n" +
@@ -2232,7 +2289,9 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x18FAILURE_REASON_UNHEALTHY\x10\x06\x12\x1e\n" +
 	"\x1aFAILURE_REASON_UNCONFIRMED\x10\a\x12\x1a\n" +
 	"\x16FAILURE_REASON_REFUSED\x10\b\x12\x1b\n" +
-	"\x17FAILURE_REASON_RELEASED\x10\t*\xf2\x01\n" +
+	"\x17FAILURE_REASON_RELEASED\x10\t\x12\"\n" +
+	"\x1eFAILURE_REASON_STILL_UNHEALTHY\x10\n" +
+	"*\xf2\x01\n" +
 	"\x11NodeChangeSubject\x12#\n" +
 	"\x1fNODE_CHANGE_SUBJECT_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18NODE_CHANGE_SUBJECT_PATH\x10\x01\x12\x1c\n" +
@@ -2245,14 +2304,16 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x1eNODE_CHANGE_EFFECT_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aNODE_CHANGE_EFFECT_CREATED\x10\x01\x12\x1e\n" +
 	"\x1aNODE_CHANGE_EFFECT_CHANGED\x10\x02\x12\x1e\n" +
-	"\x1aNODE_CHANGE_EFFECT_REMOVED\x10\x03*\xaa\x01\n" +
+	"\x1aNODE_CHANGE_EFFECT_REMOVED\x10\x03*\xd4\x01\n" +
 	"\aProblem\x12\x17\n" +
 	"\x13PROBLEM_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fPROBLEM_BLOCKED\x10\x01\x12\x19\n" +
 	"\x15PROBLEM_DRAIN_FAILING\x10\x02\x12\x1b\n" +
 	"\x17PROBLEM_UNDRAIN_FAILING\x10\x03\x12\x1c\n" +
 	"\x18PROBLEM_ROLLBACK_FAILING\x10\x04\x12\x1b\n" +
-	"\x17PROBLEM_NOT_HEALTHY_YET\x10\x052\x94\x01\n" +
+	"\x17PROBLEM_NOT_HEALTHY_YET\x10\x05\x12\x15\n" +
+	"\x11PROBLEM_POSTPONED\x10\x06\x12\x11\n" +
+	"\rPROBLEM_STUCK\x10\a2\x94\x01\n" +
 	"\vNodeService\x12;\n" +
 	"\x04Join\x12\x18.lockstep.v1.JoinRequest\x1a\x19.lockstep.v1.JoinResponse\x12H\n" +
 	"\aSession\x12\x1b.lockstep.v1.SessionRequest\x1a\x1c.lockstep.v1.SessionResponse(\x010\x01BAZ?github.com/lockstep-fleet/lockstep/proto/lockstep/v1;lockstepv1b\x06proto3"
