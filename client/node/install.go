@@ -20,15 +20,15 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
 	"github.com/lockstep-fleet/lockstep/internal/service"
 )
 
 const (
 	// enrolWithin is how long Install tries to reach a server.
 	enrolWithin = 20 * time.Second
-	ownUnit     = plan.UnitDir + "/" + service.Daemon
+	ownUnit     = disruption.UnitDir + "/" + service.Daemon
 )
 
 // Install joins this machine to a fleet, and has systemd run the calling program as its daemon, now and at every boot.

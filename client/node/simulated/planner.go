@@ -8,7 +8,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -35,7 +35,7 @@ func (p planner) Plan(_ context.Context, a *journal.Attempt, _ *pb.DisruptionPol
 		}
 	}
 	if next.Cost == pb.Cost_COST_RESTART || next.Cost == pb.Cost_COST_DRAIN {
-		next.Actions = []plan.Action{{Type: pb.ActionType_ACTION_TYPE_RESTART, Unit: "app.service"}}
+		next.Actions = []disruption.Action{{Type: pb.ActionType_ACTION_TYPE_RESTART, Unit: "app.service"}}
 	}
 	if config.OS != p.os {
 		next.OS = &change.Swap[host.Deployment]{Before: host.Deployment{Image: p.os}, After: host.Deployment{Image: config.OS}}

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -98,10 +98,10 @@ func (c *comparison) compareAccount(of entry, a, b account) {
 	// A node prices an account once, and as a login only if nothing else differs. The costlier of the two comes to the same.
 	name := of.kind + " " + of.name
 	if other != same {
-		c.price(d, change{Change: plan.Change{Kind: plan.Other, Name: name}, sure: other == differs})
+		c.price(d, change{Change: disruption.Change{Kind: disruption.Other, Name: name}, sure: other == differs})
 	}
 	if login != same {
-		c.price(d, change{Change: plan.Change{Kind: plan.Login, Name: name}, sure: login == differs})
+		c.price(d, change{Change: disruption.Change{Kind: disruption.Login, Name: name}, sure: login == differs})
 	}
 }
 

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -16,18 +16,18 @@ type route struct {
 
 // change is something that a node may find to differ, and then prices.
 type change struct {
-	plan.Change
+	disruption.Change
 	// sure means that it differs on every machine that is as its config left it.
 	sure  bool
 	drift bool
 }
 
 func (c change) certain(policy *pb.DisruptionPolicy) bool {
-	return c.sure && (c.Contents != nil || !plan.LooksInside(c.Change, policy))
+	return c.sure && (c.Contents != nil || !disruption.LooksInside(c.Change, policy))
 }
 
 func (c change) cost(policy *pb.DisruptionPolicy) pb.Cost {
-	return plan.Judge([]plan.Change{c.Change}, policy).Cost
+	return disruption.Judge([]disruption.Change{c.Change}, policy).Cost
 }
 
 func (c change) label() string {
@@ -96,7 +96,7 @@ func (c *comparison) price(d *pb.Difference, ch change) {
 	c.changes = append(c.changes, ch)
 	switch cost := ch.cost(policy); {
 	case cost > d.GetCost():
-		d.Cost, d.Rule, d.Uncertain = cost, plan.Explain(ch.Change, policy), !ch.certain(policy)
+		d.Cost, d.Rule, d.Uncertain = cost, disruption.Explain(ch.Change, policy), !ch.certain(policy)
 	case cost == d.GetCost() && ch.certain(policy):
 		d.Uncertain = false
 	}

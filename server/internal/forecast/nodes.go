@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -103,7 +103,7 @@ func (f *forecaster) frees(before, after *pb.PoolSpec) bool {
 }
 
 func sameOutcome(a, b *pb.Forecast) bool {
-	return a.GetCost() == b.GetCost() && plan.Spell(a.GetActions()) == plan.Spell(b.GetActions())
+	return a.GetCost() == b.GetCost() && disruption.Spell(a.GetActions()) == disruption.Spell(b.GetActions())
 }
 
 // price forecasts one node's way to a target. With repair, a node that has the target already still puts its drift right.
@@ -116,7 +116,7 @@ func (f *forecaster) price(n *node, target *side, repair bool, policy *pb.Disrup
 		}
 		side := f.running(ref)
 		if side == nil {
-			changes = append(changes, change{Change: plan.Change{Kind: plan.Other, Name: "a config that the server does not have"}})
+			changes = append(changes, change{Change: disruption.Change{Kind: disruption.Other, Name: "a config that the server does not have"}})
 			side = nothing
 		}
 		return f.compare(route{side, target, n.hasCore()})
@@ -146,21 +146,21 @@ func (f *forecaster) price(n *node, target *side, repair bool, policy *pb.Disrup
 func repairs(n *node) []change {
 	var changes []change
 	for _, path := range n.GetReport().GetDrifted() {
-		changes = append(changes, change{Change: plan.Change{Kind: plan.Path, Name: path}, drift: true})
+		changes = append(changes, change{Change: disruption.Change{Kind: disruption.Path, Name: path}, drift: true})
 	}
 	return changes
 }
 
 // judge sets a forecast's costs, and their reasons.
 func judge(out *pb.Forecast, changes []change, policy *pb.DisruptionPolicy) {
-	var all, sure []plan.Change
+	var all, sure []disruption.Change
 	for _, c := range changes {
 		if all = append(all, c.Change); c.certain(policy) {
 			sure = append(sure, c.Change)
 		}
 	}
-	most := plan.Judge(all, policy)
-	out.Cost, out.LeastCost = most.Cost, plan.Judge(sure, policy).Cost
+	most := disruption.Judge(all, policy)
+	out.Cost, out.LeastCost = most.Cost, disruption.Judge(sure, policy).Cost
 	for _, action := range most.Actions {
 		out.Actions = append(out.Actions, &pb.Action{Type: action.Type, Unit: action.Unit})
 	}
@@ -171,7 +171,7 @@ func judge(out *pb.Forecast, changes []change, policy *pb.DisruptionPolicy) {
 		if seen[name] || c.cost(policy) < most.Cost {
 			continue
 		}
-		rule := plan.Explain(c.Change, policy)
+		rule := disruption.Explain(c.Change, policy)
 		if causes[rule] == nil {
 			causes[rule] = &pb.Cause{Rule: rule}
 			out.Causes = append(out.Causes, causes[rule])

@@ -10,7 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -55,8 +55,8 @@ func (c *comparison) comparePaths() {
 			shown := c.diff(a.parts(), b.parts(), cmp.Or(secretPath(name, before), secretPath(name, after)))
 			d.Diff, d.Omitted = shown.hunks, shown.omitted
 		}
-		c.rewritten[plan.UnitOf(name)] = true
-		c.price(d, change{Change: plan.Change{Kind: plan.Path, Name: name, Contents: c.reader(a, b)}, sure: verdict == differs})
+		c.rewritten[disruption.UnitOf(name)] = true
+		c.price(d, change{Change: disruption.Change{Kind: disruption.Path, Name: name, Contents: c.reader(a, b)}, sure: verdict == differs})
 	}
 }
 
@@ -142,7 +142,7 @@ func (f *forecaster) read(parts []*pb.Blob) []byte {
 	return data
 }
 
-// reader is plan.Change.Contents, if the server has both sides whole and they are not too large.
+// reader is disruption.Change.Contents, if the server has both sides whole and they are not too large.
 func (c *comparison) reader(a, b wish) func() (before, after []byte, err error) {
 	if a.contents == nil || b.contents == nil || !local(a.parts()) || !local(b.parts()) || max(size(a.parts()), size(b.parts())) > maxFile {
 		return nil

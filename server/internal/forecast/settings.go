@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -22,10 +22,10 @@ func details(before, after map[string]string) []*pb.Detail {
 
 // rules spells each rule of a policy, by what it is for.
 func rules(policy *pb.DisruptionPolicy) map[string]string {
-	all := map[string]string{"SSH keys and passwords": plan.Spell(policy.GetSshKeys().GetActions())}
+	all := map[string]string{"SSH keys and passwords": disruption.Spell(policy.GetSshKeys().GetActions())}
 	for _, list := range [][]*pb.DisruptionRule{policy.GetFiles(), policy.GetUnits()} {
 		for _, rule := range list {
-			all[rule.GetMatch()] = plan.Spell(rule.GetActions())
+			all[rule.GetMatch()] = disruption.Spell(rule.GetActions())
 		}
 	}
 	return all

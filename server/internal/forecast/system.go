@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/internal/blob"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -49,7 +49,7 @@ func (c *comparison) compareOS() {
 		d.Config, d.Overrides = image.GetConfig(), image.GetOverrides()
 	}
 	if verdict != same {
-		c.price(d, change{Change: plan.Change{Kind: plan.Other, Name: "the OS"}, sure: verdict == differs})
+		c.price(d, change{Change: disruption.Change{Kind: disruption.Other, Name: "the OS"}, sure: verdict == differs})
 	}
 }
 
@@ -87,7 +87,7 @@ func (c *comparison) compareKernel() {
 		key, _, _ := strings.Cut(old, "=")
 		return !slices.Contains(after, old) && slices.ContainsFunc(after, func(other string) bool { return strings.HasPrefix(other, key+"=") })
 	})
-	c.price(d, change{Change: plan.Change{Kind: plan.Other, Name: "kernel arguments"}, sure: replaced})
+	c.price(d, change{Change: disruption.Change{Kind: disruption.Other, Name: "kernel arguments"}, sure: replaced})
 }
 
 // compareRest covers what changes nothing on a running machine.

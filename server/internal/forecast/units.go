@@ -4,7 +4,7 @@ import (
 	"regexp"
 	"strconv"
 
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -24,7 +24,7 @@ func (c *comparison) compareUnits() {
 		detail(d, "enabled", enabled(a), enabled(b))
 		detail(d, "mask", mask(a), mask(b))
 		if verdict != same {
-			c.price(d, change{Change: plan.Change{Kind: plan.Enablement, Name: name}, sure: verdict == differs})
+			c.price(d, change{Change: disruption.Change{Kind: disruption.Enablement, Name: name}, sure: verdict == differs})
 		}
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -51,7 +51,7 @@ func (w wish) parts() []*pb.Blob {
 func wishes(spec *pb.MachineSpec) map[string]wish {
 	all := map[string]wish{}
 	for _, u := range spec.GetUnits() {
-		path, of := plan.UnitDir+"/"+u.GetName(), entry{"unit", u.GetName()}
+		path, of := disruption.UnitDir+"/"+u.GetName(), entry{"unit", u.GetName()}
 		switch {
 		case u.GetMask():
 			all[path] = wish{entry: of, shape: symlink, target: "/dev/null", user: root, group: root}

@@ -16,8 +16,8 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
 	"github.com/lockstep-fleet/lockstep/internal/canonical"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/firstboot"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
 	"github.com/lockstep-fleet/lockstep/internal/service"
 )
 
@@ -125,7 +125,7 @@ func (b *builder) daemonUnit(contents string) error {
 	if util.IsTrue(u.Mask) || util.IsFalse(u.Enabled) {
 		return refusal{http.StatusConflict, "the pool's config masks or disables " + service.Daemon + ", so the machine would never join"}
 	}
-	if u.Enabled = new(true); u.Contents == nil && !b.names(path.Join(plan.UnitDir, service.Daemon)) {
+	if u.Enabled = new(true); u.Contents == nil && !b.names(path.Join(disruption.UnitDir, service.Daemon)) {
 		u.Contents = &contents
 	}
 	return nil

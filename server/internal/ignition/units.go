@@ -9,7 +9,7 @@ import (
 	"github.com/coreos/ignition/v2/config/util"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -34,8 +34,8 @@ func (b *builder) units(units []*pb.Unit) {
 func (b *builder) linkUnits() {
 	for _, u := range b.cfg.Systemd.Units {
 		for _, dir := range wantedIn(u) {
-			if link := path.Join(plan.UnitDir, dir, u.Name); !b.names(link) {
-				b.cfg.Storage.Links = append(b.cfg.Storage.Links, symlink(link, path.Join(plan.UnitDir, u.Name)))
+			if link := path.Join(disruption.UnitDir, dir, u.Name); !b.names(link) {
+				b.cfg.Storage.Links = append(b.cfg.Storage.Links, symlink(link, path.Join(disruption.UnitDir, u.Name)))
 			}
 		}
 	}

@@ -3,7 +3,7 @@ package session
 import (
 	"cmp"
 
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -59,7 +59,7 @@ func lasting(r *pb.Report) *pb.Report {
 func withPlan(r *pb.Report, p *pb.NodePlan) *pb.Report {
 	if p != nil {
 		r = cmp.Or(r, &pb.Report{})
-		r.Plan = plan.Bounded(p)
+		r.Plan = disruption.Bounded(p)
 	}
 	return r
 }

@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
@@ -36,7 +36,7 @@ type Head struct {
 
 // NewHead prepares a catalog for use.
 func NewHead(number int32, catalog *record.Catalog) (*Head, error) {
-	h := &Head{Number: number, Catalog: catalog, Pools: map[string]*record.Pool{}, Disruption: plan.WithDefaults(catalog.GetDisruption())}
+	h := &Head{Number: number, Catalog: catalog, Pools: map[string]*record.Pool{}, Disruption: disruption.WithDefaults(catalog.GetDisruption())}
 	h.windows = map[string][]rollout.Window{}
 	for _, pool := range catalog.GetPools() {
 		selector, err := Selector(pool.GetSpec().GetNodeSelector())

@@ -11,7 +11,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/accounts/passwd"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -152,19 +152,19 @@ func same(setting host.Setting, a, b string) bool {
 }
 
 func (p *planner) changeAccount(account host.Account, now, want, onCreation host.Settings, keysAstray bool) {
-	c, kind := AccountChange{account, Swap[host.Settings]{now, want}}, plan.Other
+	c, kind := AccountChange{account, Swap[host.Settings]{now, want}}, disruption.Other
 	switch {
 	case now == nil && want == nil:
 		return
 	case now == nil:
 		maps.Copy(c.After, onCreation)
 	case want != nil:
-		c.Swap, kind = Swap[host.Settings]{host.Settings{}, host.Settings{}}, plan.Login
+		c.Swap, kind = Swap[host.Settings]{host.Settings{}, host.Settings{}}, disruption.Login
 		for setting, value := range want {
 			if !same(setting, now[setting], value) || setting == host.Keys && keysAstray {
 				c.Before[setting], c.After[setting] = now[setting], value
 				if account.Group || setting != host.Keys && setting != host.PasswordHash {
-					kind = plan.Other
+					kind = disruption.Other
 				}
 			}
 		}

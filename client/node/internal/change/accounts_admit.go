@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 )
 
 // admitAccounts asks the host about every account that changes, and every user whose keys sshd must go on reading.
@@ -54,7 +54,7 @@ func (p *planner) admitAccounts(ctx context.Context) error {
 // The host then knows of keys that came with the first boot and can move them, and the update fails if they stop working.
 func (p *planner) watchKeys() {
 	if !slices.ContainsFunc(p.Paths, func(c PathChange) bool { return strings.HasPrefix(c.Path, host.SSHDir+"/") }) &&
-		!slices.ContainsFunc(p.priced, func(c plan.Change) bool { return c.Kind == plan.Other }) {
+		!slices.ContainsFunc(p.priced, func(c disruption.Change) bool { return c.Kind == disruption.Other }) {
 		return
 	}
 	for _, key := range slices.Sorted(maps.Keys(p.wanted)) {

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 )
 
 // Inspector finds what has changed under Lockstep. It changes nothing, and reads a file only if that may have changed.
@@ -46,7 +46,7 @@ func (i *Inspector) Drifted(ctx context.Context) ([]string, error) {
 		}
 	}
 	for _, name := range i.driftedUnits(ctx) {
-		drifted[plan.UnitDir+"/"+name] = true
+		drifted[disruption.UnitDir+"/"+name] = true
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -60,11 +60,11 @@ func (i *Inspector) driftedUnits(ctx context.Context) []string {
 	if len(i.Ledger.Units) == 0 {
 		return nil
 	}
-	names, err := i.Machine.Files.List(plan.UnitDir)
+	names, err := i.Machine.Files.List(disruption.UnitDir)
 	stamps, certain := []host.Stamp{}, err == nil
 	for _, name := range append(names, "") {
 		if ext := path.Ext(name); name == "" || ext == ".wants" || ext == ".requires" || ext == ".upholds" {
-			stamp, settled := i.Machine.Files.Stamp(path.Join(plan.UnitDir, name))
+			stamp, settled := i.Machine.Files.Stamp(path.Join(disruption.UnitDir, name))
 			stamps, certain = append(stamps, stamp), certain && settled
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/service"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -54,7 +54,7 @@ func (s *seeder) seedPath(ctx context.Context, w wish) error {
 	}
 	// Ignition removes nothing but a mask. And the daemon must outlast a config that gave it its unit or its binary.
 	if s.Ledger.Paths[final].Name != "" || w.info.Kind == host.Absent && !w.unmask ||
-		w.name == service.Executable || w.name == path.Join(plan.UnitDir, service.Daemon) {
+		w.name == service.Executable || w.name == path.Join(disruption.UnitDir, service.Daemon) {
 		return nil
 	}
 	original := OriginalPath{Name: w.name, Shared: w.info.Kind == host.File && w.contents == nil && len(w.appends) == 0}

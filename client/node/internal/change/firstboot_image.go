@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 )
 
 const (
@@ -94,7 +94,7 @@ func (m Machine) packagedPaths() (map[string]bool, error) {
 func (i image) find(final string) (pristine string, lacked bool, err error) {
 	// dpkg lists /lib/x for what a merged /usr has as /usr/lib/x.
 	lacked = i.packaged != nil && !i.packaged[final] && !i.packaged[strings.TrimPrefix(final, "/usr")] ||
-		i.packaged == nil && strings.HasPrefix(final, plan.UnitDir+"/") // An OS has its units under /usr.
+		i.packaged == nil && strings.HasPrefix(final, disruption.UnitDir+"/") // An OS has its units under /usr.
 	for dir, copies := range i.copies {
 		if !within(final, dir) {
 			continue

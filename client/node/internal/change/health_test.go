@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -81,7 +81,7 @@ func (s flaky) DaemonReload(context.Context) error           { return s.call("da
 func (s flaky) Restart(_ context.Context, name string) error { return s.call(name) }
 
 func TestARollbackRepeatsOnlyWhatHasNotWorked(t *testing.T) {
-	back := (&Plan{Actions: []plan.Action{
+	back := (&Plan{Actions: []disruption.Action{
 		{Type: pb.ActionType_ACTION_TYPE_DAEMON_RELOAD},
 		{Type: pb.ActionType_ACTION_TYPE_RESTART, Unit: "a"},
 		{Type: pb.ActionType_ACTION_TYPE_RESTART, Unit: "b"},
@@ -94,7 +94,7 @@ func TestARollbackRepeatsOnlyWhatHasNotWorked(t *testing.T) {
 		{map[string]int{"b": 2}, "[daemon-reload a b b b]"},
 		{map[string]int{"daemon-reload": 2}, "[daemon-reload a b daemon-reload daemon-reload a b]"},
 	} {
-		r, done := newRig(t), map[plan.Action]bool{}
+		r, done := newRig(t), map[disruption.Action]bool{}
 		var calls []string
 		r.Systemd = flaky{r.Systemd, c.failures, &calls}
 		for try := range 3 {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 )
 
 // Kernel is what Lockstep has done to the kernel's command line.
@@ -42,7 +42,7 @@ func (p *planner) planKernel(ctx context.Context) error {
 	var next []string
 	if next, p.Ledger.Kernel = p.old.Kernel.next(booted, want, absent); !slices.Equal(next, booted) {
 		p.Kernel = &KernelChange{Swap[[]string]{booted, next}, Swap[Kernel]{p.old.Kernel, p.Ledger.Kernel}}
-		p.price(plan.Other, pricedKernel)
+		p.price(disruption.Other, pricedKernel)
 	}
 	return nil
 }

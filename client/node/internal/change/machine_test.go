@@ -14,7 +14,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer"
 )
@@ -77,7 +77,7 @@ func (r *rig) plan(sections string) (*Plan, error) {
 		_, err := r.Blobs.Put(func(w io.Writer) error { _, err := w.Write(data); return err })
 		r.must(err)
 	}
-	return r.Plan(r.t.Context(), r.ledger, rendered.Spec, plan.DefaultPolicy())
+	return r.Plan(r.t.Context(), r.ledger, rendered.Spec, disruption.DefaultPolicy())
 }
 
 // take moves the machine to a config. On the way it checks what must hold of every plan: planning changes nothing, the

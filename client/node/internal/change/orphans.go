@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 )
 
 // startable are the kinds of unit that a file can bring. Other files in systemd's directories are not units.
@@ -75,7 +75,7 @@ func (m Machine) reread(ctx context.Context, p *Plan) error {
 			if err := m.revive(ctx, name); err != nil {
 				return err
 			}
-		case !slices.ContainsFunc(p.Actions, func(a plan.Action) bool { return a.Unit == name }): // Or else it has its turn.
+		case !slices.ContainsFunc(p.Actions, func(a disruption.Action) bool { return a.Unit == name }): // Or else it has its turn.
 			left = append(left, name)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 )
 
 // OriginalPath is what a path held before Lockstep first wrote it.
@@ -77,7 +77,7 @@ func (p *planner) planPaths(ctx context.Context) error {
 	slices.SortFunc(p.Paths, func(a, b PathChange) int { return cmp.Compare(a.Path, b.Path) })
 	for _, c := range p.Paths {
 		if c.Name != "" && (c.Before != c.After || p.OS == nil) {
-			p.priced = append(p.priced, plan.Change{Kind: plan.Path, Name: c.Name, Contents: func() (before, after []byte, err error) {
+			p.priced = append(p.priced, disruption.Change{Kind: disruption.Path, Name: c.Name, Contents: func() (before, after []byte, err error) {
 				if before, err = p.settings(ctx, c.Before.Digest); err == nil {
 					after, err = p.settings(ctx, c.After.Digest)
 				}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -44,9 +44,9 @@ type Plan struct {
 	Kernel   *KernelChange          `json:"kernel,omitempty"`
 	OS       *Swap[host.Deployment] `json:"os,omitempty"`
 
-	Cost    pb.Cost       `json:"cost"`
-	Actions []plan.Action `json:"actions,omitempty"`
-	Why     string        `json:"why"`
+	Cost    pb.Cost             `json:"cost"`
+	Actions []disruption.Action `json:"actions,omitempty"`
+	Why     string              `json:"why"`
 	// RestartsDaemon means that the plan changes the daemon's own service, which is then not among the actions.
 	RestartsDaemon bool `json:"restartsDaemon,omitempty"`
 	// DaemonEnabled means that it was enabled, and so must be afterwards.
@@ -69,7 +69,7 @@ type Plan struct {
 
 	undo bool
 	// priced is what the cost was judged from. A plan that was stored no longer has it.
-	priced []plan.Change
+	priced []disruption.Change
 }
 
 // Machine is a host and the daemon's blobs.
@@ -91,7 +91,7 @@ func (m Machine) Plan(ctx context.Context, ledger *Ledger, spec *pb.MachineSpec,
 			return nil, err
 		}
 	}
-	verdict := plan.Judge(p.priced, policy)
+	verdict := disruption.Judge(p.priced, policy)
 	p.Cost, p.Actions, p.Why = verdict.Cost, verdict.Actions, verdict.Why
 	if err := p.planServices(ctx); err != nil {
 		return nil, err
@@ -123,8 +123,8 @@ const (
 	pricedKernel = "kernel arguments"
 )
 
-func (p *planner) price(kind plan.Kind, name string) {
-	p.priced = append(p.priced, plan.Change{Kind: kind, Name: name})
+func (p *planner) price(kind disruption.Kind, name string) {
+	p.priced = append(p.priced, disruption.Change{Kind: kind, Name: name})
 }
 
 // checkText refuses to touch what could not be put back: plans and ledgers are JSON, which holds only UTF-8.

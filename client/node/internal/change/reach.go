@@ -11,7 +11,7 @@ import (
 	unitfile "github.com/coreos/go-systemd/v22/unit"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -65,7 +65,7 @@ type reach struct {
 	idle bool
 }
 
-func (m Machine) reach(ctx context.Context, p *Plan, action plan.Action) (r reach, err error) {
+func (m Machine) reach(ctx context.Context, p *Plan, action disruption.Action) (r reach, err error) {
 	all := unitsByName{}
 	follow := func(next func(string, host.Unit) []string, from ...string) (found unitsByName) {
 		if err == nil {

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -28,10 +28,10 @@ func (p *Plan) filesOf(unit string) (files []PathChange) {
 	return files
 }
 
-// unitOf is plan.UnitOf for every directory that systemd reads.
+// unitOf is disruption.UnitOf for every directory that systemd reads.
 func unitOf(c PathChange) string {
 	if _, rest, ok := strings.Cut(c.Name, "/systemd/system/"); ok && c.Before != c.After {
-		return plan.UnitOf(plan.UnitDir + "/" + rest)
+		return disruption.UnitOf(disruption.UnitDir + "/" + rest)
 	}
 	return ""
 }
@@ -39,7 +39,7 @@ func unitOf(c PathChange) string {
 // planServices settles what follows the switch, once the cost is known.
 func (p *planner) planServices(ctx context.Context) error {
 	if d := p.Daemon; d != nil {
-		own := func(a plan.Action) bool { return a.Unit == d.Unit }
+		own := func(a disruption.Action) bool { return a.Unit == d.Unit }
 		p.RestartsDaemon = p.rewrites(d.Unit) || slices.ContainsFunc(p.Actions, own) ||
 			slices.ContainsFunc(p.Units, func(c UnitChange) bool { return c.Name == d.Unit }) ||
 			slices.ContainsFunc(p.Paths, func(c PathChange) bool { return c.Path == d.Executable })
@@ -58,8 +58,8 @@ func (p *planner) planServices(ctx context.Context) error {
 		case err != nil:
 			return about("unit "+action.Unit, err)
 		case state != host.Missing:
-		case plan.InDefaults(action.Unit): // They are written for OpenShift's machines.
-			p.Actions = slices.DeleteFunc(p.Actions, func(a plan.Action) bool { return a == action })
+		case disruption.InDefaults(action.Unit): // They are written for OpenShift's machines.
+			p.Actions = slices.DeleteFunc(p.Actions, func(a disruption.Action) bool { return a == action })
 			p.note(action.Unit + " is not on this machine, and is passed over")
 		default:
 			return fmt.Errorf("the disruption policy names %s, which is not on this machine; correct the name, or install it", action.Unit)
@@ -80,10 +80,10 @@ func (p *planner) planServices(ctx context.Context) error {
 
 // Activate runs the reloads and restarts of a plan that needs no reboot. It passes over those that are done, and adds those
 // that work: one that keeps failing is no reason to repeat the others.
-func (m Machine) Activate(ctx context.Context, p *Plan, done map[plan.Action]bool) error {
-	actions, daemonReload := p.Actions, plan.Action{Type: pb.ActionType_ACTION_TYPE_DAEMON_RELOAD}
+func (m Machine) Activate(ctx context.Context, p *Plan, done map[disruption.Action]bool) error {
+	actions, daemonReload := p.Actions, disruption.Action{Type: pb.ActionType_ACTION_TYPE_DAEMON_RELOAD}
 	if len(p.Units) > 0 || slices.ContainsFunc(p.Paths, func(c PathChange) bool { return unitOf(c) != "" }) {
-		actions = append([]plan.Action{daemonReload}, slices.DeleteFunc(slices.Clone(actions), func(a plan.Action) bool { return a == daemonReload })...)
+		actions = append([]disruption.Action{daemonReload}, slices.DeleteFunc(slices.Clone(actions), func(a disruption.Action) bool { return a == daemonReload })...)
 	}
 	var tasks []func() error
 	for i, action := range actions {
@@ -104,7 +104,7 @@ func (m Machine) Activate(ctx context.Context, p *Plan, done map[plan.Action]boo
 	return p.run(ctx, append(tasks, func() error { return m.stopRemoved(ctx, p) }))
 }
 
-func (m Machine) act(ctx context.Context, p *Plan, action plan.Action) error {
+func (m Machine) act(ctx context.Context, p *Plan, action disruption.Action) error {
 	if action.Type == pb.ActionType_ACTION_TYPE_DAEMON_RELOAD {
 		return m.reread(ctx, p)
 	}

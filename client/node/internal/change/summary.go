@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -21,13 +21,13 @@ const (
 // differs, and quotes no contents, digests or settings of accounts.
 func (p *Plan) Summary(config string, policy *pb.DisruptionPolicy) *pb.NodePlan {
 	out := &pb.NodePlan{Config: config, Cost: p.Cost, Message: p.Why}
-	priced := map[string]plan.Change{}
+	priced := map[string]disruption.Change{}
 	for _, c := range p.priced {
 		priced[c.Name] = c
 	}
 	add := func(name string, c *pb.NodeChange) {
 		if c.Cost = pb.Cost_COST_WRITE; name != "" {
-			c.Cost, c.Rule = plan.PriceAlone(priced[name], policy)
+			c.Cost, c.Rule = disruption.PriceAlone(priced[name], policy)
 		}
 		out.Changes = append(out.Changes, c)
 	}
@@ -69,7 +69,7 @@ func (p *Plan) Summary(config string, policy *pb.DisruptionPolicy) *pb.NodePlan 
 	if p.RestartsDaemon && p.Cost < pb.Cost_COST_REBOOT {
 		out.Message += "; the daemon restarts itself"
 	}
-	return plan.Bounded(out)
+	return disruption.Bounded(out)
 }
 
 func (c PathChange) summary() *pb.NodeChange {

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -47,7 +47,7 @@ func (p *planner) planOS(ctx context.Context) error {
 	want.Extensions = slices.Compact(slices.Sorted(slices.Values(slices.Concat(want.Extensions, named.Extensions))))
 	if !want.Equal(booted) {
 		p.OS = &Swap[host.Deployment]{booted, want}
-		p.price(plan.Other, pricedOS)
+		p.price(disruption.Other, pricedOS)
 	}
 	return p.checkUpdaters(ctx)
 }

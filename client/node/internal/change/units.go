@@ -11,7 +11,7 @@ import (
 	unitfile "github.com/coreos/go-systemd/v22/unit"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -97,7 +97,7 @@ func (p *planner) planUnit(name string, unit *pb.Unit, state host.Enablement, re
 	change := func(c UnitChange, priced bool) {
 		c.Relink = relink
 		if p.Units = append(p.Units, c); priced {
-			p.price(plan.Enablement, name)
+			p.price(disruption.Enablement, name)
 		}
 	}
 	open := unit != nil && !set && !unit.GetMask()

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -46,7 +46,7 @@ func wishes(spec *pb.MachineSpec) []wish {
 	}
 	unitFile := host.Info{Kind: host.File, Mode: 0o644}
 	for _, u := range spec.GetUnits() {
-		name := plan.UnitDir + "/" + u.GetName()
+		name := disruption.UnitDir + "/" + u.GetName()
 		switch {
 		case u.GetMask():
 			all = append(all, wish{name: name, info: host.Info{Kind: host.Symlink, Target: devNull}})

@@ -12,7 +12,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -51,7 +51,7 @@ func (d *Disk) Preview(ctx context.Context, a journal.Attempt, policy *pb.Disrup
 		return nil
 	}
 	if err != nil {
-		summary = plan.Bounded(&pb.NodePlan{Config: a.Target.Name, Obstacle: err.Error()})
+		summary = disruption.Bounded(&pb.NodePlan{Config: a.Target.Name, Obstacle: err.Error()})
 	} else if slices.Sort(paths); !slices.Equal(slices.Compact(paths), slices.Sorted(maps.Keys(stamps))) {
 		stamps, _ = d.stamps(paths)
 		settled = false // These come after the plan.
@@ -73,15 +73,15 @@ func (d *Disk) preview(ctx context.Context, a journal.Attempt, policy *pb.Disrup
 	if err != nil {
 		return nil, nil, err
 	}
-	paths := slices.AppendSeq([]string{"/etc/passwd", "/etc/group", "/etc/shadow", plan.UnitDir, rebootRequired}, maps.Keys(p.Ledger.Paths))
+	paths := slices.AppendSeq([]string{"/etc/passwd", "/etc/group", "/etc/shadow", disruption.UnitDir, rebootRequired}, maps.Keys(p.Ledger.Paths))
 	s, _ := d.Journal.Read()
 	if old, err := d.ledger(ctx, s); err == nil {
 		paths = slices.AppendSeq(paths, maps.Keys(old.Paths))
 	}
-	names, _ := m.Files.List(plan.UnitDir)
+	names, _ := m.Files.List(disruption.UnitDir)
 	for _, name := range names {
 		if strings.HasSuffix(name, ".wants") || strings.HasSuffix(name, ".requires") {
-			paths = append(paths, path.Join(plan.UnitDir, name))
+			paths = append(paths, path.Join(disruption.UnitDir, name))
 		}
 	}
 	return p.Summary(a.Target.Name, policy), paths, nil

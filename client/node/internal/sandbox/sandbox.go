@@ -16,7 +16,7 @@ import (
 	"path/filepath"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 )
 
 const (
@@ -54,7 +54,7 @@ func Open(root string) (host.Host, error) {
 }
 
 func (s sandbox) furnish() error {
-	for _, dir := range []string{stateDir, plan.UnitDir, path.Dir(logFile)} {
+	for _, dir := range []string{stateDir, disruption.UnitDir, path.Dir(logFile)} {
 		if err := s.mkdirAll(dir); err != nil {
 			return err
 		}

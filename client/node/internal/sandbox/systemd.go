@@ -9,7 +9,7 @@ import (
 	"github.com/coreos/go-systemd/v22/unit"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 )
 
 // vendorDir is where the sandbox pretends that every unit without a file is shipped, wanted by multi-user.target.
@@ -26,12 +26,12 @@ func (s systemd) install(name string) (file string, links []string, err error) {
 	}
 	file, text := path.Join(vendorDir, names[len(names)-1]), "[Install]\nWantedBy=multi-user.target\n"
 	for _, candidate := range names {
-		own, err := s.read(path.Join(plan.UnitDir, candidate))
+		own, err := s.read(path.Join(disruption.UnitDir, candidate))
 		if err != nil {
 			return "", nil, err
 		}
 		if own != "" {
-			file, text = path.Join(plan.UnitDir, candidate), own
+			file, text = path.Join(disruption.UnitDir, candidate), own
 			break
 		}
 	}
@@ -51,7 +51,7 @@ func (s systemd) install(name string) (file string, links []string, err error) {
 	}
 	for _, dir := range dirs {
 		if !strings.Contains(dir+name, "/") && (!templated || instance != "") {
-			links = append(links, path.Join(plan.UnitDir, dir, name))
+			links = append(links, path.Join(disruption.UnitDir, dir, name))
 		}
 	}
 	return file, links, err
@@ -61,7 +61,7 @@ func (s systemd) install(name string) (file string, links []string, err error) {
 func (s systemd) links(name string) ([]string, error) {
 	prefix, suffix, _ := strings.Cut(name, "@")
 	template := strings.HasPrefix(suffix, ".") && suffix == path.Ext(name)
-	dirs, err := s.files.List(plan.UnitDir)
+	dirs, err := s.files.List(disruption.UnitDir)
 	if err != nil {
 		return nil, err
 	}
@@ -70,13 +70,13 @@ func (s systemd) links(name string) ([]string, error) {
 		if ext := path.Ext(dir); ext != ".wants" && ext != ".requires" {
 			continue
 		}
-		links, err := s.files.List(path.Join(plan.UnitDir, dir))
+		links, err := s.files.List(path.Join(disruption.UnitDir, dir))
 		if err != nil {
 			return nil, err
 		}
 		for _, link := range links {
 			if link == name || template && strings.HasPrefix(link, prefix+"@") && strings.HasSuffix(link, suffix) {
-				found = append(found, path.Join(plan.UnitDir, dir, link))
+				found = append(found, path.Join(disruption.UnitDir, dir, link))
 			}
 		}
 	}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -78,7 +78,7 @@ func (u *Updater) putBack(ctx context.Context, back *change.Plan) error {
 func (u *Updater) restoreActivate(ctx context.Context, a journal.Attempt) error {
 	var message string
 	err := u.within(ctx, a, healthTimeout, func(ctx context.Context) error {
-		done := map[plan.Action]bool{}
+		done := map[disruption.Action]bool{}
 		return u.undoing(ctx, a, func(back *change.Plan) error {
 			return cmp.Or(u.Machine.Activate(ctx, back, done), u.Machine.Revive(ctx, back, u.patience(a)))
 		})

@@ -12,8 +12,8 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -157,7 +157,7 @@ func (u *Updater) switchOver(ctx context.Context, a journal.Attempt) error {
 func (u *Updater) activate(ctx context.Context, a journal.Attempt) error {
 	p, err := u.Planner.Stored(ctx, a)
 	if err == nil {
-		err = u.within(ctx, a, healthTimeout, func(ctx context.Context) error { return u.Machine.Activate(ctx, p, map[plan.Action]bool{}) })
+		err = u.within(ctx, a, healthTimeout, func(ctx context.Context) error { return u.Machine.Activate(ctx, p, map[disruption.Action]bool{}) })
 	}
 	if err != nil {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_SWITCH, err)

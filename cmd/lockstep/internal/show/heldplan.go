@@ -6,7 +6,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -31,7 +31,7 @@ func heldPlan(w io.Writer, n *pb.Node) {
 	changes := Table{Header: []string{"CHANGE", "KIND", "NAME", "COST", "RULE", "DETAIL"}}
 	for _, c := range p.GetChanges() {
 		changes.add(c.GetName(), enumWords(c.GetEffect(), "NODE_CHANGE_EFFECT_"), enumWords(c.GetSubject(), "NODE_CHANGE_SUBJECT_"),
-			c.GetName(), plan.CostName(c.GetCost()), cmp.Or(c.GetRule(), "no rule"), c.GetDetail())
+			c.GetName(), disruption.CostName(c.GetCost()), cmp.Or(c.GetRule(), "no rule"), c.GetDetail())
 	}
 	(&Columns{Indent: "  "}).Write(w, changes)
 	if p.GetOmitted() > 0 {

@@ -5,8 +5,8 @@ import (
 	"io"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -48,7 +48,7 @@ func Nodes(nodes []*pb.Node, wide bool, now time.Time) Table {
 	for _, n := range nodes {
 		cells := []string{n.GetName(), n.GetPool(), NodeState(n), phase.Name(n.GetPhase()), age(n.GetPhaseTime(), now)}
 		if wide {
-			cells = append(cells, yesNo(n.GetConnected()), plan.CostName(n.GetCost()), n.GetCurrent(), n.GetTarget(),
+			cells = append(cells, yesNo(n.GetConnected()), disruption.CostName(n.GetCost()), n.GetCurrent(), n.GetTarget(),
 				n.GetVersion(), Labels(n.GetLabels()))
 		}
 		t.add(n.GetName(), append(cells, n.GetMessage())...)
@@ -85,7 +85,7 @@ func Node(w io.Writer, n *pb.Node, now time.Time) {
 		[2]string{"Target", cmp.Or(n.GetTarget(), none)},
 		[2]string{"Phase", phase.Name(n.GetPhase())},
 		[2]string{"Since", moment(n.GetPhaseTime(), now)},
-		[2]string{"Cost", plan.CostName(n.GetCost())},
+		[2]string{"Cost", disruption.CostName(n.GetCost())},
 		[2]string{"Slot in", n.GetSlotPool()},
 		[2]string{"Held by", n.GetHeldBy()},
 		[2]string{"Rolling reboot", reboot},

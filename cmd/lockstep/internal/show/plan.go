@@ -8,7 +8,7 @@ import (
 
 	"github.com/charmbracelet/x/ansi"
 
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -156,7 +156,7 @@ func (t planText) forecast(p *pb.PoolPlan, f *pb.Forecast) {
 		t.line(4, t.paint(plain, "for "+text.Some(cause.GetChanges(), few, ", ")), t.paint(faint, "("+cause.GetRule()+")"))
 	}
 	if len(f.GetActions()) > 0 {
-		t.line(4, t.paint(plain, "runs: "+plan.Spell(f.GetActions())))
+		t.line(4, t.paint(plain, "runs: "+disruption.Spell(f.GetActions())))
 	}
 	for _, doubt := range f.GetDoubts() {
 		t.line(4, t.paint(faint, "it may be less: "+doubt))

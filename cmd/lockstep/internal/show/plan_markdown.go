@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -171,7 +171,7 @@ func (m *planMarkdown) forecast(p *pb.PoolPlan, f *pb.Forecast) string {
 		lines = append(lines, "for "+quoter(code).list(cause.GetChanges(), few)+" ("+prose(cause.GetRule())+")")
 	}
 	if len(f.GetActions()) > 0 {
-		lines = append(lines, "runs: "+prose(plan.Spell(f.GetActions())))
+		lines = append(lines, "runs: "+prose(disruption.Spell(f.GetActions())))
 	}
 	for _, doubt := range f.GetDoubts() {
 		lines = append(lines, "it may be less: "+prose(doubt))

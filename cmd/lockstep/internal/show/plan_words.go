@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -141,9 +141,9 @@ func price(d *pb.Difference) string {
 	case d.GetCost() <= pb.Cost_COST_UNCHANGED:
 		return "no cost"
 	case d.GetUncertain():
-		return plan.CostName(d.GetCost()) + " at most"
+		return disruption.CostName(d.GetCost()) + " at most"
 	}
-	return plan.CostName(d.GetCost())
+	return disruption.CostName(d.GetCost())
 }
 
 // outcome is what a group of nodes would do: "3 nodes would reload, at most".

@@ -18,7 +18,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/systemd"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/service"
 )
 
@@ -86,7 +86,7 @@ func (g Guard) Arm(ctx context.Context) error {
 	}
 	stale := false
 	for name, text := range units {
-		path := filepath.Join(plan.UnitDir, name)
+		path := filepath.Join(disruption.UnitDir, name)
 		if old, _ := os.ReadFile(path); string(old) != text {
 			if err := errors.Join(disk.Write(path, []byte(text), 0o644), tool.Relabel(ctx, path)); err != nil {
 				return err
@@ -155,7 +155,7 @@ func (g Guard) Disarm(ctx context.Context) error {
 func (g Guard) Remove(ctx context.Context) error {
 	err := g.Disarm(ctx)
 	for name := range units {
-		if path := filepath.Join(plan.UnitDir, name); err == nil {
+		if path := filepath.Join(disruption.UnitDir, name); err == nil {
 			if _, missing := os.Lstat(path); missing == nil {
 				err = errors.Join(g.Systemd.Disable(ctx, name), os.Remove(path))
 			}

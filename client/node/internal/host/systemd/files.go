@@ -8,7 +8,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
-	"github.com/lockstep-fleet/lockstep/internal/plan"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 )
 
 // Manager implements host.Systemd.
@@ -81,7 +81,7 @@ func flush(changes []linkChange) error {
 			return err
 		}
 	}
-	return disk.SyncDir(plan.UnitDir)
+	return disk.SyncDir(disruption.UnitDir)
 }
 
 // DaemonReload returns when the reload is over.

@@ -1,5 +1,5 @@
-// Package plan says what a set of changes costs under a disruption policy. It does no I/O.
-package plan
+// Package disruption says what a set of changes costs under a disruption policy. It does no I/O.
+package disruption
 
 import (
 	"fmt"

@@ -1,4 +1,4 @@
-package plan
+package disruption
 
 import (
 	"slices"
