@@ -3,13 +3,10 @@ package rig
 import (
 	"bytes"
 	"errors"
-	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -139,21 +136,4 @@ func (p *Process) Terminate(limit time.Duration) {
 func (p *Process) AwaitLog(says string) {
 	p.t.Helper()
 	Eventually(p.t, p.binary+" logs "+says, func() bool { return strings.Contains(Read(p.Log), says) })
-}
-
-var hosts struct {
-	sync.Mutex
-	used int
-}
-
-// FreeAddress returns a loopback address that stays free while a server is down: its host is used for nothing else.
-func FreeAddress(t testing.TB) string {
-	hosts.Lock()
-	hosts.used++
-	host := fmt.Sprintf("127.%d.%d.%d", 1+os.Getpid()%250, hosts.used/250, 1+hosts.used%250)
-	hosts.Unlock()
-	l, err := net.Listen("tcp", host+":0")
-	Must(t, err)
-	Must(t, l.Close())
-	return l.Addr().String()
 }
