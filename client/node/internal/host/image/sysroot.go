@@ -2,6 +2,7 @@ package image
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -25,7 +26,39 @@ func bootedDir(root string) (string, error) {
 			return filepath.Dir(dir), nil
 		}
 	}
-	return "", errors.Join(err, errors.New("/etc is not that of an ostree deployment; a transient /etc cannot be managed"))
+	return "", errors.Join(err, errTransientEtc)
+}
+
+var (
+	errTransientEtc = errors.New("this machine's /etc is transient, so a reboot would lose its config and the daemon's unit; " +
+		"boot an image whose initramfs was built without etc.transient in /usr/lib/ostree/prepare-root.conf")
+	errTransientRoot = errors.New("this machine's root is transient, so a reboot would lose the daemon's program; " +
+		"boot an image that has /usr/bin/lockstep-node, or whose /usr/local is a link to /var/usrlocal")
+)
+
+// transientRoot is how a true root.transient reads in /run/ostree-booted, which is a GVariant dictionary.
+const transientRoot = "root.transient\x00\x00\x01\x00b"
+
+// CheckEtc says why a machine that ostree booted would lose the daemon at its next reboot. A transient root keeps /etc, so
+// it is refused only if the daemon's program has no lasting place.
+func CheckEtc(root string) error {
+	facts, err := os.ReadFile(filepath.Join(root, "run/ostree-booted"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	dir, err := bootedDir(root)
+	if err != nil || !strings.Contains(string(facts), transientRoot) {
+		return err
+	}
+	if target, err := os.Readlink(filepath.Join(dir, "usr/local")); err == nil && strings.Contains(target, "var/") {
+		return nil
+	}
+	for _, bin := range []string{"usr/bin", "usr/local/bin"} {
+		if _, err := os.Lstat(filepath.Join(dir, bin, "lockstep-node")); err == nil {
+			return nil
+		}
+	}
+	return errTransientRoot
 }
 
 func commitOf(dir string) string {
