@@ -19,13 +19,16 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/internal/ticket"
-	"github.com/lockstep-fleet/lockstep/internal/version"
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
 // silenceTimeout is how long a server that owes an answer may say nothing before the session counts as lost.
 const silenceTimeout = 30 * time.Second
+
+// defaultProtocolLevel is that of a hello which names none. An agent must ask for a higher level itself, since that binds
+// it to answer health requests.
+const defaultProtocolLevel = 1
 
 // ErrRefused means that the server does not allow a request, and that repeating it will not help.
 // After a refused acknowledgement, the node must undo its attempt.
@@ -63,6 +66,7 @@ type Session struct {
 
 // OpenSession dials a server with a node's credentials and says hello. It returns once the first assignment has come.
 // The context covers only the opening. An error with the code PermissionDenied means that the node was deleted.
+// A hello that names no protocol level says level 1.
 func OpenSession(ctx context.Context, cfg Config, hello *pb.Hello) (*Session, error) {
 	config, err := cfg.tls()
 	if err != nil {
@@ -109,7 +113,7 @@ func openSession(ctx context.Context, r *router, server *endpoint, hello *pb.Hel
 	header, _ := s.stream.Header() // Without one the stream has ended, and receive learns why.
 	s.fleet = slices.DeleteFunc(header.Get(wire.ServersHeader), func(address string) bool { return checkServers([]string{address}) != nil })
 	go s.receive()
-	greeting := &pb.Hello{ProtocolLevel: version.ProtocolLevel}
+	greeting := &pb.Hello{ProtocolLevel: defaultProtocolLevel}
 	proto.Merge(greeting, hello)
 	if _, err := s.call(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_Hello{Hello: greeting}}); err != nil {
 		s.stop()

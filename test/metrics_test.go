@@ -32,11 +32,16 @@ func troubled(t *testing.T, f *rig.Fleet) *rig.Machine {
 	token := strings.TrimSpace(f.OK("token", "create", "--label", "node-role.kubernetes.io/master="))
 	for name, problem := range map[string]pb.Problem{
 		"m1": pb.Problem_PROBLEM_BLOCKED, "m2": pb.Problem_PROBLEM_UNDRAIN_FAILING, "m3": pb.Problem_PROBLEM_ROLLBACK_FAILING,
+		"m4": pb.Problem_PROBLEM_POSTPONED, "m5": pb.Problem_PROBLEM_STUCK,
 	} {
 		_, session := f.Agent(name, token)
 		rig.Must(t, session.Report(t.Context(), &pb.Report{Problem: problem, Config: f.Pool("master").GetTarget(), Drifted: []string{"/etc/b"}}))
 		session.Close()
 	}
+	twins := newAgent(t, f, "m6", token)
+	keepKnocking(t, twins.copy())
+	keepKnocking(t, twins)
+	rig.Eventually(t, "two machines are seen", func() bool { return twins.Status().GetTwoMachines() })
 	rig.Eventually(t, "a session has ended", func() bool { return len(f.Series("lockstep_sessions_ended_total")) > 0 })
 	f.OK("user", "create", "oncall", "--role", "viewer")
 	return n

@@ -51,6 +51,19 @@ groups:
             in the way on the machine.
           runbook_url: https://github.com/lockstep-fleet/lockstep/blob/main/docs/troubleshoot.md#locksteprollbackfailing
 
+      - alert: LockstepTwoMachines
+        expr: |
+          max by (job, pool, node) (lockstep_node_two_machines) == 1
+          or max by (job, pool, node) (ALERTS{alertname="LockstepTwoMachines"})
+            and on (job) job:lockstep_fleet:known unless on (job) lockstep_revision
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Two machines have the identity of {{ $labels.node }}, and neither is updated. Run `lockstep get nodes
+            {{ $labels.node }}`, and stop the copy.
+          runbook_url: https://github.com/lockstep-fleet/lockstep/blob/main/docs/troubleshoot.md#locksteptwomachines
+
       - alert: LockstepNodeSlowToStage
         expr: |
           time() - max by (job, pool, node) (lockstep_node_phase_start_time_seconds{phase=~"Granted|Drained"}) > 30 * 60

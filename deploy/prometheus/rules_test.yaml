@@ -60,6 +60,24 @@ tests:
       - {eval_time: 9m, expr: *firing, exp_samples: *RollbackFailing}
       - {eval_time: 10m, expr: *firing, exp_samples: []}
 
+  - name: TwoMachines
+    interval: 1m
+    input_series:
+      - {series: 'lockstep_leader{job="f", instance="a"}', values: '1'}
+      - {series: 'lockstep_revision{job="f", instance="a"}', values: 1x6 stale}
+      - {series: 'lockstep_revision{job="f", instance="b"}', values: _x9 1x9}
+      - {series: 'lockstep_node_two_machines{job="f", instance="a", pool="p", node="n"}', values: 1x6 stale}
+      - {series: 'lockstep_node_two_machines{job="f", instance="b", pool="p", node="n"}', values: _x9 1 stale}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - eval_time: 5m
+        expr: *firing
+        exp_samples: &TwoMachines
+          - {labels: '{alertname="LockstepTwoMachines", severity="critical", job="f", pool="p", node="n"}', value: 1}
+      - {eval_time: 8m, expr: *firing, exp_samples: *TwoMachines}
+      - {eval_time: 9m, expr: *firing, exp_samples: *TwoMachines}
+      - {eval_time: 10m, expr: *firing, exp_samples: []}
+
   - name: NodeSlowToStage
     interval: 1m
     input_series:

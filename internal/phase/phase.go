@@ -47,6 +47,12 @@ func Follows(last, next pb.Phase, cost pb.Cost) bool {
 	return slices.Contains(predecessors[next], last)
 }
 
+// GivesWay says whether an acknowledgement ends a rollback that has not converged. The node stays out of service, and its
+// next attempt takes over the slot.
+func GivesWay(last pb.Phase, ack *pb.Acknowledgement) bool {
+	return last == Failed && ack.GetPhase() == Abandoned && ack.GetStillDrained()
+}
+
 // Ends says whether a phase ends its attempt, and so frees the slot.
 func Ends(p pb.Phase) bool { return p == Done || p == RolledBack || p == Abandoned }
 

@@ -4,7 +4,7 @@ package version
 import "runtime/debug"
 
 // ProtocolLevel rises when one end of a session may rely on something new in the other.
-const ProtocolLevel = 1
+const ProtocolLevel = 2
 
 // release is set by the linker in release builds.
 var release string

@@ -9,6 +9,8 @@ const (
 	// QuickHeartbeat is that of every node in a small fleet, and in a large one of those that a rollout depends on.
 	QuickHeartbeat   = 15 * time.Second
 	slowestHeartbeat = 2 * time.Minute
+	// PromptHeartbeat is that of a node whose next heartbeat the server waits for.
+	PromptHeartbeat = 3 * time.Second
 	// HeartbeatGrace is how late a heartbeat may be.
 	HeartbeatGrace = 10 * time.Second
 	// NodeHandshake is how long a node may take to connect. It may have to queue behind a whole fleet.
@@ -18,6 +20,9 @@ const (
 	// LastPing is how long a node's connection is silent before gRPC pings it. Heartbeats come sooner, so this ends only
 	// the connections that have no session, or one that is stuck in a write.
 	LastPing = 3 * time.Minute
+	// ConflictQuiet is how long one of two machines with one identity must be silent to count as gone. A daemon that is
+	// turned away tries again three times in it.
+	ConflictQuiet = 30 * time.Second
 )
 
 // Heartbeat is that of a node at rest. It keeps a fleet to about 100 a second, and doubles so that a growing one seldom

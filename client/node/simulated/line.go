@@ -23,6 +23,8 @@ type line struct {
 	// awaited is the id of the request that has no answer yet, and ack is what that acknowledges, if anything.
 	awaited, lastID uint64
 	ack             *journal.Ack
+	// beatFor is the health request that this session has last sent a heartbeat after.
+	beatFor int64
 }
 
 func (l *line) Assignment() (*pb.Assignment, <-chan struct{}) { return l.assignment, nil }
@@ -38,7 +40,7 @@ func (l *line) hangUp() {
 		l.stream.Close()
 	}
 	l.dials++
-	l.stream, l.assignment, l.awaited = nil, nil, 0
+	l.stream, l.assignment, l.awaited, l.beatFor = nil, nil, 0, 0
 }
 
 func (l *line) again(d time.Duration) {
@@ -115,5 +117,8 @@ func (l *line) speak() {
 		l.send(ack, &pb.SessionRequest{Message: &pb.SessionRequest_Acknowledgement{Acknowledgement: ack.Proto()}})
 	} else if report != nil {
 		l.send(nil, &pb.SessionRequest{Message: &pb.SessionRequest_Report{Report: report}})
+	} else if request := l.assignment.GetHealthRequest(); request != 0 && request != l.beatFor {
+		l.beatFor = request // The other heartbeats change nothing, and are left out.
+		l.send(nil, &pb.SessionRequest{Message: &pb.SessionRequest_Heartbeat{Heartbeat: &pb.Heartbeat{}}})
 	}
 }

@@ -576,12 +576,14 @@ type Node struct {
 	NotReady bool `protobuf:"varint,20,opt,name=not_ready,json=notReady,proto3" json:"not_ready,omitempty"`
 	// Who holds it. A held node gets no grant and counts for nothing. Empty if it is not held.
 	HeldBy string `protobuf:"bytes,21,opt,name=held_by,json=heldBy,proto3" json:"held_by,omitempty"`
-	// Why a health check fails, if a step of the rollout depends on the node.
+	// Why a health check fails, if a step of the rollout depends on the node or it was ill before its update.
 	Unhealthy string `protobuf:"bytes,22,opt,name=unhealthy,proto3" json:"unhealthy,omitempty"`
 	// Whether it has yet to take its part in a rolling reboot.
 	RebootPending bool `protobuf:"varint,23,opt,name=reboot_pending,json=rebootPending,proto3" json:"reboot_pending,omitempty"`
 	// What a held node would change on its machine, as it last reported. Only ListNodes for one name returns it.
-	Plan          *NodePlan `protobuf:"bytes,24,opt,name=plan,proto3" json:"plan,omitempty"`
+	Plan *NodePlan `protobuf:"bytes,24,opt,name=plan,proto3" json:"plan,omitempty"`
+	// Whether two machines have its identity. It then gets no grant, and does not count as updated.
+	TwoMachines   bool `protobuf:"varint,25,opt,name=two_machines,json=twoMachines,proto3" json:"two_machines,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -782,6 +784,13 @@ func (x *Node) GetPlan() *NodePlan {
 		return x.Plan
 	}
 	return nil
+}
+
+func (x *Node) GetTwoMachines() bool {
+	if x != nil {
+		return x.TwoMachines
+	}
+	return false
 }
 
 // Event is one phase of one attempt.
@@ -1670,7 +1679,7 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\bR\x06status\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage\"\x8d\a\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\xb0\a\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x125\n" +
@@ -1697,7 +1706,8 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\aheld_by\x18\x15 \x01(\tR\x06heldBy\x12\x1c\n" +
 	"\tunhealthy\x18\x16 \x01(\tR\tunhealthy\x12%\n" +
 	"\x0ereboot_pending\x18\x17 \x01(\bR\rrebootPending\x12)\n" +
-	"\x04plan\x18\x18 \x01(\v2\x15.lockstep.v1.NodePlanR\x04plan\x1a9\n" +
+	"\x04plan\x18\x18 \x01(\v2\x15.lockstep.v1.NodePlanR\x04plan\x12!\n" +
+	"\ftwo_machines\x18\x19 \x01(\bR\vtwoMachines\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x02\n" +

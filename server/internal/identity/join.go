@@ -120,7 +120,8 @@ func (d *Door) admit(ctx context.Context, req *pb.JoinRequest, key []byte, room 
 		case existing != nil:
 			// Its slot and its attempts are kept by name. What the old machine ran and reported says nothing of this one.
 			rec, verb = proto.CloneOf(existing.Node), "replace"
-			rec.KeyDigest, rec.Labels, rec.Session, rec.Current, rec.Report = key, stored.GetInfo().GetLabels(), nil, nil, nil
+			state.ForgetMachine(rec)
+			rec.KeyDigest, rec.Labels = key, stored.GetInfo().GetLabels()
 			rec.KeyTime, rec.LastSession = timestamppb.New(tx.Now), ""
 			tx.RetireKey(existing.Node)
 		}

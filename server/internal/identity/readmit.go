@@ -44,7 +44,8 @@ func (d *Door) Readmit(ctx context.Context, caller pki.Identity) error {
 			if replaced := f.Nodes[caller.Name]; replaced != nil {
 				tx.RetireKey(replaced.Node)
 				rec = replaced.Draft()
-				rec.KeyTime, rec.Session, rec.Current, rec.Report = timestamppb.New(issued), nil, nil, nil
+				state.ForgetMachine(rec)
+				rec.KeyTime = timestamppb.New(issued)
 			}
 			rec.KeyDigest, rec.Labels = caller.KeyDigest, pki.Labels(caller.Certificate)
 			rec.Restored = &record.Restored{Unheard: true, Hashes: rec.GetRestored().GetHashes(), Readmitted: true}

@@ -38,6 +38,8 @@ type Tenure struct {
 	behind bool
 	// orphaned is when each lease was first seen to be gone with sessions under it.
 	orphaned map[int64]time.Time
+	// sightings has the last sign of a second machine for each node with a conflict.
+	sightings map[string]sighting
 }
 
 // Advance puts a pool's next grants and its progress in a transaction. It returns how soon it must be called again even
@@ -59,6 +61,10 @@ func (t *Tenure) Advance(f *state.Fleet, tx *state.Tx, pool string) time.Duratio
 		return 0
 	}
 	next := d.Progress
+	if d.AwaitsHealth && next.HealthRequest == 0 {
+		// The clock keeps the number apart from those of other pools, and from those that a restore has lost.
+		next.HealthRequest = max(f.Progress[pool].GetLastHealthRequest()+1, tx.Sequence())
+	}
 	moved := next != p.Progress || next.Soaking && (!timing || next.Soaked-steps.GetSoaked().AsDuration() >= noteSoakEvery)
 	if moved || achieves(f, pool, d) {
 		tx.EditProgress(pool, func(progress *record.Progress) {
@@ -68,7 +74,9 @@ func (t *Tenure) Advance(f *state.Fleet, tx *state.Tx, pool string) time.Duratio
 			progress.Steps = &record.Steps{
 				TargetRevision: steps.GetTargetRevision(), Reboot: steps.GetReboot(), Policy: steps.GetPolicy(),
 				Passed: int32(next.Passed), Approved: int32(next.Approved), Soaked: durationpb.New(next.Soaked),
+				HealthRequest: next.HealthRequest,
 			}
+			progress.LastHealthRequest = max(progress.GetLastHealthRequest(), next.HealthRequest)
 			if next.Soaking {
 				progress.Steps.SoakTime, progress.Steps.SoakTenure = timestamppb.New(steady), t.Fence.Version
 			}
@@ -79,7 +87,7 @@ func (t *Tenure) Advance(f *state.Fleet, tx *state.Tx, pool string) time.Duratio
 			t.behind = true
 			break
 		}
-		grant(f, tx, f.Nodes[name], pool)
+		grant(f, tx, f.Nodes[name], p)
 	}
 	wake := min(d.Wake, noteSoakEvery) // A window goes by the wall clock, which may jump.
 	if len(d.Grants) == 0 && p.Policy.GetOfflineNodes() == pb.OfflinePolicy_OFFLINE_POLICY_IGNORE {
@@ -91,8 +99,9 @@ func (t *Tenure) Advance(f *state.Fleet, tx *state.Tx, pool string) time.Duratio
 // Sooner returns the shorter of two waits, where 0 is for ever.
 func Sooner(a, b time.Duration) time.Duration { return min(cmp.Or(a, b), cmp.Or(b, a)) }
 
-func grant(f *state.Fleet, tx *state.Tx, n *state.Node, pool string) {
-	rec := n.Draft()
+func grant(f *state.Fleet, tx *state.Tx, n *state.Node, p *rollout.Pool) {
+	pool, rec := p.Name, n.Draft()
+	rec.Attempt.GrantedIll = p.Ill(new(f.RolloutNode(n, pool)))
 	if rec.GetSlot() == nil {
 		rec.Slot = &record.Slot{Pool: pool, Time: timestamppb.New(tx.Now)}
 	}

@@ -30,11 +30,11 @@ func Run(ctx context.Context, st *state.State, fence store.Condition, log *slog.
 		st.Peek(func(f *state.Fleet) { pools = f.Head.Catalog.GetPools() })
 		var thinking, wake time.Duration
 		tenure.behind = false
-		for _, pool := range pools {
-			name := pool.GetSpec().GetName()
+		// try commits one piece of the leader's work, which says how soon it is due again.
+		try := func(what string, work func(*state.Fleet, *state.Tx) time.Duration) {
 			_, err := st.Try(ctx, func(f *state.Fleet, tx *state.Tx) error {
 				defer func() { thinking += time.Since(tx.Now) }()
-				wake = Sooner(wake, tenure.Advance(f, tx, name))
+				wake = Sooner(wake, work(f, tx))
 				return nil
 			})
 			switch {
@@ -42,10 +42,17 @@ func Run(ctx context.Context, st *state.State, fence store.Condition, log *slog.
 				// Also what a deposed leader gets until it learns that it is one, so it must not spin.
 				thinking += 100 * time.Microsecond
 			case err != nil && ctx.Err() == nil:
-				log.Warn("cannot commit grants", "pool", name, "error", err)
+				log.Warn("cannot commit "+what, "error", err)
 				wake = Sooner(wake, time.Second)
 			}
 		}
+		for _, pool := range pools {
+			name := pool.GetSpec().GetName()
+			try("the grants of pool "+name, func(f *state.Fleet, tx *state.Tx) time.Duration {
+				return tenure.Advance(f, tx, name)
+			})
+		}
+		try("the end of a conflict over a node's identity", tenure.EndConflicts)
 		var retry <-chan time.Time
 		if wake > 0 {
 			retry = time.After(wake)

@@ -38,11 +38,14 @@ var (
 	slotSince  = describe("node_slot_start_time_seconds", "When the node was granted the slot that it holds.", "node", "pool")
 	phaseSince = describe("node_phase_start_time_seconds", "Since when the node has held its slot in this phase.", "node", "pool", "phase")
 	drifted    = describe("node_drifted_paths", "Managed paths of the node that were changed by other means.", "node", "pool")
+	cloned     = describe("node_two_machines", "1 while two machines have the node's identity.", "node", "pool")
 	problems   = map[pb.Problem]*prometheus.Desc{
 		pb.Problem_PROBLEM_BLOCKED:          describe("node_blocked", "1 while the node cannot take its target.", "node", "pool"),
 		pb.Problem_PROBLEM_DRAIN_FAILING:    describe("node_drain_failing", "1 while the node's drain is failing.", "node", "pool"),
 		pb.Problem_PROBLEM_UNDRAIN_FAILING:  describe("node_undrain_failing", "1 while the node's undrain is failing.", "node", "pool"),
 		pb.Problem_PROBLEM_ROLLBACK_FAILING: describe("node_rollback_failing", "1 while the node's rollback is failing.", "node", "pool"),
+		pb.Problem_PROBLEM_POSTPONED:        describe("node_postponed", "1 while the node has put its update off.", "node", "pool"),
+		pb.Problem_PROBLEM_STUCK:            describe("node_stuck", "1 while the node's daemon waits for something that hangs.", "node", "pool"),
 	}
 )
 
@@ -108,6 +111,8 @@ func waits(p *rollout.Pool, d *rollout.Decision, awaited bool) (reasons []rollou
 	case len(p.Nodes) == 0:
 		return nil
 	case reason == rollout.Complete, reason == rollout.RollingOut, reason == rollout.Retrying && d.Updating > 0:
+	case reason == rollout.Soaking && d.AwaitsHealth:
+		reasons = append(reasons, rollout.WaitingForNodes)
 	case reason == rollout.Soaking && !d.Progress.Soaking:
 		// A soak that has stopped for an offline node does not end by itself.
 		reasons = append(reasons, rollout.NodesOffline)
@@ -131,6 +136,9 @@ func (g *gauges) node(f *state.Fleet, n *state.Node) {
 	}
 	if paths := n.GetReport().GetDrifted(); len(paths) > 0 {
 		g.add(drifted, float64(len(paths)), name, n.Pool)
+	}
+	if n.GetConflict().GetProven() {
+		g.add(cloned, 1, name, n.Pool)
 	}
 	if d := problems[f.Problem(n)]; d != nil {
 		g.add(d, 1, name, n.Pool)

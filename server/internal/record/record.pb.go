@@ -473,9 +473,11 @@ type Progress struct {
 	// When that was asked for. Nodes that join later have no part in it.
 	RebootTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=reboot_time,json=rebootTime,proto3" json:"reboot_time,omitempty"`
 	// Nodes that have moved on since a restored backup may go back to its target.
-	GoBack        bool `protobuf:"varint,8,opt,name=go_back,json=goBack,proto3" json:"go_back,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	GoBack bool `protobuf:"varint,8,opt,name=go_back,json=goBack,proto3" json:"go_back,omitempty"`
+	// The number of its latest health request, also after that was dropped. The next has a higher number.
+	LastHealthRequest int64 `protobuf:"varint,9,opt,name=last_health_request,json=lastHealthRequest,proto3" json:"last_health_request,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Progress) Reset() {
@@ -564,6 +566,13 @@ func (x *Progress) GetGoBack() bool {
 	return false
 }
 
+func (x *Progress) GetLastHealthRequest() int64 {
+	if x != nil {
+		return x.LastHealthRequest
+	}
+	return 0
+}
+
 // Steps is how far one rollout has come.
 type Steps struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -582,7 +591,9 @@ type Steps struct {
 	// That leader's tenure. Another cannot know what happened since, and counts on from soaked.
 	SoakTenure int64 `protobuf:"varint,7,opt,name=soak_tenure,json=soakTenure,proto3" json:"soak_tenure,omitempty"`
 	// The steps that all this is about. If the policy's are others, the rollout starts from the first of those.
-	Policy        []*v1.Step `protobuf:"bytes,8,rep,name=policy,proto3" json:"policy,omitempty"`
+	Policy []*v1.Step `protobuf:"bytes,8,rep,name=policy,proto3" json:"policy,omitempty"`
+	// Set once the next step's soak has had its time. The step passes when every canary has answered this number.
+	HealthRequest int64 `protobuf:"varint,9,opt,name=health_request,json=healthRequest,proto3" json:"health_request,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -673,6 +684,13 @@ func (x *Steps) GetPolicy() []*v1.Step {
 	return nil
 }
 
+func (x *Steps) GetHealthRequest() int64 {
+	if x != nil {
+		return x.HealthRequest
+	}
+	return 0
+}
+
 // Node is all that is known of one node.
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -715,7 +733,19 @@ type Node struct {
 	// Set from a restore until the node runs its pool's target.
 	Restored *Restored `protobuf:"bytes,19,opt,name=restored,proto3" json:"restored,omitempty"`
 	// When its present key took the name over. Unset if it joined with that key.
-	KeyTime       *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=key_time,json=keyTime,proto3" json:"key_time,omitempty"`
+	KeyTime *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=key_time,json=keyTime,proto3" json:"key_time,omitempty"`
+	// The protocol level in its last hello. 0 counts as 1.
+	ProtocolLevel int32 `protobuf:"varint,21,opt,name=protocol_level,json=protocolLevel,proto3" json:"protocol_level,omitempty"`
+	// For a node of level 1: the last health request that it had been told when one of its heartbeats arrived.
+	HeartbeatAfter int64 `protobuf:"varint,22,opt,name=heartbeat_after,json=heartbeatAfter,proto3" json:"heartbeat_after,omitempty"`
+	// When a drain hook last said "not now". Unset once the node is Done.
+	PostponeTime *timestamppb.Timestamp `protobuf:"bytes,23,opt,name=postpone_time,json=postponeTime,proto3" json:"postpone_time,omitempty"`
+	// The process whose hello was last admitted. Unset if that is not known, or the process is taken to be gone.
+	Process *Process `protobuf:"bytes,24,opt,name=process,proto3" json:"process,omitempty"`
+	// The last few processes that said hello with its present key, admitted or not. The latest is last.
+	RecentProcesses []*Process `protobuf:"bytes,25,rep,name=recent_processes,json=recentProcesses,proto3" json:"recent_processes,omitempty"`
+	// Set while two machines have its identity, or may have.
+	Conflict      *Conflict `protobuf:"bytes,26,opt,name=conflict,proto3" json:"conflict,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -890,6 +920,185 @@ func (x *Node) GetKeyTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Node) GetProtocolLevel() int32 {
+	if x != nil {
+		return x.ProtocolLevel
+	}
+	return 0
+}
+
+func (x *Node) GetHeartbeatAfter() int64 {
+	if x != nil {
+		return x.HeartbeatAfter
+	}
+	return 0
+}
+
+func (x *Node) GetPostponeTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PostponeTime
+	}
+	return nil
+}
+
+func (x *Node) GetProcess() *Process {
+	if x != nil {
+		return x.Process
+	}
+	return nil
+}
+
+func (x *Node) GetRecentProcesses() []*Process {
+	if x != nil {
+		return x.RecentProcesses
+	}
+	return nil
+}
+
+func (x *Node) GetConflict() *Conflict {
+	if x != nil {
+		return x.Conflict
+	}
+	return nil
+}
+
+// Process is one run of a daemon.
+type Process struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Random. Empty for a node of level 1.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The boot that it runs in.
+	BootId        string `protobuf:"bytes,2,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Process) Reset() {
+	*x = Process{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Process) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Process) ProtoMessage() {}
+
+func (x *Process) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Process.ProtoReflect.Descriptor instead.
+func (*Process) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Process) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Process) GetBootId() string {
+	if x != nil {
+		return x.BootId
+	}
+	return ""
+}
+
+// Conflict says that a second machine has a node's identity, or may have.
+type Conflict struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether that is certain.
+	Proven bool `protobuf:"varint,1,opt,name=proven,proto3" json:"proven,omitempty"`
+	// Changes with each new sign of the second machine. The leader ends a conflict whose number has long stayed the same.
+	Sighting int64 `protobuf:"varint,2,opt,name=sighting,proto3" json:"sighting,omitempty"`
+	// The live session that the second machine's hello ran into, if there was one.
+	Session string `protobuf:"bytes,3,opt,name=session,proto3" json:"session,omitempty"`
+	// A process was refused only because the node's process may come back. It is admitted once the conflict has ended.
+	SuccessorWaits bool `protobuf:"varint,4,opt,name=successor_waits,json=successorWaits,proto3" json:"successor_waits,omitempty"`
+	// The machine that was last refused said that it is out of service.
+	OutOfService  bool `protobuf:"varint,5,opt,name=out_of_service,json=outOfService,proto3" json:"out_of_service,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Conflict) Reset() {
+	*x = Conflict{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Conflict) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Conflict) ProtoMessage() {}
+
+func (x *Conflict) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Conflict.ProtoReflect.Descriptor instead.
+func (*Conflict) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Conflict) GetProven() bool {
+	if x != nil {
+		return x.Proven
+	}
+	return false
+}
+
+func (x *Conflict) GetSighting() int64 {
+	if x != nil {
+		return x.Sighting
+	}
+	return 0
+}
+
+func (x *Conflict) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *Conflict) GetSuccessorWaits() bool {
+	if x != nil {
+		return x.SuccessorWaits
+	}
+	return false
+}
+
+func (x *Conflict) GetOutOfService() bool {
+	if x != nil {
+		return x.OutOfService
+	}
+	return false
+}
+
 // Restored is what a restored backup knew of a node.
 type Restored struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -907,7 +1116,7 @@ type Restored struct {
 
 func (x *Restored) Reset() {
 	*x = Restored{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -919,7 +1128,7 @@ func (x *Restored) String() string {
 func (*Restored) ProtoMessage() {}
 
 func (x *Restored) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -932,7 +1141,7 @@ func (x *Restored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restored.ProtoReflect.Descriptor instead.
 func (*Restored) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Restored) GetUnheard() bool {
@@ -974,7 +1183,7 @@ type Retirement struct {
 
 func (x *Retirement) Reset() {
 	*x = Retirement{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -986,7 +1195,7 @@ func (x *Retirement) String() string {
 func (*Retirement) ProtoMessage() {}
 
 func (x *Retirement) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -999,7 +1208,7 @@ func (x *Retirement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retirement.ProtoReflect.Descriptor instead.
 func (*Retirement) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Retirement) GetTime() *timestamppb.Timestamp {
@@ -1022,7 +1231,7 @@ type Kubernetes struct {
 
 func (x *Kubernetes) Reset() {
 	*x = Kubernetes{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1243,7 @@ func (x *Kubernetes) String() string {
 func (*Kubernetes) ProtoMessage() {}
 
 func (x *Kubernetes) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1256,7 @@ func (x *Kubernetes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kubernetes.ProtoReflect.Descriptor instead.
 func (*Kubernetes) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Kubernetes) GetReady() bool {
@@ -1077,7 +1286,7 @@ type Stray struct {
 
 func (x *Stray) Reset() {
 	*x = Stray{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1089,7 +1298,7 @@ func (x *Stray) String() string {
 func (*Stray) ProtoMessage() {}
 
 func (x *Stray) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1102,7 +1311,7 @@ func (x *Stray) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stray.ProtoReflect.Descriptor instead.
 func (*Stray) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Stray) GetId() string {
@@ -1132,7 +1341,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1144,7 +1353,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1157,7 +1366,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Session) GetId() string {
@@ -1189,7 +1398,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1410,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +1423,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Slot) GetPool() string {
@@ -1260,14 +1469,18 @@ type Attempt struct {
 	// The id of the rolling reboot that it is for, if any.
 	Reboot string `protobuf:"bytes,9,opt,name=reboot,proto3" json:"reboot,omitempty"`
 	// Who told it to end. Empty if no one did.
-	ReleasedBy    string `protobuf:"bytes,10,opt,name=released_by,json=releasedBy,proto3" json:"released_by,omitempty"`
+	ReleasedBy string `protobuf:"bytes,10,opt,name=released_by,json=releasedBy,proto3" json:"released_by,omitempty"`
+	// Whether the node was ill when the attempt was granted. Such a node is no canary.
+	GrantedIll bool `protobuf:"varint,11,opt,name=granted_ill,json=grantedIll,proto3" json:"granted_ill,omitempty"`
+	// Whether the node's last admitted hello did not know the attempt.
+	Forgotten     bool `protobuf:"varint,12,opt,name=forgotten,proto3" json:"forgotten,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1279,7 +1492,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1292,7 +1505,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Attempt) GetId() string {
@@ -1365,6 +1578,20 @@ func (x *Attempt) GetReleasedBy() string {
 	return ""
 }
 
+func (x *Attempt) GetGrantedIll() bool {
+	if x != nil {
+		return x.GrantedIll
+	}
+	return false
+}
+
+func (x *Attempt) GetForgotten() bool {
+	if x != nil {
+		return x.Forgotten
+	}
+	return false
+}
+
 // Event is one phase of an attempt.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1384,7 +1611,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1396,7 +1623,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1409,7 +1636,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{16}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Event) GetPhase() v1.Phase {
@@ -1464,7 +1691,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +1703,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1489,7 +1716,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{17}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Failure) GetReason() v1.FailureReason {
@@ -1533,7 +1760,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1545,7 +1772,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1558,7 +1785,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{18}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Token) GetInfo() *v1.Token {
@@ -1588,7 +1815,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1600,7 +1827,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1613,7 +1840,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{19}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *User) GetInfo() *v1.Principal {
@@ -1647,7 +1874,7 @@ type Epoch struct {
 
 func (x *Epoch) Reset() {
 	*x = Epoch{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1659,7 +1886,7 @@ func (x *Epoch) String() string {
 func (*Epoch) ProtoMessage() {}
 
 func (x *Epoch) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1672,7 +1899,7 @@ func (x *Epoch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Epoch.ProtoReflect.Descriptor instead.
 func (*Epoch) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{20}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Epoch) GetNumber() int32 {
@@ -1716,7 +1943,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1728,7 +1955,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1741,7 +1968,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{21}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Gap) GetStartTime() *timestamppb.Timestamp {
@@ -1773,7 +2000,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1785,7 +2012,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1798,7 +2025,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{22}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Audit) GetTime() *timestamppb.Timestamp {
@@ -1864,7 +2091,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"Provenance\x12\x18\n" +
 	"\aconfigs\x18\x01 \x03(\tR\aconfigs\x12-\n" +
-	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"\xe1\x02\n" +
+	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"\x91\x03\n" +
 	"\bProgress\x126\n" +
 	"\tcompleted\x18\x01 \x01(\v2\x18.lockstep.v1.RenderedRefR\tcompleted\x12\x1b\n" +
 	"\tpaused_by\x18\x02 \x01(\tR\bpausedBy\x12+\n" +
@@ -1875,7 +2102,8 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06reboot\x18\x06 \x01(\v2\x13.lockstep.v1.RebootR\x06reboot\x12;\n" +
 	"\vreboot_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"rebootTime\x12\x17\n" +
-	"\ago_back\x18\b \x01(\bR\x06goBack\"\xb4\x02\n" +
+	"\ago_back\x18\b \x01(\bR\x06goBack\x12.\n" +
+	"\x13last_health_request\x18\t \x01(\x03R\x11lastHealthRequest\"\xdb\x02\n" +
 	"\x05Steps\x12'\n" +
 	"\x0ftarget_revision\x18\x01 \x01(\x05R\x0etargetRevision\x12\x16\n" +
 	"\x06reboot\x18\x02 \x01(\tR\x06reboot\x12\x16\n" +
@@ -1885,7 +2113,9 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\tsoak_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\bsoakTime\x12\x1f\n" +
 	"\vsoak_tenure\x18\a \x01(\x03R\n" +
 	"soakTenure\x12)\n" +
-	"\x06policy\x18\b \x03(\v2\x11.lockstep.v1.StepR\x06policy\"\xb7\a\n" +
+	"\x06policy\x18\b \x03(\v2\x11.lockstep.v1.StepR\x06policy\x12%\n" +
+	"\x0ehealth_request\x18\t \x01(\x03R\rhealthRequest\"\x81\n" +
+	"\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
 	"\x06labels\x18\x02 \x03(\v2$.lockstep.record.v1.Node.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -1910,10 +2140,25 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\brebooted\x18\x11 \x01(\tR\brebooted\x12!\n" +
 	"\flast_session\x18\x12 \x01(\tR\vlastSession\x128\n" +
 	"\brestored\x18\x13 \x01(\v2\x1c.lockstep.record.v1.RestoredR\brestored\x125\n" +
-	"\bkey_time\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\akeyTime\x1a9\n" +
+	"\bkey_time\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\akeyTime\x12%\n" +
+	"\x0eprotocol_level\x18\x15 \x01(\x05R\rprotocolLevel\x12'\n" +
+	"\x0fheartbeat_after\x18\x16 \x01(\x03R\x0eheartbeatAfter\x12?\n" +
+	"\rpostpone_time\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\fpostponeTime\x125\n" +
+	"\aprocess\x18\x18 \x01(\v2\x1b.lockstep.record.v1.ProcessR\aprocess\x12F\n" +
+	"\x10recent_processes\x18\x19 \x03(\v2\x1b.lockstep.record.v1.ProcessR\x0frecentProcesses\x128\n" +
+	"\bconflict\x18\x1a \x01(\v2\x1c.lockstep.record.v1.ConflictR\bconflict\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"n\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
+	"\aProcess\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
+	"\aboot_id\x18\x02 \x01(\tR\x06bootId\"\xa7\x01\n" +
+	"\bConflict\x12\x16\n" +
+	"\x06proven\x18\x01 \x01(\bR\x06proven\x12\x1a\n" +
+	"\bsighting\x18\x02 \x01(\x03R\bsighting\x12\x18\n" +
+	"\asession\x18\x03 \x01(\tR\asession\x12'\n" +
+	"\x0fsuccessor_waits\x18\x04 \x01(\bR\x0esuccessorWaits\x12$\n" +
+	"\x0eout_of_service\x18\x05 \x01(\bR\foutOfService\"n\n" +
 	"\bRestored\x12\x18\n" +
 	"\aunheard\x18\x01 \x01(\bR\aunheard\x12\x16\n" +
 	"\x06hashes\x18\x02 \x03(\tR\x06hashes\x12\x1e\n" +
@@ -1940,7 +2185,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x04Slot\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
-	"\x05stray\x18\x03 \x01(\tR\x05stray\"\xdd\x02\n" +
+	"\x05stray\x18\x03 \x01(\tR\x05stray\"\x9c\x03\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x120\n" +
@@ -1953,7 +2198,10 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06reboot\x18\t \x01(\tR\x06reboot\x12\x1f\n" +
 	"\vreleased_by\x18\n" +
 	" \x01(\tR\n" +
-	"releasedBy\"\xcb\x01\n" +
+	"releasedBy\x12\x1f\n" +
+	"\vgranted_ill\x18\v \x01(\bR\n" +
+	"grantedIll\x12\x1c\n" +
+	"\tforgotten\x18\f \x01(\bR\tforgotten\"\xcb\x01\n" +
 	"\x05Event\x12(\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
@@ -1998,7 +2246,7 @@ func file_lockstep_record_v1_record_proto_rawDescGZIP() []byte {
 	return file_lockstep_record_v1_record_proto_rawDescData
 }
 
-var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Authority)(nil),             // 0: lockstep.record.v1.Authority
 	(*Revision)(nil),              // 1: lockstep.record.v1.Revision
@@ -2009,96 +2257,102 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Progress)(nil),              // 6: lockstep.record.v1.Progress
 	(*Steps)(nil),                 // 7: lockstep.record.v1.Steps
 	(*Node)(nil),                  // 8: lockstep.record.v1.Node
-	(*Restored)(nil),              // 9: lockstep.record.v1.Restored
-	(*Retirement)(nil),            // 10: lockstep.record.v1.Retirement
-	(*Kubernetes)(nil),            // 11: lockstep.record.v1.Kubernetes
-	(*Stray)(nil),                 // 12: lockstep.record.v1.Stray
-	(*Session)(nil),               // 13: lockstep.record.v1.Session
-	(*Slot)(nil),                  // 14: lockstep.record.v1.Slot
-	(*Attempt)(nil),               // 15: lockstep.record.v1.Attempt
-	(*Event)(nil),                 // 16: lockstep.record.v1.Event
-	(*Failure)(nil),               // 17: lockstep.record.v1.Failure
-	(*Token)(nil),                 // 18: lockstep.record.v1.Token
-	(*User)(nil),                  // 19: lockstep.record.v1.User
-	(*Epoch)(nil),                 // 20: lockstep.record.v1.Epoch
-	(*Gap)(nil),                   // 21: lockstep.record.v1.Gap
-	(*Audit)(nil),                 // 22: lockstep.record.v1.Audit
-	nil,                           // 23: lockstep.record.v1.Config.LabelsEntry
-	nil,                           // 24: lockstep.record.v1.Node.LabelsEntry
-	nil,                           // 25: lockstep.record.v1.Kubernetes.LabelsEntry
-	(*v1.Revision)(nil),           // 26: lockstep.v1.Revision
-	(*v1.Blob)(nil),               // 27: lockstep.v1.Blob
-	(*v1.DisruptionPolicy)(nil),   // 28: lockstep.v1.DisruptionPolicy
-	(*v1.PoolSpec)(nil),           // 29: lockstep.v1.PoolSpec
-	(*v1.RenderedRef)(nil),        // 30: lockstep.v1.RenderedRef
-	(*v1.Origin)(nil),             // 31: lockstep.v1.Origin
-	(*v1.Reboot)(nil),             // 32: lockstep.v1.Reboot
-	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 34: google.protobuf.Duration
-	(*v1.Step)(nil),               // 35: lockstep.v1.Step
-	(*v1.Report)(nil),             // 36: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 37: lockstep.v1.Capabilities
-	(v1.Phase)(0),                 // 38: lockstep.v1.Phase
-	(v1.Cost)(0),                  // 39: lockstep.v1.Cost
-	(v1.FailureReason)(0),         // 40: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 41: lockstep.v1.Token
-	(*v1.Principal)(nil),          // 42: lockstep.v1.Principal
+	(*Process)(nil),               // 9: lockstep.record.v1.Process
+	(*Conflict)(nil),              // 10: lockstep.record.v1.Conflict
+	(*Restored)(nil),              // 11: lockstep.record.v1.Restored
+	(*Retirement)(nil),            // 12: lockstep.record.v1.Retirement
+	(*Kubernetes)(nil),            // 13: lockstep.record.v1.Kubernetes
+	(*Stray)(nil),                 // 14: lockstep.record.v1.Stray
+	(*Session)(nil),               // 15: lockstep.record.v1.Session
+	(*Slot)(nil),                  // 16: lockstep.record.v1.Slot
+	(*Attempt)(nil),               // 17: lockstep.record.v1.Attempt
+	(*Event)(nil),                 // 18: lockstep.record.v1.Event
+	(*Failure)(nil),               // 19: lockstep.record.v1.Failure
+	(*Token)(nil),                 // 20: lockstep.record.v1.Token
+	(*User)(nil),                  // 21: lockstep.record.v1.User
+	(*Epoch)(nil),                 // 22: lockstep.record.v1.Epoch
+	(*Gap)(nil),                   // 23: lockstep.record.v1.Gap
+	(*Audit)(nil),                 // 24: lockstep.record.v1.Audit
+	nil,                           // 25: lockstep.record.v1.Config.LabelsEntry
+	nil,                           // 26: lockstep.record.v1.Node.LabelsEntry
+	nil,                           // 27: lockstep.record.v1.Kubernetes.LabelsEntry
+	(*v1.Revision)(nil),           // 28: lockstep.v1.Revision
+	(*v1.Blob)(nil),               // 29: lockstep.v1.Blob
+	(*v1.DisruptionPolicy)(nil),   // 30: lockstep.v1.DisruptionPolicy
+	(*v1.PoolSpec)(nil),           // 31: lockstep.v1.PoolSpec
+	(*v1.RenderedRef)(nil),        // 32: lockstep.v1.RenderedRef
+	(*v1.Origin)(nil),             // 33: lockstep.v1.Origin
+	(*v1.Reboot)(nil),             // 34: lockstep.v1.Reboot
+	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
+	(*v1.Step)(nil),               // 37: lockstep.v1.Step
+	(*v1.Report)(nil),             // 38: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 39: lockstep.v1.Capabilities
+	(v1.Phase)(0),                 // 40: lockstep.v1.Phase
+	(v1.Cost)(0),                  // 41: lockstep.v1.Cost
+	(v1.FailureReason)(0),         // 42: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 43: lockstep.v1.Token
+	(*v1.Principal)(nil),          // 44: lockstep.v1.Principal
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
-	26, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
-	27, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
+	28, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
+	29, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
 	3,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
 	4,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
-	28, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	23, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
-	27, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
-	29, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	30, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
-	27, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	31, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	30, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	30, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	25, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
+	29, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
+	31, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	32, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
+	29, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
+	33, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	32, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
 	7,  // 12: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
-	32, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
-	33, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
-	34, // 15: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
-	33, // 16: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
-	35, // 17: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
-	24, // 18: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	33, // 19: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	13, // 20: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	30, // 21: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
-	15, // 22: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
-	14, // 23: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	36, // 24: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	37, // 25: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	12, // 26: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
-	11, // 27: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
-	9,  // 28: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
-	33, // 29: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
-	33, // 30: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
-	25, // 31: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
-	38, // 32: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	33, // 33: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	30, // 34: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	39, // 35: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
-	16, // 36: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	38, // 37: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	33, // 38: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	40, // 39: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	40, // 40: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	33, // 41: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	41, // 42: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	42, // 43: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
-	33, // 44: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
-	21, // 45: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
-	33, // 46: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
-	33, // 47: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
-	33, // 48: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	49, // [49:49] is the sub-list for method output_type
-	49, // [49:49] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	34, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
+	35, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
+	36, // 15: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
+	35, // 16: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
+	37, // 17: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
+	26, // 18: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	35, // 19: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	15, // 20: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
+	32, // 21: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	17, // 22: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
+	16, // 23: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
+	38, // 24: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	39, // 25: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	14, // 26: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
+	13, // 27: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
+	11, // 28: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
+	35, // 29: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
+	35, // 30: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
+	9,  // 31: lockstep.record.v1.Node.process:type_name -> lockstep.record.v1.Process
+	9,  // 32: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
+	10, // 33: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
+	35, // 34: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
+	27, // 35: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	40, // 36: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	35, // 37: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	32, // 38: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	41, // 39: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	18, // 40: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
+	40, // 41: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	35, // 42: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	42, // 43: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	42, // 44: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	35, // 45: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	43, // 46: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	44, // 47: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
+	35, // 48: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
+	23, // 49: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
+	35, // 50: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
+	35, // 51: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
+	35, // 52: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	53, // [53:53] is the sub-list for method output_type
+	53, // [53:53] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }
@@ -2112,7 +2366,7 @@ func file_lockstep_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_record_v1_record_proto_rawDesc), len(file_lockstep_record_v1_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -6,9 +6,11 @@ type census struct {
 	size, offline int
 	held          []*Node
 
+	// Each node that uses up the budget is in one of these.
 	holders  []*Node // hold a slot that counts in this pool
-	absent   []*Node // offline with no slot, which uses up the budget too
-	notReady []*Node // as do these, which are connected
+	absent   []*Node // are offline, or have a second machine that is out of service
+	ill      []*Node // fail a health check before their update
+	notReady []*Node // are not Ready in Kubernetes
 
 	ahead []*Node // have moved on from the target
 
@@ -16,15 +18,19 @@ type census struct {
 	updated  int
 	arriving int
 	spared   int
+	// canaries is how many of the arrived nodes were healthy beforehand, and nextCanaries how many of the arriving ones.
+	canaries, nextCanaries int
 	// present means that an updated node is connected.
 	present bool
 
 	// Each node that is not updated is in one of these, or else holds a slot or is absent.
-	ignored  int
-	failed   int
-	blocked  []*Node
-	fetching []*Node
-	ready    []*Node // could use a grant
+	conflicted []*Node
+	ignored    int
+	failed     int
+	blocked    []*Node
+	postponing []*Node
+	fetching   []*Node
+	ready      []*Node // could use a grant
 
 	// pending have yet to arrive, and the pool waits for them.
 	pending    []*Node
@@ -47,15 +53,7 @@ func count(p *Pool) *census {
 		if !n.Connected {
 			c.offline++
 		}
-		switch {
-		case n.Slot:
-			c.holders = append(c.holders, n)
-		case !p.unavailable(n):
-		case !n.Connected:
-			c.absent = append(c.absent, n)
-		default:
-			c.notReady = append(c.notReady, n)
-		}
+		c.charge(p, n)
 		if n.HeldBy != "" {
 			c.held = append(c.held, n)
 			continue
@@ -74,8 +72,24 @@ func count(p *Pool) *census {
 	return c
 }
 
+// charge notes how a node uses up the budget, if it does.
+func (c *census) charge(p *Pool, n *Node) {
+	switch {
+	case n.Slot:
+		c.holders = append(c.holders, n)
+	case n.HeldBy != "", p.ignored(n):
+	case !n.Connected, n.OtherOut:
+		c.absent = append(c.absent, n)
+	case p.Ill(n):
+		c.ill = append(c.ill, n)
+	case n.NotReady:
+		c.notReady = append(c.notReady, n)
+	}
+}
+
 func (c *census) add(p *Pool, n *Node) {
-	if c.size++; p.ahead(n) {
+	c.size++
+	if p.ahead(n) {
 		c.ahead = append(c.ahead, n)
 	}
 	failure, failed := p.Failures[n.Name]
@@ -85,17 +99,27 @@ func (c *census) add(p *Pool, n *Node) {
 		c.spared++
 	case p.arrived(n):
 		c.arrived = append(c.arrived, n)
+		if !p.wentIll(n) {
+			c.canaries++
+		}
 	case p.arriving(n):
 		c.arriving++
 		c.pending = append(c.pending, n)
+		if !p.wentIll(n) {
+			c.nextCanaries++
+		}
 	case !barred && !p.ignored(n):
 		c.pending = append(c.pending, n)
 	}
 	switch {
 	case p.updated(n):
-		if c.updated, c.present = c.updated+1, c.present || n.Connected; failure.Retry && len(n.Report.GetDrifted()) == 0 {
+		c.updated++
+		c.present = c.present || n.Connected
+		if failure.Retry && len(n.Report.GetDrifted()) == 0 {
 			c.forgiven = append(c.forgiven, n.Name)
 		}
+	case n.Identity != OneMachine:
+		c.conflicted = append(c.conflicted, n)
 	case p.ignored(n):
 		c.ignored++
 	case barred && !n.Slot:
@@ -103,10 +127,12 @@ func (c *census) add(p *Pool, n *Node) {
 	case p.blocked(n):
 		c.blocked = append(c.blocked, n)
 	case !n.Connected || barred:
-	case !p.fetched(n):
-		c.fetching = append(c.fetching, n)
-	default:
+	case p.fetched(n):
 		c.ready = append(c.ready, n)
+	case postponing(n):
+		c.postponing = append(c.postponing, n)
+	default:
+		c.fetching = append(c.fetching, n)
 	}
 }
 

@@ -29,7 +29,7 @@ func (d *Decision) Explain(n *Node) string {
 	if n.NotReady {
 		parts = append(parts, "not Ready in Kubernetes")
 	}
-	parts = append(parts, Hold(n))
+	parts = append(parts, Hold(n), Conflict(n))
 	failure, failed := p.Failures[n.Name]
 	switch {
 	case failed && !failure.Retry:
@@ -43,7 +43,9 @@ func (d *Decision) Explain(n *Node) string {
 		parts = append(parts, Doing(n))
 	case p.Target == Ref{}:
 		parts = append(parts, "its pool has no target yet")
-	case p.updated(n) || !n.Connected:
+	case p.updated(n) || !n.Connected || n.Identity != OneMachine:
+	case postponing(n) && !p.fetched(n):
+		parts = append(parts, Trouble(n.Report))
 	case !p.fetched(n):
 		parts = append(parts, "fetching the target")
 	case n.HeldBy == "":
@@ -69,6 +71,21 @@ func Hold(n *Node) string {
 	return fmt.Sprintf("held by %s until `lockstep node unhold %s`", n.HeldBy, n.Name)
 }
 
+// Conflict says that two machines have a node's identity or may have, and what to do, or returns "".
+func Conflict(n *Node) string {
+	switch {
+	case n.Identity == Unsure:
+		return "another daemon has said hello under its name; waiting to see that the earlier one is gone"
+	case n.Identity == TwoMachines && n.Slot && !n.Connected:
+		return fmt.Sprintf("two machines have its identity, and the one that holds the slot is away; "+
+			"if that one is gone for good, run `lockstep node release %s`", n.Name)
+	case n.Identity == TwoMachines:
+		return fmt.Sprintf("two machines have its identity, so it gets no grant; stop the copy's daemon, "+
+			"or cut both off by joining one with a token from `lockstep token create --replace %s`", n.Name)
+	}
+	return ""
+}
+
 func (d *Decision) awaited(n *Node) string {
 	switch d.gate.holds(n) {
 	case forResume:
@@ -79,6 +96,8 @@ func (d *Decision) awaited(n *Node) string {
 		return "waiting: other nodes failed on this target"
 	case forUpstream:
 		return "waiting for the pools that come first"
+	case forHealthyCanaries:
+		return "waiting: an unhealthy node is no canary"
 	case forStep:
 		return "waiting for a later step"
 	case forOrder:
@@ -106,6 +125,10 @@ func Trouble(r *pb.Report) string {
 		return "the rollback is failing: " + r.GetMessage()
 	case pb.Problem_PROBLEM_NOT_HEALTHY_YET:
 		return "not healthy yet: " + r.GetMessage()
+	case pb.Problem_PROBLEM_POSTPONED:
+		return "postponed, and will ask again: " + r.GetMessage()
+	case pb.Problem_PROBLEM_STUCK:
+		return "stuck: " + r.GetMessage()
 	}
 	return r.GetMessage()
 }
@@ -118,7 +141,8 @@ func (d *Decision) Remedy(n *Node) string {
 		return fmt.Sprintf("if %[1]s does not come back, `lockstep node release %[1]s` frees its slot", n.Name)
 	case problem == pb.Problem_PROBLEM_DRAIN_FAILING:
 		return fmt.Sprintf("`lockstep node release %s` lets the next node go", n.Name)
-	case problem != pb.Problem_PROBLEM_UNSPECIFIED && problem != pb.Problem_PROBLEM_NOT_HEALTHY_YET:
+	case problem == pb.Problem_PROBLEM_NOT_HEALTHY_YET, problem == pb.Problem_PROBLEM_POSTPONED:
+	case problem != pb.Problem_PROBLEM_UNSPECIFIED:
 		return fmt.Sprintf("mend it, or free its slot with `lockstep node release --force %s`", n.Name)
 	}
 	return ""

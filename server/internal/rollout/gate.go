@@ -3,7 +3,6 @@ package rollout
 import (
 	"cmp"
 	"slices"
-	"strconv"
 	"time"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -19,6 +18,7 @@ const (
 	forLostConfigs
 	forFailures
 	forUpstream
+	forHealthyCanaries
 	forStep
 	forOrder
 	forWindow
@@ -33,191 +33,208 @@ type gate struct {
 	stopped bool
 	// outdated means that nodes have shown the target to be older than what was last applied.
 	outdated bool
-	// free is the slots that are left, and room the nodes that the step still takes.
-	free, room int
-	stepped    bool
 	// opens is zero while a window is open.
 	opens time.Time
-	// first are the pending nodes of the lowest order, and turn is the zone that is theirs to take next.
+	// first are the pending nodes of the lowest order.
 	first []*Node
-	turn  string
+
+	limit int
+	// A healthy node goes by all that are unavailable. An ill node goes by the others alone, since its update may be its
+	// cure, and a pool of ill nodes could otherwise never get that.
+	all, others *budget
+	// ill are the ill nodes that count in all.
+	ill []*Node
+
+	// During a step, room is how many more healthy nodes may go, and illRoom how many more ill ones.
+	stepped       bool
+	room, illRoom int
+
+	// zones is nil without a topology. Turn is the zone that healthy nodes go in next.
 	zones map[string]*zone
-	// disturbed is how many zones have unavailable nodes.
-	disturbed int
+	turn  string
 }
 
 type zone struct {
-	size, unavailable int
-	started           bool
+	size    int
+	started bool
 }
 
 func newGate(p *Pool, c *census, d *Decision, s step, now time.Time) *gate {
 	g := &gate{
-		pool: p, stopped: len(p.Failures) > d.MaxFailures, opens: nextOpening(p.Windows, now),
-		free: d.Limit - len(c.holders) - len(c.absent) - len(c.notReady), room: s.size - len(c.arrived) - c.arriving, stepped: s.number > 0,
-		first: c.pending, outdated: len(c.ahead) > 0,
-	}
-	if len(s.unhealthy) > 0 {
-		g.room = 0
+		pool:     p,
+		stopped:  len(p.Failures) > d.MaxFailures,
+		outdated: len(c.ahead) > 0,
+		opens:    nextOpening(p.Windows, now),
+		first:    c.pending,
+		limit:    d.Limit,
+		stepped:  s.number > 0,
 	}
 	if p.Policy.GetOrderBy() != "" && len(c.pending) > 0 {
 		lowest := slices.MinFunc(c.pending, func(a, b *Node) int { return byValue(a.Order, b.Order) })
 		g.first = those(c.pending, func(n *Node) bool { return byValue(n.Order, lowest.Order) == 0 })
 	}
+	// A node of level 1 never says that it has recovered, so it must not hold up the nodes that it waits for.
+	g.ill = those(c.ill, func(n *Node) bool { return !n.OnlyChanges || !g.behindFailures(n) && !g.behindInOrder(n) })
+	g.all = newBudget(c.holders, c.absent, c.notReady, g.ill)
+	g.others = newBudget(c.holders, c.absent, c.notReady)
 	if p.Policy.GetTopology() != nil {
 		g.survey()
+	}
+	if g.stepped && !s.reached && len(s.unhealthy) == 0 {
+		g.room = s.size - c.canaries - c.nextCanaries
+		g.illRoom = g.roomForIll(c, s)
 	}
 	return g
 }
 
+// roomForIll says how many ill nodes may go during a step. They go only if the healthy nodes cannot make the step.
+func (g *gate) roomForIll(c *census, s step) int {
+	if len(c.ill) == 0 {
+		return 0
+	}
+	p := g.pool
+	healthy := those(slices.Concat(c.ready, c.fetching), func(n *Node) bool {
+		return !p.Ill(n) && !p.arrived(n) && !p.arriving(n)
+	})
+	fits := func(n *Node) bool { return n.Slot || !g.behindInOrder(n) && g.zoneTakes(n) && g.poolTakes(n) }
+	if len(healthy) > 0 && len(c.holders) == 0 && !slices.ContainsFunc(healthy, fits) {
+		return g.room // Ill nodes are in the way, so one batch of them goes first.
+	}
+	return s.size - len(c.arrived) - c.arriving - len(healthy)
+}
+
+// survey counts the zones, and chooses whose turn it is.
 func (g *gate) survey() {
 	p := g.pool
 	g.zones = map[string]*zone{}
-	for member, nodes := range [][]*Node{p.Movers, p.Nodes} {
-		for _, n := range nodes {
-			if g.zones[n.Zone] == nil {
-				g.zones[n.Zone] = &zone{}
-			}
-			if z := g.zones[n.Zone]; n.HeldBy == "" {
-				z.size, z.started = z.size+member, z.started || p.arrived(n)
-			}
-			if p.unavailable(n) {
-				g.disturb(n)
-			}
+	for _, n := range p.Nodes {
+		if g.zones[n.Zone] == nil {
+			g.zones[n.Zone] = &zone{}
+		}
+		if z := g.zones[n.Zone]; n.HeldBy == "" {
+			z.size++
+			z.started = z.started || p.arrived(n)
 		}
 	}
-	// A zone that is under way is finished before the next begins. A blocked node does not keep the others waiting.
-	if able := those(g.first, func(n *Node) bool { return !p.blocked(n) }); len(able) > 0 {
-		g.turn = slices.MinFunc(able, func(a, b *Node) int {
-			x, y := g.zones[a.Zone], g.zones[b.Zone]
-			return cmp.Or(trueFirst(x.unavailable > 0, y.unavailable > 0), trueFirst(x.started, y.started), byValue(a.Zone, b.Zone))
-		}).Zone
+	// A node that cannot go does not keep the other zones waiting.
+	able := those(g.first, func(n *Node) bool { return !p.blocked(n) && !postponing(n) && n.Identity == OneMachine })
+	if len(able) == 0 {
+		return
 	}
-}
-
-func (g *gate) disturb(n *Node) {
-	if z := g.zones[n.Zone]; z != nil {
-		if z.unavailable++; z.unavailable == 1 {
-			g.disturbed++
-		}
-	}
+	g.turn = slices.MinFunc(able, func(a, b *Node) int {
+		return cmp.Or(
+			trueFirst(g.all.byZone[a.Zone] > 0, g.all.byZone[b.Zone] > 0),
+			a.Postponed.Compare(b.Postponed),
+			// A zone that is under way is finished before the next begins.
+			trueFirst(g.zones[a.Zone].started, g.zones[b.Zone].started),
+			byValue(a.Zone, b.Zone),
+		)
+	}).Zone
 }
 
 // holds says what a node that is ready waits for.
 func (g *gate) holds(n *Node) wait {
 	p := g.pool
-	_, retrying := p.Failures[n.Name]
-	// One that has the target already asks only to repair drift, or to get back into service.
+	// A node that has the target already asks only to repair drift, or to get back into service.
 	fresh := !p.arrived(n)
 	switch {
 	case p.paused():
 		return forResume
 	case g.outdated:
 		return forLostConfigs
-	case g.stopped && !retrying:
+	case g.behindFailures(n):
 		return forFailures
 	case fresh && len(p.Upstream) > 0:
 		return forUpstream
-	case fresh && g.stepped && g.room <= 0:
+	case fresh && g.stepped && p.Ill(n) && g.illRoom <= 0:
+		return forHealthyCanaries
+	case fresh && g.stepped && !p.Ill(n) && g.room <= 0:
 		return forStep
 	case n.Slot: // It is out of service already, since an earlier attempt.
 		return none
-	case fresh && p.Policy.GetOrderBy() != "" && byValue(n.Order, g.first[0].Order) != 0 && !g.stopped:
+	case g.behindInOrder(n):
 		return forOrder
 	case n.Attempt.Cost >= pb.Cost_COST_DRAIN && !g.opens.IsZero():
 		return forWindow
-	case !g.zoneTakes(n, fresh):
+	case !g.zoneTakes(n):
 		return forZone
-	case g.free < need(n):
+	case !g.poolTakes(n):
 		return forSlot
 	}
 	return none
 }
 
-// need is 0 for a node that is counted already. It may go while the limit holds: the target may be what mends it.
-func need(n *Node) int {
-	if n.Slot || n.NotReady {
-		return 0
-	}
-	return 1
+func (g *gate) behindFailures(n *Node) bool {
+	_, retrying := g.pool.Failures[n.Name]
+	return g.stopped && !retrying
 }
 
-func (g *gate) zoneTakes(n *Node, fresh bool) bool {
-	z, topology := g.zones[n.Zone], g.pool.Policy.GetTopology()
+// behindInOrder is false while the pool is stopped, since the nodes that would come first are not going to.
+func (g *gate) behindInOrder(n *Node) bool {
+	p := g.pool
+	return p.Policy.GetOrderBy() != "" && !g.stopped && !p.arrived(n) && len(g.first) > 0 &&
+		byValue(n.Order, g.first[0].Order) != 0
+}
+
+// budgetOf returns the budget that a node goes by, and how much of it the node needs. A node that is counted there
+// already needs none, and may go while the limit holds: the target may be what mends it.
+func (g *gate) budgetOf(n *Node) (b *budget, need int) {
+	switch {
+	case g.pool.Ill(n):
+		return g.others, 1
+	case n.Slot || n.NotReady:
+		return g.all, 0
+	}
+	return g.all, 1
+}
+
+func (g *gate) poolTakes(n *Node) bool {
+	b, need := g.budgetOf(n)
+	return b.used+need <= g.limit
+}
+
+func (g *gate) zoneTakes(n *Node) bool {
+	p, z := g.pool, g.zones[n.Zone]
 	if z == nil {
 		return true
 	}
+	topology := p.Policy.GetTopology()
+	b, need := g.budgetOf(n)
 	// While the pool is stopped, the zones that would come first are not going to.
-	if topology.GetOneAtATime() && (g.disturbed > min(z.unavailable, 1) || fresh && n.Zone != g.turn && !g.stopped) {
+	outOfTurn := n.Zone != g.turn && !p.arrived(n) && !p.Ill(n) && !g.stopped
+	if topology.GetOneAtATime() && (outOfTurn || b.disturbedBesides(n.Zone)) {
 		return false
 	}
-	return topology.GetMaxUnavailable() == nil || z.unavailable+need(n) <= max(of(topology.GetMaxUnavailable(), z.size), 1)
+	limit := topology.GetMaxUnavailable()
+	return limit == nil || b.byZone[n.Zone]+need <= max(of(limit, z.size), 1)
 }
 
 // admit picks among the nodes that are ready, and sorts them.
 func (g *gate) admit(ready []*Node) (names []string) {
-	slices.SortFunc(ready, order)
+	slices.SortFunc(ready, g.pool.order)
 	for _, n := range ready {
-		if g.holds(n) != none {
-			continue
-		}
-		if names = append(names, n.Name); need(n) > 0 {
-			g.free--
-			g.disturb(n)
-		}
-		if !g.pool.arrived(n) {
-			g.room--
+		if g.holds(n) == none {
+			g.charge(n)
+			names = append(names, n.Name)
 		}
 	}
 	return names
 }
 
-// order puts those first that need no further slot.
-func order(a, b *Node) int {
-	if first := need(a) - need(b); first != 0 {
-		return first
+// charge counts a grant against the budgets and the step.
+func (g *gate) charge(n *Node) {
+	ill := g.pool.Ill(n)
+	if _, need := g.budgetOf(n); need > 0 {
+		g.others.charge(n)
+		if !ill || !slices.Contains(g.ill, n) {
+			g.all.charge(n)
+		}
 	}
-	return Compare(a, b)
-}
-
-// Compare is MCO's order of nodes: by zone, with unlabelled nodes last, and oldest first.
-func Compare(a, b *Node) int {
-	if zone := byValue(a.Zone, b.Zone); zone != 0 {
-		return zone
-	}
-	if age := a.Joined.Compare(b.Joined); age != 0 {
-		return age
-	}
-	return cmp.Compare(a.Name, b.Name)
-}
-
-// byValue orders label values: numbers by size, then other text, then none.
-func byValue(a, b string) int {
-	if a == b {
-		return 0
-	}
-	x, numeric := number(a)
-	y, too := number(b)
-	if numeric && too {
-		return cmp.Compare(x, y)
-	}
-	return cmp.Or(trueFirst(numeric, too), trueFirst(a != "", b != ""), cmp.Compare(a, b))
-}
-
-func number(value string) (uint64, bool) {
-	if value == "" || value[0] < '0' || value[0] > '9' {
-		return 0, false
-	}
-	n, err := strconv.ParseUint(value, 10, 64)
-	return n, err == nil
-}
-
-func trueFirst(a, b bool) int {
 	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
+	case g.pool.arrived(n):
+	case ill:
+		g.illRoom--
+	default:
+		g.room--
 	}
-	return 1
 }

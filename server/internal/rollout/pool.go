@@ -49,7 +49,22 @@ type Progress struct {
 	// Soaked is how long the next step has soaked, and Soaking says whether it still does.
 	Soaked  time.Duration
 	Soaking bool
+	// HealthRequest is the number that the canaries must answer now that the soak has had its time, or 0.
+	HealthRequest int64
 }
+
+// Identity says how many machines speak under a node's name.
+type Identity int
+
+// The identities.
+const (
+	// OneMachine is the usual case.
+	OneMachine Identity = iota
+	// Unsure means that another process has said hello, and the earlier one may still run.
+	Unsure
+	// TwoMachines means that there is proof of a second machine.
+	TwoMachines
+)
 
 // Node is what a node has acknowledged.
 type Node struct {
@@ -76,6 +91,15 @@ type Node struct {
 	// SlotSince is when the slot was granted.
 	SlotSince time.Time
 	Report    *pb.Report
+	// OnlyChanges means that it speaks protocol level 1, and so does not say when it recovers from an illness.
+	OnlyChanges bool
+	// Answered is the health request that it has last answered.
+	Answered int64
+	// Postponed is when a drain hook last said "not now", or zero if none has since the node was last done.
+	Postponed time.Time
+	Identity  Identity
+	// OtherOut means that a second machine with its identity is out of service.
+	OtherOut bool
 }
 
 // Attempt is a node's latest attempt.
@@ -87,6 +111,8 @@ type Attempt struct {
 	Since    time.Time
 	Cost     pb.Cost
 	Released bool
+	// GrantedIll means that the node was ill when it got its slot.
+	GrantedIll bool
 }
 
 // Failure is one node's failure on the target.
@@ -105,10 +131,28 @@ func (p *Pool) arrived(n *Node) bool {
 }
 
 // updated is false for a node that has arrived but asks for a slot all the same, to repair drift.
-func (p *Pool) updated(n *Node) bool { return p.arrived(n) && !n.Slot && !p.fetched(n) }
+func (p *Pool) updated(n *Node) bool {
+	return p.arrived(n) && !n.Slot && !p.fetched(n) && n.Identity == OneMachine
+}
 
+// blocked is also true of a node that is stuck without a slot, which would only hang on to one.
 func (p *Pool) blocked(n *Node) bool {
-	return n.Report.GetProblem() == pb.Problem_PROBLEM_BLOCKED && n.Report.GetConfig() == p.Target.Name
+	problem := n.Report.GetProblem()
+	return problem == pb.Problem_PROBLEM_BLOCKED && n.Report.GetConfig() == p.Target.Name ||
+		problem == pb.Problem_PROBLEM_STUCK && !n.Slot
+}
+
+// postponing says whether a node has said "not now", and has yet to ask again.
+func postponing(n *Node) bool { return n.Report.GetProblem() == pb.Problem_PROBLEM_POSTPONED }
+
+// Ill says whether a node fails a health check before its update. A node that holds a slot is out of service anyway.
+func (p *Pool) Ill(n *Node) bool {
+	return n.Report.GetUnhealthy() != "" && !n.Slot && (!p.arrived(n) || p.fetched(n))
+}
+
+// wentIll says whether a node was ill when it was granted this rollout's target. Its fate says little of the target.
+func (p *Pool) wentIll(n *Node) bool {
+	return n.Attempt.GrantedIll && n.Attempt.Target.Hash == p.Target.Hash
 }
 
 func (p *Pool) fetched(n *Node) bool {
@@ -132,11 +176,6 @@ func (p *Pool) ahead(n *Node) bool { return p.Stale && n.Moved && n.Current != p
 // ignored says whether a node is offline in a pool that does not wait for those.
 func (p *Pool) ignored(n *Node) bool {
 	return p.Policy.GetOfflineNodes() == pb.OfflinePolicy_OFFLINE_POLICY_IGNORE && !n.Connected && !n.Orphaned && !n.Unheard && !n.Slot
-}
-
-// unavailable says whether a node uses up the budget.
-func (p *Pool) unavailable(n *Node) bool {
-	return n.Slot || n.HeldBy == "" && !p.ignored(n) && (!n.Connected || n.NotReady)
 }
 
 // of returns what an amount comes to among so many nodes.

@@ -29,6 +29,8 @@ const (
 	NodesOffline     Reason = "NodesOffline"
 	NodesNotReady    Reason = "NodesNotReady"
 	NodesBlocked     Reason = "NodesBlocked"
+	NodesPostponed   Reason = "NodesPostponed"
+	NodesCloned      Reason = "NodesCloned"
 	WaitingForNodes  Reason = "WaitingForNodes"
 )
 
@@ -50,6 +52,9 @@ type Decision struct {
 	// Step is the one that the rollout is at, counted from 1, or 0 past the last. Approvable says whether it takes an approval.
 	Step       int
 	Approvable bool
+	// AwaitsHealth means that the step's soak has had its time, and canaries have yet to answer the health request. If the
+	// progress has no request, the leader must make one.
+	AwaitsHealth bool
 	// Wake is how soon time alone changes the decision. 0 is never.
 	Wake time.Duration
 
@@ -72,6 +77,7 @@ func Decide(p *Pool, now time.Time) *Decision {
 	}
 	d.Progress, d.step = p.climb(c)
 	d.Step, d.Approvable = d.step.number, d.step.unapproved
+	d.AwaitsHealth = len(d.step.silent) > 0
 	// Failures that the pool put up with on the way still keep it from completing.
 	d.Halted = len(c.unforgiven) > d.MaxFailures || c.failed > 0 && c.updated+c.ignored+c.failed == c.size
 	d.gate = newGate(p, c, d, d.step, now)
@@ -110,7 +116,7 @@ func (d *Decision) hold() Reason {
 		return WaitingForPools
 	case len(s.unhealthy) > 0:
 		return NodesUnhealthy
-	case s.left > 0 || len(s.away) > 0:
+	case s.left > 0 || len(s.away) > 0 || len(s.silent) > 0:
 		return Soaking
 	case s.unapproved:
 		return AwaitingApproval
@@ -138,15 +144,38 @@ func (d *Decision) reason() Reason {
 	case d.Hold != "":
 		return d.Hold
 	}
+	return d.obstacle()
+}
+
+// obstacle says which nodes a pool waits for when no slot is taken, and nothing in the policy holds it.
+func (d *Decision) obstacle() Reason {
+	c, g := d.census, d.gate
 	// With no slot taken, a limit can be used up only by nodes that are away.
-	limited := len(c.notReady)+len(c.absent) >= d.Limit || d.waiting(forZone) != nil && d.gate.disturbed > 0
+	limited := g.others.used >= d.Limit || d.waiting(forZone) != nil && len(g.others.byZone) > 0
 	switch {
+	case slices.ContainsFunc(c.conflicted, func(n *Node) bool { return n.Identity == TwoMachines }):
+		return NodesCloned
 	case limited && len(c.notReady) > 0:
 		return NodesNotReady
-	case limited, len(c.blocked)+len(c.fetching) == 0:
+	case limited:
 		return NodesOffline
+	case d.crowdedOut():
+		return NodesUnhealthy
 	case len(c.blocked) > 0:
 		return NodesBlocked
+	case len(c.fetching)+len(c.conflicted) > 0:
+		return WaitingForNodes
+	case len(c.postponing) > 0:
+		return NodesPostponed
 	}
-	return WaitingForNodes
+	return NodesOffline
+}
+
+// crowdedOut says whether ill nodes take up room that healthy nodes wait for.
+func (d *Decision) crowdedOut() bool {
+	g := d.gate
+	return len(g.ill) > 0 && slices.ContainsFunc(d.census.ready, func(n *Node) bool {
+		w := g.holds(n)
+		return !d.pool.Ill(n) && (w == forSlot || w == forZone && len(g.all.byZone) > 0)
+	})
 }

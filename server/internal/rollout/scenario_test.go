@@ -35,7 +35,7 @@ func TestScenarios(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			w := &world{t: t, pool: Pool{Name: "db", Policy: &pb.RolloutPolicy{}}, failures: map[string]map[string]Failure{}}
+			w := &world{t: t, now: time.Time{}.Add(time.Hour * 24 * 7), pool: Pool{Name: "db", Policy: &pb.RolloutPolicy{}}, failures: map[string]map[string]Failure{}}
 			var paragraphs []string
 			for paragraph := range strings.SplitSeq(strings.TrimSpace(string(text)), "\n\n") {
 				commands, _, _ := strings.Cut(paragraph, "\n----")
@@ -64,6 +64,7 @@ type world struct {
 	now      time.Time
 	failures map[string]map[string]Failure // by target
 	explain  []string
+	requests int64 // how many health requests there have been
 }
 
 func (w *world) do(words []string) {
@@ -180,6 +181,28 @@ func (w *world) doNode(verb string, n *Node) {
 		n.Report = &pb.Report{Problem: pb.Problem_PROBLEM_BLOCKED, Config: p.Target.Name, Message: "no space"}
 	case "drain-failing":
 		n.Report = &pb.Report{Problem: pb.Problem_PROBLEM_DRAIN_FAILING, Message: "pod web-1 stays"}
+	case "answer":
+		n.Answered = p.Progress.HealthRequest
+	case "level-1":
+		n.OnlyChanges = true
+	case "not-now":
+		w.acknowledge(n, "Abandoned")
+		n.Postponed, n.Report = w.now, &pb.Report{Problem: pb.Problem_PROBLEM_POSTPONED, Message: "a backup is running"}
+	case "ill-and-blocked":
+		w.doNode("blocked", n)
+		n.Report.Message, n.Report.Unhealthy = "it was still unhealthy after the update", "health.d/db: exit status 1"
+	case "stuck":
+		n.Report = &pb.Report{Problem: pb.Problem_PROBLEM_STUCK, Message: "/mnt/nfs does not answer"}
+	case "gives-way":
+		n.Attempt.Phase = phase.Abandoned
+	case "one-machine":
+		n.Identity, n.OtherOut = OneMachine, false
+	case "unsure":
+		n.Identity = Unsure
+	case "two-machines":
+		n.Identity = TwoMachines
+	case "other-out":
+		n.OtherOut = true
 	case "retry":
 		p.Failures[name] = Failure{Message: p.Failures[name].Message, Retry: true}
 	case "leave":
@@ -203,6 +226,7 @@ func (w *world) acknowledge(n *Node, name string) {
 	case phase.Fetched:
 		n.Attempt = Attempt{Target: w.pool.Target, Reboot: n.Reboot, Cost: pb.Cost_COST_REBOOT}
 	case phase.Granted:
+		n.Attempt.GrantedIll = w.pool.Ill(n)
 		if !n.Slot {
 			n.Slot, n.SlotSince = true, w.now
 		}
@@ -212,6 +236,7 @@ func (w *world) acknowledge(n *Node, name string) {
 		if n.Current = n.Attempt.Target.Hash; n.Attempt.Reboot == n.Reboot {
 			n.Reboot = ""
 		}
+		n.Postponed = time.Time{}
 		delete(w.failures[n.Current], n.Name)
 	}
 	n.Attempt.Phase, n.Attempt.Since, n.Report, n.Slot = reached, w.now, nil, n.Slot && !phase.Ends(reached)
@@ -240,6 +265,11 @@ func (w *world) decide() string {
 		w.acknowledge(w.node(name), "Granted")
 	}
 	w.explain, w.pool.Progress = nil, d.Progress
+	if d.AwaitsHealth && d.Progress.HealthRequest == 0 {
+		w.requests++
+		w.pool.Progress.HealthRequest = w.requests
+		said += fmt.Sprintln("health request", w.requests)
+	}
 	return said
 }
 

@@ -26,7 +26,7 @@ func (d *Decision) Message() string {
 	} else if len(c.unforgiven) > 0 {
 		parts = append(parts, fmt.Sprintf("%s, which maxFailures %d allows", p.failures(c.unforgiven), d.MaxFailures))
 	}
-	parts = append(parts, p.Pause(), d.Holding())
+	parts = append(parts, p.Pause(), d.Holding(), d.illness(), d.Conflicts())
 	if later := d.waiting(forOrder); later != nil && len(c.holders)+len(d.Grants) == 0 {
 		parts = append(parts, fmt.Sprintf("by %s, %s must finish before %s", p.Policy.GetOrderBy(), names(d.gate.first), names(later)))
 	}
@@ -47,10 +47,6 @@ func join(parts ...string) string {
 
 func (d *Decision) situation() string {
 	p, c := d.pool, d.census
-	limit := fmt.Sprint("maxUnavailable ", d.Limit)
-	if len(c.absent)+len(c.notReady) < d.Limit && d.waiting(forZone) != nil {
-		limit = "the topology's limits"
-	}
 	switch d.Reason {
 	case NoTarget:
 		return "no target yet"
@@ -67,14 +63,55 @@ func (d *Decision) situation() string {
 			return "waiting for a node to connect"
 		}
 		return fmt.Sprintf("waiting for offline nodes (%s), which count against %s; start them, or set them aside with `lockstep node hold`",
-			names(c.absent), limit)
+			names(c.absent), d.limitInTheWay())
 	case NodesNotReady:
 		return fmt.Sprintf("waiting for nodes that are not Ready in Kubernetes (%s), which count against %s; "+
-			"mend them, or set them aside with `lockstep node hold`", names(c.notReady), limit)
+			"mend them, or set them aside with `lockstep node hold`", names(c.notReady), d.limitInTheWay())
 	case NodesBlocked:
 		return d.Blockage() + "; mend that, or go on without them with `lockstep node hold`"
+	case NodesPostponed:
+		return fmt.Sprintf("waiting for nodes that said \"not now\" (%s) to ask again; "+
+			"to go on without them, run `lockstep node hold`", names(c.postponing))
 	case WaitingForNodes:
-		return "waiting for " + names(c.fetching) + " to fetch the target"
+		if len(c.fetching) > 0 {
+			return "waiting for " + names(c.fetching) + " to fetch the target"
+		}
+	}
+	return ""
+}
+
+func (d *Decision) limitInTheWay() string {
+	if d.gate.all.used < d.Limit && d.waiting(forZone) != nil {
+		return "the topology's limits"
+	}
+	return fmt.Sprint("maxUnavailable ", d.Limit)
+}
+
+// illness says how nodes that were ill beforehand hold up a pool in which no node is updating, or returns "".
+func (d *Decision) illness() string {
+	switch {
+	case len(d.census.holders)+len(d.Grants) > 0:
+	case d.crowdedOut():
+		first := slices.MinFunc(d.gate.ill, byName)
+		return fmt.Sprintf("waiting for unhealthy nodes (%s), which count against %s (%s: %s); "+
+			"mend them, or set them aside with `lockstep node hold`",
+			names(d.gate.ill), d.limitInTheWay(), first.Name, first.Report.GetUnhealthy())
+	case !d.step.reached && d.Hold == "" && d.waiting(forHealthyCanaries) != nil:
+		return fmt.Sprintf("step %d needs healthy canaries, so the unhealthy nodes (%s) wait",
+			d.Step, names(d.waiting(forHealthyCanaries)))
+	}
+	return ""
+}
+
+// Conflicts says which nodes' identities two machines have or may have, or returns "".
+func (d *Decision) Conflicts() string {
+	conflicted := d.census.conflicted
+	if proven := those(conflicted, func(n *Node) bool { return n.Identity == TwoMachines }); len(proven) > 0 {
+		return fmt.Sprintf("two machines have the identity of %s; `lockstep get nodes %s` says what to do",
+			names(proven), slices.MinFunc(proven, byName).Name)
+	}
+	if len(conflicted) > 0 {
+		return "making sure that the earlier daemon of " + names(conflicted) + " is gone"
 	}
 	return ""
 }
@@ -116,6 +153,10 @@ func (d *Decision) Holding() string {
 		if len(s.away) > 0 {
 			return fmt.Sprintf("%s is soaking, stopped with %s left while %s is offline; start it, or go on without it with `lockstep node hold`",
 				at, text.Age(s.left), names(s.away))
+		}
+		if len(s.silent) > 0 {
+			return fmt.Sprintf("%s has soaked, and waits for a health report from %s; "+
+				"if none comes, look at the node, or go on without it with `lockstep node hold`", at, names(s.silent))
 		}
 		return fmt.Sprintf("%s is soaking, %s left", at, text.Age(s.left))
 	case AwaitingApproval:

@@ -5,10 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
-
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -22,61 +18,6 @@ var attemptID = regexp.MustCompile(`^[A-Za-z0-9-]{1,64}$`)
 type refusal string
 
 func (r refusal) Error() string { return string(r) }
-
-// Greet records a hello.
-func Greet(f *state.Fleet, tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello) {
-	rec := n.Draft()
-	rec.Session, rec.LastSession, rec.Report = session, session.GetId(), cleanReport(hello.GetReport())
-	rec.Version, rec.BootId = cleanName(hello.GetVersion()), cleanName(hello.GetBootId())
-	can := hello.GetCapabilities()
-	rec.Capabilities = &pb.Capabilities{Sandbox: can.GetSandbox(), BootLoader: cleanName(can.GetBootLoader()), OsBackend: cleanName(can.GetOsBackend())}
-	if rec.GetRestored().GetUnheard() {
-		rebuild(f, tx, rec, n.Pool, hello)
-	}
-	// Within an attempt, only Done says that the node has moved.
-	if open := state.IsOpen(rec.GetAttempt()); !open || hello.GetAttempt() != rec.GetAttempt().GetId() {
-		rec.Current = cleanRef(hello.GetCurrent())
-		// An attempt that the node does not know must not be granted. One that has a slot keeps it.
-		if open && rec.GetSlot() == nil {
-			tx.Record(rec.GetAttempt(), phase.Abandoned, "the node no longer knows this attempt")
-		}
-	}
-	// A node in the middle of an attempt that the server does not have is out of service all the same.
-	id, last := hello.GetAttempt(), hello.GetPhase()
-	// That an operator has released it does not change that, unless it is still held.
-	unknown := id != rec.GetAttempt().GetId() || takenAway(rec.GetAttempt()) && rec.GetHeldBy() == ""
-	if rec.GetSlot() == nil && attemptID.MatchString(id) && unknown && last >= phase.Granted && !phase.Ends(last) {
-		rec.Slot = &record.Slot{Pool: n.Pool, Time: timestamppb.New(tx.Now), Stray: id}
-	}
-	if attemptID.MatchString(id) && id != rec.GetAttempt().GetId() && id != rec.GetStray().GetId() {
-		rec.Stray = &record.Stray{Id: id}
-	}
-	tx.PutDraft(rec)
-}
-
-// Late says whether another session has begun since a stream was opened, so that its hello may tell of the past.
-func Late(n *state.Node, former string) bool { return n.GetLastSession() != former }
-
-// Owns says whether a session is a node's newest, which alone may speak for it.
-func Owns(session *record.Session, n *state.Node) bool {
-	return n.GetSession().GetId() == session.GetId()
-}
-
-// End marks a node offline.
-func End(tx *state.Tx, n *state.Node) {
-	rec := n.Draft()
-	rec.Session = nil
-	tx.PutDraft(rec)
-}
-
-// Report records a report, if it differs from the last.
-func Report(tx *state.Tx, n *state.Node, r *pb.Report) {
-	if r = cleanReport(r); !proto.Equal(r, n.GetReport()) {
-		rec := n.Draft()
-		rec.Report = r
-		tx.PutDraft(rec)
-	}
-}
 
 // Acknowledge records a phase, if it is new and may follow the last. Its error is a refusal.
 func Acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledgement) error {
@@ -117,14 +58,9 @@ func Acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 	default:
 		return refusal("the server has no such attempt open")
 	}
-	if rec.Report = lasting(rec.GetReport()); ack.GetPhase() == phase.Done {
-		rec.Report = nil
+	rec.Report = reportAfter(rec, n.GetAttempt(), ack)
+	if ack.GetPhase() == phase.Done {
 		catchUp(f, rec, n.Pool)
-		if failing := rec.GetAttempt().GetFailingChecks(); known && len(failing) > 0 {
-			rec.Report = &pb.Report{Unhealthy: clean(strings.Join(failing, ", ") + " failed before the update")}
-		}
-	} else if ack.GetPhase() == phase.Fetched {
-		rec.Report = withPlan(rec.GetReport(), ack.GetPlan())
 	}
 	tx.PutDraft(rec)
 	return nil
@@ -148,7 +84,8 @@ func begin(tx *state.Tx, rec *record.Node, pool string, ack *pb.Acknowledgement)
 
 func advance(f *state.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledgement) error {
 	attempt := rec.GetAttempt()
-	if last := state.LastEvent(attempt).GetPhase(); !phase.Follows(last, ack.GetPhase(), attempt.GetCost()) {
+	last := state.LastEvent(attempt).GetPhase()
+	if !phase.Follows(last, ack.GetPhase(), attempt.GetCost()) && !phase.GivesWay(last, ack) {
 		return refusal(fmt.Sprintf("%s cannot follow %s in an attempt of %s", phase.Name(ack.GetPhase()), phase.Name(last), attempt.GetCost()))
 	}
 	event := tx.Record(attempt, ack.GetPhase(), clean(ack.GetMessage()))
@@ -159,7 +96,8 @@ func advance(f *state.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledge
 			event.Message = "the drain was skipped by " + by
 		}
 	case phase.Failed:
-		if event.Reason = ack.GetReason(); ack.GetReason() == pb.FailureReason_FAILURE_REASON_RELEASED && attempt.GetReleasedBy() != "" {
+		event.Reason = ack.GetReason()
+		if !blamesTarget(attempt, ack.GetReason()) {
 			break
 		}
 		_, again := f.Failures[latch][rec.GetName()]
@@ -170,12 +108,23 @@ func advance(f *state.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledge
 		})
 	case phase.Done:
 		rec.Current, rec.Rebooted = attempt.GetTarget(), cmp.Or(attempt.GetReboot(), rec.GetRebooted())
+		rec.PostponeTime = nil
 		tx.DeleteFailure(latch, rec.GetName())
+	case phase.Abandoned:
+		if ack.GetPostponed() {
+			rec.PostponeTime = event.GetTime()
+		}
 	}
 	if frees(ack) {
 		rec.Slot = nil
 	}
 	return nil
+}
+
+// blamesTarget says whether an attempt's failure counts against its target.
+func blamesTarget(attempt *record.Attempt, reason pb.FailureReason) bool {
+	released := reason == pb.FailureReason_FAILURE_REASON_RELEASED && attempt.GetReleasedBy() != ""
+	return !released && reason != pb.FailureReason_FAILURE_REASON_STILL_UNHEALTHY
 }
 
 // fileStray records the winding up of an attempt that the server does not have. That is history: it latches no failure.

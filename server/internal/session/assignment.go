@@ -17,6 +17,7 @@ var (
 	defaultHealthTimeout  = durationpb.New(2 * time.Minute)
 	defaultConfirmTimeout = durationpb.New(10 * time.Minute)
 	quickHeartbeat        = durationpb.New(wire.QuickHeartbeat)
+	promptHeartbeat       = durationpb.New(wire.PromptHeartbeat)
 )
 
 // Assignment is all that the server wants of a node.
@@ -34,7 +35,15 @@ func Assignment(f *state.Fleet, n *state.Node, serverDrains bool) *pb.Assignment
 			Drift:          policy.GetDrift(), Kubernetes: policy.GetKubernetes(),
 		},
 	}
-	if a.Heartbeat = quickHeartbeat; !a.GetWatchHealth() && n.GetSlot() == nil {
+	if a.GetWatchHealth() {
+		a.HealthRequest = f.Steps(n.Pool).GetHealthRequest()
+	}
+	switch {
+	case AwaitsHeartbeat(n, a.GetHealthRequest()):
+		a.Heartbeat = promptHeartbeat
+	case a.GetWatchHealth() || n.GetSlot() != nil:
+		a.Heartbeat = quickHeartbeat
+	default:
 		a.Heartbeat = durationpb.New(wire.Heartbeat(len(f.Nodes)))
 	}
 	if state.IsOpen(n.GetAttempt()) {

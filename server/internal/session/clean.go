@@ -37,29 +37,26 @@ func cleanRef(r *pb.RenderedRef) *pb.RenderedRef {
 	}
 }
 
+// cleanReport returns nil for a report that says nothing.
 func cleanReport(r *pb.Report) *pb.Report {
-	out := withPlan(lasting(r), r.GetPlan())
-	if r.GetProblem() == pb.Problem_PROBLEM_UNSPECIFIED {
-		return out
+	out := lasting(r)
+	if r.GetPlan() != nil {
+		out = cmp.Or(out, &pb.Report{})
+		out.Plan = disruption.Bounded(r.GetPlan())
 	}
-	out = cmp.Or(out, &pb.Report{})
-	out.Problem, out.Config, out.Message = r.GetProblem(), cleanName(r.GetConfig()), clean(r.GetMessage())
+	if r.GetProblem() != pb.Problem_PROBLEM_UNSPECIFIED {
+		out = cmp.Or(out, &pb.Report{})
+		out.Problem, out.Config, out.Message = r.GetProblem(), cleanName(r.GetConfig()), clean(r.GetMessage())
+	}
 	return out
 }
 
 // lasting is the part of a report that a new phase does not clear.
 func lasting(r *pb.Report) *pb.Report {
-	if len(r.GetDrifted()) == 0 && r.GetUnhealthy() == "" {
+	if len(r.GetDrifted()) == 0 && r.GetUnhealthy() == "" && r.GetHealthRequest() == 0 {
 		return nil
 	}
-	return &pb.Report{Drifted: cleanNames(r.GetDrifted()), Unhealthy: clean(r.GetUnhealthy())}
-}
-
-// withPlan gives a report, which may be nil, a node's plan, if there is one.
-func withPlan(r *pb.Report, p *pb.NodePlan) *pb.Report {
-	if p != nil {
-		r = cmp.Or(r, &pb.Report{})
-		r.Plan = disruption.Bounded(p)
+	return &pb.Report{
+		Drifted: cleanNames(r.GetDrifted()), Unhealthy: clean(r.GetUnhealthy()), HealthRequest: r.GetHealthRequest(),
 	}
-	return r
 }

@@ -99,7 +99,8 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 	var stop func()
 	c.changed, stop = s.state.WatchNode(c.node.Name)
 	defer stop()
-	defer c.close(ctx, lease)
+	var hungUp bool
+	defer func() { c.close(ctx, lease, hungUp) }()
 
 	requests, broken := c.read(ctx)
 	silence := newSilence()
@@ -111,7 +112,7 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 				err = c.handle(ctx, req)
 				silence.heard(c.told.GetHeartbeat().AsDuration())
 			} else {
-				err = broken()
+				hungUp, err = true, broken()
 			}
 		case <-c.changed:
 			if c.told != nil {
@@ -199,6 +200,7 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 	case *pb.SessionRequest_Report:
 		err = c.update(ctx, func(_ *state.Fleet, tx *state.Tx, n *state.Node) error { Report(tx, n, m.Report); return nil })
 	case *pb.SessionRequest_Heartbeat:
+		err = c.heartbeat(ctx)
 	case *pb.SessionRequest_ChunkRequest:
 		var data []byte
 		data, err = c.blobs.chunk(ctx, c.told.GetTarget(), m.ChunkRequest)
@@ -222,6 +224,23 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 	return c.stream.Send(resp)
 }
 
+// heartbeat looks at the mirror first, so that the heartbeats of an idle fleet never reach etcd.
+func (c *session) heartbeat(ctx context.Context) error {
+	var awaited bool
+	told := c.told.GetHealthRequest()
+	c.state.Peek(func(f *state.Fleet) {
+		n, err := c.owned(f)
+		awaited = err == nil && AwaitsHeartbeat(n, told)
+	})
+	if !awaited {
+		return nil
+	}
+	return c.update(ctx, func(_ *state.Fleet, tx *state.Tx, n *state.Node) error {
+		Heartbeat(tx, n, told)
+		return nil
+	})
+}
+
 func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 	if hello.GetProtocolLevel() < 1 {
 		return status.Error(codes.InvalidArgument, "the hello names no protocol level")
@@ -237,7 +256,8 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 			return err
 		}
 	}
-	return c.writers.update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+	var admitted bool
+	err := c.writers.update(ctx, func(f *state.Fleet, tx *state.Tx) error {
 		n, err := c.member(f)
 		if err != nil {
 			return err
@@ -251,13 +271,18 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 		if Late(n, c.former) {
 			return status.Errorf(codes.Aborted, "another session of node %s began while this hello was on its way", c.node.Name)
 		}
-		Greet(f, tx, n, c.record, hello)
+		admitted = Greet(f, tx, n, c.record, hello)
 		return nil
 	})
+	if err == nil && !admitted {
+		return status.Errorf(codes.Aborted, "another daemon speaks for node %[1]s, or did a moment ago; if this lasts, "+
+			"two machines have a copy of one /var/lib/lockstep, and `lockstep get nodes %[1]s` says what to do", c.node.Name)
+	}
+	return err
 }
 
 // close marks the node offline, unless it has a newer session, or the end of the lease has done that for all.
-func (c *session) close(ctx context.Context, lease *store.Lease) {
+func (c *session) close(ctx context.Context, lease *store.Lease, hungUp bool) {
 	select {
 	case <-lease.Done():
 		return
@@ -266,8 +291,8 @@ func (c *session) close(ctx context.Context, lease *store.Lease) {
 	// If etcd is unreachable the lease is lost too, which ends the retries.
 	for ctx = context.WithoutCancel(ctx); ; {
 		err := c.writers.update(ctx, func(f *state.Fleet, tx *state.Tx) error {
-			if n, err := c.owned(f); err == nil {
-				End(tx, n)
+			if n, err := c.member(f); err == nil {
+				End(tx, n, c.record, hungUp)
 			}
 			return nil
 		})

@@ -69,6 +69,7 @@ func (r *run) checkPool(f *state.Fleet, pool string, why cause) {
 	if _, known := r.entered[now]; !known {
 		r.entered[now] = r.Now
 	}
+	r.watchSoak(f, now)
 	for ; r.passed[now] < int(f.Steps(pool).GetPassed()); r.passed[now], r.entered[now] = r.passed[now]+1, r.Now {
 		number := r.passed[now] + 1
 		switch step := policy.GetSteps()[number-1]; {
@@ -85,8 +86,12 @@ func (r *run) checkPool(f *state.Fleet, pool string, why cause) {
 			r.Violatef("P6: %s passed step %d after %s of its soak", pool, number, r.Now-r.entered[now])
 		case step.GetApprove() && !r.approvals[approval{now, int32(number)}]:
 			r.Violatef("P6: %s passed step %d with no approval", pool, number)
+		default:
+			r.checkEvidence(now, number, step)
 		}
+		delete(r.soaks, now)
 	}
+	r.watchSoak(f, now)
 	if hash := f.Progress[pool].GetProvenHash(); hash != "" {
 		r.everProven[state.Latch{Pool: pool, Hash: hash}] = true
 	}
@@ -115,6 +120,8 @@ func (r *run) checkGrant(f *state.Fleet, n *state.Node, why cause) {
 		broken("the pause")
 	case n.GetHeldBy() != "":
 		broken("the hold")
+	case n.GetConflict() != nil:
+		broken("the conflict over its identity")
 	case !retry && (hasFailed || failed > share(policy.GetMaxFailures(), size)):
 		broken("maxFailures")
 	}
@@ -154,10 +161,12 @@ func (r *run) checkTurn(f *state.Fleet, n *state.Node, broken func(limit string)
 		taken := howMany(f, func(m *state.Node) bool {
 			a := m.GetAttempt()
 			granted := slices.ContainsFunc(a.GetEvents(), func(e *record.Event) bool { return e.GetPhase() == phase.Granted })
-			return counts(m, pool) && granted && a.GetTarget().GetHash() == latch.Hash &&
+			canary := granted && r.wentIll[m.GetName()] != a.GetId()
+			return counts(m, pool) && canary && a.GetTarget().GetHash() == latch.Hash &&
 				(arrived(f, m) || state.IsOpen(a) && a.GetReboot() == f.Reboot(m).GetId())
 		})
-		if taken > stepSize(f, pool, policy.GetSteps()[passed], true) {
+		ill := r.wentIll[n.GetName()] == n.GetAttempt().GetId()
+		if !ill && taken > stepSize(f, pool, policy.GetSteps()[passed], true) {
 			broken("steps")
 		}
 	}

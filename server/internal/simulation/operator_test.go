@@ -133,7 +133,8 @@ func (r *run) join(name string) {
 			return nil
 		} else if old != nil {
 			rec = proto.CloneOf(old.Node)
-			rec.KeyDigest, rec.Session, rec.Current, rec.Report = []byte(r.keys[name]), nil, nil, nil
+			state.ForgetMachine(rec)
+			rec.KeyDigest = []byte(r.keys[name])
 		}
 		o.Tx.PutNode(rec)
 		return nil

@@ -63,6 +63,12 @@ type witness struct {
 	newSlot map[string]bool
 	// excused nodes may be out of service with no slot, since an operator took it, or the machine is another one.
 	excused map[string]bool
+	// vouched is when each node last gave evidence of its health: a healthy answer to a health request left it, or at
+	// level 1 a heartbeat of its arrived.
+	vouched map[string]time.Duration
+	soaks   map[round]*soak
+	// wentIll has the last attempt that each node was granted while its record said that it was unhealthy.
+	wentIll map[string]string
 }
 
 // Relies checks P1.
@@ -162,6 +168,9 @@ func (r *run) checkNode(old, now *state.Node, why cause) (granted bool) {
 	}
 	if granted {
 		r.newSlot[name] = old.GetSlot() == nil
+		if r.newSlot[name] && old.GetReport().GetUnhealthy() != "" {
+			r.wentIll[name] = attempt.GetId()
+		}
 	}
 	// A node that has ended an attempt of its own, with a grant, has left behind whatever it was excused for.
 	if why.ended && string(now.GetKeyDigest()) == r.keys[name] && now.GetSlot() == nil && seen[phase.Granted] && known < len(attempt.GetEvents()) {
@@ -179,7 +188,9 @@ func (r *run) checkEvent(name string, attempt *record.Attempt, event *record.Eve
 	case this.phase == phase.Granted && why.kind == byLeader, this.phase == phase.Abandoned:
 	case !r.said[this]:
 		r.Violatef("P3: %s of %s is on record, and the node never said so", phase.Name(this.phase), this.attempt)
-	case this.phase == phase.Failed && event.GetReason() != pb.FailureReason_FAILURE_REASON_RELEASED:
+	case event.GetReason() == pb.FailureReason_FAILURE_REASON_RELEASED:
+	case event.GetReason() == pb.FailureReason_FAILURE_REASON_STILL_UNHEALTHY:
+	case this.phase == phase.Failed:
 		r.failures[key] = event.GetReason() == pb.FailureReason_FAILURE_REASON_UNCONFIRMED && !again
 	case this.phase == phase.Done:
 		delete(r.failures, key)

@@ -196,23 +196,30 @@ func (s *server) lead() {
 	}
 }
 
-func (s *server) advance(pool int) {
-	if pool == len(pools) {
+// advance does one piece of the leader's work: each pool in turn, and then the conflicts.
+func (s *server) advance(piece int) {
+	if piece > len(pools) {
 		if s.leading = false; s.stale {
 			s.lead()
 		}
 		return
 	}
 	txn, _ := s.replica.Prepare(s.now(), func(f *state.Fleet, tx *state.Tx) error {
-		if wake := s.tenure.Advance(f, tx, pools[pool]); wake > 0 && (s.wakeAt <= s.Now || s.Now+wake < s.wakeAt) {
+		var wake time.Duration
+		if piece < len(pools) {
+			wake = s.tenure.Advance(f, tx, pools[piece])
+		} else {
+			wake = s.tenure.EndConflicts(f, tx)
+		}
+		if wake > 0 && (s.wakeAt <= s.Now || s.Now+wake < s.wakeAt) {
 			s.wakeAt = s.Now + wake
 			s.later(wake, s.lead)
 		}
 		return nil
 	})
 	if txn == nil {
-		s.advance(pool + 1)
+		s.advance(piece + 1)
 		return
 	}
-	s.submit(txn, cause{server: s, kind: byLeader, lease: s.lease, clock: s.now()}, func(bool) { s.stale = true; s.advance(pool + 1) })
+	s.submit(txn, cause{server: s, kind: byLeader, lease: s.lease, clock: s.now()}, func(bool) { s.stale = true; s.advance(piece + 1) })
 }

@@ -64,6 +64,7 @@ func newRun(seed uint64, trace func(string)) *run {
 			said: map[step]bool{}, recorded: map[step]bool{}, before: map[string]*state.Node{}, failures: map[failure]bool{},
 			approvals: map[approval]bool{}, passed: map[round]int{}, entered: map[round]time.Duration{}, completed: map[round]bool{},
 			everProven: map[state.Latch]bool{}, newSlot: map[string]bool{}, excused: map[string]bool{},
+			vouched: map[string]time.Duration{}, soaks: map[round]*soak{}, wentIll: map[string]string{},
 		},
 		keys: map[string]string{}, live: map[int64]bool{},
 		configs: map[string]sim.Config{sim.Factory: {OS: sim.Factory, Cost: pb.Cost_COST_REBOOT}}, hashes: []string{sim.Factory},

@@ -31,6 +31,7 @@ type stream struct {
 	*server
 	node    string
 	key     string
+	level   int32
 	record  *record.Session
 	receive func(*pb.SessionResponse)
 	broken  func(deleted bool)
@@ -45,6 +46,10 @@ type stream struct {
 	// former is the node's last session when the stream opened.
 	former          string
 	invited, closed bool
+	// hungUp means that the node's closing of the stream is what ended it.
+	hungUp bool
+	// healthRequest is the one in the last assignment that was sent.
+	healthRequest int64
 }
 
 func (r *run) Dial(node string, receive func(*pb.SessionResponse), broken func(bool)) sim.Stream {
@@ -82,6 +87,11 @@ func (st *stream) Send(req *pb.SessionRequest) {
 	if ack := req.GetAcknowledgement(); ack != nil {
 		st.said[step{ack.GetAttempt(), ack.GetPhase()}] = true
 	}
+	for _, report := range []*pb.Report{req.GetReport(), req.GetHello().GetReport()} {
+		if report.GetHealthRequest() != 0 && report.GetUnhealthy() == "" {
+			st.vouched[st.node] = st.Now
+		}
+	}
 	if req.GetHello() != nil && !st.invited {
 		st.invite(req)
 	} else if d, arrives := st.carry(&st.up); arrives {
@@ -118,7 +128,10 @@ func (st *stream) Close() {
 	if st.Fault(3) {
 		d += st.Within(keepalive)
 	}
-	st.later(d, func() { st.end(nil) })
+	st.later(d, func() {
+		st.hungUp = st.hungUp || !st.ended
+		st.end(nil)
+	})
 }
 
 func (st *stream) reply(resp *pb.SessionResponse) {
@@ -159,8 +172,8 @@ func (st *stream) work() {
 	case st.ended:
 		st.busy = true
 		st.update(cause{kind: bySession, node: st.node}, func(f *state.Fleet, tx *state.Tx) error {
-			if n, err := st.member(f, true); err == nil {
-				session.End(tx, n)
+			if n, err := st.member(f, false); err == nil {
+				session.End(tx, n, st.record, st.hungUp)
 			}
 			return nil
 		}, func(error) {})
@@ -175,11 +188,14 @@ func (st *stream) handle(req *pb.SessionRequest) {
 	hello, ack := req.GetHello(), req.GetAcknowledgement()
 	why := cause{kind: bySession, node: st.node}
 	if hello != nil {
-		why.kind = byHello
+		why.kind, st.level = byHello, hello.GetProtocolLevel()
+	} else if req.GetHeartbeat() != nil && st.level < 2 {
+		st.vouched[st.node] = st.Now
 	} else if ack != nil {
 		why.kind, why.ended = byAck, phase.Ends(ack.GetPhase())
 		why.then = func() { st.recorded[step{ack.GetAttempt(), ack.GetPhase()}] = true }
 	}
+	admitted, told := true, st.healthRequest
 	st.update(why, func(f *state.Fleet, tx *state.Tx) error {
 		n, err := st.member(f, hello == nil)
 		switch {
@@ -187,7 +203,9 @@ func (st *stream) handle(req *pb.SessionRequest) {
 		case hello != nil && session.Late(n, st.former):
 			err = errSuperseded
 		case hello != nil:
-			session.Greet(f, tx, n, st.record, hello)
+			admitted = session.Greet(f, tx, n, st.record, hello)
+		case req.GetHeartbeat() != nil:
+			session.Heartbeat(tx, n, told)
 		case ack != nil:
 			err = session.Acknowledge(f, tx, n, ack)
 		default:
@@ -202,6 +220,9 @@ func (st *stream) handle(req *pb.SessionRequest) {
 		switch {
 		case errors.Is(err, errDeleted) || errors.Is(err, errSuperseded):
 			st.end(err)
+		case !admitted:
+			st.Logf(st.node, "its hello on session %s is refused", st.record.GetId())
+			st.end(nil)
 		case hello != nil:
 			st.assign(req.GetId())
 		default:
@@ -230,7 +251,7 @@ func (st *stream) assign(id uint64) {
 	if err != nil {
 		st.end(err)
 	} else if wire, _ := proto.Marshal(next); id != 0 || !bytes.Equal(wire, st.told) { // That is quicker than proto.Equal.
-		st.told = wire
+		st.told, st.healthRequest = wire, next.GetHealthRequest()
 		st.reply(&pb.SessionResponse{Id: id, Message: &pb.SessionResponse_Assignment{Assignment: next}})
 	}
 }

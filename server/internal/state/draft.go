@@ -19,12 +19,15 @@ func (n *Node) Draft() *record.Node {
 		Slot: n.Slot, Report: proto.CloneOf(n.Report), Version: n.Version, BootId: n.BootId, Capabilities: n.Capabilities,
 		NextArchive: n.NextArchive, Stray: proto.CloneOf(n.Stray), Kubernetes: n.Kubernetes, HeldBy: n.HeldBy,
 		Rebooted: n.Rebooted, LastSession: n.LastSession, Restored: n.Restored, KeyTime: n.KeyTime,
+		ProtocolLevel: n.ProtocolLevel, HeartbeatAfter: n.HeartbeatAfter, PostponeTime: n.PostponeTime,
+		Process: n.Process, RecentProcesses: n.RecentProcesses, Conflict: n.Conflict,
 	}
 	keepUnknown(rec, n.Node)
 	if a := n.Attempt; a != nil {
 		rec.Attempt = &record.Attempt{
 			Id: a.Id, Pool: a.Pool, Target: a.Target, Cost: a.Cost, FailingChecks: a.FailingChecks, Events: slices.Clip(a.Events),
 			Evicted: a.Evicted, DrainSkippedBy: a.DrainSkippedBy, Reboot: a.Reboot, ReleasedBy: a.ReleasedBy,
+			GrantedIll: a.GrantedIll, Forgotten: a.Forgotten,
 		}
 		keepUnknown(rec.Attempt, a)
 	}

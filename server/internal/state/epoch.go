@@ -117,6 +117,7 @@ func paused(old *record.Progress) *record.Progress {
 	// Nothing tells which nodes have rebooted since, or whether the rolling reboot was called off.
 	if p.GoBack, p.Reboot, p.RebootTime = false, nil, nil; p.GetSteps() != nil {
 		p.Steps.SoakTime, p.Steps.SoakTenure = nil, 0
+		p.Steps.HealthRequest = 0
 	}
 	return p
 }
@@ -132,5 +133,7 @@ func unheard(old *record.Node) *record.Node {
 		restored.Hashes = append(restored.Hashes, n.GetAttempt().GetTarget().GetHash())
 	}
 	n.Restored, n.Session, n.Current, n.Report = restored, nil, nil, nil
+	// The slots on record are out of date, so they are no reason to turn a process away.
+	n.Process = nil
 	return n
 }

@@ -18,12 +18,13 @@ type Fleet struct {
 	Users    map[string]User
 	Epoch    Epoch
 
-	members  map[string]map[string]*Node // by pool
-	slots    map[string]map[string]*Node // by the pool that a slot is charged to
-	rosters  map[string]roster           // by pool; nil while they have to be made anew
-	versions map[string]int64
-	servers  map[string]int64
-	leases   map[int64]bool
+	members    map[string]map[string]*Node // by pool
+	slots      map[string]map[string]*Node // by the pool that a slot is charged to
+	rosters    map[string]roster           // by pool; nil while they have to be made anew
+	conflicted map[string]*Node
+	versions   map[string]int64
+	servers    map[string]int64
+	leases     map[int64]bool
 }
 
 // Node is a node's record, and the pool that follows from it.
@@ -58,7 +59,7 @@ func newFleet() *Fleet {
 	return &Fleet{
 		Head: &Head{}, Nodes: map[string]*Node{}, Progress: map[string]Progress{}, Failures: map[Latch]map[string]Failure{},
 		Users: map[string]User{AdminUser: builtInAdmin}, members: map[string]map[string]*Node{}, slots: map[string]map[string]*Node{},
-		versions: map[string]int64{}, servers: map[string]int64{}, leases: map[int64]bool{},
+		conflicted: map[string]*Node{}, versions: map[string]int64{}, servers: map[string]int64{}, leases: map[int64]bool{},
 	}
 }
 
@@ -113,6 +114,9 @@ func (f *Fleet) removeNode(name string) {
 
 func (f *Fleet) index(n *Node, gone bool) {
 	putNested(f.members, n.Pool, n.GetName(), n, gone)
+	if n.GetConflict() != nil {
+		put(f.conflicted, n.GetName(), n, gone)
+	}
 	if n.GetSlot() != nil {
 		putNested(f.slots, n.GetSlot().GetPool(), n.GetName(), n, gone)
 	}
@@ -146,11 +150,25 @@ func (f *Fleet) UsesKubernetes(n *Node) bool {
 // Members returns a pool's nodes by name.
 func (f *Fleet) Members(pool string) map[string]*Node { return f.members[pool] }
 
+// Conflicted returns the nodes whose identity two machines have, or may have, by name.
+func (f *Fleet) Conflicted() map[string]*Node { return f.conflicted }
+
 // Target returns what a pool's nodes should run, or nil.
 func (f *Fleet) Target(pool string) *pb.RenderedRef { return f.Head.Pools[pool].GetTarget() }
 
 // Latch returns what the failures on a pool's present target are kept by.
 func (f *Fleet) Latch(pool string) Latch { return Latch{pool, f.Target(pool).GetHash()} }
+
+// ReportsOnlyChanges says whether a node speaks protocol level 1. Such a node answers no health request, and does not say
+// when checks that failed before its update pass again.
+func ReportsOnlyChanges(rec *record.Node) bool { return rec.GetProtocolLevel() < 2 }
+
+// ForgetMachine clears what a record says of the machine behind it, for a key that takes the name over.
+func ForgetMachine(rec *record.Node) {
+	rec.Session, rec.Current, rec.Report = nil, nil, nil
+	rec.HeartbeatAfter, rec.PostponeTime = 0, nil
+	rec.Process, rec.RecentProcesses, rec.Conflict = nil, nil, nil
+}
 
 // IsOpen says whether there is an attempt, and it has not ended.
 func IsOpen(a *record.Attempt) bool { return a != nil && !phase.Ends(LastEvent(a).GetPhase()) }

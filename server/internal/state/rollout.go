@@ -62,7 +62,7 @@ func (f *Fleet) alone(pool string) *rollout.Pool {
 		Proven: f.Proven(pool), Stale: f.Stale(pool),
 		Progress: rollout.Progress{
 			Passed: f.passed(pool), Approved: int(steps.GetApproved()), Soaked: steps.GetSoaked().AsDuration(),
-			Soaking: steps.GetSoakTime() != nil && f.Stepping(pool),
+			Soaking: steps.GetSoakTime() != nil && f.Stepping(pool), HealthRequest: steps.GetHealthRequest(),
 		},
 		Failures: map[string]rollout.Failure{},
 	}
@@ -133,11 +133,38 @@ func (f *Fleet) RolloutNode(n *Node, pool string) rollout.Node {
 		Unheard: n.GetRestored().GetUnheard(), Moved: Moved(n.Node),
 		NotReady: n.GetKubernetes() != nil && !n.GetKubernetes().GetReady() && f.UsesKubernetes(n),
 		Slot:     n.GetSlot() != nil, SlotSince: n.GetSlot().GetTime().AsTime(),
+		OnlyChanges: ReportsOnlyChanges(n.Node), Answered: answered(n), Postponed: postponed(n),
+		Identity: identity(n.GetConflict()), OtherOut: n.GetConflict().GetOutOfService(),
 		Attempt: rollout.Attempt{
 			Target: ref(attempt.GetTarget()), Reboot: attempt.GetReboot(), Phase: last.GetPhase(), Since: last.GetTime().AsTime(), Cost: attempt.GetCost(),
-			Released: attempt.GetReleasedBy() != "",
+			Released: attempt.GetReleasedBy() != "", GrantedIll: attempt.GetGrantedIll(),
 		},
 	}
+}
+
+// answered returns the health request that a node has last answered.
+func answered(n *Node) int64 {
+	if ReportsOnlyChanges(n.Node) {
+		return n.GetHeartbeatAfter()
+	}
+	return n.GetReport().GetHealthRequest()
+}
+
+func postponed(n *Node) time.Time {
+	if n.GetPostponeTime() == nil {
+		return time.Time{}
+	}
+	return n.GetPostponeTime().AsTime()
+}
+
+func identity(conflict *record.Conflict) rollout.Identity {
+	switch {
+	case conflict == nil:
+		return rollout.OneMachine
+	case conflict.GetProven():
+		return rollout.TwoMachines
+	}
+	return rollout.Unsure
 }
 
 func ref(r *pb.RenderedRef) rollout.Ref {

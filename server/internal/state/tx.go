@@ -100,7 +100,8 @@ func (tx *Tx) PutNode(rec *record.Node) {
 		tx.bump(rec.GetSlot().GetPool(), old.Pool)
 	}
 	if old.GetHeldBy() != rec.GetHeldBy() || !bytes.Equal(old.GetKeyDigest(), rec.GetKeyDigest()) ||
-		old.GetReport().GetUnhealthy() == "" && rec.GetReport().GetUnhealthy() != "" {
+		old.GetReport().GetUnhealthy() == "" && rec.GetReport().GetUnhealthy() != "" ||
+		old.GetConflict().GetSighting() != rec.GetConflict().GetSighting() {
 		tx.bump(old.Pool)
 	}
 	tx.put(nodePrefix+rec.GetName(), rec)

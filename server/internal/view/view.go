@@ -118,6 +118,7 @@ func node(f *state.Fleet, d *rollout.Decision, n *state.Node) *pb.Node {
 		Problem: f.Problem(n), Version: n.GetVersion(), BootId: n.GetBootId(),
 		Capabilities: n.GetCapabilities(), JoinTime: n.GetJoinTime(), Drifted: n.GetReport().GetDrifted(), NotReady: seen.NotReady,
 		HeldBy: seen.HeldBy, Unhealthy: n.GetReport().GetUnhealthy(), RebootPending: seen.Reboot != "",
+		TwoMachines: seen.Identity == rollout.TwoMachines,
 	}
 	if seen.Current != "" && seen.Current == target.GetHash() {
 		out.Current = target.GetName()
@@ -126,9 +127,9 @@ func node(f *state.Fleet, d *rollout.Decision, n *state.Node) *pb.Node {
 	case n.Pool != "":
 		out.Message = d.Explain(&seen)
 	case seen.Slot:
-		out.Message = join(rollout.Doing(&seen), "then "+n.Unplaced)
+		out.Message = join(rollout.Conflict(&seen), rollout.Doing(&seen), "then "+n.Unplaced)
 	default:
-		out.Message = join(rollout.Hold(&seen), n.Unplaced)
+		out.Message = join(rollout.Hold(&seen), rollout.Conflict(&seen), n.Unplaced)
 	}
 	return out
 }

@@ -132,8 +132,8 @@ func (f *frame) details(p *pb.Pool, width, room int, now time.Time) []string {
 }
 
 func troubled(n *pb.Node) bool {
-	problem := n.GetProblem()
-	return n.GetFailed() || problem != pb.Problem_PROBLEM_UNSPECIFIED && problem != pb.Problem_PROBLEM_NOT_HEALTHY_YET || n.GetUnhealthy() != ""
+	return n.GetFailed() || n.GetTwoMachines() || n.GetUnhealthy() != "" || show.Stuck(n) ||
+		n.GetProblem() == pb.Problem_PROBLEM_BLOCKED
 }
 
 func (f *frame) node(n *pb.Node, nameWidth int, now time.Time) string {

@@ -12,12 +12,25 @@ import (
 
 // Updated says whether a node is at rest on its target.
 func Updated(n *pb.Node) bool {
-	return n.GetTarget() != "" && n.GetCurrent() == n.GetTarget() && n.GetSlotPool() == "" && !n.GetFailed() && !n.GetRebootPending()
+	return n.GetTarget() != "" && n.GetCurrent() == n.GetTarget() && n.GetSlotPool() == "" &&
+		!n.GetFailed() && !n.GetRebootPending() && !n.GetTwoMachines()
+}
+
+// Stuck says whether a node's drain, undrain or rollback is failing, or its daemon waits for something that hangs.
+func Stuck(n *pb.Node) bool {
+	switch n.GetProblem() {
+	case pb.Problem_PROBLEM_UNSPECIFIED, pb.Problem_PROBLEM_BLOCKED, pb.Problem_PROBLEM_NOT_HEALTHY_YET,
+		pb.Problem_PROBLEM_POSTPONED:
+		return false
+	}
+	return true
 }
 
 // NodeState is the one word that matters most about a node.
 func NodeState(n *pb.Node) string {
 	switch {
+	case n.GetTwoMachines():
+		return "Cloned"
 	case n.GetFailed():
 		return "Failed"
 	case n.GetSlotPool() != "":
@@ -30,6 +43,10 @@ func NodeState(n *pb.Node) string {
 		return "NoPool"
 	case n.GetProblem() == pb.Problem_PROBLEM_BLOCKED:
 		return "Blocked"
+	case n.GetProblem() == pb.Problem_PROBLEM_STUCK:
+		return "Stuck"
+	case n.GetProblem() == pb.Problem_PROBLEM_POSTPONED:
+		return "Postponed"
 	case n.GetUnhealthy() != "":
 		return "Unhealthy"
 	case Updated(n):

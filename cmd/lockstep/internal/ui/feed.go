@@ -56,18 +56,17 @@ type node struct {
 	Held    bool   `json:"held,omitempty"`
 	Drifted bool   `json:"drifted,omitempty"`
 	Blocked bool   `json:"blocked,omitempty"`
-	// Stuck means that a drain, an undrain or a rollback is failing.
+	// Stuck means that a drain, an undrain or a rollback is failing, or that the daemon waits for something that hangs.
 	Stuck     bool `json:"stuck,omitempty"`
 	Unhealthy bool `json:"unhealthy,omitempty"`
 }
 
 func brief(n *pb.Node) node {
 	blocked := n.GetProblem() == pb.Problem_PROBLEM_BLOCKED
-	stuck := !blocked && n.GetProblem() != pb.Problem_PROBLEM_UNSPECIFIED && n.GetProblem() != pb.Problem_PROBLEM_NOT_HEALTHY_YET
 	return node{
 		Name: n.GetName(), Pool: n.GetPool(), State: show.NodeState(n), Phase: phase.Name(n.GetPhase()), Time: n.GetPhaseTime().AsTime().UnixMilli(),
 		Message: n.GetMessage(), Labels: show.Labels(n.GetLabels()), Offline: !n.GetConnected(), Held: n.GetHeldBy() != "",
-		Drifted: len(n.GetDrifted()) > 0, Blocked: blocked, Stuck: stuck,
+		Drifted: len(n.GetDrifted()) > 0, Blocked: blocked, Stuck: show.Stuck(n),
 		Unhealthy: n.GetUnhealthy() != "" || n.GetNotReady(),
 	}
 }

@@ -13,6 +13,8 @@ export const looks = [
   { name: "Drained", shape: "M0 1h16L8 16z", moving: true },
   { name: "Granted", shape: `${circle}M8 3a5 5 0 1 1 0 10A5 5 0 0 1 8 3z`, moving: true },
   { name: "Waiting", shape: "M8 4a4 4 0 1 0 0 8 4 4 0 0 0 0-8z" },
+  { name: "Postponed", shape: `${circle}M7 3h2v4h4v2H7z`, rare: true },
+  { name: "Cloned", shape: "M0 0h11v11H0zM5 5h11v11H5z", trouble: 1, rare: true },
   { name: "Failed", shape: "M3 0l5 5 5-5 3 3-5 5 5 5-3 3-5-5-5 5-3-3 5-5-5-5z", trouble: 1 },
   { name: "Stuck", shape: "M0 0h16v2l-5 6 5 6v2H0v-2l5-6-5-6z", trouble: 2, rare: true },
   { name: "Blocked", shape: `${square}M3 6h10v4H3z`, trouble: 3 },
