@@ -225,3 +225,26 @@ func TestARollbackThatGivesWayPassesItsSlotOn(t *testing.T) {
 	broken.update()
 	other.takeGrant()
 }
+
+func TestAPlanPricesDriftOnlyForADaemonThatPutsItRight(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	keys := func(key string) string {
+		return rig.Config("keys", rig.Ignition(`passwd: {users: [{name: root, sshAuthorizedKeys: ["ssh-ed25519 `+key+`"]}]}`))
+	}
+	f.Apply(versioned("1"), keys("AAAA"))
+	old := newAgent(t, f, "old", f.Token)
+	old.hello = &pb.Hello{}
+	old.connect()
+	old.settle()
+	for _, n := range []*agent{old, joinAgent(t, f, "recent")} {
+		n.report(&pb.Report{Drifted: []string{"/etc/version"}})
+	}
+	plan, err := f.API.Plan(t.Context(), &pb.PlanRequest{Apply: &pb.ApplyRequest{Manifests: []*pb.Manifest{{Text: keys("BBBB")}}}})
+	rig.Must(t, err)
+	costs := map[string]pb.Cost{}
+	for _, forecast := range plan.GetPools()[0].GetForecasts() {
+		costs[forecast.GetNodes()[0]] = forecast.GetCost()
+	}
+	rig.Equal(t, "costs", costs, map[string]pb.Cost{"old": pb.Cost_COST_REBOOT, "recent": pb.Cost_COST_WRITE})
+}

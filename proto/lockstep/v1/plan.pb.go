@@ -335,7 +335,8 @@ type Forecast struct {
 	LeastCost Cost `protobuf:"varint,5,opt,name=least_cost,json=leastCost,proto3,enum=lockstep.v1.Cost" json:"least_cost,omitempty"`
 	// What sets the cost, one item for each rule.
 	Causes []*Cause `protobuf:"bytes,6,rep,name=causes,proto3" json:"causes,omitempty"`
-	// The reloads and restarts, in order. With a reboot there are none.
+	// The reloads and restarts, in order. With a reboot the node runs only the restarts of units that the boot did not
+	// start, such as oneshots, and this may leave those out.
 	Actions []*Action `protobuf:"bytes,7,rep,name=actions,proto3" json:"actions,omitempty"`
 	// Why the cost may be less, in words.
 	Doubts []string `protobuf:"bytes,8,rep,name=doubts,proto3" json:"doubts,omitempty"`

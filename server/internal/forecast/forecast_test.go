@@ -111,6 +111,29 @@ func TestEachNodeIsPricedFromWhereItStands(t *testing.T) {
 	}
 }
 
+func TestDriftIsPricedOnlyWhereItIsPutRight(t *testing.T) {
+	const report, repair = pb.DriftPolicy_DRIFT_POLICY_UNSPECIFIED, pb.DriftPolicy_DRIFT_POLICY_REPAIR
+	for _, c := range []struct {
+		level  int32
+		policy pb.DriftPolicy
+		want   pb.Cost
+	}{
+		{2, report, pb.Cost_COST_RESTART},
+		{2, repair, pb.Cost_COST_REBOOT},
+		{1, report, pb.Cost_COST_REBOOT},
+	} {
+		w := newWorld(t)
+		w.was = &pb.PoolSpec{Rollout: &pb.RolloutPolicy{Drift: c.policy}}
+		w.becomes = w.was
+		before := w.render(w.file("/etc/app", "1"), w.file("/etc/x", "1"))
+		after := w.render(w.file("/etc/app", "2"), w.file("/etc/x", "1"))
+		n := &record.Node{ProtocolLevel: c.level, Current: before, Report: &pb.Report{Drifted: []string{"/etc/app", "/etc/x"}}}
+		if got := w.plan(before, after, n).GetForecasts()[0].GetCost(); got != c.want {
+			t.Errorf("level %d under %v: got %v, want %v", c.level, c.policy, got, c.want)
+		}
+	}
+}
+
 func TestALargeFleetIsPricedInGroups(t *testing.T) {
 	w := newWorld(t)
 	versions := []*pb.RenderedRef{w.render(w.file("/etc/app", "1")), w.render(w.file("/etc/app", "0"), w.file("/etc/x", "0"))}

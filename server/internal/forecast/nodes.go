@@ -10,19 +10,24 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 // start is all that a node's forecast depends on, besides its target. Nodes with the same start are priced once.
 type start struct {
 	pool, current, underWay, drifted string
-	hasCore                          bool
+	hasCore, levelOne                bool
 }
 
 func alike(members []*node) [][]*node {
 	var groups [][]*node
 	index := map[start]int{}
 	for _, n := range members {
-		key := start{n.from, n.GetCurrent().GetHash(), n.underWay().GetHash(), strings.Join(n.GetReport().GetDrifted(), "\x00"), n.hasCore()}
+		key := start{
+			pool: n.from, current: n.GetCurrent().GetHash(), underWay: n.underWay().GetHash(),
+			drifted: strings.Join(n.GetReport().GetDrifted(), "\x00"), hasCore: n.hasCore(),
+		}
+		key.levelOne = key.drifted != "" && state.ReportsOnlyChanges(n.Node)
 		if _, seen := index[key]; !seen {
 			index[key], groups = len(groups), append(groups, nil)
 		}
@@ -41,10 +46,10 @@ func (f *forecaster) forecast(p *pb.PoolPlan, target *side, members []*node) {
 		// What a node would do anyway is not this apply's doing.
 		anyway := f.Before.Pools[n.from].GetTarget().GetHash() == target.hash
 		arrived := n.GetCurrent().GetHash() == target.hash
-		repair := arrived && len(n.GetReport().GetDrifted()) > 0 && repairsDrift(spec)
+		repair := len(n.GetReport().GetDrifted()) > 0 && repairsDrift(spec)
 		switch was := f.Before.Pools[n.from].GetSpec(); {
 		case !anyway:
-		case repair && !repairsDrift(was):
+		case repair && !repairsDrift(was) && (arrived || !state.ReportsOnlyChanges(n.Node)):
 			anyway = false
 		case (repair || !arrived) && f.frees(was, spec):
 			anyway, freed = false, append(freed, group...)
@@ -106,7 +111,7 @@ func sameOutcome(a, b *pb.Forecast) bool {
 	return a.GetCost() == b.GetCost() && disruption.Spell(a.GetActions()) == disruption.Spell(b.GetActions())
 }
 
-// price forecasts one node's way to a target. With repair, a node that has the target already still puts its drift right.
+// price forecasts one node's way to a target. With repair it puts all of its drift right, even if it has the target.
 func (f *forecaster) price(n *node, target *side, repair bool, policy *pb.DisruptionPolicy) *pb.Forecast {
 	out := &pb.Forecast{Current: n.GetCurrent().GetName(), PreviousPool: n.from}
 	var changes []change
@@ -135,18 +140,20 @@ func (f *forecaster) price(n *node, target *side, repair bool, policy *pb.Disrup
 	} else if n.GetCurrent().GetHash() == "" {
 		out.Doubts = append(out.Doubts, "with no config yet, a machine changes only what it does not already have")
 	}
-	if repair || len(changes) > 0 || n.GetCurrent().GetHash() != target.hash {
-		changes = append(changes, repairs(n)...)
-	}
+	// A daemon of level 1 puts all of its drift right in any update.
+	updates := len(changes) > 0 || n.GetCurrent().GetHash() != target.hash
+	changes = append(changes, repairs(n, changes, repair || updates && state.ReportsOnlyChanges(n.Node))...)
 	judge(out, changes, policy)
 	return out
 }
 
-// repairs are the paths that a node reports as drifted. Any update puts them right, and pays for that.
-func repairs(n *node) []change {
+// repairs are the drifted paths that a node puts right and pays for: all of them, or those that its update changes anyway.
+func repairs(n *node, update []change, all bool) []change {
 	var changes []change
 	for _, path := range n.GetReport().GetDrifted() {
-		changes = append(changes, change{Change: disruption.Change{Kind: disruption.Path, Name: path}, drift: true})
+		if all || slices.ContainsFunc(update, func(c change) bool { return c.Kind == disruption.Path && c.Name == path }) {
+			changes = append(changes, change{Change: disruption.Change{Kind: disruption.Path, Name: path}, drift: true})
+		}
 	}
 	return changes
 }
