@@ -5,88 +5,68 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-// account is what a spec says of a user or a group. The zero value is that of one that it does not name.
+// account is what a spec says of a user or a group. The zero value is that of an account which it does not name.
 type account struct {
-	named, absent bool
-	// values holds the settings that are given, other than those below.
-	values       map[string]string
-	password     string
-	keys, groups []string
+	desired.Account
+	named bool
 }
 
-func id(value *uint32) string {
-	if value == nil {
-		return ""
+// settings are those that a plan shows as they are. Only a group's id is a gid.
+func (a account) settings(kind string) map[string]string {
+	if kind == "group" {
+		return map[string]string{"gid": a.ID}
 	}
-	return strconv.FormatUint(uint64(*value), 10)
-}
-
-func users(spec *pb.MachineSpec) map[string]account {
-	all := map[string]account{}
-	for _, u := range spec.GetUsers() {
-		all[u.GetName()] = account{
-			named: true, absent: u.GetAbsent(), password: u.GetPasswordHash(), keys: u.GetSshAuthorizedKeys(), groups: u.GetGroups(),
-			values: map[string]string{
-				"uid": id(u.Uid), "gecos": u.GetGecos(), "home": u.GetHomeDir(), "shell": u.GetShell(), "primary group": u.GetPrimaryGroup(),
-			},
-		}
-	}
-	return all
-}
-
-func groups(spec *pb.MachineSpec) map[string]account {
-	all := map[string]account{}
-	for _, g := range spec.GetGroups() {
-		all[g.GetName()] = account{named: true, absent: g.GetAbsent(), password: g.GetPasswordHash(), values: map[string]string{"gid": id(g.Gid)}}
-	}
-	return all
+	return map[string]string{"uid": a.ID, "gecos": a.Gecos, "home": a.Home, "shell": a.Shell, "primary group": a.PrimaryGroup}
 }
 
 func (c *comparison) compareAccounts() {
-	for _, kind := range []struct {
-		name string
-		list func(*pb.MachineSpec) map[string]account
-	}{{"group", groups}, {"user", users}} {
-		before, after := kind.list(c.from.spec), kind.list(c.to.spec)
+	compareAll := func(kind string, before, after map[string]desired.Account) {
 		for _, name := range union(before, after) {
-			c.compareAccount(entry{kind.name, name}, before[name], after[name])
+			var a, b account
+			a.Account, a.named = before[name]
+			b.Account, b.named = after[name]
+			c.compareAccount(desired.Key{Kind: kind, Name: name}, a, b)
 		}
 	}
+	compareAll("group", c.from.Groups, c.to.Groups)
+	compareAll("user", c.from.Users, c.to.Users)
 }
 
-func (c *comparison) compareAccount(of entry, a, b account) {
-	told := &pb.Difference{Details: details(a.values, b.values)}
-	var other, login doubt
+func (c *comparison) compareAccount(of desired.Key, a, b account) {
+	told := &pb.Difference{Details: details(a.settings(of.Kind), b.settings(of.Kind))}
+	var other, login likeness
 	for _, d := range told.GetDetails() {
 		other = max(other, compareValues(d.GetBefore(), d.GetAfter()))
 	}
-	if memberships := items("member of", a.groups, b.groups); len(memberships) > 0 {
+	if memberships := items("member of", a.Groups, b.Groups); len(memberships) > 0 {
 		told.Details, other = append(told.Details, memberships...), max(other, maybe)
 	}
-	if !slices.Equal(a.keys, b.keys) {
-		told.Details, login = append(told.Details, items("ssh key", a.keys, b.keys)...), compareValues(strings.Join(a.keys, "\n"), strings.Join(b.keys, "\n"))
-		if len(without(a.keys, b.keys))+len(without(b.keys, a.keys)) == 0 {
+	if !slices.Equal(a.Keys, b.Keys) {
+		told.Details = append(told.Details, items("ssh key", a.Keys, b.Keys)...)
+		login = compareValues(strings.Join(a.Keys, "\n"), strings.Join(b.Keys, "\n"))
+		if len(without(a.Keys, b.Keys))+len(without(b.Keys, a.Keys)) == 0 {
 			detail(told, "ssh keys", "", "in another order")
 		}
 	}
-	if a.password != b.password {
-		verdict := comparePasswords(told, a.password, b.password)
-		if of.kind == "group" {
+	if a.PasswordHash != b.PasswordHash {
+		verdict := comparePasswords(told, a.PasswordHash, b.PasswordHash)
+		if of.Kind == "group" {
 			other = max(other, verdict)
 		} else {
 			login = max(login, verdict)
 		}
 	}
 	// Whether any other account is made, or was, only the machine knows.
-	builtIn := of.name == root || of.name == "core" && c.hasCore
+	builtIn := of.Name == root || of.Name == "core" && c.hasCore
 	switch {
-	case a.named && b.named && a.absent != b.absent:
+	case a.named && b.named && a.Absent != b.Absent:
 		other = differs
-	case a.named != b.named && (!builtIn || a.absent || b.absent):
+	case a.named != b.named && (!builtIn || a.Absent || b.Absent):
 		other = max(other, maybe)
 	}
 	if other == same && login == same && a.named == b.named {
@@ -96,7 +76,7 @@ func (c *comparison) compareAccount(of entry, a, b account) {
 	detail(d, "exists", exists(a, b), exists(b, a))
 	d.Details = append(d.Details, told.GetDetails()...)
 	// A node prices an account once, and as a login only if nothing else differs. The costlier of the two comes to the same.
-	name := of.kind + " " + of.name
+	name := of.Kind + " " + of.Name
 	if other != same {
 		c.price(d, change{Change: disruption.Change{Kind: disruption.Other, Name: name}, sure: other == differs})
 	}
@@ -106,14 +86,14 @@ func (c *comparison) compareAccount(of entry, a, b account) {
 }
 
 func exists(a, other account) string {
-	if a.absent || a.named && other.absent {
-		return strconv.FormatBool(!a.absent)
+	if a.Absent || a.named && other.Absent {
+		return strconv.FormatBool(!a.Absent)
 	}
 	return ""
 }
 
 // compareValues compares settings of which the empty one is the machine's own.
-func compareValues(a, b string) doubt {
+func compareValues(a, b string) likeness {
 	switch {
 	case a == b:
 		return same
@@ -124,7 +104,7 @@ func compareValues(a, b string) doubt {
 }
 
 // comparePasswords tells that a hash changes, and nothing of the hash.
-func comparePasswords(d *pb.Difference, a, b string) doubt {
+func comparePasswords(d *pb.Difference, a, b string) likeness {
 	switch {
 	case a == "":
 		detail(d, "password", "", hidden)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -13,6 +14,15 @@ type route struct {
 	from, to *side
 	hasCore  bool
 }
+
+// likeness says whether two things that configs ask for differ on a machine.
+type likeness int
+
+const (
+	same likeness = iota
+	maybe
+	differs
+)
 
 // change is something that a node may find to differ, and then prices.
 type change struct {
@@ -44,14 +54,14 @@ type comparison struct {
 	differences []*pb.Difference
 	// changes are in the order in which a node finds them, which is that of their actions.
 	changes []change
-	index   map[entry]*pb.Difference
+	index   map[desired.Key]*pb.Difference
 	// rewritten holds the units whose file or drop-ins may change.
 	rewritten map[string]bool
 }
 
 func (f *forecaster) compare(r route) *comparison {
 	if f.comparisons[r] == nil {
-		c := &comparison{forecaster: f, route: r, index: map[entry]*pb.Difference{}, rewritten: map[string]bool{}}
+		c := &comparison{forecaster: f, route: r, index: map[desired.Key]*pb.Difference{}, rewritten: map[string]bool{}}
 		c.compareOS()
 		c.compareKernel()
 		c.compareAccounts()
@@ -73,12 +83,12 @@ var sections = map[string]int{
 }
 
 // difference returns the difference of an entry, which it adds if it is new. Until it is priced, it costs nothing.
-func (c *comparison) difference(e entry, before, after bool) *pb.Difference {
+func (c *comparison) difference(e desired.Key, before, after bool) *pb.Difference {
 	if c.index[e] != nil {
 		return c.index[e]
 	}
 	d := &pb.Difference{
-		Kind: e.kind, Name: e.name, Result: changed, Cost: pb.Cost_COST_UNCHANGED, Rule: "nothing differs on a running machine",
+		Kind: e.Kind, Name: e.Name, Result: changed, Cost: pb.Cost_COST_UNCHANGED, Rule: "nothing differs on a running machine",
 		Config: c.to.origins[e].GetConfig(), Overrides: c.to.origins[e].GetOverrides(), PreviousConfig: c.from.origins[e].GetConfig(),
 	}
 	if !before {

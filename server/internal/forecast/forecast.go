@@ -185,11 +185,3 @@ func add(sum, t *pb.Tally) {
 func union[V any](a, b map[string]V) []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b)))))
 }
-
-func byName[T interface{ GetName() string }](items []T) map[string]T {
-	index := make(map[string]T, len(items))
-	for _, item := range items {
-		index[item.GetName()] = item
-	}
-	return index
-}

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -195,12 +196,12 @@ func judge(out *pb.Forecast, changes []change, policy *pb.DisruptionPolicy) {
 
 // besides returns those of a node's differences that its pool's do not tell.
 func besides(own, pools []*pb.Difference) []*pb.Difference {
-	told := make(map[entry]*pb.Difference, len(pools))
+	told := make(map[desired.Key]*pb.Difference, len(pools))
 	for _, d := range pools {
-		told[entry{d.GetKind(), d.GetName()}] = d
+		told[desired.Key{Kind: d.GetKind(), Name: d.GetName()}] = d
 	}
 	return slices.DeleteFunc(slices.Clone(own), func(d *pb.Difference) bool {
-		other := told[entry{d.GetKind(), d.GetName()}]
+		other := told[desired.Key{Kind: d.GetKind(), Name: d.GetName()}]
 		return d == other || d.GetResult() == other.GetResult() && d.GetDiff() == other.GetDiff() && d.GetOmitted() == other.GetOmitted() &&
 			d.GetCost() == other.GetCost() && slices.EqualFunc(d.GetDetails(), other.GetDetails(), func(a, b *pb.Detail) bool { return proto.Equal(a, b) })
 	})

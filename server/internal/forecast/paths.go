@@ -3,56 +3,47 @@ package forecast
 import (
 	"bytes"
 	"cmp"
-	"path"
 	"slices"
 	"strings"
 	"sync"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-// doubt says whether two things that configs ask for differ on a machine.
-type doubt int
-
-const (
-	same doubt = iota
-	maybe
-	differs
-)
-
 func (c *comparison) comparePaths() {
-	before, after := wishes(c.from.spec), wishes(c.to.spec)
-	paths, verdicts, contents := union(before, after), map[string]doubt{}, map[string]doubt{}
+	before, after := c.from.Paths, c.to.Paths
+	paths, verdicts, contents := union(before, after), map[string]likeness{}, map[string]likeness{}
 	for _, name := range paths {
 		contents[name] = c.compareContents(before[name], after[name])
-		verdicts[name] = max(compareWishes(before[name], after[name]), contents[name])
+		verdicts[name] = max(compareAttributes(before[name], after[name]), contents[name])
 	}
 	for _, name := range paths {
 		a, b, verdict := before[name], after[name], verdicts[name]
-		relinked := verdict == same && b.shape == hardlink && verdicts[linked(name, b.target)] != same
+		relinked := verdict == same && b.Shape == desired.Hardlink && verdicts[desired.Linked(name, b.Target)] != same
 		if relinked { // The node replaces the target, and so has to make the link again.
-			verdict = verdicts[linked(name, b.target)]
+			verdict = verdicts[desired.Linked(name, b.Target)]
 		}
 		if verdict == same {
-			if !slices.Equal(c.sources(a.parts()), c.sources(b.parts())) {
-				c.describeSources(c.difference(b.entry, true, true), a, b)
-			} else if !slices.EqualFunc(remotes(a.parts()), remotes(b.parts()), func(x, y *pb.Remote) bool { return proto.Equal(x, y) }) {
-				detail(c.difference(b.entry, true, true), "download", "", "with other credentials, query, headers or compression")
+			if !slices.Equal(c.sources(a.Parts()), c.sources(b.Parts())) {
+				c.describeSources(c.difference(b.From, true, true), a, b)
+			} else if !slices.EqualFunc(remotes(a.Parts()), remotes(b.Parts()), func(x, y *pb.Remote) bool { return proto.Equal(x, y) }) {
+				detail(c.difference(b.From, true, true), "download", "", "with other credentials, query, headers or compression")
 			}
 			continue
 		}
-		d := c.difference(cmp.Or(b.entry, a.entry), a.shape != "", b.shape != "")
-		d.PreviousConfig = cmp.Or(d.GetPreviousConfig(), c.from.origins[a.entry].GetConfig())
+		d := c.difference(cmp.Or(b.From, a.From), a.Shape != "", b.Shape != "")
+		d.PreviousConfig = cmp.Or(d.GetPreviousConfig(), c.from.origins[a.From].GetConfig())
 		if describe(d, a, b); relinked {
 			detail(d, "made again", "", "its target changes")
 		}
 		if contents[name] != same {
 			c.describeSources(d, a, b)
-			shown := c.diff(a.parts(), b.parts(), cmp.Or(secretPath(name, before), secretPath(name, after)))
+			shown := c.diff(a.Parts(), b.Parts(), cmp.Or(secretPath(name, before), secretPath(name, after)))
 			d.Diff, d.Omitted = shown.hunks, shown.omitted
 		}
 		c.rewritten[disruption.UnitOf(name)] = true
@@ -60,32 +51,27 @@ func (c *comparison) comparePaths() {
 	}
 }
 
-func linked(name, target string) string {
-	if path.IsAbs(target) {
-		return path.Clean(target)
-	}
-	return path.Join(path.Dir(name), target)
-}
-
-// compareWishes compares all but contents. A path that only one side names has the machine's own on the other.
-func compareWishes(a, b wish) doubt {
+// compareAttributes compares all but contents. A path that only one side names has the machine's own on the other.
+func compareAttributes(a, b desired.Path) likeness {
 	switch {
-	case a.shape == b.shape:
-	case a.shape == "" || b.shape == "":
+	case a.Shape == b.Shape:
+	case a.Shape == "" || b.Shape == "":
 		return maybe
-	case a.shape == unmasked && b.shape != symlink, b.shape == unmasked && a.shape != symlink, a.shape == hardlink && b.shape == file:
+	case a.Shape == desired.Unmasked && b.Shape != desired.Symlink,
+		b.Shape == desired.Unmasked && a.Shape != desired.Symlink,
+		a.Shape == desired.Hardlink && b.Shape == desired.File:
 		return maybe
 	default:
 		return differs
 	}
-	if a.target != b.target {
-		if a.shape == hardlink { // Two names may be one file.
+	if a.Target != b.Target {
+		if a.Shape == desired.Hardlink { // Two names may be one file.
 			return maybe
 		}
 		return differs
 	}
-	verdict := same
-	for i, pair := range [][2]string{{a.mode, b.mode}, {a.user, b.user}, {a.group, b.group}} {
+	verdict, was, is := same, attributesOf(a), attributesOf(b)
+	for i, pair := range [][2]string{{was.mode, is.mode}, {was.user, is.user}, {was.group, is.group}} {
 		switch x, y := pair[0], pair[1]; {
 		case x == y:
 		case x == machines || y == machines, i > 0 && numeric(x) != numeric(y) && x != root && y != root:
@@ -113,10 +99,10 @@ func size(parts []*pb.Blob) (sum int64) {
 	return sum
 }
 
-func (c *comparison) compareContents(a, b wish) doubt {
-	x, y := a.parts(), b.parts()
+func (c *comparison) compareContents(a, b desired.Path) likeness {
+	x, y := a.Parts(), b.Parts()
 	switch {
-	case (a.contents == nil) != (b.contents == nil):
+	case (a.Contents == nil) != (b.Contents == nil):
 		return maybe
 	case slices.EqualFunc(x, y, func(p, q *pb.Blob) bool { return identity(p) == identity(q) }):
 		return same
@@ -143,11 +129,11 @@ func (f *forecaster) read(parts []*pb.Blob) []byte {
 }
 
 // reader is disruption.Change.Contents, if the server has both sides whole and they are not too large.
-func (c *comparison) reader(a, b wish) func() (before, after []byte, err error) {
-	if a.contents == nil || b.contents == nil || !local(a.parts()) || !local(b.parts()) || max(size(a.parts()), size(b.parts())) > maxFile {
+func (c *comparison) reader(a, b desired.Path) func() (before, after []byte, err error) {
+	if a.Contents == nil || b.Contents == nil || !local(a.Parts()) || !local(b.Parts()) || max(size(a.Parts()), size(b.Parts())) > maxFile {
 		return nil
 	}
-	both := sync.OnceValues(func() ([]byte, []byte) { return c.read(a.parts()), c.read(b.parts()) })
+	both := sync.OnceValues(func() ([]byte, []byte) { return c.read(a.Parts()), c.read(b.Parts()) })
 	return func() ([]byte, []byte, error) {
 		before, after := both()
 		return before, after, c.err
@@ -155,31 +141,32 @@ func (c *comparison) reader(a, b wish) func() (before, after []byte, err error) 
 }
 
 // describe gives the attributes that change. Of a new or a removed path, it leaves out those that go without saying.
-func describe(d *pb.Difference, a, b wish) {
+func describe(d *pb.Difference, a, b desired.Path) {
 	if d.GetKind() == "unit" { // Its own fields say it better.
 		return
 	}
-	both := a.shape != "" && b.shape != ""
-	if both || a.shape == hardlink || b.shape == hardlink || a.shape == absent || b.shape == absent {
-		detail(d, "type", string(a.shape), string(b.shape))
+	both := a.Shape != "" && b.Shape != ""
+	if both || a.Shape == desired.Hardlink || b.Shape == desired.Hardlink || a.Shape == desired.Absent || b.Shape == desired.Absent {
+		detail(d, "type", string(a.Shape), string(b.Shape))
 	}
-	detail(d, "target", a.target, b.target)
+	detail(d, "target", a.Target, b.Target)
+	was, is := attributesOf(a), attributesOf(b)
 	for _, attribute := range []struct{ name, before, after, usual string }{
-		{"mode", a.mode, b.mode, "0644"}, {"user", a.user, b.user, root}, {"group", a.group, b.group, root},
+		{"mode", was.mode, is.mode, "0644"}, {"user", was.user, is.user, root}, {"group", was.group, is.group, root},
 	} {
 		only := attribute.before + attribute.after
-		if attribute.before != "" && attribute.after != "" || only != attribute.usual && only != machines && b.shape != "" {
+		if attribute.before != "" && attribute.after != "" || only != attribute.usual && only != machines && b.Shape != "" {
 			detail(d, attribute.name, attribute.before, attribute.after)
 		}
 	}
 	detail(d, "contents", startsFrom(a), startsFrom(b))
 }
 
-func startsFrom(w wish) string {
+func startsFrom(p desired.Path) string {
 	switch {
-	case w.shape != file || w.contents != nil:
+	case p.Shape != desired.File || p.Contents != nil:
 		return ""
-	case len(w.appends) > 0:
+	case len(p.Appends) > 0:
 		return "appended to the machine's own"
 	}
 	return machines
@@ -208,6 +195,6 @@ func (f *forecaster) sources(parts []*pb.Blob) []string {
 	return all
 }
 
-func (f *forecaster) describeSources(d *pb.Difference, a, b wish) {
-	d.Details = append(d.Details, items("source", f.sources(a.parts()), f.sources(b.parts()))...)
+func (f *forecaster) describeSources(d *pb.Difference, a, b desired.Path) {
+	d.Details = append(d.Details, items("source", f.sources(a.Parts()), f.sources(b.Parts()))...)
 }

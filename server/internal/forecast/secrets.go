@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockstep-fleet/lockstep/internal/desired"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -38,15 +39,15 @@ var (
 const secretName = `(password|passphrase|secret|token|(\b|_)psk|(api|access|secret|private|auth|activation|license|shared)[_-]?key(_base)?)`
 
 // secretPath says why a path's contents count as secret, or "".
-func secretPath(name string, all map[string]wish) string {
+func secretPath(name string, all map[string]desired.Path) string {
 	switch {
-	case all[name].shape == file && all[name].private:
+	case all[name].Shape == desired.File && private(all[name]):
 		return "the file is not world-readable"
 	case wellKnown.MatchString(name):
 		return "the path is known for secrets"
 	}
 	for dir := path.Dir(name); dir != "/" && dir != "."; dir = path.Dir(dir) {
-		if all[dir].private {
+		if private(all[dir]) {
 			return "not everyone can enter " + dir
 		}
 	}

@@ -1,11 +1,10 @@
 package forecast
 
 import (
-	"cmp"
-
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/internal/blob"
+	"github.com/lockstep-fleet/lockstep/internal/desired"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
@@ -13,16 +12,13 @@ import (
 // side is a rendered config, as one end of a comparison.
 type side struct {
 	hash string
-	spec *pb.MachineSpec
+	*desired.State
 	// origins is empty for a config that is no pool's target any more.
-	origins map[entry]*pb.Origin
+	origins map[desired.Key]*pb.Origin
 }
 
-// entry is the kind and name of an origin, or of a difference.
-type entry struct{ kind, name string }
-
 // nothing is what a machine with no config runs.
-var nothing = &side{spec: &pb.MachineSpec{}}
+var nothing = &side{State: desired.Of(&pb.MachineSpec{})}
 
 // side returns a pool's target.
 func (f *forecaster) side(pool *record.Pool) *side {
@@ -32,15 +28,24 @@ func (f *forecaster) side(pool *record.Pool) *side {
 	}
 	key := target.GetSpec().GetDigest() + pool.GetProvenance().GetDigest()
 	if f.sides[key] == nil {
-		s, provenance := &side{hash: target.GetHash(), spec: &pb.MachineSpec{}, origins: map[entry]*pb.Origin{}}, &record.Provenance{}
-		spec, origins := f.load(target.GetSpec().GetDigest()), f.load(pool.GetProvenance().GetDigest())
-		f.err = cmp.Or(f.err, proto.Unmarshal(spec, s.spec), proto.Unmarshal(origins, provenance))
+		spec, provenance := &pb.MachineSpec{}, &record.Provenance{}
+		f.decode(target.GetSpec(), spec)
+		f.decode(pool.GetProvenance(), provenance)
+		s := &side{hash: target.GetHash(), State: desired.Of(spec), origins: map[desired.Key]*pb.Origin{}}
 		for _, origin := range provenance.GetOrigins() {
-			s.origins[entry{origin.GetKind(), origin.GetName()}] = origin
+			s.origins[desired.Key{Kind: origin.GetKind(), Name: origin.GetName()}] = origin
 		}
 		f.sides[key] = s
 	}
 	return f.sides[key]
+}
+
+// decode reads a blob into a message, and keeps the first error.
+func (f *forecaster) decode(b *pb.Blob, into proto.Message) {
+	err := proto.Unmarshal(f.load(b.GetDigest()), into)
+	if f.err == nil {
+		f.err = err
+	}
 }
 
 // running returns a config that a node names, or nil if the server does not have it.
@@ -59,12 +64,12 @@ func (f *forecaster) running(ref *pb.RenderedRef) *side {
 	}
 	digest := ref.GetSpec().GetDigest()
 	if _, tried := f.sides[digest]; !tried && blob.Valid(digest) && f.err == nil {
-		s := &side{hash: ref.GetHash(), spec: &pb.MachineSpec{}}
-		data, err := f.Load(digest)
-		if f.err = err; data == nil || proto.Unmarshal(data, s.spec) != nil {
-			s = nil
+		var data []byte
+		data, f.err = f.Load(digest)
+		f.sides[digest] = nil
+		if spec := (&pb.MachineSpec{}); data != nil && proto.Unmarshal(data, spec) == nil {
+			f.sides[digest] = &side{hash: ref.GetHash(), State: desired.Of(spec)}
 		}
-		f.sides[digest] = s
 	}
 	return f.sides[digest]
 }

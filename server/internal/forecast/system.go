@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/internal/blob"
+	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -16,13 +17,13 @@ import (
 // credit names the config behind each detail, whose value is the name of an origin.
 func (c *comparison) credit(kind string, all []*pb.Detail) []*pb.Detail {
 	for _, d := range all {
-		d.Config = cmp.Or(c.to.origins[entry{kind, d.GetAfter()}].GetConfig(), c.from.origins[entry{kind, d.GetBefore()}].GetConfig())
+		d.Config = cmp.Or(c.to.origins[desired.Key{Kind: kind, Name: d.GetAfter()}].GetConfig(), c.from.origins[desired.Key{Kind: kind, Name: d.GetBefore()}].GetConfig())
 	}
 	return all
 }
 
 func (c *comparison) compareOS() {
-	a, b := c.from.spec, c.to.spec
+	a, b := c.from.Spec, c.to.Spec
 	var told []*pb.Detail
 	verdict := same
 	for _, field := range []struct{ kind, name, before, after string }{
@@ -43,9 +44,9 @@ func (c *comparison) compareOS() {
 	}
 	verdict = max(verdict, compareValues(a.GetOsImage(), b.GetOsImage()), compareValues(a.GetKernelType(), b.GetKernelType()),
 		compareValues(packageSource(a), packageSource(b)))
-	d := c.difference(entry{kind: "os"}, true, true)
+	d := c.difference(desired.Key{Kind: "os"}, true, true)
 	if d.Details = told; a.GetOsImage() != b.GetOsImage() {
-		image := c.to.origins[entry{"osImage", b.GetOsImage()}]
+		image := c.to.origins[desired.Key{Kind: "osImage", Name: b.GetOsImage()}]
 		d.Config, d.Overrides = image.GetConfig(), image.GetOverrides()
 	}
 	if verdict != same {
@@ -62,12 +63,12 @@ func packageSource(spec *pb.MachineSpec) string {
 }
 
 func (c *comparison) compareKernel() {
-	before, after := c.from.spec.GetKernelArguments(), c.to.spec.GetKernelArguments()
-	absent := items("must be absent", c.from.spec.GetAbsentKernelArguments(), c.to.spec.GetAbsentKernelArguments())
+	before, after := c.from.Spec.GetKernelArguments(), c.to.Spec.GetKernelArguments()
+	absent := items("must be absent", c.from.Spec.GetAbsentKernelArguments(), c.to.Spec.GetAbsentKernelArguments())
 	if slices.Equal(before, after) && len(absent) == 0 {
 		return
 	}
-	d := c.difference(entry{kind: "kernelArguments"}, true, true)
+	d := c.difference(desired.Key{Kind: "kernelArguments"}, true, true)
 	d.Details = c.credit("kernelArgument", append(items("argument", before, after), absent...))
 	masked := func(arguments ...string) string {
 		shown := make([]string, len(arguments))
@@ -92,20 +93,20 @@ func (c *comparison) compareKernel() {
 
 // compareRest covers what changes nothing on a running machine.
 func (c *comparison) compareRest() {
-	a, b := c.from.spec, c.to.spec
+	a, b := c.from.Spec, c.to.Spec
 	if a.GetFips() != b.GetFips() {
-		d := c.difference(entry{kind: "fips"}, a.GetFips(), b.GetFips())
-		d.Config, d.PreviousConfig = c.to.origins[entry{"fips", "true"}].GetConfig(), c.from.origins[entry{"fips", "true"}].GetConfig()
+		d := c.difference(desired.Key{Kind: "fips"}, a.GetFips(), b.GetFips())
+		d.Config, d.PreviousConfig = c.to.origins[desired.Key{Kind: "fips", Name: "true"}].GetConfig(), c.from.origins[desired.Key{Kind: "fips", Name: "true"}].GetConfig()
 		if d.Rule = "a machine keeps the mode that it was installed in"; b.GetFips() {
 			d.Rule += ", so one that is not in FIPS mode is blocked"
 		}
 	}
 	if x, y := a.GetCertificateAuthorities(), b.GetCertificateAuthorities(); !slices.Equal(x, y) {
-		d := c.difference(entry{kind: "downloads"}, true, true)
+		d := c.difference(desired.Key{Kind: "downloads"}, true, true)
 		d.Details = items("certificate authority", fingerprints(x), fingerprints(y))
 	}
 	if x, y := a.GetFirstBoot(), b.GetFirstBoot(); x.GetDigest() != y.GetDigest() {
-		d := c.difference(entry{kind: "firstBoot"}, x != nil, y != nil)
+		d := c.difference(desired.Key{Kind: "firstBoot"}, x != nil, y != nil)
 		d.Rule = "it acts only on new machines, at their first boot"
 		for _, kind := range []string{"disk", "raid", "luks", "filesystem"} {
 			d.Details = append(d.Details, c.credit(kind, items(kind, c.from.named(kind), c.to.named(kind)))...)
@@ -119,8 +120,8 @@ func (c *comparison) compareRest() {
 func (s *side) named(kind string) []string {
 	var all []string
 	for e := range s.origins {
-		if e.kind == kind {
-			all = append(all, e.name)
+		if e.Kind == kind {
+			all = append(all, e.Name)
 		}
 	}
 	slices.Sort(all)

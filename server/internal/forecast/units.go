@@ -4,15 +4,16 @@ import (
 	"regexp"
 	"strconv"
 
+	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
 // compareUnits covers enablement and masks. Units' files and drop-ins are paths, and have been compared.
 func (c *comparison) compareUnits() {
-	before, after := byName(c.from.spec.GetUnits()), byName(c.to.spec.GetUnits())
+	before, after := c.from.Units, c.to.Units
 	for _, name := range union(before, after) {
-		a, b, of := before[name], after[name], entry{"unit", name}
+		a, b, of := before[name], after[name], desired.Key{Kind: "unit", Name: name}
 		verdict := c.compareEnablement(a, b)
 		if verdict == same && c.index[of] == nil {
 			continue
@@ -29,7 +30,7 @@ func (c *comparison) compareUnits() {
 	}
 }
 
-func (c *comparison) compareEnablement(a, b *pb.Unit) doubt {
+func (c *comparison) compareEnablement(a, b *pb.Unit) likeness {
 	switch was, is := enabled(a), enabled(b); {
 	case b.GetEnabled() && b.GetMask():
 		return same // systemd does not enable a masked unit.
