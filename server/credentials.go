@@ -17,7 +17,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 )
 
 var hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*$`)
@@ -133,8 +133,8 @@ func (s *server) writeAdminFiles(addresses []string) error {
 func (s *server) adminPair() (certificate, key []byte, err error) {
 	certificate, _ = os.ReadFile(s.path("admin.crt")) // What cannot be read does not parse, and is replaced.
 	key, _ = os.ReadFile(s.path("admin.key"))
-	admin := pki.Identity{Role: pki.Admin, Name: state.AdminUser}
-	s.state.Peek(func(f *state.Fleet) { admin.Serial = f.Users[admin.Name].GetSerial() })
+	admin := pki.Identity{Role: pki.Admin, Name: fleet.AdminUser}
+	s.state.Peek(func(f *fleet.Fleet) { admin.Serial = f.Users[admin.Name].GetSerial() })
 	pair, err := tls.X509KeyPair(certificate, key)
 	now := time.Now()
 	if err == nil && pair.Leaf.CheckSignatureFrom(s.ca.Certificate) == nil && !pki.Due(pair.Leaf, now) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -51,7 +52,7 @@ func (s *server) restore(ctx context.Context, backup *store.Backup, cfg store.Co
 		if err == nil { // With that in the data directory, a start on the wrong etcd is refused.
 			err = disk.Write(s.path("ca.crt"), ca, 0o644)
 		}
-		return cmp.Or(err, state.BeginEpoch(ctx, st, backup.Time, time.Now()))
+		return cmp.Or(err, restore.BeginEpoch(ctx, st, backup.Time, time.Now()))
 	})
 	switch {
 	case errors.Is(err, store.ErrNotEmpty) && cfg.Dir != "":

@@ -20,8 +20,8 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/admin"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/session"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 const (
@@ -90,7 +90,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	}
 
 	s.reportHealth(ctx, status)
-	adminChanged, stopWatching := s.state.WatchUser(state.AdminUser)
+	adminChanged, stopWatching := s.state.WatchUser(fleet.AdminUser)
 	defer stopWatching()
 	if err := s.writeAdminFiles(addresses); err != nil {
 		return fmt.Errorf("writing the admin's credentials: %w", err)

@@ -10,8 +10,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 // admitUser is admit, and then refuses a user who has been revoked, through whichever server.
@@ -24,11 +24,11 @@ func (s *server) admitUser(ctx context.Context, method string) error {
 	if !needsStore(method) && s.standing(caller) == nil {
 		return nil
 	}
-	return s.state.Read(ctx, func(f *state.Fleet) error { return identity.Standing(f, caller) })
+	return s.state.Read(ctx, func(f *fleet.Fleet) error { return identity.Standing(f, caller) })
 }
 
 func (s *server) standing(caller pki.Identity) (err error) {
-	s.state.Peek(func(f *state.Fleet) { err = identity.Standing(f, caller) })
+	s.state.Peek(func(f *fleet.Fleet) { err = identity.Standing(f, caller) })
 	return err
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -35,7 +36,7 @@ func (s *Service) Backup(_ *pb.BackupRequest, stream pb.AdminService_BackupServe
 func (s *Service) note(ctx context.Context, write func(*state.Tx)) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	_ = s.state.Update(ctx, func(_ *state.Fleet, tx *state.Tx) error { write(tx); return nil })
+	_ = s.state.Update(ctx, func(_ *fleet.Fleet, tx *state.Tx) error { write(tx); return nil })
 }
 
 // pieces writes to a backup's stream.

@@ -9,15 +9,15 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/placement"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/revise"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 // ListConfigs implements pb.AdminServiceServer.
 func (s *Service) ListConfigs(ctx context.Context, req *pb.ListConfigsRequest) (*pb.ListConfigsResponse, error) {
 	var catalog *record.Catalog
-	if err := s.state.Read(ctx, func(f *state.Fleet) error { catalog = f.Head.Catalog; return nil }); err != nil {
+	if err := s.state.Read(ctx, func(f *fleet.Fleet) error { catalog = f.Head.Catalog; return nil }); err != nil {
 		return nil, err
 	}
 	records := catalog.GetConfigs()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
@@ -55,7 +56,7 @@ type sequenced struct {
 
 func (r *eventReader) snapshot() map[string]*record.Node {
 	nodes := map[string]*record.Node{}
-	r.state.Peek(func(f *state.Fleet) {
+	r.state.Peek(func(f *fleet.Fleet) {
 		for name, n := range f.Nodes {
 			if r.node == "" || r.node == name {
 				nodes[name] = n.Node
@@ -119,7 +120,7 @@ func (r *eventReader) since(ctx context.Context, events []sequenced, name string
 	from := was.GetNextArchive()
 	if was == nil {
 		from = state.FirstArchive(is)
-	} else if phase.Ends(state.LastEvent(was.GetAttempt()).GetPhase()) && was.GetAttempt().GetId() != is.GetAttempt().GetId() &&
+	} else if phase.Ends(fleet.LastEvent(was.GetAttempt()).GetPhase()) && was.GetAttempt().GetId() != is.GetAttempt().GetId() &&
 		is.GetNextArchive() == from+1 {
 		from++ // The one attempt that was filed away was seen to its end.
 	}

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 	"github.com/lockstep-fleet/lockstep/server/internal/operate"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -24,7 +25,7 @@ func noNode(name string) error {
 
 // ListNodes implements pb.AdminServiceServer.
 func (s *Service) ListNodes(ctx context.Context, req *pb.ListNodesRequest) (resp *pb.ListNodesResponse, err error) {
-	err = s.state.Read(ctx, func(f *state.Fleet) error {
+	err = s.state.Read(ctx, func(f *fleet.Fleet) error {
 		if name := req.GetName(); name != "" && f.Nodes[name] == nil {
 			return noNode(name)
 		}
@@ -42,7 +43,7 @@ func (s *Service) WatchNodes(req *pb.WatchNodesRequest, stream pb.AdminService_W
 	var sent map[string]*pb.Node
 	return s.follow(stream.Context(), func(bool) error {
 		var nodes []*pb.Node
-		s.state.Peek(func(f *state.Fleet) { nodes = view.Nodes(f, req.GetName(), req.GetPool(), time.Now()) })
+		s.state.Peek(func(f *fleet.Fleet) { nodes = view.Nodes(f, req.GetName(), req.GetPool(), time.Now()) })
 		resp, now, first := &pb.WatchNodesResponse{}, make(map[string]*pb.Node, len(nodes)), sent == nil
 		for _, n := range nodes {
 			if now[n.GetName()] = n; !proto.Equal(n, sent[n.GetName()]) {
@@ -60,7 +61,7 @@ func (s *Service) WatchNodes(req *pb.WatchNodesRequest, stream pb.AdminService_W
 
 // LabelNode implements pb.AdminServiceServer.
 func (s *Service) LabelNode(ctx context.Context, req *pb.LabelNodeRequest) (*pb.LabelNodeResponse, error) {
-	node, err := s.editNode(ctx, req.GetName(), func(o operate.Operator, n *state.Node) error {
+	node, err := s.editNode(ctx, req.GetName(), func(o operate.Operator, n *fleet.Node) error {
 		labels, err := o.Label(n, req)
 		return cmp.Or(err, checkLabels(labels))
 	})
@@ -81,19 +82,19 @@ func (s *Service) SkipDrain(ctx context.Context, req *pb.SkipDrainRequest) (*pb.
 
 // HoldNode implements pb.AdminServiceServer.
 func (s *Service) HoldNode(ctx context.Context, req *pb.HoldNodeRequest) (*pb.HoldNodeResponse, error) {
-	node, err := s.editNode(ctx, req.GetName(), func(o operate.Operator, n *state.Node) error { o.Hold(n); return nil })
+	node, err := s.editNode(ctx, req.GetName(), func(o operate.Operator, n *fleet.Node) error { o.Hold(n); return nil })
 	return &pb.HoldNodeResponse{Node: node}, err
 }
 
 // UnholdNode implements pb.AdminServiceServer.
 func (s *Service) UnholdNode(ctx context.Context, req *pb.UnholdNodeRequest) (*pb.UnholdNodeResponse, error) {
-	node, err := s.editNode(ctx, req.GetName(), func(o operate.Operator, n *state.Node) error { o.Unhold(n); return nil })
+	node, err := s.editNode(ctx, req.GetName(), func(o operate.Operator, n *fleet.Node) error { o.Unhold(n); return nil })
 	return &pb.UnholdNodeResponse{Node: node}, err
 }
 
 // ReleaseNode implements pb.AdminServiceServer.
 func (s *Service) ReleaseNode(ctx context.Context, req *pb.ReleaseNodeRequest) (*pb.ReleaseNodeResponse, error) {
-	node, err := s.editNode(ctx, req.GetName(), func(o operate.Operator, n *state.Node) error { o.Release(n, req.GetForce()); return nil })
+	node, err := s.editNode(ctx, req.GetName(), func(o operate.Operator, n *fleet.Node) error { o.Release(n, req.GetForce()); return nil })
 	return &pb.ReleaseNodeResponse{Node: node}, err
 }
 
@@ -102,7 +103,7 @@ func (s *Service) DeleteNode(ctx context.Context, req *pb.DeleteNodeRequest) (*p
 	if err := s.state.Sync(ctx); err != nil {
 		return nil, err
 	}
-	return &pb.DeleteNodeResponse{}, s.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+	return &pb.DeleteNodeResponse{}, s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 		switch name := req.GetName(); {
 		case f.Nodes[name] != nil:
 			return operate.Operator{Name: actor(ctx), Fleet: f, Tx: tx}.Delete(f.Nodes[name], req.GetForce())
@@ -119,11 +120,11 @@ func (s *Service) DeleteNode(ctx context.Context, req *pb.DeleteNodeRequest) (*p
 }
 
 // editNode changes a node that exists, and returns it afterwards, unless it has been deleted meanwhile.
-func (s *Service) editNode(ctx context.Context, name string, edit func(operate.Operator, *state.Node) error) (node *pb.Node, err error) {
+func (s *Service) editNode(ctx context.Context, name string, edit func(operate.Operator, *fleet.Node) error) (node *pb.Node, err error) {
 	if err := s.state.Sync(ctx); err != nil {
 		return nil, err
 	}
-	err = s.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+	err = s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 		if f.Nodes[name] == nil {
 			return noNode(name)
 		}
@@ -132,7 +133,7 @@ func (s *Service) editNode(ctx context.Context, name string, edit func(operate.O
 	if err != nil {
 		return nil, err
 	}
-	s.state.Peek(func(f *state.Fleet) {
+	s.state.Peek(func(f *fleet.Fleet) {
 		if found := view.Nodes(f, name, "", time.Now()); len(found) > 0 {
 			node = found[0]
 		}

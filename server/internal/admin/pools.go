@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/operate"
 	"github.com/lockstep-fleet/lockstep/server/internal/revise"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -17,7 +18,7 @@ import (
 )
 
 // checkPool refuses a pool that does not exist.
-func checkPool(f *state.Fleet, name string) error {
+func checkPool(f *fleet.Fleet, name string) error {
 	if f.Head.Pools[name] == nil {
 		return revise.NoPool(name)
 	}
@@ -25,7 +26,7 @@ func checkPool(f *state.Fleet, name string) error {
 }
 
 // checkPoolFilter is checkPool for a name that may be empty.
-func checkPoolFilter(f *state.Fleet, name string) error {
+func checkPoolFilter(f *fleet.Fleet, name string) error {
 	if name == "" {
 		return nil
 	}
@@ -34,7 +35,7 @@ func checkPoolFilter(f *state.Fleet, name string) error {
 
 // ListPools implements pb.AdminServiceServer.
 func (s *Service) ListPools(ctx context.Context, req *pb.ListPoolsRequest) (resp *pb.ListPoolsResponse, err error) {
-	err = s.state.Read(ctx, func(f *state.Fleet) error {
+	err = s.state.Read(ctx, func(f *fleet.Fleet) error {
 		resp = &pb.ListPoolsResponse{Pools: view.Pools(f, req.GetName(), time.Now()), Revision: f.Head.Number, UnplacedCount: int32(len(f.Members("")))}
 		return checkPoolFilter(f, req.GetName())
 	})
@@ -47,7 +48,7 @@ func (s *Service) WatchPools(req *pb.WatchPoolsRequest, stream pb.AdminService_W
 	return s.follow(stream.Context(), func(refresh bool) (err error) {
 		// Seen from the start of time, every duration is 0, so the passing of time alone makes no difference.
 		var now, timeless *pb.WatchPoolsResponse
-		s.state.Peek(func(f *state.Fleet) {
+		s.state.Peek(func(f *fleet.Fleet) {
 			err = checkPoolFilter(f, req.GetName())
 			timeless = &pb.WatchPoolsResponse{Pools: view.Pools(f, req.GetName(), time.Time{}), Revision: f.Head.Number}
 			if now = sent; refresh || !proto.Equal(timeless, sentTimeless) {
@@ -95,7 +96,7 @@ func (s *Service) RebootPool(ctx context.Context, req *pb.RebootPoolRequest) (*p
 
 // editPool changes a pool that exists, and returns it afterwards.
 func (s *Service) editPool(ctx context.Context, name string, edit func(operate.Operator) error) (*pb.Pool, error) {
-	err := s.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+	err := s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 		if err := checkPool(f, name); err != nil {
 			return err
 		}
@@ -110,10 +111,10 @@ func (s *Service) editPool(ctx context.Context, name string, edit func(operate.O
 // RetryPool implements pb.AdminServiceServer.
 func (s *Service) RetryPool(ctx context.Context, req *pb.RetryPoolRequest) (*pb.RetryPoolResponse, error) {
 	name := req.GetName()
-	var latch state.Latch
+	var latch fleet.Latch
 	var failed []string
 	// Only the failures that stand now are forgotten, not those that the retry itself brings.
-	err := s.state.Read(ctx, func(f *state.Fleet) error {
+	err := s.state.Read(ctx, func(f *fleet.Fleet) error {
 		latch = f.Latch(name)
 		failed = slices.Sorted(maps.Keys(f.Failures[latch]))
 		return checkPool(f, name)
@@ -130,6 +131,6 @@ func (s *Service) RetryPool(ctx context.Context, req *pb.RetryPoolRequest) (*pb.
 }
 
 func (s *Service) pool(name string) (pool *pb.Pool) {
-	s.state.Peek(func(f *state.Fleet) { pool = view.Pool(f, name, time.Now()) })
+	s.state.Peek(func(f *fleet.Fleet) { pool = view.Pool(f, name, time.Now()) })
 	return pool
 }

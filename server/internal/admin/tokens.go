@@ -14,6 +14,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -40,7 +41,7 @@ func (s *Service) CreateToken(ctx context.Context, req *pb.CreateTokenRequest) (
 			return nil, status.Error(codes.InvalidArgument, "a token that replaces a node works once; leave out the number of uses")
 		}
 		uses = 1
-		err := s.state.Read(ctx, func(f *state.Fleet) error {
+		err := s.state.Read(ctx, func(f *fleet.Fleet) error {
 			if f.Nodes[replace] == nil {
 				return noNode(replace)
 			}
@@ -53,7 +54,7 @@ func (s *Service) CreateToken(ctx context.Context, req *pb.CreateTokenRequest) (
 	}
 	maps.Copy(labels, req.GetLabels())
 	if replace == "" && !slices.ContainsFunc(slices.Collect(maps.Keys(labels)), func(key string) bool { return strings.HasPrefix(key, rolePrefix) }) {
-		labels[rolePrefix+state.Worker] = ""
+		labels[rolePrefix+fleet.Worker] = ""
 	}
 	if err := checkLabels(labels); err != nil {
 		return nil, err
@@ -64,7 +65,7 @@ func (s *Service) CreateToken(ctx context.Context, req *pb.CreateTokenRequest) (
 		}
 	}
 	resp := &pb.CreateTokenResponse{}
-	err := s.state.Update(ctx, func(_ *state.Fleet, tx *state.Tx) error {
+	err := s.state.Update(ctx, func(_ *fleet.Fleet, tx *state.Tx) error {
 		token := pki.NewToken(s.ca.Certificate)
 		resp.Secret, resp.Token = token.Encode(), &pb.Token{
 			Id: token.ID, Labels: labels, MaxUses: uses, Replace: replace, Hold: req.GetHold(), Author: actor(ctx),
@@ -89,7 +90,7 @@ func (s *Service) checkFirstBoot(ctx context.Context, labels map[string]string, 
 		return status.Error(codes.FailedPrecondition, "this server has no lockstep-node to give to new machines; "+
 			"start it with --ignition-node-binary FILE, or pass --preinstalled if their image has one")
 	}
-	return s.state.Read(ctx, func(f *state.Fleet) error {
+	return s.state.Read(ctx, func(f *fleet.Fleet) error {
 		if pool, _ := f.Head.PoolOf(labels); pool == "" {
 			return status.Error(codes.FailedPrecondition, "these labels match no pool, or two custom ones, so there is no config to serve; "+
 				"apply the pool first, or change --label")
@@ -124,7 +125,7 @@ func (s *Service) RevokeToken(ctx context.Context, req *pb.RevokeTokenRequest) (
 			// The id is not repeated: it may be most of a secret.
 			return nil, status.Error(codes.NotFound, "there is no such token; `lockstep token list` gives the ids")
 		}
-		_, err = s.state.Try(ctx, func(_ *state.Fleet, tx *state.Tx) error {
+		_, err = s.state.Try(ctx, func(_ *fleet.Fleet, tx *state.Tx) error {
 			if token.GetInfo().GetRevokedBy() == "" {
 				token.Info.RevokedBy = actor(ctx)
 				tx.PutToken(token)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -37,7 +38,7 @@ func (s *Service) CreateUser(ctx context.Context, req *pb.CreateUserRequest) (*p
 	switch {
 	case !userName.MatchString(user.Name):
 		return nil, status.Error(codes.InvalidArgument, `a user's name is at most 64 letters, digits and ".", "_", "@", "+" or "-", and starts with a letter or digit`)
-	case user.Name == state.AdminUser:
+	case user.Name == fleet.AdminUser:
 		return nil, status.Error(codes.InvalidArgument, "the name admin is for the credentials in a server's data directory; choose another")
 	case user.Role == "":
 		return nil, status.Error(codes.InvalidArgument, "a user's role is ROLE_ADMIN or ROLE_VIEWER")
@@ -51,7 +52,7 @@ func (s *Service) CreateUser(ctx context.Context, req *pb.CreateUserRequest) (*p
 		return nil, status.Errorf(codes.Internal, "making the certificate: %v", err)
 	}
 	info := &pb.Principal{Name: user.Name, Role: req.GetRole(), Author: actor(ctx), CreateTime: timestamppb.New(now), ExpireTime: timestamppb.New(until)}
-	err = s.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+	err = s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 		verb := "create"
 		if old := f.Users[user.Name].GetInfo(); old != nil && old.GetRevokedBy() == "" && old.GetExpireTime().AsTime().After(now) {
 			if verb = "replace"; !req.GetReplace() {
@@ -73,7 +74,7 @@ func (s *Service) CreateUser(ctx context.Context, req *pb.CreateUserRequest) (*p
 // ListUsers implements pb.AdminServiceServer.
 func (s *Service) ListUsers(ctx context.Context, _ *pb.ListUsersRequest) (*pb.ListUsersResponse, error) {
 	resp := &pb.ListUsersResponse{}
-	return resp, s.state.Read(ctx, func(f *state.Fleet) error {
+	return resp, s.state.Read(ctx, func(f *fleet.Fleet) error {
 		for _, name := range slices.Sorted(maps.Keys(f.Users)) {
 			resp.Users = append(resp.Users, f.Users[name].GetInfo())
 		}
@@ -84,14 +85,14 @@ func (s *Service) ListUsers(ctx context.Context, _ *pb.ListUsersRequest) (*pb.Li
 // RevokeUser implements pb.AdminServiceServer.
 func (s *Service) RevokeUser(ctx context.Context, req *pb.RevokeUserRequest) (*pb.RevokeUserResponse, error) {
 	resp := &pb.RevokeUserResponse{}
-	return resp, s.state.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
-		rec := proto.CloneOf(f.Users[req.GetName()].User)
+	return resp, s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
+		rec := proto.CloneOf(f.Users[req.GetName()])
 		switch resp.User = rec.GetInfo(); {
 		case rec == nil:
 			return status.Errorf(codes.NotFound, "there is no user %.100q; `lockstep user list` lists them", req.GetName())
 		case rec.GetInfo().GetRevokedBy() != "":
 			return nil
-		case req.GetName() == state.AdminUser:
+		case req.GetName() == fleet.AdminUser:
 			// Whoever can read a data directory has the new ones, so no fleet is ever left without an admin.
 			rec.Serial = rand.Text()
 		default:

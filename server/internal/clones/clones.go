@@ -17,8 +17,8 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 // remembered is how many of a node's processes stay on record.
@@ -98,8 +98,8 @@ func Admit(rec *record.Node, hello Hello) bool {
 
 func claimOf(rec *record.Node, hello Hello) claim {
 	attempt := rec.GetAttempt()
-	last := state.LastEvent(attempt).GetPhase()
-	granted := state.IsOpen(attempt) && last >= phase.Granted && !attempt.GetForgotten()
+	last := fleet.LastEvent(attempt).GetPhase()
+	granted := fleet.IsOpen(attempt) && last >= phase.Granted && !attempt.GetForgotten()
 	id := hello.GetAttempt()
 	known := id != "" && id == attempt.GetId()
 	sameBoot := hello.From.GetBootId() == rec.GetProcess().GetBootId()

@@ -7,8 +7,8 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 // Fleet is what a forecast needs of the fleet's records. It stays good after the mirror has moved on.
@@ -25,7 +25,7 @@ type node struct {
 }
 
 // Snapshot copies little, so that the mirror is not held up while the plan is made.
-func Snapshot(f *state.Fleet) Fleet {
+func Snapshot(f *fleet.Fleet) Fleet {
 	s := Fleet{paused: map[string]bool{}}
 	for _, n := range f.Nodes {
 		s.nodes = append(s.nodes, &node{Node: n.Node, connected: f.Connected(n), owesReboot: f.Reboot(n) != nil})
@@ -41,7 +41,7 @@ func (n *node) hasCore() bool { return n.GetCapabilities().GetOsBackend() != "" 
 
 // underWay returns the target of an update that the node may finish before it takes another, or nil.
 func (n *node) underWay() *pb.RenderedRef {
-	if attempt := n.GetAttempt(); state.IsOpen(attempt) && state.LastEvent(attempt).GetPhase() != phase.Fetched {
+	if attempt := n.GetAttempt(); fleet.IsOpen(attempt) && fleet.LastEvent(attempt).GetPhase() != phase.Fetched {
 		return attempt.GetTarget()
 	}
 	return nil
@@ -52,7 +52,7 @@ func (f *forecaster) place() (map[string][]*node, []*pb.PoolMove) {
 	slices.SortFunc(f.Fleet.nodes, func(a, b *node) int { return cmp.Compare(a.GetName(), b.GetName()) })
 	members, moves := map[string][]*node{}, map[[3]string]*pb.PoolMove{}
 	for _, n := range f.Fleet.nodes {
-		labels := state.Labels(n.Node)
+		labels := fleet.Labels(n.Node)
 		n.from, _ = f.Before.PoolOf(labels)
 		to, why := f.After.PoolOf(labels)
 		if members[to] = append(members[to], n); to == n.from {

@@ -14,13 +14,13 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 // Input is a fleet, and the revision that it would get.
 type Input struct {
-	Before, After *state.Head
+	Before, After *fleet.Head
 	// Change is what the apply would answer.
 	Change   *pb.Change
 	Fleet    Fleet
@@ -145,10 +145,10 @@ func (f *forecaster) nearest(name string, members []*node) *record.Pool {
 	switch {
 	case len(counts) > 0:
 		return f.Before.Pools[slices.MaxFunc(slices.Sorted(maps.Keys(counts)), func(a, b string) int { return cmp.Compare(counts[a], counts[b]) })]
-	case name == state.Worker:
+	case name == fleet.Worker:
 		return nil
 	}
-	return f.After.Pools[state.Worker]
+	return f.After.Pools[fleet.Worker]
 }
 
 // load returns a blob that must exist.

@@ -13,8 +13,8 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/blob"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 // world is one pool, in which /etc/app restarts a service.
@@ -58,9 +58,9 @@ func (w *world) ref(spec *pb.MachineSpec) *pb.RenderedRef {
 
 func (w *world) plan(before, after *pb.RenderedRef, nodes ...*record.Node) *pb.PoolPlan {
 	w.Helper()
-	head := func(target *pb.RenderedRef, settings *pb.PoolSpec) *state.Head {
+	head := func(target *pb.RenderedRef, settings *pb.PoolSpec) *fleet.Head {
 		spec := &pb.PoolSpec{Name: "worker", NodeSelector: "!other", Paused: settings.GetPaused(), Rollout: settings.GetRollout()}
-		h, err := state.NewHead(1, &record.Catalog{
+		h, err := fleet.NewHead(1, &record.Catalog{
 			Pools: []*record.Pool{{Spec: spec, Target: target, Provenance: w.put("")}},
 			Disruption: &pb.DisruptionPolicy{Files: []*pb.DisruptionRule{
 				{Match: "/etc/app", Actions: []*pb.Action{{Type: pb.ActionType_ACTION_TYPE_RESTART, Unit: "app.service"}}},
@@ -254,8 +254,8 @@ func TestSettingsThatSetNodesGoingAreCounted(t *testing.T) {
 func TestALaggingNodeThatMovesToAPoolOfTheSameHashIsCounted(t *testing.T) {
 	w := newWorld(t)
 	older, target := w.render(w.file("/etc/x", "0")), w.render(w.file("/etc/x", "1"))
-	head := func(worker, infra string) *state.Head {
-		h, err := state.NewHead(1, &record.Catalog{Pools: []*record.Pool{
+	head := func(worker, infra string) *fleet.Head {
+		h, err := fleet.NewHead(1, &record.Catalog{Pools: []*record.Pool{
 			{Spec: &pb.PoolSpec{Name: "infra", NodeSelector: infra}, Target: target, Provenance: w.put("")},
 			{Spec: &pb.PoolSpec{Name: "worker", NodeSelector: worker}, Target: target, Provenance: w.put("")},
 		}})

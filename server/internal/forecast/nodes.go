@@ -11,7 +11,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 )
 
 // start is all that a node's forecast depends on, besides its target. Nodes with the same start are priced once.
@@ -28,7 +28,7 @@ func alike(members []*node) [][]*node {
 			pool: n.from, current: n.GetCurrent().GetHash(), underWay: n.underWay().GetHash(),
 			drifted: strings.Join(n.GetReport().GetDrifted(), "\x00"), hasCore: n.hasCore(),
 		}
-		key.levelOne = key.drifted != "" && state.ReportsOnlyChanges(n.Node)
+		key.levelOne = key.drifted != "" && fleet.ReportsOnlyChanges(n.Node)
 		if _, seen := index[key]; !seen {
 			index[key], groups = len(groups), append(groups, nil)
 		}
@@ -50,7 +50,7 @@ func (f *forecaster) forecast(p *pb.PoolPlan, target *side, members []*node) {
 		repair := len(n.GetReport().GetDrifted()) > 0 && repairsDrift(spec)
 		switch was := f.Before.Pools[n.from].GetSpec(); {
 		case !anyway:
-		case repair && !repairsDrift(was) && (arrived || !state.ReportsOnlyChanges(n.Node)):
+		case repair && !repairsDrift(was) && (arrived || !fleet.ReportsOnlyChanges(n.Node)):
 			anyway = false
 		case (repair || !arrived) && f.frees(was, spec):
 			anyway, freed = false, append(freed, group...)
@@ -143,7 +143,7 @@ func (f *forecaster) price(n *node, target *side, repair bool, policy *pb.Disrup
 	}
 	// A daemon of level 1 puts all of its drift right in any update.
 	updates := len(changes) > 0 || n.GetCurrent().GetHash() != target.hash
-	changes = append(changes, repairs(n, changes, repair || updates && state.ReportsOnlyChanges(n.Node))...)
+	changes = append(changes, repairs(n, changes, repair || updates && fleet.ReportsOnlyChanges(n.Node))...)
 	judge(out, changes, policy)
 	return out
 }

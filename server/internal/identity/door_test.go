@@ -18,6 +18,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -46,7 +47,7 @@ func TestTheLimitOnNewNodesCountsEachOnceThoughTheyConflict(t *testing.T) {
 
 	// A token with a number of uses is written by every join, so joins at the same time conflict.
 	token := pki.NewToken(ca.Certificate)
-	must(st.Update(ctx, func(_ *state.Fleet, tx *state.Tx) error {
+	must(st.Update(ctx, func(_ *fleet.Fleet, tx *state.Tx) error {
 		info := &pb.Token{Id: token.ID, MaxUses: 100, ExpireTime: timestamppb.New(tx.Now.Add(time.Hour))}
 		tx.PutToken(state.Token{Token: &record.Token{Info: info, SecretDigest: token.SecretDigest()}})
 		return nil

@@ -16,7 +16,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 )
 
 type callerKey struct{}
@@ -53,12 +53,12 @@ func Authorize(ctx context.Context) (context.Context, error) {
 }
 
 // Standing says why a user's certificate no longer counts, if it does not.
-func Standing(f *state.Fleet, caller pki.Identity) error {
+func Standing(f *fleet.Fleet, caller pki.Identity) error {
 	var fault string
 	switch user := f.Users[caller.Name]; {
-	case user.User == nil:
+	case user == nil:
 		fault = "are not known to this fleet"
-	case user.GetSerial() != caller.Serial && caller.Name == state.AdminUser:
+	case user.GetSerial() != caller.Serial && caller.Name == fleet.AdminUser:
 		return status.Error(codes.Unauthenticated, "these credentials of user admin were revoked; admin.yaml in a server's data directory has the new ones")
 	case user.GetSerial() != caller.Serial:
 		fault = "were revoked, and the user has newer ones"

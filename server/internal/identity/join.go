@@ -19,6 +19,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -50,7 +51,7 @@ func (d *Door) Join(ctx context.Context, req *pb.JoinRequest, lookup func() (*re
 		from = p.Addr.String()
 	}
 	var member bool
-	d.state.Peek(func(f *state.Fleet) { member = bytes.Equal(f.Nodes[req.GetName()].Key(), key) })
+	d.state.Peek(func(f *fleet.Fleet) { member = bytes.Equal(f.Nodes[req.GetName()].Key(), key) })
 	// However often a join conflicts with others and is tried again, it counts once.
 	room := sync.OnceValue(d.admissions.Allow)
 	join := func() (err error) {
@@ -68,7 +69,7 @@ func (d *Door) Join(ctx context.Context, req *pb.JoinRequest, lookup func() (*re
 		return nil, err
 	}
 	var labels map[string]string
-	d.state.Peek(func(f *state.Fleet) {
+	d.state.Peek(func(f *fleet.Fleet) {
 		if n := f.Nodes[req.GetName()]; n != nil {
 			labels = n.GetLabels()
 		}
@@ -99,7 +100,7 @@ func (d *Door) admit(ctx context.Context, req *pb.JoinRequest, key []byte, room 
 	if err := st.Sync(ctx); err != nil {
 		return err
 	}
-	_, err := st.Try(ctx, func(f *state.Fleet, tx *state.Tx) error {
+	_, err := st.Try(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 		existing := f.Nodes[req.GetName()]
 		if existing != nil && bytes.Equal(existing.GetKeyDigest(), key) {
 			return nil
@@ -120,7 +121,7 @@ func (d *Door) admit(ctx context.Context, req *pb.JoinRequest, key []byte, room 
 		case existing != nil:
 			// Its slot and its attempts are kept by name. What the old machine ran and reported says nothing of this one.
 			rec, verb = proto.CloneOf(existing.Node), "replace"
-			state.ForgetMachine(rec)
+			fleet.ForgetMachine(rec)
 			rec.KeyDigest, rec.Labels = key, stored.GetInfo().GetLabels()
 			rec.KeyTime, rec.LastSession = timestamppb.New(tx.Now), ""
 			tx.RetireKey(existing.Node)

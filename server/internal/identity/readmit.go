@@ -10,7 +10,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -19,7 +21,7 @@ import (
 // caller it does nothing.
 func (d *Door) Readmit(ctx context.Context, caller pki.Identity) error {
 	issued := pki.Issued(caller.Certificate)
-	lost := func(f *state.Fleet) bool {
+	lost := func(f *fleet.Fleet) bool {
 		n := f.Nodes[caller.Name]
 		if lost := f.Epoch.Lost(issued, time.Now()); n == nil || !lost {
 			return lost
@@ -29,14 +31,14 @@ func (d *Door) Readmit(ctx context.Context, caller pki.Identity) error {
 	}
 	for {
 		var due bool
-		if d.state.Peek(func(f *state.Fleet) { due = lost(f) }); !due {
+		if d.state.Peek(func(f *fleet.Fleet) { due = lost(f) }); !due {
 			return nil
 		}
 		retired, unless, err := d.state.Retired(ctx, caller.Name, caller.KeyDigest, issued)
 		if err != nil || retired {
 			return err
 		}
-		_, err = d.state.Try(ctx, func(f *state.Fleet, tx *state.Tx) error {
+		_, err = d.state.Try(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 			if !lost(f) {
 				return nil
 			}
@@ -44,7 +46,7 @@ func (d *Door) Readmit(ctx context.Context, caller pki.Identity) error {
 			if replaced := f.Nodes[caller.Name]; replaced != nil {
 				tx.RetireKey(replaced.Node)
 				rec = replaced.Draft()
-				state.ForgetMachine(rec)
+				fleet.ForgetMachine(rec)
 				rec.KeyTime = timestamppb.New(issued)
 			}
 			rec.KeyDigest, rec.Labels = caller.KeyDigest, pki.Labels(caller.Certificate)
@@ -53,7 +55,7 @@ func (d *Door) Readmit(ctx context.Context, caller pki.Identity) error {
 				tx.Require(c)
 			}
 			tx.PutNode(rec)
-			tx.Audit(state.RestoreActor, state.Readmit+caller.Name+", which joined after the backup")
+			tx.Audit(restore.Actor, state.Readmit+caller.Name+", which joined after the backup")
 			return nil
 		})
 		if !errors.Is(err, store.ErrConflict) {

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -138,7 +139,7 @@ func (e *Endpoint) serveConfig(w http.ResponseWriter, r request) error {
 
 // choose goes by the token's labels. A pool in the path, as MCO's URLs have it, is only checked against them.
 func (e *Endpoint) choose(r request) (ref *pb.RenderedRef, err error) {
-	err = e.State.Read(r.Context(), func(f *state.Fleet) error {
+	err = e.State.Read(r.Context(), func(f *fleet.Fleet) error {
 		pool, _ := f.Head.PoolOf(r.token.GetLabels())
 		if pool == "" {
 			return refusal{http.StatusConflict, "the token's labels match no pool, or two custom ones; change the pools, or make another token"}

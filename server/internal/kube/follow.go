@@ -15,6 +15,7 @@ import (
 	listers "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -55,7 +56,7 @@ func (c *Cluster) Follow(ctx context.Context, st *state.State, fence store.Condi
 		}
 		// A conflict means that a record has just changed, and the next round sees that.
 		for more := informer.HasSynced(); more; {
-			wrote, err := st.Try(ctx, func(f *state.Fleet, tx *state.Tx) error {
+			wrote, err := st.Try(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 				tx.Require(fence)
 				copyFacts(f, tx, nodes)
 				return nil
@@ -66,7 +67,7 @@ func (c *Cluster) Follow(ctx context.Context, st *state.State, fence store.Condi
 }
 
 // copyFacts writes as many of the records that differ as one transaction has room for, each touching two pools.
-func copyFacts(f *state.Fleet, tx *state.Tx, nodes listers.NodeLister) {
+func copyFacts(f *fleet.Fleet, tx *state.Tx, nodes listers.NodeLister) {
 	room := store.MaxTouches/2 - 1
 	for name, n := range f.Nodes {
 		known := n.GetKubernetes()

@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -44,7 +45,7 @@ type Tenure struct {
 
 // Advance puts a pool's next grants and its progress in a transaction. It returns how soon it must be called again even
 // if nothing changes, where 0 is never.
-func (t *Tenure) Advance(f *state.Fleet, tx *state.Tx, pool string) time.Duration {
+func (t *Tenure) Advance(f *fleet.Fleet, tx *state.Tx, pool string) time.Duration {
 	if f.Head.Pools[pool] == nil {
 		return 0
 	}
@@ -99,7 +100,7 @@ func (t *Tenure) Advance(f *state.Fleet, tx *state.Tx, pool string) time.Duratio
 // Sooner returns the shorter of two waits, where 0 is for ever.
 func Sooner(a, b time.Duration) time.Duration { return min(cmp.Or(a, b), cmp.Or(b, a)) }
 
-func grant(f *state.Fleet, tx *state.Tx, n *state.Node, p *rollout.Pool) {
+func grant(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, p *rollout.Pool) {
 	pool, rec := p.Name, n.Draft()
 	rec.Attempt.GrantedIll = p.Ill(new(f.RolloutNode(n, pool)))
 	if rec.GetSlot() == nil {
@@ -111,7 +112,7 @@ func grant(f *state.Fleet, tx *state.Tx, n *state.Node, p *rollout.Pool) {
 }
 
 // note records what a rollout has achieved, which nothing that happens later takes back.
-func note(f *state.Fleet, pool string, d *rollout.Decision, progress *record.Progress) {
+func note(f *fleet.Fleet, pool string, d *rollout.Decision, progress *record.Progress) {
 	rec := f.Head.Pools[pool]
 	tried := d.Updated > 0
 	if d.Step == 0 && tried && (d.Finished || len(rec.GetSpec().GetRollout().GetSteps()) > 0) {
@@ -126,7 +127,7 @@ func note(f *state.Fleet, pool string, d *rollout.Decision, progress *record.Pro
 }
 
 // achieves says whether there is anything new to note.
-func achieves(f *state.Fleet, pool string, d *rollout.Decision) bool {
+func achieves(f *fleet.Fleet, pool string, d *rollout.Decision) bool {
 	old := f.Progress[pool]
 	next := &record.Progress{ProvenHash: old.GetProvenHash(), Completed: old.GetCompleted(), FinishedRevision: old.GetFinishedRevision(), Reboot: old.GetReboot()}
 	note(f, pool, d, next)
@@ -135,11 +136,11 @@ func achieves(f *state.Fleet, pool string, d *rollout.Decision) bool {
 }
 
 // giveUpOrphans marks as offline the nodes whose server went away, and which have not come back since.
-func (t *Tenure) giveUpOrphans(f *state.Fleet, tx *state.Tx, pool string, steady time.Time) (wake time.Duration) {
+func (t *Tenure) giveUpOrphans(f *fleet.Fleet, tx *state.Tx, pool string, steady time.Time) (wake time.Duration) {
 	if t.orphaned == nil {
 		t.orphaned = map[int64]time.Time{}
 	}
-	overdue := map[string]*state.Node{}
+	overdue := map[string]*fleet.Node{}
 	for name, n := range f.Members(pool) {
 		if !f.Orphaned(n) {
 			continue
@@ -169,7 +170,7 @@ func (t *Tenure) giveUpOrphans(f *state.Fleet, tx *state.Tx, pool string, steady
 // the leader had yet to note would otherwise be lost.
 func NoteCompleted(ctx context.Context, st *state.State, pools []string) error {
 	for some := range slices.Chunk(pools, store.MaxTouches-1) {
-		err := st.Update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+		err := st.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 			for _, pool := range some {
 				if _, d := f.Decide(pool, tx.Now); d.Finished {
 					tx.EditProgress(pool, func(progress *record.Progress) { note(f, pool, d, progress) })

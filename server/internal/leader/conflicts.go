@@ -7,6 +7,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	"github.com/lockstep-fleet/lockstep/server/internal/clones"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
@@ -19,7 +20,7 @@ type sighting struct {
 // EndConflicts ends the conflicts over nodes' identities in which one machine has fallen silent. It returns how soon it
 // must be called again, where 0 is never. Each leader times the silence anew, since no machine could speak while there
 // was no server.
-func (t *Tenure) EndConflicts(f *state.Fleet, tx *state.Tx) (wake time.Duration) {
+func (t *Tenure) EndConflicts(f *fleet.Fleet, tx *state.Tx) (wake time.Duration) {
 	conflicted, now := f.Conflicted(), t.Steady()
 	earlier := t.sightings
 	t.sightings = make(map[string]sighting, len(conflicted))

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -27,12 +28,12 @@ func Run(ctx context.Context, st *state.State, fence store.Condition, log *slog.
 	for ctx.Err() == nil {
 		changed := st.Changed()
 		var pools []*record.Pool
-		st.Peek(func(f *state.Fleet) { pools = f.Head.Catalog.GetPools() })
+		st.Peek(func(f *fleet.Fleet) { pools = f.Head.Catalog.GetPools() })
 		var thinking, wake time.Duration
 		tenure.behind = false
 		// try commits one piece of the leader's work, which says how soon it is due again.
-		try := func(what string, work func(*state.Fleet, *state.Tx) time.Duration) {
-			_, err := st.Try(ctx, func(f *state.Fleet, tx *state.Tx) error {
+		try := func(what string, work func(*fleet.Fleet, *state.Tx) time.Duration) {
+			_, err := st.Try(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 				defer func() { thinking += time.Since(tx.Now) }()
 				wake = Sooner(wake, work(f, tx))
 				return nil
@@ -48,7 +49,7 @@ func Run(ctx context.Context, st *state.State, fence store.Condition, log *slog.
 		}
 		for _, pool := range pools {
 			name := pool.GetSpec().GetName()
-			try("the grants of pool "+name, func(f *state.Fleet, tx *state.Tx) time.Duration {
+			try("the grants of pool "+name, func(f *fleet.Fleet, tx *state.Tx) time.Duration {
 				return tenure.Advance(f, tx, name)
 			})
 		}

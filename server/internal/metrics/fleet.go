@@ -8,8 +8,8 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/server/internal/view"
 )
 
@@ -49,7 +49,7 @@ var (
 	}
 )
 
-func (g *gauges) fleet(f *state.Fleet, now time.Time) {
+func (g *gauges) fleet(f *fleet.Fleet, now time.Time) {
 	g.add(revision, float64(f.Head.Number))
 	g.add(unplaced, float64(len(f.Members(""))))
 	g.add(backup, float64(f.Epoch.GetBackupTime().GetSeconds()))
@@ -83,7 +83,7 @@ func (g *gauges) pool(p *pb.Pool) {
 	}
 }
 
-func (g *gauges) waiting(f *state.Fleet, now time.Time) {
+func (g *gauges) waiting(f *fleet.Fleet, now time.Time) {
 	decisions, awaited := map[*rollout.Pool]*rollout.Decision{}, map[string]bool{}
 	for name := range f.Head.Pools {
 		p, d := f.Decide(name, now)
@@ -126,10 +126,10 @@ func waits(p *rollout.Pool, d *rollout.Decision, awaited bool) (reasons []rollou
 }
 
 // node adds nothing for a node with no slot and no problem, so that the number of series does not grow with the fleet.
-func (g *gauges) node(f *state.Fleet, n *state.Node) {
+func (g *gauges) node(f *fleet.Fleet, n *fleet.Node) {
 	name := n.GetName()
 	if slot := n.GetSlot(); slot != nil {
-		granted, last := slot.GetTime().GetSeconds(), state.LastEvent(n.GetAttempt())
+		granted, last := slot.GetTime().GetSeconds(), fleet.LastEvent(n.GetAttempt())
 		g.add(slotSince, float64(granted), name, n.Pool)
 		// A node that is found out of service gets a slot long after its last phase.
 		g.add(phaseSince, float64(max(granted, last.GetTime().GetSeconds())), name, n.Pool, phase.Name(last.GetPhase()))

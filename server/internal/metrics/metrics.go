@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/lockstep-fleet/lockstep/internal/version"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -65,7 +66,7 @@ func (c Collector) Collect(out chan<- prometheus.Metric) {
 	leads := c.Leading()
 	g.add(leading, one(leads))
 	if err == nil && (leads || c.Always) {
-		c.State.Peek(func(f *state.Fleet) { g.fleet(f, time.Now()) })
+		c.State.Peek(func(f *fleet.Fleet) { g.fleet(f, time.Now()) })
 	}
 	if usage, err := c.Store.Usage(ctx); err == nil {
 		g.add(storeUsed, float64(usage.Used))

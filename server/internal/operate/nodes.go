@@ -12,11 +12,11 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
-func (o Operator) editNode(n *state.Node, action string, edit func(*record.Node)) {
+func (o Operator) editNode(n *fleet.Node, action string, edit func(*record.Node)) {
 	rec := proto.CloneOf(n.Node)
 	if edit(rec); !proto.Equal(rec, n.Node) {
 		o.Tx.PutNode(rec)
@@ -25,7 +25,7 @@ func (o Operator) editNode(n *state.Node, action string, edit func(*record.Node)
 }
 
 // Label changes a node's labels, and returns them.
-func (o Operator) Label(n *state.Node, req *pb.LabelNodeRequest) (map[string]string, error) {
+func (o Operator) Label(n *fleet.Node, req *pb.LabelNodeRequest) (map[string]string, error) {
 	labels := map[string]string{}
 	maps.Copy(labels, n.GetLabels())
 	maps.Copy(labels, req.GetSet())
@@ -47,9 +47,9 @@ func (o Operator) Label(n *state.Node, req *pb.LabelNodeRequest) (map[string]str
 }
 
 // Retry lets a failed node try again.
-func (o Operator) Retry(n *state.Node) error {
+func (o Operator) Retry(n *fleet.Node) error {
 	latch := o.Fleet.Latch(n.Pool)
-	failure := proto.CloneOf(o.Fleet.Failures[latch][n.GetName()].Failure)
+	failure := proto.CloneOf(o.Fleet.Failures[latch][n.GetName()])
 	if failure == nil {
 		return status.Errorf(codes.FailedPrecondition, "node %[1]s has not failed on its present target, so there is nothing to retry; "+
 			"`lockstep get nodes %[1]s` says what it waits for", n.GetName())
@@ -61,10 +61,10 @@ func (o Operator) Retry(n *state.Node) error {
 }
 
 // SkipDrain lets a node go on without finishing its drain.
-func (o Operator) SkipDrain(n *state.Node) error {
+func (o Operator) SkipDrain(n *fleet.Node) error {
 	// After an unplanned reboot a node drains again, in a later phase.
 	a, again := n.GetAttempt(), n.GetReport().GetProblem() == pb.Problem_PROBLEM_DRAIN_FAILING
-	if state.LastEvent(a).GetPhase() != phase.Granted && !again || a.GetCost() < pb.Cost_COST_DRAIN {
+	if fleet.LastEvent(a).GetPhase() != phase.Granted && !again || a.GetCost() < pb.Cost_COST_DRAIN {
 		return status.Errorf(codes.FailedPrecondition, "node %[1]s is not draining; `lockstep get nodes %[1]s` says what it is doing", n.GetName())
 	}
 	o.editNode(n, "skip the drain of node "+n.GetName(), func(rec *record.Node) { rec.Attempt.DrainSkippedBy = o.Name })
@@ -72,22 +72,22 @@ func (o Operator) SkipDrain(n *state.Node) error {
 }
 
 // Hold sets a node aside.
-func (o Operator) Hold(n *state.Node) {
+func (o Operator) Hold(n *fleet.Node) {
 	o.editNode(n, "hold node "+n.GetName(), func(rec *record.Node) { rec.HeldBy = cmp.Or(rec.GetHeldBy(), o.Name) })
 }
 
 // Unhold lifts a hold.
-func (o Operator) Unhold(n *state.Node) {
+func (o Operator) Unhold(n *fleet.Node) {
 	o.editNode(n, "unhold node "+n.GetName(), func(rec *record.Node) { rec.HeldBy = "" })
 }
 
 // Release holds a node, and takes its slot: when it has undone its attempt if it can be told to, and otherwise at once.
-func (o Operator) Release(n *state.Node, force bool) {
+func (o Operator) Release(n *fleet.Node, force bool) {
 	o.editNode(n, "release node "+n.GetName()+forced(force), func(rec *record.Node) {
 		if rec.HeldBy = cmp.Or(rec.GetHeldBy(), o.Name); rec.GetSlot() == nil {
 			return
 		}
-		open := state.IsOpen(rec.GetAttempt())
+		open := fleet.IsOpen(rec.GetAttempt())
 		if open {
 			rec.Attempt.ReleasedBy = o.Name
 		}
@@ -102,11 +102,11 @@ func (o Operator) Release(n *state.Node, force bool) {
 }
 
 // Delete forgets a node.
-func (o Operator) Delete(n *state.Node, force bool) error {
+func (o Operator) Delete(n *fleet.Node, force bool) error {
 	if slot := n.GetSlot(); slot != nil && !force {
 		return status.Errorf(codes.FailedPrecondition, "node %s has held a slot of pool %s for %s and is in phase %s, so it may be out of service; "+
 			"wait for it, or pass --force to free the slot for another node", n.GetName(), slot.GetPool(),
-			text.Age(o.Tx.Now.Sub(slot.GetTime().AsTime())), phase.Name(state.LastEvent(n.GetAttempt()).GetPhase()))
+			text.Age(o.Tx.Now.Sub(slot.GetTime().AsTime())), phase.Name(fleet.LastEvent(n.GetAttempt()).GetPhase()))
 	}
 	o.Tx.DeleteNode(n, o.Name)
 	o.Tx.Audit(o.Name, "delete node "+n.GetName()+forced(force))

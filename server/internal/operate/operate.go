@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -21,7 +22,7 @@ import (
 // Operator is someone at work in one transaction. The pools and nodes that it is given exist.
 type Operator struct {
 	Name  string
-	Fleet *state.Fleet
+	Fleet *fleet.Fleet
 	Tx    *state.Tx
 }
 
@@ -51,7 +52,7 @@ func (o Operator) GoBack(pool string) error {
 }
 
 // Forget forgets some nodes' failures.
-func (o Operator) Forget(latch state.Latch, nodes []string) {
+func (o Operator) Forget(latch fleet.Latch, nodes []string) {
 	for _, node := range nodes {
 		o.Tx.DeleteFailure(latch, node)
 	}

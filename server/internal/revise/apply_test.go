@@ -10,6 +10,7 @@ import (
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
@@ -31,7 +32,7 @@ func poolDoc(name, rollout string) string {
 }
 
 func (r *rig) send(req *pb.ApplyRequest, docs ...string) (*pb.Change, error) {
-	req.Pool, req.Manifests = state.Worker, []*pb.Manifest{{Name: "in.yaml", Text: strings.Join(docs, "---\n")}}
+	req.Pool, req.Manifests = fleet.Worker, []*pb.Manifest{{Name: "in.yaml", Text: strings.Join(docs, "---\n")}}
 	return r.Apply(r.t.Context(), "tester", req)
 }
 
@@ -110,7 +111,7 @@ func TestPruneDeletesOnlyWhatTheOwnerApplied(t *testing.T) {
 func TestPruneSparesAPoolThatHasNodes(t *testing.T) {
 	r := newRig(t, 0)
 	r.does("created pool db", "", pruning("git"), poolDoc("db", ""))
-	r.update(func(_ *state.Fleet, tx *state.Tx) {
+	r.update(func(_ *fleet.Fleet, tx *state.Tx) {
 		tx.PutNode(tx.NewNode("n", map[string]string{"node-role.kubernetes.io/db": ""}, nil))
 	})
 	for _, dry := range []bool{true, false} {
@@ -150,8 +151,8 @@ func TestGoingBackToAFailedTargetSaysSo(t *testing.T) {
 		}
 	}
 	r.apply("bad")
-	r.update(func(f *state.Fleet, tx *state.Tx) {
-		tx.PutFailure(f.Latch(state.Worker), "n", &record.Failure{Message: "no disk"})
+	r.update(func(f *fleet.Fleet, tx *state.Tx) {
+		tx.PutFailure(f.Latch(fleet.Worker), "n", &record.Failure{Message: "no disk"})
 	})
 	says("")(r.try("a", "bad"))
 	says("")(r.try("a", "good"))

@@ -8,7 +8,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 )
 
 const (
@@ -63,13 +63,13 @@ func (d *draft) change() *pb.Change {
 }
 
 // recallFailures notes the failures that are latched on the pools' new targets.
-func (d *draft) recallFailures(f *state.Fleet) {
+func (d *draft) recallFailures(f *fleet.Fleet) {
 	for name, pool := range d.pools {
 		hash := pool.GetTarget().GetHash()
 		if hash == d.base.Pools[name].GetTarget().GetHash() {
 			continue
 		}
-		failures := f.Failures[state.Latch{Pool: name, Hash: hash}]
+		failures := f.Failures[fleet.Latch{Pool: name, Hash: hash}]
 		var told []string
 		for _, node := range slices.Sorted(maps.Keys(failures)) {
 			told = append(told, node+" ("+text.Clip(text.Line(failures[node].GetMessage()), 200)+")")

@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/blob"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -34,14 +35,14 @@ func (r *Reviser) Collect(ctx context.Context, now time.Time) error {
 }
 
 func (r *Reviser) collect(ctx context.Context) error {
-	m := marks{Reviser: r, blobs: map[string]bool{}, opened: map[string]bool{}, latches: map[state.Latch]bool{}}
-	var head *state.Head
+	m := marks{Reviser: r, blobs: map[string]bool{}, opened: map[string]bool{}, latches: map[fleet.Latch]bool{}}
+	var head *fleet.Head
 	inUse := map[string]bool{}
-	err := r.state.Read(ctx, func(f *state.Fleet) error {
+	err := r.state.Read(ctx, func(f *fleet.Fleet) error {
 		head = f.Head
 		for _, n := range f.Nodes {
 			inUse[n.GetCurrent().GetSpec().GetDigest()] = true
-			if !phase.Ends(state.LastEvent(n.GetAttempt()).GetPhase()) {
+			if !phase.Ends(fleet.LastEvent(n.GetAttempt()).GetPhase()) {
 				inUse[n.GetAttempt().GetTarget().GetSpec().GetDigest()] = true
 			}
 		}
@@ -83,7 +84,7 @@ func (r *Reviser) collect(ctx context.Context) error {
 	if err := r.state.DropFailures(ctx, head, m.latches); err != nil {
 		return err
 	}
-	_, err = r.store.CollectBlobs(ctx, m.blobs, head.Quiet()...)
+	_, err = r.store.CollectBlobs(ctx, m.blobs, state.Quiet(head)...)
 	return err
 }
 
@@ -91,7 +92,7 @@ func (r *Reviser) collect(ctx context.Context) error {
 type marks struct {
 	*Reviser
 	blobs   map[string]bool
-	latches map[state.Latch]bool
+	latches map[fleet.Latch]bool
 	// opened holds the configs and specs whose own blobs are marked.
 	opened map[string]bool
 }
@@ -116,7 +117,7 @@ func (m marks) revision(ctx context.Context, revision *record.Revision) error {
 		if pool.GetTarget() == nil {
 			continue
 		}
-		m.latches[state.Latch{Pool: pool.GetSpec().GetName(), Hash: pool.GetTarget().GetHash()}] = true
+		m.latches[fleet.Latch{Pool: pool.GetSpec().GetName(), Hash: pool.GetTarget().GetHash()}] = true
 		m.mark(pool.GetProvenance())
 		if err := m.spec(ctx, pool.GetTarget().GetSpec().GetDigest()); err != nil {
 			return err

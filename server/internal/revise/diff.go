@@ -8,9 +8,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/forecast"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 // Diff says how two revisions differ.
@@ -42,10 +42,10 @@ func (r *Reviser) Diff(ctx context.Context, req *pb.DiffRevisionRequest) (*pb.Di
 		}
 	}
 	in := forecast.Input{Contents: req.GetContents(), Load: r.loader(ctx, nil)}
-	if in.Before, err = state.NewHead(resp.GetBase(), before); err != nil {
+	if in.Before, err = fleet.NewHead(resp.GetBase(), before); err != nil {
 		return nil, err
 	}
-	if in.After, err = state.NewHead(number, after); err != nil {
+	if in.After, err = fleet.NewHead(number, after); err != nil {
 		return nil, err
 	}
 	d := newDraft(in.Before)
@@ -53,7 +53,7 @@ func (r *Reviser) Diff(ctx context.Context, req *pb.DiffRevisionRequest) (*pb.Di
 	for name := range d.pools {
 		d.bearing[name] = true
 	}
-	err = r.state.Read(ctx, func(f *state.Fleet) error {
+	err = r.state.Read(ctx, func(f *fleet.Fleet) error {
 		d.recallFailures(f)
 		head, in.Fleet = f.Head, forecast.Snapshot(f)
 		return nil

@@ -13,13 +13,13 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 // draft is a revision in the making. It shares records with its base, so it replaces them and never edits them.
 type draft struct {
-	base            *state.Head
+	base            *fleet.Head
 	baseConfigs     map[string]*record.Config
 	configs         map[string]*record.Config
 	pools           map[string]*record.Pool
@@ -50,7 +50,7 @@ type draft struct {
 	strict bool
 }
 
-func newDraft(base *state.Head) *draft {
+func newDraft(base *fleet.Head) *draft {
 	d := &draft{
 		base: base, disruption: base.Catalog.GetDisruption(), baseConfigs: map[string]*record.Config{}, pools: map[string]*record.Pool{},
 		given: map[string]*renderer.Config{}, givenPools: map[string]bool{}, bearing: map[string]bool{}, blobs: map[string][]byte{},

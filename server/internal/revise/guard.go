@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-fleet/lockstep/internal/text"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -35,7 +36,7 @@ func (d *draft) guardOrder() error {
 }
 
 // guardNodes refuses to delete a pool that has nodes.
-func (d *draft) guardNodes(f *state.Fleet) error {
+func (d *draft) guardNodes(f *fleet.Fleet) error {
 	for _, name := range d.deletedPools() {
 		if n := len(f.Members(name)); n > 0 && !d.force {
 			force := "pass --force"
@@ -50,7 +51,7 @@ func (d *draft) guardNodes(f *state.Fleet) error {
 }
 
 // guard is guardNodes in the transaction that swaps the head.
-func (d *draft) guard(f *state.Fleet, tx *state.Tx) error {
+func (d *draft) guard(f *fleet.Fleet, tx *state.Tx) error {
 	if deleted := d.deletedPools(); !d.force {
 		// A node that joins one of these at this very moment is noticed, for as many as a transaction has room for.
 		for _, name := range deleted[:min(len(deleted), store.MaxOps-3)] {

@@ -8,8 +8,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/forecast"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
@@ -27,10 +27,10 @@ func (r *Reviser) Plan(ctx context.Context, req *pb.PlanRequest) (*pb.PlanRespon
 		return nil, err
 	}
 	in := forecast.Input{Before: d.base, Change: d.change(), Contents: req.GetContents()}
-	if in.After, err = state.NewHead(in.Change.GetRevision(), d.catalog()); err != nil {
+	if in.After, err = fleet.NewHead(in.Change.GetRevision(), d.catalog()); err != nil {
 		return nil, err
 	}
-	if err := r.state.Read(ctx, func(f *state.Fleet) error { in.Fleet = forecast.Snapshot(f); return nil }); err != nil {
+	if err := r.state.Read(ctx, func(f *fleet.Fleet) error { in.Fleet = forecast.Snapshot(f); return nil }); err != nil {
 		return nil, err
 	}
 	in.Load = r.loader(ctx, d.blobs)

@@ -19,6 +19,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/leader"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -75,7 +76,7 @@ func (r *Reviser) Bootstrap(ctx context.Context) error {
 	return err
 }
 
-var builtinPools = []string{state.Master, state.Worker}
+var builtinPools = []string{fleet.Master, fleet.Worker}
 
 func builtinSpec(name string) (*pb.PoolSpec, error) {
 	objects, diagnostics := renderer.Read([]renderer.File{{Name: name, Data: fmt.Appendf(nil, builtinPool, name)}}, renderer.Options{ForApply: true})
@@ -165,8 +166,8 @@ func (r *Reviser) kept(ctx context.Context, revisions []*record.Revision, number
 	return revisions[i].GetInfo(), catalog, r.state.Load(ctx, revisions[i].GetCatalog().GetDigest(), catalog)
 }
 
-func (r *Reviser) head(ctx context.Context) (head *state.Head, err error) {
-	err = r.state.Read(ctx, func(f *state.Fleet) error { head = f.Head; return nil })
+func (r *Reviser) head(ctx context.Context) (head *fleet.Head, err error) {
+	err = r.state.Read(ctx, func(f *fleet.Fleet) error { head = f.Head; return nil })
 	return head, err
 }
 
@@ -192,7 +193,7 @@ func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft,
 	if d.diagnostics.HasErrors() {
 		return nil, &Refusal{d.diagnostics}
 	}
-	return d, r.state.Read(ctx, func(f *state.Fleet) error {
+	return d, r.state.Read(ctx, func(f *fleet.Fleet) error {
 		d.recallFailures(f)
 		return d.guardNodes(f)
 	})
@@ -227,7 +228,7 @@ func (r *Reviser) revise(ctx context.Context, actor string, edit func(*draft) er
 	}
 	summary := summarize(d.preface, change.GetObjects())
 	for {
-		_, err := r.state.Try(ctx, func(f *state.Fleet, tx *state.Tx) error {
+		_, err := r.state.Try(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 			tx.Require(lock.Fence())
 			tx.PutRevision(d.base, &record.Revision{
 				Catalog: catalog, Info: &pb.Revision{Number: change.GetRevision(), Time: timestamppb.New(tx.Now), Author: actor, Summary: summary},

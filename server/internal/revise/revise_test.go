@@ -16,6 +16,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/blob"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/leader"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -52,7 +53,7 @@ func (r *rig) must(err error) {
 }
 
 func (r *rig) try(name, contents string) (*pb.Change, error) {
-	return r.Apply(r.t.Context(), "tester", &pb.ApplyRequest{Pool: state.Worker, Manifests: []*pb.Manifest{{Text: fmt.Sprintf(
+	return r.Apply(r.t.Context(), "tester", &pb.ApplyRequest{Pool: fleet.Worker, Manifests: []*pb.Manifest{{Text: fmt.Sprintf(
 		`{"apiVersion": "machineconfiguration.openshift.io/v1", "kind": "MachineConfig", "metadata": {"name": %q},
 		"spec": {"config": {"ignition": {"version": "3.4.0"}, "storage": {"files": [{"path": "/etc/%[1]s", "contents": {"source": "data:,%s"}}]}}}}`,
 		name, contents)}}})
@@ -63,18 +64,18 @@ func (r *rig) apply(contents string) (target *pb.RenderedRef) {
 	r.t.Helper()
 	_, err := r.try("a", contents)
 	r.must(err)
-	r.state.Peek(func(f *state.Fleet) { target = f.Target(state.Worker) })
+	r.state.Peek(func(f *fleet.Fleet) { target = f.Target(fleet.Worker) })
 	return target
 }
 
-func (r *rig) update(change func(*state.Fleet, *state.Tx)) {
+func (r *rig) update(change func(*fleet.Fleet, *state.Tx)) {
 	r.t.Helper()
-	r.must(r.state.Update(r.t.Context(), func(f *state.Fleet, tx *state.Tx) error { change(f, tx); return nil }))
+	r.must(r.state.Update(r.t.Context(), func(f *fleet.Fleet, tx *state.Tx) error { change(f, tx); return nil }))
 }
 
 // join adds a connected worker that runs one config and has fetched another.
 func (r *rig) join(name string, current, fetched *pb.RenderedRef) {
-	r.update(func(_ *state.Fleet, tx *state.Tx) {
+	r.update(func(_ *fleet.Fleet, tx *state.Tx) {
 		n := tx.NewNode(name, map[string]string{"node-role.kubernetes.io/worker": ""}, nil)
 		n.Current, n.Session = current, &record.Session{Lease: r.lease.ID()}
 		n.Attempt = &record.Attempt{Id: name, Target: fetched, Cost: pb.Cost_COST_REBOOT}
@@ -95,13 +96,13 @@ func (r *rig) wantStored(want bool, contents ...string) {
 func TestCollectionKeepsWhatNodesNeedAndWhatUndoCanReach(t *testing.T) {
 	r, ctx := newRig(t, 0), t.Context()
 	r.join("n", r.apply("runs"), r.apply("fetched"))
-	forgotten := state.Latch{Pool: state.Worker, Hash: r.apply("unused").GetHash()}
+	forgotten := fleet.Latch{Pool: fleet.Worker, Hash: r.apply("unused").GetHash()}
 	for i := range KeptRevisions {
 		r.apply(fmt.Sprint("v", i))
 	}
-	r.update(func(f *state.Fleet, tx *state.Tx) {
+	r.update(func(f *fleet.Fleet, tx *state.Tx) {
 		tx.PutFailure(forgotten, "n", &record.Failure{})
-		tx.PutFailure(f.Latch(state.Worker), "n", &record.Failure{})
+		tx.PutFailure(f.Latch(fleet.Worker), "n", &record.Failure{})
 	})
 
 	// An apply in progress has written a blob that nothing names yet.
@@ -115,7 +116,7 @@ func TestCollectionKeepsWhatNodesNeedAndWhatUndoCanReach(t *testing.T) {
 	r.must(r.Collect(ctx, time.Now()))
 	r.wantStored(false, "early", "unused")
 	r.wantStored(true, "runs", "fetched", "v0", "v99")
-	r.state.Peek(func(f *state.Fleet) {
+	r.state.Peek(func(f *fleet.Fleet) {
 		if len(f.Failures) != 1 || f.Failures[forgotten] != nil {
 			t.Errorf("failures: %v", f.Failures)
 		}
@@ -150,7 +151,7 @@ func TestEventsAreBoundedAndOutliveTheirNodeForAWhile(t *testing.T) {
 	}
 	file := func(count int) {
 		for range count {
-			r.update(func(f *state.Fleet, tx *state.Tx) {
+			r.update(func(f *fleet.Fleet, tx *state.Tx) {
 				n := proto.CloneOf(f.Nodes["n"].Node)
 				tx.Archive(n, n.GetAttempt())
 				tx.PutNode(n)
@@ -159,12 +160,12 @@ func TestEventsAreBoundedAndOutliveTheirNodeForAWhile(t *testing.T) {
 	}
 	r.join("n", nil, nil)
 	file(state.KeptAttempts + 5)
-	r.update(func(f *state.Fleet, tx *state.Tx) { tx.DeleteNode(f.Nodes["n"], "tester") })
+	r.update(func(f *fleet.Fleet, tx *state.Tx) { tx.DeleteNode(f.Nodes["n"], "tester") })
 	r.join("n", nil, nil)
 	file(2)
 	r.must(r.Collect(ctx, time.Now()))
 	archived(state.KeptAttempts + 2)
-	r.must(r.Collect(ctx, time.Now().Add(state.Afterlife+time.Minute)))
+	r.must(r.Collect(ctx, time.Now().Add(state.Retention+time.Minute)))
 	archived(2)
 }
 
@@ -209,17 +210,17 @@ func TestAGrantCommitsOnlyIfNothingThatItDependsOnHasChanged(t *testing.T) {
 		"the target":  func(r *rig, _ *store.Lock) { r.apply("newer") },
 		"its members": func(r *rig, _ *store.Lock) { r.join("late", nil, nil) },
 		"a pause": func(r *rig, _ *store.Lock) {
-			r.update(func(_ *state.Fleet, tx *state.Tx) {
-				tx.EditProgress(state.Worker, func(p *record.Progress) { p.PausedBy = "ops" })
+			r.update(func(_ *fleet.Fleet, tx *state.Tx) {
+				tx.EditProgress(fleet.Worker, func(p *record.Progress) { p.PausedBy = "ops" })
 			})
 		},
 		"a failure": func(r *rig, _ *store.Lock) {
-			r.update(func(f *state.Fleet, tx *state.Tx) { tx.PutFailure(f.Latch(state.Worker), "other", &record.Failure{}) })
+			r.update(func(f *fleet.Fleet, tx *state.Tx) { tx.PutFailure(f.Latch(fleet.Worker), "other", &record.Failure{}) })
 		},
 		"another grant": func(r *rig, _ *store.Lock) {
-			r.update(func(f *state.Fleet, tx *state.Tx) {
+			r.update(func(f *fleet.Fleet, tx *state.Tx) {
 				n := proto.CloneOf(f.Nodes["second"].Node)
-				n.Slot = &record.Slot{Pool: state.Worker}
+				n.Slot = &record.Slot{Pool: fleet.Worker}
 				tx.PutNode(n)
 			})
 		},
@@ -238,9 +239,9 @@ func TestAGrantCommitsOnlyIfNothingThatItDependsOnHasChanged(t *testing.T) {
 			mirror.Go(func() { slow.Mirror(ctx) })
 			t.Cleanup(mirror.Wait)
 			r.must(slow.Sync(ctx))
-			wrote, err := slow.Try(ctx, func(f *state.Fleet, tx *state.Tx) error {
+			wrote, err := slow.Try(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 				tenure := leader.Tenure{Fence: lock.Fence(), Steady: time.Now}
-				if tenure.Advance(f, tx, state.Worker); meanwhile != nil {
+				if tenure.Advance(f, tx, fleet.Worker); meanwhile != nil {
 					meanwhile(r, lock)
 				}
 				return nil
@@ -248,7 +249,7 @@ func TestAGrantCommitsOnlyIfNothingThatItDependsOnHasChanged(t *testing.T) {
 			if !wrote || errors.Is(err, store.ErrConflict) != (meanwhile != nil) {
 				t.Errorf("wrote %t, %v", wrote, err)
 			}
-			slow.Peek(func(f *state.Fleet) {
+			slow.Peek(func(f *fleet.Fleet) {
 				if granted := f.Nodes["first"].GetSlot() != nil; granted != (meanwhile == nil) {
 					t.Errorf("granted is %t", granted)
 				}

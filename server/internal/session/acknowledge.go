@@ -3,16 +3,15 @@ package session
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
-
-var attemptID = regexp.MustCompile(`^[A-Za-z0-9-]{1,64}$`)
 
 // refusal answers one request, and leaves the session open.
 type refusal string
@@ -20,13 +19,13 @@ type refusal string
 func (r refusal) Error() string { return string(r) }
 
 // Acknowledge records a phase, if it is new and may follow the last. Its error is a refusal.
-func Acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledgement) error {
+func Acknowledge(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, ack *pb.Acknowledgement) error {
 	known := ack.GetAttempt() == n.GetAttempt().GetId()
-	if known && takenAway(n.GetAttempt()) && (ack.GetPhase() == phase.Abandoned || !reached(n.GetAttempt(), ack.GetPhase())) {
+	if known && fleet.TakenAway(n.GetAttempt()) && (ack.GetPhase() == phase.Abandoned || !reached(n.GetAttempt(), ack.GetPhase())) {
 		known = false // The node is winding up what the server has closed.
 	}
 	switch {
-	case !attemptID.MatchString(ack.GetAttempt()):
+	case !fleet.IsAttemptID(ack.GetAttempt()):
 		return refusal("an attempt's id is 1 to 64 letters, digits and dashes")
 	case ack.GetPhase() == phase.Granted:
 		return refusal("only the server records Granted")
@@ -52,7 +51,7 @@ func Acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 		case ack.GetPhase() != phase.Done:
 		case ack.GetAttempt() == a.GetId() && reached(a, phase.Verified):
 			rec.Current = a.GetTarget()
-		case ack.GetAttempt() == n.GetStray().GetId() && len(n.GetStray().GetPhases()) == 0 && !state.IsOpen(a):
+		case ack.GetAttempt() == n.GetStray().GetId() && len(n.GetStray().GetPhases()) == 0 && !fleet.IsOpen(a):
 			rec.Current = cleanRef(ack.GetTarget())
 		}
 	default:
@@ -60,7 +59,7 @@ func Acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 	}
 	rec.Report = reportAfter(rec, n.GetAttempt(), ack)
 	if ack.GetPhase() == phase.Done {
-		catchUp(f, rec, n.Pool)
+		restore.CatchUp(f, rec, n.Pool)
 	}
 	tx.PutDraft(rec)
 	return nil
@@ -70,7 +69,7 @@ func Acknowledge(f *state.Fleet, tx *state.Tx, n *state.Node, ack *pb.Acknowledg
 // says that the node is back in service.
 func begin(tx *state.Tx, rec *record.Node, pool string, ack *pb.Acknowledgement) {
 	if old := rec.GetAttempt(); old != nil {
-		if state.IsOpen(old) {
+		if fleet.IsOpen(old) {
 			tx.Record(old, phase.Abandoned, "the node began another attempt without ending this one")
 		}
 		tx.Archive(rec, old)
@@ -82,14 +81,14 @@ func begin(tx *state.Tx, rec *record.Node, pool string, ack *pb.Acknowledgement)
 	tx.Record(rec.GetAttempt(), phase.Fetched, clean(ack.GetMessage()))
 }
 
-func advance(f *state.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledgement) error {
+func advance(f *fleet.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledgement) error {
 	attempt := rec.GetAttempt()
-	last := state.LastEvent(attempt).GetPhase()
+	last := fleet.LastEvent(attempt).GetPhase()
 	if !phase.Follows(last, ack.GetPhase(), attempt.GetCost()) && !phase.GivesWay(last, ack) {
 		return refusal(fmt.Sprintf("%s cannot follow %s in an attempt of %s", phase.Name(ack.GetPhase()), phase.Name(last), attempt.GetCost()))
 	}
 	event := tx.Record(attempt, ack.GetPhase(), clean(ack.GetMessage()))
-	latch := state.Latch{Pool: attempt.GetPool(), Hash: attempt.GetTarget().GetHash()}
+	latch := fleet.Latch{Pool: attempt.GetPool(), Hash: attempt.GetTarget().GetHash()}
 	switch ack.GetPhase() {
 	case phase.Drained:
 		if by := attempt.GetDrainSkippedBy(); by != "" {
@@ -139,12 +138,6 @@ func fileStray(tx *state.Tx, rec *record.Node, pool string, ack *pb.Acknowledgem
 	if frees(ack) && rec.GetSlot().GetStray() == ack.GetAttempt() {
 		rec.Slot = nil
 	}
-}
-
-// takenAway says whether an operator ended an attempt without the node's word.
-func takenAway(a *record.Attempt) bool {
-	last := state.LastEvent(a)
-	return last.GetPhase() == phase.Abandoned && last.GetReason() == pb.FailureReason_FAILURE_REASON_RELEASED
 }
 
 func frees(ack *pb.Acknowledgement) bool { return phase.Ends(ack.GetPhase()) && !ack.GetStillDrained() }

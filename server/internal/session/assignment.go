@@ -9,7 +9,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 )
 
 var (
@@ -21,12 +21,12 @@ var (
 )
 
 // Assignment is all that the server wants of a node.
-func Assignment(f *state.Fleet, n *state.Node, serverDrains bool) *pb.Assignment {
+func Assignment(f *fleet.Fleet, n *fleet.Node, serverDrains bool) *pb.Assignment {
 	policy := f.PolicyOf(n)
 	failure := f.Failures[f.Latch(n.Pool)][n.GetName()]
 	a := &pb.Assignment{
 		Pool: n.Pool, Target: f.Target(n.Pool), Disruption: f.Head.Disruption, ServerDrains: serverDrains,
-		Barred: failure.Failure != nil && !failure.GetRetry(), Reboot: f.Reboot(n), ReportPlan: n.GetHeldBy() != "",
+		Barred: failure != nil && !failure.GetRetry(), Reboot: f.Reboot(n), ReportPlan: n.GetHeldBy() != "",
 		WatchHealth: f.Stepping(n.Pool) && n.GetCurrent().GetHash() == f.Target(n.Pool).GetHash() && f.Reboot(n) == nil,
 		Rollout: &pb.RolloutPolicy{
 			DrainTimeout:   cmp.Or(policy.GetDrainTimeout(), defaultDrainTimeout),
@@ -46,12 +46,12 @@ func Assignment(f *state.Fleet, n *state.Node, serverDrains bool) *pb.Assignment
 	default:
 		a.Heartbeat = durationpb.New(wire.Heartbeat(len(f.Nodes)))
 	}
-	if state.IsOpen(n.GetAttempt()) {
+	if fleet.IsOpen(n.GetAttempt()) {
 		a.Attempt, a.Release = n.GetAttempt().GetId(), n.GetAttempt().GetReleasedBy() != ""
 	}
 	if n.GetSlot() != nil {
 		a.Grant = &pb.Grant{}
-		if attempt := n.GetAttempt(); state.IsOpen(attempt) && reached(attempt, phase.Granted) {
+		if attempt := n.GetAttempt(); fleet.IsOpen(attempt) && reached(attempt, phase.Granted) {
 			a.Grant = &pb.Grant{Attempt: attempt.GetId(), Cost: attempt.GetCost(), SkipDrain: attempt.GetDrainSkippedBy() != ""}
 		}
 	}

@@ -5,21 +5,21 @@ import (
 	"testing"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 func TestHeartbeatsSlowDownInALargeFleetButForHoldersAndCanaries(t *testing.T) {
 	target := &pb.RenderedRef{Hash: "new"}
-	head, err := state.NewHead(1, &record.Catalog{Pools: []*record.Pool{{
+	head, err := fleet.NewHead(1, &record.Catalog{Pools: []*record.Pool{{
 		Target: target, Spec: &pb.PoolSpec{Name: "worker", Rollout: &pb.RolloutPolicy{Steps: []*pb.Step{{}}}},
 	}}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	f := &state.Fleet{Head: head, Nodes: map[string]*state.Node{}}
+	f := &fleet.Fleet{Head: head, Nodes: map[string]*fleet.Node{}}
 	seconds := func(rec *record.Node) int64 {
-		return Assignment(f, &state.Node{Node: rec, Pool: "worker"}, false).GetHeartbeat().GetSeconds()
+		return Assignment(f, &fleet.Node{Node: rec, Pool: "worker"}, false).GetHeartbeat().GetSeconds()
 	}
 	for _, c := range []struct{ nodes, want int64 }{{1500, 15}, {1501, 30}, {6000, 60}, {10_000, 120}, {50_000, 120}} {
 		for i := range c.nodes {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/blob"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -65,7 +66,7 @@ func (b *blobs) neededBy(ctx context.Context, digest string) (map[string]bool, e
 		needed[one.GetDigest()] = true
 	}
 	targets := map[string]bool{}
-	b.state.Peek(func(f *state.Fleet) {
+	b.state.Peek(func(f *fleet.Fleet) {
 		for _, pool := range f.Head.Pools {
 			targets[pool.GetTarget().GetSpec().GetDigest()] = true
 		}

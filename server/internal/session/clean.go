@@ -37,6 +37,15 @@ func cleanRef(r *pb.RenderedRef) *pb.RenderedRef {
 	}
 }
 
+// cleanAttempt returns what a hello says of the node's config and attempt.
+func cleanAttempt(hello *pb.Hello) *pb.Hello {
+	return &pb.Hello{
+		Current: cleanRef(hello.GetCurrent()), StillDrained: hello.GetStillDrained(),
+		Attempt: hello.GetAttempt(), Phase: hello.GetPhase(), PendingPhase: hello.GetPendingPhase(),
+		Target: cleanRef(hello.GetTarget()), Cost: hello.GetCost(), Reboot: cleanName(hello.GetReboot()),
+	}
+}
+
 // cleanReport returns nil for a report that says nothing.
 func cleanReport(r *pb.Report) *pb.Report {
 	out := lasting(r)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
@@ -19,15 +20,15 @@ var errNoCluster = errors.New("this is a Kubernetes node, but this server has no
 
 // drains says whether the server has a part in a node's drain. A node that was once seen in Kubernetes stays one, so
 // that a forgotten flag is an error and not a skipped drain.
-func (s *Service) drains(f *state.Fleet, n *state.Node) bool {
+func (s *Service) drains(f *fleet.Fleet, n *fleet.Node) bool {
 	return f.UsesKubernetes(n) && (s.cluster != nil || n.GetKubernetes() != nil)
 }
 
 // drain makes one try at the server's part of a node's drain or undrain.
 func (c *session) drain(ctx context.Context, req *pb.DrainRequest) (*pb.DrainProgress, error) {
-	var n *state.Node
+	var n *fleet.Node
 	var wanted bool
-	err := c.state.Read(ctx, func(f *state.Fleet) (err error) {
+	err := c.state.Read(ctx, func(f *fleet.Fleet) (err error) {
 		if n, err = c.owned(f); err == nil {
 			wanted = c.drains(f, n)
 		}
@@ -37,7 +38,7 @@ func (c *session) drain(ctx context.Context, req *pb.DrainRequest) (*pb.DrainPro
 		return nil, err
 	}
 	attempt := n.GetAttempt()
-	granted := state.IsOpen(attempt) && attempt.GetId() == req.GetAttempt() && reached(attempt, phase.Granted) && attempt.GetCost() >= pb.Cost_COST_DRAIN
+	granted := fleet.IsOpen(attempt) && attempt.GetId() == req.GetAttempt() && reached(attempt, phase.Granted) && attempt.GetCost() >= pb.Cost_COST_DRAIN
 	if !req.GetUndo() && !granted {
 		return nil, refusal("only an attempt that was granted a drain may ask for one")
 	}
@@ -66,7 +67,7 @@ func (c *session) drain(ctx context.Context, req *pb.DrainRequest) (*pb.DrainPro
 	case req.GetUndo() || !wanted:
 		return &pb.DrainProgress{Done: true}, nil
 	}
-	return &pb.DrainProgress{Done: true}, c.update(ctx, func(_ *state.Fleet, tx *state.Tx, n *state.Node) error {
+	return &pb.DrainProgress{Done: true}, c.update(ctx, func(_ *fleet.Fleet, tx *state.Tx, n *fleet.Node) error {
 		if a := n.GetAttempt(); a.GetId() == req.GetAttempt() && !a.GetEvicted() {
 			rec := proto.CloneOf(n.Node)
 			rec.Attempt.Evicted = true
@@ -77,7 +78,7 @@ func (c *session) drain(ctx context.Context, req *pb.DrainRequest) (*pb.DrainPro
 }
 
 // checkDrained refuses Drained from an agent that left out the server's part.
-func (s *Service) checkDrained(f *state.Fleet, n *state.Node, ack *pb.Acknowledgement) error {
+func (s *Service) checkDrained(f *fleet.Fleet, n *fleet.Node, ack *pb.Acknowledgement) error {
 	a := n.GetAttempt()
 	if ack.GetPhase() == phase.Drained && !reached(a, phase.Drained) && s.drains(f, n) && !a.GetEvicted() && a.GetDrainSkippedBy() == "" {
 		return refusal("the node's pods have not been evicted; ask the server to drain it first")

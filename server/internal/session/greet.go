@@ -7,13 +7,15 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/clones"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 // Greet records a hello, and says whether its session is now the node's. If it is not, the hello may come from a second
 // machine: the transaction must still be committed, and the stream must then end.
-func Greet(f *state.Fleet, tx *state.Tx, n *state.Node, session *record.Session, hello *pb.Hello) (admitted bool) {
+func Greet(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, session *record.Session, hello *pb.Hello) (admitted bool) {
 	rec := n.Draft()
 	from := &record.Process{Id: cleanName(hello.GetProcess()), BootId: cleanName(hello.GetBootId())}
 	if !clones.Admit(rec, clones.Hello{Hello: hello, From: from, Live: f.Connected(n), Sighting: tx.Sequence()}) {
@@ -31,7 +33,7 @@ func Greet(f *state.Fleet, tx *state.Tx, n *state.Node, session *record.Session,
 		Sandbox: can.GetSandbox(), BootLoader: cleanName(can.GetBootLoader()), OsBackend: cleanName(can.GetOsBackend()),
 	}
 	if rec.GetRestored().GetUnheard() {
-		rebuild(f, tx, rec, n.Pool, hello)
+		restore.Rebuild(f, tx, rec, n.Pool, cleanAttempt(hello))
 	}
 	compareAttempts(tx, rec, n.Pool, hello)
 	tx.PutDraft(rec)
@@ -41,7 +43,7 @@ func Greet(f *state.Fleet, tx *state.Tx, n *state.Node, session *record.Session,
 // compareAttempts holds the attempt in a hello against the one on record.
 func compareAttempts(tx *state.Tx, rec *record.Node, pool string, hello *pb.Hello) {
 	id, attempt := hello.GetAttempt(), rec.GetAttempt()
-	open, known := state.IsOpen(attempt), id == attempt.GetId()
+	open, known := fleet.IsOpen(attempt), id == attempt.GetId()
 	// Within an attempt, only Done says that the node has moved.
 	if !open || !known {
 		rec.Current = cleanRef(hello.GetCurrent())
@@ -52,12 +54,12 @@ func compareAttempts(tx *state.Tx, rec *record.Node, pool string, hello *pb.Hell
 	} else if open {
 		attempt.Forgotten = !known
 	}
-	if !attemptID.MatchString(id) {
+	if !fleet.IsAttemptID(id) {
 		return
 	}
 	// A node in the middle of an attempt that the server does not have is out of service all the same.
 	// That an operator has released it does not change that, unless it is still held.
-	stray := !known || takenAway(attempt) && rec.GetHeldBy() == ""
+	stray := !known || fleet.TakenAway(attempt) && rec.GetHeldBy() == ""
 	if last := hello.GetPhase(); stray && rec.GetSlot() == nil && last >= phase.Granted && !phase.Ends(last) {
 		rec.Slot = &record.Slot{Pool: pool, Time: timestamppb.New(tx.Now), Stray: id}
 	}
@@ -67,16 +69,16 @@ func compareAttempts(tx *state.Tx, rec *record.Node, pool string, hello *pb.Hell
 }
 
 // Late says whether another session has begun since a stream was opened, so that its hello may tell of the past.
-func Late(n *state.Node, former string) bool { return n.GetLastSession() != former }
+func Late(n *fleet.Node, former string) bool { return n.GetLastSession() != former }
 
 // Owns says whether a session is a node's newest, which alone may speak for it.
-func Owns(session *record.Session, n *state.Node) bool {
+func Owns(session *record.Session, n *fleet.Node) bool {
 	return n.GetSession().GetId() == session.GetId()
 }
 
 // End records the end of a session. The node is offline unless it has a newer one. HungUp means that the node's end of the
 // stream closed it.
-func End(tx *state.Tx, n *state.Node, session *record.Session, hungUp bool) {
+func End(tx *state.Tx, n *fleet.Node, session *record.Session, hungUp bool) {
 	rec := n.Draft()
 	resolved := hungUp && clones.HungUp(rec, session.GetId())
 	if Owns(session, n) {

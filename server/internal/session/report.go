@@ -9,12 +9,13 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/clones"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 // Report records a report, if it differs from the last.
-func Report(tx *state.Tx, n *state.Node, r *pb.Report) {
+func Report(tx *state.Tx, n *fleet.Node, r *pb.Report) {
 	if r = cleanReport(r); !proto.Equal(r, n.GetReport()) {
 		rec := n.Draft()
 		rec.Report = r
@@ -24,16 +25,16 @@ func Report(tx *state.Tx, n *state.Node, r *pb.Report) {
 
 // AwaitsHeartbeat says whether a node's next heartbeat is evidence, and so has to be recorded. Told is the health request
 // that its session has sent it.
-func AwaitsHeartbeat(n *state.Node, told int64) bool {
+func AwaitsHeartbeat(n *fleet.Node, told int64) bool {
 	return answersWithHeartbeat(n, told) || clones.AwaitsHeartbeat(n.Node)
 }
 
-func answersWithHeartbeat(n *state.Node, request int64) bool {
-	return request != 0 && state.ReportsOnlyChanges(n.Node) && n.GetHeartbeatAfter() != request
+func answersWithHeartbeat(n *fleet.Node, request int64) bool {
+	return request != 0 && fleet.ReportsOnlyChanges(n.Node) && n.GetHeartbeatAfter() != request
 }
 
 // Heartbeat records a heartbeat, if it is evidence.
-func Heartbeat(tx *state.Tx, n *state.Node, told int64) {
+func Heartbeat(tx *state.Tx, n *fleet.Node, told int64) {
 	if !AwaitsHeartbeat(n, told) {
 		return
 	}
@@ -52,7 +53,7 @@ func reportAfter(rec *record.Node, attempt *record.Attempt, ack *pb.Acknowledgem
 	report := cmp.Or(lasting(rec.GetReport()), &pb.Report{})
 	// While the report has the server's own words, the node has not spoken of its health, and may never take them back.
 	assumed := report.GetUnhealthy() == illness(attempt)
-	onlyChanges := state.ReportsOnlyChanges(rec)
+	onlyChanges := fleet.ReportsOnlyChanges(rec)
 	switch p := ack.GetPhase(); {
 	case p == phase.Done:
 		report = &pb.Report{}

@@ -20,9 +20,11 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 	"github.com/lockstep-fleet/lockstep/server/internal/kube"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -134,7 +136,7 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 // invite notes the node's session, and sends the header that a node awaits before its hello. A hello that a partition
 // holds up until the node has gone to another server can so be told from a new one.
 func (c *session) invite(ctx context.Context) error {
-	note := func(f *state.Fleet) error {
+	note := func(f *fleet.Fleet) error {
 		n, err := c.member(f)
 		if err == nil {
 			c.former = n.GetLastSession()
@@ -188,7 +190,7 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 		}
 		return c.assign(req.GetId())
 	case *pb.SessionRequest_Acknowledgement:
-		err = c.update(ctx, func(f *state.Fleet, tx *state.Tx, n *state.Node) error {
+		err = c.update(ctx, func(f *fleet.Fleet, tx *state.Tx, n *fleet.Node) error {
 			if err := c.checkDrained(f, n, m.Acknowledgement); err != nil {
 				return err
 			}
@@ -198,7 +200,7 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 			c.log.Warn("a node failed", "node", c.node.Name, "reason", ack.GetReason(), "message", clean(ack.GetMessage()))
 		}
 	case *pb.SessionRequest_Report:
-		err = c.update(ctx, func(_ *state.Fleet, tx *state.Tx, n *state.Node) error { Report(tx, n, m.Report); return nil })
+		err = c.update(ctx, func(_ *fleet.Fleet, tx *state.Tx, n *fleet.Node) error { Report(tx, n, m.Report); return nil })
 	case *pb.SessionRequest_Heartbeat:
 		err = c.heartbeat(ctx)
 	case *pb.SessionRequest_ChunkRequest:
@@ -228,14 +230,14 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 func (c *session) heartbeat(ctx context.Context) error {
 	var awaited bool
 	told := c.told.GetHealthRequest()
-	c.state.Peek(func(f *state.Fleet) {
+	c.state.Peek(func(f *fleet.Fleet) {
 		n, err := c.owned(f)
 		awaited = err == nil && AwaitsHeartbeat(n, told)
 	})
 	if !awaited {
 		return nil
 	}
-	return c.update(ctx, func(_ *state.Fleet, tx *state.Tx, n *state.Node) error {
+	return c.update(ctx, func(_ *fleet.Fleet, tx *state.Tx, n *fleet.Node) error {
 		Heartbeat(tx, n, told)
 		return nil
 	})
@@ -257,14 +259,14 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 		}
 	}
 	var admitted bool
-	err := c.writers.update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+	err := c.writers.update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 		n, err := c.member(f)
 		if err != nil {
 			return err
 		}
-		foreign := brings && brought.GetHash() != f.Target(n.Pool).GetHash() && (unknown || !renderedFor(n.Pool, brought))
+		foreign := brings && brought.GetHash() != f.Target(n.Pool).GetHash() && (unknown || !restore.RenderedFor(n.Pool, brought))
 		if foreign && n.GetHeldBy() == "" && n.GetRestored() == nil {
-			n = &state.Node{Node: n.Draft(), Pool: n.Pool}
+			n = &fleet.Node{Node: n.Draft(), Pool: n.Pool}
 			n.HeldBy = "the join"
 			tx.Audit(n.GetHeldBy(), "hold node "+n.GetName()+", which runs a config of another fleet or pool")
 		}
@@ -290,7 +292,7 @@ func (c *session) close(ctx context.Context, lease *store.Lease, hungUp bool) {
 	}
 	// If etcd is unreachable the lease is lost too, which ends the retries.
 	for ctx = context.WithoutCancel(ctx); ; {
-		err := c.writers.update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+		err := c.writers.update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 			if n, err := c.member(f); err == nil {
 				End(tx, n, c.record, hungUp)
 			}
@@ -307,8 +309,8 @@ func (c *session) close(ctx context.Context, lease *store.Lease, hungUp bool) {
 	}
 }
 
-func (c *session) update(ctx context.Context, change func(*state.Fleet, *state.Tx, *state.Node) error) error {
-	return c.writers.update(ctx, func(f *state.Fleet, tx *state.Tx) error {
+func (c *session) update(ctx context.Context, change func(*fleet.Fleet, *state.Tx, *fleet.Node) error) error {
+	return c.writers.update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 		n, err := c.owned(f)
 		if err != nil {
 			return err
@@ -318,7 +320,7 @@ func (c *session) update(ctx context.Context, change func(*state.Fleet, *state.T
 }
 
 // member returns the node's record if the certificate is for the key in it.
-func (c *session) member(f *state.Fleet) (*state.Node, error) {
+func (c *session) member(f *fleet.Fleet) (*fleet.Node, error) {
 	n := f.Nodes[c.node.Name]
 	if n == nil || !bytes.Equal(n.GetKeyDigest(), c.node.KeyDigest) {
 		return nil, status.Errorf(codes.PermissionDenied,
@@ -328,7 +330,7 @@ func (c *session) member(f *state.Fleet) (*state.Node, error) {
 }
 
 // owned is member if this is also the node's newest session.
-func (c *session) owned(f *state.Fleet) (*state.Node, error) {
+func (c *session) owned(f *fleet.Fleet) (*fleet.Node, error) {
 	n, err := c.member(f)
 	if err == nil && !Owns(c.record, n) {
 		return nil, status.Errorf(codes.Aborted,
@@ -344,8 +346,8 @@ func (c *session) assign(id uint64) (err error) {
 	default:
 	}
 	var next *pb.Assignment
-	c.state.Peek(func(f *state.Fleet) {
-		var n *state.Node
+	c.state.Peek(func(f *fleet.Fleet) {
+		var n *fleet.Node
 		if n, err = c.owned(f); err == nil {
 			next = Assignment(f, n, c.drains(f, n))
 		}

@@ -6,6 +6,7 @@ import (
 	"runtime/debug"
 	"sync"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
@@ -39,7 +40,7 @@ func (w *writers) stop() {
 }
 
 // update is State.Update. A panic passes to the caller, where it ends one session and not the server.
-func (w *writers) update(ctx context.Context, change func(*state.Fleet, *state.Tx) error) (err error) {
+func (w *writers) update(ctx context.Context, change func(*fleet.Fleet, *state.Tx) error) (err error) {
 	var bug string
 	done := make(chan struct{})
 	job := func() {

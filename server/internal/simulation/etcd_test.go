@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -91,7 +92,7 @@ func (r *run) commit(txn *store.Txn, why cause) bool {
 		why.then()
 	}
 	if !r.forgetful {
-		r.truth.Peek(func(f *state.Fleet) { r.checkCommit(f, txn, why) })
+		r.truth.Peek(func(f *fleet.Fleet) { r.checkCommit(f, txn, why) })
 	}
 	for _, s := range r.servers {
 		s.watch()

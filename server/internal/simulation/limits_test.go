@@ -6,8 +6,8 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	sim "github.com/lockstep-fleet/lockstep/internal/simulation"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 func share(amount *pb.Amount, of int) int {
@@ -17,7 +17,7 @@ func share(amount *pb.Amount, of int) int {
 	return int(amount.GetValue())
 }
 
-func howMany(f *state.Fleet, are func(*state.Node) bool) (count int) {
+func howMany(f *fleet.Fleet, are func(*fleet.Node) bool) (count int) {
 	for _, n := range f.Nodes {
 		if are(n) {
 			count++
@@ -26,21 +26,21 @@ func howMany(f *state.Fleet, are func(*state.Node) bool) (count int) {
 	return count
 }
 
-func counts(n *state.Node, pool string) bool { return n.Pool == pool && n.GetHeldBy() == "" }
+func counts(n *fleet.Node, pool string) bool { return n.Pool == pool && n.GetHeldBy() == "" }
 
-func hasTarget(f *state.Fleet, n *state.Node) bool {
+func hasTarget(f *fleet.Fleet, n *fleet.Node) bool {
 	return n.GetCurrent().GetHash() == f.Target(n.Pool).GetHash()
 }
 
-func arrived(f *state.Fleet, n *state.Node) bool { return hasTarget(f, n) && f.Reboot(n) == nil }
+func arrived(f *fleet.Fleet, n *fleet.Node) bool { return hasTarget(f, n) && f.Reboot(n) == nil }
 
 // stepSize is among all nodes, or among those that a rolling reboot has not spared. The leader may have seen either.
-func stepSize(f *state.Fleet, pool string, step *pb.Step, all bool) int {
-	if !all && f.Head.Pools[pool].GetSpec().GetRollout().GetOrderBy() != "" && howMany(f, func(n *state.Node) bool { return n.GetHeldBy() != "" }) > 0 {
+func stepSize(f *fleet.Fleet, pool string, step *pb.Step, all bool) int {
+	if !all && f.Head.Pools[pool].GetSpec().GetRollout().GetOrderBy() != "" && howMany(f, func(n *fleet.Node) bool { return n.GetHeldBy() != "" }) > 0 {
 		return 1 // Held nodes may keep their places.
 	}
 	reboot := f.Progress[pool].GetReboot().GetId()
-	size := howMany(f, func(n *state.Node) bool {
+	size := howMany(f, func(n *fleet.Node) bool {
 		spared := reboot != "" && n.GetRebooted() == reboot && n.GetAttempt().GetCost() == pb.Cost_COST_UNCHANGED
 		return counts(n, pool) && (all || !spared)
 	})
@@ -48,19 +48,19 @@ func stepSize(f *state.Fleet, pool string, step *pb.Step, all bool) int {
 }
 
 // checkPool checks what status says of a pool (P3), and each step that it passes (P6).
-func (r *run) checkPool(f *state.Fleet, pool string, why cause) {
+func (r *run) checkPool(f *fleet.Fleet, pool string, why cause) {
 	if f.Head.Pools[pool] == nil {
 		return
 	}
 	policy, now := f.Head.Pools[pool].GetSpec().GetRollout(), roundOf(f, pool)
 	_, d := f.Decide(pool, sim.Epoch)
-	holders := howMany(f, func(n *state.Node) bool { return n.Pool == pool && n.GetSlot() != nil })
-	done := howMany(f, func(n *state.Node) bool { return counts(n, pool) && arrived(f, n) && n.GetSlot() == nil })
+	holders := howMany(f, func(n *fleet.Node) bool { return n.Pool == pool && n.GetSlot() != nil })
+	done := howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && arrived(f, n) && n.GetSlot() == nil })
 	if d.Updating != holders || d.Updated > done {
 		r.Violatef("P3: status has %d updating and %d updated in %s, and the records %d and %d", d.Updating, d.Updated, pool, holders, done)
 	}
 	ignores := policy.GetOfflineNodes() == pb.OfflinePolicy_OFFLINE_POLICY_IGNORE
-	if howMany(f, func(n *state.Node) bool {
+	if howMany(f, func(n *fleet.Node) bool {
 		return counts(n, pool) && !hasTarget(f, n) && (!ignores || n.GetSession() != nil)
 	}) == 0 {
 		r.completed[round{pool: pool, revision: now.revision}] = true
@@ -75,10 +75,10 @@ func (r *run) checkPool(f *state.Fleet, pool string, why cause) {
 		switch step := policy.GetSteps()[number-1]; {
 		case why.kind != byLeader:
 			r.Violatef("P6: %s passed a step of %s", why.kind, pool)
-		case r.everProven[state.Latch{Pool: pool, Hash: f.Target(pool).GetHash()}] && now.reboot == "":
-		case howMany(f, func(n *state.Node) bool { return counts(n, pool) && arrived(f, n) }) < stepSize(f, pool, step, false):
+		case r.everProven[fleet.Latch{Pool: pool, Hash: f.Target(pool).GetHash()}] && now.reboot == "":
+		case howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && arrived(f, n) }) < stepSize(f, pool, step, false):
 			r.Violatef("P6: %s passed step %d with too few nodes", pool, number)
-		case howMany(f, func(n *state.Node) bool {
+		case howMany(f, func(n *fleet.Node) bool {
 			return counts(n, pool) && arrived(f, n) && n.GetReport().GetUnhealthy() == ""
 		}) < stepSize(f, pool, step, false):
 			r.Violatef("P6: %s passed step %d with an unhealthy node", pool, number)
@@ -93,15 +93,15 @@ func (r *run) checkPool(f *state.Fleet, pool string, why cause) {
 	}
 	r.watchSoak(f, now)
 	if hash := f.Progress[pool].GetProvenHash(); hash != "" {
-		r.everProven[state.Latch{Pool: pool, Hash: hash}] = true
+		r.everProven[fleet.Latch{Pool: pool, Hash: hash}] = true
 	}
 }
 
 // checkGrant holds a grant against the store as it is when the grant commits, whatever the leader saw.
-func (r *run) checkGrant(f *state.Fleet, n *state.Node, why cause) {
+func (r *run) checkGrant(f *fleet.Fleet, n *fleet.Node, why cause) {
 	pool, name := n.Pool, n.GetName()
 	spec, latch := f.Head.Pools[pool].GetSpec(), f.Latch(pool)
-	policy, size := spec.GetRollout(), howMany(f, func(m *state.Node) bool { return counts(m, pool) })
+	policy, size := spec.GetRollout(), howMany(f, func(m *fleet.Node) bool { return counts(m, pool) })
 	broken := func(limit string) {
 		r.Violatef("%s: %s was granted %s against it", limit, name, n.GetAttempt().GetTarget().GetName())
 	}
@@ -131,17 +131,17 @@ func (r *run) checkGrant(f *state.Fleet, n *state.Node, why cause) {
 	if !r.newSlot[name] {
 		return
 	}
-	holds := func(m *state.Node) bool {
+	holds := func(m *fleet.Node) bool {
 		return m.GetSlot() != nil && (m.Pool == pool || m.GetSlot().GetPool() == pool)
 	}
-	near := func(m *state.Node) bool { return m.GetLabels()["zone"] == n.GetLabels()["zone"] }
+	near := func(m *fleet.Node) bool { return m.GetLabels()["zone"] == n.GetLabels()["zone"] }
 	since := why.clock.Sub(sim.Epoch)
 	switch {
 	case howMany(f, holds) > max(share(spec.GetMaxUnavailable(), size), 1):
 		broken("maxUnavailable")
-	case policy.GetTopology() != nil && howMany(f, func(m *state.Node) bool { return holds(m) && near(m) }) > 1:
+	case policy.GetTopology() != nil && howMany(f, func(m *fleet.Node) bool { return holds(m) && near(m) }) > 1:
 		broken("topology.maxUnavailable")
-	case policy.GetTopology().GetOneAtATime() && howMany(f, func(m *state.Node) bool { return holds(m) && !near(m) }) > 0:
+	case policy.GetTopology().GetOneAtATime() && howMany(f, func(m *fleet.Node) bool { return holds(m) && !near(m) }) > 0:
 		broken("topology.oneAtATime")
 	case len(policy.GetWindows()) > 0 && n.GetAttempt().GetCost() >= pb.Cost_COST_DRAIN && (since < 0 || since >= windowLength):
 		broken("windows")
@@ -149,7 +149,7 @@ func (r *run) checkGrant(f *state.Fleet, n *state.Node, why cause) {
 }
 
 // checkTurn checks the limits on who gets a target first.
-func (r *run) checkTurn(f *state.Fleet, n *state.Node, broken func(limit string)) {
+func (r *run) checkTurn(f *fleet.Fleet, n *fleet.Node, broken func(limit string)) {
 	pool := n.Pool
 	policy, latch, now := f.Head.Pools[pool].GetSpec().GetRollout(), f.Latch(pool), roundOf(f, pool)
 	for _, upstream := range policy.GetAfter() {
@@ -158,12 +158,12 @@ func (r *run) checkTurn(f *state.Fleet, n *state.Node, broken func(limit string)
 		}
 	}
 	if passed := r.passed[now]; passed < len(policy.GetSteps()) && (!r.everProven[latch] || now.reboot != "") {
-		taken := howMany(f, func(m *state.Node) bool {
+		taken := howMany(f, func(m *fleet.Node) bool {
 			a := m.GetAttempt()
 			granted := slices.ContainsFunc(a.GetEvents(), func(e *record.Event) bool { return e.GetPhase() == phase.Granted })
 			canary := granted && r.wentIll[m.GetName()] != a.GetId()
 			return counts(m, pool) && canary && a.GetTarget().GetHash() == latch.Hash &&
-				(arrived(f, m) || state.IsOpen(a) && a.GetReboot() == f.Reboot(m).GetId())
+				(arrived(f, m) || fleet.IsOpen(a) && a.GetReboot() == f.Reboot(m).GetId())
 		})
 		ill := r.wentIll[n.GetName()] == n.GetAttempt().GetId()
 		if !ill && taken > stepSize(f, pool, policy.GetSteps()[passed], true) {
@@ -172,7 +172,7 @@ func (r *run) checkTurn(f *state.Fleet, n *state.Node, broken func(limit string)
 	}
 	_, retried := r.failures[failure{latch, n.GetName()}]
 	if policy.GetOrderBy() != "" && policy.GetOfflineNodes() != pb.OfflinePolicy_OFFLINE_POLICY_IGNORE && r.newSlot[n.GetName()] && !retried {
-		if howMany(f, func(m *state.Node) bool {
+		if howMany(f, func(m *fleet.Node) bool {
 			_, failed := r.failures[failure{latch, m.GetName()}]
 			return counts(m, pool) && !arrived(f, m) && !failed && m.GetLabels()["order"] < n.GetLabels()["order"]
 		}) > 0 {

@@ -11,6 +11,7 @@ import (
 
 	sim "github.com/lockstep-fleet/lockstep/internal/simulation"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/operate"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -77,12 +78,12 @@ func (r *run) act(what, node string, then func(), do func(o operate.Operator) er
 				if r.Logf("operator", "%s %s", what, node); then != nil {
 					then()
 				}
-			}}, func(f *state.Fleet, tx *state.Tx) error { return do(operate.Operator{Name: "ann", Fleet: f, Tx: tx}) }, func(error) {})
+			}}, func(f *fleet.Fleet, tx *state.Tx) error { return do(operate.Operator{Name: "ann", Fleet: f, Tx: tx}) }, func(error) {})
 		})
 	}
 }
 
-func (r *run) onNode(what, name string, then func(), do func(operate.Operator, *state.Node) error) {
+func (r *run) onNode(what, name string, then func(), do func(operate.Operator, *fleet.Node) error) {
 	r.act(what, name, then, func(o operate.Operator) error {
 		if n := o.Fleet.Nodes[name]; n != nil {
 			return do(o, n)
@@ -92,7 +93,7 @@ func (r *run) onNode(what, name string, then func(), do func(operate.Operator, *
 }
 
 // revise is what an apply makes of a pool's new target or spec.
-func (r *run) revise(f *state.Fleet, tx *state.Tx, edit func(*record.Catalog)) {
+func (r *run) revise(f *fleet.Fleet, tx *state.Tx, edit func(*record.Catalog)) {
 	catalog, number := &record.Catalog{}, f.Head.Number+1
 	proto.Merge(catalog, f.Head.Catalog)
 	edit(catalog)
@@ -133,7 +134,7 @@ func (r *run) join(name string) {
 			return nil
 		} else if old != nil {
 			rec = proto.CloneOf(old.Node)
-			state.ForgetMachine(rec)
+			fleet.ForgetMachine(rec)
 			rec.KeyDigest = []byte(r.keys[name])
 		}
 		o.Tx.PutNode(rec)
@@ -151,7 +152,7 @@ func (r *run) approve(pool string) {
 }
 
 func (r *run) retry(pool string) {
-	var latch state.Latch
+	var latch fleet.Latch
 	var failed []string
 	r.act("retries "+pool, "", func() {
 		for _, name := range failed {
@@ -173,8 +174,8 @@ func (r *run) command() {
 	onPool := func(what string, do func(operate.Operator, string)) {
 		r.act(what+" "+pool, "", nil, func(o operate.Operator) error { do(o, pool); return nil })
 	}
-	onNode := func(what string, then func(), do func(operate.Operator, *state.Node)) {
-		r.onNode(what, name, then, func(o operate.Operator, n *state.Node) error { do(o, n); return nil })
+	onNode := func(what string, then func(), do func(operate.Operator, *fleet.Node)) {
+		r.onNode(what, name, then, func(o operate.Operator, n *fleet.Node) error { do(o, n); return nil })
 	}
 	switch r.IntN(22) {
 	case 0, 1, 2:
@@ -201,10 +202,10 @@ func (r *run) command() {
 		if r.OneIn(6) {
 			req.Set["pool"] = "none"
 		}
-		onNode("moves to "+req.GetSet()["pool"], nil, func(o operate.Operator, n *state.Node) { _, _ = o.Label(n, req) })
+		onNode("moves to "+req.GetSet()["pool"], nil, func(o operate.Operator, n *fleet.Node) { _, _ = o.Label(n, req) })
 	case 16:
-		var latch state.Latch
-		r.onNode("retries", name, func() { r.failures[failure{latch, name}] = true }, func(o operate.Operator, n *state.Node) error {
+		var latch fleet.Latch
+		r.onNode("retries", name, func() { r.failures[failure{latch, name}] = true }, func(o operate.Operator, n *fleet.Node) error {
 			latch = o.Fleet.Latch(n.Pool)
 			return o.Retry(n)
 		})
@@ -214,10 +215,10 @@ func (r *run) command() {
 		onNode("holds", nil, operate.Operator.Hold)
 		r.After(r.Within(30*time.Second), func() { onNode("unholds", nil, operate.Operator.Unhold) })
 	case 19, 20:
-		onNode("releases", nil, func(o operate.Operator, n *state.Node) { o.Release(n, force) })
+		onNode("releases", nil, func(o operate.Operator, n *fleet.Node) { o.Release(n, force) })
 		r.After(r.Within(30*time.Second), func() { onNode("unholds", nil, operate.Operator.Unhold) })
 	case 21:
-		r.onNode("deletes", name, excuse, func(o operate.Operator, n *state.Node) error { return o.Delete(n, force) })
+		r.onNode("deletes", name, excuse, func(o operate.Operator, n *fleet.Node) error { return o.Delete(n, force) })
 		r.After(r.Within(30*time.Second), func() { r.join(name) })
 	}
 }
@@ -231,7 +232,7 @@ func (r *run) describe(m interface{ String() string }) string {
 }
 
 // tidy does what an operator would who wants the rollouts to end. It frees no slot and touches no machine.
-func (r *run) tidy(f *state.Fleet) {
+func (r *run) tidy(f *fleet.Fleet) {
 	for i, pool := range pools {
 		if spec := f.Head.Pools[pool].GetSpec(); len(spec.GetRollout().GetWindows()) > 0 {
 			r.apply("drops the window of "+pool, func(c *record.Catalog) { c.Pools[i].Spec.Rollout.Windows = nil })
@@ -254,7 +255,7 @@ func (r *run) tidy(f *state.Fleet) {
 			r.join(name)
 		case n.Pool == "" || n.GetHeldBy() != "":
 			req := &pb.LabelNodeRequest{Set: map[string]string{"pool": pools[0]}}
-			r.onNode("brings back", name, nil, func(o operate.Operator, n *state.Node) (err error) {
+			r.onNode("brings back", name, nil, func(o operate.Operator, n *fleet.Node) (err error) {
 				if n.Pool == "" {
 					_, err = o.Label(n, req)
 				} else {

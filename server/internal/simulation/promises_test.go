@@ -8,8 +8,8 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	sim "github.com/lockstep-fleet/lockstep/internal/simulation"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
@@ -20,7 +20,7 @@ type step struct {
 }
 
 type failure struct {
-	state.Latch
+	fleet.Latch
 	node string
 }
 
@@ -30,7 +30,7 @@ type round struct {
 	revision            int32
 }
 
-func roundOf(f *state.Fleet, pool string) round {
+func roundOf(f *fleet.Fleet, pool string) round {
 	var steps []byte
 	for _, s := range f.Head.Pools[pool].GetSpec().GetRollout().GetSteps() {
 		steps = append(strconv.AppendInt(steps, int64(s.GetSoak().AsDuration()), 10), byte(s.GetNodes().GetValue()))
@@ -48,7 +48,7 @@ type witness struct {
 	// said is what nodes have sent, and recorded what has been committed.
 	said, recorded map[step]bool
 	// before is each node's record before the latest commit.
-	before map[string]*state.Node
+	before map[string]*fleet.Node
 	// failures says of each whether it may be retried.
 	failures  map[failure]bool
 	approvals map[approval]bool
@@ -58,7 +58,7 @@ type witness struct {
 	// completed has the rounds, without their reboots, in which every node that counts has had the target.
 	completed map[round]bool
 	// everProven has the hashes that have passed a pool's steps, and need not again.
-	everProven map[state.Latch]bool
+	everProven map[fleet.Latch]bool
 	// newSlot says whether a node's latest grant took a slot, or found it with one.
 	newSlot map[string]bool
 	// excused nodes may be out of service with no slot, since an operator took it, or the machine is another one.
@@ -105,11 +105,11 @@ func (r *run) checkMachines() {
 	}
 }
 
-func (r *run) checkCommit(f *state.Fleet, txn *store.Txn, why cause) {
+func (r *run) checkCommit(f *fleet.Fleet, txn *store.Txn, why cause) {
 	if why.kind == byLeader && why.lease != r.leaderLease {
 		r.Violatef("the fence: %s wrote as the leader, which it no longer is", why.server.name)
 	}
-	var granted []*state.Node
+	var granted []*fleet.Node
 	for _, item := range txn.Put {
 		if name, ok := strings.CutPrefix(item.Key, "fleet/nodes/"); ok {
 			old, now := r.before[name], f.Nodes[name]
@@ -138,7 +138,7 @@ func (r *run) checkCommit(f *state.Fleet, txn *store.Txn, why cause) {
 }
 
 // checkNode checks P3 and P6 for one write of a node's record, and says whether that is a grant.
-func (r *run) checkNode(old, now *state.Node, why cause) (granted bool) {
+func (r *run) checkNode(old, now *fleet.Node, why cause) (granted bool) {
 	name, own := now.GetName(), why.node == now.GetName()
 	if old.GetSlot() != nil && now.GetSlot() == nil {
 		if own && why.kind == byOperator {
@@ -153,7 +153,7 @@ func (r *run) checkNode(old, now *state.Node, why cause) (granted bool) {
 	attempt, known := now.GetAttempt(), 0
 	if attempt.GetId() == old.GetAttempt().GetId() {
 		known = len(old.GetAttempt().GetEvents())
-	} else if state.IsOpen(old.GetAttempt()) {
+	} else if fleet.IsOpen(old.GetAttempt()) {
 		r.recorded[step{old.GetAttempt().GetId(), phase.Abandoned}] = true
 	}
 	seen := map[pb.Phase]bool{}
@@ -183,7 +183,7 @@ func (r *run) checkEvent(name string, attempt *record.Attempt, event *record.Eve
 	this := step{attempt.GetId(), event.GetPhase()}
 	r.recorded[this] = true
 	r.Logf("etcd", "%s of %s for %s, by %s: %s", phase.Name(this.phase), this.attempt, attempt.GetTarget().GetName(), why.kind, event.GetMessage())
-	key := failure{state.Latch{Pool: attempt.GetPool(), Hash: attempt.GetTarget().GetHash()}, name}
+	key := failure{fleet.Latch{Pool: attempt.GetPool(), Hash: attempt.GetTarget().GetHash()}, name}
 	switch _, again := r.failures[key]; {
 	case this.phase == phase.Granted && why.kind == byLeader, this.phase == phase.Abandoned:
 	case !r.said[this]:

@@ -12,9 +12,10 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	sim "github.com/lockstep-fleet/lockstep/internal/simulation"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/operate"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
@@ -66,7 +67,7 @@ func (d *disaster) restore(commits int) {
 	}
 	d.Logf("operator", "restores the backup")
 	d.commit(txn, cause{kind: byOperator})
-	txns, err := d.truth.NextEpoch(sim.Epoch, sim.Epoch.Add(d.Now))
+	txns, err := restore.NextEpoch(d.truth, sim.Epoch, sim.Epoch.Add(d.Now))
 	if err != nil {
 		d.Violatef("beginning the epoch: %v", err)
 	}
@@ -77,7 +78,7 @@ func (d *disaster) restore(commits int) {
 
 // checkRecords holds the records against the machines, once all is quiet.
 func (d *disaster) checkRecords() {
-	d.truth.Peek(func(f *state.Fleet) {
+	d.truth.Peek(func(f *fleet.Fleet) {
 		for i, name := range d.names {
 			n, truth := f.Nodes[name], d.nodes[i].Truth()
 			if truth.Disrupted || n.GetSlot() != nil || n.GetHeldBy() != "" || n.GetCurrent().GetHash() != truth.Current {
@@ -102,7 +103,7 @@ func playDisaster(seed uint64, trace func(string)) (violation string, caught []p
 	})
 	d.pass(3 * time.Minute)
 	d.pools = map[string]string{}
-	d.truth.Peek(func(f *state.Fleet) {
+	d.truth.Peek(func(f *fleet.Fleet) {
 		for name, n := range f.Nodes {
 			d.pools[name] = n.Pool
 		}
@@ -122,10 +123,10 @@ func playDisaster(seed uint64, trace func(string)) (violation string, caught []p
 		latest = d.newConfig(sim.Sound)
 		roll(latest)
 	}
-	d.truth.Peek(func(f *state.Fleet) {
+	d.truth.Peek(func(f *fleet.Fleet) {
 		for _, n := range f.Nodes {
 			if n.GetSlot() != nil {
-				caught = append(caught, state.LastEvent(n.GetAttempt()).GetPhase())
+				caught = append(caught, fleet.LastEvent(n.GetAttempt()).GetPhase())
 			}
 		}
 	})
@@ -146,7 +147,7 @@ func playDisaster(seed uint64, trace func(string)) (violation string, caught []p
 	d.checkRecords()
 	d.retarget(latest, pools...)
 	d.pass(10 * time.Minute)
-	d.truth.Peek(func(f *state.Fleet) {
+	d.truth.Peek(func(f *fleet.Fleet) {
 		if why := d.unfinished(f); why != "" {
 			d.Violatef("after the latest config was applied again, %s", why)
 		}

@@ -4,12 +4,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 // checkRoster holds the nodes that the mirror keeps ready for the rollout core against a recount from the records.
-func (r *run) checkRoster(f *state.Fleet, pool string) {
+func (r *run) checkRoster(f *fleet.Fleet, pool string) {
 	var recount []*rollout.Node
 	for _, n := range f.Nodes {
 		if n.Pool == pool {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	sim "github.com/lockstep-fleet/lockstep/internal/simulation"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/leader"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -154,7 +155,7 @@ func (s *server) catchUp(upTo int) {
 }
 
 // update is State.Update. An error, or a choice to write nothing, stands only on a current mirror.
-func (s *server) update(why cause, change func(*state.Fleet, *state.Tx) error, done func(error)) {
+func (s *server) update(why cause, change func(*fleet.Fleet, *state.Tx) error, done func(error)) {
 	why.server = s
 	var try func(synced bool)
 	try = func(synced bool) {
@@ -204,7 +205,7 @@ func (s *server) advance(piece int) {
 		}
 		return
 	}
-	txn, _ := s.replica.Prepare(s.now(), func(f *state.Fleet, tx *state.Tx) error {
+	txn, _ := s.replica.Prepare(s.now(), func(f *fleet.Fleet, tx *state.Tx) error {
 		var wake time.Duration
 		if piece < len(pools) {
 			wake = s.tenure.Advance(f, tx, pools[piece])

@@ -17,6 +17,7 @@ import (
 	_ "github.com/lockstep-fleet/lockstep/client/node/simulated" // It sets sim.NewNode.
 	sim "github.com/lockstep-fleet/lockstep/internal/simulation"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -61,9 +62,9 @@ func newRun(seed uint64, trace func(string)) *run {
 	r := &run{
 		World: sim.NewWorld(seed), etcd: etcd{versions: map[string]int64{}, blobs: map[string]proto.Message{}},
 		witness: witness{
-			said: map[step]bool{}, recorded: map[step]bool{}, before: map[string]*state.Node{}, failures: map[failure]bool{},
+			said: map[step]bool{}, recorded: map[step]bool{}, before: map[string]*fleet.Node{}, failures: map[failure]bool{},
 			approvals: map[approval]bool{}, passed: map[round]int{}, entered: map[round]time.Duration{}, completed: map[round]bool{},
-			everProven: map[state.Latch]bool{}, newSlot: map[string]bool{}, excused: map[string]bool{},
+			everProven: map[fleet.Latch]bool{}, newSlot: map[string]bool{}, excused: map[string]bool{},
 			vouched: map[string]time.Duration{}, soaks: map[round]*soak{}, wentIll: map[string]string{},
 		},
 		keys: map[string]string{}, live: map[int64]bool{},
@@ -71,7 +72,7 @@ func newRun(seed uint64, trace func(string)) *run {
 	}
 	r.Trace, r.truth = trace, state.NewReplica(r.load)
 	first := sim.Pick(r.World, sim.Factory, r.newConfig(sim.Sound))
-	txn, _ := r.truth.Prepare(sim.Epoch, func(f *state.Fleet, tx *state.Tx) error {
+	txn, _ := r.truth.Prepare(sim.Epoch, func(f *fleet.Fleet, tx *state.Tx) error {
 		r.revise(f, tx, func(c *record.Catalog) {
 			for _, pool := range pools {
 				spec := r.newSpec(pool)
@@ -156,7 +157,7 @@ func (r *run) every(about time.Duration, do func()) {
 }
 
 // unfinished says what is still to be done, or returns "".
-func (r *run) unfinished(f *state.Fleet) string {
+func (r *run) unfinished(f *fleet.Fleet) string {
 	for _, pool := range pools {
 		if _, d := f.Decide(pool, r.servers[0].now()); d.Reason != rollout.Complete {
 			return pool + ": " + d.Message()
@@ -176,7 +177,7 @@ func (r *run) unfinished(f *state.Fleet) string {
 
 func (r *run) calmDown() {
 	r.Faulty = false
-	r.truth.Peek(func(f *state.Fleet) {
+	r.truth.Peek(func(f *fleet.Fleet) {
 		switch why := r.unfinished(f); {
 		case why == "":
 			r.over = true

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 )
 
 // soak is what the commits show of a round's present step.
@@ -18,7 +18,7 @@ type soak struct {
 }
 
 // watchSoak follows a commit.
-func (r *run) watchSoak(f *state.Fleet, now round) {
+func (r *run) watchSoak(f *fleet.Fleet, now round) {
 	for other, s := range r.soaks {
 		if other.pool == now.pool && other != now {
 			clear(s.canaries) // Nothing follows them while the pool is in another round.

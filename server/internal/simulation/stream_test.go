@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	sim "github.com/lockstep-fleet/lockstep/internal/simulation"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/session"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -109,7 +110,7 @@ func (st *stream) Send(req *pb.SessionRequest) {
 func (st *stream) invite(hello *pb.SessionRequest) {
 	st.later(st.lag(), func() {
 		st.catchUp(len(st.log))
-		st.replica.Peek(func(f *state.Fleet) {
+		st.replica.Peek(func(f *fleet.Fleet) {
 			if n := f.Nodes[st.node]; n != nil {
 				st.former = n.GetLastSession()
 			}
@@ -154,7 +155,7 @@ func (st *stream) end(why error) {
 	st.work()
 }
 
-func (st *stream) member(f *state.Fleet, newest bool) (*state.Node, error) {
+func (st *stream) member(f *fleet.Fleet, newest bool) (*fleet.Node, error) {
 	switch n := f.Nodes[st.node]; {
 	case n == nil || string(n.GetKeyDigest()) != st.key:
 		return nil, errDeleted
@@ -171,7 +172,7 @@ func (st *stream) work() {
 	case st.busy:
 	case st.ended:
 		st.busy = true
-		st.update(cause{kind: bySession, node: st.node}, func(f *state.Fleet, tx *state.Tx) error {
+		st.update(cause{kind: bySession, node: st.node}, func(f *fleet.Fleet, tx *state.Tx) error {
 			if n, err := st.member(f, false); err == nil {
 				session.End(tx, n, st.record, st.hungUp)
 			}
@@ -196,7 +197,7 @@ func (st *stream) handle(req *pb.SessionRequest) {
 		why.then = func() { st.recorded[step{ack.GetAttempt(), ack.GetPhase()}] = true }
 	}
 	admitted, told := true, st.healthRequest
-	st.update(why, func(f *state.Fleet, tx *state.Tx) error {
+	st.update(why, func(f *fleet.Fleet, tx *state.Tx) error {
 		n, err := st.member(f, hello == nil)
 		switch {
 		case err != nil:
@@ -241,8 +242,8 @@ func (st *stream) assign(id uint64) {
 	}
 	var next *pb.Assignment
 	var err error
-	st.replica.Peek(func(f *state.Fleet) {
-		var n *state.Node
+	st.replica.Peek(func(f *fleet.Fleet) {
+		var n *fleet.Node
 		if n, err = st.member(f, true); err == nil {
 			next = session.Assignment(f, n, false)
 			next.Disruption = nil // No simulated node reads it.

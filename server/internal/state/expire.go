@@ -6,26 +6,27 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
-// Afterlife is how long a deleted node's events and an expired token stay on record.
-const Afterlife = 7 * 24 * time.Hour
+// Retention is how long a deleted node's events and an expired token stay on record.
+const Retention = 7 * 24 * time.Hour
 
 // DropRevisions deletes revisions, as long as the head is quiet.
-func (s *State) DropRevisions(ctx context.Context, head *Head, revisions []*record.Revision) error {
+func (s *State) DropRevisions(ctx context.Context, head *fleet.Head, revisions []*record.Revision) error {
 	keys := make([]string, len(revisions))
 	for i, revision := range revisions {
 		keys[i] = revisionKey(revision.GetInfo().GetNumber())
 	}
-	return s.drop(ctx, keys, head.Quiet()...)
+	return s.drop(ctx, keys, Quiet(head)...)
 }
 
 // DropFailures forgets the failures under every latch that is not kept, as long as the head is quiet.
-func (s *State) DropFailures(ctx context.Context, head *Head, keep map[Latch]bool) error {
+func (s *State) DropFailures(ctx context.Context, head *fleet.Head, keep map[fleet.Latch]bool) error {
 	var keys []string
-	s.Peek(func(f *Fleet) {
+	s.Peek(func(f *fleet.Fleet) {
 		for latch, failures := range f.Failures {
 			if !keep[latch] {
 				for node := range failures {
@@ -34,7 +35,7 @@ func (s *State) DropFailures(ctx context.Context, head *Head, keep map[Latch]boo
 			}
 		}
 	})
-	return s.drop(ctx, keys, head.Quiet()...)
+	return s.drop(ctx, keys, Quiet(head)...)
 }
 
 // Expire deletes old tokens, what is kept of nodes long deleted, and the oldest audit records.
@@ -45,7 +46,7 @@ func (s *State) Expire(ctx context.Context, now time.Time) error {
 		return err
 	}
 	for i, token := range tokens {
-		if now.Sub(token.GetInfo().GetExpireTime().AsTime()) > Afterlife {
+		if now.Sub(token.GetInfo().GetExpireTime().AsTime()) > Retention {
 			doomed = append(doomed, keys[i])
 		}
 	}
@@ -55,7 +56,7 @@ func (s *State) Expire(ctx context.Context, now time.Time) error {
 		return err
 	}
 	for i, departure := range departures {
-		if now.Sub(departure.GetTime().AsTime()) <= Afterlife {
+		if now.Sub(departure.GetTime().AsTime()) <= Retention {
 			continue
 		}
 		node, number, _ := strings.Cut(strings.TrimPrefix(keys[i], departedPrefix), "/")

@@ -1,6 +1,10 @@
 package state
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
+)
 
 // Format is the version of the keys below and of the records under them.
 const Format = 1
@@ -40,9 +44,6 @@ func numbered(prefix, node string, number int64) string {
 	return fmt.Sprintf("%s%s/%020d", prefix, node, number)
 }
 
-// Latch is what failures are kept by.
-type Latch struct{ Pool, Hash string }
-
-func failureKey(l Latch, node string) string {
+func failureKey(l fleet.Latch, node string) string {
 	return failurePrefix + l.Pool + "/" + l.Hash + "/" + node
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
@@ -100,7 +101,7 @@ func (s *State) lock(ctx context.Context, key string) (*store.Lock, error) {
 	return lease.Lock(ctx, key)
 }
 
-// Quiet returns conditions that hold only while this is the head and no one is making another.
-func (h *Head) Quiet() []store.Condition {
-	return []store.Condition{{Key: reviseLock}, {Key: headKey, Version: h.version}}
+// Quiet returns conditions that hold only while a revision is the head and no one is making another.
+func Quiet(h *fleet.Head) []store.Condition {
+	return []store.Condition{{Key: reviseLock}, {Key: headKey, Version: h.Version}}
 }

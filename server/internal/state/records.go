@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -89,7 +90,7 @@ func (s *State) Authority(ctx context.Context, create func() (certificate, key [
 		if certificate, key, err = create(); err != nil {
 			return nil, nil, err
 		}
-		_, err = s.Try(ctx, func(_ *Fleet, tx *Tx) error {
+		_, err = s.Try(ctx, func(_ *fleet.Fleet, tx *Tx) error {
 			tx.Require(store.Condition{Key: authorityKey})
 			tx.put(authorityKey, &record.Authority{Certificate: certificate, SealedKey: s.store.Seal(authorityKey, key)})
 			return nil

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
@@ -21,28 +22,38 @@ type Replica struct {
 	drafts   drafts
 
 	mu    sync.RWMutex
-	fleet *Fleet
+	fleet *fleet.Fleet
+	// versions has the version of every mirrored key, for the conditions of transactions.
+	versions map[string]int64
 }
 
 // NewReplica returns an empty one. Load reads a blob into a message.
 func NewReplica(load func(ctx context.Context, digest string, into proto.Message) error) *Replica {
-	return &Replica{load: load, fleet: newFleet()}
+	return &Replica{load: load, fleet: fleet.New(), versions: map[string]int64{}}
 }
 
 // Edits are an update, decoded. Any replica can take them.
 type Edits struct {
 	reset bool
-	each  []func(*Fleet)
+	each  []edit
+}
+
+// edit is the change of one key. The version of a deleted key is 0.
+type edit struct {
+	key     string
+	version int64
+	apply   func(*fleet.Fleet)
 }
 
 // Decode does all that can fail or be slow, so that readers never see half of an update.
 func (r *Replica) Decode(ctx context.Context, update store.Update) (Edits, error) {
-	edits := Edits{update.Reset, make([]func(*Fleet), len(update.Items))}
+	edits := Edits{update.Reset, make([]edit, len(update.Items))}
 	for i, item := range update.Items {
-		var err error
-		if edits.each[i], err = r.decode(ctx, item); err != nil {
+		apply, err := r.decode(ctx, item)
+		if err != nil {
 			return Edits{}, fmt.Errorf("%s: %w", item.Key, err)
 		}
+		edits.each[i] = edit{item.Key, item.Version, apply}
 	}
 	return edits, nil
 }
@@ -52,27 +63,31 @@ func (r *Replica) Apply(edits Edits) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if edits.reset {
-		r.fleet = newFleet()
+		r.fleet = fleet.New()
+		clear(r.versions)
 	}
 	for _, edit := range edits.each {
-		edit(r.fleet)
+		edit.apply(r.fleet)
+		if edit.version == 0 {
+			delete(r.versions, edit.key)
+		} else {
+			r.versions[edit.key] = edit.version
+		}
 	}
-	if r.fleet.rosters == nil {
-		r.fleet.makeRosters()
-	}
+	r.fleet.Settle()
 }
 
 // Peek reads the mirror as it is. The Fleet must not be kept, though the records in it may: they never change.
-func (r *Replica) Peek(read func(*Fleet)) {
+func (r *Replica) Peek(read func(*fleet.Fleet)) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	read(r.fleet)
 }
 
 // Prepare returns the transaction that a change makes on the mirror as it is, or nil if it writes nothing.
-func (r *Replica) Prepare(now time.Time, change func(*Fleet, *Tx) error) (txn *store.Txn, err error) {
-	r.Peek(func(f *Fleet) {
-		tx := &Tx{Now: now, fleet: f, sequence: &r.sequence, drafts: &r.drafts}
+func (r *Replica) Prepare(now time.Time, change func(*fleet.Fleet, *Tx) error) (txn *store.Txn, err error) {
+	r.Peek(func(f *fleet.Fleet) {
+		tx := &Tx{Now: now, fleet: f, versions: r.versions, sequence: &r.sequence, drafts: &r.drafts}
 		err = change(f, tx)
 		if err = cmp.Or(err, tx.err); err == nil && !tx.empty() {
 			txn = &tx.txn

@@ -1,6 +1,7 @@
 // Package state lays the fleet's records out in the store, and mirrors the live ones in memory.
 //
-// The mirror is fed by a watch alone, so it is always the store as it was at one revision. It decides nothing.
+// The mirror is fed by a watch alone, so it is always the store as it was at one revision. It decides nothing:
+// the rules are in packages fleet and restore.
 package state
 
 import (
@@ -14,6 +15,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
@@ -122,17 +124,17 @@ func (s *State) WatchNode(name string) (changed <-chan struct{}, stop func()) {
 }
 
 // Read is Peek after Sync.
-func (s *State) Read(ctx context.Context, read func(*Fleet) error) (err error) {
+func (s *State) Read(ctx context.Context, read func(*fleet.Fleet) error) (err error) {
 	if err := s.Sync(ctx); err != nil {
 		return err
 	}
-	s.Peek(func(f *Fleet) { err = read(f) })
+	s.Peek(func(f *fleet.Fleet) { err = read(f) })
 	return err
 }
 
 // Update commits what change puts in a transaction, and returns once the mirror has it. On a conflict, change runs again
 // on newer records. It does no I/O. Its error, or its choice to write nothing, stands only on a current mirror.
-func (s *State) Update(ctx context.Context, change func(*Fleet, *Tx) error) error {
+func (s *State) Update(ctx context.Context, change func(*fleet.Fleet, *Tx) error) error {
 	for synced := false; ; synced = true {
 		tx, err := s.Prepare(time.Now(), change)
 		if tx != nil {
@@ -150,7 +152,7 @@ func (s *State) Update(ctx context.Context, change func(*Fleet, *Tx) error) erro
 
 // Try is one round of Update on the mirror as it is. It says whether there was anything to write.
 // After store.ErrConflict, the mirror is current.
-func (s *State) Try(ctx context.Context, change func(*Fleet, *Tx) error) (bool, error) {
+func (s *State) Try(ctx context.Context, change func(*fleet.Fleet, *Tx) error) (bool, error) {
 	tx, err := s.Prepare(time.Now(), change)
 	if tx == nil {
 		return false, err

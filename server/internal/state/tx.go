@@ -1,7 +1,6 @@
 package state
 
 import (
-	"bytes"
 	"cmp"
 	"slices"
 	"sync/atomic"
@@ -11,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -30,7 +30,8 @@ const (
 type Tx struct {
 	Now time.Time
 
-	fleet    *Fleet
+	fleet    *fleet.Fleet
+	versions map[string]int64
 	sequence *atomic.Int64
 	drafts   *drafts
 	txn      store.Txn
@@ -52,12 +53,13 @@ func (tx *Tx) Require(c store.Condition) {
 
 // RequirePool makes the transaction depend on all that a grant in the pool depends on.
 func (tx *Tx) RequirePool(pool string) {
-	tx.requireHead()
-	tx.Require(store.Condition{Key: versionPrefix + pool, Version: tx.fleet.versions[pool]})
+	tx.requireUnchanged(headKey)
+	tx.requireUnchanged(versionPrefix + pool)
 }
 
-func (tx *Tx) requireHead() {
-	tx.Require(store.Condition{Key: headKey, Version: tx.fleet.Head.version})
+// requireUnchanged makes the transaction depend on a key being as the mirror has it.
+func (tx *Tx) requireUnchanged(key string) {
+	tx.Require(store.Condition{Key: key, Version: tx.versions[key]})
 }
 
 func (tx *Tx) bump(pools ...string) {
@@ -85,32 +87,29 @@ func (tx *Tx) NewNode(name string, labels map[string]string, keyDigest []byte) *
 
 // PutNode writes a node's record, which must be a copy of the mirror's or a new one.
 func (tx *Tx) PutNode(rec *record.Node) {
-	old := cmp.Or(tx.fleet.Nodes[rec.GetName()], &Node{})
-	tx.Require(store.Condition{Key: nodePrefix + rec.GetName(), Version: old.version})
-	if old.Node == nil || !sameLabels(old.Node, rec) {
-		pool, _ := tx.fleet.Head.PoolOf(Labels(rec))
-		tx.requireHead()
+	old := cmp.Or(tx.fleet.Nodes[rec.GetName()], &fleet.Node{})
+	tx.requireUnchanged(nodePrefix + rec.GetName())
+	if old.Node == nil || !fleet.SameLabels(old.Node, rec) {
+		pool, _ := tx.fleet.Head.PoolOf(fleet.Labels(rec))
+		tx.requireUnchanged(headKey)
 		tx.bump(old.Pool, pool)
-		// A node that has caught up with a restore is not ahead of the pool that it moves to.
-		if old.Pool != "" && old.GetSlot() == nil && !rec.GetRestored().GetUnheard() && rec.GetCurrent().GetHash() == tx.fleet.Target(old.Pool).GetHash() {
+		if tx.fleet.CaughtUp(old, rec) {
 			rec.Restored = nil
 		}
 	}
 	if old.GetSlot() == nil && rec.GetSlot() != nil {
 		tx.bump(rec.GetSlot().GetPool(), old.Pool)
 	}
-	if old.GetHeldBy() != rec.GetHeldBy() || !bytes.Equal(old.GetKeyDigest(), rec.GetKeyDigest()) ||
-		old.GetReport().GetUnhealthy() == "" && rec.GetReport().GetUnhealthy() != "" ||
-		old.GetConflict().GetSighting() != rec.GetConflict().GetSighting() {
+	if fleet.BearsOnGrants(old.Node, rec) {
 		tx.bump(old.Pool)
 	}
 	tx.put(nodePrefix+rec.GetName(), rec)
 }
 
 // DeleteNode removes a node. Its failures stay, and its events stay until they are collected.
-func (tx *Tx) DeleteNode(n *Node, actor string) {
-	tx.Require(store.Condition{Key: nodePrefix + n.GetName(), Version: n.version})
-	tx.requireHead()
+func (tx *Tx) DeleteNode(n *fleet.Node, actor string) {
+	tx.requireUnchanged(nodePrefix + n.GetName())
+	tx.requireUnchanged(headKey)
 	tx.bump(n.Pool)
 	tx.delete(nodePrefix + n.GetName())
 	tx.RetireKey(n.Node)
@@ -151,16 +150,16 @@ func raise(n *atomic.Int64, floor int64) {
 }
 
 // PutFailure latches a failure, or changes one.
-func (tx *Tx) PutFailure(l Latch, node string, failure *record.Failure) {
-	tx.Require(store.Condition{Key: failureKey(l, node), Version: tx.fleet.Failures[l][node].version})
+func (tx *Tx) PutFailure(l fleet.Latch, node string, failure *record.Failure) {
+	tx.requireUnchanged(failureKey(l, node))
 	tx.bump(l.Pool)
 	tx.put(failureKey(l, node), failure)
 }
 
 // DeleteFailure forgets a failure, if there is one.
-func (tx *Tx) DeleteFailure(l Latch, node string) {
-	if failure, ok := tx.fleet.Failures[l][node]; ok {
-		tx.Require(store.Condition{Key: failureKey(l, node), Version: failure.version})
+func (tx *Tx) DeleteFailure(l fleet.Latch, node string) {
+	if _, ok := tx.fleet.Failures[l][node]; ok {
+		tx.requireUnchanged(failureKey(l, node))
 		tx.bump(l.Pool)
 		tx.delete(failureKey(l, node))
 	}
@@ -168,21 +167,20 @@ func (tx *Tx) DeleteFailure(l Latch, node string) {
 
 // EditProgress changes a pool's record, and writes it if it then differs.
 func (tx *Tx) EditProgress(pool string, edit func(*record.Progress)) bool {
-	old := tx.fleet.Progress[pool]
-	before := cmp.Or(old.Progress, &record.Progress{})
+	before := cmp.Or(tx.fleet.Progress[pool], &record.Progress{})
 	after := proto.CloneOf(before)
 	if edit(after); proto.Equal(before, after) {
 		return false
 	}
-	tx.Require(store.Condition{Key: progressPrefix + pool, Version: old.version})
+	tx.requireUnchanged(progressPrefix + pool)
 	tx.bump(pool)
 	tx.put(progressPrefix+pool, after)
 	return true
 }
 
 // PutRevision makes a revision the head, in place of base.
-func (tx *Tx) PutRevision(base *Head, revision *record.Revision) {
-	tx.Require(store.Condition{Key: headKey, Version: base.version})
+func (tx *Tx) PutRevision(base *fleet.Head, revision *record.Revision) {
+	tx.Require(store.Condition{Key: headKey, Version: base.Version})
 	tx.put(headKey, revision)
 	tx.put(revisionKey(revision.GetInfo().GetNumber()), revision)
 }
@@ -196,4 +194,13 @@ func (tx *Tx) PutToken(t Token) {
 // RequireToken makes the transaction depend on a token being as it was read.
 func (tx *Tx) RequireToken(t Token) {
 	tx.Require(store.Condition{Key: tokenPrefix + t.GetInfo().GetId(), Version: t.version})
+}
+
+// EditEpoch changes the record of backups and restores.
+func (tx *Tx) EditEpoch(edit func(*record.Epoch)) {
+	rec := &record.Epoch{}
+	proto.Merge(rec, tx.fleet.Epoch.Epoch)
+	edit(rec)
+	tx.requireUnchanged(epochKey)
+	tx.put(epochKey, rec)
 }

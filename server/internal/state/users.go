@@ -3,27 +3,14 @@ package state
 import (
 	"strings"
 
-	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
-// AdminUser is the user whose credentials each server keeps in its data directory. It always exists.
-const AdminUser = "admin"
-
-// builtInAdmin stands for that user until its first credentials are revoked.
-var builtInAdmin = User{User: &record.User{Info: &pb.Principal{Name: AdminUser, Role: pb.Role_ROLE_ADMIN}}}
-
-// User is a user's record. In the zero value, the record is nil.
-type User struct {
-	*record.User
-	version int64
-}
-
 // PutUser writes a user's record.
 func (tx *Tx) PutUser(rec *record.User) {
 	name := rec.GetInfo().GetName()
-	tx.Require(store.Condition{Key: userPrefix + name, Version: tx.fleet.Users[name].version})
+	tx.requireUnchanged(userPrefix + name)
 	tx.put(userPrefix+name, rec)
 }
 

@@ -10,12 +10,12 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
-	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
 // Pools returns the status of every pool, or of the named one, by name.
-func Pools(f *state.Fleet, name string, now time.Time) []*pb.Pool {
+func Pools(f *fleet.Fleet, name string, now time.Time) []*pb.Pool {
 	var pools []*pb.Pool
 	for _, pool := range f.Head.Catalog.GetPools() {
 		if own := pool.GetSpec().GetName(); name == "" || name == own {
@@ -26,7 +26,7 @@ func Pools(f *state.Fleet, name string, now time.Time) []*pb.Pool {
 }
 
 // Pool returns a pool's status.
-func Pool(f *state.Fleet, name string, now time.Time) *pb.Pool {
+func Pool(f *fleet.Fleet, name string, now time.Time) *pb.Pool {
 	p, d := f.Decide(name, now)
 	pool := &pb.Pool{
 		Name: name, Target: p.Target.Name, Current: f.Progress[name].GetCompleted().GetName(), Spec: f.Head.Pools[name].GetSpec(),
@@ -80,10 +80,10 @@ func join(parts ...string) string {
 }
 
 // Nodes returns the status of the nodes with a name or in a pool, by name. An empty filter passes all.
-func Nodes(f *state.Fleet, name, pool string, now time.Time) []*pb.Node {
+func Nodes(f *fleet.Fleet, name, pool string, now time.Time) []*pb.Node {
 	candidates := f.Nodes
 	if name != "" {
-		candidates = map[string]*state.Node{name: f.Nodes[name]}
+		candidates = map[string]*fleet.Node{name: f.Nodes[name]}
 	}
 	decisions := map[string]*rollout.Decision{}
 	var nodes []*pb.Node
@@ -101,18 +101,18 @@ func Nodes(f *state.Fleet, name, pool string, now time.Time) []*pb.Node {
 }
 
 // Plan returns what a held node would change to reach its target, or nil if it has not said.
-func Plan(f *state.Fleet, n *state.Node) *pb.NodePlan {
+func Plan(f *fleet.Fleet, n *fleet.Node) *pb.NodePlan {
 	if p := n.GetReport().GetPlan(); n.GetHeldBy() != "" && p.GetConfig() == f.Target(n.Pool).GetName() {
 		return p
 	}
 	return nil
 }
 
-func node(f *state.Fleet, d *rollout.Decision, n *state.Node) *pb.Node {
-	seen, last, target := f.RolloutNode(n, n.Pool), state.LastEvent(n.GetAttempt()), f.Target(n.Pool)
+func node(f *fleet.Fleet, d *rollout.Decision, n *fleet.Node) *pb.Node {
+	seen, last, target := f.RolloutNode(n, n.Pool), fleet.LastEvent(n.GetAttempt()), f.Target(n.Pool)
 	_, failed := f.Failures[f.Latch(n.Pool)][n.GetName()]
 	out := &pb.Node{
-		Name: n.GetName(), Pool: n.Pool, Labels: state.Labels(n.Node), Current: n.GetCurrent().GetName(), Target: target.GetName(),
+		Name: n.GetName(), Pool: n.Pool, Labels: fleet.Labels(n.Node), Current: n.GetCurrent().GetName(), Target: target.GetName(),
 		Phase: last.GetPhase(), PhaseTime: last.GetTime(), Connected: seen.Connected, SlotPool: n.GetSlot().GetPool(),
 		Cost: cmp.Or(Plan(f, n).GetCost(), n.GetAttempt().GetCost()), FailingChecks: n.GetAttempt().GetFailingChecks(), Failed: failed,
 		Problem: f.Problem(n), Version: n.GetVersion(), BootId: n.GetBootId(),

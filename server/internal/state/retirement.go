@@ -3,36 +3,15 @@ package state
 import (
 	"context"
 	"encoding/hex"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/store"
 )
-
-const (
-	// readmitFor is how long after a restore a node that joined since the backup is let in by its certificate alone.
-	readmitFor = 7 * 24 * time.Hour
-	// clockSlack allows for the clocks of two servers to differ.
-	clockSlack = time.Minute
-)
-
-func (e Epoch) recentGaps(now time.Time) []*record.Gap {
-	return slices.DeleteFunc(slices.Clone(e.GetGaps()), func(gap *record.Gap) bool { return now.Sub(gap.GetEndTime().AsTime()) > readmitFor })
-}
-
-// Readmitting says whether a restore is so recent that nodes which are not on record may yet come back.
-func (e Epoch) Readmitting(now time.Time) bool { return len(e.recentGaps(now)) > 0 }
-
-// Lost says whether such a restore may have lost what happened at a time.
-func (e Epoch) Lost(at, now time.Time) bool {
-	return slices.ContainsFunc(e.recentGaps(now), func(gap *record.Gap) bool {
-		return at.After(gap.GetStartTime().AsTime().Add(-clockSlack)) && at.Before(gap.GetEndTime().AsTime().Add(clockSlack))
-	})
-}
 
 func retiredKey(key []byte) string   { return retiredPrefix + "keys/" + hex.EncodeToString(key) }
 func retiredName(name string) string { return retiredPrefix + "names/" + name }
@@ -67,12 +46,12 @@ func (s *State) Retired(ctx context.Context, name string, key []byte, issued tim
 // spentRetirements returns the keys of those that no restore, past or to come, has a use for.
 func (s *State) spentRetirements(ctx context.Context, now time.Time) (doomed []string, err error) {
 	var needed bool
-	if err := s.Read(ctx, func(f *Fleet) error { needed = f.Epoch.Readmitting(now); return nil }); err != nil || needed {
+	if err := s.Read(ctx, func(f *fleet.Fleet) error { needed = f.Epoch.Readmitting(now); return nil }); err != nil || needed {
 		return nil, err
 	}
 	keys, retirements, err := list[record.Retirement](ctx, s, retiredPrefix)
 	for i, r := range retirements {
-		if now.Sub(r.GetTime().AsTime()) > Afterlife {
+		if now.Sub(r.GetTime().AsTime()) > Retention {
 			doomed = append(doomed, keys[i])
 		}
 	}

@@ -1,4 +1,4 @@
-package session
+package restore
 
 import (
 	"cmp"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
@@ -15,23 +16,23 @@ import (
 // rebuilt marks the phases that a restore lost, whose times are those of the hello.
 const rebuilt = "as the node said after the restore"
 
-// rebuild brings a node's record from a restored backup up to the node's first hello. What the node says holds over the
-// record, which is older.
-func rebuild(f *state.Fleet, tx *state.Tx, rec *record.Node, pool string, hello *pb.Hello) {
-	rec.Current = cleanRef(hello.GetCurrent())
-	if a := rec.GetAttempt(); state.IsOpen(a) && (a.GetId() != hello.GetAttempt() || phase.Ends(hello.GetPhase())) {
+// Rebuild brings a node's record from a restored backup up to the node's first hello. What the node says holds over the
+// record, which is older. The hello must be fit to store.
+func Rebuild(f *fleet.Fleet, tx *state.Tx, rec *record.Node, pool string, hello *pb.Hello) {
+	rec.Current = hello.GetCurrent()
+	if a := rec.GetAttempt(); fleet.IsOpen(a) && (a.GetId() != hello.GetAttempt() || phase.Ends(hello.GetPhase())) {
 		end(tx, a, rec.GetRestored().GetRan(), hello)
 	}
 	recorded := receipted(hello)
 	slot := &record.Slot{Pool: cmp.Or(rec.GetSlot().GetPool(), pool), Time: cmp.Or(rec.GetSlot().GetTime(), timestamppb.New(tx.Now))}
 	switch a := rec.GetAttempt(); {
-	case a.GetId() == hello.GetAttempt() && takenAway(a):
-	case len(recorded) > 0 && attemptID.MatchString(hello.GetAttempt()):
+	case a.GetId() == hello.GetAttempt() && fleet.TakenAway(a):
+	case len(recorded) > 0 && fleet.IsAttemptID(hello.GetAttempt()):
 		resume(f, tx, rec, pool, hello, recorded)
 		rec.Slot = slot
 	case hello.GetStillDrained():
 		rec.Slot = slot
-	case !state.IsOpen(a):
+	case !fleet.IsOpen(a):
 		rec.Slot = nil
 	}
 
@@ -40,23 +41,24 @@ func rebuild(f *state.Fleet, tx *state.Tx, rec *record.Node, pool string, hello 
 	if len(recorded) > 0 {
 		latest = hello.GetTarget()
 	}
-	moved := state.Moved(&record.Node{Current: latest, Restored: rec.GetRestored()})
-	if latest == nil && rec.GetRestored().GetReadmitted() || moved && !renderedFor(pool, latest) {
-		rec.HeldBy = cmp.Or(rec.GetHeldBy(), state.RestoreActor)
+	moved := fleet.Moved(&record.Node{Current: latest, Restored: rec.GetRestored()})
+	if latest == nil && rec.GetRestored().GetReadmitted() || moved && !RenderedFor(pool, latest) {
+		rec.HeldBy = cmp.Or(rec.GetHeldBy(), Actor)
 	}
 	if rec.Restored = (&record.Restored{Hashes: rec.GetRestored().GetHashes()}); len(recorded) == 0 {
-		catchUp(f, rec, pool)
+		CatchUp(f, rec, pool)
 	}
 }
 
-// catchUp forgets the restore for a node that runs its pool's target.
-func catchUp(f *state.Fleet, rec *record.Node, pool string) {
+// CatchUp forgets the restore for a node that runs its pool's target.
+func CatchUp(f *fleet.Fleet, rec *record.Node, pool string) {
 	if rec.GetRestored() != nil && rec.GetCurrent().GetHash() == f.Target(pool).GetHash() {
 		rec.Restored = nil
 	}
 }
 
-func renderedFor(pool string, config *pb.RenderedRef) bool {
+// RenderedFor says whether a config's name is that of one of a pool's.
+func RenderedFor(pool string, config *pb.RenderedRef) bool {
 	name := config.GetName()
 	return name[:max(strings.LastIndexByte(name, '-'), 0)] == "rendered-"+pool
 }
@@ -98,23 +100,23 @@ func receipted(hello *pb.Hello) (phases []pb.Phase) {
 }
 
 // resume opens the node's attempt again, so that a node which has switched can finish and need not roll back.
-func resume(f *state.Fleet, tx *state.Tx, rec *record.Node, pool string, hello *pb.Hello, phases []pb.Phase) {
+func resume(f *fleet.Fleet, tx *state.Tx, rec *record.Node, pool string, hello *pb.Hello, phases []pb.Phase) {
 	if old := rec.GetAttempt(); old.GetId() != hello.GetAttempt() {
 		if old != nil {
 			tx.Archive(rec, old)
 		}
 		rec.Attempt = &record.Attempt{
-			Id: hello.GetAttempt(), Pool: pool, Target: cleanRef(hello.GetTarget()), Cost: hello.GetCost(), Reboot: cleanName(hello.GetReboot()),
+			Id: hello.GetAttempt(), Pool: pool, Target: hello.GetTarget(), Cost: hello.GetCost(), Reboot: hello.GetReboot(),
 		}
 	}
 	a := rec.GetAttempt()
 	a.Evicted = a.GetEvicted() || hello.GetPhase() > phase.Granted
 	for _, p := range phases {
-		if p <= state.LastEvent(a).GetPhase() {
+		if p <= fleet.LastEvent(a).GetPhase() {
 			continue
 		}
 		event := tx.Record(a, p, rebuilt)
-		if latch := (state.Latch{Pool: a.GetPool(), Hash: a.GetTarget().GetHash()}); p == phase.Failed && f.Head.Pools[latch.Pool] != nil {
+		if latch := (fleet.Latch{Pool: a.GetPool(), Hash: a.GetTarget().GetHash()}); p == phase.Failed && f.Head.Pools[latch.Pool] != nil {
 			tx.PutFailure(latch, rec.GetName(), &record.Failure{Message: "the restore lost why; the node's own log has it", Time: event.GetTime()})
 		}
 	}

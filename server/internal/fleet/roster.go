@@ -1,4 +1,4 @@
-package state
+package fleet
 
 import (
 	"slices"
@@ -10,7 +10,7 @@ import (
 // to the next, since an acknowledgement changes one node of thousands. Its entries are replaced, never edited.
 type roster []*rollout.Node
 
-// dropRosters is for a change that bears on every node. Replica.Apply makes them anew.
+// dropRosters is for a change that bears on every node. Settle makes them anew.
 func (f *Fleet) dropRosters() { f.rosters = nil }
 
 func (f *Fleet) makeRosters() {

@@ -1,4 +1,4 @@
-package state
+package fleet
 
 import (
 	"fmt"
@@ -28,10 +28,11 @@ type Head struct {
 	Pools   map[string]*record.Pool
 	// Disruption is the catalog's rules over the default ones.
 	Disruption *pb.DisruptionPolicy
+	// Version is that of its record in the store.
+	Version int64
 
 	nodeSelectors []labels.Selector // in the order of Catalog.Pools
 	windows       map[string][]rollout.Window
-	version       int64
 }
 
 // NewHead prepares a catalog for use.

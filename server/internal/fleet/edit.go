@@ -1,0 +1,120 @@
+package fleet
+
+import (
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+)
+
+// New returns a fleet with no records. Only the mirror calls the methods of this file, which take in what the store has.
+// A nil record is one that was deleted.
+func New() *Fleet {
+	return &Fleet{
+		Head:       &Head{},
+		Nodes:      map[string]*Node{},
+		Progress:   map[string]*record.Progress{},
+		Failures:   map[Latch]map[string]*record.Failure{},
+		Users:      map[string]*record.User{AdminUser: builtInAdmin},
+		members:    map[string]map[string]*Node{},
+		slots:      map[string]map[string]*Node{},
+		conflicted: map[string]*Node{},
+		servers:    map[string]int64{},
+		leases:     map[int64]bool{},
+	}
+}
+
+// SetHead takes in a revision, and places every node anew.
+func (f *Fleet) SetHead(head *Head) {
+	f.Head = head
+	f.dropRosters()
+	old := f.Nodes
+	f.Nodes = make(map[string]*Node, len(old))
+	clear(f.members)
+	clear(f.slots)
+	for name, n := range old {
+		f.SetNode(name, n.Node)
+	}
+}
+
+// SetNode takes in a node's record.
+func (f *Fleet) SetNode(name string, rec *record.Node) {
+	old := f.Nodes[name]
+	var n *Node
+	if rec != nil {
+		n = f.place(old, rec)
+	}
+	f.enrol(old, n)
+	if old != nil {
+		f.index(old, true)
+	}
+	put(f.Nodes, name, n, n == nil)
+	if n != nil {
+		f.index(n, false)
+	}
+}
+
+// place finds a record's pool. Old is the node as it was, or nil.
+func (f *Fleet) place(old *Node, rec *record.Node) *Node {
+	if old != nil && SameLabels(old.Node, rec) {
+		return &Node{Node: rec, Pool: old.Pool, Unplaced: old.Unplaced}
+	}
+	pool, why := f.Head.PoolOf(Labels(rec))
+	return &Node{Node: rec, Pool: pool, Unplaced: why}
+}
+
+func (f *Fleet) index(n *Node, gone bool) {
+	putNested(f.members, n.Pool, n.GetName(), n, gone)
+	if n.GetConflict() != nil {
+		put(f.conflicted, n.GetName(), n, gone)
+	}
+	if n.GetSlot() != nil {
+		putNested(f.slots, n.GetSlot().GetPool(), n.GetName(), n, gone)
+	}
+}
+
+// SetProgress takes in a pool's record.
+func (f *Fleet) SetProgress(pool string, progress *record.Progress) {
+	if progress.GetReboot() != nil || f.Progress[pool].GetReboot() != nil {
+		f.dropRosters()
+	}
+	put(f.Progress, pool, progress, progress == nil)
+}
+
+// SetFailure takes in a node's failure.
+func (f *Fleet) SetFailure(latch Latch, node string, failure *record.Failure) {
+	putNested(f.Failures, latch, node, failure, failure == nil)
+}
+
+// SetUser takes in a user's record.
+func (f *Fleet) SetUser(name string, user *record.User) { put(f.Users, name, user, user == nil) }
+
+// SetServer takes in a server's lease, which is 0 once the server is gone.
+func (f *Fleet) SetServer(name string, lease int64) {
+	f.dropRosters()
+	delete(f.leases, f.servers[name])
+	put(f.servers, name, lease, lease == 0)
+	put(f.leases, lease, true, lease == 0)
+}
+
+// Settle must follow a batch of edits, before the fleet is read.
+func (f *Fleet) Settle() {
+	if f.rosters == nil {
+		f.makeRosters()
+	}
+}
+
+func put[K comparable, V any](m map[K]V, key K, value V, gone bool) {
+	if gone {
+		delete(m, key)
+	} else {
+		m[key] = value
+	}
+}
+
+func putNested[K comparable, V any](m map[K]map[string]V, outer K, inner string, value V, gone bool) {
+	if m[outer] == nil {
+		m[outer] = map[string]V{}
+	}
+	put(m[outer], inner, value, gone)
+	if len(m[outer]) == 0 {
+		delete(m, outer)
+	}
+}

@@ -1,0 +1,51 @@
+package fleet
+
+import (
+	"slices"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+)
+
+const (
+	// readmitFor is how long after a restore a node that joined since the backup is let in by its certificate alone.
+	readmitFor = 7 * 24 * time.Hour
+	// clockSlack allows for the clocks of two servers to differ.
+	clockSlack = time.Minute
+)
+
+// Epoch is the record of backups and restores. In the zero value, that of a fleet with none, the record is nil.
+type Epoch struct{ *record.Epoch }
+
+// RecentGaps returns what those restores lost after which nodes are still readmitted.
+func (e Epoch) RecentGaps(now time.Time) []*record.Gap {
+	return slices.DeleteFunc(slices.Clone(e.GetGaps()), func(gap *record.Gap) bool { return now.Sub(gap.GetEndTime().AsTime()) > readmitFor })
+}
+
+// Readmitting says whether a restore is so recent that nodes which are not on record may yet come back.
+func (e Epoch) Readmitting(now time.Time) bool { return len(e.RecentGaps(now)) > 0 }
+
+// Lost says whether such a restore may have lost what happened at a time.
+func (e Epoch) Lost(at, now time.Time) bool {
+	return slices.ContainsFunc(e.RecentGaps(now), func(gap *record.Gap) bool {
+		return at.After(gap.GetStartTime().AsTime().Add(-clockSlack)) && at.Before(gap.GetEndTime().AsTime().Add(clockSlack))
+	})
+}
+
+// Stale says whether a pool's target dates from a restored backup, so that nodes may have moved on from it, and no operator
+// has said that they are to go back.
+func (f *Fleet) Stale(pool string) bool {
+	return f.Epoch.GetNumber() > 0 && f.Head.Pools[pool].GetTargetRevision() <= f.Epoch.GetRevision() && !f.Progress[pool].GetGoBack()
+}
+
+// Moved says whether a node runs a config that it took after the restored backup was taken.
+func Moved(n *record.Node) bool {
+	return n.GetRestored() != nil && n.GetCurrent() != nil && !slices.Contains(n.GetRestored().GetHashes(), n.GetCurrent().GetHash())
+}
+
+// CaughtUp says whether a node is at rest on what its pool wanted of it. If it now moves to another pool, it is not ahead
+// of a restored backup there.
+func (f *Fleet) CaughtUp(old *Node, rec *record.Node) bool {
+	return old.Pool != "" && old.GetSlot() == nil && !rec.GetRestored().GetUnheard() &&
+		rec.GetCurrent().GetHash() == f.Target(old.Pool).GetHash()
+}

@@ -1,0 +1,73 @@
+// Package fleet is the fleet's records in memory, and the rules that follow from them: which pool a node is in, what it
+// should run, and how far a rollout has come. It does no I/O, and knows nothing of the store.
+package fleet
+
+import (
+	"cmp"
+
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+)
+
+// AdminUser is the user whose credentials each server keeps in its data directory. It always exists.
+const AdminUser = "admin"
+
+// builtInAdmin stands for that user until its first credentials are revoked.
+var builtInAdmin = &record.User{Info: &pb.Principal{Name: AdminUser, Role: pb.Role_ROLE_ADMIN}}
+
+// Fleet is the records at one store revision. All but the mirror only read it.
+type Fleet struct {
+	Head     *Head
+	Nodes    map[string]*Node
+	Progress map[string]*record.Progress
+	Failures map[Latch]map[string]*record.Failure // by node name
+	Users    map[string]*record.User
+	Epoch    Epoch
+
+	members    map[string]map[string]*Node // by pool
+	slots      map[string]map[string]*Node // by the pool that a slot is charged to
+	rosters    map[string]roster           // by pool; nil while they have to be made anew
+	conflicted map[string]*Node
+	servers    map[string]int64
+	leases     map[int64]bool
+}
+
+// Latch is what failures are kept by.
+type Latch struct{ Pool, Hash string }
+
+// Connected says whether a node has a session with a server that is alive.
+func (f *Fleet) Connected(n *Node) bool { return f.leases[n.GetSession().GetLease()] }
+
+// Orphaned says whether a node's session did not end, but went away with its server.
+func (f *Fleet) Orphaned(n *Node) bool { return n.GetSession() != nil && !f.Connected(n) }
+
+// Problem returns what a node reports, unless it was blocked on a target that is no longer its own.
+func (f *Fleet) Problem(n *Node) pb.Problem {
+	r := n.GetReport()
+	if r.GetProblem() == pb.Problem_PROBLEM_BLOCKED && r.GetConfig() != f.Target(n.Pool).GetName() {
+		return pb.Problem_PROBLEM_UNSPECIFIED
+	}
+	return r.GetProblem()
+}
+
+// PolicyOf returns the rollout policy of a node's pool, or for a node with none, of the pool of its slot.
+func (f *Fleet) PolicyOf(n *Node) *pb.RolloutPolicy {
+	return f.Head.Pools[cmp.Or(n.Pool, n.GetSlot().GetPool())].GetSpec().GetRollout()
+}
+
+// UsesKubernetes is false for a node whose pool is one of plain hosts.
+func (f *Fleet) UsesKubernetes(n *Node) bool {
+	return f.PolicyOf(n).GetKubernetes() != pb.KubernetesPolicy_KUBERNETES_POLICY_IGNORE
+}
+
+// Members returns a pool's nodes by name.
+func (f *Fleet) Members(pool string) map[string]*Node { return f.members[pool] }
+
+// Conflicted returns the nodes whose identity two machines have, or may have, by name.
+func (f *Fleet) Conflicted() map[string]*Node { return f.conflicted }
+
+// Target returns what a pool's nodes should run, or nil.
+func (f *Fleet) Target(pool string) *pb.RenderedRef { return f.Head.Pools[pool].GetTarget() }
+
+// Latch returns what the failures on a pool's present target are kept by.
+func (f *Fleet) Latch(pool string) Latch { return Latch{pool, f.Target(pool).GetHash()} }

@@ -1,0 +1,91 @@
+package fleet
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+)
+
+// Node is a node's record, and the pool that follows from it.
+type Node struct {
+	*record.Node
+	// Pool is empty if the node has none, and Unplaced then says why.
+	Pool, Unplaced string
+}
+
+// Key returns the digest of the key that speaks for a node, which may be nil.
+func (n *Node) Key() []byte {
+	if n == nil {
+		return nil
+	}
+	return n.GetKeyDigest()
+}
+
+// Labels returns a node's own labels over those of its Kubernetes node.
+func Labels(rec *record.Node) map[string]string {
+	if len(rec.GetKubernetes().GetLabels()) == 0 {
+		return rec.GetLabels()
+	}
+	labels := maps.Clone(rec.GetKubernetes().GetLabels())
+	maps.Copy(labels, rec.GetLabels())
+	return labels
+}
+
+// SameLabels says whether two records of a node place it in the same pool.
+func SameLabels(a, b *record.Node) bool {
+	return maps.Equal(a.GetLabels(), b.GetLabels()) && maps.Equal(a.GetKubernetes().GetLabels(), b.GetKubernetes().GetLabels())
+}
+
+// ReportsOnlyChanges says whether a node speaks protocol level 1. Such a node answers no health request, and does not say
+// when checks that failed before its update pass again.
+func ReportsOnlyChanges(rec *record.Node) bool { return rec.GetProtocolLevel() < 2 }
+
+// ForgetMachine clears what a record says of the machine behind it, for a key that takes the name over.
+func ForgetMachine(rec *record.Node) {
+	rec.Session, rec.Current, rec.Report = nil, nil, nil
+	rec.HeartbeatAfter, rec.PostponeTime = 0, nil
+	rec.Process, rec.RecentProcesses, rec.Conflict = nil, nil, nil
+}
+
+// BearsOnGrants says whether a change of a node's record could make a grant to another node of its pool wrong.
+func BearsOnGrants(old, rec *record.Node) bool {
+	return old.GetHeldBy() != rec.GetHeldBy() ||
+		!bytes.Equal(old.GetKeyDigest(), rec.GetKeyDigest()) ||
+		old.GetReport().GetUnhealthy() == "" && rec.GetReport().GetUnhealthy() != "" ||
+		old.GetConflict().GetSighting() != rec.GetConflict().GetSighting()
+}
+
+// Draft returns a copy of the record for a step of the protocol, at a fraction of the cost of proto.Clone. Its report
+// and stray attempt are its own. Its other fields and its attempt's may be set, and events added, but what they point to is
+// shared with the mirror.
+func (n *Node) Draft() *record.Node {
+	rec := &record.Node{
+		Name: n.Name, Labels: n.Labels, KeyDigest: n.KeyDigest, JoinTime: n.JoinTime, Session: n.Session, Current: n.Current,
+		Slot: n.Slot, Report: proto.CloneOf(n.Report), Version: n.Version, BootId: n.BootId, Capabilities: n.Capabilities,
+		NextArchive: n.NextArchive, Stray: proto.CloneOf(n.Stray), Kubernetes: n.Kubernetes, HeldBy: n.HeldBy,
+		Rebooted: n.Rebooted, LastSession: n.LastSession, Restored: n.Restored, KeyTime: n.KeyTime,
+		ProtocolLevel: n.ProtocolLevel, HeartbeatAfter: n.HeartbeatAfter, PostponeTime: n.PostponeTime,
+		Process: n.Process, RecentProcesses: n.RecentProcesses, Conflict: n.Conflict,
+	}
+	keepUnknown(rec, n.Node)
+	if a := n.Attempt; a != nil {
+		rec.Attempt = &record.Attempt{
+			Id: a.Id, Pool: a.Pool, Target: a.Target, Cost: a.Cost, FailingChecks: a.FailingChecks, Events: slices.Clip(a.Events),
+			Evicted: a.Evicted, DrainSkippedBy: a.DrainSkippedBy, Reboot: a.Reboot, ReleasedBy: a.ReleasedBy,
+			GrantedIll: a.GrantedIll, Forgotten: a.Forgotten,
+		}
+		keepUnknown(rec.Attempt, a)
+	}
+	return rec
+}
+
+// keepUnknown carries along what a later release has written.
+func keepUnknown(to, from proto.Message) {
+	if unknown := from.ProtoReflect().GetUnknown(); len(unknown) > 0 {
+		to.ProtoReflect().SetUnknown(unknown)
+	}
+}
