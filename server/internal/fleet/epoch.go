@@ -43,9 +43,9 @@ func Moved(n *record.Node) bool {
 	return n.GetRestored() != nil && n.GetCurrent() != nil && !slices.Contains(n.GetRestored().GetHashes(), n.GetCurrent().GetHash())
 }
 
-// CaughtUp says whether a node is at rest on what its pool wanted of it. If it now moves to another pool, it is not ahead
+// CaughtUp says whether a node is at rest on its want. If it now moves to another pool, it is not ahead
 // of a restored backup there.
 func (f *Fleet) CaughtUp(old *Node, rec *record.Node) bool {
 	return old.Pool != "" && old.GetSlot() == nil && !rec.GetRestored().GetUnheard() &&
-		rec.GetCurrent().GetHash() == f.Target(old.Pool).GetHash()
+		rec.GetCurrent().GetHash() == f.Want(old).GetHash()
 }

@@ -44,7 +44,7 @@ func (f *Fleet) Orphaned(n *Node) bool { return n.GetSession() != nil && !f.Conn
 // Problem returns what a node reports, unless it was blocked on a target that is no longer its own.
 func (f *Fleet) Problem(n *Node) pb.Problem {
 	r := n.GetReport()
-	if r.GetProblem() == pb.Problem_PROBLEM_BLOCKED && r.GetConfig() != f.Target(n.Pool).GetName() {
+	if r.GetProblem() == pb.Problem_PROBLEM_BLOCKED && r.GetConfig() != f.Want(n).GetName() {
 		return pb.Problem_PROBLEM_UNSPECIFIED
 	}
 	return r.GetProblem()
@@ -66,8 +66,12 @@ func (f *Fleet) Members(pool string) map[string]*Node { return f.members[pool] }
 // Conflicted returns the nodes whose identity two machines have, or may have, by name.
 func (f *Fleet) Conflicted() map[string]*Node { return f.conflicted }
 
-// Target returns what a pool's nodes should run, or nil.
+// Target returns a pool's rendered config, or nil. Steps and failures go by it.
 func (f *Fleet) Target(pool string) *pb.RenderedRef { return f.Head.Pools[pool].GetTarget() }
+
+// Want returns what a node should run, or nil. Its assignment, its grants and whether it is updated go by this alone. It is
+// its pool's target, since a node has no values of its own.
+func (f *Fleet) Want(n *Node) *pb.RenderedRef { return f.Target(n.Pool) }
 
 // Latch returns what the failures on a pool's present target are kept by.
 func (f *Fleet) Latch(pool string) Latch { return Latch{pool, f.Target(pool).GetHash()} }

@@ -76,7 +76,7 @@ func (n *Node) Draft() *record.Node {
 		rec.Attempt = &record.Attempt{
 			Id: a.Id, Pool: a.Pool, Target: a.Target, Cost: a.Cost, FailingChecks: a.FailingChecks, Events: slices.Clip(a.Events),
 			Evicted: a.Evicted, DrainSkippedBy: a.DrainSkippedBy, Reboot: a.Reboot, ReleasedBy: a.ReleasedBy,
-			GrantedIll: a.GrantedIll, Forgotten: a.Forgotten,
+			GrantedIll: a.GrantedIll, Forgotten: a.Forgotten, PoolTarget: a.PoolTarget,
 		}
 		keepUnknown(rec.Attempt, a)
 	}

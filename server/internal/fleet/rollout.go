@@ -129,7 +129,8 @@ func (f *Fleet) RolloutNode(n *Node, pool string) rollout.Node {
 	return rollout.Node{
 		Name: n.GetName(), Zone: label(cmp.Or(policy.GetTopology().GetLabel(), zoneLabel)), Order: label(policy.GetOrderBy()),
 		Joined: n.GetJoinTime().AsTime(), Connected: f.Connected(n), Orphaned: f.Orphaned(n), HeldBy: n.GetHeldBy(),
-		Current: shared(n.GetCurrent().GetHash()), Reboot: f.Reboot(n).GetId(), Report: n.GetReport(),
+		Current: shared(n.GetCurrent().GetHash()), Want: ref(f.Want(n)),
+		Reboot: f.Reboot(n).GetId(), Report: n.GetReport(),
 		Unheard: n.GetRestored().GetUnheard(), Moved: Moved(n.Node),
 		NotReady: n.GetKubernetes() != nil && !n.GetKubernetes().GetReady() && f.UsesKubernetes(n),
 		Slot:     n.GetSlot() != nil, SlotSince: n.GetSlot().GetTime().AsTime(),

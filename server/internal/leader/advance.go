@@ -102,11 +102,12 @@ func Sooner(a, b time.Duration) time.Duration { return min(cmp.Or(a, b), cmp.Or(
 
 func grant(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, p *rollout.Pool) {
 	pool, rec := p.Name, n.Draft()
-	rec.Attempt.GrantedIll = p.Ill(new(f.RolloutNode(n, pool)))
+	rec.Attempt.GrantedIll = new(f.RolloutNode(n, pool)).Ill()
 	if rec.GetSlot() == nil {
 		rec.Slot = &record.Slot{Pool: pool, Time: timestamppb.New(tx.Now)}
 	}
-	rec.Attempt.Pool, rec.Attempt.Target = pool, f.Target(pool)
+	rec.Attempt.Pool, rec.Attempt.PoolTarget = pool, p.Target.Hash
+	rec.Attempt.Target = f.Want(n)
 	tx.Record(rec.GetAttempt(), phase.Granted, "")
 	tx.PutDraft(rec)
 }

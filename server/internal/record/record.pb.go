@@ -1454,7 +1454,7 @@ type Attempt struct {
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The pool that it was made in.
 	Pool string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
-	// The target.
+	// The node's want.
 	Target *v1.RenderedRef `protobuf:"bytes,3,opt,name=target,proto3" json:"target,omitempty"`
 	// What the plan costs.
 	Cost v1.Cost `protobuf:"varint,4,opt,name=cost,proto3,enum=lockstep.v1.Cost" json:"cost,omitempty"`
@@ -1473,7 +1473,10 @@ type Attempt struct {
 	// Whether the node was ill when the attempt was granted. Such a node is no canary.
 	GrantedIll bool `protobuf:"varint,11,opt,name=granted_ill,json=grantedIll,proto3" json:"granted_ill,omitempty"`
 	// Whether the node's last admitted hello did not know the attempt.
-	Forgotten     bool `protobuf:"varint,12,opt,name=forgotten,proto3" json:"forgotten,omitempty"`
+	Forgotten bool `protobuf:"varint,12,opt,name=forgotten,proto3" json:"forgotten,omitempty"`
+	// The hash of the pool's target when the attempt was granted, which a failure counts against. If it is empty, that of
+	// the attempt's own target stands for it.
+	PoolTarget    string `protobuf:"bytes,13,opt,name=pool_target,json=poolTarget,proto3" json:"pool_target,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1590,6 +1593,13 @@ func (x *Attempt) GetForgotten() bool {
 		return x.Forgotten
 	}
 	return false
+}
+
+func (x *Attempt) GetPoolTarget() string {
+	if x != nil {
+		return x.PoolTarget
+	}
+	return ""
 }
 
 // Event is one phase of an attempt.
@@ -2185,7 +2195,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x04Slot\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
-	"\x05stray\x18\x03 \x01(\tR\x05stray\"\x9c\x03\n" +
+	"\x05stray\x18\x03 \x01(\tR\x05stray\"\xbd\x03\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x120\n" +
@@ -2201,7 +2211,9 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"releasedBy\x12\x1f\n" +
 	"\vgranted_ill\x18\v \x01(\bR\n" +
 	"grantedIll\x12\x1c\n" +
-	"\tforgotten\x18\f \x01(\bR\tforgotten\"\xcb\x01\n" +
+	"\tforgotten\x18\f \x01(\bR\tforgotten\x12\x1f\n" +
+	"\vpool_target\x18\r \x01(\tR\n" +
+	"poolTarget\"\xcb\x01\n" +
 	"\x05Event\x12(\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +

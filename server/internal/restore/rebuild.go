@@ -50,9 +50,9 @@ func Rebuild(f *fleet.Fleet, tx *state.Tx, rec *record.Node, pool string, hello 
 	}
 }
 
-// CatchUp forgets the restore for a node that runs its pool's target.
+// CatchUp forgets the restore for a node that runs its want.
 func CatchUp(f *fleet.Fleet, rec *record.Node, pool string) {
-	if rec.GetRestored() != nil && rec.GetCurrent().GetHash() == f.Target(pool).GetHash() {
+	if rec.GetRestored() != nil && rec.GetCurrent().GetHash() == f.Want(&fleet.Node{Node: rec, Pool: pool}).GetHash() {
 		rec.Restored = nil
 	}
 }
@@ -116,7 +116,7 @@ func resume(f *fleet.Fleet, tx *state.Tx, rec *record.Node, pool string, hello *
 			continue
 		}
 		event := tx.Record(a, p, rebuilt)
-		if latch := (fleet.Latch{Pool: a.GetPool(), Hash: a.GetTarget().GetHash()}); p == phase.Failed && f.Head.Pools[latch.Pool] != nil {
+		if latch := fleet.LatchOf(a); p == phase.Failed && f.Head.Pools[latch.Pool] != nil {
 			tx.PutFailure(latch, rec.GetName(), &record.Failure{Message: "the restore lost why; the node's own log has it", Time: event.GetTime()})
 		}
 	}

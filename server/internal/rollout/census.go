@@ -43,7 +43,7 @@ func count(p *Pool) *census {
 	// To grow the long lists step by step would cost more than to count twice.
 	there := 0
 	for _, n := range p.Nodes {
-		if p.arrived(n) {
+		if n.arrived() {
 			there++
 		}
 	}
@@ -80,7 +80,7 @@ func (c *census) charge(p *Pool, n *Node) {
 	case n.HeldBy != "", p.ignored(n):
 	case !n.Connected, n.OtherOut:
 		c.absent = append(c.absent, n)
-	case p.Ill(n):
+	case n.Ill():
 		c.ill = append(c.ill, n)
 	case n.NotReady:
 		c.notReady = append(c.notReady, n)
@@ -95,24 +95,24 @@ func (c *census) add(p *Pool, n *Node) {
 	failure, failed := p.Failures[n.Name]
 	barred := failed && !failure.Retry
 	switch {
-	case p.arrived(n) && p.spared(n):
+	case n.arrived() && p.spared(n):
 		c.spared++
-	case p.arrived(n):
+	case n.arrived():
 		c.arrived = append(c.arrived, n)
-		if !p.wentIll(n) {
+		if !n.wentIll() {
 			c.canaries++
 		}
-	case p.arriving(n):
+	case n.arriving():
 		c.arriving++
 		c.pending = append(c.pending, n)
-		if !p.wentIll(n) {
+		if !n.wentIll() {
 			c.nextCanaries++
 		}
 	case !barred && !p.ignored(n):
 		c.pending = append(c.pending, n)
 	}
 	switch {
-	case p.updated(n):
+	case n.updated():
 		c.updated++
 		c.present = c.present || n.Connected
 		if failure.Retry && len(n.Report.GetDrifted()) == 0 {
@@ -124,12 +124,12 @@ func (c *census) add(p *Pool, n *Node) {
 		c.ignored++
 	case barred && !n.Slot:
 		c.failed++
-	case p.blocked(n):
+	case n.blocked():
 		c.blocked = append(c.blocked, n)
 	case !n.Connected || barred:
-	case p.fetched(n):
+	case n.fetched():
 		c.ready = append(c.ready, n)
-	case postponing(n):
+	case n.postponing():
 		c.postponing = append(c.postponing, n)
 	default:
 		c.fetching = append(c.fetching, n)

@@ -37,16 +37,16 @@ func (d *Decision) Explain(n *Node) string {
 		if n.Slot {
 			parts = append(parts, Doing(n))
 		}
-	case p.blocked(n):
+	case n.blocked():
 		parts = append(parts, Trouble(n.Report))
 	case n.Slot && n.Attempt.Phase != phase.Fetched:
 		parts = append(parts, Doing(n))
 	case p.Target == Ref{}:
 		parts = append(parts, "its pool has no target yet")
-	case p.updated(n) || !n.Connected || n.Identity != OneMachine:
-	case postponing(n) && !p.fetched(n):
+	case n.updated() || !n.Connected || n.Identity != OneMachine:
+	case n.postponing() && !n.fetched():
 		parts = append(parts, Trouble(n.Report))
-	case !p.fetched(n):
+	case !n.fetched():
 		parts = append(parts, "fetching the target")
 	case n.HeldBy == "":
 		parts = append(parts, d.awaited(n))

@@ -92,9 +92,8 @@ func (g *gate) roomForIll(c *census, s step) int {
 	if len(c.ill) == 0 {
 		return 0
 	}
-	p := g.pool
 	healthy := those(slices.Concat(c.ready, c.fetching), func(n *Node) bool {
-		return !p.Ill(n) && !p.arrived(n) && !p.arriving(n)
+		return !n.Ill() && !n.arrived() && !n.arriving()
 	})
 	fits := func(n *Node) bool { return n.Slot || !g.behindInOrder(n) && g.zoneTakes(n) && g.poolTakes(n) }
 	if len(healthy) > 0 && len(c.holders) == 0 && !slices.ContainsFunc(healthy, fits) {
@@ -113,11 +112,11 @@ func (g *gate) survey() {
 		}
 		if z := g.zones[n.Zone]; n.HeldBy == "" {
 			z.size++
-			z.started = z.started || p.arrived(n)
+			z.started = z.started || n.arrived()
 		}
 	}
 	// A node that cannot go does not keep the other zones waiting.
-	able := those(g.first, func(n *Node) bool { return !p.blocked(n) && !postponing(n) && n.Identity == OneMachine })
+	able := those(g.first, func(n *Node) bool { return !n.blocked() && !n.postponing() && n.Identity == OneMachine })
 	if len(able) == 0 {
 		return
 	}
@@ -136,7 +135,7 @@ func (g *gate) survey() {
 func (g *gate) holds(n *Node) wait {
 	p := g.pool
 	// A node that has the target already asks only to repair drift, or to get back into service.
-	fresh := !p.arrived(n)
+	fresh := !n.arrived()
 	switch {
 	case p.paused():
 		return forResume
@@ -146,9 +145,9 @@ func (g *gate) holds(n *Node) wait {
 		return forFailures
 	case fresh && len(p.Upstream) > 0:
 		return forUpstream
-	case fresh && g.stepped && p.Ill(n) && g.illRoom <= 0:
+	case fresh && g.stepped && n.Ill() && g.illRoom <= 0:
 		return forHealthyCanaries
-	case fresh && g.stepped && !p.Ill(n) && g.room <= 0:
+	case fresh && g.stepped && !n.Ill() && g.room <= 0:
 		return forStep
 	case n.Slot: // It is out of service already, since an earlier attempt.
 		return none
@@ -172,7 +171,7 @@ func (g *gate) behindFailures(n *Node) bool {
 // behindInOrder is false while the pool is stopped, since the nodes that would come first are not going to.
 func (g *gate) behindInOrder(n *Node) bool {
 	p := g.pool
-	return p.Policy.GetOrderBy() != "" && !g.stopped && !p.arrived(n) && len(g.first) > 0 &&
+	return p.Policy.GetOrderBy() != "" && !g.stopped && !n.arrived() && len(g.first) > 0 &&
 		byValue(n.Order, g.first[0].Order) != 0
 }
 
@@ -180,7 +179,7 @@ func (g *gate) behindInOrder(n *Node) bool {
 // already needs none, and may go while the limit holds: the target may be what mends it.
 func (g *gate) budgetOf(n *Node) (b *budget, need int) {
 	switch {
-	case g.pool.Ill(n):
+	case n.Ill():
 		return g.others, 1
 	case n.Slot || n.NotReady:
 		return g.all, 0
@@ -201,7 +200,7 @@ func (g *gate) zoneTakes(n *Node) bool {
 	topology := p.Policy.GetTopology()
 	b, need := g.budgetOf(n)
 	// While the pool is stopped, the zones that would come first are not going to.
-	outOfTurn := n.Zone != g.turn && !p.arrived(n) && !p.Ill(n) && !g.stopped
+	outOfTurn := n.Zone != g.turn && !n.arrived() && !n.Ill() && !g.stopped
 	if topology.GetOneAtATime() && (outOfTurn || b.disturbedBesides(n.Zone)) {
 		return false
 	}
@@ -211,7 +210,7 @@ func (g *gate) zoneTakes(n *Node) bool {
 
 // admit picks among the nodes that are ready, and sorts them.
 func (g *gate) admit(ready []*Node) (names []string) {
-	slices.SortFunc(ready, g.pool.order)
+	slices.SortFunc(ready, order)
 	for _, n := range ready {
 		if g.holds(n) == none {
 			g.charge(n)
@@ -223,7 +222,7 @@ func (g *gate) admit(ready []*Node) (names []string) {
 
 // charge counts a grant against the budgets and the step.
 func (g *gate) charge(n *Node) {
-	ill := g.pool.Ill(n)
+	ill := n.Ill()
 	if _, need := g.budgetOf(n); need > 0 {
 		g.others.charge(n)
 		if !ill || !slices.Contains(g.ill, n) {
@@ -231,7 +230,7 @@ func (g *gate) charge(n *Node) {
 		}
 	}
 	switch {
-	case g.pool.arrived(n):
+	case n.arrived():
 	case ill:
 		g.illRoom--
 	default:

@@ -7,14 +7,14 @@ import (
 
 // order is that of grants. Nodes that hold a slot already go first, and nodes that said "not now" last. Among the rest,
 // those go first that are unavailable anyway.
-func (p *Pool) order(a, b *Node) int {
+func order(a, b *Node) int {
 	if a.Slot != b.Slot {
 		return trueFirst(a.Slot, b.Slot)
 	}
 	if postponed := a.Postponed.Compare(b.Postponed); postponed != 0 {
 		return postponed
 	}
-	if down := trueFirst(a.NotReady || p.Ill(a), b.NotReady || p.Ill(b)); down != 0 {
+	if down := trueFirst(a.NotReady || a.Ill(), b.NotReady || b.Ill()); down != 0 {
 		return down
 	}
 	return Compare(a, b)

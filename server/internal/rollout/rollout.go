@@ -176,6 +176,6 @@ func (d *Decision) crowdedOut() bool {
 	g := d.gate
 	return len(g.ill) > 0 && slices.ContainsFunc(d.census.ready, func(n *Node) bool {
 		w := g.holds(n)
-		return !d.pool.Ill(n) && (w == forSlot || w == forZone && len(g.all.byZone) > 0)
+		return !n.Ill() && (w == forSlot || w == forZone && len(g.all.byZone) > 0)
 	})
 }

@@ -75,6 +75,11 @@ func (w *world) do(words []string) {
 			w.failures[args[0]] = map[string]Failure{}
 		}
 		p.Failures, p.Progress = w.failures[args[0]], Progress{}
+		for _, n := range p.Nodes {
+			n.Want = p.Target
+		}
+	case "want": // NODE CONFIG
+		w.node(args[0]).Want = Ref{args[1], args[1]}
 	case "maxUnavailable":
 		p.MaxUnavailable = amount(args[0])
 	case "maxFailures", "offlineNodes", "step", "topology", "orderBy", "window":
@@ -114,7 +119,7 @@ func (w *world) do(words []string) {
 		for _, arg := range args {
 			arg, order, _ := strings.Cut(arg, "=")
 			name, zone, _ := strings.Cut(arg, "@")
-			p.Nodes = append(p.Nodes, &Node{Name: name, Zone: zone, Order: order, Joined: w.now, Connected: true, Current: "v1"})
+			p.Nodes = append(p.Nodes, &Node{Name: name, Zone: zone, Order: order, Joined: w.now, Connected: true, Current: "v1", Want: p.Target})
 		}
 	default:
 		for _, name := range args {
@@ -224,9 +229,9 @@ func (w *world) acknowledge(n *Node, name string) {
 	}
 	switch reached {
 	case phase.Fetched:
-		n.Attempt = Attempt{Target: w.pool.Target, Reboot: n.Reboot, Cost: pb.Cost_COST_REBOOT}
+		n.Attempt = Attempt{Target: n.Want, Reboot: n.Reboot, Cost: pb.Cost_COST_REBOOT}
 	case phase.Granted:
-		n.Attempt.GrantedIll = w.pool.Ill(n)
+		n.Attempt.GrantedIll = n.Ill()
 		if !n.Slot {
 			n.Slot, n.SlotSince = true, w.now
 		}

@@ -44,7 +44,7 @@ func (p *Pool) stand(c *census, progress Progress) (Progress, step) {
 	s := step{number: progress.Passed + 1, size: max(min(of(policy.GetNodes(), among)-p.keptPlaces(c), among), 1)}
 	s.unhealthy = those(c.arrived, func(n *Node) bool { return n.Report.GetUnhealthy() != "" || n.NotReady })
 	// Nodes that the update has cured stand in for canaries only when no healthy node is left to prove the step.
-	s.reached = c.canaries >= s.size || len(c.arrived) >= s.size && !slices.ContainsFunc(c.pending, p.mayBeCanary)
+	s.reached = c.canaries >= s.size || len(c.arrived) >= s.size && !slices.ContainsFunc(c.pending, (*Node).mayBeCanary)
 	if !s.reached {
 		return Progress{Passed: progress.Passed, Approved: progress.Approved}, s
 	}
@@ -73,11 +73,11 @@ func answered(n *Node, request int64) bool {
 }
 
 // mayBeCanary says whether a pending node is healthy, and may yet take the target.
-func (p *Pool) mayBeCanary(n *Node) bool {
-	if p.arriving(n) {
-		return !p.wentIll(n)
+func (n *Node) mayBeCanary() bool {
+	if n.arriving() {
+		return !n.wentIll()
 	}
-	return !p.Ill(n) && !p.blocked(n)
+	return !n.Ill() && !n.blocked()
 }
 
 // keptPlaces counts the held nodes whose places in a step go to no one, as the next in line have a higher order.

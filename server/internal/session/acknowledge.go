@@ -88,7 +88,7 @@ func advance(f *fleet.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledge
 		return refusal(fmt.Sprintf("%s cannot follow %s in an attempt of %s", phase.Name(ack.GetPhase()), phase.Name(last), attempt.GetCost()))
 	}
 	event := tx.Record(attempt, ack.GetPhase(), clean(ack.GetMessage()))
-	latch := fleet.Latch{Pool: attempt.GetPool(), Hash: attempt.GetTarget().GetHash()}
+	latch := fleet.LatchOf(attempt)
 	switch ack.GetPhase() {
 	case phase.Drained:
 		if by := attempt.GetDrainSkippedBy(); by != "" {

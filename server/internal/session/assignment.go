@@ -25,9 +25,9 @@ func Assignment(f *fleet.Fleet, n *fleet.Node, serverDrains bool) *pb.Assignment
 	policy := f.PolicyOf(n)
 	failure := f.Failures[f.Latch(n.Pool)][n.GetName()]
 	a := &pb.Assignment{
-		Pool: n.Pool, Target: f.Target(n.Pool), Disruption: f.Head.Disruption, ServerDrains: serverDrains,
+		Pool: n.Pool, Target: f.Want(n), Disruption: f.Head.Disruption, ServerDrains: serverDrains,
 		Barred: failure != nil && !failure.GetRetry(), Reboot: f.Reboot(n), ReportPlan: n.GetHeldBy() != "",
-		WatchHealth: f.Stepping(n.Pool) && n.GetCurrent().GetHash() == f.Target(n.Pool).GetHash() && f.Reboot(n) == nil,
+		WatchHealth: f.Stepping(n.Pool) && n.GetCurrent().GetHash() == f.Want(n).GetHash() && f.Reboot(n) == nil,
 		Rollout: &pb.RolloutPolicy{
 			DrainTimeout:   cmp.Or(policy.GetDrainTimeout(), defaultDrainTimeout),
 			HealthTimeout:  cmp.Or(policy.GetHealthTimeout(), defaultHealthTimeout),

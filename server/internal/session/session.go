@@ -264,7 +264,7 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 		if err != nil {
 			return err
 		}
-		foreign := brings && brought.GetHash() != f.Target(n.Pool).GetHash() && (unknown || !restore.RenderedFor(n.Pool, brought))
+		foreign := brings && brought.GetHash() != f.Want(n).GetHash() && (unknown || !restore.RenderedFor(n.Pool, brought))
 		if foreign && n.GetHeldBy() == "" && n.GetRestored() == nil {
 			n = &fleet.Node{Node: n.Draft(), Pool: n.Pool}
 			n.HeldBy = "the join"

@@ -102,7 +102,7 @@ func Nodes(f *fleet.Fleet, name, pool string, now time.Time) []*pb.Node {
 
 // Plan returns what a held node would change to reach its target, or nil if it has not said.
 func Plan(f *fleet.Fleet, n *fleet.Node) *pb.NodePlan {
-	if p := n.GetReport().GetPlan(); n.GetHeldBy() != "" && p.GetConfig() == f.Target(n.Pool).GetName() {
+	if p := n.GetReport().GetPlan(); n.GetHeldBy() != "" && p.GetConfig() == f.Want(n).GetName() {
 		return p
 	}
 	return nil
@@ -120,7 +120,7 @@ func node(f *fleet.Fleet, d *rollout.Decision, n *fleet.Node) *pb.Node {
 		HeldBy: seen.HeldBy, Unhealthy: n.GetReport().GetUnhealthy(), RebootPending: seen.Reboot != "",
 		TwoMachines: seen.Identity == rollout.TwoMachines,
 	}
-	if seen.Current != "" && seen.Current == target.GetHash() {
+	if seen.Current != "" && seen.Current == seen.Want.Hash {
 		out.Current = target.GetName()
 	}
 	switch {
