@@ -45,8 +45,7 @@ func (r *router) call(ctx context.Context, mayRepeat bool, send func(context.Con
 		defer r.guard(ctx, server, nil, end)()
 		var reached peer.Peer
 		err = whyEnded(ctx, send(ctx, conn, grpc.Peer(&reached)))
-		if status.Code(err) != codes.Unavailable || mayRepeat || reached.Addr == nil ||
-			strings.HasPrefix(status.Convert(err).Message(), wire.NoEtcd) {
+		if status.Code(err) != codes.Unavailable || mayRepeat || reached.Addr == nil || wire.ReasonOf(err) == wire.NoEtcd {
 			return true, err
 		}
 		return false, callError{status.Newf(codes.Unavailable, "the change may or may not have been made, so look before you repeat it: %v",

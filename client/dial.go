@@ -76,7 +76,8 @@ func (p probedTLS) Clone() credentials.TransportCredentials {
 
 // unfit says whether a server was reached, and said that it cannot serve. Any other Unavailable comes from the transport.
 func unfit(err error) bool {
-	return status.Code(err) == codes.Unavailable && strings.HasPrefix(status.Convert(err).Message(), "the server ")
+	reason := wire.ReasonOf(err)
+	return reason == wire.NoEtcd || reason == wire.CannotServe
 }
 
 // callError is a gRPC status that reads as a sentence. status.Code works on it.
@@ -102,7 +103,10 @@ func explain(servers []string, err error) error {
 	}
 	cause, advice := transportNoise.ReplaceAllString(s.Message(), ""), "check that `lockstep server` runs there and that the port is open"
 	switch {
-	case strings.Contains(cause, "handshake failed: context deadline"), strings.Contains(cause, "keepalive"), strings.Contains(cause, "no answer"):
+	// gRPC has no codes for what went wrong in its transport, so only its words can choose the advice.
+	case wire.ReasonOf(err) == wire.NoAnswer,
+		strings.Contains(cause, "handshake failed: context deadline"),
+		strings.Contains(cause, "keepalive"):
 		advice = "the port is open but nothing answers, so check whether the server is stopped or overloaded"
 	case strings.Contains(cause, "tls: "), strings.Contains(cause, "x509: "):
 		advice = "check that it is a Lockstep server of the fleet that these credentials are for, that they have not expired, and that both clocks are right"

@@ -28,7 +28,7 @@ const (
 	pingLimit = 2500 * time.Millisecond
 )
 
-var errNotServing = status.Error(codes.Unavailable, "the server is not ready")
+var errNotServing = wire.CannotServe.Errorf("the server is not ready")
 
 // router chooses among a fleet's servers. gRPC's own choice passes over only those that refuse a connection, and not one
 // that froze while connected or that has lost etcd.
@@ -132,7 +132,7 @@ func (r *router) choose(ctx context.Context, servers []*endpoint) (*endpoint, er
 		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < headStart {
 			return nil, err // A server noticed the caller's deadline first.
 		}
-		return nil, status.Errorf(codes.Unavailable, "no answer in %s", timeout)
+		return nil, wire.NoAnswer.Errorf("no answer in %s", timeout)
 	case code == codes.Unavailable && !unfit(err):
 		return nil, err
 	}
@@ -196,7 +196,7 @@ func (r *router) guard(ctx context.Context, server *endpoint, heartbeat func() t
 			})
 			for pause(owed, pingLimit) {
 				if other, err := r.choose(owed, others); err == nil && owed.Err() == nil {
-					leave(status.Errorf(codes.Unavailable, "no answer in %s, while %s serves", pingLimit, other.address))
+					leave(wire.NoAnswer.Errorf("no answer in %s, while %s serves", pingLimit, other.address))
 					return
 				}
 			}

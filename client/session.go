@@ -14,8 +14,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/internal/ticket"
@@ -98,7 +96,7 @@ func openSession(ctx context.Context, r *router, server *endpoint, hello *pb.Hel
 	}
 	s := &Session{router: r, server: server, done: make(chan struct{}), waiting: map[uint64]chan *pb.SessionResponse{}, changed: make(chan struct{})}
 	s.life, s.end = context.WithCancelCause(context.WithoutCancel(ctx))
-	s.watchdog = time.AfterFunc(silenceTimeout, func() { s.fail(status.Errorf(codes.Unavailable, "no answer in %s", silenceTimeout)) })
+	s.watchdog = time.AfterFunc(silenceTimeout, func() { s.fail(wire.NoAnswer.Errorf("no answer in %s", silenceTimeout)) })
 	s.pulse = time.AfterFunc(math.MaxInt64, s.beat)
 	defer context.AfterFunc(ctx, func() { s.end(ctx.Err()) })()
 	s.unguard = r.guard(s.life, server, s.heartbeat, s.fail)

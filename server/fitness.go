@@ -6,10 +6,8 @@ import (
 	"strings"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -66,7 +64,7 @@ func needsStore(method string) bool {
 // admit turns a call away while etcd is known to be out of reach.
 func (s *server) admit(method string) error {
 	if err := s.store.Reachable(); err != nil && needsStore(method) {
-		return status.Errorf(codes.Unavailable, "%s: %v; nodes hold still until a majority of its members is back", wire.NoEtcd, err)
+		return wire.NoEtcd.Errorf("the server cannot reach etcd: %v; nodes hold still until a majority of its members is back", err)
 	}
 	return nil
 }

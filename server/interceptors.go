@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -82,9 +83,9 @@ func (s *server) withCode(ctx context.Context, err error) error {
 		return status.FromContextError(err).Err()
 	}
 	if s.stopping() && errors.Is(err, store.ErrLeaseLost) { // It gave the lease up, and nothing is wrong with etcd.
-		return status.Error(codes.Unavailable, "the server is stopping")
+		return wire.CannotServe.Errorf("the server is stopping")
 	}
-	return status.Errorf(codes.Unavailable, "the server cannot use its store: %v; check etcd and the server's log, and try again", err)
+	return wire.CannotServe.Errorf("the server cannot use its store: %v; check etcd and the server's log, and try again", err)
 }
 
 func logLevel(code codes.Code) logging.Level {

@@ -6,8 +6,6 @@ const (
 	ServersHeader = "lockstep-servers"
 	// NodeProtocol is offered in ALPN, beside h2, by a node that opens a session. A busy server lets everyone else go first.
 	NodeProtocol = "lockstep-node"
-	// NoEtcd begins the message of a call that a server turned away unread, so that nothing of it was carried out.
-	NoEtcd = "the server cannot reach etcd"
 )
 
 // Window is how many bytes may be in flight on a connection. With a fixed one gRPC sends no pings to measure the link,

@@ -180,7 +180,9 @@ type Pool struct {
 	// The rolling reboot that is under way, if any.
 	Reboot *Reboot `protobuf:"bytes,22,opt,name=reboot,proto3" json:"reboot,omitempty"`
 	// Every slot that counts in the pool, oldest first.
-	Slots         []*Slot `protobuf:"bytes,23,rep,name=slots,proto3" json:"slots,omitempty"`
+	Slots []*Slot `protobuf:"bytes,23,rep,name=slots,proto3" json:"slots,omitempty"`
+	// Whether its target is from a restored backup, and older than what some of its nodes run.
+	AheadOfBackup bool `protobuf:"varint,24,opt,name=ahead_of_backup,json=aheadOfBackup,proto3" json:"ahead_of_backup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -374,6 +376,13 @@ func (x *Pool) GetSlots() []*Slot {
 		return x.Slots
 	}
 	return nil
+}
+
+func (x *Pool) GetAheadOfBackup() bool {
+	if x != nil {
+		return x.AheadOfBackup
+	}
+	return false
 }
 
 // Slot is a node's permission to be unavailable.
@@ -1636,7 +1645,7 @@ var File_lockstep_v1_fleet_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\n" +
-	"\x17lockstep/v1/fleet.proto\x12\vlockstep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x18lockstep/v1/policy.proto\"\xa2\x06\n" +
+	"\x17lockstep/v1/fleet.proto\x12\vlockstep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x18lockstep/v1/policy.proto\"\xca\x06\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x18\n" +
@@ -1666,7 +1675,8 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x04step\x18\x14 \x01(\x05R\x04step\x12+\n" +
 	"\x11awaiting_approval\x18\x15 \x01(\bR\x10awaitingApproval\x12+\n" +
 	"\x06reboot\x18\x16 \x01(\v2\x13.lockstep.v1.RebootR\x06reboot\x12'\n" +
-	"\x05slots\x18\x17 \x03(\v2\x11.lockstep.v1.SlotR\x05slots\"\xd4\x01\n" +
+	"\x05slots\x18\x17 \x03(\v2\x11.lockstep.v1.SlotR\x05slots\x12&\n" +
+	"\x0fahead_of_backup\x18\x18 \x01(\bR\raheadOfBackup\"\xd4\x01\n" +
 	"\x04Slot\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x129\n" +
 	"\n" +

@@ -134,7 +134,7 @@ func (d *Door) admit(ctx context.Context, req *pb.JoinRequest, key []byte, room 
 			rec.HeldBy = cmp.Or(rec.GetHeldBy(), stored.GetInfo().GetAuthor())
 		}
 		tx.PutNode(rec)
-		tx.Audit(state.TokenActor+given.ID, verb+" node "+req.GetName())
+		tx.AuditJoin("token "+given.ID, verb+" node "+req.GetName())
 		tx.RequireToken(stored)
 		if stored.GetInfo().GetMaxUses() > 0 {
 			stored.Token = proto.CloneOf(stored.Token)

@@ -55,7 +55,7 @@ func (d *Door) Readmit(ctx context.Context, caller pki.Identity) error {
 				tx.Require(c)
 			}
 			tx.PutNode(rec)
-			tx.Audit(restore.Actor, state.Readmit+caller.Name+", which joined after the backup")
+			tx.AuditJoin(restore.Actor, "readmit node "+caller.Name+", which joined after the backup")
 			return nil
 		})
 		if !errors.Is(err, store.ErrConflict) {

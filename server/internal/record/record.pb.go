@@ -26,6 +26,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// AuditKind says which records are kept together.
+type AuditKind int32
+
+const (
+	// The record is older than this field.
+	AuditKind_AUDIT_KIND_UNSPECIFIED AuditKind = 0
+	// A person's doing, or what followed from that.
+	AuditKind_AUDIT_KIND_PERSON AuditKind = 1
+	// A machine joined, or was readmitted.
+	AuditKind_AUDIT_KIND_MACHINE AuditKind = 2
+)
+
+// Enum value maps for AuditKind.
+var (
+	AuditKind_name = map[int32]string{
+		0: "AUDIT_KIND_UNSPECIFIED",
+		1: "AUDIT_KIND_PERSON",
+		2: "AUDIT_KIND_MACHINE",
+	}
+	AuditKind_value = map[string]int32{
+		"AUDIT_KIND_UNSPECIFIED": 0,
+		"AUDIT_KIND_PERSON":      1,
+		"AUDIT_KIND_MACHINE":     2,
+	}
+)
+
+func (x AuditKind) Enum() *AuditKind {
+	p := new(AuditKind)
+	*p = x
+	return p
+}
+
+func (x AuditKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (AuditKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_lockstep_record_v1_record_proto_enumTypes[0].Descriptor()
+}
+
+func (AuditKind) Type() protoreflect.EnumType {
+	return &file_lockstep_record_v1_record_proto_enumTypes[0]
+}
+
+func (x AuditKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use AuditKind.Descriptor instead.
+func (AuditKind) EnumDescriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{0}
+}
+
 // Authority is the fleet's CA.
 type Authority struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2003,7 +2056,9 @@ type Audit struct {
 	// Who.
 	Actor string `protobuf:"bytes,2,opt,name=actor,proto3" json:"actor,omitempty"`
 	// What, in words.
-	Action        string `protobuf:"bytes,3,opt,name=action,proto3" json:"action,omitempty"`
+	Action string `protobuf:"bytes,3,opt,name=action,proto3" json:"action,omitempty"`
+	// Whether a person or a machine did it. Unset in the records of the first release.
+	Kind          AuditKind `protobuf:"varint,4,opt,name=kind,proto3,enum=lockstep.record.v1.AuditKind" json:"kind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2057,6 +2112,13 @@ func (x *Audit) GetAction() string {
 		return x.Action
 	}
 	return ""
+}
+
+func (x *Audit) GetKind() AuditKind {
+	if x != nil {
+		return x.Kind
+	}
+	return AuditKind_AUDIT_KIND_UNSPECIFIED
 }
 
 var File_lockstep_record_v1_record_proto protoreflect.FileDescriptor
@@ -2240,11 +2302,16 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x03Gap\x129\n" +
 	"\n" +
 	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
-	"\bend_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\"e\n" +
+	"\bend_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\"\x98\x01\n" +
 	"\x05Audit\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x16\n" +
-	"\x06action\x18\x03 \x01(\tR\x06actionB;Z9github.com/lockstep-fleet/lockstep/server/internal/recordb\x06proto3"
+	"\x06action\x18\x03 \x01(\tR\x06action\x121\n" +
+	"\x04kind\x18\x04 \x01(\x0e2\x1d.lockstep.record.v1.AuditKindR\x04kind*V\n" +
+	"\tAuditKind\x12\x1a\n" +
+	"\x16AUDIT_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11AUDIT_KIND_PERSON\x10\x01\x12\x16\n" +
+	"\x12AUDIT_KIND_MACHINE\x10\x02B;Z9github.com/lockstep-fleet/lockstep/server/internal/recordb\x06proto3"
 
 var (
 	file_lockstep_record_v1_record_proto_rawDescOnce sync.Once
@@ -2258,113 +2325,116 @@ func file_lockstep_record_v1_record_proto_rawDescGZIP() []byte {
 	return file_lockstep_record_v1_record_proto_rawDescData
 }
 
+var file_lockstep_record_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_lockstep_record_v1_record_proto_goTypes = []any{
-	(*Authority)(nil),             // 0: lockstep.record.v1.Authority
-	(*Revision)(nil),              // 1: lockstep.record.v1.Revision
-	(*Catalog)(nil),               // 2: lockstep.record.v1.Catalog
-	(*Config)(nil),                // 3: lockstep.record.v1.Config
-	(*Pool)(nil),                  // 4: lockstep.record.v1.Pool
-	(*Provenance)(nil),            // 5: lockstep.record.v1.Provenance
-	(*Progress)(nil),              // 6: lockstep.record.v1.Progress
-	(*Steps)(nil),                 // 7: lockstep.record.v1.Steps
-	(*Node)(nil),                  // 8: lockstep.record.v1.Node
-	(*Process)(nil),               // 9: lockstep.record.v1.Process
-	(*Conflict)(nil),              // 10: lockstep.record.v1.Conflict
-	(*Restored)(nil),              // 11: lockstep.record.v1.Restored
-	(*Retirement)(nil),            // 12: lockstep.record.v1.Retirement
-	(*Kubernetes)(nil),            // 13: lockstep.record.v1.Kubernetes
-	(*Stray)(nil),                 // 14: lockstep.record.v1.Stray
-	(*Session)(nil),               // 15: lockstep.record.v1.Session
-	(*Slot)(nil),                  // 16: lockstep.record.v1.Slot
-	(*Attempt)(nil),               // 17: lockstep.record.v1.Attempt
-	(*Event)(nil),                 // 18: lockstep.record.v1.Event
-	(*Failure)(nil),               // 19: lockstep.record.v1.Failure
-	(*Token)(nil),                 // 20: lockstep.record.v1.Token
-	(*User)(nil),                  // 21: lockstep.record.v1.User
-	(*Epoch)(nil),                 // 22: lockstep.record.v1.Epoch
-	(*Gap)(nil),                   // 23: lockstep.record.v1.Gap
-	(*Audit)(nil),                 // 24: lockstep.record.v1.Audit
-	nil,                           // 25: lockstep.record.v1.Config.LabelsEntry
-	nil,                           // 26: lockstep.record.v1.Node.LabelsEntry
-	nil,                           // 27: lockstep.record.v1.Kubernetes.LabelsEntry
-	(*v1.Revision)(nil),           // 28: lockstep.v1.Revision
-	(*v1.Blob)(nil),               // 29: lockstep.v1.Blob
-	(*v1.DisruptionPolicy)(nil),   // 30: lockstep.v1.DisruptionPolicy
-	(*v1.PoolSpec)(nil),           // 31: lockstep.v1.PoolSpec
-	(*v1.RenderedRef)(nil),        // 32: lockstep.v1.RenderedRef
-	(*v1.Origin)(nil),             // 33: lockstep.v1.Origin
-	(*v1.Reboot)(nil),             // 34: lockstep.v1.Reboot
-	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
-	(*v1.Step)(nil),               // 37: lockstep.v1.Step
-	(*v1.Report)(nil),             // 38: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 39: lockstep.v1.Capabilities
-	(v1.Phase)(0),                 // 40: lockstep.v1.Phase
-	(v1.Cost)(0),                  // 41: lockstep.v1.Cost
-	(v1.FailureReason)(0),         // 42: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 43: lockstep.v1.Token
-	(*v1.Principal)(nil),          // 44: lockstep.v1.Principal
+	(AuditKind)(0),                // 0: lockstep.record.v1.AuditKind
+	(*Authority)(nil),             // 1: lockstep.record.v1.Authority
+	(*Revision)(nil),              // 2: lockstep.record.v1.Revision
+	(*Catalog)(nil),               // 3: lockstep.record.v1.Catalog
+	(*Config)(nil),                // 4: lockstep.record.v1.Config
+	(*Pool)(nil),                  // 5: lockstep.record.v1.Pool
+	(*Provenance)(nil),            // 6: lockstep.record.v1.Provenance
+	(*Progress)(nil),              // 7: lockstep.record.v1.Progress
+	(*Steps)(nil),                 // 8: lockstep.record.v1.Steps
+	(*Node)(nil),                  // 9: lockstep.record.v1.Node
+	(*Process)(nil),               // 10: lockstep.record.v1.Process
+	(*Conflict)(nil),              // 11: lockstep.record.v1.Conflict
+	(*Restored)(nil),              // 12: lockstep.record.v1.Restored
+	(*Retirement)(nil),            // 13: lockstep.record.v1.Retirement
+	(*Kubernetes)(nil),            // 14: lockstep.record.v1.Kubernetes
+	(*Stray)(nil),                 // 15: lockstep.record.v1.Stray
+	(*Session)(nil),               // 16: lockstep.record.v1.Session
+	(*Slot)(nil),                  // 17: lockstep.record.v1.Slot
+	(*Attempt)(nil),               // 18: lockstep.record.v1.Attempt
+	(*Event)(nil),                 // 19: lockstep.record.v1.Event
+	(*Failure)(nil),               // 20: lockstep.record.v1.Failure
+	(*Token)(nil),                 // 21: lockstep.record.v1.Token
+	(*User)(nil),                  // 22: lockstep.record.v1.User
+	(*Epoch)(nil),                 // 23: lockstep.record.v1.Epoch
+	(*Gap)(nil),                   // 24: lockstep.record.v1.Gap
+	(*Audit)(nil),                 // 25: lockstep.record.v1.Audit
+	nil,                           // 26: lockstep.record.v1.Config.LabelsEntry
+	nil,                           // 27: lockstep.record.v1.Node.LabelsEntry
+	nil,                           // 28: lockstep.record.v1.Kubernetes.LabelsEntry
+	(*v1.Revision)(nil),           // 29: lockstep.v1.Revision
+	(*v1.Blob)(nil),               // 30: lockstep.v1.Blob
+	(*v1.DisruptionPolicy)(nil),   // 31: lockstep.v1.DisruptionPolicy
+	(*v1.PoolSpec)(nil),           // 32: lockstep.v1.PoolSpec
+	(*v1.RenderedRef)(nil),        // 33: lockstep.v1.RenderedRef
+	(*v1.Origin)(nil),             // 34: lockstep.v1.Origin
+	(*v1.Reboot)(nil),             // 35: lockstep.v1.Reboot
+	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 37: google.protobuf.Duration
+	(*v1.Step)(nil),               // 38: lockstep.v1.Step
+	(*v1.Report)(nil),             // 39: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 40: lockstep.v1.Capabilities
+	(v1.Phase)(0),                 // 41: lockstep.v1.Phase
+	(v1.Cost)(0),                  // 42: lockstep.v1.Cost
+	(v1.FailureReason)(0),         // 43: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 44: lockstep.v1.Token
+	(*v1.Principal)(nil),          // 45: lockstep.v1.Principal
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
-	28, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
-	29, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
-	3,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
-	4,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
-	30, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	25, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
-	29, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
-	31, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	32, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
-	29, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	33, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	32, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
-	7,  // 12: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
-	34, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
-	35, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
-	36, // 15: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
-	35, // 16: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
-	37, // 17: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
-	26, // 18: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	35, // 19: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	15, // 20: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	32, // 21: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
-	17, // 22: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
-	16, // 23: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	38, // 24: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	39, // 25: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	14, // 26: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
-	13, // 27: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
-	11, // 28: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
-	35, // 29: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
-	35, // 30: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
-	9,  // 31: lockstep.record.v1.Node.process:type_name -> lockstep.record.v1.Process
-	9,  // 32: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
-	10, // 33: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
-	35, // 34: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
-	27, // 35: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
-	40, // 36: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	35, // 37: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	32, // 38: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	41, // 39: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
-	18, // 40: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	40, // 41: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	35, // 42: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	42, // 43: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	42, // 44: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	35, // 45: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	43, // 46: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	44, // 47: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
-	35, // 48: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
-	23, // 49: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
-	35, // 50: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
-	35, // 51: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
-	35, // 52: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	53, // [53:53] is the sub-list for method output_type
-	53, // [53:53] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	29, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
+	30, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
+	4,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
+	5,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
+	31, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	26, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
+	30, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
+	32, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	33, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
+	30, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
+	34, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	33, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	8,  // 12: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
+	35, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
+	36, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
+	37, // 15: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
+	36, // 16: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
+	38, // 17: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
+	27, // 18: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	36, // 19: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	16, // 20: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
+	33, // 21: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	18, // 22: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
+	17, // 23: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
+	39, // 24: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	40, // 25: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	15, // 26: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
+	14, // 27: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
+	12, // 28: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
+	36, // 29: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
+	36, // 30: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
+	10, // 31: lockstep.record.v1.Node.process:type_name -> lockstep.record.v1.Process
+	10, // 32: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
+	11, // 33: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
+	36, // 34: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
+	28, // 35: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	41, // 36: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	36, // 37: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	33, // 38: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	42, // 39: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	19, // 40: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
+	41, // 41: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	36, // 42: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	43, // 43: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	43, // 44: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	36, // 45: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	44, // 46: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	45, // 47: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
+	36, // 48: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
+	24, // 49: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
+	36, // 50: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
+	36, // 51: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
+	36, // 52: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	0,  // 53: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
+	54, // [54:54] is the sub-list for method output_type
+	54, // [54:54] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }
@@ -2377,13 +2447,14 @@ func file_lockstep_record_v1_record_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_record_v1_record_proto_rawDesc), len(file_lockstep_record_v1_record_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_lockstep_record_v1_record_proto_goTypes,
 		DependencyIndexes: file_lockstep_record_v1_record_proto_depIdxs,
+		EnumInfos:         file_lockstep_record_v1_record_proto_enumTypes,
 		MessageInfos:      file_lockstep_record_v1_record_proto_msgTypes,
 	}.Build()
 	File_lockstep_record_v1_record_proto = out.File

@@ -19,6 +19,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
@@ -65,7 +66,7 @@ func (s *Service) Join(ctx context.Context, req *pb.JoinRequest) (*pb.JoinRespon
 		defer cancel()
 		facts, err := s.cluster.Lookup(ctx, req.GetName())
 		if err != nil {
-			return nil, status.Errorf(codes.Unavailable, "the server cannot ask Kubernetes for this node's labels: %v", err)
+			return nil, wire.CannotServe.Errorf("the server cannot ask Kubernetes for this node's labels: %v", err)
 		}
 		return facts, nil
 	})

@@ -12,19 +12,22 @@ import (
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
-const (
-	// TokenActor and a token's id is the actor for a machine that joins. No user's name has a space.
-	TokenActor = "token "
-	// Readmit begins the action for a machine that joined after a restored backup.
-	Readmit = "readmit node "
-	// keptAudits holds for people and for machines apart, so that a fleet's joining pushes out nothing that a person did.
-	keptAudits = 10_000
-)
+// keptAudits holds for people and for machines apart, so that a fleet's joining pushes out nothing that a person did.
+const keptAudits = 10_000
 
 // Audit records who makes this change.
 func (tx *Tx) Audit(actor, action string) {
+	tx.audit(record.AuditKind_AUDIT_KIND_PERSON, actor, action)
+}
+
+// AuditJoin records that a machine has let itself in.
+func (tx *Tx) AuditJoin(actor, action string) {
+	tx.audit(record.AuditKind_AUDIT_KIND_MACHINE, actor, action)
+}
+
+func (tx *Tx) audit(kind record.AuditKind, actor, action string) {
 	key := fmt.Sprintf("%s%020d-%s", auditPrefix, tx.Now.UnixNano(), rand.Text()[:6])
-	tx.put(key, &record.Audit{Time: timestamppb.New(tx.Now), Actor: actor, Action: action})
+	tx.put(key, &record.Audit{Time: timestamppb.New(tx.Now), Actor: actor, Action: action, Kind: kind})
 }
 
 // Audits reads the audit trail, oldest first.
@@ -40,12 +43,24 @@ func (s *State) surplusAudits(ctx context.Context) ([]string, error) {
 
 // surplus returns the keys of all but the latest audit records of each kind.
 func surplus(keys []string, audits []*record.Audit, keep int) (doomed []string) {
-	seen := map[bool]int{}
+	seen := map[record.AuditKind]int{}
 	for i, audit := range slices.Backward(audits) {
-		machine := strings.HasPrefix(audit.GetActor(), TokenActor) || strings.HasPrefix(audit.GetAction(), Readmit)
-		if seen[machine]++; seen[machine] > keep {
+		kind := kindOf(audit)
+		seen[kind]++
+		if seen[kind] > keep {
 			doomed = append(doomed, keys[i])
 		}
 	}
 	return doomed
+}
+
+// kindOf goes by the words only for a record that has no kind. Those words are stored, and so can no longer change.
+func kindOf(audit *record.Audit) record.AuditKind {
+	switch {
+	case audit.GetKind() != record.AuditKind_AUDIT_KIND_UNSPECIFIED:
+		return audit.GetKind()
+	case strings.HasPrefix(audit.GetActor(), "token "), strings.HasPrefix(audit.GetAction(), "readmit node "):
+		return record.AuditKind_AUDIT_KIND_MACHINE
+	}
+	return record.AuditKind_AUDIT_KIND_PERSON
 }

@@ -34,6 +34,7 @@ func Pool(f *fleet.Fleet, name string, now time.Time) *pb.Pool {
 		FailedCount: int32(len(p.Failures)), OfflineCount: int32(d.Offline), BlockedCount: int32(d.Blocked),
 		MaxUnavailable: int32(d.Limit), Paused: p.Pause() != "", Halted: d.Halted, Message: d.Message(),
 		HeldCount: int32(d.Held), Step: int32(d.Step), AwaitingApproval: d.Approvable,
+		AheadOfBackup: d.Hold == rollout.AheadOfBackup,
 	}
 	for _, n := range d.Holders() {
 		pool.Slots = append(pool.Slots, &pb.Slot{

@@ -9,7 +9,7 @@ import (
 
 func TestALimitOnTheInputIsToldOnce(t *testing.T) {
 	full := input.ErrTooLarge.Error()
-	got := once(renderer.Diagnostics{doubt("a: " + full), doubt("other"), doubt("b: " + full)}, input.ErrTooLarge).String()
+	got := once(renderer.Diagnostics{warning("a: " + full), warning("other"), warning("b: " + full)}, input.ErrTooLarge).String()
 	if want := "warning: a: " + full + "\nwarning: other"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

@@ -2,7 +2,6 @@ package command
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/lockstep-fleet/lockstep/internal/placement"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -39,7 +38,7 @@ func byRole(configs []*renderer.Config) map[string][]*renderer.Config {
 	return roles
 }
 
-func doubt(message string) *pb.Diagnostic {
+func warning(message string) *pb.Diagnostic {
 	return &pb.Diagnostic{Severity: pb.Severity_SEVERITY_WARNING, Message: message}
 }
 
@@ -58,13 +57,8 @@ func unselected(objects *renderer.Objects) (renderer.Diagnostics, error) {
 	}
 	var found renderer.Diagnostics
 	for _, c := range objects.Configs {
-		if selected[c.Name()] {
-			continue
-		}
-		for _, d := range c.Unselected() {
-			if len(objects.Pools) > 0 || strings.Contains(d.GetMessage(), "did you mean the role") {
-				found = append(found, d)
-			}
+		if !selected[c.Name()] && (len(objects.Pools) > 0 || c.HasMisspeltRole()) {
+			found = append(found, c.Unselected()...)
 		}
 	}
 	return found, nil

@@ -56,11 +56,11 @@ func (a *app) merge(ctx context.Context, from sources, output format) ([]byte, e
 	}
 	rendered, found := renderer.Render(configs)
 	if rendered != nil && rendered.Held != "" {
-		found = append(found, doubt("a pool with these configs would be held (ReleaseIncomplete): "+rendered.Held))
+		found = append(found, warning("a pool with these configs would be held (ReleaseIncomplete): "+rendered.Held))
 	}
 	if rendered != nil && output == formatIgnition && slices.ContainsFunc(rendered.Origins, outsideIgnition) {
 		found = append(found,
-			doubt("an Ignition config has no place for spec.kernelArguments, osImageURL, extensions, kernelType or fips; -o yaml shows them"))
+			warning("an Ignition config has no place for spec.kernelArguments, osImageURL, extensions, kernelType or fips; -o yaml shows them"))
 	}
 	if err := a.diagnose(append(doubts, found...)); err != nil {
 		return nil, err
@@ -98,13 +98,13 @@ func chosen(objects *renderer.Objects, pool string) (configs []*renderer.Config,
 	}
 	for _, c := range objects.Configs {
 		if c.PoolSelector() != "" && !matchesAny(c, pools) {
-			d := doubt(fmt.Sprintf("%s is left out, as no pool in the input has the labels %s; give its MachineConfigPool too",
+			d := warning(fmt.Sprintf("%s is left out, as no pool in the input has the labels %s; give its MachineConfigPool too",
 				c.Name(), c.PoolSelector()))
 			d.File, doubts = c.File(), append(doubts, d)
 		}
 	}
 	if len(configs) == 0 {
-		doubts = append(doubts, doubt("no config in the input is for pool "+pool+", so the result is empty"))
+		doubts = append(doubts, warning("no config in the input is for pool "+pool+", so the result is empty"))
 	}
 	return configs, pool, doubts, nil
 }

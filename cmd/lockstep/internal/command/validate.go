@@ -67,7 +67,7 @@ func (a *app) check(ctx context.Context, from sources) (*renderer.Objects, error
 		}
 		if rendered != nil && rendered.Held != "" && !said[rendered.Held] {
 			said[rendered.Held] = true
-			all = append(all, doubt(name+" would be held (ReleaseIncomplete): "+rendered.Held))
+			all = append(all, warning(name+" would be held (ReleaseIncomplete): "+rendered.Held))
 		}
 	}
 	return objects, a.diagnose(all)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -61,8 +62,16 @@ func (l *lines) finish(ctx context.Context, c *client.Client) {
 	}
 }
 
-// passing matches the part of a pool's message that events tell already, or that changes with time alone.
-var passing = regexp.MustCompile(`\b(([A-Z][A-Za-z]+ for|out of service for|in) (\d+[smhd])+|(\d+[smhd])+ left)\b`)
+var duration = regexp.MustCompile(`\b(\d+[smhd])+\b`)
+
+// gistOf is a pool's message without what changes with time alone, and without the phases, which events tell already.
+func gistOf(p *pb.Pool) string {
+	gist := duration.ReplaceAllString(p.GetMessage(), "")
+	for each := phase.Fetched; each <= phase.Abandoned; each++ {
+		gist = strings.ReplaceAll(gist, phase.Name(each), "")
+	}
+	return p.GetTarget() + " " + gist
+}
 
 func (l *lines) pool(p *pb.Pool) {
 	if client.Updated(p) || p.GetHalted() {
@@ -70,7 +79,7 @@ func (l *lines) pool(p *pb.Pool) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	gist := p.GetTarget() + " " + passing.ReplaceAllString(p.GetMessage(), "")
+	gist := gistOf(p)
 	if l.said[p.GetName()] != gist {
 		l.said[p.GetName()] = gist
 		l.write(time.Now(), fmt.Sprintf("pool %s: %s; %s", p.GetName(), show.Counts(p), p.GetMessage()))

@@ -15,10 +15,6 @@ const retargeted = (pool) =>
 const pace = (pool) => `at most ${number(pool.maxUnavailable)} at a time`;
 const warning = (...text) => h("p.note", { "data-tone": "wait" }, text);
 
-// While a pool is paused, as after every restore, that is its reason for being held, and only the message tells of this one.
-const aheadOfBackup = (pool) =>
-  Boolean(pool?.conditions.some((c) => c.type === "Held" && c.message.includes("the target is from a restored backup")));
-
 export function pause(name) {
   const pool = poolNamed(name);
   confirm({
@@ -39,7 +35,7 @@ export function resume(name) {
     title: `Resume pool ${name}?`,
     verb: "Resume",
     body: [
-      aheadOfBackup(pool)
+      pool.aheadOfBackup
         ? warning(
             "No node goes yet: some run a newer config than ",
             target(pool),
@@ -119,7 +115,7 @@ export function undo(digits) {
       pool.result === "changed" && settings(pool.settings),
       pool.target !== pool.previousTarget &&
         pool.result !== "deleted" &&
-        aheadOfBackup(poolNamed(pool.name)) &&
+        poolNamed(pool.name)?.aheadOfBackup &&
         warning("Nodes that run a newer config than the restored backup has will go back too."),
       pool.notes.map((note) => warning(message(note))),
     ]),
