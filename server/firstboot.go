@@ -19,7 +19,7 @@ func (s *server) firstBoot(ports ports) (_ *ignition.Endpoint, err error) {
 	if ports.ignition == nil {
 		return nil, nil
 	}
-	e := &ignition.Endpoint{State: s.state, Door: s.door, Store: s.store, Log: s.log, CA: pki.EncodeCertificate(s.ca.Certificate)}
+	e := &ignition.Endpoint{State: s.state, Joins: s.joins, Store: s.store, Log: s.log, CA: pki.EncodeCertificate(s.ca.Certificate)}
 	var advertised string
 	for _, address := range s.cfg.Advertise {
 		if address, err = withPort(address, ports.grpc); err != nil {

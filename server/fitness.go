@@ -61,8 +61,8 @@ func needsStore(method string) bool {
 		method != pb.AdminService_GetMetrics_FullMethodName
 }
 
-// admit turns a call away while etcd is known to be out of reach.
-func (s *server) admit(method string) error {
+// requireStore turns a call away while etcd is known to be out of reach.
+func (s *server) requireStore(method string) error {
 	if err := s.store.Reachable(); err != nil && needsStore(method) {
 		return wire.NoEtcd.Errorf("the server cannot reach etcd: %v; nodes hold still until a majority of its members is back", err)
 	}

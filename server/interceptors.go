@@ -18,12 +18,11 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
-	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
-// interceptors count, log, guard, authorize and admit every call, in that order. No message is ever logged: they hold contents.
-// Nodes' sessions take a shorter way.
+// interceptors count, log, guard and authorize every call, in that order. No message is ever logged: they hold contents.
+// Nodes' sessions are only guarded and authorized.
 func (s *server) interceptors(calls *grpcprom.ServerMetrics, sessions *prometheus.CounterVec) []grpc.ServerOption {
 	log := s.log
 	logger := logging.LoggerFunc(func(ctx context.Context, level logging.Level, msg string, fields ...any) {
@@ -43,11 +42,8 @@ func (s *server) interceptors(calls *grpcprom.ServerMetrics, sessions *prometheu
 			calls.UnaryServerInterceptor(),
 			logging.UnaryServerInterceptor(logger, logOptions...),
 			recovery.UnaryServerInterceptor(recoverer),
-			auth.UnaryServerInterceptor(identity.Authorize),
-			func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-				if err := s.admitUser(ctx, info.FullMethod); err != nil {
-					return nil, s.withCode(ctx, err)
-				}
+			auth.UnaryServerInterceptor(s.authorize),
+			func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 				resp, err := handle(ctx, req)
 				return resp, s.withCode(ctx, err)
 			}),
@@ -61,9 +57,9 @@ func (s *server) interceptors(calls *grpcprom.ServerMetrics, sessions *prometheu
 			calls.StreamServerInterceptor(),
 			logging.StreamServerInterceptor(logger, logOptions...),
 			recoverStream,
-			auth.StreamServerInterceptor(identity.Authorize),
+			auth.StreamServerInterceptor(s.authorize),
 			func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-				return s.withCode(stream.Context(), s.whileAdmitted(stream, info.FullMethod, func(stream grpc.ServerStream) error {
+				return s.withCode(stream.Context(), s.whileAuthorized(stream, func(stream grpc.ServerStream) error {
 					if needsStore(info.FullMethod) && !info.IsClientStream {
 						return s.whileLeased(stream, func(stream grpc.ServerStream) error { return handle(service, stream) })
 					}

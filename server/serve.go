@@ -59,7 +59,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 		grpc.StaticStreamWindowSize(wire.Window), grpc.StaticConnWindowSize(wire.Window),
 		grpc.WaitForHandlers(true),
 	)...)
-	nodes, status := session.New(s.state, s.store, s.door, s.cluster, s.log), health.NewServer()
+	nodes, status := session.New(s.state, s.store, s.joins, s.cluster, s.log), health.NewServer()
 	pb.RegisterAdminServiceServer(api, admin.New(s.state, s.store, s.reviser, s.ca, firstBoot, asked))
 	pb.RegisterNodeServiceServer(api, nodes)
 	healthpb.RegisterHealthServer(api, liveHealth{status, s})

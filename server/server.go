@@ -35,7 +35,7 @@ type server struct {
 	state   *state.State
 	reviser *revise.Reviser
 	ca      *pki.Authority
-	door    *identity.Door
+	joins   *identity.Joins
 	cluster *kube.Cluster // nil if there is none
 	id      string
 	peers   *peers // nil with an embedded etcd
@@ -168,7 +168,7 @@ func (s *server) setUp(ctx context.Context) error {
 	if s.ca, err = pki.LoadAuthority(certificate, key); err != nil {
 		return fmt.Errorf("the stored CA: %w", err)
 	}
-	s.door = identity.NewDoor(s.state, s.ca)
+	s.joins = identity.NewJoins(s.state, s.ca)
 	return s.reviser.Bootstrap(ctx)
 }
 

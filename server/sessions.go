@@ -12,16 +12,12 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
-	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 )
 
-// session authorizes, admits and serves a node's session, in place of the chain of interceptors. A session waits for days
+// session authorizes and serves a node's session, in place of the chain of interceptors. A session waits for days
 // on top of whatever called it, and that chain would double the stack of each.
 func (s *server) session(service any, stream grpc.ServerStream) error {
-	ctx, err := identity.Authorize(stream.Context())
-	if err == nil {
-		err = s.admit(pb.NodeService_Session_FullMethodName)
-	}
+	ctx, err := s.authorize(stream.Context())
 	if err != nil {
 		return err
 	}

@@ -9,35 +9,16 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/lockstep-fleet/lockstep/internal/pki"
-	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 )
 
-// admitUser is admit, and then refuses a user who has been revoked, through whichever server.
-func (s *server) admitUser(ctx context.Context, method string) error {
-	caller := identity.Caller(ctx)
-	if err := s.admit(method); err != nil || caller.Role != pki.Admin && caller.Role != pki.Viewer {
-		return err
-	}
-	// What tells nothing of the fleet is answered also while etcd is away.
-	if !needsStore(method) && s.standing(caller) == nil {
-		return nil
-	}
-	return s.state.Read(ctx, func(f *fleet.Fleet) error { return identity.Standing(f, caller) })
-}
-
-func (s *server) standing(caller pki.Identity) (err error) {
-	s.state.Peek(func(f *fleet.Fleet) { err = identity.Standing(f, caller) })
-	return err
-}
-
-// whileAdmitted serves a user's stream until it ends, or the user is revoked, or the certificate expires.
-func (s *server) whileAdmitted(stream grpc.ServerStream, method string, serve func(grpc.ServerStream) error) error {
+// whileAuthorized serves a user's stream until it ends, or the user is revoked, or the certificate expires.
+func (s *server) whileAuthorized(stream grpc.ServerStream, serve func(grpc.ServerStream) error) error {
 	caller := identity.Caller(stream.Context())
 	changed, stop := s.state.WatchUser(caller.Name)
 	defer stop()
-	if err := s.admitUser(stream.Context(), method); err != nil {
+	// The user may have been revoked since the call was authorized, before the watch began.
+	if err := s.standing(caller); err != nil {
 		return err
 	}
 	ctx, dismiss := context.WithCancelCause(stream.Context())

@@ -2,13 +2,13 @@
 package identity
 
 import (
+	"bytes"
 	"context"
 	"path"
 	"slices"
 	"strings"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
@@ -24,10 +24,9 @@ type callerKey struct{}
 // ErrExpired refuses a certificate that has run out since its connection was made.
 var ErrExpired = status.Error(codes.Unauthenticated, "the client certificate has expired; get a new one and connect again")
 
-// Authorize lets a call through by its certificate, with its caller in the context, or refuses it. Whether the certificate
-// still counts is for [Standing] to say of a user's, and for its session of a node's.
-func Authorize(ctx context.Context) (context.Context, error) {
-	method, _ := grpc.Method(ctx)
+// Identify puts the holder of a call's certificate in the context, if their role may call the method. Whether the
+// certificate still counts is for [Standing] to say.
+func Identify(ctx context.Context, method string) (context.Context, error) {
 	if method == pb.NodeService_Join_FullMethodName {
 		return ctx, nil
 	}
@@ -52,8 +51,23 @@ func Authorize(ctx context.Context) (context.Context, error) {
 	return context.WithValue(ctx, callerKey{}, caller), nil
 }
 
-// Standing says why a user's certificate no longer counts, if it does not.
+// Standing says why a certificate no longer counts, if it does not.
 func Standing(f *fleet.Fleet, caller pki.Identity) error {
+	if caller.Role == pki.Node {
+		return nodeStanding(f, caller)
+	}
+	return userStanding(f, caller)
+}
+
+func nodeStanding(f *fleet.Fleet, caller pki.Identity) error {
+	if n := f.Nodes[caller.Name]; n != nil && bytes.Equal(n.GetKeyDigest(), caller.KeyDigest) {
+		return nil
+	}
+	return status.Errorf(codes.PermissionDenied, "node %s was deleted from this fleet, or replaced; "+
+		"to join again, give `lockstep-node install` a new token from `lockstep token create`", caller.Name)
+}
+
+func userStanding(f *fleet.Fleet, caller pki.Identity) error {
 	var fault string
 	switch user := f.Users[caller.Name]; {
 	case user == nil:
@@ -70,7 +84,7 @@ func Standing(f *fleet.Fleet, caller pki.Identity) error {
 	return status.Errorf(codes.Unauthenticated, "these credentials of user %s %s; an admin makes new ones with `lockstep user create`", caller.Name, fault)
 }
 
-// Caller returns who Authorize let through.
+// Caller returns who Identify let through.
 func Caller(ctx context.Context) pki.Identity {
 	caller, _ := ctx.Value(callerKey{}).(pki.Identity)
 	return caller

@@ -19,7 +19,7 @@ import (
 
 // Readmit gives a record to a node that joined after a restored backup was taken, as its certificate proves. For any other
 // caller it does nothing.
-func (d *Door) Readmit(ctx context.Context, caller pki.Identity) error {
+func (j *Joins) Readmit(ctx context.Context, caller pki.Identity) error {
 	issued := pki.Issued(caller.Certificate)
 	lost := func(f *fleet.Fleet) bool {
 		n := f.Nodes[caller.Name]
@@ -31,14 +31,14 @@ func (d *Door) Readmit(ctx context.Context, caller pki.Identity) error {
 	}
 	for {
 		var due bool
-		if d.state.Peek(func(f *fleet.Fleet) { due = lost(f) }); !due {
+		if j.state.Peek(func(f *fleet.Fleet) { due = lost(f) }); !due {
 			return nil
 		}
-		retired, unless, err := d.state.Retired(ctx, caller.Name, caller.KeyDigest, issued)
+		retired, unless, err := j.state.Retired(ctx, caller.Name, caller.KeyDigest, issued)
 		if err != nil || retired {
 			return err
 		}
-		_, err = d.state.Try(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
+		_, err = j.state.Try(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 			if !lost(f) {
 				return nil
 			}

@@ -33,7 +33,7 @@ const (
 // Endpoint is one server's service for first boot.
 type Endpoint struct {
 	State *state.State
-	Door  *identity.Door
+	Joins *identity.Joins
 	Store *store.Store
 	Log   *slog.Logger
 	// CA is the fleet's, in PEM.
@@ -107,7 +107,7 @@ func (e *Endpoint) authenticate(r *http.Request) (request, error) {
 	if !strings.EqualFold(scheme, "Bearer") {
 		return request{}, refusal{http.StatusUnauthorized, `this needs a join token, in the header "Authorization: Bearer TOKEN"`}
 	}
-	token, err := e.Door.Bearer(r.Context(), r.RemoteAddr, secret)
+	token, err := e.Joins.Bearer(r.Context(), r.RemoteAddr, secret)
 	if code := status.Code(err); code == codes.Unauthenticated {
 		err = refusal{http.StatusUnauthorized, status.Convert(err).Message()}
 	} else if code == codes.ResourceExhausted {

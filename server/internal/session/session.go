@@ -3,7 +3,6 @@
 package session
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -34,7 +33,7 @@ import (
 type Service struct {
 	pb.UnimplementedNodeServiceServer
 	state   *state.State
-	door    *identity.Door
+	joins   *identity.Joins
 	blobs   *blobs
 	cluster *kube.Cluster // nil if there is none
 	log     *slog.Logger
@@ -43,9 +42,9 @@ type Service struct {
 }
 
 // New returns the node service. The cluster may be nil.
-func New(st *state.State, s *store.Store, door *identity.Door, cluster *kube.Cluster, log *slog.Logger) *Service {
+func New(st *state.State, s *store.Store, joins *identity.Joins, cluster *kube.Cluster, log *slog.Logger) *Service {
 	return &Service{
-		state: st, door: door, cluster: cluster, log: log, writers: startWriters(st),
+		state: st, joins: joins, cluster: cluster, log: log, writers: startWriters(st),
 		blobs: &blobs{state: st, chunks: chunkCache{read: s.Chunk}, needed: map[string]map[string]bool{}},
 	}
 }
@@ -58,7 +57,7 @@ func (s *Service) Close() {
 
 // Join implements pb.NodeServiceServer.
 func (s *Service) Join(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse, error) {
-	return s.door.Join(ctx, req, func() (*record.Kubernetes, error) {
+	return s.joins.Join(ctx, req, func() (*record.Kubernetes, error) {
 		if s.cluster == nil {
 			return nil, nil
 		}
@@ -96,7 +95,7 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 		return err
 	}
 	c := &session{Service: s, stream: stream, node: identity.Caller(ctx), record: &record.Session{Id: rand.Text(), Lease: lease.ID()}}
-	if err := c.invite(ctx); err != nil {
+	if err := c.invite(); err != nil {
 		return err
 	}
 	var stop func()
@@ -136,20 +135,14 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 
 // invite notes the node's session, and sends the header that a node awaits before its hello. A hello that a partition
 // holds up until the node has gone to another server can so be told from a new one.
-func (c *session) invite(ctx context.Context) error {
-	note := func(f *fleet.Fleet) error {
-		n, err := c.member(f)
-		if err == nil {
+// The call's authorization has brought the mirror up to date.
+func (c *session) invite() (err error) {
+	c.state.Peek(func(f *fleet.Fleet) {
+		var n *fleet.Node
+		if n, err = c.member(f); err == nil {
 			c.former = n.GetLastSession()
 		}
-		return err
-	}
-	err := c.state.Read(ctx, note)
-	if status.Code(err) == codes.PermissionDenied {
-		if err = c.door.Readmit(ctx, c.node); err == nil {
-			err = c.state.Read(ctx, note)
-		}
-	}
+	})
 	if err != nil {
 		return err
 	}
@@ -322,12 +315,10 @@ func (c *session) update(ctx context.Context, change func(*fleet.Fleet, *state.T
 
 // member returns the node's record if the certificate is for the key in it.
 func (c *session) member(f *fleet.Fleet) (*fleet.Node, error) {
-	n := f.Nodes[c.node.Name]
-	if n == nil || !bytes.Equal(n.GetKeyDigest(), c.node.KeyDigest) {
-		return nil, status.Errorf(codes.PermissionDenied,
-			"node %s was deleted from this fleet, or replaced; to join again, give `lockstep-node install` a new token from `lockstep token create`", c.node.Name)
+	if err := identity.Standing(f, c.node); err != nil {
+		return nil, err
 	}
-	return n, nil
+	return f.Nodes[c.node.Name], nil
 }
 
 // owned is member if this is also the node's newest session.

@@ -52,8 +52,8 @@ func TestTheLimitOnNewNodesCountsEachOnceThoughTheyConflict(t *testing.T) {
 		tx.PutToken(state.Token{Token: &record.Token{Info: info, SecretDigest: token.SecretDigest()}})
 		return nil
 	}))
-	door := NewDoor(st, ca)
-	door.admissions = rate.NewLimiter(0, 10)
+	joins := NewJoins(st, ca)
+	joins.admissions = rate.NewLimiter(0, 10)
 	var mu sync.Mutex
 	got := map[codes.Code]int{}
 	for i := range 12 {
@@ -62,7 +62,7 @@ func TestTheLimitOnNewNodesCountsEachOnceThoughTheyConflict(t *testing.T) {
 		request, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
 		must(err)
 		joining.Go(func() {
-			_, err := door.Join(ctx, &pb.JoinRequest{Token: token.Encode(), Name: fmt.Sprint("n", i), CertificateRequest: request},
+			_, err := joins.Join(ctx, &pb.JoinRequest{Token: token.Encode(), Name: fmt.Sprint("n", i), CertificateRequest: request},
 				func() (*record.Kubernetes, error) { return nil, nil })
 			mu.Lock()
 			defer mu.Unlock()

@@ -24,9 +24,9 @@ const (
 	tokensAge = time.Second
 )
 
-// Door is where machines with no certificate come in. It limits how fast, but never turns a good token away on account of
+// Joins admits machines that have no certificate yet. It limits how fast, but never turns a good token away on account of
 // bad ones, since a whole fleet may share one address with a machine that is misconfigured.
-type Door struct {
+type Joins struct {
 	state      *state.State
 	ca         *pki.Authority
 	admissions *rate.Limiter
@@ -39,20 +39,20 @@ type Door struct {
 	read   time.Time
 }
 
-// NewDoor returns a server's door.
-func NewDoor(st *state.State, ca *pki.Authority) *Door {
-	d := &Door{state: st, ca: ca, admissions: rate.NewLimiter(admissionRate, admissionBurst), seed: maphash.MakeSeed()}
-	for i := range d.refusals {
-		d.refusals[i] = rate.NewLimiter(refusalRate, refusalBurst)
+// NewJoins returns a server's Joins.
+func NewJoins(st *state.State, ca *pki.Authority) *Joins {
+	j := &Joins{state: st, ca: ca, admissions: rate.NewLimiter(admissionRate, admissionBurst), seed: maphash.MakeSeed()}
+	for i := range j.refusals {
+		j.refusals[i] = rate.NewLimiter(refusalRate, refusalBurst)
 	}
-	return d
+	return j
 }
 
 // limited makes a check that reads etcd, unless its address has been refused too often and its token is no good either.
-func (d *Door) limited(ctx context.Context, from, token string, check func() error) error {
-	refusals := d.refusals[maphash.Comparable(d.seed, source(from))%uint64(len(d.refusals))]
+func (j *Joins) limited(ctx context.Context, from, token string, check func() error) error {
+	refusals := j.refusals[maphash.Comparable(j.seed, source(from))%uint64(len(j.refusals))]
 	if refusals.Tokens() < 1 {
-		good, err := d.looksGood(ctx, token)
+		good, err := j.looksGood(ctx, token)
 		if err != nil {
 			return err
 		}
@@ -78,19 +78,19 @@ func source(from string) netip.Addr {
 }
 
 // looksGood checks a token against a recent copy of them all.
-func (d *Door) looksGood(ctx context.Context, token string) (bool, error) {
+func (j *Joins) looksGood(ctx context.Context, token string) (bool, error) {
 	given, malformed := pki.ParseToken(token)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if malformed == nil && time.Since(d.read) > tokensAge {
-		tokens, err := d.state.Tokens(ctx)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if malformed == nil && time.Since(j.read) > tokensAge {
+		tokens, err := j.state.Tokens(ctx)
 		if err != nil {
 			return false, err
 		}
-		d.tokens, d.read = make(map[string]state.Token, len(tokens)), time.Now()
+		j.tokens, j.read = make(map[string]state.Token, len(tokens)), time.Now()
 		for _, t := range tokens {
-			d.tokens[t.GetInfo().GetId()] = state.Token{Token: t}
+			j.tokens[t.GetInfo().GetId()] = state.Token{Token: t}
 		}
 	}
-	return malformed == nil && checkToken(given, d.tokens[given.ID], time.Now()) == nil, nil
+	return malformed == nil && checkToken(given, j.tokens[given.ID], time.Now()) == nil, nil
 }

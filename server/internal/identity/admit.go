@@ -33,7 +33,7 @@ func IsNodeName(name string) bool { return nodeName.MatchString(name) }
 // Join admits a node and certifies its key. A node whose key is on record needs no token: that makes joining safe to
 // repeat, and renews a certificate. Replaying the request gains nothing, since the certificate is for that key.
 // Lookup gives a new node its Kubernetes labels from the start, so that it is never in the wrong pool for want of them.
-func (d *Door) Join(ctx context.Context, req *pb.JoinRequest, lookup func() (*record.Kubernetes, error)) (*pb.JoinResponse, error) {
+func (j *Joins) Join(ctx context.Context, req *pb.JoinRequest, lookup func() (*record.Kubernetes, error)) (*pb.JoinResponse, error) {
 	if !IsNodeName(req.GetName()) {
 		return nil, status.Error(codes.InvalidArgument,
 			"a node's name is at most 253 letters, digits, dots, dashes and underscores, and starts and ends with a letter or digit; set one with --name")
@@ -51,40 +51,40 @@ func (d *Door) Join(ctx context.Context, req *pb.JoinRequest, lookup func() (*re
 		from = p.Addr.String()
 	}
 	var member bool
-	d.state.Peek(func(f *fleet.Fleet) { member = bytes.Equal(f.Nodes[req.GetName()].Key(), key) })
+	j.state.Peek(func(f *fleet.Fleet) { member = bytes.Equal(f.Nodes[req.GetName()].Key(), key) })
 	// However often a join conflicts with others and is tried again, it counts once.
-	room := sync.OnceValue(d.admissions.Allow)
+	room := sync.OnceValue(j.admissions.Allow)
 	join := func() (err error) {
 		for err = store.ErrConflict; errors.Is(err, store.ErrConflict); {
-			err = d.admit(ctx, req, key, room, lookup)
+			err = j.admit(ctx, req, key, room, lookup)
 		}
 		return err
 	}
 	if member {
 		err = join()
 	} else {
-		err = d.limited(ctx, from, req.GetToken(), join)
+		err = j.limited(ctx, from, req.GetToken(), join)
 	}
 	if err != nil {
 		return nil, err
 	}
 	var labels map[string]string
-	d.state.Peek(func(f *fleet.Fleet) {
+	j.state.Peek(func(f *fleet.Fleet) {
 		if n := f.Nodes[req.GetName()]; n != nil {
 			labels = n.GetLabels()
 		}
 	})
-	cert, err := d.ca.IssueNode(req.GetName(), labels, request.PublicKey, time.Now())
+	cert, err := j.ca.IssueNode(req.GetName(), labels, request.PublicKey, time.Now())
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "cannot certify this key: %v", err)
 	}
 	return &pb.JoinResponse{
-		Certificate: string(pki.EncodeCertificate(cert)), CaCertificate: string(pki.EncodeCertificate(d.ca.Certificate)),
+		Certificate: string(pki.EncodeCertificate(cert)), CaCertificate: string(pki.EncodeCertificate(j.ca.Certificate)),
 	}, nil
 }
 
-func (d *Door) admit(ctx context.Context, req *pb.JoinRequest, key []byte, room func() bool, lookup func() (*record.Kubernetes, error)) error {
-	st := d.state
+func (j *Joins) admit(ctx context.Context, req *pb.JoinRequest, key []byte, room func() bool, lookup func() (*record.Kubernetes, error)) error {
+	st := j.state
 	var kubernetes *record.Kubernetes
 	var stored state.Token
 	given, malformed := pki.ParseToken(req.GetToken())
@@ -147,13 +147,13 @@ func (d *Door) admit(ctx context.Context, req *pb.JoinRequest, key []byte, room 
 }
 
 // Bearer returns the description of a token that a machine could join with now. It uses nothing up.
-func (d *Door) Bearer(ctx context.Context, from, text string) (info *pb.Token, err error) {
-	err = d.limited(ctx, from, text, func() error {
+func (j *Joins) Bearer(ctx context.Context, from, text string) (info *pb.Token, err error) {
+	err = j.limited(ctx, from, text, func() error {
 		given, err := pki.ParseToken(text)
 		if err != nil {
 			return status.Error(codes.Unauthenticated, err.Error())
 		}
-		stored, err := d.state.Token(ctx, given.ID)
+		stored, err := j.state.Token(ctx, given.ID)
 		if err == nil {
 			err = checkToken(given, stored, time.Now())
 		}

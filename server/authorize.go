@@ -1,0 +1,60 @@
+package server
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/lockstep-fleet/lockstep/internal/pki"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
+	"github.com/lockstep-fleet/lockstep/server/internal/identity"
+)
+
+// authorize is what every call passes, a node's session too. It finds out who is calling, whether they may call the
+// method, and whether their credentials still count. The context that it returns has the caller.
+func (s *server) authorize(ctx context.Context) (context.Context, error) {
+	method, _ := grpc.Method(ctx)
+	ctx, err := identity.Identify(ctx, method)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.requireStore(method); err != nil {
+		return nil, err
+	}
+	if err := s.checkCredentials(ctx, identity.Caller(ctx), method); err != nil {
+		return nil, s.withCode(ctx, err)
+	}
+	return ctx, nil
+}
+
+// checkCredentials refuses a user who has been revoked, or a node that has been deleted or replaced, through whichever
+// server that was done.
+func (s *server) checkCredentials(ctx context.Context, caller pki.Identity, method string) error {
+	if method == pb.NodeService_Join_FullMethodName {
+		return nil // A machine that joins has a token in place of a certificate.
+	}
+	// What tells nothing of the fleet is answered also while etcd is away. A node asks for a server's health before it
+	// opens its session, and must get as far as that to be readmitted, or to learn that it was deleted.
+	if !needsStore(method) && (caller.Role == pki.Node || s.standing(caller) == nil) {
+		return nil
+	}
+	check := func(f *fleet.Fleet) error { return identity.Standing(f, caller) }
+	err := s.state.Read(ctx, check)
+	if caller.Role != pki.Node || status.Code(err) != codes.PermissionDenied {
+		return err
+	}
+	// The node may have joined after a restored backup was taken.
+	if err := s.joins.Readmit(ctx, caller); err != nil {
+		return err
+	}
+	return s.state.Read(ctx, check)
+}
+
+// standing is identity.Standing on the mirror as it is.
+func (s *server) standing(caller pki.Identity) (err error) {
+	s.state.Peek(func(f *fleet.Fleet) { err = identity.Standing(f, caller) })
+	return err
+}
