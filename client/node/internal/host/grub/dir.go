@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -120,7 +121,9 @@ func (d Dir) tryEntry(body string) error {
 		d.setState(armed))
 }
 
-// unordered is a mark in ostree's directory of entries. It goes when ostree writes them anew, in another directory.
+// unordered is a mark in ostree's directory of entries. It goes when ostree writes them anew, in another directory. ostree
+// does so only if their number, or the kernel, the arguments or the commit's version of one of them changes. Whoever
+// leaves a mark there must see to that.
 const unordered = "../loader/lockstep-unordered"
 
 // TryNextFirst is TryFirst for the entries that ostree is about to write. If it never does, the second is some older
@@ -142,14 +145,14 @@ func (d Dir) TryFirst() error {
 		`  if [ ! -f "${prefix}/` + unordered + `" ]; then set default=1; fi` + "\nfi\n")
 }
 
-// SecondUntilReordered has GRUB boot the second entry until ostree writes the entries anew, in another directory. So the
-// two changes take effect as one, and no power cut between them leads to the entry that failed.
-func (d Dir) SecondUntilReordered() error {
+// BootUntilRewritten has GRUB boot an entry until ostree writes the entries anew, and the first from then on. So the two
+// changes take effect as one, and no power cut between them leads to the entry that failed.
+func (d Dir) BootUntilRewritten(entry int) error {
 	const mark = "../loader/lockstep-fallback"
-	if err := writeText(d.path(mark), "The first entry did not boot.\n"); err != nil {
+	if err := writeText(d.path(mark), "Lockstep has chosen among these entries.\n"); err != nil {
 		return err
 	}
-	return d.setScript(`if [ -f "${prefix}/` + mark + `" ]; then set default=1; fi` + "\n")
+	return d.setScript(`if [ -f "${prefix}/` + mark + `" ]; then set default=` + strconv.Itoa(entry) + "; fi\n")
 }
 
 // Clear ends a trial.

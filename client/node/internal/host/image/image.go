@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/grub"
@@ -160,7 +161,8 @@ func sameSystem(a, b host.System) bool {
 func (l *Loader) stage(ctx context.Context, s host.System, trial bool) error {
 	var arguments []string
 	// To set arguments along with an image, bootc must be bypassed, which is not done for the trial's own alone.
-	if s.Arguments != nil || trial && l.Name != "bootc" {
+	// A rollback leaves the trial's own out. Its entry then differs from the failed one, so ostree writes the entries anew.
+	if s.Arguments != nil || l.fallback() != "" && l.Name != "bootc" {
 		entries, booted, err := bootEntries(l.root)
 		if err != nil {
 			return err
@@ -214,11 +216,33 @@ func (l *Loader) Try(ctx context.Context, s host.System) error {
 		return err
 	}
 	if dir := l.fallback(); dir != "" {
+		if err := l.dropOthers(ctx, dir, 1); err != nil {
+			return err
+		}
 		if err := dir.TryNextFirst(); err != nil {
 			return err
 		}
 	}
 	return l.manager.unlock(ctx)
+}
+
+// dropOthers removes the deployments that the next update would remove. That update then changes the number of entries, so
+// ostree writes them anew however alike the images are, and GRUB can tell that it has. Meanwhile GRUB keeps to the booted
+// deployment. Staged counts the staged deployments, which ostree numbers first.
+func (l *Loader) dropOthers(ctx context.Context, dir grub.Dir, staged int) error {
+	for {
+		entries, booted, err := bootEntries(l.root)
+		other := slices.IndexFunc(entries, func(e bootEntry) bool { return !e.outlastsUpdate(entries[booted]) })
+		if other >= 0 || booted > 0 {
+			err = dir.BootUntilRewritten(booted)
+		}
+		if err != nil || other < 0 {
+			return err
+		}
+		if _, err := tool.Run(ctx, "ostree", "admin", "undeploy", strconv.Itoa(staged+other)); err != nil {
+			return err
+		}
+	}
 }
 
 // FellBack says whether the new deployment became the first, and another booted all the same.
@@ -272,8 +296,8 @@ func (l *Loader) revert(ctx context.Context, s host.System) error {
 	}
 	dir := l.fallback()
 	if n.To == nil || booted.id != n.To.ID && (booted.id == n.From.ID || isSystem(l.root, booted, s)) { // The old system runs.
-		if all[0].id != booted.id && len(all) > 1 && all[1].id == booted.id && dir != "" {
-			err = dir.SecondUntilReordered()
+		if all[0].id != booted.id && dir != "" {
+			err = l.dropOthers(ctx, dir, 0)
 		}
 		if err == nil && all[0].id != booted.id {
 			err = l.manager.prefer(ctx, booted.id)
@@ -292,7 +316,7 @@ func (l *Loader) revert(ctx context.Context, s host.System) error {
 		}
 		// The new OS may be unable to finish the deployment at shutdown, and the old one is still there.
 		if err == nil && dir != "" && len(all) > 1 && all[0].booted && all[1].id == n.From.ID {
-			return dir.SecondUntilReordered()
+			return dir.BootUntilRewritten(1)
 		}
 	}
 	if err == nil && dir != "" {

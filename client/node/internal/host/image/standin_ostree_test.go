@@ -4,6 +4,7 @@ package image
 // ostree-sysroot-deploy.c with soft reboots (2025), and the help text of 2022.7.
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -23,6 +24,7 @@ var ostreeStandIn = map[string]standInCommand{
 		fmt.Printf("libostree:\n Version: '%s'\n Features:\n  - systemd\n", w.OSTree)
 		return nil
 	}},
+	"admin status": {run: (*world).ostreeStatus},
 	"admin deploy": {"--stage --origin-file= --karg-none --karg-append=", 1, (*world).ostreeDeploy},
 	"admin undeploy": {operands: 1, run: func(w *world, c call) error {
 		index, err := w.index(c)
@@ -65,15 +67,29 @@ func (w *world) index(c call) (int, error) {
 	return index, nil
 }
 
+func (w *world) ostreeStatus(call) error {
+	for _, d := range w.Deployments {
+		mark, note := " ", ""
+		if d.Booted {
+			mark = "*"
+		} else if d.Staged {
+			note = " (staged)"
+		}
+		fmt.Printf("%s %s %s%s\n    origin refspec: %s\n", mark, d.stateroot(), d.id(), note, d.Refspec)
+	}
+	return nil
+}
+
 func (w *world) ostreeDeploy(c call) error {
-	commit := c.operands[0]
+	refspec := c.operands[0]
+	commit := refspec[strings.Index(refspec, ":")+1:]
 	if !c.has("--stage") {
 		return w.misuse("ostree admin deploy, to boot at once")
 	}
 	if !slices.Contains(w.Cached, commit) {
 		return errors.New("no such commit")
 	}
-	d := worldDeployment{Commit: commit, Base: commit, Refspec: commit}
+	d := worldDeployment{Commit: commit, Base: commit, Refspec: refspec}
 	if c.has("--origin-file") {
 		origin, err := os.ReadFile(c.value("--origin-file"))
 		if err != nil {
@@ -95,8 +111,10 @@ func (w *world) ostreeDeploy(c call) error {
 	return w.stage(d)
 }
 
+func (d worldDeployment) stateroot() string { return cmp.Or(d.Stateroot, "default") }
+
 func worldDirectory(d worldDeployment) string {
-	return "sysroot/ostree/deploy/default/deploy/" + d.id()
+	return "sysroot/ostree/deploy/" + d.stateroot() + "/deploy/" + d.id()
 }
 
 // checkOut gives a deployment the next free serial, and its files.
@@ -110,6 +128,9 @@ func (w *world) checkOut(d *worldDeployment) error {
 	origin := "refspec=" + d.Refspec
 	if d.Reference != "" {
 		origin = "container-image-reference=" + d.Reference
+	}
+	if d.Pinned {
+		origin += "\n\n[libostree-transient]\npinned=true"
 	}
 	directory := worldDirectory(*d)
 	err := errors.Join(w.write(directory+".origin", "[origin]\n"+origin+"\n"), os.MkdirAll(w.path(directory+"/etc"), 0o755))
@@ -143,14 +164,15 @@ func (w *world) drop(index int) error {
 
 func (w *world) locked() bool { return w.Deployments[0].Locked || w.exists(worldLockFile) }
 
-// finalize writes the staged deployment's boot entry, unless it is locked. The booted one alone stays beside it.
+// finalize writes the staged deployment's boot entry, unless it is locked. Beside it stay the booted deployment, the
+// pinned ones and those of other stateroots.
 func (w *world) finalize() (err error) {
 	if !w.Deployments[0].Staged || w.locked() {
 		return nil
 	}
 	w.Deployments[0].Staged = false
 	for i := len(w.Deployments) - 1; i > 0; i-- {
-		if !w.Deployments[i].Booted {
+		if d := w.Deployments[i]; !d.Booted && !d.Pinned && d.Stateroot == "" {
 			err = errors.Join(err, w.drop(i))
 		}
 	}
@@ -179,17 +201,29 @@ func (w *world) words(arguments []string) []string {
 
 // writeBoot makes the root look as ostree leaves it: /etc is the booted deployment's, and each deployment that is not
 // staged has a boot entry, the first with the highest number.
-func (w *world) writeBoot() error {
+//
+// The images share one kernel and have no version. So, as in deployment_bootconfigs_equal, /boot/loader is made anew only
+// if the number of entries or one's command line changes. Otherwise only the links to the deployments change.
+func (w *world) writeBoot() (err error) {
 	const links = "sysroot/ostree/boot.1"
-	err := errors.Join(
+	var entries []string
+	for _, d := range w.Deployments {
+		if !d.Staged {
+			entries = append(entries, strings.Join(d.Arguments, " "))
+		}
+	}
+	if !slices.Equal(entries, w.Entries) {
+		w.Entries, err = entries, os.RemoveAll(w.path("boot/loader"))
+	}
+	err = errors.Join(err,
 		os.RemoveAll(w.path("etc")), os.Symlink(worldDirectory(w.Deployments[w.booted()])+"/etc", w.path("etc")),
-		os.RemoveAll(w.path("boot/loader/entries")), os.RemoveAll(w.path(links)), os.MkdirAll(w.path(links), 0o755),
+		os.RemoveAll(w.path(links)), os.MkdirAll(w.path(links), 0o755),
 		w.write("run/ostree-booted", ""))
 	for i, d := range w.Deployments {
 		if number := len(w.Deployments) - i; !d.Staged {
 			entry := fmt.Sprintf("version %d\nlinux /vmlinuz\noptions %s ostree=/ostree/boot.1/%[1]d\n", number, strings.Join(d.Arguments, " "))
 			err = errors.Join(err, w.write(fmt.Sprintf("boot/loader/entries/ostree-%d.conf", number), entry),
-				os.Symlink("../deploy/default/deploy/"+d.id(), w.path(links+"/"+strconv.Itoa(number))))
+				os.Symlink("../../../"+worldDirectory(d), w.path(links+"/"+strconv.Itoa(number))))
 		}
 	}
 	return err

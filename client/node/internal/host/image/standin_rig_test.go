@@ -3,6 +3,7 @@ package image
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -39,11 +40,13 @@ type standInHost struct {
 
 func newStandInHost(t *testing.T, program, ostreeVersion string) standInHost {
 	h := standInHost{t: t, root: t.TempDir()}
-	h.manager = managerKinds[program](h.root)
+	if h.manager = (plain{h.root}); program != "ostree" {
+		h.manager = managerKinds[program](h.root)
+	}
 	self, err := os.Executable()
 	h.must(err)
 	bin := t.TempDir()
-	for _, name := range []string{program, "ostree", "podman"} {
+	for _, name := range slices.Compact([]string{program, "ostree", "podman"}) {
 		h.must(os.Symlink(self, filepath.Join(bin, name)))
 	}
 	t.Setenv("PATH", bin)
@@ -65,7 +68,9 @@ func newStandInHost(t *testing.T, program, ostreeVersion string) standInHost {
 	d := worldDeployment{Reference: "ostree-unverified-image:docker://" + osTag, Arguments: installedArguments, Booted: true}
 	d.Commit, err = w.pullImage(d.Reference)
 	h.must(err)
-	d.Base = d.Commit
+	if d.Base = d.Commit; program == "ostree" {
+		d.Reference, d.Refspec = "", "fleet:"+d.Commit
+	}
 	h.must(w.checkOut(&d))
 	w.Deployments, w.Downloads = []worldDeployment{d}, nil
 	h.must(w.save())

@@ -14,7 +14,10 @@ import (
 	"strings"
 )
 
-const standInRootVariable = "LOCKSTEP_STAND_IN_ROOT"
+const (
+	standInRootVariable = "LOCKSTEP_STAND_IN_ROOT"
+	powerCut            = "the power went"
+)
 
 var standIns = map[string]map[string]standInCommand{
 	"bootc": bootcStandIn, "rpm-ostree": rpmOSTreeStandIn, "ostree": ostreeStandIn, "podman": podmanStandIn,
@@ -28,6 +31,11 @@ func init() {
 	w, err := loadWorld(root)
 	if err == nil {
 		err = w.run(program, os.Args[1:])
+		if w.CutAfter > 0 {
+			if w.CutAfter--; w.CutAfter == 0 {
+				err = errors.New(powerCut)
+			}
+		}
 		err = errors.Join(err, w.save())
 	}
 	if err != nil {
@@ -71,8 +79,13 @@ type world struct {
 	Busy     int
 	Leftover *worldDeployment
 
+	// CutAfter is how many more commands run before the power goes. Zero means that it stays on.
+	CutAfter int
+
 	Deployments []worldDeployment
-	Commits     map[string]worldImage
+	// Entries are the command lines in /boot/loader, in order.
+	Entries []string
+	Commits map[string]worldImage
 	// Cached are the images and packages that need no download.
 	Cached       []string
 	PodmanImages []string
@@ -100,6 +113,9 @@ type worldDeployment struct {
 	Packages, Removals     []string
 	Arguments              []string
 	Booted, Staged, Locked bool
+	Pinned                 bool
+	// Stateroot is empty for the default one.
+	Stateroot string
 	// PackagesFrom is the extensions image that was a repository when the packages were last resolved.
 	PackagesFrom string
 }
@@ -120,8 +136,9 @@ func loadWorld(root string) (*world, error) {
 }
 
 func (w *world) save() error {
+	unwritten := w.writeBoot()
 	data, err := json.Marshal(w)
-	return errors.Join(err, w.write("world.json", string(data)), w.writeBoot())
+	return errors.Join(unwritten, err, w.write("world.json", string(data)))
 }
 
 func (w *world) path(name string) string { return filepath.Join(w.root, name) }

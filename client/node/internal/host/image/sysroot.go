@@ -68,8 +68,15 @@ func commitOf(dir string) string {
 
 // bootEntry is what the boot loader has of a deployment. A staged one has none yet.
 type bootEntry struct {
-	id        string
+	id, dir   string
 	arguments []string
+}
+
+// outlastsUpdate says whether ostree keeps a deployment when it finishes a staged one.
+func (e bootEntry) outlastsUpdate(booted bootEntry) bool {
+	origin, err := os.ReadFile(e.dir + ".origin")
+	otherStateroot := filepath.Dir(e.dir) != filepath.Dir(booted.dir)
+	return err != nil || e.dir == booted.dir || otherStateroot || strings.Contains(string(origin), "\npinned=true")
 }
 
 // bootEntries returns them in the boot loader's order, and the place of the booted one.
@@ -83,8 +90,8 @@ func bootEntries(root string) (all []bootEntry, booted int, err error) {
 		line := host.SplitArguments(file.Field("options"))
 		for _, argument := range line {
 			if link, ok := strings.CutPrefix(argument, "ostree="); ok {
-				target, _ := os.Readlink(filepath.Join(root, "sysroot", link)) // One that leads nowhere still has its place.
-				all = append(all, bootEntry{filepath.Base(target), host.Lasting(line)})
+				target, _ := filepath.EvalSymlinks(filepath.Join(root, "sysroot", link)) // One that leads nowhere still has its place.
+				all = append(all, bootEntry{filepath.Base(target), target, host.Lasting(line)})
 			}
 		}
 	}
