@@ -29,7 +29,10 @@ func TestGRUB(t *testing.T) {
 	t.Log("/proc/cmdline:", v.sh("cat /proc/cmdline"))
 
 	t.Log("one that panics the kernel falls back")
-	v.panics()
+	v.survivesBadArgument()
+	v.reboot()
+	rig.Equal(t, "panics after another boot", v.countPanics(), 1)
+	drop(f, "panic")
 	v.expect(arguments, lasting)
 
 	t.Log("a power cut in the middle of the switch ends wholly on one config")

@@ -5,7 +5,6 @@ package realhost
 import (
 	"net/http"
 	"net/http/httptest"
-	"strings"
 	"testing"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
@@ -24,9 +23,9 @@ func TestOSTree(t *testing.T) {
 	v.install(outside + ":7443")
 	const release = "cat /usr/lib/os-version; cat /etc/release; echo; cat /var/release"
 	v.witness(release)
-	version := func(n string, more ...string) string {
+	version := func(n string) string {
 		commit := run(t, "ostree", "rev-parse", "--repo="+repo, "v"+n)
-		return rig.Config("release", append(more, "osImageURL: fleet@sha256:"+commit, rig.Files("/etc/release", n, "/var/release", n))...)
+		return rig.Config("release", "kernelArguments: [a=1, b, a=2, b]", "osImageURL: fleet@sha256:"+commit, rig.Files("/etc/release", n, "/var/release", n))
 	}
 
 	t.Log("what the image has read-only blocks the node")
@@ -35,7 +34,7 @@ func TestOSTree(t *testing.T) {
 
 	t.Log("a reboot ignores a deployment that is only staged")
 	v.put("/etc/lockstep/hooks/pre-reboot.d/gate", "#!/bin/sh\nuntil [ -e /var/open ]; do sleep 2; done\n")
-	f.Apply(version("2", "kernelArguments: [a=1, b, a=2, b]"))
+	f.Apply(version("2"))
 	v.Await(phase.Staged)
 	rig.Contains(t, v.sh("ostree admin status"), "(staged)")
 	v.reboot()
@@ -47,7 +46,7 @@ func TestOSTree(t *testing.T) {
 	rig.Equal(t, "events", v.Phases(f.Pool("worker").GetTarget()), rig.WholeUpdate)
 	v.expect(release, "2\n2\n2")
 	v.expect(countCycles, "0")
-	rig.Equal(t, "boots", strings.Count(v.console(), "Booting `"), 3)
+	rig.Equal(t, "boots", v.countBoots(), 3)
 	rig.Contains(t, v.sh("cat /proc/cmdline"), "a=1 b a=2 b")
 	t.Log("ostree admin status:\n" + v.sh("ostree admin status"))
 
@@ -56,14 +55,24 @@ func TestOSTree(t *testing.T) {
 	v.AwaitMessage("/ is immutable")
 	drop(f, "data")
 
+	// Left to itself, ostree writes no boot entries for the third image, since they would read as those of the first two.
+	t.Log("the third image in a row with the same kernel and arguments panics, and falls back to the second")
+	f.Roll(version("3"))
+	v.fallsBack(version("4"))
+	v.expect(release, "3\n3\n3")
+	f.Roll(version("3"))
+
 	t.Log("image and files go back together after a failed health check")
-	v.put("/etc/lockstep/hooks/health.d/version", "#!/bin/sh\n! grep 3 /usr/lib/os-version\n")
-	rig.Contains(t, v.rollsBack(1, version("3", "kernelArguments: [a=1, b, a=2, b]")), "health.d/version")
-	v.expect(release, "2\n2\n2")
-	rig.Equal(t, "what the workload saw", v.witnessed(), []string{"1 1 1", "2 2 2", "3 3 3", "2 2 2"})
-	f.Roll(version("2", "kernelArguments: [a=1, b, a=2, b]"))
+	v.put("/etc/lockstep/hooks/health.d/version", "#!/bin/sh\n! grep 5 /usr/lib/os-version\n")
+	boots := v.countBoots()
+	rig.Contains(t, v.rollsBack(1, version("5")), "health.d/version")
+	v.expect(release, "3\n3\n3")
+	rig.Equal(t, "boots, there and back", v.countBoots()-boots, 2)
+	rig.Equal(t, "what the workload saw", v.witnessed(), []string{"1 1 1", "2 2 2", "3 3 3", "5 5 5", "3 3 3"})
+	f.Roll(version("3"))
 
 	t.Log("an argument that panics the kernel falls back")
-	v.panics()
-	v.expect(release, "2\n2\n2")
+	v.survivesBadArgument()
+	v.expect(release, "3\n3\n3")
+	v.expect("ostree admin status | grep -c -e pending -e staged", "0")
 }

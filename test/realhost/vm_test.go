@@ -41,7 +41,7 @@ func startVM(t *testing.T, name string, forwards map[int]string) *vm {
 	v := &vm{dir: dir, args: []string{
 		"-accel", "tcg", "-m", "768", "-nodefaults", "-display", "none", "-device", "virtio-rng-pci",
 		"-chardev", "file,id=s,append=on,path=" + filepath.Join(dir, "console"), "-serial", "chardev:s",
-		"-drive", "if=virtio,format=qcow2,file=" + filepath.Join(dir, "disk"), "-device", "virtio-net-pci,netdev=n,romfile=", "-netdev", nic,
+		"-drive", "if=virtio,format=qcow2,cache=unsafe,file=" + filepath.Join(dir, "disk"), "-device", "virtio-net-pci,netdev=n,romfile=", "-netdev", nic,
 	}}
 	v.machine = &machine{Node: f.Node(name), t: t, shell: func(script string) *exec.Cmd {
 		return exec.Command("ssh", append(sshOptions(image(t, "vm-root/key")), "-p", port, "root@"+host, script)...)
@@ -77,14 +77,29 @@ func (v *vm) witness(script string) {
 
 func (v *vm) witnessed() []string { return strings.Split(v.sh("uniq /var/witnessed"), "\n") }
 
-// panics checks that an argument which stops the kernel gets one boot, and is then reported as rolled back.
-func (v *vm) panics() {
+func (v *vm) countBoots() int { return strings.Count(v.console(), "Booting `") }
+
+func (v *vm) countPanics() int { return strings.Count(v.console(), "Kernel panic - not syncing") }
+
+// fallsBack checks that a config which panics the kernel gets one boot and is then rolled back, and returns why it failed.
+func (v *vm) fallsBack(document string) string {
 	v.t.Helper()
-	why := v.rollsBack(1, rig.Config("panic", "kernelArguments: [rdinit=/bin/false]", rig.Files("/etc/with-panic", "")))
-	rig.Contains(v.t, why, "the boot loader fell back", "rdinit")
-	rig.Equal(v.t, "panics", strings.Count(v.console(), "Kernel panic - not syncing"), 1)
-	v.reboot()
+	before := v.countPanics()
+	v.Fleet.Apply(document)
+	target := v.Fleet.Pool("worker").GetTarget()
+	rig.Eventually(v.t, "the update ends, or the kernel panics twice", func() bool {
+		phases := v.Phases(target)
+		return strings.Contains(phases, "RolledBack") || strings.Contains(phases, "Done") || v.countPanics() > before+1
+	})
+	rig.Equal(v.t, "panics", v.countPanics()-before, 1)
+	why := v.rollsBack(1, document)
+	rig.Contains(v.t, why, "the boot loader fell back")
+	return why
+}
+
+// survivesBadArgument checks that an argument which panics the kernel falls back, and that its config leaves nothing behind.
+func (v *vm) survivesBadArgument() {
+	v.t.Helper()
+	rig.Contains(v.t, v.fallsBack(rig.Config("panic", "kernelArguments: [rdinit=/bin/false]", rig.Files("/etc/with-panic", ""))), "rdinit")
 	v.expect("grep -o rdinit /proc/cmdline; ls /etc/with-panic /boot/grub/custom.cfg", "")
-	rig.Equal(v.t, "panics after another boot", strings.Count(v.console(), "Kernel panic - not syncing"), 1)
-	drop(v.Fleet, "panic")
 }
