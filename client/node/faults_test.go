@@ -61,8 +61,8 @@ func TestAServiceThatNeverReloadsDoesNotHoldTheRollbackForEver(t *testing.T) {
   machineConfigSelector: {matchLabels: {machineconfiguration.openshift.io/role: worker}}, nodeSelector: {matchLabels: {node-role.kubernetes.io/worker: ""}}`),
 		document("MachineConfig", "a", "worker", `config: {ignition: {version: 3.4.0}, storage: {files: [{path: /etc/containers/policy.json, contents: {source: "data:,x"}}]}}`))
 	events := f.runUntil(t, root, phase.RolledBack, func(h *host.Host) { h.Systemd = noCRIO{h.Systemd} })
-	if got := events[len(events)-1].GetMessage(); !strings.HasPrefix(got, "the old files are back, but there is no crio.service") {
-		t.Errorf("RolledBack says %q", got)
+	if got := events[len(events)-2].GetMessage(); got != "there is no crio.service" {
+		t.Errorf("Failed says %q", got)
 	}
 	if _, err := os.Stat(root + "/etc/containers"); err == nil {
 		t.Error("the file is still there")

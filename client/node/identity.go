@@ -43,8 +43,10 @@ type identity struct {
 	// TokenID is that of the last token that the daemon was started with while it was a member.
 	TokenID string `json:"tokenId,omitempty"`
 
-	path    string
-	token   string
+	path  string
+	token string
+	// process tells this run of the daemon from every other, and so from that of a machine with a copy of the identity.
+	process string
 	machine host.Host
 	sandbox bool
 	log     *slog.Logger
@@ -135,6 +137,7 @@ func (id *identity) certify(ctx context.Context, token string) error {
 // open opens a session, with a fresh certificate if the old one is past half of its life.
 func (id *identity) open(ctx context.Context, hello *pb.Hello) (_ *client.Session, err error) {
 	hello.Version, hello.Capabilities = version.String(), &pb.Capabilities{Sandbox: id.sandbox, BootLoader: id.machine.LoaderName, OsBackend: id.machine.OSName}
+	hello.ProtocolLevel, hello.Process = version.ProtocolLevel, id.process
 	if hello.BootId, err = id.machine.Boot.ID(ctx); err != nil {
 		return nil, err
 	}

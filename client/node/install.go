@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/guard"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/image"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/systemd"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
@@ -39,6 +41,9 @@ func Install(ctx context.Context, cfg Config) (name string, err error) {
 		return "", errors.New("a sandbox has no systemd to install into; use `lockstep-node run`")
 	}
 	if err := d.settle(); err != nil {
+		return "", err
+	}
+	if err := image.CheckEtc("/"); err != nil {
 		return "", err
 	}
 	var program string
@@ -69,8 +74,8 @@ func Install(ctx context.Context, cfg Config) (name string, err error) {
 		command = append(command, "--hooks-dir", d.HooksDir)
 	}
 	// A unit that is there is a package's, a config's or the user's, and stays unless there is something new to put in it.
-	state, err := units.Enablement(ctx, service.Daemon)
-	if err == nil && (state == host.Missing || state == host.Masked || cfg.HooksDir != "") {
+	state, err := units.FileState(ctx, service.Daemon)
+	if err == nil && (state == "" || strings.HasPrefix(state, "masked") || cfg.HooksDir != "") {
 		err = errors.Join(disk.Write(ownUnit, []byte(service.Unit(command...)), 0o644), tool.Relabel(ctx, ownUnit))
 	}
 	for _, step := range []func(context.Context, string) error{
@@ -176,8 +181,8 @@ func (d *daemon) checkAtRest() error {
 }
 
 func uninstall(ctx context.Context, units systemd.Manager) error {
-	state, err := units.Enablement(ctx, service.Daemon)
-	if err == nil && state == host.Enabled {
+	state, err := units.FileState(ctx, service.Daemon)
+	if err == nil && state == "enabled" {
 		err = units.Disable(ctx, service.Daemon)
 	}
 	if err == nil {

@@ -17,15 +17,16 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/linux"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
-	"github.com/lockstep-fleet/lockstep/client/node/internal/planner"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/progress"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/update"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/workspace"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
@@ -152,8 +153,15 @@ func (d *daemon) boot(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
-	running.Go(func() { notify(ctx, j) })
+	s, _ := j.Read()
+	if err := update.Confined(s.Attempt, machine.Guard.Confinement()); err != nil {
+		return err
+	}
+	machine.Files.Stop = ctx.Done()
+	running.Go(func() { watch(ctx, j) })
+	joined := progress.Awaiting(ctx)
 	self, err := d.enrol(ctx, machine)
+	joined()
 	if err != nil {
 		return err
 	}
@@ -164,6 +172,7 @@ func (d *daemon) boot(ctx context.Context) error {
 	running.Go(func() { <-ctx.Done(); contact.close() })
 	line := link.New(j, contact.noting(self.open), d.Logger.With("node", self.Name))
 	u := d.updater(machine, j, line, self.Name)
+	self.process = u.Process
 	// On a real host the early unit has seen to this, unless it could not run. It comes before any word to the server.
 	if err = u.AtBoot(ctx); err != nil && !errors.Is(err, host.ErrRebooted) && ctx.Err() == nil {
 		u.Log.Error("cannot match the files to the system that booted", "error", err)
@@ -185,10 +194,10 @@ func (d *daemon) updater(machine host.Host, j *journal.Journal, line *link.Link,
 	if name != "" {
 		log = log.With("node", name)
 	}
-	changing, random := change.Machine{Host: machine, Blobs: j.Blobs}, func() string { return strings.ToLower(rand.Text()) }
+	changing, random := resource.Machine{Host: machine, Blobs: j.Blobs}, func() string { return strings.ToLower(rand.Text()) }
 	return &update.Updater{
 		Machine: changing, Journal: j, Link: line, Clock: update.RealClock{}, NewID: random, Process: random(), Log: log,
-		Planner: &planner.Disk{Machine: changing, Journal: j, Fetch: line.Fetch, Log: log},
+		Workspace: &workspace.Disk{Machine: changing, Journal: j, Fetch: line.Fetch, Log: log},
 		Hooks: func(from, to string) update.Hooks {
 			return hooks.Runner{Dir: d.HooksDir, Node: name, Root: d.Root, From: from, To: to, Log: log}
 		},

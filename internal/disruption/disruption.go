@@ -48,6 +48,9 @@ type Verdict struct {
 	Cost pb.Cost
 	// Actions are in order, each once. With a reboot there are none.
 	Actions []Action
+	// AfterBoot are the actions that a reboot stands in for. A node still restarts those of their units that the boot does
+	// not start.
+	AfterBoot []Action
 	// Why names the changes that set the cost.
 	Why string
 }
@@ -80,7 +83,7 @@ func Judge(changes []Change, policy *pb.DisruptionPolicy) Verdict {
 		}
 	}
 	if v.Cost == pb.Cost_COST_REBOOT {
-		v.Actions = nil
+		v.Actions, v.AfterBoot = nil, v.Actions
 	}
 	v.Why = fmt.Sprintf("%s for %s", CostName(v.Cost), text.Some(causes, 3, ", "))
 	return v

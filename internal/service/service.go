@@ -16,6 +16,9 @@ const (
 	Guard      = "lockstep-guard.service"
 )
 
+// Units lists them.
+var Units = []string{Daemon, Early, GuardTimer, Guard}
+
 // Executable is where the daemon is put on a machine that does not come with it.
 const Executable = "/usr/local/bin/lockstep-node"
 

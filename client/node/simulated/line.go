@@ -9,6 +9,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/simulation"
+	"github.com/lockstep-fleet/lockstep/internal/version"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -23,8 +24,6 @@ type line struct {
 	// awaited is the id of the request that has no answer yet, and ack is what that acknowledges, if anything.
 	awaited, lastID uint64
 	ack             *journal.Ack
-	// beatFor is the health request that this session has last sent a heartbeat after.
-	beatFor int64
 }
 
 func (l *line) Assignment() (*pb.Assignment, <-chan struct{}) { return l.assignment, nil }
@@ -40,7 +39,7 @@ func (l *line) hangUp() {
 		l.stream.Close()
 	}
 	l.dials++
-	l.stream, l.assignment, l.awaited, l.beatFor = nil, nil, 0, 0
+	l.stream, l.assignment, l.awaited = nil, nil, 0
 }
 
 func (l *line) again(d time.Duration) {
@@ -76,7 +75,9 @@ func (l *line) dial() {
 			}
 		}
 	})
-	l.send(nil, &pb.SessionRequest{Message: &pb.SessionRequest_Hello{Hello: l.courier.Hello(p.journal)}})
+	hello := l.courier.Hello(p.journal)
+	hello.ProtocolLevel, hello.Process = version.ProtocolLevel, p.updater.Process
+	l.send(nil, &pb.SessionRequest{Message: &pb.SessionRequest_Hello{Hello: hello}})
 }
 
 func (l *line) send(ack *journal.Ack, req *pb.SessionRequest) {
@@ -117,8 +118,5 @@ func (l *line) speak() {
 		l.send(ack, &pb.SessionRequest{Message: &pb.SessionRequest_Acknowledgement{Acknowledgement: ack.Proto()}})
 	} else if report != nil {
 		l.send(nil, &pb.SessionRequest{Message: &pb.SessionRequest_Report{Report: report}})
-	} else if request := l.assignment.GetHealthRequest(); request != 0 && request != l.beatFor {
-		l.beatFor = request // The other heartbeats change nothing, and are left out.
-		l.send(nil, &pb.SessionRequest{Message: &pb.SessionRequest_Heartbeat{Heartbeat: &pb.Heartbeat{}}})
 	}
 }

@@ -3,7 +3,6 @@ package simulated
 import (
 	"context"
 	"errors"
-	"slices"
 	"strconv"
 	"time"
 
@@ -53,6 +52,7 @@ func (machine) Arguments(context.Context) ([]string, error)      { return nil, n
 func (machine) FIPS(context.Context) (bool, error)               { return false, nil }
 func (machine) Arm(context.Context) error                        { return nil }
 func (machine) Disarm(context.Context) error                     { return nil }
+func (machine) Confinement() []string                            { return nil }
 func (machine) Updaters(context.Context) ([]host.Updater, error) { return nil, nil }
 func (machine) Spell(argument string) (string, error)            { return argument, nil }
 func (machine) Pull(context.Context, host.System) error          { return nil }
@@ -123,9 +123,12 @@ type systemd struct {
 	machine machine
 }
 
-func (systemd) Enablement(context.Context, string) (host.Enablement, error) { return host.Enabled, nil }
-func (systemd) Trouble(context.Context, string) (string, error)             { return "", nil }
-func (systemd) Unit(context.Context, string) (host.Unit, error)             { return host.Unit{}, nil }
+func (systemd) Remember(context.Context, ...string) error { return nil }
+
+func (systemd) Units(context.Context, ...string) (host.Units, error) {
+	return host.Units{"app.service": {Name: "app.service", File: host.Loaded, State: host.Running, Ran: true}}, nil
+}
+
 func (s systemd) Booting(context.Context) (bool, error) {
 	return s.machine.w.Now < s.machine.settled, nil
 }
@@ -149,10 +152,10 @@ func (scripts) List(kind hooks.Kind) ([]string, error) {
 	return []string{"only"}, nil
 }
 
-func (s scripts) RunAll(ctx context.Context, kind hooks.Kind, except ...string) error {
+func (s scripts) RunAll(ctx context.Context, kind hooks.Kind) error {
 	names, err := s.List(kind)
 	for _, name := range names {
-		if err == nil && !slices.Contains(except, name) {
+		if err == nil {
 			err = s.Run(ctx, kind, name)
 		}
 	}

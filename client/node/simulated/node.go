@@ -7,8 +7,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/update"
 	"github.com/lockstep-fleet/lockstep/internal/simulation"
 )
@@ -27,7 +27,7 @@ const junk = "junk"
 // disk is what outlasts a boot.
 type disk struct {
 	journal journal.State
-	plans   map[string]*change.Plan
+	plans   map[string]*resource.Plan
 	files   [2]string
 	loader
 	drained bool
@@ -72,7 +72,7 @@ func (n *node) later(d time.Duration, run func()) {
 }
 
 func (n *node) Reinstall() {
-	n.disk = disk{plans: map[string]*change.Plan{}, files: [2]string{simulation.Factory, simulation.Factory}}
+	n.disk = disk{plans: map[string]*resource.Plan{}, files: [2]string{simulation.Factory, simulation.Factory}}
 	n.first = n.around.Config(simulation.Factory).OS
 	n.CutPower(n.w.Within(2 * time.Second))
 }

@@ -4,10 +4,10 @@ import (
 	"context"
 	"strconv"
 
-	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -22,15 +22,15 @@ func (p planner) Download(context.Context, journal.State, journal.Ref) error {
 	return nil
 }
 
-func (p planner) Plan(_ context.Context, a *journal.Attempt, _ *pb.DisruptionPolicy) (*change.Plan, error) {
+func (p planner) Plan(_ context.Context, a *journal.Attempt, _ resource.Options) (*resource.Plan, error) {
 	p.instant()
-	next, config := &change.Plan{Cost: pb.Cost_COST_UNCHANGED}, p.around.Config(a.Target.Hash)
+	next, config := &resource.Plan{Cost: pb.Cost_COST_UNCHANGED}, p.around.Config(a.Target.Hash)
 	for i, now := range p.files {
 		if now != a.Target.Hash && (a.Target.Hash != p.journal.Current.Hash || a.Repair) {
 			next.Cost = config.Cost
-			next.Accounts = append(next.Accounts, change.AccountChange{
+			next.Accounts = append(next.Accounts, resource.AccountChange{
 				Account: host.Account{Name: strconv.Itoa(i)},
-				Swap:    change.Swap[host.Settings]{Before: host.Settings{host.Gecos: now}, After: host.Settings{host.Gecos: a.Target.Hash}},
+				Swap:    resource.Swap[host.Settings]{Before: host.Settings{host.Gecos: now}, After: host.Settings{host.Gecos: a.Target.Hash}},
 			})
 		}
 	}
@@ -38,7 +38,7 @@ func (p planner) Plan(_ context.Context, a *journal.Attempt, _ *pb.DisruptionPol
 		next.Actions = []disruption.Action{{Type: pb.ActionType_ACTION_TYPE_RESTART, Unit: "app.service"}}
 	}
 	if config.OS != p.os {
-		next.OS = &change.Swap[host.Deployment]{Before: host.Deployment{Image: p.os}, After: host.Deployment{Image: config.OS}}
+		next.OS = &resource.Swap[host.Deployment]{Before: host.Deployment{Image: p.os}, After: host.Deployment{Image: config.OS}}
 		next.Reboot("the OS")
 	}
 	if a.Reboot.ID != "" && (!a.Reboot.IfRequired || p.w.OneIn(2)) {
@@ -49,11 +49,11 @@ func (p planner) Plan(_ context.Context, a *journal.Attempt, _ *pb.DisruptionPol
 	return next, nil
 }
 
-func (p planner) Preview(_ context.Context, a journal.Attempt, policy *pb.DisruptionPolicy) *pb.NodePlan {
-	return p.plans[a.Plan].Summary(a.Target.Name, policy)
+func (p planner) Preview(_ context.Context, a journal.Attempt, options resource.Options) *pb.NodePlan {
+	return p.plans[a.Plan].Summary(a.Target.Name, options.Policy)
 }
 
-func (p planner) Stored(_ context.Context, a journal.Attempt) (*change.Plan, error) {
+func (p planner) Stored(_ context.Context, a journal.Attempt) (*resource.Plan, error) {
 	return p.plans[a.Plan], nil
 }
 
@@ -64,4 +64,4 @@ func (p planner) Drifted(context.Context, journal.State) ([]string, error) {
 	return nil, nil
 }
 
-func (planner) Sweep(context.Context, journal.State, journal.Ref) {}
+func (planner) Finish(context.Context, journal.State) []string { return nil }

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/update"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/simulation"
@@ -44,12 +44,13 @@ func (n *node) spawn(program func(*process), ended func()) {
 	p.line.process = p
 	m := machine{p}
 	p.updater = &update.Updater{
-		Machine: change.Machine{Host: host.Host{
+		Machine: resource.Machine{Host: host.Host{
 			Systemd: systemd{machine: m}, Accounts: files{machine: m}, Boot: m, Loader: m, Guard: m, Relabel: func(context.Context, ...string) error { return nil },
 		}},
-		Journal: p, Link: &p.line, Planner: planner{p}, Hooks: func(string, string) update.Hooks { return scripts{p} }, Clock: p, Log: silent,
+		Journal: p, Link: &p.line, Workspace: planner{p}, Hooks: func(string, string) update.Hooks { return scripts{p} }, Clock: p, Log: silent,
 		NewID: func() string { n.serial++; return n.name + "-" + strconv.Itoa(n.serial) },
 	}
+	p.updater.Process = p.updater.NewID()
 	p.next, p.stop = iter.Pull(func(yield func(struct{}) bool) {
 		defer func() {
 			if cause := recover(); cause != nil && cause != errKilled { //nolint:errorlint // It is not an error unless it is this one.
@@ -181,6 +182,8 @@ func (p *process) Tick(tick func(first bool) time.Duration) func() {
 }
 
 func (p *process) Read() (journal.State, <-chan struct{}) { return p.journal, nil }
+
+func (p *process) Note(edit func(*journal.State)) { _ = p.Update(edit) }
 
 func (p *process) Update(edit func(*journal.State)) error {
 	p.instant()

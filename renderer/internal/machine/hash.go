@@ -34,6 +34,7 @@ func describe(spec *lockstepv1.MachineSpec) []byte {
 		plain(&f, "mode", directory.GetMode())
 		f.owners(directory.GetUser(), directory.GetGroup())
 		f.keep(directory.GetKeep())
+		plain(&f, "overwrite", directory.GetKeep() == nil)
 	}
 	for _, link := range spec.GetLinks() {
 		f.line("link", link.GetPath())

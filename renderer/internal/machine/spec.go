@@ -111,13 +111,16 @@ func hasRemote(f *lockstepv1.File) bool {
 }
 
 func directory(d types.Directory) *lockstepv1.Directory {
-	return &lockstepv1.Directory{
+	out := &lockstepv1.Directory{
 		Path:  d.Path,
 		Mode:  uint32(*cmp.Or(d.Mode, new(0o755))),
 		User:  owner(d.User.ID, d.User.Name),
 		Group: owner(d.Group.ID, d.Group.Name),
-		Keep:  keep(d.Mode, d.Node),
 	}
+	if !util.IsTrue(d.Overwrite) {
+		out.Keep = keep(d.Mode, d.Node)
+	}
+	return out
 }
 
 // keep follows Ignition, which leaves an existing path what the config does not give.

@@ -33,6 +33,11 @@ const (
 // ErrCannotRun means that a hook did not start, and so says nothing about the machine.
 var ErrCannotRun = errors.New("cannot be run")
 
+// ErrNotNow is what a drain hook says by exiting with notNow, which is EX_TEMPFAIL.
+var ErrNotNow = errors.New("not now")
+
+const notNow = 75
+
 // leftovers are the endings of files that editors and package managers leave beside a hook.
 var leftovers = []string{"~", ".bak", ".orig", ".swp", ".disabled", ".rpmnew", ".rpmsave", ".rpmorig", ".dpkg-old", ".dpkg-new", ".dpkg-dist"}
 
@@ -73,11 +78,11 @@ func (r Runner) IsAt(kind Kind, name, path string) bool {
 	return filepath.Join(r.Root, path) == filepath.Join(r.Dir, string(kind), name)
 }
 
-// RunAll runs a kind's hooks, except those named, and stops at the first that fails.
-func (r Runner) RunAll(ctx context.Context, kind Kind, except ...string) error {
+// RunAll runs a kind's hooks, and stops at the first that fails.
+func (r Runner) RunAll(ctx context.Context, kind Kind) error {
 	names, err := r.List(kind)
 	for _, name := range names {
-		if err == nil && !slices.Contains(except, name) {
+		if err == nil {
 			err = r.Run(ctx, kind, name)
 		}
 	}
@@ -94,7 +99,7 @@ func (r Runner) Run(ctx context.Context, kind Kind, name string) error {
 		time.Sleep(10 * time.Millisecond)
 		err = r.execute(ctx, path, &output)
 	}
-	switch {
+	switch exit, exited := errors.AsType[*exec.ExitError](err); {
 	case err == nil:
 		return nil
 	case ctx.Err() != nil:
@@ -103,8 +108,10 @@ func (r Runner) Run(ctx context.Context, kind Kind, name string) error {
 		err = fmt.Errorf("%w; start it with a line such as #!/bin/sh, with nothing before it", ErrCannotRun)
 	case errors.Is(err, syscall.ENOENT):
 		err = fmt.Errorf("%w; check that the interpreter in its #! line exists, and that its lines do not end in CRLF", ErrCannotRun)
-	case !errors.As(err, new(*exec.ExitError)):
+	case !exited:
 		err = fmt.Errorf("%w: %w", ErrCannotRun, err)
+	case kind == Drain && exit.ExitCode() == notNow:
+		err = ErrNotNow
 	}
 	if said := text.Line(string(output)); said != "" {
 		return fmt.Errorf("%s/%s: %w: %s", kind, text.Line(name), err, said)

@@ -33,6 +33,9 @@ const (
 	Keys Setting = "keys"
 )
 
+// Members are a group's, with commas between. Get returns them, and they count only when the group is created.
+const Members Setting = "members"
+
 // StrayKeys comes only from Get. It is present if Keys must be set again even to the same value, as when some lie where
 // sshd no longer reads. Its value is the keys that a rollback should leave, which may be none.
 const StrayKeys Setting = "strayKeys"
@@ -78,10 +81,33 @@ type Proposal struct {
 // SSHDir holds sshd's config.
 const SSHDir = "/etc/ssh"
 
+// Identity is what an account's row says. In the zero value, there is no such account.
+type Identity struct {
+	Name string
+	ID   uint32
+	// Only a user has these.
+	GID  uint32
+	Home string
+}
+
+// Defaults are what the host would give a new account.
+type Defaults struct {
+	ID, Home string
+	HomeMode uint32
+}
+
+// Skeleton holds what a new home is filled with.
+const Skeleton = "/etc/skel"
+
 // Accounts is the user database.
 type Accounts interface {
-	// ID finds an account's id. It is much cheaper than Get, which may have to ask sshd.
-	ID(ctx context.Context, account Account) (id uint32, exists bool, err error)
+	// Find is much cheaper than Get, which may have to ask sshd.
+	Find(ctx context.Context, account Account) (Identity, error)
+	// Holder finds the user or the group that has an id.
+	Holder(ctx context.Context, group bool, id string) (Identity, error)
+	// Defaults chooses the id that the account last had, or else the preferred one, or else the next that is free. It never
+	// chooses one of those to avoid.
+	Defaults(ctx context.Context, account Account, system bool, preferred string, avoid []string) (Defaults, error)
 	// Admit says why the host could not carry out a proposal. If it could, keysFile is where the keys would go, if known.
 	Admit(ctx context.Context, proposal Proposal) (keysFile string, err error)
 	// PlaceKeys moves all keys that were set to where sshd reads them now. It must follow a change to sshd's config.

@@ -2,10 +2,10 @@ package host
 
 import (
 	"errors"
-	"io/fs"
+	"io"
 	"os"
-	"path"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -38,7 +38,17 @@ type Info struct {
 	Owner
 	// Target is where a symbolic link points.
 	Target string `json:"target,omitempty"`
+	// Xattrs are set by a write, unless they are empty. Stat does not read them.
+	Xattrs Xattrs `json:"xattrs,omitempty"`
 }
+
+// RootsAlone says whether only root can change what has this owner and mode.
+func (i Info) RootsAlone() bool {
+	return i.UID == 0 && i.Mode&0o002 == 0 && (i.Mode&0o020 == 0 || i.GID == 0)
+}
+
+// Within says whether p is dir or below it. Nothing is within "/": as a home, that stands for having none.
+func Within(p, dir string) bool { return p == dir || strings.HasPrefix(p, dir+"/") }
 
 // Owners lets a stand-in keep track of owners that the process is not allowed to give.
 type Owners interface {
@@ -62,33 +72,11 @@ func (RealOwners) Apparent(_ string, actual Owner) Owner { return actual }
 type Files struct {
 	Root   string
 	Owners Owners
-}
+	// Stop ends every wait for a file system when it is closed. It may be nil.
+	Stop <-chan struct{}
 
-const dirFlags = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
-
-// in calls do with a descriptor of the path's directory, and the path's last name.
-func (f *Files) in(op, p string, do func(dir int, name string) error) error {
-	if !path.IsAbs(p) || path.Clean(p) != p || p == "/" {
-		return &fs.PathError{Op: op, Path: p, Err: fs.ErrInvalid}
-	}
-	names := strings.Split(p[1:], "/")
-	dir, err := unix.Open(f.Root, dirFlags&^unix.O_NOFOLLOW, 0)
-	for _, name := range names[:len(names)-1] {
-		if err != nil {
-			break
-		}
-		parent := dir
-		dir, err = unix.Openat(parent, name, dirFlags, 0)
-		_ = unix.Close(parent)
-	}
-	if err == nil {
-		err = do(dir, names[len(names)-1])
-		_ = unix.Close(dir)
-	}
-	if err != nil {
-		return &fs.PathError{Op: op, Path: p, Err: err}
-	}
-	return nil
+	// hung holds the paths at which a walk is stuck.
+	hung sync.Map
 }
 
 // missing says whether an error means that a path, or a directory on the way to it, is not there.
@@ -143,6 +131,12 @@ func (f *Files) Stamp(p string) (stamp Stamp, settled bool) {
 	return Stamp{st.Dev, st.Ino, st.Size, st.Ctim}, time.Since(time.Unix(st.Ctim.Unix())).Abs() > 2*time.Second
 }
 
+// Inode returns the number of a path's inode, and how many names that has. Both are 0 if the path cannot be examined.
+func (f *Files) Inode(p string) (number uint64, names int) {
+	st, _, _ := f.stat(p)
+	return st.Ino, int(st.Nlink)
+}
+
 // Same says whether two paths are hard links to one file.
 func (f *Files) Same(a, b string) bool {
 	first, _, err1 := f.stat(a)
@@ -166,6 +160,19 @@ func (f *Files) Open(p string) (file *os.File, err error) {
 		return nil
 	})
 	return file, err
+}
+
+// Read returns a regular file's contents, and none for anything else.
+func (f *Files) Read(p string) ([]byte, error) {
+	if info, err := f.Stat(p); err != nil || info.Kind != File {
+		return nil, err
+	}
+	file, err := f.Open(p)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return io.ReadAll(file)
 }
 
 // List returns the names in a directory, and none if it is not there.

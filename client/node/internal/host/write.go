@@ -72,7 +72,8 @@ func (f *Files) Write(p string, info Info, fill func(io.Writer) error) error {
 	})
 }
 
-// attribute sets the owner and then the mode, since a change of owner clears the set-id bits.
+// attribute sets the owner first, since a change of owner clears the set-id bits and capabilities. The mode comes last, since
+// it sets an ACL's mask.
 func (f *Files) attribute(fd int, p string, info Info) error {
 	owner, err := f.Owners.Assign(p, info.Owner)
 	if err != nil {
@@ -81,27 +82,33 @@ func (f *Files) attribute(fd int, p string, info Info) error {
 	if err := unix.Fchown(fd, int(owner.UID), int(owner.GID)); err != nil {
 		return err
 	}
+	if err := setXattrs(fd, info.Xattrs); err != nil {
+		return err
+	}
 	if err := unix.Fchmod(fd, info.Mode); err != nil {
 		return err
 	}
 	return unix.Fsync(fd)
 }
 
-// SetAttributes changes the mode and owner of a file or directory, and nothing else.
-func (f *Files) SetAttributes(p string, info Info) error {
+// SetAttributes changes a file or a directory in place. A file with several names must have the inode that the caller has
+// vetted: its other name could be anywhere, and a user could have made this one.
+func (f *Files) SetAttributes(p string, info Info, vetted uint64) error {
 	file, err := f.Open(p)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Close() }()
 	var st unix.Stat_t
-	if err = unix.Fstat(int(file.Fd()), &st); err == nil {
-		// Its other name could be anywhere, and a user could have made this one.
-		if st.Mode&unix.S_IFMT == unix.S_IFREG && st.Nlink > 1 {
-			err = errors.New("it has other hard links, which would change too; give it contents in the config")
-		} else {
-			err = f.attribute(int(file.Fd()), p, info)
-		}
+	err = unix.Fstat(int(file.Fd()), &st)
+	if err == nil && st.Mode&unix.S_IFMT == unix.S_IFREG && st.Nlink > 1 && st.Ino != vetted {
+		err = errors.New("it has other hard links, which would change too")
+	}
+	if err == nil && info.Xattrs == "" {
+		info.Xattrs, err = getXattrs(int(file.Fd()))
+	}
+	if err == nil {
+		err = f.attribute(int(file.Fd()), p, info)
 	}
 	if err != nil {
 		return &os.PathError{Op: "set the mode and owner of", Path: p, Err: err}
@@ -120,7 +127,7 @@ func (f *Files) Mkdir(p string, info Info) error {
 	if err != nil {
 		return err
 	}
-	return f.SetAttributes(p, info)
+	return f.SetAttributes(p, info, 0)
 }
 
 // Symlink puts a symbolic link at p, in place of whatever file or link is there.

@@ -9,10 +9,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync/atomic"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/progress"
 	"github.com/lockstep-fleet/lockstep/internal/blob"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
@@ -26,6 +28,8 @@ type Blobs struct {
 }
 
 const scratchSuffix = ".scratch"
+
+var errDamaged = errors.New("is damaged")
 
 func openBlobs(dir string) (*Blobs, error) {
 	_ = os.RemoveAll(dir + scratchSuffix) // It only takes up room.
@@ -82,7 +86,7 @@ func (b *Blobs) Copy(ctx context.Context, w io.Writer, digest string) error {
 	defer func() { _ = file.Close() }()
 	found, err := Digest(ctx, io.TeeReader(file, w))
 	if err == nil && found != digest {
-		return fmt.Errorf("%s is damaged", file.Name())
+		return fmt.Errorf("%s %w", file.Name(), errDamaged)
 	}
 	return err
 }
@@ -142,7 +146,9 @@ func ReadJSON[T any](ctx context.Context, b *Blobs, digest string, strict bool) 
 		return value, nil
 	}
 	data, err := b.Read(ctx, digest)
-	if err != nil {
+	if errors.Is(err, errDamaged) || errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w; %s", err, wayOut(filepath.Dir(b.dir)))
+	} else if err != nil {
 		return nil, err
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
@@ -158,7 +164,7 @@ func ReadJSON[T any](ctx context.Context, b *Blobs, digest string, strict bool) 
 // Digest reads r to its end, or until ctx ends, and returns the digest of what it read.
 func Digest(ctx context.Context, r io.Reader) (string, error) {
 	hash := sha256.New()
-	for ctx.Err() == nil {
+	for ; ctx.Err() == nil; progress.Made() {
 		if _, err := io.CopyN(hash, r, 1<<20); errors.Is(err, io.EOF) {
 			return hex.EncodeToString(hash.Sum(nil)), nil
 		} else if err != nil {

@@ -6,13 +6,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
-	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
 // Courier chooses what one session says. It does no I/O.
 type Courier struct {
-	// reported is the report as the server has it.
+	// reported is the report as the server has it, or nil if that is not known.
 	reported *pb.Report
 }
 
@@ -35,15 +34,10 @@ func (c *Courier) Hello(s journal.State) *pb.Hello {
 // Next returns the acknowledgement to send, or else the report, or neither. It must be answered before the next is asked for.
 func (c *Courier) Next(s journal.State) (*journal.Ack, *pb.Report) {
 	if len(s.Outbox) > 0 {
-		// The server clears the problem and the plan at every phase. At Done it clears the rest, but for checks that failed beforehand.
+		// A phase changes the report that the server has, unless the server has had that acknowledgement before.
 		ack := s.Outbox[0]
-		c.reported = &pb.Report{Drifted: c.reported.GetDrifted(), Unhealthy: c.reported.GetUnhealthy()}
-		if len(ack.Preview) > 0 {
-			c.reported = nil // The server takes the plan, unless it has had this acknowledgement before.
-		} else if ack.Phase == phase.Done {
-			if c.reported = (&pb.Report{}); len(ack.Failing) > 0 {
-				c.reported = nil // Whatever the node has to say, it is not known to be what the server has.
-			}
+		if len(ack.Preview)+len(ack.Failing) > 0 || proto.Size(c.reported) > 0 {
+			c.reported = nil
 		}
 		return &ack, nil
 	}

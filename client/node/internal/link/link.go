@@ -15,6 +15,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/progress"
 	"github.com/lockstep-fleet/lockstep/internal/backoff"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -90,7 +91,7 @@ func (l *Link) Run(ctx context.Context) {
 			}
 		}
 		if status.Code(err) == codes.PermissionDenied {
-			err = errors.Join(err, l.journal.Update(Deleted))
+			l.journal.Note(Deleted)
 		}
 		if !redial {
 			retry.Wait(ctx, l.log, err)
@@ -130,6 +131,7 @@ func (l *Link) Fetch(ctx context.Context, blob *pb.Blob, w io.Writer) error {
 	if session == nil {
 		return ErrOffline
 	}
+	defer progress.Awaiting(ctx)()
 	err := session.Fetch(ctx, blob, w)
 	if err != nil && session.Err() != nil {
 		return errors.Join(ErrOffline, err)
@@ -143,6 +145,7 @@ func (l *Link) Drain(ctx context.Context, req *pb.DrainRequest) (*pb.DrainProgre
 	if session == nil {
 		return nil, ErrOffline
 	}
+	defer progress.Awaiting(ctx)()
 	return session.Drain(ctx, req)
 }
 
@@ -216,5 +219,6 @@ func (l *Link) deliver(ctx context.Context, session *client.Session, ack journal
 	} else {
 		l.log.Debug("got a receipt", "attempt", ack.Attempt, "phase", phase.Name(ack.Phase))
 	}
-	return l.journal.Update(func(s *journal.State) { Answered(s, ack, answer) })
+	l.journal.Note(func(s *journal.State) { Answered(s, ack, answer) })
+	return nil
 }

@@ -21,16 +21,17 @@ const (
 	// keysFile, under a user's home, is where Ignition and MCO keep theirs.
 	keysFile = ".ssh/authorized_keys.d/ignition"
 	locked   = "!"
+	homeMode = 0o700
 )
 
 type accounts struct{ sandbox }
 
-func freeID(t *passwd.Table, system bool) string {
+func freeID(t *passwd.Table, system bool, avoid ...string) string {
 	id := 1000
 	if system {
 		id = 200
 	}
-	for t.Find(passwd.ID, strconv.Itoa(id)) != nil {
+	for t.Find(passwd.ID, strconv.Itoa(id)) != nil || slices.Contains(avoid, strconv.Itoa(id)) {
 		id++
 	}
 	return strconv.Itoa(id)
@@ -70,22 +71,52 @@ func (db database) tables(account host.Account) (public, secret *passwd.Table) {
 	return db[passwdFile], db[shadowFile]
 }
 
-func (a accounts) ID(_ context.Context, account host.Account) (id uint32, exists bool, err error) {
+func (a accounts) search(group bool, column int, value string) (host.Identity, error) {
 	db, err := a.load()
 	if err != nil {
-		return 0, false, err
+		return host.Identity{}, err
+	}
+	public, _ := db.tables(host.Account{Group: group})
+	return passwd.Identify(public.Find(column, value))
+}
+
+func (a accounts) Find(_ context.Context, account host.Account) (host.Identity, error) {
+	return a.search(account.Group, passwd.Name, account.Name)
+}
+
+func (a accounts) Holder(_ context.Context, group bool, id string) (host.Identity, error) {
+	return a.search(group, passwd.ID, id)
+}
+
+func (a accounts) Defaults(_ context.Context, account host.Account, system bool, preferred string, avoid []string) (host.Defaults, error) {
+	db, err := a.load()
+	if err != nil {
+		return host.Defaults{}, err
 	}
 	public, _ := db.tables(account)
-	row := public.Find(passwd.Name, account.Name)
-	if row == nil {
-		return 0, false, nil
+	if preferred == "" || public.Find(passwd.ID, preferred) != nil || slices.Contains(avoid, preferred) {
+		preferred = freeID(public, system, avoid...)
 	}
-	id, err = passwd.ParseID(row[passwd.ID])
-	return id, true, err
+	return host.Defaults{ID: preferred, Home: "/home/" + account.Name, HomeMode: homeMode}, nil
+}
+
+// final follows root's links on the way to a path under a home, as a real host does.
+func (a accounts) final(home string, below ...string) string {
+	name := path.Join("/", home, path.Join(below...))
+	if final, err := host.Resolve(name, true, a.files.Stat); err == nil {
+		return final
+	}
+	return name // Every operation stops at the link.
 }
 
 // Admit refuses nothing: every account of a sandbox is in its own files, and it has no sshd to ask.
-func (accounts) Admit(context.Context, host.Proposal) (string, error) { return "", nil }
+func (a accounts) Admit(ctx context.Context, p host.Proposal) (string, error) {
+	user, err := a.Find(ctx, p.Account)
+	if err != nil || !p.HasKeys {
+		return "", err
+	}
+	return a.final(cmp.Or(p.Settings[host.Home], user.Home), keysFile), nil
+}
 
 // PlaceKeys has nothing to move, since a sandbox has one place for keys.
 func (accounts) PlaceKeys(context.Context) error { return nil }
@@ -105,6 +136,7 @@ func (a accounts) Get(_ context.Context, account host.Account) (host.Settings, e
 		settings[host.PasswordHash] = hash[passwd.Hash]
 	}
 	if account.Group {
+		settings[host.Members] = row[passwd.Members]
 		return settings, nil
 	}
 	settings[host.Gecos], settings[host.Home], settings[host.Shell] = row[passwd.Gecos], row[passwd.Home], row[passwd.Shell]
@@ -116,7 +148,7 @@ func (a accounts) Get(_ context.Context, account host.Account) (host.Settings, e
 			settings[host.Member(group[passwd.Name])] = host.Yes
 		}
 	}
-	keys, err := a.read(path.Join("/", row[passwd.Home], keysFile))
+	keys, err := a.read(a.final(row[passwd.Home], keysFile))
 	settings[host.Keys] = strings.TrimSuffix(keys, "\n")
 	return settings, err
 }
@@ -135,6 +167,14 @@ func (a accounts) Set(_ context.Context, account host.Account, settings host.Set
 		secret.Ensure(account.Name)[passwd.Hash] = cmp.Or(hash, locked)
 	}
 	if account.Group {
+		if fresh {
+			row[passwd.Members] = settings[host.Members]
+		}
+		for _, user := range db[passwdFile].Rows {
+			if !fresh && user[passwd.GID] == was[passwd.ID] {
+				user[passwd.GID] = row[passwd.ID]
+			}
+		}
 		return a.save(db)
 	}
 	if err := db.setUser(row, settings, fresh); err != nil {
@@ -148,7 +188,7 @@ func (a accounts) Set(_ context.Context, account host.Account, settings host.Set
 
 // setHome runs before the new row is saved, so after a kill the old one still says where the keys were.
 func (a accounts) setHome(was, row []string, settings host.Settings, fresh bool) error {
-	home, oldHome := path.Join("/", row[passwd.Home]), path.Join("/", was[passwd.Home])
+	home, oldHome := a.final(row[passwd.Home]), a.final(was[passwd.Home])
 	owner, err := passwd.OwnerOf(row)
 	if err != nil {
 		return err
@@ -166,7 +206,7 @@ func (a accounts) setHome(was, row []string, settings host.Settings, fresh bool)
 	if oldOwner, _ := passwd.OwnerOf(was); err == nil && !fresh && oldOwner != owner {
 		var info host.Info
 		if info, err = a.files.Stat(home); info.Kind == host.Directory && info.UID == oldOwner.UID {
-			err = a.files.SetAttributes(home, host.Info{Mode: info.Mode, Owner: owner})
+			err = a.files.SetAttributes(home, host.Info{Mode: info.Mode, Owner: owner}, 0)
 		}
 	}
 	if err == nil && given {
@@ -219,7 +259,7 @@ func (a accounts) makeHome(home string, owner host.Owner) error {
 	if err := a.mkdirAll(path.Dir(home)); err != nil {
 		return err
 	}
-	return a.files.Mkdir(home, host.Info{Mode: 0o700, Owner: owner})
+	return a.files.Mkdir(home, host.Info{Mode: homeMode, Owner: owner})
 }
 
 func (a accounts) setKeys(home string, owner host.Owner, keys string) error {
@@ -236,7 +276,12 @@ func (a accounts) setKeys(home string, owner host.Owner, keys string) error {
 			return err
 		}
 	}
-	return a.writeAs(file, keys+"\n", host.Info{Mode: 0o600, Owner: owner})
+	info := host.Info{Kind: host.File, Mode: 0o600, Owner: owner}
+	now, err := a.files.Stat(file)
+	if old, _ := a.read(file); err != nil || now == info && old == keys+"\n" {
+		return err
+	}
+	return a.writeAs(file, keys+"\n", info)
 }
 
 func (a accounts) Delete(_ context.Context, account host.Account) error {
@@ -246,14 +291,11 @@ func (a accounts) Delete(_ context.Context, account host.Account) error {
 	}
 	public, secret := db.tables(account)
 	if row := public.Find(passwd.Name, account.Name); row != nil && !account.Group {
-		if err := a.setKeys(path.Join("/", row[passwd.Home]), host.Owner{}, ""); err != nil {
+		if err := a.setKeys(a.final(row[passwd.Home]), host.Owner{}, ""); err != nil {
 			return err
 		}
 		for _, group := range db[groupFile].Rows {
 			setMember(group, account.Name, false)
-		}
-		if own := db[groupFile].Find(passwd.Name, account.Name); own != nil && own[passwd.ID] == row[passwd.GID] {
-			db[groupFile].Drop(account.Name)
 		}
 	}
 	public.Drop(account.Name)

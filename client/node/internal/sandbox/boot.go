@@ -43,7 +43,7 @@ func (b boot) edit(change func(*loader) error) error {
 	if err != nil {
 		return err
 	}
-	return b.write(loaderFile, string(data)+"\n")
+	return b.remember(loaderFile, string(data)+"\n")
 }
 
 func (b boot) ID(context.Context) (string, error) {
@@ -78,12 +78,12 @@ func (b boot) finishReboot() error {
 	}
 	return b.edit(func(l *loader) (err error) {
 		if l.Arguments != nil {
-			err = b.write(cmdlineFile, strings.Join(*l.Arguments, " ")+"\n")
+			err = b.remember(cmdlineFile, strings.Join(*l.Arguments, " ")+"\n")
 		}
 		if l.Staged != nil && l.Unlocked {
-			l.Layers, err = *l.Staged, errors.Join(err, b.write(imageFile, l.Staged.Image+"\n"))
+			l.Layers, err = *l.Staged, errors.Join(err, b.remember(imageFile, l.Staged.Image+"\n"))
 		}
-		err = errors.Join(err, b.files.Remove("/run/reboot-required"), b.write(bootIDFile, l.Booting))
+		err = errors.Join(err, b.files.Remove("/run/reboot-required"), systemd(b).boot(), b.remember(bootIDFile, l.Booting))
 		*l = loader{Layers: l.Layers}
 		return err
 	})
@@ -140,3 +140,4 @@ type unguarded struct{}
 
 func (unguarded) Arm(context.Context) error    { return nil }
 func (unguarded) Disarm(context.Context) error { return nil }
+func (unguarded) Confinement() []string        { return nil }

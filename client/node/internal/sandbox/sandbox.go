@@ -1,6 +1,6 @@
 // Package sandbox is a stand-in for systemd, accounts, the boot loader and the OS, kept in plain files under a root.
 //
-// It starts no unit and boots nothing. It is for trying and testing, and proves nothing about a real host.
+// It runs no program of a unit and boots nothing. It is for trying and testing, and proves nothing about a real host.
 package sandbox
 
 import (
@@ -14,6 +14,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"syscall"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
@@ -24,7 +25,6 @@ const (
 	cmdlineFile = "/proc/cmdline"
 	fipsFile    = "/proc/sys/crypto/fips_enabled"
 	imageFile   = "/run/os-image"
-	failedFile  = "/run/failed-units"
 	logFile     = "/var/log/sandbox.log"
 	stateDir    = "/var/lib/sandbox"
 )
@@ -50,6 +50,7 @@ func Open(root string) (host.Host, error) {
 	return host.Host{
 		Files: files, Systemd: systemd{s}, Accounts: accounts{s}, Boot: b, Loader: images{b}, Guard: unguarded{},
 		Relabel: func(context.Context, ...string) error { return nil }, LoaderName: "sandbox", OSName: "sandbox",
+		AssumedUnit: "[Install]\nWantedBy=multi-user.target\n", Announce: s.log,
 	}, nil
 }
 
@@ -61,7 +62,9 @@ func (s sandbox) furnish() error {
 	}
 	for _, file := range []struct{ path, text string }{
 		{bootIDFile, newBootID()}, {cmdlineFile, "root=LABEL=root rw\n"}, {imageFile, "sandbox\n"},
-		{groupFile, "root:x:0:\nadm:x:4:\nwheel:x:10:\nsudo:x:16:\nsystemd-journal:x:190:\ncore:x:1000:\n"},
+		{loaderFile, "{}\n"}, {unitsFile, "{}\n"},
+		{"/usr/lib/systemd/system-preset/99-default.preset", "disable *\n"}, // As on Fedora.
+		{groupFile, "root:x:0:\nadm:x:4:\nwheel:x:10:\nsudo:x:16:\nusers:x:100:\nsystemd-journal:x:190:\ncore:x:1000:\n"},
 		{passwdFile, "root:x:0:0:root:/root:/bin/bash\ncore:x:1000:1000::/home/core:/bin/bash\n"},
 	} {
 		info, err := s.files.Stat(file.path)
@@ -99,16 +102,21 @@ func (s sandbox) mkdirAll(dir string) error {
 
 // read returns a file's text, which is empty if there is no such file.
 func (s sandbox) read(p string) (string, error) {
-	if info, err := s.files.Stat(p); err != nil || info.Kind != host.File {
-		return "", err
-	}
-	file, err := s.files.Open(p)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = file.Close() }()
-	data, err := io.ReadAll(file)
+	data, err := s.files.Read(p)
 	return string(data), err
+}
+
+// remember is write for what a real machine keeps in memory or in /boot, and so can change while its disk is full.
+func (s sandbox) remember(p, text string) error {
+	err := s.write(p, text)
+	if errors.Is(err, syscall.ENOSPC) {
+		var file *os.File
+		if file, err = os.OpenFile(filepath.Join(s.files.Root, p), os.O_WRONLY|syscall.O_NOFOLLOW, 0); err == nil {
+			_, err = file.WriteString(text)
+			err = errors.Join(err, file.Truncate(int64(len(text))), file.Close())
+		}
+	}
+	return err
 }
 
 // write replaces a file's text, and keeps its mode and owner.
@@ -133,8 +141,13 @@ func (s sandbox) writeAs(p, text string, info host.Info) error {
 	})
 }
 
-// log appends one action to the sandbox's log.
-func (s sandbox) log(action string) error {
+// log appends one action to the sandbox's log, if there is room.
+func (s sandbox) log(action string) (err error) {
+	defer func() {
+		if errors.Is(err, syscall.ENOSPC) {
+			err = nil
+		}
+	}()
 	root, err := os.OpenRoot(s.files.Root)
 	if err != nil {
 		return err

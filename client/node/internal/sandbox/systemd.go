@@ -2,6 +2,10 @@ package sandbox
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -12,143 +16,169 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 )
 
-// vendorDir is where the sandbox pretends that every unit without a file is shipped, wanted by multi-user.target.
-const vendorDir = "/usr/lib/systemd/system"
+const (
+	// failedFile lists the units that count as failed, and exitingFile those that exit with success as soon as they start.
+	failedFile  = "/run/failed-units"
+	exitingFile = "/run/exiting-units"
+	// unitsFile has the units that were started or stopped in this boot.
+	unitsFile = stateDir + "/units.json"
+)
 
+// systemd keeps track of which units run. It reads Wants=, Requires=, PartOf=, Conflicts=, Type=oneshot and RemainAfterExit=
+// from their files, and every job ends at once. A service that has no file counts as shipped with the OS, and running.
 type systemd struct{ sandbox }
 
-// install returns a unit's file and the links that it asks for.
-func (s systemd) install(name string) (file string, links []string, err error) {
-	names := []string{name}
-	prefix, instance, templated := strings.Cut(strings.TrimSuffix(name, path.Ext(name)), "@")
-	if instance != "" {
-		names = append(names, prefix+"@"+path.Ext(name))
+// history is what has happened to a unit in this boot.
+type history struct {
+	Active bool `json:"active,omitempty"`
+	// Own means that it had a file, and so is gone without one.
+	Own bool `json:"own,omitempty"`
+}
+
+// manager is systemd for the length of one call.
+type manager struct {
+	systemd
+	started         map[string]history
+	failed, exiting []string
+}
+
+// with runs do, and saves what it changed.
+func (s systemd) with(do func(*manager) error) error {
+	before, err1 := s.read(unitsFile)
+	failed, err2 := s.read(failedFile)
+	exiting, err3 := s.read(exitingFile)
+	m := &manager{systemd: s, failed: strings.Fields(failed), exiting: strings.Fields(exiting)}
+	if err := errors.Join(err1, err2, err3, json.Unmarshal([]byte(before), &m.started)); err != nil {
+		return err
 	}
-	file, text := path.Join(vendorDir, names[len(names)-1]), "[Install]\nWantedBy=multi-user.target\n"
-	for _, candidate := range names {
-		own, err := s.read(path.Join(disruption.UnitDir, candidate))
-		if err != nil {
-			return "", nil, err
-		}
-		if own != "" {
-			file, text = path.Join(disruption.UnitDir, candidate), own
-			break
-		}
+	err := do(m)
+	if after, _ := json.Marshal(m.started); string(after)+"\n" != before { // It has only booleans.
+		err = errors.Join(err, s.remember(unitsFile, string(after)+"\n"))
 	}
-	options, err := unit.DeserializeOptions(strings.NewReader(text))
-	var dirs []string
+	return err
+}
+
+func (m *manager) describe(name string) (u host.Unit, own bool) {
+	file := path.Join(disruption.UnitDir, name)
+	info, _ := m.files.Stat(file)
+	if prefix, _, instance := strings.Cut(name, "@"); instance && info.Kind == host.Absent {
+		file = path.Join(disruption.UnitDir, prefix+"@"+path.Ext(name))
+		info, _ = m.files.Stat(file)
+	}
+	text, _ := m.read(file)
+	dropins, _ := m.files.List(file + ".d")
+	for _, dropin := range slices.Sorted(slices.Values(dropins)) {
+		more, _ := m.read(path.Join(file+".d", dropin))
+		text += "\n" + more
+	}
+	settings := map[string][]string{}
+	options, _ := unit.DeserializeOptions(strings.NewReader(text))
 	for _, option := range options {
-		suffix, links := map[string]string{"WantedBy": ".wants", "RequiredBy": ".requires"}[option.Name]
-		switch {
-		case option.Section != "Install":
-		case option.Name == "DefaultInstance" && templated && instance == "":
-			instance, name = option.Value, prefix+"@"+option.Value+path.Ext(name)
-		case links:
-			for target := range strings.FieldsSeq(option.Value) {
-				dirs = append(dirs, target+suffix)
+		settings[option.Name] = append(settings[option.Name], strings.Fields(option.Value)...)
+	}
+	own = info.Kind != host.Absent
+	past, ran := m.started[name]
+	u = host.Unit{
+		Name: name, Ran: ran, Oneshot: slices.Contains(settings["Type"], "oneshot"), Conflicts: settings["Conflicts"],
+		Needs: slices.Concat(settings["Requires"], settings["PartOf"]), Pulls: slices.Concat(settings["Wants"], settings["Requires"]),
+	}
+	u.Job = u.Oneshot && !slices.ContainsFunc(settings["RemainAfterExit"], func(on string) bool { return on == "yes" || on == "true" })
+	if info.Target != "/dev/null" && (own || !past.Own) {
+		u.File = host.Loaded
+	}
+	switch {
+	case slices.Contains(m.failed, name) && (u.File == host.Loaded || past.Active):
+		u.State = host.Failed
+	case u.Job || slices.Contains(m.exiting, name):
+		u.Exited = ran
+	case past.Active, !ran && !own && path.Ext(name) == ".service":
+		u.State = host.Running
+	}
+	return u, own
+}
+
+func (m *manager) start(name string) {
+	u, own := m.describe(name)
+	if u.File == host.Gone || m.started[name].Active {
+		return
+	}
+	m.started[name] = history{Active: true, Own: own}
+	for _, other := range slices.Sorted(maps.Keys(m.started)) {
+		if o, _ := m.describe(other); slices.Contains(u.Conflicts, other) || slices.Contains(o.Conflicts, name) {
+			m.stop(other)
+		}
+	}
+	for _, pulled := range u.Pulls {
+		m.start(pulled)
+	}
+	m.started[name] = history{Active: !u.Job && !slices.Contains(m.exiting, name), Own: own}
+}
+
+func (m *manager) stop(name string) {
+	_, own := m.describe(name)
+	m.started[name] = history{Own: own || m.started[name].Own}
+}
+
+// enabled lists the units that some target wants.
+func (s systemd) enabled() (names []string) {
+	dirs, _ := s.files.List(disruption.UnitDir)
+	for _, dir := range dirs {
+		if ext := path.Ext(dir); ext == ".wants" || ext == ".requires" {
+			links, _ := s.files.List(path.Join(disruption.UnitDir, dir))
+			names = append(names, links...)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func (s systemd) boot() error {
+	return s.with(func(m *manager) error {
+		clear(m.started)
+		for _, name := range s.enabled() {
+			m.start(name)
+		}
+		return nil
+	})
+}
+
+func (s systemd) Units(_ context.Context, names ...string) (host.Units, error) {
+	units := host.Units{}
+	return units, s.with(func(m *manager) error {
+		for _, name := range slices.Concat(names, m.failed, slices.Collect(maps.Keys(m.started))) {
+			if u, _ := m.describe(name); u.State != host.Stopped || slices.Contains(names, name) {
+				units[name] = u
 			}
 		}
-	}
-	for _, dir := range dirs {
-		if !strings.Contains(dir+name, "/") && (!templated || instance != "") {
-			links = append(links, path.Join(disruption.UnitDir, dir, name))
-		}
-	}
-	return file, links, err
+		return nil
+	})
 }
 
-// links returns the links to a unit that are there. For a template, they are those of its instances.
-func (s systemd) links(name string) ([]string, error) {
-	prefix, suffix, _ := strings.Cut(name, "@")
-	template := strings.HasPrefix(suffix, ".") && suffix == path.Ext(name)
-	dirs, err := s.files.List(disruption.UnitDir)
-	if err != nil {
-		return nil, err
-	}
-	var found []string
-	for _, dir := range dirs {
-		if ext := path.Ext(dir); ext != ".wants" && ext != ".requires" {
-			continue
-		}
-		links, err := s.files.List(path.Join(disruption.UnitDir, dir))
-		if err != nil {
-			return nil, err
-		}
-		for _, link := range links {
-			if link == name || template && strings.HasPrefix(link, prefix+"@") && strings.HasSuffix(link, suffix) {
-				found = append(found, path.Join(disruption.UnitDir, dir, link))
-			}
-		}
-	}
-	return found, nil
+// job logs an action on a unit, and carries it out.
+func (s systemd) job(verb, name string, do func(*manager)) error {
+	return s.with(func(m *manager) error {
+		do(m)
+		return s.log(fmt.Sprint(verb, " ", name))
+	})
 }
 
-func (s systemd) Enablement(_ context.Context, name string) (host.Enablement, error) {
-	if links, err := s.links(name); err != nil || len(links) > 0 {
-		return host.Enabled, err
-	}
-	if _, wanted, err := s.install(name); err != nil || len(wanted) == 0 {
-		return host.Static, err
-	}
-	return host.Disabled, nil
+func (s systemd) Restart(_ context.Context, name string) error {
+	return s.job("restart", name, func(m *manager) { m.stop(name); m.start(name) })
 }
 
-func (s systemd) Enable(_ context.Context, name string) error {
-	file, links, err := s.install(name)
-	if err != nil {
-		return err
+func (s systemd) QueueStart(_ context.Context, names ...string) (err error) {
+	for _, name := range names {
+		err = errors.Join(err, s.job("start", name, func(m *manager) { m.stop(name); m.start(name) }))
 	}
-	for _, link := range links {
-		if err := s.mkdirAll(path.Dir(link)); err != nil {
-			return err
-		}
-		s.files.Tidy(link)
-		if err := s.files.Symlink(link, host.Info{Target: file}); err != nil {
-			return err
-		}
-	}
-	return s.log("enable " + name)
+	return err
 }
 
-func (s systemd) Disable(_ context.Context, name string) error {
-	links, err := s.links(name)
-	if err != nil {
-		return err
-	}
-	for _, link := range links {
-		if err := s.files.Remove(link); err != nil {
-			return err
-		}
-		s.files.Tidy(link)
-		_ = s.files.Remove(path.Dir(link)) // As systemctl does, if it is empty now.
-	}
-	return s.log("disable " + name)
+func (s systemd) QueueStop(_ context.Context, name string) error {
+	return s.job("stop", name, func(m *manager) { m.stop(name) })
 }
 
-// Preset enables nothing, as on Fedora.
-func (systemd) Preset(context.Context, string) error { return nil }
-
-func (s systemd) Trouble(_ context.Context, name string) (string, error) {
-	if failed, err := s.read(failedFile); err != nil || !slices.Contains(strings.Fields(failed), name) {
-		return "", err
-	}
-	return host.Failed, nil
-}
-
-func (s systemd) Active(ctx context.Context, name string) (bool, error) {
-	trouble, err := s.Trouble(ctx, name)
-	return trouble == "", err
-}
-
-func (systemd) Unit(context.Context, string) (host.Unit, error) { return host.Unit{}, nil }
-
-func (systemd) Instances(context.Context, string) ([]string, error) { return nil, nil }
-
-func (systemd) Running(context.Context) ([]string, error)      { return nil, nil }
-func (systemd) Settle(context.Context, string) error           { return nil }
-func (systemd) Booting(context.Context) (bool, error)          { return false, nil }
-func (s systemd) Start(_ context.Context, name string) error   { return s.log("start " + name) }
-func (s systemd) Stop(_ context.Context, name string) error    { return s.log("stop " + name) }
-func (s systemd) DaemonReload(context.Context) error           { return s.log("daemon-reload") }
-func (s systemd) Reload(_ context.Context, name string) error  { return s.log("reload " + name) }
-func (s systemd) Restart(_ context.Context, name string) error { return s.log("restart " + name) }
+func (s systemd) Reload(_ context.Context, name string) error { return s.log("reload " + name) }
+func (s systemd) DaemonReload(context.Context) error          { return s.log("daemon-reload") }
+func (systemd) ResetFailed(context.Context, string) error     { return nil }
+func (systemd) Remember(context.Context, ...string) error     { return nil }
+func (systemd) Booting(context.Context) (bool, error)         { return false, nil }

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
-	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/activate"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
-	"github.com/lockstep-fleet/lockstep/internal/disruption"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -17,13 +20,13 @@ import (
 const afterRefusal = 2 * time.Second
 
 // undoing tries one step of a rollback until it works. Meanwhile the node keeps its slot, and says what is wrong.
-func (u *Updater) undoing(ctx context.Context, a journal.Attempt, step func(back *change.Plan) error) error {
+func (u *Updater) undoing(ctx context.Context, a journal.Attempt, step func(back *resource.Plan, units *activate.Activation) error) error {
 	return u.insist(ctx, pb.Problem_PROBLEM_ROLLBACK_FAILING, a.Target.Name, func() error {
-		p, err := u.Planner.Stored(ctx, a)
+		p, units, err := u.load(ctx, a)
 		if err != nil {
 			return err
 		}
-		return step(p.Reverse())
+		return step(p.Reverse(), units)
 	})
 }
 
@@ -33,13 +36,16 @@ func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 	if a.SwitchBoot == "" {
 		return u.advance(discard, nil)
 	}
+	if a.Brought == nil {
+		return u.turnBack(ctx, a)
+	}
 	var boot string
 	var unrestored error
 	var empty bool
-	err := u.undoing(ctx, a, func(back *change.Plan) (err error) {
+	err := u.undoing(ctx, a, func(back *resource.Plan, units *activate.Activation) (err error) {
 		// While the new OS runs, the old files wait for the shutdown.
 		if unrestored = u.Machine.CheckOS(ctx, back); unrestored == nil {
-			u.stopBrought(ctx, a, back)
+			u.stopEarly(ctx, a, units, back.Brought)
 			unrestored = u.putBack(ctx, back)
 		}
 		empty = back.Empty()
@@ -54,70 +60,57 @@ func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 		step = restoreReboot
 	}
 	return u.advance(step, func(s *journal.State) {
-		s.Attempt.RebootFrom, s.Attempt.Reboots, s.Attempt.Unrestored = boot, 1, unrestored != nil
+		n := &s.Attempt
+		n.RebootFrom, n.Reboots, n.Unrestored = boot, 1, unrestored != nil
 	})
 }
 
-// stopBrought lets the units that the update brought undo their work, as a firewall does, while their files are still there.
-// The old files do not wait long for that: restoreActivate tries again, and tells.
-func (u *Updater) stopBrought(ctx context.Context, a journal.Attempt, back *change.Plan) {
-	ctx, cancel := context.WithTimeout(ctx, u.patience(a))
-	defer cancel()
-	_ = u.Machine.StopBrought(ctx, back)
-}
-
-// patience is how long a unit's stop may hold up the rest of a rollback.
-func (u *Updater) patience(a journal.Attempt) time.Duration { return u.limit(a, healthTimeout) / 4 }
-
-func (u *Updater) putBack(ctx context.Context, back *change.Plan) error {
-	return errors.Join(u.Machine.Apply(ctx, back), u.Machine.PrepareBoot(ctx, back))
-}
-
-// restoreActivate does not insist for ever. A service that will not reload on the old files was broken before, and the
-// node must be free to take the config that mends it.
-func (u *Updater) restoreActivate(ctx context.Context, a journal.Attempt) error {
-	var message string
-	err := u.within(ctx, a, healthTimeout, func(ctx context.Context) error {
-		done := map[disruption.Action]bool{}
-		return u.undoing(ctx, a, func(back *change.Plan) error {
-			return cmp.Or(u.Machine.Activate(ctx, back, done), u.Machine.Revive(ctx, back, u.patience(a)))
-		})
-	})
-	if ctx.Err() != nil {
-		return ctx.Err()
-	} else if err != nil {
-		message = tidy("the old files are back, but " + err.Error())
+// turnBack begins a rollback, while the new files are still in place. It notes which units run for the update alone, and which
+// of them it is about to cut short.
+func (u *Updater) turnBack(ctx context.Context, a journal.Attempt) error {
+	if a.InService { // A drain that fails must not keep the bad config in place.
+		drain, cancel := u.timeout(ctx, u.limit(a, drainTimeout))
+		_ = u.tryDrain(drain, a)
+		cancel()
 	}
-	step := afterRestoring(a)
-	if p, err := u.Planner.Stored(ctx, a); err == nil && p.RestartsDaemon && a.Cost < pb.Cost_COST_REBOOT {
-		step = restoreDaemon
+	brought := []string{}
+	if _, units, err := u.load(ctx, a); err == nil {
+		if a.Reason != pb.FailureReason_FAILURE_REASON_RELEASED && !u.brief {
+			u.awaitJobs(ctx, a, units)
+		}
+		if starting, _ := units.Starting(ctx, 0); len(starting) > 0 {
+			a.Message = tidy("the rollback stopped what had not finished starting: " + strings.Join(starting, ", "))
+		}
+		if now, err := units.Look(ctx); err == nil {
+			a.Units, brought = activate.Turn(units.Before, now, units.Touched)
+		}
 	}
-	return u.advance(step, func(s *journal.State) { s.Attempt.Message, s.Attempt.Process = message, u.Process })
-}
-
-// restoreDaemon has the daemon run from its old unit again. One that cannot be restarted is still there to go on.
-func (u *Updater) restoreDaemon(ctx context.Context, a journal.Attempt) error {
-	if err := u.restartSelf(ctx, a); ctx.Err() != nil {
-		return ctx.Err()
-	} else if err != nil {
-		u.Log.Warn("cannot restart the daemon", "error", err)
-	}
-	return u.advance(afterRestoring(a), nil)
-}
-
-func (u *Updater) restoreReboot(ctx context.Context, a journal.Attempt) error {
-	if err := u.undoing(ctx, a, func(back *change.Plan) error { return u.bootBack(ctx, back) }); err != nil {
-		return err
-	}
-	u.awaitBoot(ctx, a)
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return u.advance(afterRestoring(a), nil)
+	return u.advance(restore, func(s *journal.State) {
+		s.Attempt.Units, s.Attempt.Brought, s.Attempt.Message = a.Units, brought, a.Message
+	})
+}
+
+func (u *Updater) putBack(ctx context.Context, back *resource.Plan) error {
+	err := u.Machine.Apply(ctx, back)
+	if err == nil {
+		err = u.Machine.Check(ctx, back)
+	}
+	return errors.Join(err, u.Machine.PrepareBoot(ctx, back))
+}
+
+func (u *Updater) restoreReboot(ctx context.Context, a journal.Attempt) error {
+	err := u.undoing(ctx, a, func(back *resource.Plan, _ *activate.Activation) error { return u.bootBack(ctx, back) })
+	if err != nil {
+		return err
+	}
+	return u.advance(restoreActivate, nil)
 }
 
 // bootBack returns nil only in a later boot than the attempt's RebootFrom, with the old kernel arguments and OS.
-func (u *Updater) bootBack(ctx context.Context, back *change.Plan) error {
+func (u *Updater) bootBack(ctx context.Context, back *resource.Plan) error {
 	s, _ := u.Journal.Read()
 	boot, err := u.Machine.Boot.ID(ctx)
 	if err != nil {
@@ -139,25 +132,114 @@ func (u *Updater) bootBack(ctx context.Context, back *change.Plan) error {
 	return u.leave(ctx, back)
 }
 
+// restoreActivate makes one try at all that the units need, so that a server can be reached again. It is restoreVerify that
+// insists.
+func (u *Updater) restoreActivate(ctx context.Context, a journal.Attempt) error {
+	u.awaitBoot(ctx, a)
+	step := afterRestoring(a)
+	a.Repeated = 0
+	err := u.undoing(ctx, a, func(back *resource.Plan, units *activate.Activation) error {
+		if back.RestartsDaemon && a.Cost < pb.Cost_COST_REBOOT {
+			step = restoreDaemon
+		}
+		units.Begin(ctx, false)
+		a.Repeated, _ = u.repeat(ctx, a, back, units, true)
+		return ctx.Err()
+	})
+	if err != nil {
+		return err
+	}
+	return u.advance(step, func(s *journal.State) { s.Attempt.Repeated, s.Attempt.Process = a.Repeated, u.Process })
+}
+
+// repeat does the plan's actions on the old files, from the first that is not done with, and returns the first that is still
+// not. An action that did not work for the update either is done with whatever comes of it, since the units' state tells. With
+// all, a failure does not keep the later actions waiting.
+func (u *Updater) repeat(ctx context.Context, a journal.Attempt, back *resource.Plan, units *activate.Activation, all bool) (done int, first error) {
+	actions := back.Steps()
+	done, a.Elapsed = len(actions), 0
+	first = u.within(ctx, a, healthTimeout, u.jobsAtWork(ctx, a, units), func(ctx context.Context) (first error) {
+		for i := a.Repeated; i < len(actions) && (all || first == nil); i++ {
+			action := actions[i]
+			if action.Unit != "" && a.Cost == pb.Cost_COST_REBOOT && !units.Rebooted {
+				continue // The update never came to them.
+			}
+			if action.Unit != "" && all && (i == 0 || actions[i-1].Unit == "") {
+				_ = units.Converge(ctx) // A restart may wait for a unit that the update took down.
+			}
+			if err := units.Act(ctx, action); err != nil && first == nil && (i < a.Acted || action.Unit == "") {
+				done, first = i, err
+			}
+		}
+		return first
+	})
+	return done, first
+}
+
+// restoreDaemon has the daemon run from its old unit again. One that cannot be restarted is still there to go on.
+func (u *Updater) restoreDaemon(ctx context.Context, a journal.Attempt) error {
+	if err := u.restartSelf(ctx, a); ctx.Err() != nil {
+		return ctx.Err()
+	} else if err != nil {
+		u.Log.Warn("cannot restart the daemon", "error", err)
+	}
+	return u.advance(afterRestoring(a), nil)
+}
+
 func afterRestoring(a journal.Attempt) journal.Step {
 	if a.Unrestored {
 		return restoreRest
 	}
-	return undrain
+	return restoreVerify
 }
 
-// restoreRest insists on what restore could not put back. RolledBack is not said before it is true, so the
-// reloads or the reboot then come round again.
+// restoreRest insists on what restore could not put back. The reloads or the reboot then come round again.
 func (u *Updater) restoreRest(ctx context.Context, a journal.Attempt) error {
-	if err := u.undoing(ctx, a, func(back *change.Plan) error { return u.putBack(ctx, back) }); err != nil {
+	err := u.undoing(ctx, a, func(back *resource.Plan, _ *activate.Activation) error { return u.putBack(ctx, back) })
+	if err != nil {
 		return err
 	}
 	return u.advance(restore, nil)
 }
 
+// restoreVerify holds the slot until all that was healthy before the update is so again. RolledBack is not said before it is
+// true. The node's old config may be unable to bring that about, so in the end the rollback gives way to another target.
+func (u *Updater) restoreVerify(ctx context.Context, a journal.Attempt) error {
+	p, units, err := u.load(ctx, a)
+	report := u.reporter(pb.Problem_PROBLEM_ROLLBACK_FAILING, a.Target.Name)
+	if err != nil {
+		report(err)
+		return err
+	}
+	began, back := u.Clock.Now(), p.Reverse()
+	var unconverged error
+	err = u.retry(ctx, lastRetry, func() (err error) {
+		if a.Repeated < len(back.Steps()) {
+			a.Repeated, err = u.repeat(ctx, a, back, units, false)
+			u.Journal.Note(func(s *journal.State) { s.Attempt.Repeated = a.Repeated })
+		}
+		if err = errors.Join(err, u.recovered(ctx, a, a.Baseline, units)); err != nil && u.givesWay(ctx, a, began) {
+			unconverged, err = err, ctx.Err()
+		}
+		return err
+	}, func(err error) {
+		s, _ := u.Journal.Read()
+		if !tooEarly(err, activate.NotStopped) || s.Report.Problem == 0 && u.Clock.Now().Sub(began) > u.limit(a, healthTimeout) {
+			report(err)
+		}
+	})
+	if err != nil {
+		return err
+	} else if unconverged == nil {
+		return u.advance(undrain, func(s *journal.State) { s.Owed = nil })
+	}
+	message := fmt.Sprintf("the old files are back, but %v; that is left to the next attempt", unconverged)
+	return u.end(ctx, journal.Ack{Phase: phase.Abandoned, StillDrained: true, Message: message}, &a.Baseline)
+}
+
 // discard drops what was staged. Nothing live has changed.
 func (u *Updater) discard(ctx context.Context, a journal.Attempt) error {
-	if p, err := u.Planner.Stored(ctx, a); err == nil && a.Phase >= phase.Drained {
+	if p, err := u.Workspace.Stored(ctx, a); err == nil && a.Phase >= phase.Drained {
 		if err := u.insist(ctx, pb.Problem_PROBLEM_ROLLBACK_FAILING, a.Target.Name, func() error { return u.Machine.Discard(ctx, p) }); err != nil {
 			return err
 		}
@@ -168,66 +250,25 @@ func (u *Updater) discard(ctx context.Context, a journal.Attempt) error {
 	return u.advance(undrain, nil)
 }
 
-// undrain puts the node back in service, however long that takes, and ends the attempt. The config that the node runs may
-// be what broke the undrain, so in the end it gives way to another target that the node can take, on the same slot.
-func (u *Updater) undrain(ctx context.Context, a journal.Attempt) error {
-	began, ack := u.Clock.Now(), journal.Ack{Message: a.Message}
-	err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error {
-		err := u.tryUndrain(ctx, a)
-		s, _ := u.Journal.Read()
-		assigned, _ := u.Link.Assignment()
-		if other, ok := successor(s, assigned); ok && err != nil && u.Clock.Now().Sub(began) > u.limit(a, healthTimeout) {
-			if _, blocked := u.prepare(ctx, s, &journal.Attempt{From: s.Current.Name, Target: other, Policy: a.Policy}); blocked == nil {
-				ack = journal.Ack{StillDrained: true, Message: "still drained: the undrain keeps failing, and is left to the next attempt"}
-				return ctx.Err()
-			}
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return u.end(ctx, a, ack)
-}
-
-// undrainMeanwhile is for an attempt that has the slot of an earlier one, and waits for its grant. A node that can go back
-// into service has no business holding a slot for long: the pool that it waits for may be waiting for that slot.
-func (u *Updater) undrainMeanwhile(ctx context.Context, s journal.State) error {
-	a, wait := s.Attempt, time.Second // The grant usually comes at once.
-	if !s.UndrainOwed {
-		wait = u.limit(a, healthTimeout)
-	}
-	if !u.Clock.Sleep(ctx, wait) {
-		return nil
-	}
-	if err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error { return u.tryUndrain(ctx, a) }); err != nil {
-		return err
-	}
-	return u.advance(undrain, func(s *journal.State) {
-		s.Attempt.Drained, s.Attempt.Outcome, s.Attempt.Message = false, phase.Abandoned, "the undrain worked after all, so the slot is given back"
-	})
-}
-
-// undrainAlone is for an undrain that gave way to a target which the node is not to try after all.
-func (u *Updater) undrainAlone(ctx context.Context, s journal.State) error {
-	assigned, _ := u.Link.Assignment()
-	a := journal.Attempt{From: s.Current.Name, Target: s.Current, Drained: true, Cordoned: true, Policy: policyOf(assigned)}
-	if err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error { return u.tryUndrain(ctx, a) }); err != nil {
-		return err
-	}
-	return u.Journal.Update(func(s *journal.State) { s.UndrainOwed, s.Report = false, journal.Report{} })
-}
-
-func (u *Updater) end(ctx context.Context, a journal.Attempt, ack journal.Ack) error {
+// end closes the attempt. Owed is the baseline that its rollback has yet to meet, if any.
+func (u *Updater) end(ctx context.Context, ack journal.Ack, owed *journal.Baseline) error {
 	if err := u.Machine.Guard.Disarm(ctx); err != nil && ctx.Err() == nil {
 		u.Log.Warn("cannot stop the guard, which does nothing from here on", "error", err)
 	}
-	// The outcome is settled, so neither the plan nor its undo copies are needed again.
 	s, _ := u.Journal.Read()
-	u.Planner.Sweep(ctx, s, a.Target)
+	a := s.Attempt
+	if saved := u.Workspace.Finish(ctx, s); len(saved) > 0 {
+		parts := []string{ack.Message, "edits by hand were saved as " + strings.Join(saved, ", ")}
+		ack.Message = strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "; ")
+	}
 	return u.advance(rest, func(s *journal.State) {
-		ack.Phase, ack.Failing, s.UndrainOwed = a.Outcome, a.Failing, ack.StillDrained
+		if ack.Postponed = a.NotNow; a.NotNow {
+			s.Postponed++
+		} else {
+			s.Postponed = 0
+		}
 		reach(s, ack)
-		s.Attempt, s.Last = journal.Attempt{}, journal.Ending{Target: a.Target.Name, Phase: a.Outcome, Message: cmp.Or(a.Failure, ack.Message)}
+		s.UndrainOwed, s.Owed = ack.StillDrained, cmp.Or(owed, s.Owed)
+		s.Attempt, s.Last = journal.Attempt{}, journal.Ending{Target: a.Target.Name, Phase: ack.Phase, Message: cmp.Or(a.Failure, tidy(ack.Message))}
 	})
 }

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/activate"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -15,6 +17,118 @@ const (
 	// waitIsFailure is how long pods may take to terminate, or the kubelet to get ready, before that is reported.
 	waitIsFailure = 90 * time.Second
 )
+
+func (u *Updater) drain(ctx context.Context, a journal.Attempt) error {
+	var notNow error
+	err := u.within(ctx, a, drainTimeout, nil, func(ctx context.Context) error {
+		return u.insist(ctx, pb.Problem_PROBLEM_DRAIN_FAILING, a.Target.Name, func() error {
+			err := u.tryDrain(ctx, a)
+			if errors.Is(err, hooks.ErrNotNow) && mayAbandon(a) {
+				notNow, err = err, nil
+			}
+			return err
+		})
+	})
+	switch {
+	case err != nil:
+		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_DRAIN, err)
+	case notNow != nil:
+		return u.giveUp(ctx, a, pb.FailureReason_FAILURE_REASON_DRAIN, notNow)
+	}
+	return u.endDrain(ctx, a)
+}
+
+func (u *Updater) endDrain(ctx context.Context, _ journal.Attempt) error {
+	boot, err := u.Machine.Boot.ID(ctx)
+	if err != nil {
+		return err
+	}
+	return u.advance(stage, func(s *journal.State) {
+		s.Attempt.DrainBoot = boot
+		reach(s, journal.Ack{Phase: phase.Drained})
+	})
+}
+
+// undrainToCheck puts the node in service, for the health checks that pass only there.
+func (u *Updater) undrainToCheck(ctx context.Context, a journal.Attempt) error {
+	err := u.within(ctx, a, healthTimeout, nil, func(ctx context.Context) error {
+		return u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error { return u.tryUndrain(ctx, a) })
+	})
+	if err != nil {
+		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNHEALTHY, err)
+	}
+	return u.advance(verify, nil)
+}
+
+// undrain puts the node back in service, however long that takes, and ends the attempt. The config that the node runs may
+// be what broke the undrain, so in the end it gives way to another target that the node can take, on the same slot.
+func (u *Updater) undrain(ctx context.Context, a journal.Attempt) error {
+	began, ack := u.Clock.Now(), journal.Ack{Phase: a.Outcome, Message: a.Message}
+	err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error {
+		err := u.returnToService(ctx, a)
+		if err != nil && u.givesWay(ctx, a, began) {
+			ack.StillDrained, ack.Message = true, "still drained: the undrain keeps failing, and is left to the next attempt"
+			return ctx.Err()
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return u.end(ctx, ack, nil)
+}
+
+// givesWay says whether a step that has been failing since a time should leave its work, and its slot, to a newer target.
+func (u *Updater) givesWay(ctx context.Context, a journal.Attempt, since time.Time) bool {
+	s, _ := u.Journal.Read()
+	assigned, _ := u.Link.Assignment()
+	other, ok := successor(s, assigned)
+	if !ok || u.Clock.Now().Sub(since) <= u.limit(a, healthTimeout) {
+		return false
+	}
+	_, _, blocked := u.prepare(ctx, s, &journal.Attempt{From: s.Current.Name, Target: other, Policy: a.Policy})
+	return blocked == nil
+}
+
+// undrainMeanwhile is for an attempt that has the slot of an earlier one, and waits for its grant. A node that can go back
+// into service has no business holding a slot for long: the pool that it waits for may be waiting for that slot.
+func (u *Updater) undrainMeanwhile(ctx context.Context, s journal.State) error {
+	a, wait := s.Attempt, time.Second // The grant usually comes at once.
+	if !s.UndrainOwed {
+		wait = u.limit(a, healthTimeout)
+	}
+	if !u.Clock.Sleep(ctx, wait) {
+		return nil
+	}
+	if err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error { return u.returnToService(ctx, a) }); err != nil {
+		return err
+	}
+	return u.advance(undrain, func(s *journal.State) {
+		s.Attempt.Drained, s.Attempt.Outcome, s.Attempt.Message = false, phase.Abandoned, "the undrain worked after all, so the slot is given back"
+	})
+}
+
+// undrainAlone is for an undrain that gave way to a target which the node is not to try after all.
+func (u *Updater) undrainAlone(ctx context.Context, s journal.State) error {
+	assigned, _ := u.Link.Assignment()
+	a := journal.Attempt{From: s.Current.Name, Target: s.Current, Drain: journal.Drain{Drained: true, Cordoned: true}, Policy: policyOf(assigned)}
+	if err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error { return u.returnToService(ctx, a) }); err != nil {
+		return err
+	}
+	return u.Journal.Update(func(s *journal.State) { s.UndrainOwed, s.Report = false, journal.Report{} })
+}
+
+// returnToService undrains the node, once it has recovered from any rollback that gave way.
+func (u *Updater) returnToService(ctx context.Context, a journal.Attempt) error {
+	if s, _ := u.Journal.Read(); s.Owed != nil {
+		units := &activate.Activation{Systemd: u.Machine.Systemd, Before: s.Owed.Units, Touched: activate.Touched{Back: true}}
+		if err := u.recovered(ctx, a, *s.Owed, units); err != nil {
+			return err
+		}
+		u.Journal.Note(func(s *journal.State) { s.Owed = nil })
+	}
+	return u.tryUndrain(ctx, a)
+}
 
 // tryDrain has the server evict the node's pods, if it has any, and then runs the hooks, which may stop what pods need.
 func (u *Updater) tryDrain(ctx context.Context, a journal.Attempt) error {

@@ -1,46 +1,11 @@
 package update
 
 import (
+	"slices"
+
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
-)
-
-// The steps that a journal can hold. Their names are part of its format.
-const (
-	// The way forward. Each begins only when every acknowledgement so far has its receipt.
-	awaitGrant    journal.Step = "await-grant"
-	drain         journal.Step = "drain"
-	stage         journal.Step = "stage"
-	preReboot     journal.Step = "pre-reboot"
-	arm           journal.Step = "arm"
-	switchOver    journal.Step = "switch"
-	activate      journal.Step = "activate"
-	restartDaemon journal.Step = "restart-daemon"
-	reboot        journal.Step = "reboot"
-	verify        journal.Step = "verify"
-	confirm       journal.Step = "confirm"
-
-	// The way back, and the end. These wait for no server.
-	restore         journal.Step = "restore"
-	restoreActivate journal.Step = "restore-activate"
-	restoreDaemon   journal.Step = "restore-daemon"
-	restoreReboot   journal.Step = "restore-reboot"
-	restoreRest     journal.Step = "restore-rest"
-	discard         journal.Step = "discard"
-	undrain         journal.Step = "undrain"
-)
-
-// What the daemon does between steps. These are never in the journal.
-const (
-	rest         journal.Step = ""
-	fetch        journal.Step = "fetch"
-	clearReport  journal.Step = "clear-report"
-	takeGrant    journal.Step = "take-grant"
-	keep         journal.Step = "keep"
-	giveUp       journal.Step = "give-up"
-	skipDrain    journal.Step = "skip-drain"
-	undrainAlone journal.Step = "undrain-alone"
 )
 
 // Move is the next thing to do. While it is being done, another answer from next interrupts it.
@@ -68,6 +33,8 @@ func next(s journal.State, assigned *pb.Assignment) Move {
 		return Move{step: a.Step}
 	case a.Refused != "":
 		return because(a.Refused)
+	case a.Stuck != "":
+		return Move{step: giveUp, why: a.Stuck, reason: pb.FailureReason_FAILURE_REASON_SWITCH}
 	case assigned != nil && assigned.GetAttempt() != a.ID && (receipted || a.Phase > phase.Fetched):
 		return because("the server does not have this attempt")
 	case assigned.GetRelease() && assigned.GetAttempt() == a.ID:
@@ -113,7 +80,7 @@ func idle(s journal.State, assigned *pb.Assignment) Move {
 	return Move{}
 }
 
-// successor returns the target that a failing undrain could give way to, if there is one. While anything has no receipt,
+// successor returns the target that a failing undrain or rollback could give way to, if there is one. While anything has no receipt,
 // the server may not know yet that the node failed on it.
 func successor(s journal.State, assigned *pb.Assignment) (journal.Ref, bool) {
 	target := journal.RefOf(assigned.GetTarget())
@@ -122,7 +89,12 @@ func successor(s journal.State, assigned *pb.Assignment) (journal.Ref, bool) {
 
 // repairs says whether the node has drifted from its target, in a pool that wants that put right.
 func repairs(s journal.State, assigned *pb.Assignment) bool {
-	return len(s.Drifted) > 0 && assigned.GetTarget().GetHash() == s.Current.Hash && assigned.GetRollout().GetDrift() == pb.DriftPolicy_DRIFT_POLICY_REPAIR
+	repairable := func(path string) bool { return !slices.Contains(s.Unrepairable, path) }
+	return slices.ContainsFunc(s.Drifted, repairable) && assigned.GetTarget().GetHash() == s.Current.Hash && repairsDrift(assigned)
+}
+
+func repairsDrift(assigned *pb.Assignment) bool {
+	return assigned.GetRollout().GetDrift() == pb.DriftPolicy_DRIFT_POLICY_REPAIR
 }
 
 func granted(a journal.Attempt, assigned *pb.Assignment) bool {

@@ -7,18 +7,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
 // What is in this file runs where the daemon does not: early in boot, late in shutdown, and from the guard's timer.
 // It holds the daemon's lock, and has no server.
-
-// maxBoots is how often a machine may boot after the switch before that counts as a boot loop. Three tries that each
-// need a repair take six.
-const maxBoots = 8
 
 // Switched says whether an attempt has changed the machine, and is neither kept nor wholly undone.
 func Switched(a journal.Attempt) bool { return a.SwitchBoot != "" && a.Step != undrain }
@@ -35,81 +31,71 @@ func (u *Updater) AtBoot(ctx context.Context) error {
 	if err != nil || boot == a.SeenBoot {
 		return err
 	}
-	p, err := u.Planner.Stored(ctx, a)
+	p, err := u.Workspace.Stored(ctx, a)
 	if err != nil {
 		return err
 	}
 	other := u.Machine.CheckBoot(ctx, p)
-	if other != nil && !errors.Is(other, change.ErrOtherSystem) {
+	if other != nil && !errors.Is(other, resource.ErrOtherSystem) {
 		return other
 	}
-	if err := u.takeStock(ctx, a, other); err != nil {
+	sides := map[side]*resource.Plan{newSide: p, oldSide: p.Reverse()}
+	f := bootFacts{
+		changesOS: p.OS != nil, newOS: u.Machine.CheckOS(ctx, p) == nil,
+		newSystem: other == nil, oldSystem: u.Machine.CheckBoot(ctx, sides[oldSide]) == nil,
+		inPlace: map[side]bool{newSide: u.Machine.Check(ctx, p) == nil, oldSide: u.Machine.Check(ctx, sides[oldSide]) == nil},
+	}
+	_, f.changesSystem = p.System()
+	d := decideBoot(a, f)
+	if err := errors.Join(ctx.Err(), u.follow(ctx, a, d.verdict, other)); err != nil {
 		return err
 	}
-	s, _ = u.Journal.Read()
-	a = s.Attempt
-
-	side, name := p, "new"
-	if p.OS != nil && u.Machine.CheckOS(ctx, p) != nil || p.OS == nil && (other != nil || a.Outcome != phase.None) {
-		side, name = p.Reverse(), "old"
-	}
-	_, changesSystem := p.System()
-	// Where the files were written before this boot and no system came between, what differs is for the daemon's steps.
-	written := !changesSystem && a.Step != switchOver && a.Step != restore
-	differs := u.Machine.CheckAll(ctx, side) != nil
-	repair := differs && !written
-	if repair {
-		u.Log.Warn("the files do not match the system that booted; putting the " + name + " ones in place")
-		if err := u.Machine.Apply(ctx, side); err != nil {
+	var repaired side
+	if d.repair {
+		repaired = d.side
+		u.Log.Warn("the files do not match the system that booted; putting the " + d.side + " ones in place")
+		if err := u.Machine.Apply(ctx, sides[d.side]); err != nil {
 			u.Log.Error("cannot repair them all", "error", err) // The daemon's own steps meet it again, and report it.
 		}
+		f.inPlace[d.side] = u.Machine.Check(ctx, sides[d.side]) == nil
 	}
-	// A switch that was cut short is followed by its own reboot. What keeps undoing a repair must not make a boot loop.
-	cutShort := side == p && a.Step == switchOver && p.OS == nil
-	owed := a.Unrestored && p.OS == nil // The rollback reboots again once it has put the rest back.
-	again := repair && a.Cost == pb.Cost_COST_REBOOT && !cutShort && !owed && a.Repaired != name && a.Boots <= 2*maxBoots
-	if changesSystem && (again || other != nil) {
+	if d.stay {
 		if err := u.Machine.Loader.Stay(ctx); err != nil {
 			return err
 		}
 	}
-	untouched := side != p && !differs && u.Machine.CheckBoot(ctx, side) == nil
 	if err = ctx.Err(); err == nil {
 		err = u.Journal.Update(func(s *journal.State) {
 			n := &s.Attempt
-			if n.SeenBoot, n.Boots, n.Repaired = boot, a.Boots+1, ""; repair {
-				n.Repaired = name
-			}
-			if untouched { // As in the boot in which the switch began, nothing new has been read.
+			n.SeenBoot, n.Seen, n.Repaired = boot, a.Seen+1, repaired
+			n.Written = d.side == newSide && (f.inPlace[newSide] || a.Written && !d.repair)
+			if d.untouched {
 				n.SwitchBoot, n.Unrestored = boot, false
 			}
 		})
 	}
-	if err != nil || !again {
+	if err != nil || !d.again {
 		return err
 	}
 	u.Log.Info("rebooting, so that nothing runs on what it read before")
 	return u.Machine.Boot.Reboot(ctx)
 }
 
-// takeStock deals with a boot that no step expects. Other says how its system differs from the plan's.
-func (u *Updater) takeStock(ctx context.Context, a journal.Attempt, other error) error {
-	switch {
-	case a.Outcome != phase.None:
+// follow journals what a boot means for the attempt. Other says how its system differs from the plan's.
+func (u *Updater) follow(ctx context.Context, a journal.Attempt, verdict bootVerdict, other error) error {
+	step := act
+	switch verdict {
+	case expected:
 		return nil
-	case a.Boots >= maxBoots:
-		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNHEALTHY, fmt.Errorf("the machine booted %d times, and never finished the update", a.Boots+1))
-	case a.Step != verify && a.Step != confirm:
-		return nil
-	case other != nil && a.Reboots >= maxReboots:
+	case bootLoop:
+		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNHEALTHY, fmt.Errorf("the machine booted %d times, and never finished the update", a.Seen+1))
+	case wrongSystem:
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_MISMATCH, other)
-	}
-	// What the last boot verified, this one has yet to. If that was a trial, it was cut short before it was kept.
-	step := verify
-	if other != nil {
+	case switchAgain:
 		step = switchOver
 	}
 	return u.advance(step, func(s *journal.State) {
+		s.Attempt.Acted = 0
 		if i := slices.IndexFunc(s.Outbox, func(ack journal.Ack) bool { return ack.Phase == phase.Verified }); i >= 0 {
 			if s.Outbox, s.Attempt.Phase = slices.Delete(s.Outbox, i, i+1), phase.Staged; a.Cost == pb.Cost_COST_REBOOT {
 				s.Attempt.Phase = phase.Rebooting
@@ -118,13 +104,24 @@ func (u *Updater) takeStock(ctx context.Context, a journal.Attempt, other error)
 	})
 }
 
+// Confined says how the update under way has taken from the daemon the means to undo it. Such a daemon must not run, since the
+// guard takes over only where none does.
+func Confined(a journal.Attempt, confinement []string) error {
+	for _, lost := range confinement {
+		if Switched(a) && a.Outcome == phase.None && !slices.Contains(a.Confinement, lost) {
+			return fmt.Errorf("since the update under way, the daemon may not %s, so it leaves the rollback to its guard", lost)
+		}
+	}
+	return nil
+}
+
 // AtShutdown switches the files of an update or a rollback that changes the OS, now that no workload runs.
 func (u *Updater) AtShutdown(ctx context.Context) error {
 	s, _ := u.Journal.Read()
 	if !s.Attempt.Leaving || s.Attempt.SeenBoot != s.Attempt.RebootFrom { // In a later boot, it is what AtBoot made it.
 		return nil
 	}
-	p, err := u.Planner.Stored(ctx, s.Attempt)
+	p, err := u.Workspace.Stored(ctx, s.Attempt)
 	if err != nil || p.OS == nil {
 		return err
 	}

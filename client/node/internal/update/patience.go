@@ -61,17 +61,19 @@ func (u *Updater) limit(a journal.Attempt, t deadline) time.Duration {
 	return t.of(u.policy(a).GetRollout()).AsDuration()
 }
 
-// within runs work until the step has used up a timeout, counting what it used before a restart.
-// If time runs out, the error says so, and has work's as its cause.
-func (u *Updater) within(ctx context.Context, a journal.Attempt, t deadline, work func(context.Context) error) error {
+// within runs work until the step has used up a timeout, counting what it used before a restart. Time does not count while
+// paused says so, unless that is nil. If time runs out, the error says so, and has work's as its cause.
+func (u *Updater) within(ctx context.Context, a journal.Attempt, t deadline, paused func() bool, work func(context.Context) error) error {
 	inner, stop := context.WithCancel(ctx)
-	began := u.Clock.Now()
+	used, last := a.Elapsed, u.Clock.Now()
 	var expired time.Duration
 	stopClock := u.Clock.Tick(func(first bool) time.Duration {
-		limit, used := u.limit(a, t), a.Elapsed+u.Clock.Now().Sub(began)
-		if !first {
-			// The wait goes on if this fails: it costs only time after a restart.
-			_ = u.Journal.Update(func(s *journal.State) { s.Attempt.Elapsed = used })
+		limit, now := u.limit(a, t), u.Clock.Now()
+		if !first && (paused == nil || !paused()) {
+			used += now.Sub(last)
+		}
+		if last = now; !first {
+			u.Journal.Note(func(s *journal.State) { s.Attempt.Elapsed = used })
 		}
 		if used >= limit {
 			expired = max(limit, 1)
@@ -119,9 +121,7 @@ func (u *Updater) reporter(problem pb.Problem, config string) func(error) {
 		report := journal.Report{Problem: problem, Config: config, Message: tidy(cause.Error())}
 		if s, _ := u.Journal.Read(); s.Report != report {
 			u.Log.Warn("trying again", "problem", problem, "error", report.Message)
-			if err := u.Journal.Update(func(s *journal.State) { s.Report = report }); err != nil {
-				u.Log.Error("cannot report it", "error", err)
-			}
+			u.Journal.Note(func(s *journal.State) { s.Report = report })
 		}
 	}
 }

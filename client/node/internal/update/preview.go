@@ -21,15 +21,13 @@ func (u *Updater) preview(ctx context.Context) {
 	}
 	var p *pb.NodePlan
 	if assigned.GetReportPlan() && s.Attempt.ID != "" && !underWay(s) {
-		p = u.Planner.Preview(ctx, s.Attempt, assigned.GetDisruption())
+		p = u.Workspace.Preview(ctx, s.Attempt, u.options(s.Attempt))
 	}
 	preview := encodePreview(p)
 	if ctx.Err() != nil || bytes.Equal(preview, s.Preview) || sameObstacle(p, s.FullReport().GetPlan()) {
 		return
 	}
-	if err := u.Journal.Update(func(s *journal.State) { s.Preview = preview }); err != nil {
-		u.Log.Error("cannot report the plan", "error", err)
-	}
+	u.Journal.Note(func(s *journal.State) { s.Preview = preview })
 }
 
 func encodePreview(p *pb.NodePlan) []byte {

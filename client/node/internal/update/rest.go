@@ -1,14 +1,12 @@
 package update
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/activate"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
-	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 )
 
@@ -31,7 +29,8 @@ func (u *Updater) rest(ctx context.Context, s journal.State) error {
 	var examined time.Time
 	for ok := true; ok; ok = u.Clock.Sleep(ctx, inspectEvery) {
 		u.preview(ctx)
-		if u.inspect(ctx); u.Clock.Now().Sub(examined) >= examineEvery && u.examine(ctx) {
+		u.inspect(ctx)
+		if u.examine(ctx, u.Clock.Now().Sub(examined) >= examineEvery) {
 			examined = u.Clock.Now()
 		}
 	}
@@ -46,49 +45,72 @@ func (u *Updater) inspect(ctx context.Context) {
 	if underWay(s) {
 		return
 	}
-	drifted, err := u.Planner.Drifted(ctx, s) // After an error, the next plan fails for the same reason, and reports it.
-	if drifted = drifted[:min(len(drifted), maxDrifted)]; err != nil || slices.Equal(drifted, s.Drifted) {
+	drifted := u.drifted(ctx, s)
+	if slices.Equal(drifted, s.Drifted) {
 		return
 	}
-	if err := u.Journal.Update(func(s *journal.State) { s.Drifted = drifted }); err != nil {
-		u.Log.Error("cannot report drift", "error", err)
-		return
-	}
+	u.Journal.Note(func(s *journal.State) {
+		s.Drifted = drifted
+		s.Unrepairable = slices.DeleteFunc(slices.Clone(s.Unrepairable), func(path string) bool { return !slices.Contains(drifted, path) })
+	})
 	u.Log.Info("what has drifted changed", "paths", drifted)
 }
 
-// examine journals whether the node is healthy, and says whether it ran the checks.
-func (u *Updater) examine(ctx context.Context) bool {
-	s, _ := u.Journal.Read()
-	assigned, _ := u.Link.Assignment()
-	// Until Done has its receipt, the server does not know that the node is one to watch.
-	if assigned == nil || underWay(s) || len(s.Outbox) > 0 {
-		return false
+// drifted lists what differs from a state's ledger. After an error that is what the state has, and the next plan fails for the
+// same reason, and reports it.
+func (u *Updater) drifted(ctx context.Context, s journal.State) []string {
+	drifted, err := u.Workspace.Drifted(ctx, s)
+	if err != nil {
+		return s.Drifted
 	}
-	var unhealthy string
-	if assigned.GetWatchHealth() {
-		check, cancel := u.timeout(ctx, min(healthTimeout.of(assigned.GetRollout()).AsDuration(), answerWithin))
-		err := cmp.Or(u.Hooks(s.Current.Name, s.Current.Name).RunAll(check, hooks.Health), u.failedService(check, s.Services))
-		if cancel(); err != nil {
-			unhealthy = tidy(err.Error())
-		}
-	}
-	// A check's output may differ at every run, and an idle fleet must not keep writing.
-	if ctx.Err() == nil && (unhealthy == "") != (s.Unhealthy == "") {
-		u.Log.Info("the node's health changed", "unhealthy", unhealthy)
-		if err := u.Journal.Update(func(s *journal.State) { s.Unhealthy = unhealthy }); err != nil {
-			u.Log.Error("cannot report it", "error", err)
-		}
-	}
-	return assigned.GetWatchHealth()
+	return drifted[:min(len(drifted), maxDrifted)]
 }
 
-func (u *Updater) failedService(ctx context.Context, units []string) error {
-	for _, unit := range units {
-		if trouble, err := u.Machine.Systemd.Trouble(ctx, unit); err != nil {
-			return err
-		} else if host.Broken(trouble) {
-			return fmt.Errorf("%s %s", unit, trouble)
+// examine reports on the node's health while a rollout depends on that: while the node is a canary, and while it waits for a
+// grant that it asked for as an unhealthy node. It runs the checks if they are due or asked for, and says whether it did.
+func (u *Updater) examine(ctx context.Context, due bool) bool {
+	s, _ := u.Journal.Read()
+	assigned, _ := u.Link.Assignment()
+	switch request := assigned.GetHealthRequest(); {
+	case assigned == nil || underWay(s) || len(s.Outbox) > 0: // Until Done has its receipt, the server does not know whom to watch.
+		return false
+	case !assigned.GetWatchHealth() && len(s.Attempt.Failing) == 0:
+		u.noteHealth("", 0)
+		return false
+	case !due && request == s.HealthRequest:
+		return false
+	}
+	check, cancel := u.timeout(ctx, min(healthTimeout.of(assigned.GetRollout()).AsDuration(), answerWithin))
+	err := u.Hooks(s.Current.Name, s.Current.Name).RunAll(check, hooks.Health)
+	if err == nil && assigned.GetWatchHealth() {
+		err = u.checkServices(check, s)
+	}
+	var unhealthy string
+	if cancel(); err != nil {
+		unhealthy = tidy(err.Error())
+	}
+	if ctx.Err() == nil {
+		u.noteHealth(unhealthy, assigned.GetHealthRequest())
+	}
+	return true
+}
+
+// checkServices names a unit that the last update touched, and that has since failed or stopped.
+func (u *Updater) checkServices(ctx context.Context, s journal.State) error {
+	if len(s.Services) == 0 {
+		return nil
+	}
+	now, err := u.Machine.Systemd.Units(ctx, s.Services...)
+	if err != nil {
+		return err
+	}
+	before := activate.Snapshot{}
+	for _, name := range s.Running {
+		before[name] = activate.Steady
+	}
+	for _, fault := range activate.Diff(before, now, activate.Touched{Watched: s.Services}).Faults {
+		if fault.Problem >= activate.Stopped {
+			return fault
 		}
 	}
 	return nil

@@ -12,10 +12,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -23,10 +24,10 @@ import (
 
 // Updater runs one node's attempts.
 type Updater struct {
-	Machine change.Machine
-	Journal Journal
-	Link    Link
-	Planner Planner
+	Machine   resource.Machine
+	Journal   Journal
+	Link      Link
+	Workspace Workspace
 	// Hooks returns those of an attempt from one rendered config to another.
 	Hooks func(from, to string) Hooks
 	Clock Clock
@@ -100,21 +101,16 @@ func (u *Updater) Do(ctx context.Context, m Move, s journal.State) error {
 	case undrainAlone:
 		return u.undrainAlone(ctx, s)
 	case clearReport:
-		return u.Journal.Update(func(s *journal.State) { s.Report = journal.Report{} })
+		u.Journal.Note(func(s *journal.State) { s.Report = journal.Report{} })
+		return nil
 	case giveUp:
 		return u.giveUp(ctx, a, m.reason, errors.New(m.why))
 	}
-	step := map[journal.Step]func(context.Context, journal.Attempt) error{
-		takeGrant: u.takeGrant, drain: u.drain, stage: u.stage, preReboot: u.preReboot, arm: u.arm, switchOver: u.switchOver,
-		activate: u.activate, reboot: u.reboot, verify: u.verify, confirm: u.confirm, keep: u.keep,
-		restore: u.restore, restoreActivate: u.restoreActivate, restoreReboot: u.restoreReboot, restoreRest: u.restoreRest,
-		restartDaemon: u.restartDaemon, restoreDaemon: u.restoreDaemon, discard: u.discard, undrain: u.undrain, skipDrain: u.endDrain,
-	}[m.step]
-	if step == nil {
-		// A later release wrote it, and an OS rollback brought this one back. Undoing is right from any step.
-		return u.unknown(ctx, a)
+	if s, known := stepNamed(m.step); known {
+		return s.do(u, ctx, a)
 	}
-	return step(ctx, a)
+	// A later release wrote it, and an OS rollback brought this one back. Undoing is right from any step.
+	return u.unknown(ctx, a)
 }
 
 func (u *Updater) unknown(ctx context.Context, a journal.Attempt) error {
@@ -129,6 +125,9 @@ func (u *Updater) unknown(ctx context.Context, a journal.Attempt) error {
 
 // advance journals the next step, along with whatever edit does.
 func (u *Updater) advance(step journal.Step, edit func(*journal.State)) error {
+	if s, _ := u.Journal.Read(); !follows(s.Attempt.Step, step) {
+		return fmt.Errorf("the step %q cannot follow %q, which is a bug in lockstep-node", step, s.Attempt.Step)
+	}
 	var reached []journal.Ack
 	err := u.Journal.Update(func(s *journal.State) {
 		queued := slices.Clone(s.Outbox)
@@ -165,7 +164,10 @@ func (u *Updater) fail(ctx context.Context, reason pb.FailureReason, cause error
 		// Verified is no longer true, and must not be said late.
 		s.Outbox = slices.DeleteFunc(s.Outbox, func(ack journal.Ack) bool { return ack.Phase == phase.Verified })
 		reach(s, journal.Ack{Phase: phase.Failed, Reason: reason, Message: cause.Error()})
-		s.Attempt.Outcome, s.Attempt.Failure = phase.RolledBack, tidy(cause.Error())
+		s.Attempt.Outcome, s.Attempt.Failure, s.Attempt.Reason = phase.RolledBack, tidy(cause.Error()), reason
+		if reason == pb.FailureReason_FAILURE_REASON_STILL_UNHEALTHY {
+			s.NoCure = s.Attempt.Target.Hash
+		}
 	})
 }
 
@@ -174,7 +176,25 @@ func (u *Updater) giveUp(ctx context.Context, a journal.Attempt, reason pb.Failu
 	if ctx.Err() != nil || !mayAbandon(a) {
 		return u.fail(ctx, reason, cause)
 	}
-	return u.advance(discard, func(s *journal.State) { s.Attempt.Outcome, s.Attempt.Message = phase.Abandoned, tidy(cause.Error()) })
+	return u.advance(discard, func(s *journal.State) {
+		s.Attempt.Outcome, s.Attempt.Message = phase.Abandoned, tidy(cause.Error())
+		s.Attempt.NotNow = errors.Is(cause, hooks.ErrNotNow)
+	})
+}
+
+// Stuck notes that a step has made no progress for a while, or with no cause, that it does again. The attempt is undone as soon
+// as the daemon can, which may take a restart.
+func Stuck(j Journal, cause error) {
+	j.Note(func(s *journal.State) {
+		if cause == nil && s.Report.Problem == pb.Problem_PROBLEM_STUCK {
+			s.Report = journal.Report{}
+		} else if cause != nil {
+			s.Report = journal.Report{Problem: pb.Problem_PROBLEM_STUCK, Config: s.Attempt.Target.Name, Message: tidy(cause.Error())}
+			if underWay(*s) && s.Attempt.Outcome == phase.None {
+				s.Attempt.Stuck = fmt.Sprintf("in the step %s, %s", s.Attempt.Step, s.Report.Message)
+			}
+		}
+	})
 }
 
 func (u *Updater) hooks(a journal.Attempt) Hooks { return u.Hooks(a.From, a.Target.Name) }

@@ -5,9 +5,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lockstep-fleet/lockstep/client/node/internal/change"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/progress"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -17,6 +18,7 @@ import (
 type Journal interface {
 	Read() (journal.State, <-chan struct{})
 	Update(edit func(*journal.State)) error
+	Note(edit func(*journal.State))
 }
 
 // Link is as link.Link.
@@ -26,14 +28,14 @@ type Link interface {
 	Redial()
 }
 
-// Planner is as planner.Disk.
-type Planner interface {
+// Workspace is as workspace.Disk.
+type Workspace interface {
 	Download(ctx context.Context, s journal.State, target journal.Ref) error
-	Plan(ctx context.Context, a *journal.Attempt, policy *pb.DisruptionPolicy) (*change.Plan, error)
-	Preview(ctx context.Context, a journal.Attempt, policy *pb.DisruptionPolicy) *pb.NodePlan
-	Stored(ctx context.Context, a journal.Attempt) (*change.Plan, error)
+	Plan(ctx context.Context, a *journal.Attempt, options resource.Options) (*resource.Plan, error)
+	Preview(ctx context.Context, a journal.Attempt, options resource.Options) *pb.NodePlan
+	Stored(ctx context.Context, a journal.Attempt) (*resource.Plan, error)
 	Drifted(ctx context.Context, s journal.State) ([]string, error)
-	Sweep(ctx context.Context, s journal.State, target journal.Ref)
+	Finish(ctx context.Context, s journal.State) (saved []string)
 }
 
 // Hooks is as hooks.Runner.
@@ -41,7 +43,7 @@ type Hooks interface {
 	List(kind hooks.Kind) ([]string, error)
 	IsAt(kind hooks.Kind, name, path string) bool
 	Run(ctx context.Context, kind hooks.Kind, name string) error
-	RunAll(ctx context.Context, kind hooks.Kind, except ...string) error
+	RunAll(ctx context.Context, kind hooks.Kind) error
 }
 
 // Clock is time.
@@ -62,6 +64,11 @@ func (RealClock) Now() time.Time { return time.Now() }
 
 // Sleep implements Clock.
 func (RealClock) Sleep(ctx context.Context, d time.Duration) bool {
+	defer progress.Awaiting(ctx)()
+	return sleep(ctx, d)
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false
@@ -71,12 +78,12 @@ func (RealClock) Sleep(ctx context.Context, d time.Duration) bool {
 }
 
 // Tick implements Clock.
-func (c RealClock) Tick(tick func(first bool) time.Duration) func() {
+func (RealClock) Tick(tick func(first bool) time.Duration) func() {
 	ctx, stop := context.WithCancel(context.Background())
 	var ticking sync.WaitGroup
 	wait := tick(true)
 	ticking.Go(func() {
-		for wait > 0 && c.Sleep(ctx, wait) {
+		for wait > 0 && sleep(ctx, wait) {
 			wait = tick(false)
 		}
 	})

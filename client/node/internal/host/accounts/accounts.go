@@ -17,21 +17,40 @@ import (
 type accounts struct {
 	files *host.Files
 	// state is the daemon's own directory.
-	state *host.Files
+	state string
 }
 
 // New returns the accounts of the machine that the process runs on. The root of files must be "/".
 func New(files *host.Files, stateDir string) host.Accounts {
-	return accounts{files, &host.Files{Root: stateDir, Owners: files.Owners}}
+	return accounts{files, stateDir}
 }
 
-func (accounts) ID(ctx context.Context, account host.Account) (id uint32, exists bool, err error) {
+func (accounts) Find(ctx context.Context, account host.Account) (host.Identity, error) {
 	found, err := find(ctx, account)
-	if err != nil || found.row == nil {
-		return 0, false, err
+	if err != nil {
+		return host.Identity{}, err
 	}
-	id, err = passwd.ParseID(found.row[passwd.ID])
-	return id, true, err
+	return passwd.Identify(found.row)
+}
+
+func (accounts) Holder(ctx context.Context, group bool, id string) (host.Identity, error) {
+	file, _ := filesOf(group)
+	row, _, err := search(ctx, file, passwd.ID, id)
+	if err != nil {
+		return host.Identity{}, err
+	}
+	return passwd.Identify(row)
+}
+
+func (a accounts) Defaults(ctx context.Context, account host.Account, system bool, preferred string, avoid []string) (host.Defaults, error) {
+	r, err1 := a.recall(account)
+	defs, err2 := loginDefs()
+	if err := errors.Join(err1, err2); err != nil {
+		return host.Defaults{}, err
+	}
+	id, err1 := chooseID(ctx, r, system, avoid, r.ID, preferred)
+	settings, err2 := userDefaults(ctx, account.Name)
+	return host.Defaults{ID: id, Home: settings[host.Home], HomeMode: homeMode(defs)}, errors.Join(err1, err2)
 }
 
 func (a accounts) Get(ctx context.Context, account host.Account) (host.Settings, error) {

@@ -19,8 +19,13 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
 )
 
-// maxIncludeDepth is sshd's own limit.
-const maxIncludeDepth = 16
+const (
+	// maxIncludeDepth is sshd's own limit, and maxName is that of shadow-utils.
+	maxIncludeDepth = 16
+	maxName         = 32
+)
+
+func absolute(p string) bool { return p == "" || path.IsAbs(p) }
 
 func (a accounts) Admit(ctx context.Context, p host.Proposal) (keysFile string, err error) {
 	if err := validate(p.Account, p.Settings); err != nil {
@@ -41,6 +46,10 @@ func (a accounts) Admit(ctx context.Context, p host.Proposal) (keysFile string, 
 		return "", errors.New("it comes with the OS image or from a directory service, so a config can set only a user's keys and groups")
 	case (edits || regroups) && !tool.Has("useradd"):
 		return "", errors.New("this machine has no useradd; install shadow-utils, which Debian calls passwd")
+	case found.row == nil && p.Settings != nil && (len(p.Name) > maxName || strings.Trim(p.Name, "0123456789") == ""):
+		return "", fmt.Errorf("a new name may have at most %d bytes, and not only digits", maxName)
+	case !absolute(p.Settings[host.Home]) || !absolute(strings.TrimPrefix(p.Settings[host.Shell], "*")):
+		return "", errors.New("its home and its shell must be absolute paths")
 	case !p.HasKeys:
 		return "", nil
 	}
@@ -80,7 +89,7 @@ func (a accounts) admitKeys(ctx context.Context, u user, p host.Proposal, regrou
 			u.UID = info.UID
 		}
 	}
-	draft := sshdDraft{dir: filepath.Join(a.state.Root, "accounts-sshd"), pending: p.SSHFiles}
+	draft := sshdDraft{dir: filepath.Join(a.state, "accounts-sshd"), pending: p.SSHFiles}
 	if err := errors.Join(os.RemoveAll(draft.dir), os.Mkdir(draft.dir, 0o700)); err != nil {
 		return "", err
 	}

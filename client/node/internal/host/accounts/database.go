@@ -104,6 +104,9 @@ func exitedWith(err error, code int) bool {
 func describe(ctx context.Context, e entry) (host.Settings, error) {
 	hash, _, err := readHash(e)
 	settings := host.Settings{host.ID: e.row[passwd.ID], host.PasswordHash: hash}
+	if e.Group {
+		settings[host.Members] = e.row[passwd.Members]
+	}
 	if err != nil || e.Group {
 		return settings, err
 	}

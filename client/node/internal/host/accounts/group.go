@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/accounts/passwd"
@@ -39,14 +40,15 @@ func (accounts) setGroup(ctx context.Context, r *record, settings host.Settings)
 	return r.save()
 }
 
-// addGroup gives a group back its members only if it is asked for by its old id, as it is when a deletion is undone.
+// addGroup gives a group the members in its settings. If those name none, a group that is asked for by its old id gets its
+// old members.
 func addGroup(ctx context.Context, r *record, settings host.Settings, preferred string) (err error) {
 	id := settings[host.ID]
-	if id != r.ID {
-		r.Members = nil
+	if members, given := settings[host.Members]; given || id != r.ID {
+		r.Members = strings.FieldsFunc(members, func(r rune) bool { return r == ',' })
 	}
 	if id == "" {
-		if id, err = chooseID(ctx, r, settings[host.SystemAccount] != "", r.ID, preferred); err != nil {
+		if id, err = chooseID(ctx, r, settings[host.SystemAccount] != "", nil, r.ID, preferred); err != nil {
 			return err
 		}
 	}

@@ -12,8 +12,6 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
 )
 
-const skeleton = "/etc/skel"
-
 // prepareHome notes what finishHome must do for a user who is about to be added with an id, and closes the homes that
 // deleted users left under that id. A home that is already there is taken over only if this same user left it.
 func (a accounts) prepareHome(r *record, id, home string, create bool) error {
@@ -134,7 +132,7 @@ func (a accounts) fillHome(ctx context.Context, home string, owner host.Owner) e
 			return err
 		}
 	}
-	copied, err := a.copyTree(skeleton, home, owner)
+	copied, err := a.copyTree(host.Skeleton, home, owner)
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ func idText(id uint32) string { return strconv.FormatUint(uint64(id), 10) }
 
 // chooseID returns the first of the preferred ids that is free, or else a new one. shadow-utils would hand out the id of
 // an account that was just deleted, and with it the files and processes that the account left.
-func chooseID(ctx context.Context, r *record, system bool, preferred ...string) (string, error) {
+func chooseID(ctx context.Context, r *record, system bool, avoid []string, preferred ...string) (string, error) {
 	file, _ := filesOf(r.Group)
 	table, err1 := readTable(file)
 	defs, err2 := loginDefs()
@@ -25,6 +25,9 @@ func chooseID(ctx context.Context, r *record, system bool, preferred ...string) 
 	taken := map[string]bool{"": true}
 	for _, row := range table.Rows {
 		taken[row[passwd.ID]] = true
+	}
+	for _, id := range avoid {
+		taken[id] = true
 	}
 	for _, other := range records {
 		if other.Group == r.Group && other.Name != r.Name {

@@ -48,8 +48,8 @@ func (a accounts) examine(u user, at place) (f keyFile, err error) {
 		if err != nil {
 			return f, err
 		}
-		theirs := info.UID == u.UID && (u.UID != 0 || within(p, f.home))
-		aboveHome := within(f.path, f.home) && !within(p, f.home) // StrictModes stops at the home.
+		theirs := info.UID == u.UID && (u.UID != 0 || host.Within(p, f.home))
+		aboveHome := host.Within(f.path, f.home) && !host.Within(p, f.home) // StrictModes stops at the home.
 		var unreachable, refused error
 		switch {
 		case info.Kind == host.Absent && p != f.path:
@@ -137,7 +137,7 @@ func (a accounts) writeKeyFile(ctx context.Context, u user, f keyFile, text stri
 		return a.files.Remove(f.path)
 	}
 	fresh := func(p string, private, public uint32) host.Info {
-		if within(p, f.home) {
+		if host.Within(p, f.home) {
 			return host.Info{Mode: private, Owner: u.Owner}
 		}
 		return host.Info{Mode: public}
@@ -166,7 +166,7 @@ func (a accounts) writeKeyFile(ctx context.Context, u user, f keyFile, text stri
 	}
 	// Not only what this run made, since one that was killed may have made the rest.
 	return tool.Relabel(ctx, slices.DeleteFunc(prefixes(f.path), func(p string) bool {
-		return !within(p, f.home) && !within(p, path.Dir(f.path)) && !slices.Contains(f.missing, p)
+		return !host.Within(p, f.home) && !host.Within(p, path.Dir(f.path)) && !slices.Contains(f.missing, p)
 	})...)
 }
 

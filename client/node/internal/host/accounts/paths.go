@@ -14,8 +14,6 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 )
 
-const maxLinks = 40
-
 // prefixes lists the directories on the way to a path, from the top and without "/", and then the path.
 func prefixes(p string) []string {
 	if p == "/" {
@@ -24,49 +22,20 @@ func prefixes(p string) []string {
 	return append(prefixes(path.Dir(p)), p)
 }
 
-// within says whether p is dir or below it. Nothing is within "/": as a home, that stands for having none.
-func within(p, dir string) bool { return p == dir || strings.HasPrefix(p, dir+"/") }
-
 // resolve follows the links in a path that root alone could have placed. Any other stays in the result, where it stops
 // every operation of host.Files.
 func (a accounts) resolve(name string) (string, error) {
-	at, rest := "/", strings.Split(name, "/")
-	for links := 0; len(rest) > 0; {
-		next := path.Join(at, rest[0])
-		if rest = rest[1:]; next == at || next == path.Dir(at) {
-			at = next
-			continue
-		}
-		info, err := a.files.Stat(next)
-		if err != nil {
-			return "", err
-		}
-		if info.Kind != host.Symlink {
-			at = next
-			continue
-		}
-		if trusted, err := a.rootsAlone(next); err != nil || !trusted {
-			return path.Join(next, path.Join("/", path.Join(rest...))), err
-		}
-		if links++; links > maxLinks {
-			return "", fmt.Errorf("%s: the links on the way to it form a loop", name)
-		}
-		if path.IsAbs(info.Target) {
-			at = "/"
-		}
-		rest = append(strings.Split(info.Target, "/"), rest...)
+	final, err := host.Resolve(name, true, a.files.Stat)
+	if errors.Is(err, host.ErrUntrusted) {
+		err = nil
 	}
-	return at, nil
+	return final, err
 }
 
 // rootsAlone says whether only root can change a path and the directories above it.
 func (a accounts) rootsAlone(p string) (bool, error) {
-	for _, p := range prefixes(p) {
-		if info, err := a.files.Stat(p); err != nil || info.UID != 0 || info.Mode&0o002 != 0 || info.Mode&0o020 != 0 && info.GID != 0 {
-			return false, err
-		}
-	}
-	return true, nil
+	open, err := host.OpenToOthers(p, a.files.Stat)
+	return open == "" && err == nil, err
 }
 
 func (a accounts) openDirectory(p string) (*os.File, error) {

@@ -3,11 +3,11 @@ package accounts
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"path/filepath"
 	"reflect"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
 const recordsFile = "/accounts.json"
@@ -39,11 +39,11 @@ type record struct {
 	// Spared is a group that userdel takes along, and that must come back.
 	Spared host.Settings `json:"spared,omitempty"`
 
-	state *host.Files
+	state string
 }
 
-func readRecords(state *host.Files) (map[string]*record, error) {
-	records, file := map[string]*record{}, filepath.Join(state.Root, recordsFile)
+func readRecords(state string) (map[string]*record, error) {
+	records, file := map[string]*record{}, filepath.Join(state, recordsFile)
 	text, err := readText(file)
 	if err != nil || text == "" {
 		return records, err
@@ -65,7 +65,6 @@ func (a accounts) recall(account host.Account) (*record, error) {
 	return &record{Account: account, state: a.state}, nil
 }
 
-// save writes nothing if nothing changed, so that a full disk does not fail a step with nothing to do.
 func (r *record) save() error {
 	records, err := readRecords(r.state)
 	if err != nil {
@@ -79,6 +78,9 @@ func (r *record) save() error {
 		return nil
 	}
 	records[r.String()] = r
-	r.state.Tidy(recordsFile)
-	return r.state.Write(recordsFile, host.Info{Mode: 0o600}, func(w io.Writer) error { return json.NewEncoder(w).Encode(records) })
+	data, err := json.Marshal(records)
+	if err != nil {
+		return err
+	}
+	return disk.Rewrite(filepath.Join(r.state, recordsFile), data)
 }

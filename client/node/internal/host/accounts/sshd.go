@@ -8,15 +8,14 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
-	"io"
 	"os"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
 const (
@@ -70,7 +69,7 @@ func (a accounts) askSSHD(ctx context.Context, name, config string) (sshdConfig,
 				err = tool.Relabel(ctx, dir)
 			}
 		case strings.Contains(err.Error(), "no hostkeys available"):
-			args, err = append(args, "-h", path.Join(a.state.Root, throwawayKey)), a.makeThrowawayKey()
+			args, err = append(args, "-h", path.Join(a.state, throwawayKey)), a.makeThrowawayKey()
 		}
 		if err != nil {
 			return nil, err
@@ -80,8 +79,9 @@ func (a accounts) askSSHD(ctx context.Context, name, config string) (sshdConfig,
 
 // makeThrowawayKey makes a host key that never serves a connection.
 func (a accounts) makeThrowawayKey() error {
-	if info, err := a.state.Stat(throwawayKey); err != nil || info.Kind == host.File {
-		return err
+	file := path.Join(a.state, throwawayKey)
+	if _, err := os.Stat(file); err == nil {
+		return nil
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -91,9 +91,7 @@ func (a accounts) makeThrowawayKey() error {
 	if err != nil {
 		return err
 	}
-	return a.state.Write(throwawayKey, host.Info{Mode: 0o600}, func(w io.Writer) error {
-		return pem.Encode(w, &pem.Block{Type: "EC PRIVATE KEY", Bytes: der})
-	})
+	return disk.Write(file, pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der}), 0o600)
 }
 
 // places lists the files that sshd reads for this user alone, the best first. others gives the settings for other users.

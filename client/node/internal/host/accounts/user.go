@@ -71,7 +71,7 @@ func (a accounts) addUser(ctx context.Context, r *record, settings host.Settings
 	defaults, err := userDefaults(ctx, r.Name)
 	id, home := settings[host.ID], cmp.Or(settings[host.Home], defaults[host.Home])
 	if err == nil && id == "" {
-		id, err = chooseID(ctx, r, settings[host.SystemAccount] != "", r.ID)
+		id, err = chooseID(ctx, r, settings[host.SystemAccount] != "", nil, r.ID)
 	}
 	if err != nil {
 		return err

@@ -124,8 +124,8 @@ func TestAccountsFromElsewhere(t *testing.T) {
 			chmod +x /usr/local/sbin/getent`)
 		m.sshd("AuthorizedKeysCommand /usr/libexec/ssh-key-dir %u\nAuthorizedKeysCommandUser root")
 		for name, want := range map[string]uint32{"chrony": 994, "remote": 70000, "none": 0} {
-			if id, exists, err := m.ID(m.t.Context(), named(name)); err != nil || id != want || exists != (want != 0) {
-				m.t.Errorf("%s has the id %d, %v, %v", name, id, exists, err)
+			if found, err := m.Find(m.t.Context(), named(name)); err != nil || found.ID != want || (found.Name != "") != (want != 0) {
+				m.t.Errorf("%s is %+v, %v", name, found, err)
 			}
 		}
 		_, err := m.Admit(m.t.Context(), host.Proposal{Account: named("chrony"), Settings: host.Settings{host.Shell: "/bin/sh"}})

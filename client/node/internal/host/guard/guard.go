@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/systemd"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
@@ -95,7 +94,7 @@ func (g Guard) Arm(ctx context.Context) error {
 		}
 	}
 	for _, name := range started {
-		if state, err := g.Systemd.Enablement(ctx, name); err != nil || state != host.Enabled {
+		if state, err := g.Systemd.FileState(ctx, name); err != nil || state != "enabled" {
 			if err := g.Systemd.Enable(ctx, name); err != nil {
 				return fmt.Errorf("enabling %s: %w", name, err)
 			}
@@ -148,7 +147,25 @@ func (g Guard) Disarm(ctx context.Context) error {
 			return err
 		}
 	}
-	return os.RemoveAll(filepath.Dir(spare))
+	return errors.Join(os.RemoveAll(filepath.Dir(spare)), g.Systemd.Remember(ctx))
+}
+
+// Confinement implements host.Guard.
+func (Guard) Confinement() (lost []string) {
+	for _, dir := range []string{"/etc", "/usr", "/var", "/boot", "/home", "/root"} {
+		if unix.Access(dir, unix.W_OK) != nil && unix.Access("/proc/1/root"+dir, unix.W_OK) == nil {
+			lost = append(lost, "write in "+dir)
+		}
+	}
+	var systemds, own [2]unix.CapUserData
+	if unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3, Pid: 1}, &systemds[0]) == nil &&
+		unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &own[0]) == nil {
+		const needed = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_SYS_ADMIN
+		if systemds[0].Effective&^own[0].Effective&needed != 0 {
+			lost = append(lost, "act as root")
+		}
+	}
+	return lost
 }
 
 // Remove takes the units off the machine. The caller reloads systemd.

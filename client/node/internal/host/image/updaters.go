@@ -16,7 +16,7 @@ import (
 
 // Units is what the loader needs to know from systemd.
 type Units interface {
-	Enablement(ctx context.Context, unit string) (host.Enablement, error)
+	FileState(ctx context.Context, unit string) (string, error)
 	Active(ctx context.Context, unit string) (bool, error)
 }
 
@@ -37,7 +37,7 @@ func (l *Loader) Updaters(ctx context.Context) ([]host.Updater, error) {
 		if !u.updates {
 			continue
 		}
-		state, err := l.units.Enablement(ctx, u.unit)
+		state, err := l.units.FileState(ctx, u.unit)
 		if err != nil {
 			return nil, err
 		}
@@ -45,7 +45,7 @@ func (l *Loader) Updaters(ctx context.Context) ([]host.Updater, error) {
 		if err != nil {
 			return nil, err
 		}
-		if state == host.Enabled || active {
+		if state == "enabled" || active {
 			on = append(on, host.Updater{Unit: u.unit, Remedy: "`systemctl mask --now " + u.unit + "`"})
 		}
 	}

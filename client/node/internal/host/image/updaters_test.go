@@ -6,17 +6,15 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
-
-	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 )
 
 type enabledUnits []string
 
-func (u enabledUnits) Enablement(_ context.Context, unit string) (host.Enablement, error) {
+func (u enabledUnits) FileState(_ context.Context, unit string) (string, error) {
 	if slices.Contains(u, unit) {
-		return host.Enabled, nil
+		return "enabled", nil
 	}
-	return host.Missing, nil
+	return "", nil
 }
 
 func (enabledUnits) Active(context.Context, string) (bool, error) { return false, nil }

@@ -35,7 +35,7 @@ func Open(ctx context.Context, stateDir string) (host.Host, error) {
 	files, units, loader := &host.Files{Root: "/", Owners: host.RealOwners{}}, systemd.Manager{}, grub.New("/")
 	h := host.Host{
 		Files: files, Systemd: units, Accounts: accounts.New(files, stateDir), Boot: boot{units}, Guard: guard.Guard{Systemd: units},
-		Loader: loader, LoaderName: loader.Name(), Relabel: tool.Relabel,
+		Loader: loader, LoaderName: loader.Name(), Relabel: tool.Relabel, Unmanageable: image.CheckEtc("/"),
 	}
 	if ostree := image.New("/", units); ostree != nil {
 		h.Loader, h.LoaderName, h.OSName = ostree, "ostree", ostree.Name

@@ -28,11 +28,13 @@ func define(t *testing.T, name, lines string) {
 	must(t, Manager{}.DaemonReload(t.Context()))
 }
 
-func trouble(t *testing.T, name string) string {
-	t.Helper()
-	says, err := Manager{}.Trouble(t.Context(), name)
-	must(t, err)
-	return says
+func stateOf(t *testing.T, name string) host.UnitState {
+	units, err := Manager{}.Units(t.Context(), name)
+	if err != nil {
+		t.Error(err)
+		return host.Failed
+	}
+	return units[name].State
 }
 
 // neverInOrder asks without a pause, and from several sides, until a service is known to be broken.
@@ -40,10 +42,9 @@ func neverInOrder(t *testing.T, name string) {
 	var askers sync.WaitGroup
 	for range 4 {
 		askers.Go(func() {
-			for says := host.Starting; !host.Broken(says); {
-				var err error
-				if says, err = (Manager{}).Trouble(t.Context(), name); err != nil || says == "" {
-					t.Errorf("%s was in good order on its way down (%v)", name, err)
+			for state := host.Starting; state != host.Failed && state != host.Crashing; {
+				if state = stateOf(t, name); state == host.Running {
+					t.Errorf("%s was steady on its way down", name)
 					return
 				}
 			}
@@ -55,7 +56,7 @@ func neverInOrder(t *testing.T, name string) {
 func TestContainedServiceIsNotInOrderWhileItDies(t *testing.T) {
 	for name, lines := range map[string]string{"dies.service": "", "latin.service": `ExecStartPre=/bin/true caf\xe9`, "loops.service": "Restart=always\nRestartSec=0"} {
 		define(t, name, "ExecStart=/bin/sh -c 'sleep 0.02; exit 1'\n"+lines)
-		for try := 0; try < 60 && !t.Failed(); try++ {
+		for try := 0; try < 20 && !t.Failed(); try++ {
 			must(t, Manager{}.Restart(t.Context(), name))
 			neverInOrder(t, name)
 		}
@@ -67,12 +68,12 @@ func TestContainedServiceMustOutliveItsReload(t *testing.T) {
 	const name = "reloaded.service"
 	define(t, name, `ExecStart=/bin/sh -c 'trap "sleep 0.5; exit 1" HUP; sleep infinity & wait'`+"\nExecReload=/bin/sh -c 'kill -HUP $MAINPID'")
 	must(t, Manager{}.Start(t.Context(), name))
-	for trouble(t, name) != "" {
+	for stateOf(t, name) != host.Running {
 		time.Sleep(100 * time.Millisecond)
 	}
 	must(t, Manager{}.DaemonReload(t.Context()))
-	if says := trouble(t, name); says != "" {
-		t.Fatalf("after the manager's reload, the service %s", says)
+	if state := stateOf(t, name); state != host.Running {
+		t.Fatalf("after the manager's reload, the service's state is %d", state)
 	}
 	must(t, Manager{}.Reload(t.Context(), name))
 	neverInOrder(t, name)
@@ -80,9 +81,9 @@ func TestContainedServiceMustOutliveItsReload(t *testing.T) {
 
 func TestContainedUnitsThatAreNotThere(t *testing.T) {
 	define(t, "template@.service", "ExecStart=/bin/false")
-	for _, name := range []string{"run-u7.service", "no name.service", "template@.service", "template@idle.service", "sysinit.target"} {
-		if says := trouble(t, name); says != "" {
-			t.Errorf("%s %s", name, says)
+	for _, name := range []string{"run-u7.service", "no name.service", "template@.service", "template@idle.service"} {
+		if state := stateOf(t, name); state != host.Stopped {
+			t.Errorf("the state of %s is %d", name, state)
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package systemd
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -9,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	sd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
 	"golang.org/x/sys/unix"
 
@@ -16,171 +16,181 @@ import (
 )
 
 const (
-	// steadyAfter is how long a service must stay up. Most count as started, or reloaded, before their program has read its
-	// config.
-	steadyAfter = 3 * time.Second
-	// recoveredAfter is the same for one that has crashed since it was started.
+	// steadyAfter is how long a service must stay up, and recoveredAfter is the same for one that has crashed.
+	steadyAfter    = 3 * time.Second
 	recoveredAfter = 10 * time.Second
+	// bootTasksEnd is how long a service that the boot started may be a task that is still at work.
+	bootTasksEnd = 5 * time.Minute
 )
+
+// Units implements host.Systemd.
+func (Manager) Units(ctx context.Context, names ...string) (units host.Units, err error) {
+	err = call(ctx, func(ctx context.Context, conn *sd.Conn) error {
+		listed, err := notStopped(ctx, conn)
+		if err != nil {
+			return err
+		}
+		var booted uint64
+		finish, _ := conn.GetManagerPropertyContext(ctx, "FinishTimestampMonotonic") // Without it, the boot is not over.
+		_, _ = fmt.Sscanf(finish, "@t %d", &booted)
+		units = host.Units{}
+		for _, name := range slices.Concat(names, listed) {
+			if _, seen := units[name]; !seen {
+				if units[name], err = describe(ctx, conn, name, booted); err != nil {
+					return fmt.Errorf("unit %s: %w", name, err)
+				}
+			}
+		}
+		return nil
+	})
+	return units, err
+}
+
+// notStopped leaves out devices, scopes, slices, and mounts that have no file, of which containers make thousands.
+func notStopped(ctx context.Context, conn *sd.Conn) (names []string, err error) {
+	mounts, err := conn.ListUnitFilesByPatternsContext(ctx, nil, []string{"*.mount"})
+	if err != nil {
+		return nil, err
+	}
+	patterns := []string{"*.service", "*.socket", "*.target", "*.timer", "*.path", "*.automount"}
+	for _, mount := range mounts {
+		patterns = append(patterns, path.Base(mount.Path))
+	}
+	units, err := conn.ListUnitsByPatternsContext(ctx, nil, patterns)
+	for _, unit := range units {
+		if unit.ActiveState != "inactive" || unit.JobId != 0 {
+			names = append(names, unit.Name)
+		}
+	}
+	return names, err
+}
+
+// properties are a unit's, as the library returns them. One that this systemd lacks is the zero value.
+type properties map[string]any
+
+func get[T string | bool | uint32 | int32 | uint64 | []string](p properties, name string) T {
+	value, _ := p[name].(T)
+	return value
+}
+
+func (p properties) units(relations ...string) (all []string) {
+	for _, relation := range relations {
+		all = append(all, get[[]string](p, relation)...)
+	}
+	return slices.DeleteFunc(all, func(name string) bool { return strings.HasPrefix(name, helperPrefix) })
+}
+
+// describe asks for a unit's state in one call. Between two calls it can die, and the halves of two states can look like a
+// sound one. Booted is when the boot finished, or 0.
+func describe(ctx context.Context, conn *sd.Conn, name string, booted uint64) (host.Unit, error) {
+	var asked unix.Timespec // From before the answer, so that a delay never makes a unit look steadier.
+	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &asked); err != nil {
+		return host.Unit{}, err
+	}
+	p, err := conn.GetUnitPropertiesContext(ctx, name)
+	if is(err, "DBus.Error.InvalidArgs", "DBus.Error.UnknownObject") { // It is a template, or no unit can have this name.
+		return host.Unit{Name: name}, nil
+	} else if err != nil {
+		return host.Unit{}, err
+	}
+	if path.Ext(name) == ".service" {
+		// One by one, since systemd cannot send them all if a command line is not UTF-8. Read later, they only look worse.
+		wanted := []string{"NRestarts", "Type", "Restart"}
+		if get[string](p, "SubState") != "running" {
+			wanted = append(wanted, "RemainAfterExit", "TimeoutStartUSec", "Result", "ExecMainCode", "ExecMainStatus")
+		}
+		for _, property := range wanted {
+			value, err := conn.GetServicePropertyContext(ctx, name, property)
+			if err != nil {
+				return host.Unit{}, err
+			}
+			p[property] = value.Value.Value()
+		}
+	}
+	return parse(p, time.Duration(asked.Nano()), booted)
+}
+
+func parse(p properties, now time.Duration, booted uint64) (host.Unit, error) {
+	var job uint32
+	fields, _ := p["Job"].([]any)
+	if err := dbus.Store(fields, &job, new(dbus.ObjectPath)); err != nil {
+		return host.Unit{}, fmt.Errorf("reading its job: %w", err)
+	}
+	since := func(event string) time.Duration {
+		return now - time.Duration(get[uint64](p, event+"TimestampMonotonic"))*time.Microsecond
+	}
+	s := state{
+		active: get[string](p, "ActiveState"), sub: get[string](p, "SubState"), queued: job != 0,
+		up: since("ActiveEnter"), unchanged: since("StateChange"), restarts: get[uint32](p, "NRestarts"),
+	}
+	const exited = 1 // CLD_EXITED
+	u := host.Unit{
+		Name: get[string](p, "Id"), State: s.judge(), File: fileOf(p),
+		Oneshot: get[string](p, "Type") == "oneshot",
+		Ran:     since("InactiveExit") != now,
+		Skipped: since("Condition") != now && !get[bool](p, "ConditionResult") || get[string](p, "Result") == "exec-condition",
+		Exited:  get[int32](p, "ExecMainCode") == exited && get[int32](p, "ExecMainStatus") == 0,
+
+		Needs:       p.units("Requires", "Requisite", "BindsTo", "PartOf", "StopPropagatedFrom"),
+		Pulls:       p.units("Wants", "Requires", "BindsTo", "Upholds"),
+		WantedBy:    p.units("WantedBy", "RequiredBy", "BoundBy", "UpheldBy"),
+		Conflicts:   p.units("Conflicts", "ConflictedBy"),
+		ReloadsWith: p.units("ReloadPropagatedFrom"),
+		Triggers:    p.units("Triggers"),
+	}
+	u.Job = u.Oneshot && !get[bool](p, "RemainAfterExit")
+	triggered := len(p.units("TriggeredBy")) > 0 || get[string](p, "Type") == "dbus"
+	session := strings.HasPrefix(u.Name, "user@") || strings.HasPrefix(u.Name, "user-runtime-dir@")
+	u.OnDemand = get[bool](p, "Transient") || get[bool](p, "StopWhenUnneeded") || session || triggered && len(u.WantedBy) == 0
+	byBoot := booted == 0 || get[uint64](p, "ActiveEnterTimestampMonotonic") <= booted
+	u.MayEnd = s.sub == "running" && get[string](p, "Restart") == "no" && (len(u.WantedBy) == 0 || byBoot && s.up < bootTasksEnd)
+	if s.active == "activating" {
+		u.StartingFor = since("InactiveExit")
+		u.StartTimeout = max(time.Duration(get[uint64](p, "TimeoutStartUSec"))*time.Microsecond, 0) // No limit is -1.
+	}
+	return u, nil
+}
+
+func fileOf(p properties) host.UnitFile {
+	switch load := get[string](p, "LoadState"); {
+	case load == "not-found", load == "masked":
+		return host.Gone
+	case load != "loaded":
+		return host.Invalid
+	case get[string](p, "FragmentPath") == "": // A mount or a slice is loaded with no file.
+		return host.Gone
+	}
+	return host.Loaded
+}
 
 // state is a unit at one moment.
 type state struct {
-	id, load, active, sub string
+	active, sub string
 	// queued says whether a job waits or runs for it.
 	queued bool
 	// up is the least time since it became active, and unchanged the least since any change, of which a reload is one.
 	up, unchanged time.Duration
 	// restarts counts the times that systemd has restarted a service by itself.
 	restarts uint32
-	// ties has its relations to other units, and triggered the unit that it starts, if it is a socket, a path or a timer.
-	ties      host.Unit
-	triggered []string
 }
 
-// stateOf asks for a unit's properties in one call. Between two calls it can die, and the halves of two states can look
-// like a sound one.
-func stateOf(ctx context.Context, name string) (s state, err error) {
-	var asked unix.Timespec // From before the answer, so that a delay never makes a unit look steadier.
-	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &asked); err != nil {
-		return s, err
-	}
-	err = call(ctx, func(ctx context.Context, b bus) error {
-		unit, err := b.unit(ctx, name)
-		if is(err, "DBus.Error.InvalidArgs") { // No unit can have this name.
-			s = state{load: "not-found", active: "inactive"}
-			return nil
-		} else if err != nil {
-			return err
-		}
-		// Not those of a service as well, which systemd cannot send if a command line is not UTF-8.
-		var properties map[string]dbus.Variant
-		if err := unit.CallWithContext(ctx, "org.freedesktop.DBus.Properties.GetAll", 0, destination+".Unit").Store(&properties); err != nil {
-			return err
-		}
-		if s, err = parse(properties, time.Duration(asked.Nano())); err != nil || path.Ext(name) != ".service" || s.load != "loaded" {
-			return err
-		}
-		return property(ctx, unit, "Service", "NRestarts", &s.restarts) // Read later, it can only look worse.
-	})
-	return s, err
-}
-
-func parse(properties map[string]dbus.Variant, now time.Duration) (s state, err error) {
-	var job struct {
-		ID   uint32
-		Path dbus.ObjectPath
-	}
-	var entered, changed uint64
-	take(&err, properties, "Id", &s.id)
-	take(&err, properties, "LoadState", &s.load)
-	take(&err, properties, "ActiveState", &s.active)
-	take(&err, properties, "SubState", &s.sub)
-	take(&err, properties, "Job", &job)
-	take(&err, properties, "ActiveEnterTimestampMonotonic", &entered)
-	take(&err, properties, "StateChangeTimestampMonotonic", &changed)
-	related := func(relations ...string) (all []string) {
-		for _, relation := range relations {
-			var units []string
-			take(&err, properties, relation, &units)
-			all = append(all, units...)
-		}
-		return all
-	}
-	s.ties = host.Unit{
-		Followers: related("RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf"), Bound: related("BoundBy"), After: related("After"),
-		Reloaders: related("PropagatesReloadTo"), Conflicts: related("Conflicts", "ConflictedBy"), Triggers: related("TriggeredBy"),
-	}
-	s.triggered = related("Triggers")
-	if _, ok := properties["PropagatesStopTo"]; ok { // Since systemd 249.
-		s.ties.Followers = append(s.ties.Followers, related("PropagatesStopTo")...)
-	}
-	s.queued, s.up, s.unchanged = job.ID != 0, now-time.Duration(entered)*time.Microsecond, now-time.Duration(changed)*time.Microsecond
-	return s, err
-}
-
-// take stores a property, unless there has been an error.
-func take[T any](err *error, properties map[string]dbus.Variant, name string, value *T) {
-	switch variant, ok := properties[name]; {
-	case *err != nil:
-	case !ok:
-		*err = fmt.Errorf("systemd does not give its %s", name)
-	default:
-		*err = variant.Store(value)
-	}
-}
-
-// Trouble implements host.Systemd.
-func (Manager) Trouble(ctx context.Context, unit string) (string, error) {
-	if isTemplate(unit) {
-		return "", nil // A template does not run.
-	}
-	s, err := stateOf(ctx, unit)
-	if err != nil {
-		return "", err
-	}
-	return s.trouble(unit), nil
-}
-
-func (s state) isUp() bool {
-	return s.active == "active" || s.active == "reloading" || s.active == "refreshing"
-}
-
-func (s state) awaitsRestart() bool { return strings.Contains(s.sub, "auto-restart") }
-
-func (s state) trouble(unit string) string {
-	moving := s.queued || s.active != "active" && s.active != "inactive"
+func (s state) judge() host.UnitState {
+	up := s.active == "active" || s.active == "reloading" || s.active == "refreshing"
+	moving := s.queued || s.active != "active" && s.active != "inactive" && s.active != "failed"
 	runs := s.sub == "running"
 	switch {
-	case s.load == "not-found", s.load == "masked":
-		return ""
-	case s.load != "loaded":
-		return "cannot be loaded; `systemctl status " + unit + "` says why"
-	case s.active == "failed":
+	case s.active == "failed" && !s.queued:
 		return host.Failed
-	case s.awaitsRestart(), s.restarts > 0 && (!s.isUp() && moving || runs && s.up < recoveredAfter):
-		return "keeps failing" // It is caught between two failures.
+	case strings.Contains(s.sub, "auto-restart"), s.restarts > 0 && (!up && moving || runs && s.up < recoveredAfter):
+		return host.Crashing
+	case s.active == "deactivating":
+		return host.Stopping
 	case moving:
 		return host.Starting
+	case !up:
+		return host.Stopped
 	case runs && s.unchanged < steadyAfter:
-		return host.JustStarted
+		return host.Settling
 	}
-	return ""
+	return host.Running
 }
-
-// Active implements host.Systemd.
-func (Manager) Active(ctx context.Context, unit string) (bool, error) {
-	s, err := stateOf(ctx, unit)
-	return err == nil && s.active != "inactive" && s.active != "failed" && s.active != "deactivating" && !s.awaitsRestart(), err
-}
-
-// Unit implements host.Systemd.
-func (Manager) Unit(ctx context.Context, name string) (host.Unit, error) {
-	if isTemplate(name) {
-		return host.Unit{}, nil
-	}
-	s, err := stateOf(ctx, name)
-	if err != nil {
-		return host.Unit{}, err
-	}
-	u := s.ties
-	u.Up, u.Failed, u.Alias = s.isUp(), s.active == "failed", s.id != "" && s.id != name
-	u.Busy = s.active != "inactive" && !u.Failed || s.queued
-	u.Passing = slices.ContainsFunc(u.Triggers, func(trigger string) bool {
-		return path.Ext(trigger) == ".timer" || path.Ext(trigger) == ".socket" && strings.Contains(name, "@") && !strings.Contains(trigger, "@")
-	})
-	if u.Idle = !u.Busy && !u.Failed; u.Idle && path.Ext(name) == ".service" && s.load == "loaded" {
-		var kind string
-		var remains bool
-		err = call(ctx, func(ctx context.Context, b bus) error {
-			unit, err := b.unit(ctx, name)
-			if err != nil {
-				return err
-			}
-			return cmp.Or(property(ctx, unit, "Service", "Type", &kind), property(ctx, unit, "Service", "RemainAfterExit", &remains))
-		})
-		u.Idle = kind != "oneshot" || remains
-	}
-	return u, err
-}
-
-func isTemplate(unit string) bool { return strings.HasSuffix(unit, "@"+path.Ext(unit)) }

@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/progress"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 )
 
@@ -78,6 +79,7 @@ func Execute(ctx context.Context, cmd *exec.Cmd) error {
 	// The kernel sends Pdeathsig when the thread that started the child ends, not the process.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	defer progress.Awaiting(ctx)()
 	err := cmd.Run()
 	if ctx.Err() != nil && cmd.Process != nil {
 		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // The group may be gone already.

@@ -95,6 +95,19 @@ func OwnerOf(user []string) (host.Owner, error) {
 	return host.Owner{UID: uid, GID: gid}, errors.Join(err1, err2)
 }
 
+// Identify reads a user's or a group's row, which may be nil.
+func Identify(row []string) (host.Identity, error) {
+	if len(row) <= Home {
+		if row == nil {
+			return host.Identity{}, nil
+		}
+		id, err := ParseID(row[ID])
+		return host.Identity{Name: row[Name], ID: id}, err
+	}
+	owner, err := OwnerOf(row)
+	return host.Identity{Name: row[Name], ID: owner.UID, GID: owner.GID, Home: row[Home]}, err
+}
+
 // ParseID reads a user's or a group's id.
 func ParseID(text string) (uint32, error) {
 	id, err := strconv.ParseUint(text, 10, 32)

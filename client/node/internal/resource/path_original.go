@@ -1,0 +1,129 @@
+package resource
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+)
+
+// imageRoot, before a path in /etc, is where ostree has that path as the booted image brings it.
+const imageRoot = "/usr"
+
+// Source is whose an original is, on a machine that ostree boots.
+type Source string
+
+// The sources. An original that is the image's changes with the image.
+const (
+	fromImage   Source = "image"
+	fromMachine Source = "machine"
+)
+
+// ManagedPath is what the ledger keeps of a path. Its Entry is the original: what it held before Lockstep first wrote it.
+type ManagedPath struct {
+	Entry
+	Source Source `json:"source,omitempty"`
+	// Name is the path as the config spelt it, or for a unit's link that of the unit's file. It is empty for a path that only
+	// goes with others.
+	Name string `json:"name,omitempty"`
+	// Unit is the one that the path enables, if that is why it is managed.
+	Unit string `json:"unit,omitempty"`
+	// Want is what Lockstep made of the path. If it is Unwatched, the machine may change that, which is no drift.
+	Want      *Entry `json:"want,omitempty"`
+	Unwatched bool   `json:"unwatched,omitempty"`
+	// InPlace means that the config only adds to what the machine has there, whose extended attributes therefore stay.
+	// Shared means that it sets no more than a file's mode and owner, and leaves the contents to the machine.
+	InPlace bool `json:"inPlace,omitempty"`
+	Shared  bool `json:"shared,omitempty"`
+}
+
+// container says whether the path is a directory that was made only to hold something.
+func (m ManagedPath) container() bool {
+	return m.Name == "" && (m.Want == nil || m.Want.Kind == host.Directory)
+}
+
+// Blobs lists the copies of originals that a ledger depends on.
+func (l *Ledger) Blobs() (digests []string) {
+	for _, managed := range l.Paths {
+		if managed.Digest != "" {
+			digests = append(digests, managed.Digest)
+		}
+	}
+	return digests
+}
+
+// original returns what a path would hold without Lockstep, and its source. The contents of a file that is to be shared are
+// left out.
+func (p *planner) original(ctx context.Context, final string, shared bool) (ManagedPath, error) {
+	old, known, err := p.managed(final)
+	if err != nil {
+		return old, err
+	}
+	m := ManagedPath{Entry: old.Entry, Source: old.Source}
+	if unshared := old.Shared && !shared; !known || unshared || old.InPlace || old.Shared {
+		now, err := p.Capture(ctx, final, !known && !shared || unshared)
+		switch {
+		case err != nil:
+			return m, err
+		// Until now a shared file's contents were the machine's, even if Lockstep made the file.
+		case !known, unshared && (now.Kind != host.File || m.Kind == host.Absent && now.Digest != EmptyDigest):
+			m = ManagedPath{Entry: now}
+		case now.Kind == m.Kind:
+			if m.Xattrs = now.Xattrs; unshared {
+				m.Digest, m.Source = now.Digest, ""
+			}
+		}
+	}
+	if m.Kind == host.Absent {
+		if m.Entry, err = p.captureMade(ctx, final); err != nil {
+			return m, err
+		}
+	}
+	m.Owner = p.renumbered(final, m.Info)
+	if m.Source == "" && !shared && host.Within(final, "/etc") && p.OSTree() {
+		if m.Source = fromMachine; known && m.Kind == host.Absent || p.asInImage(ctx, final, m.Entry) {
+			m.Source = fromImage
+		}
+	}
+	return m, nil
+}
+
+// OSTree says whether ostree booted the machine. Elsewhere /usr/etc holds some vendor defaults, and says nothing of /etc.
+func (m Machine) OSTree() bool {
+	booted, _ := m.Files.Stat("/run/ostree-booted")
+	return booted.Kind != host.Absent
+}
+
+func (p *planner) asInImage(ctx context.Context, final string, e Entry) bool {
+	shipped, err := p.observe(ctx, imageRoot+final, true)
+	e.Xattrs = ""
+	return err == nil && shipped == e
+}
+
+// giveBack sets the goal for a path that the target no longer names.
+func (p *planner) giveBack(ctx context.Context, final string) error {
+	old, known, err := p.managed(final)
+	if err != nil || !known {
+		return err
+	}
+	original, err := p.original(ctx, final, old.Shared)
+	if err != nil {
+		return err
+	}
+	switch {
+	case old.Shared: // The contents are the machine's: a file that it deleted stays deleted, and one that it wrote to stays.
+		now, err := p.observe(ctx, final, original.Kind == host.Absent)
+		if err != nil || now.Kind != host.File || original.Kind == host.Absent && now.Digest != EmptyDigest {
+			return err
+		}
+	case original.Source == fromImage:
+		if original.Entry, err = p.Capture(ctx, imageRoot+final, true); err != nil {
+			return err
+		}
+	case original.Digest != "" && !p.Blobs.Has(ctx, original.Digest):
+		return fmt.Errorf("%s cannot be given back, because the copy of its original (%s/blobs/%s) is lost; "+
+			"put that back, or keep the path in a config", final, host.StateDir, original.Digest)
+	}
+	p.goals[final] = goal{Entry: original.Entry, record: original}
+	return nil
+}

@@ -1,0 +1,156 @@
+package resource
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+)
+
+// volatile are the trees that a boot empties.
+var volatile = []string{"/run", "/tmp"}
+
+// apply removes children before their parents, and then writes parents before their children, and hard links last.
+func (paths) apply(ctx context.Context, m Machine, p *Plan) (tasks []func() error) {
+	var written []string
+	tidied := map[string]bool{}
+	add := func(c PathChange, do func(writer) error) {
+		tasks = append(tasks, func() (err error) {
+			if dir := path.Dir(c.Path); !tidied[dir] {
+				tidied[dir] = true
+				m.Files.Tidy(c.Path)
+			}
+			if c.After, err = m.concrete(ctx, c.Path, c.After); err != nil {
+				return err
+			}
+			return do(writer{m, c, p.undo})
+		})
+	}
+	for _, c := range slices.Backward(p.Paths) {
+		add(c, func(w writer) error { return w.clear(ctx) })
+	}
+	for _, hardlinks := range []bool{false, true} {
+		for _, c := range p.Paths {
+			if (c.After.Kind == hardlink) == hardlinks {
+				add(c, func(w writer) error { return w.write(ctx, &written) })
+			}
+		}
+	}
+	return append(tasks, func() error { return m.Relabel(ctx, written...) })
+}
+
+// writer makes one change. An update preserves the inode that it replaces or removes, and an undo moves that back.
+type writer struct {
+	Machine
+	PathChange
+	undo bool
+}
+
+// makeWay comes before what a path holds is replaced or removed.
+func (w writer) makeWay(ctx context.Context) error {
+	if err := w.saveEdit(ctx, w.PathChange); w.undo {
+		return nil // A full disk must not hold up a rollback.
+	} else if err != nil {
+		return err
+	}
+	return w.Files.Preserve(w.Path)
+}
+
+// clear removes what is to go, and what a rename cannot replace.
+func (w writer) clear(ctx context.Context) error {
+	now, err := w.Files.Stat(w.Path)
+	if err != nil || now.Kind == host.Absent || w.After.Kind != host.Absent && (now.Kind == host.Directory) == (w.After.Kind == host.Directory) {
+		return err
+	}
+	if now.Kind != host.Directory {
+		err = w.makeWay(ctx)
+	} else if names, unread := w.Files.List(w.Path); unread == nil && len(names) == 0 {
+		err = w.makeWay(ctx)
+	}
+	if err == nil {
+		err = w.Files.Remove(w.Path)
+	}
+	switch {
+	case !errors.Is(err, host.ErrNotEmpty):
+		return err
+	case w.After.Kind == host.Absent:
+		return nil // What others put in a directory is theirs, so it stays.
+	case w.undo:
+		return w.Files.SetAside(w.Path)
+	}
+	return err
+}
+
+// write gives the path its contents and attributes, and adds it to those that need a label.
+func (w writer) write(ctx context.Context, written *[]string) error {
+	want := w.After
+	now, err := w.Files.Stat(w.Path)
+	switch {
+	case err != nil, want.Kind == host.Absent:
+		return err
+	case w.undo && w.WithHome && now.Kind == host.Absent:
+		return nil // The home was never made.
+	case want.Kind == host.Directory && now.Kind == host.Directory && w.Before.Kind == host.Absent && w.Name == "":
+		return nil // It is only to hold something, and someone else has made it, as for a new user's home.
+	}
+	if !w.undo {
+		*written = append(*written, w.Path)
+	} else if kept, _ := w.Files.Stat(w.Files.Preserved(w.Path)); kept.Kind == host.Absent {
+		*written = append(*written, w.Path)
+	} else {
+		_ = w.makeWay(ctx)
+		_ = w.Files.PutBack(w.Path) // If that fails, the copy among the blobs serves.
+	}
+	// What already matches is not written, so a path that could not be changed does not also fail the rollback.
+	_, names := w.Files.Inode(w.Path)
+	unlink := w.Before.Kind == hardlink && want.Kind == host.File && names > 1 && !w.undo
+	if how, err := w.Difference(ctx, w.Path, want); err != nil || how == "" && !unlink {
+		return err
+	}
+	held, err := w.observe(ctx, w.Path, want.Digest != "")
+	switch {
+	case err != nil:
+		return err
+	case want.Kind == host.Directory:
+		return w.Files.Mkdir(w.Path, want.Info)
+	case want.Kind == host.File && held.Kind == host.File && held.Digest == want.Digest && (want.Digest == "" || names == 1):
+		return w.Files.SetAttributes(w.Path, want.Info, w.Inode)
+	}
+	switch err := w.makeWay(ctx); {
+	case err != nil:
+		return err
+	case want.Kind == host.Symlink:
+		return w.Files.Symlink(w.Path, want.Info)
+	case want.Kind == hardlink:
+		return w.Files.Hardlink(w.Path, want.Target)
+	}
+	return w.Files.Write(w.Path, want.Info, func(out io.Writer) error {
+		if want.Digest == "" {
+			return nil
+		}
+		return w.Blobs.Copy(ctx, out, want.Digest)
+	})
+}
+
+func (paths) check(ctx context.Context, m Machine, p *Plan) error {
+	for _, c := range p.Paths {
+		now, err := m.Files.Stat(c.Path)
+		switch {
+		case err != nil:
+			return err
+		case now.Kind == host.Directory && (c.After.Kind == host.Absent || c.After.Kind == host.Directory && c.Name == ""):
+			continue // It stays if others have put something in it, and one that only holds things may be a home.
+		case now.Kind == host.Absent && (p.undo && c.WithHome || slices.ContainsFunc(volatile, func(dir string) bool { return host.Within(c.Path, dir) })):
+			continue
+		}
+		if how, err := m.Difference(ctx, c.Path, c.After); err != nil || how != "" {
+			return cmp.Or(err, fmt.Errorf("%s %s", c.Path, how))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,239 @@
+// Package workspace is what an attempt needs of the disk: it downloads a target, plans the way there, and keeps the plans.
+// It takes no step of an attempt.
+package workspace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/drift"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
+	"github.com/lockstep-fleet/lockstep/internal/blob"
+	"github.com/lockstep-fleet/lockstep/internal/desired"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+const (
+	// downloads is how many blobs are asked for at once, to hide the round trips.
+	downloads = 8
+	// rebootRequired is what package managers leave when an upgrade needs a reboot.
+	rebootRequired = "/run/reboot-required"
+)
+
+// Disk plans for a real machine or a sandbox.
+type Disk struct {
+	Machine resource.Machine
+	Journal *journal.Journal
+	Fetch   func(context.Context, *pb.Blob, io.Writer) error
+	Log     *slog.Logger
+
+	// inspector is for the ledger whose digest is inspecting.
+	inspector  *drift.Inspector
+	inspecting string
+	// setback is the download that the target waits for, if one failed.
+	setback setback
+	// previewed is what the last preview was made from.
+	previewed previewed
+}
+
+// Download puts all that a target needs on the disk, and deletes what is no longer needed.
+func (d *Disk) Download(ctx context.Context, s journal.State, target journal.Ref) error {
+	if err := d.adoptFirstBoot(ctx, &s); err != nil {
+		return err
+	}
+	if err := d.download(ctx, target.Proto().GetSpec()); err != nil {
+		return err
+	}
+	spec, err := d.spec(ctx, target)
+	if err != nil {
+		return err
+	}
+	if unknown(spec.ProtoReflect()) {
+		return errors.New("the config uses something that this release of lockstep-node does not know; upgrade it")
+	}
+	d.sweep(ctx, s, target)
+	if err := d.download(ctx, blob.Needed(spec)...); err != nil {
+		return err
+	}
+	return d.downloadRemotes(ctx, spec)
+}
+
+func (d *Disk) download(ctx context.Context, blobs ...*pb.Blob) error {
+	var size int64
+	for _, b := range blobs {
+		size += b.GetSize() - d.Journal.Blobs.Size(b.GetDigest())
+	}
+	if err := d.Machine.CheckDownload(max(size, 0)); err != nil {
+		return err
+	}
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.SetLimit(downloads)
+	for _, b := range blobs {
+		workers.Go(func() (err error) {
+			if err = ctx.Err(); err == nil && !d.Journal.Blobs.Has(ctx, b.GetDigest()) {
+				_, err = d.Journal.Blobs.Put(func(w io.Writer) error { return d.Fetch(ctx, b, w) })
+			}
+			return err
+		})
+	}
+	return workers.Wait()
+}
+
+// spec reads a spec. Those of its remote contents that are on the disk have their digests and sizes filled in.
+func (d *Disk) spec(ctx context.Context, ref journal.Ref) (*pb.MachineSpec, error) {
+	spec := &pb.MachineSpec{}
+	data, err := d.Journal.Blobs.Read(ctx, ref.Spec)
+	if err != nil {
+		return nil, err
+	}
+	if err := proto.Unmarshal(data, spec); err != nil {
+		return nil, err
+	}
+	for _, b := range blob.Remotes(spec) {
+		d.locate(b)
+	}
+	return spec, nil
+}
+
+// unknown says whether a message has a field of a later release. To ignore it would be to claim a config half applied.
+func unknown(m protoreflect.Message) bool {
+	found := len(m.GetUnknown()) > 0
+	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		switch {
+		case field.Message() == nil || field.IsMap():
+		case field.IsList():
+			for i := range value.List().Len() {
+				found = found || unknown(value.List().Get(i).Message())
+			}
+		default:
+			found = found || unknown(value.Message())
+		}
+		return !found
+	})
+	return found
+}
+
+// Plan compares the machine as it is now with the attempt's target, and notes the result in the attempt.
+func (d *Disk) Plan(ctx context.Context, a *journal.Attempt, options resource.Options) (*resource.Plan, error) {
+	p, err := d.compare(ctx, d.Machine, *a, options)
+	if err != nil {
+		return nil, err
+	}
+	if a.Ledger, err = journal.PutJSON(d.Journal.Blobs, &p.Ledger); err != nil {
+		return nil, err
+	}
+	a.Plan, err = journal.PutJSON(d.Journal.Blobs, p)
+	return p, err
+}
+
+func (d *Disk) compare(ctx context.Context, m resource.Machine, a journal.Attempt, options resource.Options) (*resource.Plan, error) {
+	s, _ := d.Journal.Read()
+	ledger, err := d.ledger(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	p := resource.Keep(ledger)
+	if a.Target.Hash != s.Current.Hash || a.Repair {
+		spec, err := d.spec(ctx, a.Target)
+		if err != nil {
+			return nil, err
+		}
+		for path, b := range blob.Remotes(spec) {
+			if b.GetDigest() == "" {
+				return nil, fmt.Errorf("the download for %s is no longer on the disk", path)
+			}
+		}
+		if p, err = m.Plan(ctx, ledger, desired.Of(spec), options); err != nil {
+			return nil, err
+		}
+	}
+	if a.Reboot.IfRequired {
+		if flag, err := d.Machine.Files.Stat(rebootRequired); err != nil {
+			return nil, err
+		} else if flag.Kind != host.Absent {
+			p.Reboot("reboot for " + rebootRequired)
+		}
+	} else if a.Reboot.ID != "" {
+		p.Reboot("reboot for a rolling reboot")
+	}
+	return p, nil
+}
+
+// Drifted lists the paths that are no longer what the node's config made them.
+func (d *Disk) Drifted(ctx context.Context, s journal.State) ([]string, error) {
+	if d.inspector == nil || d.inspecting != s.Ledger {
+		ledger, err := d.ledger(ctx, s)
+		if err != nil {
+			return nil, err
+		}
+		if ledger, err = d.Machine.Modernize(ctx, ledger); err != nil {
+			return nil, err
+		}
+		d.inspector, d.inspecting = &drift.Inspector{Machine: d.Machine, Ledger: ledger}, s.Ledger
+	}
+	return d.inspector.Drifted(ctx)
+}
+
+// ledger refuses one with anything in it that this release does not know: planning or sweeping would lose originals.
+func (d *Disk) ledger(ctx context.Context, s journal.State) (*resource.Ledger, error) {
+	ledger, err := journal.ReadJSON[resource.Ledger](ctx, d.Journal.Blobs, s.Ledger, true)
+	if err != nil {
+		return nil, fmt.Errorf("reading the record of what Lockstep manages: %w", err)
+	}
+	return ledger, nil
+}
+
+// Stored returns the attempt's latest plan.
+func (d *Disk) Stored(ctx context.Context, a journal.Attempt) (*resource.Plan, error) {
+	p, err := journal.ReadJSON[resource.Plan](ctx, d.Journal.Blobs, a.Plan, false)
+	if err != nil {
+		return nil, fmt.Errorf("reading the plan: %w", err)
+	}
+	return p, nil
+}
+
+// Finish drops all that only the attempt needed, once its outcome is settled. It returns the copies of hand edits that the
+// attempt saved.
+func (d *Disk) Finish(ctx context.Context, s journal.State) (saved []string) {
+	if p, err := d.Stored(ctx, s.Attempt); err == nil && s.Attempt.SwitchBoot != "" {
+		d.Machine.Release(p)
+	}
+	d.sweep(ctx, s, s.Attempt.Target)
+	return d.Machine.Saved(s.Attempt.Began)
+}
+
+// sweep deletes the blobs that neither the present config nor the target needs. No attempt may be open.
+func (d *Disk) sweep(ctx context.Context, s journal.State, target journal.Ref) {
+	ledger, err := d.ledger(ctx, s)
+	if err != nil {
+		return // It is not known what is needed.
+	}
+	needed := map[string]bool{s.Ledger: true}
+	for _, digest := range ledger.Blobs() {
+		needed[digest] = true
+	}
+	for _, ref := range []journal.Ref{s.Current, target} {
+		needed[ref.Spec] = true
+		spec, _ := d.spec(ctx, ref) // Whatever a missing one named can be downloaded again.
+		for _, b := range blob.Needed(spec) {
+			needed[b.GetDigest()] = true
+		}
+		for _, b := range blob.Remotes(spec) {
+			needed[b.GetDigest()], needed[b.GetRemote().GetHash()] = true, true
+		}
+	}
+	if ctx.Err() == nil {
+		if err := d.Journal.Blobs.Keep(needed); err != nil {
+			d.Log.Warn("cannot delete old blobs", "error", err)
+		}
+	}
+}
