@@ -1,7 +1,6 @@
 package test
 
 import (
-	"context"
 	"crypto/rand"
 	"sync"
 	"testing"
@@ -76,9 +75,9 @@ func (a *agent) hangUp() {
 	rig.Eventually(a.t, a.Name+" is offline", func() bool { return !a.Status().GetConnected() })
 }
 
-// keepKnocking opens a session whenever the agent has none, as a daemon does, until it is stopped.
-func keepKnocking(t *testing.T, a *agent) (stop func()) {
-	ctx, cancel := context.WithCancel(t.Context())
+// keepKnocking opens a session whenever the agent has none, as a daemon does, until the test ends.
+func keepKnocking(t *testing.T, a *agent) {
+	ctx := t.Context()
 	var knocking sync.WaitGroup
 	knocking.Go(func() {
 		for ctx.Err() == nil {
@@ -95,12 +94,7 @@ func keepKnocking(t *testing.T, a *agent) (stop func()) {
 			}
 		}
 	})
-	stop = func() {
-		cancel()
-		knocking.Wait()
-	}
-	t.Cleanup(stop)
-	return stop
+	t.Cleanup(knocking.Wait)
 }
 
 func (a *agent) assignment() *pb.Assignment {

@@ -179,5 +179,6 @@ func cameBack(recent []*record.Process, p *record.Process) bool {
 // remember makes a process the latest to have spoken.
 func remember(rec *record.Node, p *record.Process) {
 	others := slices.DeleteFunc(slices.Clone(rec.GetRecentProcesses()), func(q *record.Process) bool { return same(p, q) })
-	rec.RecentProcesses = append(others[max(len(others)+1-remembered, 0):], p)
+	recent := slices.Concat(others, []*record.Process{p})
+	rec.RecentProcesses = recent[max(len(recent)-remembered, 0):]
 }

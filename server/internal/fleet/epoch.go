@@ -19,7 +19,9 @@ type Epoch struct{ *record.Epoch }
 
 // RecentGaps returns what those restores lost after which nodes are still readmitted.
 func (e Epoch) RecentGaps(now time.Time) []*record.Gap {
-	return slices.DeleteFunc(slices.Clone(e.GetGaps()), func(gap *record.Gap) bool { return now.Sub(gap.GetEndTime().AsTime()) > readmitFor })
+	return slices.DeleteFunc(slices.Clone(e.GetGaps()), func(gap *record.Gap) bool {
+		return now.Sub(gap.GetEndTime().AsTime()) > readmitFor
+	})
 }
 
 // Readmitting says whether a restore is so recent that nodes which are not on record may yet come back.
@@ -35,12 +37,14 @@ func (e Epoch) Lost(at, now time.Time) bool {
 // Stale says whether a pool's target dates from a restored backup, so that nodes may have moved on from it, and no operator
 // has said that they are to go back.
 func (f *Fleet) Stale(pool string) bool {
-	return f.Epoch.GetNumber() > 0 && f.Head.Pools[pool].GetTargetRevision() <= f.Epoch.GetRevision() && !f.Progress[pool].GetGoBack()
+	return f.Epoch.GetNumber() > 0 && f.Head.Pools[pool].GetTargetRevision() <= f.Epoch.GetRevision() &&
+		!f.Progress[pool].GetGoBack()
 }
 
 // Moved says whether a node runs a config that it took after the restored backup was taken.
 func Moved(n *record.Node) bool {
-	return n.GetRestored() != nil && n.GetCurrent() != nil && !slices.Contains(n.GetRestored().GetHashes(), n.GetCurrent().GetHash())
+	return n.GetRestored() != nil && n.GetCurrent() != nil &&
+		!slices.Contains(n.GetRestored().GetHashes(), n.GetCurrent().GetHash())
 }
 
 // CaughtUp says whether a node is at rest on its want. If it now moves to another pool, it is not ahead

@@ -25,7 +25,8 @@ func File(spec *pb.MachineSpec, path string) (parts []*pb.Blob, appended bool, e
 	case len(p.Parts()) == 0:
 		return nil, false, errors.New("keeps the contents that each machine has")
 	case !local(p.Parts()):
-		return nil, false, fmt.Errorf("is not on the server, as nodes download it from %s", text.RemoteURL(remotes(p.Parts())[0].GetUrl()))
+		source := text.RemoteURL(remotes(p.Parts())[0].GetUrl())
+		return nil, false, fmt.Errorf("is not on the server, as nodes download it from %s", source)
 	default:
 		return p.Parts(), p.Contents == nil, nil
 	}

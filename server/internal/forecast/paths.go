@@ -31,7 +31,7 @@ func (c *comparison) comparePaths() {
 		if verdict == same {
 			if !slices.Equal(c.sources(a.Parts()), c.sources(b.Parts())) {
 				c.describeSources(c.difference(b.From, true, true), a, b)
-			} else if !slices.EqualFunc(remotes(a.Parts()), remotes(b.Parts()), func(x, y *pb.Remote) bool { return proto.Equal(x, y) }) {
+			} else if !slices.EqualFunc(remotes(a.Parts()), remotes(b.Parts()), sameRemote) {
 				detail(c.difference(b.From, true, true), "download", "", "with other credentials, query, headers or compression")
 			}
 			continue
@@ -130,7 +130,8 @@ func (f *forecaster) read(parts []*pb.Blob) []byte {
 
 // reader is disruption.Change.Contents, if the server has both sides whole and they are not too large.
 func (c *comparison) reader(a, b desired.Path) func() (before, after []byte, err error) {
-	if a.Contents == nil || b.Contents == nil || !local(a.Parts()) || !local(b.Parts()) || max(size(a.Parts()), size(b.Parts())) > maxFile {
+	if a.Contents == nil || b.Contents == nil || !local(a.Parts()) || !local(b.Parts()) ||
+		max(size(a.Parts()), size(b.Parts())) > maxFile {
 		return nil
 	}
 	both := sync.OnceValues(func() ([]byte, []byte) { return c.read(a.Parts()), c.read(b.Parts()) })
@@ -146,7 +147,8 @@ func describe(d *pb.Difference, a, b desired.Path) {
 		return
 	}
 	both := a.Shape != "" && b.Shape != ""
-	if both || a.Shape == desired.Hardlink || b.Shape == desired.Hardlink || a.Shape == desired.Absent || b.Shape == desired.Absent {
+	if both || a.Shape == desired.Hardlink || b.Shape == desired.Hardlink ||
+		a.Shape == desired.Absent || b.Shape == desired.Absent {
 		detail(d, "type", string(a.Shape), string(b.Shape))
 	}
 	detail(d, "target", a.Target, b.Target)
@@ -171,6 +173,8 @@ func startsFrom(p desired.Path) string {
 	}
 	return machines
 }
+
+func sameRemote(a, b *pb.Remote) bool { return proto.Equal(a, b) }
 
 func remotes(parts []*pb.Blob) []*pb.Remote {
 	var all []*pb.Remote

@@ -17,6 +17,11 @@ type side struct {
 	origins map[desired.Key]*pb.Origin
 }
 
+// configOf returns the config that an entry comes from, or "".
+func (s *side) configOf(kind, name string) string {
+	return s.origins[desired.Key{Kind: kind, Name: name}].GetConfig()
+}
+
 // nothing is what a machine with no config runs.
 var nothing = &side{State: desired.Of(&pb.MachineSpec{})}
 

@@ -17,7 +17,7 @@ import (
 // credit names the config behind each detail, whose value is the name of an origin.
 func (c *comparison) credit(kind string, all []*pb.Detail) []*pb.Detail {
 	for _, d := range all {
-		d.Config = cmp.Or(c.to.origins[desired.Key{Kind: kind, Name: d.GetAfter()}].GetConfig(), c.from.origins[desired.Key{Kind: kind, Name: d.GetBefore()}].GetConfig())
+		d.Config = cmp.Or(c.to.configOf(kind, d.GetAfter()), c.from.configOf(kind, d.GetBefore()))
 	}
 	return all
 }
@@ -96,7 +96,7 @@ func (c *comparison) compareRest() {
 	a, b := c.from.Spec, c.to.Spec
 	if a.GetFips() != b.GetFips() {
 		d := c.difference(desired.Key{Kind: "fips"}, a.GetFips(), b.GetFips())
-		d.Config, d.PreviousConfig = c.to.origins[desired.Key{Kind: "fips", Name: "true"}].GetConfig(), c.from.origins[desired.Key{Kind: "fips", Name: "true"}].GetConfig()
+		d.Config, d.PreviousConfig = c.to.configOf("fips", "true"), c.from.configOf("fips", "true")
 		if d.Rule = "a machine keeps the mode that it was installed in"; b.GetFips() {
 			d.Rule += ", so one that is not in FIPS mode is blocked"
 		}

@@ -1,5 +1,6 @@
-// Package leader is the work that only the elected server does: it commits the rollout core's grants, and notes how
-// far rollouts have come. Every write is fenced, so a deposed leader that does not know it writes nothing.
+// Package leader is the work that only the elected server does: it commits the rollout core's grants, notes how
+// far rollouts have come, and ends conflicts over nodes' identities. Every write is fenced, so a deposed leader that does
+// not know it writes nothing.
 package leader
 
 import (

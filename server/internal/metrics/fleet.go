@@ -45,7 +45,7 @@ var (
 		pb.Problem_PROBLEM_UNDRAIN_FAILING:  describe("node_undrain_failing", "1 while the node's undrain is failing.", "node", "pool"),
 		pb.Problem_PROBLEM_ROLLBACK_FAILING: describe("node_rollback_failing", "1 while the node's rollback is failing.", "node", "pool"),
 		pb.Problem_PROBLEM_POSTPONED:        describe("node_postponed", "1 while the node has put its update off.", "node", "pool"),
-		pb.Problem_PROBLEM_STUCK:            describe("node_stuck", "1 while the node's daemon waits for something that hangs.", "node", "pool"),
+		pb.Problem_PROBLEM_STUCK:            describe("node_stuck", "1 while the node's daemon is stuck.", "node", "pool"),
 	}
 )
 

@@ -76,7 +76,11 @@ func paused(old *record.Progress) *record.Progress {
 
 func unheard(old *record.Node) *record.Node {
 	n := proto.CloneOf(old)
-	restored := &record.Restored{Unheard: true, Hashes: n.GetRestored().GetHashes(), Ran: cmp.Or(n.GetCurrent().GetHash(), n.GetRestored().GetRan())}
+	restored := &record.Restored{
+		Unheard: true,
+		Hashes:  n.GetRestored().GetHashes(),
+		Ran:     cmp.Or(n.GetCurrent().GetHash(), n.GetRestored().GetRan()),
+	}
 	// A node that had moved on from an earlier backup has not caught up by being in this one.
 	if n.GetCurrent() != nil && !fleet.Moved(n) {
 		restored.Hashes = append(restored.Hashes, n.GetCurrent().GetHash())

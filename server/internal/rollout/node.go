@@ -71,9 +71,12 @@ const (
 	TwoMachines
 )
 
+// underWay says whether an attempt has been granted, and has not ended.
+func (a Attempt) underWay() bool { return a.Phase > phase.Fetched && !phase.Ends(a.Phase) }
+
 // arrived says whether a node has acknowledged all that this rollout asks of it, and is not on its way elsewhere.
 func (n *Node) arrived() bool {
-	leaving := n.Attempt.Phase > phase.Fetched && !phase.Ends(n.Attempt.Phase) && n.Attempt.Target.Hash != n.Want.Hash
+	leaving := n.Attempt.underWay() && n.Attempt.Target.Hash != n.Want.Hash
 	return n.Want.Hash != "" && n.Current == n.Want.Hash && n.Reboot == "" && !leaving
 }
 
@@ -109,5 +112,5 @@ func (n *Node) fetched() bool {
 
 // arriving says whether a node has been granted its want, and may yet get there.
 func (n *Node) arriving() bool {
-	return n.Attempt.Phase > phase.Fetched && !phase.Ends(n.Attempt.Phase) && n.Attempt.Target.Hash == n.Want.Hash && n.Attempt.Reboot == n.Reboot
+	return n.Attempt.underWay() && n.Attempt.Target.Hash == n.Want.Hash && n.Attempt.Reboot == n.Reboot
 }

@@ -35,7 +35,8 @@ func TestScenarios(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			w := &world{t: t, now: time.Time{}.Add(time.Hour * 24 * 7), pool: Pool{Name: "db", Policy: &pb.RolloutPolicy{}}, failures: map[string]map[string]Failure{}}
+			w := &world{t: t, pool: Pool{Name: "db", Policy: &pb.RolloutPolicy{}}, failures: map[string]map[string]Failure{}}
+			w.now = w.now.AddDate(0, 0, 7) // The zero time would mean that a node was never postponed.
 			var paragraphs []string
 			for paragraph := range strings.SplitSeq(strings.TrimSpace(string(text)), "\n\n") {
 				commands, _, _ := strings.Cut(paragraph, "\n----")

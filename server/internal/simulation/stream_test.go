@@ -188,11 +188,12 @@ func (st *stream) work() {
 func (st *stream) handle(req *pb.SessionRequest) {
 	hello, ack := req.GetHello(), req.GetAcknowledgement()
 	why := cause{kind: bySession, node: st.node}
-	if hello != nil {
+	switch {
+	case hello != nil:
 		why.kind, st.level = byHello, hello.GetProtocolLevel()
-	} else if req.GetHeartbeat() != nil && st.level < 2 {
+	case req.GetHeartbeat() != nil && st.level < 2:
 		st.vouched[st.node] = st.Now
-	} else if ack != nil {
+	case ack != nil:
 		why.kind, why.ended = byAck, phase.Ends(ack.GetPhase())
 		why.then = func() { st.recorded[step{ack.GetAttempt(), ack.GetPhase()}] = true }
 	}
