@@ -150,10 +150,8 @@ func (f *fleet) apply(t *testing.T, documents ...string) {
 	must(t, err)
 }
 
-// move brings a new node to the old config, and then moves it to a pool of its own with the new one, stopping its daemon
-// once at the given point. It returns the machine before and after, and whether there was such a point.
-func (f *fleet) move(t *testing.T, name string, point int, powerCut bool, wantEvents string) (before, after map[string]string, stopped bool) {
-	root := t.TempDir()
+// withHooks puts a file of the machine's own in a root, and hooks that mark it as drained.
+func withHooks(t *testing.T, root string) string {
 	for path, text := range map[string]string{
 		"etc/by-hand":                       "by hand",
 		"etc/lockstep/hooks/drain.d/mark":   "#!/bin/sh\n: > \"$LOCKSTEP_ROOT/drained\"",
@@ -162,6 +160,37 @@ func (f *fleet) move(t *testing.T, name string, point int, powerCut bool, wantEv
 		must(t, os.MkdirAll(filepath.Dir(filepath.Join(root, path)), 0o755))
 		must(t, os.WriteFile(filepath.Join(root, path), []byte(text), 0o750))
 	}
+	return root
+}
+
+// attempt waits until a node's attempt in a pool has ended, and returns its phases and all that it said.
+func (f *fleet) attempt(ctx context.Context, t *testing.T, name, pool string) (phases, said string) {
+	for resp, err := range f.WatchEvents(ctx, &pb.WatchEventsRequest{Node: name, Pool: pool}) {
+		if err != nil {
+			nodes, _ := f.Nodes(t.Context(), &pb.ListNodesRequest{Name: name})
+			t.Fatalf("%s: %v after %s: %v", name, err, phases, nodes)
+		}
+		for _, e := range resp.GetEvents() {
+			if phases, said = strings.TrimSpace(phases+" "+phase.Name(e.GetPhase())), said+e.GetMessage()+"\n"; phase.Ends(e.GetPhase()) {
+				return phases, said
+			}
+		}
+	}
+	return phases, said
+}
+
+// ownPool moves a node to a pool of its own, which has the new config. If that is to fail, its checks get no time.
+func (f *fleet) ownPool(t *testing.T, name string, fails bool) {
+	f.apply(t, document("MachineConfigPool", name, name, "rollout: {healthTimeout: "+map[bool]string{true: "20ms", false: "2m"}[fails]+"}, "+
+		"machineConfigSelector: {matchLabels: {machineconfiguration.openshift.io/role: new}}, nodeSelector: {matchLabels: {pool: "+name+"}}"))
+	_, err := f.Admin().LabelNode(t.Context(), &pb.LabelNodeRequest{Name: name, Set: map[string]string{"pool": name}})
+	must(t, err)
+}
+
+// move brings a new node to the old config, and then to the new one, stopping its daemon once at the given point. It returns
+// the machine before and after, and whether there was such a point.
+func (f *fleet) move(t *testing.T, name string, point int, powerCut bool, wantEvents string) (before, after map[string]string, stopped bool) {
+	root := withHooks(t, t.TempDir())
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -177,28 +206,12 @@ func (f *fleet) move(t *testing.T, name string, point int, powerCut bool, wantEv
 			t.Error(err)
 		}
 	})
-	await := func(pool string) (events []string) {
-		for resp, err := range f.WatchEvents(ctx, &pb.WatchEventsRequest{Node: name, Pool: pool}) {
-			if err != nil {
-				t.Fatalf("%s: %v after %v", name, err, events)
-			}
-			for _, e := range resp.GetEvents() {
-				if events = append(events, phase.Name(e.GetPhase())); phase.Ends(e.GetPhase()) {
-					return events
-				}
-			}
-		}
-		return events
-	}
-	await("worker")
+	f.attempt(ctx, t, name, "worker")
 	before = snapshot(t, root)
 
-	f.apply(t, document("MachineConfigPool", name, name, "rollout: {healthTimeout: "+map[bool]string{true: "20ms", false: "2m"}[strings.Contains(wantEvents, "Failed")]+"}, "+
-		"machineConfigSelector: {matchLabels: {machineconfiguration.openshift.io/role: new}}, nodeSelector: {matchLabels: {pool: "+name+"}}"))
 	fuse.left.Store(int64(point))
-	_, err := f.Admin().LabelNode(ctx, &pb.LabelNodeRequest{Name: name, Set: map[string]string{"pool": name}})
-	must(t, err)
-	if got := strings.Join(await(name), " "); got != wantEvents {
+	f.ownPool(t, name, strings.Contains(wantEvents, "Failed"))
+	if got, _ := f.attempt(ctx, t, name, name); got != wantEvents {
 		t.Errorf("%s: events are %q, want %q", name, got, wantEvents)
 	}
 	cancel() // The last points come after the attempt is on record, so the daemon may be starting again just now.

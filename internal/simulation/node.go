@@ -16,6 +16,8 @@ const (
 	Firewall    Flaw = "refuses new connections"
 	StopsDaemon Flaw = "stops the daemon"
 	Panics      Flaw = "panics the kernel"
+	// Spoils leaves the service down for a while on other files too, so that a rollback does not converge.
+	Spoils Flaw = "spoils its service"
 )
 
 // Config is what a hash stands for: two files that hold the hash, and the OS that goes with them.
@@ -57,6 +59,8 @@ type Truth struct {
 	// Disrupted means that it is drained, or has switched and neither kept nor undone that.
 	Disrupted bool
 	Drifted   bool
+	// Attempt is its open one, if any.
+	Attempt string
 }
 
 // Node is a machine that runs the daemon's real steps.
@@ -71,6 +75,11 @@ type Node interface {
 	Drift()
 	Sicken(d time.Duration)
 	Jam(d time.Duration)
+	// Freeze holds the daemon still with its stream open, and Fill fills the disk.
+	Freeze(d time.Duration)
+	Fill(d time.Duration)
+	// Copy starts another machine from a copy of its disk, or returns nil if it is in mid-update.
+	Copy() Node
 	// Stop frees what it holds.
 	Stop()
 }

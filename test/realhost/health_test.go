@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/internal/phase"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
@@ -55,7 +57,7 @@ func TestWhatARestartOrReloadTakesDownIsNoticedAndBroughtBack(t *testing.T) {
 		policy("files: [{path: /etc/db.conf, "+restart("db.service")+"}, "+reload("deaf")+", "+reload("sick")+"]"))
 
 	c.breaks("db", "db@main.service ran before the update, and has failed", "db@main web")
-	c.breaks("deaf", "deaf.service has stopped since its reload", "deaf")
+	c.breaks("deaf", "deaf.service has stopped", "deaf")
 
 	t.Log("a config can mend a failed service whose rule is a reload")
 	drop(f, "bad")
@@ -68,8 +70,14 @@ func TestWhatARestartOrReloadTakesDownIsNoticedAndBroughtBack(t *testing.T) {
 	c.put("/etc/systemd/system/web.service.d/a.conf", "[Service]\nExecStartPre=/bin/false\n")
 	c.put("/etc/systemd/system/db.service.d/a.conf", "[Service]\nExecStartPre=/bin/sh -c 'echo >>/run/starts'\n")
 	c.sh("systemctl daemon-reload")
-	rig.Contains(t, c.rollsBack(1, rig.Config("bad", rig.Files("/etc/db.conf", "sound"))), "web.service ran before the update, and has failed")
-	c.expect("wc -l </run/starts", "2")
+	f.Apply(rig.Config("bad", rig.Files("/etc/db.conf", "sound")))
+	rig.Eventually(t, "the rollback says which unit is down", func() bool {
+		n := c.Status()
+		return n.GetProblem() == pb.Problem_PROBLEM_ROLLBACK_FAILING && strings.Contains(n.GetMessage(), "web.service ran before the update, and has failed")
+	})
+	c.sh("rm /etc/systemd/system/web.service.d/a.conf; systemctl daemon-reload")
+	c.Await(phase.RolledBack)
+	c.expect("wc -l </run/starts; systemctl is-active web", "2\nactive")
 }
 
 func TestWhatAReloadSpreadsTo(t *testing.T) {
@@ -87,11 +95,11 @@ func TestWhatAReloadSpreadsTo(t *testing.T) {
 		"units: [{name: hub.service, actions: [{type: Reload, reload: {serviceName: hub.service}}]}]"))
 
 	t.Log("a unit that is bound to one which its reload kills")
-	c.breaks("deaf", "deaf.service has stopped since its reload", "deaf bound")
+	c.breaks("deaf", "deaf.service has stopped", "deaf bound")
 
 	t.Log("one that dies of another's reload, which comes with a new drop-in")
 	why := c.rollsBack(1, rig.Config("bad", rig.Ignition(units(`{name: hub.service, dropins: [{name: a.conf, contents: "[Service]\nNice=5\n"}]}`))))
-	rig.Contains(t, why, "spoke.service has stopped since its reload")
+	rig.Contains(t, why, "spoke.service ran before the update, and has stopped")
 	c.expect("systemctl is-active spoke", "active")
 
 	t.Log("a config can mend one that waits to be restarted")

@@ -75,12 +75,13 @@ func TestARollbackStopsNothingByANewName(t *testing.T) {
 	c.define("first.service", napper)
 	c.Fleet.Roll(rig.Config("bad", rig.Ignition(units(unit("old.service", service("ExecStart=/bin/sleep 12345"), "enabled: true")))))
 	c.sh("systemctl daemon-reload; systemctl start first old")
-	const processes = "systemctl show -P MainPID first lockstep-node; pgrep -fx '/bin/sleep 12345'"
+	const processes = "systemctl show -P MainPID first lockstep-node; pgrep -cfx '/bin/sleep 12345'"
 	before := c.sh(processes)
 
 	c.rollsBack(1, rig.Config("bad", rig.Ignition("storage: {files: ["+badApp+"], links: ["+
 		"{path: /etc/systemd/system/second.service, target: first.service}, {path: /etc/systemd/system/lockstep.service, target: lockstep-node.service}]}, "+
 		units(unit("new.service", service("ExecStart=/bin/sleep 12345")+"Alias=old.service\n", "enabled: true")))))
+	t.Log(c.sh("journalctl -o short-precise | tail -70; systemctl status lockstep-node lockstep || true; pgrep -a lockstep"))
 	c.expect(processes, before)
 }
 

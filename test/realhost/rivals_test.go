@@ -49,8 +49,8 @@ func TestRivalsComeBackInTheirOrder(t *testing.T) {
 	c.define("client.service", waitsFor("proxy"))
 	c.define("volume.service", napper+"RuntimeDirectory=volume\n")
 	c.define("backup.service", waitsFor("volume"))
-	const all = "api.socket api store proxy client volume backup"
-	c.sh("systemctl daemon-reload; systemctl start " + all)
+	const all = "api.socket store proxy client volume backup" // api.service starts on demand.
+	c.sh("systemctl daemon-reload; systemctl start " + all + " api")
 	c.Fleet.Apply(policy("files: [{path: /etc/app.conf, actions: [{type: Restart, restart: {serviceName: client.service}}, " +
 		"{type: Restart, restart: {serviceName: app.service}}]}], units: [{name: app.service, " + reread + "}, {name: new.service, " + reread + "}]"))
 

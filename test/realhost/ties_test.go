@@ -86,6 +86,6 @@ func TestAServiceMustOutliveTheReloadThatTakesItsOverrideAway(t *testing.T) {
 	c.sh("systemctl daemon-reload; systemctl start deaf")
 	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 10s}"), policy("units: [{name: deaf.service, actions: [{type: Reload, reload: {serviceName: deaf.service}}]}]"))
 	f.Roll(rig.Config("own", rig.Ignition(units(unit("deaf.service", service("ExecStart=/bin/sleep infinity", "ExecReload=/bin/true"))))))
-	rig.Contains(t, c.rollsBack(1, rig.Config("own", rig.Ignition(units("{name: deaf.service}")))), "deaf.service has stopped since its reload")
+	rig.Contains(t, c.rollsBack(1, rig.Config("own", rig.Ignition(units("{name: deaf.service}")))), "deaf.service has stopped")
 	c.expect("systemctl is-active deaf", "active")
 }

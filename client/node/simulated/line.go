@@ -65,18 +65,24 @@ func (l *line) dial() {
 		return
 	}
 	l.stream = p.around.Dial(p.name, func(resp *pb.SessionResponse) {
-		if l.dials == dials {
+		if p.w.Now < p.frozenUntil {
+			p.after(0, func() {
+				if l.dials == dials {
+					l.receive(resp)
+				}
+			})
+		} else if l.dials == dials {
 			l.receive(resp)
 		}
 	}, func(deleted bool) {
 		if l.dials == dials {
 			if l.again(p.w.Within(2 * time.Second)); deleted {
-				_ = p.Update(link.Deleted)
+				p.Note(link.Deleted)
 			}
 		}
 	})
 	hello := l.courier.Hello(p.journal)
-	hello.ProtocolLevel, hello.Process = version.ProtocolLevel, p.updater.Process
+	hello.ProtocolLevel, hello.Process, hello.BootId = version.ProtocolLevel, p.updater.Process, p.bootID()
 	l.send(nil, &pb.SessionRequest{Message: &pb.SessionRequest_Hello{Hello: hello}})
 }
 
@@ -104,7 +110,7 @@ func (l *line) receive(resp *pb.SessionResponse) {
 		} else {
 			p.around.Relies(p.name, ack.Attempt, ack.Phase, "get a receipt")
 		}
-		_ = p.Update(func(s *journal.State) { link.Answered(s, ack, refusal) })
+		p.Note(func(s *journal.State) { link.Answered(s, ack, refusal) })
 	}
 	l.speak()
 }

@@ -47,7 +47,9 @@ func (p *process) forward(needs pb.Phase, to string) {
 	}
 }
 
-func (m machine) ID(context.Context) (string, error)             { return strconv.Itoa(m.boot), nil }
+func (n *node) bootID() string { return n.label + "-boot" + strconv.Itoa(n.boot) }
+
+func (m machine) ID(context.Context) (string, error)             { return m.bootID(), nil }
 func (machine) Arguments(context.Context) ([]string, error)      { return nil, nil }
 func (machine) FIPS(context.Context) (bool, error)               { return false, nil }
 func (machine) Arm(context.Context) error                        { return nil }
@@ -72,7 +74,9 @@ func (m machine) FellBack(context.Context) (bool, error) {
 }
 
 func (m machine) Stage(_ context.Context, s host.System) error {
-	m.forward(phase.Drained, "stage an OS")
+	if m.forward(phase.Drained, "stage an OS"); m.room() != nil {
+		return m.room()
+	}
 	m.staged, m.unlocked = s.OS.Image, false
 	return nil
 }
@@ -114,6 +118,9 @@ func (f files) Get(_ context.Context, account host.Account) (host.Settings, erro
 
 func (f files) Set(_ context.Context, account host.Account, settings host.Settings) error {
 	f.machine.forward(phase.Staged, "switch a file")
+	if settings[host.Gecos] == f.machine.journal.Attempt.Target.Hash && f.machine.room() != nil { // What was there before takes no room.
+		return f.machine.room()
+	}
 	f.machine.files[account.Name[0]-'0'] = settings[host.Gecos]
 	return nil
 }
@@ -124,9 +131,18 @@ type systemd struct {
 }
 
 func (systemd) Remember(context.Context, ...string) error { return nil }
+func (systemd) ResetFailed(context.Context, string) error { return nil }
 
-func (systemd) Units(context.Context, ...string) (host.Units, error) {
-	return host.Units{"app.service": {Name: "app.service", File: host.Loaded, State: host.Running, Ran: true}}, nil
+func (s systemd) Units(context.Context, ...string) (host.Units, error) {
+	u := host.Unit{Name: "app.service", File: host.Loaded, State: host.Running, Ran: true}
+	if s.machine.serviceDown() {
+		u.State = host.Failed
+	}
+	return host.Units{u.Name: u}, nil
+}
+
+func (s systemd) QueueStart(ctx context.Context, units ...string) error {
+	return s.Restart(ctx, units[0])
 }
 
 func (s systemd) Booting(context.Context) (bool, error) {
@@ -136,7 +152,8 @@ func (s systemd) Booting(context.Context) (bool, error) {
 func (s systemd) Restart(context.Context, string) error {
 	m := s.machine
 	m.forward(phase.Staged, "restart a service")
-	m.active, m.settled = m.files[0], min(m.settled, m.w.Now)
+	m.startService()
+	m.settled = min(m.settled, m.w.Now)
 	return nil
 }
 

@@ -5,17 +5,21 @@ package simulated
 import (
 	"context"
 	"log/slog"
+	"maps"
+	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/update"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/simulation"
 )
 
 func init() {
 	simulation.NewNode = func(w *simulation.World, name string, around simulation.Surroundings) simulation.Node {
-		n := &node{w: w, name: name, around: around}
+		n := &node{w: w, name: name, label: name, around: around}
 		n.Reinstall()
 		return n
 	}
@@ -26,9 +30,10 @@ const junk = "junk"
 
 // disk is what outlasts a boot.
 type disk struct {
-	journal journal.State
-	plans   map[string]*resource.Plan
-	files   [2]string
+	// saved is the journal as the next process finds it.
+	saved journal.State
+	plans map[string]*resource.Plan
+	files [2]string
 	loader
 	drained bool
 }
@@ -38,6 +43,10 @@ type node struct {
 	name   string
 	around simulation.Surroundings
 	disk
+	// journal is ahead of the saved one while the disk takes no write.
+	journal journal.State
+	// label tells a copy from its original.
+	label string
 
 	// boot counts the times that the machine has gone down. What was scheduled before that does not happen.
 	boot    int
@@ -48,8 +57,10 @@ type node struct {
 	active  string
 	process *process
 
-	journalled, sickUntil, jammedUntil time.Duration
-	serial                             int
+	journalled, sickUntil, jammedUntil, frozenUntil, spoiltUntil, fullUntil time.Duration
+	// copiesOnWrite means that the full disk takes no write even to the journal's own blocks.
+	copiesOnWrite bool
+	serial        int
 }
 
 var silent = slog.New(slog.DiscardHandler)
@@ -57,7 +68,7 @@ var silent = slog.New(slog.DiscardHandler)
 func (n *node) Truth() simulation.Truth {
 	return simulation.Truth{
 		Files: n.files, Current: n.journal.Current.Hash, OS: n.os, Serving: n.serving, Drained: n.drained,
-		Disrupted: n.drained || update.Switched(n.journal.Attempt), Drifted: n.files[1] == junk,
+		Disrupted: n.drained || update.Switched(n.journal.Attempt), Drifted: n.files[1] == junk, Attempt: n.journal.Attempt.ID,
 	}
 }
 
@@ -73,6 +84,7 @@ func (n *node) later(d time.Duration, run func()) {
 
 func (n *node) Reinstall() {
 	n.disk = disk{plans: map[string]*resource.Plan{}, files: [2]string{simulation.Factory, simulation.Factory}}
+	n.journal, n.active, n.spoiltUntil, n.fullUntil = n.saved, simulation.Factory, 0, 0
 	n.first = n.around.Config(simulation.Factory).OS
 	n.CutPower(n.w.Within(2 * time.Second))
 }
@@ -86,7 +98,7 @@ func (n *node) CutPower(down time.Duration) {
 
 func (n *node) powerOn() {
 	n.os = n.choose()
-	n.w.Logf(n.name, "boots %s with the files %v", n.os, n.files)
+	n.w.Logf(n.label, "boots %s with the files %v", n.os, n.files)
 	if n.around.Config(n.os).Flaw == simulation.Panics {
 		n.CutPower(time.Second)
 		return
@@ -94,14 +106,26 @@ func (n *node) powerOn() {
 	n.spawn(func(p *process) {
 		_ = p.updater.AtBoot(context.Background()) // Nothing here fails but by a kill.
 	}, func() {
-		n.serving, n.active, n.settled = true, n.files[0], n.w.Now+n.w.Within(3*time.Second)
+		n.serving, n.settled = true, n.w.Now+n.w.Within(3*time.Second)
+		n.startService()
 		n.later(n.w.Within(time.Second), n.startDaemon)
 	})
 }
 
+func (n *node) startService() {
+	if n.around.Config(n.active).Flaw == simulation.Spoils && n.active != n.files[0] {
+		n.spoiltUntil = n.w.Now + n.w.Within(time.Minute)
+	}
+	n.active = n.files[0]
+}
+
+func (n *node) serviceDown() bool {
+	return n.around.Config(n.active).Flaw == simulation.Spoils || n.w.Now < n.spoiltUntil
+}
+
 // reboot is an orderly one. It does not return.
 func (n *node) reboot() {
-	n.w.Logf(n.name, "reboots")
+	n.w.Logf(n.label, "reboots")
 	n.boot, n.serving = n.boot+1, false
 	n.later(n.w.Within(time.Second), func() {
 		n.spawn(func(p *process) { _ = p.updater.AtShutdown(context.Background()) }, func() {
@@ -130,7 +154,7 @@ func (n *node) guard(since time.Duration) {
 		case !update.Switched(a) || n.w.Now-max(since, n.journalled) < update.Patience(a):
 			n.guard(since)
 		default:
-			n.w.Logf(n.name, "its guard takes over")
+			n.w.Logf(n.label, "its guard takes over")
 			n.spawn(func(p *process) { _ = p.updater.TakeOver(context.Background()) }, n.startDaemon)
 		}
 	})
@@ -138,7 +162,7 @@ func (n *node) guard(since time.Duration) {
 
 func (n *node) Kill(down time.Duration) {
 	if n.process.alive() && n.process.isDaemon {
-		n.w.Logf(n.name, "its daemon is killed")
+		n.w.Logf(n.label, "its daemon is killed")
 		n.later(down, n.startDaemon)
 		n.guard(n.w.Now)
 		n.process.kill()
@@ -153,4 +177,29 @@ func (n *node) Drift() {
 
 func (n *node) Sicken(d time.Duration) { n.sickUntil = n.w.Now + d }
 func (n *node) Jam(d time.Duration)    { n.jammedUntil = n.w.Now + d }
-func (n *node) Stop()                  { n.process.kill() }
+func (n *node) Freeze(d time.Duration) { n.frozenUntil = max(n.frozenUntil, n.w.Now+d) }
+func (n *node) Fill(d time.Duration)   { n.fullUntil, n.copiesOnWrite = n.w.Now+d, n.w.OneIn(2) }
+
+func (n *node) Stop() {
+	n.boot++
+	n.process.kill()
+}
+
+// room fails while the disk is full.
+func (n *node) room() error {
+	if n.w.Now < n.fullUntil {
+		return syscall.ENOSPC
+	}
+	return nil
+}
+
+func (n *node) Copy() simulation.Node {
+	if a := n.saved.Attempt; a.Phase > phase.Fetched || n.drained || n.saved.UndrainOwed {
+		return nil
+	}
+	n.serial++
+	twin := &node{w: n.w, name: n.name, label: n.label + "-copy" + strconv.Itoa(n.serial), around: n.around, disk: n.disk, journal: n.saved}
+	twin.plans = maps.Clone(n.plans)
+	twin.CutPower(n.w.Within(2 * time.Second))
+	return twin
+}

@@ -23,7 +23,9 @@ func (p planner) Download(context.Context, journal.State, journal.Ref) error {
 }
 
 func (p planner) Plan(_ context.Context, a *journal.Attempt, _ resource.Options) (*resource.Plan, error) {
-	p.instant()
+	if p.instant(); p.room() != nil {
+		return nil, p.room()
+	}
 	next, config := &resource.Plan{Cost: pb.Cost_COST_UNCHANGED}, p.around.Config(a.Target.Hash)
 	for i, now := range p.files {
 		if now != a.Target.Hash && (a.Target.Hash != p.journal.Current.Hash || a.Repair) {

@@ -41,14 +41,14 @@ type process struct {
 // spawn runs a program, and then calls ended unless it was killed.
 func (n *node) spawn(program func(*process), ended func()) {
 	p := &process{node: n}
-	p.line.process = p
+	p.line.process, n.journal = p, n.saved
 	m := machine{p}
 	p.updater = &update.Updater{
 		Machine: resource.Machine{Host: host.Host{
 			Systemd: systemd{machine: m}, Accounts: files{machine: m}, Boot: m, Loader: m, Guard: m, Relabel: func(context.Context, ...string) error { return nil },
 		}},
 		Journal: p, Link: &p.line, Workspace: planner{p}, Hooks: func(string, string) update.Hooks { return scripts{p} }, Clock: p, Log: silent,
-		NewID: func() string { n.serial++; return n.name + "-" + strconv.Itoa(n.serial) },
+		NewID: func() string { n.serial++; return n.label + "-" + strconv.Itoa(n.serial) },
 	}
 	p.updater.Process = p.updater.NewID()
 	p.next, p.stop = iter.Pull(func(yield func(struct{}) bool) {
@@ -88,7 +88,9 @@ func (p *process) kill() {
 // after schedules something for as long as the process lives.
 func (p *process) after(d time.Duration, run func()) {
 	p.w.After(d, func() {
-		if !p.dead {
+		if p.w.Now < p.frozenUntil {
+			p.after(p.frozenUntil-p.w.Now, run)
+		} else if !p.dead {
 			run()
 		}
 	})
@@ -137,7 +139,7 @@ func (p *process) instant() {
 	case p.w.Fault(150):
 		p.Kill(p.w.Within(simulation.Pick(p.w, time.Second, 40*time.Second)))
 	case p.w.Fault(149):
-		p.w.Logf(p.name, "loses power")
+		p.w.Logf(p.label, "loses power")
 		p.CutPower(p.w.Within(10 * time.Second))
 	case p.w.OneIn(4):
 		p.Sleep(context.Background(), p.w.Within(10*time.Millisecond))
@@ -183,19 +185,30 @@ func (p *process) Tick(tick func(first bool) time.Duration) func() {
 
 func (p *process) Read() (journal.State, <-chan struct{}) { return p.journal, nil }
 
-func (p *process) Note(edit func(*journal.State)) { _ = p.Update(edit) }
+func (p *process) Note(edit func(*journal.State)) { _ = p.change(edit, false) }
 
-func (p *process) Update(edit func(*journal.State)) error {
+func (p *process) Update(edit func(*journal.State)) error { return p.change(edit, true) }
+
+func (p *process) change(edit func(*journal.State), mustLast bool) error {
 	p.instant()
+	refused := p.copiesOnWrite && p.room() != nil
+	if refused && mustLast {
+		return p.room()
+	}
 	old := p.journal.Attempt
-	p.journal.Outbox, p.journalled = slices.Clone(p.journal.Outbox), p.w.Now
-	edit(&p.journal)
+	p.journal.Outbox = slices.Clone(p.journal.Outbox)
+	if edit(&p.journal); !refused {
+		p.saved, p.journalled = p.journal, p.w.Now
+	}
 	a := &p.journal.Attempt
 	if a.Step != old.Step {
-		p.w.Logf(p.name, "journals %s %q %s%s", a.ID, a.Step, a.Failure, a.Message)
+		p.w.Logf(p.label, "journals %s %q %s%s", a.ID, a.Step, a.Failure, a.Message)
 	}
 	if a.Outcome == phase.Done && old.Outcome != phase.Done && a.Phase > phase.Fetched {
 		p.around.Relies(p.name, a.ID, phase.Verified, "keep the change")
+	}
+	if old.ID != "" && a.ID == "" && old.SwitchBoot != "" && p.journal.Last.Phase != phase.Abandoned && p.serviceDown() {
+		p.w.Violatef("P7: %s said %s with its service down", p.label, phase.Name(p.journal.Last.Phase))
 	}
 	p.changed()
 	p.instant()

@@ -181,7 +181,7 @@ func (r *run) command() {
 	case 0, 1, 2:
 		r.retarget(r.newConfig(sim.Sound), sim.Pick(r.World, pools, pools, []string{pool})...)
 	case 3, 4:
-		r.retarget(r.newConfig(sim.Pick(r.World, sim.Unhealthy, sim.Firewall, sim.StopsDaemon, sim.Panics)), sim.Pick(r.World, pools, []string{pool})...)
+		r.retarget(r.newConfig(sim.Pick(r.World, sim.Unhealthy, sim.Firewall, sim.StopsDaemon, sim.Panics, sim.Spoils)), sim.Pick(r.World, pools, []string{pool})...)
 	case 5, 6:
 		r.retarget(r.hashes[max(len(r.hashes)-1-r.IntN(3), 0)], sim.Pick(r.World, pools, []string{pool})...)
 	case 7:

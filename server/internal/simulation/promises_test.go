@@ -90,6 +90,10 @@ func (r *run) checkMachines() {
 		if flaw := r.configs[truth.Current].Flaw; flaw != sim.Sound {
 			r.Violatef("P7: %s kept %s, which %s", name, truth.Current, flaw)
 		}
+		if r.copies[name] != nil {
+			r.checkCopy(name, truth)
+			continue
+		}
 		if rec == nil || rec.GetSlot() != nil {
 			continue
 		}

@@ -22,6 +22,8 @@ func TestWithoutASafeguardTheSimulationFails(t *testing.T) {
 		{"failure latching", "server/internal/state/tx.go", "tx.put(failureKey(l, node), failure)", "", "maxFailures"},
 		{"the slot kept while offline", "server/internal/session/greet.go", "rec.Session = nil", "rec.Session, rec.Slot = nil, nil", "P6"},
 		{"the soak's evidence", "server/internal/rollout/steps.go", "return !answered(n, progress.HealthRequest)", "return false", "no evidence"},
+		{"the rollback's check", "client/node/internal/update/backward.go", "u.recovered(ctx, a, a.Baseline, units)", "error(nil)", "service down"},
+		{"one machine to a slot", "server/internal/clones/clones.go", "admitted, conflict.Proven = false, true", "", "P6"},
 		{"the rebuilding of attempts", "server/internal/restore/rebuild.go", "recorded := receipted(hello)", "var recorded []pb.Phase", "went back"},
 		{"the wait for lost configs", "server/internal/rollout/gate.go", "case g.outdated:", "case false:", "went back"},
 		{"the counting of unheard nodes", "server/internal/rollout/pool.go", " && !n.Unheard", "", "out of service"},

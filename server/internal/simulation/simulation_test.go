@@ -3,6 +3,7 @@ package simulation
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -43,6 +44,8 @@ type run struct {
 	servers []*server
 	names   []string
 	nodes   []sim.Node
+	// copies are the second machines that some nodes have.
+	copies map[string]sim.Node
 	// keys stand for the machines' own, by node.
 	keys    map[string]string
 	configs map[string]sim.Config
@@ -67,7 +70,7 @@ func newRun(seed uint64, trace func(string)) *run {
 			everProven: map[fleet.Latch]bool{}, newSlot: map[string]bool{}, excused: map[string]bool{},
 			vouched: map[string]time.Duration{}, soaks: map[round]*soak{}, wentIll: map[string]string{},
 		},
-		keys: map[string]string{}, live: map[int64]bool{},
+		keys: map[string]string{}, copies: map[string]sim.Node{}, live: map[int64]bool{},
 		configs: map[string]sim.Config{sim.Factory: {OS: sim.Factory, Cost: pb.Cost_COST_REBOOT}}, hashes: []string{sim.Factory},
 	}
 	r.Trace, r.truth = trace, state.NewReplica(r.load)
@@ -104,7 +107,7 @@ func newRun(seed uint64, trace func(string)) *run {
 func (r *run) fault() {
 	i, s := r.IntN(len(r.nodes)), sim.Pick(r.World, r.servers...)
 	name, n, d := r.names[i], r.nodes[i], r.Within(sim.Pick(r.World, 3*time.Second, 30*time.Second))
-	switch r.IntN(16) {
+	switch r.IntN(19) {
 	case 0, 1:
 		n.Kill(d)
 	case 2, 3:
@@ -121,6 +124,7 @@ func (r *run) fault() {
 		n.Jam(2 * d)
 	case 8:
 		r.Logf(name, "is reinstalled")
+		r.scrap(name)
 		r.keys[name], r.excused[name] = r.keys[name]+"'", true
 		n.Reinstall()
 		r.After(d, func() { r.join(name) })
@@ -139,6 +143,14 @@ func (r *run) fault() {
 	case 13:
 		s.skew += r.Within(4*time.Minute) - 2*time.Minute
 		r.Logf(s.name, "its clock jumps, and is off by %s", s.skew)
+	case 14:
+		r.Logf(name, "its daemon is frozen for %s", d)
+		n.Freeze(d)
+	case 15:
+		r.Logf(name, "its disk is full for %s", d)
+		n.Fill(d)
+	case 16:
+		r.clone(i, d)
 	default:
 		if len(s.streams) > 0 {
 			sim.Pick(r.World, s.streams...).lose()
@@ -199,7 +211,7 @@ func play(seed uint64, trace func(string)) *run {
 	for !r.over && r.Step() {
 		r.checkMachines()
 	}
-	for _, n := range r.nodes {
+	for _, n := range slices.AppendSeq(slices.Clone(r.nodes), maps.Values(r.copies)) {
 		n.Stop()
 	}
 	return r

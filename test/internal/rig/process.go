@@ -55,7 +55,7 @@ func (r Result) Refused(t testing.TB, says ...string) {
 // Process is a server or a daemon that a test starts, stops and starts again.
 type Process struct {
 	t      testing.TB
-	binary string
+	Binary string
 	Args   []string
 	Log    string
 	cmd    *exec.Cmd
@@ -64,7 +64,7 @@ type Process struct {
 
 // NewProcess prepares a process, whose log is shown if the test fails.
 func NewProcess(t testing.TB, log, binary string, args ...string) *Process {
-	p := &Process{t: t, binary: binary, Args: args, Log: log}
+	p := &Process{t: t, Binary: binary, Args: args, Log: log}
 	t.Cleanup(func() {
 		p.Kill()
 		said := Read(log)
@@ -83,7 +83,7 @@ func (p *Process) Start() {
 	p.t.Helper()
 	log, err := os.OpenFile(p.Log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	Must(p.t, err)
-	cmd, exited := Command(p.t, p.binary, p.Args...), make(chan struct{})
+	cmd, exited := Command(p.t, p.Binary, p.Args...), make(chan struct{})
 	cmd.Stdout, cmd.Stderr = log, log
 	Must(p.t, errors.Join(cmd.Start(), log.Close()))
 	p.cmd, p.exited = cmd, exited
@@ -127,7 +127,7 @@ func (p *Process) Terminate(limit time.Duration) {
 	select {
 	case <-p.exited:
 	case <-time.After(limit):
-		p.t.Fatalf("%s still runs %s after SIGTERM", p.binary, limit)
+		p.t.Fatalf("%s still runs %s after SIGTERM", p.Binary, limit)
 	}
 	Equal(p.t, "exit code after SIGTERM", p.cmd.ProcessState.ExitCode(), 0)
 }
@@ -135,5 +135,5 @@ func (p *Process) Terminate(limit time.Duration) {
 // AwaitLog waits until the log says something.
 func (p *Process) AwaitLog(says string) {
 	p.t.Helper()
-	Eventually(p.t, p.binary+" logs "+says, func() bool { return strings.Contains(Read(p.Log), says) })
+	Eventually(p.t, p.Binary+" logs "+says, func() bool { return strings.Contains(Read(p.Log), says) })
 }

@@ -3,10 +3,13 @@
 package systemd
 
 import (
+	"context"
 	"os"
 	"sync"
 	"testing"
 	"time"
+
+	sd "github.com/coreos/go-systemd/v22/dbus"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 )
@@ -29,12 +32,16 @@ func define(t *testing.T, name, lines string) {
 }
 
 func stateOf(t *testing.T, name string) host.UnitState {
-	units, err := Manager{}.Units(t.Context(), name)
+	var unit host.Unit
+	err := call(t.Context(), func(ctx context.Context, conn *sd.Conn) (err error) {
+		unit, err = describe(ctx, conn, name, 0)
+		return err
+	})
 	if err != nil {
 		t.Error(err)
 		return host.Failed
 	}
-	return units[name].State
+	return unit.State
 }
 
 // neverInOrder asks without a pause, and from several sides, until a service is known to be broken.

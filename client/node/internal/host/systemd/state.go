@@ -96,7 +96,9 @@ func describe(ctx context.Context, conn *sd.Conn, name string, booted uint64) (h
 	if path.Ext(name) == ".service" {
 		// One by one, since systemd cannot send them all if a command line is not UTF-8. Read later, they only look worse.
 		wanted := []string{"NRestarts", "Type", "Restart"}
-		if get[string](p, "SubState") != "running" {
+		if sub := get[string](p, "SubState"); sub == "exited" { // Most of a machine's services are these.
+			wanted, p["RemainAfterExit"] = []string{"Type"}, true
+		} else if sub != "running" {
 			wanted = append(wanted, "RemainAfterExit", "TimeoutStartUSec", "Result", "ExecMainCode", "ExecMainStatus")
 		}
 		for _, property := range wanted {

@@ -1,0 +1,179 @@
+package resource_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+func TestALinkThatTwoEntriesNameHasOneOwner(t *testing.T) {
+	t.Parallel()
+	for link, install := range map[string]string{
+		"a.target.wants/app.service": "WantedBy=a.target", "a.target.requires/app.service": "RequiredBy=a.target",
+		"other.service": "Alias=other.service", "b.target.wants/os.service": "Also=os.service",
+	} {
+		t.Run(install, func(t *testing.T) {
+			t.Parallel()
+			r, target := newRig(t), unitDir+"app.service"
+			if r.file("/usr/lib/systemd/system/os.service", "[Install]\nWantedBy=b.target\n"); install == "Also=os.service" {
+				target = "/usr/lib/systemd/system/os.service"
+			}
+			start := r.tree()
+			unit := `name: app.service, contents: "[Install]\n` + install + `\n"`
+			byHand := "storage: {links: [{path: " + unitDir + link + ", target: " + target + "}]}, "
+			linked, enabled, both := byHand+units("{"+unit+"}"), units("{enabled: true, "+unit+"}"), byHand+units("{enabled: true, "+unit+"}")
+			for _, config := range []string{linked, enabled, linked, enabled, both} {
+				r.take(config)
+				r.want(unitDir+link, "-> "+target)
+			}
+			r.take("")
+			r.same("with no config", start)
+		})
+	}
+}
+
+func TestExtendedAttributesOutlastAnAppendARollbackAndAReturn(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	xattrs := r.someXattrs()
+	if xattrs == host.NoXattrs {
+		t.Skip("the file system of the temporary directory keeps no extended attributes")
+	}
+	r.put("/etc/app.conf", host.Info{Mode: 0o640, Target: "own", Xattrs: xattrs})
+	holds := func(when, text string) {
+		t.Helper()
+		r.want("/etc/app.conf", "0640 0:0 "+text)
+		if got, err := r.Files.Xattrs("/etc/app.conf"); err != nil || got != xattrs {
+			t.Errorf("%s, the attributes are %q, %v; want %q", when, got, err, xattrs)
+		}
+	}
+	r.take(files(`{path: /etc/app.conf, append: [{source: "data:,more"}]}`))
+	holds("after an append", "ownmore")
+	r.failedUpdate(files(file("/etc/app.conf", "other")))
+	holds("after a rollback", "ownmore")
+	r.take(files(file("/etc/app.conf", "other")))
+	r.take("")
+	holds("with no config", "own")
+}
+
+func TestAnEntryLeavesTheOwnerOfAHomeThatTheSameUpdateMakes(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.take("passwd: {users: [{name: ann, uid: 1500}]}, storage: {directories: [{path: /home/ann, mode: 0750}]}")
+	r.want("/home/ann", "0750 1500:1500 directory")
+}
+
+func TestDirectoriesOnTheWayToAUsersFileInTheirHomeAreTheirs(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	const anns = "user: {name: ann}, group: {name: ann}"
+	r.take("passwd: {users: [{name: ann, uid: 1500}]}, " +
+		files(file("/home/ann/.config/app/conf", "", anns), file("/home/ann/roots/conf", ""), file("/srv/ann/conf", "", anns)))
+	r.want("/home/ann/.config", "0755 1500:1500 directory", "/home/ann/.config/app", "0755 1500:1500 directory",
+		"/home/ann/roots", "0755 0:0 directory", "/srv/ann", "0755 0:0 directory")
+}
+
+func TestAccountsAreMadeInTheOrderOfTheirNeeds(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.blocked("passwd: {users: [{name: zoe, uid: 1500}, {name: ann, uid: 1500}]}", "its id 1500 is also that of user ann")
+	r.blocked("passwd: {users: [{name: ann, uid: 1000}]}", "its id 1000 is also that of user core")
+	r.blocked("passwd: {users: [{name: ann, groups: [nothing]}]}", "there is no group nothing")
+	r.take("passwd: {users: [{name: web}, {name: deploy, groups: [web]}]}")
+	if settings, err := r.Accounts.Get(t.Context(), host.Account{Name: "deploy"}); err != nil || settings[host.Member("web")] != host.Yes {
+		t.Errorf("deploy has %v, %v", settings, err)
+	}
+}
+
+func TestAUserGetsAHomeBehindALink(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.must(os.Rename(r.root+"/home", r.root+"/var/home"))
+	r.put("/home", host.Info{Kind: host.Symlink, Target: "var/home"})
+	r.take("passwd: {users: [{name: ann, uid: 1500, sshAuthorizedKeys: [key]}]}")
+	r.want("/home", "-> var/home", "/var/home/ann/.ssh/authorized_keys.d/ignition", "0600 1500:1500 key\n")
+}
+
+func TestADirectoryThatOverwritesReplacesALink(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.file("/usr/share/app/shipped", "")
+	r.put("/etc/app", host.Info{Kind: host.Symlink, Target: "/usr/share/app"})
+	start := r.tree()
+	r.take("storage: {directories: [{path: /etc/app, mode: 0700, overwrite: true}], files: [" + file("/etc/app/app.conf", "x") + "]}")
+	r.want("/etc/app", "0700 0:0 directory", "/etc/app/app.conf", "0644 0:0 x", "/usr/share/app", "0755 0:0 directory", "/usr/share/app/app.conf", "")
+	r.take("")
+	r.same("with no config", start)
+}
+
+func TestTheModeOfAHardLinkedFileCanChange(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	for _, mode := range []string{"0644", "0600"} {
+		r.take("storage: {files: [{path: /var/lib/app/state/log, mode: " + mode + "}], links: [{path: /var/lib/app/log, target: /var/lib/app/state/log, hard: true}]}")
+		r.want("/var/lib/app/state/log", mode+" 0:0 ", "/var/lib/app/log", mode+" 0:0 ")
+	}
+}
+
+func TestAHandEditIsLeftAloneOrSaved(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	config := func(text, key string) string {
+		return "passwd: {users: [{name: core, sshAuthorizedKeys: [" + key + "]}]}, " + files(file("/etc/app.conf", text))
+	}
+	r.take(config("one", "a"))
+	r.file("/etc/app.conf", "by hand")
+
+	p, err := r.plan(config("one", "b"))
+	if r.must(err); p.Cost != pb.Cost_COST_WRITE {
+		t.Errorf("a new key costs %s: %s", p.Cost, p.Why)
+	}
+	r.switchTo(p)
+	r.ledger = &p.Ledger
+	r.want("/etc/app.conf", "0644 0:0 by hand")
+
+	r.failedUpdate(config("two", "b"))
+	r.want("/etc/app.conf", "0644 0:0 by hand")
+	r.update(config("two", "b"))
+	r.want("/etc/app.conf", "0644 0:0 two")
+	saved := r.Saved(time.Unix(1, 0))
+	if len(saved) == 0 {
+		t.Fatal("no copy was saved")
+	}
+	if text, err := os.ReadFile(filepath.Join(r.root, saved[0])); err != nil || string(text) != "by hand" {
+		t.Errorf("%s holds %q, %v", saved[0], text, err)
+	}
+}
+
+func TestOnOSTreeAnOriginalIsWhatTheBootedImageHas(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.file("/run/ostree-booted", "")
+	for _, dir := range []string{"/etc", "/usr/etc"} {
+		r.file(dir+"/shipped", "old image")
+		r.file(dir+"/edited", "old image")
+	}
+	r.file("/etc/edited", "by hand")
+	r.take(files(file("/etc/moved", "config"), file("/etc/shipped", "config"), file("/etc/edited", "config")))
+	for _, name := range []string{"moved", "shipped", "edited"} {
+		r.file("/usr/etc/"+name, "new image")
+	}
+	r.take("")
+	r.want("/etc/moved", "0644 0:0 new image", "/etc/shipped", "0644 0:0 new image", "/etc/edited", "0644 0:0 by hand")
+}
+
+func TestNoConfigReachesLockstepsOwnUnits(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	start := r.tree()
+	r.blocked(files(file(unitDir+"lockstep-.service.d/a.conf", "x")), "what rolls a bad config back")
+	r.take(files(file(unitDir+"service.d/a.conf", "x"), file(unitDir+"timer.d/b.conf", "x")))
+	r.want(unitDir+"lockstep-node.service.d/a.conf", "-> /dev/null", unitDir+"lockstep-guard.service.d/a.conf", "-> /dev/null",
+		unitDir+"lockstep-guard.timer.d/b.conf", "-> /dev/null")
+	r.take("")
+	r.same("with no config", start)
+}

@@ -1,0 +1,52 @@
+package simulation
+
+import (
+	"time"
+
+	sim "github.com/lockstep-fleet/lockstep/internal/simulation"
+)
+
+// clone starts a second machine with a node's identity. After a while one of the two is scrapped: the one that is in service, or
+// if both are, the one that the node's record is not about.
+func (r *run) clone(i int, d time.Duration) {
+	name := r.names[i]
+	if r.copies[name] != nil || r.excused[name] {
+		return
+	}
+	twin := r.nodes[i].Copy()
+	if twin == nil {
+		return
+	}
+	r.Logf(name, "is copied for %s", d)
+	r.copies[name] = twin
+	r.After(d, func() {
+		if r.copies[name] != twin {
+			return
+		}
+		if twin.Truth().Disrupted || !r.nodes[i].Truth().Disrupted && twin.Truth().Attempt == r.before[name].GetAttempt().GetId() {
+			r.nodes[i], r.copies[name] = twin, r.nodes[i]
+		}
+		r.scrap(name)
+	})
+}
+
+func (r *run) scrap(name string) {
+	if twin := r.copies[name]; twin != nil {
+		r.Logf(name, "one of its two machines is scrapped")
+		twin.Stop()
+		delete(r.copies, name)
+		r.excused[name] = true // The record may be about the machine that is gone.
+	}
+}
+
+// checkCopy checks that a slot serves one machine (P6).
+func (r *run) checkCopy(name string, original sim.Truth) {
+	twin := r.copies[name].Truth()
+	switch {
+	case r.excused[name]:
+	case original.Disrupted && twin.Disrupted:
+		r.Violatef("P6: both machines of %s are out of service", name)
+	case (original.Disrupted || twin.Disrupted) && r.before[name] != nil && r.before[name].GetSlot() == nil:
+		r.Violatef("P6: a machine of %s is out of service, and holds no slot", name)
+	}
+}
