@@ -20,6 +20,13 @@ func TestOSTree(t *testing.T) {
 	f := v.Fleet
 	v.sh("ostree remote add --no-gpg-verify fleet http://" + outside + "; printf 1 > /etc/release; printf 1 > /var/release")
 	v.sh(keepJournal)
+
+	t.Log("install refuses an /etc that is mounted as ostree mounts a transient one")
+	v.put("/tmp/lockstep-node", rig.Read(rig.StaticBinary(t, "lockstep-node")))
+	rig.Contains(t, v.sh("mkdir /run/upper /run/work; unshare --mount sh -c '"+
+		"mount -t overlay -o lowerdir=/usr/etc,upperdir=/run/upper,workdir=/run/work overlay /etc && "+
+		"! /tmp/lockstep-node install --server "+outside+":7443 --token "+f.Token+" --name "+v.Name+"' 2>&1"), "/etc is transient")
+	rig.Equal(t, "whether it joined", v.Status() != nil, false)
 	v.install(outside + ":7443")
 	const release = "cat /usr/lib/os-version; cat /etc/release; echo; cat /var/release"
 	v.witness(release)
@@ -34,7 +41,8 @@ func TestOSTree(t *testing.T) {
 
 	t.Log("a reboot ignores a deployment that is only staged")
 	v.put("/etc/lockstep/hooks/pre-reboot.d/gate", "#!/bin/sh\nuntil [ -e /var/open ]; do sleep 2; done\n")
-	f.Apply(version("2"))
+	f.Apply(version("2"), rig.Config("moved", rig.Ignition(`storage: {files: [{path: /etc/moved.conf, contents: {source: "data:,config"}}]}, `+
+		units(unit("moved.service", service("Type=oneshot", "RemainAfterExit=yes", "ExecStart=/bin/true"), "enabled: true")))))
 	v.Await(phase.Staged)
 	rig.Contains(t, v.sh("ostree admin status"), "(staged)")
 	v.reboot()
@@ -55,9 +63,15 @@ func TestOSTree(t *testing.T) {
 	v.AwaitMessage("/ is immutable")
 	drop(f, "data")
 
+	t.Log("a file and a unit that move from the config into the image are as the image has them")
+	const moved = "cat /etc/moved.conf; echo; systemctl is-active moved; ostree admin config-diff | grep -c moved"
+	v.expect(moved, "config\nactive\n3")
+	f.Roll(version("3"), rig.Config("moved"))
+	v.expect(moved, "image\n\nactive\n0")
+	rig.Steadily(t, "nothing has drifted", func() bool { return len(v.Status().GetDrifted()) == 0 })
+
 	// Left to itself, ostree writes no boot entries for the third image, since they would read as those of the first two.
 	t.Log("the third image in a row with the same kernel and arguments panics, and falls back to the second")
-	f.Roll(version("3"))
 	v.fallsBack(version("4"))
 	v.expect(release, "3\n3\n3")
 	f.Roll(version("3"))
@@ -69,6 +83,8 @@ func TestOSTree(t *testing.T) {
 	v.expect(release, "3\n3\n3")
 	rig.Equal(t, "boots, there and back", v.countBoots()-boots, 2)
 	rig.Equal(t, "what the workload saw", v.witnessed(), []string{"1 1 1", "2 2 2", "3 3 3", "5 5 5", "3 3 3"})
+	v.expect("uniq /var/moved", "3\timage\n5\timage\n3\timage")
+	v.expect(moved, "image\n\nactive\n0")
 	f.Roll(version("3"))
 
 	t.Log("an argument that panics the kernel falls back")
