@@ -116,7 +116,7 @@ func TestNodesDownloadRemoteFilesOnce(t *testing.T) {
 	// The repairs need every download again, after a restart, and one of them has moved meanwhile.
 	n.Terminate(2 * time.Second)
 	entries[0] = `{path: /etc/private, contents: {source: "$URL/moved", ` + pin512("private") + `}}`
-	f.Apply(h.remoteFiles(append(entries, `{path: /etc/new, contents: {source: "data:,new"}}`)...))
+	f.Apply(rig.Pool("worker", "rollout: {drift: Repair}"), h.remoteFiles(append(entries, `{path: /etc/new, contents: {source: "data:,new"}}`)...))
 	for _, name := range []string{"plain", "packed", "private", "both"} {
 		rig.Must(t, os.Remove(n.Root+"/etc/"+name))
 	}

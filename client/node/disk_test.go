@@ -210,7 +210,6 @@ func TestACanaryWithAFullDiskStillReportsItsHealth(t *testing.T) {
 		must(t, os.MkdirAll(d.root+"/etc/lockstep/hooks/health.d", 0o755))
 		must(t, os.WriteFile(d.root+"/etc/lockstep/hooks/health.d/room", []byte("#!/bin/sh\n[ ! -e \"$LOCKSTEP_ROOT/var/log/filler\" ]"), 0o755))
 		d.start(ctx, t, f, "canary")
-		newSmallDisk(t).start(ctx, t, f, "other")
 		f.apply(t, document("MachineConfig", "old", "worker", oldSpec), document("MachineConfigPool", "worker", "worker",
 			`rollout: {steps: [{nodes: 1, soak: 1h}]}, nodeSelector: {matchLabels: {node-role.kubernetes.io/worker: ""}},
   machineConfigSelector: {matchLabels: {machineconfiguration.openshift.io/role: worker}}`))

@@ -59,8 +59,6 @@ type Truth struct {
 	// Disrupted means that it is drained, or has switched and neither kept nor undone that.
 	Disrupted bool
 	Drifted   bool
-	// Attempt is its open one, if any.
-	Attempt string
 }
 
 // Node is a machine that runs the daemon's real steps.

@@ -81,7 +81,6 @@ func TestARollbackStopsNothingByANewName(t *testing.T) {
 	c.rollsBack(1, rig.Config("bad", rig.Ignition("storage: {files: ["+badApp+"], links: ["+
 		"{path: /etc/systemd/system/second.service, target: first.service}, {path: /etc/systemd/system/lockstep.service, target: lockstep-node.service}]}, "+
 		units(unit("new.service", service("ExecStart=/bin/sleep 12345")+"Alias=old.service\n", "enabled: true")))))
-	t.Log(c.sh("journalctl -o short-precise | tail -70; systemctl status lockstep-node lockstep || true; pgrep -a lockstep"))
 	c.expect(processes, before)
 }
 

@@ -48,9 +48,11 @@ func TestAConfigThatMasksTheDaemonIsRolledBack(t *testing.T) {
 	boot := c.bootID()
 	rig.Contains(t, c.rollsBack(1, rig.Config("off", rig.Ignition(units("{name: lockstep-node.service, enabled: false}")))), "would not start at the next boot")
 	rig.Contains(t, c.rollsBack(1, rig.Config("off", mask), rig.Config("other", rig.Files("/var/lib/kubelet/config.json", ""))), "masked")
-	noInstall := unit("lockstep-node.service", "[Service]\nType=notify\nExecStart=/usr/local/bin/lockstep-node run\n")
-	rig.Contains(t, c.rollsBack(1, rig.Config("off", rig.Ignition(units(noInstall)))), "has no [Install] section")
 	c.expect(daemonState+"; cat /proc/sys/kernel/random/boot_id", "enabled\nactive\n"+boot)
+
+	t.Log("a unit with no [Install] section keeps the machine's own link")
+	f.Roll(rig.Config("off", rig.Ignition(units(unit("lockstep-node.service", "[Service]\nType=notify\nExecStart=/usr/local/bin/lockstep-node run\n")))))
+	c.expect("ls /etc/systemd/system/multi-user.target.wants | grep lockstep-node", "lockstep-node.service")
 }
 
 func TestAConfigMayUpdateTheDaemon(t *testing.T) {

@@ -141,8 +141,9 @@ func (s systemd) Units(context.Context, ...string) (host.Units, error) {
 	return host.Units{u.Name: u}, nil
 }
 
-func (s systemd) QueueStart(ctx context.Context, units ...string) error {
-	return s.Restart(ctx, units[0])
+func (s systemd) QueueStart(context.Context, ...string) error {
+	s.machine.startService()
+	return nil
 }
 
 func (s systemd) Booting(context.Context) (bool, error) {

@@ -68,7 +68,7 @@ var silent = slog.New(slog.DiscardHandler)
 func (n *node) Truth() simulation.Truth {
 	return simulation.Truth{
 		Files: n.files, Current: n.journal.Current.Hash, OS: n.os, Serving: n.serving, Drained: n.drained,
-		Disrupted: n.drained || update.Switched(n.journal.Attempt), Drifted: n.files[1] == junk, Attempt: n.journal.Attempt.ID,
+		Disrupted: n.drained || update.Switched(n.journal.Attempt), Drifted: n.files[1] == junk,
 	}
 }
 

@@ -6,8 +6,7 @@ import (
 	sim "github.com/lockstep-fleet/lockstep/internal/simulation"
 )
 
-// clone starts a second machine with a node's identity. After a while one of the two is scrapped: the one that is in service, or
-// if both are, the one that the node's record is not about.
+// clone starts a second machine with a node's identity. After a while one of the two is scrapped.
 func (r *run) clone(i int, d time.Duration) {
 	name := r.names[i]
 	if r.copies[name] != nil || r.excused[name] {
@@ -23,7 +22,7 @@ func (r *run) clone(i int, d time.Duration) {
 		if r.copies[name] != twin {
 			return
 		}
-		if twin.Truth().Disrupted || !r.nodes[i].Truth().Disrupted && twin.Truth().Attempt == r.before[name].GetAttempt().GetId() {
+		if r.OneIn(2) {
 			r.nodes[i], r.copies[name] = twin, r.nodes[i]
 		}
 		r.scrap(name)
@@ -35,7 +34,7 @@ func (r *run) scrap(name string) {
 		r.Logf(name, "one of its two machines is scrapped")
 		twin.Stop()
 		delete(r.copies, name)
-		r.excused[name] = true // The record may be about the machine that is gone.
+		r.scrapped[name], r.excused[name] = true, true // The record may be about the machine that is gone.
 	}
 }
 

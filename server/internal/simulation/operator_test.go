@@ -231,7 +231,7 @@ func (r *run) describe(m interface{ String() string }) string {
 	return m.String()
 }
 
-// tidy does what an operator would who wants the rollouts to end. It frees no slot and touches no machine.
+// tidy does what an operator would who wants the rollouts to end. It touches no machine, and frees only the slot of one that was scrapped.
 func (r *run) tidy(f *fleet.Fleet) {
 	for i, pool := range pools {
 		if spec := f.Head.Pools[pool].GetSpec(); len(spec.GetRollout().GetWindows()) > 0 {
@@ -253,6 +253,8 @@ func (r *run) tidy(f *fleet.Fleet) {
 		switch n := f.Nodes[name]; {
 		case n == nil || string(n.GetKeyDigest()) != r.keys[name]:
 			r.join(name)
+		case r.scrapped[name] && n.GetSlot() != nil && n.GetConflict() != nil && !f.Connected(n):
+			r.onNode("releases", name, nil, func(o operate.Operator, n *fleet.Node) error { o.Release(n, true); return nil })
 		case n.Pool == "" || n.GetHeldBy() != "":
 			req := &pb.LabelNodeRequest{Set: map[string]string{"pool": pools[0]}}
 			r.onNode("brings back", name, nil, func(o operate.Operator, n *fleet.Node) (err error) {

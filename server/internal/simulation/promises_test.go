@@ -177,7 +177,7 @@ func (r *run) checkNode(old, now *fleet.Node, why cause) (granted bool) {
 		}
 	}
 	// A node that has ended an attempt of its own, with a grant, has left behind whatever it was excused for.
-	if why.ended && string(now.GetKeyDigest()) == r.keys[name] && now.GetSlot() == nil && seen[phase.Granted] && known < len(attempt.GetEvents()) {
+	if why.ended && r.copies[name] == nil && string(now.GetKeyDigest()) == r.keys[name] && now.GetSlot() == nil && seen[phase.Granted] && known < len(attempt.GetEvents()) {
 		delete(r.excused, name)
 	}
 	return granted

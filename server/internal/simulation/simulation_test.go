@@ -44,8 +44,9 @@ type run struct {
 	servers []*server
 	names   []string
 	nodes   []sim.Node
-	// copies are the second machines that some nodes have.
-	copies map[string]sim.Node
+	// copies are the second machines that some nodes have, and scrapped has the nodes that have lost one of two.
+	copies   map[string]sim.Node
+	scrapped map[string]bool
 	// keys stand for the machines' own, by node.
 	keys    map[string]string
 	configs map[string]sim.Config
@@ -70,7 +71,7 @@ func newRun(seed uint64, trace func(string)) *run {
 			everProven: map[fleet.Latch]bool{}, newSlot: map[string]bool{}, excused: map[string]bool{},
 			vouched: map[string]time.Duration{}, soaks: map[round]*soak{}, wentIll: map[string]string{},
 		},
-		keys: map[string]string{}, copies: map[string]sim.Node{}, live: map[int64]bool{},
+		keys: map[string]string{}, copies: map[string]sim.Node{}, scrapped: map[string]bool{}, live: map[int64]bool{},
 		configs: map[string]sim.Config{sim.Factory: {OS: sim.Factory, Cost: pb.Cost_COST_REBOOT}}, hashes: []string{sim.Factory},
 	}
 	r.Trace, r.truth = trace, state.NewReplica(r.load)

@@ -76,6 +76,9 @@ func (a *Activation) Act(ctx context.Context, action disruption.Action) error {
 		if a.Rebooted {
 			return nil
 		}
+		// If two units that systemd holds become names of one, a reload can give it the state of the one that never ran.
+		_ = a.Systemd.Remember(ctx)
+		defer a.Begin(ctx, false)
 		return a.Systemd.DaemonReload(ctx)
 	}
 	now, err := a.Look(ctx)
@@ -92,7 +95,7 @@ func (a *Activation) Act(ctx context.Context, action disruption.Action) error {
 	case a.Rebooted && (reload || u.Ran || u.State != host.Stopped || u.Skipped || u.File == host.Gone):
 		return nil // The boot has done it.
 	case reload && u.State == host.Failed && c.before[u.Name] == Broken && !a.Back:
-		return a.Systemd.Restart(ctx, action.Unit) // This may be the config that fixes it.
+		return errors.Join(a.Systemd.ResetFailed(ctx, u.Name), a.Systemd.QueueStart(ctx, u.Name)) // This may be the config that fixes it.
 	case reload:
 		return a.Systemd.Reload(ctx, action.Unit)
 	}

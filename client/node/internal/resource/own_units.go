@@ -61,7 +61,7 @@ func (m Machine) CheckDaemon(p *Plan) error {
 	}
 	disk := m.Disk()
 	if _, state := disk.findUnit(m.Daemon.Unit); state != present || p.DaemonEnabled && len(disk.enablingLinks().to(m.Daemon.Unit)) == 0 {
-		return fmt.Errorf("%s would not start at the next boot: it is disabled, masked or gone, or has no [Install] section", m.Daemon.Unit)
+		return fmt.Errorf("%s would not start at the next boot: it is disabled, masked or gone", m.Daemon.Unit)
 	}
 	return nil
 }

@@ -116,7 +116,7 @@ func (p *planner) adopt(ctx context.Context, name string, w desired.Path) error 
 		if want.Xattrs = original.Xattrs; !inPlace && want.Digest != original.Digest && want.Xattrs != "" {
 			want.Xattrs = host.NoXattrs // They were given to other contents.
 		}
-	} else if inPlace && old.InPlace && old.Want.Kind == want.Kind {
+	} else if inPlace && old.InPlace && (old.Want == nil || old.Want.Kind == want.Kind) {
 		want.Xattrs, _ = p.Files.Xattrs(final) // Lockstep made the path, and it may be gone.
 	}
 	if taken && other.Entry != want {

@@ -47,17 +47,23 @@ func (u *Updater) AtBoot(ctx context.Context) error {
 	}
 	_, f.changesSystem = p.System()
 	d := decideBoot(a, f)
-	if err := errors.Join(ctx.Err(), u.follow(ctx, a, d.verdict, other)); err != nil {
+	unsaved := u.follow(ctx, a, d.verdict, other) // The files must match the OS even so.
+	if err := ctx.Err(); err != nil {
 		return err
 	}
 	var repaired side
 	if d.repair {
 		repaired = d.side
 		u.Log.Warn("the files do not match the system that booted; putting the " + d.side + " ones in place")
-		if err := u.Machine.Apply(ctx, sides[d.side]); err != nil {
+		if err := u.Machine.Apply(ctx, sides[d.side]); err != nil && f.changesOS && d.side == newSide && a.Seen <= 2*maxBoots {
+			return u.leaveNewOS(ctx, a, sides[oldSide], err)
+		} else if err != nil {
 			u.Log.Error("cannot repair them all", "error", err) // The daemon's own steps meet it again, and report it.
 		}
 		f.inPlace[d.side] = u.Machine.Check(ctx, sides[d.side]) == nil
+	}
+	if unsaved != nil {
+		return unsaved
 	}
 	if d.stay {
 		if err := u.Machine.Loader.Stay(ctx); err != nil {
@@ -78,6 +84,20 @@ func (u *Updater) AtBoot(ctx context.Context) error {
 		return err
 	}
 	u.Log.Info("rebooting, so that nothing runs on what it read before")
+	return u.Machine.Boot.Reboot(ctx)
+}
+
+// leaveNewOS reboots into the old OS before any workload starts, since the new one cannot have its files. The old files take no
+// room.
+func (u *Updater) leaveNewOS(ctx context.Context, a journal.Attempt, back *resource.Plan, cause error) error {
+	if a.Outcome == phase.None {
+		_ = u.fail(ctx, pb.FailureReason_FAILURE_REASON_SWITCH, cause) // If that is not saved, the next boot finds the OS missing.
+	}
+	u.Journal.Note(func(s *journal.State) { s.Attempt.Seen, s.Attempt.Leaving = a.Seen+1, false })
+	_ = u.Machine.Apply(ctx, back) // The next boot does this again.
+	if err := errors.Join(ctx.Err(), u.Machine.PrepareBoot(ctx, back)); err != nil {
+		return err
+	}
 	return u.Machine.Boot.Reboot(ctx)
 }
 

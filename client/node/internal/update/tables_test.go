@@ -30,7 +30,7 @@ func TestEverySuccessorIsAStepThatLeadsToRest(t *testing.T) {
 }
 
 func TestNext(t *testing.T) {
-	old, target := &pb.ConfigRef{Name: "old", Hash: "1"}, &pb.ConfigRef{Name: "new", Hash: "2"}
+	old, target := &pb.RenderedRef{Name: "old", Hash: "1"}, &pb.RenderedRef{Name: "new", Hash: "2"}
 	idle := journal.State{Current: journal.RefOf(old)}
 	at := func(step journal.Step, p pb.Phase, unreceipted ...journal.Ack) journal.State {
 		s := idle
