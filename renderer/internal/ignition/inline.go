@@ -54,7 +54,6 @@ func Inline(cfg types.Config, load Loader) (types.Config, error) {
 			in.resolve(&file.Append[j].Source, file.Path, content.DataURL)
 		}
 	}
-	// Directories get no overwrite, with which Ignition would empty one that exists.
 	cfg.Storage.Links = slices.Clone(cfg.Storage.Links)
 	for i := range cfg.Storage.Links {
 		cfg.Storage.Links[i].Overwrite = new(true)

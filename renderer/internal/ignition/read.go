@@ -118,12 +118,14 @@ func (r Reader) settle(cfg *types.Config) {
 	for i := range storage.Files {
 		storage.Files[i].Append = slices.DeleteFunc(storage.Files[i].Append, func(a types.Resource) bool { return a.Source == nil })
 		settleNode(&storage.Files[i].Node)
+		storage.Files[i].Overwrite = nil // A file or a link is always replaced.
 	}
 	for i := range storage.Directories {
 		settleNode(&storage.Directories[i].Node)
 	}
 	for i := range storage.Links {
 		settleNode(&storage.Links[i].Node)
+		storage.Links[i].Overwrite = nil
 	}
 	for i := range cfg.Systemd.Units {
 		unit := &cfg.Systemd.Units[i]
@@ -135,9 +137,8 @@ func (r Reader) settle(cfg *types.Config) {
 	Sort(cfg)
 }
 
-// settleNode drops overwrite, since a path that a config names is always replaced, and gives root one spelling.
+// settleNode gives root one spelling.
 func settleNode(n *types.Node) {
-	n.Overwrite = nil
 	if n.User.Name != nil && *n.User.Name == "root" {
 		n.User = types.NodeUser{ID: new(0)}
 	}
