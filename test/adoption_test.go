@@ -50,9 +50,9 @@ func TestAHeldNodeShowsItsPlanAgainstItsDisk(t *testing.T) {
 	rig.Contains(t, strings.Join(rows, "\n"), "changed image "+image+" reboot no rule from ")
 	rig.Equal(t, "the plan", slices.DeleteFunc(rows[2:], func(row string) bool { return strings.Contains(row, image) }), []string{
 		"removed path /etc/systemd/system/app.service.d/old.conf reboot no rule file",
-		"changed unit app.service reboot no rule enabled",
 		"changed path /etc/app.conf reboot no rule contents, mode 0600 to 0644",
 		"changed path /etc/was-link reboot no rule symlink to file",
+		"changed unit app.service reboot no rule enabled",
 		"created argument nosmt reboot no rule",
 		"created user ann reboot no rule",
 		"created path /etc/containers/policy.json reload files: /etc/containers/policy.json file",

@@ -3,6 +3,7 @@ package test
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -70,10 +71,51 @@ func TestARollbackThatCannotConvergeGivesWayToANewerTarget(t *testing.T) {
 	f.Apply(appConfig("bad"))
 	bad := f.Pool("worker").GetTarget()
 	m.Await(phase.Failed)
+
+	t.Log("but not to one that blocks the node")
+	f.Apply(rig.Config("app", rig.Files("/etc/passwd/a", "")))
+	rig.Steadily(t, "the rollback goes on", func() bool { return m.Status().GetPhase() == phase.Failed })
+	rig.Eventually(t, "the node has looked at the target", func() bool {
+		blobs, _ := filepath.Glob(filepath.Join(m.Root, "var/lib/lockstep/blobs/*"))
+		return slices.ContainsFunc(blobs, func(blob string) bool { return strings.Contains(rig.Read(blob), "/etc/passwd/a") })
+	})
+	m.Terminate(rig.Patience)
+	m.Start()
+
 	f.Apply(appConfig("cure"))
 	m.Await(phase.Done)
 	rig.Equal(t, "the bad config's events", m.Phases(bad), "Fetched Granted Staged Failed Abandoned")
 	rig.Equal(t, "the file", m.Read("/etc/app.conf"), "cure")
+}
+
+func TestACheckThatPassesOnlyInServiceJudgesTheUpdateAndItsRollback(t *testing.T) {
+	t.Parallel()
+	f, m := oneNode(t)
+	m.Hook("drain", "mark", `touch "$LOCKSTEP_ROOT/drained"`)
+	m.Hook("undrain", "mark", `rm -f "$LOCKSTEP_ROOT/drained"`)
+	m.Hook("health", "serves", `cd "$LOCKSTEP_ROOT"; ! grep -qs bad etc/a || touch spoilt; [ ! -e drained ] && [ ! -e spoilt ]`)
+	f.Roll(rig.Config("a", rig.Files("/etc/a", "good")))
+	f.Apply(rig.Config("a", rig.Files("/etc/a", "bad")))
+	m.AwaitMessage("the rollback is failing")
+	rig.Contains(t, m.Status().GetMessage(), "health.d/serves")
+	rig.Must(t, os.Remove(filepath.Join(m.Root, "spoilt")))
+	m.Await(phase.RolledBack)
+}
+
+func TestAnUndrainHookThatGoesWithItsConfigRunsOnceMore(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	m := f.Machine("n1")
+	m.Args = m.Args[:slices.Index(m.Args, "--hooks-dir")]
+	m.Start()
+	m.Await(phase.Done)
+	hook := func(kind, command string) string {
+		return `{path: /etc/lockstep/hooks/` + kind + `.d/balancer, mode: 0755, contents: {source: "data:,%23!/bin/sh%0A` + command + `%20$LOCKSTEP_ROOT/out"}}`
+	}
+	f.Roll(rig.Config("hooks", rig.Ignition("storage: {files: ["+hook("drain", "touch")+", "+hook("undrain", "rm%20-f")+"]}")))
+	f.OK("delete", "config", "hooks", "--wait")
+	rig.Equal(t, "events", m.Phases(f.Pool("worker").GetTarget()), "Fetched Done "+rig.WholeUpdate)
+	rig.Equal(t, "the mark of the drain", m.Read("/out"), rig.Absent)
 }
 
 func TestARebootDoesNotSwallowARulesJob(t *testing.T) {

@@ -36,13 +36,13 @@ func TestDriftIsReportedAndClearsByItself(t *testing.T) {
 	n.AwaitDrift()
 	rig.Equal(t, "series", len(f.Series("lockstep_node_drifted_paths")), 0)
 
-	// What changes while the daemon is down is found when it starts, and the next update puts it right.
+	// What changes while the daemon is down is found when it starts, and an update of something else leaves it.
 	n.Terminate(promptly)
 	rig.Must(t, os.Remove(n.Root+"/etc/b"))
 	n.Start()
 	n.AwaitDrift("/etc/b")
 	f.Roll(rig.Config("c", rig.Files("/etc/c", "three")))
-	rig.Equal(t, "the file and the drift", append(n.Status().GetDrifted(), n.Read("/etc/b")), []string{"two"})
+	rig.Equal(t, "the file and the drift", append(n.Status().GetDrifted(), n.Read("/etc/b")), []string{"/etc/b", rig.Absent})
 }
 
 func TestRepairTakesASlotLikeAnyUpdate(t *testing.T) {

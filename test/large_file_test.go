@@ -32,7 +32,8 @@ func TestA50MiBFileReachesANodeIntact(t *testing.T) {
 
 	rig.Write(t, n.Root+"/var/large", string(data[1:]), 0o644)
 	n.AwaitDrift("/var/large")
-	f.Roll(rig.Config("small", rig.Files("/etc/small", "small")))
+	f.Apply(rig.Pool("worker", "rollout: {drift: Repair}"))
+	n.AwaitDrift()
 	rig.Equal(t, "the file is put right", intact(), true)
 
 	if grown := n.PeakMemory() - before; grown > len(data)/2 && !race {

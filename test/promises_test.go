@@ -234,7 +234,6 @@ func TestP7ABadConfigCostsOneNodeWhichComesBack(t *testing.T) {
 	for _, n := range nodes {
 		rig.Write(t, n.Root+"/etc/app.conf", "by hand", 0o640)
 		n.Hook("health", "app", `! grep -q broken "$LOCKSTEP_ROOT/etc/app.conf" || { echo app is down; exit 1; }`)
-		n.Hook("health", "always-failed", "exit 1")
 	}
 	f.Roll(rig.Pool("worker", "rollout: {healthTimeout: 2s}"), rig.Config("10-good", "kernelArguments: [hugepages=4]"))
 	good, cmdline := f.Pool("worker").GetTarget(), nodes[0].Read("/proc/cmdline")

@@ -99,7 +99,7 @@ func TestAPlanThatGrewCostlierIsAbandonedAndMadeAgain(t *testing.T) {
 	t.Parallel()
 	f := rig.NewFleet(t)
 	n := f.Join(1)[0]
-	f.Roll(rig.Config("a", rig.Files("/etc/a", "a")))
+	f.Roll(rig.Pool("worker", "rollout: {drift: Repair}"), rig.Config("a", rig.Files("/etc/a", "a")))
 	f.OK("rollout", "pause", "worker")
 	f.Apply(rig.Config("secret", rig.Files("/var/lib/kubelet/config.json", "{}")))
 	n.Await(phase.Fetched)
@@ -156,9 +156,9 @@ func TestAHealthCheckThatCannotRunBlocksTheNode(t *testing.T) {
 	f.Apply(rig.Config("a", rig.Files("/etc/a", "a")))
 	rig.Eventually(t, "the node is blocked", func() bool { return f.Pool("worker").GetBlockedCount() == 1 })
 	rig.Contains(t, n.Status().GetMessage(), "health.d/check: cannot be run", "CRLF")
-	n.Hook("health", "check", "false")
+	n.Hook("health", "check", `[ -e "$LOCKSTEP_ROOT/etc/a" ]`)
 	f.Settle()
-	rig.Contains(t, f.OK("get", "events"), "already fail, and will not count: check")
+	rig.Contains(t, f.OK("get", "events"), "already fail, and must pass afterwards: check")
 }
 
 func TestARollbackThatCannotFinishRestoresTheRestAndSaysSo(t *testing.T) {
@@ -167,14 +167,14 @@ func TestARollbackThatCannotFinishRestoresTheRestAndSaysSo(t *testing.T) {
 	n := f.Join(1)[0]
 	rig.Write(t, n.Root+"/etc/app/conf", "by hand", 0o644)
 	rig.Write(t, n.Root+"/etc/network", "works", 0o644)
-	n.Hook("health", "wreck", `grep -q cut "$LOCKSTEP_ROOT/etc/network" || exit 0; rm -rf "$LOCKSTEP_ROOT/etc/app"; exit 1`)
+	n.Hook("health", "wreck", `grep -q cut "$LOCKSTEP_ROOT/etc/network" || exit 0; rm -rf "$LOCKSTEP_ROOT/etc/app"; : > "$LOCKSTEP_ROOT/etc/app"; exit 1`)
 	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 3s}"), rig.Config("a", rig.Files("/etc/app/conf", "new", "/etc/network", "cut"), "kernelArguments: [bad]"))
 	rig.Eventually(t, "the rollback fails", func() bool { return len(f.Series("lockstep_node_rollback_failing")) == 1 })
 	rig.Equal(t, "the rest", []string{n.Read("/etc/network"), n.Read("/proc/cmdline")}, []string{"works", "root=LABEL=root rw\n"})
 	rig.Equal(t, "its phase", n.Status().GetPhase(), phase.Failed)
 	rig.Contains(t, n.Status().GetMessage(), "the rollback is failing", "/etc/app/conf")
 
-	rig.Must(t, os.Mkdir(n.Root+"/etc/app", 0o755))
+	rig.Must(t, os.Remove(n.Root+"/etc/app"))
 	n.Await(phase.RolledBack)
 	rig.Equal(t, "the file", n.Read("/etc/app/conf"), "by hand")
 	rig.Equal(t, "reboots, the last of them on all the old files", strings.Count(n.Read("/var/log/sandbox.log"), "reboot\n"), 3)

@@ -161,7 +161,8 @@ func (s systemd) Restart(context.Context, string) error {
 // scripts are the hooks. Of the health checks, one judges the config, and one the machine.
 type scripts struct{ *process }
 
-func (scripts) IsAt(hooks.Kind, string, string) bool { return false }
+func (scripts) IsAt(hooks.Kind, string, string) bool                      { return false }
+func (scripts) RunFile(context.Context, hooks.Kind, string, string) error { return nil }
 
 func (scripts) List(kind hooks.Kind) ([]string, error) {
 	if kind == hooks.Health {

@@ -91,8 +91,12 @@ func (r Runner) RunAll(ctx context.Context, kind Kind) error {
 
 // Run runs one hook. When ctx ends, the hook and all that it started are stopped.
 func (r Runner) Run(ctx context.Context, kind Kind, name string) error {
+	return r.RunFile(ctx, kind, name, filepath.Join(r.Dir, string(kind), name))
+}
+
+// RunFile is Run for a hook whose program is elsewhere.
+func (r Runner) RunFile(ctx context.Context, kind Kind, name, path string) error {
 	var output tool.Tail
-	path := filepath.Join(r.Dir, string(kind), name)
 	err := r.execute(ctx, path, &output)
 	// A child that was forked while the hook's file was being written holds it open for an instant.
 	for tries := 0; errors.Is(err, syscall.ETXTBSY) && tries < 10; tries++ {

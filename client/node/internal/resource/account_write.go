@@ -77,7 +77,7 @@ func (m Machine) putAccountFilesBack(ctx context.Context, back *Plan) (err error
 		})
 	}
 	for i, file := range back.AccountFiles {
-		if room, err := m.Files.Room(file, true); err != nil || room.Free >= roomForAccounts && !room.Full {
+		if room, unknown := m.Files.Room(file, true); unknown != nil || room.Free >= roomForAccounts && !room.Full {
 			continue
 		}
 		for _, c := range back.Accounts { // The host cannot find the keys of a user who is gone.

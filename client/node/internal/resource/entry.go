@@ -35,6 +35,7 @@ func (m Machine) Capture(ctx context.Context, path string, contents bool) (Entry
 	e, err := m.observe(ctx, path, contents)
 	if err == nil && (e.Kind == host.File || e.Kind == host.Directory) {
 		e.Xattrs, err = m.Files.Xattrs(path)
+		e.Xattrs = cmp.Or(e.Xattrs, host.NoXattrs) // Written again, it must not inherit its directory's default ACL.
 	}
 	if err != nil || e.Digest == "" || m.Blobs.Has(ctx, e.Digest) {
 		return e, err

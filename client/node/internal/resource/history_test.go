@@ -3,8 +3,12 @@ package resource_test
 import (
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -40,7 +44,7 @@ func TestExtendedAttributesOutlastAnAppendARollbackAndAReturn(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	xattrs := r.someXattrs()
-	if xattrs == host.NoXattrs {
+	if xattrs == "" {
 		t.Skip("the file system of the temporary directory keeps no extended attributes")
 	}
 	r.put("/etc/app.conf", host.Info{Mode: 0o640, Target: "own", Xattrs: xattrs})
@@ -147,6 +151,87 @@ func TestAHandEditIsLeftAloneOrSaved(t *testing.T) {
 	if text, err := os.ReadFile(filepath.Join(r.root, saved[0])); err != nil || string(text) != "by hand" {
 		t.Errorf("%s holds %q, %v", saved[0], text, err)
 	}
+}
+
+func TestEveryEditGetsACopyOfItsOwn(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	config := func(text string) string {
+		return files(file("/etc/a/b", text), file("/etc/a-b", text), file("/etc/c", text))
+	}
+	r.take(config("one"))
+	r.file("/etc/a/b", "first")
+	r.file("/etc/a-b", "second")
+	r.put("/etc/c", host.Info{Kind: host.Symlink, Target: "third"})
+	r.update(config("two"))
+	var copies []string
+	for _, saved := range r.Saved(time.Unix(1, 0)) {
+		copies = append(copies, r.show(saved))
+	}
+	for _, edit := range []string{"first", "second", "a link to third\n"} {
+		if !slices.ContainsFunc(copies, func(saved string) bool { return strings.HasSuffix(saved, edit) }) {
+			t.Errorf("%q is not among %q", edit, copies)
+		}
+	}
+}
+
+func TestAUsersFileGainsNoRightsFromAConfig(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.put("/home/core/tool", host.Info{Mode: 0o4755, Owner: core})
+	r.take(files("{path: /home/core/tool, user: {name: root}}"))
+	r.want("/home/core/tool", "0755 0:1000 ")
+
+	r.put("/etc/secret", host.Info{Mode: 0o600, Target: "secret"})
+	r.must(r.Files.Hardlink("/home/core/.profile", "/etc/secret"))
+	r.blocked(files(`{path: /home/core/.profile, user: {name: core}, append: [{source: "data:,more"}]}`), "it has other hard links")
+}
+
+func TestAFileDoesNotInheritAnACLThatItLacked(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.file("/etc/app/conf", "own")
+	if err := unix.Setxattr(r.root+"/etc/app", "system.posix_acl_default", []byte(someACL), 0); err != nil {
+		t.Skip(err)
+	}
+	for _, config := range []string{files(`{path: /etc/app/conf, append: [{source: "data:,more"}]}`), ""} {
+		r.take(config)
+		if xattrs, err := r.Files.Xattrs("/etc/app/conf"); err != nil || xattrs != "" {
+			t.Errorf("with %q, the file has %q, %v", config, xattrs, err)
+		}
+	}
+}
+
+func TestARollbackRemakesADirectoryThatHasGone(t *testing.T) {
+	t.Parallel()
+	for _, inItsPlace := range []host.Kind{host.Absent, host.Symlink} {
+		r := newRig(t)
+		r.put("/home/core/app", host.Info{Kind: host.Directory, Mode: 0o750, Owner: core})
+		r.file("/home/core/app/conf", "own")
+		p, err := r.plan(files(file("/home/core/app/conf", "new")))
+		r.must(err)
+		r.switchTo(p)
+		r.must(os.RemoveAll(r.root + "/home/core/app"))
+		if inItsPlace != host.Absent {
+			r.put("/home/core/app", host.Info{Kind: inItsPlace, Target: "/etc", Owner: core})
+		}
+		r.switchTo(stored(r, p).Reverse())
+		r.want("/home/core/app", "0750 1000:1000 directory", "/home/core/app/conf", "0644 0:0 own", "/etc/conf", "")
+	}
+}
+
+func TestAnOriginalFollowsItsDirectoryBehindALink(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.file("/data/conf", "own")
+	appending := func(text string) string { return files(`{path: /data/conf, append: [{source: "data:,` + text + `"}]}`) }
+	r.take(appending("one"))
+	r.must(os.Rename(r.root+"/data", r.root+"/disk"))
+	r.put("/data", host.Info{Kind: host.Symlink, Target: "disk"})
+	r.take(appending("two"))
+	r.want("/disk/conf", "0644 0:0 owntwo")
+	r.take("")
+	r.want("/data", "-> disk", "/disk/conf", "0644 0:0 own")
 }
 
 func TestOnOSTreeAnOriginalIsWhatTheBootedImageHas(t *testing.T) {

@@ -146,15 +146,18 @@ func (r *rig) keep(ledger *resource.Ledger) {
 	r.must(r.Blobs.Keep(needed))
 }
 
-// someXattrs returns an attribute of a user's and an ACL that lets user 1234 read, as far as the file system takes them.
+const anyone = "\xff\xff\xff\xff"
+
+// someACL lets user 1234 read.
+const someACL = "\x02\x00\x00\x00" + "\x01\x00\x06\x00" + anyone + "\x02\x00\x04\x00\xd2\x04\x00\x00" + "\x04\x00\x00\x00" + anyone +
+	"\x10\x00\x04\x00" + anyone + "\x20\x00\x00\x00" + anyone
+
+// someXattrs returns an attribute of a user's and an ACL, as far as the file system takes them.
 func (r *rig) someXattrs() host.Xattrs {
-	const anyone = "\xff\xff\xff\xff"
-	const acl = "\x02\x00\x00\x00" + "\x01\x00\x06\x00" + anyone + "\x02\x00\x04\x00\xd2\x04\x00\x00" + "\x04\x00\x00\x00" + anyone +
-		"\x10\x00\x04\x00" + anyone + "\x20\x00\x00\x00" + anyone
 	const probe = host.StateDir + "/probe"
 	r.file(probe, "")
 	_ = unix.Setxattr(r.root+probe, "user.note", []byte("mine"), 0)
-	_ = unix.Setxattr(r.root+probe, "system.posix_acl_access", []byte(acl), 0)
+	_ = unix.Setxattr(r.root+probe, "system.posix_acl_access", []byte(someACL), 0)
 	xattrs, err := r.Files.Xattrs(probe)
 	r.must(err)
 	return xattrs

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
@@ -113,8 +115,12 @@ func (p *planner) adopt(ctx context.Context, name string, w desired.Path) error 
 	inPlace := w.Shape == desired.Directory || w.Shape == desired.File && w.Contents == nil
 	if original.Kind == want.Kind {
 		want.Info = Keeping(w.Keep, want.Info, original.Info)
-		if want.Xattrs = original.Xattrs; !inPlace && want.Digest != original.Digest && want.Xattrs != "" {
+		switch {
+		case !inPlace && cmp.Or(original.Xattrs, host.NoXattrs) == host.NoXattrs:
+		case !inPlace && want.Digest != original.Digest:
 			want.Xattrs = host.NoXattrs // They were given to other contents.
+		default:
+			want.Xattrs = original.Xattrs
 		}
 	} else if inPlace && old.InPlace && (old.Want == nil || old.Want.Kind == want.Kind) {
 		want.Xattrs, _ = p.Files.Xattrs(final) // Lockstep made the path, and it may be gone.
@@ -129,14 +135,17 @@ func (p *planner) adopt(ctx context.Context, name string, w desired.Path) error 
 
 // Keeping returns want with the attributes of the original that a config leaves to the machine.
 func Keeping(keep *pb.Keep, want, original host.Info) host.Info {
-	if keep.GetMode() {
-		want.Mode = original.Mode
-	}
 	if keep.GetUser() {
 		want.UID = original.UID
 	}
 	if keep.GetGroup() {
 		want.GID = original.GID
+	}
+	if keep.GetMode() {
+		want.Mode = original.Mode
+		if want.Kind == host.File && want.Owner != original.Owner {
+			want.Mode &^= unix.S_ISUID | unix.S_ISGID // As with chown, a program does not come to run as its new owner.
+		}
 	}
 	return want
 }
@@ -173,6 +182,7 @@ func (p *planner) owner(ctx context.Context, o *pb.Owner, group bool) (uint32, e
 }
 
 func (paths) reverse(p, back *Plan) {
+	back.Parents = p.Parents
 	for _, c := range p.Paths {
 		c.Swap, c.Edited = c.reversed(), false
 		back.Paths = append(back.Paths, c)

@@ -55,6 +55,11 @@ func (p *planner) comparePaths(ctx context.Context) error {
 		for dir := path.Dir(final); dir != "/" && g.Kind != host.Absent; dir = path.Dir(dir) {
 			needed[dir] = true
 		}
+		for dir := path.Dir(final); dir != "/" && c.Before.Kind != host.Absent && !c.WithHome && p.Parents[dir].Kind == host.Absent; dir = path.Dir(dir) {
+			if p.Parents[dir], err = p.Files.Stat(dir); err != nil {
+				return err
+			}
+		}
 	}
 	slices.SortFunc(p.Paths, func(a, b PathChange) int { return cmp.Compare(a.Path, b.Path) })
 	return nil
@@ -141,7 +146,8 @@ func (p *planner) compare(ctx context.Context, final string, relinked, needed bo
 	if err != nil {
 		return c, false, err
 	}
-	c.Edited = old.Want != nil && !old.Shared && !linked && now.Kind == host.File && contents && c.Before.Digest != old.Want.Digest
+	c.Edited = old.Want != nil && (now.Kind == host.Symlink && now.Target != old.Want.Target ||
+		!old.Shared && !linked && now.Kind == host.File && contents && c.Before.Digest != old.Want.Digest)
 	if c.After = g.Entry; how == "" && !relinked && !linked {
 		c.Before = c.After
 	} else if linked {

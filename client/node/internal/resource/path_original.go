@@ -3,6 +3,7 @@ package resource
 import (
 	"context"
 	"fmt"
+	"maps"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 )
@@ -50,6 +51,25 @@ func (l *Ledger) Blobs() (digests []string) {
 		}
 	}
 	return digests
+}
+
+// followMoves returns a ledger in which the paths of a directory that root has moved behind a link are where they now are.
+func (m Machine) followMoves(old *Ledger) *Ledger {
+	moved := *old
+	moved.Paths = maps.Clone(old.Paths)
+	for final, managed := range old.Paths {
+		now, err := host.Resolve(final, false, func(p string) (host.Info, error) {
+			if above, known := old.Paths[p]; known && !above.container() { // A link in its place is drift.
+				return host.Info{Kind: host.Directory, Mode: 0o755}, nil
+			}
+			return m.Files.Stat(p)
+		})
+		if _, taken := old.Paths[now]; err == nil && !taken {
+			delete(moved.Paths, final)
+			moved.Paths[now] = managed
+		}
+	}
+	return &moved
 }
 
 // original returns what a path would hold without Lockstep, and its source. The contents of a file that is to be shared are

@@ -43,7 +43,7 @@ func (paths) vet(_ context.Context, p *planner) error {
 		if err != nil {
 			return err
 		}
-		if why := p.obstacle(*c, room, inPlace && names > 1); why != "" {
+		if why := p.obstacle(*c, room, names > 1 && (inPlace || p.goals[c.Path].record.InPlace)); why != "" {
 			return fmt.Errorf("%s cannot be written, because %s; change that, or the config", c.Path, why)
 		}
 		if c.Edited {
@@ -64,8 +64,8 @@ func (paths) vet(_ context.Context, p *planner) error {
 	return p.CheckDownload(own)
 }
 
-// obstacle says why a change could not be written, or returns "". Twinned means that it is made in place, to an inode that has
-// other names.
+// obstacle says why a change could not be written, or returns "". Twinned means that it changes or appends to an inode that
+// has other names.
 func (p *planner) obstacle(c PathChange, room host.Room, twinned bool) string {
 	switch after := c.After; {
 	case room.Obstacle != "":
@@ -77,7 +77,7 @@ func (p *planner) obstacle(c PathChange, room host.Room, twinned bool) string {
 	case after.Kind == hardlink:
 		return p.linkObstacle(after.Target, room)
 	case twinned && after.Kind == host.File && !p.ownTwins(c.Path):
-		return "it has other hard links, which a user could have made, and which would change too"
+		return "it has other hard links, so a user could have put another's file there"
 	}
 	return ""
 }

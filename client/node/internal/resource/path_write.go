@@ -28,7 +28,7 @@ func (paths) apply(ctx context.Context, m Machine, p *Plan) (tasks []func() erro
 			if c.After, err = m.concrete(ctx, c.Path, c.After); err != nil {
 				return err
 			}
-			return do(writer{m, c, p.undo})
+			return do(writer{m, c, p.undo, p.Parents})
 		})
 	}
 	for _, c := range slices.Backward(p.Paths) {
@@ -48,7 +48,27 @@ func (paths) apply(ctx context.Context, m Machine, p *Plan) (tasks []func() erro
 type writer struct {
 	Machine
 	PathChange
-	undo bool
+	undo    bool
+	parents map[string]host.Info
+}
+
+// remake brings back a directory that has gone since the switch. What a user has put in its place is set aside.
+func (w writer) remake(dir string) error {
+	was := w.parents[dir]
+	if was.Kind != host.Directory {
+		return nil
+	}
+	if err := w.remake(path.Dir(dir)); err != nil {
+		return err
+	}
+	now, err := w.Files.Stat(dir)
+	if err != nil || now.Kind == host.Directory || now.Kind != host.Absent && now.UID == 0 {
+		return err
+	}
+	if now.Kind != host.Absent {
+		err = w.Files.SetAside(dir)
+	}
+	return errors.Join(err, w.Files.Mkdir(dir, was))
 }
 
 // makeWay comes before what a path holds is replaced or removed.
@@ -100,6 +120,8 @@ func (w writer) write(ctx context.Context, written *[]string) error {
 	}
 	if !w.undo {
 		*written = append(*written, w.Path)
+	} else if err := w.remake(path.Dir(w.Path)); err != nil {
+		return err
 	} else if kept, _ := w.Files.Stat(w.Files.Preserved(w.Path)); kept.Kind == host.Absent {
 		*written = append(*written, w.Path)
 	} else {

@@ -193,6 +193,7 @@ func TestAnUndoDoesAllThatItCan(t *testing.T) {
 	r.must(r.Apply(t.Context(), p))
 	r.file("/etc/app/state", "written meanwhile")
 	r.must(os.RemoveAll(r.root + "/etc/lost"))
+	r.file("/etc/lost", "in the way")
 
 	if err := r.Apply(t.Context(), p.Reverse()); err == nil || !strings.Contains(err.Error(), "/etc/lost/conf") {
 		t.Errorf("got %v, want an error about /etc/lost/conf", err)

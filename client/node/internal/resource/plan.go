@@ -62,6 +62,8 @@ func (s Swap[T]) reversed() Swap[T] { return Swap[T]{Before: s.After, After: s.B
 // Plan is all that differs between a machine and a target.
 type Plan struct {
 	Paths []PathChange `json:"paths,omitempty"` // by path, and so parents first
+	// Parents are the directories above those paths, for a rollback that finds one gone.
+	Parents map[string]host.Info `json:"parents,omitempty"`
 	// Units are those whose links can be worked out only when the plan is applied, since they may come with a new OS.
 	Units    []UnitChange    `json:"units,omitempty"`
 	Accounts []AccountChange `json:"accounts,omitempty"` // groups first
@@ -114,7 +116,7 @@ func (m Machine) Plan(ctx context.Context, ledger *Ledger, want *desired.State, 
 	if err != nil {
 		return nil, err
 	}
-	p := &planner{View: m.view(ledger), Plan: &Plan{Ledger: NewLedger()}, Options: options, want: want}
+	p := &planner{View: m.view(m.followMoves(ledger)), Plan: &Plan{Ledger: NewLedger(), Parents: map[string]host.Info{}}, Options: options, want: want}
 	for _, k := range kinds {
 		if err := k.plan(ctx, p); err != nil {
 			return nil, err

@@ -2,6 +2,7 @@ package resource
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"path"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/blob"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
@@ -21,35 +23,37 @@ const (
 	savedBytes = 256 << 20
 )
 
-// saveEdit keeps a copy of the file at a path, unless Lockstep wrote that or has it as an original. The copy is named for the
-// path and for the time of the edit.
+// saveEdit keeps a copy of the file at a path, unless Lockstep wrote that or has it as an original. Of a link it keeps the target.
 func (m Machine) saveEdit(ctx context.Context, c PathChange) error {
 	now, err := m.observe(ctx, c.Path, true)
-	if err != nil || now.Kind != host.File || now.Digest == c.After.Digest || now.Digest == EmptyDigest ||
-		!c.Edited && (now.Digest == c.Before.Digest || c.Before.Kind == hardlink || c.Before.FromImage) {
-		return err
-	}
-	from, err := m.Files.Open(c.Path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = from.Close() }()
-	info, err := from.Stat()
-	dir, name := filepath.Join(m.Files.Root, savedDir), strings.ReplaceAll(c.Path[1:], "/", "-")
-	if err == nil {
-		err = os.MkdirAll(dir, 0o700)
-	}
-	if err == nil {
-		name = name[max(len(name)-200, 0):] + info.ModTime().UTC().Format(".20060102T150405.000Z")
-		err = (&host.Files{Root: dir, Owners: own{}}).Write("/"+name, host.Info{Mode: 0o600}, func(w io.Writer) error {
-			_, err := m.Read(ctx, c.Path, w)
+	switch {
+	case err == nil && now.Kind == host.Symlink && c.Edited && now.Target == c.Before.Target:
+		return m.save(c.Path, blob.Of([]byte(now.Target)).GetDigest(), func(w io.Writer) error {
+			_, err := fmt.Fprintln(w, "a link to", now.Target)
 			return err
 		})
+	case err != nil, now.Kind != host.File, now.Digest == c.After.Digest, now.Digest == EmptyDigest,
+		!c.Edited && (now.Digest == c.Before.Digest || c.Before.Kind == hardlink || c.Before.FromImage):
+		return err
+	}
+	return m.save(c.Path, now.Digest, func(w io.Writer) error {
+		_, err := m.Read(ctx, c.Path, w)
+		return err
+	})
+}
+
+// save names a copy for its path and its contents.
+func (m Machine) save(from, digest string, write func(io.Writer) error) error {
+	dir, name := filepath.Join(m.Files.Root, savedDir), strings.ReplaceAll(from[1:], "/", "-")
+	name = "/" + name[max(len(name)-200, 0):] + "." + digest[len(digest)-12:]
+	err := os.MkdirAll(dir, 0o700)
+	if err == nil {
+		err = (&host.Files{Root: dir, Owners: own{}}).Write(name, host.Info{Mode: 0o600}, write)
 	}
 	if err == nil {
 		err = disk.SyncDir(filepath.Dir(dir))
 	}
-	return about("saving the edits to "+c.Path, err)
+	return about("saving the edits to "+from, err)
 }
 
 // own gives a file to the user that the daemon runs as.

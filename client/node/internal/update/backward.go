@@ -262,7 +262,8 @@ func (u *Updater) end(ctx context.Context, ack journal.Ack, owed *journal.Baseli
 		ack.Message = strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "; ")
 	}
 	return u.advance(rest, func(s *journal.State) {
-		if ack.Postponed = a.NotNow; a.NotNow {
+		ack.Postponed = a.NotNow
+		if a.NotNow {
 			s.Postponed++
 		} else {
 			s.Postponed = 0

@@ -3,10 +3,12 @@ package update
 import (
 	"context"
 	"errors"
+	"path"
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/activate"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -57,6 +59,7 @@ func (u *Updater) undrainToCheck(ctx context.Context, a journal.Attempt) error {
 	if err != nil {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNHEALTHY, err)
 	}
+	_ = u.runRemovedUndrains(ctx, a) // The checks tell whether it worked.
 	return u.advance(verify, nil)
 }
 
@@ -75,7 +78,38 @@ func (u *Updater) undrain(ctx context.Context, a journal.Attempt) error {
 	if err != nil {
 		return err
 	}
+	if a.Outcome == phase.Done && !ack.StillDrained {
+		if err := u.runRemovedUndrains(ctx, a); ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			ack.Message = "a hook that the update removed did not finish its last run: " + err.Error()
+		}
+	}
 	return u.end(ctx, ack, nil)
+}
+
+// runRemovedUndrains gives a last run to the undrain hooks that the update has removed, since its drain came before that. One may
+// have been removed because it fails, so they get no more than healthTimeout.
+func (u *Updater) runRemovedUndrains(ctx context.Context, a journal.Attempt) error {
+	p, err := u.Workspace.Stored(ctx, a)
+	if err != nil || !a.Drained || a.SwitchBoot == "" {
+		return nil
+	}
+	ctx, cancel := u.timeout(ctx, u.limit(a, healthTimeout))
+	defer cancel()
+	runner := u.hooks(a)
+	for _, c := range p.Paths {
+		name := path.Base(c.Path)
+		if c.After.Kind != host.Absent || c.Before.Kind == host.Directory || c.Before.Kind == host.File && c.Before.Mode&0o111 == 0 ||
+			!runner.IsAt(hooks.Undrain, name, c.Path) && !runner.IsAt(hooks.Undrain, name, c.Name) {
+			continue
+		}
+		kept := path.Join(u.Machine.Files.Root, u.Machine.Files.Preserved(c.Path))
+		err = errors.Join(err, u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error {
+			return runner.RunFile(ctx, hooks.Undrain, name, kept)
+		}))
+	}
+	return err
 }
 
 // givesWay says whether a step that has been failing since a time should leave its work, and its slot, to a newer target.

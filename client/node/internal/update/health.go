@@ -142,12 +142,24 @@ func (u *Updater) recovered(ctx context.Context, a journal.Attempt, was journal.
 	if err := units.Converge(ctx); err != nil {
 		return err
 	}
+	passed := func(name string) bool { return !slices.Contains(was.Failing, name) }
+	if err := u.checksBut(ctx, a, slices.Concat(was.Failing, was.FailingDrained)); err != nil || !slices.ContainsFunc(was.FailingDrained, passed) {
+		return err
+	}
+	if err := u.tryUndrain(ctx, a); err != nil { // The rest pass only in service.
+		return err
+	}
+	return u.checksBut(ctx, a, was.Failing)
+}
+
+// checksBut runs the health checks, but for some.
+func (u *Updater) checksBut(ctx context.Context, a journal.Attempt, failing []string) error {
 	ctx, cancel := u.timeout(ctx, u.limit(a, healthTimeout))
 	defer cancel()
 	runner := u.hooks(a)
 	names, err := runner.List(hooks.Health)
 	for _, name := range names {
-		if err == nil && !slices.Contains(slices.Concat(was.Failing, was.FailingDrained), checkName(name)) {
+		if err == nil && !slices.Contains(failing, checkName(name)) {
 			err = runner.Run(ctx, hooks.Health, name)
 		}
 	}
@@ -157,10 +169,13 @@ func (u *Updater) recovered(ctx context.Context, a journal.Attempt, was journal.
 // noteHealth makes a result the node's report. A check's output may differ at every run, and an idle fleet must not keep
 // writing, so the first words stand for as long as the node is unhealthy.
 func (u *Updater) noteHealth(unhealthy string, request int64) {
-	if s, _ := u.Journal.Read(); (unhealthy == "") != (s.Unhealthy == "") {
+	switch s, _ := u.Journal.Read(); {
+	case (unhealthy == "") != (s.Unhealthy == ""):
 		u.Log.Info("the node's health changed", "unhealthy", unhealthy)
-	} else if unhealthy = s.Unhealthy; request == s.HealthRequest {
+	case request == s.HealthRequest:
 		return
+	default:
+		unhealthy = s.Unhealthy
 	}
 	u.Journal.Note(func(s *journal.State) { s.Unhealthy, s.HealthRequest = unhealthy, request })
 }

@@ -117,7 +117,8 @@ func (u *Updater) follow(ctx context.Context, a journal.Attempt, verdict bootVer
 	return u.advance(step, func(s *journal.State) {
 		s.Attempt.Acted = 0
 		if i := slices.IndexFunc(s.Outbox, func(ack journal.Ack) bool { return ack.Phase == phase.Verified }); i >= 0 {
-			if s.Outbox, s.Attempt.Phase = slices.Delete(s.Outbox, i, i+1), phase.Staged; a.Cost == pb.Cost_COST_REBOOT {
+			s.Outbox, s.Attempt.Phase = slices.Delete(s.Outbox, i, i+1), phase.Staged
+			if a.Cost == pb.Cost_COST_REBOOT {
 				s.Attempt.Phase = phase.Rebooting
 			}
 		}

@@ -132,7 +132,8 @@ func (u *Updater) advance(step journal.Step, edit func(*journal.State)) error {
 	err := u.Journal.Update(func(s *journal.State) {
 		queued := slices.Clone(s.Outbox)
 		s.Attempt.Step, s.Attempt.Elapsed, s.Attempt.Leaving, s.Report = step, 0, false, journal.Report{}
-		if s.Preview = nil; edit != nil {
+		s.Preview = nil
+		if edit != nil {
 			edit(s)
 		}
 		reached = slices.DeleteFunc(slices.Clone(s.Outbox), func(ack journal.Ack) bool { return slices.ContainsFunc(queued, ack.Is) })

@@ -83,7 +83,8 @@ func (u *Updater) keep(ctx context.Context, a journal.Attempt) error {
 		now, _ := u.Machine.Systemd.Units(ctx, touched...) // Without an answer, a soak goes by the health checks.
 		for _, name := range slices.Sorted(maps.Keys(now)) {
 			if unit := now[name]; slices.Contains(touched, name) && !unit.Broken() {
-				if services = append(services, name); unit.Up() && !unit.OnDemand && !unit.Job {
+				services = append(services, name)
+				if unit.Up() && !unit.OnDemand && !unit.Job {
 					running = append(running, name)
 				}
 			}
@@ -96,7 +97,8 @@ func (u *Updater) keep(ctx context.Context, a journal.Attempt) error {
 		})
 		s.Current, s.Former, s.Ledger, s.Drifted = a.Target, journal.Ref{}, a.Ledger, drifted
 		s.Services, s.Running, s.Unhealthy, s.NoCure = services, running, "", ""
-		if s.Attempt.Outcome = phase.Done; a.SwitchBoot != "" {
+		s.Attempt.Outcome = phase.Done
+		if a.SwitchBoot != "" {
 			s.Owed = nil
 		}
 	})

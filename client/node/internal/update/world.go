@@ -43,6 +43,7 @@ type Hooks interface {
 	List(kind hooks.Kind) ([]string, error)
 	IsAt(kind hooks.Kind, name, path string) bool
 	Run(ctx context.Context, kind hooks.Kind, name string) error
+	RunFile(ctx context.Context, kind hooks.Kind, name, path string) error
 	RunAll(ctx context.Context, kind hooks.Kind) error
 }
 

@@ -60,7 +60,9 @@ func (d *Disk) Download(ctx context.Context, s journal.State, target journal.Ref
 	if unknown(spec.ProtoReflect()) {
 		return errors.New("the config uses something that this release of lockstep-node does not know; upgrade it")
 	}
-	d.sweep(ctx, s, target)
+	if s.Attempt.ID == "" {
+		d.sweep(ctx, s, target)
+	}
 	if err := d.download(ctx, blob.Needed(spec)...); err != nil {
 		return err
 	}
