@@ -58,6 +58,7 @@ func TestAHeldNodeShowsItsPlanAgainstItsDisk(t *testing.T) {
 		"created path /etc/containers/policy.json reload files: /etc/containers/policy.json file",
 		"changed user core write sshKeys keys, passwordHash",
 		"created path /etc/containers write no rule directory",
+		"created path /home/ann write no rule directory",
 		"Actions:", "drain", "reboot",
 	})
 	one := f.OK("get", "nodes", "old", "-o", "json")

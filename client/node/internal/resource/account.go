@@ -233,7 +233,7 @@ func (p *planner) changeAccount(account host.Account, now host.Settings, unprice
 		}
 	}
 	if len(c.Before)+len(c.After) > 0 {
-		p.Plan.Accounts = append(p.Plan.Accounts, c)
+		p.Accounts = append(p.Accounts, c)
 	}
 }
 
@@ -276,7 +276,7 @@ func (m Machine) CheckAccounts(ctx context.Context, p *Plan) error {
 }
 
 func (accounts) summarize(_ context.Context, p *planner) (lines []line) {
-	for _, c := range p.Plan.Accounts {
+	for _, c := range p.Accounts {
 		if c.unpriced {
 			continue
 		}

@@ -104,7 +104,7 @@ func (p *planner) checkUnused(group host.Account, gid string) error {
 }
 
 func (accounts) vet(ctx context.Context, p *planner) error {
-	changes := p.Plan.Accounts
+	changes := p.Accounts
 	for i, c := range changes {
 		if err := storable(c.String(), slices.Collect(maps.Values(c.Before))...); err != nil {
 			return err
@@ -162,7 +162,7 @@ func (p *planner) admitAccounts(ctx context.Context) error {
 			proposals[account] = host.Proposal{Account: account, Settings: host.Settings{}, HasKeys: true}
 		}
 	}
-	for _, c := range p.Plan.Accounts {
+	for _, c := range p.Accounts {
 		proposals[c.Account] = host.Proposal{Account: c.Account, Settings: c.After, HasKeys: proposals[c.Account].HasKeys}
 	}
 	sshFiles := map[string]string{}
@@ -187,7 +187,7 @@ func (p *planner) admitAccounts(ctx context.Context) error {
 			return about(account.String(), err)
 		}
 	}
-	for _, c := range p.Plan.Accounts {
+	for _, c := range p.Accounts {
 		if c.Before[host.Keys] != "" || c.Before != nil && c.After[host.Keys] != "" {
 			// An account that has no place for keys now has none to lose.
 			file, _ := p.Machine.Accounts.Admit(ctx, host.Proposal{Account: c.Account, Settings: host.Settings{}, HasKeys: true})
@@ -206,20 +206,20 @@ func (p *planner) admitAccounts(ctx context.Context) error {
 // stop working.
 func (p *planner) watchKeys() {
 	if _, system := p.System(); !system && !slices.ContainsFunc(p.Paths, func(c PathChange) bool { return host.Within(c.Path, host.SSHDir) }) &&
-		!slices.ContainsFunc(p.Plan.Accounts, func(c AccountChange) bool { return c.kind() == disruption.Other }) {
+		!slices.ContainsFunc(p.Accounts, func(c AccountChange) bool { return c.kind() == disruption.Other }) {
 		return
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.want.Users)) {
 		user := host.Account{Name: name}
 		keys := p.accounts[user][host.Keys]
-		i := slices.IndexFunc(p.Plan.Accounts, func(c AccountChange) bool { return c.Account == user })
+		i := slices.IndexFunc(p.Accounts, func(c AccountChange) bool { return c.Account == user })
 		switch {
 		case keys == "":
 		case i < 0:
 			again := Swap[host.Settings]{host.Settings{host.Keys: keys}, host.Settings{host.Keys: keys}}
-			p.Plan.Accounts = append(p.Plan.Accounts, AccountChange{user, again, true})
-		case p.Plan.Accounts[i].After[host.Keys] == "":
-			p.Plan.Accounts[i].Before[host.Keys], p.Plan.Accounts[i].After[host.Keys] = keys, keys
+			p.Accounts = append(p.Accounts, AccountChange{user, again, true})
+		case p.Accounts[i].After[host.Keys] == "":
+			p.Accounts[i].Before[host.Keys], p.Accounts[i].After[host.Keys] = keys, keys
 		}
 	}
 }

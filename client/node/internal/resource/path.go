@@ -199,7 +199,7 @@ func (paths) summarize(ctx context.Context, p *planner) (lines []line) {
 			return before, after, err
 		}
 		// With a new OS, a path that does not differ is only set again. A unit's links stand as its enablement.
-		if c.unit == "" && (c.Before != c.After || p.OS == nil) && !(c.Name == "" && path.Ext(c.Path) == ".wants") {
+		if c.unit == "" && (c.Before != c.After || p.OS == nil) && (c.Name != "" || path.Ext(c.Path) != ".wants") {
 			lines = append(lines, l)
 		}
 	}

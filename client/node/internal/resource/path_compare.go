@@ -91,7 +91,7 @@ func (p *planner) makeRoom(ctx context.Context, final, name string, uid uint32) 
 			g.Entry = original.Entry
 		}
 		switch wanted := g.record.Want != nil; {
-		case g.Kind == host.Directory && planned && !(wanted && g.record.container() && g.UID == 0 && want.UID != 0):
+		case g.Kind == host.Directory && planned && (!wanted || !g.record.container() || g.UID != 0 || want.UID == 0):
 		case g.Kind == host.Directory && !planned: // It comes with a home, and so stays.
 			p.goals[dir] = goal{Entry: g.Entry}
 		case g.Kind == host.Directory, g.Kind == host.Absent && !wanted:

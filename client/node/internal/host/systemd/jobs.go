@@ -26,7 +26,7 @@ const (
 )
 
 // method is one of the library's calls that queue a job.
-type method func(conn *sd.Conn, ctx context.Context, unit, mode string, result chan<- string) (int, error) //nolint:revive // It is a method expression.
+type method func(conn *sd.Conn, ctx context.Context, unit, mode string, result chan<- string) (int, error)
 
 // await queues a job, and waits for its result. A job outlasts systemd's re-execution, but its signal may be lost, so after a
 // hang-up the job is looked for until it is gone, and the unit's state stands for its result.
@@ -64,11 +64,12 @@ func await(ctx context.Context, queue method, doing, unit string) error {
 
 func lostResult(ctx context.Context, conn *sd.Conn, doing, unit string) error {
 	u, err := describe(ctx, conn, unit, 0)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if u.Broken() {
+	case u.Broken():
 		return jobError("failed", unit)
-	} else if doing != reloading || path.Ext(unit) != ".service" {
+	case doing != reloading || path.Ext(unit) != ".service":
 		return nil
 	}
 	result, err := conn.GetServicePropertyContext(ctx, unit, "ReloadResult")
