@@ -4,7 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"os"
 	"slices"
 	"strconv"
@@ -16,6 +15,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
+	"github.com/lockstep-fleet/lockstep/internal/dice"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -30,15 +30,15 @@ func TestHistoryLeavesNoTrace(t *testing.T) {
 			t.Parallel()
 			fresh := func() *rig {
 				r := newRig(t)
-				dice{rand.New(rand.NewPCG(seed, 0))}.furnish(r)
+				furnish(r, dice.New(seed, 0))
 				return r
 			}
-			r, d := fresh(), dice{rand.New(rand.NewPCG(seed, 1))}
+			r, d := fresh(), dice.New(seed, 1)
 			start := r.state()
 			for range 3 {
-				alone, sections := fresh(), d.config()
+				alone, sections := fresh(), d.Config()
 				for !alone.accepts(sections) || r.holdsID(sections) {
-					sections = d.config()
+					sections = d.Config()
 				}
 				t.Log(sections)
 				alone.update(sections)
