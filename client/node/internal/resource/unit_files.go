@@ -118,6 +118,8 @@ func (v *View) install(ctx context.Context, name string) (links map[string]strin
 				return nil, nil, fmt.Errorf("Lockstep cannot follow %s=%s in its [Install] section; give its links under storage.links", setting, value) //nolint:staticcheck // It begins with a name.
 			case setting == "Also":
 				also = append(also, value)
+			case setting == "Alias" && strings.Contains(value, "@") != strings.Contains(name, "@"):
+				// systemd makes no such link: the alias of a template or an instance must have an @ too, and no other may.
 			case setting == "Alias":
 				links[path.Join(unitDir, instantiate(value, instance))] = file
 			case !strings.Contains(own, "@.") || strings.Contains(value, "@."):
