@@ -67,11 +67,12 @@ func (d Dice) accounts() (section string, users, groups []string) {
 	}
 	var named []string
 	for _, name := range []string{"ann", "core", "web"} {
-		if name == "core" && d.OneIn(10) {
+		switch {
+		case name == "core" && d.OneIn(10):
 			userEntries = append(userEntries, "{name: core, shouldExist: false}")
-		} else if d.OneIn(2) {
+		case d.OneIn(2):
 			users, named = append(users, name), append(named, name)
-		} else if name == "core" {
+		case name == "core":
 			users = append(users, name)
 		}
 	}
