@@ -95,18 +95,18 @@ func TestANodeThatIsUpgradedInMidUpdateCarriesOnOrRollsBack(t *testing.T) {
 			m.Await(end)
 			rig.Equal(t, "the file", m.Read("/etc/version"), c.version)
 			rig.Contains(t, m.Read("/proc/cmdline")+m.Read("/etc/passwd"), "v="+c.version, c.version+":x:")
-			links := func() int {
+			links := func() []string {
 				found, err := filepath.Glob(filepath.Join(m.Root, "etc/systemd/system/*.wants/a.service"))
 				rig.Must(t, err)
-				return len(found)
+				return found
 			}
-			rig.Equal(t, "the unit's links", links(), 1)
+			rig.Equal(t, "the unit's links", links(), []string{filepath.Join(m.Root, "etc/systemd/system", c.version+".target.wants/a.service")})
 			m.AwaitDrift()
 
 			f.OK("delete", "config", "a")
 			f.Settle()
 			rig.Equal(t, "the machine's own file", m.Read("/etc/version"), "original")
-			rig.Equal(t, "the unit's links", links(), 0)
+			rig.Equal(t, "the unit's links", links(), nil)
 		})
 	}
 }

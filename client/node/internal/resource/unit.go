@@ -30,6 +30,10 @@ type OriginalUnit struct {
 type UnitChange struct {
 	Name string `json:"name"`
 	Swap[bool]
+	// Relink and Preset are in stored plans of the first release. With the first, the unit's files ask for other links than
+	// before. The second stands in for After: the machine's presets decide.
+	Relink bool `json:"relink,omitempty"`
+	Preset bool `json:"preset,omitempty"`
 }
 
 // Modernize returns a ledger in which all that is managed under the directory of units is a path, and all owners are ids.
@@ -146,7 +150,7 @@ func (p *planner) planUnit(ctx context.Context, name string, enable bool, decide
 	case set && p.OS != nil && (!enable || state != masked): // The new OS may bring the unit, or ask for other links.
 		was := len(p.view(p.old).enablingLinks().to(name)) > 0
 		p.Ledger.Units[name] = OriginalUnit{Enabled: was, Want: &enable}
-		p.Units = append(p.Units, UnitChange{name, Swap[bool]{len(p.Disk().enablingLinks().to(name)) > 0, enable}})
+		p.Units = append(p.Units, UnitChange{Name: name, Swap: Swap[bool]{len(p.Disk().enablingLinks().to(name)) > 0, enable}})
 	case set && enable && state != present && len(links) == 0:
 		p.note(name + " is masked or not on this machine, and so is not enabled")
 	case set && !enable && state == present && len(links)+len(existing.to(name)) == 0:
@@ -250,7 +254,7 @@ func verb(enable bool) string {
 
 func (units) reverse(p, back *Plan) {
 	for _, c := range p.Units {
-		back.Units = append(back.Units, UnitChange{c.Name, c.reversed()})
+		back.Units = append(back.Units, UnitChange{Name: c.Name, Swap: c.reversed(), Relink: c.Relink})
 	}
 }
 
@@ -278,18 +282,22 @@ func (units) apply(ctx context.Context, m Machine, p *Plan) (tasks []func() erro
 func (m Machine) lateLinks(ctx context.Context, p *Plan, c UnitChange) (changes []PathChange, err error) {
 	disk := m.Disk()
 	existing := disk.enablingLinks().to(c.Name)
-	if !c.After {
-		for _, link := range existing {
-			if !slices.ContainsFunc(p.Paths, func(c PathChange) bool { return c.Path == link && c.After.Kind != host.Absent }) {
-				changes = append(changes, PathChange{Path: link})
-			}
+	if c.Preset {
+		c.After, err = disk.Preset(ctx, c.Name)
+	}
+	if err != nil || c.After && p.undo && len(existing) > 0 && !c.Relink {
+		return nil, err
+	}
+	var links map[string]string
+	if c.After {
+		links, _, err = disk.install(ctx, c.Name)
+	}
+	for _, link := range existing {
+		named := slices.ContainsFunc(p.Paths, func(c PathChange) bool { return c.Path == link && c.After.Kind != host.Absent })
+		if !named && (!c.After || c.Relink && len(links) > 0 && links[link] == "") {
+			changes = append(changes, PathChange{Path: link})
 		}
-		return changes, nil
 	}
-	if p.undo && len(existing) > 0 {
-		return nil, nil
-	}
-	links, _, err := disk.install(ctx, c.Name)
 	for _, link := range slices.Sorted(maps.Keys(links)) {
 		if now, _ := m.Files.Stat(link); now.Kind == host.Absent {
 			changes = append(changes,
