@@ -126,7 +126,7 @@ func TestPrometheusSeesTheDrainAlertFireOutlastAHandoverAndResolve(t *testing.T)
 			}
 		}
 	}
-	p.await("sum(lockstep_pool_nodes) == 4 and count(lockstep_leader) == 2")
+	p.await("sum(lockstep_pool_nodes) == 7 and count(lockstep_leader) == 2")
 
 	stillFires := func() { p.await(fmt.Sprintf("timestamp(%s) > %d", firing, time.Now().Unix()+1)) }
 	thaw := c.Servers[1].Server.Freeze() // So that the gap lasts until it has been seen.
