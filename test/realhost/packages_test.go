@@ -66,9 +66,13 @@ func (c *container) runs(unit string) string {
 	return c.sh("/proc/$(systemctl show --value -p MainPID " + unit + ")/exe --version")
 }
 
-// shut makes the node's hooks of a kind wait, except for the health check that comes before an update.
+// shut makes the node's hooks of a kind wait, except for the health checks that come before the switch.
 func (c *container) shut(kind string) {
-	c.put("/etc/lockstep/hooks/"+kind+".d/gate", "#!/bin/sh\nlockstep-node status | grep -qE 'Open attempt: +(Granted|Drained|Staged|Rebooting)' || exit 0\n"+
+	phases := "Granted|Drained|Staged|Rebooting"
+	if kind == "health" {
+		phases = "Rebooting"
+	}
+	c.put("/etc/lockstep/hooks/"+kind+".d/gate", "#!/bin/sh\nlockstep-node status | grep -qE 'Open attempt: +("+phases+")' || exit 0\n"+
 		"touch /waiting\nwhile [ -e /shut ]; do sleep 0.1; done\n")
 	c.sh("rm -f /waiting; touch /shut")
 }

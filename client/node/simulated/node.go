@@ -177,8 +177,13 @@ func (n *node) Drift() {
 
 func (n *node) Sicken(d time.Duration) { n.sickUntil = n.w.Now + d }
 func (n *node) Jam(d time.Duration)    { n.jammedUntil = n.w.Now + d }
-func (n *node) Freeze(d time.Duration) { n.frozenUntil = max(n.frozenUntil, n.w.Now+d) }
 func (n *node) Fill(d time.Duration)   { n.fullUntil, n.copiesOnWrite = n.w.Now+d, n.w.OneIn(2) }
+
+func (n *node) Freeze(d time.Duration) {
+	if n.w.Now > n.frozenUntil { // To prolong it would put what waits out of order.
+		n.frozenUntil = n.w.Now + d
+	}
+}
 
 func (n *node) Stop() {
 	n.boot++
