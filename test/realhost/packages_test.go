@@ -251,6 +251,7 @@ func TestInstallPage(t *testing.T) {
 	rig.Equal(t, "keys", s.secrets(), secrets)
 	rig.Eventually(t, "the node is back", func() bool { return strings.Contains(server.typed("lockstep get nodes -o json"), `"connected": true`) })
 	server.typed("lockstep rollout resume worker")
+	node.sh("echo 'pool time.example.com' >>/etc/chrony.conf") // The example's health check asks for one.
 	s.follow("docs/configure.md", "Give nodes their hooks")
 	s.change("four")
 	rig.Equal(t, "phases", s.settle(), rig.WholeUpdate)
