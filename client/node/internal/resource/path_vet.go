@@ -43,7 +43,9 @@ func (paths) vet(_ context.Context, p *planner) error {
 		if err != nil {
 			return err
 		}
-		if why := p.obstacle(*c, room, names > 1 && (inPlace || p.goals[c.Path].record.InPlace)); why != "" {
+		old, known := p.old.Paths[c.Path]
+		adopts := p.goals[c.Path].record.InPlace && (!known || old.Shared) // What it holds now goes into the new file.
+		if why := p.obstacle(*c, room, names > 1 && (inPlace || adopts)); why != "" {
 			return fmt.Errorf("%s cannot be written, because %s; change that, or the config", c.Path, why)
 		}
 		if c.Edited {
