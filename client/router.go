@@ -13,6 +13,7 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -184,7 +185,7 @@ func (r *router) guard(ctx context.Context, server *endpoint, heartbeat func() t
 	ctx, cancel := context.WithCancel(ctx)
 	var guarding sync.WaitGroup
 	guarding.Go(func() {
-		for skipped := time.Duration(0); pause(ctx, pingEvery); {
+		for skipped := time.Duration(0); backoff.Sleep(ctx, pingEvery); {
 			if skipped += wire.QuickHeartbeat; heartbeat != nil && skipped < heartbeat() {
 				continue
 			}
@@ -194,7 +195,7 @@ func (r *router) guard(ctx context.Context, server *endpoint, heartbeat func() t
 				defer answered()
 				_ = r.check(owed, server, "") // A broken connection ends the call by itself.
 			})
-			for pause(owed, pingLimit) {
+			for backoff.Sleep(owed, pingLimit) {
 				if other, err := r.choose(owed, others); err == nil && owed.Err() == nil {
 					leave(wire.NoAnswer.Errorf("no answer in %s, while %s serves", pingLimit, other.address))
 					return
@@ -205,15 +206,5 @@ func (r *router) guard(ctx context.Context, server *endpoint, heartbeat func() t
 	return func() {
 		cancel()
 		guarding.Wait()
-	}
-}
-
-// pause waits for d, and says whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
 	"github.com/lockstep-fleet/lockstep/server/internal/leader"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -22,7 +23,7 @@ func (s *server) takeLease(ctx context.Context) (*store.Lease, error) {
 			said = err.Error()
 			s.log.Warn("cannot write to etcd; nodes hold still until it is back", "error", err)
 		}
-		sleep(ctx, 250*time.Millisecond)
+		backoff.Sleep(ctx, 250*time.Millisecond)
 	}
 }
 
@@ -51,7 +52,7 @@ func (s *server) holdLease(ctx context.Context, lease *store.Lease) {
 func (s *server) lead(ctx context.Context) {
 	lock, err := s.state.Campaign(ctx)
 	for ; err != nil; lock, err = s.state.Campaign(ctx) {
-		if !sleep(ctx, 250*time.Millisecond) {
+		if !backoff.Sleep(ctx, 250*time.Millisecond) {
 			return
 		}
 	}
@@ -59,7 +60,7 @@ func (s *server) lead(ctx context.Context) {
 	defer s.leading.Store(false)
 	s.log.Info("elected leader")
 	defer start(ctx, func(ctx context.Context) {
-		for sleep(ctx, collectEvery) {
+		for backoff.Sleep(ctx, collectEvery) {
 			if err := s.reviser.Collect(ctx, time.Now()); err != nil && ctx.Err() == nil {
 				s.log.Warn("cannot collect old revisions", "error", err)
 			}
@@ -69,14 +70,4 @@ func (s *server) lead(ctx context.Context) {
 		defer start(ctx, func(ctx context.Context) { s.cluster.Follow(ctx, s.state, lock.Fence(), s.log) })()
 	}
 	leader.Run(ctx, s.state, lock.Fence(), s.log)
-}
-
-// sleep waits for d, and says whether ctx is still live.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

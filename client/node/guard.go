@@ -39,7 +39,7 @@ func Guard(ctx context.Context, cfg Config, occasion string) error {
 		return err
 	}
 	if occasion == "timer" {
-		if still, err := d.stillFor(); err != nil || still < update.Patience(s.Attempt) {
+		if still, err := d.stillFor(); err != nil || still < update.GuardTimeout(s.Attempt) {
 			return err
 		}
 	}

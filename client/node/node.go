@@ -15,7 +15,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
@@ -27,6 +26,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/update"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/workspace"
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
@@ -84,10 +84,8 @@ func (d *daemon) run(ctx context.Context) error {
 		if !errors.Is(err, host.ErrRebooted) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, d.SandboxRebootTime) {
 			return nil
-		case <-time.After(d.SandboxRebootTime):
 		}
 	}
 }

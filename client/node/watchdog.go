@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/progress"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/update"
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
 )
 
 // defaultWatchdog is that of the daemon's own unit.
@@ -22,12 +23,8 @@ func watch(ctx context.Context, j *journal.Journal) {
 	_, _ = sd.SdNotify(false, sd.SdNotifyReady) // If this fails, systemd says so.
 	limit, _ := sd.SdWatchdogEnabled(false)
 	limit = cmp.Or(limit, defaultWatchdog)
-	for progress.Made(); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(limit / 4):
-		}
+	progress.Made()
+	for backoff.Sleep(ctx, limit/4) {
 		if progress.Idle() > limit/2 {
 			update.Stuck(j, fmt.Errorf("the daemon has made no progress for %s; a file system that hangs does that", limit/2))
 			continue

@@ -1,7 +1,8 @@
-// Package backoff says how long a node waits between tries to reach a server.
+// Package backoff is the wait between two tries, and says how long that is for a node that tries to reach a server.
 package backoff
 
 import (
+	"context"
 	"math/rand/v2"
 	"time"
 
@@ -12,6 +13,16 @@ const (
 	least = 100 * time.Millisecond
 	most  = 10 * time.Second
 )
+
+// Sleep waits for d, and says whether ctx is still live.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
 
 // Backoff is a wait that doubles. The zero value is ready to use.
 type Backoff struct{ ceiling, spread time.Duration }

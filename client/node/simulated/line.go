@@ -13,13 +13,13 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-// line is link.Link without goroutines. What it says is the real courier's choice.
+// line is link.Link without goroutines. What it says is the real sender's choice.
 type line struct {
 	process *process
 	// dials counts them. What comes from an earlier one is dropped.
 	dials      int
 	stream     simulation.Stream
-	courier    link.Courier
+	sender     link.Sender
 	assignment *pb.Assignment
 	// awaited is the id of the request that has no answer yet, and ack is what that acknowledges, if anything.
 	awaited, lastID uint64
@@ -81,7 +81,7 @@ func (l *line) dial() {
 			}
 		}
 	})
-	hello := l.courier.Hello(p.journal)
+	hello := l.sender.Hello(p.journal)
 	hello.ProtocolLevel, hello.Process, hello.BootId = version.ProtocolLevel, p.updater.Process, p.bootID()
 	l.send(nil, &pb.SessionRequest{Message: &pb.SessionRequest_Hello{Hello: hello}})
 }
@@ -120,7 +120,7 @@ func (l *line) speak() {
 	if l.assignment == nil || l.awaited != 0 {
 		return
 	}
-	if ack, report := l.courier.Next(l.process.journal); ack != nil {
+	if ack, report := l.sender.Next(l.process.journal); ack != nil {
 		l.send(ack, &pb.SessionRequest{Message: &pb.SessionRequest_Acknowledgement{Acknowledgement: ack.Proto()}})
 	} else if report != nil {
 		l.send(nil, &pb.SessionRequest{Message: &pb.SessionRequest_Report{Report: report}})

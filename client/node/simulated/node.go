@@ -151,7 +151,7 @@ func (n *node) guard(since time.Duration) {
 	n.later(5*time.Second, func() {
 		switch a := n.journal.Attempt; {
 		case n.process.alive():
-		case !update.Switched(a) || n.w.Now-max(since, n.journalled) < update.Patience(a):
+		case !update.Switched(a) || n.w.Now-max(since, n.journalled) < update.GuardTimeout(a):
 			n.guard(since)
 		default:
 			n.w.Logf(n.label, "its guard takes over")

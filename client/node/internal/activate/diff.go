@@ -5,7 +5,6 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 )
@@ -268,6 +267,6 @@ func (c *comparison) finished(u host.Unit) bool {
 
 // among says whether a list has a unit, or its template.
 func among(list []string, name string) bool {
-	prefix, _, instance := strings.Cut(name, "@")
-	return slices.Contains(list, name) || instance && slices.Contains(list, prefix+"@"+path.Ext(name))
+	template, _ := host.SplitUnit(name)
+	return slices.Contains(list, name) || slices.Contains(list, template)
 }

@@ -8,10 +8,10 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 )
 
-// Turn is the last look at an update before it is undone, while systemd still has the new files. It returns the snapshot less
+// BeforeRollback is the last look at an update before it is undone, while systemd still has the new files. It returns the snapshot less
 // the tasks that have finished, and the units that run for the update alone: those that it brought to the machine or started,
 // and what they pulled in.
-func Turn(before Snapshot, now host.Units, touched Touched) (Snapshot, []string) {
+func BeforeRollback(before Snapshot, now host.Units, touched Touched) (Snapshot, []string) {
 	c, after, brought := compare(before, now, touched), maps.Clone(before), []string{}
 	// A failed unit is none of the update's doing, unless it has since taken the place of one that ran.
 	fresh := func(u host.Unit) bool {

@@ -108,10 +108,7 @@ func (i image) find(final string) (pristine string, lacked bool, err error) {
 
 // enables says whether a first boot with no config would have left a unit enabled.
 func (i image) enables(ctx context.Context, unit string) (bool, error) {
-	file := unit
-	if prefix, rest, ok := strings.Cut(unit, "@"); ok {
-		file = prefix + "@" + path.Ext(rest)
-	}
+	file, _ := host.SplitUnit(unit)
 	dirs := []string{"/usr/lib/systemd/system", "/lib/systemd/system"}
 	for _, etc := range i.copies["/etc"] {
 		dirs = append(dirs, etc+"/systemd/system")

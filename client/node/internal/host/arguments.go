@@ -55,6 +55,12 @@ func (a Arguments) MadeIn(line []string) bool {
 	return slices.Equal(slices.DeleteFunc(slices.Clone(line), unordered), slices.DeleteFunc(slices.Clone(a.To), unordered))
 }
 
+// ArgumentKey returns an argument without its value.
+func ArgumentKey(argument string) string {
+	key, _, _ := strings.Cut(argument, "=")
+	return key
+}
+
 func count(arguments []string, argument string) (n int) {
 	for _, other := range arguments {
 		if other == argument {
@@ -126,13 +132,12 @@ func OnTrial(line []string) bool { return slices.Contains(line, trialMark) }
 func Lasting(line []string) []string {
 	var lasting, extra []string
 	for _, argument := range line {
-		key, _, _ := strings.Cut(argument, "=")
 		switch at := slices.Index(extra, argument); {
 		case argument == trialMark:
 			extra = trialArguments
 		case at >= 0:
 			extra = extra[at+1:]
-		case slices.Contains([]string{"BOOT_IMAGE", "initrd", "ostree", "ignition.firstboot"}, key):
+		case slices.Contains([]string{"BOOT_IMAGE", "initrd", "ostree", "ignition.firstboot"}, ArgumentKey(argument)):
 		default:
 			lasting, extra = append(lasting, Requote(argument)), nil
 		}

@@ -2,6 +2,8 @@ package host
 
 import (
 	"context"
+	"path"
+	"strings"
 	"time"
 )
 
@@ -70,6 +72,14 @@ func (u Unit) Up() bool { return u.State == Starting || u.State == Settling || u
 
 // Broken says whether the unit has failed, or keeps failing.
 func (u Unit) Broken() bool { return u.State == Failed || u.State == Crashing }
+
+// SplitUnit returns the name of an instance's template, and the instance. For any other unit it returns the name itself.
+func SplitUnit(name string) (template, instance string) {
+	if prefix, rest, ok := strings.Cut(name, "@"); ok {
+		return prefix + "@" + path.Ext(name), strings.TrimSuffix(rest, path.Ext(name))
+	}
+	return name, ""
+}
 
 // Units are by name.
 type Units map[string]Unit

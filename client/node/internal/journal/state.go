@@ -30,16 +30,16 @@ type State struct {
 	// rollout depends on that. HealthRequest is the server's request that this look answers.
 	Unhealthy     string `json:"unhealthy,omitempty"`
 	HealthRequest int64  `json:"-"`
-	// NoCure is the hash of a target on which the node stayed as unhealthy as it was before.
-	NoCure string `json:"noCure,omitempty"`
+	// StayedUnhealthy is the hash of a target on which the node stayed as unhealthy as it was before.
+	StayedUnhealthy string `json:"stayedUnhealthy,omitempty"`
 	// Postponed counts the attempts in a row to which a drain hook said "not now".
 	Postponed int `json:"postponed,omitempty"`
 	// Preview is a serialized NodePlan: what the attempt that waits for a grant would change, while the server asks for that.
 	Preview []byte `json:"preview,omitempty"`
 	// UndrainOwed means that an attempt ended with the node still out of service.
 	UndrainOwed bool `json:"undrainOwed,omitempty"`
-	// Owed is the baseline of a rollback that gave way before it had converged. The node is out of service until it is met.
-	Owed *Baseline `json:"owed,omitempty"`
+	// UnmetBaseline is the baseline of a rollback that gave way before it had converged. The node is out of service until it is met.
+	UnmetBaseline *Baseline `json:"unmetBaseline,omitempty"`
 	// Last is how the last attempt ended. It is only for people.
 	Last Ending `json:"last,omitzero"`
 }

@@ -63,12 +63,7 @@ func (b *Backoff) Wait(ctx context.Context, log *slog.Logger, why error) bool {
 		b.said, b.saidAt = why.Error(), time.Now()
 		log.Warn("not connected; trying again", "error", why)
 	}
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(b.waits.Next()):
-		return true
-	}
+	return backoff.Sleep(ctx, b.waits.Next())
 }
 
 // Run connects again and again until ctx ends.
@@ -166,8 +161,8 @@ func (l *Link) publish(session *client.Session) {
 // converse holds one session until it ends, and says when it opened, if it did.
 func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 	state, _ := l.journal.Read()
-	var courier Courier
-	hello := courier.Hello(state)
+	var sender Sender
+	hello := sender.Hello(state)
 	session, err := l.open(ctx, hello)
 	l.closeOld()
 	if err != nil {
@@ -186,7 +181,7 @@ func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 		l.heartbeat = assignment.GetHeartbeat().AsDuration()
 		l.publish(session)
 		state, journalled := l.journal.Read()
-		switch ack, report := courier.Next(state); {
+		switch ack, report := sender.Next(state); {
 		case ctx.Err() != nil:
 			return opened, ctx.Err()
 		case ack != nil:

@@ -198,7 +198,7 @@ func (m Machine) CheckBoot(ctx context.Context, p *Plan) error {
 	// The rest of a command line can hold secrets.
 	missing := without(without(p.Kernel.After, p.Kernel.Before), without(booted, p.Kernel.Before))
 	for i := range missing {
-		missing[i] = key(missing[i])
+		missing[i] = host.ArgumentKey(missing[i])
 	}
 	if len(missing) == 0 {
 		return fmt.Errorf("%w with other kernel arguments than the planned ones", ErrOtherSystem)

@@ -1,6 +1,7 @@
 package resource_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -185,6 +186,43 @@ func TestAUsersFileGainsNoRightsFromAConfig(t *testing.T) {
 	r.put("/etc/secret", host.Info{Mode: 0o600, Target: "secret"})
 	r.must(r.Files.Hardlink("/home/core/.profile", "/etc/secret"))
 	r.blocked(files(`{path: /home/core/.profile, user: {name: core}, append: [{source: "data:,more"}]}`), "it has other hard links")
+}
+
+func TestASetuidProgramNeverComesBackWithAnothersContents(t *testing.T) {
+	t.Parallel()
+	const tool, own = "/usr/bin/tool", "4755 0:0 own"
+	for _, grant := range []string{"user: {name: core}", "group: {name: core}, mode: 0775", "mode: 0777"} {
+		r, config := newRig(t), files("{path: "+tool+", "+grant+"}")
+		r.put(tool, host.Info{Mode: 0o4755, Target: "own"})
+		p, err := r.plan(config)
+		r.must(err)
+		r.switchTo(p)
+		r.must(os.WriteFile(r.root+tool, []byte("theirs"), 0))
+		r.switchTo(p.Reverse())
+		r.Release(p)
+		r.want(tool, own)
+
+		r.update(config)
+		r.must(os.WriteFile(r.root+tool, []byte("theirs"), 0))
+		r.update("")
+		r.want(tool, own)
+
+		r.update(config)
+		kept, err := os.OpenFile(r.root+tool, os.O_WRONLY, 0)
+		r.must(err)
+		r.update("")
+		_, err = kept.WriteString("late")
+		r.must(errors.Join(err, kept.Close()))
+		r.want(tool, own)
+	}
+
+	t.Log("if someone hands the file over by hand, there is no copy to go back to")
+	r := newRig(t)
+	r.put(tool, host.Info{Mode: 0o4755, Target: "own"})
+	r.update(files("{path: " + tool + ", mode: 0750}"))
+	r.put(tool, host.Info{Mode: 0o750, Owner: core, Target: "theirs"})
+	r.update("")
+	r.want(tool, "0755 0:0 theirs")
 }
 
 func TestAFileDoesNotInheritAnACLThatItLacked(t *testing.T) {

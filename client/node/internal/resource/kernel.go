@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -50,7 +50,7 @@ func (p *planner) planKernel(ctx context.Context) error {
 func (k Kernel) next(booted, want, absent []string) ([]string, Kernel) {
 	own, after := without(booted, k.Added), Kernel{Added: want}
 	for _, argument := range k.Displaced {
-		sameKey := func(other string) bool { return key(other) == key(argument) }
+		sameKey := func(other string) bool { return host.ArgumentKey(other) == host.ArgumentKey(argument) }
 		switch {
 		case slices.ContainsFunc(want, sameKey) || slices.Contains(absent, argument):
 			after.Displaced = append(after.Displaced, argument)
@@ -74,11 +74,6 @@ func (k Kernel) next(booted, want, absent []string) ([]string, Kernel) {
 		return booted, after
 	}
 	return next, after
-}
-
-func key(argument string) string {
-	name, _, _ := strings.Cut(argument, "=")
-	return name
 }
 
 // without removes the last occurrence of each of some arguments. One that is already gone counts as removed.
@@ -109,8 +104,8 @@ func (k KernelChange) summary() (out []*pb.NodeChange) {
 	const subject = pb.NodeChangeSubject_NODE_CHANGE_SUBJECT_ARGUMENT
 	list := func(effect pb.NodeChangeEffect, arguments, configs []string) {
 		for _, argument := range arguments {
-			if argument != key(argument) && !slices.Contains(configs, argument) {
-				argument = key(argument) + "=…" // The machine's own can hold secrets.
+			if argument != host.ArgumentKey(argument) && !slices.Contains(configs, argument) {
+				argument = host.ArgumentKey(argument) + "=…" // The machine's own can hold secrets.
 			}
 			out = append(out, &pb.NodeChange{Subject: subject, Name: argument, Effect: effect})
 		}

@@ -10,9 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/blob"
 	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -38,6 +37,18 @@ type PathChange struct {
 
 	// unit is the one that the path enables, if any.
 	unit string
+}
+
+// inPlace says whether the path keeps its inode, which has some number of names, and only gets other attributes. A program with
+// rights of its own gets those back only with an inode that no one else has had open.
+func (c PathChange) inPlace(now Entry, names int) bool {
+	switch after := c.After; {
+	case now.Kind != after.Kind || now.Digest != after.Digest:
+		return false
+	case after.Kind == host.File && after.Digest != "":
+		return names == 1 && !exposes(c.Before.Info, after.Info) && !exposes(after.Info, c.Before.Info)
+	}
+	return now.Kind == host.File || now.Kind == host.Directory
 }
 
 var shapes = map[desired.Shape]host.Kind{
@@ -125,6 +136,10 @@ func (p *planner) adopt(ctx context.Context, name string, w desired.Path) error 
 	} else if inPlace && old.InPlace && (old.Want == nil || old.Want.Kind == want.Kind) {
 		want.Xattrs, _ = p.Files.Xattrs(final) // Lockstep made the path, and it may be gone.
 	}
+	if w.Shared() && exposes(original.Info, want.Info) { // Appending nothing makes the contents part of the original.
+		w.Appends = []*pb.Blob{blob.Of(nil)}
+		return p.adopt(ctx, name, w)
+	}
 	if taken && other.Entry != want {
 		return fmt.Errorf("%s and %s are the same path on this machine, and the config wants them to differ", other.record.Name, name)
 	}
@@ -144,7 +159,7 @@ func Keeping(keep *pb.Keep, want, original host.Info) host.Info {
 	if keep.GetMode() {
 		want.Mode = original.Mode
 		if want.Kind == host.File && want.Owner != original.Owner {
-			want.Mode &^= unix.S_ISUID | unix.S_ISGID // As with chown, a program does not come to run as its new owner.
+			want.Mode &^= setID // As with chown, a program does not come to run as its new owner.
 		}
 	}
 	return want
@@ -159,7 +174,9 @@ func (p *planner) compose(ctx context.Context, name string, w desired.Path, orig
 		return "", fmt.Errorf("%s is a %s, so it cannot be appended to; name the real file in the config", name, original.Kind)
 	}
 	for _, b := range w.Parts() {
-		parts = append(parts, b.GetDigest())
+		if b.GetDigest() != EmptyDigest {
+			parts = append(parts, b.GetDigest())
+		}
 	}
 	if len(parts) == 1 {
 		return parts[0], nil

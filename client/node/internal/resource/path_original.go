@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 )
@@ -92,6 +95,9 @@ func (p *planner) original(ctx context.Context, final string, shared bool) (Mana
 			if m.Xattrs = now.Xattrs; unshared {
 				m.Digest, m.Source = now.Digest, ""
 			}
+			if old.Shared && exposes(m.Info, now.Info) { // It is not known who wrote the contents.
+				m.Mode &^= setID
+			}
 		}
 	}
 	if m.Kind == host.Absent {
@@ -106,6 +112,17 @@ func (p *planner) original(ctx context.Context, final string, shared bool) (Mana
 		}
 	}
 	return m, nil
+}
+
+const setID = unix.S_ISUID | unix.S_ISGID
+
+// exposes says whether a file that runs with rights of its own becomes one that someone else can write to.
+func exposes(from, to host.Info) bool {
+	privileged := from.Mode&setID != 0 || strings.Contains(string(from.Xattrs), "security.capability=")
+	otherUser := to.UID != from.UID && to.UID != 0
+	otherGroup := to.GID != from.GID && to.Mode&unix.S_IWGRP != 0
+	widened := to.Mode&^from.Mode&(unix.S_IWGRP|unix.S_IWOTH) != 0
+	return from.Kind == host.File && to.Kind == host.File && privileged && (otherUser || otherGroup || widened)
 }
 
 // OSTree says whether ostree booted the machine. Elsewhere /usr/etc holds some vendor defaults, and says nothing of /etc.

@@ -37,8 +37,7 @@ func (paths) vet(_ context.Context, p *planner) error {
 			continue
 		}
 		inode, names := p.Files.Inode(c.Path)
-		inPlace := c.Before.Kind == c.After.Kind && c.Before.Digest == c.After.Digest &&
-			(c.After.Kind == host.Directory || c.After.Kind == host.File && (c.After.Digest == "" || names == 1))
+		inPlace := c.inPlace(c.Before, names)
 		room, err := p.Files.Room(c.Path, !inPlace)
 		if err != nil {
 			return err

@@ -140,7 +140,7 @@ func (w writer) write(ctx context.Context, written *[]string) error {
 		return err
 	case want.Kind == host.Directory:
 		return w.Files.Mkdir(w.Path, want.Info)
-	case want.Kind == host.File && held.Kind == host.File && held.Digest == want.Digest && (want.Digest == "" || names == 1):
+	case w.inPlace(held, names):
 		return w.Files.SetAttributes(w.Path, want.Info, w.Inode)
 	}
 	switch err := w.makeWay(ctx); {

@@ -112,7 +112,7 @@ func (m Machine) Plan(ctx context.Context, ledger *Ledger, want *desired.State, 
 	if m.Unmanageable != nil {
 		return nil, m.Unmanageable
 	}
-	ledger, err := m.Modernize(ctx, ledger)
+	ledger, err := m.NormalizeLedger(ctx, ledger)
 	if err != nil {
 		return nil, err
 	}

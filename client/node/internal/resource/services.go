@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/activate"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -93,7 +94,7 @@ func (p *planner) planServices() error {
 		}
 	}
 	for _, action := range slices.Clone(p.Actions) {
-		template, _ := split(action.Unit)
+		template, _ := host.SplitUnit(action.Unit)
 		switch _, state := p.findUnit(action.Unit); {
 		case action.Unit == "", state != missing, rewritten[action.Unit], rewritten[template], p.AssumedUnit != "", p.Cost == pb.Cost_COST_REBOOT:
 		case disruption.InDefaults(action.Unit): // They are written for OpenShift's machines.

@@ -36,8 +36,8 @@ type UnitChange struct {
 	Preset bool `json:"preset,omitempty"`
 }
 
-// Modernize returns a ledger in which all that is managed under the directory of units is a path, and all owners are ids.
-func (m Machine) Modernize(ctx context.Context, old *Ledger) (*Ledger, error) {
+// NormalizeLedger returns a ledger in which all that is managed under the directory of units is a path, and all owners are ids.
+func (m Machine) NormalizeLedger(ctx context.Context, old *Ledger) (*Ledger, error) {
 	ledger, disk := *old, m.Disk()
 	ledger.Units, ledger.Paths = nil, map[string]ManagedPath{}
 	for final, managed := range old.Paths {

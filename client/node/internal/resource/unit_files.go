@@ -41,21 +41,13 @@ const (
 	alias
 )
 
-// split returns the name of an instance's template, and the instance. For any other unit it returns the name itself.
-func split(name string) (template, instance string) {
-	if prefix, rest, ok := strings.Cut(name, "@"); ok {
-		return prefix + "@" + path.Ext(name), strings.TrimSuffix(rest, path.Ext(name))
-	}
-	return name, ""
-}
-
 func instantiate(template, instance string) string {
 	return strings.Replace(template, "@.", "@"+instance+".", 1)
 }
 
 // findUnit returns the file that systemd would load for a unit.
 func (v *View) findUnit(name string) (file string, state unitState) {
-	template, _ := split(name)
+	template, _ := host.SplitUnit(name)
 	for _, base := range slices.Compact([]string{name, template}) {
 		for _, dir := range unitDirs {
 			switch final, e := v.follow(path.Join(dir, base)); {
@@ -75,7 +67,7 @@ func (v *View) findUnit(name string) (file string, state unitState) {
 // install returns the links that enabling a unit makes, with their targets, and the units that are enabled with it.
 func (v *View) install(ctx context.Context, name string) (links map[string]string, also []string, err error) {
 	file, state := v.findUnit(name)
-	template, instance := split(name)
+	template, instance := host.SplitUnit(name)
 	var text string
 	switch {
 	case state == missing && v.AssumedUnit != "":
@@ -105,7 +97,7 @@ func (v *View) install(ctx context.Context, name string) (links map[string]strin
 	if defaults := settings["DefaultInstance"]; instance == "" && len(defaults) > 0 {
 		own = instantiate(name, defaults[len(defaults)-1])
 	}
-	_, ownInstance := split(own)
+	_, ownInstance := host.SplitUnit(own)
 	stem := strings.TrimSuffix(own, path.Ext(own))
 	prefix, _, _ := strings.Cut(stem, "@")
 	specifiers := strings.NewReplacer("%n", own, "%N", stem, "%p", prefix, "%i", ownInstance, "%j", prefix[strings.LastIndex(prefix, "-")+1:])
@@ -158,7 +150,7 @@ func (v *View) enablingLinks() enablingLinks {
 	for _, name := range v.List(unitDir) {
 		link := path.Join(unitDir, name)
 		if info, _ := v.stat(link); info.Kind == host.Symlink && info.Target != desired.DevNull && path.Base(info.Target) != name {
-			_, instance := split(name)
+			_, instance := host.SplitUnit(name)
 			all[link] = instantiate(path.Base(info.Target), instance)
 		}
 		if !slices.Contains(slices.Collect(maps.Values(linkDirs)), path.Ext(name)) {
@@ -176,7 +168,7 @@ func (v *View) enablingLinks() enablingLinks {
 // to lists the links that enable a unit, whatever its file asks for now. For a template, they are those of its instances.
 func (l enablingLinks) to(name string) (links []string) {
 	for link, unit := range l {
-		if template, _ := split(unit); unit == name || template == name {
+		if template, _ := host.SplitUnit(unit); unit == name || template == name {
 			links = append(links, link)
 		}
 	}
@@ -186,7 +178,7 @@ func (l enablingLinks) to(name string) (links []string) {
 
 // Preset follows systemd.preset(5): the first rule that matches decides, and with none a unit is enabled.
 func (v *View) Preset(ctx context.Context, name string) (bool, error) {
-	template, instance := split(name)
+	template, instance := host.SplitUnit(name)
 	for _, file := range v.fragments([]string{"/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"}, ".preset", "systemd/system-preset") {
 		text, err := v.Text(ctx, file)
 		if err != nil {

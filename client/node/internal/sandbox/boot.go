@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
 const loaderFile = stateDir + "/boot.json"
@@ -27,7 +28,7 @@ type loader struct {
 type boot struct{ sandbox }
 
 func (b boot) load() (l loader, err error) {
-	err = readJSON(filepath.Join(b.files.Root, loaderFile), &l)
+	err = disk.ReadJSON(filepath.Join(b.files.Root, loaderFile), &l)
 	return l, err
 }
 

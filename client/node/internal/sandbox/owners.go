@@ -22,7 +22,7 @@ func loadOwners(file string) (*owners, error) {
 	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
 		return nil, err
 	}
-	return o, readJSON(file, &o.byPath)
+	return o, disk.ReadJSON(file, &o.byPath)
 }
 
 func (o *owners) Assign(path string, owner host.Owner) (host.Owner, error) {

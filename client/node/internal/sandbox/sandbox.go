@@ -6,11 +6,9 @@ package sandbox
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -159,15 +157,4 @@ func (s sandbox) log(action string) (err error) {
 	}
 	_, err = fmt.Fprintln(file, action)
 	return errors.Join(err, file.Close())
-}
-
-// readJSON leaves the value alone if there is no such file.
-func readJSON[T any](path string, value *T) error {
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return json.Unmarshal(data, value)
 }

@@ -61,8 +61,8 @@ func (s systemd) with(do func(*manager) error) error {
 func (m *manager) describe(name string) (u host.Unit, own bool) {
 	file := path.Join(disruption.UnitDir, name)
 	info, _ := m.files.Stat(file)
-	if prefix, _, instance := strings.Cut(name, "@"); instance && info.Kind == host.Absent {
-		file = path.Join(disruption.UnitDir, prefix+"@"+path.Ext(name))
+	if template, _ := host.SplitUnit(name); info.Kind == host.Absent {
+		file = path.Join(disruption.UnitDir, template)
 		info, _ = m.files.Stat(file)
 	}
 	text, _ := m.read(file)

@@ -82,7 +82,7 @@ func (u *Updater) turnBack(ctx context.Context, a journal.Attempt) error {
 			a.Message = tidy("the rollback stopped what had not finished starting: " + strings.Join(starting, ", "))
 		}
 		if now, err := units.Look(ctx); err == nil {
-			a.Units, brought = activate.Turn(units.Before, now, units.Touched)
+			a.Units, brought = activate.BeforeRollback(units.Before, now, units.Touched)
 		}
 	}
 	if err := ctx.Err(); err != nil {
@@ -231,7 +231,7 @@ func (u *Updater) restoreVerify(ctx context.Context, a journal.Attempt) error {
 	if err != nil {
 		return err
 	} else if unconverged == nil {
-		return u.advance(undrain, func(s *journal.State) { s.Owed = nil })
+		return u.advance(undrain, func(s *journal.State) { s.UnmetBaseline = nil })
 	}
 	message := fmt.Sprintf("the old files are back, but %v; that is left to the next attempt", unconverged)
 	return u.end(ctx, journal.Ack{Phase: phase.Abandoned, StillDrained: true, Message: message}, &a.Baseline)
@@ -250,8 +250,8 @@ func (u *Updater) discard(ctx context.Context, a journal.Attempt) error {
 	return u.advance(undrain, nil)
 }
 
-// end closes the attempt. Owed is the baseline that its rollback has yet to meet, if any.
-func (u *Updater) end(ctx context.Context, ack journal.Ack, owed *journal.Baseline) error {
+// end closes the attempt. Unmet is the baseline that its rollback has yet to meet, if any.
+func (u *Updater) end(ctx context.Context, ack journal.Ack, unmet *journal.Baseline) error {
 	if err := u.Machine.Guard.Disarm(ctx); err != nil && ctx.Err() == nil {
 		u.Log.Warn("cannot stop the guard, which does nothing from here on", "error", err)
 	}
@@ -269,7 +269,7 @@ func (u *Updater) end(ctx context.Context, ack journal.Ack, owed *journal.Baseli
 			s.Postponed = 0
 		}
 		reach(s, ack)
-		s.UndrainOwed, s.Owed = ack.StillDrained, cmp.Or(owed, s.Owed)
+		s.UndrainOwed, s.UnmetBaseline = ack.StillDrained, cmp.Or(unmet, s.UnmetBaseline)
 		s.Attempt, s.Last = journal.Attempt{}, journal.Ending{Target: a.Target.Name, Phase: ack.Phase, Message: cmp.Or(a.Failure, tidy(ack.Message))}
 	})
 }

@@ -154,12 +154,12 @@ func (u *Updater) undrainAlone(ctx context.Context, s journal.State) error {
 
 // returnToService undrains the node, once it has recovered from any rollback that gave way.
 func (u *Updater) returnToService(ctx context.Context, a journal.Attempt) error {
-	if s, _ := u.Journal.Read(); s.Owed != nil {
-		units := &activate.Activation{Systemd: u.Machine.Systemd, Before: s.Owed.Units, Touched: activate.Touched{Back: true}}
-		if err := u.recovered(ctx, a, *s.Owed, units); err != nil {
+	if s, _ := u.Journal.Read(); s.UnmetBaseline != nil {
+		units := &activate.Activation{Systemd: u.Machine.Systemd, Before: s.UnmetBaseline.Units, Touched: activate.Touched{Back: true}}
+		if err := u.recovered(ctx, a, *s.UnmetBaseline, units); err != nil {
 			return err
 		}
-		u.Journal.Note(func(s *journal.State) { s.Owed = nil })
+		u.Journal.Note(func(s *journal.State) { s.UnmetBaseline = nil })
 	}
 	return u.tryUndrain(ctx, a)
 }

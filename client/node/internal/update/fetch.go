@@ -86,7 +86,7 @@ func (u *Updater) prepare(ctx context.Context, s journal.State, a *journal.Attem
 	if a.Cost = p.Cost; a.Cost > pb.Cost_COST_UNCHANGED {
 		unhealthy, err = u.baseline(ctx, a, p)
 	}
-	if err == nil && unhealthy != "" && s.NoCure == a.Target.Hash {
+	if err == nil && unhealthy != "" && s.StayedUnhealthy == a.Target.Hash {
 		err = fmt.Errorf("it was unhealthy before this update and stayed so, and tries again once its checks pass (%s)", unhealthy)
 	}
 	return p, unhealthy, err

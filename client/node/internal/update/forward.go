@@ -65,7 +65,7 @@ func (u *Updater) takeGrant(ctx context.Context, a journal.Attempt) error {
 
 func (u *Updater) stage(ctx context.Context, a journal.Attempt) error {
 	p, err := u.replan(ctx, &a)
-	if s, _ := u.Journal.Read(); err == nil && a.DrainBoot != "" && s.Owed == nil {
+	if s, _ := u.Journal.Read(); err == nil && a.DrainBoot != "" && s.UnmetBaseline == nil {
 		a.FailingDrained, _, err = u.failingChecks(ctx, a, p)
 	}
 	if err != nil {
@@ -194,8 +194,8 @@ func (u *Updater) act(ctx context.Context, a journal.Attempt) error {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_SWITCH, err)
 	}
 	actions := p.Steps()
-	if s, _ := u.Journal.Read(); len(actions) > 0 || s.Owed != nil {
-		units.Begin(ctx, s.Owed != nil)
+	if s, _ := u.Journal.Read(); len(actions) > 0 || s.UnmetBaseline != nil {
+		units.Begin(ctx, s.UnmetBaseline != nil)
 		u.awaitJobs(ctx, a, units) // The daemon may have been restarted while it waited for one.
 	}
 	err = u.within(ctx, a, healthTimeout, u.jobsAtWork(ctx, a, units), func(ctx context.Context) error {

@@ -26,8 +26,8 @@ const (
 // baseline notes which health checks fail before the drain, and says how. A node that has yet to recover from a rollback is
 // held to the baseline from before that.
 func (u *Updater) baseline(ctx context.Context, a *journal.Attempt, p *resource.Plan) (unhealthy string, err error) {
-	if s, _ := u.Journal.Read(); s.Owed != nil {
-		a.Baseline = *s.Owed
+	if s, _ := u.Journal.Read(); s.UnmetBaseline != nil {
+		a.Baseline = *s.UnmetBaseline
 		return "", nil
 	}
 	a.Failing, unhealthy, err = u.failingChecks(ctx, *a, p)
@@ -83,28 +83,29 @@ func (u *Updater) snapshot(ctx context.Context, a journal.Attempt, p *resource.P
 		}
 		if !activate.Settling(now) || u.Clock.Now().Sub(began) > settleWithin || !u.Clock.Sleep(ctx, firstRetry) {
 			snapshot := activate.Take(now, a.Units)
-			if s, _ := u.Journal.Read(); s.Owed != nil {
-				maps.Copy(snapshot, s.Owed.Units)
+			if s, _ := u.Journal.Read(); s.UnmetBaseline != nil {
+				maps.Copy(snapshot, s.UnmetBaseline.Units)
 			}
 			return snapshot, ctx.Err()
 		}
 	}
 }
 
-// excuse is what speaks for a failure after the switch.
-type excuse int
+// failureKind says how far a failure after the switch is the update's fault. The kinds go from least to most.
+type failureKind int
 
 const (
 	// unhealthyBefore is a check or a unit that failed before the update too.
-	unhealthyBefore excuse = iota
-	// drained is a check that the drain made fail, and that can be judged only with the node in service.
-	drained
-	noExcuse
+	unhealthyBefore failureKind = iota
+	// failsWhileDrained is a check that the drain made fail, and that can be judged only with the node in service.
+	failsWhileDrained
+	// newFailure is any other.
+	newFailure
 )
 
-// judge returns the failure that has the least excuse, of all the health checks and the units. None is ever passed over.
-func (u *Updater) judge(ctx context.Context, a journal.Attempt, p *resource.Plan, units *activate.Activation) (worst excuse, err error) {
-	add := func(e excuse, failure error) {
+// judge returns the failure that is most the update's fault, of all the health checks and the units. None is ever passed over.
+func (u *Updater) judge(ctx context.Context, a journal.Attempt, p *resource.Plan, units *activate.Activation) (worst failureKind, err error) {
+	add := func(e failureKind, failure error) {
 		if failure != nil && (err == nil || e > worst) {
 			worst, err = e, failure
 		}
@@ -112,27 +113,27 @@ func (u *Updater) judge(ctx context.Context, a journal.Attempt, p *resource.Plan
 	unconverged := units.Converge(ctx)
 	runner := u.hooks(a)
 	names, unlisted := runner.List(hooks.Health)
-	add(noExcuse, unlisted)
+	add(newFailure, unlisted)
 	// If the drain stopped units and a boot has started them again, the node is as fit as before the drain.
 	stillDrained := !a.InService && (!units.Rebooted || !a.Units.Has(activate.Drained))
 	for _, name := range names {
-		e := noExcuse
+		e := newFailure
 		switch {
 		case u.brings(a, p, name):
 		case slices.Contains(a.Failing, checkName(name)):
 			e = unhealthyBefore
 		case slices.Contains(a.FailingDrained, checkName(name)) && stillDrained:
-			e = drained
+			e = failsWhileDrained
 		}
-		if add(e, runner.Run(ctx, hooks.Health, name)); err != nil && worst == noExcuse {
+		if add(e, runner.Run(ctx, hooks.Health, name)); err != nil && worst == newFailure {
 			return worst, err
 		}
 	}
-	add(noExcuse, u.Machine.CheckDaemon(p))
+	add(newFailure, u.Machine.CheckDaemon(p))
 	if fault, ok := errors.AsType[activate.Fault](unconverged); ok && fault.Role == activate.Broken && len(a.Failing) > 0 {
 		add(unhealthyBefore, unconverged)
 	} else {
-		add(noExcuse, unconverged)
+		add(newFailure, unconverged)
 	}
 	return worst, err
 }
@@ -180,8 +181,8 @@ func (u *Updater) noteHealth(unhealthy string, request int64) {
 	u.Journal.Note(func(s *journal.State) { s.Unhealthy, s.HealthRequest = unhealthy, request })
 }
 
-var reasons = map[excuse]pb.FailureReason{
-	unhealthyBefore: pb.FailureReason_FAILURE_REASON_STILL_UNHEALTHY,
-	drained:         pb.FailureReason_FAILURE_REASON_UNHEALTHY,
-	noExcuse:        pb.FailureReason_FAILURE_REASON_UNHEALTHY,
+var reasons = map[failureKind]pb.FailureReason{
+	unhealthyBefore:   pb.FailureReason_FAILURE_REASON_STILL_UNHEALTHY,
+	failsWhileDrained: pb.FailureReason_FAILURE_REASON_UNHEALTHY,
+	newFailure:        pb.FailureReason_FAILURE_REASON_UNHEALTHY,
 }

@@ -167,7 +167,7 @@ func (u *Updater) fail(ctx context.Context, reason pb.FailureReason, cause error
 		reach(s, journal.Ack{Phase: phase.Failed, Reason: reason, Message: cause.Error()})
 		s.Attempt.Outcome, s.Attempt.Failure, s.Attempt.Reason = phase.RolledBack, tidy(cause.Error()), reason
 		if reason == pb.FailureReason_FAILURE_REASON_STILL_UNHEALTHY {
-			s.NoCure = s.Attempt.Target.Hash
+			s.StayedUnhealthy = s.Attempt.Target.Hash
 		}
 	})
 }

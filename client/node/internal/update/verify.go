@@ -27,7 +27,7 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 	if err != nil {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_MISMATCH, fmt.Errorf("after the switch, %w", err))
 	}
-	began, worst, next := u.Clock.Now(), noExcuse, confirm
+	began, worst, next := u.Clock.Now(), newFailure, confirm
 	report := u.reporter(pb.Problem_PROBLEM_NOT_HEALTHY_YET, a.Target.Name)
 	err = u.within(ctx, a, healthTimeout, u.jobsAtWork(ctx, a, units), func(ctx context.Context) error {
 		return u.retry(ctx, lastHealthRetry, func() error {
@@ -35,7 +35,7 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 			if ctx.Err() == nil {
 				worst = e
 			}
-			if err != nil && e == drained && u.Clock.Now().Sub(began) > u.limit(a, healthTimeout)/2 {
+			if err != nil && e == failsWhileDrained && u.Clock.Now().Sub(began) > u.limit(a, healthTimeout)/2 {
 				next, err = undrainToCheck, nil
 			}
 			return err
@@ -46,7 +46,7 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 		})
 	})
 	switch {
-	case err != nil && worst == drained && ctx.Err() == nil, err == nil && next == undrainToCheck:
+	case err != nil && worst == failsWhileDrained && ctx.Err() == nil, err == nil && next == undrainToCheck:
 		return u.advance(undrainToCheck, func(s *journal.State) { s.Attempt.InService = true })
 	case err != nil:
 		return u.fail(ctx, reasons[worst], err)
@@ -96,10 +96,10 @@ func (u *Updater) keep(ctx context.Context, a journal.Attempt) error {
 			return !repaired && slices.Contains(s.Drifted, path) && !slices.Contains(s.Unrepairable, path)
 		})
 		s.Current, s.Former, s.Ledger, s.Drifted = a.Target, journal.Ref{}, a.Ledger, drifted
-		s.Services, s.Running, s.Unhealthy, s.NoCure = services, running, "", ""
+		s.Services, s.Running, s.Unhealthy, s.StayedUnhealthy = services, running, "", ""
 		s.Attempt.Outcome = phase.Done
 		if a.SwitchBoot != "" {
-			s.Owed = nil
+			s.UnmetBaseline = nil
 		}
 	})
 }

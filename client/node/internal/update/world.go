@@ -9,6 +9,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/progress"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -66,16 +67,7 @@ func (RealClock) Now() time.Time { return time.Now() }
 // Sleep implements Clock.
 func (RealClock) Sleep(ctx context.Context, d time.Duration) bool {
 	defer progress.Awaiting(ctx)()
-	return sleep(ctx, d)
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
+	return backoff.Sleep(ctx, d)
 }
 
 // Tick implements Clock.
@@ -84,7 +76,7 @@ func (RealClock) Tick(tick func(first bool) time.Duration) func() {
 	var ticking sync.WaitGroup
 	wait := tick(true)
 	ticking.Go(func() {
-		for wait > 0 && sleep(ctx, wait) {
+		for wait > 0 && backoff.Sleep(ctx, wait) {
 			wait = tick(false)
 		}
 	})

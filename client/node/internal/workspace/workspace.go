@@ -177,7 +177,7 @@ func (d *Disk) Drifted(ctx context.Context, s journal.State) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if ledger, err = d.Machine.Modernize(ctx, ledger); err != nil {
+		if ledger, err = d.Machine.NormalizeLedger(ctx, ledger); err != nil {
 			return nil, err
 		}
 		d.inspector, d.inspecting = &drift.Inspector{Machine: d.Machine, Ledger: ledger}, s.Ledger

@@ -17,6 +17,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/accounts/passwd"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
 const (
@@ -129,7 +130,7 @@ type sshdDraft struct {
 func (d *sshdDraft) add(file string, depth int) (name string, err error) {
 	text, pending := d.pending[file]
 	if d.differs = d.differs || pending; !pending {
-		if text, err = readText(file); err != nil {
+		if text, err = disk.ReadText(file); err != nil {
 			return "", err
 		}
 	}

@@ -3,8 +3,6 @@ package accounts
 import (
 	"context"
 	"errors"
-	"io/fs"
-	"os"
 	"os/exec"
 	"path"
 	"regexp"
@@ -14,6 +12,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/accounts/passwd"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
 const (
@@ -39,17 +38,8 @@ func filesOf(group bool) (public, secret string) {
 	return passwd.Users, passwd.Shadow
 }
 
-// readText takes a file that is not there for an empty one. It follows links, so it is only for root's own files.
-func readText(file string) (string, error) {
-	data, err := os.ReadFile(file)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
-	}
-	return string(data), err
-}
-
 func readTable(file string) (*passwd.Table, error) {
-	text, err := readText(file)
+	text, err := disk.ReadText(file)
 	return passwd.Parse(file, text), err
 }
 
@@ -60,11 +50,11 @@ func readRow(file, name string) ([]string, error) {
 
 // imageTable returns the accounts that come with the OS image, as on Fedora CoreOS.
 func imageTable(file string) (*passwd.Table, error) {
-	sources, err := readText("/etc/nsswitch.conf")
+	sources, err := disk.ReadText("/etc/nsswitch.conf")
 	if err != nil || !usesAltfiles.MatchString(sources) {
 		return passwd.Parse(file, ""), err
 	}
-	text, err := readText(path.Join("/usr/lib", path.Base(file)))
+	text, err := disk.ReadText(path.Join("/usr/lib", path.Base(file)))
 	return passwd.Parse(file, text), err
 }
 

@@ -44,7 +44,7 @@ type record struct {
 
 func readRecords(state string) (map[string]*record, error) {
 	records, file := map[string]*record{}, filepath.Join(state, recordsFile)
-	text, err := readText(file)
+	text, err := disk.ReadText(file)
 	if err != nil || text == "" {
 		return records, err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/accounts/passwd"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
 const (
@@ -121,7 +122,7 @@ func variables(text string) map[string]string {
 }
 
 func loginDefs() (map[string]string, error) {
-	text, err := readText("/etc/login.defs")
+	text, err := disk.ReadText("/etc/login.defs")
 	return variables(text), err
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
 // dropIn sorts after those of cloud images, which set the whole command line.
@@ -68,7 +69,7 @@ func menu(text string) (top *item, chosen string) {
 }
 
 func (d debian) standard() (entry, error) {
-	text, err := readText(d.dir.path("grub.cfg"))
+	text, err := disk.ReadText(d.dir.path("grub.cfg"))
 	saved, unread := d.dir.variables("grubenv")
 	if err := errors.Join(err, unread); err != nil {
 		return nil, err

@@ -74,7 +74,7 @@ func (d Dir) CanFallBack() error {
 
 // variables reads an environment block. One that is not there is empty.
 func (d Dir) variables(name string) (map[string]string, error) {
-	text, err := readText(d.path(name))
+	text, err := disk.ReadText(d.path(name))
 	found := map[string]string{}
 	for line := range strings.Lines(text) {
 		if key, value, ok := strings.Cut(strings.TrimSuffix(line, "\n"), "="); ok {
@@ -97,7 +97,7 @@ func (d Dir) setState(state string) error {
 
 // setScript replaces Lockstep's block in custom.cfg, and leaves the rest as it is.
 func (d Dir) setScript(script string) error {
-	text, err := readText(d.path("custom.cfg"))
+	text, err := disk.ReadText(d.path("custom.cfg"))
 	if err != nil {
 		return err
 	}
@@ -163,17 +163,9 @@ func (d Dir) Clear() error {
 	return writeText(d.path(envFile), "")
 }
 
-func readText(path string) (string, error) {
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
-	}
-	return string(data), err
-}
-
 // writeText replaces a file if its text differs, and keeps its mode. No text means no file.
 func writeText(path, text string) error {
-	if old, err := readText(path); err != nil || old == text {
+	if old, err := disk.ReadText(path); err != nil || old == text {
 		return err
 	}
 	mode := fs.FileMode(0o644)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
 // Entry is a file of the Boot Loader Specification.
@@ -23,7 +24,7 @@ func Entries(root string) ([]Entry, error) {
 	slices.SortFunc(paths, func(a, b string) int { return compareVersions(b, a) })
 	entries := make([]Entry, len(paths))
 	for i, path := range paths {
-		text, unread := readText(path)
+		text, unread := disk.ReadText(path)
 		entries[i], err = Entry{path, text}, cmp.Or(err, unread)
 	}
 	return entries, err
@@ -117,11 +118,11 @@ func (f fedora) persist(ctx context.Context, change host.Arguments) error {
 
 	// kernel-install takes a new kernel's arguments from the first of these, and grub2-mkconfig from the second.
 	kernel, defaults := filepath.Join(f.root, "etc/kernel/cmdline"), filepath.Join(f.root, "etc/default/grub")
-	line, err := readText(kernel)
+	line, err := disk.ReadText(kernel)
 	if line = strings.TrimSpace(line); err == nil && line != "" && changed(line) != line {
 		err = writeText(kernel, changed(line)+"\n")
 	}
-	settings, unread := readText(defaults)
+	settings, unread := disk.ReadText(defaults)
 	if err := errors.Join(err, unread); err != nil {
 		return err
 	}

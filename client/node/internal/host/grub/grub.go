@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
 // ErrNoImage is why a host without ostree cannot take a config that names an OS.
@@ -50,7 +51,7 @@ func (l Loader) way() (way, error) {
 		return nil, errors.New("this machine boots with neither GRUB nor ostree, so its kernel's arguments cannot be changed; " +
 			"drop kernelArguments from its pool's configs")
 	}
-	menu, err := readText(l.dir.path("grub.cfg"))
+	menu, err := disk.ReadText(l.dir.path("grub.cfg"))
 	for line := range strings.Lines(menu) {
 		if w := words(line); len(w) > 0 && w[0].text == "blscfg" {
 			return fedora(l), err
@@ -116,7 +117,7 @@ func (l Loader) FellBack(context.Context) (bool, error) { return l.dir.Spent() }
 
 // Stay implements host.Loader.
 func (l Loader) Stay(context.Context) error {
-	line, err := readText(filepath.Join(l.root, "proc/cmdline"))
+	line, err := disk.ReadText(filepath.Join(l.root, "proc/cmdline"))
 	state, unread := l.dir.variables(envFile)
 	switch onTrial := host.OnTrial(host.SplitArguments(line)); {
 	case err != nil || unread != nil:

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
 type machine struct {
@@ -32,7 +33,7 @@ func (m machine) must(err error) {
 }
 
 func (m machine) read(path string) string {
-	text, err := readText(filepath.Join(m.root, path))
+	text, err := disk.ReadText(filepath.Join(m.root, path))
 	m.must(err)
 	return text
 }

@@ -122,6 +122,26 @@ func TestTheThirdLikeImageFallsBack(t *testing.T) {
 	})
 }
 
+func TestAnImageWithATransientEtcIsNotBooted(t *testing.T) {
+	for text, refused := range map[string]bool{
+		"[composefs]\nenabled = yes\n[etc]\ntransient = true\n": true,
+		"[etc]\ntransient=false\n[root]\ntransient=true\n":      false,
+	} {
+		h := newGRUBHost(t, "bootc", newOSTree)
+		want := h.images[2]
+		h.edit(func(w *world) {
+			image := w.Registry[want.OS.Image]
+			image.Root = text
+			w.Registry[want.OS.Image] = image
+		})
+		if err := h.loader.Try(t.Context(), want); refused {
+			h.refused(err, "makes /etc transient")
+			want = h.images[1]
+		}
+		h.restartsInto(want)
+	}
+}
+
 func TestATrialThatIsMadeAgainFallsBack(t *testing.T) {
 	onEachGRUBHost(t, func(h grubHost) {
 		for range 2 {

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -63,12 +62,7 @@ func (l *Loader) notesFile() string {
 }
 
 func (l *Loader) load() (n notes, err error) {
-	data, err := os.ReadFile(l.notesFile())
-	if errors.Is(err, fs.ErrNotExist) {
-		return n, nil
-	} else if err == nil {
-		err = json.Unmarshal(data, &n)
-	}
+	err = disk.ReadJSON(l.notesFile(), &n)
 	return n, err
 }
 
@@ -143,6 +137,9 @@ func (l *Loader) Stage(ctx context.Context, s host.System) error {
 	}
 	if !staged.staged || s.OS != nil && !staged.Equal(*s.OS) {
 		return fmt.Errorf("%s did not stage what it was asked to, and has %s first", l.Name, staged.Deployment)
+	}
+	if s.OS != nil && turnsEtcTransient(l.root, staged.id) {
+		return errTransientImage
 	}
 	images := map[string]string{staged.id: staged.ExtensionsImage}
 	for _, d := range all[1:] {

@@ -71,10 +71,7 @@ func (plain) pull(ctx context.Context, want host.Deployment) error {
 func (p plain) stage(ctx context.Context, want *host.Deployment, arguments []string) error {
 	command := []string{"admin", "deploy", "--stage"}
 	if arguments != nil {
-		command = append(command, "--karg-none")
-		for _, argument := range arguments {
-			command = append(command, "--karg-append="+argument)
-		}
+		command = append(append(command, "--karg-none"), flagEach("--karg-append=", arguments)...)
 	}
 	if want == nil { // The booted commit again, following whatever it follows now.
 		dir, err := bootedDir(p.root)

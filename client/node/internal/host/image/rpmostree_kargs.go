@@ -16,7 +16,7 @@ func (r rpmOSTree) stageArguments(ctx context.Context, want []string, staged boo
 	if err != nil {
 		return err
 	}
-	have := slices.DeleteFunc(host.SplitArguments(string(out)), func(a string) bool { return kargKey(a) == "ostree" })
+	have := slices.DeleteFunc(host.SplitArguments(string(out)), func(a string) bool { return host.ArgumentKey(a) == "ostree" })
 	if want == nil {
 		want = have
 	}
@@ -45,14 +45,9 @@ func keptArguments(have, want []string) int {
 	}
 	// --delete takes the first match, so no key may be on both sides.
 	for i := keep - 1; i >= 0; i-- {
-		if slices.ContainsFunc(have[keep:], func(a string) bool { return kargKey(a) == kargKey(have[i]) }) {
+		if slices.ContainsFunc(have[keep:], func(a string) bool { return host.ArgumentKey(a) == host.ArgumentKey(have[i]) }) {
 			keep = i
 		}
 	}
 	return keep
-}
-
-func kargKey(argument string) string {
-	key, _, _ := strings.Cut(argument, "=")
-	return key
 }

@@ -1,9 +1,7 @@
 package image
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -85,13 +83,13 @@ func packagesOf(extensions []string) []string {
 // It notes which of a new extension's packages are there already, so that they outlast it.
 func extensionChanges(root string, from rpmDeployment, extensions []string) (install, uninstall []string, err error) {
 	file := filepath.Join(root, byHandFile)
-	content, err := os.ReadFile(file)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	content, err := disk.ReadText(file)
+	if err != nil {
 		return nil, nil, err
 	}
 	had := extensionsIn(from.Packages)
 	coming, going := packagesOf(notAmong(extensions, had)), packagesOf(notAmong(had, extensions))
-	noted := strings.Fields(string(content))
+	noted := strings.Fields(content)
 	byHand := append(notAmong(noted, coming), among(coming, from.Packages)...)
 	if !slices.Equal(byHand, noted) {
 		if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
 )
 
 const (
@@ -72,10 +74,8 @@ func idleRPMStatus(ctx context.Context) (rpmStatus, error) {
 		if time.Now().After(deadline) {
 			return s, fmt.Errorf("rpm-ostree has been busy with %q for %s; `rpm-ostree cancel` ends that", s.Transaction[0], transactionPatience)
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, transactionPoll) {
 			return s, ctx.Err()
-		case <-time.After(transactionPoll):
 		}
 	}
 }
@@ -87,12 +87,7 @@ func (s rpmStatus) booted() int {
 
 func (d rpmDeployment) id() string { return fmt.Sprintf("%s.%d", d.Commit, d.Serial) }
 
-func (d rpmDeployment) base() string {
-	if d.BaseCommit != "" {
-		return d.BaseCommit
-	}
-	return d.Commit
-}
+func (d rpmDeployment) base() string { return cmp.Or(d.BaseCommit, d.Commit) }
 
 func (d rpmDeployment) os() host.Deployment {
 	image := pinnedCommit(d.Refspec, d.base())

@@ -134,6 +134,9 @@ func (w *world) checkOut(d *worldDeployment) error {
 	}
 	directory := worldDirectory(*d)
 	err := errors.Join(w.write(directory+".origin", "[origin]\n"+origin+"\n"), os.MkdirAll(w.path(directory+"/etc"), 0o755))
+	if text := w.Commits[d.Base].Root; text != "" {
+		err = errors.Join(err, w.write(directory+"/usr/lib/ostree/prepare-root.conf", text))
+	}
 	if arguments := w.Commits[d.Base].Arguments; arguments != nil {
 		err = errors.Join(err, w.write(directory+"/usr/lib/bootc/kargs.d/10-image.toml", "kargs = "+string(encoded(arguments))))
 	}

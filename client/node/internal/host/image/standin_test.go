@@ -104,6 +104,8 @@ type worldImage struct {
 	Packages []string
 	// Arguments are in /usr/lib/bootc/kargs.d.
 	Arguments []string
+	// Root is the text of /usr/lib/ostree/prepare-root.conf.
+	Root string
 }
 
 type worldDeployment struct {

@@ -8,8 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coreos/go-systemd/v22/unit"
+
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/grub"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
 // What is in this file reads the disk and runs no program, so it works early in boot, when rpm-ostree does not.
@@ -34,7 +37,22 @@ var (
 		"boot an image whose initramfs was built without etc.transient in /usr/lib/ostree/prepare-root.conf")
 	errTransientRoot = errors.New("this machine's root is transient, so a reboot would lose the daemon's program; " +
 		"boot an image that has /usr/bin/lockstep-node, or whose /usr/local is a link to /var/usrlocal")
+	errTransientImage = errors.New("the new image makes /etc transient, so booting it would lose the config and the daemon's unit; " +
+		"build it without etc.transient in ostree/prepare-root.conf")
 )
+
+// turnsEtcTransient reads the settings that a deployment's initramfs was built from.
+func turnsEtcTransient(root, id string) bool {
+	files, _ := filepath.Glob(filepath.Join(root, "sysroot/ostree/deploy/*/deploy", id, "usr/*/ostree/prepare-root.conf"))
+	if len(files) == 0 {
+		return false
+	}
+	text, _ := disk.ReadText(files[0]) // That in usr/etc sorts first, and takes the place of that in usr/lib.
+	options, _ := unit.DeserializeOptions(strings.NewReader(text))
+	return slices.ContainsFunc(options, func(o *unit.UnitOption) bool {
+		return o.Section == "etc" && o.Name == "transient" && (o.Value == "true" || o.Value == "1" || o.Value == "yes")
+	})
+}
 
 // transientRoot is how a true root.transient reads in /run/ostree-booted, which is a GVariant dictionary.
 const transientRoot = "root.transient\x00\x00\x01\x00b"

@@ -4,7 +4,6 @@ package linux
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"os"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/image"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/systemd"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
 	"github.com/lockstep-fleet/lockstep/internal/service"
 )
 
@@ -61,9 +61,6 @@ func (boot) Arguments(context.Context) ([]string, error) {
 }
 
 func (boot) FIPS(context.Context) (bool, error) {
-	on, err := os.ReadFile("/proc/sys/crypto/fips_enabled")
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	return strings.TrimSpace(string(on)) == "1", err
+	on, err := disk.ReadText("/proc/sys/crypto/fips_enabled")
+	return strings.TrimSpace(on) == "1", err
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/godbus/dbus/v5"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/progress"
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
 )
 
 const (
@@ -67,7 +68,7 @@ func session(ctx context.Context, do func(*sd.Conn) error) error {
 			}
 			seen = time.Now()
 		}
-		if time.Since(seen) > answerWithin || !pause(ctx) {
+		if time.Since(seen) > answerWithin || !backoff.Sleep(ctx, pollEvery) {
 			return fmt.Errorf("reaching systemd: %w", err)
 		}
 	}
@@ -78,15 +79,6 @@ func call(ctx context.Context, do func(context.Context, *sd.Conn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, answerWithin)
 	defer cancel()
 	return session(ctx, func(conn *sd.Conn) error { return do(ctx, conn) })
-}
-
-func pause(ctx context.Context) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(pollEvery):
-		return true
-	}
 }
 
 // is says whether an error is systemd's, with one of some names.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/progress"
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
 )
 
 const (
@@ -162,7 +163,7 @@ func (m Manager) Remember(ctx context.Context, names ...string) error {
 	}
 	for { // The former one is unloaded a moment after it has stopped.
 		err := startHelper(ctx, memory, sd.PropBefore(names...), sd.PropRemainAfterExit(true))
-		if !is(err, "systemd1.UnitExists") || !pause(ctx) {
+		if !is(err, "systemd1.UnitExists") || !backoff.Sleep(ctx, pollEvery) {
 			return err
 		}
 	}
@@ -204,10 +205,8 @@ func (Manager) Reboot(ctx context.Context) error {
 		return fmt.Errorf("rebooting: %w", err)
 	}
 	defer progress.Awaiting(ctx)()
-	select {
-	case <-ctx.Done():
+	if !backoff.Sleep(ctx, downWithin) {
 		return ctx.Err()
-	case <-time.After(downWithin):
-		return fmt.Errorf("the machine is still up %s after it was told to reboot", downWithin)
 	}
+	return fmt.Errorf("the machine is still up %s after it was told to reboot", downWithin)
 }

@@ -152,8 +152,8 @@ func (u *Updater) AtShutdown(ctx context.Context) error {
 	return u.Machine.Apply(ctx, p)
 }
 
-// Patience is how long the guard lets an attempt stand still with no daemon.
-func Patience(a journal.Attempt) time.Duration {
+// GuardTimeout is how long the guard lets an attempt stand still with no daemon.
+func GuardTimeout(a journal.Attempt) time.Duration {
 	return confirmTimeout.of(storedPolicy(a).GetRollout()).AsDuration()
 }
 
@@ -170,7 +170,7 @@ func (u *Updater) TakeOver(ctx context.Context) error {
 		switch a := s.Attempt; {
 		case Switched(a) && a.Outcome == phase.None:
 			err = u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNCONFIRMED, fmt.Errorf(
-				"the daemon did not run after the switch, so its guard rolled back (confirmTimeout of %s is up)", Patience(a)))
+				"the daemon did not run after the switch, so its guard rolled back (confirmTimeout of %s is up)", GuardTimeout(a)))
 		case a.Step == restore, a.Step == restoreActivate, a.Step == restoreReboot:
 			err = u.Do(ctx, Move{step: a.Step}, s)
 		default:

@@ -9,14 +9,14 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-// Courier chooses what one session says. It does no I/O.
-type Courier struct {
+// Sender chooses what one session says. It does no I/O.
+type Sender struct {
 	// reported is the report as the server has it, or nil if that is not known.
 	reported *pb.Report
 }
 
 // Hello begins a session with what the journal knows.
-func (c *Courier) Hello(s journal.State) *pb.Hello {
+func (c *Sender) Hello(s journal.State) *pb.Hello {
 	c.reported = s.FullReport()
 	a := s.Attempt
 	hello := &pb.Hello{
@@ -32,7 +32,7 @@ func (c *Courier) Hello(s journal.State) *pb.Hello {
 }
 
 // Next returns the acknowledgement to send, or else the report, or neither. It must be answered before the next is asked for.
-func (c *Courier) Next(s journal.State) (*journal.Ack, *pb.Report) {
+func (c *Sender) Next(s journal.State) (*journal.Ack, *pb.Report) {
 	if len(s.Outbox) > 0 {
 		// A phase changes the report that the server has, unless the server has had that acknowledgement before.
 		ack := s.Outbox[0]
