@@ -171,16 +171,6 @@ func (scripts) List(kind hooks.Kind) ([]string, error) {
 	return []string{"only"}, nil
 }
 
-func (s scripts) RunAll(ctx context.Context, kind hooks.Kind) error {
-	names, err := s.List(kind)
-	for _, name := range names {
-		if err == nil {
-			err = s.Run(ctx, kind, name)
-		}
-	}
-	return err
-}
-
 var errHook = errors.New("exit status 1")
 
 func (s scripts) Run(ctx context.Context, kind hooks.Kind, name string) error {

@@ -23,7 +23,7 @@ const (
 	MayEnd Role = "mayEnd"
 	// Drained is a steady unit that the drain stopped. It must run only if a boot or a rule starts it.
 	Drained Role = "drained"
-	// Busy is a unit that runs on demand, or was on its way up or down.
+	// Busy is a unit that runs on demand, was on its way up or down, or was started during the drain.
 	Busy Role = "busy"
 	// Broken is a unit that had failed, or kept failing. That is not held against the update.
 	Broken Role = "broken"
@@ -46,6 +46,8 @@ func Take(now host.Units, earlier Snapshot) Snapshot {
 		case u.Broken():
 			s[u.Name] = Broken
 		case u.State != host.Running || u.OnDemand || slices.Contains(service.Units, u.Name):
+			s[u.Name] = Busy
+		case len(earlier) > 0 && earlier[u.Name] == "": // The drain started it, so the undrain may stop it.
 			s[u.Name] = Busy
 		case u.MayEnd:
 			s[u.Name] = MayEnd

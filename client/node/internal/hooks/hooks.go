@@ -41,6 +41,10 @@ const notNow = 75
 // leftovers are the endings of files that editors and package managers leave beside a hook.
 var leftovers = []string{"~", ".bak", ".orig", ".swp", ".disabled", ".rpmnew", ".rpmsave", ".rpmorig", ".dpkg-old", ".dpkg-new", ".dpkg-dist"}
 
+func leftover(name string) bool {
+	return name[0] == '.' || slices.ContainsFunc(leftovers, func(end string) bool { return strings.HasSuffix(name, end) })
+}
+
 // Runner runs the hooks of one attempt.
 type Runner struct {
 	Dir                  string
@@ -60,7 +64,7 @@ func (r Runner) List(kind Kind) ([]string, error) {
 	var names []string
 	for _, entry := range entries {
 		name := entry.Name()
-		if name[0] == '.' || slices.ContainsFunc(leftovers, func(end string) bool { return strings.HasSuffix(name, end) }) {
+		if leftover(name) {
 			continue
 		}
 		// One that cannot be examined, such as a dangling link, is kept, so that it fails in plain sight.
@@ -75,18 +79,7 @@ func (r Runner) List(kind Kind) ([]string, error) {
 
 // IsAt says whether a hook is at a path of the machine's.
 func (r Runner) IsAt(kind Kind, name, path string) bool {
-	return filepath.Join(r.Root, path) == filepath.Join(r.Dir, string(kind), name)
-}
-
-// RunAll runs a kind's hooks, and stops at the first that fails.
-func (r Runner) RunAll(ctx context.Context, kind Kind) error {
-	names, err := r.List(kind)
-	for _, name := range names {
-		if err == nil {
-			err = r.Run(ctx, kind, name)
-		}
-	}
-	return err
+	return !leftover(name) && filepath.Join(r.Root, path) == filepath.Join(r.Dir, string(kind), name)
 }
 
 // Run runs one hook. When ctx ends, the hook and all that it started are stopped.

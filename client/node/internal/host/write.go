@@ -101,7 +101,10 @@ func (f *Files) SetAttributes(p string, info Info, vetted uint64) error {
 	defer func() { _ = file.Close() }()
 	var st unix.Stat_t
 	err = unix.Fstat(int(file.Fd()), &st)
-	if err == nil && st.Mode&unix.S_IFMT == unix.S_IFREG && st.Nlink > 1 && st.Ino != vetted {
+	switch regular := st.Mode&unix.S_IFMT == unix.S_IFREG; {
+	case regular && info.Kind == Directory:
+		err = unix.ENOTDIR
+	case regular && st.Nlink > 1 && st.Ino != vetted:
 		err = errors.New("it has other hard links, which would change too")
 	}
 	if err == nil && info.Xattrs == "" {
@@ -127,6 +130,7 @@ func (f *Files) Mkdir(p string, info Info) error {
 	if err != nil {
 		return err
 	}
+	info.Kind = Directory // A user may have put a file there.
 	return f.SetAttributes(p, info, 0)
 }
 

@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
+	"github.com/lockstep-fleet/lockstep/internal/desired"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -256,6 +258,43 @@ func TestARollbackRemakesADirectoryThatHasGone(t *testing.T) {
 		r.switchTo(stored(r, p).Reverse())
 		r.want("/home/core/app", "0750 1000:1000 directory", "/home/core/app/conf", "0644 0:0 own", "/etc/conf", "")
 	}
+}
+
+func TestARollbackFollowsADirectoryThatRootMovedBehindALink(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.file("/srv/app/conf", "own")
+	p, err := r.plan(files(file("/srv/app/conf", "new"), file("/srv/app/extra", "new")))
+	r.must(err)
+	r.switchTo(p)
+	r.must(os.Rename(r.root+"/srv/app", r.root+"/srv/big"))
+	r.put("/srv/app", host.Info{Kind: host.Symlink, Target: "big"})
+	r.switchTo(stored(r, p).Reverse())
+	r.want("/srv/app", "-> big", "/srv/big/conf", "0644 0:0 own", "/srv/big/extra", "")
+}
+
+func TestADirectorysModeNeverGoesToAFileInItsPlace(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.put("/home/core/shared", host.Info{Mode: 0o644, Owner: core, Target: "program"})
+	if err := r.Files.Mkdir("/home/core/shared", host.Info{Mode: 0o2775}); !errors.Is(err, unix.ENOTDIR) {
+		t.Errorf("got %v", err)
+	}
+	r.want("/home/core/shared", "0644 1000:1000 program")
+}
+
+func TestANewOSNeedsNoFileThatTheUpdateLeavesAsItIs(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.take(files(file("/data/app/conf", "same"), file("/run/app/conf", "one")))
+	spec := r.render(files(file("/data/app/conf", "same"), file("/run/app/conf", "two")))
+	spec.OsImage = "other"
+	p, err := r.Plan(t.Context(), r.ledger, desired.Of(spec), resource.Options{})
+	r.must(err)
+	// Early in a boot, a network mount is not there yet, and /run is empty.
+	r.must(errors.Join(os.RemoveAll(r.root+"/data/app"), os.RemoveAll(r.root+"/run/app")))
+	r.switchTo(stored(r, p))
+	r.want("/data/app", "")
 }
 
 func TestAnOriginalFollowsItsDirectoryBehindALink(t *testing.T) {

@@ -34,6 +34,8 @@ type PathChange struct {
 	WithHome bool `json:"withHome,omitempty"`
 	// Inode is that of a file which may be changed in place although it has other names.
 	Inode uint64 `json:"inode,omitempty"`
+	// MountPoint is that of the file system on which the change is made, and so must be undone.
+	MountPoint string `json:"mountPoint,omitempty"`
 
 	// unit is the one that the path enables, if any.
 	unit string

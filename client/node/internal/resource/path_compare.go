@@ -131,7 +131,7 @@ func (p *planner) compare(ctx context.Context, final string, relinked, needed bo
 	case relinked, linked && g.Kind != hardlink, p.renumbers(final):
 	case how == "":
 		// What matches on this OS may not on the next, whose own default takes the place of one that was never edited.
-		if p.OS == nil || !c.Wanted {
+		if p.OS == nil || !c.Wanted || !host.Within(final, "/etc") {
 			return c, false, nil
 		}
 	case p.leavesAlone(g, old) && (!needed || now.Kind == host.Directory):

@@ -39,6 +39,9 @@ func (paths) vet(_ context.Context, p *planner) error {
 		inode, names := p.Files.Inode(c.Path)
 		inPlace := c.inPlace(c.Before, names)
 		room, err := p.Files.Room(c.Path, !inPlace)
+		if err == nil && !volatile(c.Path) {
+			c.MountPoint, err = p.Files.MountPoint(c.Path)
+		}
 		if err != nil {
 			return err
 		}

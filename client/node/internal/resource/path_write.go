@@ -12,8 +12,31 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 )
 
-// volatile are the trees that a boot empties.
-var volatile = []string{"/run", "/tmp"}
+// volatile says whether a path is in a tree that a boot empties.
+func volatile(p string) bool { return host.Within(p, "/run") || host.Within(p, "/tmp") }
+
+// locate returns the path at which a change is to be made. An undo must reach what the update wrote, so it follows a directory
+// that root has moved behind a link, and fails while another file system is in that place.
+func (m Machine) locate(p *Plan, c PathChange) (string, error) {
+	if !p.undo || c.MountPoint == "" {
+		return c.Path, nil
+	}
+	moved, err := host.Resolve(c.Path, false, func(dir string) (host.Info, error) {
+		info, err := m.Files.Stat(dir)
+		if p.changes(dir) {
+			info.Kind = host.Directory // A link there is the update's own.
+		}
+		return info, err
+	})
+	if err == nil && moved != c.Path {
+		return moved, nil
+	}
+	now, err := m.Files.MountPoint(c.Path)
+	if err == nil && now != c.MountPoint {
+		err = fmt.Errorf("%s was changed on the file system at %s, and is now on that at %s; mount them as they were", c.Path, c.MountPoint, now)
+	}
+	return c.Path, err
+}
 
 // apply removes children before their parents, and then writes parents before their children, and hard links last.
 func (paths) apply(ctx context.Context, m Machine, p *Plan) (tasks []func() error) {
@@ -21,6 +44,9 @@ func (paths) apply(ctx context.Context, m Machine, p *Plan) (tasks []func() erro
 	tidied := map[string]bool{}
 	add := func(c PathChange, do func(writer) error) {
 		tasks = append(tasks, func() (err error) {
+			if c.Path, err = m.locate(p, c); err != nil {
+				return err
+			}
 			if dir := path.Dir(c.Path); !tidied[dir] {
 				tidied[dir] = true
 				m.Files.Tidy(c.Path)
@@ -118,6 +144,9 @@ func (w writer) write(ctx context.Context, written *[]string) error {
 	case want.Kind == host.Directory && now.Kind == host.Directory && w.Before.Kind == host.Absent && w.Name == "":
 		return nil // It is only to hold something, and someone else has made it, as for a new user's home.
 	}
+	if dir, _ := w.Files.Stat(path.Dir(w.Path)); !w.undo && volatile(path.Dir(w.Path)) && dir.Kind == host.Absent {
+		return nil // A boot has taken its directory away.
+	}
 	if !w.undo {
 		*written = append(*written, w.Path)
 	} else if err := w.remake(path.Dir(w.Path)); err != nil {
@@ -159,15 +188,18 @@ func (w writer) write(ctx context.Context, written *[]string) error {
 	})
 }
 
-func (paths) check(ctx context.Context, m Machine, p *Plan) error {
+func (paths) check(ctx context.Context, m Machine, p *Plan) (err error) {
 	for _, c := range p.Paths {
+		if c.Path, err = m.locate(p, c); err != nil {
+			return err
+		}
 		now, err := m.Files.Stat(c.Path)
 		switch {
 		case err != nil:
 			return err
 		case now.Kind == host.Directory && (c.After.Kind == host.Absent || c.After.Kind == host.Directory && c.Name == ""):
 			continue // It stays if others have put something in it, and one that only holds things may be a home.
-		case now.Kind == host.Absent && (p.undo && c.WithHome || slices.ContainsFunc(volatile, func(dir string) bool { return host.Within(c.Path, dir) })):
+		case now.Kind == host.Absent && (p.undo && c.WithHome || volatile(c.Path)):
 			continue
 		}
 		if how, err := m.Difference(ctx, c.Path, c.After); err != nil || how != "" {

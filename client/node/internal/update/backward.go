@@ -70,7 +70,7 @@ func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 func (u *Updater) turnBack(ctx context.Context, a journal.Attempt) error {
 	if a.InService { // A drain that fails must not keep the bad config in place.
 		drain, cancel := u.timeout(ctx, u.limit(a, drainTimeout))
-		_ = u.tryDrain(drain, a)
+		_ = u.tryDrain(drain, a, u.addedDrainHooks(ctx, a)...)
 		cancel()
 	}
 	brought := []string{}
@@ -195,7 +195,10 @@ func afterRestoring(a journal.Attempt) journal.Step {
 
 // restoreRest insists on what restore could not put back. The reloads or the reboot then come round again.
 func (u *Updater) restoreRest(ctx context.Context, a journal.Attempt) error {
-	err := u.undoing(ctx, a, func(back *resource.Plan, _ *activate.Activation) error { return u.putBack(ctx, back) })
+	err := u.undoing(ctx, a, func(back *resource.Plan, units *activate.Activation) error {
+		_ = units.Converge(ctx) // A mount may be what is missing.
+		return u.putBack(ctx, back)
+	})
 	if err != nil {
 		return err
 	}

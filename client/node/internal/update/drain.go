@@ -98,10 +98,8 @@ func (u *Updater) runRemovedUndrains(ctx context.Context, a journal.Attempt) err
 	ctx, cancel := u.timeout(ctx, u.limit(a, healthTimeout))
 	defer cancel()
 	runner := u.hooks(a)
-	for _, c := range p.Paths {
-		name := path.Base(c.Path)
-		if c.After.Kind != host.Absent || c.Before.Kind == host.Directory || c.Before.Kind == host.File && c.Before.Mode&0o111 == 0 ||
-			!runner.IsAt(hooks.Undrain, name, c.Path) && !runner.IsAt(hooks.Undrain, name, c.Name) {
+	for name, c := range changedHooks(runner, p, hooks.Undrain) {
+		if c.After.Kind != host.Absent || c.Before.Kind == host.Directory || c.Before.Kind == host.File && c.Before.Mode&0o111 == 0 {
 			continue
 		}
 		kept := path.Join(u.Machine.Files.Root, u.Machine.Files.Preserved(c.Path))
@@ -110,6 +108,18 @@ func (u *Updater) runRemovedUndrains(ctx context.Context, a journal.Attempt) err
 		}))
 	}
 	return err
+}
+
+// addedDrainHooks names those that a rollback must not run, since it removes the undrain hooks that came with them.
+func (u *Updater) addedDrainHooks(ctx context.Context, a journal.Attempt) (names []string) {
+	if p, err := u.Workspace.Stored(ctx, a); err == nil {
+		for name, c := range changedHooks(u.hooks(a), p, hooks.Drain) {
+			if c.Before.Kind == host.Absent {
+				names = append(names, hookName(name))
+			}
+		}
+	}
+	return names
 }
 
 // givesWay says whether a step that has been failing since a time should leave its work, and its slot, to a newer target.
@@ -165,7 +175,7 @@ func (u *Updater) returnToService(ctx context.Context, a journal.Attempt) error 
 }
 
 // tryDrain has the server evict the node's pods, if it has any, and then runs the hooks, which may stop what pods need.
-func (u *Updater) tryDrain(ctx context.Context, a journal.Attempt) error {
+func (u *Updater) tryDrain(ctx context.Context, a journal.Attempt, but ...string) error {
 	if u.policy(a).GetServerDrains() {
 		if err := u.Journal.Update(func(s *journal.State) { s.Attempt.Cordoned = true }); err != nil {
 			return err
@@ -174,7 +184,7 @@ func (u *Updater) tryDrain(ctx context.Context, a journal.Attempt) error {
 			return err
 		}
 	}
-	return u.hooks(a).RunAll(ctx, hooks.Drain)
+	return runHooks(ctx, u.hooks(a), hooks.Drain, but...)
 }
 
 func (u *Updater) tryUndrain(ctx context.Context, a journal.Attempt) error {
@@ -183,7 +193,7 @@ func (u *Updater) tryUndrain(ctx context.Context, a journal.Attempt) error {
 	}
 	ctx, cancel := u.timeout(ctx, u.limit(a, drainTimeout))
 	defer cancel()
-	if err := u.hooks(a).RunAll(ctx, hooks.Undrain); err != nil || !a.Cordoned && !u.policy(a).GetServerDrains() {
+	if err := runHooks(ctx, u.hooks(a), hooks.Undrain); err != nil || !a.Cordoned && !u.policy(a).GetServerDrains() {
 		return err
 	}
 	return u.ask(ctx, &pb.DrainRequest{Attempt: a.ID, Undo: true})

@@ -85,7 +85,7 @@ func (u *Updater) stage(ctx context.Context, a journal.Attempt) error {
 }
 
 func (u *Updater) preReboot(ctx context.Context, a journal.Attempt) error {
-	err := u.within(ctx, a, drainTimeout, nil, func(ctx context.Context) error { return u.hooks(a).RunAll(ctx, hooks.PreReboot) })
+	err := u.within(ctx, a, drainTimeout, nil, func(ctx context.Context) error { return runHooks(ctx, u.hooks(a), hooks.PreReboot) })
 	if err != nil {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_PRE_REBOOT, err)
 	}

@@ -54,20 +54,16 @@ func (u *Updater) failingChecks(ctx context.Context, a journal.Attempt, p *resou
 				return nil, "", failure
 			}
 		case failure != nil:
-			failing, how = append(failing, checkName(name)), cmp.Or(how, tidy(failure.Error()))
+			failing, how = append(failing, hookName(name)), cmp.Or(how, tidy(failure.Error()))
 		}
 	}
 	return failing, how, err
 }
 
-func checkName(name string) string { return strings.ToValidUTF8(name, "?") }
-
 // brings says whether a plan writes a health check.
 func (u *Updater) brings(a journal.Attempt, p *resource.Plan, name string) bool {
-	runner := u.hooks(a)
-	return slices.ContainsFunc(p.Paths, func(c resource.PathChange) bool {
-		return c.Before != c.After && (runner.IsAt(hooks.Health, name, c.Path) || runner.IsAt(hooks.Health, name, c.Name))
-	})
+	_, changed := maps.Collect(changedHooks(u.hooks(a), p, hooks.Health))[name]
+	return changed
 }
 
 // snapshot returns how the units stand. The attempt's earlier one knows what the drain has stopped.
@@ -119,10 +115,11 @@ func (u *Updater) judge(ctx context.Context, a journal.Attempt, p *resource.Plan
 	for _, name := range names {
 		e := newFailure
 		switch {
-		case u.brings(a, p, name):
-		case slices.Contains(a.Failing, checkName(name)):
-			e = unhealthyBefore
-		case slices.Contains(a.FailingDrained, checkName(name)) && stillDrained:
+		case slices.Contains(a.Failing, hookName(name)):
+			if !u.brings(a, p, name) {
+				e = unhealthyBefore
+			}
+		case slices.Contains(a.FailingDrained, hookName(name)) && stillDrained:
 			e = failsWhileDrained
 		}
 		if add(e, runner.Run(ctx, hooks.Health, name)); err != nil && worst == newFailure {
@@ -157,14 +154,7 @@ func (u *Updater) recovered(ctx context.Context, a journal.Attempt, was journal.
 func (u *Updater) checksBut(ctx context.Context, a journal.Attempt, failing []string) error {
 	ctx, cancel := u.timeout(ctx, u.limit(a, healthTimeout))
 	defer cancel()
-	runner := u.hooks(a)
-	names, err := runner.List(hooks.Health)
-	for _, name := range names {
-		if err == nil && !slices.Contains(failing, checkName(name)) {
-			err = runner.Run(ctx, hooks.Health, name)
-		}
-	}
-	return err
+	return runHooks(ctx, u.hooks(a), hooks.Health, failing...)
 }
 
 // noteHealth makes a result the node's report. A check's output may differ at every run, and an idle fleet must not keep

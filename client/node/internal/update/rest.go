@@ -81,7 +81,7 @@ func (u *Updater) examine(ctx context.Context, due bool) bool {
 		return false
 	}
 	check, cancel := u.timeout(ctx, min(healthTimeout.of(assigned.GetRollout()).AsDuration(), answerWithin))
-	err := u.Hooks(s.Current.Name, s.Current.Name).RunAll(check, hooks.Health)
+	err := runHooks(check, u.Hooks(s.Current.Name, s.Current.Name), hooks.Health)
 	if err == nil && assigned.GetWatchHealth() {
 		err = u.checkServices(check, s)
 	}

@@ -198,7 +198,5 @@ func Stuck(j Journal, cause error) {
 	})
 }
 
-func (u *Updater) hooks(a journal.Attempt) Hooks { return u.Hooks(a.From, a.Target.Name) }
-
 // tidy makes a message fit for the journal, the log and the wire.
 func tidy(message string) string { return text.Clip(text.Line(message), 1024) }

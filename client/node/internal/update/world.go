@@ -45,7 +45,6 @@ type Hooks interface {
 	IsAt(kind hooks.Kind, name, path string) bool
 	Run(ctx context.Context, kind hooks.Kind, name string) error
 	RunFile(ctx context.Context, kind hooks.Kind, name, path string) error
-	RunAll(ctx context.Context, kind hooks.Kind) error
 }
 
 // Clock is time.

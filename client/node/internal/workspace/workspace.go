@@ -213,13 +213,13 @@ func (d *Disk) Finish(ctx context.Context, s journal.State) (saved []string) {
 	return d.Machine.Saved(s.Attempt.Began)
 }
 
-// sweep deletes the blobs that neither the present config nor the target needs. No attempt may be open.
+// sweep deletes the blobs that neither the present config nor the target needs. No attempt may be under way.
 func (d *Disk) sweep(ctx context.Context, s journal.State, target journal.Ref) {
 	ledger, err := d.ledger(ctx, s)
 	if err != nil {
 		return // It is not known what is needed.
 	}
-	needed := map[string]bool{s.Ledger: true}
+	needed := map[string]bool{s.Ledger: true, s.Attempt.Plan: true} // Its last step may be cut short, and done again.
 	for _, digest := range ledger.Blobs() {
 		needed[digest] = true
 	}
