@@ -14,7 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -38,6 +40,19 @@ type moving struct {
 	root string
 	// refuses, if set, says which writes of the journal fail.
 	refuses func(text string) bool
+	// mount and rebooting come with a volume.
+	mount     func(on bool)
+	rebooting func()
+}
+
+type watchedBoot struct {
+	host.Boot
+	rebooting func()
+}
+
+func (b watchedBoot) Reboot(ctx context.Context) error {
+	b.rebooting()
+	return b.Boot.Reboot(ctx)
 }
 
 func newMoving(t *testing.T) *moving {
@@ -53,6 +68,13 @@ func (m *moving) hook(t *testing.T, name, body string) {
 func (m *moving) start(ctx context.Context, t *testing.T, old, next string) {
 	m.apply(t, document("MachineConfig", "old", "worker", old), document("MachineConfig", "new", "new", next))
 	d := newDaemon(Config{Servers: []string{m.address}, Token: m.token, Name: "n", Root: m.root, Sandbox: true})
+	d.openHost = func(_ context.Context, root string) (host.Host, error) {
+		machine, err := sandbox.Open(root)
+		if m.rebooting != nil {
+			machine.Boot = watchedBoot{machine.Boot, m.rebooting}
+		}
+		return machine, err
+	}
 	d.openJournal = func(dir string) (*journal.Journal, error) {
 		j, err := journal.Open(dir)
 		if err != nil {
@@ -99,23 +121,39 @@ func (m *moving) says(ctx context.Context, t *testing.T, words string) {
 	m.awaitNode(ctx, t, "n", func(n *pb.Node) bool { return strings.Contains(n.String(), words) })
 }
 
-func TestARollbackWaitsForTheFileSystemThatTheUpdateWroteTo(t *testing.T) {
-	inOwnMounts(t, func(t *testing.T) {
-		m, ctx, volume := newMoving(t), patient(t), t.TempDir()
-		mount := func() { must(t, unix.Mount(volume, m.root+"/data", "", unix.MS_BIND, "")) }
-		must(t, errors.Join(os.Mkdir(m.root+"/data", 0o755), os.Chmod(volume, 0o755)))
-		mount()
-		t.Cleanup(func() { _ = unix.Unmount(m.root+"/data", unix.MNT_DETACH) })
-		m.hook(t, "health.d/mount", "! grep -qs bad etc/fstab || { umount -l data; false; }")
-		m.start(ctx, t, executables("/etc/fstab", "good", "/data/app/conf", "old"),
-			executables("/etc/fstab", "bad", "/data/app/conf", "new", "/data/app/extra", "new"))
-		m.says(ctx, t, "was changed on the file system at /data")
-		if stray, err := os.ReadDir(m.root + "/data"); err != nil || len(stray) > 0 {
-			t.Errorf("under the mount point are %v, %v", stray, err)
+// withVolume gives the node a file system at /data, which renames stand in for. Mounted says whether a boot brings it up early.
+func (m *moving) withVolume(t *testing.T, mounted func() bool) {
+	must(t, errors.Join(os.Mkdir(m.root+"/data", 0o755), os.WriteFile(m.root+"/data/volume", nil, 0o644), os.Mkdir(m.root+"/other", 0o755)))
+	m.mount = func(on bool) {
+		if _, err := os.Stat(m.root + "/data/volume"); (err == nil) != on {
+			_ = unix.Renameat2(unix.AT_FDCWD, m.root+"/data", unix.AT_FDCWD, m.root+"/other", unix.RENAME_EXCHANGE)
 		}
-		mount()
-		m.ends(ctx, t, "RolledBack", "/etc/fstab", "good", "/data/app/conf", "old", "/data/app/extra", "")
-	})
+	}
+	m.rebooting = func() { m.mount(mounted()) }
+}
+
+func TestARollbackReachesAFileSystemThatTheBadBootLacked(t *testing.T) {
+	t.Parallel()
+	m, ctx := newMoving(t), patient(t)
+	m.withVolume(t, func() bool { return text(m.root+"/etc/fstab") == "good" })
+	m.hook(t, "health.d/mounted", "test -e data/volume")
+	m.start(ctx, t, executables("/etc/fstab", "good", "/data/app/conf", "old"),
+		executables("/etc/fstab", "bad", "/data/app/conf", "new", "/data/app/extra", "new"))
+	m.ends(ctx, t, "RolledBack", "/etc/fstab", "good", "/data/app/conf", "old", "/data/app/extra", "")
+}
+
+func TestANewOSIsNotKeptWithAnOldFileOnALateMount(t *testing.T) {
+	t.Parallel()
+	m, ctx := newMoving(t), patient(t)
+	m.withVolume(t, func() bool { return false })
+	m.refuses = func(text string) bool {
+		if strings.Contains(text, `activate",`) {
+			m.mount(true)
+		}
+		return false
+	}
+	m.start(ctx, t, executables("/data/conf", "old"), `osImageURL: "registry.example/os@sha256:`+digest+`", `+executables("/data/conf", "new"))
+	m.ends(ctx, t, "RolledBack", "/data/conf", "old")
 }
 
 func TestARollbackThatIsCutShortAsItGivesWayStillDoes(t *testing.T) {
@@ -150,6 +188,16 @@ func TestARollbackRunsNoDrainHookThatItRemoves(t *testing.T) {
 	m.start(ctx, t, executables("/etc/a", "good"), executables("/etc/a", "bad",
 		hooksDir+"drain.d/balancer", script("printf out > balancer"), hooksDir+"undrain.d/balancer", script("printf in > balancer")))
 	m.ends(ctx, t, "RolledBack", "/balancer", "in")
+}
+
+func TestARollbackDrainsWithAHookThatTheUpdateRenamed(t *testing.T) {
+	t.Parallel()
+	m, ctx := newMoving(t), patient(t)
+	const out = "printf out, >> balancer"
+	m.hook(t, "undrain.d/balancer", "grep -qs 'in,$' balancer || printf in, >> balancer")
+	m.hook(t, "health.d/serves", "test ! -e balancer || { test ! -e drained && test ! -e etc/bad; }")
+	m.start(ctx, t, executables(hooksDir+"drain.d/10-balancer", script(out)), executables(hooksDir+"drain.d/20-balancer", script(out), "/etc/bad", ""))
+	m.ends(ctx, t, "RolledBack", "/balancer", "in,out,in,out,in,")
 }
 
 func TestOnlyARemovedHookThatWasInUseGetsALastRun(t *testing.T) {

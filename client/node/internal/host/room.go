@@ -61,15 +61,3 @@ func (f *Files) Room(p string, replace bool) (room Room, err error) {
 	}
 	return room, err
 }
-
-// MountPoint returns that of the file system which holds a path's directory, or would.
-func (f *Files) MountPoint(p string) (string, error) {
-	home, err := f.Room(p, false)
-	for dir := path.Dir(p); err == nil && dir != "/"; dir = path.Dir(dir) {
-		var above Room
-		if above, err = f.Room(dir, false); err == nil && !above.SameMount(home) {
-			return dir, nil
-		}
-	}
-	return "/", err
-}

@@ -150,6 +150,8 @@ type Switch struct {
 	Brought []string `json:"brought,omitzero"`
 	// Unrestored means that the rollback went on although something could not be restored, and must come back to that.
 	Unrestored bool `json:"unrestored,omitempty"`
+	// SecondRound means that the rollback has begun again, for files that it missed.
+	SecondRound bool `json:"secondRound,omitempty"`
 }
 
 // Settled is what is known of an attempt's end.

@@ -116,13 +116,13 @@ func (accounts) vet(ctx context.Context, p *planner) error {
 		for _, file := range databases {
 			managed, named := p.Ledger.Paths[file]
 			written := named && !managed.Shared || p.changes(file) && p.goals[file].Digest != ""
-			if _, keys := c.After[host.Keys]; written && (c.Before == nil || !keys || len(c.After) > 1) {
+			if written && c.editsDatabases() {
 				return fmt.Errorf("the update changes %s and also writes %s; keep accounts in the passwd section alone, "+
 					"and drop the file in an update of its own", c.Account, file)
 			}
 		}
 	}
-	if len(changes) > 0 {
+	if slices.ContainsFunc(changes, AccountChange.editsDatabases) {
 		p.AccountFiles = append(slices.Clone(databases), "/etc/subuid", "/etc/subgid")
 	}
 	if err := p.admitAccounts(ctx); err != nil {
@@ -130,6 +130,12 @@ func (accounts) vet(ctx context.Context, p *planner) error {
 	}
 	p.watchKeys()
 	return nil
+}
+
+// editsDatabases says whether more changes than a user's keys.
+func (c AccountChange) editsDatabases() bool {
+	_, keys := c.After[host.Keys]
+	return c.Before == nil || !keys || len(c.After) > 1
 }
 
 // checkID finds an id that two accounts would have.

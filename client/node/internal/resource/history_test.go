@@ -212,6 +212,7 @@ func TestASetuidProgramNeverComesBackWithAnothersContents(t *testing.T) {
 		r.update(config)
 		kept, err := os.OpenFile(r.root+tool, os.O_WRONLY, 0)
 		r.must(err)
+		r.update(files("{path: " + tool + ", mode: 0750}"))
 		r.update("")
 		_, err = kept.WriteString("late")
 		r.must(errors.Join(err, kept.Close()))

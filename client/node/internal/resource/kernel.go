@@ -15,6 +15,8 @@ type Kernel struct {
 	Added []string `json:"added,omitempty"`
 	// Displaced are the machine's own arguments that the config took over or removed.
 	Displaced []string `json:"displaced,omitempty"`
+	// Order is the machine's own line from before that, so that each comes back in its place. Of two consoles, the last counts.
+	Order []string `json:"order,omitempty"`
 }
 
 // KernelChange is the whole command line, and what Lockstep has done to it.
@@ -48,14 +50,17 @@ func (p *planner) planKernel(ctx context.Context) error {
 
 // next returns the command line with the wanted arguments at its end, in their order and with their repeats.
 func (k Kernel) next(booted, want, absent []string) ([]string, Kernel) {
-	own, after := without(booted, k.Added), Kernel{Added: want}
+	own, after := without(booted, k.Added), Kernel{Added: want, Order: k.Order}
+	if len(k.Displaced) == 0 {
+		after.Order = slices.Clone(own)
+	}
 	for _, argument := range k.Displaced {
 		sameKey := func(other string) bool { return host.ArgumentKey(other) == host.ArgumentKey(argument) }
 		switch {
 		case slices.ContainsFunc(want, sameKey) || slices.Contains(absent, argument):
 			after.Displaced = append(after.Displaced, argument)
 		case !slices.Contains(without(booted, k.Added), argument):
-			own = append(own, argument)
+			own = slices.Insert(own, k.placeOf(argument, own), argument)
 		}
 	}
 	own = slices.DeleteFunc(own, func(argument string) bool {
@@ -69,11 +74,24 @@ func (k Kernel) next(booted, want, absent []string) ([]string, Kernel) {
 	if fresh := without(want, k.Added); inOrder(booted, want) && inOrder(own, fresh) {
 		own, after.Displaced = without(own, fresh), append(after.Displaced, fresh...)
 	}
+	if len(after.Displaced) == 0 {
+		after.Order = nil
+	}
 	next := append(own, want...) //nolint:gocritic // own is not used again.
 	if inOrder(booted, want) && slices.Equal(slices.Sorted(slices.Values(next)), slices.Sorted(slices.Values(booted))) {
 		return booted, after
 	}
 	return next, after
+}
+
+// placeOf returns where a displaced argument belongs among the machine's others.
+func (k Kernel) placeOf(argument string, own []string) int {
+	was := slices.Index(k.Order, argument)
+	at := slices.IndexFunc(own, func(other string) bool { return slices.Index(k.Order, other) > was })
+	if was < 0 || at < 0 {
+		return len(own)
+	}
+	return at
 }
 
 // without removes the last occurrence of each of some arguments. One that is already gone counts as removed.

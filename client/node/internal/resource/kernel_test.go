@@ -18,9 +18,10 @@ func TestKernelArguments(t *testing.T) {
 		"one already gone counts as gone":  {"ro", "a b => ro a b", "ro b", "b => ro b", " => ro"},
 		"one removed by hand is put back":  {"ro", "a => ro a", "ro", "a => ro a"},
 		"one added by hand stays":          {"ro", "a => ro a", "ro a mine", "a => ro a mine", "b => ro mine b", " => ro mine"},
-		"the machine's own are taken over": {"hugepages=32 ro", "hugepages=32 => hugepages=32 ro", "hugepages=4 => ro hugepages=4", " => ro hugepages=32"},
+		"the machine's own are taken over": {"hugepages=32 ro", "hugepages=32 => hugepages=32 ro", "hugepages=4 => ro hugepages=4", " => hugepages=32 ro"},
 		"the machine's own are not lost":   {"quiet ro", "quiet a => quiet ro quiet a", " => quiet ro"},
-		"one that must be absent returns":  {"quiet ro", "-quiet => ro", "-quiet a => ro a", " => ro quiet"},
+		"one that must be absent returns":  {"quiet ro", "-quiet => ro", "-quiet a => ro a", " => quiet ro"},
+		"the last console stays the last":  {"console=a console=b", "-console=a => console=b", " => console=a console=b"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var booted []string

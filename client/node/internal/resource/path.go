@@ -34,23 +34,15 @@ type PathChange struct {
 	WithHome bool `json:"withHome,omitempty"`
 	// Inode is that of a file which may be changed in place although it has other names.
 	Inode uint64 `json:"inode,omitempty"`
-	// MountPoint is that of the file system on which the change is made, and so must be undone.
-	MountPoint string `json:"mountPoint,omitempty"`
 
 	// unit is the one that the path enables, if any.
 	unit string
 }
 
-// inPlace says whether the path keeps its inode, which has some number of names, and only gets other attributes. A program with
-// rights of its own gets those back only with an inode that no one else has had open.
-func (c PathChange) inPlace(now Entry, names int) bool {
-	switch after := c.After; {
-	case now.Kind != after.Kind || now.Digest != after.Digest:
-		return false
-	case after.Kind == host.File && after.Digest != "":
-		return names == 1 && !exposes(c.Before.Info, after.Info) && !exposes(after.Info, c.Before.Info)
-	}
-	return now.Kind == host.File || now.Kind == host.Directory
+// inPlace says whether the path keeps the inode that it has now, and only gets other attributes. A file whose contents are known
+// never does, since whoever could write to it may still have it open.
+func (c PathChange) inPlace(now host.Kind) bool {
+	return now == c.After.Kind && (now == host.Directory || now == host.File && c.After.Digest == "")
 }
 
 var shapes = map[desired.Shape]host.Kind{

@@ -92,7 +92,10 @@ func (p *planner) original(ctx context.Context, final string, shared bool) (Mana
 		case !known, unshared && (now.Kind != host.File || m.Kind == host.Absent && now.Digest != EmptyDigest):
 			m = ManagedPath{Entry: now}
 		case now.Kind == m.Kind:
-			if m.Xattrs = now.Xattrs; unshared {
+			if old.Shared || !capable(m.Info) { // A write clears capabilities, which the original contents keep.
+				m.Xattrs = now.Xattrs
+			}
+			if unshared {
 				m.Digest, m.Source = now.Digest, ""
 			}
 			if old.Shared && exposes(m.Info, now.Info) { // It is not known who wrote the contents.
@@ -116,9 +119,13 @@ func (p *planner) original(ctx context.Context, final string, shared bool) (Mana
 
 const setID = unix.S_ISUID | unix.S_ISGID
 
+func capable(file host.Info) bool {
+	return strings.Contains(string(file.Xattrs), "security.capability=")
+}
+
 // exposes says whether a file that runs with rights of its own becomes one that someone else can write to.
 func exposes(from, to host.Info) bool {
-	privileged := from.Mode&setID != 0 || strings.Contains(string(from.Xattrs), "security.capability=")
+	privileged := from.Mode&setID != 0 || capable(from)
 	otherUser := to.UID != from.UID && to.UID != 0
 	otherGroup := to.GID != from.GID && to.Mode&unix.S_IWGRP != 0
 	widened := to.Mode&^from.Mode&(unix.S_IWGRP|unix.S_IWOTH) != 0

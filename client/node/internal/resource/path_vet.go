@@ -37,11 +37,8 @@ func (paths) vet(_ context.Context, p *planner) error {
 			continue
 		}
 		inode, names := p.Files.Inode(c.Path)
-		inPlace := c.inPlace(c.Before, names)
+		inPlace := c.inPlace(c.Before.Kind)
 		room, err := p.Files.Room(c.Path, !inPlace)
-		if err == nil && !volatile(c.Path) {
-			c.MountPoint, err = p.Files.MountPoint(c.Path)
-		}
 		if err != nil {
 			return err
 		}

@@ -15,11 +15,10 @@ import (
 // volatile says whether a path is in a tree that a boot empties.
 func volatile(p string) bool { return host.Within(p, "/run") || host.Within(p, "/tmp") }
 
-// locate returns the path at which a change is to be made. An undo must reach what the update wrote, so it follows a directory
-// that root has moved behind a link, and fails while another file system is in that place.
-func (m Machine) locate(p *Plan, c PathChange) (string, error) {
-	if !p.undo || c.MountPoint == "" {
-		return c.Path, nil
+// locate returns the path at which a change is to be made. An undo follows a directory that root has moved behind a link.
+func (m Machine) locate(p *Plan, c PathChange) string {
+	if !p.undo {
+		return c.Path
 	}
 	moved, err := host.Resolve(c.Path, false, func(dir string) (host.Info, error) {
 		info, err := m.Files.Stat(dir)
@@ -28,14 +27,10 @@ func (m Machine) locate(p *Plan, c PathChange) (string, error) {
 		}
 		return info, err
 	})
-	if err == nil && moved != c.Path {
-		return moved, nil
+	if err != nil {
+		return c.Path // A user's link is set aside.
 	}
-	now, err := m.Files.MountPoint(c.Path)
-	if err == nil && now != c.MountPoint {
-		err = fmt.Errorf("%s was changed on the file system at %s, and is now on that at %s; mount them as they were", c.Path, c.MountPoint, now)
-	}
-	return c.Path, err
+	return moved
 }
 
 // apply removes children before their parents, and then writes parents before their children, and hard links last.
@@ -44,9 +39,7 @@ func (paths) apply(ctx context.Context, m Machine, p *Plan) (tasks []func() erro
 	tidied := map[string]bool{}
 	add := func(c PathChange, do func(writer) error) {
 		tasks = append(tasks, func() (err error) {
-			if c.Path, err = m.locate(p, c); err != nil {
-				return err
-			}
+			c.Path = m.locate(p, c)
 			if dir := path.Dir(c.Path); !tidied[dir] {
 				tidied[dir] = true
 				m.Files.Tidy(c.Path)
@@ -163,13 +156,13 @@ func (w writer) write(ctx context.Context, written *[]string) error {
 	if how, err := w.Difference(ctx, w.Path, want); err != nil || how == "" && !unlink {
 		return err
 	}
-	held, err := w.observe(ctx, w.Path, want.Digest != "")
+	held, err := w.Files.Stat(w.Path)
 	switch {
 	case err != nil:
 		return err
 	case want.Kind == host.Directory:
 		return w.Files.Mkdir(w.Path, want.Info)
-	case w.inPlace(held, names):
+	case w.inPlace(held.Kind):
 		return w.Files.SetAttributes(w.Path, want.Info, w.Inode)
 	}
 	switch err := w.makeWay(ctx); {
@@ -188,23 +181,41 @@ func (w writer) write(ctx context.Context, written *[]string) error {
 	})
 }
 
-func (paths) check(ctx context.Context, m Machine, p *Plan) (err error) {
+func (paths) check(ctx context.Context, m Machine, p *Plan) error {
 	for _, c := range p.Paths {
-		if c.Path, err = m.locate(p, c); err != nil {
+		if err := m.checkPath(ctx, p, c); err != nil {
 			return err
-		}
-		now, err := m.Files.Stat(c.Path)
-		switch {
-		case err != nil:
-			return err
-		case now.Kind == host.Directory && (c.After.Kind == host.Absent || c.After.Kind == host.Directory && c.Name == ""):
-			continue // It stays if others have put something in it, and one that only holds things may be a home.
-		case now.Kind == host.Absent && (p.undo && c.WithHome || volatile(c.Path)):
-			continue
-		}
-		if how, err := m.Difference(ctx, c.Path, c.After); err != nil || how != "" {
-			return cmp.Or(err, fmt.Errorf("%s %s", c.Path, how))
 		}
 	}
 	return nil
+}
+
+func (m Machine) checkPath(ctx context.Context, p *Plan, c PathChange) error {
+	final := m.locate(p, c)
+	now, err := m.Files.Stat(final)
+	switch {
+	case err != nil:
+		return err
+	case now.Kind == host.Directory && (c.After.Kind == host.Absent || c.After.Kind == host.Directory && c.Name == ""):
+		return nil // It stays if others have put something in it, and one that only holds things may be a home.
+	case now.Kind == host.Absent && (p.undo && c.WithHome || volatile(final)):
+		return nil
+	}
+	if how, err := m.Difference(ctx, final, c.After); err != nil || how != "" {
+		return cmp.Or(err, fmt.Errorf("%s %s", final, how))
+	}
+	return nil
+}
+
+// Missed lists the changes of a plan that was applied whose paths are exactly as before it. So they are if their file system was
+// not mounted at the time.
+func (m Machine) Missed(ctx context.Context, p *Plan) (missed []PathChange) {
+	for _, c := range p.Paths {
+		undone := c
+		undone.Swap = c.reversed()
+		if m.checkPath(ctx, p, c) != nil && m.checkPath(ctx, p, undone) == nil {
+			missed = append(missed, c)
+		}
+	}
+	return missed
 }

@@ -164,9 +164,9 @@ func (r *rig) state() state {
 			s.Accounts[account.String()] = fmt.Sprint(settings)
 		}
 	}
-	arguments, err := r.Boot.Arguments(ctx)
+	var err error
+	s.Arguments, err = r.Boot.Arguments(ctx)
 	r.must(err)
-	s.Arguments = slices.Sorted(slices.Values(arguments)) // One of the machine's own that comes back goes to the end.
 	return s
 }
 

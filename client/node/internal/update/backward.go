@@ -68,13 +68,11 @@ func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 // turnBack begins a rollback, while the new files are still in place. It notes which units run for the update alone, and which
 // of them it is about to cut short.
 func (u *Updater) turnBack(ctx context.Context, a journal.Attempt) error {
-	if a.InService { // A drain that fails must not keep the bad config in place.
-		drain, cancel := u.timeout(ctx, u.limit(a, drainTimeout))
-		_ = u.tryDrain(drain, a, u.addedDrainHooks(ctx, a)...)
-		cancel()
-	}
 	brought := []string{}
-	if _, units, err := u.load(ctx, a); err == nil {
+	if p, units, err := u.load(ctx, a); err == nil {
+		if a.InService {
+			u.drainForRollback(ctx, a, p)
+		}
 		if a.Reason != pb.FailureReason_FAILURE_REASON_RELEASED && !u.brief {
 			u.awaitJobs(ctx, a, units)
 		}
@@ -195,18 +193,16 @@ func afterRestoring(a journal.Attempt) journal.Step {
 
 // restoreRest insists on what restore could not put back. The reloads or the reboot then come round again.
 func (u *Updater) restoreRest(ctx context.Context, a journal.Attempt) error {
-	err := u.undoing(ctx, a, func(back *resource.Plan, units *activate.Activation) error {
-		_ = units.Converge(ctx) // A mount may be what is missing.
-		return u.putBack(ctx, back)
-	})
+	err := u.undoing(ctx, a, func(back *resource.Plan, _ *activate.Activation) error { return u.putBack(ctx, back) })
 	if err != nil {
 		return err
 	}
 	return u.advance(restore, nil)
 }
 
-// restoreVerify holds the slot until all that was healthy before the update is so again. RolledBack is not said before it is
-// true. The node's old config may be unable to bring that about, so in the end the rollback gives way to another target.
+// restoreVerify holds the slot until no file is the update's, and all that was healthy before the update is so again. RolledBack
+// is not said before it is true. The node's old config may be unable to bring that about, so in the end the rollback gives way
+// to another target.
 func (u *Updater) restoreVerify(ctx context.Context, a journal.Attempt) error {
 	p, units, err := u.load(ctx, a)
 	report := u.reporter(pb.Problem_PROBLEM_ROLLBACK_FAILING, a.Target.Name)
@@ -216,12 +212,18 @@ func (u *Updater) restoreVerify(ctx context.Context, a journal.Attempt) error {
 	}
 	began, back := u.Clock.Now(), p.Reverse()
 	var unconverged error
+	var missed bool
 	err = u.retry(ctx, lastRetry, func() (err error) {
 		if a.Repeated < len(back.Steps()) {
 			a.Repeated, err = u.repeat(ctx, a, back, units, false)
 			u.Journal.Note(func(s *journal.State) { s.Attempt.Repeated = a.Repeated })
 		}
-		if err = errors.Join(err, u.recovered(ctx, a, a.Baseline, units)); err != nil && u.givesWay(ctx, a, began) {
+		err = errors.Join(err, u.recovered(ctx, a, a.Baseline, units))
+		// What the old config itself keeps undoing is drift, so one more round is enough.
+		if missed = !a.SecondRound && len(u.Machine.Missed(ctx, back)) > 0; missed {
+			return nil
+		}
+		if err != nil && u.givesWay(ctx, a, began) {
 			unconverged, err = err, ctx.Err()
 		}
 		return err
@@ -231,9 +233,12 @@ func (u *Updater) restoreVerify(ctx context.Context, a journal.Attempt) error {
 			report(err)
 		}
 	})
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if unconverged == nil {
+	case missed:
+		return u.advance(restore, func(s *journal.State) { s.Attempt.SecondRound = true })
+	case unconverged == nil:
 		return u.advance(undrain, func(s *journal.State) { s.UnmetBaseline = nil })
 	}
 	message := fmt.Sprintf("the old files are back, but %v; that is left to the next attempt", unconverged)

@@ -3,13 +3,13 @@ package update
 import (
 	"context"
 	"errors"
-	"path"
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/activate"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -97,29 +97,28 @@ func (u *Updater) runRemovedUndrains(ctx context.Context, a journal.Attempt) err
 	}
 	ctx, cancel := u.timeout(ctx, u.limit(a, healthTimeout))
 	defer cancel()
-	runner := u.hooks(a)
-	for name, c := range changedHooks(runner, p, hooks.Undrain) {
-		if c.After.Kind != host.Absent || c.Before.Kind == host.Directory || c.Before.Kind == host.File && c.Before.Mode&0o111 == 0 {
-			continue
-		}
-		kept := path.Join(u.Machine.Files.Root, u.Machine.Files.Preserved(c.Path))
-		err = errors.Join(err, u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error {
-			return runner.RunFile(ctx, hooks.Undrain, name, kept)
-		}))
+	for _, hook := range u.removedHooks(u.hooks(a), p, hooks.Undrain) {
+		err = errors.Join(err, u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error { return hook(ctx) }))
 	}
 	return err
 }
 
-// addedDrainHooks names those that a rollback must not run, since it removes the undrain hooks that came with them.
-func (u *Updater) addedDrainHooks(ctx context.Context, a journal.Attempt) (names []string) {
-	if p, err := u.Workspace.Stored(ctx, a); err == nil {
-		for name, c := range changedHooks(u.hooks(a), p, hooks.Drain) {
-			if c.Before.Kind == host.Absent {
-				names = append(names, hookName(name))
-			}
+// drainForRollback drains with the hooks of the old config, since its undrain is the one that follows. A drain that fails must not
+// keep the bad config in place.
+func (u *Updater) drainForRollback(ctx context.Context, a journal.Attempt, p *resource.Plan) {
+	ctx, cancel := u.timeout(ctx, u.limit(a, drainTimeout))
+	defer cancel()
+	runner := u.hooks(a)
+	var added []string
+	for name, c := range changedHooks(runner, p, hooks.Drain) {
+		if c.Before.Kind == host.Absent {
+			added = append(added, hookName(name))
 		}
 	}
-	return names
+	_ = u.tryDrain(ctx, a, added...)
+	for _, hook := range u.removedHooks(runner, p, hooks.Drain) {
+		_ = hook(ctx)
+	}
 }
 
 // givesWay says whether a step that has been failing since a time should leave its work, and its slot, to a newer target.

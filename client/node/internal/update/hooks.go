@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 )
@@ -38,4 +39,15 @@ func changedHooks(runner Hooks, p *resource.Plan, kind hooks.Kind) iter.Seq2[str
 			}
 		}
 	}
+}
+
+// removedHooks returns those that a plan has removed, to be run from where they are kept for a rollback.
+func (u *Updater) removedHooks(runner Hooks, p *resource.Plan, kind hooks.Kind) (removed []func(context.Context) error) {
+	for name, c := range changedHooks(runner, p, kind) {
+		if c.After.Kind == host.Absent && (c.Before.Kind == host.Symlink || c.Before.Kind == host.File && c.Before.Mode&0o111 != 0) {
+			kept := path.Join(u.Machine.Files.Root, u.Machine.Files.Preserved(c.Path))
+			removed = append(removed, func(ctx context.Context) error { return runner.RunFile(ctx, kind, name, kept) })
+		}
+	}
+	return removed
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/activate"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -20,6 +21,13 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 	p, units, err := u.load(ctx, a)
 	if err == nil && !a.Written {
 		err = u.Machine.Check(ctx, p)
+	}
+	if err == nil && p.OS != nil { // They were written late in a shutdown or early in a boot.
+		for _, c := range u.Machine.Missed(ctx, p) {
+			if c.Before.Kind != host.Absent && !host.Within(c.Path, "/etc") { // What is merely gone, a unit may have removed.
+				err = fmt.Errorf("%s is as it was; if its file system is mounted late, change it apart from the OS", c.Path)
+			}
+		}
 	}
 	if err == nil {
 		err = errors.Join(u.Machine.CheckAccounts(ctx, p), u.Machine.CheckBoot(ctx, p))
