@@ -54,7 +54,9 @@ func network(address string) string {
 func newContainer(t *testing.T, f *rig.Fleet, name string) *container {
 	c := &container{dir: t.TempDir(), address: fmt.Sprint("10.99.0.", 1+serial.Add(1))}
 	c.machine = &machine{Node: f.Node(name), t: t, shell: func(script string) *exec.Cmd {
-		cmd := exec.Command("nsenter", "--all", "--target", c.leader(), "/bin/sh", "-c", script)
+		// A shell forks in nsenter's place. nsenter stops itself when a shutdown stops its child, and then never reaps it, so the
+		// container could not end.
+		cmd := exec.Command("nsenter", "--all", "--no-fork", "--target", c.leader(), "/bin/sh", "-c", `/bin/sh -c "$0"; exit`, script)
 		cmd.Env = []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
 		return cmd
 	}}
