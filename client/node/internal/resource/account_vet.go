@@ -132,7 +132,7 @@ func (accounts) vet(ctx context.Context, p *planner) error {
 	return nil
 }
 
-// editsDatabases says whether more changes than a user's keys.
+// editsDatabases says whether the change writes to /etc/passwd or its kin, as all do but one of keys alone.
 func (c AccountChange) editsDatabases() bool {
 	_, keys := c.After[host.Keys]
 	return c.Before == nil || !keys || len(c.After) > 1

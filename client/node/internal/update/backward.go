@@ -220,7 +220,7 @@ func (u *Updater) restoreVerify(ctx context.Context, a journal.Attempt) error {
 		}
 		err = errors.Join(err, u.recovered(ctx, a, a.Baseline, units))
 		// What the old config itself keeps undoing is drift, so one more round is enough.
-		if missed = !a.SecondRound && len(u.Machine.Missed(ctx, back)) > 0; missed {
+		if missed = !a.SecondRound && len(u.Machine.Missed(ctx, back)) > 0 && ctx.Err() == nil; missed {
 			return nil
 		}
 		if err != nil && u.givesWay(ctx, a, began) {

@@ -22,7 +22,7 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 	if err == nil && !a.Written {
 		err = u.Machine.Check(ctx, p)
 	}
-	if err == nil && p.OS != nil { // They were written late in a shutdown or early in a boot.
+	if err == nil && p.OS != nil { // The files were written late in a shutdown or early in a boot.
 		for _, c := range u.Machine.Missed(ctx, p) {
 			if c.Before.Kind != host.Absent && !host.Within(c.Path, "/etc") { // What is merely gone, a unit may have removed.
 				err = fmt.Errorf("%s is as it was; if its file system is mounted late, change it apart from the OS", c.Path)
