@@ -4713,9 +4713,11 @@ func (x *ListAuditRecordsResponse) GetRecords() []*AuditRecord {
 	return nil
 }
 
-// BackupRequest asks for a backup.
+// BackupRequest asks for a backup, or says that one has been saved.
 type BackupRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The receipt of a backup that is now safely stored. If it is set, the server records that, and sends nothing.
+	SavedReceipt  []byte `protobuf:"bytes,1,opt,name=saved_receipt,json=savedReceipt,proto3" json:"saved_receipt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4750,11 +4752,20 @@ func (*BackupRequest) Descriptor() ([]byte, []int) {
 	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{85}
 }
 
+func (x *BackupRequest) GetSavedReceipt() []byte {
+	if x != nil {
+		return x.SavedReceipt
+	}
+	return nil
+}
+
 // BackupResponse is one piece of a backup, which is whole only if the call ends with OK.
 type BackupResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The next bytes of the file.
-	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	Data []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// Only in the last piece: what to send as saved_receipt, to any of the fleet's servers, once the file is saved.
+	Receipt       []byte `protobuf:"bytes,2,opt,name=receipt,proto3" json:"receipt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4792,6 +4803,13 @@ func (*BackupResponse) Descriptor() ([]byte, []int) {
 func (x *BackupResponse) GetData() []byte {
 	if x != nil {
 		return x.Data
+	}
+	return nil
+}
+
+func (x *BackupResponse) GetReceipt() []byte {
+	if x != nil {
+		return x.Receipt
 	}
 	return nil
 }
@@ -5157,10 +5175,12 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"start_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"N\n" +
 	"\x18ListAuditRecordsResponse\x122\n" +
-	"\arecords\x18\x01 \x03(\v2\x18.lockstep.v1.AuditRecordR\arecords\"\x0f\n" +
-	"\rBackupRequest\"$\n" +
+	"\arecords\x18\x01 \x03(\v2\x18.lockstep.v1.AuditRecordR\arecords\"4\n" +
+	"\rBackupRequest\x12#\n" +
+	"\rsaved_receipt\x18\x01 \x01(\fR\fsavedReceipt\">\n" +
 	"\x0eBackupResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\x13\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12\x18\n" +
+	"\areceipt\x18\x02 \x01(\fR\areceipt\"\x13\n" +
 	"\x11GetVersionRequest\"U\n" +
 	"\x12GetVersionResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12%\n" +

@@ -145,7 +145,8 @@ type AdminServiceClient interface {
 	GetCaller(ctx context.Context, in *GetCallerRequest, opts ...grpc.CallOption) (*GetCallerResponse, error)
 	// ListAuditRecords lists who changed what, oldest first.
 	ListAuditRecords(ctx context.Context, in *ListAuditRecordsRequest, opts ...grpc.CallOption) (*ListAuditRecordsResponse, error)
-	// Backup sends all that the servers know, as of one moment and sealed with their key, in pieces.
+	// Backup sends all that the servers know, as of one moment and sealed with their key, in pieces. A backup counts
+	// for lockstep_backup_time_seconds once the client has saved it, and has handed its receipt back in a second call.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
 	// GetVersion returns the server's version.
 	GetVersion(ctx context.Context, in *GetVersionRequest, opts ...grpc.CallOption) (*GetVersionResponse, error)
@@ -715,7 +716,8 @@ type AdminServiceServer interface {
 	GetCaller(context.Context, *GetCallerRequest) (*GetCallerResponse, error)
 	// ListAuditRecords lists who changed what, oldest first.
 	ListAuditRecords(context.Context, *ListAuditRecordsRequest) (*ListAuditRecordsResponse, error)
-	// Backup sends all that the servers know, as of one moment and sealed with their key, in pieces.
+	// Backup sends all that the servers know, as of one moment and sealed with their key, in pieces. A backup counts
+	// for lockstep_backup_time_seconds once the client has saved it, and has handed its receipt back in a second call.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
 	// GetVersion returns the server's version.
 	GetVersion(context.Context, *GetVersionRequest) (*GetVersionResponse, error)
