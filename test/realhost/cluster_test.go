@@ -5,6 +5,7 @@ package realhost
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net"
 	"os"
 	"os/exec"
@@ -115,8 +116,11 @@ func (c *cluster) playKubelet(ctx context.Context) {
 	}
 }
 
+// addNode adds a node that a sandbox may drain.
 func (c *cluster) addNode(name string, labels map[string]string) {
-	_, err := c.CoreV1().Nodes().Create(c.t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}, metav1.CreateOptions{})
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"lockstep/sandbox": "true"}}}
+	maps.Copy(node.Labels, labels)
+	_, err := c.CoreV1().Nodes().Create(c.t.Context(), node, metav1.CreateOptions{})
 	rig.Must(c.t, err)
 	c.setReady(name, "True")
 }

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -39,6 +40,30 @@ func (c *cluster) addDaemonPod(name, node string) {
 	}}, metav1.CreateOptions{})
 	rig.Must(c.t, err)
 	c.addPod(name, node, *metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("DaemonSet")))
+}
+
+// agent is a node that is no sandbox, played by the test.
+type agent struct {
+	*client.Session
+	t *testing.T
+}
+
+// grantedAgent joins a worker, and waits until it may drain.
+func grantedAgent(t *testing.T, f *rig.Fleet, name string) agent {
+	_, session := f.Agent(name, f.Token)
+	assigned, _ := session.Assignment()
+	rig.Must(t, session.Acknowledge(t.Context(), &pb.Acknowledgement{
+		Attempt: "x", Phase: phase.Fetched, Target: assigned.GetTarget(), Cost: pb.Cost_COST_REBOOT,
+	}))
+	f.Node(name).Await(phase.Granted)
+	return agent{session, t}
+}
+
+// drain has the server make one try.
+func (a agent) drain() *pb.DrainProgress {
+	progress, err := a.Drain(a.t.Context(), &pb.DrainRequest{Attempt: "x"})
+	rig.Must(a.t, err)
+	return progress
 }
 
 // TestKubernetes is one story, because a cluster is slow to start.
@@ -142,11 +167,25 @@ func TestKubernetes(t *testing.T) {
 	f.OK("node", "delete", "other")
 
 	t.Log("a machine that is not in the cluster is an error, unless its pool opts out")
-	plain := f.Machine("plain")
-	plain.Start()
-	plain.AwaitMessage("there is no Kubernetes node plain")
+	plain := grantedAgent(t, f, "plain")
+	rig.Contains(t, plain.drain().GetMessage(), "there is no Kubernetes node plain")
 	f.OK("node", "label", "plain", "node-role.kubernetes.io/plain=")
-	f.OK("rollout", "status", "plain", "--wait")
+	rig.Equal(t, "drained", plain.drain().GetDone(), true)
+	f.OK("node", "delete", "plain", "--force")
+
+	t.Log("a sandbox evicts no pod from a node that is not labelled for that")
+	c.addNode("real", map[string]string{"lockstep/sandbox": ""})
+	c.addPod("payroll", "real")
+	sandbox := f.Machine("real")
+	sandbox.Shut("undrain")
+	sandbox.Start()
+	sandbox.AwaitHook("undrain")
+	rig.Equal(t, "cordoned, and the pod is there", []bool{c.cordoned("real"), slices.Contains(c.pods(), "payroll")},
+		[]bool{false, true})
+	sandbox.Open("undrain")
+	sandbox.Await(phase.Done)
+	sandbox.Kill()
+	f.OK("node", "delete", "real")
 
 	t.Log("so is a server that has lost its flag")
 	f.Server.Terminate(rig.Patience)

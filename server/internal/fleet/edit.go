@@ -8,16 +8,17 @@ import (
 // A nil record is one that was deleted.
 func New() *Fleet {
 	return &Fleet{
-		Head:       &Head{},
-		Nodes:      map[string]*Node{},
-		Progress:   map[string]*record.Progress{},
-		Failures:   map[Latch]map[string]*record.Failure{},
-		Users:      map[string]*record.User{AdminUser: builtInAdmin},
-		members:    map[string]map[string]*Node{},
-		slots:      map[string]map[string]*Node{},
-		conflicted: map[string]*Node{},
-		servers:    map[string]int64{},
-		leases:     map[int64]bool{},
+		Head:         &Head{},
+		Nodes:        map[string]*Node{},
+		Progress:     map[string]*record.Progress{},
+		Failures:     map[Latch]map[string]*record.Failure{},
+		Users:        map[string]*record.User{AdminUser: builtInAdmin},
+		members:      map[string]map[string]*Node{},
+		slots:        map[string]map[string]*Node{},
+		conflicted:   map[string]*Node{},
+		controlPlane: map[string]*Node{},
+		servers:      map[string]int64{},
+		leases:       map[int64]bool{},
 	}
 }
 
@@ -64,6 +65,9 @@ func (f *Fleet) index(n *Node, gone bool) {
 	putNested(f.members, n.Pool, n.GetName(), n, gone)
 	if n.GetConflict() != nil {
 		put(f.conflicted, n.GetName(), n, gone)
+	}
+	if IsControlPlane(n.Node) {
+		put(f.controlPlane, n.GetName(), n, gone)
 	}
 	if n.GetSlot() != nil {
 		putNested(f.slots, n.GetSlot().GetPool(), n.GetName(), n, gone)

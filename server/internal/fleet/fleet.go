@@ -24,12 +24,13 @@ type Fleet struct {
 	Users    map[string]*record.User
 	Epoch    Epoch
 
-	members    map[string]map[string]*Node // by pool
-	slots      map[string]map[string]*Node // by the pool that a slot is charged to
-	rosters    map[string]roster           // by pool; nil while they have to be made anew
-	conflicted map[string]*Node
-	servers    map[string]int64
-	leases     map[int64]bool
+	members      map[string]map[string]*Node // by pool
+	slots        map[string]map[string]*Node // by the pool that a slot is charged to
+	rosters      map[string]roster           // by pool; nil while they have to be made anew
+	conflicted   map[string]*Node
+	controlPlane map[string]*Node
+	servers      map[string]int64
+	leases       map[int64]bool
 }
 
 // Latch is what failures are kept by.
@@ -55,8 +56,15 @@ func (f *Fleet) PolicyOf(n *Node) *pb.RolloutPolicy {
 	return f.Head.Pools[cmp.Or(n.Pool, n.GetSlot().GetPool())].GetSpec().GetRollout()
 }
 
-// UsesKubernetes is false for a node whose pool is one of plain hosts.
+// sandboxLabel is on a Kubernetes node that exists for a trial, and that a sandbox of its name may therefore drain.
+const sandboxLabel = "lockstep/sandbox"
+
+// UsesKubernetes is false for a node whose pool is one of plain hosts. It is false for a sandbox too, which changes no
+// real machine, and so must not evict the pods of one that has its name.
 func (f *Fleet) UsesKubernetes(n *Node) bool {
+	if n.GetCapabilities().GetSandbox() && n.GetKubernetes().GetLabels()[sandboxLabel] != "true" {
+		return false
+	}
 	return f.PolicyOf(n).GetKubernetes() != pb.KubernetesPolicy_KUBERNETES_POLICY_IGNORE
 }
 

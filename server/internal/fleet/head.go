@@ -88,10 +88,11 @@ func (h *Head) PoolOf(nodeLabels map[string]string) (pool, why string) {
 	var custom []string
 	var master, worker bool
 	for i, selector := range h.nodeSelectors {
-		if !selector.Matches(labels.Set(nodeLabels)) {
+		candidate := h.Catalog.GetPools()[i]
+		if !selects(candidate, selector, nodeLabels) {
 			continue
 		}
-		switch name := h.Catalog.GetPools()[i].GetSpec().GetName(); name {
+		switch name := candidate.GetSpec().GetName(); name {
 		case Master:
 			master = true
 		case Worker:

@@ -27,6 +27,7 @@ func (f *Fleet) Decide(pool string, now time.Time) (*rollout.Pool, *rollout.Deci
 // Rollout returns a pool as the rollout core takes it. A soak is as far as it was when it was last noted.
 func (f *Fleet) Rollout(pool string, now time.Time) *rollout.Pool {
 	p := f.alone(pool)
+	p.OtherControlPlane = f.controlPlaneOutside(pool)
 	if !f.finished(pool) {
 		seen := map[string]bool{pool: true}
 		for queue := slices.Clone(p.Policy.GetAfter()); len(queue) > 0; queue = queue[1:] {
@@ -131,7 +132,7 @@ func (f *Fleet) RolloutNode(n *Node, pool string) rollout.Node {
 		Joined: n.GetJoinTime().AsTime(), Connected: f.Connected(n), Orphaned: f.Orphaned(n), HeldBy: n.GetHeldBy(),
 		Current: shared(n.GetCurrent().GetHash()), Want: ref(f.Want(n)),
 		Reboot: f.Reboot(n).GetId(), Report: n.GetReport(),
-		Unheard: n.GetRestored().GetUnheard(), Moved: Moved(n.Node),
+		Unheard: n.GetRestored().GetUnheard(), Moved: Moved(n.Node), ControlPlane: IsControlPlane(n.Node),
 		NotReady: n.GetKubernetes() != nil && !n.GetKubernetes().GetReady() && f.UsesKubernetes(n),
 		Slot:     n.GetSlot() != nil, SlotSince: n.GetSlot().GetTime().AsTime(),
 		OnlyChanges: ReportsOnlyChanges(n.Node), Answered: answered(n), Postponed: postponed(n),

@@ -67,8 +67,17 @@ func (t *Tenure) Advance(f *fleet.Fleet, tx *state.Tx, pool string) time.Duratio
 		next.HealthRequest = max(f.Progress[pool].GetLastHealthRequest()+1, tx.Sequence())
 	}
 	moved := next != p.Progress || next.Soaking && (!timing || next.Soaked-steps.GetSoaked().AsDuration() >= noteSoakEvery)
-	if moved || achieves(f, pool, d) {
+	controlPlane := slices.ContainsFunc(d.Grants, func(name string) bool {
+		return fleet.IsControlPlane(f.Nodes[name].Node)
+	})
+	if controlPlane && pool != fleet.Master {
+		tx.EditProgress(fleet.Master, claimControlPlane)
+	}
+	if claim := controlPlane && pool == fleet.Master; claim || moved || achieves(f, pool, d) {
 		tx.EditProgress(pool, func(progress *record.Progress) {
+			if claim {
+				claimControlPlane(progress)
+			}
 			if note(f, pool, d, progress); !moved {
 				return
 			}
@@ -96,6 +105,10 @@ func (t *Tenure) Advance(f *fleet.Fleet, tx *state.Tx, pool string) time.Duratio
 	}
 	return wake
 }
+
+// claimControlPlane makes the one write that all grants to control-plane nodes share. A pool's version does not keep
+// them apart, since they may be in different pools.
+func claimControlPlane(master *record.Progress) { master.ControlPlaneGrant++ }
 
 // Sooner returns the shorter of two waits, where 0 is for ever.
 func Sooner(a, b time.Duration) time.Duration { return min(cmp.Or(a, b), cmp.Or(b, a)) }

@@ -376,9 +376,12 @@ type Pool struct {
 	// The revision in which the target's hash last changed. It tells the rollouts of A, B and A again apart.
 	TargetRevision int32 `protobuf:"varint,5,opt,name=target_revision,json=targetRevision,proto3" json:"target_revision,omitempty"`
 	// The owner that last applied it, if one was given.
-	Owner         string `protobuf:"bytes,6,opt,name=owner,proto3" json:"owner,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Owner string `protobuf:"bytes,6,opt,name=owner,proto3" json:"owner,omitempty"`
+	// Whether its node selector takes the control-plane label for the master label. Only the master pool of a new store has
+	// this, since an upgrade must move no node to another pool.
+	TakesControlPlane bool `protobuf:"varint,7,opt,name=takes_control_plane,json=takesControlPlane,proto3" json:"takes_control_plane,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Pool) Reset() {
@@ -451,6 +454,13 @@ func (x *Pool) GetOwner() string {
 		return x.Owner
 	}
 	return ""
+}
+
+func (x *Pool) GetTakesControlPlane() bool {
+	if x != nil {
+		return x.TakesControlPlane
+	}
+	return false
 }
 
 // Provenance says what a rendered config was made of.
@@ -529,6 +539,9 @@ type Progress struct {
 	GoBack bool `protobuf:"varint,8,opt,name=go_back,json=goBack,proto3" json:"go_back,omitempty"`
 	// The number of its latest health request, also after that was dropped. The next has a higher number.
 	LastHealthRequest int64 `protobuf:"varint,9,opt,name=last_health_request,json=lastHealthRequest,proto3" json:"last_health_request,omitempty"`
+	// Only under the name "master", whether or not there is such a pool: changes with every grant to a control-plane node
+	// of any pool, so that of two such grants that were decided at once, only one commits.
+	ControlPlaneGrant int64 `protobuf:"varint,10,opt,name=control_plane_grant,json=controlPlaneGrant,proto3" json:"control_plane_grant,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
@@ -622,6 +635,13 @@ func (x *Progress) GetGoBack() bool {
 func (x *Progress) GetLastHealthRequest() int64 {
 	if x != nil {
 		return x.LastHealthRequest
+	}
+	return 0
+}
+
+func (x *Progress) GetControlPlaneGrant() int64 {
+	if x != nil {
+		return x.ControlPlaneGrant
 	}
 	return 0
 }
@@ -2150,7 +2170,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\rpool_selector\x18\a \x01(\tR\fpoolSelector\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe9\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x02\n" +
 	"\x04Pool\x12)\n" +
 	"\x04spec\x18\x01 \x01(\v2\x15.lockstep.v1.PoolSpecR\x04spec\x120\n" +
 	"\x06target\x18\x02 \x01(\v2\x18.lockstep.v1.RenderedRefR\x06target\x121\n" +
@@ -2159,11 +2179,12 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"provenance\x12\x12\n" +
 	"\x04held\x18\x04 \x01(\tR\x04held\x12'\n" +
 	"\x0ftarget_revision\x18\x05 \x01(\x05R\x0etargetRevision\x12\x14\n" +
-	"\x05owner\x18\x06 \x01(\tR\x05owner\"U\n" +
+	"\x05owner\x18\x06 \x01(\tR\x05owner\x12.\n" +
+	"\x13takes_control_plane\x18\a \x01(\bR\x11takesControlPlane\"U\n" +
 	"\n" +
 	"Provenance\x12\x18\n" +
 	"\aconfigs\x18\x01 \x03(\tR\aconfigs\x12-\n" +
-	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"\x91\x03\n" +
+	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"\xc1\x03\n" +
 	"\bProgress\x126\n" +
 	"\tcompleted\x18\x01 \x01(\v2\x18.lockstep.v1.RenderedRefR\tcompleted\x12\x1b\n" +
 	"\tpaused_by\x18\x02 \x01(\tR\bpausedBy\x12+\n" +
@@ -2175,7 +2196,9 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\vreboot_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"rebootTime\x12\x17\n" +
 	"\ago_back\x18\b \x01(\bR\x06goBack\x12.\n" +
-	"\x13last_health_request\x18\t \x01(\x03R\x11lastHealthRequest\"\xdb\x02\n" +
+	"\x13last_health_request\x18\t \x01(\x03R\x11lastHealthRequest\x12.\n" +
+	"\x13control_plane_grant\x18\n" +
+	" \x01(\x03R\x11controlPlaneGrant\"\xdb\x02\n" +
 	"\x05Steps\x12'\n" +
 	"\x0ftarget_revision\x18\x01 \x01(\x05R\x0etargetRevision\x12\x16\n" +
 	"\x06reboot\x18\x02 \x01(\tR\x06reboot\x12\x16\n" +

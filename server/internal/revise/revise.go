@@ -71,6 +71,7 @@ func (r *Reviser) Bootstrap(ctx context.Context) error {
 			}
 			d.putPool(spec)
 		}
+		d.pools[fleet.Master].TakesControlPlane = true
 		return nil
 	})
 	return err

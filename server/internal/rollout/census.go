@@ -12,7 +12,8 @@ type census struct {
 	ill      []*Node // fail a health check before their update
 	notReady []*Node // are not Ready in Kubernetes
 
-	ahead []*Node // have moved on from the target
+	ahead        []*Node // have moved on from the target
+	controlPlane []*Node // held ones too
 
 	arrived  []*Node
 	updated  int
@@ -52,6 +53,9 @@ func count(p *Pool) *census {
 	for _, n := range p.Nodes {
 		if !n.Connected {
 			c.offline++
+		}
+		if n.ControlPlane {
+			c.controlPlane = append(c.controlPlane, n)
 		}
 		c.charge(p, n)
 		if n.HeldBy != "" {

@@ -106,6 +106,8 @@ func (d *Decision) awaited(n *Node) string {
 		return "waiting for a window"
 	case forZone:
 		return "waiting for a slot in its zone"
+	case forControlPlane:
+		return "waiting: control-plane nodes go one at a time"
 	}
 	return "waiting for a slot"
 }

@@ -24,6 +24,7 @@ const (
 	forWindow
 	forZone
 	forSlot
+	forControlPlane
 )
 
 // gate lets nodes through one by one, as the policy allows.
@@ -44,6 +45,8 @@ type gate struct {
 	all, others *budget
 	// ill are the ill nodes that count in all.
 	ill []*Node
+
+	controlPlane controlPlane
 
 	// During a step, room is how many more healthy nodes may go, and illRoom how many more ill ones.
 	stepped       bool
@@ -77,6 +80,7 @@ func newGate(p *Pool, c *census, d *Decision, s step, now time.Time) *gate {
 	g.ill = those(c.ill, func(n *Node) bool { return !n.OnlyChanges || !g.behindFailures(n) && !g.behindInOrder(n) })
 	g.all = newBudget(c.holders, c.absent, c.notReady, g.ill)
 	g.others = newBudget(c.holders, c.absent, c.notReady)
+	g.controlPlane = newControlPlane(c.controlPlane, p.OtherControlPlane)
 	if p.Policy.GetTopology() != nil {
 		g.survey()
 	}
@@ -95,7 +99,9 @@ func (g *gate) roomForIll(c *census, s step) int {
 	healthy := those(slices.Concat(c.ready, c.fetching), func(n *Node) bool {
 		return !n.Ill() && !n.arrived() && !n.arriving()
 	})
-	fits := func(n *Node) bool { return n.Slot || !g.behindInOrder(n) && g.zoneTakes(n) && g.poolTakes(n) }
+	fits := func(n *Node) bool {
+		return n.Slot || !g.behindInOrder(n) && g.zoneTakes(n) && g.poolTakes(n) && g.controlPlane.takes(n)
+	}
 	if len(healthy) > 0 && len(c.holders) == 0 && !slices.ContainsFunc(healthy, fits) {
 		return g.room // Ill nodes are in the way, so one batch of them goes first.
 	}
@@ -159,6 +165,8 @@ func (g *gate) holds(n *Node) wait {
 		return forZone
 	case !g.poolTakes(n):
 		return forSlot
+	case !g.controlPlane.takes(n):
+		return forControlPlane
 	}
 	return none
 }
@@ -222,6 +230,7 @@ func (g *gate) admit(ready []*Node) (names []string) {
 
 // charge counts a grant against the budgets and the step.
 func (g *gate) charge(n *Node) {
+	g.controlPlane.charge(n)
 	ill := n.Ill()
 	if _, need := g.budgetOf(n); need > 0 {
 		g.others.charge(n)

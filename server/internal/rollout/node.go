@@ -22,7 +22,9 @@ type Node struct {
 	Moved bool
 	// NotReady is Kubernetes' word.
 	NotReady bool
-	HeldBy   string
+	// ControlPlane means that it runs the control plane of Kubernetes.
+	ControlPlane bool
+	HeldBy       string
 	// Current is the hash of the rendered config that it last finished on.
 	Current string
 	// Want is what it should run. It is zero if its pool has no target.

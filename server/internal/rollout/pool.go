@@ -37,6 +37,8 @@ type Pool struct {
 	Nodes []*Node
 	// Movers hold a slot of this pool, but have since left it.
 	Movers []*Node
+	// OtherControlPlane are the control-plane nodes that are in another pool, or in none.
+	OtherControlPlane []*Node
 	// Failures are those latched for this pool and the target's hash, by node name.
 	Failures map[string]Failure
 }

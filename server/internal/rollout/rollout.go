@@ -163,7 +163,7 @@ func (d *Decision) obstacle() Reason {
 		return NodesUnhealthy
 	case len(c.blocked) > 0:
 		return NodesBlocked
-	case len(c.fetching)+len(c.conflicted) > 0:
+	case len(c.fetching)+len(c.conflicted) > 0, d.waiting(forControlPlane) != nil:
 		return WaitingForNodes
 	case len(c.postponing) > 0:
 		return NodesPostponed

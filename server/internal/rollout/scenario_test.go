@@ -189,6 +189,8 @@ func (w *world) doNode(verb string, n *Node) {
 		n.Report = &pb.Report{Problem: pb.Problem_PROBLEM_DRAIN_FAILING, Message: "pod web-1 stays"}
 	case "answer":
 		n.Answered = p.Progress.HealthRequest
+	case "control-plane":
+		n.ControlPlane = true
 	case "level-1":
 		n.OnlyChanges = true
 	case "not-now":
@@ -211,9 +213,15 @@ func (w *world) doNode(verb string, n *Node) {
 		n.OtherOut = true
 	case "retry":
 		p.Failures[name] = Failure{Message: p.Failures[name].Message, Retry: true}
+	case "elsewhere": // It has always been in another pool.
+		w.doNode("leave", n)
+		p.Movers = slices.DeleteFunc(p.Movers, func(mover *Node) bool { return mover == n })
 	case "leave":
 		if n.Slot {
 			p.Movers = append(p.Movers, n)
+		}
+		if n.ControlPlane {
+			p.OtherControlPlane = append(p.OtherControlPlane, n)
 		}
 		p.Nodes = slices.DeleteFunc(p.Nodes, func(other *Node) bool { return other.Name == name })
 	default:
@@ -250,7 +258,7 @@ func (w *world) acknowledge(n *Node, name string) {
 }
 
 func (w *world) node(name string) *Node {
-	for _, nodes := range [][]*Node{w.pool.Nodes, w.pool.Movers} {
+	for _, nodes := range [][]*Node{w.pool.Nodes, w.pool.Movers, w.pool.OtherControlPlane} {
 		if i := slices.IndexFunc(nodes, func(n *Node) bool { return n.Name == name }); i >= 0 {
 			return nodes[i]
 		}

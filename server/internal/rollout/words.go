@@ -26,7 +26,7 @@ func (d *Decision) Message() string {
 	} else if len(c.unforgiven) > 0 {
 		parts = append(parts, fmt.Sprintf("%s, which maxFailures %d allows", p.failures(c.unforgiven), d.MaxFailures))
 	}
-	parts = append(parts, p.Pause(), d.Holding(), d.illness(), d.Conflicts())
+	parts = append(parts, p.Pause(), d.Holding(), d.illness(), d.controlPlaneWait(), d.Conflicts())
 	if later := d.waiting(forOrder); later != nil && len(c.holders)+len(d.Grants) == 0 {
 		parts = append(parts, fmt.Sprintf("by %s, %s must finish before %s", p.Policy.GetOrderBy(), names(d.gate.first), names(later)))
 	}
