@@ -54,8 +54,9 @@ var butaneFindings = map[string]struct{ spec, body, want string }{
 	"bad replace":    {latestFCOS, "ignition: {config: {replace: {local: bad.ign}}}", "2: error: storage.files[0].path: "},
 	"private key":    {latestFCOS, users("{name: a, ssh_authorized_keys: [ssh-rsa AAAAC3NzaC1lZDI1NTE5AAAAk, ssh-rsa AAAAC3NzaC1lZDI1NTE5AAAAl], ssh_authorized_keys_local: [private]}"), "3: error: passwd.users[0].ssh_authorized_keys_local[0]: this is a private key"},
 	"two contents":   {latestFCOS, units("{name: a.service, contents: SECRET, contents_local: a.service}"), "3: error: systemd.units[0].contents_local: only one of"},
-	"UTF-16 unit":    {latestFCOS, units("{name: a.service, dropins: [{name: a.conf, contents_local: utf16.pub}]}"), "3: error: systemd.units[0].dropins[0].contents_local: …UTF-16"},
-	"Latin-1 unit":   {latestFCOS, units("{name: a.service, contents_local: latin1.service}"), "3: warning: systemd.units[0].contents_local: …U+FFFD"},
+	"binary unit":    {latestFCOS, units("{name: a.service, dropins: [{name: a.conf, contents_local: packed.gz}]}"), "3: error: systemd.units[0].dropins[0].contents_local: …zero bytes"},
+	"Latin-1 unit":   {latestFCOS, units("{name: a.service, contents_local: latin1.service}"), "3: error: systemd.units[0].contents_local: …not UTF-8"},
+	"Latin-1 keys":   {latestFCOS, users("{name: a, ssh_authorized_keys_local: [windows.txt]}"), "3: error: passwd.users[0].ssh_authorized_keys_local[0]: …not UTF-8"},
 
 	"tree of nothing": {latestFCOS, butaneStorage("trees", "{path: /a}"), "4: error: storage.trees[0].local: the local path is missing"},
 	"file as tree":    {latestFCOS, butaneStorage("trees", "{local: keys.pub}"), "4: error: storage.trees[0].local: …not a folder"},

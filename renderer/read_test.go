@@ -55,8 +55,8 @@ const cleanJSON = `{
 func TestSpellingsOfOneConfig(t *testing.T) {
 	const contents, source = "a+b\r\n\xff", "data:,a+b%0D%0A%FF"
 	with := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(cleanYAML) }
-	utf16 := func(order unicode.Endianness, bom unicode.BOMPolicy, text string) string {
-		return must(unicode.UTF16(order, bom).NewEncoder().String(text))
+	utf16 := func(order unicode.Endianness, text string) string {
+		return must(unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(text))
 	}
 	objects := read(t, cleanYAML)
 	equal(t, len(objects.Contents), 2)
@@ -75,8 +75,8 @@ func TestSpellingsOfOneConfig(t *testing.T) {
 		"BOM":               "\uFEFF" + cleanYAML,
 		"BOM after cat":     "\uFEFF# a\n\uFEFF---\n" + cleanYAML,
 		"CRLF":              with("\n", "\r\n"),
-		"UTF-16LE":          utf16(unicode.LittleEndian, unicode.UseBOM, cleanYAML),
-		"UTF-16BE bare":     utf16(unicode.BigEndian, unicode.IgnoreBOM, cleanJSON),
+		"UTF-16LE":          utf16(unicode.LittleEndian, cleanYAML),
+		"UTF-16BE":          utf16(unicode.BigEndian, cleanJSON),
 		"empty documents":   "%YAML 1.2\n---\n---\nnull\n---\n" + cleanYAML + "...\n---\n",
 		"0o644":             with("0644", "0o644"),
 		"quoted octal":      with("0644", `"0644"`),

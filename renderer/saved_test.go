@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 
 	"github.com/lockstep-fleet/lockstep/renderer"
 )
@@ -47,10 +46,7 @@ func TestEachFormatAsPeopleSaveIt(t *testing.T) {
 			return must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf(s)))
 		},
 		"UTF-16BE": func(s string) string {
-			return must(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewEncoder().String(s))
-		},
-		"UTF-32": func(s string) string {
-			return must(utf32.UTF32(utf32.LittleEndian, utf32.UseBOM).NewEncoder().String(s))
+			return must(unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(s))
 		},
 		"empty documents": func(s string) string { return "# a\n---\n---\n" + s + "---\n# b\n---\n" },
 		"anchors":         with("mode: 0644", "<<: &m {mode: 0644}", "{id: 0}", "&root {id: 0}\nINDENTgroup: *root", `"mode": 420`, `"mode": &m 420`),
@@ -78,4 +74,17 @@ func TestEachFormatAsPeopleSaveIt(t *testing.T) {
 		}
 	}
 	equal(t, len(hashes), 1)
+}
+
+func TestALocalUnitAsPeopleSaveIt(t *testing.T) {
+	const unit = "[Unit]\nDescription=é\n"
+	wide := must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(unit))
+	for saved, want := range map[string]string{unit: unit, wide: unit, "\uFEFF" + unit: "\uFEFF" + unit} {
+		folder := butaneFolder{{Path: "a", Data: []byte(saved)}}
+		objects, found := readButane(butaneDocument("fcos 1.5.0", units("{name: a.service, contents_local: a}")), folder.local)
+		if len(found) > 0 {
+			t.Fatal(found)
+		}
+		equal(t, string(objects.Contents[objects.Configs[0].Blobs()[0].GetDigest()]), want)
+	}
 }

@@ -15,6 +15,7 @@ import (
 	"os"
 
 	"github.com/lockstep-fleet/lockstep/internal/disk"
+	"github.com/lockstep-fleet/lockstep/internal/text"
 )
 
 const keySize = 32
@@ -48,11 +49,15 @@ func (s *sealer) name(of string) string {
 func (s *sealer) check() string { return s.name("key check") }
 
 func loadSealer(path string) (*sealer, error) {
-	text, err := os.ReadFile(path)
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("reading the seal key: %w", err)
 	}
-	secret, err := hex.DecodeString(string(bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff")))))
+	digits, err := text.Decode(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s is not a seal key, which is 64 hex digits: %w", path, err)
+	}
+	secret, err := hex.DecodeString(string(bytes.TrimSpace(digits)))
 	if err != nil || len(secret) != keySize {
 		return nil, fmt.Errorf("%s is not a seal key, which is 64 hex digits; use the fleet's seal.key, or for a new fleet `openssl rand -hex 32`", path)
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lockstep-fleet/lockstep/client/node"
+	"github.com/lockstep-fleet/lockstep/internal/pki"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	"github.com/lockstep-fleet/lockstep/internal/version"
 )
@@ -141,7 +142,13 @@ func token(given, file string, log *slog.Logger) (string, error) {
 		log.Warn("there is no token file, which matters only if this machine has not joined yet", "path", file)
 		return "", nil
 	}
-	return strings.TrimSpace(string(data)), err
+	if err != nil {
+		return "", err
+	}
+	if given, err = pki.TokenText(data); err != nil {
+		return "", fmt.Errorf("%s: %w", file, err)
+	}
+	return given, nil
 }
 
 func logger(level, format string) (*slog.Logger, error) {

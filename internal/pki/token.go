@@ -6,8 +6,11 @@ import (
 	"crypto/x509"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/lockstep-fleet/lockstep/internal/text"
 )
 
 var tokenForm = regexp.MustCompile(`^lks1\.([a-z2-7]{8})\.([a-z2-7]{26})\.([0-9a-f]{64})$`)
@@ -25,9 +28,22 @@ func NewToken(ca *x509.Certificate) Token {
 	return Token{ID: strings.ToLower(rand.Text()[:8]), Secret: strings.ToLower(rand.Text()[:26]), Pin: Pin(ca)}
 }
 
+// TokenText returns the token in a file's bytes, in the form in which it is sent. It does not check the token.
+func TokenText(data []byte) (string, error) {
+	decoded, err := text.Decode(data)
+	if err != nil {
+		return "", fmt.Errorf("that is not a join token: %w", err)
+	}
+	return strings.TrimSpace(string(decoded)), nil
+}
+
 // ParseToken reads a token. Its error does not repeat the text, which may be a secret.
 func ParseToken(s string) (Token, error) {
-	parts := tokenForm.FindStringSubmatch(strings.TrimSpace(strings.TrimPrefix(s, "\ufeff")))
+	s, err := TokenText([]byte(s))
+	if err != nil {
+		return Token{}, err
+	}
+	parts := tokenForm.FindStringSubmatch(s)
 	if parts == nil {
 		return Token{}, errors.New("that is not a join token, or not all of one; `lockstep token create` prints one, starting with lks1")
 	}

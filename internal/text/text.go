@@ -1,4 +1,4 @@
-// Package text makes strings from nodes and users' files safe and pleasant to show.
+// Package text decodes users' files, and makes strings from them and from nodes safe and pleasant to show.
 package text
 
 import (

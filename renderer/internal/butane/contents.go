@@ -6,9 +6,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/coreos/ignition/v2/config/v3_5/types"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
+	"github.com/lockstep-fleet/lockstep/internal/text"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
@@ -99,17 +98,27 @@ func (t *translator) unitText(contents *string, local string, at manifest.Value)
 	}
 	data, origin, ok := t.contents(contents, local, at)
 	at = at.With("contents", origin)
+	if !ok {
+		return nil, at
+	}
+	decoded, ok := localText(data, origin)
 	switch {
 	case !ok:
 		return nil, at
-	case bytes.IndexByte(data, 0) >= 0:
-		origin.Errorf("the file is in UTF-16 or is not text, so systemd cannot read it; save it as UTF-8")
-		return nil, at
-	case !utf8.Valid(data):
-		origin.Warnf("the file has bytes that are not UTF-8, and each becomes U+FFFD, as in Butane; save it as UTF-8")
-		data = bytes.Map(func(r rune) rune { return r }, data)
+	case utf8.Valid(data):
+		// Butane keeps a UTF-8 byte order mark, which systemd skips. To drop it would change the rendered config.
+		return new(string(data)), at
 	}
-	return new(string(data)), at
+	return &decoded, at
+}
+
+// localText decodes a local file that must be text.
+func localText(data []byte, origin manifest.Value) (string, bool) {
+	decoded, err := text.Decode(data)
+	if err != nil {
+		origin.Errorf("%v", err)
+	}
+	return string(decoded), err == nil
 }
 
 // contents returns the bytes of an entry that has contents or contents_local, and the one of them that it has.
@@ -137,18 +146,14 @@ func (t *translator) user(from user, at manifest.Value) (types.PasswdUser, manif
 	for i, name := range from.SSHAuthorizedKeysLocal {
 		origin := at.Get("sshAuthorizedKeysLocal").Index(i)
 		data, ok := t.input.file(name, origin)
-		if ok && t.input.admitOverhead(len(data)+entryCost*bytes.Count(data, []byte("\n")), origin) {
-			keys.add(types.SSHAuthorizedKey(keyText(data)), origin)
+		if !ok || !t.input.admitOverhead(len(data)+entryCost*bytes.Count(data, []byte("\n")), origin) {
+			continue
+		}
+		if lines, ok := localText(data, origin); ok {
+			// Files that were joined with cat keep their byte order marks, and sshd would take one for a part of a key.
+			keys.add(types.SSHAuthorizedKey(strings.ReplaceAll(lines, "\uFEFF", "")), origin)
 		}
 	}
 	from.SSHAuthorizedKeys = keys.entries
 	return from.PasswdUser, at.With("sshAuthorizedKeys", keys.view())
-}
-
-// keyText undoes what an editor adds: sshd would take a byte order mark for a part of the key's type.
-func keyText(data []byte) string {
-	if decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data); err == nil {
-		data = decoded
-	}
-	return strings.ReplaceAll(strings.ToValidUTF8(string(data), "\uFFFD"), "\uFEFF", "")
 }

@@ -6,11 +6,8 @@ import (
 	"fmt"
 	"iter"
 	"strings"
-	"unicode/utf8"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
+	"github.com/lockstep-fleet/lockstep/internal/text"
 )
 
 // MaxInput is the most bytes that one input may have: as given, and again with aliases expanded or contents decoded.
@@ -49,12 +46,12 @@ type syntaxError struct {
 // Documents yields the documents of a file that are well formed and not empty, and reports those that are malformed.
 func (p *Parser) Documents(file string, data []byte) iter.Seq[Value] {
 	return func(yield func(Value) bool) {
-		text, failure := toUTF8(data)
+		plain, failure := plainText(data)
 		if failure != nil {
 			p.Report.Errorf(Position{File: file, Line: failure.line}, "%v", failure.err)
 			return
 		}
-		for line, section := range sections(text) {
+		for line, section := range sections(plain) {
 			if p.Exhausted() {
 				return
 			}
@@ -116,46 +113,17 @@ func (p *Parser) count(depth int) error {
 	return nil
 }
 
-// toUTF8 undoes what editors and shells do to text: other encodings of Unicode, and other line ends.
-func toUTF8(data []byte) ([]byte, *syntaxError) {
-	if enc := wideEncoding(data); enc != nil {
-		decoded, err := enc.NewDecoder().Bytes(data)
-		if err != nil {
-			return nil, &syntaxError{err: errors.New("the file's encoding is damaged; save it as UTF-8")}
-		}
-		data = decoded
+// plainText decodes a file, and undoes what editors do to the ends of its lines and to its own end.
+func plainText(data []byte) ([]byte, *syntaxError) {
+	data, err := text.Decode(data)
+	if cause, ok := errors.AsType[*text.EncodingError](err); ok {
+		return nil, &syntaxError{cause.Line, cause}
 	}
 	if bytes.IndexByte(data, '\r') >= 0 {
 		data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
 		data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
 	}
-	data = bytes.TrimRight(data, "\x00\x1a")
-	line := 0
-	for text := range bytes.Lines(data) {
-		line++
-		if !utf8.Valid(text) {
-			return nil, &syntaxError{line, errors.New("this line is not UTF-8; save the file as UTF-8")}
-		}
-	}
-	return data, nil
-}
-
-// wideEncoding tells UTF-16 and UTF-32 by their byte order mark, or by the zeros around a first ASCII character.
-func wideEncoding(data []byte) encoding.Encoding {
-	if len(data) < 4 {
-		return nil
-	}
-	switch head := string(data[:4]); {
-	case head[:2] == "\x00\x00":
-		return utf32.UTF32(utf32.BigEndian, utf32.UseBOM)
-	case head[2:] == "\x00\x00":
-		return utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)
-	case head[:2] == "\xfe\xff", head[0] == 0:
-		return unicode.UTF16(unicode.BigEndian, unicode.UseBOM)
-	case head[:2] == "\xff\xfe", head[1] == 0:
-		return unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
-	}
-	return nil
+	return bytes.TrimRight(data, "\x1a"), nil
 }
 
 // sections cuts text at document markers, and yields each part with the number of its first line. Parsed apart, one

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"regexp"
 	"strings"
+
+	"github.com/lockstep-fleet/lockstep/internal/text"
 )
 
 var (
@@ -53,8 +55,11 @@ func whySkip(path string) (string, error) {
 	if err != nil {
 		return "", unreadable(path, err)
 	}
-	// With its zeros and its byte order mark gone, ASCII in UTF-16 or UTF-32 is ASCII.
-	data = bytes.ToLower(bytes.ToValidUTF8(bytes.ReplaceAll(data, []byte{0}, nil), nil))
+	data, notText := text.Decode(data)
+	if notText != nil && isData {
+		return "", nil // The renderer refuses it. It may hold a config, which a prune would delete if the file were skipped.
+	}
+	data = bytes.ToLower(data)
 	for _, word := range words {
 		if bytes.Contains(data, []byte(word)) && (isData || opening.Match(data)) {
 			return "", nil
@@ -63,6 +68,9 @@ func whySkip(path string) (string, error) {
 	head := data[:min(len(data), sniffed)]
 	if (isData || opening.Match(data)) && versionKey.Match(head) && sectionKey.Match(head) {
 		return "", nil
+	}
+	if notText != nil {
+		return "it is not text in UTF-8, or in UTF-16 with a byte order mark", nil
 	}
 	return "it is not a config or a pool", nil
 }

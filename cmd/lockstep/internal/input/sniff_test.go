@@ -31,3 +31,19 @@ func TestAFoldersConfigWithAMisspeltFirstKeyIsRefused(t *testing.T) {
 		}
 	}
 }
+
+// To skip a config for its encoding would have a prune delete its object.
+func TestAFoldersFileThatIsNotText(t *testing.T) {
+	unmarked := strings.Join(strings.Split(config("a"), ""), "\x00") + "\x00"
+	for _, c := range []struct{ name, text, want string }{
+		{"a.yaml", unmarked, "a.yaml:1: error: the file has zero bytes"},
+		{"a", config("a") + "# \xe9\n", "a:5: error: the file has bytes that are not UTF-8"},
+		{"a.png", "\x89PNG\r\n\x1a\n\x00", "a.png: notice: skipped, as it is not text in UTF-8"},
+	} {
+		t.Chdir(t.TempDir())
+		write(t, map[string]string{c.name: c.text, "good.yaml": config("good")})
+		if _, found := read(t, "", "."); len(found) != 1 || !strings.Contains(found.String(), c.want) {
+			t.Errorf("%s: got %q, want %q", c.name, found, c.want)
+		}
+	}
+}
