@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"time"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
@@ -19,7 +19,7 @@ const registryTimeout = 30 * time.Second
 
 // imageDigest returns the digest of what a tag names. For an image of several architectures that is their index, so
 // that each node still pulls its own.
-func imageDigest(ctx context.Context, image string) (string, error) {
+func imageDigest(ctx context.Context, image string, via http.RoundTripper) (string, error) {
 	ref, err := name.ParseReference(image)
 	if err != nil {
 		return "", errors.New("a registry would not take this name")
@@ -27,7 +27,8 @@ func imageDigest(ctx context.Context, image string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, registryTimeout)
 	defer cancel()
 	// Unlike a HEAD request, this computes the digest from the manifest.
-	found, err := remote.Get(ref, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain))
+	found, err := remote.Get(ref, remote.WithContext(ctx), remote.WithAuthFromKeychain(logins{}),
+		remote.WithTransport(httpsOnly{via}))
 	if err == nil {
 		return found.Digest.String(), nil
 	}
@@ -41,4 +42,18 @@ func imageDigest(ctx context.Context, image string) (string, error) {
 		}
 	}
 	return "", errors.New(text.Clip(text.Line(err.Error()), 300))
+}
+
+// httpsOnly keeps logins and digests off the network in the clear. By itself, the library falls back to plain HTTP for
+// every private address, and follows a redirect to it from anywhere.
+type httpsOnly struct{ next http.RoundTripper }
+
+func (h httpsOnly) RoundTrip(req *http.Request) (*http.Response, error) {
+	if host := req.URL.Hostname(); req.URL.Scheme == "https" || host == "localhost" || net.ParseIP(host).IsLoopback() {
+		return h.next.RoundTrip(req)
+	}
+	if req.Body != nil {
+		_ = req.Body.Close()
+	}
+	return nil, errors.New("only a registry on loopback is asked without HTTPS")
 }

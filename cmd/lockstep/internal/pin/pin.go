@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/internal/download"
@@ -94,7 +95,7 @@ func resolve(ctx context.Context, ref renderer.Reference) (*pb.Pin, error) {
 	var err error
 	switch ref.Kind {
 	case pb.PinKind_PIN_KIND_IMAGE:
-		if pin.Digest, err = imageDigest(ctx, ref.Name); err != nil {
+		if pin.Digest, err = imageDigest(ctx, ref.Name, remote.DefaultTransport); err != nil {
 			return nil, err
 		}
 		return pin, nil
