@@ -31,7 +31,7 @@ var readers = map[string]func(*input, manifest.Value){
 // document reads one document, or each item of a list. The items of a typed list may leave their kind implied.
 func (in *input) document(doc manifest.Value, implied string) {
 	kind := kindOf(doc, implied)
-	if itemKind, isList := strings.CutSuffix(kind, "List"); isList && (itemKind == "" || readers[itemKind] != nil) {
+	if itemKind, isList := strings.CutSuffix(kind, "List"); isList && (itemKind == "" || readers[itemKind] != nil || isUnread(doc, itemKind)) {
 		in.list(doc, itemKind)
 		return
 	}
@@ -42,6 +42,9 @@ func (in *input) document(doc manifest.Value, implied string) {
 		return
 	}
 	switch at := doc.Get("kind"); {
+	case isUnread(doc, kind):
+		at.Errorf("OpenShift configures machines by the kind %s, and Lockstep does not read it, so its settings would be lost; "+
+			"%s, and take this document out of the input", kind, unread[kind].instead)
 	case in.skipUnknown && isForeign(doc, kind):
 		what := "that is not a config or a pool"
 		if at.Text() != "" {
@@ -59,6 +62,8 @@ func (in *input) document(doc manifest.Value, implied string) {
 		doc.Errorf("this is not an object; write a mapping with apiVersion, kind, metadata and spec")
 	case kind == "":
 		refuseKindless(doc)
+	case kind == "Kustomization":
+		at.Errorf("Lockstep does not build kustomizations; run `kustomize build FOLDER | lockstep apply -f -`")
 	default:
 		at.Errorf("the kind %s is not one that Lockstep reads; %s", manifest.Quote(kind), manifest.Suggest(kind, objectKinds))
 	}
@@ -109,7 +114,7 @@ var objectKinds = []string{machineconfig.Kind, pool.Kind, disruption.Kind, "Kube
 
 // otherKinds are the rest of the kinds in MCO's API group.
 var otherKinds = []string{
-	"ControllerConfig", "InternalReleaseImage", "MachineConfigNode", "MachineOSBuild", "MachineOSConfig", "OSImageStream", "PinnedImageSet",
+	"ControllerConfig", "InternalReleaseImage", "MachineConfigNode", "MachineOSBuild", "OSImageStream", "PinnedImageSet",
 }
 
 // isForeign reports whether a document is meant for another tool. One that may be ours, with a mistake, is not: to skip

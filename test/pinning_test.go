@@ -95,7 +95,7 @@ func TestARepositoryAppliesAsItIs(t *testing.T) {
 	const binary = "\ufeffone\r\ntwo\x00\xff"
 	for path, text := range map[string]string{
 		"README.md":          "# Our fleet\n",
-		"kustomization.yaml": "kind: Kustomization\nresources: [mc.yaml]\npatches: [{target: {kind: MachineConfig}}]\n",
+		"kustomization.yaml": "kind: Kustomization\nresources: [mc.yaml]\n",
 		"mc.yaml":            rig.Config("mc", rig.Files("/etc/mc", "mc")),
 		"raw.ign":            `{"ignition": {"version": "2.2.0"}, "storage": {"files": [{"filesystem": "root", "path": "/etc/raw", "contents": {"source": "data:,raw"}}]}}`,
 		"part.ign":           `{"ignition": {"version": "3.4.0"}, "storage": {"files": [{"path": "/etc/part", "contents": {"source": "data:,part"}}]}}`,

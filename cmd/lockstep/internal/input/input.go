@@ -1,5 +1,5 @@
 // Package input finds and reads the files that -f names, and the local files that Butane files name in turn. It looks
-// inside a file only to tell whether a folder's file is meant for Lockstep.
+// inside a file only to tell whether a folder's file is meant for Lockstep, and whether a kustomization would change it.
 package input
 
 import (
@@ -38,9 +38,11 @@ type Input struct {
 
 // source is a file that was named, or found in a folder.
 type source struct {
-	path  string
-	info  fs.FileInfo
-	found bool
+	path string
+	// absolute is the path in the form in which it is compared with what a kustomization lists.
+	absolute string
+	info     fs.FileInfo
+	found    bool
 	// skipped says why it is not read.
 	skipped string
 	data    []byte
@@ -73,6 +75,12 @@ func Find(paths []string, filesDir string, stdin io.Reader) (*Input, error) {
 			return nil, err
 		}
 	}
+	for _, src := range s.sources {
+		var err error
+		if src.absolute, err = filepath.Abs(src.path); err != nil {
+			return nil, unreadable(src.name(), err)
+		}
+	}
 	in := &Input{sources: s.sources, filesDir: filesDir, room: limit, users: map[likeness][]use{}}
 	for _, src := range in.wanted() {
 		var err error
@@ -90,7 +98,7 @@ func (in *Input) wanted() []*source {
 	return slices.DeleteFunc(slices.Clone(in.sources), func(s *source) bool { return s.skipped != "" })
 }
 
-// Read has the renderer read the files. The diagnostics start with a notice for each file that was skipped.
+// Read has the renderer read the files. The diagnostics start with one for each file that was skipped.
 func (in *Input) Read(opts renderer.Options) (*renderer.Objects, renderer.Diagnostics) {
 	objects, found := renderer.Read(in.files(), opts)
 	if in.skipLocal() {
@@ -98,9 +106,16 @@ func (in *Input) Read(opts renderer.Options) (*renderer.Objects, renderer.Diagno
 	}
 	var skipped renderer.Diagnostics
 	for _, src := range in.sources {
-		if src.skipped != "" {
-			skipped = append(skipped, &pb.Diagnostic{Severity: pb.Severity_SEVERITY_NOTICE, File: src.name(), Message: "skipped, as " + src.skipped})
+		if src.skipped == "" {
+			continue
 		}
+		finding := &pb.Diagnostic{Severity: pb.Severity_SEVERITY_NOTICE, File: src.name(), Message: "skipped, as " + src.skipped}
+		if src.skipped == isKustomization {
+			if refusal := in.checkKustomization(src); refusal != nil {
+				finding, objects = refusal, nil
+			}
+		}
+		skipped = append(skipped, finding)
 	}
 	return objects, append(skipped, found...)
 }

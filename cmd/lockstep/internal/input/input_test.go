@@ -83,7 +83,7 @@ func TestAFolderMayHoldOtherFiles(t *testing.T) {
 		"bare":               "# No extension.\n" + config("bare"),
 		"chart.yaml":         "{{ if .Values.on }}: [\n",
 		"deploy.sh":          "#!/bin/sh\noc apply -f - <<EOF\n" + config("a") + "EOF\n",
-		"kustomization.yaml": "resources: [a.yaml]\npatches: [{target: {kind: MachineConfig}}]\n",
+		"kustomization.yaml": "resources: [a.yaml, bare, wide.txt]\n",
 		"main.bu":            butane + "ignition: {config: {merge: [{local: part.ign}]}}\nstorage: {files: [{path: /a, contents: {local: motd}}]}",
 		"motd":               "Hello\n",
 		"part.ign":           ignition,
@@ -95,10 +95,10 @@ func TestAFolderMayHoldOtherFiles(t *testing.T) {
 ./a.yaml.orig: notice: skipped, as its name marks it as a backup, a template or a text
 ./chart.yaml: notice: skipped, as it is not a config or a pool
 ./deploy.sh: notice: skipped, as it is not a config or a pool
+./kustomization.yaml: notice: skipped, as it is a kustomization that changes no config
 ./motd: notice: skipped, as it is a local file of ./main.bu
 ./part.ign: notice: skipped, as it is a local file of ./main.bu
-./a.yaml:1: notice: skipped a document of the kind "Namespace"
-./kustomization.yaml:1: notice: skipped a document that is not a config or a pool`)
+./a.yaml:1: notice: skipped a document of the kind "Namespace"`)
 }
 
 // To skip one of these would have a prune delete its object.

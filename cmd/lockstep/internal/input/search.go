@@ -78,6 +78,9 @@ func (s *search) folder(dir string, info fs.FileInfo) (found bool, err error) {
 			inside, err = s.folder(path, info)
 		case statErr != nil || !info.Mode().IsRegular():
 			s.sources = append(s.sources, &source{path: path, skipped: "it is not a regular file"})
+		case slices.Contains(kustomizationNames, entry.Name()):
+			inside = true
+			s.sources = append(s.sources, &source{path: path, info: info, found: true, skipped: isKustomization})
 		default:
 			src := &source{path: path, info: info, found: true}
 			if src.skipped, err = whySkip(path); err == nil && src.skipped == "" {

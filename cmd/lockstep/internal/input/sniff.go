@@ -3,9 +3,11 @@ package input
 import (
 	"bytes"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/internal/text"
+	"github.com/lockstep-fleet/lockstep/renderer"
 )
 
 var (
@@ -19,12 +21,16 @@ var (
 	}
 )
 
+const isSpare = "its name marks it as a backup, a template or a text"
+
 // sniffed is how much of a file with any other extension is looked at.
 const sniffed = 1 << 20
 
 var (
 	// Every document that Lockstep reads has one of these words, in some case.
 	words = []string{"machineconfig", "kubeletconfig", "containerruntimeconfig", "variant", "ignition"}
+	// unreadKind finds the documents that the renderer refuses, as OpenShift would configure machines by them.
+	unreadKind = regexp.MustCompile(`kind["']?\s*:\s*["']?(?:` + strings.ToLower(strings.Join(renderer.UnreadKinds(), "|")) + `)(?:list)?\b`)
 	// opening is how such a document starts, and a script or a text does not.
 	opening = regexp.MustCompile(`^(?:\s|\x{feff}|#.*\n|---|%yaml.*\n)*(?:\{\s*"|\[\s*\{|(?:- +)?` +
 		`(?:apiversion|kind|metadata|spec|items|var[a-z]{3,5}|version|ignition|storage|systemd|passwd|openshift|kernel_?arguments):\s)`)
@@ -45,7 +51,7 @@ func whySkip(path string) (string, error) {
 	case hasExtension(path, ownExtensions):
 		return "", nil
 	case hasExtension(path, spareExtensions), strings.HasSuffix(path, "~"), strings.HasSuffix(path, "#"):
-		return "its name marks it as a backup, a template or a text", nil
+		return isSpare, nil
 	}
 	isData, size := hasExtension(path, dataExtensions), int64(sniffed)
 	if isData {
@@ -60,13 +66,10 @@ func whySkip(path string) (string, error) {
 		return "", nil // The renderer refuses it. It may hold a config, which a prune would delete if the file were skipped.
 	}
 	data = bytes.ToLower(data)
-	for _, word := range words {
-		if bytes.Contains(data, []byte(word)) && (isData || opening.Match(data)) {
-			return "", nil
-		}
-	}
+	has := func(word string) bool { return bytes.Contains(data, []byte(word)) }
 	head := data[:min(len(data), sniffed)]
-	if (isData || opening.Match(data)) && versionKey.Match(head) && sectionKey.Match(head) {
+	if (isData || opening.Match(data)) &&
+		(slices.ContainsFunc(words, has) || unreadKind.Match(data) || versionKey.Match(head) && sectionKey.Match(head)) {
 		return "", nil
 	}
 	if notText != nil {
