@@ -30,7 +30,7 @@ var butaneFindings = map[string]struct{ spec, body, want string }{
 	"too new":           {"openshift 4.12.0", units("{name: a.service, contents_local: x}"), "3: warning: systemd.units[0].contents_local: …declare version 4.14.0"},
 	"too new in 1.0":    {"fcos 1.0.0", files("{path: /a, contents: {local: x}}"), "3: warning: storage.files[0].contents.local: …declare version 1.1.0"},
 	"other variant":     {"flatcar 1.1.0", "boot_device: {layout: x}", "3: warning: boot_device: …the flatcar variant"},
-	"set-uid":           {"fcos 1.7.0", files("{path: /a, mode: 04755}"), "3: error: storage.files[0].mode: …cannot carry"},
+	"early set-uid":     {"fcos 1.6.0", files("{path: /a, mode: 04755}"), "3: warning: storage.files[0].mode: …declare version 1.7.0"},
 	"binary path":       {latestFCOS, files("{path: !!binary L/8=}"), "3: error: storage.files[0].path: …UTF-8 text"},
 	"after a null":      {latestFCOS, "storage:\n  files:\n  -\n  - path: a", "6: error: storage.files[1].path: "},
 	"snake_case field":  {latestFCOS, "passwd:\n  users:\n  - name: a\n    home_dir: b", "6: error: passwd.users[0].home_dir: "},
@@ -63,7 +63,7 @@ var butaneFindings = map[string]struct{ spec, body, want string }{
 	"relative tree":   {latestFCOS, butaneStorage("trees", "{local: tree, path: a}"), "4: error: storage.trees[0].path: …not absolute"},
 	"tree in /proc":   {latestFCOS, butaneStorage("trees", "{local: tree, path: /proc}"), `4: error: storage.trees[0].local: "/proc/a" is in /proc`},
 	"tree's mode":     {latestFCOS, butaneStorage("trees", "{local: tree, file_mode: 0466}"), "4: warning: storage.trees[0].file_mode: the mode is unusual"},
-	"tree's sticky":   {latestFCOS, butaneStorage("trees", "{local: tree, dir_mode: 01777}"), "4: error: storage.trees[0].dir_mode: …cannot carry"},
+	"tree's decimal":  {latestFCOS, butaneStorage("trees", "{local: tree, dir_mode: 1777}"), "4: error: storage.trees[0].dir_mode: …write 01777"},
 	"tree's owner":    {latestFCOS, butaneStorage("trees", "{local: tree, user: {id: -1}}"), "4: error: storage.trees[0].user.id: "},
 	"tree over file":  {latestFCOS, butaneStorage("trees", "{local: tree}") + "\n  files: [{path: /a, contents: {inline: a}}]", `4: error: storage.trees[0].local: "/a" is already a file, from line 5`},
 

@@ -112,8 +112,9 @@ func (c *Config) UnmarshalBinary(data []byte) error {
 	return nil
 }
 
-// MachineConfig prints the config as indented JSON, with Ignition 3.5 and inline contents. A KubeletConfig or a
-// ContainerRuntimeConfig is printed as that kind, with what is honoured of it. Reading either back gives an equal config.
+// MachineConfig prints the config as indented JSON, with inline contents and Ignition 3.5, or 3.6 if a mode needs that.
+// A KubeletConfig or a ContainerRuntimeConfig is printed as that kind, with what is honoured of it. Reading either back
+// gives an equal config.
 func (c *Config) MachineConfig(load Loader) ([]byte, error) {
 	return c.config.Document(ignition.Loader(load))
 }

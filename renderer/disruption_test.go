@@ -31,6 +31,12 @@ func TestDisruptionRules(t *testing.T) {
 	})
 }
 
+func TestTheOperatorsOwnSettingsAreSkipped(t *testing.T) {
+	const own = "bootImageSkewEnforcement: {mode: None}, irreconcilableValidationOverrides: {storage: [Disks]}"
+	_, diagnostics := renderer.Read(input(strings.Replace(configuration(""), "logLevel: Normal", own, 1)), renderer.Options{})
+	equal(t, diagnostics.String(), "")
+}
+
 func TestDisruptionMistakes(t *testing.T) {
 	file := func(actions string) string { return configuration("files: [{path: /a, actions: [" + actions + "]}]") }
 	for text, says := range map[string]string{

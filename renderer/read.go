@@ -1,7 +1,7 @@
 package renderer
 
 import (
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"

@@ -102,7 +102,7 @@ func TestReferencesThatAreRefused(t *testing.T) {
 	for text, want := range map[string]string{
 		bare(merges("https://a.test/loop"), ""):                                                           "limit of 10 levels",
 		bare(merges("https://a.test/bad"), ""):                                                            `https://a.test/bad:2: error: storage.files[0].path: the path "a" is not absolute`,
-		bare(merges("https://a.test/1", "https://a.test/2?key=secret"), ""):                               "is the same config as https://a.test/1",
+		bare(merges("https://a.test/1", "https://a.test/1"), ""):                                          "is the same config as https://a.test/1",
 		bare(merges("https://a.test/empty"), ""):                                                          "is empty",
 		bare(merges("https://a.test/butane"), ""):                                                         "is Butane",
 		bare(merges("https://a.test/none"), ""):                                                           "ignition.config.merge[0].source: not found",

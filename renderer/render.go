@@ -87,7 +87,7 @@ func Render(configs []*Config) (*Rendered, Diagnostics) {
 // Name is the rendered config's name in a pool: rendered-<pool>-<hash>.
 func (r *Rendered) Name(pool string) string { return "rendered-" + pool + "-" + r.Hash }
 
-// MachineConfig prints the merge as one MachineConfig in indented JSON, with Ignition 3.5 and inline contents.
+// MachineConfig prints the merge as one MachineConfig in indented JSON, as [Config.MachineConfig] does.
 func (r *Rendered) MachineConfig(name string, load Loader) ([]byte, error) {
 	return machineconfig.Config{Name: name, Spec: r.merged}.Document(ignition.Loader(load))
 }

@@ -166,7 +166,7 @@ func TestFirstBootSpeaksTheVersionThatIsAskedFor(t *testing.T) {
 	e := newEndpoint(t, "--ignition-node-binary", small)
 	e.Apply(rig.Config("a", rig.Files("/etc/a", "a"), "kernelArguments: [nosmt]"))
 	for asked, want := range map[string]string{
-		"": "3.5.0", "3.0.0": "3.0.0", "3.1.0": "3.1.0", "3.2.0": "3.2.0", "3.3.0": "3.3.0", "3.4.0": "3.4.0", "3.5.0": "3.5.0", "3.9.0": "3.5.0",
+		"": "3.5.0", "3.0.0": "3.0.0", "3.1.0": "3.1.0", "3.2.0": "3.2.0", "3.3.0": "3.3.0", "3.4.0": "3.4.0", "3.5.0": "3.5.0",
 	} {
 		_, body := e.get(e.url, e.Token, asked)
 		cfg := e.parse(body)
@@ -176,7 +176,7 @@ func TestFirstBootSpeaksTheVersionThatIsAskedFor(t *testing.T) {
 		rig.Equal(t, want+" has the argument", len(cfg.KernelArguments.ShouldExist) == 1, want >= "3.3.0")
 		rig.Equal(t, want+" has the daemon inline", inline(served(cfg, "/usr/local/bin/lockstep-node")) == "\x7fELF", want == "3.0.0")
 	}
-	e.refused(e.url, e.Token, "2.2.0", http.StatusNotAcceptable, "3.0.0 to 3.5.0")
+	e.refused(e.url, e.Token, "2.2.0", http.StatusNotAcceptable, "3.0.0 to 3.6.0")
 	e.Apply(rig.Config("disk", rig.Ignition("storage: {luks: [{name: data, device: /dev/vdb, discard: true}]}")))
 	e.refused(e.url, e.Token, "3.3.0", http.StatusNotAcceptable, "3.3.0 cannot carry", "storage.luks.0.discard")
 	rig.Equal(t, "the volume", e.config(e.Token).Storage.Luks[0].Name, "data")

@@ -1,6 +1,11 @@
 package test
 
 import (
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"syscall"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
@@ -26,4 +31,68 @@ func TestATokenFileAsPeopleSaveIt(t *testing.T) {
 	}
 	unmarked := rig.Command(t, "lockstep-node", saved("unmarked", unicode.LittleEndian, unicode.IgnoreBOM)...)
 	rig.Execute(t, unmarked).Refused(t, "unmarked.token", "UTF-16 with no byte order mark")
+}
+
+func TestSpecialModeBitsReachNodesAndNewMachines(t *testing.T) {
+	t.Parallel()
+	e := newEndpoint(t)
+	n := e.Join(1)[0]
+	modes := func() (all []string) {
+		for _, path := range []string{"/opt/tool", "/srv/drop", "/srv/team", "/srv/team/own"} {
+			var st syscall.Stat_t
+			rig.Must(t, syscall.Stat(n.Root+path, &st))
+			all = append(all, fmt.Sprintf("%04o", st.Mode&0o7777))
+		}
+		return all
+	}
+	apply := func(tool, drop string) {
+		rig.Write(t, e.Path("modes.bu"), `variant: fcos
+version: 1.7.0
+storage:
+  files: [{path: /opt/tool, mode: `+tool+`, contents: {inline: a}}]
+  directories: [{path: /srv/drop, mode: `+drop+`}, {path: /srv/team, mode: 02775}, {path: /srv/team/own, mode: 0755}]
+systemd: {units: [{name: "-.mount", dropins: [{name: a.conf, contents: "[Mount]\nOptions=noatime\n"}]}]}
+`, 0o644)
+		e.OK("apply", "-f", e.Path("modes.bu"), "--pool", "worker", "--strict", "--wait")
+	}
+	apply("06755", "01777")
+	rig.Equal(t, "the modes", modes(), []string{"6755", "1777", "2775", "0755"})
+	rig.Contains(t, n.Read("/etc/systemd/system/-.mount.d/a.conf"), "noatime")
+
+	token := e.pointerToken()
+	_, body := e.get(e.url, token, "3.6.0")
+	rig.Contains(t, body, `"version":"3.6.0"`, `"mode":3565`, `"mode":1023`)
+	e.refused(e.url, token, "3.5.0", http.StatusNotAcceptable, "needs spec 3.6.0")
+
+	rig.Must(t, os.Chmod(n.Root+"/srv/drop", 0o777))
+	n.AwaitDrift("/srv/drop")
+	apply("0755", "01770")
+	rig.Equal(t, "the modes after a change of the bits", modes(), []string{"0755", "1770", "2775", "0755"})
+}
+
+// pointerToken returns the token of a new pointer config.
+func (e endpoint) pointerToken() string {
+	header := e.parse(e.token("--ignition")).Ignition.Config.Merge[0].HTTPHeaders[0]
+	return strings.TrimPrefix(*header.Value, "Bearer ")
+}
+
+func TestTheDaemonWritesWhatFirstBootLeavesOutOfAKeptFilesystem(t *testing.T) {
+	t.Parallel()
+	e := newEndpoint(t)
+	e.Apply(rig.Config("a", rig.Ignition(`storage: {filesystems: [{device: /dev/vdb, format: xfs, path: /var}],
+  files: [{path: /etc/a, contents: {source: "data:,a"}}, {path: /var/lib/app, contents: {source: "data:,ours"}}]}`)))
+	cfg := e.config(e.pointerToken())
+	rig.Equal(t, "what is served", []string{inline(served(cfg, "/etc/a")), inline(served(cfg, "/var/lib/app"))}, []string{"a", rig.Absent})
+
+	n := e.Machine("reinstalled")
+	for _, file := range cfg.Storage.Files {
+		rig.Write(t, n.Root+file.Path, inline(file.Contents), os.FileMode(*file.Mode))
+	}
+	rig.Write(t, n.Root+"/var/lib/app/data", "precious", 0o600)
+	n.Start()
+	n.AwaitMessage("is a directory with something in it")
+	rig.Equal(t, "the data", n.Read("/var/lib/app/data"), "precious")
+	rig.Must(t, os.RemoveAll(n.Root+"/var/lib/app"))
+	n.Await(phase.Done)
+	rig.Equal(t, "the file", n.Read("/var/lib/app"), "ours")
 }

@@ -20,7 +20,7 @@ const MarkerID = 61100
 type Record struct {
 	// Config is the rendered config's name.
 	Config string `json:"config"`
-	// Spec is its serialized MachineSpec, less the kernel arguments that were left to the daemon.
+	// Spec is its serialized MachineSpec, less what was left to the daemon.
 	Spec []byte `json:"spec"`
 	// Appended holds, by path, what was added to the end of each file that has no contents in the config, less the
 	// remote fragments.

@@ -1,9 +1,9 @@
-// Package butane translates a Butane document of any variant and version into Ignition 3.5. It refuses only what has no
+// Package butane translates a Butane document of any variant and version into Ignition 3.6. It refuses only what has no
 // translation, or what the variant's system cannot do: validating the result is the caller's job. It opens no file.
 package butane
 
 import (
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
@@ -17,6 +17,8 @@ type Local func(path string, tree bool) ([]*lockstepv1.LocalFile, error)
 type Translation struct {
 	// Ignition has inline and local contents as data URLs.
 	Ignition types.Config
+	// SpecialBitsNeed is the variant's first version with set-uid, set-gid and sticky bits, if the declared one lacks them.
+	SpecialBitsNeed string
 	// HasMetadata says that the variant is openshift. For the others, Metadata and OpenShift are zero.
 	HasMetadata bool
 	Metadata    Metadata
@@ -88,7 +90,7 @@ func Translate(v manifest.Value, local Local, store *content.Store) (Translation
 		With("passwd", v.Get("passwd").With("users", users.view())).
 		With("systemd", v.Get("systemd").With("units", t.units.view()))
 	return Translation{
-		Ignition: cfg, View: view,
+		Ignition: cfg, View: view, SpecialBitsNeed: declared.specialBitsNeed(),
 		HasMetadata: declared.variant == openshift, Metadata: doc.Metadata, OpenShift: doc.OpenShift,
 	}, true
 }

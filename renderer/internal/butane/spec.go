@@ -157,6 +157,13 @@ func (s spec) lacks(field string) string {
 	return ""
 }
 
+func (s spec) specialBitsNeed() string {
+	if s.level >= fcos17 {
+		return ""
+	}
+	return s.first(fcos17)
+}
+
 // first names the variant's oldest version that has a level. Its experimental one has them all.
 func (s spec) first(needed level) string {
 	known := versions[s.variant]

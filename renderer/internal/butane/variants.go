@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/coreos/ignition/v2/config/util"
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/internal/canonical"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"

@@ -25,7 +25,7 @@ const (
 	maxActions = 10
 )
 
-var unitName = regexp.MustCompile(`^[A-Za-z0-9:_.@\\][A-Za-z0-9:_.@\\-]{0,240}\.(service|socket|device|mount|automount|swap|target|path|timer|snapshot|slice|scope)$`)
+var unitName = regexp.MustCompile(`^[A-Za-z0-9:_.@\\-]{1,241}\.(service|socket|device|mount|automount|swap|target|path|timer|snapshot|slice|scope)$`)
 
 // None is no action at all.
 var actionTypes = map[string]lockstepv1.ActionType{
@@ -69,6 +69,8 @@ type configuration struct {
 	ObservedConfig      manifest.Skipped `json:"observedConfig"`
 	Overrides           manifest.Skipped `json:"unsupportedConfigOverrides"`
 	ManagedBootImages   manifest.Skipped `json:"managedBootImages"`
+	BootImageSkew       manifest.Skipped `json:"bootImageSkewEnforcement"`
+	ValidationOverrides manifest.Skipped `json:"irreconcilableValidationOverrides"`
 	FailedRevisionLimit manifest.Skipped `json:"failedRevisionLimit"`
 	SucceededLimit      manifest.Skipped `json:"succeededRevisionLimit"`
 	ForceRedeployment   manifest.Skipped `json:"forceRedeploymentReason"`
@@ -115,16 +117,19 @@ func filePath(at manifest.Value) string {
 		return ""
 	case strings.ContainsAny(text, "*?"):
 		at.Warnf("a path is not a pattern, so this matches only that very name; name the directory to cover all that is in it")
+	default:
+		manifest.CheckLiteralPath(at, text)
 	}
 	return path.Clean(at.Text())
 }
 
 // unit takes a name with no suffix for a service, as systemctl does.
 func unit(at manifest.Value) string {
-	for _, name := range []string{at.Text(), at.Text() + ".service"} {
-		if unitName.MatchString(name) {
-			return name
-		}
+	switch name := at.Text(); {
+	case unitName.MatchString(name):
+		return name
+	case unitName.MatchString(name+".service") && name[0] != '-': // With no suffix, that is one of systemctl's flags.
+		return name + ".service"
 	}
 	at.Errorf("%s is not a unit's name; write one such as chronyd.service", manifest.Quote(at.Text()))
 	return ""

@@ -3,7 +3,7 @@ package ignition
 import (
 	"strings"
 
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
@@ -24,6 +24,7 @@ func Arguments[T ~string](items []T, v manifest.Value, positions map[Entry]manif
 			positions[Entry{KernelArgument, word}] = at.Position()
 			words = append(words, T(word))
 		}
+		manifest.CheckLiteral(at, string(item))
 	}
 	return words
 }

@@ -4,7 +4,7 @@ import (
 	"iter"
 
 	"github.com/coreos/ignition/v2/config/util"
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 )
 
 // Kind is a kind of entry, spelt as in the API's Origin.

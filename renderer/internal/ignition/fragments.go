@@ -1,10 +1,9 @@
 package ignition
 
 import (
-	"crypto/sha256"
 	"fmt"
 
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/internal/canonical"
 	"github.com/lockstep-fleet/lockstep/internal/text"
@@ -40,16 +39,16 @@ func (r Reader) fragments(refs *types.IgnitionConfig, v manifest.Value) []types.
 		read []types.Config
 		left []types.Resource
 	)
-	names := map[[sha256.Size]byte]string{}
+	names := map[string]string{} // As in Ignition, each source may be given once.
 	for i := range refs.Merge {
 		res, at := &refs.Merge[i], v.Index(i)
 		name, errors := r.nameOf(res, at), r.Outside.Parser.Report.Errors()
-		data, ok := r.follow(res, at)
-		switch sum := sha256.Sum256(data); {
-		case ok && names[sum] != "":
-			at.Errorf("%s is the same config as %s; keep one", name, names[sum])
+		source := res.Key()
+		switch data, ok := r.follow(res, at); {
+		case ok && names[source] != "":
+			at.Errorf("%s is the same config as %s; keep one", name, names[source])
 		case ok:
-			names[sum], read = name.String(), append(read, r.fragment(name, data, at))
+			names[source], read = name.String(), append(read, r.fragment(name, data, at))
 		case r.Outside.Parser.Report.Errors() > errors, r.Outside.exhausted:
 		case isRemote(res):
 			left = append(left, *res)

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/util"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
+	"github.com/lockstep-fleet/lockstep/internal/firstboot"
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
 )
@@ -41,11 +43,14 @@ func Blobs(cfg types.Config) []*lockstepv1.Blob {
 func Inline(cfg types.Config, load Loader) (types.Config, error) {
 	in := inliner{load: load}
 	text := func(data []byte) string { return string(data) }
-	cfg.Ignition.Version = Version
+	if cfg.Ignition.Version = Version; hasSpecialBits(cfg) {
+		cfg.Ignition.Version = latest
+	}
+	mounts := mountsOf(cfg)
 	cfg.Storage.Files = slices.Clone(cfg.Storage.Files)
 	for i := range cfg.Storage.Files {
 		file := &cfg.Storage.Files[i]
-		if file.Contents.Source != nil {
+		if file.Contents.Source != nil && !mounts.Keeps(file.Path) {
 			file.Overwrite = new(true)
 		}
 		in.resolve(&file.Contents.Source, file.Path, content.DataURL)
@@ -55,8 +60,10 @@ func Inline(cfg types.Config, load Loader) (types.Config, error) {
 		}
 	}
 	cfg.Storage.Links = slices.Clone(cfg.Storage.Links)
-	for i := range cfg.Storage.Links {
-		cfg.Storage.Links[i].Overwrite = new(true)
+	for i, link := range cfg.Storage.Links {
+		if mounts.OverwritesLink(link.Path) {
+			cfg.Storage.Links[i].Overwrite = new(true)
+		}
 	}
 	cfg.Systemd.Units = slices.Clone(cfg.Systemd.Units)
 	for i := range cfg.Systemd.Units {
@@ -68,6 +75,15 @@ func Inline(cfg types.Config, load Loader) (types.Config, error) {
 		}
 	}
 	return cfg, in.err
+}
+
+func mountsOf(cfg types.Config) (mounts firstboot.Mounts) {
+	for _, fs := range cfg.Storage.Filesystems {
+		if util.NotEmpty(fs.Path) {
+			mounts = append(mounts, firstboot.Mount{Path: *fs.Path, Wiped: util.IsTrue(fs.WipeFilesystem)})
+		}
+	}
+	return mounts
 }
 
 // inliner loads nothing more after its first failure.

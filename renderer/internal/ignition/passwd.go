@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
@@ -63,6 +63,8 @@ func checkAccountName(name *string, at manifest.Value) {
 		// The name is not quoted, as one with a colon may be a whole line of /etc/shadow.
 		at.Errorf(`this is not a user or group name; start with a letter, a digit or "_", and leave out ":", ",", "/", ` +
 			"spaces and control characters")
+	default:
+		manifest.CheckLiteral(at, *name)
 	}
 }
 
@@ -90,6 +92,8 @@ func checkPathColumn(value *string, at manifest.Value) {
 	checkColumn(value, at)
 	if value != nil && (!path.IsAbs(*value) || slices.Contains(strings.Split(*value, "/"), "..")) {
 		at.Errorf(`the path is not absolute, or has ".."; write it in full, starting with "/"`)
+	} else if value != nil {
+		manifest.CheckLiteralPath(at, *value)
 	}
 }
 

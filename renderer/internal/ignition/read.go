@@ -1,4 +1,4 @@
-// Package ignition reads an Ignition config of any supported version into one normal form of spec 3.5, in which equal
+// Package ignition reads an Ignition config of any supported version into one normal form of spec 3.6, in which equal
 // meanings are equal values: contents are references (see package content), entries are sorted, and what has no effect
 // on a machine is gone. It refuses what a node could not apply safely, and fetches nothing itself.
 package ignition
@@ -14,15 +14,21 @@ import (
 	v32 "github.com/coreos/ignition/v2/config/v3_2/types"
 	v33 "github.com/coreos/ignition/v2/config/v3_3/types"
 	v34 "github.com/coreos/ignition/v2/config/v3_4/types"
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	v35 "github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/spec2"
 )
 
-// Version is the spec of the normal form.
-const Version = "3.5.0"
+const (
+	// Version labels the normal form. It is a part of stored configs and of rendered configs' hashes, so it cannot rise.
+	Version = "3.5.0"
+	// latest has the keys of 3.5, and adds the set-uid, set-gid and sticky bits. The library has its types under the name
+	// that they had before that spec was stable.
+	latest = "3.6.0"
+)
 
 // Each version of spec 3 only adds keys, so its types serve to say which keys it has. Ignition's own translation is
 // not used: it stops at the first mistake, and drops a Tang server's advertisement on the way from 3.4 to 3.5.
@@ -32,7 +38,8 @@ var spec3 = map[string]reflect.Type{
 	"3.2.0": reflect.TypeFor[v32.Config](),
 	"3.3.0": reflect.TypeFor[v33.Config](),
 	"3.4.0": reflect.TypeFor[v34.Config](),
-	Version: reflect.TypeFor[types.Config](),
+	"3.5.0": reflect.TypeFor[v35.Config](),
+	latest:  reflect.TypeFor[types.Config](),
 }
 
 var spec2Versions = []string{"2.0.0", "2.1.0", "2.2.0", "2.3.0"}
@@ -55,16 +62,24 @@ type Reader struct {
 	depth       int
 	// within names the config being read, if another refers to it.
 	within fragmentName
+	// specialBitsNeed is Normalize's argument of that name.
+	specialBitsNeed string
 }
 
 // Read returns the normal form of a config. It is of no use if errors were reported.
 func (r Reader) Read(v manifest.Value) types.Config {
-	return r.Normalize(decode(v))
+	specialBitsNeed := latest
+	if v.Get("ignition", "version").Text() == latest {
+		specialBitsNeed = ""
+	}
+	cfg, view := decode(v)
+	return r.Normalize(cfg, view, specialBitsNeed)
 }
 
 // Normalize is Read for a config that is decoded already. The value v leads from its fields to the user's document.
-func (r Reader) Normalize(cfg types.Config, v manifest.Value) types.Config {
-	cfg.Ignition.Version = Version
+// If the document's version has no set-uid, set-gid and sticky bits, specialBitsNeed is the first version that has them.
+func (r Reader) Normalize(cfg types.Config, v manifest.Value, specialBitsNeed string) types.Config {
+	cfg.Ignition.Version, r.specialBitsNeed = Version, specialBitsNeed
 
 	r.authorities = append(slices.Clip(r.authorities), r.readAuthorities(&cfg.Ignition.Security.TLS, v.Get("ignition", "security", "tls"))...)
 	if replacement, ok := r.replacement(&cfg, v); ok {
@@ -107,7 +122,7 @@ func decode(v manifest.Value) (types.Config, manifest.Value) {
 		at.Errorf("an Ignition version has three parts; write %s.0", version)
 	default:
 		at.Errorf("Ignition version %s is not supported; write one of 2.0.0 to 2.3.0, or 3.0.0 to %s",
-			manifest.Quote(version), Version)
+			manifest.Quote(version), latest)
 	}
 	return types.Config{}, v
 }

@@ -2,10 +2,11 @@ package ignition
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
-	"github.com/coreos/ignition/v2/config/v3_5"
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/internal/canonical"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
@@ -41,10 +42,11 @@ func TestDecodeAgreesWithIgnition(t *testing.T) {
 	}`
 	for version := range spec3 {
 		text := fmt.Sprintf(template, version)
-		want, report, err := v3_5.ParseCompatibleVersion([]byte(text))
+		want, report, err := v3_6_experimental.ParseCompatibleVersion([]byte(strings.Replace(text, latest, types.MaxVersion.String(), 1)))
 		if err != nil {
 			t.Fatalf("%s: %v: %s", version, err, report)
 		}
+		want.Ignition.Version = Version
 		if got, want := string(canonical.JSON(decodeText(t, text))), string(canonical.JSON(want)); got != want {
 			t.Errorf("%s:\ngot  %s\nwant %s", version, got, want)
 		}

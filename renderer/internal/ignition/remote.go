@@ -4,7 +4,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -146,12 +146,19 @@ func (r Reader) load(res *types.Resource, at manifest.Value) (data []byte, ok bo
 
 // readAuthorities puts the certificates inline, and returns them.
 func (r Reader) readAuthorities(tls *types.TLS, at manifest.Value) []string {
-	for i := range tls.CertificateAuthorities {
-		res := &tls.CertificateAuthorities[i]
-		if data, ok := r.load(res, at.Get("certificateAuthorities").Index(i)); ok {
-			*res = types.Resource{Source: new(content.DataURL(data))}
+	var distinct []types.Resource
+	seen := map[string]bool{}
+	for i, res := range tls.CertificateAuthorities {
+		if data, ok := r.load(&res, at.Get("certificateAuthorities").Index(i)); ok {
+			// Two sources may have one certificate, and Ignition would refuse the repeat that they become.
+			if res = (types.Resource{Source: new(content.DataURL(data))}); seen[res.Key()] {
+				continue
+			}
+			seen[res.Key()] = true
 		}
+		distinct = append(distinct, res)
 	}
+	tls.CertificateAuthorities = distinct
 	return Authorities(*tls)
 }
 

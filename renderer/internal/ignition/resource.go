@@ -3,7 +3,7 @@ package ignition
 import (
 	"strings"
 
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/internal/canonical"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
@@ -73,6 +73,12 @@ func (r Reader) firstBoot(cfg *types.Config, v manifest.Value) {
 		// A key that has a hash is left to the machine: its server may give it to no one else.
 		if r.resource(key, at, content.DataURL); isRemote(key) && key.Verification.Hash == nil {
 			r.pinFile(key, at)
+		}
+	}
+	for i, fs := range cfg.Storage.Filesystems {
+		at := storage.Get("filesystems").Index(i)
+		if manifest.CheckLiteralPath(at.Get("device"), fs.Device); fs.Path != nil {
+			manifest.CheckLiteralPath(at.Get("path"), *fs.Path)
 		}
 	}
 	for _, section := range FirstBootSections(*cfg) {

@@ -4,14 +4,14 @@ import (
 	"regexp"
 
 	"github.com/coreos/ignition/v2/config/util"
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
 
 var (
-	// unitName is systemd's rule, less a leading "-", which systemctl would take for a flag. Ignition checks the suffix.
-	unitName = regexp.MustCompile(`^[\w:.\\][\w:.\\-]*(@[\w:.\\@-]*)?$`)
+	// unitName is systemd's rule, by which the root's mount unit is "-.mount". Ignition checks the suffix.
+	unitName = regexp.MustCompile(`^[\w:.\\-]+(@[\w:.\\@-]*)?$`)
 	// systemd skips a drop-in whose name starts with a dot.
 	dropinName = regexp.MustCompile(`^[^./][^/]*$`)
 )
@@ -23,7 +23,7 @@ func (r Reader) units(units []types.Unit, v manifest.Value) {
 		unit, at := &units[i], v.Index(i)
 		r.note(Unit, unit.Name, at.Get("name"))
 		if !unitName.MatchString(unit.Name) || len(unit.Name) > maxName-len(".d") {
-			at.Get("name").Errorf(`%s is not a unit name; use at most %d letters, digits and ":_.@\-", with no "-" first, `+
+			at.Get("name").Errorf(`%s is not a unit name; use at most %d letters, digits and ":_.@\-", `+
 				"as systemd-escape prints them", manifest.Quote(unit.Name), maxName-len(".d"))
 		}
 		if unit.Name == daemonUnit && (util.IsTrue(unit.Mask) || util.IsFalse(unit.Enabled)) {
@@ -39,6 +39,7 @@ func (r Reader) units(units []types.Unit, v manifest.Value) {
 				at.Get("name").Errorf(`%s is not a drop-in name; write a plain file name, such as "10-limits.conf"`,
 					manifest.Quote(dropin.Name))
 			}
+			manifest.CheckLiteralPath(at.Get("name"), dropin.Name)
 			r.charge(&dropin.Contents, at.Get("contents"))
 		}
 	}

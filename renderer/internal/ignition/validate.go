@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"github.com/coreos/ignition/v2/config/shared/errors"
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 	"github.com/coreos/ignition/v2/config/validate"
 	"github.com/coreos/vcontext/path"
 
@@ -21,6 +21,7 @@ type Finding struct {
 
 // Validate runs Ignition's own validation.
 func Validate(cfg types.Config) []Finding {
+	cfg.Ignition.Version = types.MaxVersion.String() // The library takes no other label on its types.
 	var findings []Finding
 	for _, entry := range validate.ValidateWithContext(cfg, nil).Entries {
 		findings = append(findings, Finding{Fatal: entry.Kind.IsFatal(), Message: explain(entry.Message), path: entry.Context})
@@ -86,5 +87,5 @@ func explain(message string) string {
 	case strings.Contains(strings.ToLower(message), "install section"):
 		return message + "; add [Install] with a WantedBy= line"
 	}
-	return message + "; see this field in the Ignition 3.5 specification"
+	return message + "; see this field in the Ignition 3.6 specification"
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/coreos/ignition/v2/config/util"
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/internal/canonical"
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"

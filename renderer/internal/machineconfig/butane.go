@@ -1,7 +1,7 @@
 package machineconfig
 
 import (
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/renderer/internal/butane"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
@@ -34,6 +34,8 @@ func (r *Reader) ReadButane(doc manifest.Value) (Config, bool) {
 		FIPS:            from.OpenShift.FIPS,
 		KernelType:      from.OpenShift.KernelType,
 	}, from.View.Get("openshift"), c.Positions)
-	r.ignition(&c, func(in ignition.Reader) types.Config { return in.Normalize(from.Ignition, from.View) })
+	r.ignition(&c, func(in ignition.Reader) types.Config {
+		return in.Normalize(from.Ignition, from.View, from.SpecialBitsNeed)
+	})
 	return c, true
 }

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/internal/canonical"
 	"github.com/lockstep-fleet/lockstep/internal/placement"

@@ -9,7 +9,7 @@ import (
 
 	ignitionmerge "github.com/coreos/ignition/v2/config/merge"
 	"github.com/coreos/ignition/v2/config/util"
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/internal/placement"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"

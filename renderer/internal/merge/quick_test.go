@@ -5,8 +5,8 @@ import (
 	"os"
 	"testing"
 
-	"github.com/coreos/ignition/v2/config/v3_5"
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 	"pgregory.net/rapid"
 
 	"github.com/lockstep-fleet/lockstep/internal/canonical"
@@ -32,7 +32,7 @@ func TestMergeEqualsIgnitionsFold(t *testing.T) {
 
 		fold := types.Config{Ignition: types.Ignition{Version: ignition.Version}}
 		for _, cfg := range configs {
-			fold = v3_5.Merge(fold, cfg)
+			fold = v3_6_experimental.Merge(fold, cfg)
 		}
 		ignition.Sort(&fold)
 		if want := string(canonical.JSON(fold)); got != want {

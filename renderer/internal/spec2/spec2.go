@@ -1,4 +1,4 @@
-// Package spec2 translates Ignition 2.0 to 2.3 into 3.5, by MCO's rules. It refuses only what has no translation:
+// Package spec2 translates Ignition 2.0 to 2.3 into spec 3, by MCO's rules. It refuses only what has no translation:
 // validating the result is the caller's job.
 package spec2
 
@@ -7,7 +7,7 @@ import (
 	"path"
 	"slices"
 
-	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )

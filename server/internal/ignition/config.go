@@ -19,6 +19,8 @@ import (
 type builder struct {
 	cfg  types.Config
 	load func(*pb.Blob) ([]byte, error)
+	// mounts are the filesystems of the config's first-boot settings.
+	mounts firstboot.Mounts
 	// err is the first failure to load.
 	err error
 }
@@ -31,8 +33,10 @@ func document(name string, spec *pb.MachineSpec, v version, j joining, load func
 			return nil, fmt.Errorf("the first-boot settings of %s are damaged", name) // The library's message may quote them.
 		}
 	}
+	b.mounts = mountsOf(b.cfg)
+	spec = sparingKeptData(spec, b.mounts)
+	v = v.settle(spec)
 	if !carriesArguments(spec.GetKernelArguments(), v) {
-		spec = proto.CloneOf(spec)
 		spec.KernelArguments = nil
 	}
 	b.cfg.KernelArguments = types.KernelArguments{
@@ -125,7 +129,7 @@ func (b *builder) paths(spec *pb.MachineSpec) map[string][]byte {
 		storage.Directories = append(storage.Directories, directory)
 	}
 	for _, l := range spec.GetLinks() {
-		link := symlink(l.GetPath(), l.GetTarget())
+		link := b.symlink(l.GetPath(), l.GetTarget())
 		if link.Hard = flag(l.GetHard()); !l.GetHard() {
 			owned := node(l.GetPath(), l.GetUser(), l.GetGroup(), nil)
 			link.User, link.Group = owned.User, owned.Group
@@ -135,8 +139,11 @@ func (b *builder) paths(spec *pb.MachineSpec) map[string][]byte {
 	return appended
 }
 
-func symlink(path, target string) types.Link {
-	return types.Link{Node: types.Node{Path: path, Overwrite: new(true)}, LinkEmbedded1: types.LinkEmbedded1{Target: &target}}
+func (b *builder) symlink(path, target string) types.Link {
+	return types.Link{
+		Node:          types.Node{Path: path, Overwrite: flag(b.mounts.OverwritesLink(path))},
+		LinkEmbedded1: types.LinkEmbedded1{Target: &target},
+	}
 }
 
 func node(path string, user, group *pb.Owner, keep *pb.Keep) types.Node {

@@ -1,13 +1,14 @@
 package ignition
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/coreos/ignition/v2/config/v3_5"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental"
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/protobuf/testing/protocmp"
 
@@ -33,7 +34,7 @@ func render(t *testing.T, spec string) (*pb.MachineSpec, func(*pb.Blob) ([]byte,
 	}
 }
 
-func sections(text string) string { return "{config: {ignition: {version: 3.5.0}, " + text + "}}" }
+func sections(text string) string { return "{config: {ignition: {version: 3.6.0}, " + text + "}}" }
 
 func serve(t *testing.T, spec string, v version) (types.Config, error) {
 	t.Helper()
@@ -42,9 +43,14 @@ func serve(t *testing.T, spec string, v version) (types.Config, error) {
 	if err != nil {
 		return types.Config{}, err
 	}
-	cfg, findings, err := v3_5.ParseCompatibleVersion(body)
+	// The library knows 3.6 by its earlier name.
+	_, findings, err := v3_6_experimental.ParseCompatibleVersion(bytes.Replace(body, []byte(`"3.6.0"`), []byte(`"3.6.0-experimental"`), 1))
 	if err != nil {
 		t.Fatal(err, findings)
+	}
+	var cfg types.Config
+	if err := json.Unmarshal(body, &cfg); err != nil {
+		t.Fatal(err)
 	}
 	return cfg, nil
 }
@@ -52,8 +58,9 @@ func serve(t *testing.T, spec string, v version) (types.Config, error) {
 func TestNegotiate(t *testing.T) {
 	const none, ignition = version(-1), mediaType + ";version="
 	for accept, want := range map[string]version{
-		"": 5, "*/*": 5, "application/json": 5, mediaType: 5,
-		ignition + "3.3.0, */*;q=0.1": 3, ignition + `"3.1"`: 1, ignition + "3.4.0-experimental": 3, ignition + "3.6.0": 5,
+		"": unasked, "*/*": unasked, "application/json": unasked, mediaType: unasked,
+		ignition + "3.7.0": 6, ignition + "3.7.0-experimental": 6, ignition + "3.6.0-experimental": 5,
+		ignition + "3.3.0, */*;q=0.1": 3, ignition + `"3.1"`: 1, ignition + "3.4.0-experimental": 3, ignition + "3.6.0": 6,
 		ignition + "3.4.0;q=0.2, " + ignition + "3.2.0;q=0.9": 2, ignition + "4.0.0, " + ignition + "3.0.0;q=0.5": 0,
 		ignition + "2.2.0, " + ignition + "1;q=0.5, */*;q=0.1": none, ignition + "3.2.0;q=0": none, ignition + "3.0.0-experimental": none,
 		ignition + "soon": none, ignition + "3.2.0;q=x": none, ignition: none,
@@ -82,6 +89,8 @@ func TestAVersionRefusesWhatItCannotCarry(t *testing.T) {
 		{"storage: {filesystems: [{device: /dev/vdb, format: none}]}", "format", 3},
 		{"storage: {luks: [{name: a, device: /dev/vdb, openOptions: [--x]}]}", "luks", 4},
 		{"storage: {luks: [{name: a, device: /dev/vdb, cex: {enabled: true}}]}", "luks", 5},
+		{"storage: {files: [{path: /a, mode: 04755}]}", "storage.files.0.mode has a set-uid", 6},
+		{"storage: {directories: [{path: /a, mode: 01777}]}", "storage.directories.0.mode has a set-uid", 6},
 	} {
 		for v := range latest + 1 {
 			_, err := serve(t, sections(c.sections), v)
@@ -92,12 +101,25 @@ func TestAVersionRefusesWhatItCannotCarry(t *testing.T) {
 	}
 }
 
+func TestTheVersionThatIsServed(t *testing.T) {
+	for _, c := range []struct {
+		mode  string
+		asked version
+		want  string
+	}{{"0755", latest, "3.6.0"}, {"0755", unasked, "3.5.0"}, {"01777", unasked, "3.6.0"}} {
+		cfg, err := serve(t, sections("storage: {directories: [{path: /a, mode: "+c.mode+"}]}"), c.asked)
+		if err != nil || cfg.Ignition.Version != c.want {
+			t.Errorf("mode %s for version %s: got %q and %v, want %s", c.mode, c.asked, cfg.Ignition.Version, err, c.want)
+		}
+	}
+}
+
 func TestTheServedConfigRendersToTheSameSpec(t *testing.T) {
 	spec := sections(`kernelArguments: {shouldExist: [b, a], shouldNotExist: [c]},
   storage: {
     files: [{path: /etc/a, mode: 0, user: {name: u}, group: {id: 7}, contents: {source: "data:,a"}, append: [{source: "data:,b"}]},
-      {path: /etc/b, user: {id: 0}, append: [{source: "data:,b"}]}, {path: /etc/c, mode: 0600}, {path: /etc/d, contents: {source: "data:,"}}],
-    directories: [{path: /opt/a}, {path: /opt/b, mode: 0700, group: {id: 0}}],
+      {path: /etc/b, user: {id: 0}, append: [{source: "data:,b"}]}, {path: /etc/c, mode: 06750}, {path: /etc/d, contents: {source: "data:,"}}],
+    directories: [{path: /opt/a}, {path: /opt/b, mode: 03770, group: {id: 0}}],
     links: [{path: /etc/hard, target: /etc/a, hard: true}, {path: /etc/soft, target: a, user: {id: 3}}],
     filesystems: [{device: /dev/vdb, format: xfs, path: /var}]},
   systemd: {units: [{name: a.service, enabled: false, contents: "[Unit]\n", dropins: [{name: a.conf, contents: "[Unit]\n"}]}, {name: b.service, mask: true}]},

@@ -35,7 +35,7 @@ func (b *builder) linkUnits() {
 	for _, u := range b.cfg.Systemd.Units {
 		for _, dir := range wantedIn(u) {
 			if link := path.Join(disruption.UnitDir, dir, u.Name); !b.names(link) {
-				b.cfg.Storage.Links = append(b.cfg.Storage.Links, symlink(link, path.Join(disruption.UnitDir, u.Name)))
+				b.cfg.Storage.Links = append(b.cfg.Storage.Links, b.symlink(link, path.Join(disruption.UnitDir, u.Name)))
 			}
 		}
 	}

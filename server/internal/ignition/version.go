@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/coreos/ignition/v2/config/shared/errors"
 	"github.com/coreos/ignition/v2/config/util"
 	"github.com/coreos/ignition/v2/config/v3_0"
 	"github.com/coreos/ignition/v2/config/v3_1"
@@ -17,9 +18,11 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_4"
 	"github.com/coreos/ignition/v2/config/v3_5"
 	"github.com/coreos/ignition/v2/config/v3_5/types"
+	"github.com/coreos/ignition/v2/config/v3_6_experimental"
 	"github.com/coreos/vcontext/report"
 
 	"github.com/lockstep-fleet/lockstep/internal/canonical"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
 const mediaType = "application/vnd.coreos.ignition+json"
@@ -30,14 +33,46 @@ type version int
 const (
 	withHeaders         version = 1
 	withKernelArguments version = 3
-	latest              version = 5
+	// usual has every field, and lacks only the set-uid, set-gid and sticky bits.
+	usual  version = 5
+	latest version = 6
+	// unasked is for a client that names no version, such as curl. What it fetches may be meant for an older Ignition, so
+	// it gets the usual version unless the config needs the latest.
+	unasked = latest + 1
 )
 
-func (v version) String() string { return fmt.Sprintf("3.%d.0", int(v)) }
+func (v version) String() string {
+	if v == unasked {
+		return "any"
+	}
+	return fmt.Sprintf("3.%d.0", int(v))
+}
+
+// settle returns the version in which to serve a spec.
+func (v version) settle(spec *pb.MachineSpec) version {
+	const specialBits = 0o7000
+	switch {
+	case v != unasked:
+		return v
+	case slices.ContainsFunc(spec.GetFiles(), func(f *pb.File) bool { return f.GetMode()&specialBits != 0 }),
+		slices.ContainsFunc(spec.GetDirectories(), func(d *pb.Directory) bool { return d.GetMode()&specialBits != 0 }):
+		return latest
+	}
+	return usual
+}
 
 // parsers are Ignition's own, by version.
 var parsers = [latest + 1]func([]byte) (report.Report, error){
 	judge(v3_0.Parse), judge(v3_1.Parse), judge(v3_2.Parse), judge(v3_3.Parse), judge(v3_4.Parse), judge(v3_5.Parse),
+	judge(v3_6_experimental.Parse),
+}
+
+// parserName is what a version's parser calls it. The library has 3.6 under the name that it had before it was stable.
+func (v version) parserName() string {
+	if v == latest {
+		return v.String() + "-experimental"
+	}
+	return v.String()
 }
 
 func judge[Config any](parse func([]byte) (Config, report.Report, error)) func([]byte) (report.Report, error) {
@@ -52,7 +87,7 @@ var spec3 = regexp.MustCompile(`^3(?:\.(\d{1,4})(?:\.\d+)?)?(-experimental)?$`)
 // negotiate picks the version for some Accept headers. Every Ignition also accepts */*, and then fails on a version that it
 // does not know, so that counts only from a client that does not name Ignition's type.
 func negotiate(accept []string) (version, error) {
-	best, bestQuality, named := latest, 0.0, false
+	best, bestQuality, named := unasked, 0.0, false
 	for item := range strings.SplitSeq(strings.Join(accept, ","), ",") {
 		if kind, _, _ := strings.Cut(item, ";"); !strings.EqualFold(strings.TrimSpace(kind), mediaType) {
 			continue
@@ -77,7 +112,7 @@ func negotiate(accept []string) (version, error) {
 // highest returns the latest version that a client reads if it reads the named one.
 func highest(name string) (v version, known bool) {
 	if name == "" {
-		return latest, true
+		return unasked, true
 	}
 	parts := spec3.FindStringSubmatch(name)
 	if parts == nil {
@@ -91,9 +126,10 @@ func highest(name string) (v version, known bool) {
 }
 
 // translate spells a config in a version. Within spec 3, each version only adds fields and values, so a config that uses none
-// of the later ones needs no other change. Ignition would skip a field that it does not know with a warning; here that refuses.
+// of the later ones needs no other change. Ignition would skip a field or a mode bit that it does not know, with a
+// warning; here that refuses.
 func translate(cfg types.Config, v version) ([]byte, error) {
-	cfg.Ignition.Version = v.String()
+	cfg.Ignition.Version = v.parserName()
 	dropDefaults(&cfg.Storage)
 	findings, err := parsers[v](canonical.JSON(outline(cfg)))
 	var faults []string
@@ -101,6 +137,8 @@ func translate(cfg types.Config, v version) ([]byte, error) {
 		switch field := strings.TrimPrefix(finding.Context.String(), "$."); {
 		case strings.HasPrefix(strings.ToLower(finding.Message), "unused key"):
 			faults = append(faults, "it has no "+field)
+		case finding.Message == errors.ErrModeSpecialBits.Error():
+			faults = append(faults, field+" has a set-uid, set-gid or sticky bit, which needs spec "+latest.String())
 		case finding.Kind.IsFatal():
 			faults = append(faults, field+": "+finding.Message)
 		}
@@ -113,6 +151,7 @@ func translate(cfg types.Config, v version) ([]byte, error) {
 		return nil, refusal{http.StatusNotAcceptable, fmt.Sprintf("Ignition spec %s cannot carry this pool's config (%s); "+
 			"boot an image with a later Ignition, or change the config", v, strings.Join(faults, "; "))}
 	}
+	cfg.Ignition.Version = v.String()
 	return append(canonical.JSON(cfg), '\n'), nil
 }
 
