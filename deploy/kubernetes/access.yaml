@@ -1,12 +1,4 @@
-# All that a server needs in a cluster, also one that runs outside it.
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: lockstep
-  labels:
-    pod-security.kubernetes.io/enforce: restricted
-    pod-security.kubernetes.io/warn: restricted
----
+# All that a server needs in a cluster, also one that runs outside it. Apply namespace.yaml first.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: lockstep, namespace: lockstep}
@@ -19,8 +11,6 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  # To tell a DaemonSet's pod, which stays, from one whose DaemonSet is gone.
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

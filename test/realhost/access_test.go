@@ -22,6 +22,7 @@ func TestEveryVerbIsNeeded(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, "--feature-gates=WatchList=false") // As before 1.34. With it, a watch can do without a list.
 	c.addNode("n1", nil)
+	c.addNode("spare", nil)
 	c.addPod("db", "n1")
 	c.addDaemonPod("agent", "n1")
 	c.guard("db")

@@ -32,6 +32,8 @@ type cluster struct {
 	// kubeconfig has the token of the manifests' service account, and admin may do anything.
 	kubeconfig, admin  string
 	address, ca, token string
+	// startScheduler starts the real one, for a test that does not place its pods itself.
+	startScheduler func()
 }
 
 func startCluster(t *testing.T, apiServerFlags ...string) *cluster {
@@ -82,7 +84,10 @@ func startCluster(t *testing.T, apiServerFlags ...string) *cluster {
 		return err == nil
 	})
 	start("kube-controller-manager", "--kubeconfig="+path("admin"), "--leader-elect=false", "--secure-port=0", "--controllers=disruption,deployment,replicaset")
-	c.kubectl("apply", "-f", "../../deploy/kubernetes/access.yaml")
+	c.startScheduler = func() {
+		start("kube-scheduler", "--kubeconfig="+path("admin"), "--leader-elect=false", "--secure-port=0")
+	}
+	c.kubectl("apply", "-f", "../../deploy/kubernetes/namespace.yaml", "-f", "../../deploy/kubernetes/access.yaml")
 	c.token = c.kubectl("-n", "lockstep", "create", "token", "lockstep")
 	configure("lockstep", c.token)
 
@@ -108,7 +113,7 @@ func (c *cluster) playKubelet(ctx context.Context) {
 		for _, pod := range list.Items {
 			if pod.DeletionTimestamp != nil {
 				_ = pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))})
-			} else if pod.Status.Phase != corev1.PodRunning {
+			} else if pod.Spec.NodeName != "" && pod.Status.Phase != corev1.PodRunning {
 				_, _ = pods.Patch(ctx, pod.Name, types.MergePatchType,
 					[]byte(`{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}`), metav1.PatchOptions{}, "status")
 			}

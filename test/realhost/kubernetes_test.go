@@ -33,13 +33,17 @@ func (c *cluster) guard(pod string) {
 }
 
 func (c *cluster) addDaemonPod(name, node string) {
+	c.addPod(name, node, c.addDaemonSet("default", name))
+}
+
+func (c *cluster) addDaemonSet(namespace, name string) metav1.OwnerReference {
 	labels := map[string]string{"app": name}
-	set, err := c.AppsV1().DaemonSets("default").Create(c.t.Context(), &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: appsv1.DaemonSetSpec{
+	set, err := c.AppsV1().DaemonSets(namespace).Create(c.t.Context(), &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: appsv1.DaemonSetSpec{
 		Selector: &metav1.LabelSelector{MatchLabels: labels},
 		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "c", Image: "none"}}}},
 	}}, metav1.CreateOptions{})
 	rig.Must(c.t, err)
-	c.addPod(name, node, *metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("DaemonSet")))
+	return *metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))
 }
 
 // agent is a node that is no sandbox, played by the test.
@@ -71,6 +75,7 @@ func TestKubernetes(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t)
 	c.addNode("n1", nil)
+	c.addNode("spare", nil)
 	f := rig.NewFleet(t, "--kubeconfig", c.kubeconfig)
 	n := f.Join(1)[0]
 	change := func(contents string) string {

@@ -240,4 +240,9 @@ func TestServersInTheCluster(t *testing.T) {
 	admin("", "rollout", "status", "worker", "--wait")
 	rig.Equal(t, "the file", rig.Read(filepath.Join(dir, "n1/etc/a")), "one")
 	rig.Equal(t, "cordoned", c.cordoned("n1"), false)
+
+	t.Log("to remove the servers leaves the seal key")
+	c.kubectl("delete", "-k", filepath.Join(dir, "fleet"), "--wait=false")
+	rig.Equal(t, "the namespace", c.kubectl("get", "namespace", "lockstep", "-o", "jsonpath={.status.phase}"), "Active")
+	rig.Contains(t, c.kubectl("-n", "lockstep", "get", "secrets"), "lockstep-seal-key")
 }
