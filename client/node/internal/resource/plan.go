@@ -131,6 +131,9 @@ func (m Machine) Plan(ctx context.Context, ledger *Ledger, want *desired.State, 
 		}
 		p.lines = append(p.lines, k.summarize(ctx, p)...)
 	}
+	if err := p.vetKubelet(ctx); err != nil {
+		return nil, err
+	}
 	p.price()
 	if err := p.planServices(); err != nil {
 		return nil, err
