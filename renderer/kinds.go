@@ -31,7 +31,8 @@ var readers = map[string]func(*input, manifest.Value){
 // document reads one document, or each item of a list. The items of a typed list may leave their kind implied.
 func (in *input) document(doc manifest.Value, implied string) {
 	kind := kindOf(doc, implied)
-	if itemKind, isList := strings.CutSuffix(kind, "List"); isList && (itemKind == "" || readers[itemKind] != nil || isUnread(doc, itemKind)) {
+	itemKind, isList := strings.CutSuffix(kind, "List")
+	if isList && (itemKind == "" || readers[itemKind] != nil || isUnread(doc, itemKind)) {
 		in.list(doc, itemKind)
 		return
 	}
@@ -43,8 +44,8 @@ func (in *input) document(doc manifest.Value, implied string) {
 	}
 	switch at := doc.Get("kind"); {
 	case isUnread(doc, kind):
-		at.Errorf("OpenShift configures machines by the kind %s, and Lockstep does not read it, so its settings would be lost; "+
-			"%s, and take this document out of the input", kind, unread[kind].instead)
+		at.Errorf("OpenShift configures machines by the kind %s, and Lockstep does not read it, "+
+			"so its settings would be lost; %s, and take this document out of the input", kind, unread[kind].instead)
 	case in.skipUnknown && isForeign(doc, kind):
 		what := "that is not a config or a pool"
 		if at.Text() != "" {

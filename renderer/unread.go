@@ -23,7 +23,7 @@ var unread = map[string]struct{ group, instead string }{
 	"ClusterImagePolicy":       {"config.openshift.io", asPolicy},
 	"ImagePolicy":              {"config.openshift.io", asPolicy},
 	"Image": {"config.openshift.io",
-		"write its registries as a file in /etc/containers/registries.conf.d and as /etc/containers/policy.json in a config"},
+		"write its registries in /etc/containers/registries.conf.d and /etc/containers/policy.json in a config"},
 	"Node": {"config.openshift.io",
 		"write its cgroup mode as kernel arguments in a config, and its latency profile as a KubeletConfig"},
 	"PerformanceProfile": {"performance.openshift.io",

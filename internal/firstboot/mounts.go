@@ -8,7 +8,7 @@ import (
 // Mount is a filesystem that Ignition mounts before it writes.
 type Mount struct {
 	Path string
-	// Wiped means that Ignition makes the filesystem anew. Otherwise it reuses one that it finds, with all that is on it.
+	// Wiped means that Ignition makes the filesystem anew. Otherwise it reuses one that it finds, with its contents.
 	Wiped bool
 }
 
@@ -16,7 +16,7 @@ type Mount struct {
 // directory too, where the daemon would refuse. Without it, Ignition fails if anything else is at the path.
 type Mounts []Mount
 
-// Keeps reports whether a path is on a filesystem that may hold data from before the installation.
+// Keeps reports whether a path is on, or above, a filesystem that may hold data from before the installation.
 func (m Mounts) Keeps(p string) bool {
 	return m.keeps(p, path.Clean) || m.keeps(p, onOSTree)
 }
@@ -29,7 +29,10 @@ func (m Mounts) OverwritesLink(p string) bool { return within(p, "/etc") && !m.K
 func (m Mounts) keeps(p string, resolve func(string) string) bool {
 	kept, deepest := false, ""
 	for _, mount := range m {
-		if dir := resolve(mount.Path); within(resolve(p), dir) && len(dir) > len(deepest) {
+		switch dir := resolve(mount.Path); {
+		case !mount.Wiped && within(dir, resolve(p)):
+			return true
+		case within(resolve(p), dir) && len(dir) > len(deepest):
 			kept, deepest = !mount.Wiped, dir
 		}
 	}

@@ -32,7 +32,8 @@ func Decode(data []byte) ([]byte, error) {
 				"the file has zero bytes, as in UTF-32, in UTF-16 with no byte order mark, or in binary data"}
 		}
 		if !utf8.Valid(line) {
-			return decoded, &EncodingError{number, "the file has bytes that are not UTF-8, as in Latin-1 or Windows-1252"}
+			return decoded, &EncodingError{number,
+				"the file has bytes that are not UTF-8, as in Latin-1 or Windows-1252"}
 		}
 	}
 	return decoded, nil

@@ -17,7 +17,8 @@ type Local func(path string, tree bool) ([]*lockstepv1.LocalFile, error)
 type Translation struct {
 	// Ignition has inline and local contents as data URLs.
 	Ignition types.Config
-	// SpecialBitsNeed is the variant's first version with set-uid, set-gid and sticky bits, if the declared one lacks them.
+	// SpecialBitsNeed is the variant's first version with set-uid, set-gid and sticky bits. It is empty if the
+	// declared version has them.
 	SpecialBitsNeed string
 	// HasMetadata says that the variant is openshift. For the others, Metadata and OpenShift are zero.
 	HasMetadata bool

@@ -25,8 +25,8 @@ import (
 const (
 	// Version labels the normal form. It is a part of stored configs and of rendered configs' hashes, so it cannot rise.
 	Version = "3.5.0"
-	// latest has the keys of 3.5, and adds the set-uid, set-gid and sticky bits. The library has its types under the name
-	// that they had before that spec was stable.
+	// latest has the keys of 3.5, and adds the set-uid, set-gid and sticky bits. The library has its types under the
+	// name that they had before that spec was stable.
 	latest = "3.6.0"
 )
 
@@ -77,7 +77,7 @@ func (r Reader) Read(v manifest.Value) types.Config {
 }
 
 // Normalize is Read for a config that is decoded already. The value v leads from its fields to the user's document.
-// If the document's version has no set-uid, set-gid and sticky bits, specialBitsNeed is the first version that has them.
+// If the document's version has no set-uid, set-gid and sticky bits, specialBitsNeed is the first that has them.
 func (r Reader) Normalize(cfg types.Config, v manifest.Value, specialBitsNeed string) types.Config {
 	cfg.Ignition.Version, r.specialBitsNeed = Version, specialBitsNeed
 

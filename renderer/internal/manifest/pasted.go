@@ -45,8 +45,8 @@ func leftover(word string) string {
 		case unicode.Is(unicode.Dash, r):
 			return fmt.Sprintf(`the dash %U is not the "-" of a keyboard; write "-" or "--"`, r)
 		case unicode.IsSpace(r), unicode.Is(unicode.Cf, r):
-			return fmt.Sprintf("there is a no-break space or another invisible character (%U), which separates nothing; "+
-				"write a plain space, or remove it", r)
+			return fmt.Sprintf("there is a no-break space or another invisible character (%U), "+
+				"which separates nothing; write a plain space, or remove it", r)
 		}
 	}
 	return ""

@@ -47,6 +47,7 @@ func TestNothingIsServedThatDeletesKeptData(t *testing.T) {
 		{keptVar, "links", "/var/lib/app", forced, spares},
 		{"", "links", "/var/lib/app", link, spares},
 		{keptEtcd, "links", "/etc/etcd/data", link, spares},
+		{"{device: /dev/vdc, format: xfs, path: /etc/app/data}", "links", "/etc/app", link, spares},
 		{keptVar, "links", "/etc/localtime", forced, overwrites},
 		{keptVar, "links", "/var/b", hard, waits},
 		{keptVar, "files", "/var/lib/app", file, waits},

@@ -36,8 +36,8 @@ const (
 	// usual has every field, and lacks only the set-uid, set-gid and sticky bits.
 	usual  version = 5
 	latest version = 6
-	// unasked is for a client that names no version, such as curl. What it fetches may be meant for an older Ignition, so
-	// it gets the usual version unless the config needs the latest.
+	// unasked is for a client that names no version, such as curl. What it fetches may be meant for an older
+	// Ignition, so it gets the usual version unless the config needs the latest.
 	unasked = latest + 1
 )
 

@@ -1,5 +1,5 @@
 // Package input finds and reads the files that -f names, and the local files that Butane files name in turn. It looks
-// inside a file only to tell whether a folder's file is meant for Lockstep, and whether a kustomization would change it.
+// inside a file only to tell whether a folder's file is meant for Lockstep, and what a kustomization changes.
 package input
 
 import (
@@ -109,7 +109,9 @@ func (in *Input) Read(opts renderer.Options) (*renderer.Objects, renderer.Diagno
 		if src.skipped == "" {
 			continue
 		}
-		finding := &pb.Diagnostic{Severity: pb.Severity_SEVERITY_NOTICE, File: src.name(), Message: "skipped, as " + src.skipped}
+		finding := &pb.Diagnostic{
+			Severity: pb.Severity_SEVERITY_NOTICE, File: src.name(), Message: "skipped, as " + src.skipped,
+		}
 		if src.skipped == isKustomization {
 			if refusal := in.checkKustomization(src); refusal != nil {
 				finding, objects = refusal, nil

@@ -92,7 +92,8 @@ func readKustomization(path string) (map[string]yaml.Node, error) {
 	return fields, err
 }
 
-// configsIn returns the files at or below a path that are read, but for Butane and Ignition, which kustomize cannot list.
+// configsIn returns the files at or below a path that are read, but for Butane and Ignition, which kustomize
+// cannot list.
 func (in *Input) configsIn(path string) []*source {
 	return slices.DeleteFunc(in.wanted(), func(s *source) bool {
 		return s.path == stdinPath || hasExtension(s.path, ownExtensions) || !within(s.absolute, path)

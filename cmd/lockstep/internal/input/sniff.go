@@ -30,7 +30,8 @@ var (
 	// Every document that Lockstep reads has one of these words, in some case.
 	words = []string{"machineconfig", "kubeletconfig", "containerruntimeconfig", "variant", "ignition"}
 	// unreadKind finds the documents that the renderer refuses, as OpenShift would configure machines by them.
-	unreadKind = regexp.MustCompile(`kind["']?\s*:\s*["']?(?:` + strings.ToLower(strings.Join(renderer.UnreadKinds(), "|")) + `)(?:list)?\b`)
+	unreadKind = regexp.MustCompile(`kind["']?\s*:\s*["']?(?:` +
+		strings.ToLower(strings.Join(renderer.UnreadKinds(), "|")) + `)(?:list)?\b`)
 	// opening is how such a document starts, and a script or a text does not.
 	opening = regexp.MustCompile(`^(?:\s|\x{feff}|#.*\n|---|%yaml.*\n)*(?:\{\s*"|\[\s*\{|(?:- +)?` +
 		`(?:apiversion|kind|metadata|spec|items|var[a-z]{3,5}|version|ignition|storage|systemd|passwd|openshift|kernel_?arguments):\s)`)
@@ -63,7 +64,8 @@ func whySkip(path string) (string, error) {
 	}
 	data, notText := text.Decode(data)
 	if notText != nil && isData {
-		return "", nil // The renderer refuses it. It may hold a config, which a prune would delete if the file were skipped.
+		// The renderer refuses it. It may hold a config, which a prune would delete if the file were skipped.
+		return "", nil
 	}
 	data = bytes.ToLower(data)
 	has := func(word string) bool { return bytes.Contains(data, []byte(word)) }
