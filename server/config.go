@@ -19,6 +19,9 @@ type Config struct {
 	Ignition Ignition
 	// Etcd is an external cluster. With no endpoints, the server embeds a member, which opens no port.
 	Etcd Etcd
+	// EtcdQuota is the embedded member's quota in bytes, where zero is 4 GiB. For an external cluster it counts if that
+	// tells no quota, or a higher one.
+	EtcdQuota int64
 	// SealKeyFile holds the key that seals contents and the CA key. Empty means seal.key in DataDir, which an external
 	// cluster does not allow.
 	SealKeyFile string

@@ -14,12 +14,13 @@ import (
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
-// ready says why this server cannot serve just now, if it cannot.
+// ready says why this server cannot serve just now, if it cannot. Over a full etcd it serves, with or without a lease:
+// reads and backups work, and no other server could do more.
 func (s *server) ready(ctx context.Context) error {
 	if err := s.store.Reachable(); err != nil {
 		return err
 	}
-	if _, err := s.state.Lease(); err != nil {
+	if _, err := s.state.Lease(); err != nil && !errors.Is(err, store.ErrFull) {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, readyEvery)
@@ -72,7 +73,9 @@ func (s *server) requireStore(method string) error {
 // whileLeased ends a watch along with this server's lease. Its mirror stands still then, and would pass for a quiet fleet.
 func (s *server) whileLeased(stream grpc.ServerStream, watch func(grpc.ServerStream) error) error {
 	lease, err := s.state.Lease()
-	if err != nil {
+	if errors.Is(err, store.ErrFull) {
+		return watch(stream) // The mirror is current, and only the lease cannot be had.
+	} else if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancelCause(stream.Context())

@@ -81,6 +81,9 @@ func (s *server) withCode(ctx context.Context, err error) error {
 	if s.stopping() && errors.Is(err, store.ErrLeaseLost) { // It gave the lease up, and nothing is wrong with etcd.
 		return wire.CannotServe.Errorf("the server is stopping")
 	}
+	if errors.Is(err, store.ErrFull) {
+		return wire.CannotServe.Errorf("the server cannot write: %v", err)
+	}
 	return wire.CannotServe.Errorf("the server cannot use its store: %v; check etcd and the server's log, and try again", err)
 }
 

@@ -133,6 +133,10 @@ func (s *server) handler(metrics prometheus.Gatherer) http.Handler {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
+		if err := s.store.Full(); err != nil { // A load balancer must go on passing reads and backups.
+			fmt.Fprintln(w, "read-only:", err)
+			return
+		}
 		fmt.Fprintln(w, "ok")
 	})
 	if s.cfg.Profiling {

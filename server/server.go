@@ -46,6 +46,8 @@ type server struct {
 	stopping func() bool
 	// abort makes Run return an error.
 	abort context.CancelCauseFunc
+	// storeFailed gets the error at which the embedded etcd gave up.
+	storeFailed chan error
 }
 
 // Run serves until ctx ends, and then returns nil.
@@ -57,7 +59,7 @@ func Run(ctx context.Context, cfg Config) error {
 	life, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	s.abort, s.stopping = abort, func() bool { return ctx.Err() != nil }
-	if err := s.run(life); ctx.Err() == nil || cfg.RestoreOnly && err != nil { // A restore that was cut short is no success.
+	if err := s.runWhileStoreLives(life); ctx.Err() == nil || cfg.RestoreOnly && err != nil { // A restore that was cut short is no success.
 		return cmp.Or(context.Cause(life), err)
 	}
 	return nil

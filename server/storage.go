@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
@@ -10,16 +11,44 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
+// failedStoreGrace is how long a server whose embedded etcd has failed gets to wind down.
+const failedStoreGrace = 2 * time.Second
+
+// runWhileStoreLives is run, except that it also returns when the embedded etcd cannot go on. Calls into that etcd may
+// then never return, so this is the one place that leaves goroutines behind.
+func (s *server) runWhileStoreLives(ctx context.Context) error {
+	s.storeFailed = make(chan error, 2) // A restore starts a member of its own.
+	ended := make(chan error, 1)
+	go func() { ended <- s.run(ctx) }()
+	select {
+	case err := <-ended:
+		if errors.Is(err, store.ErrDamaged) {
+			return fmt.Errorf("%w; move %s away, and start from a backup with --restore FILE --seal-key FILE "+
+				"(see \"Restore a server\" in the manual)", err, s.path("etcd"))
+		}
+		return err
+	case err := <-s.storeFailed:
+		s.abort(err)
+		select {
+		case <-ended:
+		case <-time.After(failedStoreGrace):
+		}
+		return err
+	}
+}
+
 func (s *server) storeConfig() (store.Config, error) {
 	etcd := s.cfg.Etcd
 	cfg := store.Config{
 		Endpoints: etcd.Endpoints, Username: etcd.Username, Password: etcd.Password,
+		Quota: s.cfg.EtcdQuota, Failed: func(err error) { s.storeFailed <- err },
 		SealKeyFile: cmp.Or(s.cfg.SealKeyFile, s.path("seal.key")), Format: state.Format, Existing: s.knownCA() != nil, Logger: s.log,
 	}
 	switch {

@@ -6,16 +6,26 @@ import (
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/internal/backoff"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/leader"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
-const collectEvery = 5 * time.Minute
+const (
+	collectEvery = 5 * time.Minute
+	// tightEvery is how soon after a new revision the leader looks whether etcd is short of room.
+	tightEvery = 2 * time.Second
+	retryEvery = 250 * time.Millisecond
+)
 
-// takeLease keeps trying while etcd refuses: a full one takes writes again once the store has compacted it.
+// takeLease keeps trying while etcd is away. A full etcd gives out no lease, and the result is then nil: the server goes
+// on without one, so that the store can be read and backed up.
 func (s *server) takeLease(ctx context.Context) (*store.Lease, error) {
 	for said := ""; ; {
 		lease, err := s.state.TakeLease(ctx, s.id)
+		if errors.Is(err, store.ErrFull) {
+			return nil, nil
+		}
 		if err == nil || ctx.Err() != nil || errors.Is(err, store.ErrFormat) {
 			return lease, err
 		}
@@ -23,21 +33,18 @@ func (s *server) takeLease(ctx context.Context) (*store.Lease, error) {
 			said = err.Error()
 			s.log.Warn("cannot write to etcd; nodes hold still until it is back", "error", err)
 		}
-		backoff.Sleep(ctx, 250*time.Millisecond)
+		backoff.Sleep(ctx, retryEvery)
 	}
 }
 
-// holdLease stands for election under one lease after another, until ctx ends.
+// holdLease stands for election under one lease after another, until ctx ends. It begins with lease, which may be nil.
 func (s *server) holdLease(ctx context.Context, lease *store.Lease) {
 	for {
-		stop := start(ctx, s.lead)
-		select {
-		case <-ctx.Done():
-		case <-lease.Done():
-			s.log.Warn("lost the lease on etcd; this server's nodes will connect again")
+		if lease != nil {
+			s.standForElection(ctx, lease)
+		} else {
+			s.awaitRoom(ctx)
 		}
-		stop()
-		lease.Close()
 		var err error
 		if lease, err = s.takeLease(ctx); err != nil {
 			if ctx.Err() == nil {
@@ -48,26 +55,71 @@ func (s *server) holdLease(ctx context.Context, lease *store.Lease) {
 	}
 }
 
+// standForElection returns when the lease or ctx has ended, and closes the lease.
+func (s *server) standForElection(ctx context.Context, lease *store.Lease) {
+	defer lease.Close()
+	defer start(ctx, s.lead)()
+	select {
+	case <-ctx.Done():
+	case <-lease.Done():
+		s.log.Warn("lost the lease on etcd; this server's nodes will connect again")
+	}
+}
+
+// awaitRoom waits until etcd is no longer full, or ctx ends.
+func (s *server) awaitRoom(ctx context.Context) {
+	for backoff.Sleep(ctx, retryEvery) {
+		if s.store.Full() == nil {
+			return
+		}
+	}
+}
+
 // lead waits to be elected, and then does the leader's work until ctx ends.
 func (s *server) lead(ctx context.Context) {
 	lock, err := s.state.Campaign(ctx)
 	for ; err != nil; lock, err = s.state.Campaign(ctx) {
-		if !backoff.Sleep(ctx, 250*time.Millisecond) {
+		if s.awaitRoom(ctx); ctx.Err() != nil {
 			return
 		}
 	}
 	s.leading.Store(true)
 	defer s.leading.Store(false)
 	s.log.Info("elected leader")
-	defer start(ctx, func(ctx context.Context) {
-		for backoff.Sleep(ctx, collectEvery) {
-			if err := s.reviser.Collect(ctx, time.Now()); err != nil && ctx.Err() == nil {
-				s.log.Warn("cannot collect old revisions", "error", err)
-			}
-		}
-	})()
+	defer start(ctx, s.collect)()
 	if s.cluster != nil {
 		defer start(ctx, func(ctx context.Context) { s.cluster.Follow(ctx, s.state, lock.Fence(), s.log) })()
 	}
 	leader.Run(ctx, s.state, lock.Fence(), s.log)
+}
+
+// collect deletes what is no longer kept, until ctx ends. While etcd is short of room, that is also done when the rollout
+// of a new revision begins and when it ends, so that whoever deletes a config to make room need not wait for it.
+func (s *server) collect(ctx context.Context) {
+	type standing struct {
+		revision int32
+		settled  int
+	}
+	var seen standing
+	for due := time.Now().Add(collectEvery); backoff.Sleep(ctx, tightEvery); {
+		var now standing
+		s.state.Peek(func(f *fleet.Fleet) {
+			now.revision = f.Head.Number
+			for _, pool := range f.Head.Catalog.GetPools() {
+				if f.Progress[pool.GetSpec().GetName()].GetCompleted().GetHash() == pool.GetTarget().GetHash() {
+					now.settled++
+				}
+			}
+		})
+		changed := now != seen
+		seen = now
+		if time.Now().Before(due) && (!changed || !s.reviser.Tight(ctx)) {
+			continue
+		}
+		due = time.Now().Add(collectEvery)
+		err := s.reviser.Collect(ctx, time.Now())
+		if err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrFull) {
+			s.log.Warn("cannot collect old revisions", "error", err)
+		}
+	}
 }

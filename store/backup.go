@@ -64,21 +64,24 @@ func (s *Store) WriteBackup(ctx context.Context, w io.Writer, label string) erro
 	return out.finish()
 }
 
+// chunks reads neighbouring chunks as one range. A transaction of reads would not do: a full etcd 3.4.16 refuses that too.
 func (s *Store) chunks(ctx context.Context, keys []string, revision int64) ([]*mvccpb.KeyValue, error) {
-	gets := make([]clientv3.Op, len(keys))
-	for i, key := range keys {
-		gets[i] = clientv3.OpGet(key, clientv3.WithRev(revision))
-	}
-	resp, err := repeat(ctx, s, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.TxnResponse, error) {
-		return etcd.Txn(ctx).Then(gets...).Commit()
-	})
-	if err != nil {
-		return nil, fmt.Errorf("reading from etcd: %w", err)
-	}
-	var kvs []*mvccpb.KeyValue
-	for i, r := range resp.Responses {
-		if kvs = append(kvs, r.GetResponseRange().GetKvs()...); len(kvs) != i+1 {
-			return nil, fmt.Errorf("%w: the blob %s was collected meanwhile", ErrConflict, strings.TrimPrefix(keys[i], blobPrefix))
+	kvs := make([]*mvccpb.KeyValue, 0, len(keys))
+	end := clientv3.WithRange(keys[len(keys)-1] + "\x00")
+	for len(kvs) < len(keys) {
+		next := keys[len(kvs)]
+		resp, err := s.get(ctx, next, end, clientv3.WithRev(revision), clientv3.WithLimit(chunksAtOnce))
+		if err != nil {
+			return nil, err
+		}
+		if len(resp.Kvs) == 0 || string(resp.Kvs[0].Key) != next {
+			return nil, fmt.Errorf("%w: the blob %s was collected meanwhile", ErrConflict, strings.TrimPrefix(next, blobPrefix))
+		}
+		// At a later revision than the backup's, the range may also have newer blobs.
+		for _, kv := range resp.Kvs {
+			if len(kvs) < len(keys) && string(kv.Key) == keys[len(kvs)] {
+				kvs = append(kvs, kv)
+			}
 		}
 	}
 	return kvs, nil

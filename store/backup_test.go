@@ -14,17 +14,18 @@ import (
 
 // backupOf returns a store's backup, and a config for a new store with the same key.
 func backupOf(t *testing.T, fill func(*Store)) ([]byte, Config) {
-	from := configIn(t.TempDir())
-	s := open(t, func(c *Config) { *c = from })
+	from := newConfig(t, 0)
+	s := openWith(t, from)
 	fill(s)
 	var backup bytes.Buffer
 	must(t, s.WriteBackup(t.Context(), &backup, "label"))
-	from.Dir = filepath.Join(t.TempDir(), "etcd")
-	return backup.Bytes(), from
+	to := newConfig(t, 0)
+	to.SealKeyFile = from.SealKeyFile
+	return backup.Bytes(), to
 }
 
 func openBytes(t *testing.T, backup []byte, cfg Config) (*Backup, error) {
-	path := filepath.Join(filepath.Dir(cfg.Dir), "backup")
+	path := filepath.Join(filepath.Dir(cfg.SealKeyFile), "backup")
 	must(t, os.WriteFile(path, backup, 0o600))
 	b, err := OpenBackup(path, cfg)
 	if err == nil {
@@ -141,8 +142,28 @@ func (w *slowWriter) Write(data []byte) (int, error) {
 func TestASlowBackupOutlastsCompactionButNotTheLossOfABlob(t *testing.T) {
 	s, ctx, data := open(t), t.Context(), noise(100)
 	must(t, s.PutBlobs(ctx, map[string][]byte{digestOf(data): data}))
-	compact := func() { must(t, s.compact(put(t, s, "later", ""))) }
+	compact := func() { dropHistory(t, s, put(t, s, "later", "")) }
 	must(t, s.WriteBackup(ctx, &slowWriter{meanwhile: compact}, ""))
+	many := func(from int) map[string][]byte {
+		blobs := map[string][]byte{}
+		for i := range 3 * chunksAtOnce {
+			data := fmt.Append(nil, from+i)
+			blobs[digestOf(data)] = data
+		}
+		return blobs
+	}
+	must(t, s.PutBlobs(ctx, many(1000)))
+	var undisturbed bytes.Buffer
+	must(t, s.WriteBackup(ctx, &undisturbed, ""))
+	amidNewBlobs := &slowWriter{meanwhile: func() {
+		must(t, s.PutBlobs(ctx, many(2000)))
+		compact()
+	}}
+	must(t, s.WriteBackup(ctx, amidNewBlobs, ""))
+	// The time in the header can be a few digits longer or shorter.
+	if extra := amidNewBlobs.Len() - undisturbed.Len(); extra < -10 || extra > 10 {
+		t.Errorf("blobs that came later changed the backup by %d bytes", extra)
+	}
 	is(t, s.WriteBackup(ctx, &slowWriter{meanwhile: func() {
 		_, err := s.CollectBlobs(ctx, nil)
 		must(t, err)

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,7 +15,6 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
 
@@ -35,6 +35,7 @@ type cluster struct {
 	log     *slog.Logger
 	stop    context.CancelFunc
 	probers sync.WaitGroup
+	tls     *tls.Config
 	// reached is closed at the first answer.
 	reached chan struct{}
 
@@ -61,12 +62,15 @@ type choice struct {
 	term   uint64
 	life   context.Context
 	end    context.CancelCauseFunc
+	// current ends as soon as another choice is made, which may be a little before life does.
+	current   context.Context
+	supersede context.CancelFunc
 }
 
 // joinCluster returns once a member has answered.
 func joinCluster(ctx context.Context, cfg Config, log *slog.Logger) (*cluster, error) {
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
-	c := &cluster{log: log, stop: stop, reached: make(chan struct{})}
+	c := &cluster{log: log, stop: stop, tls: cfg.TLS, reached: make(chan struct{})}
 	for _, endpoint := range cfg.Endpoints {
 		c.members = append(c.members, &member{endpoint: endpoint})
 	}
@@ -127,7 +131,6 @@ func (c *cluster) follow(ctx context.Context, cfg Config, m *member) {
 		c.mu.Unlock()
 		var term uint64
 		var err error
-		// With a password, making a client takes a member that answers.
 		if client == nil {
 			client, err = dialMember(ctx, cfg, m.endpoint)
 		}
@@ -143,7 +146,7 @@ func (c *cluster) follow(ctx context.Context, cfg Config, m *member) {
 
 func dialMember(ctx context.Context, cfg Config, endpoint string) (*clientv3.Client, error) {
 	config := clientv3.Config{
-		Context: ctx, Endpoints: []string{endpoint}, TLS: cfg.TLS, Username: cfg.Username, Password: cfg.Password,
+		Context: ctx, Endpoints: []string{endpoint}, TLS: cfg.TLS,
 		DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 3 * time.Second, Logger: zap.NewNop(),
 		// By default gRPC waits up to two minutes before it dials a member that was down again.
 		DialOptions: []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{
@@ -151,21 +154,9 @@ func dialMember(ctx context.Context, cfg Config, endpoint string) (*clientv3.Cli
 			MinConnectTimeout: downAfter,
 		})},
 	}
-	if cfg.Username == "" {
-		return clientv3.New(config)
+	if cfg.Username != "" {
+		config.DialOptions = append(config.DialOptions, logInAs(cfg.Username, cfg.Password)...)
 	}
-	// Logging in waits for a connection until time is up. A probe without the password says why there is none.
-	config.Username, config.Password = "", ""
-	anonymous, err := clientv3.New(config)
-	if err != nil {
-		return nil, err
-	}
-	_, err = probe(ctx, anonymous)
-	_ = anonymous.Close() // It reports only its own cancellation.
-	if status.Code(err) == codes.Unavailable {
-		return nil, err
-	}
-	config.Username, config.Password, config.DialTimeout = cfg.Username, cfg.Password, downAfter
 	return clientv3.New(config)
 }
 
@@ -196,6 +187,7 @@ func (c *cluster) note(m *member, client *clientv3.Client, term uint64, fault er
 		c.log.Info("etcd answers again", "member", m.endpoint)
 	case old.member == m && term > old.term:
 		// etcd lets a write that went to the former leader wait for 7 s. Those that went to the new one get time to finish.
+		old.supersede()
 		time.AfterFunc(lagLimit, func() { old.end(errMoved) })
 	case old.member.fault != nil, !old.member.asked.IsZero() && asked.Sub(old.member.asked) > lagLimit:
 		c.log.Warn("an etcd member does not serve; using another", "from", old.member.endpoint, "to", m.endpoint)
@@ -204,7 +196,8 @@ func (c *cluster) note(m *member, client *clientv3.Client, term uint64, fault er
 		return
 	}
 	life, end := context.WithCancelCause(context.Background())
-	c.current = &choice{member: m, client: client, term: term, life: life, end: end}
+	current, supersede := context.WithCancel(life)
+	c.current = &choice{member: m, client: client, term: term, life: life, end: end, current: current, supersede: supersede}
 }
 
 func (c *cluster) giveUp() {

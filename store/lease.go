@@ -12,9 +12,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// renewals is how often a lease is renewed within its time to live. The more, the longer the outage that it outlasts.
-const renewals = 12
-
 // ErrLeaseLost means that a lease ended, and its locks with it.
 var ErrLeaseLost = errors.New("the lease on etcd was lost")
 
@@ -58,27 +55,6 @@ func (s *Store) NewLease(ctx context.Context, key string, ttl time.Duration) (*L
 	l.life, l.cancel = context.WithCancel(s.life)
 	s.tasks.Go(func() { l.keepAlive(ttl) })
 	return l, nil
-}
-
-// keepAlive does not wait for one renewal before the next: one that a member passes to a frozen leader hangs, while a
-// later one reaches its successor.
-func (l *Lease) keepAlive(ttl time.Duration) {
-	expiry := time.AfterFunc(ttl, l.cancel)
-	defer expiry.Stop()
-	var renewing sync.WaitGroup
-	defer renewing.Wait()
-	for pause(l.life, ttl/renewals) {
-		renewing.Go(func() {
-			_, err := repeat(l.life, l.store, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.LeaseKeepAliveResponse, error) {
-				return etcd.KeepAliveOnce(ctx, l.id)
-			})
-			if err == nil {
-				expiry.Reset(ttl)
-			} else if errors.Is(err, rpctypes.ErrLeaseNotFound) {
-				l.cancel()
-			}
-		})
-	}
 }
 
 func (s *Store) revoke(ctx context.Context, id clientv3.LeaseID) error {

@@ -1,10 +1,13 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
@@ -15,6 +18,9 @@ const (
 	// settleTries is how often a write to a lock is tried before the whole lease is given up, so that the lock expires.
 	settleTries = 4
 )
+
+// errWatchBroke means that etcd refused or ended the watch on a lock, so that another try is due only after a pause.
+var errWatchBroke = errors.New("the watch on a lock broke")
 
 // Lock is sole ownership of a key. An election is a lock that its winner keeps.
 type Lock struct {
@@ -38,12 +44,14 @@ func (l *Lease) Lock(ctx context.Context, key string) (*Lock, error) {
 	case <-l.Done():
 		return nil, ErrLeaseLost
 	}
-	for {
+	for wait := leastWatchPause; ; {
 		version, err := l.take(ctx, key)
 		if version != 0 {
 			return &Lock{lease: l, fence: Condition{Key: key, Version: version}, turn: turn}, nil
 		}
-		if err != nil {
+		if errors.Is(err, errWatchBroke) && pause(ctx, wait) {
+			wait = min(2*wait, longestWatchPause)
+		} else if err != nil {
 			<-turn
 			return nil, err
 		}
@@ -64,21 +72,25 @@ func (l *Lease) take(ctx context.Context, key string) (version int64, err error)
 		return 0, l.awaitChange(ctx, key, held.Header.Revision)
 	}
 	// The caller's context is not used: a write whose outcome is unknown could leave the key held by no one.
+	var full error
 	err = l.settle(func() error {
 		p := newPending([]Condition{{Key: key}, {Key: taken.Key, Version: taken.Version}})
 		p.add(clientv3.OpPut(keyPrefix+key, "", clientv3.WithLease(l.id)))
 		p.add(clientv3.OpPut(keyPrefix+taken.Key, ""))
-		if version, err = l.store.commitAlone(l.life, p); !errors.Is(err, ErrConflict) {
+		version, err = l.store.commitAlone(l.life, p)
+		if errors.Is(err, ErrFull) {
+			full = err
+		} else if !errors.Is(err, ErrConflict) {
 			return err
 		}
-		// The rival may be the try before this one.
+		// The rival may be the try before this one, and etcd carries out the very write that makes it full.
 		held, err := l.store.get(l.life, keyPrefix+key)
 		if err == nil && len(held.Kvs) > 0 && held.Kvs[0].Lease == l.ID() {
 			version = held.Kvs[0].ModRevision
 		}
 		return err
 	})
-	return version, err
+	return version, cmp.Or(err, full)
 }
 
 // settle repeats a write until its outcome is known, and ends the lease if it cannot find out.
@@ -105,12 +117,21 @@ func (l *Lease) awaitChange(ctx context.Context, key string, revision int64) err
 		return err
 	}
 	defer release()
-	select {
-	case <-etcd.Watch(watch, keyPrefix+key, clientv3.WithRev(revision+1)):
+	defer context.AfterFunc(l.life, release)()
+	changes, stop := l.store.watch(watch, etcd, keyPrefix+key, clientv3.WithRev(revision+1))
+	defer stop()
+	resp, open := <-changes
+	switch {
+	case ctx.Err() != nil:
 		return ctx.Err()
-	case <-l.Done():
+	case l.life.Err() != nil:
 		return ErrLeaseLost
+	case watch.Err() != nil, errors.Is(resp.Err(), rpctypes.ErrCompacted):
+		return nil // The store has moved to another member, or the change may have been missed.
+	case !open || resp.Err() != nil:
+		return fmt.Errorf("%w: %w", errWatchBroke, cmp.Or(resp.Err(), errClosed))
 	}
+	return nil
 }
 
 // Fence is a condition that holds only while the lock does. Put it in every transaction that the lock is for.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
@@ -22,7 +23,7 @@ func (s *Store) Reachable() error {
 func (s *Store) use(ctx context.Context) (_ *clientv3.Client, _ context.Context, release func(), _ error) {
 	if s.cluster == nil {
 		ctx, cancel := context.WithCancel(ctx)
-		return s.client, ctx, cancel, nil
+		return s.member.client, ctx, cancel, nil
 	}
 	chosen, err := s.cluster.chosen()
 	if err != nil {
@@ -33,10 +34,26 @@ func (s *Store) use(ctx context.Context) (_ *clientv3.Client, _ context.Context,
 	return chosen.client, ctx, func() { stop(); cancel(nil) }, nil
 }
 
+// watch follows keys over a stream of its own, until stop is called. etcd judges each new watch by the token that its
+// stream began with, so a stream that watches share would refuse them all once that token has expired.
+func (s *Store) watch(ctx context.Context, etcd *clientv3.Client, key string, opts ...clientv3.OpOption) (
+	_ clientv3.WatchChan, stop func(),
+) {
+	ctx, cancel := context.WithCancel(ctx)
+	if s.member != nil {
+		return etcd.Watch(ctx, key, opts...), cancel
+	}
+	watcher := clientv3.NewWatcher(etcd)
+	return watcher.Watch(ctx, key, opts...), func() {
+		cancel()
+		_ = watcher.Close() // It reports only how the watch ended.
+	}
+}
+
 // response is what etcd answers.
 type response interface {
-	*clientv3.GetResponse | *clientv3.TxnResponse | *clientv3.StatusResponse |
-		*clientv3.LeaseGrantResponse | *clientv3.LeaseKeepAliveResponse | *clientv3.LeaseRevokeResponse
+	*clientv3.GetResponse | *clientv3.TxnResponse | *clientv3.StatusResponse | *clientv3.AlarmResponse |
+		*clientv3.LeaseGrantResponse | *clientv3.LeaseRevokeResponse
 }
 
 // request makes one call, once, in bounded time.
@@ -49,6 +66,10 @@ func request[R response](ctx context.Context, s *Store, call func(context.Contex
 	bound, cancel := context.WithTimeoutCause(bound, requestTimeout, errTimeout)
 	defer cancel()
 	resp, err := call(bound, etcd)
+	if errors.Is(err, rpctypes.ErrNoSpace) {
+		s.noteFull(true)
+		return nil, s.errFull()
+	}
 	if err != nil && ctx.Err() == nil && bound.Err() != nil {
 		err = context.Cause(bound)
 	}

@@ -16,13 +16,13 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.etcd.io/etcd/server/v3/embed"
 )
 
 const (
-	formatKey  = "/lockstep/format"
-	keyPrefix  = "/lockstep/keys/"
-	blobPrefix = "/lockstep/blobs/"
+	rootPrefix = "/lockstep/"
+	formatKey  = rootPrefix + "format"
+	keyPrefix  = rootPrefix + "keys/"
+	blobPrefix = rootPrefix + "blobs/"
 
 	// requestTimeout bounds one request, since the etcd client otherwise waits for a lost cluster without end.
 	requestTimeout = 10 * time.Second
@@ -61,20 +61,25 @@ type Config struct {
 	Format int
 	// Existing makes Open refuse a new store with ErrEmpty, and leave it as it is.
 	Existing bool
-	// Quota is the most bytes that the embedded member may hold. Zero is 4 GiB.
+	// Quota is the most bytes that the embedded member may hold, where zero is 4 GiB. For an external cluster it counts
+	// if that tells no quota, or a higher one.
 	Quota int64
 	// CompactEvery is how long etcd's own history is kept. Zero is a minute, or for the embedded member 10 s.
 	CompactEvery time.Duration
 	// Logger takes etcd's errors. Nil discards them.
 	Logger *slog.Logger
+	// Failed is called once if the embedded member cannot go on, as when its disk is full. The process should then end:
+	// calls on the store may never return. Nil logs the error.
+	Failed func(error)
 }
 
 // Store is an open store. Its methods may be called at the same time.
 type Store struct {
-	// Either cluster is set, or member and its client are.
+	// Either cluster or member is set.
 	cluster *cluster
-	member  *embed.Etcd
-	client  *clientv3.Client
+	member  *embedded
+	// quota is that of the Config.
+	quota int64
 
 	sealer *sealer
 	log    *slog.Logger
@@ -85,7 +90,7 @@ type Store struct {
 
 	// listing counts the lists under way, whose later pages need the revision of their first.
 	listing atomic.Int64
-	closing atomic.Bool
+	full    atomic.Bool
 	queue   chan *pending
 	life    context.Context
 	stop    context.CancelFunc
@@ -115,7 +120,8 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 }
 
 func newStore(cfg Config) *Store {
-	return &Store{log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), queue: make(chan *pending, 1024)}
+	log := cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
+	return &Store{log: log, quota: cfg.Quota, queue: make(chan *pending, 1024)}
 }
 
 // start begins the work that Close ends.
@@ -124,6 +130,8 @@ func (s *Store) start(ctx context.Context, cfg Config) {
 	for range committers {
 		s.tasks.Go(s.commitLoop)
 	}
+	s.checkAlarm(ctx)
+	s.tasks.Go(s.alarmLoop)
 	s.tasks.Go(func() { s.upkeepLoop(cfg.CompactEvery) })
 }
 

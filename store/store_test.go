@@ -45,14 +45,11 @@ func configIn(dir string) Config {
 }
 
 func open(t *testing.T, edits ...func(*Config)) *Store {
-	cfg := configIn(t.TempDir())
+	cfg := newConfig(t, 0)
 	for _, edit := range edits {
 		edit(&cfg)
 	}
-	s, err := Open(t.Context(), cfg)
-	must(t, err)
-	t.Cleanup(s.Close)
-	return s
+	return openWith(t, cfg)
 }
 
 func put(t *testing.T, s *Store, key, value string) int64 {
@@ -165,7 +162,7 @@ func TestBlobs(t *testing.T) {
 	// A write that was cut short lacks its first chunk. It is no blob, and the next put completes it.
 	big := noise(5<<20 + 3)
 	first := chunkKey(s.sealer.name(digestOf(big)), 0)
-	_, err := s.client.Delete(ctx, first)
+	_, err := behind(t, s).Delete(ctx, first)
 	must(t, err)
 	_, err = s.Blob(ctx, digestOf(big))
 	is(t, err, ErrNotFound)
@@ -180,9 +177,9 @@ func TestBlobs(t *testing.T) {
 	must(t, err)
 
 	// A chunk is sealed for its place, so it cannot stand in for another.
-	second, err := s.client.Get(ctx, chunkKey(s.sealer.name(digestOf(big)), 1))
+	second, err := behind(t, s).Get(ctx, chunkKey(s.sealer.name(digestOf(big)), 1))
 	must(t, err)
-	_, err = s.client.Put(ctx, first, string(second.Kvs[0].Value))
+	_, err = behind(t, s).Put(ctx, first, string(second.Kvs[0].Value))
 	must(t, err)
 	if _, err := s.Chunk(ctx, digestOf(big), 0); err == nil || bytes.Contains(second.Kvs[0].Value, big[chunkSize:chunkSize+16]) {
 		t.Error("a chunk is not sealed")
@@ -206,7 +203,7 @@ func TestAWatchStartsAgainAfterMissingChanges(t *testing.T) {
 		switch seen = append(seen, fmt.Sprint(u.Reset, len(u.Items))); len(seen) {
 		case 1: // Between the list and the watch, what the watch would need is compacted away.
 			put(t, s, "w/missed", "")
-			must(t, s.compact(put(t, s, "elsewhere", "")))
+			dropHistory(t, s, put(t, s, "elsewhere", ""))
 		case 2:
 			_, err := s.Commit(ctx, Txn{Put: []Item{{Key: "w/new"}, {Key: "elsewhere"}}, Delete: []string{"w/missed"}})
 			must(t, err)
@@ -265,7 +262,7 @@ func TestALockHasOneHolderAndFencesItsFormerOne(t *testing.T) {
 }
 
 func TestAStoreOpensOnlyWithItsKeyAndAFormatThatIsKnown(t *testing.T) {
-	ctx, cfg := t.Context(), configIn(t.TempDir())
+	ctx, cfg := t.Context(), newConfig(t, 0)
 	s, err := Open(ctx, cfg)
 	must(t, err)
 	put(t, s, "kept", "value")
@@ -286,7 +283,7 @@ func TestAStoreOpensOnlyWithItsKeyAndAFormatThatIsKnown(t *testing.T) {
 		t.Fatalf("got %+v, %v", item, err)
 	}
 
-	_, err = s.client.Put(ctx, formatKey, `{"format": 2}`)
+	_, err = behind(t, s).Put(ctx, formatKey, `{"format": 2}`)
 	must(t, err)
 	_, err = s.Commit(ctx, Txn{Put: []Item{{Key: "late"}}})
 	is(t, err, ErrFormat)
@@ -297,7 +294,9 @@ func TestAStoreOpensOnlyWithItsKeyAndAFormatThatIsKnown(t *testing.T) {
 
 func TestAFullMemberRecoversByItself(t *testing.T) {
 	const quota = 8 << 20
-	s, ctx := open(t, func(c *Config) { c.Quota, c.CompactEvery = quota, time.Hour }), t.Context()
+	cfg := configIn(t.TempDir())
+	cfg.Quota, cfg.CompactEvery = quota, time.Hour
+	s, ctx := openWith(t, cfg), t.Context()
 	rewrite := func() error {
 		_, err := s.Commit(ctx, Txn{Put: []Item{{Key: "churn", Value: noise(512 << 10)}}})
 		return err

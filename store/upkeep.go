@@ -1,20 +1,11 @@
 package store
 
 import (
-	"cmp"
-	"context"
 	"errors"
-	"fmt"
 	"time"
-
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
 const (
-	// etcdDefaultQuota is assumed of members too old to tell theirs.
-	etcdDefaultQuota = 2 << 30
 	// embeddedHistory is short because that member's pages are this process's memory, and no other server watches it.
 	embeddedHistory = 10 * time.Second
 	// roundsToDefragment makes that a matter of minutes, since it stalls the member.
@@ -23,92 +14,81 @@ const (
 	mostPostponements = 5
 )
 
-// Usage is how full etcd is.
-type Usage struct {
-	// Used is the bytes that hold data, and Quota the size at which etcd refuses every write.
-	Used, Quota int64
-	// Revision rises with each write.
-	Revision int64
-}
-
-// Usage asks etcd how full it is.
-func (s *Store) Usage(ctx context.Context) (Usage, error) {
-	if s.member != nil {
-		return Usage{Used: s.member.Server.Backend().SizeInUse(), Quota: s.member.Config().QuotaBackendBytes, Revision: s.member.Server.KV().Rev()}, nil
-	}
-	status, err := repeat(ctx, s, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.StatusResponse, error) {
-		return etcd.Status(ctx, etcd.Endpoints()[0])
-	})
-	if err != nil {
-		return Usage{}, fmt.Errorf("asking etcd for its size: %w", err)
-	}
-	return Usage{Used: status.DbSizeInUse, Quota: cmp.Or(max(status.DbSizeQuota, 0), etcdDefaultQuota), Revision: status.Header.GetRevision()}, nil
-}
-
 // upkeepLoop runs on every server and needs no lease, because a full etcd gives out none.
 func (s *Store) upkeepLoop(every time.Duration) {
-	var compacted, seen int64
 	if every == 0 {
 		if every = time.Minute; s.member != nil {
 			every = embeddedHistory
 		}
 	}
+	s.sayIfQuotaUnknown()
+	// No history is older than revision 0, so this only finds out at once whether etcd can be compacted.
+	said := s.sayIfNotCompacted(s.compact(0), nil)
+	var compacted int64
+	seen := s.revision()
 	rounds := 0
 	for postponed := 0; pause(s.life, every); {
 		if postponed++; s.listing.Load() > 0 && postponed <= mostPostponements {
 			continue
 		}
 		if postponed = 0; seen > compacted {
-			if err := s.compact(seen); err == nil {
+			err := s.compact(seen)
+			if said = s.sayIfNotCompacted(err, said); err == nil {
 				compacted = seen
-			} else if s.life.Err() == nil {
-				s.log.Warn("cannot compact etcd", "error", err)
 			}
 		}
-		if rounds++; rounds%roundsToDefragment == 0 {
-			if err := s.defragment(); err != nil && s.life.Err() == nil {
+		if rounds++; s.member != nil && (rounds%roundsToDefragment == 0 || s.full.Load()) {
+			if err := s.member.defragment(); err != nil && s.life.Err() == nil {
 				s.log.Warn("cannot defragment etcd", "error", err)
 			}
 		}
-		if resp, err := s.get(s.life, formatKey); err == nil {
-			seen = resp.Header.Revision
-		}
+		seen = max(seen, s.revision())
 	}
 }
 
-func (s *Store) compact(revision int64) error {
-	etcd, ctx, release, err := s.use(s.life)
+// revision returns etcd's revision, or 0 if it does not answer.
+func (s *Store) revision() int64 {
+	resp, err := s.get(s.life, formatKey)
 	if err != nil {
-		return err
+		return 0
 	}
-	defer release()
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	_, err = etcd.Compact(ctx, revision, clientv3.WithCompactPhysical())
-	if errors.Is(err, rpctypes.ErrCompacted) {
+	return resp.Header.Revision
+}
+
+func (s *Store) sayIfQuotaUnknown() {
+	if usage, err := s.Usage(s.life); err == nil && usage.Quota == UnknownQuota {
+		s.log.Warn("etcd does not tell its quota, so nothing keeps an apply from filling it; pass --etcd-quota SIZE")
+	}
+}
+
+// sayIfNotCompacted logs why a compaction was not made, unless that lasting reason is the one that was said last. It
+// returns what has been said now.
+func (s *Store) sayIfNotCompacted(err, said error) error {
+	_, lasting := errors.AsType[noCompaction](err)
+	switch {
+	case err == nil, s.life.Err() != nil:
 		return nil
+	case !lasting:
+		s.log.Warn("cannot compact etcd", "error", err)
+		return said
+	case !errors.Is(err, said):
+		s.log.Warn("this server does not compact etcd, which fills up unless it runs with --auto-compaction-retention",
+			"reason", err)
 	}
 	return err
 }
 
-// defragment gives the embedded member's free pages back, and lifts the alarm of a member that was full.
-// An external cluster's owner does that, since it stalls a member.
-func (s *Store) defragment() error {
-	if s.member == nil {
+// defragment gives the member's free pages back. An external cluster's owner does that, since it stalls a member.
+func (m *embedded) defragment() error {
+	size, used := m.etcd.Server.Backend().Size(), m.etcd.Server.Backend().SizeInUse()
+	free := size - used
+	worthwhile := free > m.quota/64 && (free > used || size > m.quota/10*8)
+	if !worthwhile {
 		return nil
 	}
-	server, quota := s.member.Server, s.member.Config().QuotaBackendBytes
-	size, used := server.Backend().Size(), server.Backend().SizeInUse()
-	if free := size - used; free > quota/64 && (free > used || size > quota/10*8) {
-		if err := server.Defragment(); err != nil {
-			return err
-		}
+	// Defragmenting writes a copy of the database, which must not take the room that the log needs.
+	if freeBytes(m.dir) < used+logSegment {
+		return errors.New("its disk has no room for a copy of the database")
 	}
-	for _, alarm := range server.Alarms() {
-		if alarm.Alarm == etcdserverpb.AlarmType_NOSPACE && server.Backend().Size() < quota/10*9 {
-			_, err := s.client.AlarmDisarm(s.life, &clientv3.AlarmMember{MemberID: alarm.MemberID, Alarm: alarm.Alarm})
-			return err
-		}
-	}
-	return nil
+	return m.etcd.Server.Defragment()
 }

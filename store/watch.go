@@ -9,6 +9,12 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
+// The pause before a watch starts again doubles, since each start reads every key.
+const (
+	leastWatchPause   = 250 * time.Millisecond
+	longestWatchPause = 4 * time.Second
+)
+
 // Update is what changed under a watched prefix, up to one revision. It never holds part of a transaction.
 type Update struct {
 	// Reset means that Items is every key there is, and replaces what was known.
@@ -21,10 +27,11 @@ type Update struct {
 // Watch passes the keys with a prefix to apply, and then each change, until ctx ends. When it has missed changes (etcd
 // was unreachable, or compacted them), or apply fails, it starts again with a Reset.
 func (s *Store) Watch(ctx context.Context, prefix string, apply func(Update) error) {
-	for said := ""; ; {
+	said, wait := "", leastWatchPause
+	for {
 		err := s.watchOnce(ctx, prefix, func(update Update) error {
 			if !update.Reset {
-				said = ""
+				said, wait = "", leastWatchPause
 			}
 			return apply(update)
 		})
@@ -35,9 +42,14 @@ func (s *Store) Watch(ctx context.Context, prefix string, apply func(Update) err
 			said = err.Error()
 			s.log.Warn("the watch on etcd broke; reading everything again", "error", err)
 		}
-		if !pause(ctx, 250*time.Millisecond) {
+		// While no member serves, a try costs etcd nothing, and the watch should be back as soon as etcd is.
+		if s.Reachable() != nil {
+			wait = leastWatchPause
+		}
+		if !pause(ctx, wait) {
 			return
 		}
+		wait = min(2*wait, longestWatchPause)
 	}
 }
 
@@ -64,7 +76,9 @@ func (s *Store) follow(ctx context.Context, prefix string, revision int64, apply
 		return revision, err
 	}
 	defer release()
-	for resp := range etcd.Watch(ctx, keyPrefix+prefix, clientv3.WithPrefix(), clientv3.WithRev(revision+1)) {
+	changes, stop := s.watch(ctx, etcd, keyPrefix+prefix, clientv3.WithPrefix(), clientv3.WithRev(revision+1))
+	defer stop()
+	for resp := range changes {
 		if err := resp.Err(); err != nil {
 			return revision, cmp.Or(context.Cause(ctx), err)
 		}

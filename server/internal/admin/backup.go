@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
@@ -18,18 +19,43 @@ import (
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
+// receiptPurpose is what a backup's receipt is sealed for. The receipt holds the time at which the backup began.
+const receiptPurpose = "backup receipt"
+
 // Backup implements pb.AdminServiceServer.
-func (s *Service) Backup(_ *pb.BackupRequest, stream pb.AdminService_BackupServer) error {
-	ctx, taken := stream.Context(), timestamppb.Now()
+func (s *Service) Backup(req *pb.BackupRequest, stream pb.AdminService_BackupServer) error {
+	ctx := stream.Context()
+	if receipt := req.GetSavedReceipt(); len(receipt) > 0 {
+		return s.countBackup(ctx, receipt)
+	}
+	taken, err := proto.Marshal(timestamppb.Now())
+	if err != nil {
+		return err
+	}
 	s.note(ctx, func(tx *state.Tx) { tx.Audit(actor(ctx), "take a backup") })
-	err := s.store.WriteBackup(ctx, pieces{stream}, pki.Pin(s.ca.Certificate))
+	err = s.store.WriteBackup(ctx, pieces{stream}, pki.Pin(s.ca.Certificate))
 	if errors.Is(err, store.ErrConflict) {
 		return status.Error(codes.Aborted, "old revisions were collected while the backup was being read; take it again")
 	} else if err != nil {
 		return err
 	}
-	s.note(ctx, func(tx *state.Tx) { tx.EditEpoch(func(e *record.Epoch) { e.BackupTime = taken }) })
-	return nil
+	return stream.Send(&pb.BackupResponse{Receipt: s.store.Seal(receiptPurpose, taken)})
+}
+
+// countBackup records the time of a backup that a client has saved.
+func (s *Service) countBackup(ctx context.Context, receipt []byte) error {
+	taken := &timestamppb.Timestamp{}
+	plain, err := s.store.Unseal(receiptPurpose, receipt)
+	if err != nil || proto.Unmarshal(plain, taken) != nil {
+		return status.Error(codes.InvalidArgument, "that is not the receipt of a backup of this fleet")
+	}
+	return s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
+		// A newer backup may have been saved meanwhile. A time in the future comes from a wrong clock, and is replaced.
+		if last := f.Epoch.GetBackupTime().AsTime(); last.Before(taken.AsTime()) || last.After(tx.Now) {
+			tx.EditEpoch(func(e *record.Epoch) { e.BackupTime = taken })
+		}
+		return nil
+	})
 }
 
 // note writes if it can. An etcd that is too full for that needs its backup all the more.

@@ -43,6 +43,8 @@ func Run(ctx context.Context, st *state.State, fence store.Condition, log *slog.
 			case errors.Is(err, store.ErrConflict):
 				// Also what a deposed leader gets until it learns that it is one, so it must not spin.
 				thinking += 100 * time.Microsecond
+			case errors.Is(err, store.ErrFull): // The store has said so, once.
+				wake = Sooner(wake, time.Second)
 			case err != nil && ctx.Err() == nil:
 				log.Warn("cannot commit "+what, "error", err)
 				wake = Sooner(wake, time.Second)

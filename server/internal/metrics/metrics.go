@@ -31,7 +31,8 @@ var (
 	leading           = describe("leader", "1 if this server is the leader, which alone reports the fleet.")
 	storeUp           = describe("store_up", "1 if this server can read etcd. While it cannot, it reports nothing about the fleet.")
 	storeUsed         = describe("store_used_bytes", "Bytes of etcd's database that hold data.")
-	storeQuota        = describe("store_quota_bytes", "The size at which etcd refuses every write.")
+	storeQuota        = describe("store_quota_bytes", "The size at which etcd refuses every write; absent if it is unknown.")
+	storeFull         = describe("store_full", "1 while etcd refuses writes because it has reached its quota.")
 	storeRevision     = describe("store_revision", "The revision of etcd, which rises with each write.")
 	certificateStart  = describe("certificate_start_time_seconds", "When a certificate that this server uses became valid.", "certificate")
 	certificateExpiry = describe("certificate_expiry_time_seconds", "When it expires; 0 if it cannot be read.", "certificate")
@@ -63,6 +64,7 @@ func (c Collector) Collect(out chan<- prometheus.Metric) {
 	g.add(build, 1, version.String())
 	err := c.State.Sync(ctx)
 	g.add(storeUp, one(err == nil))
+	g.add(storeFull, one(c.Store.Full() != nil))
 	leads := c.Leading()
 	g.add(leading, one(leads))
 	if err == nil && (leads || c.Always) {
@@ -70,7 +72,9 @@ func (c Collector) Collect(out chan<- prometheus.Metric) {
 	}
 	if usage, err := c.Store.Usage(ctx); err == nil {
 		g.add(storeUsed, float64(usage.Used))
-		g.add(storeQuota, float64(usage.Quota))
+		if usage.Quota != store.UnknownQuota {
+			g.add(storeQuota, float64(usage.Quota))
+		}
 		g.add(storeRevision, float64(usage.Revision))
 	}
 	for name, cert := range c.Certificates() {

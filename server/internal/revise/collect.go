@@ -35,7 +35,7 @@ func (r *Reviser) Collect(ctx context.Context, now time.Time) error {
 }
 
 func (r *Reviser) collect(ctx context.Context) error {
-	m := marks{Reviser: r, blobs: map[string]bool{}, opened: map[string]bool{}, latches: map[fleet.Latch]bool{}}
+	m := r.newMarks()
 	var head *fleet.Head
 	inUse := map[string]bool{}
 	err := r.state.Read(ctx, func(f *fleet.Fleet) error {
@@ -62,9 +62,9 @@ func (r *Reviser) collect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	kept := KeptRevisions
-	if usage.Used > usage.Quota/100*tightPercent {
-		kept = keptWhenTight
+	kept, err := r.revisionsToKeep(ctx, revisions, usage)
+	if err != nil {
+		return err
 	}
 	old := max(len(revisions)-kept, 0)
 	if err := r.state.DropRevisions(ctx, head, revisions[:old]); err != nil {
@@ -88,6 +88,34 @@ func (r *Reviser) collect(ctx context.Context) error {
 	return err
 }
 
+// Tight says whether etcd is known to be so short of room that few revisions are kept.
+func (r *Reviser) Tight(ctx context.Context) bool {
+	usage, err := r.store.Usage(ctx)
+	return err == nil && usage.Over(tightPercent)
+}
+
+// revisionsToKeep gives up the revision before the head, and with it the undo, in one case only: applies are refused, and
+// the head has made room. Only an apply could push that revision out otherwise, so the room would never come back.
+func (r *Reviser) revisionsToKeep(ctx context.Context, revisions []*record.Revision, usage store.Usage) (int, error) {
+	switch {
+	case !usage.Over(tightPercent):
+		return KeptRevisions, nil
+	case !usage.Over(fullPercent) || len(revisions) < 2:
+		return keptWhenTight, nil
+	}
+	previous, head := r.newMarks(), r.newMarks()
+	if err := previous.revision(ctx, revisions[len(revisions)-2]); err != nil {
+		return 0, err
+	}
+	if err := head.revision(ctx, revisions[len(revisions)-1]); err != nil {
+		return 0, err
+	}
+	if previous.size-head.size > usage.Quota/100 {
+		return 1, nil
+	}
+	return keptWhenTight, nil
+}
+
 // marks is what one collection keeps.
 type marks struct {
 	*Reviser
@@ -95,9 +123,15 @@ type marks struct {
 	latches map[fleet.Latch]bool
 	// opened holds the configs and specs whose own blobs are marked.
 	opened map[string]bool
+	// size is the bytes of the marked blobs, without the specs.
+	size int64
 }
 
-func (m marks) revision(ctx context.Context, revision *record.Revision) error {
+func (r *Reviser) newMarks() *marks {
+	return &marks{Reviser: r, blobs: map[string]bool{}, opened: map[string]bool{}, latches: map[fleet.Latch]bool{}}
+}
+
+func (m *marks) revision(ctx context.Context, revision *record.Revision) error {
 	catalog := &record.Catalog{}
 	if err := m.state.Load(ctx, revision.GetCatalog().GetDigest(), catalog); err != nil {
 		return err
@@ -126,7 +160,7 @@ func (m marks) revision(ctx context.Context, revision *record.Revision) error {
 	return nil
 }
 
-func (m marks) spec(ctx context.Context, digest string) error {
+func (m *marks) spec(ctx context.Context, digest string) error {
 	if m.opened["spec "+digest] {
 		return nil
 	}
@@ -139,10 +173,11 @@ func (m marks) spec(ctx context.Context, digest string) error {
 	return nil
 }
 
-func (m marks) mark(blobs ...*pb.Blob) {
+func (m *marks) mark(blobs ...*pb.Blob) {
 	for _, b := range blobs {
-		if b.GetRemote() == nil {
+		if b.GetRemote() == nil && !m.blobs[b.GetDigest()] {
 			m.blobs[b.GetDigest()] = true
+			m.size += b.GetSize()
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -28,18 +29,16 @@ func (s *State) TakeLease(ctx context.Context, serverID string) (*store.Lease, e
 	return lease, nil
 }
 
-// Lease returns this server's lease, unless it has none just now.
+// Lease returns this server's lease. If it has none just now, the error is store.ErrFull or store.ErrLeaseLost.
 func (s *State) Lease() (*store.Lease, error) {
-	lease := s.lease.Load()
-	if lease == nil {
-		return nil, store.ErrLeaseLost
+	if lease := s.lease.Load(); lease != nil {
+		select {
+		case <-lease.Done():
+		default:
+			return lease, nil
+		}
 	}
-	select {
-	case <-lease.Done():
-		return nil, store.ErrLeaseLost
-	default:
-		return lease, nil
-	}
+	return nil, cmp.Or(s.store.Full(), store.ErrLeaseLost)
 }
 
 // addressPrefix + <server> holds the addresses that it advertises, with commas between. They outlast its lease, so that

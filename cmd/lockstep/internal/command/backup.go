@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -35,9 +36,39 @@ somewhere else: 'lockstep server --restore' needs both.`,
 			if a.terminal != nil {
 				return usageError("a backup is not text; give a FILE, or redirect standard output")
 			}
-			_, err := receiveBackup(ctx, f, a.stdout)
-			return err
+			return a.printBackup(ctx, f)
 		}),
+	}
+}
+
+// printBackup counts a backup once it is on the disk that standard output leads to, or in the hands of another program.
+func (a *app) printBackup(ctx context.Context, f *fleet) error {
+	_, receipt, err := receiveBackup(ctx, f, a.stdout)
+	if err != nil {
+		return err
+	}
+	if file, ok := a.stdout.w.(*os.File); ok {
+		info, err := file.Stat()
+		if err == nil && info.Mode().IsRegular() {
+			err = file.Sync()
+		}
+		if err != nil || info.Mode()&fs.ModeCharDevice != 0 { // /dev/null saves nothing.
+			return err
+		}
+	}
+	a.countBackup(ctx, f, receipt)
+	return nil
+}
+
+// countBackup tells the server that a backup is saved. The backup is good even if the server cannot record that.
+func (a *app) countBackup(ctx context.Context, f *fleet, receipt []byte) {
+	if len(receipt) == 0 {
+		return // A server of an earlier release gives none, and has counted the backup already.
+	}
+	const patience = 30 * time.Second
+	req := &pb.BackupRequest{SavedReceipt: receipt}
+	if err := eachPiece(ctx, patience, f.Admin().Backup, req, func(*pb.BackupResponse) error { return nil }); err != nil {
+		a.warn("the backup is whole, but is not on the server's record: " + err.Error())
 	}
 }
 
@@ -54,7 +85,7 @@ func (a *app) saveBackup(ctx context.Context, f *fleet, path string) error {
 		return fmt.Errorf("cannot write to the folder %s: %w", dir, errors.Unwrap(err))
 	}
 	defer func() { _ = file.Cleanup() }()
-	size, err := receiveBackup(ctx, f, file)
+	size, receipt, err := receiveBackup(ctx, f, file)
 	if err == nil {
 		err = file.CloseAtomicallyReplace()
 	}
@@ -63,6 +94,7 @@ func (a *app) saveBackup(ctx context.Context, f *fleet, path string) error {
 	}
 	if err == nil {
 		a.note(fmt.Sprintf("Wrote %s (%d bytes). To restore it needs the fleet's seal.key, which is not in it.", path, size))
+		a.countBackup(ctx, f, receipt)
 	}
 	return err
 }
@@ -86,12 +118,13 @@ func checkReplaceable(path string) error {
 	return nil
 }
 
-func receiveBackup(ctx context.Context, f *fleet, w io.Writer) (size int, err error) {
+func receiveBackup(ctx context.Context, f *fleet, w io.Writer) (size int, receipt []byte, err error) {
 	const patience = 2 * time.Minute // The first piece waits until every record is read.
 	err = eachPiece(ctx, patience, f.Admin().Backup, &pb.BackupRequest{}, func(piece *pb.BackupResponse) error {
 		n, err := w.Write(piece.GetData())
 		size += n
+		receipt = piece.GetReceipt()
 		return err
 	})
-	return size, err
+	return size, receipt, err
 }

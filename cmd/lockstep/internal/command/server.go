@@ -2,6 +2,7 @@ package command
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"strings"
 
 	sd "github.com/coreos/go-systemd/v22/daemon"
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -97,11 +99,31 @@ client config for every other command, and it holds the administrator's key.`,
 	flags.StringVar(&cfg.Etcd.CertFile, "cert", "", "certificate `FILE` to present to etcd (also --etcd-cert)")
 	flags.StringVar(&cfg.Etcd.KeyFile, "key", "", "key `FILE` of that certificate (also --etcd-key)")
 	flags.StringVar(&user, "user", "", "`NAME[:PASSWORD]` for etcd; the password may be in $LOCKSTEP_ETCD_PASSWORD (also --etcd-user)")
+	flags.Var((*quotaFlag)(&cfg.EtcdQuota), "etcd-quota",
+		"quota, such as 8GiB, of the embedded etcd (default 4GiB), or of an external one that does not tell its own")
 	choiceFlag(cmd, &level, "log-level", "", "least level to log", "debug", "info", "warn", "error")
 	choiceFlag(cmd, &logFormat, "log-format", "", "format of the log on standard error", "text", "json")
 	must(cmd.MarkFlagDirname("data-dir"))
-	noCompletion(cmd, "listen", "advertise", "metrics-listen", "ignition-listen", "ignition-advertise", "etcd", "user")
+	noCompletion(cmd, "listen", "advertise", "metrics-listen", "ignition-listen", "ignition-advertise", "etcd", "user", "etcd-quota")
 	return cmd
+}
+
+// quotaFlag is a number of bytes, written with or without a unit.
+type quotaFlag int64
+
+func (*quotaFlag) Type() string { return "SIZE" }
+
+func (q *quotaFlag) String() string { return strconv.FormatInt(int64(*q), 10) }
+
+func (q *quotaFlag) Set(text string) error {
+	// The least is there to catch a forgotten unit. etcd maps its whole quota into memory, which bounds the most.
+	const least, most = 1 << 20, 128 << 30
+	size, err := humanize.ParseBytes(text)
+	if err != nil || size < least || size > most {
+		return errors.New("write a size from 1MiB to 128GiB, such as 8GiB")
+	}
+	*q = quotaFlag(size)
+	return nil
 }
 
 // siblingDaemon returns the lockstep-node beside this program, or "" if there is none.
