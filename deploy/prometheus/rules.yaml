@@ -230,6 +230,18 @@ groups:
             raise the quota.
           runbook_url: https://github.com/lockstep-fleet/lockstep/blob/main/docs/troubleshoot.md#lockstepetcdfull
 
+      # etcd goes by the size of its file, so this can fire although little of it holds data.
+      - alert: LockstepEtcdReadOnly
+        expr: |
+          max by (job) (lockstep_store_full) == 1
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            etcd is full and takes no write, so all rollouts have stopped. Run `lockstep backup FILE`, and free it as the
+            runbook says.
+          runbook_url: https://github.com/lockstep-fleet/lockstep/blob/main/docs/troubleshoot.md#lockstepetcdreadonly
+
       # The last tenth of its life, so that one which is renewed daily is quiet, but at most 180 days.
       - alert: LockstepCertificateExpiring
         expr: |

@@ -399,6 +399,23 @@ tests:
           - {labels: '{alertname="LockstepEtcdFull", severity="critical", job="f"}', value: 1}
       - {eval_time: 45m, expr: *firing, exp_samples: []}
 
+  - name: EtcdReadOnly, once for all servers, and with no known quota
+    interval: 1m
+    input_series:
+      - {series: 'lockstep_leader{job="f", instance="a"}', values: '1'}
+      - {series: 'lockstep_revision{job="f", instance="a"}', values: 1x20}
+      - {series: 'lockstep_store_used_bytes{job="f", instance="a"}', values: 100x20}
+      - {series: 'lockstep_store_full{job="f", instance="a"}', values: 0x1 1x7 0x10}
+      - {series: 'lockstep_store_full{job="f", instance="b"}', values: 0x1 1x7 0x10}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - eval_time: 5m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="LockstepEtcdReadOnly", severity="critical", job="f"}', value: 1}
+      - {eval_time: 10m, expr: *firing, exp_samples: []}
+      - {eval_time: 20m, expr: *firing, exp_samples: []}
+
   # Neither a fresh certificate for one day, nor a CA with one year of twenty left, is about to expire.
   - name: CertificateExpiring
     interval: 1m

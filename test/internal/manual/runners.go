@@ -15,6 +15,7 @@ const (
 	OtherTools Runner = "TestTheManualWithOtherTools"
 	Packages   Runner = "TestInstallPage"
 	Cluster    Runner = "TestServersInTheCluster"
+	FullStore  Runner = "TestTheManualFreesAFullStore"
 	nobody     Runner = ""
 )
 
@@ -31,6 +32,9 @@ var exceptions = []exception{
 	{page: "docs/install.md", runner: Packages},
 	{page: "docs/configure.md", has: "sudo ", runner: Packages},
 	{page: "docs/operate.md", has: "sudo ", runner: Packages},
+	{page: "docs/troubleshoot.md", has: "full.backup", runner: FullStore},
+	{page: "docs/troubleshoot.md", has: "etcdctl ", runner: FullStore},
+	{page: "docs/troubleshoot.md", has: "--etcd-quota", runner: FullStore},
 	{page: "docs/troubleshoot.md", has: "sudo ", runner: Packages},
 	{page: "docs/reference/kubernetes.md", has: "kubectl apply", runner: Cluster},
 	{page: "docs/roll-out.md", has: "jq ", runner: OtherTools},
