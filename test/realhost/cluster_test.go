@@ -123,7 +123,8 @@ func (c *cluster) playKubelet(ctx context.Context) {
 
 // addNode adds a node that a sandbox may drain.
 func (c *cluster) addNode(name string, labels map[string]string) {
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"lockstep/sandbox": "true"}}}
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	node.Labels = map[string]string{"lockstep/sandbox": "true"}
 	maps.Copy(node.Labels, labels)
 	_, err := c.CoreV1().Nodes().Create(c.t.Context(), node, metav1.CreateOptions{})
 	rig.Must(c.t, err)

@@ -35,7 +35,8 @@ func (c *cluster) addDeployment(name string, spec corev1.PodSpec) {
 // awaitPodsOn waits until so many pods run on a node, and returns their names.
 func (c *cluster) awaitPodsOn(node string, count int) (names []string) {
 	rig.Eventually(c.t, fmt.Sprint(count, " pods run on ", node), func() bool {
-		list, err := c.CoreV1().Pods("default").List(c.t.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=" + node})
+		onNode := metav1.ListOptions{FieldSelector: "spec.nodeName=" + node}
+		list, err := c.CoreV1().Pods("default").List(c.t.Context(), onNode)
 		rig.Must(c.t, err)
 		names = nil
 		for _, pod := range list.Items {
@@ -113,7 +114,7 @@ func TestHundredsOfDrainsAtOnceAllFinish(t *testing.T) {
 	c := startCluster(t)
 	f := rig.NewFleet(t, "--kubeconfig", c.kubeconfig)
 	f.Apply(rig.Pool("worker", "maxUnavailable: 100%"))
-	daemons := c.addDaemonSet("kube-system", "agent")
+	owners := []metav1.OwnerReference{c.addDaemonSet("kube-system", "agent")}
 	var agents []agent
 	for i := range nodes {
 		name := fmt.Sprint("n", i)
@@ -122,7 +123,7 @@ func TestHundredsOfDrainsAtOnceAllFinish(t *testing.T) {
 		for j := range daemonPods {
 			// The test's kubelet leaves this namespace alone, which spares it thousands of pods.
 			_, err := c.CoreV1().Pods("kube-system").Create(t.Context(), &corev1.Pod{
-				ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(name, "-", j), OwnerReferences: []metav1.OwnerReference{daemons}},
+				ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(name, "-", j), OwnerReferences: owners},
 				Spec:       corev1.PodSpec{NodeName: name, Containers: []corev1.Container{{Name: "c", Image: "none"}}},
 			}, metav1.CreateOptions{})
 			rig.Must(t, err)

@@ -21,7 +21,8 @@ func TestAKubeletConfigIsBlockedUntilTheKubeletWouldReadIt(t *testing.T) {
 	c.AwaitMessage("blocked: a KubeletConfig would have no effect, because this machine has no kubelet.service")
 
 	c.put("/usr/bin/kubelet", "#!/bin/sh\necho \"$@\" >/run/kubelet-flags\nexec sleep infinity\n")
-	c.define("kubelet.service", service("EnvironmentFile=-/etc/sysconfig/kubelet", "ExecStart=/usr/bin/kubelet $KUBELET_EXTRA_ARGS"))
+	c.define("kubelet.service",
+		service("EnvironmentFile=-/etc/sysconfig/kubelet", "ExecStart=/usr/bin/kubelet $KUBELET_EXTRA_ARGS"))
 	c.sh("systemctl enable --now kubelet")
 	c.AwaitMessage("blocked: the kubelet would ignore the KubeletConfig; add " + flag)
 	c.sh("[ ! -e " + dir + " ]")

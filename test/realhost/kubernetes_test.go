@@ -38,7 +38,8 @@ func (c *cluster) addDaemonPod(name, node string) {
 
 func (c *cluster) addDaemonSet(namespace, name string) metav1.OwnerReference {
 	labels := map[string]string{"app": name}
-	set, err := c.AppsV1().DaemonSets(namespace).Create(c.t.Context(), &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: appsv1.DaemonSetSpec{
+	sets, meta := c.AppsV1().DaemonSets(namespace), metav1.ObjectMeta{Name: name}
+	set, err := sets.Create(c.t.Context(), &appsv1.DaemonSet{ObjectMeta: meta, Spec: appsv1.DaemonSetSpec{
 		Selector: &metav1.LabelSelector{MatchLabels: labels},
 		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "c", Image: "none"}}}},
 	}}, metav1.CreateOptions{})

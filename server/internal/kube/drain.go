@@ -88,13 +88,13 @@ func (c *Cluster) podsToEvict(ctx context.Context, node *corev1.Node) ([]corev1.
 		}
 	}
 	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
-		abandoned := !ready(node) && pod.DeletionTimestamp != nil && time.Since(pod.DeletionTimestamp.Time) > deadKubelet
-		return abandoned || !slices.Contains(list.Pods, pod.UID)
+		overdue := pod.DeletionTimestamp != nil && time.Since(pod.DeletionTimestamp.Time) > deadKubelet
+		return overdue && !ready(node) || !slices.Contains(list.Pods, pod.UID)
 	}), nil
 }
 
-// beginDrain writes down which pods are to go. As in MCO, none leaves the only node of a cluster: it has nowhere to go,
-// so a disruption budget would refuse for ever.
+// beginDrain writes down which pods are to go. As in MCO, none leaves the only node of a cluster: it has nowhere to
+// go, so a disruption budget would refuse for ever.
 func (c *Cluster) beginDrain(ctx context.Context, node *corev1.Node, pods []corev1.Pod) (drainList, error) {
 	list := drainList{Cordon: cordonStamp(node)}
 	nodes, err := c.client.CoreV1().Nodes().List(ctx, metav1.ListOptions{Limit: 2})
@@ -124,8 +124,8 @@ func belongsToNode(pod *corev1.Pod) bool {
 	return mirror || controller != nil && controller.Kind == "DaemonSet"
 }
 
-// evict returns nil if the pod is gone, or on its way. It makes one request: to wait as a refusal asks would keep other
-// drains from their turn.
+// evict returns nil if the pod is gone, or on its way. It makes one request: to wait as a refusal asks would keep
+// other drains from their turn.
 func (c *Cluster) evict(ctx context.Context, pod *corev1.Pod) error {
 	if pod.DeletionTimestamp != nil {
 		return nil

@@ -30,8 +30,9 @@ var (
 	unquote       = strings.NewReplacer(`"`, "", `'`, "")
 )
 
-// vetKubelet refuses a KubeletConfig that would cost a reboot and have no effect, and a removal of its folder that would
-// keep the kubelet from starting. One that is on the machine already, and never had an effect, holds up no other change.
+// vetKubelet refuses a KubeletConfig that would cost a reboot and have no effect, and a removal of its folder that
+// would keep the kubelet from starting. A KubeletConfig that is on the machine already, and never had an effect, holds
+// up no other change.
 func (p *planner) vetKubelet(ctx context.Context) error {
 	dropin, _ := p.follow(kubeletDropin)
 	dir, folder := p.follow(kubeletDir)

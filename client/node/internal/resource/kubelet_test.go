@@ -29,9 +29,12 @@ func TestAKubeletConfigNeedsAKubeletThatReadsIt(t *testing.T) {
 		{"commented out", kubeletExtra, "#KUBELET_EXTRA_ARGS=" + kubeletFlag + "\n", ignored},
 		{"in a variable that is not used", kubeletExtra, "OTHER=" + kubeletFlag + "\n", ignored},
 		{"in another distribution's file", "/etc/sysconfig/kubelet", "KUBELET_EXTRA_ARGS=" + kubeletFlag, ignored},
-		{"for another folder", kubeletExtra, "KUBELET_EXTRA_ARGS=" + kubeletFlag + " --config-dir=/etc/other\n", ignored},
-		{"in a drop-in's variable", dropin, service(`Environment=A=b "KUBELET_EXTRA_ARGS=--v=2 ` + kubeletFlag + `"`), ""},
-		{"in a drop-in's command", dropin, service("ExecStart=", "ExecStart=/bin/kubelet \\", " --config-dir "+kubeletDir), ""},
+		{"for another folder", kubeletExtra,
+			"KUBELET_EXTRA_ARGS=" + kubeletFlag + " --config-dir=/etc/other\n", ignored},
+		{"in a drop-in's variable", dropin,
+			service(`Environment=A=b "KUBELET_EXTRA_ARGS=--v=2 ` + kubeletFlag + `"`), ""},
+		{"in a drop-in's command", dropin,
+			service("ExecStart=", "ExecStart=/bin/kubelet \\", " --config-dir "+kubeletDir), ""},
 		{"in a wrapper", dropin, service("ExecStart=", "ExecStart=/opt/with"), ""},
 		{"in a wrapper's comment", dropin, service("ExecStart=", "ExecStart=/opt/without"), ignored},
 	} {
@@ -70,7 +73,8 @@ func TestAKubeletConfigWithNoKubelet(t *testing.T) {
 
 	// So an earlier release left it. That must not hold up a new SSH key.
 	r.file(kubeletUnit, kubeadmUnit)
-	if why := r.take(files(kubeletConfig, file("/etc/motd", "hello"))).Why; !strings.Contains(why, "has no effect until") {
+	why := r.take(files(kubeletConfig, file("/etc/motd", "hello"))).Why
+	if !strings.Contains(why, "has no effect until") {
 		t.Errorf("the plan says %q", why)
 	}
 }
