@@ -40,7 +40,8 @@ func (s *Server) calls() map[string]http.Handler {
 
 func named[Req interface{ GetName() string }](req Req) bool { return req.GetName() != "" }
 
-// proxy passes one call on, in the API's own JSON. An error is plain text.
+// proxy passes one call on, in the API's own JSON. An error is plain text. Its status is 500 or more unless the server
+// refused the call, which tells the page that a change may have been made.
 func proxy[Req, Resp proto.Message](call func(context.Context, Req, ...grpc.CallOption) (Resp, error), allowed func(Req) bool) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var req Req
@@ -61,8 +62,8 @@ func proxy[Req, Resp proto.Message](call func(context.Context, Req, ...grpc.Call
 			w.Header().Set("Content-Type", "application/json")
 			_, _ = w.Write(body) // The browser has gone.
 		case codes.DeadlineExceeded:
-			http.Error(w, "the server did not answer in time; look whether a change was made before you repeat it", http.StatusGatewayTimeout)
-		case codes.Unavailable:
+			http.Error(w, "the server did not answer in time", http.StatusGatewayTimeout)
+		case codes.Unavailable, codes.Canceled, codes.Internal, codes.Unknown:
 			http.Error(w, status.Convert(err).Message(), http.StatusBadGateway)
 		default:
 			http.Error(w, status.Convert(err).Message(), http.StatusUnprocessableEntity)

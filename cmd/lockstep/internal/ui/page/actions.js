@@ -20,11 +20,12 @@ export function pause(name) {
   confirm({
     title: `Pause pool ${name}?`,
     verb: "Pause",
-    body: [
+    body: () => [
       h("p", "No further node starts an update until someone resumes the pool. An apply does not lift the pause."),
       h("p", `Nodes that have started will finish: ${number(pool.updatingCount)} at present.`),
     ],
     lapsed: () => false,
+    made: () => poolNamed(name)?.paused && !poolNamed(name).spec.paused && `Pool ${name} is paused now.`,
     run: () => call("PausePool", { name }).then(() => `Pool ${name} is paused.`),
   });
 }
@@ -34,7 +35,7 @@ export function resume(name) {
   confirm({
     title: `Resume pool ${name}?`,
     verb: "Resume",
-    body: [
+    body: () => [
       pool.aheadOfBackup
         ? warning(
             "No node goes yet: some run a newer config than ",
@@ -47,6 +48,7 @@ export function resume(name) {
       pool.halted && warning("Its failures will still halt it."),
     ],
     lapsed: () => retargeted(pool),
+    made: () => poolNamed(name)?.paused === false && `Pool ${name} is resumed now.`,
     run: () =>
       call("ResumePool", { name }).then((r) =>
         r.pool.paused ? `spec.paused still pauses pool ${name}.` : `Pool ${name} is resumed.`,
@@ -64,7 +66,7 @@ export function approve(name) {
   confirm({
     title: `Approve step ${step} of pool ${name}?`,
     verb: "Approve",
-    body: [
+    body: () => [
       h("p", `${number(pool.updatedCount)} of ${count(pool.nodeCount, "node")} run `, target(pool), "."),
       h(
         "p",
@@ -94,36 +96,45 @@ const verbs = {
   write: "only write files",
 };
 
-function outcome(pool) {
+// work says what the nodes of some pools will do, by the server's tallies.
+function work(pools) {
   const parts = Object.entries(verbs)
-    .filter(([cost]) => pool.tally?.[cost] > 0)
-    .map(([cost, verb]) => `${count(pool.tally[cost], "node")} will ${verb}`);
+    .map(([cost, verb]) => [pools.reduce((sum, pool) => sum + (pool.tally?.[cost] ?? 0), 0), verb])
+    .filter(([nodes]) => nodes > 0)
+    .map(([nodes, verb]) => `${count(nodes, "node")} will ${verb}`);
+  if (parts.length === 0) return "no node has anything to do";
+  return `${pools.some((pool) => pool.tally?.upperBound) ? "at most, " : ""}${parts.join(", ")}`;
+}
+
+function outcome(pool) {
   if (pool.result === "deleted") return "is deleted, which is refused if it has nodes";
-  if (!pool.tally) return "changes";
-  return parts.length > 0 ? `${pool.tally.upperBound ? "at most, " : ""}${parts.join(", ")}` : "no node has anything to do";
+  return pool.tally ? work([pool]) : "changes";
 }
 
 export function undo(digits) {
   const to = Number(digits);
   const head = fleet.revisions[0].number;
+  // What it costs comes first, above all that may need scrolling. Only the server's notes speak of steps, approvals
+  // and windows: a pool's policy does not tell whether they apply to this target.
   const tell = (diff) => [
-    h("p", `A new revision gets all the configs and pools of revision ${to}, and rolls out under each pool's policy.`),
-    objects(diff.objects),
-    settings(diff.rules),
+    diff.pools.length > 1 && h("p", h("strong", "In all: "), work(diff.pools), "."),
     diff.pools.map((pool) => [
       h("p", h("strong", `Pool ${pool.name}: `), outcome(pool), "."),
-      pool.result === "changed" && settings(pool.settings),
       pool.target !== pool.previousTarget &&
         pool.result !== "deleted" &&
         poolNamed(pool.name)?.aheadOfBackup &&
         warning("Nodes that run a newer config than the restored backup has will go back too."),
       pool.notes.map((note) => warning(message(note))),
+      pool.result === "changed" && settings(pool.settings),
     ]),
+    h("p", `A new revision gets all the configs and pools of revision ${to}.`),
+    objects(diff.objects),
+    settings(diff.rules),
   ];
   confirm({
     title: `Go back from revision ${head} to ${to}?`,
-    verb: "Go back",
-    body: call("DiffRevision", { base: head, number: to }).then(tell),
+    verb: `Roll out revision ${to}`,
+    body: () => call("DiffRevision", { base: head, number: to }).then(tell),
     lapsed: () =>
       fleet.revisions[0].number !== head &&
       `Revision ${fleet.revisions[0].number} has appeared since this opened. Cancel, and look at it.`,

@@ -7,6 +7,9 @@ let key = "";
 // Refusal is an answer, as opposed to none.
 export class Refusal extends Error {}
 
+// Unanswered is a call that the server may have carried out, though no word of that came back.
+export class Unanswered extends Error {}
+
 // takeSecret moves the secret out of the address bar and the tab's history, and says whether there was one.
 export function takeSecret() {
   const found = /^#secret=(\w+)/.exec(location.hash);
@@ -28,7 +31,7 @@ async function post(name, bearer, body, signal) {
     redirect: "error",
     signal,
   });
-  if (!response.ok) throw new Refusal((await response.text()).trim());
+  if (!response.ok) throw new (response.status < 500 ? Refusal : Unanswered)((await response.text()).trim());
   return response;
 }
 
@@ -73,9 +76,8 @@ export async function call(name, request) {
   try {
     return await (await post(name, recall(), request, AbortSignal.timeout(70_000))).json();
   } catch (error) {
-    throw error instanceof Refusal
-      ? error
-      : new Error("`lockstep ui` did not answer; look whether a change was made before you repeat it");
+    if (error instanceof Refusal || error instanceof Unanswered) throw error;
+    throw new Unanswered("`lockstep ui` did not answer");
   }
 }
 

@@ -42,7 +42,7 @@ export function drawAttention() {
       ? h(
           "p.empty",
           fleet.nodes.size
-            ? "No node is failed, blocked, offline, drifted or held."
+            ? "No node needs attention."
             : message("No node has joined. `lockstep token create` makes a token for one."),
         )
       : h(

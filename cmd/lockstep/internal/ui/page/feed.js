@@ -1,7 +1,7 @@
 // Follows the feed, opens it again when it fails, and notices when it falls silent.
 
 import { openFeed, Refusal } from "./api.js";
-import { fleet, updateNodes } from "./fleet.js";
+import { fleet, updateNodes, updatePools } from "./fleet.js";
 
 // The feed has a line every second. After patience the page is stale, and after giveUp it tries a new connection.
 const patience = 3500;
@@ -39,7 +39,7 @@ export async function follow(changed) {
       if (line.lost) throw new Refusal(line.lost);
       if (line.caller) fleet.caller = line.caller;
       if (line.revisions) fleet.revisions = line.revisions.revisions.toReversed();
-      if (line.pools) fleet.pools = line.pools.map(({ state, status }) => ({ ...status, state }));
+      if (line.pools) updatePools(line.pools);
       if (line.nodes) updateNodes(line.nodes, missing.has("nodes"));
       if (missing.delete(Object.keys(line)[0]) && missing.size === 0) {
         fleet.connections++;

@@ -27,6 +27,31 @@ export const now = () => (fleet.live ? Date.now() : fleet.freshAt);
 
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
+// reboots has the slots whose nodes are rebooting, by node.
+let reboots = new Map();
+
+// describe gives a node its look and its words. The page has no clock of its own for a reboot: the server adds what to
+// do about the node to its slot's message when the reboot is overdue, and only then does that message say more
+// than the node's own.
+function describe(node) {
+  const { name, pool, labels, message, offline, phase } = node.status;
+  const slot = reboots.get(name);
+  const overdue = offline && phase === "Rebooting" && slot && !message.includes(slot.message);
+  Object.assign(node, classify(overdue ? { ...node.status, overdue } : node.status));
+  node.message = overdue ? `offline; ${slot.message}` : message;
+  node.words = `${name} ${pool} ${labels} ${node.message}`.toLowerCase();
+}
+
+export function updatePools(pools) {
+  fleet.pools = pools.map(({ state, status }) => ({ ...status, state }));
+  const before = reboots;
+  const slots = fleet.pools.flatMap((pool) => pool.slots).filter((slot) => slot.phase === "PHASE_REBOOTING");
+  reboots = new Map(slots.map((slot) => [slot.node, slot]));
+  for (const name of [...before.keys(), ...reboots.keys()]) {
+    if (fleet.nodes.has(name)) describe(fleet.nodes.get(name));
+  }
+}
+
 // updateNodes changes nodes in place, and sorts again only if one comes, goes or moves.
 export function updateNodes({ changed, removed = [] }, whole) {
   let moved = whole || removed.length > 0;
@@ -36,9 +61,8 @@ export function updateNodes({ changed, removed = [] }, whole) {
   for (const fresh of changed) {
     const node = fleet.nodes.get(fresh.name) ?? {};
     moved ||= node.pool !== fresh.pool;
-    const { name, pool, phase, time, message, labels } = fresh;
-    Object.assign(node, { name, pool, phase, time, message, version: fleet.changes }, classify(fresh));
-    node.words = `${name} ${pool} ${labels} ${message}`.toLowerCase();
+    const { name, pool, phase, time } = fresh;
+    describe(Object.assign(node, { name, pool, phase, time, status: fresh, version: fleet.changes }));
     fleet.nodes.set(name, node);
   }
   if (moved) {

@@ -17,6 +17,7 @@ export const looks = [
   { name: "Cloned", shape: "M0 0h11v11H0zM5 5h11v11H5z", trouble: 1, rare: true },
   { name: "Failed", shape: "M3 0l5 5 5-5 3 3-5 5 5 5-3 3-5-5-5 5-3-3 5-5-5-5z", trouble: 1 },
   { name: "Stuck", shape: "M0 0h16v2l-5 6 5 6v2H0v-2l5-6-5-6z", trouble: 2, rare: true },
+  { name: "Overdue", shape: "M8 0l8 16H0zM7 6h2v5H7zM7 12.5h2v2H7z", trouble: 2, rare: true },
   { name: "Blocked", shape: `${square}M3 6h10v4H3z`, trouble: 3 },
   { name: "Unhealthy", shape: "M5 0h6v5h5v6h-5v5H5v-5H0V5h5z", trouble: 4, rare: true },
   { name: "Offline", shape: "M0 0h16v16H0zM2 2v10L12 2zM14 14V4L4 14z", trouble: 5 },
@@ -30,6 +31,7 @@ export const lookNamed = Object.fromEntries(looks.map((look) => [look.name, look
 function lookOf(node) {
   if (node.state === "Updating") {
     if (node.stuck) return "Stuck";
+    if (node.overdue) return "Overdue";
     if (node.offline && node.phase !== "Rebooting") return "Offline";
     if (node.phase === "Failed" || lookNamed[node.phase]?.moving) return node.phase;
     return "Granted"; // Its slot is from an earlier attempt.
@@ -47,7 +49,7 @@ function lookOf(node) {
 export function classify(node) {
   const look = lookNamed[lookOf(node)];
   let tags = look.bit | (lookNamed[node.state]?.bit ?? 0);
-  for (const name of ["Offline", "Held", "Drifted", "Blocked", "Stuck", "Unhealthy"]) {
+  for (const name of ["Offline", "Held", "Drifted", "Blocked", "Stuck", "Overdue", "Unhealthy"]) {
     if (node[lookNamed[name].id]) tags |= lookNamed[name].bit;
   }
   return { look, tags };

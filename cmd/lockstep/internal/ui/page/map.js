@@ -60,10 +60,11 @@ export class NodeMap {
     on("blur", () => this.#mark());
   }
 
-  draw(nodes, selected) {
+  // draw shows some of a pool's members.
+  draw(nodes, members, selected) {
     Object.assign(this, { nodes, selected });
     this.element.hidden = nodes.length === 0;
-    if (this.room > 0 && nodes.length > 0) this.painter.draw(nodes, this.room, dark.matches);
+    if (this.room > 0 && nodes.length > 0) this.painter.draw(nodes, members, this.room, dark.matches);
     this.#mark();
   }
 

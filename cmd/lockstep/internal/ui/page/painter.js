@@ -1,14 +1,18 @@
 // Draws nodes on a canvas, as large as their number allows. It draws again only the cells that change.
 
 import { looks } from "./looks.js";
-import { visible } from "./words.js";
+import { shortener, visible } from "./words.js";
 
 // Up to this many nodes are tiles with names.
 const mostTiles = 60;
+const nameFont = "600 12.5px";
 
 export class Painter {
   #drawn = [];
   #setting = "";
+  // The tiles' grid and labels are kept for as long as the names, their pool's members and the room stay the same.
+  #tiled = {};
+  #labels = new Map();
 
   constructor(canvas) {
     this.canvas = canvas;
@@ -27,8 +31,8 @@ export class Painter {
     return x < 0 || y < 0 || x >= columns * width ? -1 : Math.floor(y / height) * columns + Math.floor(x / width);
   }
 
-  draw(nodes, room, dark) {
-    const grid = layOut(nodes.length, room);
+  draw(nodes, members, room, dark) {
+    const grid = nodes.length <= mostTiles ? this.#layOutTiles(nodes, members, room) : layOutCells(nodes.length, room);
     const rows = Math.ceil(nodes.length / grid.columns);
     const setting = JSON.stringify([grid, rows, dark, devicePixelRatio]);
     if (setting !== this.#setting) {
@@ -38,7 +42,7 @@ export class Painter {
     let [first, last] = [-1, -1];
     for (let i = 0; i < Math.max(nodes.length, this.#drawn.length); i++) {
       const node = nodes[i];
-      const face = node && (grid.tiles ? `${node.look.id} ${node.name}` : node.look);
+      const face = node && (grid.tiles ? `${node.look.id} ${this.#labels.get(node.name)}` : node.look);
       if (face === this.#drawn[i]) continue;
       this.#drawn[i] = face;
       if (first < 0) first = i;
@@ -49,6 +53,25 @@ export class Painter {
     if (first >= 0 && !grid.tiles) {
       const [top, bottom] = [this.place(first).y, this.place(last).y + grid.height].map((y) => Math.round(y * this.scale));
       this.context.putImageData(this.image, 0, 0, 0, top, this.image.width, bottom - top);
+    }
+  }
+
+  // #layOutTiles has as many columns as leave each name a label of its own.
+  #layOutTiles(nodes, members, room) {
+    const names = nodes.map((node) => node.name);
+    const key = JSON.stringify([names, room]);
+    if (key === this.#tiled.key && members === this.#tiled.members) return this.#tiled.grid;
+    const samePool = members === this.#tiled.members;
+    const shorten = samePool ? this.#tiled.shorten : shortener(members.map((node) => node.name));
+    this.context.font = `${nameFont} ${getComputedStyle(this.canvas).fontFamily}`;
+    for (let columns = Math.max(Math.floor(room / 160), 1); ; columns--) {
+      const grid = { tiles: true, columns, width: Math.floor((room + 6) / columns), height: 50, gap: 6 };
+      const fits = (text) => this.context.measureText(text).width <= grid.width - grid.gap - 42;
+      this.#labels = new Map(names.map((name) => [name, shorten(name, fits)]));
+      if (columns === 1 || new Set(this.#labels.values()).size === names.length) {
+        this.#tiled = { key, members, shorten, grid };
+        return grid;
+      }
     }
   }
 
@@ -95,9 +118,9 @@ export class Painter {
     context.globalAlpha = look.moving || look.trouble ? 0.8 : 0.4;
     context.stroke();
     context.globalAlpha = 1;
-    context.font = `600 12.5px ${this.font}`;
+    context.font = `${nameFont} ${this.font}`;
     context.fillStyle = this.colour("text");
-    context.fillText(fit(context, visible(name), width - 42), x + 34, y + 19);
+    context.fillText(visible(this.#labels.get(name)), x + 34, y + 19);
     context.font = `12px ${this.font}`;
     context.fillStyle = this.colour("muted");
     context.fillText(look.name, x + 34, y + 34);
@@ -106,11 +129,7 @@ export class Painter {
   }
 }
 
-function layOut(count, room) {
-  if (count <= mostTiles) {
-    const columns = Math.max(Math.floor(room / 160), 1);
-    return { tiles: true, columns, width: Math.floor((room + 6) / columns), height: 50, gap: 6 };
-  }
+function layOutCells(count, room) {
   const pitch = count <= 500 ? 16 : count <= 2000 ? 13 : count <= 5000 ? 10 : 8;
   return {
     tiles: false,
@@ -131,13 +150,4 @@ function spriteOf(look, size, colour) {
   const context = new OffscreenCanvas(size, size).getContext("2d", { willReadFrequently: true });
   fillShape(context, look, size, colour);
   return new Uint32Array(context.getImageData(0, 0, size, size).data.buffer);
-}
-
-// fit shortens a name in the middle, as names mostly differ at their ends.
-function fit(context, name, room) {
-  let text = name;
-  for (let kept = Math.min(name.length >> 1, 20); kept > 0 && context.measureText(text).width > room; kept--) {
-    text = `${name.slice(0, kept)}…${name.slice(-kept)}`;
-  }
-  return text;
 }

@@ -18,13 +18,18 @@ function newCard(name, redraw) {
   return { ...card, element: h("section.card.pool", attributes, card.head, card.map.element) };
 }
 
-// drawPools returns how many nodes pass the test. Pools with no nodes come last.
+// drawPools returns how many nodes pass the test. The pools that have such nodes come first, and those with no
+// nodes at all come last.
 export function drawPools(passes, selected, redraw) {
   const pools = fleet.pools.toSorted((a, b) => (b.nodeCount > 0) - (a.nodeCount > 0));
   if (fleet.members.has("")) pools.push({ name: "" });
+  const matches = new Map([...fleet.members].map(([name, nodes]) => [name, passes ? nodes.filter(passes) : nodes]));
+  const matched = (pool) => matches.get(pool.name)?.length > 0;
+  if (passes) pools.sort((a, b) => matched(b) - matched(a));
+  byId("pools").classList.toggle("filtered", Boolean(passes));
   for (const [name, card] of cards) {
     if (!pools.some((pool) => pool.name === name)) {
-      card.map.draw([]);
+      card.map.draw([], []);
       card.element.remove();
       cards.delete(name);
     }
@@ -35,16 +40,16 @@ export function drawPools(passes, selected, redraw) {
     const there = byId("pools").children[i];
     if (there !== card.element) byId("pools").insertBefore(card.element, there ?? null);
     const members = fleet.members.get(pool.name) ?? [];
-    const shown = passes ? members.filter(passes) : members;
+    const shown = matches.get(pool.name) ?? [];
     passing += shown.length;
     patch(
       card.head,
       pool.name
         ? head(pool, members)
         : h("header", h("h2", "In no pool"), h("span.muted", "These nodes are left as they are.")),
-      members.length > 0 && shown.length === 0 && h("p.muted.unmatched", "No node matches."),
+      members.length > 0 && shown.length === 0 && h("p.muted.unmatched", "None of its nodes matches."),
     );
-    card.map.draw(shown, selected);
+    card.map.draw(shown, members, selected);
   });
   return passing;
 }

@@ -56,7 +56,7 @@ export function drawRevisions(wanted, redraw) {
     h(
       "button",
       { "data-key": `${head} ${to}`, "data-action": "undo", "data-of": to, disabled: !fleet.live },
-      number === head ? "Undo" : "Go back to this revision",
+      number === head ? "Undo this revision" : "Roll out this revision again",
     );
   patch(
     byId("revision"),

@@ -30,6 +30,40 @@ export const age = (time, now) => span((now - new Date(time)) / 1000);
 // short keeps the start of a rendered config's hash.
 export const short = (rendered) => rendered.replace(/(-[0-9a-f]{8})[0-9a-f]{24}$/, "$1…");
 
+// shortener returns a function that cuts one of some names until it fits. A name's parts end at dots and dashes, and
+// the parts that the most names share go first, so that what differs stays. Among equals, the domain goes first, from
+// its end, and then the host name from its start.
+export function shortener(names) {
+  const partsOf = (name) => name.split(/(?=[.-])/);
+  const places = (part, i, all) => [`${i} ${part}`, `${i - all.length} ${part}`];
+  const shared = new Map();
+  for (const place of names.flatMap((name) => partsOf(name).flatMap(places))) {
+    shared.set(place, (shared.get(place) ?? 0) + 1);
+  }
+  return (name, fits) => {
+    const parts = partsOf(name);
+    const domain = parts.findIndex((part) => part.startsWith("."));
+    const order = parts
+      .map((part, i) => ({
+        i,
+        shares: Math.max(...places(part, i, parts).map((place) => shared.get(place))),
+        turn: domain >= 0 && i >= domain ? -i : i,
+      }))
+      .sort((a, b) => b.shares - a.shares || a.turn - b.turn);
+    const text = () => parts.join("").replace(/…+[.-]?/g, "…");
+    for (const { i } of order.slice(0, -1)) {
+      if (fits(text())) break;
+      parts[i] = "…";
+    }
+    const rest = text();
+    let label = rest;
+    for (let kept = rest.length >> 1; kept > 0 && !fits(label); kept--) {
+      label = `${rest.slice(0, kept)}…${rest.slice(-kept)}`;
+    }
+    return label;
+  };
+}
+
 // plain turns PHASE_ROLLED_BACK into "rolled back".
 export const plain = (value, prefix) => String(value).replace(prefix, "").replaceAll("_", " ").toLowerCase();
 
