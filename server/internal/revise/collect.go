@@ -19,7 +19,7 @@ import (
 const (
 	// KeptRevisions is how many revisions stay on record.
 	KeptRevisions = 100
-	// keptWhenTight is how many stay once etcd is more than tightPercent full.
+	// keptWhenTight is how many stay once etcd is more than tightPercent full, if the others take up room.
 	keptWhenTight = 2
 	tightPercent  = 60
 )
@@ -94,26 +94,39 @@ func (r *Reviser) Tight(ctx context.Context) bool {
 	return err == nil && usage.Over(tightPercent)
 }
 
-// revisionsToKeep gives up the revision before the head, and with it the undo, in one case only: applies are refused, and
-// the head has made room. Only an apply could push that revision out otherwise, so the room would never come back.
+// revisionsToKeep gives revisions up only if etcd is short of room and that frees some. What fills it may well be its
+// own history, or the keys of others.
 func (r *Reviser) revisionsToKeep(ctx context.Context, revisions []*record.Revision, usage store.Usage) (int, error) {
-	switch {
-	case !usage.Over(tightPercent):
+	count := len(revisions)
+	if !usage.Over(tightPercent) || count < keptWhenTight {
 		return KeptRevisions, nil
-	case !usage.Over(fullPercent) || len(revisions) < 2:
+	}
+	head, headErr := r.sizeOf(ctx, revisions[count-1:])
+	previous, previousErr := r.sizeOf(ctx, revisions[count-2:count-1])
+	latest, latestErr := r.sizeOf(ctx, revisions[count-keptWhenTight:])
+	all, allErr := r.sizeOf(ctx, revisions)
+	if err := errors.Join(headErr, previousErr, latestErr, allErr); err != nil {
+		return 0, err
+	}
+	switch worthwhile := usage.Quota / 100; {
+	case usage.Over(fullPercent) && previous-head > worthwhile:
+		// The head has made room, but applies are refused, so none would ever push the previous revision out.
+		return 1, nil
+	case all-latest > worthwhile:
 		return keptWhenTight, nil
 	}
-	previous, head := r.newMarks(), r.newMarks()
-	if err := previous.revision(ctx, revisions[len(revisions)-2]); err != nil {
-		return 0, err
+	return KeptRevisions, nil
+}
+
+// sizeOf returns the bytes that some revisions keep in the store together.
+func (r *Reviser) sizeOf(ctx context.Context, revisions []*record.Revision) (int64, error) {
+	m := r.newMarks()
+	for _, revision := range revisions {
+		if err := m.revision(ctx, revision); err != nil {
+			return 0, err
+		}
 	}
-	if err := head.revision(ctx, revisions[len(revisions)-1]); err != nil {
-		return 0, err
-	}
-	if previous.size-head.size > usage.Quota/100 {
-		return 1, nil
-	}
-	return keptWhenTight, nil
+	return m.size, nil
 }
 
 // marks is what one collection keeps.
@@ -123,7 +136,7 @@ type marks struct {
 	latches map[fleet.Latch]bool
 	// opened holds the configs and specs whose own blobs are marked.
 	opened map[string]bool
-	// size is the bytes of the marked blobs, without the specs.
+	// size is the bytes of the marked blobs.
 	size int64
 }
 
@@ -169,6 +182,7 @@ func (m *marks) spec(ctx context.Context, digest string) error {
 	if err := m.state.Load(ctx, digest, spec); err != nil {
 		return err
 	}
+	m.size += int64(proto.Size(spec))
 	m.mark(append(blob.Needed(spec), spec.GetFirstBoot())...)
 	return nil
 }
