@@ -18,8 +18,8 @@ const (
 	retryEvery = 250 * time.Millisecond
 )
 
-// takeLease keeps trying while etcd is away. A full etcd gives out no lease, and the result is then nil: the server goes
-// on without one, so that the store can be read and backed up.
+// takeLease keeps trying while etcd is away. A full etcd gives out no lease, and the result is then nil: the server
+// goes on without one, so that the store can be read and backed up.
 func (s *server) takeLease(ctx context.Context) (*store.Lease, error) {
 	for said := ""; ; {
 		lease, err := s.state.TakeLease(ctx, s.id)
@@ -93,8 +93,8 @@ func (s *server) lead(ctx context.Context) {
 	leader.Run(ctx, s.state, lock.Fence(), s.log)
 }
 
-// collect deletes what is no longer kept, until ctx ends. While etcd is short of room, that is also done when the rollout
-// of a new revision begins and when it ends, so that whoever deletes a config to make room need not wait for it.
+// collect deletes what is no longer kept, until ctx ends. While etcd is short of room, that is also done when the
+// rollout of a new revision begins and ends, so that whoever deletes a config to make room need not wait for it.
 func (s *server) collect(ctx context.Context) {
 	type standing struct {
 		revision int32

@@ -64,7 +64,7 @@ func (s *Store) WriteBackup(ctx context.Context, w io.Writer, label string) erro
 	return out.finish()
 }
 
-// chunks reads neighbouring chunks as one range. A transaction of reads would not do: a full etcd 3.4.16 refuses that too.
+// chunks reads neighbouring chunks as one range. A full etcd 3.4.16 would refuse a transaction of reads.
 func (s *Store) chunks(ctx context.Context, keys []string, revision int64) ([]*mvccpb.KeyValue, error) {
 	kvs := make([]*mvccpb.KeyValue, 0, len(keys))
 	end := clientv3.WithRange(keys[len(keys)-1] + "\x00")
@@ -75,7 +75,8 @@ func (s *Store) chunks(ctx context.Context, keys []string, revision int64) ([]*m
 			return nil, err
 		}
 		if len(resp.Kvs) == 0 || string(resp.Kvs[0].Key) != next {
-			return nil, fmt.Errorf("%w: the blob %s was collected meanwhile", ErrConflict, strings.TrimPrefix(next, blobPrefix))
+			name := strings.TrimPrefix(next, blobPrefix)
+			return nil, fmt.Errorf("%w: the blob %s was collected meanwhile", ErrConflict, name)
 		}
 		// At a later revision than the backup's, the range may also have newer blobs.
 		for _, kv := range resp.Kvs {

@@ -62,8 +62,8 @@ type choice struct {
 	term   uint64
 	life   context.Context
 	end    context.CancelCauseFunc
-	// current ends as soon as another choice is made, which may be a little before life does.
-	current   context.Context
+	// latest ends as soon as another choice is made, which may be a little before life does.
+	latest    context.Context
 	supersede context.CancelFunc
 }
 
@@ -196,8 +196,8 @@ func (c *cluster) note(m *member, client *clientv3.Client, term uint64, fault er
 		return
 	}
 	life, end := context.WithCancelCause(context.Background())
-	current, supersede := context.WithCancel(life)
-	c.current = &choice{member: m, client: client, term: term, life: life, end: end, current: current, supersede: supersede}
+	c.current = &choice{member: m, client: client, term: term, life: life, end: end}
+	c.current.latest, c.current.supersede = context.WithCancel(life)
 }
 
 func (c *cluster) giveUp() {

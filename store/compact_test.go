@@ -32,7 +32,7 @@ func TestAnEtcdIsCompactedOnlyWhileItHasNoOtherKeys(t *testing.T) {
 		reads := spy.callsOf("Range")
 		eventually(t, "some rounds of upkeep have passed", func() bool { return spy.callsOf("Range") > reads+20 })
 		if said := log.count("keys outside /lockstep/"); said != i+1 || isCompacted(t, root, first.Header.Revision) {
-			t.Fatalf("with the key %q, its history is lost, or the log has %d warnings in place of %d", other, said, i+1)
+			t.Fatalf("the history of %q is lost, or there are %d warnings, not %d", other, said, i+1)
 		}
 		gone, err := root.Delete(t.Context(), other)
 		must(t, err)

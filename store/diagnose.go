@@ -39,7 +39,7 @@ func (m *embedded) diagnose(cause error) error {
 	return fmt.Errorf("%w: etcd cannot start in %s: %w", ErrDamaged, m.dir, cause)
 }
 
-// freeBytes returns the room on the disk that holds a folder or would hold it, or the largest number if that is unknown.
+// freeBytes returns the room on the disk that holds a folder or would hold it, or the largest number if unknown.
 func freeBytes(dir string) int64 {
 	for _, path := range []string{dir, filepath.Dir(dir)} {
 		var disk syscall.Statfs_t

@@ -30,10 +30,11 @@ func (s *Store) errFull() error {
 	remedy := "compact it, run `etcdctl defrag --cluster` and `etcdctl alarm disarm`, " +
 		"and if it is still full, raise its --quota-backend-bytes"
 	if s.member != nil {
-		remedy = fmt.Sprintf("if that lasts over a minute, start the server with an --etcd-quota above the present %d MiB",
-			s.member.quota>>20)
+		remedy = fmt.Sprintf("if that lasts over a minute, start the server with an --etcd-quota "+
+			"above the present %d MiB", s.member.quota>>20)
 	}
-	return fmt.Errorf("%w, so only reads and backups work; %s (see \"Free a full store\" in the manual)", ErrFull, remedy)
+	return fmt.Errorf("%w, so only reads and backups work; %s (see \"Free a full store\" in the manual)",
+		ErrFull, remedy)
 }
 
 // noteFull logs each change once.
@@ -60,8 +61,8 @@ func (s *Store) checkAlarm(ctx context.Context) {
 		s.noteFull(!s.member.liftAlarm(ctx))
 		return
 	}
-	// Listing the alarms is a write to etcd's log. So they are listed only if the status tells of some trouble or, where
-	// the status is for root alone, if a write has been refused.
+	// Listing the alarms is a write to etcd's log. So they are listed only if the status tells of some trouble or,
+	// where the status is for root alone, if a write has been refused.
 	status, err := s.status(ctx)
 	switch {
 	case err == nil && len(status.Errors) == 0:

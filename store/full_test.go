@@ -24,7 +24,8 @@ func quotaOf(t *testing.T, cfg Config) int64 {
 func TestTheQuotaIsEtcdsOwnOrTheGivenOneAndNeverAGuess(t *testing.T) {
 	t.Parallel()
 	cfg, _ := external{quota: smallQuota, tls: true}.start(t)
-	for given, want := range map[int64]int64{0: smallQuota, 2 * smallQuota: smallQuota, smallQuota / 2: smallQuota / 2} {
+	const lower, higher = smallQuota / 2, smallQuota * 2
+	for given, want := range map[int64]int64{0: smallQuota, higher: smallQuota, lower: lower} {
 		cfg.Quota = given
 		if got := quotaOf(t, cfg); got != want {
 			t.Errorf("given %d, the quota is %d, want %d", given, got, want)

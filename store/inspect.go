@@ -50,7 +50,8 @@ func inspect(dir string) error {
 	case !hasLog && applied > 0:
 		return fmt.Errorf("%w: the log in %s is missing", ErrDamaged, log)
 	case logged < applied:
-		return fmt.Errorf("%w: the log in %s ends at entry %d, but the database has %d", ErrDamaged, log, logged, applied)
+		return fmt.Errorf("%w: the log in %s ends at entry %d, but the database has %d",
+			ErrDamaged, log, logged, applied)
 	}
 	return nil
 }

@@ -52,8 +52,8 @@ func (l *Lease) renewOverOneStream(every time.Duration, renewed func()) (moved b
 	return current.Err() != nil
 }
 
-// leases returns etcd's lease service, and a context that ends as soon as the store prefers another member, or learns of
-// another leader.
+// leases returns etcd's lease service, and a context that ends as soon as the store prefers another member, or
+// learns of another leader.
 func (s *Store) leases() (etcdserverpb.LeaseClient, context.Context, error) {
 	if s.member != nil {
 		return s.member.leases, s.life, nil
@@ -62,5 +62,5 @@ func (s *Store) leases() (etcdserverpb.LeaseClient, context.Context, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return etcdserverpb.NewLeaseClient(chosen.client.ActiveConnection()), chosen.current, nil
+	return etcdserverpb.NewLeaseClient(chosen.client.ActiveConnection()), chosen.latest, nil
 }

@@ -72,7 +72,8 @@ func (l *login) replace(ctx context.Context, old *string, conn *grpc.ClientConn,
 	if l.refusal != nil && time.Since(l.refusedAt) < loginEvery {
 		return l.refusal
 	}
-	req, resp := &etcdserverpb.AuthenticateRequest{Name: l.user, Password: l.password}, &etcdserverpb.AuthenticateResponse{}
+	req := &etcdserverpb.AuthenticateRequest{Name: l.user, Password: l.password}
+	resp := &etcdserverpb.AuthenticateResponse{}
 	err := invoke(ctx, etcdserverpb.Auth_Authenticate_FullMethodName, req, resp, conn)
 	switch cause := rpctypes.Error(err); {
 	case err == nil, errors.Is(cause, rpctypes.ErrAuthNotEnabled):

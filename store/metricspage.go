@@ -65,5 +65,8 @@ func parseSizes(page io.Reader) sizes {
 		}
 		return 0
 	}
-	return sizes{used: gauge("etcd_mvcc_db_total_size_in_use_in_bytes"), quota: gauge("etcd_server_quota_backend_bytes")}
+	return sizes{
+		used:  gauge("etcd_mvcc_db_total_size_in_use_in_bytes"),
+		quota: gauge("etcd_server_quota_backend_bytes"),
+	}
 }

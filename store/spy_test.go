@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 )
 
-// spy is a gRPC proxy before a real member. It counts the calls and the requests of each method, and can refuse a method.
+// spy is a gRPC proxy before a real member. It counts each method's calls and requests, and can refuse a method.
 type spy struct {
 	member *grpc.ClientConn
 

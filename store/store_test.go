@@ -44,13 +44,7 @@ func configIn(dir string) Config {
 	return Config{Dir: filepath.Join(dir, "etcd"), SealKeyFile: filepath.Join(dir, "seal.key"), Format: 1}
 }
 
-func open(t *testing.T, edits ...func(*Config)) *Store {
-	cfg := newConfig(t, 0)
-	for _, edit := range edits {
-		edit(&cfg)
-	}
-	return openWith(t, cfg)
-}
+func open(t *testing.T) *Store { return openWith(t, newConfig(t, 0)) }
 
 func put(t *testing.T, s *Store, key, value string) int64 {
 	t.Helper()

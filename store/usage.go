@@ -51,7 +51,8 @@ func (s *Store) Usage(ctx context.Context) (Usage, error) {
 	if told == 0 { // Before 3.6, the quota is only among etcd's metrics.
 		told = readSizes(ctx, chosen.member.endpoint, s.cluster.tls).quota
 	}
-	return Usage{Used: status.DbSizeInUse, Quota: lowestQuota(told, s.quota), Revision: status.Header.GetRevision()}, nil
+	quota := lowestQuota(told, s.quota)
+	return Usage{Used: status.DbSizeInUse, Quota: quota, Revision: status.Header.GetRevision()}, nil
 }
 
 // lowestQuota returns the lowest of those quotas that are set.
@@ -68,7 +69,8 @@ func lowestQuota(quotas ...int64) int64 {
 func (s *Store) status(ctx context.Context) (*clientv3.StatusResponse, error) {
 	return repeat(ctx, s, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.StatusResponse, error) {
 		// The client's own Status dials anew for each call.
-		resp, err := etcdserverpb.NewMaintenanceClient(etcd.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
+		maintenance := etcdserverpb.NewMaintenanceClient(etcd.ActiveConnection())
+		resp, err := maintenance.Status(ctx, &etcdserverpb.StatusRequest{})
 		return (*clientv3.StatusResponse)(resp), clientv3.ContextError(ctx, err)
 	})
 }

@@ -4,7 +4,6 @@ package test
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -38,11 +37,15 @@ func smallDisk(t *testing.T, size string) string {
 
 // fillDisk leaves only some bytes of a disk free, until its result is called.
 func fillDisk(t *testing.T, dir string, leave int64) (free func()) {
-	var disk syscall.Statfs_t
-	rig.Must(t, syscall.Statfs(dir, &disk))
 	filler, err := os.Create(filepath.Join(dir, "filler"))
 	rig.Must(t, err)
-	rig.Must(t, errors.Join(syscall.Fallocate(int(filler.Fd()), 0, 0, int64(disk.Bavail)*disk.Bsize-leave), filler.Close()))
+	// A server may take some of the room between the two calls.
+	rig.Eventually(t, "the disk is filled", func() bool {
+		var disk syscall.Statfs_t
+		rig.Must(t, syscall.Statfs(dir, &disk))
+		return syscall.Fallocate(int(filler.Fd()), 0, 0, int64(disk.Bavail)*disk.Bsize-leave) == nil
+	})
+	rig.Must(t, filler.Close())
 	return func() { rig.Must(t, os.Remove(filler.Name())) }
 }
 
@@ -61,8 +64,8 @@ func TestABackupToAFullDiskDoesNotCount(t *testing.T) {
 func TestAServerWhoseDiskIsFullSaysSoOnceAndGoesOnWhenItHasRoom(t *testing.T) {
 	t.Parallel()
 	disk := smallDisk(t, "300m")
-	f := &rig.Fleet{Dir: disk}
-	args := []string{"server", "--data-dir", f.Path("data"), "--listen", rig.FreeAddress(t)}
+	data := filepath.Join(disk, "data")
+	args := []string{"server", "--data-dir", data, "--listen", rig.FreeAddress(t)}
 	says := []string{"the store's disk is full", "MiB free there, and start the server again"}
 	for _, leave := range []int64{30 << 20, 0} {
 		free := fillDisk(t, disk, leave)
@@ -73,13 +76,17 @@ func TestAServerWhoseDiskIsFullSaysSoOnceAndGoesOnWhenItHasRoom(t *testing.T) {
 	server := rig.NewProcess(t, filepath.Join(t.TempDir(), "log"), "lockstep", args...)
 	server.Start()
 	server.AwaitLog("elected leader")
-	rig.Eventually(t, "the server writes admin.yaml", func() bool { return rig.Read(f.Path("data/admin.yaml")) != rig.Absent })
+	server.AwaitLog("export LOCKSTEP_CONFIG")
 	run := func(stdin string, args ...string) rig.Result {
-		cmd := rig.Command(t, "lockstep", append(args, "--config", f.Path("data/admin.yaml"))...)
+		cmd := rig.Command(t, "lockstep", append(args, "--config", filepath.Join(data, "admin.yaml"))...)
 		cmd.Stdin = strings.NewReader(stdin)
 		return rig.Execute(t, cmd)
 	}
 	rig.Equal(t, "the first apply's exit code", run(largeConfig("kept", 1), "apply", "-f", "-").Code, 0)
+	rig.Eventually(t, "etcd has set its next log file aside", func() bool {
+		next, err := os.Stat(filepath.Join(data, "etcd/member/wal/0.tmp"))
+		return err == nil && next.Size() > 0
+	})
 	free := fillDisk(t, disk, 0)
 	run(largeConfig("lost", 4), "apply", "-f", "-")
 	rig.Eventually(t, "the server ends", server.Exited)
@@ -90,5 +97,7 @@ func TestAServerWhoseDiskIsFullSaysSoOnceAndGoesOnWhenItHasRoom(t *testing.T) {
 
 	free()
 	server.Start()
-	rig.Eventually(t, "the config is there", func() bool { return strings.Contains(run("", "get", "configs").Stdout, "kept") })
+	rig.Eventually(t, "the config is there", func() bool {
+		return strings.Contains(run("", "get", "configs").Stdout, "kept")
+	})
 }

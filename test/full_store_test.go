@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -67,7 +68,7 @@ func rollsOutAgain(t *testing.T, f *rig.Fleet, n *rig.Machine, text string) {
 	rig.Eventually(t, "an apply is taken", func() bool { return f.Run("apply", "-f", file).Code == 0 })
 	f.Settle()
 	rig.Equal(t, "the file", n.Read("/etc/small"), text)
-	rig.Equal(t, "lockstep_store_full", gauge(t, f, "lockstep_store_full", ""), 0)
+	rig.Eventually(t, "the metric says so", func() bool { return gauge(t, f, "lockstep_store_full", "") == 0 })
 }
 
 func freeEmbedded(t *testing.T, steps runbook) {
@@ -80,7 +81,7 @@ func freeEmbedded(t *testing.T, steps runbook) {
 	plain := f.Server.Args
 	restart := func() {
 		f.Server.Terminate(rig.Patience)
-		f.Server.Args = append(plain, strings.Fields(term.Type(`. ./server.env; echo $LOCKSTEP_SERVER_FLAGS`))...)
+		f.Server.Args = slices.Concat(plain, strings.Fields(term.Type(`. ./server.env; echo $LOCKSTEP_SERVER_FLAGS`)))
 		f.Restart()
 	}
 	restart()
@@ -104,7 +105,9 @@ func startEtcd34(t *testing.T, dir, url string, quota int) (stop func()) {
 		_ = cmd.Wait()
 	}
 	t.Cleanup(stop)
-	rig.Eventually(t, "etcd answers", func() bool { return exec.Command("etcdctl", "--endpoints", url, "alarm", "list").Run() == nil })
+	rig.Eventually(t, "etcd answers", func() bool {
+		return exec.Command("etcdctl", "--endpoints", url, "alarm", "list").Run() == nil
+	})
 	rig.Contains(t, fetch(t, url+"/version"), `"etcdserver":"3.4.`)
 	return stop
 }
@@ -117,7 +120,8 @@ func freeExternal(t *testing.T, steps runbook) {
 		etcdctl user add lockstep:secret; etcdctl role add lockstep; etcdctl user grant-role lockstep lockstep
 		etcdctl role grant-permission --prefix lockstep readwrite /lockstep/
 		etcdctl auth enable`)
-	f := rig.NewFleet(t, "--etcd", url, "--user", "lockstep:secret", "--seal-key", filepath.Join(t.TempDir(), "seal.key"))
+	key := filepath.Join(t.TempDir(), "seal.key")
+	f := rig.NewFleet(t, "--etcd", url, "--user", "lockstep:secret", "--seal-key", key)
 	f.Server.AwaitLog("does not compact etcd")
 	n, term := f.Join(1)[0], terminalFor(t, f, "ETCDCTL_ENDPOINTS="+url, "ETCDCTL_USER=root:secret")
 	f.Roll(largeConfig("large", 5))

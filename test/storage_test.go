@@ -71,7 +71,7 @@ func TestOnlyASavedBackupCounts(t *testing.T) {
 func TestDeletingOneLargeConfigLetsAppliesThroughAgain(t *testing.T) {
 	t.Parallel()
 	f := rig.NewFleet(t, "--etcd-quota", "16MiB")
-	rig.Equal(t, "the quota", f.Series("lockstep_store_quota_bytes"), []string{"lockstep_store_quota_bytes 1.6777216e+07"})
+	rig.Equal(t, "the quota", gauge(t, f, "lockstep_store_quota_bytes", ""), 16<<20)
 	n := f.Join(1)[0]
 	f.Roll(largeConfig("large", 12))
 	// What nodes report takes a store past the limit of applies. A lower quota does the same in less time.
@@ -90,9 +90,8 @@ func TestDeletingOneLargeConfigLetsAppliesThroughAgain(t *testing.T) {
 func TestAQuotaThatMakesNoSenseIsRefused(t *testing.T) {
 	t.Parallel()
 	for _, size := range []string{"", "8", "-1GiB", "large", "1PiB"} {
-		result := rig.Execute(t, rig.Command(t, "lockstep", "server", "--data-dir", t.TempDir(), "--listen", "127.0.0.1:0",
-			"--etcd-quota="+size))
-		rig.Contains(t, result.Stderr, "such as 8GiB")
+		args := []string{"server", "--data-dir", t.TempDir(), "--listen", "127.0.0.1:0", "--etcd-quota=" + size}
+		rig.Contains(t, rig.Execute(t, rig.Command(t, "lockstep", args...)).Stderr, "such as 8GiB")
 	}
 }
 
@@ -113,9 +112,11 @@ func TestADamagedStoreIsOneMessageWhoseWayToRestoreWorks(t *testing.T) {
 
 		rig.Must(t, os.Rename(f.Path("data/etcd"), f.Path(fmt.Sprint("damaged", i))))
 		plain := f.Server.Args
-		f.Server.Args = append(plain, "--restore", f.Path("backup"), "--seal-key", f.Path("data/seal.key"))
+		f.Server.Args = append(f.Server.Args, "--restore", f.Path("backup"), "--seal-key", f.Path("data/seal.key"))
 		f.Server.Start()
 		f.Server.Args = plain
-		rig.Eventually(t, "the config is back", func() bool { return strings.Contains(f.Run("get", "configs").Stdout, "kept") })
+		rig.Eventually(t, "the config is back", func() bool {
+			return strings.Contains(f.Run("get", "configs").Stdout, "kept")
+		})
 	}
 }

@@ -31,7 +31,7 @@ var (
 	leading           = describe("leader", "1 if this server is the leader, which alone reports the fleet.")
 	storeUp           = describe("store_up", "1 if this server can read etcd. While it cannot, it reports nothing about the fleet.")
 	storeUsed         = describe("store_used_bytes", "Bytes of etcd's database that hold data.")
-	storeQuota        = describe("store_quota_bytes", "The size at which etcd refuses every write; absent if it is unknown.")
+	storeQuota        = describe("store_quota_bytes", "The size at which etcd refuses every write, if it is known.")
 	storeFull         = describe("store_full", "1 while etcd refuses writes because it has reached its quota.")
 	storeRevision     = describe("store_revision", "The revision of etcd, which rises with each write.")
 	certificateStart  = describe("certificate_start_time_seconds", "When a certificate that this server uses became valid.", "certificate")

@@ -67,7 +67,8 @@ func (a *app) countBackup(ctx context.Context, f *fleet, receipt []byte) {
 	}
 	const patience = 30 * time.Second
 	req := &pb.BackupRequest{SavedReceipt: receipt}
-	if err := eachPiece(ctx, patience, f.Admin().Backup, req, func(*pb.BackupResponse) error { return nil }); err != nil {
+	err := eachPiece(ctx, patience, f.Admin().Backup, req, func(*pb.BackupResponse) error { return nil })
+	if err != nil {
 		a.warn("the backup is whole, but is not on the server's record: " + err.Error())
 	}
 }

@@ -104,7 +104,8 @@ client config for every other command, and it holds the administrator's key.`,
 	choiceFlag(cmd, &level, "log-level", "", "least level to log", "debug", "info", "warn", "error")
 	choiceFlag(cmd, &logFormat, "log-format", "", "format of the log on standard error", "text", "json")
 	must(cmd.MarkFlagDirname("data-dir"))
-	noCompletion(cmd, "listen", "advertise", "metrics-listen", "ignition-listen", "ignition-advertise", "etcd", "user", "etcd-quota")
+	noCompletion(cmd, "listen", "advertise", "metrics-listen", "ignition-listen", "ignition-advertise")
+	noCompletion(cmd, "etcd", "user", "etcd-quota")
 	return cmd
 }
 
