@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [external, realhost, vm]
+  build-tags: [external, memory, realhost, vm]
 linters:
   default: standard
   enable:

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -33,7 +34,8 @@ func dial(server string, config *tls.Config) (*grpc.ClientConn, error) {
 	}
 	list := manual.NewBuilderWithScheme("lockstep")
 	list.InitialState(resolver.State{Addresses: []resolver.Address{{Addr: server}}})
-	return grpc.NewClient("lockstep:///"+pki.ServerName,
+	return grpc.NewClient("lockstep:///"+url.PathEscape(server), // The target is what NO_PROXY is held against.
+		grpc.WithAuthority(pki.ServerName),
 		grpc.WithResolvers(list),
 		grpc.WithTransportCredentials(secure),
 		grpc.WithKeepaliveParams(ping),

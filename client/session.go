@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc/metadata"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/internal/ticket"
@@ -60,6 +62,15 @@ type Session struct {
 	due        time.Time
 	assignment *pb.Assignment
 	changed    chan struct{}
+	proof      []byte
+}
+
+// WithProof returns a context in which OpenSession shows the server what [Session.Proof] last returned.
+func WithProof(ctx context.Context, proof []byte) context.Context {
+	if len(proof) == 0 {
+		return ctx
+	}
+	return metadata.AppendToOutgoingContext(ctx, wire.ProofHeader, string(proof))
 }
 
 // OpenSession dials a server with a node's credentials and says hello. It returns once the first assignment has come.
@@ -156,6 +167,14 @@ func (s *Session) Assignment() (*pb.Assignment, <-chan struct{}) {
 	return s.assignment, s.changed
 }
 
+// Proof returns the server's latest signed word on how far its store has come, or nil. Keep it on disk before you act on an
+// assignment or a receipt, and open each session [WithProof]. A server whose store went back in time notices that by it.
+func (s *Session) Proof() []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.proof
+}
+
 // Acknowledge puts a phase on record. A nil error is the receipt, without which the node must not go on.
 func (s *Session) Acknowledge(ctx context.Context, ack *pb.Acknowledgement) error {
 	return s.commit(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_Acknowledgement{Acknowledgement: ack}})
@@ -247,6 +266,9 @@ func (s *Session) receive() {
 			return
 		}
 		s.mu.Lock()
+		if proof := resp.GetProof(); len(proof) > 0 {
+			s.proof = proof
+		}
 		if assignment := resp.GetAssignment(); assignment != nil {
 			assignment.Disruption = cmp.Or(assignment.GetDisruption(), s.assignment.GetDisruption())
 			s.assignment = assignment

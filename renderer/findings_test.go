@@ -198,7 +198,7 @@ func TestLimits(t *testing.T) {
 		"alias loop": {"a: &a [*a]", "limit of 100 levels"},
 		"deep JSON":  {strings.Repeat("[", 100_000), "limit of 100 levels"},
 		"deep YAML":  {"a: " + strings.Repeat("[", 100_000), "limit of 100 levels"},
-		"values":     {"a: [" + strings.Repeat("1,", 5_000_001) + "]", "limit of 5000000 values"},
+		"values":     {"a: [" + strings.Repeat("1,", 1_250_001) + "]", "limit of 1250000 values"},
 		"gzip bomb":  {zeros("a", 64<<20+1), "limit of 64 MiB a file"},
 	} {
 		t.Run(name, func(t *testing.T) { finding(t, c.text, renderer.Options{}, true, c.want) })
@@ -210,7 +210,7 @@ func TestLimits(t *testing.T) {
 		many = append(many, piece)
 	}
 	_, d := renderer.Read(many, renderer.Options{})
-	contains(t, d.String(), "limit of 256 MiB")
+	contains(t, d.String(), "limit of 128 MiB")
 
 	_, d = renderer.Read(input(strings.Repeat("---\nkind: Secret\n", 20_001)), renderer.Options{})
 	equal(t, len(d), 1001)
@@ -218,7 +218,7 @@ func TestLimits(t *testing.T) {
 }
 
 func TestTheLinesAndCommasOfAFileAreNotValues(t *testing.T) {
-	const many = 5_000_001
+	const many = 1_250_001
 	for contents, text := range map[string]string{
 		strings.Repeat(",\n", many): "inline: |\n" + strings.Repeat("       ,\n", many),
 		strings.Repeat(",", many):   "source: data:," + strings.Repeat(",", many),

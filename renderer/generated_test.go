@@ -122,7 +122,7 @@ func TestGeneratedFindings(t *testing.T) {
 	settings := func(s string) string { return spec("kubeletConfig: {" + s + "}") }
 	crio := func(s string) string { return runtimeObject("a", "worker", s) }
 	for _, c := range []struct{ text, want string }{
-		{spec(""), "in.yaml:5: notice: spec: this is written to " + kubeletPath + ", which has no effect unless the kubelet is started with --config-dir="},
+		{spec(""), "in.yaml:5: notice: spec: this is written to " + kubeletPath + ", and blocks a node unless its kubelet is started with --config-dir="},
 		{spec("autoSizingReserved: true"), "warning: spec.autoSizingReserved: ignored"},
 		{spec("logLevel: 11"), "error: spec.logLevel: the number is out of range"},
 		{spec("maxPods: 1"), "warning: spec.maxPods: unknown key"},

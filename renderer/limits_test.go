@@ -17,7 +17,7 @@ func TestTheLimitOnContentsIsToldOnce(t *testing.T) {
 	}
 	text := worker("a", files(strings.Join(entries, ", "))) + worker("b", units("{name: a.service, contents: '[Unit]'}")) +
 		"---\nvariant: fcos\nversion: 1.6.0\n" + files("{path: /a, contents: {inline: a}}")
-	finding(t, text, renderer.Options{Pool: "worker"}, true, "files[4].contents.source: the decoded contents are larger than the limit of 256 MiB")
+	finding(t, text, renderer.Options{Pool: "worker"}, true, "files[2].contents.source: the decoded contents are larger than the limit of 128 MiB")
 }
 
 func TestANestedConfigIsNamedByItsOutermostLine(t *testing.T) {

@@ -63,6 +63,8 @@ type Objects struct {
 	Disruption *lockstepv1.DisruptionPolicy
 	// Contents has every blob that the configs name, decoded and decompressed, by its SHA-256 in hex.
 	Contents map[string][]byte
+	// Empty names the files that hold no document, and Skipped those that hold only documents of other kinds.
+	Empty, Skipped []string
 
 	order pool.Order
 }
@@ -88,13 +90,15 @@ func Read(files []File, opts Options) (*Objects, Diagnostics) {
 		for _, file := range files {
 			in.configs = machineconfig.Reader{Role: opts.Pool, ForApply: opts.ForApply, Store: &in.store, Local: file.Local, Outside: outside}
 			in.skipUnknown = file.SkipUnknown
-			count, errors := in.count, in.report.Errors()
+			count, named, errors := in.count, len(in.names), in.report.Errors()
 			for doc := range parser.Documents(file.Name, file.Data) {
 				in.document(doc, "")
 			}
 			// An empty file that is the whole input is refused below, by name.
 			if in.count == count && in.report.Errors() == errors && !parser.Exhausted() && len(files) > 1 {
 				in.reportEmpty(file)
+			} else if len(in.names) == named {
+				in.objects.Skipped = append(in.objects.Skipped, file.Name)
 			}
 		}
 		in.settleRendered()
@@ -131,12 +135,12 @@ type input struct {
 
 // reportEmpty names a file that has no objects, since a prune deletes those that it once had.
 func (in *input) reportEmpty(file File) {
+	in.objects.Empty = append(in.objects.Empty, file.Name)
 	say := in.report.Warnf
 	if file.SkipUnknown {
 		say = in.report.Noticef
 	}
-	say(manifest.Position{File: file.Name}, "the file is empty or all commented out, so --prune deletes any config that it held; "+
-		"restore its contents, or remove the file")
+	say(manifest.Position{File: file.Name}, "the file is empty or all commented out; restore its contents, or remove the file")
 }
 
 // mergeFragments lays the configs that one refers to over it.

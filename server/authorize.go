@@ -5,9 +5,11 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
@@ -41,8 +43,13 @@ func (s *server) checkCredentials(ctx context.Context, caller pki.Identity, meth
 	if !needsStore(method) && (caller.Role == pki.Node || s.standing(caller) == nil) {
 		return nil
 	}
-	check := func(f *fleet.Fleet) error { return identity.Standing(f, caller) }
-	err := s.state.Read(ctx, check)
+	if err := s.state.Sync(ctx); err != nil {
+		return err
+	}
+	if err := s.noticeLoss(ctx, caller); err != nil {
+		return err
+	}
+	err := s.standing(caller)
 	if caller.Role != pki.Node || status.Code(err) != codes.PermissionDenied {
 		return err
 	}
@@ -50,7 +57,19 @@ func (s *server) checkCredentials(ctx context.Context, caller pki.Identity, meth
 	if err := s.joins.Readmit(ctx, caller); err != nil {
 		return err
 	}
-	return s.state.Read(ctx, check)
+	return s.state.Read(ctx, func(f *fleet.Fleet) error { return identity.Standing(f, caller) })
+}
+
+// noticeLoss holds a node's proof against the store. No call is served on a store whose epoch is still beginning.
+func (s *server) noticeLoss(ctx context.Context, caller pki.Identity) error {
+	if shown := metadata.ValueFromIncomingContext(ctx, wire.ProofHeader); caller.Role == pki.Node && len(shown) > 0 {
+		if began, err := s.epochs.Notice(ctx, caller.Name, caller.KeyDigest, []byte(shown[0])); err != nil {
+			return err
+		} else if began {
+			s.log.Warn("the store went back in time; "+afterRestore, "proof", caller.Name)
+		}
+	}
+	return s.epochs.Finish(ctx)
 }
 
 // standing is identity.Standing on the mirror as it is.

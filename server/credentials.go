@@ -3,7 +3,6 @@ package server
 import (
 	"bytes"
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"io/fs"
 	"net"
@@ -83,14 +82,19 @@ func (s *server) hosts(addresses []string) []string {
 	return slices.Compact(hosts)
 }
 
-// tlsConfig verifies a client certificate if there is one. Which calls may go without is for identity.Authorize to say.
+// tlsConfig verifies a client certificate if there is one. Which calls may go without is for identity.Identify to say. That
+// also checks the dates, since a handshake that fails tells the client nothing of why.
 func (s *server) tlsConfig(hosts []string) *tls.Config {
-	clients := x509.NewCertPool()
-	clients.AddCert(s.ca.Certificate)
 	var mu sync.Mutex
 	var current *tls.Certificate
 	return &tls.Config{
-		MinVersion: tls.VersionTLS13, ClientAuth: tls.VerifyClientCertIfGiven, ClientCAs: clients,
+		MinVersion: tls.VersionTLS13, ClientAuth: tls.RequestClientCert,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if len(state.PeerCertificates) == 0 {
+				return nil
+			}
+			return s.ca.VerifyClient(state.PeerCertificates[0])
+		},
 		GetCertificate: func(*tls.ClientHelloInfo) (_ *tls.Certificate, err error) {
 			mu.Lock()
 			defer mu.Unlock()

@@ -45,7 +45,10 @@ func (s *server) interceptors(calls *grpcprom.ServerMetrics, sessions *prometheu
 			auth.UnaryServerInterceptor(s.authorize),
 			func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 				resp, err := handle(ctx, req)
-				return resp, s.withCode(ctx, err)
+				if err != nil {
+					return nil, s.withCode(ctx, err)
+				}
+				return visible(ctx, resp), nil
 			}),
 		grpc.ChainStreamInterceptor(
 			func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {

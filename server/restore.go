@@ -11,10 +11,14 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
+
+const afterRestore = "every pool is paused, tokens are void, users are suspended and admin.yaml is new; " +
+	"what was applied, created, revoked or deleted since must be done again"
 
 // openBackup checks the backup that the server is to start from, and writes nothing.
 func (s *server) openBackup(cfg store.Config) (*store.Backup, error) {
@@ -52,7 +56,10 @@ func (s *server) restore(ctx context.Context, backup *store.Backup, cfg store.Co
 		if err == nil { // With that in the data directory, a start on the wrong etcd is refused.
 			err = disk.Write(s.path("ca.crt"), ca, 0o644)
 		}
-		return cmp.Or(err, restore.BeginEpoch(ctx, st, backup.Time, time.Now()))
+		return cmp.Or(err, state.Rewrite(ctx, st, func(f *fleet.Fleet, tx *state.Tx) error {
+			restore.FromBackup(f, tx, backup.Time)
+			return nil
+		}))
 	})
 	switch {
 	case errors.Is(err, store.ErrNotEmpty) && cfg.Dir != "":
@@ -64,8 +71,7 @@ func (s *server) restore(ctx context.Context, backup *store.Backup, cfg store.Co
 	case err != nil:
 		return fmt.Errorf("restoring %s: %w", s.cfg.RestoreFile, err)
 	case restored:
-		s.log.Warn("restored a backup, and paused every pool; what was applied, created, revoked or deleted since it was taken must be done again",
-			"taken", backup.Time.Format(time.RFC3339))
+		s.log.Warn("restored a backup; "+afterRestore, "taken", backup.Time.Format(time.RFC3339))
 	case s.cfg.RestoreOnly:
 		return errors.New("this backup has been restored here before, and the fleet may have gone on since; to restore it again, use a new store")
 	default:

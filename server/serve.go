@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/budget"
+
 	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -29,6 +31,8 @@ const (
 	stopGrace = 500 * time.Millisecond
 	// readyEvery is how often the gRPC health status is renewed.
 	readyEvery = 2 * time.Second
+	// renewEvery is how soon the admin's certificate is put right once the clock has been.
+	renewEvery = 10 * time.Second
 )
 
 // serve answers calls until ctx ends. It calls endTenure before it ends the streams.
@@ -58,8 +62,9 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 		grpc.ReadBufferSize(0), grpc.WriteBufferSize(wire.WriteBuffer),
 		grpc.StaticStreamWindowSize(wire.Window), grpc.StaticConnWindowSize(wire.Window),
 		grpc.WaitForHandlers(true),
+		grpc.ForceServerCodecV2(budget.Codec()),
 	)...)
-	nodes, status := session.New(s.state, s.store, s.joins, s.cluster, s.log), health.NewServer()
+	nodes, status := session.New(s.state, s.store, s.joins, s.epochs.Signer, s.cluster, s.log), health.NewServer()
 	pb.RegisterAdminServiceServer(api, admin.New(s.state, s.store, s.reviser, s.ca, firstBoot, asked))
 	pb.RegisterNodeServiceServer(api, nodes)
 	healthpb.RegisterHealthServer(api, liveHealth{status, s})
@@ -99,7 +104,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	if s.cfg.Ready != nil {
 		s.cfg.Ready(Addresses{GRPC: local(ports.grpc), Metrics: local(ports.http), Ignition: local(ports.ignition)})
 	}
-	check, renew := time.Tick(readyEvery), time.Tick(time.Hour)
+	check, renew := time.Tick(readyEvery), time.Tick(renewEvery)
 	rewrite := func() {
 		if err := s.writeAdminFiles(addresses); err != nil {
 			s.log.Warn("cannot bring the admin's files up to date", "error", err)

@@ -23,6 +23,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 	"github.com/lockstep-fleet/lockstep/server/internal/kube"
+	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/revise"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -36,6 +37,7 @@ type server struct {
 	reviser *revise.Reviser
 	ca      *pki.Authority
 	joins   *identity.Joins
+	epochs  *restore.Epochs
 	cluster *kube.Cluster // nil if there is none
 	id      string
 	peers   *peers // nil with an embedded etcd
@@ -171,6 +173,8 @@ func (s *server) setUp(ctx context.Context) error {
 		return fmt.Errorf("the stored CA: %w", err)
 	}
 	s.joins = identity.NewJoins(s.state, s.ca)
+	s.epochs = &restore.Epochs{State: s.state, Signer: s.ca.Secret("proofs")}
+	s.reviser.NameWith(s.ca.Secret("rendered names"))
 	return s.reviser.Bootstrap(ctx)
 }
 

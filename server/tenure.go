@@ -87,10 +87,18 @@ func (s *server) lead(ctx context.Context) {
 	defer s.leading.Store(false)
 	s.log.Info("elected leader")
 	defer start(ctx, s.collect)()
+	defer start(ctx, s.migrate)()
 	if s.cluster != nil {
 		defer start(ctx, func(ctx context.Context) { s.cluster.Follow(ctx, s.state, lock.Fence(), s.log) })()
 	}
 	leader.Run(ctx, s.state, lock.Fence(), s.log)
+}
+
+// migrate brings what an earlier release stored into this one's format.
+func (s *server) migrate(ctx context.Context) {
+	for err := s.state.SealOldRecords(ctx); err != nil && backoff.Sleep(ctx, time.Minute); err = s.state.SealOldRecords(ctx) {
+		s.log.Warn("could not seal the records of an earlier release; trying again", "error", err)
+	}
 }
 
 // collect deletes what is no longer kept, until ctx ends. While etcd is short of room, that is also done when the

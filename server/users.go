@@ -5,6 +5,11 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
+
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -31,7 +36,7 @@ func (s *server) whileAuthorized(stream grpc.ServerStream, serve func(grpc.Serve
 					dismiss(err)
 				}
 			case <-expired:
-				dismiss(identity.ErrExpired)
+				dismiss(identity.CheckDates(caller.Certificate, caller.Certificate.NotAfter))
 			case <-ctx.Done():
 			}
 		}
@@ -55,7 +60,15 @@ func (u userStream) SendMsg(m any) error {
 	if err := u.standing(); err != nil {
 		return err
 	}
-	return u.ServerStream.SendMsg(m)
+	return u.ServerStream.SendMsg(visible(u.ctx, m))
+}
+
+// visible returns what the caller may see of a response. Every response to a user passes through it.
+func visible(ctx context.Context, resp any) any {
+	if identity.Caller(ctx).Role == pki.Viewer {
+		return access.ForViewer(resp.(proto.Message))
+	}
+	return resp
 }
 
 // RecvMsg waits in a goroutine of its own, because only the handler's return interrupts gRPC's wait.

@@ -182,7 +182,7 @@ func (s *Store) write(ctx context.Context, g *group) {
 		ops = append(ops, clientv3.OpPut(key, ""))
 	}
 	resp, err := request(ctx, s, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.TxnResponse, error) {
-		return etcd.Txn(ctx).If(unchanged(formatKey, s.formatVersion)).Then(ops...).Commit()
+		return etcd.Txn(ctx).If(unchanged(formatKey, s.formatVersion.Load())).Then(ops...).Commit()
 	})
 	for i, p := range g.members {
 		switch {

@@ -62,8 +62,32 @@ func (s *Store) checkFormat(ctx context.Context, cfg Config) error {
 	if s.sealer.check() != found.KeyCheck {
 		return fmt.Errorf("%s is not the key that sealed this store; copy the right one from the server that made the store", cfg.SealKeyFile)
 	}
-	s.format, s.formatVersion = found.Format, version
+	s.format = cfg.Format
+	s.formatVersion.Store(version)
 	return nil
+}
+
+// Upgrade marks the store with the caller's format, if it has an earlier one. That ends the writes of every server of an
+// earlier release, so it must come before the first write in the new format. Open does not, since a full store can be read.
+func (s *Store) Upgrade(ctx context.Context) error {
+	for {
+		found, version, err := s.readMark(ctx)
+		switch {
+		case err != nil:
+			return err
+		case found.Format > s.format:
+			return fmt.Errorf("%w; upgrade this server", ErrFormat)
+		case found.Restoring || found.KeyCheck != s.sealer.check():
+			return errors.New("etcd no longer holds the store that this server opened; start the server again")
+		}
+		if s.formatVersion.Store(version); found.Format == s.format {
+			return nil
+		}
+		found.Format = s.format
+		if err := s.replaceMark(ctx, found); !errors.Is(err, errOtherRestore) { // Another server may be at it too.
+			return err
+		}
+	}
 }
 
 func (s *Store) markNew(ctx context.Context, cfg Config) error {

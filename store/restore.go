@@ -66,7 +66,7 @@ func (b *Backup) check(cfg Config) (err error) {
 		return fmt.Errorf("was not sealed with the key in %s; pass the seal.key of the fleet that it is of", cfg.SealKeyFile)
 	}
 	b.Time, b.Label, b.id = r.header.Time, r.header.Label, hex.EncodeToString(sum)
-	b.mark = mark{Format: r.header.Format, KeyCheck: r.header.KeyCheck}
+	b.mark = mark{Format: cfg.Format, KeyCheck: r.header.KeyCheck}
 	return r.each(b.sealer, func(_, _ []byte) error { return nil })
 }
 
@@ -92,7 +92,8 @@ func (b *Backup) Restore(ctx context.Context, cfg Config, finish func(*Store) er
 		s.disconnect()
 		return false, ErrNotEmpty
 	}
-	s.sealer, s.format, s.formatVersion = b.sealer, b.mark.Format, version
+	s.sealer, s.format = b.sealer, cfg.Format
+	s.formatVersion.Store(version)
 	unfinished, finished := b.mark, b.mark
 	unfinished.Restoring, finished.Restored = true, b.id
 	// Each write depends on the mark, so this also stops another restore that is still at work.
@@ -146,13 +147,13 @@ func (s *Store) replaceMark(ctx context.Context, m mark, also ...clientv3.Op) er
 		return err
 	}
 	resp, err := request(ctx, s, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.TxnResponse, error) {
-		return etcd.Txn(ctx).If(unchanged(formatKey, s.formatVersion)).Then(append(also, clientv3.OpPut(formatKey, string(value)))...).Commit()
+		return etcd.Txn(ctx).If(unchanged(formatKey, s.formatVersion.Load())).Then(append(also, clientv3.OpPut(formatKey, string(value)))...).Commit()
 	})
 	if err != nil {
 		return fmt.Errorf("writing to etcd: %w", err)
 	} else if !resp.Succeeded {
 		return errOtherRestore
 	}
-	s.formatVersion = resp.Header.Revision
+	s.formatVersion.Store(resp.Header.Revision)
 	return nil
 }

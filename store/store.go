@@ -85,8 +85,8 @@ type Store struct {
 	log    *slog.Logger
 
 	format int
-	// formatVersion is the version of the format key as Open checked it. Every write depends on it.
-	formatVersion int64
+	// formatVersion is the version of the format key as it was last checked. Every write depends on it.
+	formatVersion atomic.Int64
 
 	// listing counts the lists under way, whose later pages need the revision of their first.
 	listing atomic.Int64

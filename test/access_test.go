@@ -36,6 +36,7 @@ var access = map[string]string{
 	"AdminService/DeleteNode":       "admin",
 	"AdminService/DeletePool":       "admin",
 	"AdminService/DiffRevision":     "admin viewer",
+	"AdminService/EnableUser":       "admin",
 	"AdminService/GetCaller":        "admin viewer",
 	"AdminService/GetMetrics":       "admin viewer",
 	"AdminService/GetRenderedFile":  "admin",

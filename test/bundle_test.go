@@ -100,8 +100,8 @@ func TestASupportBundleHasNoSecrets(t *testing.T) {
 			"README.txt audit.json configs.json events.json metrics.txt nodes.json nodes.txt pools.json revisions.json status.txt versions.json")
 		for name, has := range map[string]string{
 			"README.txt": "No part is missing", "audit.json": "oncall", "configs.json": "/etc/credentials", "revisions.json": `"number": 4`,
-			"events.json": "pre-reboot.d/20-careless: exit status 3: [left out]", "metrics.txt": `lockstep_pool_halted{pool="worker"} 1`,
-			"nodes.json": host.URL + "/gone", "nodes.txt": "Blocked", "pools.json": `"halted": true`, "status.txt": "Halted",
+			"events.json": "a pre-reboot hook failed: pre-reboot.d/20-careless", "metrics.txt": `lockstep_pool_halted{pool="worker"} 1`,
+			"nodes.json": "PROBLEM_BLOCKED", "nodes.txt": "Blocked", "pools.json": `"halted": true`, "status.txt": "Halted",
 		} {
 			rig.Contains(t, files[name], has)
 		}

@@ -32,11 +32,19 @@ func newEndpoint(t *testing.T, flags ...string) endpoint {
 	f := rig.NewFleet(t, append(flags, "--ignition-listen", address)...)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(rig.Read(f.Path("data/ca.crt"))))
-	return endpoint{f, t, "https://" + address + "/config", &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}}
+	e := endpoint{f, t, "https://" + address + "/config", &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}}
+	e.Token = e.token()
+	return e
 }
 
+func (e endpoint) pointer(flags ...string) string {
+	return e.OK(append([]string{"token", "create", "--ignition"}, flags...)...)
+}
+
+// token returns the one in a new pointer config.
 func (e endpoint) token(flags ...string) string {
-	return strings.TrimSpace(e.OK(append([]string{"token", "create"}, flags...)...))
+	pointer := e.parse(e.pointer(append(flags, "--preinstalled")...))
+	return strings.TrimPrefix(*pointer.Ignition.Config.Merge[0].HTTPHeaders[0].Value, "Bearer ")
 }
 
 // get asks as an Ignition of a spec version does, or with no version as curl does.
@@ -107,7 +115,14 @@ func TestFirstBootServesOnlyATokensOwnPool(t *testing.T) {
 	e.refused(e.url+"/master", once, "", http.StatusForbidden, "only for the pool worker")
 	code, _ := e.get(e.url+"/worker", once, "")
 	rig.Equal(t, "its own pool by name", code, http.StatusOK)
-	e.refused(e.url, e.token("--label", "node-role.kubernetes.io/none="), "", http.StatusConflict, "match no pool")
+	e.Apply(rig.Pool("gone"))
+	stranded := e.token("--label", "node-role.kubernetes.io/gone=")
+	e.OK("delete", "pool", "gone")
+	e.refused(e.url, stranded, "", http.StatusConflict, "match no pool")
+	plain := strings.TrimSpace(e.OK("token", "create", "--hold", "--uses", "1"))
+	e.refused(e.url, plain, "", http.StatusForbidden, "only for joining")
+	rig.Equal(t, "the fetches on record", strings.Count(e.OK("audit"), "for first boot, from "), 3)
+	rig.Contains(t, e.OK("audit", "--actor", "token "+strings.Split(master, ".")[1]), "fetch rendered-master-")
 
 	e.Agent("n1", once) // Reading has not used it up.
 	for says, token := range map[string]string{
@@ -128,7 +143,7 @@ func TestAPointerLeadsToAllThatAMachineNeedsToJoin(t *testing.T) {
 	t.Parallel()
 	e := newEndpoint(t)
 	follow := func(flags ...string) (token string, cfg types.Config) {
-		pointer := e.parse(e.token(append(flags, "--ignition")...)).Ignition
+		pointer := e.parse(e.pointer(flags...)).Ignition
 		rig.Equal(t, "the CA", inline(pointer.Security.TLS.CertificateAuthorities[0]), rig.Read(e.Path("data/ca.crt")))
 		token = strings.TrimPrefix(*pointer.Config.Merge[0].HTTPHeaders[0].Value, "Bearer ")
 		_, body := e.get(*pointer.Config.Merge[0].Source, token, "3.3.0")
@@ -155,7 +170,7 @@ func TestAPointerLeadsToAllThatAMachineNeedsToJoin(t *testing.T) {
 	rig.NewFleet(t).Run("token", "create", "--ignition").Refused(t, "--ignition-listen")
 	bare := newEndpoint(t, "--ignition-node-binary=", "--advertise", "fleet.example:443", "--ignition-advertise", "boot.example:8443")
 	bare.Run("token", "create", "--ignition").Refused(t, "--ignition-node-binary", "--preinstalled")
-	rig.Contains(t, bare.token("--ignition", "--preinstalled"), "https://boot.example:8443/config")
+	rig.Contains(t, bare.pointer("--preinstalled"), "https://boot.example:8443/config")
 	rig.Contains(t, *bare.config(bare.Token).Systemd.Units[0].Contents, "--server fleet.example:443 ")
 }
 

@@ -41,6 +41,7 @@ func isFullAndReadable(t *testing.T, f *rig.Fleet, term *manual.Terminal, steps 
 	rig.Eventually(t, "the server knows", func() bool { return gauge(t, f, "lockstep_store_full", "") == 1 })
 	rig.Contains(t, fetch(t, "http://"+f.Metrics+"/readyz"), "read-only", "etcd is full")
 	f.Run("token", "create").Refused(t, "etcd is full", "Free a full store")
+	rig.Contains(t, f.Run("status").Stderr, "etcd is full")
 	rig.Contains(t, f.OK("get", "configs"), "large")
 	watch, err := f.API.Admin().WatchPools(t.Context(), &pb.WatchPoolsRequest{})
 	rig.Must(t, err)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -59,7 +58,7 @@ systemd: {units: [{name: "-.mount", dropins: [{name: a.conf, contents: "[Mount]\
 	rig.Equal(t, "the modes", modes(), []string{"6755", "1777", "2775", "0755"})
 	rig.Contains(t, n.Read("/etc/systemd/system/-.mount.d/a.conf"), "noatime")
 
-	token := e.pointerToken()
+	token := e.Token
 	_, body := e.get(e.url, token, "3.6.0")
 	rig.Contains(t, body, `"version":"3.6.0"`, `"mode":3565`, `"mode":1023`)
 	e.refused(e.url, token, "3.5.0", http.StatusNotAcceptable, "needs spec 3.6.0")
@@ -70,18 +69,12 @@ systemd: {units: [{name: "-.mount", dropins: [{name: a.conf, contents: "[Mount]\
 	rig.Equal(t, "the modes after a change of the bits", modes(), []string{"0755", "1770", "2775", "0755"})
 }
 
-// pointerToken returns the token of a new pointer config.
-func (e endpoint) pointerToken() string {
-	header := e.parse(e.token("--ignition")).Ignition.Config.Merge[0].HTTPHeaders[0]
-	return strings.TrimPrefix(*header.Value, "Bearer ")
-}
-
 func TestTheDaemonWritesWhatFirstBootLeavesOutOfAKeptFilesystem(t *testing.T) {
 	t.Parallel()
 	e := newEndpoint(t)
 	e.Apply(rig.Config("a", rig.Ignition(`storage: {filesystems: [{device: /dev/vdb, format: xfs, path: /var}],
   files: [{path: /etc/a, contents: {source: "data:,a"}}, {path: /var/lib/app, contents: {source: "data:,ours"}}]}`)))
-	cfg := e.config(e.pointerToken())
+	cfg := e.config(e.Token)
 	rig.Equal(t, "what is served", []string{inline(served(cfg, "/etc/a")), inline(served(cfg, "/var/lib/app"))}, []string{"a", rig.Absent})
 
 	n := e.Machine("reinstalled")

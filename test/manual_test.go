@@ -50,7 +50,8 @@ func TestTheManualOnASandboxFleet(t *testing.T) {
 	r.follow(page, "Split the fleet into pools")
 
 	page = "docs/roll-out.md"
-	r.follow(page, "Plan", manual.Find(t, "text", page, "Plan"))
+	_, plan, _ := strings.Cut(manual.Find(t, "text", page, "Plan"), "\n") // The names in its first line differ from fleet to fleet.
+	r.follow(page, "Plan", "Pool worker: rendered-worker-", plan)
 	r.follow(page, "Apply", "3/3 updated", "Verified")
 	rig.Equal(t, "the files", onNodes("etc/motd"), []string{first, first, first})
 	r.follow(page, "Try a change on a canary")

@@ -176,7 +176,7 @@ func TestAPlanAndAFilePassTheLimitOfOneMessage(t *testing.T) {
 		size += len(d.GetDiff())
 	}
 	rig.Equal(t, "the diffs pass 4 MiB", size > 4<<20, true)
-	markdown := f.OK("plan", "-f", input, "-o", "markdown")
+	markdown := f.OK("plan", "-f", input, "-o", "markdown", "--show-contents")
 	rig.Equal(t, "the Markdown fits in a comment", len(markdown) < 65536, true)
 	rig.Contains(t, markdown, "/opt/page6", "shortened")
 

@@ -117,7 +117,9 @@ func openRelease(t *testing.T, dir string, fromBackup bool) {
 		now := strings.Split(f.OK(append(command, "-o", "json")...), "\n")
 		for line := range strings.Lines(rig.Read(answerFile(dir, command))) {
 			i := slices.IndexFunc(now, func(other string) bool { return strings.Trim(other, " ,") == strings.Trim(line, " ,\n") })
-			if i < 0 {
+			if i < 0 && fromBackup && command[0] == "token" && strings.Contains(line, "revokedBy") {
+				continue // A restore voids tokens.
+			} else if i < 0 {
 				t.Fatalf("lockstep %s no longer says %s", strings.Join(command, " "), line)
 			}
 			now = now[i+1:]
@@ -129,6 +131,9 @@ func openRelease(t *testing.T, dir string, fromBackup bool) {
 	rig.Equal(t, "who holds a node", f.Node("held").Status().GetHeldBy(), "admin")
 	rig.Equal(t, "the slot's pool", f.Node("n1").Status().GetSlotPool(), "worker")
 	viewer := loadConfig(t, filepath.Join(dir, "viewer.yaml"))
+	if fromBackup {
+		f.OK("user", "enable", "oncall")
+	}
 	rig.Must(t, callEmpty(t, dialAs(t, f.Address, viewer.CA, viewer), pb.AdminService_ListPools_FullMethodName))
 
 	m := f.Machine("n1")

@@ -37,9 +37,16 @@ func restore(t *testing.T, f *rig.Fleet, flags ...string) {
 	t.Helper()
 	plain := f.Server.Args
 	f.Server.Args = slices.Concat(plain, []string{"--restore", f.Path("backup"), "--seal-key", f.Path("kept.key")}, flags)
-	f.Restart()
+	f.Server.Start()
 	f.Server.Args = plain
-	rig.Eventually(t, "the server writes admin.yaml", func() bool { return rig.Read(f.Path("data/admin.yaml")) != rig.Absent })
+	reconnect(t, f)
+}
+
+// reconnect waits for the admin.yaml that a restored server writes, since earlier copies are void.
+func reconnect(t *testing.T, f *rig.Fleet) {
+	t.Helper()
+	rig.Eventually(t, "the server writes an admin.yaml that works", func() bool { return f.Run("get", "pools").Code == 0 })
+	f.Connect()
 }
 
 func versioned(v string) string { return rig.Config("a", rig.Files("/etc/version", v)) }
@@ -128,7 +135,7 @@ func TestLosingTheDiskInMidRolloutAndRestoringAnOlderBackup(t *testing.T) {
 
 	// n1 has caught up, so it is not ahead of a pool whose target still dates from the backup.
 	f.OK("rollout", "resume", "master")
-	f.OK("node", "label", "n1", "node-role.kubernetes.io/master=")
+	f.OK("node", "label", "n1", "node-role.kubernetes.io/master=", "--force")
 	f.OK("rollout", "status", "master", "--wait")
 	rig.Equal(t, "n1's file in a pool with no configs", m[0].Read("/etc/version"), rig.Absent)
 }
@@ -217,6 +224,7 @@ func TestABackupIsTheWayBetweenEmbeddedAndExternalEtcd(t *testing.T) {
 		loseDisk(t, f)
 		restore(t, f, flags...)
 		rig.Equal(t, "the CA", rig.Read(f.Path("data/ca.crt")), ca)
+		f.OK("user", "enable", "oncall")
 		rig.Equal(t, "a user's exit code", f.As(viewer, "status").Code, 0)
 		f.OK("rollout", "resume", "worker")
 		next := strings.Repeat("2", i+1)

@@ -158,7 +158,7 @@ func TestANodeInNoPoolOrTwoIsLeftAsItIs(t *testing.T) {
 	f := rig.NewFleet(t)
 	n := f.Join(1)[0]
 	f.Roll(rig.Config("a", rig.Files("/etc/a", "a")), rig.Pool("blue"), rig.Pool("green"), rig.RoleConfig("blue", "b", rig.Files("/etc/b", "b")))
-	f.OK("node", "label", "n1", "node-role.kubernetes.io/blue=", "node-role.kubernetes.io/green=")
+	f.OK("node", "label", "n1", "node-role.kubernetes.io/blue=", "node-role.kubernetes.io/green=", "--force")
 	rig.Contains(t, n.Status().GetMessage(), "blue and green")
 	f.OK("node", "label", "n1", "node-role.kubernetes.io/blue-", "node-role.kubernetes.io/green-", "node-role.kubernetes.io/worker-")
 	rig.Contains(t, n.Status().GetMessage(), "no pool selects it")

@@ -150,8 +150,11 @@ func (id *identity) open(ctx context.Context, hello *pb.Hello) (_ *client.Sessio
 		}
 	}
 	session, err := client.OpenSession(ticket.With(ctx, ticket.File(id.ticketPath())), id.config(), hello)
-	if status.Code(err) == codes.PermissionDenied {
+	switch status.Code(err) {
+	case codes.PermissionDenied:
 		return nil, id.rejoin(ctx, err)
+	case codes.Unauthenticated: // By the server's clock, the certificate is not valid.
+		return nil, errors.Join(err, id.certify(ctx, ""))
 	}
 	if err == nil && !slices.Equal(id.Learned, session.Servers()) {
 		id.Learned = session.Servers()

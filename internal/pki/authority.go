@@ -2,12 +2,16 @@ package pki
 
 import (
 	"crypto"
+	"crypto/hmac"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"errors"
 	"net"
 	"net/url"
+	"slices"
 	"time"
 )
 
@@ -20,10 +24,15 @@ const (
 	maxLabelBytes = 2048
 )
 
+// written is a time before which no clock can be right.
+var written = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
+
 // Authority is the fleet's CA.
 type Authority struct {
 	Certificate *x509.Certificate
 	key         crypto.Signer
+	// secret is the digest of the key.
+	secret [sha256.Size]byte
 }
 
 // NewAuthority makes a CA, and returns its certificate and key in PEM.
@@ -33,8 +42,9 @@ func NewAuthority(now time.Time) (certificate, key []byte, err error) {
 		return nil, nil, err
 	}
 	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: "Lockstep CA " + rand.Text()[:8]},
-		NotBefore: now.Add(-backdate), NotAfter: now.Add(20 * Year),
+		Subject: pkix.Name{CommonName: "Lockstep CA " + rand.Text()[:8]},
+		// Nodes keep this certificate for good, so a clock that is wrong at the first start must not spoil it.
+		NotBefore: time.Unix(0, 0).Add(-backdate), NotAfter: slices.MaxFunc([]time.Time{now, written}, time.Time.Compare).Add(20 * Year),
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true,
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	}
@@ -52,7 +62,14 @@ func LoadAuthority(certificate, key []byte) (*Authority, error) {
 		return nil, err
 	}
 	signer, err := ParseKey(key)
-	return &Authority{Certificate: cert, key: signer}, err
+	return &Authority{Certificate: cert, key: signer, secret: sha256.Sum256(key)}, err
+}
+
+// Secret returns a key of its own for each purpose. Every copy of a fleet's store gives the same, whatever seals it.
+func (a *Authority) Secret(purpose string) []byte {
+	mac := hmac.New(sha256.New, a.secret[:])
+	mac.Write([]byte(purpose))
+	return mac.Sum(nil)
 }
 
 // IssueNode makes a node's certificate, which lasts a year. It carries the node's labels unless they are too many, since it is all
@@ -129,9 +146,17 @@ func (a *Authority) IssueServer(hosts []string, now time.Time) (*tls.Certificate
 	return &tls.Certificate{Certificate: [][]byte{cert.Raw, a.Certificate.Raw}, PrivateKey: key, Leaf: cert}, nil
 }
 
-// Due says whether a certificate has less than half of its life left.
+// VerifyClient checks that a certificate is a client's and of this CA, whatever its dates are.
+func (a *Authority) VerifyClient(cert *x509.Certificate) error {
+	if !slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageClientAuth) {
+		return errors.New("not a client certificate")
+	}
+	return cert.CheckSignatureFrom(a.Certificate)
+}
+
+// Due says whether a certificate has less than half of its life left, or was made under a clock that was ahead.
 func Due(cert *x509.Certificate, now time.Time) bool {
-	return cert.NotAfter.Sub(now) < cert.NotAfter.Sub(cert.NotBefore)/2
+	return now.Before(cert.NotBefore) || cert.NotAfter.Sub(now) < cert.NotAfter.Sub(cert.NotBefore)/2
 }
 
 func sign(template, parent *x509.Certificate, key crypto.PublicKey, signer crypto.Signer) (*x509.Certificate, error) {

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/selection"
+
 	"k8s.io/apimachinery/pkg/labels"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -73,8 +75,9 @@ func For(pool *pb.PoolSpec, pools []*pb.PoolSpec) (Selector, error) {
 		pools = append(slices.Clip(pools), pool)
 	}
 	s := Selector{configs: configs}
+	only, limited := s.OnlyRoles()
 	for _, other := range pools {
-		if configs.Matches(labels.Set{RoleLabel: other.GetName()}) {
+		if _, named := slices.BinarySearch(only, other.GetName()); (named || !limited) && configs.Matches(labels.Set{RoleLabel: other.GetName()}) {
 			s.roles = append(s.roles, other)
 		}
 	}
@@ -82,6 +85,18 @@ func For(pool *pb.PoolSpec, pools []*pb.PoolSpec) (Selector, error) {
 		return cmp.Or(cmp.Compare(Rank(b.GetName()), Rank(a.GetName())), cmp.Compare(MergeName(b.GetName()), MergeName(a.GetName())))
 	})
 	return s, nil
+}
+
+// OnlyRoles returns, sorted, the roles of which a config must have one, if the selector lists them. Nearly every one does, and
+// a fleet of many pools then need not hold each config against each pool.
+func (s Selector) OnlyRoles() (roles []string, limited bool) {
+	requirements, _ := s.configs.Requirements()
+	for _, r := range requirements {
+		if op := r.Operator(); r.Key() == RoleLabel && (op == selection.In || op == selection.Equals || op == selection.DoubleEquals) {
+			return r.Values().List(), true
+		}
+	}
+	return nil, false
 }
 
 // Selects reports whether the pool selects a config. For a generated one it also gives the role in which it is merged:

@@ -42,7 +42,7 @@ type Stream interface {
 type Surroundings interface {
 	Config(hash string) Config
 	// Dial opens a stream. Broken is called if that ends by itself, and says whether the node was deleted.
-	Dial(node string, receive func(*pb.SessionResponse), broken func(deleted bool)) Stream
+	Dial(node string, proof []byte, receive func(*pb.SessionResponse), broken func(deleted bool)) Stream
 	// Relies tells that a node does something which it may do only once a phase is on record.
 	Relies(node, attempt string, on pb.Phase, to string)
 }

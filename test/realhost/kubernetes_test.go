@@ -140,8 +140,12 @@ func TestKubernetes(t *testing.T) {
 	f.Apply(rig.Pool("infra"), rig.Pool("plain", "rollout: {kubernetes: Ignore}"))
 	c.addNode("other", map[string]string{"node-role.kubernetes.io/infra": ""})
 	_, other := f.Agent("other", f.Token)
-	assigned, _ := other.Assignment()
+	assigned, unheld := other.Assignment()
 	rig.Equal(t, "its first pool", assigned.GetPool(), "infra")
+	f.OK("node", "unhold", "other")
+	for ; assigned.GetTarget() == nil; assigned, unheld = other.Assignment() {
+		<-unheld
+	}
 	_, err := other.Drain(t.Context(), &pb.DrainRequest{Attempt: "x"})
 	rig.IsRefusal(t, "a drain with no grant", err)
 	ack := func(p pb.Phase) error {

@@ -64,7 +64,7 @@ func (l *line) dial() {
 		l.again(2 * time.Second)
 		return
 	}
-	l.stream = p.around.Dial(p.name, func(resp *pb.SessionResponse) {
+	l.stream = p.around.Dial(p.name, p.journal.Proof, func(resp *pb.SessionResponse) {
 		if p.w.Now < p.frozenUntil {
 			p.after(0, func() {
 				if l.dials == dials {
@@ -94,6 +94,9 @@ func (l *line) send(ack *journal.Ack, req *pb.SessionRequest) {
 
 func (l *line) receive(resp *pb.SessionResponse) {
 	p := l.process
+	if proof := resp.GetProof(); len(proof) > 0 {
+		p.Note(func(s *journal.State) { s.Proof = proof })
+	}
 	if assignment := resp.GetAssignment(); assignment != nil {
 		l.assignment = assignment
 		p.changed()

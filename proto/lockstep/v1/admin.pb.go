@@ -335,7 +335,11 @@ type ApplyRequest struct {
 	// What the files' image tags and URLs stand for. One that has no pin, and no hash of its own, is refused.
 	Pins []*Pin `protobuf:"bytes,7,rep,name=pins,proto3" json:"pins,omitempty"`
 	// Refuse if there is a warning.
-	Strict        bool `protobuf:"varint,8,opt,name=strict,proto3" json:"strict,omitempty"`
+	Strict bool `protobuf:"varint,8,opt,name=strict,proto3" json:"strict,omitempty"`
+	// Go ahead even if nodes lose configs or their pool as a side effect.
+	Force bool `protobuf:"varint,9,opt,name=force,proto3" json:"force,omitempty"`
+	// For a prune: the names of the files that were found beside the manifests, and left out as they hold no objects.
+	SkippedFiles  []string `protobuf:"bytes,10,rep,name=skipped_files,json=skippedFiles,proto3" json:"skipped_files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -424,6 +428,20 @@ func (x *ApplyRequest) GetStrict() bool {
 		return x.Strict
 	}
 	return false
+}
+
+func (x *ApplyRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+func (x *ApplyRequest) GetSkippedFiles() []string {
+	if x != nil {
+		return x.SkippedFiles
+	}
+	return nil
 }
 
 // ApplyResponse says what an apply did.
@@ -662,7 +680,7 @@ type ObjectChange struct {
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The object's name.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// "created", "changed", "unchanged" or "deleted".
+	// "created", "changed", "unchanged" or "deleted". In a viewer's plan also "may change".
 	Result        string `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -806,7 +824,7 @@ type PlanRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The apply. Its dry_run makes no difference.
 	Apply *ApplyRequest `protobuf:"bytes,1,opt,name=apply,proto3" json:"apply,omitempty"`
-	// How much of files' contents the plan has. For a viewer it has none.
+	// How much of files' contents the plan has. A viewer's has none, and does not tell whether the given ones are stored.
 	Contents      Disclosure `protobuf:"varint,2,opt,name=contents,proto3,enum=lockstep.v1.Disclosure" json:"contents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1957,6 +1975,8 @@ type ListPoolsResponse struct {
 	Revision int32 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Nodes that are in no pool.
 	UnplacedCount int32 `protobuf:"varint,3,opt,name=unplaced_count,json=unplacedCount,proto3" json:"unplaced_count,omitempty"`
+	// Why the store takes no writes, so that nothing moves. Empty if it does.
+	ReadOnly      string `protobuf:"bytes,4,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2010,6 +2030,13 @@ func (x *ListPoolsResponse) GetUnplacedCount() int32 {
 		return x.UnplacedCount
 	}
 	return 0
+}
+
+func (x *ListPoolsResponse) GetReadOnly() string {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return ""
 }
 
 // WatchPoolsRequest selects pools.
@@ -2856,7 +2883,11 @@ type LabelNodeRequest struct {
 	// Labels to add or replace.
 	Set map[string]string `protobuf:"bytes,2,rep,name=set,proto3" json:"set,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The keys of labels to remove.
-	Remove        []string `protobuf:"bytes,3,rep,name=remove,proto3" json:"remove,omitempty"`
+	Remove []string `protobuf:"bytes,3,rep,name=remove,proto3" json:"remove,omitempty"`
+	// Go ahead even if the node loses configs or its pool.
+	Force bool `protobuf:"varint,4,opt,name=force,proto3" json:"force,omitempty"`
+	// Change nothing, and return the plan.
+	DryRun        bool `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2912,11 +2943,29 @@ func (x *LabelNodeRequest) GetRemove() []string {
 	return nil
 }
 
+func (x *LabelNodeRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+func (x *LabelNodeRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
 // LabelNodeResponse holds the labelled node.
 type LabelNodeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The node afterwards.
-	Node          *Node `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Node *Node `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// What it loses by the move, in words. Empty if it loses nothing.
+	Loss string `protobuf:"bytes,2,opt,name=loss,proto3" json:"loss,omitempty"`
+	// In a dry run: what the labels would make the node do.
+	Plan          *PlanResponse `protobuf:"bytes,3,opt,name=plan,proto3" json:"plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2954,6 +3003,20 @@ func (*LabelNodeResponse) Descriptor() ([]byte, []int) {
 func (x *LabelNodeResponse) GetNode() *Node {
 	if x != nil {
 		return x.Node
+	}
+	return nil
+}
+
+func (x *LabelNodeResponse) GetLoss() string {
+	if x != nil {
+		return x.Loss
+	}
+	return ""
+}
+
+func (x *LabelNodeResponse) GetPlan() *PlanResponse {
+	if x != nil {
+		return x.Plan
 	}
 	return nil
 }
@@ -4469,7 +4532,9 @@ func (x *RevokeUserRequest) GetName() string {
 type RevokeUserResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The user afterwards.
-	User          *Principal `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	User *Principal `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	// The users that this one made, whose credentials still work.
+	MadeUsers     []*Principal `protobuf:"bytes,2,rep,name=made_users,json=madeUsers,proto3" json:"made_users,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4511,6 +4576,105 @@ func (x *RevokeUserResponse) GetUser() *Principal {
 	return nil
 }
 
+func (x *RevokeUserResponse) GetMadeUsers() []*Principal {
+	if x != nil {
+		return x.MadeUsers
+	}
+	return nil
+}
+
+// EnableUserRequest names a suspended user.
+type EnableUserRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The user's name.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EnableUserRequest) Reset() {
+	*x = EnableUserRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EnableUserRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EnableUserRequest) ProtoMessage() {}
+
+func (x *EnableUserRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EnableUserRequest.ProtoReflect.Descriptor instead.
+func (*EnableUserRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{81}
+}
+
+func (x *EnableUserRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// EnableUserResponse holds the enabled user.
+type EnableUserResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The user afterwards.
+	User          *Principal `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EnableUserResponse) Reset() {
+	*x = EnableUserResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EnableUserResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EnableUserResponse) ProtoMessage() {}
+
+func (x *EnableUserResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EnableUserResponse.ProtoReflect.Descriptor instead.
+func (*EnableUserResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{82}
+}
+
+func (x *EnableUserResponse) GetUser() *Principal {
+	if x != nil {
+		return x.User
+	}
+	return nil
+}
+
 // GetCallerRequest asks who is calling.
 type GetCallerRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -4520,7 +4684,7 @@ type GetCallerRequest struct {
 
 func (x *GetCallerRequest) Reset() {
 	*x = GetCallerRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4532,7 +4696,7 @@ func (x *GetCallerRequest) String() string {
 func (*GetCallerRequest) ProtoMessage() {}
 
 func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4545,7 +4709,7 @@ func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerRequest.ProtoReflect.Descriptor instead.
 func (*GetCallerRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{81}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{83}
 }
 
 // GetCallerResponse says who is calling.
@@ -4563,7 +4727,7 @@ type GetCallerResponse struct {
 
 func (x *GetCallerResponse) Reset() {
 	*x = GetCallerResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4575,7 +4739,7 @@ func (x *GetCallerResponse) String() string {
 func (*GetCallerResponse) ProtoMessage() {}
 
 func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4588,7 +4752,7 @@ func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerResponse.ProtoReflect.Descriptor instead.
 func (*GetCallerResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{82}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *GetCallerResponse) GetName() string {
@@ -4625,7 +4789,7 @@ type ListAuditRecordsRequest struct {
 
 func (x *ListAuditRecordsRequest) Reset() {
 	*x = ListAuditRecordsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4637,7 +4801,7 @@ func (x *ListAuditRecordsRequest) String() string {
 func (*ListAuditRecordsRequest) ProtoMessage() {}
 
 func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4650,7 +4814,7 @@ func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{83}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *ListAuditRecordsRequest) GetActor() string {
@@ -4678,7 +4842,7 @@ type ListAuditRecordsResponse struct {
 
 func (x *ListAuditRecordsResponse) Reset() {
 	*x = ListAuditRecordsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4690,7 +4854,7 @@ func (x *ListAuditRecordsResponse) String() string {
 func (*ListAuditRecordsResponse) ProtoMessage() {}
 
 func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4703,7 +4867,7 @@ func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{84}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *ListAuditRecordsResponse) GetRecords() []*AuditRecord {
@@ -4724,7 +4888,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4736,7 +4900,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4749,7 +4913,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{85}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *BackupRequest) GetSavedReceipt() []byte {
@@ -4772,7 +4936,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4784,7 +4948,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4797,7 +4961,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{86}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -4823,7 +4987,7 @@ type GetVersionRequest struct {
 
 func (x *GetVersionRequest) Reset() {
 	*x = GetVersionRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[87]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4835,7 +4999,7 @@ func (x *GetVersionRequest) String() string {
 func (*GetVersionRequest) ProtoMessage() {}
 
 func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[87]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4848,7 +5012,7 @@ func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionRequest.ProtoReflect.Descriptor instead.
 func (*GetVersionRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{87}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{89}
 }
 
 // GetVersionResponse holds the server's version.
@@ -4864,7 +5028,7 @@ type GetVersionResponse struct {
 
 func (x *GetVersionResponse) Reset() {
 	*x = GetVersionResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[88]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4876,7 +5040,7 @@ func (x *GetVersionResponse) String() string {
 func (*GetVersionResponse) ProtoMessage() {}
 
 func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[88]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4889,7 +5053,7 @@ func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionResponse.ProtoReflect.Descriptor instead.
 func (*GetVersionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{88}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *GetVersionResponse) GetVersion() string {
@@ -4930,7 +5094,7 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\x0e2\x14.lockstep.v1.PinKindR\x04kind\x12\x1c\n" +
 	"\treference\x18\x02 \x01(\tR\treference\x12\x16\n" +
 	"\x06digest\x18\x03 \x01(\tR\x06digest\x12\x12\n" +
-	"\x04data\x18\x04 \x01(\fR\x04data\"\xfb\x01\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\"\xb6\x02\n" +
 	"\fApplyRequest\x123\n" +
 	"\tmanifests\x18\x01 \x03(\v2\x15.lockstep.v1.ManifestR\tmanifests\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x12\x12\n" +
@@ -4940,7 +5104,10 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x05owner\x18\x05 \x01(\tR\x05owner\x12\x14\n" +
 	"\x05prune\x18\x06 \x01(\bR\x05prune\x12$\n" +
 	"\x04pins\x18\a \x03(\v2\x10.lockstep.v1.PinR\x04pins\x12\x16\n" +
-	"\x06strict\x18\b \x01(\bR\x06strict\"<\n" +
+	"\x06strict\x18\b \x01(\bR\x06strict\x12\x14\n" +
+	"\x05force\x18\t \x01(\bR\x05force\x12#\n" +
+	"\rskipped_files\x18\n" +
+	" \x03(\tR\fskippedFiles\"<\n" +
 	"\rApplyResponse\x12+\n" +
 	"\x06change\x18\x01 \x01(\v2\x13.lockstep.v1.ChangeR\x06change\"(\n" +
 	"\x12ApplyStreamRequest\x12\x12\n" +
@@ -5027,11 +5194,12 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x1a\n" +
 	"\bappended\x18\x02 \x01(\bR\bappended\"&\n" +
 	"\x10ListPoolsRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x7f\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x9c\x01\n" +
 	"\x11ListPoolsResponse\x12'\n" +
 	"\x05pools\x18\x01 \x03(\v2\x11.lockstep.v1.PoolR\x05pools\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x05R\brevision\x12%\n" +
-	"\x0eunplaced_count\x18\x03 \x01(\x05R\runplacedCount\"'\n" +
+	"\x0eunplaced_count\x18\x03 \x01(\x05R\runplacedCount\x12\x1b\n" +
+	"\tread_only\x18\x04 \x01(\tR\breadOnly\"'\n" +
 	"\x11WatchPoolsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"Y\n" +
 	"\x12WatchPoolsResponse\x12'\n" +
@@ -5075,16 +5243,20 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\"W\n" +
 	"\x12WatchNodesResponse\x12'\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x11.lockstep.v1.NodeR\x05nodes\x12\x18\n" +
-	"\aremoved\x18\x02 \x03(\tR\aremoved\"\xb0\x01\n" +
+	"\aremoved\x18\x02 \x03(\tR\aremoved\"\xdf\x01\n" +
 	"\x10LabelNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x128\n" +
 	"\x03set\x18\x02 \x03(\v2&.lockstep.v1.LabelNodeRequest.SetEntryR\x03set\x12\x16\n" +
-	"\x06remove\x18\x03 \x03(\tR\x06remove\x1a6\n" +
+	"\x06remove\x18\x03 \x03(\tR\x06remove\x12\x14\n" +
+	"\x05force\x18\x04 \x01(\bR\x05force\x12\x17\n" +
+	"\adry_run\x18\x05 \x01(\bR\x06dryRun\x1a6\n" +
 	"\bSetEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\":\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"}\n" +
 	"\x11LabelNodeResponse\x12%\n" +
-	"\x04node\x18\x01 \x01(\v2\x11.lockstep.v1.NodeR\x04node\"&\n" +
+	"\x04node\x18\x01 \x01(\v2\x11.lockstep.v1.NodeR\x04node\x12\x12\n" +
+	"\x04loss\x18\x02 \x01(\tR\x04loss\x12-\n" +
+	"\x04plan\x18\x03 \x01(\v2\x19.lockstep.v1.PlanResponseR\x04plan\"&\n" +
 	"\x10RetryNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\":\n" +
 	"\x11RetryNodeResponse\x12%\n" +
@@ -5161,8 +5333,14 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x11ListUsersResponse\x12,\n" +
 	"\x05users\x18\x01 \x03(\v2\x16.lockstep.v1.PrincipalR\x05users\"'\n" +
 	"\x11RevokeUserRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"@\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"w\n" +
 	"\x12RevokeUserResponse\x12*\n" +
+	"\x04user\x18\x01 \x01(\v2\x16.lockstep.v1.PrincipalR\x04user\x125\n" +
+	"\n" +
+	"made_users\x18\x02 \x03(\v2\x16.lockstep.v1.PrincipalR\tmadeUsers\"'\n" +
+	"\x11EnableUserRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"@\n" +
+	"\x12EnableUserResponse\x12*\n" +
 	"\x04user\x18\x01 \x01(\v2\x16.lockstep.v1.PrincipalR\x04user\"\x12\n" +
 	"\x10GetCallerRequest\"\x8b\x01\n" +
 	"\x11GetCallerResponse\x12\x12\n" +
@@ -5189,7 +5367,7 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x14PIN_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0ePIN_KIND_IMAGE\x10\x01\x12\x11\n" +
 	"\rPIN_KIND_FILE\x10\x02\x12\x13\n" +
-	"\x0fPIN_KIND_CONFIG\x10\x032\xb6\x19\n" +
+	"\x0fPIN_KIND_CONFIG\x10\x032\x85\x1a\n" +
 	"\fAdminService\x12>\n" +
 	"\x05Apply\x12\x19.lockstep.v1.ApplyRequest\x1a\x1a.lockstep.v1.ApplyResponse\x12R\n" +
 	"\vApplyStream\x12\x1f.lockstep.v1.ApplyStreamRequest\x1a .lockstep.v1.ApplyStreamResponse(\x01\x12;\n" +
@@ -5238,7 +5416,9 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"CreateUser\x12\x1e.lockstep.v1.CreateUserRequest\x1a\x1f.lockstep.v1.CreateUserResponse\x12J\n" +
 	"\tListUsers\x12\x1d.lockstep.v1.ListUsersRequest\x1a\x1e.lockstep.v1.ListUsersResponse\x12M\n" +
 	"\n" +
-	"RevokeUser\x12\x1e.lockstep.v1.RevokeUserRequest\x1a\x1f.lockstep.v1.RevokeUserResponse\x12J\n" +
+	"RevokeUser\x12\x1e.lockstep.v1.RevokeUserRequest\x1a\x1f.lockstep.v1.RevokeUserResponse\x12M\n" +
+	"\n" +
+	"EnableUser\x12\x1e.lockstep.v1.EnableUserRequest\x1a\x1f.lockstep.v1.EnableUserResponse\x12J\n" +
 	"\tGetCaller\x12\x1d.lockstep.v1.GetCallerRequest\x1a\x1e.lockstep.v1.GetCallerResponse\x12_\n" +
 	"\x10ListAuditRecords\x12$.lockstep.v1.ListAuditRecordsRequest\x1a%.lockstep.v1.ListAuditRecordsResponse\x12C\n" +
 	"\x06Backup\x12\x1a.lockstep.v1.BackupRequest\x1a\x1b.lockstep.v1.BackupResponse0\x01\x12M\n" +
@@ -5260,7 +5440,7 @@ func file_lockstep_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 91)
+var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 93)
 var file_lockstep_v1_admin_proto_goTypes = []any{
 	(PinKind)(0),                     // 0: lockstep.v1.PinKind
 	(*Manifest)(nil),                 // 1: lockstep.v1.Manifest
@@ -5344,34 +5524,36 @@ var file_lockstep_v1_admin_proto_goTypes = []any{
 	(*ListUsersResponse)(nil),        // 79: lockstep.v1.ListUsersResponse
 	(*RevokeUserRequest)(nil),        // 80: lockstep.v1.RevokeUserRequest
 	(*RevokeUserResponse)(nil),       // 81: lockstep.v1.RevokeUserResponse
-	(*GetCallerRequest)(nil),         // 82: lockstep.v1.GetCallerRequest
-	(*GetCallerResponse)(nil),        // 83: lockstep.v1.GetCallerResponse
-	(*ListAuditRecordsRequest)(nil),  // 84: lockstep.v1.ListAuditRecordsRequest
-	(*ListAuditRecordsResponse)(nil), // 85: lockstep.v1.ListAuditRecordsResponse
-	(*BackupRequest)(nil),            // 86: lockstep.v1.BackupRequest
-	(*BackupResponse)(nil),           // 87: lockstep.v1.BackupResponse
-	(*GetVersionRequest)(nil),        // 88: lockstep.v1.GetVersionRequest
-	(*GetVersionResponse)(nil),       // 89: lockstep.v1.GetVersionResponse
-	nil,                              // 90: lockstep.v1.LabelNodeRequest.SetEntry
-	nil,                              // 91: lockstep.v1.CreateTokenRequest.LabelsEntry
-	(*Diagnostic)(nil),               // 92: lockstep.v1.Diagnostic
-	(Disclosure)(0),                  // 93: lockstep.v1.Disclosure
-	(*Detail)(nil),                   // 94: lockstep.v1.Detail
-	(*PoolPlan)(nil),                 // 95: lockstep.v1.PoolPlan
-	(*PoolMove)(nil),                 // 96: lockstep.v1.PoolMove
-	(*Tally)(nil),                    // 97: lockstep.v1.Tally
-	(*Revision)(nil),                 // 98: lockstep.v1.Revision
-	(*Config)(nil),                   // 99: lockstep.v1.Config
-	(*RenderedConfig)(nil),           // 100: lockstep.v1.RenderedConfig
-	(*Pool)(nil),                     // 101: lockstep.v1.Pool
-	(*Node)(nil),                     // 102: lockstep.v1.Node
-	(*Event)(nil),                    // 103: lockstep.v1.Event
-	(*durationpb.Duration)(nil),      // 104: google.protobuf.Duration
-	(*Token)(nil),                    // 105: lockstep.v1.Token
-	(Role)(0),                        // 106: lockstep.v1.Role
-	(*Principal)(nil),                // 107: lockstep.v1.Principal
-	(*timestamppb.Timestamp)(nil),    // 108: google.protobuf.Timestamp
-	(*AuditRecord)(nil),              // 109: lockstep.v1.AuditRecord
+	(*EnableUserRequest)(nil),        // 82: lockstep.v1.EnableUserRequest
+	(*EnableUserResponse)(nil),       // 83: lockstep.v1.EnableUserResponse
+	(*GetCallerRequest)(nil),         // 84: lockstep.v1.GetCallerRequest
+	(*GetCallerResponse)(nil),        // 85: lockstep.v1.GetCallerResponse
+	(*ListAuditRecordsRequest)(nil),  // 86: lockstep.v1.ListAuditRecordsRequest
+	(*ListAuditRecordsResponse)(nil), // 87: lockstep.v1.ListAuditRecordsResponse
+	(*BackupRequest)(nil),            // 88: lockstep.v1.BackupRequest
+	(*BackupResponse)(nil),           // 89: lockstep.v1.BackupResponse
+	(*GetVersionRequest)(nil),        // 90: lockstep.v1.GetVersionRequest
+	(*GetVersionResponse)(nil),       // 91: lockstep.v1.GetVersionResponse
+	nil,                              // 92: lockstep.v1.LabelNodeRequest.SetEntry
+	nil,                              // 93: lockstep.v1.CreateTokenRequest.LabelsEntry
+	(*Diagnostic)(nil),               // 94: lockstep.v1.Diagnostic
+	(Disclosure)(0),                  // 95: lockstep.v1.Disclosure
+	(*Detail)(nil),                   // 96: lockstep.v1.Detail
+	(*PoolPlan)(nil),                 // 97: lockstep.v1.PoolPlan
+	(*PoolMove)(nil),                 // 98: lockstep.v1.PoolMove
+	(*Tally)(nil),                    // 99: lockstep.v1.Tally
+	(*Revision)(nil),                 // 100: lockstep.v1.Revision
+	(*Config)(nil),                   // 101: lockstep.v1.Config
+	(*RenderedConfig)(nil),           // 102: lockstep.v1.RenderedConfig
+	(*Pool)(nil),                     // 103: lockstep.v1.Pool
+	(*Node)(nil),                     // 104: lockstep.v1.Node
+	(*Event)(nil),                    // 105: lockstep.v1.Event
+	(*durationpb.Duration)(nil),      // 106: google.protobuf.Duration
+	(*Token)(nil),                    // 107: lockstep.v1.Token
+	(Role)(0),                        // 108: lockstep.v1.Role
+	(*Principal)(nil),                // 109: lockstep.v1.Principal
+	(*timestamppb.Timestamp)(nil),    // 110: google.protobuf.Timestamp
+	(*AuditRecord)(nil),              // 111: lockstep.v1.AuditRecord
 }
 var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	2,   // 0: lockstep.v1.Manifest.local_files:type_name -> lockstep.v1.LocalFile
@@ -5380,151 +5562,156 @@ var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	3,   // 3: lockstep.v1.ApplyRequest.pins:type_name -> lockstep.v1.Pin
 	8,   // 4: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
 	8,   // 5: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
-	92,  // 6: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	94,  // 6: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	9,   // 7: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
 	10,  // 8: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
-	92,  // 9: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
+	94,  // 9: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
 	4,   // 10: lockstep.v1.PlanRequest.apply:type_name -> lockstep.v1.ApplyRequest
-	93,  // 11: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
+	95,  // 11: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
 	9,   // 12: lockstep.v1.PlanResponse.objects:type_name -> lockstep.v1.ObjectChange
-	94,  // 13: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
-	95,  // 14: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
-	96,  // 15: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
-	97,  // 16: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
-	92,  // 17: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
+	96,  // 13: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
+	97,  // 14: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
+	98,  // 15: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
+	99,  // 16: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
+	94,  // 17: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
 	12,  // 18: lockstep.v1.PlanStreamResponse.plan:type_name -> lockstep.v1.PlanResponse
-	92,  // 19: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	94,  // 19: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	8,   // 20: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
 	8,   // 21: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
 	8,   // 22: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
-	98,  // 23: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
-	93,  // 24: lockstep.v1.DiffRevisionRequest.contents:type_name -> lockstep.v1.Disclosure
-	98,  // 25: lockstep.v1.DiffRevisionResponse.revision:type_name -> lockstep.v1.Revision
+	100, // 23: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
+	95,  // 24: lockstep.v1.DiffRevisionRequest.contents:type_name -> lockstep.v1.Disclosure
+	100, // 25: lockstep.v1.DiffRevisionResponse.revision:type_name -> lockstep.v1.Revision
 	9,   // 26: lockstep.v1.DiffRevisionResponse.objects:type_name -> lockstep.v1.ObjectChange
-	94,  // 27: lockstep.v1.DiffRevisionResponse.rules:type_name -> lockstep.v1.Detail
-	95,  // 28: lockstep.v1.DiffRevisionResponse.pools:type_name -> lockstep.v1.PoolPlan
-	99,  // 29: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
-	100, // 30: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
-	101, // 31: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	101, // 32: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	101, // 33: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
-	101, // 34: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
-	101, // 35: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
-	101, // 36: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
-	101, // 37: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
-	102, // 38: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
-	102, // 39: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
-	90,  // 40: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
-	102, // 41: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
-	102, // 42: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
-	102, // 43: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
-	102, // 44: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
-	102, // 45: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
-	102, // 46: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
-	103, // 47: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
-	103, // 48: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
-	91,  // 49: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
-	104, // 50: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	68,  // 51: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
-	105, // 52: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
-	105, // 53: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
-	105, // 54: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
-	106, // 55: lockstep.v1.CreateUserRequest.role:type_name -> lockstep.v1.Role
-	104, // 56: lockstep.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
-	107, // 57: lockstep.v1.CreateUserResponse.user:type_name -> lockstep.v1.Principal
-	107, // 58: lockstep.v1.ListUsersResponse.users:type_name -> lockstep.v1.Principal
-	107, // 59: lockstep.v1.RevokeUserResponse.user:type_name -> lockstep.v1.Principal
-	106, // 60: lockstep.v1.GetCallerResponse.role:type_name -> lockstep.v1.Role
-	108, // 61: lockstep.v1.GetCallerResponse.expire_time:type_name -> google.protobuf.Timestamp
-	108, // 62: lockstep.v1.ListAuditRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
-	109, // 63: lockstep.v1.ListAuditRecordsResponse.records:type_name -> lockstep.v1.AuditRecord
-	4,   // 64: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
-	6,   // 65: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
-	11,  // 66: lockstep.v1.AdminService.Plan:input_type -> lockstep.v1.PlanRequest
-	13,  // 67: lockstep.v1.AdminService.PlanStream:input_type -> lockstep.v1.PlanStreamRequest
-	15,  // 68: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
-	17,  // 69: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
-	19,  // 70: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
-	21,  // 71: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
-	23,  // 72: lockstep.v1.AdminService.DiffRevision:input_type -> lockstep.v1.DiffRevisionRequest
-	25,  // 73: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
-	27,  // 74: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
-	29,  // 75: lockstep.v1.AdminService.GetRenderedFile:input_type -> lockstep.v1.GetRenderedFileRequest
-	31,  // 76: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
-	33,  // 77: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
-	35,  // 78: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
-	37,  // 79: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
-	39,  // 80: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
-	41,  // 81: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
-	43,  // 82: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
-	45,  // 83: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
-	47,  // 84: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
-	49,  // 85: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
-	51,  // 86: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
-	53,  // 87: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
-	55,  // 88: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
-	57,  // 89: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
-	59,  // 90: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
-	61,  // 91: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
-	63,  // 92: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
-	65,  // 93: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
-	67,  // 94: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
-	70,  // 95: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
-	72,  // 96: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
-	76,  // 97: lockstep.v1.AdminService.CreateUser:input_type -> lockstep.v1.CreateUserRequest
-	78,  // 98: lockstep.v1.AdminService.ListUsers:input_type -> lockstep.v1.ListUsersRequest
-	80,  // 99: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
-	82,  // 100: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
-	84,  // 101: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
-	86,  // 102: lockstep.v1.AdminService.Backup:input_type -> lockstep.v1.BackupRequest
-	88,  // 103: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
-	74,  // 104: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
-	5,   // 105: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
-	7,   // 106: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
-	12,  // 107: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
-	14,  // 108: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
-	16,  // 109: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
-	18,  // 110: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
-	20,  // 111: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
-	22,  // 112: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
-	24,  // 113: lockstep.v1.AdminService.DiffRevision:output_type -> lockstep.v1.DiffRevisionResponse
-	26,  // 114: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
-	28,  // 115: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
-	30,  // 116: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
-	32,  // 117: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
-	34,  // 118: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
-	36,  // 119: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
-	38,  // 120: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
-	40,  // 121: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
-	42,  // 122: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
-	44,  // 123: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
-	46,  // 124: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
-	48,  // 125: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
-	50,  // 126: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
-	52,  // 127: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
-	54,  // 128: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
-	56,  // 129: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
-	58,  // 130: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
-	60,  // 131: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
-	62,  // 132: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
-	64,  // 133: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
-	66,  // 134: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
-	69,  // 135: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
-	71,  // 136: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
-	73,  // 137: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
-	77,  // 138: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
-	79,  // 139: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
-	81,  // 140: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
-	83,  // 141: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
-	85,  // 142: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
-	87,  // 143: lockstep.v1.AdminService.Backup:output_type -> lockstep.v1.BackupResponse
-	89,  // 144: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
-	75,  // 145: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
-	105, // [105:146] is the sub-list for method output_type
-	64,  // [64:105] is the sub-list for method input_type
-	64,  // [64:64] is the sub-list for extension type_name
-	64,  // [64:64] is the sub-list for extension extendee
-	0,   // [0:64] is the sub-list for field type_name
+	96,  // 27: lockstep.v1.DiffRevisionResponse.rules:type_name -> lockstep.v1.Detail
+	97,  // 28: lockstep.v1.DiffRevisionResponse.pools:type_name -> lockstep.v1.PoolPlan
+	101, // 29: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
+	102, // 30: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
+	103, // 31: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	103, // 32: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	103, // 33: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
+	103, // 34: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
+	103, // 35: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
+	103, // 36: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
+	103, // 37: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
+	104, // 38: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
+	104, // 39: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
+	92,  // 40: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
+	104, // 41: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
+	12,  // 42: lockstep.v1.LabelNodeResponse.plan:type_name -> lockstep.v1.PlanResponse
+	104, // 43: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
+	104, // 44: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
+	104, // 45: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
+	104, // 46: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
+	104, // 47: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
+	105, // 48: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
+	105, // 49: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
+	93,  // 50: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
+	106, // 51: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	68,  // 52: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
+	107, // 53: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
+	107, // 54: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
+	107, // 55: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
+	108, // 56: lockstep.v1.CreateUserRequest.role:type_name -> lockstep.v1.Role
+	106, // 57: lockstep.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
+	109, // 58: lockstep.v1.CreateUserResponse.user:type_name -> lockstep.v1.Principal
+	109, // 59: lockstep.v1.ListUsersResponse.users:type_name -> lockstep.v1.Principal
+	109, // 60: lockstep.v1.RevokeUserResponse.user:type_name -> lockstep.v1.Principal
+	109, // 61: lockstep.v1.RevokeUserResponse.made_users:type_name -> lockstep.v1.Principal
+	109, // 62: lockstep.v1.EnableUserResponse.user:type_name -> lockstep.v1.Principal
+	108, // 63: lockstep.v1.GetCallerResponse.role:type_name -> lockstep.v1.Role
+	110, // 64: lockstep.v1.GetCallerResponse.expire_time:type_name -> google.protobuf.Timestamp
+	110, // 65: lockstep.v1.ListAuditRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	111, // 66: lockstep.v1.ListAuditRecordsResponse.records:type_name -> lockstep.v1.AuditRecord
+	4,   // 67: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
+	6,   // 68: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
+	11,  // 69: lockstep.v1.AdminService.Plan:input_type -> lockstep.v1.PlanRequest
+	13,  // 70: lockstep.v1.AdminService.PlanStream:input_type -> lockstep.v1.PlanStreamRequest
+	15,  // 71: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
+	17,  // 72: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
+	19,  // 73: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
+	21,  // 74: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
+	23,  // 75: lockstep.v1.AdminService.DiffRevision:input_type -> lockstep.v1.DiffRevisionRequest
+	25,  // 76: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
+	27,  // 77: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
+	29,  // 78: lockstep.v1.AdminService.GetRenderedFile:input_type -> lockstep.v1.GetRenderedFileRequest
+	31,  // 79: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
+	33,  // 80: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
+	35,  // 81: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
+	37,  // 82: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
+	39,  // 83: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
+	41,  // 84: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
+	43,  // 85: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
+	45,  // 86: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
+	47,  // 87: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
+	49,  // 88: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
+	51,  // 89: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
+	53,  // 90: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
+	55,  // 91: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
+	57,  // 92: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
+	59,  // 93: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
+	61,  // 94: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
+	63,  // 95: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
+	65,  // 96: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
+	67,  // 97: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
+	70,  // 98: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
+	72,  // 99: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
+	76,  // 100: lockstep.v1.AdminService.CreateUser:input_type -> lockstep.v1.CreateUserRequest
+	78,  // 101: lockstep.v1.AdminService.ListUsers:input_type -> lockstep.v1.ListUsersRequest
+	80,  // 102: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
+	82,  // 103: lockstep.v1.AdminService.EnableUser:input_type -> lockstep.v1.EnableUserRequest
+	84,  // 104: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
+	86,  // 105: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
+	88,  // 106: lockstep.v1.AdminService.Backup:input_type -> lockstep.v1.BackupRequest
+	90,  // 107: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
+	74,  // 108: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
+	5,   // 109: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
+	7,   // 110: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
+	12,  // 111: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
+	14,  // 112: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
+	16,  // 113: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
+	18,  // 114: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
+	20,  // 115: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
+	22,  // 116: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
+	24,  // 117: lockstep.v1.AdminService.DiffRevision:output_type -> lockstep.v1.DiffRevisionResponse
+	26,  // 118: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
+	28,  // 119: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
+	30,  // 120: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
+	32,  // 121: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
+	34,  // 122: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
+	36,  // 123: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
+	38,  // 124: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
+	40,  // 125: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
+	42,  // 126: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
+	44,  // 127: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
+	46,  // 128: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
+	48,  // 129: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
+	50,  // 130: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
+	52,  // 131: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
+	54,  // 132: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
+	56,  // 133: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
+	58,  // 134: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
+	60,  // 135: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
+	62,  // 136: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
+	64,  // 137: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
+	66,  // 138: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
+	69,  // 139: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
+	71,  // 140: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
+	73,  // 141: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
+	77,  // 142: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
+	79,  // 143: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
+	81,  // 144: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
+	83,  // 145: lockstep.v1.AdminService.EnableUser:output_type -> lockstep.v1.EnableUserResponse
+	85,  // 146: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
+	87,  // 147: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
+	89,  // 148: lockstep.v1.AdminService.Backup:output_type -> lockstep.v1.BackupResponse
+	91,  // 149: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
+	75,  // 150: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
+	109, // [109:151] is the sub-list for method output_type
+	67,  // [67:109] is the sub-list for method input_type
+	67,  // [67:67] is the sub-list for extension type_name
+	67,  // [67:67] is the sub-list for extension extendee
+	0,   // [0:67] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_admin_proto_init() }
@@ -5540,7 +5727,7 @@ func file_lockstep_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_admin_proto_rawDesc), len(file_lockstep_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   91,
+			NumMessages:   93,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -55,6 +55,7 @@ const (
 	AdminService_CreateUser_FullMethodName       = "/lockstep.v1.AdminService/CreateUser"
 	AdminService_ListUsers_FullMethodName        = "/lockstep.v1.AdminService/ListUsers"
 	AdminService_RevokeUser_FullMethodName       = "/lockstep.v1.AdminService/RevokeUser"
+	AdminService_EnableUser_FullMethodName       = "/lockstep.v1.AdminService/EnableUser"
 	AdminService_GetCaller_FullMethodName        = "/lockstep.v1.AdminService/GetCaller"
 	AdminService_ListAuditRecords_FullMethodName = "/lockstep.v1.AdminService/ListAuditRecords"
 	AdminService_Backup_FullMethodName           = "/lockstep.v1.AdminService/Backup"
@@ -67,7 +68,8 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // AdminService is what people and their tools call. Every answer is read at one store revision, and is never older
-// than a change that was answered before the call began. A viewer may make the calls that change nothing and show no secret.
+// than a change that was answered before the call began. A viewer may make the calls that change nothing, and gets only
+// the fields that can hold no secret. An admin who sends the header "lockstep-as: viewer" is a viewer for that call.
 type AdminServiceClient interface {
 	// Apply stores configs and pools as one new revision, or refuses them all with INVALID_ARGUMENT.
 	Apply(ctx context.Context, in *ApplyRequest, opts ...grpc.CallOption) (*ApplyResponse, error)
@@ -111,7 +113,7 @@ type AdminServiceClient interface {
 	ListNodes(ctx context.Context, in *ListNodesRequest, opts ...grpc.CallOption) (*ListNodesResponse, error)
 	// WatchNodes sends the nodes now, and then those that change.
 	WatchNodes(ctx context.Context, in *WatchNodesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchNodesResponse], error)
-	// LabelNode changes a node's labels, which may move it to another pool.
+	// LabelNode changes a node's labels, which may move it to another pool; FAILED_PRECONDITION if it would lose configs.
 	LabelNode(ctx context.Context, in *LabelNodeRequest, opts ...grpc.CallOption) (*LabelNodeResponse, error)
 	// RetryNode lets one failed node try its target again, even in a halted pool.
 	RetryNode(ctx context.Context, in *RetryNodeRequest, opts ...grpc.CallOption) (*RetryNodeResponse, error)
@@ -139,8 +141,10 @@ type AdminServiceClient interface {
 	CreateUser(ctx context.Context, in *CreateUserRequest, opts ...grpc.CallOption) (*CreateUserResponse, error)
 	// ListUsers lists users by name, revoked and expired ones too.
 	ListUsers(ctx context.Context, in *ListUsersRequest, opts ...grpc.CallOption) (*ListUsersResponse, error)
-	// RevokeUser stops a user's credentials from working, on every server, and ends their open streams.
+	// RevokeUser stops a user's credentials and join tokens from working, on every server, and ends their open streams.
 	RevokeUser(ctx context.Context, in *RevokeUserRequest, opts ...grpc.CallOption) (*RevokeUserResponse, error)
+	// EnableUser lets a user in again whom a restore has suspended.
+	EnableUser(ctx context.Context, in *EnableUserRequest, opts ...grpc.CallOption) (*EnableUserResponse, error)
 	// GetCaller says whose credentials the call was made with.
 	GetCaller(ctx context.Context, in *GetCallerRequest, opts ...grpc.CallOption) (*GetCallerResponse, error)
 	// ListAuditRecords lists who changed what, oldest first.
@@ -565,6 +569,16 @@ func (c *adminServiceClient) RevokeUser(ctx context.Context, in *RevokeUserReque
 	return out, nil
 }
 
+func (c *adminServiceClient) EnableUser(ctx context.Context, in *EnableUserRequest, opts ...grpc.CallOption) (*EnableUserResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EnableUserResponse)
+	err := c.cc.Invoke(ctx, AdminService_EnableUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) GetCaller(ctx context.Context, in *GetCallerRequest, opts ...grpc.CallOption) (*GetCallerResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetCallerResponse)
@@ -638,7 +652,8 @@ type AdminService_GetMetricsClient = grpc.ServerStreamingClient[GetMetricsRespon
 // for forward compatibility.
 //
 // AdminService is what people and their tools call. Every answer is read at one store revision, and is never older
-// than a change that was answered before the call began. A viewer may make the calls that change nothing and show no secret.
+// than a change that was answered before the call began. A viewer may make the calls that change nothing, and gets only
+// the fields that can hold no secret. An admin who sends the header "lockstep-as: viewer" is a viewer for that call.
 type AdminServiceServer interface {
 	// Apply stores configs and pools as one new revision, or refuses them all with INVALID_ARGUMENT.
 	Apply(context.Context, *ApplyRequest) (*ApplyResponse, error)
@@ -682,7 +697,7 @@ type AdminServiceServer interface {
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	// WatchNodes sends the nodes now, and then those that change.
 	WatchNodes(*WatchNodesRequest, grpc.ServerStreamingServer[WatchNodesResponse]) error
-	// LabelNode changes a node's labels, which may move it to another pool.
+	// LabelNode changes a node's labels, which may move it to another pool; FAILED_PRECONDITION if it would lose configs.
 	LabelNode(context.Context, *LabelNodeRequest) (*LabelNodeResponse, error)
 	// RetryNode lets one failed node try its target again, even in a halted pool.
 	RetryNode(context.Context, *RetryNodeRequest) (*RetryNodeResponse, error)
@@ -710,8 +725,10 @@ type AdminServiceServer interface {
 	CreateUser(context.Context, *CreateUserRequest) (*CreateUserResponse, error)
 	// ListUsers lists users by name, revoked and expired ones too.
 	ListUsers(context.Context, *ListUsersRequest) (*ListUsersResponse, error)
-	// RevokeUser stops a user's credentials from working, on every server, and ends their open streams.
+	// RevokeUser stops a user's credentials and join tokens from working, on every server, and ends their open streams.
 	RevokeUser(context.Context, *RevokeUserRequest) (*RevokeUserResponse, error)
+	// EnableUser lets a user in again whom a restore has suspended.
+	EnableUser(context.Context, *EnableUserRequest) (*EnableUserResponse, error)
 	// GetCaller says whose credentials the call was made with.
 	GetCaller(context.Context, *GetCallerRequest) (*GetCallerResponse, error)
 	// ListAuditRecords lists who changed what, oldest first.
@@ -841,6 +858,9 @@ func (UnimplementedAdminServiceServer) ListUsers(context.Context, *ListUsersRequ
 }
 func (UnimplementedAdminServiceServer) RevokeUser(context.Context, *RevokeUserRequest) (*RevokeUserResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeUser not implemented")
+}
+func (UnimplementedAdminServiceServer) EnableUser(context.Context, *EnableUserRequest) (*EnableUserResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EnableUser not implemented")
 }
 func (UnimplementedAdminServiceServer) GetCaller(context.Context, *GetCallerRequest) (*GetCallerResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetCaller not implemented")
@@ -1476,6 +1496,24 @@ func _AdminService_RevokeUser_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_EnableUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EnableUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).EnableUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_EnableUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).EnableUser(ctx, req.(*EnableUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_GetCaller_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetCallerRequest)
 	if err := dec(in); err != nil {
@@ -1678,6 +1716,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RevokeUser",
 			Handler:    _AdminService_RevokeUser_Handler,
+		},
+		{
+			MethodName: "EnableUser",
+			Handler:    _AdminService_EnableUser_Handler,
 		},
 		{
 			MethodName: "GetCaller",

@@ -397,7 +397,9 @@ type Slot struct {
 	// When that was recorded.
 	PhaseTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=phase_time,json=phaseTime,proto3" json:"phase_time,omitempty"`
 	// What the node is doing, and if it is stuck, the command that moves it on.
-	Message       string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	Message string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	// Whether the node went offline to reboot, and has been away for longer than that ordinarily takes.
+	Overdue       bool `protobuf:"varint,6,opt,name=overdue,proto3" json:"overdue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -465,6 +467,13 @@ func (x *Slot) GetMessage() string {
 		return x.Message
 	}
 	return ""
+}
+
+func (x *Slot) GetOverdue() bool {
+	if x != nil {
+		return x.Overdue
+	}
+	return false
 }
 
 // Condition is one fact about a pool.
@@ -1041,7 +1050,7 @@ func (x *Config) GetPoolSelector() string {
 // RenderedConfig is the merge of a pool's configs.
 type RenderedConfig struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "rendered-<pool>-<hash>".
+	// "rendered-<pool>-<id>".
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The pool that it was rendered for.
 	Pool string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
@@ -1052,7 +1061,7 @@ type RenderedConfig struct {
 	// Where each entry came from. Set only when one rendered config is asked for by name.
 	Origins []*Origin `protobuf:"bytes,5,rep,name=origins,proto3" json:"origins,omitempty"`
 	// What it puts on a machine. Set only when one rendered config is asked for by name. For a viewer it has no password
-	// hashes, no hashes of contents, no headers and no secret parts of URLs or kernel arguments.
+	// hashes, no hashes or sizes of contents, no headers, no secret parts of URLs, and few values of kernel arguments.
 	Spec          *MachineSpec `protobuf:"bytes,6,opt,name=spec,proto3" json:"spec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1294,12 +1303,14 @@ type Token struct {
 	Uses int32 `protobuf:"varint,6,opt,name=uses,proto3" json:"uses,omitempty"`
 	// Who made it.
 	Author string `protobuf:"bytes,7,opt,name=author,proto3" json:"author,omitempty"`
-	// Who revoked it. Empty if no one has.
+	// Who revoked it or its author, or "the restore". Empty if no one has.
 	RevokedBy string `protobuf:"bytes,8,opt,name=revoked_by,json=revokedBy,proto3" json:"revoked_by,omitempty"`
 	// If set, it works only for the node of this name, and takes the name over from the machine that has it.
 	Replace string `protobuf:"bytes,9,opt,name=replace,proto3" json:"replace,omitempty"`
 	// Whether its nodes are held when they join.
-	Hold          bool `protobuf:"varint,10,opt,name=hold,proto3" json:"hold,omitempty"`
+	Hold bool `protobuf:"varint,10,opt,name=hold,proto3" json:"hold,omitempty"`
+	// Whether it may fetch its pool's config for first boot.
+	Ignition      bool `protobuf:"varint,11,opt,name=ignition,proto3" json:"ignition,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1404,6 +1415,13 @@ func (x *Token) GetHold() bool {
 	return false
 }
 
+func (x *Token) GetIgnition() bool {
+	if x != nil {
+		return x.Ignition
+	}
+	return false
+}
+
 // Principal is a user of Lockstep: a person or a tool that may call the admin API.
 type Principal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1418,7 +1436,9 @@ type Principal struct {
 	// Who made them.
 	Author string `protobuf:"bytes,5,opt,name=author,proto3" json:"author,omitempty"`
 	// Who revoked them. Empty if no one has.
-	RevokedBy     string `protobuf:"bytes,6,opt,name=revoked_by,json=revokedBy,proto3" json:"revoked_by,omitempty"`
+	RevokedBy string `protobuf:"bytes,6,opt,name=revoked_by,json=revokedBy,proto3" json:"revoked_by,omitempty"`
+	// Whether the credentials date from before a restore, and have not been enabled since.
+	Suspended     bool `protobuf:"varint,7,opt,name=suspended,proto3" json:"suspended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1493,6 +1513,13 @@ func (x *Principal) GetRevokedBy() string {
 		return x.RevokedBy
 	}
 	return ""
+}
+
+func (x *Principal) GetSuspended() bool {
+	if x != nil {
+		return x.Suspended
+	}
+	return false
 }
 
 // AuditRecord says who made one change. It is committed together with the change.
@@ -1676,7 +1703,7 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x11awaiting_approval\x18\x15 \x01(\bR\x10awaitingApproval\x12+\n" +
 	"\x06reboot\x18\x16 \x01(\v2\x13.lockstep.v1.RebootR\x06reboot\x12'\n" +
 	"\x05slots\x18\x17 \x03(\v2\x11.lockstep.v1.SlotR\x05slots\x12&\n" +
-	"\x0fahead_of_backup\x18\x18 \x01(\bR\raheadOfBackup\"\xd4\x01\n" +
+	"\x0fahead_of_backup\x18\x18 \x01(\bR\raheadOfBackup\"\xee\x01\n" +
 	"\x04Slot\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x129\n" +
 	"\n" +
@@ -1684,7 +1711,8 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x05phase\x18\x03 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x129\n" +
 	"\n" +
 	"phase_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tphaseTime\x12\x18\n" +
-	"\amessage\x18\x05 \x01(\tR\amessage\"i\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage\x12\x18\n" +
+	"\aoverdue\x18\x06 \x01(\bR\aoverdue\"i\n" +
 	"\tCondition\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\bR\x06status\x12\x16\n" +
@@ -1761,7 +1789,7 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
 	"\x06author\x18\x03 \x01(\tR\x06author\x12\x18\n" +
-	"\asummary\x18\x04 \x01(\tR\asummary\"\x98\x03\n" +
+	"\asummary\x18\x04 \x01(\tR\asummary\"\xb4\x03\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x126\n" +
 	"\x06labels\x18\x02 \x03(\v2\x1e.lockstep.v1.Token.LabelsEntryR\x06labels\x12;\n" +
@@ -1776,10 +1804,11 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"revoked_by\x18\b \x01(\tR\trevokedBy\x12\x18\n" +
 	"\areplace\x18\t \x01(\tR\areplace\x12\x12\n" +
 	"\x04hold\x18\n" +
-	" \x01(\bR\x04hold\x1a9\n" +
+	" \x01(\bR\x04hold\x12\x1a\n" +
+	"\bignition\x18\v \x01(\bR\bignition\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf7\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x95\x02\n" +
 	"\tPrincipal\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x11.lockstep.v1.RoleR\x04role\x12;\n" +
@@ -1789,7 +1818,8 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"expireTime\x12\x16\n" +
 	"\x06author\x18\x05 \x01(\tR\x06author\x12\x1d\n" +
 	"\n" +
-	"revoked_by\x18\x06 \x01(\tR\trevokedBy\"k\n" +
+	"revoked_by\x18\x06 \x01(\tR\trevokedBy\x12\x1c\n" +
+	"\tsuspended\x18\a \x01(\bR\tsuspended\"k\n" +
 	"\vAuditRecord\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x16\n" +

@@ -216,7 +216,7 @@ func (x *Header) GetValue() string {
 // RenderedRef names a rendered config.
 type RenderedRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "rendered-<pool>-<hash>".
+	// "rendered-<pool>-<id>".
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The canonical hash of what ends up on the machine. Equal hashes mean that there is nothing to do.
 	Hash string `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`

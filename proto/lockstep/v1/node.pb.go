@@ -727,7 +727,11 @@ type SessionResponse struct {
 	//	*SessionResponse_Refusal
 	//	*SessionResponse_Chunk
 	//	*SessionResponse_DrainProgress
-	Message       isSessionResponse_Message `protobuf_oneof:"message"`
+	Message isSessionResponse_Message `protobuf_oneof:"message"`
+	// If set: the server's signed word on how far its store has come. The node keeps the latest before it acts on this
+	// message, and opens each session with it in the header "lockstep-proof-bin". A store that has gone back in time is
+	// noticed by that.
+	Proof         []byte `protobuf:"bytes,7,opt,name=proof,proto3" json:"proof,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -817,6 +821,13 @@ func (x *SessionResponse) GetDrainProgress() *DrainProgress {
 		if x, ok := x.Message.(*SessionResponse_DrainProgress); ok {
 			return x.DrainProgress
 		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetProof() []byte {
+	if x != nil {
+		return x.Proof
 	}
 	return nil
 }
@@ -1392,7 +1403,7 @@ type Acknowledgement struct {
 	Phase Phase `protobuf:"varint,2,opt,name=phase,proto3,enum=lockstep.v1.Phase" json:"phase,omitempty"`
 	// The attempt's target, as it was assigned.
 	Target *RenderedRef `protobuf:"bytes,3,opt,name=target,proto3" json:"target,omitempty"`
-	// What happened, in words.
+	// What happened, in words. Like all of a node's words, it is shown to admins only.
 	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
 	// With Fetched: what the plan costs.
 	Cost Cost `protobuf:"varint,5,opt,name=cost,proto3,enum=lockstep.v1.Cost" json:"cost,omitempty"`
@@ -1408,7 +1419,9 @@ type Acknowledgement struct {
 	// With Fetched, if the assignment asks for it: what the node would change. It becomes the plan of the node's report.
 	Plan *NodePlan `protobuf:"bytes,10,opt,name=plan,proto3" json:"plan,omitempty"`
 	// With Abandoned: a drain hook said "not now". The node will ask again, and goes after the others.
-	Postponed     bool `protobuf:"varint,11,opt,name=postponed,proto3" json:"postponed,omitempty"`
+	Postponed bool `protobuf:"varint,11,opt,name=postponed,proto3" json:"postponed,omitempty"`
+	// With Failed: the hook that failed, such as "health.d/10-time", if one did. Viewers see it too.
+	Hook          string `protobuf:"bytes,12,opt,name=hook,proto3" json:"hook,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1520,6 +1533,13 @@ func (x *Acknowledgement) GetPostponed() bool {
 	return false
 }
 
+func (x *Acknowledgement) GetHook() string {
+	if x != nil {
+		return x.Hook
+	}
+	return ""
+}
+
 // Report is what holds a node up between two phases. A new phase clears its problem, and Done also clears its drift.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1539,6 +1559,8 @@ type Report struct {
 	Plan *NodePlan `protobuf:"bytes,6,opt,name=plan,proto3" json:"plan,omitempty"`
 	// The health request that was in the assignment when the checks behind unhealthy began. 0 if there was none.
 	HealthRequest int64 `protobuf:"varint,7,opt,name=health_request,json=healthRequest,proto3" json:"health_request,omitempty"`
+	// The hook that causes the problem, if one does. Viewers see it too.
+	Hook          string `protobuf:"bytes,8,opt,name=hook,proto3" json:"hook,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1620,6 +1642,13 @@ func (x *Report) GetHealthRequest() int64 {
 		return x.HealthRequest
 	}
 	return 0
+}
+
+func (x *Report) GetHook() string {
+	if x != nil {
+		return x.Hook
+	}
+	return ""
 }
 
 // NodePlan is what a node would change on its machine as that is now. It holds no contents, keys or hashes of them.
@@ -2149,7 +2178,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\rdrain_request\x18\x06 \x01(\v2\x19.lockstep.v1.DrainRequestH\x00R\fdrainRequest\x126\n" +
 	"\theartbeat\x18\a \x01(\v2\x16.lockstep.v1.HeartbeatH\x00R\theartbeatB\t\n" +
 	"\amessage\"\v\n" +
-	"\tHeartbeat\"\xbc\x02\n" +
+	"\tHeartbeat\"\xd2\x02\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x129\n" +
 	"\n" +
@@ -2158,7 +2187,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\areceipt\x18\x03 \x01(\v2\x14.lockstep.v1.ReceiptH\x00R\areceipt\x120\n" +
 	"\arefusal\x18\x04 \x01(\v2\x14.lockstep.v1.RefusalH\x00R\arefusal\x12*\n" +
 	"\x05chunk\x18\x05 \x01(\v2\x12.lockstep.v1.ChunkH\x00R\x05chunk\x12C\n" +
-	"\x0edrain_progress\x18\x06 \x01(\v2\x1a.lockstep.v1.DrainProgressH\x00R\rdrainProgressB\t\n" +
+	"\x0edrain_progress\x18\x06 \x01(\v2\x1a.lockstep.v1.DrainProgressH\x00R\rdrainProgress\x12\x14\n" +
+	"\x05proof\x18\a \x01(\fR\x05proofB\t\n" +
 	"\amessage\"\xe0\x04\n" +
 	"\x05Hello\x12%\n" +
 	"\x0eprotocol_level\x18\x01 \x01(\x05R\rprotocolLevel\x12\x18\n" +
@@ -2211,7 +2241,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12%\n" +
 	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x1d\n" +
 	"\n" +
-	"skip_drain\x18\x03 \x01(\bR\tskipDrain\"\xa9\x03\n" +
+	"skip_drain\x18\x03 \x01(\bR\tskipDrain\"\xbd\x03\n" +
 	"\x0fAcknowledgement\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12(\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x120\n" +
@@ -2224,7 +2254,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x06reboot\x18\t \x01(\tR\x06reboot\x12)\n" +
 	"\x04plan\x18\n" +
 	" \x01(\v2\x15.lockstep.v1.NodePlanR\x04plan\x12\x1c\n" +
-	"\tpostponed\x18\v \x01(\bR\tpostponed\"\xf4\x01\n" +
+	"\tpostponed\x18\v \x01(\bR\tpostponed\x12\x12\n" +
+	"\x04hook\x18\f \x01(\tR\x04hook\"\x88\x02\n" +
 	"\x06Report\x12.\n" +
 	"\aproblem\x18\x01 \x01(\x0e2\x14.lockstep.v1.ProblemR\aproblem\x12\x16\n" +
 	"\x06config\x18\x02 \x01(\tR\x06config\x12\x18\n" +
@@ -2232,7 +2263,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\adrifted\x18\x04 \x03(\tR\adrifted\x12\x1c\n" +
 	"\tunhealthy\x18\x05 \x01(\tR\tunhealthy\x12)\n" +
 	"\x04plan\x18\x06 \x01(\v2\x15.lockstep.v1.NodePlanR\x04plan\x12%\n" +
-	"\x0ehealth_request\x18\a \x01(\x03R\rhealthRequest\"\xfb\x01\n" +
+	"\x0ehealth_request\x18\a \x01(\x03R\rhealthRequest\x12\x12\n" +
+	"\x04hook\x18\b \x01(\tR\x04hook\"\xfb\x01\n" +
 	"\bNodePlan\x12\x16\n" +
 	"\x06config\x18\x01 \x01(\tR\x06config\x12%\n" +
 	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x18\n" +

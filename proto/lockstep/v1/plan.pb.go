@@ -27,7 +27,7 @@ type Disclosure int32
 const (
 	// All but what may be secret: files that not everyone can read, well-known credentials, and values that are named like one.
 	Disclosure_DISCLOSURE_UNSPECIFIED Disclosure = 0
-	// No contents.
+	// No contents, and the values of only such kernel arguments as are known to hold no secret.
 	Disclosure_DISCLOSURE_NONE Disclosure = 1
 	// Secrets too.
 	Disclosure_DISCLOSURE_ALL Disclosure = 2
@@ -501,7 +501,8 @@ type Difference struct {
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The entry's path or name. A drop-in's is "<unit>/<name>". Empty for the kinds of which there is only one.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// "added", "changed" or "removed". What is removed goes back to what the machine had before Lockstep.
+	// "added", "changed" or "removed", and in a viewer's plan also "may change". What is removed goes back to what the
+	// machine had before Lockstep.
 	Result string `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
 	// The last config to name the entry, which wins. Empty if it is removed.
 	Config string `protobuf:"bytes,4,opt,name=config,proto3" json:"config,omitempty"`

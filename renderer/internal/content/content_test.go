@@ -10,7 +10,7 @@ import (
 
 func TestFilesShareTheLimitOfAnInput(t *testing.T) {
 	var s Store
-	for range 4 {
+	for range 2 {
 		if err := s.Charge(MaxFile); err != nil {
 			t.Fatal(err)
 		}

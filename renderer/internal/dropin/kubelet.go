@@ -31,7 +31,7 @@ func Kubelet(spec manifest.Value) Translation {
 	addLogLevel(config, spec.Get("logLevel"))
 	addTLSProfile(config, spec.Get("tlsSecurityProfile"))
 
-	spec.Noticef("this is written to %s, which has no effect unless the kubelet is started with --config-dir=%s",
+	spec.Noticef("this is written to %s, and blocks a node unless its kubelet is started with --config-dir=%s",
 		kubeletPath, kubeletDirectory)
 	header := "apiVersion: " + kubeletAPIVersion + "\nkind: " + kubeletKind + "\n"
 	return Translation{

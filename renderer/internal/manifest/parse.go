@@ -11,11 +11,11 @@ import (
 )
 
 // MaxInput is the most bytes that one input may have: as given, and again with aliases expanded or contents decoded.
-const MaxInput = 256 << 20
+const MaxInput = 128 << 20
 
 const (
 	maxDepth   = 100
-	maxValues  = 5_000_000
+	maxValues  = 1_250_000
 	maxAliased = 500_000
 
 	bom = "\uFEFF"

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockstep-fleet/lockstep/internal/text"
+
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
@@ -142,7 +144,11 @@ func (c checker) position(entry ignition.Entry) manifest.Position {
 }
 
 func (c checker) describe(entry ignition.Entry) string {
-	return fmt.Sprintf("the %s %s (%s)", entry.Kind, manifest.Quote(entry.Name), listConfigs(c.names(entry)))
+	name := entry.Name
+	if entry.Kind == ignition.KernelArgument { // A viewer's plan can merge stored configs.
+		name = text.Argument(name)
+	}
+	return fmt.Sprintf("the %s %s (%s)", entry.Kind, manifest.Quote(name), listConfigs(c.names(entry)))
 }
 
 // listConfigs names the last few configs, which are the ones that win.

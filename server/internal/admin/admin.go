@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/budget"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -41,6 +43,7 @@ type Service struct {
 	// firstBoot is nil if this server does not serve it.
 	firstBoot *ignition.Endpoint
 	metrics   prometheus.Gatherer
+	budget    budget.Budget
 }
 
 // New returns the admin service.

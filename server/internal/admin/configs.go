@@ -4,9 +4,10 @@ import (
 	"context"
 	"slices"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/view"
+
 	"sigs.k8s.io/yaml"
 
-	"github.com/lockstep-fleet/lockstep/internal/placement"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
@@ -31,30 +32,27 @@ func (s *Service) ListConfigs(ctx context.Context, req *pb.ListConfigsRequest) (
 	if err != nil {
 		return nil, err
 	}
-	resp := &pb.ListConfigsResponse{}
+	resp, listed := &pb.ListConfigsResponse{}, map[*record.Config]*pb.Config{}
 	for i, rec := range records {
 		out := &pb.Config{
 			Name: rec.GetName(), Labels: rec.GetLabels(), Revision: rec.GetRevision(), File: rec.GetFile(), Owner: rec.GetOwner(),
 			Paths: configs[i].Paths(), Release: configs[i].Release(), PoolSelector: rec.GetPoolSelector(),
 		}
-		if req.GetIncludeContents() && seesSecrets(ctx) {
+		if req.GetIncludeContents() && audience(ctx) == view.Admins {
 			if out.Manifest, err = s.manifest(ctx, configs[i]); err != nil {
 				return nil, err
 			}
 		}
-		resp.Configs = append(resp.Configs, out)
+		resp.Configs, listed[rec] = append(resp.Configs, out), out
 	}
-	var pools []*pb.PoolSpec
-	for _, pool := range catalog.GetPools() {
-		pools = append(pools, pool.GetSpec())
-	}
-	for _, pool := range pools {
-		selector, err := placement.For(pool, pools)
+	selections := fleet.SelectionsOf(catalog)
+	for _, pool := range selections.Pools {
+		selected, err := selections.Of(pool)
 		if err != nil {
 			return nil, err
 		}
-		for _, config := range resp.GetConfigs() {
-			if _, selected := selector.Selects(config.GetName(), config.GetLabels(), config.GetPoolSelector()); selected {
+		for _, rec := range selected.Configs {
+			if config := listed[rec]; config != nil {
 				config.Pools = append(config.Pools, pool.GetName())
 			}
 		}

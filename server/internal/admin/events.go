@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/view"
+
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
@@ -17,13 +19,14 @@ func (s *Service) ListEvents(ctx context.Context, req *pb.ListEventsRequest) (*p
 	if err := s.state.Sync(ctx); err != nil {
 		return nil, err
 	}
-	events, err := (&eventReader{state: s.state, node: req.GetNode(), pool: req.GetPool()}).all(ctx)
+	events, err := (&eventReader{state: s.state, audience: audience(ctx), node: req.GetNode(), pool: req.GetPool()}).all(ctx)
 	return &pb.ListEventsResponse{Events: events}, err
 }
 
 // WatchEvents implements pb.AdminServiceServer.
 func (s *Service) WatchEvents(req *pb.WatchEventsRequest, stream pb.AdminService_WatchEventsServer) error {
-	ctx, reader := stream.Context(), &eventReader{state: s.state, node: req.GetNode(), pool: req.GetPool()}
+	ctx := stream.Context()
+	reader := &eventReader{state: s.state, audience: audience(ctx), node: req.GetNode(), pool: req.GetPool()}
 	return s.follow(ctx, func(bool) (err error) {
 		resp, first := &pb.WatchEventsResponse{}, reader.seen == nil
 		switch {
@@ -44,6 +47,7 @@ func (s *Service) WatchEvents(req *pb.WatchEventsRequest, stream pb.AdminService
 // eventReader reads events out of attempts. It needs no buffer to miss none, since all that it skips is on record.
 type eventReader struct {
 	state      *state.State
+	audience   view.Audience
 	node, pool string
 	// seen holds each node's record as of the last read.
 	seen map[string]*record.Node
@@ -145,7 +149,7 @@ func (r *eventReader) collect(events []sequenced, node string, a *record.Attempt
 	}
 	for _, e := range a.GetEvents()[min(skip, len(a.GetEvents())):] {
 		events = append(events, sequenced{e.GetSequence(), &pb.Event{
-			Node: node, Phase: e.GetPhase(), Config: a.GetTarget().GetName(), Time: e.GetTime(), Message: e.GetMessage(),
+			Node: node, Phase: e.GetPhase(), Config: a.GetTarget().GetName(), Time: e.GetTime(), Message: r.audience.Message(e),
 			Pool: a.GetPool(), Attempt: a.GetId(), Reason: e.GetReason(),
 		}})
 	}

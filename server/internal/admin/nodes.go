@@ -1,11 +1,14 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/budget"
+	"github.com/lockstep-fleet/lockstep/server/internal/guard"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -29,9 +32,9 @@ func (s *Service) ListNodes(ctx context.Context, req *pb.ListNodesRequest) (resp
 		if name := req.GetName(); name != "" && f.Nodes[name] == nil {
 			return noNode(name)
 		}
-		resp = &pb.ListNodesResponse{Nodes: view.Nodes(f, req.GetName(), req.GetPool(), time.Now())}
+		resp = &pb.ListNodesResponse{Nodes: audience(ctx).Nodes(f, req.GetName(), req.GetPool(), time.Now())}
 		if req.GetName() != "" && len(resp.GetNodes()) == 1 {
-			resp.Nodes[0].Plan = nodePlan(ctx, view.Plan(f, f.Nodes[req.GetName()]))
+			resp.Nodes[0].Plan = audience(ctx).Plan(f, f.Nodes[req.GetName()])
 		}
 		return checkPoolFilter(f, req.GetPool())
 	})
@@ -41,9 +44,10 @@ func (s *Service) ListNodes(ctx context.Context, req *pb.ListNodesRequest) (resp
 // WatchNodes implements pb.AdminServiceServer.
 func (s *Service) WatchNodes(req *pb.WatchNodesRequest, stream pb.AdminService_WatchNodesServer) error {
 	var sent map[string]*pb.Node
+	who := audience(stream.Context())
 	return s.follow(stream.Context(), func(bool) error {
 		var nodes []*pb.Node
-		s.state.Peek(func(f *fleet.Fleet) { nodes = view.Nodes(f, req.GetName(), req.GetPool(), time.Now()) })
+		s.state.Peek(func(f *fleet.Fleet) { nodes = who.Nodes(f, req.GetName(), req.GetPool(), time.Now()) })
 		resp, now, first := &pb.WatchNodesResponse{}, make(map[string]*pb.Node, len(nodes)), sent == nil
 		for _, n := range nodes {
 			if now[n.GetName()] = n; !proto.Equal(n, sent[n.GetName()]) {
@@ -60,12 +64,36 @@ func (s *Service) WatchNodes(req *pb.WatchNodesRequest, stream pb.AdminService_W
 }
 
 // LabelNode implements pb.AdminServiceServer.
-func (s *Service) LabelNode(ctx context.Context, req *pb.LabelNodeRequest) (*pb.LabelNodeResponse, error) {
-	node, err := s.editNode(ctx, req.GetName(), func(o operate.Operator, n *fleet.Node) error {
-		labels, err := o.Label(n, req)
-		return cmp.Or(err, checkLabels(labels))
+func (s *Service) LabelNode(ctx context.Context, req *pb.LabelNodeRequest) (resp *pb.LabelNodeResponse, err error) {
+	resp = &pb.LabelNodeResponse{}
+	relabel := func(f *fleet.Fleet) (*record.Node, error) {
+		n := f.Nodes[req.GetName()]
+		if n == nil {
+			return nil, noNode(req.GetName())
+		}
+		rec, err := operate.Relabel(n, req)
+		if err != nil {
+			return nil, err
+		}
+		resp.Loss = ""
+		if loss := guard.Move(f.Head, n, fleet.Labels(rec)); loss != nil {
+			resp.Loss = loss.String()
+		}
+		return rec, checkLabels(rec.GetLabels())
+	}
+	if req.GetDryRun() {
+		resp.Plan, err = inTurn(ctx, s, budget.Plan, proto.Size(req), func(ctx context.Context) (*pb.PlanResponse, error) {
+			return s.reviser.PlanLabels(ctx, relabel)
+		})
+		return resp, err
+	}
+	resp.Node, err = s.editNode(ctx, req.GetName(), func(o operate.Operator, n *fleet.Node) error {
+		if _, err := relabel(o.Fleet); err != nil {
+			return err
+		}
+		return o.Label(n, req)
 	})
-	return &pb.LabelNodeResponse{Node: node}, err
+	return resp, err
 }
 
 // RetryNode implements pb.AdminServiceServer.
@@ -134,7 +162,7 @@ func (s *Service) editNode(ctx context.Context, name string, edit func(operate.O
 		return nil, err
 	}
 	s.state.Peek(func(f *fleet.Fleet) {
-		if found := view.Nodes(f, name, "", time.Now()); len(found) > 0 {
+		if found := view.Admins.Nodes(f, name, "", time.Now()); len(found) > 0 {
 			node = found[0]
 		}
 	})

@@ -36,7 +36,10 @@ func checkPoolFilter(f *fleet.Fleet, name string) error {
 // ListPools implements pb.AdminServiceServer.
 func (s *Service) ListPools(ctx context.Context, req *pb.ListPoolsRequest) (resp *pb.ListPoolsResponse, err error) {
 	err = s.state.Read(ctx, func(f *fleet.Fleet) error {
-		resp = &pb.ListPoolsResponse{Pools: view.Pools(f, req.GetName(), time.Now()), Revision: f.Head.Number, UnplacedCount: int32(len(f.Members("")))}
+		resp = &pb.ListPoolsResponse{Pools: audience(ctx).Pools(f, req.GetName(), time.Now()), Revision: f.Head.Number, UnplacedCount: int32(len(f.Members("")))}
+		if full := s.store.Full(); full != nil {
+			resp.ReadOnly = full.Error()
+		}
 		return checkPoolFilter(f, req.GetName())
 	})
 	return resp, err
@@ -45,14 +48,15 @@ func (s *Service) ListPools(ctx context.Context, req *pb.ListPoolsRequest) (resp
 // WatchPools implements pb.AdminServiceServer.
 func (s *Service) WatchPools(req *pb.WatchPoolsRequest, stream pb.AdminService_WatchPoolsServer) error {
 	var sent, sentTimeless *pb.WatchPoolsResponse
+	who := audience(stream.Context())
 	return s.follow(stream.Context(), func(refresh bool) (err error) {
 		// Seen from the start of time, every duration is 0, so the passing of time alone makes no difference.
 		var now, timeless *pb.WatchPoolsResponse
 		s.state.Peek(func(f *fleet.Fleet) {
 			err = checkPoolFilter(f, req.GetName())
-			timeless = &pb.WatchPoolsResponse{Pools: view.Pools(f, req.GetName(), time.Time{}), Revision: f.Head.Number}
+			timeless = &pb.WatchPoolsResponse{Pools: who.Pools(f, req.GetName(), time.Time{}), Revision: f.Head.Number}
 			if now = sent; refresh || !proto.Equal(timeless, sentTimeless) {
-				now = &pb.WatchPoolsResponse{Pools: view.Pools(f, req.GetName(), time.Now()), Revision: f.Head.Number}
+				now = &pb.WatchPoolsResponse{Pools: who.Pools(f, req.GetName(), time.Now()), Revision: f.Head.Number}
 			}
 		})
 		if err != nil || proto.Equal(now, sent) {
@@ -131,6 +135,6 @@ func (s *Service) RetryPool(ctx context.Context, req *pb.RetryPoolRequest) (*pb.
 }
 
 func (s *Service) pool(name string) (pool *pb.Pool) {
-	s.state.Peek(func(f *fleet.Fleet) { pool = view.Pool(f, name, time.Now()) })
+	s.state.Peek(func(f *fleet.Fleet) { pool = view.Admins.Pool(f, name, time.Now()) })
 	return pool
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/identity"
+
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -65,16 +67,21 @@ func (s *Service) CreateToken(ctx context.Context, req *pb.CreateTokenRequest) (
 		}
 	}
 	resp := &pb.CreateTokenResponse{}
-	err := s.state.Update(ctx, func(_ *fleet.Fleet, tx *state.Tx) error {
+	err := s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
+		// A token that is made just as its author is revoked must not outlive them.
+		if err := identity.Standing(f, identity.Caller(ctx)); err != nil {
+			return err
+		}
 		token := pki.NewToken(s.ca.Certificate)
 		resp.Secret, resp.Token = token.Encode(), &pb.Token{
 			Id: token.ID, Labels: labels, MaxUses: uses, Replace: replace, Hold: req.GetHold(), Author: actor(ctx),
+			Ignition:   req.GetIgnition() != nil,
 			CreateTime: timestamppb.New(tx.Now), ExpireTime: timestamppb.New(tx.Now.Add(ttl)),
 		}
 		if req.GetIgnition() != nil {
 			resp.Ignition = string(s.firstBoot.Pointer(resp.GetSecret(), req.GetIgnition().GetPreinstalled()))
 		}
-		tx.PutToken(state.Token{Token: &record.Token{Info: resp.GetToken(), SecretDigest: token.SecretDigest()}})
+		tx.PutToken(state.Token{Token: &record.Token{Info: resp.GetToken(), SecretDigest: token.SecretDigest(), MadeAt: tx.Mark()}})
 		tx.Audit(actor(ctx), "create token "+token.ID)
 		return nil
 	})
@@ -103,9 +110,11 @@ func (s *Service) checkFirstBoot(ctx context.Context, labels map[string]string, 
 func (s *Service) ListTokens(ctx context.Context, _ *pb.ListTokensRequest) (*pb.ListTokensResponse, error) {
 	tokens, err := s.state.Tokens(ctx)
 	resp := &pb.ListTokensResponse{}
-	for _, token := range tokens {
-		resp.Tokens = append(resp.Tokens, token.GetInfo())
-	}
+	s.state.Peek(func(f *fleet.Fleet) {
+		for _, token := range tokens {
+			resp.Tokens = append(resp.Tokens, f.Token(token))
+		}
+	})
 	slices.SortFunc(resp.Tokens, func(a, b *pb.Token) int { return a.GetCreateTime().AsTime().Compare(b.GetCreateTime().AsTime()) })
 	return resp, err
 }
@@ -129,6 +138,7 @@ func (s *Service) RevokeToken(ctx context.Context, req *pb.RevokeTokenRequest) (
 			if token.GetInfo().GetRevokedBy() == "" {
 				token.Info.RevokedBy = actor(ctx)
 				tx.PutToken(token)
+				tx.MarkRevocation()
 				tx.Audit(actor(ctx), "revoke token "+id)
 			}
 			return nil

@@ -53,13 +53,24 @@ func (s *Service) CreateUser(ctx context.Context, req *pb.CreateUserRequest) (*p
 	}
 	info := &pb.Principal{Name: user.Name, Role: req.GetRole(), Author: actor(ctx), CreateTime: timestamppb.New(now), ExpireTime: timestamppb.New(until)}
 	err = s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
+		if err := identity.Standing(f, identity.Caller(ctx)); err != nil {
+			return err
+		}
 		verb := "create"
 		if old := f.Users[user.Name].GetInfo(); old != nil && old.GetRevokedBy() == "" && old.GetExpireTime().AsTime().After(now) {
 			if verb = "replace"; !req.GetReplace() {
 				return status.Errorf(codes.AlreadyExists, "user %s exists; pass --replace to make new credentials and revoke the present ones", user.Name)
 			}
 		}
-		tx.PutUser(&record.User{Info: info, Serial: user.Serial})
+		// Tokens that ended with an earlier user of this name do not come back with this one.
+		old := f.Users[user.Name]
+		rec := &record.User{
+			Info: info, Serial: user.Serial, EnabledAt: tx.MarkRevocation(), RevokedAt: old.GetRevokedAt(), LastRevokedBy: old.GetLastRevokedBy(),
+		}
+		if by := old.GetInfo().GetRevokedBy(); by != "" {
+			rec.RevokedAt, rec.LastRevokedBy = tx.Mark(), by
+		}
+		tx.PutUser(rec)
 		tx.Audit(actor(ctx), fmt.Sprintf("%s user %s as %s", verb, user.Name, user.Role))
 		return nil
 	})
@@ -76,7 +87,7 @@ func (s *Service) ListUsers(ctx context.Context, _ *pb.ListUsersRequest) (*pb.Li
 	resp := &pb.ListUsersResponse{}
 	return resp, s.state.Read(ctx, func(f *fleet.Fleet) error {
 		for _, name := range slices.Sorted(maps.Keys(f.Users)) {
-			resp.Users = append(resp.Users, f.Users[name].GetInfo())
+			resp.Users = append(resp.Users, f.Principal(f.Users[name]))
 		}
 		return nil
 	})
@@ -87,9 +98,10 @@ func (s *Service) RevokeUser(ctx context.Context, req *pb.RevokeUserRequest) (*p
 	resp := &pb.RevokeUserResponse{}
 	return resp, s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 		rec := proto.CloneOf(f.Users[req.GetName()])
+		resp.MadeUsers = madeBy(f, req.GetName(), tx.Now)
 		switch resp.User = rec.GetInfo(); {
 		case rec == nil:
-			return status.Errorf(codes.NotFound, "there is no user %.100q; `lockstep user list` lists them", req.GetName())
+			return noUser(req.GetName())
 		case rec.GetInfo().GetRevokedBy() != "":
 			return nil
 		case req.GetName() == fleet.AdminUser:
@@ -98,8 +110,44 @@ func (s *Service) RevokeUser(ctx context.Context, req *pb.RevokeUserRequest) (*p
 		default:
 			rec.Info.RevokedBy = actor(ctx)
 		}
+		rec.RevokedAt, rec.LastRevokedBy = tx.MarkRevocation(), actor(ctx)
 		tx.PutUser(rec)
 		tx.Audit(actor(ctx), "revoke user "+req.GetName())
+		return nil
+	})
+}
+
+func noUser(name string) error {
+	return status.Errorf(codes.NotFound, "there is no user %.100q; `lockstep user list` lists them", name)
+}
+
+// madeBy returns the other users whose present credentials an author made, and that have not ended.
+func madeBy(f *fleet.Fleet, author string, now time.Time) (made []*pb.Principal) {
+	for _, name := range slices.Sorted(maps.Keys(f.Users)) {
+		user := f.Principal(f.Users[name])
+		if user.GetAuthor() == author && name != author && user.GetRevokedBy() == "" && user.GetExpireTime().AsTime().After(now) {
+			made = append(made, user)
+		}
+	}
+	return made
+}
+
+// EnableUser implements pb.AdminServiceServer.
+func (s *Service) EnableUser(ctx context.Context, req *pb.EnableUserRequest) (*pb.EnableUserResponse, error) {
+	resp := &pb.EnableUserResponse{}
+	return resp, s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
+		rec := proto.CloneOf(f.Users[req.GetName()])
+		switch resp.User = rec.GetInfo(); {
+		case rec == nil:
+			return noUser(req.GetName())
+		case rec.GetInfo().GetRevokedBy() != "":
+			return status.Errorf(codes.FailedPrecondition, "user %s was revoked by %s; make new credentials with `lockstep user create`",
+				req.GetName(), rec.GetInfo().GetRevokedBy())
+		case f.Suspended(rec):
+			rec.EnabledAt = tx.Mark()
+			tx.PutUser(rec)
+			tx.Audit(actor(ctx), "enable user "+req.GetName())
+		}
 		return nil
 	})
 }

@@ -1,6 +1,8 @@
 package fleet
 
 import (
+	"maps"
+
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
@@ -96,6 +98,18 @@ func (f *Fleet) SetServer(name string, lease int64) {
 	delete(f.leases, f.servers[name])
 	put(f.servers, name, lease, lease == 0)
 	put(f.leases, lease, true, lease == 0)
+}
+
+// Copy returns the fleet's records, which stay good after the mirror has moved on. SetHead and Settle must follow before
+// anything that depends on the nodes' pools is read.
+func (f *Fleet) Copy() *Fleet {
+	c := New()
+	c.Head, c.Epoch, c.Nodes, c.Progress = f.Head, f.Epoch, maps.Clone(f.Nodes), maps.Clone(f.Progress)
+	c.servers, c.leases = maps.Clone(f.servers), maps.Clone(f.leases)
+	for latch, failures := range f.Failures {
+		c.Failures[latch] = maps.Clone(failures)
+	}
+	return c
 }
 
 // Settle must follow a batch of edits, before the fleet is read.

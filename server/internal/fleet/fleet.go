@@ -23,6 +23,8 @@ type Fleet struct {
 	Failures map[Latch]map[string]*record.Failure // by node name
 	Users    map[string]*record.User
 	Epoch    Epoch
+	// History is nil until a person makes a change.
+	History *record.History
 
 	members      map[string]map[string]*Node // by pool
 	slots        map[string]map[string]*Node // by the pool that a slot is charged to
@@ -79,7 +81,12 @@ func (f *Fleet) Target(pool string) *pb.RenderedRef { return f.Head.Pools[pool].
 
 // Want returns what a node should run, or nil. Its assignment, its grants and whether it is updated go by this alone. It is
 // its pool's target, since a node has no values of its own.
-func (f *Fleet) Want(n *Node) *pb.RenderedRef { return f.Target(n.Pool) }
+func (f *Fleet) Want(n *Node) *pb.RenderedRef {
+	if n.GetWithheld() {
+		return nil
+	}
+	return f.Target(n.Pool)
+}
 
 // Latch returns what the failures on a pool's present target are kept by.
 func (f *Fleet) Latch(pool string) Latch { return Latch{pool, f.Target(pool).GetHash()} }

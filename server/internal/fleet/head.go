@@ -3,12 +3,12 @@ package fleet
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
+	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
@@ -83,8 +83,17 @@ func Selector(s string) (labels.Selector, error) {
 	return labels.Parse(s)
 }
 
-// PoolOf returns the pool for a node's labels, or else why there is none. Master beats a custom pool, which beats worker.
-func (h *Head) PoolOf(nodeLabels map[string]string) (pool, why string) {
+// PoolOf returns the pool for a node's labels, or else what becomes of the node, why, and what to do.
+func (h *Head) PoolOf(nodeLabels map[string]string) (pool, unplaced string) {
+	pool, why := h.Place(nodeLabels)
+	if pool == "" {
+		unplaced = "left as it is: " + why + "; change its labels with `lockstep node label`"
+	}
+	return pool, unplaced
+}
+
+// Place returns the pool for a node's labels, or else why there is none. Master beats a custom pool, which beats worker.
+func (h *Head) Place(nodeLabels map[string]string) (pool, why string) {
 	var custom []string
 	var master, worker bool
 	for i, selector := range h.nodeSelectors {
@@ -103,8 +112,7 @@ func (h *Head) PoolOf(nodeLabels map[string]string) (pool, why string) {
 	}
 	switch {
 	case len(custom) > 1:
-		return "", "left as it is: it matches the pools " + strings.Join(custom, " and ") +
-			", but may match only one custom pool; change its labels with `lockstep node label`"
+		return "", "it matches the pools " + text.Some(custom, 5, " and ") + ", but may match only one custom pool"
 	case master:
 		return Master, ""
 	case len(custom) == 1:
@@ -112,5 +120,5 @@ func (h *Head) PoolOf(nodeLabels map[string]string) (pool, why string) {
 	case worker:
 		return Worker, ""
 	}
-	return "", "left as it is: no pool selects it; change its labels with `lockstep node label`"
+	return "", "no pool selects it"
 }

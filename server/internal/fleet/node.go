@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"maps"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
@@ -33,6 +35,12 @@ func Labels(rec *record.Node) map[string]string {
 	labels := maps.Clone(rec.GetKubernetes().GetLabels())
 	maps.Copy(labels, rec.GetLabels())
 	return labels
+}
+
+// RenderedFor returns the pool that a config's name says it was rendered for, or "".
+func RenderedFor(config *pb.RenderedRef) string {
+	name := strings.TrimPrefix(config.GetName(), "rendered-")
+	return name[:max(strings.LastIndexByte(name, '-'), 0)]
 }
 
 // SameLabels says whether two records of a node place it in the same pool.
@@ -69,7 +77,7 @@ func (n *Node) Draft() *record.Node {
 		NextArchive: n.NextArchive, Stray: proto.CloneOf(n.Stray), Kubernetes: n.Kubernetes, HeldBy: n.HeldBy,
 		Rebooted: n.Rebooted, LastSession: n.LastSession, Restored: n.Restored, KeyTime: n.KeyTime,
 		ProtocolLevel: n.ProtocolLevel, HeartbeatAfter: n.HeartbeatAfter, PostponeTime: n.PostponeTime,
-		Process: n.Process, RecentProcesses: n.RecentProcesses, Conflict: n.Conflict,
+		Process: n.Process, RecentProcesses: n.RecentProcesses, Conflict: n.Conflict, Withheld: n.Withheld,
 	}
 	keepUnknown(rec, n.Node)
 	if a := n.Attempt; a != nil {

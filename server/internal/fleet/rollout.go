@@ -13,15 +13,21 @@ import (
 
 const zoneLabel = "topology.kubernetes.io/zone"
 
-// Decide looks at a pool for someone who is not the leader, and so goes by the wall clock for a soak.
+// Decide looks at a pool for someone who is not the leader.
 func (f *Fleet) Decide(pool string, now time.Time) (*rollout.Pool, *rollout.Decision) {
+	p := f.AsOf(pool, now)
+	return p, rollout.Decide(p, now)
+}
+
+// AsOf is Rollout for someone who is not the leader, and so goes by the wall clock for a soak.
+func (f *Fleet) AsOf(pool string, now time.Time) *rollout.Pool {
 	p := f.Rollout(pool, now)
 	if since := f.Steps(pool).GetSoakTime(); p.Progress.Soaking {
 		// Only the leader ends a soak, so for everyone else it has a moment left.
 		soak := f.policy(pool).GetSteps()[p.Progress.Passed].GetSoak().AsDuration()
 		p.Progress.Soaked = min(p.Progress.Soaked+max(now.Sub(since.AsTime()), 0), soak-1)
 	}
-	return p, rollout.Decide(p, now)
+	return p
 }
 
 // Rollout returns a pool as the rollout core takes it. A soak is as far as it was when it was last noted.

@@ -54,7 +54,10 @@ func (c *comparison) compareAccount(of desired.Key, a, b account) {
 		}
 	}
 	if a.PasswordHash != b.PasswordHash {
-		verdict := comparePasswords(told, a.PasswordHash, b.PasswordHash)
+		verdict := maybe
+		if !c.Blinded || a.PasswordHash == "" || b.PasswordHash == "" {
+			verdict = comparePasswords(told, a.PasswordHash, b.PasswordHash)
+		}
 		if of.Kind == "group" {
 			other = max(other, verdict)
 		} else {

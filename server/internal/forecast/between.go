@@ -20,10 +20,9 @@ func Between(in Input, fromLatest bool) (changedRules []*pb.Detail, pools []*pb.
 		}
 		if moved || len(p.GetForecasts()) > 0 || p.GetResult() != unchanged || p.GetTarget() != p.GetPreviousTarget() ||
 			p.GetHeld() != in.Before.Pools[name].GetHeld() {
-			pools = append(pools, p)
+			pools = append(pools, f.limit(p))
 		}
 	}
-	limitDiffs(pools, maxWritten)
 	return details(rules(in.Before.Disruption), rules(in.After.Disruption)), pools, f.err
 }
 

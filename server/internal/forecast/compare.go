@@ -71,7 +71,13 @@ func (f *forecaster) compare(r route) *comparison {
 		slices.SortStableFunc(c.differences, func(a, b *pb.Difference) int {
 			return cmp.Or(cmp.Compare(sections[a.GetKind()], sections[b.GetKind()]), cmp.Compare(a.GetName(), b.GetName()))
 		})
+		for _, d := range c.differences {
+			if f.Blinded && d.GetResult() == changed && d.GetUncertain() && len(d.GetDetails()) == 0 {
+				d.Result = MayChange
+			}
+		}
 		f.comparisons[r] = c
+		f.remembered += len(c.differences)
 	}
 	return f.comparisons[r]
 }

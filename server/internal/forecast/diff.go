@@ -3,12 +3,10 @@ package forecast
 import (
 	"bytes"
 	"fmt"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/aymanbagabas/go-udiff"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/internal/blob"
 	"github.com/lockstep-fleet/lockstep/internal/text"
@@ -51,7 +49,7 @@ func (f *forecaster) diffOf(key string, before, after int64, secret string, read
 	case before+after == 0:
 		return contentDiff{}
 	case f.Contents != pb.Disclosure_DISCLOSURE_UNSPECIFIED && f.Contents != pb.Disclosure_DISCLOSURE_ALL:
-		return summary("contents are not shown")
+		return contentDiff{omitted: "contents are not shown"}
 	case secret != "" && f.Contents != pb.Disclosure_DISCLOSURE_ALL:
 		return summary("contents are hidden, as " + secret)
 	case max(before, after) > maxFile:
@@ -75,28 +73,6 @@ func (f *forecaster) diffOf(key string, before, after int64, secret string, read
 	f.diffs[key] = out
 	f.unwritten -= int64(len(out.hunks))
 	return out
-}
-
-// limitDiffs leaves out the diffs that come after so many bytes of them. Pools and groups of nodes share a comparison, which
-// is made once and sent once for each.
-func limitDiffs(pools []*pb.PoolPlan, room int) {
-	limit := func(shared []*pb.Difference) []*pb.Difference {
-		own := slices.Clone(shared)
-		for i, d := range own {
-			if room <= 0 && d.GetDiff() != "" {
-				own[i] = proto.CloneOf(d)
-				own[i].Diff, own[i].Omitted = "", planFull
-			}
-			room -= len(own[i].GetDiff())
-		}
-		return own
-	}
-	for _, p := range pools {
-		p.Differences = limit(p.GetDifferences())
-		for _, f := range p.GetForecasts() {
-			f.Differences = limit(f.GetDifferences())
-		}
-	}
 }
 
 // hunks masks after it compares, so that a line whose secret changes still shows as changed.

@@ -11,29 +11,11 @@ import (
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
-// Fleet is what a forecast needs of the fleet's records. It stays good after the mirror has moved on.
-type Fleet struct {
-	nodes  []*node
-	paused map[string]bool
-}
-
 type node struct {
 	*record.Node
 	connected, owesReboot bool
 	// from is its pool before the apply.
 	from string
-}
-
-// Snapshot copies little, so that the mirror is not held up while the plan is made.
-func Snapshot(f *fleet.Fleet) Fleet {
-	s := Fleet{paused: map[string]bool{}}
-	for _, n := range f.Nodes {
-		s.nodes = append(s.nodes, &node{Node: n.Node, connected: f.Connected(n), owesReboot: f.Reboot(n) != nil})
-	}
-	for pool, progress := range f.Progress {
-		s.paused[pool] = progress.GetPausedBy() != ""
-	}
-	return s
 }
 
 // hasCore says whether the machine is of a kind that comes with the user core: one with an OS image, or a sandbox.
@@ -47,14 +29,20 @@ func (n *node) underWay() *pb.RenderedRef {
 	return nil
 }
 
-// place returns the nodes of each pool after the apply, by name, and the moves that this takes.
+// place makes the fleet what the change would make it. It returns the nodes of each pool by name, and the moves that this takes.
 func (f *forecaster) place() (map[string][]*node, []*pb.PoolMove) {
-	slices.SortFunc(f.Fleet.nodes, func(a, b *node) int { return cmp.Compare(a.GetName(), b.GetName()) })
+	f.Fleet.SetHead(f.Before)
+	before := maps.Clone(f.Fleet.Nodes)
+	if f.Relabelled != nil {
+		f.Fleet.SetNode(f.Relabelled.GetName(), f.Relabelled)
+	}
+	f.Fleet.SetHead(f.After)
+	f.Fleet.Settle()
 	members, moves := map[string][]*node{}, map[[3]string]*pb.PoolMove{}
-	for _, n := range f.Fleet.nodes {
-		labels := fleet.Labels(n.Node)
-		n.from, _ = f.Before.PoolOf(labels)
-		to, why := f.After.PoolOf(labels)
+	for _, name := range slices.Sorted(maps.Keys(before)) {
+		placed := f.Fleet.Nodes[name]
+		n := &node{Node: placed.Node, connected: f.Fleet.Connected(placed), owesReboot: f.Fleet.Reboot(placed) != nil, from: before[name].Pool}
+		to, why := placed.Pool, placed.Unplaced
 		if members[to] = append(members[to], n); to == n.from {
 			continue
 		}

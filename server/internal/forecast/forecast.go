@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -22,9 +23,15 @@ import (
 type Input struct {
 	Before, After *fleet.Head
 	// Change is what the apply would answer.
-	Change   *pb.Change
-	Fleet    Fleet
-	Contents pb.Disclosure
+	Change *pb.Change
+	// Fleet is a copy, which the forecast changes.
+	Fleet *fleet.Fleet
+	// Relabelled is the record of a node whose labels change, or nil.
+	Relabelled *record.Node
+	Now        time.Time
+	Contents   pb.Disclosure
+	// Blinded means that the secrets of the given configs were changed, so a difference in one may be none.
+	Blinded bool
 	// Load returns a blob of either revision, or of a config that a node runs. It returns nil for one that does not exist.
 	Load func(digest string) ([]byte, error)
 }
@@ -39,12 +46,16 @@ type forecaster struct {
 	diffs       map[string]contentDiff
 	// unread and unwritten are how many bytes all further diffs may take in and give out.
 	unread, unwritten int64
+	// unsent is how many bytes of diffs, and unlisted how many of other differences, the rest of the plan has room for.
+	unsent, unlisted int
+	// remembered is how many entries the sides and comparisons have.
+	remembered int
 }
 
 func newForecaster(in Input) *forecaster {
 	return &forecaster{
 		Input: in, sides: map[string]*side{}, comparisons: map[route]*comparison{}, diffs: map[string]contentDiff{},
-		unread: maxRead, unwritten: maxWritten,
+		unread: maxRead, unwritten: maxWritten, unsent: maxWritten, unlisted: maxListed,
 	}
 }
 
@@ -67,10 +78,9 @@ func Make(in Input) (*pb.PlanResponse, error) {
 		add(resp.GetTally(), pool.GetTally())
 		if moved[name] || pool.GetResult() != unchanged || pool.GetTarget() != pool.GetPreviousTarget() || len(pool.GetForecasts()) > 0 ||
 			f.poolChange(name) != nil {
-			resp.Pools = append(resp.Pools, pool)
+			resp.Pools = append(resp.Pools, f.limit(pool))
 		}
 	}
-	limitDiffs(resp.GetPools(), maxWritten)
 	return resp, f.err
 }
 
@@ -80,6 +90,8 @@ const (
 	changed   = "changed"
 	removed   = "removed"
 	unchanged = "unchanged"
+	// MayChange is said in a viewer's plan of what differs only if its secrets do.
+	MayChange = "may change"
 )
 
 func (f *forecaster) poolChange(name string) *pb.PoolChange {
@@ -92,6 +104,7 @@ func (f *forecaster) poolChange(name string) *pb.PoolChange {
 }
 
 func (f *forecaster) pool(name string, members []*node) *pb.PoolPlan {
+	f.forget()
 	before, after := f.Before.Pools[name], f.After.Pools[name]
 	p := &pb.PoolPlan{
 		Name: name, Result: unchanged, PreviousTarget: before.GetTarget().GetName(), Target: after.GetTarget().GetName(), Held: after.GetHeld(),

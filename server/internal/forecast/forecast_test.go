@@ -73,12 +73,20 @@ func (w *world) plan(before, after *pb.RenderedRef, nodes ...*record.Node) *pb.P
 		w.loads++
 		return w.blobs[digest], nil
 	}}
-	for _, n := range nodes {
-		in.Fleet.nodes = append(in.Fleet.nodes, &node{Node: n, connected: true})
-	}
+	in.Fleet = connected(nodes...)
 	resp, err := Make(in)
 	w.must(err)
 	return resp.GetPools()[0]
+}
+
+func connected(nodes ...*record.Node) *fleet.Fleet {
+	f := fleet.New()
+	f.SetServer("server", 1)
+	for _, n := range nodes {
+		n.Session = &record.Session{Lease: 1}
+		f.SetNode(n.GetName(), n)
+	}
+	return f
 }
 
 func TestEachNodeIsPricedFromWhereItStands(t *testing.T) {
@@ -264,11 +272,8 @@ func TestALaggingNodeThatMovesToAPoolOfTheSameHashIsCounted(t *testing.T) {
 	}
 	resp, err := Make(Input{
 		Before: head("!other", "other"), After: head("other", "!other"),
-		Load: func(digest string) ([]byte, error) { return w.blobs[digest], nil },
-		Fleet: Fleet{nodes: []*node{
-			{Node: &record.Node{Name: "behind", Current: older}, connected: true},
-			{Node: &record.Node{Name: "done", Current: target}, connected: true},
-		}},
+		Load:  func(digest string) ([]byte, error) { return w.blobs[digest], nil },
+		Fleet: connected(&record.Node{Name: "behind", Current: older}, &record.Node{Name: "done", Current: target}),
 	})
 	w.must(err)
 	infra := resp.GetPools()[0]
@@ -318,7 +323,10 @@ func TestLinesAreMasked(t *testing.T) {
 func TestASharedDiffCountsEachTimeThatItIsSent(t *testing.T) {
 	shared := []*pb.Difference{{Diff: "+12345\n"}}
 	pools := []*pb.PoolPlan{{Differences: shared}, {Differences: shared, Forecasts: []*pb.Forecast{{Differences: shared}}}}
-	limitDiffs(pools, 10)
+	f := &forecaster{unsent: 10, unlisted: maxListed}
+	for _, pool := range pools {
+		f.limit(pool)
+	}
 	if last := pools[1].GetForecasts()[0].GetDifferences()[0]; last.GetDiff() != "" || last.GetOmitted() != planFull ||
 		pools[1].GetDifferences()[0].GetDiff() != "+12345\n" {
 		t.Errorf("got %v", pools)

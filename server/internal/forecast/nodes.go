@@ -91,7 +91,7 @@ func repairsDrift(spec *pb.PoolSpec) bool {
 }
 
 func (f *forecaster) paused(spec *pb.PoolSpec) bool {
-	return spec.GetPaused() || f.Fleet.paused[spec.GetName()]
+	return spec.GetPaused() || f.Fleet.Progress[spec.GetName()].GetPausedBy() != ""
 }
 
 // frees says whether a node that waits under one pool's settings may get a slot under another's, with the same target.
@@ -207,9 +207,10 @@ func besides(own, pools []*pb.Difference) []*pb.Difference {
 	})
 }
 
-// noteWaits tells what keeps nodes with work to do from starting on it.
+// noteWaits tells what keeps nodes with work to do from starting on it, as the rollout core sees that.
 func (f *forecaster) noteWaits(p *pb.PoolPlan, busy []*node) {
-	spec := f.After.Pools[p.GetName()].GetSpec()
+	_, decision := f.Fleet.Decide(p.GetName(), f.Now)
+	ahead := decision.Outlook()
 	note := func(idle bool, words string) {
 		p.Notes, p.Tally.UpperBound = append(p.Notes, words), p.GetTally().GetUpperBound() || idle
 	}
@@ -218,19 +219,22 @@ func (f *forecaster) noteWaits(p *pb.PoolPlan, busy []*node) {
 			note(idle, words+": "+some(names(found))+".")
 		}
 	}
-	if f.paused(spec) {
+	if ahead.Paused {
 		note(true, "The pool is paused, so no node starts until it is resumed.")
+	}
+	if ahead.Outdated {
+		note(true, "The target is from a restored backup and older than what some nodes run, so no node starts.")
 	}
 	those(true, "Held, and counted as if the hold were lifted", func(n *node) bool { return n.GetHeldBy() != "" })
 	those(true, "Offline, and counted from what was last reported", func(n *node) bool { return !n.connected })
 	those(false, "Due to reboot in any case, for a rolling reboot", func(n *node) bool { return n.owesReboot })
-	if after := spec.GetRollout().GetAfter(); len(after) > 0 {
-		note(false, "The rollout waits until these pools have completed theirs: "+strings.Join(after, ", ")+".")
+	if len(ahead.Upstream) > 0 {
+		note(false, "The rollout waits until these pools have completed theirs: "+strings.Join(ahead.Upstream, ", ")+".")
 	}
-	if slices.ContainsFunc(spec.GetRollout().GetSteps(), (*pb.Step).GetApprove) {
+	if ahead.Approval {
 		note(false, "The rollout has a step that waits for approval.")
 	}
-	if len(spec.GetRollout().GetWindows()) > 0 && p.GetTally().GetDrain()+p.GetTally().GetReboot() > 0 {
+	if ahead.WindowShut && p.GetTally().GetDrain()+p.GetTally().GetReboot() > 0 {
 		note(false, "Nodes that drain or reboot wait for one of the pool's windows.")
 	}
 }

@@ -106,7 +106,7 @@ func (c *comparison) compareContents(a, b desired.Path) likeness {
 		return maybe
 	case slices.EqualFunc(x, y, func(p, q *pb.Blob) bool { return identity(p) == identity(q) }):
 		return same
-	case len(x) == 0 || len(y) == 0:
+	case len(x) == 0 || len(y) == 0, c.Blinded:
 		return maybe
 	case len(x) == 1 && len(y) == 1 && len(identity(x[0])) == len(identity(y[0])): // The same kind of hash.
 		return differs
@@ -130,7 +130,7 @@ func (f *forecaster) read(parts []*pb.Blob) []byte {
 
 // reader is disruption.Change.Contents, if the server has both sides whole and they are not too large.
 func (c *comparison) reader(a, b desired.Path) func() (before, after []byte, err error) {
-	if a.Contents == nil || b.Contents == nil || !local(a.Parts()) || !local(b.Parts()) ||
+	if c.Blinded || a.Contents == nil || b.Contents == nil || !local(a.Parts()) || !local(b.Parts()) ||
 		max(size(a.Parts()), size(b.Parts())) > maxFile {
 		return nil
 	}

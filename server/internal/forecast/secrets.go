@@ -7,12 +7,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockstep-fleet/lockstep/internal/text"
+
 	"github.com/lockstep-fleet/lockstep/internal/desired"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
 // hidden stands for a value that a plan does not give.
-const hidden = "(hidden)"
+const hidden = text.Hidden
 
 var (
 	// wellKnown matches paths that hold credentials whatever their mode is.
@@ -67,8 +69,11 @@ const secretWord = `(?:pw|pass|cred|secret|token|psk|auth)`
 // in it.
 var secretArgument = regexp.MustCompile(`(?i)^([^=]*` + secretWord + `[^=]*=|[^=]*="?\w*` + secretWord + `\w*=)|^([^=]*=).*:.*@`)
 
-// MaskArgument hides the secrets in a kernel argument.
-func MaskArgument(argument string, contents pb.Disclosure) string {
+// maskArgument hides the secrets in a kernel argument.
+func maskArgument(argument string, contents pb.Disclosure) string {
+	if contents != pb.Disclosure_DISCLOSURE_UNSPECIFIED && contents != pb.Disclosure_DISCLOSURE_ALL {
+		return text.Argument(argument)
+	}
 	if key := secretArgument.FindStringSubmatch(argument); key != nil && contents != pb.Disclosure_DISCLOSURE_ALL {
 		return key[1] + key[2] + hidden
 	}

@@ -40,7 +40,7 @@ func (f *forecaster) side(pool *record.Pool) *side {
 		for _, origin := range provenance.GetOrigins() {
 			s.origins[desired.Key{Kind: origin.GetKind(), Name: origin.GetName()}] = origin
 		}
-		f.sides[key] = s
+		f.sides[key], f.remembered = s, f.remembered+len(s.origins)
 	}
 	return f.sides[key]
 }

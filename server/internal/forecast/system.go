@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/lockstep-fleet/lockstep/internal/text"
+
 	"github.com/lockstep-fleet/lockstep/internal/blob"
 	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
@@ -64,16 +66,20 @@ func packageSource(spec *pb.MachineSpec) string {
 
 func (c *comparison) compareKernel() {
 	before, after := c.from.Spec.GetKernelArguments(), c.to.Spec.GetKernelArguments()
-	absent := items("must be absent", c.from.Spec.GetAbsentKernelArguments(), c.to.Spec.GetAbsentKernelArguments())
-	if slices.Equal(before, after) && len(absent) == 0 {
+	wereAbsent, areAbsent := c.from.Spec.GetAbsentKernelArguments(), c.to.Spec.GetAbsentKernelArguments()
+	if slices.Equal(before, after) && slices.Equal(wereAbsent, areAbsent) {
 		return
 	}
+	if c.Blinded {
+		before, after, wereAbsent, areAbsent = public(before), public(after), public(wereAbsent), public(areAbsent)
+	}
+	absent := items("must be absent", wereAbsent, areAbsent)
 	d := c.difference(desired.Key{Kind: "kernelArguments"}, true, true)
 	d.Details = c.credit("kernelArgument", append(items("argument", before, after), absent...))
 	masked := func(arguments ...string) string {
 		shown := make([]string, len(arguments))
 		for i, argument := range arguments {
-			shown[i] = MaskArgument(argument, c.Contents)
+			shown[i] = maskArgument(argument, c.Contents)
 		}
 		return strings.Join(shown, " ")
 	}
@@ -89,6 +95,14 @@ func (c *comparison) compareKernel() {
 		return !slices.Contains(after, old) && slices.ContainsFunc(after, func(other string) bool { return strings.HasPrefix(other, key+"=") })
 	})
 	c.price(d, change{Change: disruption.Change{Kind: disruption.Other, Name: "kernel arguments"}, sure: replaced})
+}
+
+func public(arguments []string) []string {
+	shown := make([]string, len(arguments))
+	for i, argument := range arguments {
+		shown[i] = text.Argument(argument)
+	}
+	return shown
 }
 
 // compareRest covers what changes nothing on a running machine.

@@ -20,6 +20,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
+	"github.com/lockstep-fleet/lockstep/server/internal/guard"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -90,7 +91,7 @@ func (j *Joins) admit(ctx context.Context, req *pb.JoinRequest, key []byte, room
 	given, malformed := pki.ParseToken(req.GetToken())
 	if malformed == nil {
 		var err error
-		if stored, err = st.Token(ctx, given.ID); err == nil && checkToken(given, stored, time.Now()) == nil {
+		if stored, err = st.Token(ctx, given.ID); err == nil && j.check(given, stored) == nil {
 			kubernetes, err = lookup()
 		}
 		if err != nil {
@@ -108,7 +109,7 @@ func (j *Joins) admit(ctx context.Context, req *pb.JoinRequest, key []byte, room
 		if malformed != nil {
 			return status.Error(codes.Unauthenticated, malformed.Error())
 		}
-		if err := checkToken(given, stored, tx.Now); err != nil {
+		if err := checkToken(f, given, stored, tx.Now); err != nil {
 			return err
 		}
 		rec, verb := tx.NewNode(req.GetName(), stored.GetInfo().GetLabels(), key), "join"
@@ -130,11 +131,18 @@ func (j *Joins) admit(ctx context.Context, req *pb.JoinRequest, key []byte, room
 			return status.Errorf(codes.ResourceExhausted, "this server admits %d machines at once and %d a second after that; try again", admissionBurst, admissionRate)
 		}
 		rec.Kubernetes = cmp.Or(kubernetes, rec.GetKubernetes())
+		action := verb + " node " + req.GetName()
+		// A token that replaces a node was made for that very name, wherever Kubernetes has it.
+		if why := guard.Unvouched(f, rec); why != "" && existing == nil {
+			guard.Withhold(rec)
+			action += ", and hold it: " + why
+		}
 		if stored.GetInfo().GetHold() {
 			rec.HeldBy = cmp.Or(rec.GetHeldBy(), stored.GetInfo().GetAuthor())
 		}
 		tx.PutNode(rec)
-		tx.AuditJoin("token "+given.ID, verb+" node "+req.GetName())
+		tx.AuditJoin("token "+given.ID, action)
+		tx.RequireEpoch()
 		tx.RequireToken(stored)
 		if stored.GetInfo().GetMaxUses() > 0 {
 			stored.Token = proto.CloneOf(stored.Token)
@@ -154,24 +162,33 @@ func (j *Joins) Bearer(ctx context.Context, from, text string) (info *pb.Token, 
 			return status.Error(codes.Unauthenticated, err.Error())
 		}
 		stored, err := j.state.Token(ctx, given.ID)
-		if err == nil {
-			err = checkToken(given, stored, time.Now())
+		if err != nil {
+			return err
 		}
-		if err == nil {
-			info = stored.GetInfo()
-		}
-		return err
+		return j.state.Read(ctx, func(f *fleet.Fleet) error {
+			if err := checkToken(f, given, stored, time.Now()); err != nil {
+				return err
+			}
+			info = f.Token(stored.Token)
+			return nil
+		})
 	})
 	return info, err
 }
 
-func checkToken(given pki.Token, stored state.Token, now time.Time) error {
+// check is checkToken on the mirror as it is.
+func (j *Joins) check(given pki.Token, stored state.Token) (err error) {
+	j.state.Peek(func(f *fleet.Fleet) { err = checkToken(f, given, stored, time.Now()) })
+	return err
+}
+
+func checkToken(f *fleet.Fleet, given pki.Token, stored state.Token, now time.Time) error {
 	var fault string
 	switch info := stored.GetInfo(); {
 	case subtle.ConstantTimeCompare(given.SecretDigest(), stored.GetSecretDigest()) != 1:
 		fault = "is wrong: this server does not know it"
-	case info.GetRevokedBy() != "":
-		fault = "was revoked"
+	case f.Token(stored.Token).GetRevokedBy() != "":
+		fault = "was revoked by " + f.Token(stored.Token).GetRevokedBy()
 	case now.After(info.GetExpireTime().AsTime()):
 		fault = "expired at " + info.GetExpireTime().AsTime().Format(time.RFC3339)
 	case info.GetMaxUses() > 0 && info.GetUses() >= info.GetMaxUses():

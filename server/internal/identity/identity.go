@@ -4,6 +4,7 @@ package identity
 import (
 	"bytes"
 	"context"
+	"crypto/x509"
 	"path"
 	"slices"
 	"strings"
@@ -11,18 +12,33 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 )
 
 type callerKey struct{}
 
-// ErrExpired refuses a certificate that has run out since its connection was made.
-var ErrExpired = status.Error(codes.Unauthenticated, "the client certificate has expired; get a new one and connect again")
+// CheckDates refuses a certificate that has expired, or is not valid yet.
+func CheckDates(cert *x509.Certificate, now time.Time) error {
+	var fault string
+	switch {
+	case !now.Before(cert.NotAfter):
+		fault = "has expired, on " + cert.NotAfter.UTC().Format(time.RFC3339)
+	case now.Before(cert.NotBefore):
+		fault = "is not valid until " + cert.NotBefore.UTC().Format(time.RFC3339)
+	default:
+		return nil
+	}
+	return status.Errorf(codes.Unauthenticated, "the client certificate %s, and the server's clock says %s; if that clock is right, "+
+		"copy admin.yaml from the server's data directory again, or have an admin run `lockstep user create --replace`",
+		fault, now.UTC().Format(time.RFC3339))
+}
 
 // Identify puts the holder of a call's certificate in the context, if their role may call the method. Whether the
 // certificate still counts is for [Standing] to say.
@@ -34,14 +50,17 @@ func Identify(ctx context.Context, method string) (context.Context, error) {
 	if p, ok := peer.FromContext(ctx); ok {
 		info, _ = p.AuthInfo.(credentials.TLSInfo)
 	}
-	if len(info.State.VerifiedChains) == 0 {
+	if len(info.State.PeerCertificates) == 0 {
 		return nil, status.Error(codes.Unauthenticated, "this call needs a client certificate; the server's data directory has admin.yaml, admin.crt and admin.key")
 	}
-	cert := info.State.VerifiedChains[0][0]
-	if time.Now().After(cert.NotAfter) {
-		return nil, ErrExpired
+	cert := info.State.PeerCertificates[0] // The handshake has verified all but its dates.
+	if err := CheckDates(cert, time.Now()); err != nil {
+		return nil, err
 	}
 	caller := pki.IdentityOf(cert)
+	if caller.Role == pki.Admin && slices.Contains(metadata.ValueFromIncomingContext(ctx, wire.ViewerHeader), string(pki.Viewer)) {
+		caller.Role = pki.Viewer
+	}
 	if allowed := roles[method]; !slices.Contains(allowed, caller.Role) {
 		if caller.Role == pki.Viewer && slices.Contains(allowed, pki.Admin) {
 			return nil, status.Errorf(codes.PermissionDenied, "user %s is a viewer, and %s needs an admin", caller.Name, path.Base(method))
@@ -73,11 +92,15 @@ func userStanding(f *fleet.Fleet, caller pki.Identity) error {
 	case user == nil:
 		fault = "are not known to this fleet"
 	case user.GetSerial() != caller.Serial && caller.Name == fleet.AdminUser:
-		return status.Error(codes.Unauthenticated, "these credentials of user admin were revoked; admin.yaml in a server's data directory has the new ones")
+		return status.Error(codes.Unauthenticated, "these credentials of user admin were revoked, or date from before a restore; "+
+			"admin.yaml in a server's data directory has the new ones")
 	case user.GetSerial() != caller.Serial:
 		fault = "were revoked, and the user has newer ones"
 	case user.GetInfo().GetRevokedBy() != "":
 		fault = "were revoked by " + user.GetInfo().GetRevokedBy()
+	case f.Suspended(user):
+		return status.Errorf(codes.Unauthenticated, "user %[1]s is suspended since the store was restored; "+
+			"an admin lets them in again with `lockstep user enable %[1]s`", caller.Name)
 	default:
 		return nil
 	}

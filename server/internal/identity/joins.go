@@ -92,5 +92,5 @@ func (j *Joins) looksGood(ctx context.Context, token string) (bool, error) {
 			j.tokens[t.GetInfo().GetId()] = state.Token{Token: t}
 		}
 	}
-	return malformed == nil && checkToken(given, j.tokens[given.ID], time.Now()) == nil, nil
+	return malformed == nil && j.check(given, j.tokens[given.ID]) == nil, nil
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
-	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -55,7 +54,7 @@ func (j *Joins) Readmit(ctx context.Context, caller pki.Identity) error {
 				tx.Require(c)
 			}
 			tx.PutNode(rec)
-			tx.AuditJoin(restore.Actor, "readmit node "+caller.Name+", which joined after the backup")
+			tx.AuditJoin(fleet.Restorer, "readmit node "+caller.Name+", which joined after the backup")
 			return nil
 		})
 		if !errors.Is(err, store.ErrConflict) {

@@ -57,6 +57,7 @@ var roles = map[string][]pki.Role{
 	pb.AdminService_Backup_FullMethodName:          admins,
 	pb.AdminService_CreateUser_FullMethodName:      admins,
 	pb.AdminService_ListUsers_FullMethodName:       admins,
+	pb.AdminService_EnableUser_FullMethodName:      admins,
 	pb.AdminService_RevokeUser_FullMethodName:      admins,
 
 	pb.NodeService_Session_FullMethodName: nodes,

@@ -1,5 +1,5 @@
-// Package ignition serves a new machine its pool's config, with what it needs to join. It writes nothing to the store, and
-// logs nothing that a request held but a token's id.
+// Package ignition serves a new machine its pool's config, with what it needs to join. It writes nothing to the store but
+// the audit trail, and logs nothing that a request held but a token's id.
 package ignition
 
 import (
@@ -92,7 +92,7 @@ func (e *Endpoint) guard(serve func(http.ResponseWriter, request) error) http.Ha
 		e.Log.Warn("refused a first boot", "from", r.RemoteAddr, "token", req.token.GetId(), "reason", err)
 		refused, ok := errors.AsType[refusal](err)
 		if !ok {
-			refused = refusal{http.StatusServiceUnavailable, "the server cannot read its store just now; try again"}
+			refused = refusal{http.StatusServiceUnavailable, "the server cannot use its store just now; try again"}
 		}
 		if refused.code == http.StatusUnauthorized {
 			w.Header().Set("WWW-Authenticate", `Bearer realm="lockstep"`)
@@ -113,6 +113,8 @@ func (e *Endpoint) authenticate(r *http.Request) (request, error) {
 	} else if code == codes.ResourceExhausted {
 		// Ignition tries again only after a status from 500 up.
 		err = refusal{http.StatusServiceUnavailable, status.Convert(err).Message()}
+	} else if err == nil && !token.GetIgnition() {
+		err = refusal{http.StatusForbidden, "this token is only for joining; make one with `lockstep token create --ignition`"}
 	}
 	return request{r, strings.TrimSpace(secret), token}, err
 }
@@ -127,6 +129,14 @@ func (e *Endpoint) serveConfig(w http.ResponseWriter, r request) error {
 		return err
 	}
 	body, err := e.build(r, ref, v)
+	if err != nil {
+		return err
+	}
+	// The record comes first, so that no config leaves without one.
+	err = e.State.Update(r.Context(), func(_ *fleet.Fleet, tx *state.Tx) error {
+		tx.AuditJoin("token "+r.token.GetId(), "fetch "+ref.GetName()+" for first boot, from "+r.RemoteAddr)
+		return nil
+	})
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
+	"github.com/lockstep-fleet/lockstep/server/internal/guard"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
@@ -66,9 +67,8 @@ func (c *Cluster) Follow(ctx context.Context, st *state.State, fence store.Condi
 	}
 }
 
-// copyFacts writes as many of the records that differ as one transaction has room for, each touching two pools.
+// copyFacts writes as many of the records that differ as one transaction has room for.
 func copyFacts(f *fleet.Fleet, tx *state.Tx, nodes listers.NodeLister) {
-	room := store.MaxTouches/2 - 1
 	for name, n := range f.Nodes {
 		known := n.GetKubernetes()
 		var now *record.Kubernetes
@@ -80,8 +80,11 @@ func copyFacts(f *fleet.Fleet, tx *state.Tx, nodes listers.NodeLister) {
 		if !proto.Equal(now, known) {
 			rec := proto.CloneOf(n.Node)
 			rec.Kubernetes = now
-			tx.PutNode(rec)
-			if room--; room == 0 || tx.Full() {
+			if why := guard.Relabelled(f, n, rec); why != "" {
+				guard.Withhold(rec)
+				tx.Audit(guard.Kubernetes, "hold node "+name+": "+why)
+			}
+			if tx.PutNode(rec); tx.Full() {
 				return
 			}
 		}

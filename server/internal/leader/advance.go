@@ -46,7 +46,7 @@ type Tenure struct {
 // Advance puts a pool's next grants and its progress in a transaction. It returns how soon it must be called again even
 // if nothing changes, where 0 is never.
 func (t *Tenure) Advance(f *fleet.Fleet, tx *state.Tx, pool string) time.Duration {
-	if f.Head.Pools[pool] == nil {
+	if f.Head.Pools[pool] == nil || f.Epoch.GetBeginning() {
 		return 0
 	}
 	tx.Require(t.Fence)

@@ -60,7 +60,7 @@ func (g *gauges) fleet(f *fleet.Fleet, now time.Time) {
 			g.add(userExpiry, float64(info.GetExpireTime().GetSeconds()), name)
 		}
 	}
-	for _, p := range view.Pools(f, "", now) {
+	for _, p := range view.Viewers.Pools(f, "", now) {
 		g.pool(p)
 	}
 	g.waiting(f, now)

@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
+	"github.com/lockstep-fleet/lockstep/server/internal/guard"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
@@ -24,16 +25,30 @@ func (o Operator) editNode(n *fleet.Node, action string, edit func(*record.Node)
 	}
 }
 
-// Label changes a node's labels, and returns them.
-func (o Operator) Label(n *fleet.Node, req *pb.LabelNodeRequest) (map[string]string, error) {
-	labels := map[string]string{}
-	maps.Copy(labels, n.GetLabels())
-	maps.Copy(labels, req.GetSet())
+// Relabel returns a node's record with the labels that a request asks for.
+func Relabel(n *fleet.Node, req *pb.LabelNodeRequest) (*record.Node, error) {
+	rec := proto.CloneOf(n.Node)
+	rec.Labels = map[string]string{}
+	maps.Copy(rec.Labels, n.GetLabels())
+	maps.Copy(rec.Labels, req.GetSet())
 	for _, key := range req.GetRemove() {
 		if _, both := req.GetSet()[key]; both {
 			return nil, status.Errorf(codes.InvalidArgument, "label %q is both set and removed; choose one", key)
 		}
-		delete(labels, key)
+		delete(rec.Labels, key)
+	}
+	return rec, nil
+}
+
+// Label changes a node's labels. It refuses a move by which the node loses something, unless that is forced, or the node
+// is held and so touches nothing before someone has looked at its plan.
+func (o Operator) Label(n *fleet.Node, req *pb.LabelNodeRequest) error {
+	labelled, err := Relabel(n, req)
+	if err != nil {
+		return err
+	}
+	if loss := guard.Move(o.Fleet.Head, n, fleet.Labels(labelled)); loss != nil && !req.GetForce() && n.GetHeldBy() == "" {
+		return status.Errorf(codes.FailedPrecondition, "%s; --dry-run shows the plan, and --force goes ahead", loss)
 	}
 	action := "label node " + n.GetName()
 	for _, key := range slices.Sorted(maps.Keys(req.GetSet())) {
@@ -42,8 +57,8 @@ func (o Operator) Label(n *fleet.Node, req *pb.LabelNodeRequest) (map[string]str
 	for _, key := range req.GetRemove() {
 		action += " " + key + "-"
 	}
-	o.editNode(n, action, func(rec *record.Node) { rec.Labels = labels })
-	return labels, nil
+	o.editNode(n, action+forced(req.GetForce()), func(rec *record.Node) { rec.Labels = labelled.GetLabels() })
+	return nil
 }
 
 // Retry lets a failed node try again.
@@ -78,7 +93,7 @@ func (o Operator) Hold(n *fleet.Node) {
 
 // Unhold lifts a hold.
 func (o Operator) Unhold(n *fleet.Node) {
-	o.editNode(n, "unhold node "+n.GetName(), func(rec *record.Node) { rec.HeldBy = "" })
+	o.editNode(n, "unhold node "+n.GetName(), func(rec *record.Node) { rec.HeldBy, rec.Withheld = "", false })
 }
 
 // Release holds a node, and takes its slot: when it has undone its attempt if it can be told to, and otherwise at once.

@@ -818,7 +818,9 @@ type Node struct {
 	// The last few processes that said hello with its present key, admitted or not. The latest is last.
 	RecentProcesses []*Process `protobuf:"bytes,25,rep,name=recent_processes,json=recentProcesses,proto3" json:"recent_processes,omitempty"`
 	// Set while two machines have its identity, or may have.
-	Conflict      *Conflict `protobuf:"bytes,26,opt,name=conflict,proto3" json:"conflict,omitempty"`
+	Conflict *Conflict `protobuf:"bytes,26,opt,name=conflict,proto3" json:"conflict,omitempty"`
+	// Kubernetes' labels have put it in a pool for which no one has vouched. It is held, and served nothing.
+	Withheld      bool `protobuf:"varint,27,opt,name=withheld,proto3" json:"withheld,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1033,6 +1035,13 @@ func (x *Node) GetConflict() *Conflict {
 		return x.Conflict
 	}
 	return nil
+}
+
+func (x *Node) GetWithheld() bool {
+	if x != nil {
+		return x.Withheld
+	}
+	return false
 }
 
 // Process is one run of a daemon.
@@ -1687,7 +1696,9 @@ type Event struct {
 	// What happened, in words.
 	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
 	// With Failed: which step failed.
-	Reason        v1.FailureReason `protobuf:"varint,5,opt,name=reason,proto3,enum=lockstep.v1.FailureReason" json:"reason,omitempty"`
+	Reason v1.FailureReason `protobuf:"varint,5,opt,name=reason,proto3,enum=lockstep.v1.FailureReason" json:"reason,omitempty"`
+	// With Failed: the hook that failed, if one did.
+	Hook          string `protobuf:"bytes,6,opt,name=hook,proto3" json:"hook,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1757,6 +1768,13 @@ func (x *Event) GetReason() v1.FailureReason {
 	return v1.FailureReason(0)
 }
 
+func (x *Event) GetHook() string {
+	if x != nil {
+		return x.Hook
+	}
+	return ""
+}
+
 // Failure latches one node's failure on one hash in one pool.
 type Failure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1767,7 +1785,9 @@ type Failure struct {
 	// When it was recorded.
 	Time *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
 	// Whether the node may try again.
-	Retry         bool `protobuf:"varint,4,opt,name=retry,proto3" json:"retry,omitempty"`
+	Retry bool `protobuf:"varint,4,opt,name=retry,proto3" json:"retry,omitempty"`
+	// The hook that failed, if one did.
+	Hook          string `protobuf:"bytes,5,opt,name=hook,proto3" json:"hook,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1830,13 +1850,22 @@ func (x *Failure) GetRetry() bool {
 	return false
 }
 
+func (x *Failure) GetHook() string {
+	if x != nil {
+		return x.Hook
+	}
+	return ""
+}
+
 // Token is a join token.
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its description.
 	Info *v1.Token `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
 	// The SHA-256 of its secret.
-	SecretDigest  []byte `protobuf:"bytes,2,opt,name=secret_digest,json=secretDigest,proto3" json:"secret_digest,omitempty"`
+	SecretDigest []byte `protobuf:"bytes,2,opt,name=secret_digest,json=secretDigest,proto3" json:"secret_digest,omitempty"`
+	// The History's count when it was made. It is 0 for a token of the first release.
+	MadeAt        int64 `protobuf:"varint,3,opt,name=made_at,json=madeAt,proto3" json:"made_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1885,13 +1914,26 @@ func (x *Token) GetSecretDigest() []byte {
 	return nil
 }
 
+func (x *Token) GetMadeAt() int64 {
+	if x != nil {
+		return x.MadeAt
+	}
+	return 0
+}
+
 // User is a user's latest credentials.
 type User struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Their description.
 	Info *v1.Principal `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
 	// Only a certificate with this serial number in its subject speaks for the user.
-	Serial        string `protobuf:"bytes,2,opt,name=serial,proto3" json:"serial,omitempty"`
+	Serial string `protobuf:"bytes,2,opt,name=serial,proto3" json:"serial,omitempty"`
+	// The History's count when the credentials were made or enabled.
+	EnabledAt int64 `protobuf:"varint,3,opt,name=enabled_at,json=enabledAt,proto3" json:"enabled_at,omitempty"`
+	// The History's count when a user of this name was last revoked. The tokens that they had made by then are void.
+	RevokedAt int64 `protobuf:"varint,4,opt,name=revoked_at,json=revokedAt,proto3" json:"revoked_at,omitempty"`
+	// Who did that.
+	LastRevokedBy string `protobuf:"bytes,5,opt,name=last_revoked_by,json=lastRevokedBy,proto3" json:"last_revoked_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1940,6 +1982,182 @@ func (x *User) GetSerial() string {
 	return ""
 }
 
+func (x *User) GetEnabledAt() int64 {
+	if x != nil {
+		return x.EnabledAt
+	}
+	return 0
+}
+
+func (x *User) GetRevokedAt() int64 {
+	if x != nil {
+		return x.RevokedAt
+	}
+	return 0
+}
+
+func (x *User) GetLastRevokedBy() string {
+	if x != nil {
+		return x.LastRevokedBy
+	}
+	return ""
+}
+
+// History tells the store's past from any other that it might have had.
+type History struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Goes up by one with each change that a person makes, and leaps at a restore.
+	Count int64 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	// A random id for each of the latest counts. The last is the present one's.
+	Ids []uint64 `protobuf:"fixed64,2,rep,packed,name=ids,proto3" json:"ids,omitempty"`
+	// The count at which a node's key was last deleted or replaced.
+	RemovedAt     int64 `protobuf:"varint,3,opt,name=removed_at,json=removedAt,proto3" json:"removed_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *History) Reset() {
+	*x = History{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *History) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*History) ProtoMessage() {}
+
+func (x *History) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use History.ProtoReflect.Descriptor instead.
+func (*History) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *History) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *History) GetIds() []uint64 {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *History) GetRemovedAt() int64 {
+	if x != nil {
+		return x.RemovedAt
+	}
+	return 0
+}
+
+// Proof is how far a store had come when it last spoke to a node. Nodes keep it, signed, and cannot read it.
+type Proof struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The History's count.
+	Count int64 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	// The id of that count.
+	Id uint64 `protobuf:"fixed64,2,opt,name=id,proto3" json:"id,omitempty"`
+	// When the node joined, in microseconds.
+	Joined int64 `protobuf:"varint,3,opt,name=joined,proto3" json:"joined,omitempty"`
+	// The node's next_archive.
+	Archive int64 `protobuf:"varint,4,opt,name=archive,proto3" json:"archive,omitempty"`
+	// How many phases of its latest attempt were on record.
+	Phases int32 `protobuf:"varint,5,opt,name=phases,proto3" json:"phases,omitempty"`
+	// When this was signed.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Proof) Reset() {
+	*x = Proof{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Proof) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Proof) ProtoMessage() {}
+
+func (x *Proof) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Proof.ProtoReflect.Descriptor instead.
+func (*Proof) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Proof) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Proof) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Proof) GetJoined() int64 {
+	if x != nil {
+		return x.Joined
+	}
+	return 0
+}
+
+func (x *Proof) GetArchive() int64 {
+	if x != nil {
+		return x.Archive
+	}
+	return 0
+}
+
+func (x *Proof) GetPhases() int32 {
+	if x != nil {
+		return x.Phases
+	}
+	return 0
+}
+
+func (x *Proof) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
 // Epoch is what the fleet knows of its own backups and restores.
 type Epoch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1950,14 +2168,18 @@ type Epoch struct {
 	// The revision that the last restore brought back.
 	Revision int32 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	// What the latest restores lost, oldest first.
-	Gaps          []*Gap `protobuf:"bytes,4,rep,name=gaps,proto3" json:"gaps,omitempty"`
+	Gaps []*Gap `protobuf:"bytes,4,rep,name=gaps,proto3" json:"gaps,omitempty"`
+	// The History's count at the last restore. Tokens and users from before it are void and suspended.
+	BeganAt int64 `protobuf:"varint,5,opt,name=began_at,json=beganAt,proto3" json:"began_at,omitempty"`
+	// Set until every pool is paused and every node is unheard. Nothing is served meanwhile.
+	Beginning     bool `protobuf:"varint,6,opt,name=beginning,proto3" json:"beginning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Epoch) Reset() {
 	*x = Epoch{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1969,7 +2191,7 @@ func (x *Epoch) String() string {
 func (*Epoch) ProtoMessage() {}
 
 func (x *Epoch) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1982,7 +2204,7 @@ func (x *Epoch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Epoch.ProtoReflect.Descriptor instead.
 func (*Epoch) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{22}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Epoch) GetNumber() int32 {
@@ -2013,6 +2235,20 @@ func (x *Epoch) GetGaps() []*Gap {
 	return nil
 }
 
+func (x *Epoch) GetBeganAt() int64 {
+	if x != nil {
+		return x.BeganAt
+	}
+	return 0
+}
+
+func (x *Epoch) GetBeginning() bool {
+	if x != nil {
+		return x.Beginning
+	}
+	return false
+}
+
 // Gap is a time of which the store has no record.
 type Gap struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2026,7 +2262,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2038,7 +2274,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2051,7 +2287,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{23}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Gap) GetStartTime() *timestamppb.Timestamp {
@@ -2085,7 +2321,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2097,7 +2333,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2110,7 +2346,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{24}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Audit) GetTime() *timestamppb.Timestamp {
@@ -2209,7 +2445,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\vsoak_tenure\x18\a \x01(\x03R\n" +
 	"soakTenure\x12)\n" +
 	"\x06policy\x18\b \x03(\v2\x11.lockstep.v1.StepR\x06policy\x12%\n" +
-	"\x0ehealth_request\x18\t \x01(\x03R\rhealthRequest\"\x81\n" +
+	"\x0ehealth_request\x18\t \x01(\x03R\rhealthRequest\"\x9d\n" +
 	"\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
@@ -2241,7 +2477,8 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\rpostpone_time\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\fpostponeTime\x125\n" +
 	"\aprocess\x18\x18 \x01(\v2\x1b.lockstep.record.v1.ProcessR\aprocess\x12F\n" +
 	"\x10recent_processes\x18\x19 \x03(\v2\x1b.lockstep.record.v1.ProcessR\x0frecentProcesses\x128\n" +
-	"\bconflict\x18\x1a \x01(\v2\x1c.lockstep.record.v1.ConflictR\bconflict\x1a9\n" +
+	"\bconflict\x18\x1a \x01(\v2\x1c.lockstep.record.v1.ConflictR\bconflict\x12\x1a\n" +
+	"\bwithheld\x18\x1b \x01(\bR\bwithheld\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
@@ -2298,30 +2535,52 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"grantedIll\x12\x1c\n" +
 	"\tforgotten\x18\f \x01(\bR\tforgotten\x12\x1f\n" +
 	"\vpool_target\x18\r \x01(\tR\n" +
-	"poolTarget\"\xcb\x01\n" +
+	"poolTarget\"\xdf\x01\n" +
 	"\x05Event\x12(\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
 	"\bsequence\x18\x03 \x01(\x03R\bsequence\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x122\n" +
-	"\x06reason\x18\x05 \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\"\x9d\x01\n" +
+	"\x06reason\x18\x05 \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\x12\x12\n" +
+	"\x04hook\x18\x06 \x01(\tR\x04hook\"\xb1\x01\n" +
 	"\aFailure\x122\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12.\n" +
 	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
-	"\x05retry\x18\x04 \x01(\bR\x05retry\"T\n" +
+	"\x05retry\x18\x04 \x01(\bR\x05retry\x12\x12\n" +
+	"\x04hook\x18\x05 \x01(\tR\x04hook\"m\n" +
 	"\x05Token\x12&\n" +
 	"\x04info\x18\x01 \x01(\v2\x12.lockstep.v1.TokenR\x04info\x12#\n" +
-	"\rsecret_digest\x18\x02 \x01(\fR\fsecretDigest\"J\n" +
+	"\rsecret_digest\x18\x02 \x01(\fR\fsecretDigest\x12\x17\n" +
+	"\amade_at\x18\x03 \x01(\x03R\x06madeAt\"\xb0\x01\n" +
 	"\x04User\x12*\n" +
 	"\x04info\x18\x01 \x01(\v2\x16.lockstep.v1.PrincipalR\x04info\x12\x16\n" +
-	"\x06serial\x18\x02 \x01(\tR\x06serial\"\xa5\x01\n" +
+	"\x06serial\x18\x02 \x01(\tR\x06serial\x12\x1d\n" +
+	"\n" +
+	"enabled_at\x18\x03 \x01(\x03R\tenabledAt\x12\x1d\n" +
+	"\n" +
+	"revoked_at\x18\x04 \x01(\x03R\trevokedAt\x12&\n" +
+	"\x0flast_revoked_by\x18\x05 \x01(\tR\rlastRevokedBy\"P\n" +
+	"\aHistory\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count\x12\x10\n" +
+	"\x03ids\x18\x02 \x03(\x06R\x03ids\x12\x1d\n" +
+	"\n" +
+	"removed_at\x18\x03 \x01(\x03R\tremovedAt\"\xa7\x01\n" +
+	"\x05Proof\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\x06R\x02id\x12\x16\n" +
+	"\x06joined\x18\x03 \x01(\x03R\x06joined\x12\x18\n" +
+	"\aarchive\x18\x04 \x01(\x03R\aarchive\x12\x16\n" +
+	"\x06phases\x18\x05 \x01(\x05R\x06phases\x12.\n" +
+	"\x04time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\xde\x01\n" +
 	"\x05Epoch\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12;\n" +
 	"\vbackup_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"backupTime\x12\x1a\n" +
 	"\brevision\x18\x03 \x01(\x05R\brevision\x12+\n" +
-	"\x04gaps\x18\x04 \x03(\v2\x17.lockstep.record.v1.GapR\x04gaps\"w\n" +
+	"\x04gaps\x18\x04 \x03(\v2\x17.lockstep.record.v1.GapR\x04gaps\x12\x19\n" +
+	"\bbegan_at\x18\x05 \x01(\x03R\abeganAt\x12\x1c\n" +
+	"\tbeginning\x18\x06 \x01(\bR\tbeginning\"w\n" +
 	"\x03Gap\x129\n" +
 	"\n" +
 	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
@@ -2349,7 +2608,7 @@ func file_lockstep_record_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_record_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(AuditKind)(0),                // 0: lockstep.record.v1.AuditKind
 	(*Authority)(nil),             // 1: lockstep.record.v1.Authority
@@ -2374,90 +2633,93 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Failure)(nil),               // 20: lockstep.record.v1.Failure
 	(*Token)(nil),                 // 21: lockstep.record.v1.Token
 	(*User)(nil),                  // 22: lockstep.record.v1.User
-	(*Epoch)(nil),                 // 23: lockstep.record.v1.Epoch
-	(*Gap)(nil),                   // 24: lockstep.record.v1.Gap
-	(*Audit)(nil),                 // 25: lockstep.record.v1.Audit
-	nil,                           // 26: lockstep.record.v1.Config.LabelsEntry
-	nil,                           // 27: lockstep.record.v1.Node.LabelsEntry
-	nil,                           // 28: lockstep.record.v1.Kubernetes.LabelsEntry
-	(*v1.Revision)(nil),           // 29: lockstep.v1.Revision
-	(*v1.Blob)(nil),               // 30: lockstep.v1.Blob
-	(*v1.DisruptionPolicy)(nil),   // 31: lockstep.v1.DisruptionPolicy
-	(*v1.PoolSpec)(nil),           // 32: lockstep.v1.PoolSpec
-	(*v1.RenderedRef)(nil),        // 33: lockstep.v1.RenderedRef
-	(*v1.Origin)(nil),             // 34: lockstep.v1.Origin
-	(*v1.Reboot)(nil),             // 35: lockstep.v1.Reboot
-	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 37: google.protobuf.Duration
-	(*v1.Step)(nil),               // 38: lockstep.v1.Step
-	(*v1.Report)(nil),             // 39: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 40: lockstep.v1.Capabilities
-	(v1.Phase)(0),                 // 41: lockstep.v1.Phase
-	(v1.Cost)(0),                  // 42: lockstep.v1.Cost
-	(v1.FailureReason)(0),         // 43: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 44: lockstep.v1.Token
-	(*v1.Principal)(nil),          // 45: lockstep.v1.Principal
+	(*History)(nil),               // 23: lockstep.record.v1.History
+	(*Proof)(nil),                 // 24: lockstep.record.v1.Proof
+	(*Epoch)(nil),                 // 25: lockstep.record.v1.Epoch
+	(*Gap)(nil),                   // 26: lockstep.record.v1.Gap
+	(*Audit)(nil),                 // 27: lockstep.record.v1.Audit
+	nil,                           // 28: lockstep.record.v1.Config.LabelsEntry
+	nil,                           // 29: lockstep.record.v1.Node.LabelsEntry
+	nil,                           // 30: lockstep.record.v1.Kubernetes.LabelsEntry
+	(*v1.Revision)(nil),           // 31: lockstep.v1.Revision
+	(*v1.Blob)(nil),               // 32: lockstep.v1.Blob
+	(*v1.DisruptionPolicy)(nil),   // 33: lockstep.v1.DisruptionPolicy
+	(*v1.PoolSpec)(nil),           // 34: lockstep.v1.PoolSpec
+	(*v1.RenderedRef)(nil),        // 35: lockstep.v1.RenderedRef
+	(*v1.Origin)(nil),             // 36: lockstep.v1.Origin
+	(*v1.Reboot)(nil),             // 37: lockstep.v1.Reboot
+	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 39: google.protobuf.Duration
+	(*v1.Step)(nil),               // 40: lockstep.v1.Step
+	(*v1.Report)(nil),             // 41: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 42: lockstep.v1.Capabilities
+	(v1.Phase)(0),                 // 43: lockstep.v1.Phase
+	(v1.Cost)(0),                  // 44: lockstep.v1.Cost
+	(v1.FailureReason)(0),         // 45: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 46: lockstep.v1.Token
+	(*v1.Principal)(nil),          // 47: lockstep.v1.Principal
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
-	29, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
-	30, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
+	31, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
+	32, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
 	4,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
 	5,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
-	31, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	26, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
-	30, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
-	32, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	33, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
-	30, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	34, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	33, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	33, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	28, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
+	32, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
+	34, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	35, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
+	32, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
+	36, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	35, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
 	8,  // 12: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
-	35, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
-	36, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
-	37, // 15: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
-	36, // 16: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
-	38, // 17: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
-	27, // 18: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	36, // 19: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	37, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
+	38, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
+	39, // 15: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
+	38, // 16: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
+	40, // 17: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
+	29, // 18: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	38, // 19: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
 	16, // 20: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	33, // 21: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	35, // 21: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
 	18, // 22: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
 	17, // 23: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	39, // 24: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	40, // 25: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	41, // 24: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	42, // 25: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
 	15, // 26: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
 	14, // 27: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
 	12, // 28: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
-	36, // 29: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
-	36, // 30: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
+	38, // 29: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
+	38, // 30: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
 	10, // 31: lockstep.record.v1.Node.process:type_name -> lockstep.record.v1.Process
 	10, // 32: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
 	11, // 33: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
-	36, // 34: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
-	28, // 35: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
-	41, // 36: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	36, // 37: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	33, // 38: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	42, // 39: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	38, // 34: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
+	30, // 35: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	43, // 36: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	38, // 37: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	35, // 38: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	44, // 39: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
 	19, // 40: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	41, // 41: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	36, // 42: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	43, // 43: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	43, // 44: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	36, // 45: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	44, // 46: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	45, // 47: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
-	36, // 48: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
-	24, // 49: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
-	36, // 50: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
-	36, // 51: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
-	36, // 52: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	0,  // 53: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
-	54, // [54:54] is the sub-list for method output_type
-	54, // [54:54] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	43, // 41: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	38, // 42: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	45, // 43: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	45, // 44: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	38, // 45: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	46, // 46: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	47, // 47: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
+	38, // 48: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
+	38, // 49: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
+	26, // 50: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
+	38, // 51: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
+	38, // 52: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
+	38, // 53: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	0,  // 54: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
+	55, // [55:55] is the sub-list for method output_type
+	55, // [55:55] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }
@@ -2471,7 +2733,7 @@ func file_lockstep_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_record_v1_record_proto_rawDesc), len(file_lockstep_record_v1_record_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   28,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

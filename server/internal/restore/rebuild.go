@@ -2,7 +2,6 @@ package restore
 
 import (
 	"cmp"
-	"strings"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -42,8 +41,8 @@ func Rebuild(f *fleet.Fleet, tx *state.Tx, rec *record.Node, pool string, hello 
 		latest = hello.GetTarget()
 	}
 	moved := fleet.Moved(&record.Node{Current: latest, Restored: rec.GetRestored()})
-	if latest == nil && rec.GetRestored().GetReadmitted() || moved && !RenderedFor(pool, latest) {
-		rec.HeldBy = cmp.Or(rec.GetHeldBy(), Actor)
+	if latest == nil && rec.GetRestored().GetReadmitted() || moved && fleet.RenderedFor(latest) != pool {
+		rec.HeldBy = cmp.Or(rec.GetHeldBy(), fleet.Restorer)
 	}
 	if rec.Restored = (&record.Restored{Hashes: rec.GetRestored().GetHashes()}); len(recorded) == 0 {
 		CatchUp(f, rec, pool)
@@ -55,12 +54,6 @@ func CatchUp(f *fleet.Fleet, rec *record.Node, pool string) {
 	if rec.GetRestored() != nil && rec.GetCurrent().GetHash() == f.Want(&fleet.Node{Node: rec, Pool: pool}).GetHash() {
 		rec.Restored = nil
 	}
-}
-
-// RenderedFor says whether a config's name is that of one of a pool's.
-func RenderedFor(pool string, config *pb.RenderedRef) bool {
-	name := config.GetName()
-	return name[:max(strings.LastIndexByte(name, '-'), 0)] == "rendered-"+pool
 }
 
 // end closes an attempt that ended while no one kept a record. Ran is the hash that the node had before it.

@@ -1,10 +1,11 @@
-// Package restore has the rules for a store that was restored from a backup: what the fleet takes for known afterwards,
-// and how a node's first hello brings its record up to date. It reaches the store only through package state.
+// Package restore has the rules for a store that went back in time, by a restore or otherwise: how that is noticed, what
+// the fleet takes for known afterwards, and how a node's first hello brings its record up to date. It reaches the store
+// only through package state.
 package restore
 
 import (
 	"cmp"
-	"context"
+	"crypto/rand"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,54 +17,58 @@ import (
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
-	"github.com/lockstep-fleet/lockstep/store"
 )
 
-// Actor is who pauses pools and holds nodes after a restore. No user's name has a space.
-const Actor = "the restore"
-
-// BeginEpoch makes a restored store fit to serve, while nothing else uses it.
-func BeginEpoch(ctx context.Context, st *store.Store, taken, now time.Time) error {
-	return state.Rewrite(ctx, st, func(r *state.Replica) ([]*store.Txn, error) { return NextEpoch(r, taken, now) })
+// FromBackup begins an epoch in a store that has just been filled from a backup.
+func FromBackup(f *fleet.Fleet, tx *state.Tx, taken time.Time) {
+	begin(f, tx, taken, tx.Now, 0, func(e *record.Epoch) { e.BackupTime = timestamppb.New(taken) })
+	tx.Audit(fleet.Restorer, fmt.Sprintf("restore revision %d from the backup of %s, %s",
+		f.Head.Number, taken.Format(time.RFC3339), consequences))
 }
 
-// NextEpoch returns the transactions that follow a restore. They pause every pool, and take nothing for known about a node until
-// that has said hello.
-func NextEpoch(r *state.Replica, taken, now time.Time) (txns []*store.Txn, err error) {
-	var changes []func(*state.Tx)
-	r.Peek(func(f *fleet.Fleet) {
-		for _, pool := range slices.Sorted(maps.Keys(f.Head.Pools)) {
-			changes = append(changes, func(tx *state.Tx) { tx.OverwriteProgress(pool, paused(f.Progress[pool])) })
-		}
-		for _, name := range slices.Sorted(maps.Keys(f.Nodes)) {
-			changes = append(changes, func(tx *state.Tx) { tx.OverwriteNode(unheard(f.Nodes[name].Node)) })
-		}
-		changes = append(changes, func(tx *state.Tx) {
-			tx.EditEpoch(func(e *record.Epoch) {
-				e.Number, e.Revision, e.BackupTime = e.GetNumber()+1, f.Head.Number, timestamppb.New(taken)
-				e.Gaps = append(f.Epoch.RecentGaps(now), &record.Gap{StartTime: e.GetBackupTime(), EndTime: timestamppb.New(now)})
-			})
-			tx.Audit(Actor, fmt.Sprintf("restore revision %d from the backup of %s, pause every pool and end rolling reboots",
-				f.Head.Number, taken.Format(time.RFC3339)))
-		})
+const consequences = "pause every pool, end rolling reboots, void tokens and suspend users"
+
+// begin begins an epoch for a store that has lost what happened between two times. Sweep must follow.
+//
+// The history leaps past every count that a lost past may have reached, so that no proof from there begins another epoch.
+// The clock sees to that, and where it is wrong, floor does.
+func begin(f *fleet.Fleet, tx *state.Tx, from, to time.Time, floor int64, also func(*record.Epoch)) {
+	count := tx.Leap(max(floor, tx.Now.UnixMicro()))
+	tx.EditEpoch(func(e *record.Epoch) {
+		e.Number, e.Revision, e.BeganAt, e.Beginning = e.GetNumber()+1, f.Head.Number, count, true
+		e.Gaps = append(f.Epoch.RecentGaps(tx.Now), &record.Gap{StartTime: timestamppb.New(from), EndTime: timestamppb.New(to)})
+		also(e)
 	})
-	for len(changes) > 0 && err == nil {
-		var txn *store.Txn
-		txn, err = r.Prepare(now, func(_ *fleet.Fleet, tx *state.Tx) error {
-			for ; len(changes) > 0 && !tx.Full(); changes = changes[1:] {
-				changes[0](tx)
-			}
-			return nil
-		})
-		txns = append(txns, txn)
-	}
-	return txns, err
+	// Whoever can read a data directory gets these new credentials, and is then the one admin who can enable the others.
+	admin := proto.CloneOf(f.Users[fleet.AdminUser])
+	admin.Serial, admin.EnabledAt = rand.Text(), count
+	tx.PutUser(admin)
 }
 
-func paused(old *record.Progress) *record.Progress {
-	p := &record.Progress{}
-	proto.Merge(p, old)
-	p.PausedBy = cmp.Or(p.GetPausedBy(), Actor)
+// Sweep does as much of an epoch's beginning as one transaction holds. It pauses every pool, and takes nothing for known
+// about a node until that has said hello. Any number of servers may be at it together.
+func Sweep(f *fleet.Fleet, tx *state.Tx) {
+	if !f.Epoch.GetBeginning() {
+		return
+	}
+	tx.RequireEpoch()
+	for _, pool := range slices.Sorted(maps.Keys(f.Head.Pools)) {
+		if tx.EditProgress(pool, pause); tx.Full() {
+			return
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(f.Nodes)) {
+		if n := f.Nodes[name]; !n.GetRestored().GetUnheard() {
+			if tx.PutNode(unheard(n.Node)); tx.Full() {
+				return
+			}
+		}
+	}
+	tx.EditEpoch(func(e *record.Epoch) { e.Beginning = false })
+}
+
+func pause(p *record.Progress) {
+	p.PausedBy = cmp.Or(p.GetPausedBy(), fleet.Restorer)
 	p.GoBack = false
 	// Nothing tells which nodes have rebooted since, or whether the rolling reboot was called off.
 	p.Reboot, p.RebootTime = nil, nil
@@ -71,7 +76,6 @@ func paused(old *record.Progress) *record.Progress {
 		p.Steps.SoakTime, p.Steps.SoakTenure = nil, 0
 		p.Steps.HealthRequest = 0
 	}
-	return p
 }
 
 func unheard(old *record.Node) *record.Node {

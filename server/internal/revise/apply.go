@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/view"
+
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -16,7 +18,7 @@ const maxOwner = 253
 
 // Apply adds and replaces configs and pools, and with req.Prune deletes the rest of req.Owner's.
 func (r *Reviser) Apply(ctx context.Context, actor string, req *pb.ApplyRequest) (*pb.Change, error) {
-	edit, err := r.applying(req)
+	edit, err := applying(req, view.Admins)
 	if err != nil {
 		return nil, err
 	}
@@ -30,8 +32,9 @@ func (r *Reviser) Apply(ctx context.Context, actor string, req *pb.ApplyRequest)
 	return d.change(), nil
 }
 
-// applying reads a request's files, and returns what they do to a draft.
-func (*Reviser) applying(req *pb.ApplyRequest) (func(*draft) error, error) {
+// applying reads a request's files, and returns what they do to a draft. A viewer must not learn whether they have the
+// secrets that are stored.
+func applying(req *pb.ApplyRequest, audience view.Audience) (func(*draft) error, error) {
 	files, err := admit(req)
 	if err != nil {
 		return nil, err
@@ -41,11 +44,18 @@ func (*Reviser) applying(req *pb.ApplyRequest) (func(*draft) error, error) {
 	if diagnostics.HasErrors() {
 		return nil, &Refusal{diagnostics}
 	}
+	var blinded map[string]bool
+	if audience != view.Admins {
+		blinded = objects.Blind()
+	}
 	return func(d *draft) error {
 		if err := d.expect(req.GetIfRevision()); err != nil {
 			return err
 		}
 		d.diagnostics, d.grows, d.strict = slices.Clone(diagnostics), true, req.GetStrict()
+		d.guarded, d.force = true, req.GetForce()
+		d.emptyFiles, d.skippedFiles = objects.Empty, slices.Concat(objects.Skipped, req.GetSkippedFiles())
+		d.blinded = blinded
 		if err := d.put(objects); err != nil {
 			return err
 		}

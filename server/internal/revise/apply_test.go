@@ -115,7 +115,7 @@ func TestPruneSparesAPoolThatHasNodes(t *testing.T) {
 		tx.PutNode(tx.NewNode("n", map[string]string{"node-role.kubernetes.io/db": ""}, nil))
 	})
 	for _, dry := range []bool{true, false} {
-		r.refuses(codes.FailedPrecondition, "`lockstep delete pool db --force`", &pb.ApplyRequest{Owner: "git", Prune: true, DryRun: dry}, configDoc("a", "a"))
+		r.refuses(codes.FailedPrecondition, "pass --force", &pb.ApplyRequest{Owner: "git", Prune: true, DryRun: dry}, configDoc("a", "a"))
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/forecast"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/internal/text"
@@ -38,6 +40,8 @@ func (d *draft) change() *pb.Change {
 			result = "created"
 		case !after.content.ProtoReflect().IsValid():
 			result = "deleted"
+		case kind == "config" && d.blinded[name]:
+			result = forecast.MayChange
 		}
 		if given || result != unchanged {
 			c.Objects = append(c.Objects, &pb.ObjectChange{Kind: kind, Name: name, Result: result})
@@ -72,7 +76,7 @@ func (d *draft) recallFailures(f *fleet.Fleet) {
 		failures := f.Failures[fleet.Latch{Pool: name, Hash: hash}]
 		var told []string
 		for _, node := range slices.Sorted(maps.Keys(failures)) {
-			told = append(told, node+" ("+text.Clip(text.Line(failures[node].GetMessage()), 200)+")")
+			told = append(told, node+" ("+text.Clip(text.Line(d.audience.Failure(failures[node])), 200)+")")
 		}
 		d.failedBefore[name] = text.Some(told, 3, ", ")
 	}

@@ -3,6 +3,9 @@ package revise
 import (
 	"cmp"
 	"context"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/view"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -14,7 +17,7 @@ import (
 )
 
 // Diff says how two revisions differ.
-func (r *Reviser) Diff(ctx context.Context, req *pb.DiffRevisionRequest) (*pb.DiffRevisionResponse, error) {
+func (r *Reviser) Diff(ctx context.Context, req *pb.DiffRevisionRequest, audience view.Audience) (*pb.DiffRevisionResponse, error) {
 	if req.GetNumber() < 0 || req.GetBase() < 0 {
 		return nil, status.Error(codes.InvalidArgument, "revisions are counted from 1; `lockstep rollout history` lists them")
 	}
@@ -41,7 +44,7 @@ func (r *Reviser) Diff(ctx context.Context, req *pb.DiffRevisionRequest) (*pb.Di
 			return nil, err
 		}
 	}
-	in := forecast.Input{Contents: req.GetContents(), Load: r.loader(ctx, nil)}
+	in := forecast.Input{Contents: disclosure(audience, req.GetContents()), Now: time.Now(), Load: r.loader(ctx, nil)}
 	if in.Before, err = fleet.NewHead(resp.GetBase(), before); err != nil {
 		return nil, err
 	}
@@ -49,13 +52,14 @@ func (r *Reviser) Diff(ctx context.Context, req *pb.DiffRevisionRequest) (*pb.Di
 		return nil, err
 	}
 	d := newDraft(in.Before)
+	d.audience = readers(in.Contents)
 	d.restore(after, number)
 	for name := range d.pools {
 		d.bearing[name] = true
 	}
 	err = r.state.Read(ctx, func(f *fleet.Fleet) error {
 		d.recallFailures(f)
-		head, in.Fleet = f.Head, forecast.Snapshot(f)
+		head, in.Fleet = f.Head, f.Copy()
 		return nil
 	})
 	if err != nil {

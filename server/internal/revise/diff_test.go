@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/view"
+
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -30,7 +32,7 @@ func TestDiffSaysWhatARevisionChanged(t *testing.T) {
 		{&pb.DiffRevisionRequest{Base: 3, Number: 1}, "3>1 deleted:motd worker tally removed:/etc/motd"},
 		{&pb.DiffRevisionRequest{Base: 2, Number: 2}, "2>2"},
 	} {
-		diff, err := r.Diff(t.Context(), c.req)
+		diff, err := r.Diff(t.Context(), c.req, view.Admins)
 		r.must(err)
 		got := []string{fmt.Sprintf("%d>%d", diff.GetBase(), diff.GetRevision().GetNumber())}
 		for _, o := range diff.GetObjects() {
@@ -62,7 +64,7 @@ func TestDiffSaysWhichRevisionIsNotKept(t *testing.T) {
 	for number, want := range map[int32]string{
 		-1: "counted from 1", 1: "there is no revision 1", 2: "revision 1 is no longer kept", 999: "there is no revision 999",
 	} {
-		if _, err := r.Diff(t.Context(), &pb.DiffRevisionRequest{Number: number}); !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := r.Diff(t.Context(), &pb.DiffRevisionRequest{Number: number}, view.Admins); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("revision %d: got %v, want %q", number, err, want)
 		}
 	}
@@ -85,13 +87,13 @@ func TestDiffFromTheLatestRevisionTellsAllThatBearsOnNodes(t *testing.T) {
 	r := newRig(t, 0)
 	r.join("n", r.apply("runs"), r.apply("fetched"))
 	apply := func(manifest string) int32 {
-		change, err := r.Apply(t.Context(), "tester", &pb.ApplyRequest{Manifests: []*pb.Manifest{{Text: manifest}}})
+		change, err := r.Apply(t.Context(), "tester", &pb.ApplyRequest{Manifests: []*pb.Manifest{{Text: manifest}}, Force: true})
 		r.must(err)
 		return change.GetRevision()
 	}
 	back := func(base, number int32) *pb.PoolPlan {
 		t.Helper()
-		diff, err := r.Diff(t.Context(), &pb.DiffRevisionRequest{Base: base, Number: number})
+		diff, err := r.Diff(t.Context(), &pb.DiffRevisionRequest{Base: base, Number: number}, view.Admins)
 		if r.must(err); len(diff.GetPools()) != 1 {
 			t.Fatalf("from %d to %d: %v", base, number, diff)
 		}

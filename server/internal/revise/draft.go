@@ -2,10 +2,12 @@ package revise
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/guard"
+	"github.com/lockstep-fleet/lockstep/server/internal/view"
 
 	"google.golang.org/protobuf/proto"
 
@@ -42,10 +44,20 @@ type draft struct {
 	// restored means that the pools' targets come from an older revision, and are not rendered again.
 	restored bool
 	preface  string
-	// force allows the deletion of a pool that has nodes.
+	// force allows the deletion of a pool that has nodes, and whatever else the guard refuses.
 	force bool
-	// pruning means that pools are deleted by an apply, which cannot be forced.
+	// guarded is true of an apply. A delete or an undo says what it means.
+	guarded bool
+	// pruning means that the input is all of its owner's objects.
 	pruning bool
+	// emptyFiles are those of the input that have no document, and skippedFiles those that have none for Lockstep.
+	emptyFiles, skippedFiles []string
+	// audience is who reads the result.
+	audience view.Audience
+	// blinded holds the given configs whose secrets were changed for a viewer's plan. It is nil otherwise.
+	blinded map[string]bool
+	// guard is set once a guarded draft is rendered.
+	guard *guard.Guard
 	// strict makes errors of warnings.
 	strict bool
 }
@@ -124,72 +136,6 @@ func (d *draft) restore(old *record.Catalog, number int32) {
 		d.stamp(pool)
 		d.pools[pool.GetSpec().GetName()] = pool
 	}
-}
-
-// render gives a new target to each pool whose inputs changed. The others keep theirs even if this release would render
-// them otherwise, so that upgrading the server starts no rollout.
-func (d *draft) render(ctx context.Context, cache *configCache) error {
-	unselected, basePools, pools := maps.Clone(d.given), specs(d.base.Pools), specs(d.pools)
-	for _, name := range slices.Sorted(maps.Keys(d.pools)) {
-		pool, old := d.pools[name], d.base.Pools[name]
-		before, err := selection(old, basePools, d.baseConfigs)
-		if err != nil {
-			return err
-		}
-		after, err := selection(pool, pools, d.configs)
-		if err != nil {
-			return err
-		}
-		same := old != nil && slices.EqualFunc(before.configs, after.configs, sameBody) && maps.Equal(before.roles, after.roles)
-		d.bearing[name] = !same || d.givenPools[name] || !proto.Equal(old, pool)
-		for _, config := range after.configs {
-			d.bearing[name] = d.bearing[name] || d.given[config.GetName()] != nil
-			delete(unselected, config.GetName())
-		}
-		if same || d.restored {
-			continue
-		}
-		configs, err := cache.load(ctx, after.configs, d.given)
-		if err == nil {
-			configs, err = renderer.Select(pool.GetSpec(), pools, configs)
-		}
-		if err != nil {
-			return err
-		}
-		if err := d.renderPool(name, configs); err != nil {
-			return err
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(unselected)) {
-		d.diagnostics = append(d.diagnostics, unselected[name].Unselected()...)
-	}
-	cache.keep(d.configs)
-	return nil
-}
-
-func (d *draft) renderPool(name string, configs []*renderer.Config) (err error) {
-	rendered, diagnostics := renderer.Render(configs)
-	for _, diagnostic := range diagnostics {
-		diagnostic.Message = "in pool " + name + ": " + diagnostic.GetMessage()
-	}
-	if d.diagnostics = append(d.diagnostics, diagnostics...); rendered == nil {
-		return nil
-	}
-	pool := proto.CloneOf(d.pools[name])
-	d.pools[name] = pool
-	if pool.Held = rendered.Held; pool.GetHeld() != "" {
-		return nil
-	}
-	if pool.Provenance, err = d.addMessage(&record.Provenance{Configs: rendered.Configs, Origins: rendered.Origins}); err != nil {
-		return err
-	}
-	if pool.GetTarget().GetHash() != rendered.Hash {
-		maps.Copy(d.blobs, rendered.Contents)
-		pool.Target = &pb.RenderedRef{Name: rendered.Name(name), Hash: rendered.Hash}
-		pool.Target.Spec, err = d.addMessage(rendered.Spec)
-		d.stamp(pool)
-	}
-	return err
 }
 
 // stamp notes the revision in which a pool's target last changed. To come back to an older target is a new rollout.

@@ -35,28 +35,29 @@ func (d *draft) guardOrder() error {
 	return nil
 }
 
-// guardNodes refuses to delete a pool that has nodes.
-func (d *draft) guardNodes(f *fleet.Fleet) error {
+// guardPools refuses to delete a pool that has nodes.
+func (d *draft) guardPools(f *fleet.Fleet) error {
 	for _, name := range d.deletedPools() {
 		if n := len(f.Members(name)); n > 0 && !d.force {
-			force := "pass --force"
-			if d.pruning {
-				force = "run `lockstep delete pool " + name + " --force`"
-			}
 			return status.Errorf(codes.FailedPrecondition, "this would delete pool %s, which has %s; move them with `lockstep node label`, "+
-				"or %s to let them fall to the next pool that selects them", name, text.Count(n, "node"), force)
+				"or pass --force to let them fall to the next pool that selects them", name, text.Count(n, "node"))
 		}
 	}
 	return nil
 }
 
-// guard is guardNodes in the transaction that swaps the head.
-func (d *draft) guard(f *fleet.Fleet, tx *state.Tx) error {
-	if deleted := d.deletedPools(); !d.force {
-		// A node that joins one of these at this very moment is noticed, for as many as a transaction has room for.
-		for _, name := range deleted[:min(len(deleted), store.MaxOps-3)] {
-			tx.RequirePool(name)
-		}
+// guardCommit asks the guards again, in the transaction that swaps the head, since nodes may have moved meanwhile.
+func (d *draft) guardCommit(f *fleet.Fleet, tx *state.Tx) error {
+	if d.force {
+		return nil
 	}
-	return d.guardNodes(f)
+	// A node that joins one of these at this very moment is noticed, for as many as a transaction has room for.
+	deleted := d.deletedPools()
+	for _, name := range deleted[:min(len(deleted), store.MaxOps-4)] {
+		tx.RequirePool(name)
+	}
+	if found := d.surprises(f); found.HasErrors() {
+		return &Refusal{found}
+	}
+	return d.guardPools(f)
 }

@@ -3,6 +3,10 @@ package revise
 import (
 	"context"
 	"errors"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/view"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -14,27 +18,62 @@ import (
 )
 
 // Plan says what an apply would do. It writes nothing, and takes no lock.
-func (r *Reviser) Plan(ctx context.Context, req *pb.PlanRequest) (*pb.PlanResponse, error) {
+func (r *Reviser) Plan(ctx context.Context, req *pb.PlanRequest, audience view.Audience) (*pb.PlanResponse, error) {
 	if req.GetApply() == nil {
 		return nil, status.Error(codes.InvalidArgument, `there is nothing to plan; give "apply": {"manifests": [{"name": …, "text": …}]}`)
 	}
-	edit, err := r.applying(req.GetApply())
+	edit, err := applying(req.GetApply(), audience)
 	if err != nil {
 		return nil, err
 	}
-	d, err := r.prepare(ctx, edit)
+	contents := disclosure(audience, req.GetContents())
+	d, err := r.prepare(ctx, func(d *draft) error {
+		d.audience = readers(contents)
+		return edit(d)
+	})
 	if err != nil {
 		return nil, err
 	}
-	in := forecast.Input{Before: d.base, Change: d.change(), Contents: req.GetContents()}
+	in := forecast.Input{Before: d.base, Change: d.change(), Now: time.Now()}
+	in.Contents, in.Blinded = contents, d.blinded != nil
 	if in.After, err = fleet.NewHead(in.Change.GetRevision(), d.catalog()); err != nil {
 		return nil, err
 	}
-	if err := r.state.Read(ctx, func(f *fleet.Fleet) error { in.Fleet = forecast.Snapshot(f); return nil }); err != nil {
+	if err := r.state.Read(ctx, func(f *fleet.Fleet) error { in.Fleet = f.Copy(); return nil }); err != nil {
 		return nil, err
 	}
 	in.Load = r.loader(ctx, d.blobs)
 	return forecast.Make(in)
+}
+
+// PlanLabels says what other labels would make a node do. Relabel returns its record with those.
+func (r *Reviser) PlanLabels(ctx context.Context, relabel func(*fleet.Fleet) (*record.Node, error)) (*pb.PlanResponse, error) {
+	in := forecast.Input{Change: &pb.Change{Changed: true}, Now: time.Now(), Load: r.loader(ctx, nil)}
+	err := r.state.Read(ctx, func(f *fleet.Fleet) (err error) {
+		in.Before, in.After, in.Fleet = f.Head, f.Head, f.Copy()
+		in.Relabelled, err = relabel(f)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return forecast.Make(in)
+}
+
+// disclosure returns as much of what was asked for as an audience may see.
+func disclosure(audience view.Audience, asked pb.Disclosure) pb.Disclosure {
+	if audience == view.Admins {
+		return asked
+	}
+	return pb.Disclosure_DISCLOSURE_NONE
+}
+
+// readers is who may read a plan. One with no contents is made to be passed on, so it quotes no node either.
+func readers(contents pb.Disclosure) view.Audience {
+	if contents == pb.Disclosure_DISCLOSURE_NONE {
+		return view.Viewers
+	}
+	return view.Admins
 }
 
 // loader returns a forecast's Load, which reads a draft's blobs or else the store's.

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/view"
+
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -34,12 +36,16 @@ type Reviser struct {
 	state   *state.State
 	store   *store.Store
 	configs configCache
+	nameKey []byte
 }
 
 // New returns a Reviser.
 func New(st *state.State, s *store.Store) *Reviser {
 	return &Reviser{state: st, store: s, configs: configCache{store: s, decoded: map[string]*renderer.Config{}}}
 }
+
+// NameWith gives it the key for the names of rendered configs. It comes before the first revision.
+func (r *Reviser) NameWith(key []byte) { r.nameKey = key }
 
 // Refusal is the error for input that cannot be stored.
 type Refusal struct{ Diagnostics renderer.Diagnostics }
@@ -179,25 +185,39 @@ func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft,
 		return nil, err
 	}
 	d := newDraft(head)
+	d.audience = view.Admins
 	if err := edit(d); err != nil {
 		return nil, err
 	}
 	if err := d.guardOrder(); err != nil {
 		return nil, err
 	}
-	if err := d.render(ctx, &r.configs); err != nil {
+	if err := r.render(ctx, d); err != nil {
 		return nil, err
 	}
+	if d.diagnostics.HasErrors() {
+		return nil, &Refusal{d.diagnostics}
+	}
+	if err := r.setGuard(ctx, d); err != nil {
+		return nil, err
+	}
+	// The guard works on a copy, so that a change of many pools does not hold up the mirror.
+	var copied *fleet.Fleet
+	if err := r.state.Read(ctx, func(f *fleet.Fleet) error {
+		d.recallFailures(f)
+		copied = f.Copy()
+		return d.guardPools(f)
+	}); err != nil {
+		return nil, err
+	}
+	d.diagnostics = append(d.diagnostics, d.surprises(copied)...)
 	if d.strict {
 		d.diagnostics = d.diagnostics.Strict()
 	}
 	if d.diagnostics.HasErrors() {
 		return nil, &Refusal{d.diagnostics}
 	}
-	return d, r.state.Read(ctx, func(f *fleet.Fleet) error {
-		d.recallFailures(f)
-		return d.guardNodes(f)
-	})
+	return d, nil
 }
 
 func (r *Reviser) revise(ctx context.Context, actor string, edit func(*draft) error) (*pb.Change, error) {
@@ -235,7 +255,7 @@ func (r *Reviser) revise(ctx context.Context, actor string, edit func(*draft) er
 				Catalog: catalog, Info: &pb.Revision{Number: change.GetRevision(), Time: timestamppb.New(tx.Now), Author: actor, Summary: summary},
 			})
 			tx.Audit(actor, fmt.Sprintf("revision %d: %s", change.GetRevision(), summary))
-			return d.guard(f, tx)
+			return d.guardCommit(f, tx)
 		})
 		if !errors.Is(err, store.ErrConflict) {
 			return change, err

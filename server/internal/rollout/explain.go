@@ -135,10 +135,15 @@ func Trouble(r *pb.Report) string {
 	return r.GetMessage()
 }
 
+// Overdue says whether a node went offline to reboot, and has been away for longer than that ordinarily takes.
+func (d *Decision) Overdue(n *Node) bool {
+	return !n.Connected && n.Attempt.Phase == phase.Rebooting && d.now.Sub(n.Attempt.Since) >= ordinaryReboot
+}
+
 // Remedy names the command that frees a slot whose holder may be stuck, or returns "".
 func (d *Decision) Remedy(n *Node) string {
 	switch problem := n.Report.GetProblem(); {
-	case !n.Connected && n.Attempt.Phase == phase.Rebooting && d.now.Sub(n.Attempt.Since) < ordinaryReboot:
+	case !n.Connected && n.Attempt.Phase == phase.Rebooting && !d.Overdue(n):
 	case !n.Connected:
 		return fmt.Sprintf("if %[1]s does not come back, `lockstep node release %[1]s` frees its slot", n.Name)
 	case problem == pb.Problem_PROBLEM_DRAIN_FAILING:

@@ -95,13 +95,14 @@ func advance(f *fleet.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledge
 			event.Message = "the drain was skipped by " + by
 		}
 	case phase.Failed:
-		event.Reason = ack.GetReason()
+		event.Reason, event.Hook = ack.GetReason(), cleanName(ack.GetHook())
 		if !blamesTarget(attempt, ack.GetReason()) {
 			break
 		}
 		_, again := f.Failures[latch][rec.GetName()]
 		tx.PutFailure(latch, rec.GetName(), &record.Failure{
 			Reason: ack.GetReason(), Message: cmp.Or(event.GetMessage(), ack.GetReason().String()), Time: event.GetTime(),
+			Hook: event.GetHook(),
 			// An outage of the server looks just like a config that cuts the network, so the config gets a second chance.
 			Retry: ack.GetReason() == pb.FailureReason_FAILURE_REASON_UNCONFIRMED && !again,
 		})

@@ -56,6 +56,7 @@ func cleanReport(r *pb.Report) *pb.Report {
 	if r.GetProblem() != pb.Problem_PROBLEM_UNSPECIFIED {
 		out = cmp.Or(out, &pb.Report{})
 		out.Problem, out.Config, out.Message = r.GetProblem(), cleanName(r.GetConfig()), clean(r.GetMessage())
+		out.Hook = cleanName(r.GetHook())
 	}
 	return out
 }

@@ -3,7 +3,6 @@
 package session
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -34,6 +33,7 @@ type Service struct {
 	pb.UnimplementedNodeServiceServer
 	state   *state.State
 	joins   *identity.Joins
+	signer  restore.Signer
 	blobs   *blobs
 	cluster *kube.Cluster // nil if there is none
 	log     *slog.Logger
@@ -42,9 +42,9 @@ type Service struct {
 }
 
 // New returns the node service. The cluster may be nil.
-func New(st *state.State, s *store.Store, joins *identity.Joins, cluster *kube.Cluster, log *slog.Logger) *Service {
+func New(st *state.State, s *store.Store, joins *identity.Joins, signer restore.Signer, cluster *kube.Cluster, log *slog.Logger) *Service {
 	return &Service{
-		state: st, joins: joins, cluster: cluster, log: log, writers: startWriters(st),
+		state: st, joins: joins, signer: signer, cluster: cluster, log: log, writers: startWriters(st),
 		blobs: &blobs{state: st, chunks: chunkCache{read: s.Chunk}, needed: map[string]map[string]bool{}},
 	}
 }
@@ -85,6 +85,7 @@ type session struct {
 	told *pb.Assignment
 	// policy is kept apart from it, and sent only when it changes.
 	policy *pb.DisruptionPolicy
+	prover restore.Prover
 }
 
 // Session implements pb.NodeServiceServer.
@@ -95,6 +96,7 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 		return err
 	}
 	c := &session{Service: s, stream: stream, node: identity.Caller(ctx), record: &record.Session{Id: rand.Text(), Lease: lease.ID()}}
+	c.prover.Signer = s.signer
 	if err := c.invite(); err != nil {
 		return err
 	}
@@ -191,7 +193,7 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 			return Acknowledge(f, tx, n, m.Acknowledgement)
 		})
 		if ack := m.Acknowledgement; err == nil && ack.GetPhase() == phase.Failed {
-			c.log.Warn("a node failed", "node", c.node.Name, "reason", ack.GetReason(), "message", clean(ack.GetMessage()))
+			c.log.Warn("a node failed", "node", c.node.Name, "reason", ack.GetReason(), "hook", cleanName(ack.GetHook()))
 		}
 	case *pb.SessionRequest_Report:
 		err = c.update(ctx, func(_ *fleet.Fleet, tx *state.Tx, n *fleet.Node) error { Report(tx, n, m.Report); return nil })
@@ -217,6 +219,11 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 	if err := c.assign(0); err != nil {
 		return err
 	}
+	return c.send(resp)
+}
+
+func (c *session) send(resp *pb.SessionResponse) error {
+	resp.Proof = c.prover.Take()
 	return c.stream.Send(resp)
 }
 
@@ -241,28 +248,20 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 	if hello.GetProtocolLevel() < 1 {
 		return status.Error(codes.InvalidArgument, "the hello names no protocol level")
 	}
-	// A node may come to its first session with a config from elsewhere, as after a fleet was lost. Its pool's target would
-	// take all of that away.
-	brought := cmp.Or(hello.GetCurrent(), hello.GetFormer())
-	brings := c.former == "" && brought.GetSpec().GetSize() > 0
-	var unknown bool
-	if brings {
-		_, err := c.blobs.chunks.read(ctx, brought.GetSpec().GetDigest(), 0)
-		if unknown = errors.Is(err, store.ErrNotFound); err != nil && !unknown {
-			return err
-		}
+	foreign, err := c.foreign(ctx, hello)
+	if err != nil {
+		return err
 	}
 	var admitted bool
-	err := c.writers.update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
+	err = c.writers.update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 		n, err := c.member(f)
 		if err != nil {
 			return err
 		}
-		foreign := brings && brought.GetHash() != f.Want(n).GetHash() && (unknown || !restore.RenderedFor(n.Pool, brought))
 		if foreign && n.GetHeldBy() == "" && n.GetRestored() == nil {
 			n = &fleet.Node{Node: n.Draft(), Pool: n.Pool}
 			n.HeldBy = "the join"
-			tx.Audit(n.GetHeldBy(), "hold node "+n.GetName()+", which runs a config of another fleet or pool")
+			tx.Audit(n.GetHeldBy(), "hold node "+n.GetName()+", which runs a config that this server did not give it")
 		}
 		if Late(n, c.former) {
 			return status.Errorf(codes.Aborted, "another session of node %s began while this hello was on its way", c.node.Name)
@@ -338,10 +337,12 @@ func (c *session) assign(id uint64) (err error) {
 	default:
 	}
 	var next *pb.Assignment
+	var news bool
 	c.state.Peek(func(f *fleet.Fleet) {
 		var n *fleet.Node
 		if n, err = c.owned(f); err == nil {
 			next = Assignment(f, n, c.drains(f, n))
+			news, err = c.prover.Look(f, n, time.Now())
 		}
 	})
 	if err != nil {
@@ -349,12 +350,12 @@ func (c *session) assign(id uint64) (err error) {
 	}
 	policy := next.GetDisruption()
 	samePolicy := proto.Equal(policy, c.policy)
-	if next.Disruption, c.policy = nil, policy; id == 0 && samePolicy && proto.Equal(next, c.told) {
+	if next.Disruption, c.policy = nil, policy; id == 0 && !news && samePolicy && proto.Equal(next, c.told) {
 		return nil
 	}
 	if c.told = next; !samePolicy {
 		next = proto.CloneOf(next)
 		next.Disruption = policy
 	}
-	return c.stream.Send(&pb.SessionResponse{Id: id, Message: &pb.SessionResponse_Assignment{Assignment: next}})
+	return c.send(&pb.SessionResponse{Id: id, Message: &pb.SessionResponse_Assignment{Assignment: next}})
 }

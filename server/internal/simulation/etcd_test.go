@@ -59,6 +59,12 @@ func (e *etcd) load(_ context.Context, digest string, into proto.Message) error 
 	return nil
 }
 
+// unsealed keeps records as they are, which is quicker.
+type unsealed struct{}
+
+func (unsealed) Seal(_ string, value []byte) []byte             { return value }
+func (unsealed) Unseal(_ string, sealed []byte) ([]byte, error) { return sealed, nil }
+
 // commit says whether the transaction's conditions held.
 func (r *run) commit(txn *store.Txn, why cause) bool {
 	for _, c := range txn.If {

@@ -105,6 +105,7 @@ func (r *run) revise(f *fleet.Fleet, tx *state.Tx, edit func(*record.Catalog)) {
 	digest := strconv.Itoa(len(r.blobs))
 	r.blobs[digest] = catalog
 	tx.PutRevision(f.Head, &record.Revision{Info: &pb.Revision{Number: number}, Catalog: &pb.Blob{Digest: digest}})
+	tx.Mark()
 }
 
 func target(pool, hash string) *pb.RenderedRef {
@@ -135,6 +136,7 @@ func (r *run) join(name string) {
 		} else if old != nil {
 			rec = proto.CloneOf(old.Node)
 			fleet.ForgetMachine(rec)
+			o.Tx.RetireKey(old.Node)
 			rec.KeyDigest = []byte(r.keys[name])
 		}
 		o.Tx.PutNode(rec)
@@ -198,11 +200,11 @@ func (r *run) command() {
 		req := &pb.RebootPoolRequest{Name: pool, IfRequired: r.OneIn(2), Cancel: force}
 		r.act("reboots "+r.describe(req), "", nil, func(o operate.Operator) error { return o.Reboot(req) })
 	case 13, 14, 15:
-		req := &pb.LabelNodeRequest{Set: r.newLabels()}
+		req := &pb.LabelNodeRequest{Set: r.newLabels(), Force: true}
 		if r.OneIn(6) {
 			req.Set["pool"] = "none"
 		}
-		onNode("moves to "+req.GetSet()["pool"], nil, func(o operate.Operator, n *fleet.Node) { _, _ = o.Label(n, req) })
+		onNode("moves to "+req.GetSet()["pool"], nil, func(o operate.Operator, n *fleet.Node) { _ = o.Label(n, req) })
 	case 16:
 		var latch fleet.Latch
 		r.onNode("retries", name, func() { r.failures[failure{latch, name}] = true }, func(o operate.Operator, n *fleet.Node) error {
@@ -259,7 +261,7 @@ func (r *run) tidy(f *fleet.Fleet) {
 			req := &pb.LabelNodeRequest{Set: map[string]string{"pool": pools[0]}}
 			r.onNode("brings back", name, nil, func(o operate.Operator, n *fleet.Node) (err error) {
 				if n.Pool == "" {
-					_, err = o.Label(n, req)
+					err = o.Label(n, req)
 				} else {
 					o.Unhold(n)
 				}

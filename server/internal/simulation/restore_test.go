@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/state"
+
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
@@ -49,8 +51,8 @@ func (d *disaster) pass(length time.Duration) {
 	}
 }
 
-// restore puts the store back as it was after so many commits.
-func (d *disaster) restore(commits int) {
+// putBack makes the store what it was after so many commits.
+func (d *disaster) putBack(commits int) {
 	kept := map[string]store.Item{}
 	for _, revision := range d.log[:commits] {
 		for _, item := range revision.items {
@@ -65,14 +67,22 @@ func (d *disaster) restore(commits int) {
 			txn.Delete = append(txn.Delete, key)
 		}
 	}
-	d.Logf("operator", "restores the backup")
+	d.Logf("operator", "puts an old copy of the store back")
 	d.commit(txn, cause{kind: byOperator})
-	txns, err := restore.NextEpoch(d.truth, sim.Epoch, sim.Epoch.Add(d.Now))
-	if err != nil {
-		d.Violatef("beginning the epoch: %v", err)
-	}
-	for _, txn := range txns {
-		d.commit(txn, cause{kind: byOperator})
+}
+
+// restore does what --restore adds to that. It leaves the rest of the epoch's beginning to the servers.
+func (d *disaster) restore() {
+	txn, _ := d.truth.Prepare(sim.Epoch.Add(d.Now), func(f *fleet.Fleet, tx *state.Tx) error {
+		restore.FromBackup(f, tx, sim.Epoch)
+		return nil
+	})
+	d.commit(txn, cause{kind: byOperator})
+}
+
+func (d *disaster) resume() {
+	for _, pool := range pools {
+		d.act("resumes "+pool, "", nil, func(o operate.Operator) error { o.Resume(pool); return nil })
 	}
 }
 
@@ -88,8 +98,9 @@ func (d *disaster) checkRecords() {
 	})
 }
 
-// playDisaster returns the phases that slot holders were in when the store was lost.
-func playDisaster(seed uint64, trace func(string)) (violation string, caught []pb.Phase) {
+// playDisaster returns the phases that slot holders were in when the store was lost. With a snapshot, no one tells
+// the servers.
+func playDisaster(seed uint64, snapshot bool, trace func(string)) (violation string, caught []pb.Phase) {
 	d := &disaster{run: newRun(seed, trace), newest: map[string]int{}}
 	d.Faulty, d.forgetful = false, true
 	d.apply("makes the policies plain", func(c *record.Catalog) {
@@ -109,16 +120,22 @@ func playDisaster(seed uint64, trace func(string)) (violation string, caught []p
 		}
 	})
 	// A moment is a number of commits away, as most phases pass too quickly to be hit by the clock.
-	roll := func(hash string) {
-		d.retarget(hash, pools...)
-		d.pass(time.Second / 10)
+	goOn := func() {
 		for until, end := len(d.log)+d.IntN(8*len(d.names)), d.Now+time.Minute; len(d.log) < until && d.Now < end && d.Violation == ""; {
 			d.pass(d.Within(20 * time.Millisecond))
 		}
 	}
+	roll := func(hash string) {
+		d.retarget(hash, pools...)
+		d.pass(time.Second / 10)
+		goOn()
+	}
 	latest := d.newConfig(sim.Sound)
 	roll(latest)
 	backup := len(d.log)
+	if d.OneIn(2) {
+		goOn()
+	}
 	for range d.IntN(3) {
 		latest = d.newConfig(sim.Sound)
 		roll(latest)
@@ -134,15 +151,20 @@ func playDisaster(seed uint64, trace func(string)) (violation string, caught []p
 		s.stop(20 * time.Second)
 	}
 	d.pass(10 * time.Second)
-	d.restore(backup)
+	if d.putBack(backup); !snapshot {
+		d.restore()
+	}
 	// Some machine may be slow to come back, and the operator does not wait for it.
 	if d.OneIn(2) {
 		sim.Pick(d.World, d.nodes...).Kill(d.Within(3 * time.Minute))
 	}
 	d.pass(10*time.Second + time.Millisecond + d.Within(5*time.Second))
-	for _, pool := range pools {
-		d.act("resumes "+pool, "", nil, func(o operate.Operator) error { o.Resume(pool); return nil })
+	if snapshot && d.OneIn(2) { // The operator may notice nothing.
+		d.pass(5 * time.Minute)
 	}
+	d.resume()
+	d.pass(10 * time.Minute)
+	d.resume()
 	d.pass(10 * time.Minute)
 	d.checkRecords()
 	d.retarget(latest, pools...)
@@ -150,6 +172,9 @@ func playDisaster(seed uint64, trace func(string)) (violation string, caught []p
 	d.truth.Peek(func(f *fleet.Fleet) {
 		if why := d.unfinished(f); why != "" {
 			d.Violatef("after the latest config was applied again, %s", why)
+		}
+		if f.Epoch.GetNumber() > 1 {
+			d.Violatef("one loss began %d epochs", f.Epoch.GetNumber())
 		}
 	})
 	for _, n := range d.nodes {
@@ -159,15 +184,21 @@ func playDisaster(seed uint64, trace func(string)) (violation string, caught []p
 }
 
 func TestARestoreAtAnyMomentTakesNoNodeBackwardsAndKeepsTheLimit(t *testing.T) {
+	playDisasters(t, false)
+}
+
+func TestASnapshotPutBackAtAnyMomentTakesNoNodeBackwards(t *testing.T) { playDisasters(t, true) }
+
+func playDisasters(t *testing.T, snapshot bool) {
 	if *only != 0 {
 		t.Skip("-seed is for TestSimulation")
 	}
 	caught := map[pb.Phase]int{}
 	for seed := *from; seed < *from+max(*seeds/2, 100); seed++ {
-		violation, phases := playDisaster(seed, nil)
+		violation, phases := playDisaster(seed, snapshot, nil)
 		if violation != "" {
 			var lines []string
-			playDisaster(seed, func(line string) { lines = append(lines, line) })
+			playDisaster(seed, snapshot, func(line string) { lines = append(lines, line) })
 			t.Fatalf("seed %d: %s\n%s", seed, violation, strings.Join(lines[max(len(lines)-80, 0):], "\n"))
 		}
 		for _, p := range phases {

@@ -26,6 +26,7 @@ func TestWithoutASafeguardTheSimulationFails(t *testing.T) {
 		{"one machine to a slot", "server/internal/clones/clones.go", "admitted, conflict.Proven = false, true", "", "P6"},
 		{"the rebuilding of attempts", "server/internal/restore/rebuild.go", "recorded := receipted(hello)", "var recorded []pb.Phase", "went back"},
 		{"the wait for lost configs", "server/internal/rollout/gate.go", "case g.outdated:", "case false:", "went back"},
+		{"the nodes' proofs", "server/internal/restore/proof.go", "if proof == nil {", "if true {", "went back"},
 		{"the counting of unheard nodes", "server/internal/rollout/pool.go", " && !n.Unheard", "", "out of service"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -48,7 +49,7 @@ func TestWithoutASafeguardTheSimulationFails(t *testing.T) {
 
 			run := "^TestSimulation$"
 			if c.finds == "went back" || c.finds == "out of service" {
-				run = "^TestARestoreAtAnyMoment"
+				run = "AtAnyMoment"
 			}
 			out, _ := exec.Command("go", "test", "-overlay", overlay, "-vet", "off", "-cpu", "1", "-run", run, ".", "-seeds", "2000").CombinedOutput()
 			found := regexp.MustCompile(`seed \d+: .*(` + c.finds + `).*`).Find(out)

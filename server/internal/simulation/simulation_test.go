@@ -74,7 +74,7 @@ func newRun(seed uint64, trace func(string)) *run {
 		keys: map[string]string{}, copies: map[string]sim.Node{}, scrapped: map[string]bool{}, live: map[int64]bool{},
 		configs: map[string]sim.Config{sim.Factory: {OS: sim.Factory, Cost: pb.Cost_COST_REBOOT}}, hashes: []string{sim.Factory},
 	}
-	r.Trace, r.truth = trace, state.NewReplica(r.load)
+	r.Trace, r.truth = trace, state.NewReplica(r.load, unsealed{})
 	first := sim.Pick(r.World, sim.Factory, r.newConfig(sim.Sound))
 	txn, _ := r.truth.Prepare(sim.Epoch, func(f *fleet.Fleet, tx *state.Tx) error {
 		r.revise(f, tx, func(c *record.Catalog) {
@@ -88,7 +88,7 @@ func newRun(seed uint64, trace func(string)) *run {
 	})
 	r.commit(txn, cause{kind: byOperator})
 	for i := range 2 {
-		s := &server{run: r, name: fmt.Sprint("server", i+1), replica: state.NewReplica(r.load)}
+		s := &server{run: r, name: fmt.Sprint("server", i+1), replica: state.NewReplica(r.load, unsealed{})}
 		r.servers = append(r.servers, s)
 		s.start()
 	}

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/restore"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
@@ -51,13 +53,19 @@ type stream struct {
 	hungUp bool
 	// healthRequest is the one in the last assignment that was sent.
 	healthRequest int64
+	// proof is what the node opened the stream with.
+	proof  *record.Proof
+	prover restore.Prover
 }
 
-func (r *run) Dial(node string, receive func(*pb.SessionResponse), broken func(bool)) sim.Stream {
+var signer = restore.Signer("the fleet's key")
+
+func (r *run) Dial(node string, proof []byte, receive func(*pb.SessionResponse), broken func(bool)) sim.Stream {
 	r.sessions++
 	s := sim.Pick(r.World, r.servers...)
 	st := &stream{
 		server: s, node: node, key: r.keys[node], record: &record.Session{Id: strconv.Itoa(r.sessions), Lease: s.lease}, receive: receive, broken: broken,
+		proof: signer.Open([]byte(r.keys[node]), proof), prover: restore.Prover{Signer: signer},
 	}
 	if s.lease == 0 {
 		st.breakOff(false)
@@ -110,17 +118,37 @@ func (st *stream) Send(req *pb.SessionRequest) {
 func (st *stream) invite(hello *pb.SessionRequest) {
 	st.later(st.lag(), func() {
 		st.catchUp(len(st.log))
+		var doubt bool
 		st.replica.Peek(func(f *fleet.Fleet) {
+			doubt = f.Epoch.GetBeginning() || restore.Lost(f, st.node, []byte(st.key), st.proof)
 			if n := f.Nodes[st.node]; n != nil {
 				st.former = n.GetLastSession()
 			}
 		})
+		if doubt {
+			st.update(cause{kind: bySession, node: st.node}, st.noticeLoss, func(error) { st.invite(hello) })
+			return
+		}
 		st.After(st.lag(), func() {
 			if st.invited = true; !st.closed {
 				st.Send(hello)
 			}
 		})
 	})
+}
+
+// noticeLoss is one transaction of the server's function of that name.
+func (st *stream) noticeLoss(f *fleet.Fleet, tx *state.Tx) error {
+	switch {
+	case f.Epoch.GetBeginning():
+		restore.Sweep(f, tx)
+	case restore.Lost(f, st.node, []byte(st.key), st.proof):
+		if st.Logf(st.node, "proves that the store went back"); !st.forgetful {
+			st.Violatef("the proof of %s begins an epoch, although the store has lost nothing", st.node)
+		}
+		restore.FromProof(f, tx, st.node, st.proof, sim.Epoch)
+	}
+	return nil
 }
 
 func (st *stream) Close() {
@@ -136,6 +164,7 @@ func (st *stream) Close() {
 }
 
 func (st *stream) reply(resp *pb.SessionResponse) {
+	resp.Proof = st.prover.Take()
 	if d, arrives := st.carry(&st.down); arrives {
 		st.After(d, func() { st.receive(resp) })
 	}
@@ -242,17 +271,19 @@ func (st *stream) assign(id uint64) {
 		return
 	}
 	var next *pb.Assignment
+	var news bool
 	var err error
 	st.replica.Peek(func(f *fleet.Fleet) {
 		var n *fleet.Node
 		if n, err = st.member(f, true); err == nil {
 			next = session.Assignment(f, n, false)
 			next.Disruption = nil // No simulated node reads it.
+			news, err = st.prover.Look(f, n, st.now())
 		}
 	})
 	if err != nil {
 		st.end(err)
-	} else if wire, _ := proto.Marshal(next); id != 0 || !bytes.Equal(wire, st.told) { // That is quicker than proto.Equal.
+	} else if wire, _ := proto.Marshal(next); id != 0 || news || !bytes.Equal(wire, st.told) { // That is quicker than proto.Equal.
 		st.told, st.healthRequest = wire, next.GetHealthRequest()
 		st.reply(&pb.SessionResponse{Id: id, Message: &pb.SessionResponse_Assignment{Assignment: next}})
 	}

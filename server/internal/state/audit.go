@@ -15,12 +15,13 @@ import (
 // keptAudits holds for people and for machines apart, so that a fleet's joining pushes out nothing that a person did.
 const keptAudits = 10_000
 
-// Audit records who makes this change.
+// Audit records who makes this change, and marks it in the history.
 func (tx *Tx) Audit(actor, action string) {
+	tx.Mark()
 	tx.audit(record.AuditKind_AUDIT_KIND_PERSON, actor, action)
 }
 
-// AuditJoin records that a machine has let itself in.
+// AuditJoin records that a machine has let itself in, or has fetched its config for that.
 func (tx *Tx) AuditJoin(actor, action string) {
 	tx.audit(record.AuditKind_AUDIT_KIND_MACHINE, actor, action)
 }

@@ -30,7 +30,7 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*fleet.Flee
 		return func(f *fleet.Fleet) { f.SetNode(name, node) }, err
 
 	case progressPrefix:
-		progress, err := unmarshal[record.Progress](item)
+		progress, err := unmarshal[record.Progress](r, item)
 		return func(f *fleet.Fleet) { f.SetProgress(name, progress) }, err
 
 	case failurePrefix:
@@ -38,7 +38,7 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*fleet.Flee
 		if len(parts) != 3 {
 			return nil, errors.New("not a failure's key")
 		}
-		failure, err := unmarshal[record.Failure](item)
+		failure, err := unmarshal[record.Failure](r, item)
 		return func(f *fleet.Fleet) { f.SetFailure(fleet.Latch{Pool: parts[0], Hash: parts[1]}, parts[2], failure) }, err
 
 	case serverPrefix:
@@ -46,11 +46,15 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*fleet.Flee
 		return func(f *fleet.Fleet) { f.SetServer(name, lease) }, nil
 
 	case userPrefix:
-		user, err := unmarshal[record.User](item)
+		user, err := unmarshal[record.User](r, item)
 		return func(f *fleet.Fleet) { f.SetUser(name, user) }, err
 
+	case historyKey + "/":
+		history, err := unmarshal[record.History](r, item)
+		return func(f *fleet.Fleet) { f.History = history }, err
+
 	case epochKey + "/":
-		epoch, err := unmarshal[record.Epoch](item)
+		epoch, err := unmarshal[record.Epoch](r, item)
 		return func(f *fleet.Fleet) { f.Epoch = fleet.Epoch{Epoch: epoch} }, err
 	}
 	return func(*fleet.Fleet) {}, nil
@@ -60,18 +64,18 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*fleet.Flee
 func unmarshal[R any, P interface {
 	*R
 	proto.Message
-}](item store.Item) (P, error) {
+}](r *Replica, item store.Item) (P, error) {
 	if item.Version == 0 {
 		return nil, nil
 	}
 	rec := P(new(R))
-	return rec, proto.Unmarshal(item.Value, rec)
+	return rec, r.open(item, rec)
 }
 
 func (r *Replica) decodeNode(name string, item store.Item) (node *record.Node, err error) {
 	node = r.drafts.take(name, item.Value)
 	if node == nil {
-		node, err = unmarshal[record.Node](item)
+		node, err = unmarshal[record.Node](r, item)
 	}
 	raise(&r.sequence, fleet.LastEvent(node.GetAttempt()).GetSequence())
 	return node, err
@@ -79,7 +83,7 @@ func (r *Replica) decodeNode(name string, item store.Item) (node *record.Node, e
 
 func (r *Replica) decodeHead(ctx context.Context, item store.Item) (*fleet.Head, error) {
 	revision, catalog := &record.Revision{}, &record.Catalog{}
-	if err := proto.Unmarshal(item.Value, revision); err != nil {
+	if err := r.open(item, revision); err != nil {
 		return nil, err
 	}
 	if err := r.load(ctx, revision.GetCatalog().GetDigest(), catalog); err != nil {

@@ -10,7 +10,7 @@ import (
 // PutDraft is PutNode for a record that nothing changes afterwards, which the mirror can therefore take as it is.
 func (tx *Tx) PutDraft(rec *record.Node) {
 	tx.PutNode(rec)
-	tx.drafts.keep(rec, tx.txn.Put[len(tx.txn.Put)-1].Value)
+	tx.replica.drafts.keep(rec, tx.txn.Put[len(tx.txn.Put)-1].Value)
 }
 
 // drafts are the records that this server last tried to write, by node. They spare the mirror decoding its own writes, and

@@ -7,7 +7,7 @@ import (
 )
 
 // Format is the version of the keys below and of the records under them.
-const Format = 1
+const Format = 2
 
 // Keys under mirrored are kept in every server's memory.
 const (
@@ -16,6 +16,7 @@ const (
 	clockKey       = mirrored + "clock"
 	headKey        = mirrored + "head"      // record.Revision
 	epochKey       = mirrored + "epoch"     // record.Epoch
+	historyKey     = mirrored + "history"   // record.History
 	userPrefix     = mirrored + "users/"    // <user>: record.User
 	nodePrefix     = mirrored + "nodes/"    // <node>: record.Node
 	progressPrefix = mirrored + "progress/" // <pool>: record.Progress
@@ -23,6 +24,8 @@ const (
 	serverPrefix   = mirrored + "servers/"  // <server>: its lease, in decimal, for as long as that lasts
 	// versionPrefix + <pool> is touched by all that a grant depends on, except the head.
 	versionPrefix = mirrored + "versions/"
+	// revocationKey is touched when a user, a token or a node's key is revoked.
+	revocationKey = mirrored + "revocation"
 )
 
 // The other keys are read when they are needed.
@@ -34,6 +37,7 @@ const (
 	departedPrefix = "departed/"  // <node>/<first number not its own>: record.Audit
 	retiredPrefix  = "retired/"   // keys/<digest>, names/<node>: record.Retirement
 	auditPrefix    = "audit/"     // <time>-<random>: record.Audit
+	sealedKey      = "sealed"     // exists once the records of format 1 are sealed
 	leaderLock     = "locks/leader"
 	reviseLock     = "locks/revise"
 )

@@ -27,7 +27,7 @@ func (s *State) Token(ctx context.Context, id string) (Token, error) {
 		return Token{}, err
 	}
 	token := Token{Token: &record.Token{}, version: item.Version}
-	return token, proto.Unmarshal(item.Value, token.Token)
+	return token, s.open(item, token.Token)
 }
 
 // Tokens reads all join tokens.
@@ -81,7 +81,7 @@ func (s *State) Authority(ctx context.Context, create func() (certificate, key [
 		}
 		if item.Version != 0 {
 			rec := &record.Authority{}
-			if err := proto.Unmarshal(item.Value, rec); err != nil {
+			if err := s.open(item, rec); err != nil {
 				return nil, nil, fmt.Errorf("the stored CA: %w", err)
 			}
 			key, err := s.store.Unseal(authorityKey, rec.GetSealedKey())
@@ -111,8 +111,8 @@ func list[R any, P interface {
 	}
 	for _, item := range items {
 		rec := P(new(R))
-		if err := proto.Unmarshal(item.Value, rec); err != nil {
-			return nil, nil, fmt.Errorf("%s: %w", item.Key, err)
+		if err := s.open(item, rec); err != nil {
+			return nil, nil, err
 		}
 		keys, records = append(keys, item.Key), append(records, rec)
 	}

@@ -16,7 +16,8 @@ import (
 
 // Replica is the mirrored records in memory, and the making of transactions on them. It talks to no store.
 type Replica struct {
-	load func(ctx context.Context, digest string, into proto.Message) error
+	load   func(ctx context.Context, digest string, into proto.Message) error
+	sealer Sealer
 	// sequence is the highest event sequence number that this server has seen or used.
 	sequence atomic.Int64
 	drafts   drafts
@@ -28,8 +29,8 @@ type Replica struct {
 }
 
 // NewReplica returns an empty one. Load reads a blob into a message.
-func NewReplica(load func(ctx context.Context, digest string, into proto.Message) error) *Replica {
-	return &Replica{load: load, fleet: fleet.New(), versions: map[string]int64{}}
+func NewReplica(load func(ctx context.Context, digest string, into proto.Message) error, sealer Sealer) *Replica {
+	return &Replica{load: load, sealer: sealer, fleet: fleet.New(), versions: map[string]int64{}}
 }
 
 // Edits are an update, decoded. Any replica can take them.
@@ -87,8 +88,10 @@ func (r *Replica) Peek(read func(*fleet.Fleet)) {
 // Prepare returns the transaction that a change makes on the mirror as it is, or nil if it writes nothing.
 func (r *Replica) Prepare(now time.Time, change func(*fleet.Fleet, *Tx) error) (txn *store.Txn, err error) {
 	r.Peek(func(f *fleet.Fleet) {
-		tx := &Tx{Now: now, fleet: f, versions: r.versions, sequence: &r.sequence, drafts: &r.drafts}
-		err = change(f, tx)
+		tx := &Tx{Now: now, fleet: f, replica: r}
+		if err = change(f, tx); tx.history != nil {
+			tx.put(historyKey, tx.history)
+		}
 		if err = cmp.Or(err, tx.err); err == nil && !tx.empty() {
 			txn = &tx.txn
 		}

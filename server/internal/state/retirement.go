@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"time"
 
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
@@ -18,6 +17,8 @@ func retiredName(name string) string { return retiredPrefix + "names/" + name }
 
 // RetireKey records that a node's key no longer speaks for it, so that it is not taken for one that a restore lost.
 func (tx *Tx) RetireKey(n *record.Node) {
+	count := tx.MarkRevocation()
+	tx.history.RemovedAt = count
 	tx.put(retiredKey(n.GetKeyDigest()), &record.Retirement{Time: timestamppb.New(tx.Now)})
 }
 
@@ -37,7 +38,7 @@ func (s *State) Retired(ctx context.Context, name string, key []byte, issued tim
 	byName, err := s.store.Get(ctx, retiredName(name))
 	retirement := &record.Retirement{}
 	if err == nil {
-		err = proto.Unmarshal(byName.Value, retirement)
+		err = s.open(byName, retirement)
 	}
 	return byKey.Version != 0 || issued.Before(retirement.GetTime().AsTime()),
 		[]store.Condition{{Key: byKey.Key, Version: byKey.Version}, {Key: byName.Key, Version: byName.Version}}, err

@@ -2,13 +2,14 @@ package state
 
 import (
 	"context"
+	"time"
 
-	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
-// Rewrite commits what change makes of a store that nothing else uses, and forgets the servers' addresses.
-func Rewrite(ctx context.Context, st *store.Store, change func(*Replica) ([]*store.Txn, error)) error {
+// Rewrite commits one change to a store that nothing else uses, and forgets the servers' addresses.
+func Rewrite(ctx context.Context, st *store.Store, change func(*fleet.Fleet, *Tx) error) error {
 	s := New(st)
 	items, err := st.List(ctx, mirrored)
 	if err != nil {
@@ -19,7 +20,7 @@ func Rewrite(ctx context.Context, st *store.Store, change func(*Replica) ([]*sto
 		return err
 	}
 	s.Apply(edits)
-	txns, err := change(s.Replica)
+	txn, err := s.Prepare(time.Now(), change)
 	if err != nil {
 		return err
 	}
@@ -29,19 +30,11 @@ func Rewrite(ctx context.Context, st *store.Store, change func(*Replica) ([]*sto
 		return err
 	}
 	for _, item := range addresses {
-		txns = append(txns, &store.Txn{Delete: []string{item.Key}})
-	}
-	for _, txn := range txns {
-		txn.Touch = []string{clockKey}
-		if _, err := st.Commit(ctx, *txn); err != nil {
+		if _, err := st.Commit(ctx, store.Txn{Delete: []string{item.Key}}); err != nil {
 			return err
 		}
 	}
-	return nil
+	txn.Touch = append(txn.Touch, clockKey)
+	_, err = st.Commit(ctx, *txn)
+	return err
 }
-
-// OverwriteNode writes a node's record with no condition. It is only for Rewrite.
-func (tx *Tx) OverwriteNode(rec *record.Node) { tx.put(nodePrefix+rec.GetName(), rec) }
-
-// OverwriteProgress writes a pool's record with no condition. It is only for Rewrite.
-func (tx *Tx) OverwriteProgress(pool string, rec *record.Progress) { tx.put(progressPrefix+pool, rec) }

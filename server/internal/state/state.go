@@ -33,12 +33,14 @@ type State struct {
 	// nextReading has yet to begin, and asked has a value while it is set.
 	nextReading *reading
 	asked       chan struct{}
+	// reread makes the mirror read the whole store again.
+	reread context.CancelFunc
 }
 
 // New returns a State that is empty until Mirror runs.
 func New(s *store.Store) *State {
 	st := &State{store: s, changed: make(chan struct{}), asked: make(chan struct{}, 1), watchers: map[string][]chan struct{}{}}
-	st.Replica = NewReplica(st.Load)
+	st.Replica = NewReplica(st.Load, s)
 	return st
 }
 
@@ -47,22 +49,29 @@ func (s *State) Mirror(ctx context.Context) {
 	var clock sync.WaitGroup
 	defer clock.Wait()
 	clock.Go(func() { s.readClock(ctx) })
-	s.store.Watch(ctx, mirrored, func(update store.Update) error {
-		edits, err := s.Decode(ctx, update)
-		if err != nil {
-			return err
-		}
-		s.Apply(edits)
-		everyone, nodes := Affected(update)
-		s.signal(update.Revision, everyone, append(nodes, changedUsers(update)...))
-		return nil
-	})
+	for ctx.Err() == nil {
+		watch, reread := context.WithCancel(ctx)
+		s.signals.Lock()
+		s.revision, s.reread = 0, reread
+		s.signals.Unlock()
+		s.store.Watch(watch, mirrored, func(update store.Update) error {
+			edits, err := s.Decode(ctx, update)
+			if err != nil {
+				return err
+			}
+			s.Apply(edits)
+			everyone, nodes := Affected(update)
+			s.signal(update.Revision, everyone, append(nodes, changedUsers(update)...))
+			return nil
+		})
+		reread()
+	}
 }
 
 // Affected says whose assignments an update may have changed.
 func Affected(update store.Update) (everyone bool, nodes []string) {
 	for _, item := range update.Items {
-		everyone = everyone || item.Key == headKey || strings.HasPrefix(item.Key, progressPrefix)
+		everyone = everyone || item.Key == headKey || item.Key == revocationKey || strings.HasPrefix(item.Key, progressPrefix)
 		if strings.HasPrefix(item.Key, nodePrefix) || strings.HasPrefix(item.Key, failurePrefix) {
 			nodes = append(nodes, item.Key[strings.LastIndexByte(item.Key, '/')+1:])
 		}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 )
 
 // catchUpTimeout bounds the wait for the mirror.
@@ -50,10 +52,17 @@ func (s *State) readClock(ctx context.Context) {
 			return
 		}
 		s.signals.Lock()
-		r := s.nextReading
+		r, reread := s.nextReading, s.reread
 		s.nextReading = nil
 		s.signals.Unlock()
+		var seen int64
+		s.Peek(func(*fleet.Fleet) { seen = s.versions[clockKey] })
 		clock, err := s.store.Get(ctx, clockKey)
+		if err == nil && clock.Version < seen && reread != nil {
+			// The watch waits for a revision that such an etcd may not reach for days.
+			reread()
+			err = errors.New("etcd has gone back to an earlier state, which this server is reading")
+		}
 		r.version, r.err = clock.Version, err
 		close(r.done)
 	}

@@ -21,8 +21,10 @@ const KeptAttempts = 32
 const (
 	// fullBytes is half of what the store takes in one transaction.
 	fullBytes = 512 << 10
-	// fullRecords leaves room for the conditions on the fence, the head, and a pool's version and progress.
-	fullRecords = store.MaxOps - 4
+	// fullRecords leaves room for the conditions on the fence, the head, the history, and a pool's version and progress.
+	fullRecords = store.MaxOps - 6
+	// fullTouches leaves room for one more node that changes pool, and for the clock.
+	fullTouches = store.MaxTouches - 3
 )
 
 // Tx collects the writes of one transaction. Each write depends on the version of the record that it replaces, and
@@ -30,19 +32,21 @@ const (
 type Tx struct {
 	Now time.Time
 
-	fleet    *fleet.Fleet
-	versions map[string]int64
-	sequence *atomic.Int64
-	drafts   *drafts
-	txn      store.Txn
-	size     int
-	err      error
+	fleet   *fleet.Fleet
+	replica *Replica
+	// history is set once the change has been marked in it.
+	history *record.History
+	txn     store.Txn
+	size    int
+	err     error
 }
 
 func (tx *Tx) empty() bool { return len(tx.txn.Put)+len(tx.txn.Delete) == 0 }
 
 // Full says whether a batch of records should end here, since the next might not fit.
-func (tx *Tx) Full() bool { return tx.size > fullBytes || len(tx.txn.Put) >= fullRecords }
+func (tx *Tx) Full() bool {
+	return tx.size > fullBytes || len(tx.txn.Put) >= fullRecords || len(tx.txn.Touch) >= fullTouches
+}
 
 // Require makes the transaction depend on a condition.
 func (tx *Tx) Require(c store.Condition) {
@@ -57,9 +61,15 @@ func (tx *Tx) RequirePool(pool string) {
 	tx.requireUnchanged(versionPrefix + pool)
 }
 
+// RequireNode makes the transaction depend on a node's record, or on there being none.
+func (tx *Tx) RequireNode(name string) { tx.requireUnchanged(nodePrefix + name) }
+
+// RequireEpoch makes the transaction depend on the record of backups and restores.
+func (tx *Tx) RequireEpoch() { tx.requireUnchanged(epochKey) }
+
 // requireUnchanged makes the transaction depend on a key being as the mirror has it.
 func (tx *Tx) requireUnchanged(key string) {
-	tx.Require(store.Condition{Key: key, Version: tx.versions[key]})
+	tx.Require(store.Condition{Key: key, Version: tx.replica.versions[key]})
 }
 
 func (tx *Tx) bump(pools ...string) {
@@ -73,7 +83,7 @@ func (tx *Tx) bump(pools ...string) {
 func (tx *Tx) put(key string, m proto.Message) {
 	value, err := proto.Marshal(m)
 	tx.err, tx.size = cmp.Or(tx.err, err), tx.size+len(value)
-	tx.txn.Put = append(tx.txn.Put, store.Item{Key: key, Value: value})
+	tx.txn.Put = append(tx.txn.Put, store.Item{Key: key, Value: tx.replica.seal(key, value)})
 }
 
 func (tx *Tx) delete(key string) { tx.txn.Delete = append(tx.txn.Delete, key) }
@@ -138,8 +148,8 @@ func (tx *Tx) Record(attempt *record.Attempt, phase pb.Phase, message string) *r
 // Sequence is a hybrid clock: the time in microseconds, unless a known event is later. Effects so follow their
 // causes although servers' clocks differ, and the order holds after the node with the latest event is deleted.
 func (tx *Tx) Sequence() int64 {
-	raise(tx.sequence, tx.Now.UnixMicro())
-	return tx.sequence.Add(1)
+	raise(&tx.replica.sequence, tx.Now.UnixMicro())
+	return tx.replica.sequence.Add(1)
 }
 
 // raise makes n at least floor.

@@ -15,19 +15,19 @@ import (
 )
 
 // Pools returns the status of every pool, or of the named one, by name.
-func Pools(f *fleet.Fleet, name string, now time.Time) []*pb.Pool {
+func (a Audience) Pools(f *fleet.Fleet, name string, now time.Time) []*pb.Pool {
 	var pools []*pb.Pool
 	for _, pool := range f.Head.Catalog.GetPools() {
 		if own := pool.GetSpec().GetName(); name == "" || name == own {
-			pools = append(pools, Pool(f, own, now))
+			pools = append(pools, a.Pool(f, own, now))
 		}
 	}
 	return pools
 }
 
 // Pool returns a pool's status.
-func Pool(f *fleet.Fleet, name string, now time.Time) *pb.Pool {
-	p, d := f.Decide(name, now)
+func (a Audience) Pool(f *fleet.Fleet, name string, now time.Time) *pb.Pool {
+	p, d := a.decide(f, name, now)
 	pool := &pb.Pool{
 		Name: name, Target: p.Target.Name, Current: f.Progress[name].GetCompleted().GetName(), Spec: f.Head.Pools[name].GetSpec(),
 		NodeCount: int32(len(p.Nodes)), UpdatedCount: int32(d.Updated), UpdatingCount: int32(d.Updating),
@@ -39,7 +39,7 @@ func Pool(f *fleet.Fleet, name string, now time.Time) *pb.Pool {
 	for _, n := range d.Holders() {
 		pool.Slots = append(pool.Slots, &pb.Slot{
 			Node: n.Name, GrantTime: timestamppb.New(n.SlotSince), Phase: n.Attempt.Phase, PhaseTime: timestamppb.New(n.Attempt.Since),
-			Message: join(rollout.Doing(n), d.Remedy(n)),
+			Message: join(rollout.Doing(n), d.Remedy(n)), Overdue: d.Overdue(n),
 		})
 	}
 	firstBoot, why := f.FirstBoot(name, d)
@@ -81,7 +81,7 @@ func join(parts ...string) string {
 }
 
 // Nodes returns the status of the nodes with a name or in a pool, by name. An empty filter passes all.
-func Nodes(f *fleet.Fleet, name, pool string, now time.Time) []*pb.Node {
+func (a Audience) Nodes(f *fleet.Fleet, name, pool string, now time.Time) []*pb.Node {
 	candidates := f.Nodes
 	if name != "" {
 		candidates = map[string]*fleet.Node{name: f.Nodes[name]}
@@ -93,38 +93,32 @@ func Nodes(f *fleet.Fleet, name, pool string, now time.Time) []*pb.Node {
 			continue
 		}
 		if decisions[n.Pool] == nil {
-			_, decisions[n.Pool] = f.Decide(n.Pool, now)
+			_, decisions[n.Pool] = a.decide(f, n.Pool, now)
 		}
-		nodes = append(nodes, node(f, decisions[n.Pool], n))
+		nodes = append(nodes, a.status(f, decisions[n.Pool], n))
 	}
 	slices.SortFunc(nodes, func(a, b *pb.Node) int { return cmp.Compare(a.GetName(), b.GetName()) })
 	return nodes
 }
 
-// Plan returns what a held node would change to reach its target, or nil if it has not said.
-func Plan(f *fleet.Fleet, n *fleet.Node) *pb.NodePlan {
-	if p := n.GetReport().GetPlan(); n.GetHeldBy() != "" && p.GetConfig() == f.Want(n).GetName() {
-		return p
-	}
-	return nil
-}
-
-func node(f *fleet.Fleet, d *rollout.Decision, n *fleet.Node) *pb.Node {
-	seen, last, target := f.RolloutNode(n, n.Pool), fleet.LastEvent(n.GetAttempt()), f.Target(n.Pool)
+func (a Audience) status(f *fleet.Fleet, d *rollout.Decision, n *fleet.Node) *pb.Node {
+	seen, last, target := *a.node(new(f.RolloutNode(n, n.Pool))), fleet.LastEvent(n.GetAttempt()), f.Target(n.Pool)
 	_, failed := f.Failures[f.Latch(n.Pool)][n.GetName()]
 	out := &pb.Node{
 		Name: n.GetName(), Pool: n.Pool, Labels: fleet.Labels(n.Node), Current: n.GetCurrent().GetName(), Target: target.GetName(),
 		Phase: last.GetPhase(), PhaseTime: last.GetTime(), Connected: seen.Connected, SlotPool: n.GetSlot().GetPool(),
-		Cost: cmp.Or(Plan(f, n).GetCost(), n.GetAttempt().GetCost()), FailingChecks: n.GetAttempt().GetFailingChecks(), Failed: failed,
+		Cost: cmp.Or(Admins.Plan(f, n).GetCost(), n.GetAttempt().GetCost()), FailingChecks: n.GetAttempt().GetFailingChecks(), Failed: failed,
 		Problem: f.Problem(n), Version: n.GetVersion(), BootId: n.GetBootId(),
 		Capabilities: n.GetCapabilities(), JoinTime: n.GetJoinTime(), Drifted: n.GetReport().GetDrifted(), NotReady: seen.NotReady,
-		HeldBy: seen.HeldBy, Unhealthy: n.GetReport().GetUnhealthy(), RebootPending: seen.Reboot != "",
+		HeldBy: seen.HeldBy, Unhealthy: seen.Report.GetUnhealthy(), RebootPending: seen.Reboot != "",
 		TwoMachines: seen.Identity == rollout.TwoMachines,
 	}
 	if seen.Current != "" && seen.Current == seen.Want.Hash {
 		out.Current = target.GetName()
 	}
 	switch {
+	case n.GetWithheld() && !seen.Slot:
+		out.Message = join(rollout.Hold(&seen), "it is served nothing, as Kubernetes' labels have changed its pool; `lockstep audit` says how")
 	case n.Pool != "":
 		out.Message = d.Explain(&seen)
 	case seen.Slot:

@@ -111,9 +111,9 @@ func (r Runner) RunFile(ctx context.Context, kind Kind, name, path string) error
 		err = ErrNotNow
 	}
 	if said := text.Line(string(output)); said != "" {
-		return fmt.Errorf("%s/%s: %w: %s", kind, text.Line(name), err, said)
+		err = fmt.Errorf("%w: %s", err, said)
 	}
-	return fmt.Errorf("%s/%s: %w", kind, text.Line(name), err)
+	return failure{string(kind) + "/" + text.Line(name), err}
 }
 
 func (r Runner) execute(ctx context.Context, path string, output *tool.Tail) error {
@@ -121,4 +121,18 @@ func (r Runner) execute(ctx context.Context, path string, output *tool.Tail) err
 	cmd.Env = append(tool.Environment(), "LOCKSTEP_NODE="+r.Node, "LOCKSTEP_ROOT="+r.Root, "LOCKSTEP_FROM="+r.From, "LOCKSTEP_TO="+r.To)
 	cmd.Stdout, cmd.Stderr = output, output
 	return tool.Execute(ctx, cmd)
+}
+
+type failure struct {
+	hook string
+	err  error
+}
+
+func (f failure) Error() string { return f.hook + ": " + f.err.Error() }
+func (f failure) Unwrap() error { return f.err }
+
+// Behind returns the hook that an error comes from, or "". Unlike the error's words, that holds nothing which was printed.
+func Behind(err error) string {
+	f, _ := errors.AsType[failure](err)
+	return f.hook
 }

@@ -15,6 +15,8 @@ type State struct {
 	Ledger  string `json:"ledger,omitempty"`
 	// Former is what it ran when it left a fleet, until it has a Current again.
 	Former Ref `json:"former,omitzero"`
+	// Proof is the latest that a server gave, by which it notices that its store went back in time.
+	Proof []byte `json:"proof,omitempty"`
 	// Attempt is zero if none is open.
 	Attempt Attempt `json:"attempt,omitzero"`
 	Outbox  []Ack   `json:"outbox,omitempty"`
@@ -179,6 +181,7 @@ type Ack struct {
 	Failing []string         `json:"failing,omitempty"`
 	Reason  pb.FailureReason `json:"reason,omitempty"`
 	Reboot  string           `json:"reboot,omitempty"`
+	Hook    string           `json:"hook,omitempty"`
 	// Preview is as in State.
 	Preview []byte `json:"preview,omitempty"`
 	// StillDrained and Postponed are as in the protocol.
@@ -194,4 +197,5 @@ type Report struct {
 	Problem pb.Problem `json:"problem"`
 	Config  string     `json:"config"`
 	Message string     `json:"message"`
+	Hook    string     `json:"hook,omitempty"`
 }

@@ -23,7 +23,7 @@ func (r Ref) Proto() *pb.RenderedRef {
 func (a Ack) Proto() *pb.Acknowledgement {
 	return &pb.Acknowledgement{
 		Attempt: a.Attempt, Phase: a.Phase, Target: a.Target.Proto(), Message: a.Message, Cost: a.Cost, FailingChecks: a.Failing, Reason: a.Reason,
-		StillDrained: a.StillDrained, Postponed: a.Postponed, Reboot: a.Reboot, Plan: previewed(a.Preview),
+		StillDrained: a.StillDrained, Postponed: a.Postponed, Reboot: a.Reboot, Plan: previewed(a.Preview), Hook: a.Hook,
 	}
 }
 
@@ -31,7 +31,7 @@ func (a Ack) Proto() *pb.Acknowledgement {
 func (s State) FullReport() *pb.Report {
 	return &pb.Report{
 		Problem: s.Report.Problem, Config: s.Report.Config, Message: s.Report.Message, Drifted: s.Drifted, Unhealthy: s.Unhealthy,
-		Plan: previewed(s.Preview), HealthRequest: s.HealthRequest,
+		Plan: previewed(s.Preview), HealthRequest: s.HealthRequest, Hook: s.Report.Hook,
 	}
 }
 

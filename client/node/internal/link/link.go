@@ -3,6 +3,7 @@
 package link
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -163,7 +164,7 @@ func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 	state, _ := l.journal.Read()
 	var sender Sender
 	hello := sender.Hello(state)
-	session, err := l.open(ctx, hello)
+	session, err := l.open(client.WithProof(ctx, state.Proof), hello)
 	l.closeOld()
 	if err != nil {
 		return opened, err
@@ -179,8 +180,12 @@ func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 	for {
 		assignment, assigned := session.Assignment()
 		l.heartbeat = assignment.GetHeartbeat().AsDuration()
+		if proof := session.Proof(); len(proof) > 0 && !bytes.Equal(proof, state.Proof) {
+			l.journal.Note(func(s *journal.State) { s.Proof = proof })
+		}
 		l.publish(session)
-		state, journalled := l.journal.Read()
+		var journalled <-chan struct{}
+		state, journalled = l.journal.Read()
 		switch ack, report := sender.Next(state); {
 		case ctx.Err() != nil:
 			return opened, ctx.Err()
@@ -214,6 +219,9 @@ func (l *Link) deliver(ctx context.Context, session *client.Session, ack journal
 	} else {
 		l.log.Debug("got a receipt", "attempt", ack.Attempt, "phase", phase.Name(ack.Phase))
 	}
-	l.journal.Note(func(s *journal.State) { Answered(s, ack, answer) })
+	l.journal.Note(func(s *journal.State) {
+		s.Proof = session.Proof()
+		Answered(s, ack, answer)
+	})
 	return nil
 }

@@ -3,6 +3,8 @@ package update
 import (
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -45,6 +47,8 @@ func next(s journal.State, assigned *pb.Assignment) Move {
 		return because("the target changed")
 	case a.Repair && a.Step == awaitGrant && assigned != nil && !granted(a, assigned) && !repairs(s, assigned):
 		return because("no repair is called for any more")
+	case a.Step == awaitGrant && assigned != nil && !granted(a, assigned) && mayCostLess(a, assigned):
+		return because("the disruption rules changed")
 	case a.Step == confirm && receipted, a.Step == awaitGrant && receipted && a.Cost == pb.Cost_COST_UNCHANGED:
 		return Move{step: keep}
 	case a.Step == confirm:
@@ -91,6 +95,14 @@ func successor(s journal.State, assigned *pb.Assignment) (journal.Ref, bool) {
 func repairs(s journal.State, assigned *pb.Assignment) bool {
 	repairable := func(path string) bool { return !slices.Contains(s.Unrepairable, path) }
 	return slices.ContainsFunc(s.Drifted, repairable) && assigned.GetTarget().GetHash() == s.Current.Hash && repairsDrift(assigned)
+}
+
+// mayCostLess says whether an attempt that would drain was priced by other rules than an assignment has. The server holds
+// that price against the pool's windows, unless the node is held anyway.
+func mayCostLess(a journal.Attempt, assigned *pb.Assignment) bool {
+	then := &pb.Assignment{}
+	return a.Cost >= pb.Cost_COST_DRAIN && !assigned.GetReportPlan() &&
+		proto.Unmarshal(a.Policy, then) == nil && !proto.Equal(then.GetDisruption(), assigned.GetDisruption())
 }
 
 func repairsDrift(assigned *pb.Assignment) bool {

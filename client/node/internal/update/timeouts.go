@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
+
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -118,7 +120,7 @@ func (u *Updater) insist(ctx context.Context, problem pb.Problem, config string,
 // reporter returns a function that makes an error the node's report.
 func (u *Updater) reporter(problem pb.Problem, config string) func(error) {
 	return func(cause error) {
-		report := journal.Report{Problem: problem, Config: config, Message: tidy(cause.Error())}
+		report := journal.Report{Problem: problem, Config: config, Message: tidy(cause.Error()), Hook: hooks.Behind(cause)}
 		if s, _ := u.Journal.Read(); s.Report != report {
 			u.Log.Warn("trying again", "problem", problem, "error", report.Message)
 			u.Journal.Note(func(s *journal.State) { s.Report = report })

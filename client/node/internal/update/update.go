@@ -164,7 +164,7 @@ func (u *Updater) fail(ctx context.Context, reason pb.FailureReason, cause error
 	return u.advance(restore, func(s *journal.State) {
 		// Verified is no longer true, and must not be said late.
 		s.Outbox = slices.DeleteFunc(s.Outbox, func(ack journal.Ack) bool { return ack.Phase == phase.Verified })
-		reach(s, journal.Ack{Phase: phase.Failed, Reason: reason, Message: cause.Error()})
+		reach(s, journal.Ack{Phase: phase.Failed, Reason: reason, Message: cause.Error(), Hook: hooks.Behind(cause)})
 		s.Attempt.Outcome, s.Attempt.Failure, s.Attempt.Reason = phase.RolledBack, tidy(cause.Error()), reason
 		if reason == pb.FailureReason_FAILURE_REASON_STILL_UNHEALTHY {
 			s.StayedUnhealthy = s.Attempt.Target.Hash

@@ -1,5 +1,5 @@
-// Package bundle gathers what someone needs to diagnose a fleet into one archive. It makes only calls that a viewer may
-// make, and none that returns contents, keys, tokens or password hashes.
+// Package bundle gathers what someone needs to diagnose a fleet into one archive. It asks as a viewer, whoever runs
+// it, so the server decides what may be in it. It makes no call that returns contents, keys, tokens or password hashes.
 package bundle
 
 import (
@@ -12,6 +12,11 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc/metadata"
+
+	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/internal/wire"
+
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -21,7 +26,7 @@ type Source struct {
 	Admin pb.AdminServiceClient
 	// Within runs one part's calls under a deadline.
 	Within func(ctx context.Context, calls func(context.Context) error) error
-	// HookOutput keeps what hooks and other programs printed on nodes.
+	// HookOutput asks in the caller's own role. An admin then gets what hooks and other programs printed on nodes.
 	HookOutput bool
 }
 
@@ -47,6 +52,9 @@ type finding struct {
 // Collect makes a bundle of all the parts that can be had. It fails only if there is none.
 func (s Source) Collect(ctx context.Context, now time.Time) (Bundle, error) {
 	c := &collector{Source: s, now: now}
+	if !s.HookOutput {
+		ctx = metadata.AppendToOutgoingContext(ctx, wire.ViewerHeader, string(pki.Viewer))
+	}
 	parts := c.parts()
 	findings, failures := make([]finding, len(parts)), make([]error, len(parts))
 	// At the same time, so that the parts agree as well as they can, and a silent server costs one deadline.
@@ -92,7 +100,7 @@ func (c *collector) readme(gaps []string) file {
 	if c.HookOutput {
 		fmt.Fprintln(&page, "It was made with --hook-output: messages have what programs printed on nodes, WHICH MAY BE SECRET.")
 	} else {
-		fmt.Fprintf(&page, "Messages end in %q where they went on with what a program printed on a node.\n", leftOut)
+		fmt.Fprintln(&page, "It has only what a viewer may see, and so none of the nodes' own words.")
 	}
 	if len(gaps) == 0 {
 		fmt.Fprintln(&page, "\nNo part is missing.")

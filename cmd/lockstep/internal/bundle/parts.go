@@ -38,14 +38,28 @@ type collector struct {
 
 func (c *collector) parts() []part {
 	return []part{
-		{"the status and the pools", c.pools},
-		{"the nodes and their versions", c.nodes},
-		{"the events", c.events},
+		{"the status and the pools", c.quoting(c.pools)},
+		{"the nodes and their versions", c.quoting(c.nodes)},
+		{"the events", c.quoting(c.events)},
 		{"the revisions", listing(c, "revisions.json", c.Admin.ListRevisions)},
 		{"the configs", listing(c, "configs.json", c.Admin.ListConfigs)},
 		{"the audit trail", listing(c, "audit.json", c.Admin.ListAuditRecords)},
 		{"the metrics", c.metrics},
 		{"the server's version", c.serverVersion},
+	}
+}
+
+// quoting is a part that can quote nodes. It is not asked of a server that would take no notice of the role asked for.
+func (c *collector) quoting(ask func(context.Context) (finding, error)) func(context.Context) (finding, error) {
+	return func(ctx context.Context) (finding, error) {
+		server, err := c.Admin.GetVersion(ctx, &pb.GetVersionRequest{})
+		if err != nil {
+			return finding{}, err
+		}
+		if server.GetProtocolLevel() < 2 && !c.HookOutput {
+			return finding{}, errors.New("this server cannot leave out what hooks printed; upgrade it, or pass --hook-output")
+		}
+		return ask(ctx)
 	}
 }
 
@@ -62,11 +76,8 @@ func listing[Req any, Resp proto.Message](c *collector, name string,
 	}
 }
 
-// document redacts a response in place, and returns it as -o json prints it.
-func (c *collector) document(name string, resp proto.Message) (finding, error) {
-	if !c.HookOutput {
-		redact(resp.ProtoReflect())
-	}
+// document returns a response as -o json prints it.
+func (*collector) document(name string, resp proto.Message) (finding, error) {
 	data, err := show.Marshal(resp)
 	if err == nil {
 		data, err = show.JSON(data)

@@ -15,8 +15,10 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-// reviseTimeout is longer than a plain call's, as the server renders pools before it answers.
-const reviseTimeout = time.Minute
+// reviseTimeout is longer than a plain call's, as the server renders pools before it answers, and one request at a time.
+const reviseTimeout = 3 * time.Minute
+
+const forceUsage = "go ahead even if nodes lose configs or their pool as a side effect"
 
 func (a *app) apply() *cobra.Command {
 	var (
@@ -28,7 +30,9 @@ func (a *app) apply() *cobra.Command {
 		Use:   "apply -f PATH",
 		Short: "Store configs and pools, and start rolling them out",
 		Long: `Store configs and pools as one new revision, or refuse them all. Pools whose rendered
-config changes start to roll it out. Applying the same files again changes nothing.`,
+config changes start to roll it out. Applying the same files again changes nothing.
+
+It is refused if nodes would lose configs that it does not delete, or be left in no pool.`,
 		Example: `  # Apply a folder, and follow the rollout
   lockstep apply -f configs/ --wait
 
@@ -61,6 +65,7 @@ config changes start to roll it out. Applying the same files again changes nothi
 					return fmt.Errorf("%w; nothing was changed", err)
 				}
 				req.Manifests, req.Pins, req.Pool, req.Strict = read.GetManifests(), read.GetPins(), read.GetPool(), read.GetStrict()
+				req.SkippedFiles = read.GetSkippedFiles()
 				req.DryRun, how.upload = how.dryRun, time.Duration(proto.Size(&req)>>20)*5*time.Second
 				return a.revise(ctx, f, how, func(ctx context.Context) (*pb.Change, error) { return f.Apply(ctx, &req) })
 			})(cmd, args)
@@ -73,6 +78,7 @@ config changes start to roll it out. Applying the same files again changes nothi
 	must(cmd.RegisterFlagCompletionFunc("if-revision", a.complete(revisionNumbers)))
 	a.nameFlag(cmd, &req.Owner, "owner", "record that the objects belong to `NAME`, such as a repository", ownerNames)
 	cmd.Flags().BoolVar(&req.Prune, "prune", false, "also delete the objects of --owner that are not among those given")
+	cmd.Flags().BoolVar(&req.Force, "force", false, forceUsage)
 	how.flags(cmd)
 	outputFlag(cmd, &how.output)
 	return cmd

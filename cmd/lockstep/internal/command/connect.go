@@ -8,6 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/internal/text"
+
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -36,7 +39,25 @@ func (a *app) connect() (*fleet, error) {
 	if err != nil {
 		return nil, err
 	}
+	a.warnOfExpiry(cfg)
 	return &fleet{c, cfg.Servers}, nil
+}
+
+// expiryNotice is how long before the end of their credentials a user is warned.
+const expiryNotice = 30 * 24 * time.Hour
+
+func (a *app) warnOfExpiry(cfg client.Config) {
+	cert, err := pki.ParseCertificate([]byte(cfg.Certificate))
+	if err != nil { // Connecting has read it.
+		return
+	}
+	if left := time.Until(cert.NotAfter); left > 0 && left < expiryNotice {
+		advice := "an admin makes new ones with `lockstep user create " + cert.Subject.CommonName + " --replace`"
+		if cert.Subject.CommonName == string(pki.Admin) {
+			advice = "copy admin.yaml from a server's data directory again"
+		}
+		a.warn("these credentials expire in " + text.Age(left) + "; " + advice)
+	}
 }
 
 // connected gives run a connection, and leaves deadlines to it.

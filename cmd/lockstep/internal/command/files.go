@@ -84,7 +84,9 @@ func (a *app) request(ctx context.Context, from sources) (*pb.ApplyRequest, erro
 		if err != nil {
 			return nil, err
 		}
-		return &pb.ApplyRequest{Manifests: in.Manifests(), Pins: pinner.Pins(), Pool: from.pool, Strict: a.strict}, nil
+		return &pb.ApplyRequest{
+			Manifests: in.Manifests(), SkippedFiles: in.Skipped(), Pins: pinner.Pins(), Pool: from.pool, Strict: a.strict,
+		}, nil
 	})
 }
 

@@ -26,13 +26,16 @@ func (a *app) node() *cobra.Command {
 
 func (a *app) nodeLabel() *cobra.Command {
 	var req *pb.LabelNodeRequest
-	return &cobra.Command{
+	var force, dryRun bool
+	cmd := &cobra.Command{
 		Use:   "label NAME KEY=VALUE|KEY-...",
 		Short: "Set or remove a node's labels",
-		Long:  "Set labels with KEY=VALUE, and remove them with KEY-. Pools select nodes by label, so this may move the node.",
+		Long: "Set labels with KEY=VALUE, and remove them with KEY-. Pools select nodes by label, so this may move the node.\n" +
+			"A move by which it would lose configs, or be in no pool, needs --force unless the node is held.",
 		Example: `  # Move a node to the pool infra, and back
   lockstep node label web-1 node-role.kubernetes.io/infra=
-  lockstep node label web-1 node-role.kubernetes.io/infra-`,
+  lockstep node label web-1 node-role.kubernetes.io/infra- --dry-run
+  lockstep node label web-1 node-role.kubernetes.io/infra- --force`,
 		Args:              arguments,
 		ValidArgsFunction: a.completeArgument(nodeNames),
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
@@ -40,9 +43,22 @@ func (a *app) nodeLabel() *cobra.Command {
 			return err
 		},
 		RunE: a.oneShot(func(ctx context.Context, f *fleet, args []string) error {
+			req.Force, req.DryRun = force, dryRun
 			resp, err := f.Admin().LabelNode(ctx, req)
 			if err != nil {
 				return err
+			}
+			if dryRun {
+				show.Plan(a.stdout, resp.GetPlan(), a.terminal != nil && a.terminal.Color)
+			}
+			switch loss := resp.GetLoss(); {
+			case loss != "" && dryRun:
+				a.warn(loss)
+			case loss != "" && resp.GetNode().GetHeldBy() != "" && !force:
+				a.warn("once its hold is lifted, " + loss)
+			}
+			if dryRun {
+				return nil
 			}
 			n := resp.GetNode()
 			a.say("node " + args[0] + " labelled: " + show.Labels(n.GetLabels()))
@@ -54,6 +70,9 @@ func (a *app) nodeLabel() *cobra.Command {
 			return nil
 		}),
 	}
+	cmd.Flags().BoolVar(&force, "force", false, "go ahead even if the node loses configs or its pool")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print the plan of the move, and change nothing")
+	return cmd
 }
 
 func labelRequest(node string, changes []string) (*pb.LabelNodeRequest, error) {

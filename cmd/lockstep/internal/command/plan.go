@@ -20,10 +20,11 @@ const detailedFlag = "detailed-exitcode"
 
 // planning is what plan was asked, besides which files to read.
 type planning struct {
-	owner                                  string
-	prune, detailed, secrets, hideContents bool
-	output                                 format
-	color                                  string
+	owner                               string
+	prune, force, detailed              bool
+	secrets, showContents, hideContents bool
+	output                              format
+	color                               string
 }
 
 func (a *app) plan() *cobra.Command {
@@ -35,7 +36,8 @@ func (a *app) plan() *cobra.Command {
 		Long: `Show what applying these files would change in each pool, which config each change comes
 from, and what each node would do about it under which rule. Nothing is stored.
 
-Contents that may be secret are hidden, and password hashes are never shown.`,
+Contents that may be secret are hidden, and password hashes are never shown. Markdown has no
+contents unless --show-contents asks for them.`,
 		Example: `  # Would this reboot anything?
   lockstep plan -f configs/
 
@@ -53,6 +55,8 @@ Contents that may be secret are hidden, and password hashes are never shown.`,
 				return usageError("--prune deletes what one owner applied before, so it needs --owner NAME")
 			case how.secrets && how.hideContents:
 				return usageError("--show-secrets shows more contents, and --no-contents none; give one or the other")
+			case how.showContents && how.hideContents:
+				return usageError("--show-contents shows contents, and --no-contents none; give one or the other")
 			}
 			return a.connected(func(ctx context.Context, f *fleet, _ []string) error { return a.runPlan(ctx, f, from, how) })(cmd, args)
 		},
@@ -62,6 +66,8 @@ Contents that may be secret are hidden, and password hashes are never shown.`,
 	a.nameFlag(cmd, &how.owner, "owner", "plan an apply by the owner `NAME`", ownerNames)
 	cmd.Flags().BoolVar(&how.prune, "prune", false, "plan to delete the objects of --owner that are not among those given")
 	cmd.Flags().BoolVar(&how.detailed, detailedFlag, false, "exit 0 for no changes, 2 for changes, and 1 for any error, wrong usage included")
+	cmd.Flags().BoolVar(&how.force, "force", false, "plan to "+forceUsage)
+	cmd.Flags().BoolVar(&how.showContents, "show-contents", false, "show contents in Markdown too")
 	cmd.Flags().BoolVar(&how.secrets, "show-secrets", false, "also show contents that may be secret")
 	cmd.Flags().BoolVar(&how.hideContents, "no-contents", false, "show no file's or unit's contents")
 	choiceFlag(cmd, &how.color, "color", "", "when text has colour", "auto", "always", "never")
@@ -74,11 +80,11 @@ func (a *app) runPlan(ctx context.Context, f *fleet, from sources, how planning)
 	if err != nil {
 		return err
 	}
-	apply.Owner, apply.Prune = how.owner, how.prune
+	apply.Owner, apply.Prune, apply.Force = how.owner, how.prune, how.force
 	req := &pb.PlanRequest{Apply: apply}
 	if how.secrets {
 		req.Contents = pb.Disclosure_DISCLOSURE_ALL
-	} else if how.hideContents {
+	} else if how.hideContents || how.output == formatMarkdown && !how.showContents {
 		req.Contents = pb.Disclosure_DISCLOSURE_NONE
 	}
 	var plan *pb.PlanResponse

@@ -35,6 +35,9 @@ func (a *app) status() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if resp.GetReadOnly() != "" {
+				a.warn(resp.GetReadOnly())
+			}
 			if output.structured() {
 				return a.encode(output, resp)
 			}

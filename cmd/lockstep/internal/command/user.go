@@ -18,11 +18,11 @@ import (
 func (a *app) user() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "user",
-		Short: "Create, list or revoke the credentials of people and tools",
+		Short: "Create, list, revoke or enable the credentials of people and tools",
 		Example: `  (umask 077; lockstep user create oncall --role viewer > oncall.yaml)
   lockstep user list`,
 	}
-	cmd.AddCommand(a.userCreate(), a.userList(), a.userRevoke())
+	cmd.AddCommand(a.userCreate(), a.userList(), a.userRevoke(), a.userEnable())
 	return cmd
 }
 
@@ -101,9 +101,9 @@ func (a *app) userList() *cobra.Command {
 func (a *app) userRevoke() *cobra.Command {
 	return &cobra.Command{
 		Use:   "revoke NAME",
-		Short: "Stop a user's credentials from working, and end their open streams",
-		Long: `Stop a user's credentials from working, on every server, and end their open streams.
-Join tokens and users that they made keep working; 'lockstep audit --actor NAME' shows those.
+		Short: "Stop a user's credentials and join tokens from working",
+		Long: `Stop a user's credentials, and the join tokens that they made, from working on every server,
+and end their open streams. Users that they made keep working, and are listed.
 
 Revoking admin voids every copy of admin.yaml, and each server writes a new one.`,
 		Example:           "  lockstep user revoke oncall",
@@ -117,7 +117,31 @@ Revoking admin voids every copy of admin.yaml, and each server writes a new one.
 			if a.say("user " + resp.GetUser().GetName() + " revoked"); resp.GetUser().GetRevokedBy() == "" {
 				a.note("Each server writes a new admin.yaml to its data directory.")
 			}
+			if made := resp.GetMadeUsers(); len(made) > 0 {
+				a.say("These users, which they made, keep their credentials; revoke any that you do not know:")
+				show.Users(made, time.Now()).Write(a.stdout)
+			}
 			return nil
+		}),
+	}
+}
+
+func (a *app) userEnable() *cobra.Command {
+	return &cobra.Command{
+		Use:   "enable NAME",
+		Short: "Let a user in again after a restore",
+		Long: `A restore suspends every user, since it may have lost their revocation. This lets one in
+again, with the credentials that they had when the backup was taken. If those may have
+leaked, make new ones with 'lockstep user create --replace' instead.`,
+		Example:           "  lockstep user enable oncall",
+		Args:              arguments,
+		ValidArgsFunction: a.completeArgument(userNames),
+		RunE: a.oneShot(func(ctx context.Context, f *fleet, args []string) error {
+			resp, err := f.Admin().EnableUser(ctx, &pb.EnableUserRequest{Name: args[0]})
+			if err == nil {
+				a.say("user " + resp.GetUser().GetName() + " enabled")
+			}
+			return err
 		}),
 	}
 }

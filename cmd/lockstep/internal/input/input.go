@@ -17,7 +17,7 @@ import (
 
 // The renderer's own limits, checked here so that a wrong path does not fill the memory first.
 const (
-	limit     = 256 << 20
+	limit     = 128 << 20
 	fileLimit = 64 << 20
 )
 
@@ -142,6 +142,16 @@ func (in *Input) Manifests() []*pb.Manifest {
 		manifests = append(manifests, m)
 	}
 	return manifests
+}
+
+// Skipped names the files that could have held objects, and were left out because they do not.
+func (in *Input) Skipped() (names []string) {
+	for _, src := range in.sources {
+		if src.skipped == isOther {
+			names = append(names, src.name())
+		}
+	}
+	return names
 }
 
 func readAtMost(path string, stdin io.Reader, size int64) ([]byte, error) {

@@ -189,7 +189,7 @@ func TestLargeFilesAreRefusedUnread(t *testing.T) {
 
 func TestEndlessInputIsRefused(t *testing.T) {
 	var stdin endless
-	if _, err := Find([]string{"-"}, "", &stdin); err == nil || !strings.Contains(err.Error(), "256 MiB") || stdin.read > limit+1 {
+	if _, err := Find([]string{"-"}, "", &stdin); err == nil || !strings.Contains(err.Error(), "128 MiB") || stdin.read > limit+1 {
 		t.Errorf("got %v after reading %d bytes", err, stdin.read)
 	}
 }

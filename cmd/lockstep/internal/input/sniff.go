@@ -21,7 +21,10 @@ var (
 	}
 )
 
-const isSpare = "its name marks it as a backup, a template or a text"
+const (
+	isSpare = "its name marks it as a backup, a template or a text"
+	isOther = "it is not a config or a pool"
+)
 
 // sniffed is how much of a file with any other extension is looked at.
 const sniffed = 1 << 20
@@ -63,8 +66,8 @@ func whySkip(path string) (string, error) {
 		return "", unreadable(path, err)
 	}
 	data, notText := text.Decode(data)
-	if notText != nil && isData {
-		// The renderer refuses it. It may hold a config, which a prune would delete if the file were skipped.
+	if isData && (notText != nil || len(bytes.TrimSpace(data)) == 0) {
+		// It may hold a config, or have held one, which a prune would delete if the renderer did not get to see the file.
 		return "", nil
 	}
 	data = bytes.ToLower(data)
@@ -77,5 +80,5 @@ func whySkip(path string) (string, error) {
 	if notText != nil {
 		return "it is not text in UTF-8, or in UTF-16 with a byte order mark", nil
 	}
-	return "it is not a config or a pool", nil
+	return isOther, nil
 }

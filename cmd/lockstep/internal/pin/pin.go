@@ -24,7 +24,7 @@ import (
 // stop by itself.
 const (
 	maxConfig  = 64 << 20
-	maxConfigs = 256 << 20
+	maxConfigs = 128 << 20
 )
 
 // ErrFull is the answer for every remote config from the one that passes the limit on.

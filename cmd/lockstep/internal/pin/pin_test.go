@@ -20,7 +20,7 @@ func TestFetchingStopsAtTheLimitOfAnInput(t *testing.T) {
 			refused++
 		}
 	}
-	if fetched != 5 || len(p.Pins()) != 4 || refused != 96 {
-		t.Errorf("fetched %d, kept %d and refused %d; want 5, 4 and 96", fetched, len(p.Pins()), refused)
+	if fetched != 3 || len(p.Pins()) != 2 || refused != 98 {
+		t.Errorf("fetched %d, kept %d and refused %d; want 3, 2 and 98", fetched, len(p.Pins()), refused)
 	}
 }

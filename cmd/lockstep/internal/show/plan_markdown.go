@@ -194,12 +194,24 @@ func (m *planMarkdown) differences(all []*pb.Difference) {
 		m.row(rest, "", "", "")
 	}
 	m.WriteString("\n")
+	// A reason that holds for every file, as when no contents were asked for, is given once.
+	var reasons []string
+	for _, d := range shown {
+		if d.GetDiff()+d.GetOmitted() != "" {
+			reasons = append(reasons, d.GetOmitted())
+		}
+	}
+	var common string
+	if reasons = slices.Compact(reasons); len(reasons) == 1 && !slices.ContainsFunc(shown, func(d *pb.Difference) bool { return d.GetDiff() != "" }) {
+		common = reasons[0]
+		m.block("Note: " + prose(common))
+	}
 	for _, d := range shown {
 		details, diff := detailLines(d.GetDetails()), diffLines(d)
 		if m.lines == 0 {
 			m.cut = true
 			return
-		} else if len(details)+len(diff) == 0 && d.GetOmitted() == "" {
+		} else if len(details)+len(diff) == 0 && (d.GetOmitted() == "" || common != "") {
 			continue
 		}
 		open, name := "", ""
@@ -210,7 +222,7 @@ func (m *planMarkdown) differences(all []*pb.Difference) {
 			name = " <code>" + entities(text.Clip(text.Line(d.GetName()), 500)) + "</code>"
 		}
 		m.block("<details" + open + "><summary>" + entities(text.Line(title(d))) + name + "</summary>")
-		if m.fence(details, diff); d.GetOmitted() != "" {
+		if m.fence(details, diff); d.GetOmitted() != "" && common == "" {
 			m.block("Note: " + prose(d.GetOmitted()))
 		}
 		m.block("</details>")

@@ -18,7 +18,7 @@ import (
 const fewNodes = 5
 
 var (
-	signs  = map[string]string{"added": "+", "created": "+", "changed": "~", "removed": "-", "deleted": "-"}
+	signs  = map[string]string{"added": "+", "created": "+", "changed": "~", "may change": "?", "removed": "-", "deleted": "-"}
 	titles = map[string]string{
 		"dropin": "drop-in", "os": "OS", "kernelArguments": "kernel arguments", "fips": "FIPS mode", "firstBoot": "first-boot settings",
 		"downloads": "trust for downloads",

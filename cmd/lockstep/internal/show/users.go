@@ -17,6 +17,9 @@ func Users(users []*pb.Principal, now time.Time) Table {
 				state = "Expired"
 			}
 		}
+		if u.GetSuspended() && state == "Valid" {
+			state = "Suspended"
+		}
 		if u.GetRevokedBy() != "" {
 			state = "Revoked"
 		}

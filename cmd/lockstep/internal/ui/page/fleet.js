@@ -30,13 +30,11 @@ const byName = new Intl.Collator("en", { numeric: true }).compare;
 // reboots has the slots whose nodes are rebooting, by node.
 let reboots = new Map();
 
-// describe gives a node its look and its words. The page has no clock of its own for a reboot: the server adds what to
-// do about the node to its slot's message when the reboot is overdue, and only then does that message say more
-// than the node's own.
+// describe gives a node its look and its words. The server says when a reboot is overdue.
 function describe(node) {
   const { name, pool, labels, message, offline, phase } = node.status;
   const slot = reboots.get(name);
-  const overdue = offline && phase === "Rebooting" && slot && !message.includes(slot.message);
+  const overdue = offline && phase === "Rebooting" && slot?.overdue;
   Object.assign(node, classify(overdue ? { ...node.status, overdue } : node.status));
   node.message = overdue ? `offline; ${slot.message}` : message;
   node.words = `${name} ${pool} ${labels} ${node.message}`.toLowerCase();

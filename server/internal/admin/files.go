@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"context"
 	"errors"
 	"path"
 
@@ -10,29 +9,7 @@ import (
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/forecast"
-	"github.com/lockstep-fleet/lockstep/server/internal/revise"
 )
-
-// Plan implements pb.AdminServiceServer.
-func (s *Service) Plan(ctx context.Context, req *pb.PlanRequest) (*pb.PlanResponse, error) {
-	req.Contents = disclosure(ctx, req.GetContents())
-	return s.reviser.Plan(ctx, req)
-}
-
-// PlanStream implements pb.AdminServiceServer.
-func (s *Service) PlanStream(stream pb.AdminService_PlanStreamServer) error {
-	req := &pb.PlanRequest{}
-	if err := assemble(stream.Recv, req); err != nil {
-		return err
-	}
-	plan, err := s.Plan(stream.Context(), req)
-	if refusal, ok := errors.AsType[*revise.Refusal](err); ok {
-		return stream.SendAndClose(&pb.PlanStreamResponse{Refusal: refusal.Diagnostics})
-	} else if err != nil {
-		return err
-	}
-	return stream.SendAndClose(&pb.PlanStreamResponse{Plan: plan})
-}
 
 // GetRenderedFile implements pb.AdminServiceServer. It holds one chunk of the file at a time.
 func (s *Service) GetRenderedFile(req *pb.GetRenderedFileRequest, stream pb.AdminService_GetRenderedFileServer) error {

@@ -1,0 +1,103 @@
+package renderer
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"strings"
+
+	"github.com/lockstep-fleet/lockstep/internal/text"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
+)
+
+// Blind changes everything in the configs that may be a secret, so that it equals nothing which was ever stored. Whatever is
+// then worked out from them is the same for a right guess at a secret as for a wrong one. They must not be stored afterwards.
+// It returns the names of the configs that it changed.
+func (o *Objects) Blind() map[string]bool {
+	b, blinded := blinder{salt: rand.Text(), contents: o.Contents}, map[string]bool{}
+	for _, c := range o.Configs {
+		b.changed = false
+		b.config(c)
+		blinded[c.Name()] = b.changed
+	}
+	return blinded
+}
+
+type blinder struct {
+	salt     string
+	contents map[string][]byte
+	changed  bool
+}
+
+func (b *blinder) config(c *Config) {
+	spec := &c.config.Spec
+	cfg := &spec.Ignition
+	for i := range cfg.Storage.Files {
+		file := &cfg.Storage.Files[i]
+		b.reference(&file.Contents.Source)
+		b.hash(&file.Contents.Verification.Hash)
+		for j := range file.Append {
+			b.reference(&file.Append[j].Source)
+			b.hash(&file.Append[j].Verification.Hash)
+		}
+	}
+	for i := range cfg.Systemd.Units {
+		unit := &cfg.Systemd.Units[i]
+		b.reference(&unit.Contents)
+		for j := range unit.Dropins {
+			b.reference(&unit.Dropins[j].Contents)
+		}
+	}
+	for i := range cfg.Passwd.Users {
+		b.replace(&cfg.Passwd.Users[i].PasswordHash, "$6$")
+	}
+	for i := range cfg.Passwd.Groups {
+		b.replace(&cfg.Passwd.Groups[i].PasswordHash, "$6$")
+	}
+	for i := range cfg.Storage.Luks {
+		key := &cfg.Storage.Luks[i].KeyFile
+		b.replace(&key.Source, "data:,")
+		key.Compression, key.HTTPHeaders, key.Verification.Hash = nil, nil, nil
+	}
+	b.replace(&cfg.Ignition.Proxy.HTTPProxy, "https://")
+	b.replace(&cfg.Ignition.Proxy.HTTPSProxy, "https://")
+	blindArguments(b, spec.KernelArguments)
+	blindArguments(b, cfg.KernelArguments.ShouldExist)
+	blindArguments(b, cfg.KernelArguments.ShouldNotExist)
+}
+
+func (b *blinder) digest(of string) string {
+	b.changed = true
+	sum := sha256.Sum256([]byte(b.salt + of))
+	return hex.EncodeToString(sum[:])
+}
+
+// reference gives contents another digest.
+func (b *blinder) reference(ref **string) {
+	if blob := content.Blob(*ref); blob != nil {
+		digest := b.digest(blob.GetDigest())
+		b.contents[digest] = b.contents[blob.GetDigest()]
+		*ref = new(strings.Replace(**ref, blob.GetDigest(), digest, 1))
+	}
+}
+
+// hash changes that of a remote file, which makes the file differ whatever its URL and headers are.
+func (b *blinder) hash(hash **string) { b.replace(hash, "sha256-") }
+
+func (b *blinder) replace(value **string, prefix string) {
+	if *value != nil {
+		*value = new(prefix + b.digest(**value))
+	}
+}
+
+func blindArguments[T ~string](b *blinder, arguments []T) {
+	for i, argument := range arguments {
+		words := strings.Fields(string(argument))
+		for j, word := range words {
+			if text.Argument(word) != word {
+				words[j] = word + b.digest(word)
+			}
+		}
+		arguments[i] = T(strings.Join(words, " "))
+	}
+}

@@ -1,0 +1,150 @@
+package revise
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/internal/text"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/renderer"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
+	"github.com/lockstep-fleet/lockstep/server/internal/guard"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
+)
+
+// mostSurprises is how many ways of losing something one refusal lists.
+const mostSurprises = 20
+
+// setGuard gives a rendered apply its guard.
+func (r *Reviser) setGuard(ctx context.Context, d *draft) error {
+	if !d.guarded {
+		return nil
+	}
+	after, err := fleet.NewHead(d.base.Number+1, d.catalog())
+	if err != nil {
+		return err
+	}
+	d.guard = &guard.Guard{Before: d.base, After: after, Replaced: map[string]bool{}}
+	for name, config := range d.given {
+		stored := d.baseConfigs[name]
+		if d.pruning || !config.NamedAfterFile() || !elsewhere(stored.GetFile(), config.File()) {
+			continue
+		}
+		old, err := r.Configs(ctx, []*record.Config{stored})
+		if err != nil {
+			return err
+		}
+		d.guard.Replaced[name] = config.Replaces(old[0])
+	}
+	return nil
+}
+
+// elsewhere says whether two files of one name are in folders of different names. One that was given without its folder
+// may be in either.
+func elsewhere(a, b string) bool {
+	x, y := path.Base(path.Dir(a)), path.Base(path.Dir(b))
+	return x != y && x != "." && y != "." && path.Base(a) == path.Base(b)
+}
+
+// surprises returns what an apply would do that its author did not ask for. Force makes notices of them.
+func (d *draft) surprises(f *fleet.Fleet) (found renderer.Diagnostics) {
+	if d.guard == nil {
+		return nil
+	}
+	add := func(severity pb.Severity, file, what, advice string) {
+		if d.force {
+			severity = pb.Severity_SEVERITY_NOTICE
+		} else {
+			what += "; " + advice + ", or pass --force"
+		}
+		found = append(found, &pb.Diagnostic{Severity: severity, File: file, Message: what})
+	}
+	if pruned := d.pruned(); len(pruned) > 0 && d.failedFile() != "" {
+		add(pb.Severity_SEVERITY_ERROR, d.failedFile(), "the file has no objects, as if whatever writes it had failed, and --prune would delete "+
+			text.Some(pruned, 10, ", "), "restore its contents, remove the file")
+	}
+	losses := d.guard.Fleet(f)
+	for _, loss := range losses[:min(len(losses), mostSurprises)] {
+		file, advice := d.advice(loss)
+		add(pb.Severity_SEVERITY_ERROR, file, loss.String(), advice)
+	}
+	occupied := map[string]bool{}
+	for _, n := range f.Nodes {
+		occupied[n.Pool] = true
+	}
+	for _, name := range slices.Sorted(maps.Keys(d.pools)) {
+		spec, old := d.pools[name].GetSpec(), d.base.Pools[name].GetSpec()
+		switch {
+		case len(found) >= mostSurprises:
+		case spec.GetConfigSelector() == "" && spec.GetNodeSelector() != "" && !proto.Equal(spec, old):
+			add(pb.Severity_SEVERITY_ERROR, "", "pool "+name+" selects nodes and no configs, so any node in it would lose all of its own",
+				"give it a machineConfigSelector")
+		case !occupied[name] && old != nil && d.bearing[name]:
+			// No machine is harmed yet, but the next to join would lack them.
+			if lost := d.guard.Lost(name, name); len(lost) > 0 {
+				file, advice := d.advice(guard.Loss{From: name, To: name, Configs: lost})
+				add(pb.Severity_SEVERITY_WARNING, file, "pool "+name+", which has no nodes, loses "+text.Some(lost, 10, ", "), advice)
+			}
+		}
+	}
+	return found
+}
+
+// failedFile returns a file that is empty, or that once had a config and now has something else, or "".
+func (d *draft) failedFile() string {
+	if len(d.emptyFiles) > 0 {
+		return d.emptyFiles[0]
+	}
+	had := map[string]bool{}
+	for name, config := range d.baseConfigs {
+		if d.configs[name] == nil {
+			had[path.Base(config.GetFile())] = true
+		}
+	}
+	for _, file := range d.skippedFiles {
+		if had[path.Base(file)] {
+			return file
+		}
+	}
+	return ""
+}
+
+// pruned names the objects that the draft deletes, or takes back to their defaults.
+func (d *draft) pruned() (objects []string) {
+	for _, name := range slices.Sorted(maps.Keys(d.baseConfigs)) {
+		if d.configs[name] == nil {
+			objects = append(objects, "config "+name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(d.base.Pools)) {
+		if d.base.Pools[name].GetOwner() != "" && d.pools[name].GetOwner() == "" {
+			objects = append(objects, "pool "+name)
+		}
+	}
+	if d.base.Catalog.GetDisruption() != nil && d.disruption == nil && !d.givenPolicy {
+		objects = append(objects, "policy "+policyName)
+	}
+	return objects
+}
+
+// advice says how to avoid a loss, and in which file if that is known.
+func (d *draft) advice(loss guard.Loss) (file, advice string) {
+	if loss.To == "" {
+		return "", "change the pools' nodeSelectors or the nodes' labels"
+	}
+	name := loss.Configs[0]
+	switch old, now := d.baseConfigs[name], d.configs[name]; {
+	case d.guard.Replaced[name]:
+		return now.GetFile(), fmt.Sprintf("%s is named after its file, and came from %s: to keep both, rename one of the files",
+			name, old.GetFile())
+	case !maps.Equal(old.GetLabels(), now.GetLabels()):
+		return now.GetFile(), fmt.Sprintf("%s has one role, and this gives it another: to serve both pools, apply a copy under "+
+			"another name, or let both pools' machineConfigSelectors select one role", name)
+	}
+	return "", fmt.Sprintf("let the machineConfigSelector of pool %s select them", loss.To)
+}
