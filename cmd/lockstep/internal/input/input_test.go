@@ -132,7 +132,7 @@ func TestAFileWithNoObjectsIsNamed(t *testing.T) {
 		{"a.ign", "{}\n", "warning: " + empty},
 		{"a.yaml", commented, "notice: " + empty},
 		{"a.yaml", "kind: List\nitems:\n" + commented, "notice: " + empty},
-		{"a.json", "", "notice: skipped"},
+		{"a.json", "", "notice: " + empty},
 	} {
 		t.Chdir(t.TempDir())
 		write(t, map[string]string{c.name: c.text, "good.yaml": "---\n---\n" + config("good") + "---\n# nothing\n"})
