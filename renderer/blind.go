@@ -58,6 +58,11 @@ func (b *blinder) config(c *Config) {
 		key := &cfg.Storage.Luks[i].KeyFile
 		b.replace(&key.Source, "data:,")
 		key.Compression, key.HTTPHeaders, key.Verification.Hash = nil, nil, nil
+		clevis := &cfg.Storage.Luks[i].Clevis
+		b.replace(&clevis.Custom.Config, "")
+		for j := range clevis.Tang {
+			clevis.Tang[j].URL = "https://" + b.digest(clevis.Tang[j].URL)
+		}
 	}
 	b.replace(&cfg.Ignition.Proxy.HTTPProxy, "https://")
 	b.replace(&cfg.Ignition.Proxy.HTTPSProxy, "https://")

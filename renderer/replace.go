@@ -1,25 +1,9 @@
 package renderer
 
-import (
-	"path"
-	"strings"
+import "github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 
-	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
-)
-
-// NamedAfterFile says whether the config has the name of its file, as one has that gives itself none.
-func (c *Config) NamedAfterFile() bool {
-	letters := func(s string) string {
-		return strings.Map(func(r rune) rune {
-			if r >= 'a' && r <= 'z' || r >= '0' && r <= '9' {
-				return r
-			}
-			return -1
-		}, strings.ToLower(s))
-	}
-	base := path.Base(c.File())
-	return letters(c.Name()) == letters(strings.TrimSuffix(base, path.Ext(base)))
-}
+// NamedAfterFile says whether the config gives itself no name. It is false after [Config.UnmarshalBinary].
+func (c *Config) NamedAfterFile() bool { return c.config.Unnamed }
 
 // Replaces says whether the config has at most half of another's entries, and so is hardly a later version of it.
 func (c *Config) Replaces(old *Config) bool {

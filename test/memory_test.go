@@ -64,7 +64,7 @@ func worstInputs(t *testing.T) map[string]string {
 		return fmt.Sprintf(`{path: /etc/p%d, contents: {source: "data:,%s"}}`, i, strings.Repeat(fmt.Sprint(i), 63<<20))
 	}
 	long := func(i int) string {
-		return fmt.Sprintf("{path: /%s%d}", strings.Repeat(strings.Repeat("d", 199)+"/", 19), i)
+		return fmt.Sprintf("{path: /%s%d}", strings.Repeat(strings.Repeat("d", 59)+"/", 63), i)
 	}
 	return map[string]string{
 		"10,000 files in 300 pools":        files("a", 10_000, tiny) + pools(300, shared),
@@ -158,6 +158,32 @@ func TestFiftyCallersWithTheWorstInputsLeaveTheServerWithinTwoGiB(t *testing.T) 
 
 	callers.Wait()
 	t.Logf("outcomes: %v", outcomes)
+	peak := f.Server.PeakMemory()
+	if t.Logf("the server's peak is %d MiB", peak>>20); peak > memoryCap {
+		t.Errorf("that is over the cap of %d MiB", memoryCap>>20)
+	}
+}
+
+func TestFiftyViewersWhoListEveryPoolsConfigsLeaveTheServerWithinTwoGiB(t *testing.T) {
+	f := rig.NewFleet(t)
+	f.Apply(repeated(2000, "---\n", func(i int) string { return rig.Config(fmt.Sprint("c", i), rig.Files(fmt.Sprint("/etc/c", i), "x")) }),
+		repeated(2000, "---\n", func(i int) string { return rig.Pool(fmt.Sprint("p", i)) }))
+	api, err := client.Connect(loadConfig(t, f.User("oncall", "viewer")))
+	rig.Must(t, err)
+	defer func() { _ = api.Close() }()
+	var callers sync.WaitGroup
+	for i := range 50 {
+		callers.Go(func() {
+			if i%10 == 0 {
+				if resp, err := api.Admin().ListConfigs(t.Context(), &pb.ListConfigsRequest{}); len(resp.GetConfigs()) != 2000 {
+					t.Errorf("got %d configs, and %v", len(resp.GetConfigs()), err)
+				}
+			} else if resp, err := api.Admin().ListRendered(t.Context(), &pb.ListRenderedRequest{}); len(resp.GetRendered()) < 2000 {
+				t.Errorf("got %d rendered configs, and %v", len(resp.GetRendered()), err)
+			}
+		})
+	}
+	callers.Wait()
 	peak := f.Server.PeakMemory()
 	if t.Logf("the server's peak is %d MiB", peak>>20); peak > memoryCap {
 		t.Errorf("that is over the cap of %d MiB", memoryCap>>20)

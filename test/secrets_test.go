@@ -229,6 +229,12 @@ func TestNothingThatAViewerGetsTestsAGuess(t *testing.T) {
 	for _, as := range []func(string) string{same, renamed} {
 		rig.Equal(t, "the plan of a right guess", plan("1", as), plan("2", as))
 	}
+	tang := func(guess string) string {
+		return rig.RoleConfig("master", "tang", rig.Ignition(
+			`storage: {luks: [{name: more, device: /dev/vdc, clevis: {tang: [{url: "http://me:`+guess+`@tang.example", thumbprint: x}]}}]}`))
+	}
+	f.Apply(tang("1"))
+	rig.Equal(t, "the plan of a right guess at a login", f.As(viewer, "plan", "-f", f.File(tang("1"))), f.As(viewer, "plan", "-f", f.File(tang("2"))))
 	rig.Contains(t, plan("1", same), `"may change"`, `"upperBound": true`)
 	rig.Contains(t, f.OK("plan", "-f", file(planted("1")), "-o", "json"), `"unchanged"`)
 

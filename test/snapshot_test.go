@@ -69,6 +69,28 @@ func TestACopyOfTheDataDirectoryTakesNoNodeBackwards(t *testing.T) {
 	}
 }
 
+func TestAPartialApplyAfterALossSendsNoNodeBackwards(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	machines := f.Join(2)
+	f.Roll(versioned("1"), rig.Pool("infra"))
+	snapshot(t, f)
+	f.OK("node", "label", "n2", "node-role.kubernetes.io/infra=")
+	f.Roll(versioned("2"))
+	putBack(t, f)
+	awaitEpoch(t, f)
+	machines[0].AwaitMessage("runs a newer config")
+	machines[1].AwaitMessage("it runs a config of pool infra, so give it that pool's labels first")
+
+	other := rig.Config("other", rig.Files("/etc/other", "x"))
+	changesNothing(t, f, []string{"apply", "-f", f.File(other)}, "n1 of pool worker would go back to a", "in one apply")
+	rig.Contains(t, f.OK("plan", "-f", f.File(other), "--force"), "Running a config that this server does not have")
+	f.OK("rollout", "resume", "worker")
+	f.Apply(versioned("3"), other)
+	f.Settle()
+	rig.Equal(t, "the files", versions(machines), []string{"3", "2"})
+}
+
 func TestALostRevocationOrJoinIsNoticedWithNoRevisionSince(t *testing.T) {
 	t.Parallel()
 	t.Run("revocation", func(t *testing.T) {
@@ -93,9 +115,14 @@ func TestALostRevocationOrJoinIsNoticedWithNoRevisionSince(t *testing.T) {
 	t.Run("join", func(t *testing.T) {
 		t.Parallel()
 		f := rig.NewFleet(t)
+		f.Agent("dead", f.Token)
 		snapshot(t, f)
 		n := f.Join(1)[0]
+		n.Kill()
 		putBack(t, f)
+		reconnect(t, f)
+		f.OK("node", "delete", "dead")
+		n.Start()
 		awaitEpoch(t, f)
 		rig.Eventually(t, "the node is readmitted", func() bool { return f.Pool("worker").GetUpdatedCount() == 1 })
 		rig.Equal(t, "who holds it", n.Status().GetHeldBy(), "")
@@ -218,6 +245,10 @@ func TestRevokingAUserEndsTheirTokensAndNamesTheirUsers(t *testing.T) {
 	refused()
 	again := f.User("leaver", "admin")
 	refused()
-	f.Agent("n1", strings.TrimSpace(f.As(again, "token", "create").Stdout))
-	f.Agent("n2", f.Token)
+	token = strings.TrimSpace(f.As(again, "token", "create").Stdout)
+	f.User("leaver", "admin", "--replace")
+	f.Agent("n2", token)
+	f.User("leaver", "viewer", "--replace")
+	refused()
+	f.Agent("n3", f.Token)
 }

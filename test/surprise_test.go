@@ -53,6 +53,13 @@ func TestTwoFilesOfOneNameDoNotReplaceEachOther(t *testing.T) {
 		changesNothing(t, f, []string{"apply", "-f", db, "--pool", pool}, "n1 of pool worker would lose", "web/config.bu", "rename")
 	}
 
+	changesNothing(t, f, []string{"apply", "-f", db, "--pool", "worker", "--owner", "db", "--prune"}, "n1 of pool worker would lose")
+	rig.Write(t, f.Path("db/web/config.ign"), `{"ignition": {"version": "3.4.0"}, "storage": {"files": [{"path": "/etc/db"}]}}`, 0o600)
+	changesNothing(t, f, []string{"apply", "-f", f.Path("db/web/config.ign"), "--pool", "worker"}, "n1 of pool worker would lose")
+	inFolder := rig.Command(t, "lockstep", "apply", "-f", "config.bu", "--pool", "worker", "--config", f.Path("data/admin.yaml"))
+	inFolder.Dir = f.Path("db")
+	rig.Execute(t, inFolder).Refused(t, "n1 of pool worker would lose")
+
 	// A later version may come from another checkout, and the same file may change beyond recognition.
 	rig.Write(t, f.Path("checkout/config.bu"), strings.Replace(rig.Read(web), "inline: x", "inline: y", 1), 0o600)
 	f.OK("apply", "-f", f.Path("checkout/config.bu"), "--pool", "worker", "--wait")
@@ -103,7 +110,10 @@ func TestAnEmptyFilePrunesNothing(t *testing.T) {
 		changesNothing(t, f, prune, "keys.yaml", "--prune would delete config keys")
 	}
 	f.OK("apply", "-f", f.Path("repo"), "--owner", "git")
-	rig.Contains(t, f.OK("apply", "-f", f.Path("repo/base.yaml"), "--owner", "git", "--prune"), "config keys deleted")
+	rig.Write(t, f.Path("repo/base.yaml"), versioned("1")+"---\n"+keysConfig("renamed"), 0o600)
+	rig.Contains(t, f.OK(prune...), "config keys deleted")
+	rig.Write(t, f.Path("repo/base.yaml"), versioned("1"), 0o600)
+	rig.Contains(t, f.OK("apply", "-f", f.Path("repo/base.yaml"), "--owner", "git", "--prune"), "config renamed deleted")
 }
 
 func TestALabelStripsNoNode(t *testing.T) {

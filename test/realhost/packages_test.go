@@ -247,7 +247,7 @@ func TestInstallPage(t *testing.T) {
 	server.typed("mv whole fleet.backup\n" + restore + restore)
 	server.expect(settings+"systemctl restart lockstep", flags)
 	server.expect("ls -d "+data+"/old.*/etcd "+data+"/old.*/seal.key | wc -l", "4")
-	server.refuses("lockstep status", "date from before a restore")
+	server.refuses("lockstep status --config lockstep.yaml", "date from before a restore")
 	rig.Contains(t, server.typed(s.Next(operatePage, "Before you resume")), "paused by the restore")
 	rig.Equal(t, "keys", s.secrets(), secrets)
 	rig.Eventually(t, "the node is back", func() bool { return strings.Contains(server.typed("lockstep get nodes -o json"), `"connected": true`) })

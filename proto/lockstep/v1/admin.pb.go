@@ -92,7 +92,9 @@ type Manifest struct {
 	// For a Butane file: all that its local paths name, and all that is below its trees.
 	LocalFiles []*LocalFile `protobuf:"bytes,4,rep,name=local_files,json=localFiles,proto3" json:"local_files,omitempty"`
 	// Skip documents of other kinds with a notice, as for a file that was found in a folder. Otherwise they are refused.
-	SkipUnknown   bool `protobuf:"varint,5,opt,name=skip_unknown,json=skipUnknown,proto3" json:"skip_unknown,omitempty"`
+	SkipUnknown bool `protobuf:"varint,5,opt,name=skip_unknown,json=skipUnknown,proto3" json:"skip_unknown,omitempty"`
+	// Differs between two files of one name, such as a digest of the absolute path. It may be empty.
+	Origin        []byte `protobuf:"bytes,6,opt,name=origin,proto3" json:"origin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -160,6 +162,13 @@ func (x *Manifest) GetSkipUnknown() bool {
 		return x.SkipUnknown
 	}
 	return false
+}
+
+func (x *Manifest) GetOrigin() []byte {
+	if x != nil {
+		return x.Origin
+	}
+	return nil
 }
 
 // LocalFile is a file, folder or symbolic link that a Butane file names.
@@ -5074,14 +5083,15 @@ var File_lockstep_v1_admin_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x16lockstep/v1/plan.proto\"\xa2\x01\n" +
+	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x16lockstep/v1/plan.proto\"\xba\x01\n" +
 	"\bManifest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x127\n" +
 	"\vlocal_files\x18\x04 \x03(\v2\x16.lockstep.v1.LocalFileR\n" +
 	"localFiles\x12!\n" +
-	"\fskip_unknown\x18\x05 \x01(\bR\vskipUnknown\"\x7f\n" +
+	"\fskip_unknown\x18\x05 \x01(\bR\vskipUnknown\x12\x16\n" +
+	"\x06origin\x18\x06 \x01(\fR\x06origin\"\x7f\n" +
 	"\tLocalFile\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x1e\n" +

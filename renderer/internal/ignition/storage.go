@@ -15,6 +15,8 @@ import (
 const (
 	maxName = 255
 	maxPath = 4095
+	// maxLevels bounds the work of holding each path against the folders above it.
+	maxLevels = 64
 )
 
 const stateDirectory = "/var/lib/lockstep"
@@ -79,6 +81,8 @@ func checkPath(kind Kind, p string, at manifest.Value) {
 		at.Errorf("the path has a control character, such as a line break; remove it")
 	case len(p) > maxPath || slices.ContainsFunc(strings.Split(p, "/"), tooLong):
 		at.Errorf("the path is longer than Linux allows; keep it to %d bytes, and each name to %d", maxPath, maxName)
+	case strings.Count(p, "/") > maxLevels:
+		at.Errorf("the path is deeper than the limit of %d levels; choose a shorter one", maxLevels)
 	case !path.IsAbs(p):
 		at.Errorf(`the path %s is not absolute; start it with "/"`, manifest.Quote(p))
 	case clean == "/":

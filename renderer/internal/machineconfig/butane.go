@@ -23,6 +23,7 @@ func (r *Reader) ReadButane(doc manifest.Value) (Config, bool) {
 	}
 	c := Config{
 		Name:      r.name(from.Metadata.Name, nameAt),
+		Unnamed:   from.Metadata.Name == "",
 		Labels:    r.labels(from.Metadata.Labels, labelsAt),
 		File:      doc.Position().File,
 		Placed:    labelsAt.Position(),

@@ -38,6 +38,8 @@ type Config struct {
 
 	// Role is the pool on whose behalf a generated config was selected. It is not stored.
 	Role string `json:"-"`
+	// Unnamed means that it has its name from its file. It is not stored.
+	Unnamed bool `json:"-"`
 	// File, Placed and Positions say where the config, its labels or pool selector, and its entries were read. They are
 	// not stored.
 	Placed    manifest.Position                    `json:"-"`

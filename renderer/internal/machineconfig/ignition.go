@@ -11,6 +11,7 @@ import (
 func (r *Reader) ReadIgnition(doc manifest.Value) (Config, bool) {
 	c := Config{
 		Name:      r.nameFromFile(doc),
+		Unnamed:   true,
 		Labels:    r.labels(nil, doc),
 		File:      doc.Position().File,
 		Positions: map[ignition.Entry]manifest.Position{},

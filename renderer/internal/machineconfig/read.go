@@ -40,6 +40,7 @@ func (r *Reader) Read(doc manifest.Value) (Config, bool) {
 	}
 	c := Config{
 		Name:      r.name(meta.Name, doc.Get("metadata", "name")),
+		Unnamed:   meta.Name == "",
 		Labels:    r.labels(meta.Labels, doc.Get("metadata", "labels")),
 		Release:   cmp.Or(meta.Annotations[releaseAnnotation], meta.Annotations[mcoReleaseAnnotation]),
 		File:      doc.Position().File,

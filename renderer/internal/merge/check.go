@@ -3,7 +3,6 @@ package merge
 import (
 	"cmp"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -44,7 +43,7 @@ func (c checker) paths(cfg types.Config) {
 		claims[p] = entry
 	}
 	for p, entry := range ignition.Paths(cfg) {
-		for above := path.Dir(p); len(above) > 1; above = path.Dir(above) {
+		for above := range text.Ancestors(p) {
 			if other, taken := claims[above]; taken && other.Kind != ignition.Directory {
 				c.clash(entry, "lies below", other, "only a directory can hold it, so move one of them")
 				break

@@ -4,6 +4,12 @@ import (
 	"context"
 	"slices"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/budget"
+
 	"github.com/lockstep-fleet/lockstep/server/internal/view"
 
 	"sigs.k8s.io/yaml"
@@ -17,6 +23,28 @@ import (
 
 // ListConfigs implements pb.AdminServiceServer.
 func (s *Service) ListConfigs(ctx context.Context, req *pb.ListConfigsRequest) (*pb.ListConfigsResponse, error) {
+	return inTurn(ctx, s, budget.Plan, proto.Size(req), func(ctx context.Context) (*pb.ListConfigsResponse, error) {
+		return s.listConfigs(ctx, req)
+	})
+}
+
+// maxListed bounds the lists that pair each pool with each of its configs.
+const maxListed = 32 << 20
+
+// listSize counts the bytes of the names in such a list.
+type listSize int
+
+func (size *listSize) add(what string, names ...string) error {
+	for _, name := range names {
+		*size += listSize(len(name) + 2)
+	}
+	if *size > maxListed {
+		return status.Errorf(codes.ResourceExhausted, "this list would be over the limit of %d MiB; name %s", maxListed>>20, what)
+	}
+	return nil
+}
+
+func (s *Service) listConfigs(ctx context.Context, req *pb.ListConfigsRequest) (*pb.ListConfigsResponse, error) {
 	var catalog *record.Catalog
 	if err := s.state.Read(ctx, func(f *fleet.Fleet) error { catalog = f.Head.Catalog; return nil }); err != nil {
 		return nil, err
@@ -45,6 +73,7 @@ func (s *Service) ListConfigs(ctx context.Context, req *pb.ListConfigsRequest) (
 		}
 		resp.Configs, listed[rec] = append(resp.Configs, out), out
 	}
+	var size listSize
 	selections := fleet.SelectionsOf(catalog)
 	for _, pool := range selections.Pools {
 		selected, err := selections.Of(pool)
@@ -54,6 +83,9 @@ func (s *Service) ListConfigs(ctx context.Context, req *pb.ListConfigsRequest) (
 		for _, rec := range selected.Configs {
 			if config := listed[rec]; config != nil {
 				config.Pools = append(config.Pools, pool.GetName())
+				if err := size.add("a config", pool.GetName()); err != nil {
+					return nil, err
+				}
 			}
 		}
 	}

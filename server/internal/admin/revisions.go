@@ -4,6 +4,10 @@ import (
 	"context"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/budget"
+
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -24,11 +28,19 @@ func (s *Service) ListRevisions(ctx context.Context, _ *pb.ListRevisionsRequest)
 
 // ListRendered implements pb.AdminServiceServer.
 func (s *Service) ListRendered(ctx context.Context, req *pb.ListRenderedRequest) (*pb.ListRenderedResponse, error) {
+	return inTurn(ctx, s, budget.Plan, proto.Size(req), func(ctx context.Context) (*pb.ListRenderedResponse, error) {
+		return s.listRendered(ctx, req)
+	})
+}
+
+func (s *Service) listRendered(ctx context.Context, req *pb.ListRenderedRequest) (*pb.ListRenderedResponse, error) {
 	revisions, err := s.state.Revisions(ctx)
 	if err != nil {
 		return nil, err
 	}
 	resp, name, seen := &pb.ListRenderedResponse{}, req.GetName(), map[string]bool{}
+	configs := map[string][]string{} // By the provenance, which pools that select the same configs share.
+	var size listSize
 	for i, revision := range slices.Backward(revisions) {
 		catalog := &record.Catalog{}
 		if err := s.state.Load(ctx, revision.GetCatalog().GetDigest(), catalog); err != nil {
@@ -41,8 +53,15 @@ func (s *Service) ListRendered(ctx context.Context, req *pb.ListRenderedRequest)
 				continue
 			}
 			seen[target] = true
-			provenance := &record.Provenance{}
-			if err := s.state.Load(ctx, pool.GetProvenance().GetDigest(), provenance); err != nil {
+			digest := pool.GetProvenance().GetDigest()
+			provenance := &record.Provenance{Configs: configs[digest]}
+			if provenance.GetConfigs() == nil {
+				if err := s.state.Load(ctx, digest, provenance); err != nil {
+					return nil, err
+				}
+				configs[digest] = provenance.GetConfigs()
+			}
+			if err := size.add("a pool or a rendered config", provenance.GetConfigs()...); err != nil {
 				return nil, err
 			}
 			out := &pb.RenderedConfig{Name: target, Pool: pool.GetSpec().GetName(), Revision: revision.GetInfo().GetNumber(), Configs: provenance.GetConfigs()}

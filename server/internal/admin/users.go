@@ -69,6 +69,8 @@ func (s *Service) CreateUser(ctx context.Context, req *pb.CreateUserRequest) (*p
 		}
 		if by := old.GetInfo().GetRevokedBy(); by != "" {
 			rec.RevokedAt, rec.LastRevokedBy = tx.Mark(), by
+		} else if old != nil && req.GetRole() != pb.Role_ROLE_ADMIN { // A token would give a viewer a pool's secrets.
+			rec.RevokedAt, rec.LastRevokedBy = tx.Mark(), actor(ctx)
 		}
 		tx.PutUser(rec)
 		tx.Audit(actor(ctx), fmt.Sprintf("%s user %s as %s", verb, user.Name, user.Role))

@@ -78,6 +78,11 @@ func (f *forecaster) forecast(p *pb.PoolPlan, target *side, members []*node) {
 	if len(busy) > 0 {
 		f.noteWaits(p, busy)
 	}
+	unknown := slices.DeleteFunc(slices.Clone(busy), func(n *node) bool { return f.running(n.GetCurrent()) != nil })
+	if len(unknown) > 0 {
+		p.Notes = append(p.Notes, "Running a config that this server does not have, so that whatever of it is not in the target is "+
+			"removed or changed back, and is not listed here: "+some(names(unknown))+".")
+	}
 	if len(freed) > 0 {
 		p.Notes = append(p.Notes, "Still to reach the present target, and counted, as this apply changes what may hold them back: "+some(names(freed))+".")
 	}

@@ -2,7 +2,6 @@ package forecast
 
 import (
 	"bytes"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -48,7 +47,7 @@ func secretPath(name string, all map[string]desired.Path) string {
 	case wellKnown.MatchString(name):
 		return "the path is known for secrets"
 	}
-	for dir := path.Dir(name); dir != "/" && dir != "."; dir = path.Dir(dir) {
+	for dir := range text.Ancestors(name) {
 		if private(all[dir]) {
 			return "not everyone can enter " + dir
 		}

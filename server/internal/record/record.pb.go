@@ -278,7 +278,9 @@ type Config struct {
 	// The owner that last applied it, if one was given.
 	Owner string `protobuf:"bytes,6,opt,name=owner,proto3" json:"owner,omitempty"`
 	// For a config that selects its pools: the selector, in Kubernetes' syntax.
-	PoolSelector  string `protobuf:"bytes,7,opt,name=pool_selector,json=poolSelector,proto3" json:"pool_selector,omitempty"`
+	PoolSelector string `protobuf:"bytes,7,opt,name=pool_selector,json=poolSelector,proto3" json:"pool_selector,omitempty"`
+	// The origin of that file, if the client gave one.
+	Origin        []byte `protobuf:"bytes,8,opt,name=origin,proto3" json:"origin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -360,6 +362,13 @@ func (x *Config) GetPoolSelector() string {
 		return x.PoolSelector
 	}
 	return ""
+}
+
+func (x *Config) GetOrigin() []byte {
+	if x != nil {
+		return x.Origin
+	}
+	return nil
 }
 
 // Pool is one pool of a revision.
@@ -2010,10 +2019,12 @@ type History struct {
 	Count int64 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
 	// A random id for each of the latest counts. The last is the present one's.
 	Ids []uint64 `protobuf:"fixed64,2,rep,packed,name=ids,proto3" json:"ids,omitempty"`
-	// The count at which a node's key was last deleted or replaced.
-	RemovedAt     int64 `protobuf:"varint,3,opt,name=removed_at,json=removedAt,proto3" json:"removed_at,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The latest nodes' keys that were deleted or replaced, oldest first.
+	Removals []*Removal `protobuf:"bytes,3,rep,name=removals,proto3" json:"removals,omitempty"`
+	// The count of the last removal that is no longer among those.
+	ForgottenRemoval int64 `protobuf:"varint,4,opt,name=forgotten_removal,json=forgottenRemoval,proto3" json:"forgotten_removal,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *History) Reset() {
@@ -2060,11 +2071,73 @@ func (x *History) GetIds() []uint64 {
 	return nil
 }
 
-func (x *History) GetRemovedAt() int64 {
+func (x *History) GetRemovals() []*Removal {
 	if x != nil {
-		return x.RemovedAt
+		return x.Removals
+	}
+	return nil
+}
+
+func (x *History) GetForgottenRemoval() int64 {
+	if x != nil {
+		return x.ForgottenRemoval
 	}
 	return 0
+}
+
+// Removal says that a node's key was deleted or replaced.
+type Removal struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The History's count then.
+	Count int64 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	// The SHA-256 of the key.
+	KeyDigest     []byte `protobuf:"bytes,2,opt,name=key_digest,json=keyDigest,proto3" json:"key_digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Removal) Reset() {
+	*x = Removal{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Removal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Removal) ProtoMessage() {}
+
+func (x *Removal) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Removal.ProtoReflect.Descriptor instead.
+func (*Removal) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Removal) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Removal) GetKeyDigest() []byte {
+	if x != nil {
+		return x.KeyDigest
+	}
+	return nil
 }
 
 // Proof is how far a store had come when it last spoke to a node. Nodes keep it, signed, and cannot read it.
@@ -2088,7 +2161,7 @@ type Proof struct {
 
 func (x *Proof) Reset() {
 	*x = Proof{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2100,7 +2173,7 @@ func (x *Proof) String() string {
 func (*Proof) ProtoMessage() {}
 
 func (x *Proof) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2113,7 +2186,7 @@ func (x *Proof) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proof.ProtoReflect.Descriptor instead.
 func (*Proof) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{23}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Proof) GetCount() int64 {
@@ -2179,7 +2252,7 @@ type Epoch struct {
 
 func (x *Epoch) Reset() {
 	*x = Epoch{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2191,7 +2264,7 @@ func (x *Epoch) String() string {
 func (*Epoch) ProtoMessage() {}
 
 func (x *Epoch) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2204,7 +2277,7 @@ func (x *Epoch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Epoch.ProtoReflect.Descriptor instead.
 func (*Epoch) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{24}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Epoch) GetNumber() int32 {
@@ -2262,7 +2335,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2274,7 +2347,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2287,7 +2360,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{25}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Gap) GetStartTime() *timestamppb.Timestamp {
@@ -2321,7 +2394,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2333,7 +2406,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2346,7 +2419,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{26}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Audit) GetTime() *timestamppb.Timestamp {
@@ -2395,7 +2468,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"disruption\x18\x03 \x01(\v2\x1d.lockstep.v1.DisruptionPolicyR\n" +
 	"disruption\x12)\n" +
-	"\x10disruption_owner\x18\x04 \x01(\tR\x0fdisruptionOwner\"\xa9\x02\n" +
+	"\x10disruption_owner\x18\x04 \x01(\tR\x0fdisruptionOwner\"\xc1\x02\n" +
 	"\x06Config\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12>\n" +
 	"\x06labels\x18\x02 \x03(\v2&.lockstep.record.v1.Config.LabelsEntryR\x06labels\x12%\n" +
@@ -2403,7 +2476,8 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\brevision\x18\x04 \x01(\x05R\brevision\x12\x12\n" +
 	"\x04file\x18\x05 \x01(\tR\x04file\x12\x14\n" +
 	"\x05owner\x18\x06 \x01(\tR\x05owner\x12#\n" +
-	"\rpool_selector\x18\a \x01(\tR\fpoolSelector\x1a9\n" +
+	"\rpool_selector\x18\a \x01(\tR\fpoolSelector\x12\x16\n" +
+	"\x06origin\x18\b \x01(\fR\x06origin\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x02\n" +
@@ -2560,12 +2634,16 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"enabled_at\x18\x03 \x01(\x03R\tenabledAt\x12\x1d\n" +
 	"\n" +
 	"revoked_at\x18\x04 \x01(\x03R\trevokedAt\x12&\n" +
-	"\x0flast_revoked_by\x18\x05 \x01(\tR\rlastRevokedBy\"P\n" +
+	"\x0flast_revoked_by\x18\x05 \x01(\tR\rlastRevokedBy\"\x97\x01\n" +
 	"\aHistory\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x03R\x05count\x12\x10\n" +
-	"\x03ids\x18\x02 \x03(\x06R\x03ids\x12\x1d\n" +
+	"\x03ids\x18\x02 \x03(\x06R\x03ids\x127\n" +
+	"\bremovals\x18\x03 \x03(\v2\x1b.lockstep.record.v1.RemovalR\bremovals\x12+\n" +
+	"\x11forgotten_removal\x18\x04 \x01(\x03R\x10forgottenRemoval\">\n" +
+	"\aRemoval\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count\x12\x1d\n" +
 	"\n" +
-	"removed_at\x18\x03 \x01(\x03R\tremovedAt\"\xa7\x01\n" +
+	"key_digest\x18\x02 \x01(\fR\tkeyDigest\"\xa7\x01\n" +
 	"\x05Proof\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x03R\x05count\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x06R\x02id\x12\x16\n" +
@@ -2608,7 +2686,7 @@ func file_lockstep_record_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_record_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(AuditKind)(0),                // 0: lockstep.record.v1.AuditKind
 	(*Authority)(nil),             // 1: lockstep.record.v1.Authority
@@ -2634,92 +2712,94 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Token)(nil),                 // 21: lockstep.record.v1.Token
 	(*User)(nil),                  // 22: lockstep.record.v1.User
 	(*History)(nil),               // 23: lockstep.record.v1.History
-	(*Proof)(nil),                 // 24: lockstep.record.v1.Proof
-	(*Epoch)(nil),                 // 25: lockstep.record.v1.Epoch
-	(*Gap)(nil),                   // 26: lockstep.record.v1.Gap
-	(*Audit)(nil),                 // 27: lockstep.record.v1.Audit
-	nil,                           // 28: lockstep.record.v1.Config.LabelsEntry
-	nil,                           // 29: lockstep.record.v1.Node.LabelsEntry
-	nil,                           // 30: lockstep.record.v1.Kubernetes.LabelsEntry
-	(*v1.Revision)(nil),           // 31: lockstep.v1.Revision
-	(*v1.Blob)(nil),               // 32: lockstep.v1.Blob
-	(*v1.DisruptionPolicy)(nil),   // 33: lockstep.v1.DisruptionPolicy
-	(*v1.PoolSpec)(nil),           // 34: lockstep.v1.PoolSpec
-	(*v1.RenderedRef)(nil),        // 35: lockstep.v1.RenderedRef
-	(*v1.Origin)(nil),             // 36: lockstep.v1.Origin
-	(*v1.Reboot)(nil),             // 37: lockstep.v1.Reboot
-	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 39: google.protobuf.Duration
-	(*v1.Step)(nil),               // 40: lockstep.v1.Step
-	(*v1.Report)(nil),             // 41: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 42: lockstep.v1.Capabilities
-	(v1.Phase)(0),                 // 43: lockstep.v1.Phase
-	(v1.Cost)(0),                  // 44: lockstep.v1.Cost
-	(v1.FailureReason)(0),         // 45: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 46: lockstep.v1.Token
-	(*v1.Principal)(nil),          // 47: lockstep.v1.Principal
+	(*Removal)(nil),               // 24: lockstep.record.v1.Removal
+	(*Proof)(nil),                 // 25: lockstep.record.v1.Proof
+	(*Epoch)(nil),                 // 26: lockstep.record.v1.Epoch
+	(*Gap)(nil),                   // 27: lockstep.record.v1.Gap
+	(*Audit)(nil),                 // 28: lockstep.record.v1.Audit
+	nil,                           // 29: lockstep.record.v1.Config.LabelsEntry
+	nil,                           // 30: lockstep.record.v1.Node.LabelsEntry
+	nil,                           // 31: lockstep.record.v1.Kubernetes.LabelsEntry
+	(*v1.Revision)(nil),           // 32: lockstep.v1.Revision
+	(*v1.Blob)(nil),               // 33: lockstep.v1.Blob
+	(*v1.DisruptionPolicy)(nil),   // 34: lockstep.v1.DisruptionPolicy
+	(*v1.PoolSpec)(nil),           // 35: lockstep.v1.PoolSpec
+	(*v1.RenderedRef)(nil),        // 36: lockstep.v1.RenderedRef
+	(*v1.Origin)(nil),             // 37: lockstep.v1.Origin
+	(*v1.Reboot)(nil),             // 38: lockstep.v1.Reboot
+	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 40: google.protobuf.Duration
+	(*v1.Step)(nil),               // 41: lockstep.v1.Step
+	(*v1.Report)(nil),             // 42: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 43: lockstep.v1.Capabilities
+	(v1.Phase)(0),                 // 44: lockstep.v1.Phase
+	(v1.Cost)(0),                  // 45: lockstep.v1.Cost
+	(v1.FailureReason)(0),         // 46: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 47: lockstep.v1.Token
+	(*v1.Principal)(nil),          // 48: lockstep.v1.Principal
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
-	31, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
-	32, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
+	32, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
+	33, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
 	4,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
 	5,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
-	33, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	28, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
-	32, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
-	34, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	35, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
-	32, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	36, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	35, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	34, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	29, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
+	33, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
+	35, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	36, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
+	33, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
+	37, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	36, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
 	8,  // 12: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
-	37, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
-	38, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
-	39, // 15: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
-	38, // 16: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
-	40, // 17: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
-	29, // 18: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	38, // 19: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	38, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
+	39, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
+	40, // 15: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
+	39, // 16: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
+	41, // 17: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
+	30, // 18: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	39, // 19: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
 	16, // 20: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	35, // 21: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	36, // 21: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
 	18, // 22: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
 	17, // 23: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	41, // 24: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	42, // 25: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	42, // 24: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	43, // 25: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
 	15, // 26: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
 	14, // 27: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
 	12, // 28: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
-	38, // 29: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
-	38, // 30: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
+	39, // 29: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
+	39, // 30: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
 	10, // 31: lockstep.record.v1.Node.process:type_name -> lockstep.record.v1.Process
 	10, // 32: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
 	11, // 33: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
-	38, // 34: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
-	30, // 35: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
-	43, // 36: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	38, // 37: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	35, // 38: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	44, // 39: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	39, // 34: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
+	31, // 35: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	44, // 36: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	39, // 37: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	36, // 38: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	45, // 39: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
 	19, // 40: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	43, // 41: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	38, // 42: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	45, // 43: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	45, // 44: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	38, // 45: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	46, // 46: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	47, // 47: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
-	38, // 48: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
-	38, // 49: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
-	26, // 50: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
-	38, // 51: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
-	38, // 52: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
-	38, // 53: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	0,  // 54: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
-	55, // [55:55] is the sub-list for method output_type
-	55, // [55:55] is the sub-list for method input_type
-	55, // [55:55] is the sub-list for extension type_name
-	55, // [55:55] is the sub-list for extension extendee
-	0,  // [0:55] is the sub-list for field type_name
+	44, // 41: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	39, // 42: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	46, // 43: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	46, // 44: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	39, // 45: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	47, // 46: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	48, // 47: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
+	24, // 48: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
+	39, // 49: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
+	39, // 50: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
+	27, // 51: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
+	39, // 52: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
+	39, // 53: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
+	39, // 54: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	0,  // 55: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
+	56, // [56:56] is the sub-list for method output_type
+	56, // [56:56] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }
@@ -2733,7 +2813,7 @@ func file_lockstep_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_record_v1_record_proto_rawDesc), len(file_lockstep_record_v1_record_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   30,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -5,6 +5,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"errors"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -85,8 +86,11 @@ func lacks(f *fleet.Fleet, name string, nodeKey []byte, shown position) bool {
 	}
 	n := f.Nodes[name]
 	if n == nil || !bytes.Equal(n.GetKeyDigest(), nodeKey) || positionOf(f, n).joined != shown.joined {
-		// Unless a node has been removed since, the store has lost the joining of this one.
-		return f.History.GetRemovedAt() <= shown.count
+		// Unless the node may have been removed since, the store has lost its joining.
+		removed := func(r *record.Removal) bool {
+			return r.GetCount() > shown.count && bytes.Equal(r.GetKeyDigest(), nodeKey)
+		}
+		return f.History.GetForgottenRemoval() <= shown.count && !slices.ContainsFunc(f.History.GetRemovals(), removed)
 	}
 	stored := positionOf(f, n)
 	return stored.archive < shown.archive || stored.archive == shown.archive && stored.phases < shown.phases

@@ -14,7 +14,10 @@ import (
 	"github.com/lockstep-fleet/lockstep/renderer"
 )
 
-const maxOwner = 253
+const (
+	maxOwner  = 253
+	maxOrigin = 32
+)
 
 // Apply adds and replaces configs and pools, and with req.Prune deletes the rest of req.Owner's.
 func (r *Reviser) Apply(ctx context.Context, actor string, req *pb.ApplyRequest) (*pb.Change, error) {
@@ -44,6 +47,10 @@ func applying(req *pb.ApplyRequest, audience view.Audience) (func(*draft) error,
 	if diagnostics.HasErrors() {
 		return nil, &Refusal{diagnostics}
 	}
+	origins := map[string][]byte{}
+	for _, m := range req.GetManifests() {
+		origins[m.GetName()] = m.GetOrigin()[:min(len(m.GetOrigin()), maxOrigin)]
+	}
 	var blinded map[string]bool
 	if audience != view.Admins {
 		blinded = objects.Blind()
@@ -55,7 +62,7 @@ func applying(req *pb.ApplyRequest, audience view.Audience) (func(*draft) error,
 		d.diagnostics, d.grows, d.strict = slices.Clone(diagnostics), true, req.GetStrict()
 		d.guarded, d.force = true, req.GetForce()
 		d.emptyFiles, d.skippedFiles = objects.Empty, slices.Concat(objects.Skipped, req.GetSkippedFiles())
-		d.blinded = blinded
+		d.blinded, d.origins = blinded, origins
 		if err := d.put(objects); err != nil {
 			return err
 		}

@@ -48,6 +48,8 @@ type draft struct {
 	force bool
 	// guarded is true of an apply. A delete or an undo says what it means.
 	guarded bool
+	// origins has, by name, what tells the given files from others of their names.
+	origins map[string][]byte
 	// pruning means that the input is all of its owner's objects.
 	pruning bool
 	// emptyFiles are those of the input that have no document, and skippedFiles those that have none for Lockstep.
@@ -102,6 +104,7 @@ func (d *draft) putConfig(config *renderer.Config, contents map[string][]byte) e
 	d.configs[config.Name()] = &record.Config{
 		Name: config.Name(), Labels: config.Labels(), PoolSelector: config.PoolSelector(), Body: d.add(body),
 		Revision: d.base.Number + 1, File: text.Clip(text.Line(config.File()), 512), Owner: d.configs[config.Name()].GetOwner(),
+		Origin: d.origins[config.File()],
 	}
 	return nil
 }
@@ -128,7 +131,7 @@ func (d *draft) restore(old *record.Catalog, number int32) {
 	for _, config := range old.GetConfigs() {
 		config.Revision = d.base.Number + 1
 		if now := d.baseConfigs[config.GetName()]; proto.Equal(now.GetBody(), config.GetBody()) {
-			config.Revision, config.File = now.GetRevision(), now.GetFile()
+			config.Revision, config.File, config.Origin = now.GetRevision(), now.GetFile(), now.GetOrigin()
 		}
 		d.configs[config.GetName()] = config
 	}

@@ -4,6 +4,7 @@
 package revise
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -181,7 +182,7 @@ func (r *Reviser) head(ctx context.Context) (head *fleet.Head, err error) {
 // prepare edits a copy of the head and renders it. It writes nothing.
 func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft, error) {
 	head, err := r.head(ctx)
-	if err != nil {
+	if err := cmp.Or(ctx.Err(), err); err != nil {
 		return nil, err
 	}
 	d := newDraft(head)

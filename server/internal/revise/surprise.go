@@ -1,11 +1,13 @@
 package revise
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"maps"
 	"path"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -32,7 +34,9 @@ func (r *Reviser) setGuard(ctx context.Context, d *draft) error {
 	d.guard = &guard.Guard{Before: d.base, After: after, Replaced: map[string]bool{}}
 	for name, config := range d.given {
 		stored := d.baseConfigs[name]
-		if d.pruning || !config.NamedAfterFile() || !elsewhere(stored.GetFile(), config.File()) {
+		// A prune is the whole truth about its owner's objects, wherever their files have moved.
+		owned := d.pruning && stored.GetOwner() == d.configs[name].GetOwner()
+		if stored == nil || owned || !config.NamedAfterFile() || !elsewhere(stored, d.configs[name]) {
 			continue
 		}
 		old, err := r.Configs(ctx, []*record.Config{stored})
@@ -44,11 +48,14 @@ func (r *Reviser) setGuard(ctx context.Context, d *draft) error {
 	return nil
 }
 
-// elsewhere says whether two files of one name are in folders of different names. One that was given without its folder
-// may be in either.
-func elsewhere(a, b string) bool {
-	x, y := path.Base(path.Dir(a)), path.Base(path.Dir(b))
-	return x != y && x != "." && y != "." && path.Base(a) == path.Base(b)
+// elsewhere says whether two versions of a config come from different files. Without their origins it goes by their paths,
+// of which either may lack its first folders.
+func elsewhere(a, b *record.Config) bool {
+	if len(a.GetOrigin()) > 0 && len(b.GetOrigin()) > 0 {
+		return !bytes.Equal(a.GetOrigin(), b.GetOrigin())
+	}
+	x, y := path.Join("/", a.GetFile()), path.Join("/", b.GetFile())
+	return !strings.HasSuffix(x, y) && !strings.HasSuffix(y, x)
 }
 
 // surprises returns what an apply would do that its author did not ask for. Force makes notices of them.
@@ -64,7 +71,7 @@ func (d *draft) surprises(f *fleet.Fleet) (found renderer.Diagnostics) {
 		}
 		found = append(found, &pb.Diagnostic{Severity: severity, File: file, Message: what})
 	}
-	if pruned := d.pruned(); len(pruned) > 0 && d.failedFile() != "" {
+	if pruned := d.pruned(); len(pruned) > 0 && d.failedFile() != "" && !d.renamesOnly() {
 		add(pb.Severity_SEVERITY_ERROR, d.failedFile(), "the file has no objects, as if whatever writes it had failed, and --prune would delete "+
 			text.Some(pruned, 10, ", "), "restore its contents, remove the file")
 	}
@@ -72,6 +79,13 @@ func (d *draft) surprises(f *fleet.Fleet) (found renderer.Diagnostics) {
 	for _, loss := range losses[:min(len(losses), mostSurprises)] {
 		file, advice := d.advice(loss)
 		add(pb.Severity_SEVERITY_ERROR, file, loss.String(), advice)
+	}
+	for _, name := range slices.Sorted(maps.Keys(d.pools)) {
+		if ahead, left := d.reverted(f, name); len(ahead) > 0 && len(found) < mostSurprises {
+			add(pb.Severity_SEVERITY_ERROR, "", fmt.Sprintf("%s of pool %s would go back to %s as the restored store has it, "+
+				"and lose whatever was added since", text.Some(ahead, 5, ", "), name, text.Some(left, 10, ", ")),
+				"give all of the pool's latest configs in one apply")
+		}
 	}
 	occupied := map[string]bool{}
 	for _, n := range f.Nodes {
@@ -93,6 +107,44 @@ func (d *draft) surprises(f *fleet.Fleet) (found renderer.Diagnostics) {
 		}
 	}
 	return found
+}
+
+// reverted returns the nodes that are ahead of a restored store's target, if the draft would let them go on to a target that
+// still has configs from that store, and those configs.
+func (d *draft) reverted(f *fleet.Fleet, pool string) (ahead, configs []string) {
+	hash := d.pools[pool].GetTarget().GetHash()
+	if d.base.Pools[pool] == nil || !f.Stale(pool) || hash == d.base.Pools[pool].GetTarget().GetHash() {
+		return nil, nil
+	}
+	for name, n := range f.Nodes {
+		switch {
+		case n.Pool != pool || n.GetHeldBy() != "" || !fleet.Moved(n.Node):
+		case n.GetCurrent().GetHash() == hash: // What was lost is back.
+			return nil, nil
+		default:
+			ahead = append(ahead, name)
+		}
+	}
+	if len(ahead) == 0 {
+		return nil, nil
+	}
+	selected, _ := fleet.SelectionsOf(d.guard.After.Catalog).Of(d.pools[pool].GetSpec()) // It has been rendered from these.
+	for _, config := range selected.Configs {
+		if d.given[config.GetName()] == nil && config.GetRevision() <= f.Epoch.GetRevision() {
+			configs = append(configs, config.GetName())
+		}
+	}
+	if slices.Sort(ahead); len(configs) == 0 {
+		return nil, nil
+	}
+	return ahead, configs
+}
+
+// renamesOnly says whether the draft leaves every pool, its target and the rules as they are.
+func (d *draft) renamesOnly() bool {
+	return proto.Equal(d.disruption, d.base.Catalog.GetDisruption()) && maps.EqualFunc(d.pools, d.base.Pools, func(a, b *record.Pool) bool {
+		return proto.Equal(a.GetSpec(), b.GetSpec()) && a.GetTarget().GetHash() == b.GetTarget().GetHash() && a.GetHeld() == ""
+	})
 }
 
 // failedFile returns a file that is empty, or that once had a config and now has something else, or "".
@@ -140,7 +192,8 @@ func (d *draft) advice(loss guard.Loss) (file, advice string) {
 	name := loss.Configs[0]
 	switch old, now := d.baseConfigs[name], d.configs[name]; {
 	case d.guard.Replaced[name]:
-		return now.GetFile(), fmt.Sprintf("%s is named after its file, and came from %s: to keep both, rename one of the files",
+		return now.GetFile(), fmt.Sprintf("%s is named after its file, and came from another one (%s), with other entries: "+
+			"unless that has only moved, rename one of the files",
 			name, old.GetFile())
 	case !maps.Equal(old.GetLabels(), now.GetLabels()):
 		return now.GetFile(), fmt.Sprintf("%s has one role, and this gives it another: to serve both pools, apply a copy under "+

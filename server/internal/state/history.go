@@ -7,8 +7,12 @@ import (
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
-// keptIDs is how many changes may be made on a store that went back in time before a node's proof no longer shows that.
-const keptIDs = 256
+// So many changes, and so many removals of nodes, may be made on a store that went back in time before a node's proof no
+// longer shows that.
+const (
+	keptIDs      = 256
+	keptRemovals = 64
+)
 
 // Mark gives this change a place in the store's history, and returns its count.
 func (tx *Tx) Mark() int64 {
@@ -16,9 +20,9 @@ func (tx *Tx) Mark() int64 {
 		old := tx.fleet.History
 		ids := old.GetIds()
 		tx.history = &record.History{
-			Count:     old.GetCount() + 1,
-			Ids:       append(slices.Clone(ids[max(len(ids)-keptIDs+1, 0):]), rand.Uint64()),
-			RemovedAt: old.GetRemovedAt(),
+			Count:    old.GetCount() + 1,
+			Ids:      append(slices.Clone(ids[max(len(ids)-keptIDs+1, 0):]), rand.Uint64()),
+			Removals: slices.Clip(old.GetRemovals()), ForgottenRemoval: old.GetForgottenRemoval(),
 		}
 		tx.requireUnchanged(historyKey)
 	}
@@ -32,6 +36,15 @@ func (tx *Tx) MarkRevocation() int64 {
 		tx.txn.Touch = append(tx.txn.Touch, revocationKey)
 	}
 	return tx.Mark()
+}
+
+// markRemoval notes that a node's key no longer speaks for it, so that its proof is not taken for that of a lost join.
+func (tx *Tx) markRemoval(key []byte) {
+	removal := &record.Removal{Count: tx.MarkRevocation(), KeyDigest: key}
+	h := tx.history
+	if h.Removals = append(h.Removals, removal); len(h.Removals) > keptRemovals {
+		h.ForgottenRemoval, h.Removals = h.Removals[0].GetCount(), h.Removals[1:]
+	}
 }
 
 // Leap begins the history anew, at a count of at least floor, and returns that count.

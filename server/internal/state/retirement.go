@@ -17,8 +17,7 @@ func retiredName(name string) string { return retiredPrefix + "names/" + name }
 
 // RetireKey records that a node's key no longer speaks for it, so that it is not taken for one that a restore lost.
 func (tx *Tx) RetireKey(n *record.Node) {
-	count := tx.MarkRevocation()
-	tx.history.RemovedAt = count
+	tx.markRemoval(n.GetKeyDigest())
 	tx.put(retiredKey(n.GetKeyDigest()), &record.Retirement{Time: timestamppb.New(tx.Now)})
 }
 

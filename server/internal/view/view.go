@@ -119,6 +119,9 @@ func (a Audience) status(f *fleet.Fleet, d *rollout.Decision, n *fleet.Node) *pb
 	switch {
 	case n.GetWithheld() && !seen.Slot:
 		out.Message = join(rollout.Hold(&seen), "it is served nothing, as Kubernetes' labels have changed its pool; `lockstep audit` says how")
+	case seen.HeldBy == fleet.Restorer && n.GetCurrent() != nil && fleet.RenderedFor(n.GetCurrent()) != n.Pool:
+		out.Message = join("it runs a config of pool "+fleet.RenderedFor(n.GetCurrent())+", so give it that pool's labels first",
+			rollout.Hold(&seen), n.Unplaced)
 	case n.Pool != "":
 		out.Message = d.Explain(&seen)
 	case seen.Slot:

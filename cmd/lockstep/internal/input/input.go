@@ -3,6 +3,7 @@
 package input
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"io/fs"
@@ -136,6 +137,8 @@ func (in *Input) Manifests() []*pb.Manifest {
 	var manifests []*pb.Manifest
 	for _, src := range in.wanted() {
 		m := &pb.Manifest{Name: src.name(), Data: src.data, SkipUnknown: src.skipUnknown()}
+		origin := sha256.Sum256([]byte(src.absolute))
+		m.Origin = origin[:8]
 		for _, file := range src.local {
 			m.LocalFiles = append(m.LocalFiles, file)
 		}
