@@ -67,15 +67,15 @@ func worstInputs(t *testing.T) map[string]string {
 		return fmt.Sprintf("{path: /%s%d}", strings.Repeat(strings.Repeat("d", 59)+"/", 63), i)
 	}
 	return map[string]string{
-		"10,000 files in 300 pools":        files("a", 10_000, tiny) + pools(300, shared),
-		"the same, and no two pools alike": files("a", 10_000, tiny) + pools(300, shared) + own(300),
+		"10,000 files in 300 pools":        files("big", 10_000, tiny) + pools(300, shared),
+		"the same, and no two pools alike": files("big", 10_000, tiny) + pools(300, shared) + own(300),
 		"the most pools":                   pools(5998, shared) + own(5998),
 		"the most objects":                 repeated(20_000, "---\n", func(i int) string { return files(fmt.Sprint("c", i), 1, func(int) string { return tiny(i) }) }),
-		"the most values in files":         files("a", mostValues/3-100, tiny) + pools(1, shared),
-		"the most values in one list":      rig.Config("a", "kernelArguments: ["+repeated(mostValues-100, ",", func(i int) string { return fmt.Sprint("a", i) })+"]"),
-		"the most long paths":              files("a", 33_000, long) + pools(1, shared),
-		"the most compressed contents":     files("a", 2, squeezed) + pools(1, shared),
-		"the most plain contents":          files("a", 2, plain) + pools(1, shared),
+		"the most values in files":         files("big", mostValues/3-100, tiny) + pools(1, shared),
+		"the most values in one list":      rig.Config("big", "kernelArguments: ["+repeated(mostValues-100, ",", func(i int) string { return fmt.Sprint("a", i) })+"]"),
+		"the most long paths":              files("big", 33_000, long) + pools(1, shared),
+		"the most compressed contents":     files("big", 2, squeezed) + pools(1, shared),
+		"the most plain contents":          files("big", 2, plain) + pools(1, shared),
 		"the most lines":                   "variant: fcos\nversion: 1.5.0\nstorage:\n files:\n - path: /a\n   contents:\n    inline: |\n" + strings.Repeat("     x\n", 18<<20),
 	}
 }

@@ -6,7 +6,7 @@ const (
 	ServersHeader = "lockstep-servers"
 	// ProofHeader is the header in which a node opens its session with the latest proof that a server gave it.
 	ProofHeader = "lockstep-proof-bin"
-	// ViewerHeader, with the value "viewer", makes an admin's call that of a viewer.
+	// ViewerHeader makes an admin's call that of a viewer, if it has the value "viewer".
 	ViewerHeader = "lockstep-as"
 	// NodeProtocol is offered in ALPN, beside h2, by a node that opens a session. A busy server lets everyone else go first.
 	NodeProtocol = "lockstep-node"

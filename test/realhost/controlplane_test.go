@@ -36,7 +36,7 @@ func TestControlPlaneNodesGoOneAtATime(t *testing.T) {
 				waiting++
 			}
 		}
-		return waiting == 2
+		return waiting == 2 && len(f.Pool("master").GetSlots()) > 0
 	})
 	rig.Equal(t, "slots", len(f.Pool("master").GetSlots()), 1)
 	for _, n := range nodes {

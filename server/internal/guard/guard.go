@@ -66,7 +66,10 @@ func (g *Guard) Fleet(f *fleet.Fleet) []Loss {
 		}
 		if loss := g.judge(n, to, why); loss != nil {
 			key := [3]string{loss.From, loss.To, loss.Unplaced}
-			loss.Nodes = append(losses[key].Nodes, name)
+			if like, seen := losses[key]; seen {
+				*loss = like
+				loss.Nodes = append(loss.Nodes, name)
+			}
 			losses[key] = *loss
 		}
 	}
