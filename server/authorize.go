@@ -2,6 +2,9 @@ package server
 
 import (
 	"context"
+	"errors"
+
+	"github.com/lockstep-fleet/lockstep/store"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -60,7 +63,7 @@ func (s *server) checkCredentials(ctx context.Context, caller pki.Identity, meth
 	return s.state.Read(ctx, func(f *fleet.Fleet) error { return identity.Standing(f, caller) })
 }
 
-// noticeLoss holds a node's proof against the store. No call is served on a store whose epoch is still beginning.
+// noticeLoss holds a node's proof against the store. Nothing is changed in a store whose epoch is still beginning.
 func (s *server) noticeLoss(ctx context.Context, caller pki.Identity) error {
 	if shown := metadata.ValueFromIncomingContext(ctx, wire.ProofHeader); caller.Role == pki.Node && len(shown) > 0 {
 		if began, err := s.epochs.Notice(ctx, caller.Name, caller.KeyDigest, []byte(shown[0])); err != nil {
@@ -69,7 +72,11 @@ func (s *server) noticeLoss(ctx context.Context, caller pki.Identity) error {
 			s.log.Warn("the store went back in time; "+afterRestore, "proof", caller.Name)
 		}
 	}
-	return s.epochs.Finish(ctx)
+	err := s.epochs.Finish(ctx)
+	if errors.Is(err, store.ErrFull) && caller.Role != pki.Node { // Users can then only read, and take a backup.
+		return nil
+	}
+	return err
 }
 
 // standing is identity.Standing on the mirror as it is.

@@ -69,7 +69,8 @@ func (s *Store) checkFormat(ctx context.Context, cfg Config) error {
 
 // Upgrade marks the store with the caller's format, if it has an earlier one. That ends the writes of every server of an
 // earlier release, so it must come before the first write in the new format. Open does not, since a full store can be read.
-func (s *Store) Upgrade(ctx context.Context) error {
+// It also ends the leases on the keys with a prefix, since such a server would otherwise keep its locks and its nodes.
+func (s *Store) Upgrade(ctx context.Context, leases string) error {
 	for {
 		found, version, err := s.readMark(ctx)
 		switch {
@@ -84,7 +85,9 @@ func (s *Store) Upgrade(ctx context.Context) error {
 			return nil
 		}
 		found.Format = s.format
-		if err := s.replaceMark(ctx, found); !errors.Is(err, errOtherRestore) { // Another server may be at it too.
+		if err := s.replaceMark(ctx, found); err == nil {
+			return s.revokeAll(ctx, leases)
+		} else if !errors.Is(err, errOtherRestore) { // Another server may be at it too.
 			return err
 		}
 	}

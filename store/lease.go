@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
@@ -31,13 +33,11 @@ type Lease struct {
 // key is taken for this process's former life, and ended at once.
 func (s *Store) NewLease(ctx context.Context, key string, ttl time.Duration) (*Lease, error) {
 	former, err := s.get(ctx, keyPrefix+key)
+	if err == nil {
+		err = s.revokeEach(ctx, former.Kvs)
+	}
 	if err != nil {
 		return nil, err
-	}
-	for _, kv := range former.Kvs {
-		if err := s.revoke(ctx, clientv3.LeaseID(kv.Lease)); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
-			return nil, fmt.Errorf("ending the former lease: %w", err)
-		}
 	}
 	granted, err := request(ctx, s, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.LeaseGrantResponse, error) {
 		return etcd.Grant(ctx, int64(ttl/time.Second))
@@ -55,6 +55,24 @@ func (s *Store) NewLease(ctx context.Context, key string, ttl time.Duration) (*L
 	l.life, l.cancel = context.WithCancel(s.life)
 	s.tasks.Go(func() { l.keepAlive(ttl) })
 	return l, nil
+}
+
+// revokeAll ends the leases on the keys with a prefix.
+func (s *Store) revokeAll(ctx context.Context, prefix string) error {
+	held, err := s.get(ctx, keyPrefix+prefix, clientv3.WithPrefix())
+	if err != nil {
+		return err
+	}
+	return s.revokeEach(ctx, held.Kvs)
+}
+
+func (s *Store) revokeEach(ctx context.Context, keys []*mvccpb.KeyValue) error {
+	for _, kv := range keys {
+		if err := s.revoke(ctx, clientv3.LeaseID(kv.Lease)); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+			return fmt.Errorf("ending a former lease: %w", err)
+		}
+	}
+	return nil
 }
 
 func (s *Store) revoke(ctx context.Context, id clientv3.LeaseID) error {

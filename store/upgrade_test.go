@@ -3,11 +3,14 @@ package store
 import (
 	"errors"
 	"testing"
+	"time"
 )
 
 func TestUpgradingTheFormatEndsTheWritesOfAnEarlierRelease(t *testing.T) {
 	cfg, _ := external{}.start(t)
 	old := openWith(t, cfg)
+	lease, err := old.NewLease(t.Context(), "servers/old", 6*time.Second)
+	must(t, err)
 	cfg.Format++
 	first, second := openWith(t, cfg), openWith(t, cfg)
 	write := func(s *Store) error {
@@ -17,10 +20,16 @@ func TestUpgradingTheFormatEndsTheWritesOfAnEarlierRelease(t *testing.T) {
 	if err := write(old); err != nil {
 		t.Fatalf("opening the store has changed it: %v", err)
 	}
-	if err := errors.Join(first.Upgrade(t.Context()), second.Upgrade(t.Context()), write(first), write(second)); err != nil {
-		t.Fatal(err)
+	for _, s := range []*Store{first, second} {
+		must(t, s.Upgrade(t.Context(), "servers/"))
+		must(t, write(s))
 	}
-	if err, again := write(old), old.Upgrade(t.Context()); !errors.Is(err, ErrFormat) || !errors.Is(again, ErrFormat) {
+	select {
+	case <-lease.Done():
+	case <-time.After(time.Minute):
+		t.Error("the earlier release keeps its lease")
+	}
+	if err, again := write(old), old.Upgrade(t.Context(), "servers/"); !errors.Is(err, ErrFormat) || !errors.Is(again, ErrFormat) {
 		t.Errorf("the earlier release got %v and %v", err, again)
 	}
 }

@@ -42,7 +42,11 @@ func (s *Store) upkeepLoop(every time.Duration) {
 				s.log.Warn("cannot defragment etcd", "error", err)
 			}
 		}
-		seen = max(seen, s.revision())
+		if now := s.revision(); now >= seen {
+			seen = now
+		} else if now != 0 { // A snapshot of etcd was put back.
+			seen, compacted = now, 0
+		}
 	}
 }
 

@@ -36,7 +36,7 @@ func epochs(f *rig.Fleet) int { return strings.Count(f.Run("audit").Stdout, "wen
 func awaitEpoch(t *testing.T, f *rig.Fleet) {
 	t.Helper()
 	rig.Eventually(t, "the server notices", func() bool { return epochs(f) > 0 })
-	f.Connect()
+	reconnect(t, f)
 }
 
 func TestACopyOfTheDataDirectoryTakesNoNodeBackwards(t *testing.T) {
@@ -83,9 +83,23 @@ func TestAPartialApplyAfterALossSendsNoNodeBackwards(t *testing.T) {
 	machines[1].AwaitMessage("it runs a config of pool infra, so give it that pool's labels first")
 
 	other := rig.Config("other", rig.Files("/etc/other", "x"))
-	changesNothing(t, f, []string{"apply", "-f", f.File(other)}, "n1 of pool worker would go back to a", "in one apply")
-	rig.Contains(t, f.OK("plan", "-f", f.File(other), "--force"), "Running a config that this server does not have")
+	rig.Contains(t, f.OK("plan", "-f", f.File(other)), "Running a config that this server does not have", "so no node starts")
 	f.OK("rollout", "resume", "worker")
+	for _, change := range [][]string{{"apply", "-f", f.File(other)}, {"delete", "config", "other"}} {
+		f.OK(change...)
+		rig.Contains(t, f.Conditions(), "Held:AheadOfBackup")
+	}
+
+	t.Log("nor does one that is made before the node has been heard")
+	machines[0].Kill()
+	putBack(t, f)
+	awaitEpoch(t, f)
+	f.Apply(other)
+	f.OK("rollout", "resume", "worker")
+	machines[0].Start()
+	machines[0].AwaitMessage("the pool's target is out of date")
+	rig.Equal(t, "the files", versions(machines), []string{"2", "2"})
+
 	f.Apply(versioned("3"), other)
 	f.Settle()
 	rig.Equal(t, "the files", versions(machines), []string{"3", "2"})

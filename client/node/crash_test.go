@@ -183,7 +183,7 @@ func (f *fleet) attempt(ctx context.Context, t *testing.T, name, pool string) (p
 func (f *fleet) ownPool(t *testing.T, name string, fails bool) {
 	f.apply(t, document("MachineConfigPool", name, name, "rollout: {healthTimeout: "+map[bool]string{true: "20ms", false: "2m"}[fails]+"}, "+
 		"machineConfigSelector: {matchLabels: {machineconfiguration.openshift.io/role: new}}, nodeSelector: {matchLabels: {pool: "+name+"}}"))
-	_, err := f.Admin().LabelNode(t.Context(), &pb.LabelNodeRequest{Name: name, Set: map[string]string{"pool": name}})
+	_, err := f.Admin().LabelNode(t.Context(), &pb.LabelNodeRequest{Name: name, Set: map[string]string{"pool": name}, Force: true})
 	must(t, err)
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -77,6 +78,8 @@ func (d *smallDisk) Assign(path string, owner host.Owner) (host.Owner, error) {
 	return d.Owners.Assign(path, owner)
 }
 
+var proofMember = regexp.MustCompile(`"proof": ?"[^"]*",?`)
+
 // start runs a daemon on the disk, and waits until it has the workers' config.
 func (d *smallDisk) start(ctx context.Context, t *testing.T, f *fleet, name string) (stop func()) {
 	daemon := &daemon{Config: Config{Servers: []string{f.address}, Token: f.token, Name: name, Root: d.root, Sandbox: true}}
@@ -92,9 +95,12 @@ func (d *smallDisk) start(ctx context.Context, t *testing.T, f *fleet, name stri
 		if err != nil {
 			return nil, err
 		}
-		save := j.Save
+		save, last := j.Save, ""
 		j.Save = func(data []byte) error {
-			if d.left.Add(-1) == 0 || d.full.Load() {
+			// A write of the server's proof alone is no point, since how many there are depends on timing.
+			state := strings.TrimSpace(proofMember.ReplaceAllString(string(data), ""))
+			point := state != last
+			if last = state; point && d.left.Add(-1) == 0 || d.full.Load() {
 				d.fill()
 			}
 			return save(data)

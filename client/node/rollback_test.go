@@ -99,7 +99,7 @@ func (m *moving) start(ctx context.Context, t *testing.T, old, next string) {
 	m.attempt(ctx, t, "n", "worker")
 	m.apply(t, document("MachineConfigPool", "n", "n", `rollout: {healthTimeout: 3s}, nodeSelector: {matchLabels: {pool: n}},
   machineConfigSelector: {matchLabels: {machineconfiguration.openshift.io/role: new}}`))
-	_, err := m.Admin().LabelNode(ctx, &pb.LabelNodeRequest{Name: "n", Set: map[string]string{"pool": "n"}})
+	_, err := m.Admin().LabelNode(ctx, &pb.LabelNodeRequest{Name: "n", Set: map[string]string{"pool": "n"}, Force: true})
 	must(t, err)
 }
 

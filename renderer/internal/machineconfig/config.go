@@ -99,6 +99,7 @@ type stored struct {
 // Marshal returns the stored form, which is equal for configs that mean the same.
 func (c Config) Marshal() []byte {
 	c.Role, c.File, c.Placed, c.Positions = "", "", manifest.Position{}, nil
+	c.Unnamed = false
 	return canonical.JSON(stored{header{format}, c})
 }
 

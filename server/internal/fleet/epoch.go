@@ -34,11 +34,11 @@ func (e Epoch) Lost(at, now time.Time) bool {
 	})
 }
 
-// Stale says whether a pool's target dates from a restored backup, so that nodes may have moved on from it, and no operator
-// has said that they are to go back.
+// Stale says whether a pool's target dates from a restored backup, wholly or in part, so that nodes may have moved on from it,
+// and no operator has said that they are to go back.
 func (f *Fleet) Stale(pool string) bool {
-	return f.Epoch.GetNumber() > 0 && f.Head.Pools[pool].GetTargetRevision() <= f.Epoch.GetRevision() &&
-		!f.Progress[pool].GetGoBack()
+	rec, epoch := f.Head.Pools[pool], f.Epoch.GetNumber()
+	return epoch > 0 && (rec.GetTargetRevision() <= f.Epoch.GetRevision() || rec.GetStaleIn() == epoch) && !f.Progress[pool].GetGoBack()
 }
 
 // Moved says whether a node runs a config that it took after the restored backup was taken.

@@ -61,10 +61,15 @@ func (f *Fleet) PolicyOf(n *Node) *pb.RolloutPolicy {
 // sandboxLabel is on a Kubernetes node that exists for a trial, and that a sandbox of its name may therefore drain.
 const sandboxLabel = "lockstep/sandbox"
 
+// Impersonates says whether a node is a sandbox, and any Kubernetes node of its name is a real one.
+func (n *Node) Impersonates() bool {
+	return n.GetCapabilities().GetSandbox() && n.GetKubernetes().GetLabels()[sandboxLabel] != "true"
+}
+
 // UsesKubernetes is false for a node whose pool is one of plain hosts. It is false for a sandbox too, which changes no
 // real machine, and so must not evict the pods of one that has its name.
 func (f *Fleet) UsesKubernetes(n *Node) bool {
-	if n.GetCapabilities().GetSandbox() && n.GetKubernetes().GetLabels()[sandboxLabel] != "true" {
+	if n.Impersonates() {
 		return false
 	}
 	return f.PolicyOf(n).GetKubernetes() != pb.KubernetesPolicy_KUBERNETES_POLICY_IGNORE

@@ -43,6 +43,9 @@ func RenderedFor(config *pb.RenderedRef) string {
 	return name[:max(strings.LastIndexByte(name, '-'), 0)]
 }
 
+// HeldByServer says whether a node is held and no person asked for that. No user's name has a space.
+func HeldByServer(rec *record.Node) bool { return strings.Contains(rec.GetHeldBy(), " ") }
+
 // SameLabels says whether two records of a node place it in the same pool.
 func SameLabels(a, b *record.Node) bool {
 	return maps.Equal(a.GetLabels(), b.GetLabels()) && maps.Equal(a.GetKubernetes().GetLabels(), b.GetKubernetes().GetLabels())

@@ -136,7 +136,8 @@ func (f *Fleet) RolloutNode(n *Node, pool string) rollout.Node {
 	return rollout.Node{
 		Name: n.GetName(), Zone: label(cmp.Or(policy.GetTopology().GetLabel(), zoneLabel)), Order: label(policy.GetOrderBy()),
 		Joined: n.GetJoinTime().AsTime(), Connected: f.Connected(n), Orphaned: f.Orphaned(n), HeldBy: n.GetHeldBy(),
-		Current: shared(n.GetCurrent().GetHash()), Want: ref(f.Want(n)),
+		HeldByServer: HeldByServer(n.Node),
+		Current:      shared(n.GetCurrent().GetHash()), Want: ref(f.Want(n)),
 		Reboot: f.Reboot(n).GetId(), Report: n.GetReport(),
 		Unheard: n.GetRestored().GetUnheard(), Moved: Moved(n.Node), ControlPlane: IsControlPlane(n.Node),
 		NotReady: n.GetKubernetes() != nil && !n.GetKubernetes().GetReady() && f.UsesKubernetes(n),

@@ -1,7 +1,6 @@
 package operate
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
@@ -88,7 +87,13 @@ func (o Operator) SkipDrain(n *fleet.Node) error {
 
 // Hold sets a node aside.
 func (o Operator) Hold(n *fleet.Node) {
-	o.editNode(n, "hold node "+n.GetName(), func(rec *record.Node) { rec.HeldBy = cmp.Or(rec.GetHeldBy(), o.Name) })
+	o.editNode(n, "hold node "+n.GetName(), o.hold)
+}
+
+func (o Operator) hold(rec *record.Node) {
+	if rec.GetHeldBy() == "" || fleet.HeldByServer(rec) {
+		rec.HeldBy = o.Name
+	}
 }
 
 // Unhold lifts a hold.
@@ -99,7 +104,7 @@ func (o Operator) Unhold(n *fleet.Node) {
 // Release holds a node, and takes its slot: when it has undone its attempt if it can be told to, and otherwise at once.
 func (o Operator) Release(n *fleet.Node, force bool) {
 	o.editNode(n, "release node "+n.GetName()+forced(force), func(rec *record.Node) {
-		if rec.HeldBy = cmp.Or(rec.GetHeldBy(), o.Name); rec.GetSlot() == nil {
+		if o.hold(rec); rec.GetSlot() == nil {
 			return
 		}
 		open := fleet.IsOpen(rec.GetAttempt())

@@ -3,6 +3,7 @@ package revise
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -37,7 +38,7 @@ func (r *Reviser) Collect(ctx context.Context, now time.Time) error {
 func (r *Reviser) collect(ctx context.Context) error {
 	m := r.newMarks()
 	var head *fleet.Head
-	inUse := map[string]bool{}
+	inUse, settled := map[string]bool{}, true
 	err := r.state.Read(ctx, func(f *fleet.Fleet) error {
 		head = f.Head
 		for _, n := range f.Nodes {
@@ -48,6 +49,7 @@ func (r *Reviser) collect(ctx context.Context) error {
 		}
 		for pool := range head.Pools {
 			inUse[f.Progress[pool].GetCompleted().GetSpec().GetDigest()] = true
+			settled = settled && (len(f.Members(pool)) == 0 || f.Progress[pool].GetCompleted().GetHash() == f.Target(pool).GetHash())
 		}
 		return nil
 	})
@@ -65,6 +67,10 @@ func (r *Reviser) collect(ctx context.Context) error {
 	kept, err := r.revisionsToKeep(ctx, revisions, usage)
 	if err != nil {
 		return err
+	}
+	// A config that nodes have yet to prove may have to be undone, however full etcd is.
+	if !settled && slices.ContainsFunc(head.Catalog.GetConfigs(), func(c *record.Config) bool { return c.GetRevision() == head.Number }) {
+		kept = max(kept, keptWhenTight)
 	}
 	old := max(len(revisions)-kept, 0)
 	if err := r.state.DropRevisions(ctx, head, revisions[:old]); err != nil {

@@ -199,9 +199,6 @@ func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft,
 	if d.diagnostics.HasErrors() {
 		return nil, &Refusal{d.diagnostics}
 	}
-	if err := r.setGuard(ctx, d); err != nil {
-		return nil, err
-	}
 	// The guard works on a copy, so that a change of many pools does not hold up the mirror.
 	var copied *fleet.Fleet
 	if err := r.state.Read(ctx, func(f *fleet.Fleet) error {
@@ -209,6 +206,10 @@ func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft,
 		copied = f.Copy()
 		return d.guardPools(f)
 	}); err != nil {
+		return nil, err
+	}
+	d.keepStale(copied)
+	if err := r.setGuard(ctx, d); err != nil {
 		return nil, err
 	}
 	d.diagnostics = append(d.diagnostics, d.surprises(copied)...)

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -48,14 +47,12 @@ func (r *Reviser) setGuard(ctx context.Context, d *draft) error {
 	return nil
 }
 
-// elsewhere says whether two versions of a config come from different files. Without their origins it goes by their paths,
-// of which either may lack its first folders.
+// elsewhere says whether two versions of a config come from different files. Without their origins it goes by their paths.
 func elsewhere(a, b *record.Config) bool {
 	if len(a.GetOrigin()) > 0 && len(b.GetOrigin()) > 0 {
 		return !bytes.Equal(a.GetOrigin(), b.GetOrigin())
 	}
-	x, y := path.Join("/", a.GetFile()), path.Join("/", b.GetFile())
-	return !strings.HasSuffix(x, y) && !strings.HasSuffix(y, x)
+	return path.Clean(a.GetFile()) != path.Clean(b.GetFile())
 }
 
 // surprises returns what an apply would do that its author did not ask for. Force makes notices of them.
@@ -80,13 +77,6 @@ func (d *draft) surprises(f *fleet.Fleet) (found renderer.Diagnostics) {
 		file, advice := d.advice(loss)
 		add(pb.Severity_SEVERITY_ERROR, file, loss.String(), advice)
 	}
-	for _, name := range slices.Sorted(maps.Keys(d.pools)) {
-		if ahead, left := d.reverted(f, name); len(ahead) > 0 && len(found) < mostSurprises {
-			add(pb.Severity_SEVERITY_ERROR, "", fmt.Sprintf("%s of pool %s would go back to %s as the restored store has it, "+
-				"and lose whatever was added since", text.Some(ahead, 5, ", "), name, text.Some(left, 10, ", ")),
-				"give all of the pool's latest configs in one apply")
-		}
-	}
 	occupied := map[string]bool{}
 	for _, n := range f.Nodes {
 		occupied[n.Pool] = true
@@ -109,40 +99,12 @@ func (d *draft) surprises(f *fleet.Fleet) (found renderer.Diagnostics) {
 	return found
 }
 
-// reverted returns the nodes that are ahead of a restored store's target, if the draft would let them go on to a target that
-// still has configs from that store, and those configs.
-func (d *draft) reverted(f *fleet.Fleet, pool string) (ahead, configs []string) {
-	hash := d.pools[pool].GetTarget().GetHash()
-	if d.base.Pools[pool] == nil || !f.Stale(pool) || hash == d.base.Pools[pool].GetTarget().GetHash() {
-		return nil, nil
-	}
-	for name, n := range f.Nodes {
-		switch {
-		case n.Pool != pool || n.GetHeldBy() != "" || !fleet.Moved(n.Node):
-		case n.GetCurrent().GetHash() == hash: // What was lost is back.
-			return nil, nil
-		default:
-			ahead = append(ahead, name)
-		}
-	}
-	if len(ahead) == 0 {
-		return nil, nil
-	}
-	selected, _ := fleet.SelectionsOf(d.guard.After.Catalog).Of(d.pools[pool].GetSpec()) // It has been rendered from these.
-	for _, config := range selected.Configs {
-		if d.given[config.GetName()] == nil && config.GetRevision() <= f.Epoch.GetRevision() {
-			configs = append(configs, config.GetName())
-		}
-	}
-	if slices.Sort(ahead); len(configs) == 0 {
-		return nil, nil
-	}
-	return ahead, configs
-}
-
-// renamesOnly says whether the draft leaves every pool, its target and the rules as they are.
+// renamesOnly says whether the draft has as many configs as before, and the same pools, targets and rules.
 func (d *draft) renamesOnly() bool {
-	return proto.Equal(d.disruption, d.base.Catalog.GetDisruption()) && maps.EqualFunc(d.pools, d.base.Pools, func(a, b *record.Pool) bool {
+	if len(d.configs) < len(d.baseConfigs) || !proto.Equal(d.disruption, d.base.Catalog.GetDisruption()) {
+		return false
+	}
+	return maps.EqualFunc(d.pools, d.base.Pools, func(a, b *record.Pool) bool {
 		return proto.Equal(a.GetSpec(), b.GetSpec()) && a.GetTarget().GetHash() == b.GetTarget().GetHash() && a.GetHeld() == ""
 	})
 }

@@ -10,9 +10,10 @@ import (
 type controlPlane struct{ out []*Node }
 
 // newControlPlane counts offline nodes even in a pool that ignores those, as etcd does not ignore them.
+// Only a person can set one aside.
 func newControlPlane(own, others []*Node) controlPlane {
 	return controlPlane{those(slices.Concat(own, others), func(n *Node) bool {
-		return n.Slot || n.HeldBy == "" && (away(n) || n.Ill() && !n.OnlyChanges)
+		return n.Slot || (n.HeldBy == "" || n.HeldByServer) && (away(n) || n.Ill() && !n.OnlyChanges)
 	})}
 }
 

@@ -25,6 +25,8 @@ type Node struct {
 	// ControlPlane means that it runs the control plane of Kubernetes.
 	ControlPlane bool
 	HeldBy       string
+	// HeldByServer means that no person has asked for that hold.
+	HeldByServer bool
 	// Current is the hash of the rendered config that it last finished on.
 	Current string
 	// Want is what it should run. It is zero if its pool has no target.

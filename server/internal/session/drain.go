@@ -47,6 +47,7 @@ func (c *session) drain(ctx context.Context, req *pb.DrainRequest) (*pb.DrainPro
 	defer cancel()
 	var waiting string
 	switch {
+	case n.Impersonates():
 	case c.cluster != nil && req.GetUndo(): // Also in a pool that has opted out since the drain.
 		bootID := n.GetBootId()
 		if n.GetCapabilities().GetSandbox() {

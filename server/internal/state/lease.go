@@ -16,7 +16,7 @@ const leaseTTL = 6 * time.Second
 
 // TakeLease announces this server under an id that it keeps across restarts. The caller closes the lease.
 func (s *State) TakeLease(ctx context.Context, serverID string) (*store.Lease, error) {
-	if err := s.store.Upgrade(ctx); err != nil {
+	if err := s.store.Upgrade(ctx, serverPrefix); err != nil {
 		return nil, err
 	}
 	lease, err := s.store.NewLease(ctx, serverPrefix+serverID, leaseTTL)
