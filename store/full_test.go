@@ -141,6 +141,6 @@ func TestAFullEmbeddedMemberTakesWritesOnceItsQuotaIsRaised(t *testing.T) {
 	fill(t, s)
 	says(t, s.Full(), "--etcd-quota above the present 8 MiB")
 	s.Close()
-	cfg.Quota *= 2
+	cfg.Quota *= 8 // etcd weighs its file only now and then, so quick writes take that well past a small quota.
 	put(t, openWith(t, cfg), "again", "")
 }
