@@ -71,13 +71,19 @@ func (d *disaster) putBack(commits int) {
 	d.commit(txn, cause{kind: byOperator})
 }
 
-// restore does what --restore adds to that. It leaves the rest of the epoch's beginning to the servers.
+// restore does what --restore adds to that. The first call to a server finishes the epoch's beginning.
 func (d *disaster) restore() {
 	txn, _ := d.truth.Prepare(sim.Epoch.Add(d.Now), func(f *fleet.Fleet, tx *state.Tx) error {
 		restore.FromBackup(f, tx, sim.Epoch)
 		return nil
 	})
-	d.commit(txn, cause{kind: byOperator})
+	for txn != nil {
+		d.commit(txn, cause{kind: byOperator})
+		txn, _ = d.truth.Prepare(sim.Epoch.Add(d.Now), func(f *fleet.Fleet, tx *state.Tx) error {
+			restore.Sweep(f, tx)
+			return nil
+		})
+	}
 }
 
 func (d *disaster) resume() {
@@ -154,9 +160,13 @@ func playDisaster(seed uint64, snapshot bool, trace func(string)) (violation str
 	if d.putBack(backup); !snapshot {
 		d.restore()
 	}
-	// Some machine may be slow to come back, and the operator does not wait for it.
+	// Some machine may be slow to come back, and the operator does not wait for it. One that is out of service matters most.
+	slow := sim.Pick(d.World, d.nodes...)
+	if i := slices.IndexFunc(d.nodes, func(n sim.Node) bool { return n.Truth().Disrupted }); i >= 0 && !snapshot {
+		slow = d.nodes[i]
+	}
 	if d.OneIn(2) {
-		sim.Pick(d.World, d.nodes...).Kill(d.Within(3 * time.Minute))
+		slow.Kill(d.Within(3 * time.Minute))
 	}
 	d.pass(10*time.Second + time.Millisecond + d.Within(5*time.Second))
 	if snapshot && d.OneIn(2) { // The operator may notice nothing.
