@@ -23,8 +23,8 @@ const gh = `gh() {
 // TestTheManualWithOtherTools runs the blocks that need the real grpcurl, curl or jq, word for word but for their addresses.
 func TestTheManualWithOtherTools(t *testing.T) {
 	t.Parallel()
-	ignition := rig.FreeAddress(t)
-	f := rig.NewFleet(t, "--ignition-listen", ignition)
+	e := newEndpoint(t)
+	f, ignition := e.Fleet, strings.TrimSuffix(strings.TrimPrefix(e.url, "https://"), "/config")
 	n := f.Join(1)[0]
 	term := manual.NewTerminal(t, f.Path("data"), strings.NewReplacer("127.0.0.1:7443", f.Address, "lockstep.example.com:7444", ignition),
 		"PATH="+rig.BinDir(t)+":"+os.Getenv("PATH"), "LOCKSTEP_CONFIG="+f.Path("data/admin.yaml"), "TOKEN="+f.Token, "PULL_REQUEST=7", "BOT_LOGIN=bot")

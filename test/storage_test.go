@@ -79,9 +79,10 @@ func TestDeletingOneLargeConfigLetsAppliesThroughAgain(t *testing.T) {
 	f.Server.Args = append(f.Server.Args, "--etcd-quota", "15MiB")
 	f.Restart()
 	small := f.File(rig.Config("small", rig.Files("/etc/small", "small")))
-	f.Run("apply", "-f", small).Refused(t, "applies stop at 80%")
+	// With its free pages the file may be past the lower quota, until the server has given those back.
+	rig.Eventually(t, "applies stop", func() bool { return strings.Contains(f.Run("apply", "-f", small).Stderr, "applies stop at 80%") })
 
-	f.OK("delete", "config", "large")
+	rig.Eventually(t, "a delete is taken", func() bool { return f.Run("delete", "config", "large").Code == 0 })
 	rig.Eventually(t, "an apply is taken", func() bool { return f.Run("apply", "-f", small).Code == 0 })
 	f.Settle()
 	rig.Equal(t, "the file", n.Read("/etc/small"), "small")
