@@ -26,6 +26,11 @@ func (a accounts) deleteUser(ctx context.Context, r *record) error {
 		}
 		r.ID, r.Home = row[passwd.ID], u.home
 	}
+	if row != nil && !r.Adding && !r.Removing {
+		if r.Remnant, err = readRemnant(r.Name); err != nil {
+			return err
+		}
+	}
 	r.Keys, r.Places = "", nil
 	if row != nil || r.Adding || r.Removing {
 		if err := a.removeUser(ctx, r); err != nil {

@@ -27,6 +27,8 @@ type record struct {
 	// Home is what a deleted user left, and ClosedMode its mode before another account was given the user's id.
 	Home       string `json:"home,omitempty"`
 	ClosedMode uint32 `json:"closedMode,omitempty"`
+	// Remnant is set while a user is deleted.
+	Remnant *remnant `json:"remnant,omitempty"`
 	// Members are those of a deleted group.
 	Members []string `json:"members,omitempty"`
 

@@ -111,7 +111,12 @@ func (a accounts) addUser(ctx context.Context, r *record, settings host.Settings
 	if err := setHash(ctx, r.Account, settings[host.PasswordHash]); err != nil {
 		return err
 	}
-	r.Adding = false
+	if r.Remnant != nil {
+		if err := r.Remnant.restore(ctx, r.Name); err != nil {
+			return err
+		}
+	}
+	r.Adding, r.Remnant = false, nil
 	return r.save()
 }
 

@@ -45,8 +45,10 @@ func TestUserComesAndGoes(t *testing.T) {
 
 func TestDeletionCanBeUndone(t *testing.T) {
 	inContainer(t, func(m machine) {
-		const entries = database + " | grep -v 65536 | tr '!' '*' | sort" // Subordinate ids are given anew.
+		const entries = database + " | tr '!' '*' | sort"
 		m.sh("groupadd ops; useradd -m -G ops ann; useradd -g ann -G ops bob")
+		m.sh("usermod -p '" + hash + "' --del-subuids 100000-165535 --add-subuids 900000-900009 --add-subgids 800000-800009 ann")
+		m.sh("chage --lastday 0 --mindays 2 --maxdays -1 --inactive 4 --expiredate 2020-01-01 ann")
 		before, ann, ops := m.sh(entries), m.get(named("ann")), m.get(groupNamed("ops"))
 		m.delete(named("ann"))
 		m.want("id -gn bob", "ann")
@@ -55,6 +57,18 @@ func TestDeletionCanBeUndone(t *testing.T) {
 		m.delete(groupNamed("ops"))
 		m.set(groupNamed("ops"), ops)
 		m.want(entries, before)
+	})
+}
+
+func TestAReturningUserSharesNoSubordinateIDsAndAgesANewPasswordAfresh(t *testing.T) {
+	inContainer(t, func(m machine) {
+		m.set(named("ann"), host.Settings{})
+		m.sh("chage --lastday 5 --maxdays 30 ann")
+		m.delete(named("ann"))
+		m.sh("useradd -u 2000 bob")
+		m.set(named("ann"), host.Settings{host.PasswordHash: hash})
+		m.want("sort /etc/subuid", "ann:165536:65536\nbob:100000:65536")
+		m.want(`awk -F: '$1 == "ann" {print ($3 > 5), $5}' /etc/shadow`, "1 30")
 	})
 }
 
