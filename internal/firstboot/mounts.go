@@ -2,6 +2,7 @@ package firstboot
 
 import (
 	"path"
+	"regexp"
 	"strings"
 )
 
@@ -21,10 +22,16 @@ func (m Mounts) Keeps(p string) bool {
 	return m.keeps(p, path.Clean) || m.keeps(p, onOSTree)
 }
 
-// OverwritesLink reports whether a link replaces what is at its path. In /etc that is the image's file or link, as with
-// /etc/localtime. Elsewhere a link often moves a directory of data, which may be on a filesystem that only the
-// machine's own config mounts.
-func (m Mounts) OverwritesLink(p string) bool { return within(p, "/etc") && !m.Keeps(p) }
+// OverwritesLink reports whether a link replaces what is at its path. A link often stands in for a directory, so it
+// does only where no image has one.
+func (m Mounts) OverwritesLink(p string) bool { return neverADirectory.MatchString(p) && !m.Keeps(p) }
+
+// LeavesLink reports whether a link that is meant to replace something is left to the daemon, which can tell a file from a
+// directory. Outside /etc a link cannot wait: by then, a service may have made a directory at its path.
+func LeavesLink(p string) bool { return within(p, "/etc") && !neverADirectory.MatchString(p) }
+
+var neverADirectory = regexp.MustCompile(`^/etc/(fstab|hostname|hosts|issue|localtime|motd|os-release|resolv\.conf|alternatives/[^/]+|` +
+	`systemd/.+\.(automount|link|mount|netdev|network|path|service|slice|socket|swap|target|timer))$`)
 
 func (m Mounts) keeps(p string, resolve func(string) string) bool {
 	kept, deepest := false, ""

@@ -59,6 +59,46 @@ func TestIgnitionGetsNothingWithoutTheToken(t *testing.T) {
 	}
 }
 
+func TestALinkThatIgnitionIsServedDeletesNoDirectory(t *testing.T) {
+	for name, c := range map[string]struct{ path, overwrite, says, holds string }{
+		"plain":     {"/etc/app", "false", "a non-symlink already exists", "data"},
+		"overwrite": {"/etc/app", "true", "", "data"},
+		"known":     {"/etc/motd", "false", "", "link"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := firstBootFleet(t)
+			f.Apply(rig.Config("a", rig.Ignition("storage: {links: [{path: "+c.path+", target: /srv, overwrite: "+c.overwrite+"}]}")))
+			machine := newContainer(t, f, "link-"+name)
+			data := filepath.Join(machine.dir, "up/etc/app/app.conf")
+			rig.Write(t, data, "data", 0o644)
+			rig.Write(t, filepath.Join(machine.dir, "up/etc/motd"), "the image's", 0o644)
+
+			log, err := machine.provision(f.OK("token", "create", "--ignition"))
+			rig.Equal(t, "Ignition fails", err != nil, c.says != "")
+			rig.Contains(t, log, c.says)
+			holds := "link"
+			if _, err := os.Readlink(filepath.Join(machine.dir, "up", c.path)); err != nil {
+				holds = rig.Read(data)
+			}
+			rig.Equal(t, "what is at the path", holds, c.holds)
+		})
+	}
+}
+
+func TestALinkThatIgnitionLeavesReplacesAFileAfterTheJoin(t *testing.T) {
+	f := firstBootFleet(t)
+	f.Apply(rig.Config("a", rig.Ignition("storage: {links: [{path: /etc/issue.net, target: issue, overwrite: true}]}")))
+	c := newContainer(t, f, "link-left")
+	if log, err := c.provision(f.OK("token", "create", "--ignition")); err != nil {
+		t.Fatalf("%v\n%s", err, log[max(len(log)-600, 0):])
+	}
+	c.boot()
+	c.Await(phase.Done)
+	c.expect("readlink /etc/issue.net", "issue")
+	drop(f, "a")
+	c.expect("cat /etc/issue.net", strings.TrimSpace(rig.Read(image(t, "container/root/etc/issue.net"))))
+}
+
 func TestIgnitionProvisionsAMachineThatJoinsWithNoReboot(t *testing.T) {
 	const key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIFirstBootFirstBootFirstBootFirstBootFirstB test"
 	for name, firstBoot := range map[string]bool{"presets": true, "no-presets": false} {

@@ -306,8 +306,9 @@ type MachineSpec struct {
 	KernelType string `protobuf:"bytes,12,opt,name=kernel_type,json=kernelType,proto3" json:"kernel_type,omitempty"`
 	// Whether the machine must run in FIPS mode.
 	Fips bool `protobuf:"varint,13,opt,name=fips,proto3" json:"fips,omitempty"`
-	// An Ignition 3.5 document with what acts only at first boot: disks, RAID, LUKS, filesystems and Ignition's own
-	// settings. Unset if there is none. A running machine neither downloads nor applies it.
+	// An Ignition 3.5 document with what acts only at first boot: disks, RAID, LUKS, filesystems, Ignition's own
+	// settings, and the paths of the links that Ignition leaves to the daemon. Unset if there is none. A running machine
+	// neither downloads nor applies it.
 	FirstBoot *Blob `protobuf:"bytes,14,opt,name=first_boot,json=firstBoot,proto3" json:"first_boot,omitempty"`
 	// Certificates in PEM that downloads trust, beside the machine's own. Set only if some contents are remote.
 	CertificateAuthorities []string `protobuf:"bytes,15,rep,name=certificate_authorities,json=certificateAuthorities,proto3" json:"certificate_authorities,omitempty"`

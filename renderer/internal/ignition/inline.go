@@ -61,7 +61,7 @@ func Inline(cfg types.Config, load Loader) (types.Config, error) {
 	}
 	cfg.Storage.Links = slices.Clone(cfg.Storage.Links)
 	for i, link := range cfg.Storage.Links {
-		if mounts.OverwritesLink(link.Path) {
+		if cfg.Storage.Links[i].Overwrite = nil; mounts.OverwritesLink(link.Path) {
 			cfg.Storage.Links[i].Overwrite = new(true)
 		}
 	}

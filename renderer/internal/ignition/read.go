@@ -17,6 +17,7 @@ import (
 	v35 "github.com/coreos/ignition/v2/config/v3_5/types"
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
+	"github.com/lockstep-fleet/lockstep/internal/firstboot"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/spec2"
@@ -140,7 +141,9 @@ func (r Reader) settle(cfg *types.Config) {
 	}
 	for i := range storage.Links {
 		settleNode(&storage.Links[i].Node)
-		storage.Links[i].Overwrite = nil
+		if link := &storage.Links[i]; !firstboot.LeavesLink(link.Path) {
+			link.Overwrite = nil // Only first boot asks, and only about these.
+		}
 	}
 	for i := range cfg.Systemd.Units {
 		unit := &cfg.Systemd.Units[i]

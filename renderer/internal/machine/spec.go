@@ -65,7 +65,13 @@ func Spec(merged machineconfig.Spec) (*lockstepv1.MachineSpec, map[string][]byte
 		spec.CertificateAuthorities = ignition.Authorities(cfg.Ignition.Security.TLS)
 	}
 	blobs := map[string][]byte{}
-	if part, some := ignition.FirstBoot(cfg); some {
+	part, some := ignition.FirstBoot(cfg)
+	for _, l := range cfg.Storage.Links {
+		if util.IsTrue(l.Overwrite) {
+			part.Storage.Links, some = append(part.Storage.Links, types.Link{Node: types.Node{Path: l.Path, Overwrite: l.Overwrite}}), true
+		}
+	}
+	if some {
 		data := canonical.JSON(part)
 		spec.FirstBoot = content.BlobOf(data)
 		blobs[spec.FirstBoot.Digest] = data

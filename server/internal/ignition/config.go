@@ -35,6 +35,7 @@ func document(name string, spec *pb.MachineSpec, v version, j joining, load func
 	}
 	b.mounts = mountsOf(b.cfg)
 	spec = sparingKeptData(spec, b.mounts)
+	spec.Links, b.cfg.Storage.Links = without(spec.GetLinks(), b.cfg.Storage.Links), nil
 	v = v.settle(spec)
 	if !carriesArguments(spec.GetKernelArguments(), v) {
 		spec.KernelArguments = nil

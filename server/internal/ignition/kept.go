@@ -1,6 +1,7 @@
 package ignition
 
 import (
+	"path"
 	"slices"
 
 	"github.com/coreos/ignition/v2/config/util"
@@ -42,4 +43,24 @@ func sparingKeptData(spec *pb.MachineSpec, mounts firstboot.Mounts) *pb.MachineS
 		spec.Groups = slices.DeleteFunc(spec.Groups, (*pb.Group).GetAbsent)
 	}
 	return spec
+}
+
+// without drops the links that are left to the daemon, and the hard links to those.
+func without(links []*pb.Link, left []types.Link) []*pb.Link {
+	gone := map[string]bool{}
+	for _, link := range left {
+		gone[link.Path] = true
+	}
+	for before := -1; before != len(links); {
+		before = len(links)
+		links = slices.DeleteFunc(links, func(l *pb.Link) bool {
+			target := path.Clean(l.GetTarget())
+			if !path.IsAbs(target) {
+				target = path.Join(path.Dir(l.GetPath()), target)
+			}
+			gone[l.GetPath()] = gone[l.GetPath()] || l.GetHard() && gone[target]
+			return gone[l.GetPath()]
+		})
+	}
+	return links
 }

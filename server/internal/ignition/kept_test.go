@@ -49,6 +49,18 @@ func TestNothingIsServedThatDeletesKeptData(t *testing.T) {
 		{keptEtcd, "links", "/etc/etcd/data", link, spares},
 		{"{device: /dev/vdc, format: xfs, path: /etc/app/data}", "links", "/etc/app", link, spares},
 		{keptVar, "links", "/etc/localtime", forced, overwrites},
+		{"", "links", "/etc/resolv.conf", link, overwrites},
+		{"", "links", "/etc/alternatives/iptables", forced, overwrites},
+		{"", "links", "/etc/systemd/system/default.target", forced, overwrites},
+		{"", "links", "/etc/systemd/system/timers.target.wants", forced, waits},
+		{"", "links", "/etc/ssh", link, spares},
+		{"", "links", "/etc/ssh", forced, waits},
+		{"", "links", "/etc/ssh/sshd_config", forced, waits},
+		{"", "links", "/etc/portage/repos.conf", link, spares},
+		{"", "links", "/etc/ssh", hard, spares},
+		{"", "links", "/etc/alternatives", forced, waits},
+		{"", "links", "/var/lib/app.conf", forced, spares},
+		{keptEtcd, "links", "/etc/etcd/etcd.conf", forced, waits},
 		{keptVar, "links", "/var/b", hard, waits},
 		{keptVar, "files", "/var/lib/app", file, waits},
 		{keptVar, "files", "/opt/app", file, waits},
@@ -76,5 +88,13 @@ func TestAUserWhoseHomeMayBeKeptIsRemovedByTheDaemon(t *testing.T) {
 		if got := len(cfg.Passwd.Users) > 0; err != nil || got != served {
 			t.Errorf("with wipeFilesystem %s, the users are %v (%v)", wiped, cfg.Passwd.Users, err)
 		}
+	}
+}
+
+func TestAHardLinkWaitsWithItsTarget(t *testing.T) {
+	cfg, err := serve(t, sections(`storage: {files: [{path: /etc/f}], links: [{path: /etc/a, target: b, hard: true},
+  {path: /etc/b, target: /etc/f, hard: true, overwrite: true}, {path: /etc/c, target: /etc/f, hard: true}]}`), latest)
+	if a, c := treatment(cfg, "/etc/a"), treatment(cfg, "/etc/c"); err != nil || a != waits || c != spares {
+		t.Errorf("one %s, and the other %s (%v)", a, c, err)
 	}
 }
