@@ -69,7 +69,8 @@ func (s *Store) checkFormat(ctx context.Context, cfg Config) error {
 
 // Upgrade marks the store with the caller's format, if it has an earlier one. That ends the writes of every server of an
 // earlier release, so it must come before the first write in the new format. Open does not, since a full store can be read.
-// It also ends the leases on the keys with a prefix, since such a server would otherwise keep its locks and its nodes.
+// It also ends the leases from before the mark on the keys with a prefix, since such a server would otherwise keep its locks
+// and its nodes.
 func (s *Store) Upgrade(ctx context.Context, leases string) error {
 	for {
 		found, version, err := s.readMark(ctx)
@@ -82,12 +83,10 @@ func (s *Store) Upgrade(ctx context.Context, leases string) error {
 			return errors.New("etcd no longer holds the store that this server opened; start the server again")
 		}
 		if s.formatVersion.Store(version); found.Format == s.format {
-			return nil
+			return s.revokeUpTo(ctx, leases, version) // Whoever marked it may have died before this.
 		}
 		found.Format = s.format
-		if err := s.replaceMark(ctx, found); err == nil {
-			return s.revokeAll(ctx, leases)
-		} else if !errors.Is(err, errOtherRestore) { // Another server may be at it too.
+		if err := s.replaceMark(ctx, found); err != nil && !errors.Is(err, errOtherRestore) { // Another server may be at it too.
 			return err
 		}
 	}

@@ -57,9 +57,9 @@ func (s *Store) NewLease(ctx context.Context, key string, ttl time.Duration) (*L
 	return l, nil
 }
 
-// revokeAll ends the leases on the keys with a prefix.
-func (s *Store) revokeAll(ctx context.Context, prefix string) error {
-	held, err := s.get(ctx, keyPrefix+prefix, clientv3.WithPrefix())
+// revokeUpTo ends the leases on those keys with a prefix that have not been written since a revision.
+func (s *Store) revokeUpTo(ctx context.Context, prefix string, revision int64) error {
+	held, err := s.get(ctx, keyPrefix+prefix, clientv3.WithPrefix(), clientv3.WithMaxModRev(revision))
 	if err != nil {
 		return err
 	}

@@ -33,3 +33,23 @@ func TestUpgradingTheFormatEndsTheWritesOfAnEarlierRelease(t *testing.T) {
 		t.Errorf("the earlier release got %v and %v", err, again)
 	}
 }
+
+func TestAnUpgradeThatWasCutShortStillEndsOnlyTheEarlierLeases(t *testing.T) {
+	cfg, _ := external{}.start(t)
+	old := openWith(t, cfg)
+	_, err := old.NewLease(t.Context(), "servers/old", time.Minute)
+	must(t, err)
+	cfg.Format++
+	s := openWith(t, cfg)
+	must(t, s.replaceMark(t.Context(), mark{Format: cfg.Format, KeyCheck: s.sealer.check()}))
+	_, err = s.NewLease(t.Context(), "servers/new", time.Minute)
+	must(t, err)
+
+	must(t, s.Upgrade(t.Context(), "servers/"))
+	for key, want := range map[string]int{"servers/old": 0, "servers/new": 1} {
+		found, err := s.get(t.Context(), keyPrefix+key)
+		if must(t, err); len(found.Kvs) != want {
+			t.Errorf("%s has %d leases, want %d", key, len(found.Kvs), want)
+		}
+	}
+}
