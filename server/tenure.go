@@ -126,7 +126,9 @@ func (s *server) collect(ctx context.Context) {
 		}
 		due = time.Now().Add(collectEvery)
 		err := s.reviser.Collect(ctx, time.Now())
-		if err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrFull) {
+		if errors.Is(err, store.ErrConflict) {
+			seen = standing{} // The apply that it gave way to may be one that is refused for lack of room.
+		} else if err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrFull) {
 			s.log.Warn("cannot collect old revisions", "error", err)
 		}
 	}

@@ -83,7 +83,9 @@ func TestDeletingOneLargeConfigLetsAppliesThroughAgain(t *testing.T) {
 	rig.Eventually(t, "applies stop", func() bool { return strings.Contains(f.Run("apply", "-f", small).Stderr, "applies stop at 80%") })
 
 	rig.Eventually(t, "a delete is taken", func() bool { return f.Run("delete", "config", "large").Code == 0 })
-	rig.Eventually(t, "an apply is taken", func() bool { return f.Run("apply", "-f", small).Code == 0 })
+	// Each refused apply holds the lock on revisions for a moment, and a collection that meets it must be tried again.
+	retry := &pb.ApplyRequest{Manifests: []*pb.Manifest{{Name: "small.yaml", Text: rig.Read(small)}}}
+	rig.Eventually(t, "an apply is taken", func() bool { _, err := f.API.Apply(t.Context(), retry); return err == nil })
 	f.Settle()
 	rig.Equal(t, "the file", n.Read("/etc/small"), "small")
 }

@@ -26,13 +26,10 @@ const (
 )
 
 // Collect deletes old revisions and records, and the blobs that nothing needs. It keeps all that a node runs, is moving
-// to or could fall back to. It writes nothing if there is nothing to delete, and gives way to anyone who makes a revision.
+// to or could fall back to. It writes nothing if there is nothing to delete, and gives way with store.ErrConflict to anyone
+// who makes a revision.
 func (r *Reviser) Collect(ctx context.Context, now time.Time) error {
-	err := r.collect(ctx)
-	if errors.Is(err, store.ErrConflict) {
-		err = nil
-	}
-	return errors.Join(err, r.state.Expire(ctx, now))
+	return errors.Join(r.collect(ctx), r.state.Expire(ctx, now))
 }
 
 func (r *Reviser) collect(ctx context.Context) error {

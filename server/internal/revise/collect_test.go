@@ -10,9 +10,9 @@ import (
 )
 
 func TestATightStoreLosesRevisionsOnlyIfThatMakesRoom(t *testing.T) {
-	const quota = 32 << 20
+	const quota = 64 << 20
 	r, ctx := newRig(t, quota), t.Context()
-	const piece = 256 << 10
+	const piece = 64 << 10 // Larger ones leave so many free pages that the file may reach the quota.
 	filled := int64(0)
 	// etcd's figure lags behind the writes, so those are counted here, and the figure is then waited for.
 	fillTo := func(percent int64) {
@@ -42,7 +42,7 @@ func TestATightStoreLosesRevisionsOnlyIfThatMakesRoom(t *testing.T) {
 	fillTo(tightPercent)
 	wantKept(4)
 
-	for _, contents := range []string{strings.Repeat("x", 512<<10), "d", strings.Repeat("y", 512<<10)} {
+	for _, contents := range []string{strings.Repeat("x", 1<<20), "d", strings.Repeat("y", 1<<20)} {
 		r.apply(contents)
 	}
 	wantKept(keptWhenTight)

@@ -109,7 +109,9 @@ func TestCollectionKeepsWhatNodesNeedAndWhatUndoCanReach(t *testing.T) {
 	lock, err := r.state.LockRevisions(ctx)
 	r.must(err)
 	r.must(r.store.PutBlobs(ctx, map[string][]byte{blob.Of([]byte("early")).GetDigest(): []byte("early")}))
-	r.must(r.Collect(ctx, time.Now()))
+	if err := r.Collect(ctx, time.Now()); !errors.Is(err, store.ErrConflict) {
+		t.Errorf("the collection does not say that it gave way: %v", err)
+	}
 	r.wantStored(true, "early", "unused")
 	lock.Unlock()
 
