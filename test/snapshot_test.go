@@ -85,7 +85,10 @@ func TestAPartialApplyAfterALossSendsNoNodeBackwards(t *testing.T) {
 	other := rig.Config("other", rig.Files("/etc/other", "x"))
 	rig.Contains(t, f.OK("plan", "-f", f.File(other)), "Running a config that this server does not have", "so no node starts")
 	f.OK("rollout", "resume", "worker")
-	for _, change := range [][]string{{"apply", "-f", f.File(other)}, {"delete", "config", "other"}} {
+	for _, change := range [][]string{
+		{"apply", "-f", f.File(other)}, {"rollout", "undo"}, {"apply", "-f", f.File(versioned("0"), other)},
+		{"delete", "config", "other"}, {"rollout", "undo", "--to", "1"},
+	} {
 		f.OK(change...)
 		rig.Contains(t, f.Conditions(), "Held:AheadOfBackup")
 	}
@@ -97,10 +100,13 @@ func TestAPartialApplyAfterALossSendsNoNodeBackwards(t *testing.T) {
 	f.Apply(other)
 	f.OK("rollout", "resume", "worker")
 	machines[0].Start()
-	machines[0].AwaitMessage("the pool's target is out of date")
+	machines[0].AwaitMessage("the pool's target may be out of date")
 	rig.Equal(t, "the files", versions(machines), []string{"2", "2"})
 
+	t.Log("a config that no node has run takes a person's word")
 	f.Apply(versioned("3"), other)
+	rig.Contains(t, f.Conditions(), "Held:AheadOfBackup")
+	f.OK("rollout", "resume", "worker", "--go-back")
 	f.Settle()
 	rig.Equal(t, "the files", versions(machines), []string{"3", "2"})
 }

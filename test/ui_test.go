@@ -190,5 +190,5 @@ func TestPageSaysWhatARestoreHoldsBack(t *testing.T) {
 	page.confirm("No node goes yet")
 	page.activate("#to-revisions")
 	page.activate(`[data-action="undo"]`)
-	page.shows("dialog", "newer config than the restored backup has will go back too")
+	page.shows("dialog", "a config that a restore lost, and the target may be older, so no node starts")
 }

@@ -2246,7 +2246,7 @@ type ResumePoolRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The pool's name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// After a restore: let nodes that have moved on since the backup go back to its target.
+	// After a restore: let nodes that have moved on since the backup take the pool's target, even if that is older.
 	GoBack        bool `protobuf:"varint,2,opt,name=go_back,json=goBack,proto3" json:"go_back,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -181,7 +181,7 @@ type Pool struct {
 	Reboot *Reboot `protobuf:"bytes,22,opt,name=reboot,proto3" json:"reboot,omitempty"`
 	// Every slot that counts in the pool, oldest first.
 	Slots []*Slot `protobuf:"bytes,23,rep,name=slots,proto3" json:"slots,omitempty"`
-	// Whether its target is from a restored backup, and older than what some of its nodes run.
+	// Whether some of its nodes run a config that a restore lost, so that the target may be older.
 	AheadOfBackup bool `protobuf:"varint,24,opt,name=ahead_of_backup,json=aheadOfBackup,proto3" json:"ahead_of_backup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

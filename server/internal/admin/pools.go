@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -75,13 +77,14 @@ func (s *Service) PausePool(ctx context.Context, req *pb.PausePoolRequest) (*pb.
 
 // ResumePool implements pb.AdminServiceServer.
 func (s *Service) ResumePool(ctx context.Context, req *pb.ResumePoolRequest) (*pb.ResumePoolResponse, error) {
-	pool, err := s.editPool(ctx, req.GetName(), func(o operate.Operator) error {
-		if req.GetGoBack() {
-			return o.GoBack(req.GetName())
+	for first, more := true, req.GetGoBack(); more; first = false {
+		if _, err := s.editPool(ctx, req.GetName(), func(o operate.Operator) error { more = o.GoBack(req.GetName()); return nil }); err != nil {
+			return nil, err
+		} else if first && !more {
+			return nil, status.Errorf(codes.FailedPrecondition, "no node of pool %s is ahead of a restored backup, so leave out --go-back", req.GetName())
 		}
-		o.Resume(req.GetName())
-		return nil
-	})
+	}
+	pool, err := s.editPool(ctx, req.GetName(), func(o operate.Operator) error { o.Resume(req.GetName()); return nil })
 	return &pb.ResumePoolResponse{Pool: pool}, err
 }
 

@@ -34,22 +34,15 @@ func (e Epoch) Lost(at, now time.Time) bool {
 	})
 }
 
-// Stale says whether a pool's target dates from a restored backup, wholly or in part, so that nodes may have moved on from it,
-// and no operator has said that they are to go back.
-func (f *Fleet) Stale(pool string) bool {
-	rec, epoch := f.Head.Pools[pool], f.Epoch.GetNumber()
-	return epoch > 0 && (rec.GetTargetRevision() <= f.Epoch.GetRevision() || rec.GetStaleIn() == epoch) && !f.Progress[pool].GetGoBack()
-}
-
 // Moved says whether a node runs a config that it took after the restored backup was taken.
 func Moved(n *record.Node) bool {
 	return n.GetRestored() != nil && n.GetCurrent() != nil &&
 		!slices.Contains(n.GetRestored().GetHashes(), n.GetCurrent().GetHash())
 }
 
-// CaughtUp says whether a node is at rest on its want. If it now moves to another pool, it is not ahead
-// of a restored backup there.
-func (f *Fleet) CaughtUp(old *Node, rec *record.Node) bool {
-	return old.Pool != "" && old.GetSlot() == nil && !rec.GetRestored().GetUnheard() &&
-		rec.GetCurrent().GetHash() == f.Want(old).GetHash()
+// CaughtUp says whether a node of a pool is at rest after a restore, on a config that the store knows for its own or its
+// want. Until then it keeps its record of the restore, and with that no target can take it backwards.
+func (f *Fleet) CaughtUp(rec *record.Node, pool string) bool {
+	return rec.GetRestored() != nil && !rec.GetRestored().GetUnheard() && rec.GetSlot() == nil &&
+		(!Moved(rec) || rec.GetCurrent().GetHash() == f.Want(&Node{Node: rec, Pool: pool}).GetHash())
 }

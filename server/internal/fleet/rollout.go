@@ -66,7 +66,7 @@ func (f *Fleet) alone(pool string) *rollout.Pool {
 		Name: pool, Target: ref(rec.GetTarget()), ReleaseHold: rec.GetHeld(), Reboot: f.Progress[pool].GetReboot().GetId(),
 		MaxUnavailable: rec.GetSpec().GetMaxUnavailable(), Policy: f.policy(pool), Windows: f.Head.windows[pool],
 		SpecPaused: rec.GetSpec().GetPaused(), PausedBy: f.Progress[pool].GetPausedBy(),
-		Proven: f.Proven(pool), Stale: f.Stale(pool),
+		Proven: f.Proven(pool),
 		Progress: rollout.Progress{
 			Passed: f.passed(pool), Approved: int(steps.GetApproved()), Soaked: steps.GetSoaked().AsDuration(),
 			Soaking: steps.GetSoakTime() != nil && f.Stepping(pool), HealthRequest: steps.GetHealthRequest(),

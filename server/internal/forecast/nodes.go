@@ -228,7 +228,7 @@ func (f *forecaster) noteWaits(p *pb.PoolPlan, busy []*node) {
 		note(true, "The pool is paused, so no node starts until it is resumed.")
 	}
 	if ahead.Outdated {
-		note(true, "The target is from a restored backup and older than what some nodes run, so no node starts.")
+		note(true, "Some nodes run a config that a restore lost, and the target may be older, so no node starts.")
 	}
 	those(true, "Held, and counted as if the hold were lifted", func(n *node) bool { return n.GetHeldBy() != "" })
 	those(true, "Offline, and counted from what was last reported", func(n *node) bool { return !n.connected })

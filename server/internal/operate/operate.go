@@ -15,6 +15,7 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
@@ -42,13 +43,14 @@ func (o Operator) Resume(pool string) {
 	o.edit(pool, "resume pool "+pool, func(p *record.Progress) { p.PausedBy = "" })
 }
 
-// GoBack lets a pool's nodes go back to the target of a restored backup.
-func (o Operator) GoBack(pool string) error {
-	if _, d := o.Fleet.Decide(pool, o.Tx.Now); d.Hold != rollout.AheadOfBackup && !o.Fleet.Progress[pool].GetGoBack() {
-		return status.Errorf(codes.FailedPrecondition, "no node of pool %s is ahead of a restored backup, so leave out --go-back", pool)
+// GoBack lets as many as one transaction holds of a pool's nodes that are ahead of a restored backup take its target. It
+// says whether there were any.
+func (o Operator) GoBack(pool string) bool {
+	count := restore.Release(o.Tx, o.Fleet.Members(pool), func(n *fleet.Node) bool { return fleet.Moved(n.Node) })
+	if count > 0 {
+		o.Tx.Audit(o.Name, fmt.Sprintf("send nodes that are ahead of the backup to the target of pool %s: %d", pool, count))
 	}
-	o.edit(pool, "resume pool "+pool+", and send nodes back to the backup's target", func(p *record.Progress) { p.PausedBy, p.GoBack = "", true })
-	return nil
+	return count > 0
 }
 
 // Forget forgets some nodes' failures.

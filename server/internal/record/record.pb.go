@@ -389,10 +389,8 @@ type Pool struct {
 	// Whether its node selector takes the control-plane label for the master label. Only the master pool of a new store has
 	// this, since an upgrade must move no node to another pool.
 	TakesControlPlane bool `protobuf:"varint,7,opt,name=takes_control_plane,json=takesControlPlane,proto3" json:"takes_control_plane,omitempty"`
-	// The number of an epoch whose restored configs the target still has, although it has changed since.
-	StaleIn       int32 `protobuf:"varint,8,opt,name=stale_in,json=staleIn,proto3" json:"stale_in,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Pool) Reset() {
@@ -474,13 +472,6 @@ func (x *Pool) GetTakesControlPlane() bool {
 	return false
 }
 
-func (x *Pool) GetStaleIn() int32 {
-	if x != nil {
-		return x.StaleIn
-	}
-	return 0
-}
-
 // Provenance says what a rendered config was made of.
 type Provenance struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -553,7 +544,7 @@ type Progress struct {
 	Reboot *v1.Reboot `protobuf:"bytes,6,opt,name=reboot,proto3" json:"reboot,omitempty"`
 	// When that was asked for. Nodes that join later have no part in it.
 	RebootTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=reboot_time,json=rebootTime,proto3" json:"reboot_time,omitempty"`
-	// Nodes that have moved on since a restored backup may go back to its target.
+	// Not in use.
 	GoBack bool `protobuf:"varint,8,opt,name=go_back,json=goBack,proto3" json:"go_back,omitempty"`
 	// The number of its latest health request, also after that was dropped. The next has a higher number.
 	LastHealthRequest int64 `protobuf:"varint,9,opt,name=last_health_request,json=lastHealthRequest,proto3" json:"last_health_request,omitempty"`
@@ -2247,7 +2238,7 @@ type Epoch struct {
 	Number int32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
 	// When the last backup was taken.
 	BackupTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=backup_time,json=backupTime,proto3" json:"backup_time,omitempty"`
-	// The revision that the last restore brought back.
+	// Not in use.
 	Revision int32 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	// What the latest restores lost, oldest first.
 	Gaps []*Gap `protobuf:"bytes,4,rep,name=gaps,proto3" json:"gaps,omitempty"`
@@ -2489,7 +2480,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06origin\x18\b \x01(\fR\x06origin\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb4\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x02\n" +
 	"\x04Pool\x12)\n" +
 	"\x04spec\x18\x01 \x01(\v2\x15.lockstep.v1.PoolSpecR\x04spec\x120\n" +
 	"\x06target\x18\x02 \x01(\v2\x18.lockstep.v1.RenderedRefR\x06target\x121\n" +
@@ -2499,8 +2490,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x04held\x18\x04 \x01(\tR\x04held\x12'\n" +
 	"\x0ftarget_revision\x18\x05 \x01(\x05R\x0etargetRevision\x12\x14\n" +
 	"\x05owner\x18\x06 \x01(\tR\x05owner\x12.\n" +
-	"\x13takes_control_plane\x18\a \x01(\bR\x11takesControlPlane\x12\x19\n" +
-	"\bstale_in\x18\b \x01(\x05R\astaleIn\"U\n" +
+	"\x13takes_control_plane\x18\a \x01(\bR\x11takesControlPlane\"U\n" +
 	"\n" +
 	"Provenance\x12\x18\n" +
 	"\aconfigs\x18\x01 \x03(\tR\aconfigs\x12-\n" +

@@ -44,16 +44,7 @@ func Rebuild(f *fleet.Fleet, tx *state.Tx, rec *record.Node, pool string, hello 
 	if latest == nil && rec.GetRestored().GetReadmitted() || moved && fleet.RenderedFor(latest) != pool {
 		rec.HeldBy = cmp.Or(rec.GetHeldBy(), fleet.Restorer)
 	}
-	if rec.Restored = (&record.Restored{Hashes: rec.GetRestored().GetHashes()}); len(recorded) == 0 {
-		CatchUp(f, rec, pool)
-	}
-}
-
-// CatchUp forgets the restore for a node that runs its want.
-func CatchUp(f *fleet.Fleet, rec *record.Node, pool string) {
-	if rec.GetRestored() != nil && rec.GetCurrent().GetHash() == f.Want(&fleet.Node{Node: rec, Pool: pool}).GetHash() {
-		rec.Restored = nil
-	}
+	rec.Restored = &record.Restored{Hashes: rec.GetRestored().GetHashes()}
 }
 
 // end closes an attempt that ended while no one kept a record. Ran is the hash that the node had before it.

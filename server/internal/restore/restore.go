@@ -35,7 +35,7 @@ const consequences = "pause every pool, end rolling reboots, void tokens and sus
 func begin(f *fleet.Fleet, tx *state.Tx, from, to time.Time, floor int64, also func(*record.Epoch)) {
 	count := tx.Leap(max(floor, tx.Now.UnixMicro()))
 	tx.EditEpoch(func(e *record.Epoch) {
-		e.Number, e.Revision, e.BeganAt, e.Beginning = e.GetNumber()+1, f.Head.Number, count, true
+		e.Number, e.BeganAt, e.Beginning = e.GetNumber()+1, count, true
 		e.Gaps = append(f.Epoch.RecentGaps(tx.Now), &record.Gap{StartTime: timestamppb.New(from), EndTime: timestamppb.New(to)})
 		also(e)
 	})
@@ -69,7 +69,6 @@ func Sweep(f *fleet.Fleet, tx *state.Tx) {
 
 func pause(p *record.Progress) {
 	p.PausedBy = cmp.Or(p.GetPausedBy(), fleet.Restorer)
-	p.GoBack = false
 	// Nothing tells which nodes have rebooted since, or whether the rolling reboot was called off.
 	p.Reboot, p.RebootTime = nil, nil
 	if p.GetSteps() != nil {

@@ -25,6 +25,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/leader"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -208,7 +209,6 @@ func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft,
 	}); err != nil {
 		return nil, err
 	}
-	d.keepStale(copied)
 	if err := r.setGuard(ctx, d); err != nil {
 		return nil, err
 	}
@@ -234,7 +234,7 @@ func (r *Reviser) revise(ctx context.Context, actor string, edit func(*draft) er
 	}
 	change := d.change()
 	if !change.GetChanged() {
-		return change, nil
+		return change, restore.CatchUp(ctx, r.state)
 	}
 	catalog, err := d.addMessage(d.catalog())
 	if err != nil {
@@ -259,6 +259,9 @@ func (r *Reviser) revise(ctx context.Context, actor string, edit func(*draft) er
 			tx.Audit(actor, fmt.Sprintf("revision %d: %s", change.GetRevision(), summary))
 			return d.guardCommit(f, tx)
 		})
+		if err == nil {
+			_ = restore.CatchUp(ctx, r.state) // The revision stands all the same, and to apply again mends this.
+		}
 		if !errors.Is(err, store.ErrConflict) {
 			return change, err
 		}

@@ -93,7 +93,7 @@ func (c *census) charge(p *Pool, n *Node) {
 
 func (c *census) add(p *Pool, n *Node) {
 	c.size++
-	if p.ahead(n) {
+	if n.ahead() {
 		c.ahead = append(c.ahead, n)
 	}
 	failure, failed := p.Failures[n.Name]

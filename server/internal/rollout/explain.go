@@ -23,7 +23,7 @@ func (d *Decision) Explain(n *Node) string {
 	} else if !n.Connected {
 		parts = append(parts, "offline")
 	}
-	if p.ahead(n) {
+	if n.ahead() {
 		parts = append(parts, "runs a newer config than the restored backup has")
 	}
 	if n.NotReady {
@@ -91,7 +91,7 @@ func (d *Decision) awaited(n *Node) string {
 	case forResume:
 		return "waiting: the pool is paused"
 	case forLostConfigs:
-		return "waiting: the pool's target is out of date"
+		return "waiting: the pool's target may be out of date"
 	case forFailures:
 		return "waiting: other nodes failed on this target"
 	case forUpstream:

@@ -32,7 +32,7 @@ type gate struct {
 	pool *Pool
 	// stopped means that more nodes have failed than may.
 	stopped bool
-	// outdated means that nodes have shown the target to be older than what was last applied.
+	// outdated means that nodes run a config that a restore lost, so the target may be older.
 	outdated bool
 	// opens is zero while a window is open.
 	opens time.Time

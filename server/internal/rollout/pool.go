@@ -31,8 +31,6 @@ type Pool struct {
 	SpecPaused bool
 	// ReleaseHold says why the target is not the merge of the pool's present configs.
 	ReleaseHold string
-	// Stale means that the target dates from a restored backup.
-	Stale bool
 	// Nodes may be in any order. That of Compare is the quickest.
 	Nodes []*Node
 	// Movers hold a slot of this pool, but have since left it.
@@ -69,8 +67,8 @@ func (p *Pool) spared(n *Node) bool {
 	return p.Proven && p.Reboot != "" && n.Attempt.Reboot == p.Reboot && n.Attempt.Phase == phase.Done && n.Attempt.Cost == pb.Cost_COST_UNCHANGED
 }
 
-// ahead says whether the target would take a node backwards.
-func (p *Pool) ahead(n *Node) bool { return p.Stale && n.Moved && n.Current != n.Want.Hash }
+// ahead says whether the target may take a node backwards. Nothing tells how it stands to a config that a restore lost.
+func (n *Node) ahead() bool { return n.Moved && n.Current != n.Want.Hash }
 
 // ignored says whether a node is offline in a pool that does not wait for those.
 func (p *Pool) ignored(n *Node) bool {

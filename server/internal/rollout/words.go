@@ -141,8 +141,8 @@ func (d *Decision) Holding() string {
 	at := fmt.Sprintf("step %d of %d", s.number, len(p.Policy.GetSteps()))
 	switch d.Hold {
 	case AheadOfBackup:
-		return fmt.Sprintf("the target is from a restored backup, and older than the config on %s; apply your latest configs again, all at once, "+
-			"or send them back with `lockstep rollout resume %s --go-back`", names(d.census.ahead), p.Name)
+		return fmt.Sprintf("the state is from a restored backup, so the target may be older than the config on %s; apply and delete "+
+			"configs until it is that one again, or if it is right as it is, run `lockstep rollout resume %s --go-back`", names(d.census.ahead), p.Name)
 	case WaitingForPools:
 		return fmt.Sprintf("waiting for %s to finish first; see `lockstep rollout status %s`", text.Some(p.Upstream, few, ", "), p.Upstream[0])
 	case NodesUnhealthy:

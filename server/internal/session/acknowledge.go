@@ -9,7 +9,6 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
-	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
@@ -58,9 +57,6 @@ func Acknowledge(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, ack *pb.Acknowledg
 		return refusal("the server has no such attempt open")
 	}
 	rec.Report = reportAfter(rec, n.GetAttempt(), ack)
-	if ack.GetPhase() == phase.Done {
-		restore.CatchUp(f, rec, n.Pool)
-	}
 	tx.PutDraft(rec)
 	return nil
 }

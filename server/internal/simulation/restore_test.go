@@ -138,12 +138,13 @@ func playDisaster(seed uint64, snapshot bool, trace func(string)) (violation str
 	}
 	latest := d.newConfig(sim.Sound)
 	roll(latest)
-	backup := len(d.log)
+	backup, lost := len(d.log), []string{latest}
 	if d.OneIn(2) {
 		goOn()
 	}
 	for range d.IntN(3) {
 		latest = d.newConfig(sim.Sound)
+		lost = append(lost, latest)
 		roll(latest)
 	}
 	d.truth.Peek(func(f *fleet.Fleet) {
@@ -177,7 +178,19 @@ func playDisaster(seed uint64, snapshot bool, trace func(string)) (violation str
 	d.resume()
 	d.pass(10 * time.Minute)
 	d.checkRecords()
-	d.retarget(latest, pools...)
+	// The operator may first apply files that are not the latest.
+	for _, hash := range []string{sim.Pick(d.World, lost...), latest} {
+		d.retarget(hash, pools...)
+		d.pass(time.Second)
+		d.act("ends that apply", "", nil, func(o operate.Operator) error {
+			restore.Release(o.Tx, o.Fleet.Nodes, func(n *fleet.Node) bool { return o.Fleet.CaughtUp(n.Node, n.Pool) })
+			return nil
+		})
+		d.pass(10 * time.Minute)
+	}
+	for _, pool := range pools {
+		d.act("says that the target is right for "+pool, "", nil, func(o operate.Operator) error { o.GoBack(pool); return nil })
+	}
 	d.pass(10 * time.Minute)
 	d.truth.Peek(func(f *fleet.Fleet) {
 		if why := d.unfinished(f); why != "" {

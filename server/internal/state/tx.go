@@ -99,13 +99,14 @@ func (tx *Tx) NewNode(name string, labels map[string]string, keyDigest []byte) *
 func (tx *Tx) PutNode(rec *record.Node) {
 	old := cmp.Or(tx.fleet.Nodes[rec.GetName()], &fleet.Node{})
 	tx.requireUnchanged(nodePrefix + rec.GetName())
+	pool := old.Pool
 	if old.Node == nil || !fleet.SameLabels(old.Node, rec) {
-		pool, _ := tx.fleet.Head.PoolOf(fleet.Labels(rec))
+		pool, _ = tx.fleet.Head.PoolOf(fleet.Labels(rec))
 		tx.requireUnchanged(headKey)
 		tx.bump(old.Pool, pool)
-		if tx.fleet.CaughtUp(old, rec) {
-			rec.Restored = nil
-		}
+	}
+	if tx.fleet.CaughtUp(rec, pool) {
+		rec.Restored = nil
 	}
 	if old.GetSlot() == nil && rec.GetSlot() != nil {
 		tx.bump(rec.GetSlot().GetPool(), old.Pool)

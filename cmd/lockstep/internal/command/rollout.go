@@ -133,7 +133,7 @@ func (a *app) rolloutResume() *cobra.Command {
 			return nil
 		}),
 	}
-	cmd.Flags().BoolVar(&goBack, "go-back", false, "after a restore: let nodes that have a newer config go back to the backup's")
+	cmd.Flags().BoolVar(&goBack, "go-back", false, "after a restore: send nodes that are ahead of the backup to the pool's target, even if that is older")
 	return cmd
 }
 

@@ -38,9 +38,9 @@ export function resume(name) {
     body: () => [
       pool.aheadOfBackup
         ? warning(
-            "No node goes yet: some run a newer config than ",
+            "No node goes yet: some run a config that a restore lost, and ",
             target(pool),
-            ", which is from a restored backup. Apply your latest configs again.",
+            " may be older. Apply your latest configs again.",
           )
         : h("p", "The rollout of ", target(pool), ` goes on under the pool's policy, ${pace(pool)}.`),
       h("p", `${number(pool.updatedCount)} of ${count(pool.nodeCount, "node")} have it so far.`),
@@ -120,10 +120,6 @@ export function undo(digits) {
     diff.pools.length > 1 && h("p", h("strong", "In all: "), work(diff.pools), "."),
     diff.pools.map((pool) => [
       h("p", h("strong", `Pool ${pool.name}: `), outcome(pool), "."),
-      pool.target !== pool.previousTarget &&
-        pool.result !== "deleted" &&
-        poolNamed(pool.name)?.aheadOfBackup &&
-        warning("Nodes that run a newer config than the restored backup has will go back too."),
       pool.notes.map((note) => warning(message(note))),
       pool.result === "changed" && settings(pool.settings),
     ]),
