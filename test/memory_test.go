@@ -97,6 +97,7 @@ func send(ctx context.Context, api *client.Client, apply *pb.ApplyRequest, plan 
 
 func TestFiftyCallersWithTheWorstInputsLeaveTheServerWithinTwoGiB(t *testing.T) {
 	f := rig.NewFleet(t)
+	f.Server.CapMemory(memoryCap)
 	machines := f.Join(3)
 	users := []client.Config{loadConfig(t, f.User("oncall", "viewer")), loadConfig(t, f.Path("data/admin.yaml"))}
 	inputs := map[string]*pb.ApplyRequest{}
@@ -166,6 +167,7 @@ func TestFiftyCallersWithTheWorstInputsLeaveTheServerWithinTwoGiB(t *testing.T) 
 
 func TestFiftyViewersWhoListEveryPoolsConfigsLeaveTheServerWithinTwoGiB(t *testing.T) {
 	f := rig.NewFleet(t)
+	f.Server.CapMemory(memoryCap)
 	f.Apply(repeated(2000, "---\n", func(i int) string { return rig.Config(fmt.Sprint("c", i), rig.Files(fmt.Sprint("/etc/c", i), "x")) }),
 		repeated(2000, "---\n", func(i int) string { return rig.Pool(fmt.Sprint("p", i)) }))
 	api, err := client.Connect(loadConfig(t, f.User("oncall", "viewer")))
