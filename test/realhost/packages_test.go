@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -269,7 +270,9 @@ func TestInstallPage(t *testing.T) {
 	files := t.TempDir()
 	hosts := secureEtcd(t, gateway, files)
 	rig.Write(t, filepath.Join(files, "seal.key"), server.sh("cat ~me/seal.key")+"\n", 0o600)
+	etcdFlags := regexp.MustCompile("(?m)^--seal-key [^`]+").FindString(rig.Read(filepath.Join(manual.Root(t), operatePage)))
 	for _, c := range []*container{server, node} {
+		c.sh(`sed -i '/^LOCKSTEP_SERVER_FLAGS=/ s#"$# ` + strings.Join(strings.Fields(etcdFlags), " ") + `"#' /etc/lockstep/server.env`)
 		c.upload(files, "files")
 		c.sh("echo '" + hosts + "' >>/etc/hosts; chown -R me ~me/files; mv ~me/files/* ~me")
 	}
