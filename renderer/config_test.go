@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/coreos/ignition/v2/config/v3_5"
@@ -75,6 +76,21 @@ func TestPrintedFormsReadBack(t *testing.T) {
 	written, appended := cfg.Storage.Files[0], cfg.Storage.Files[1]
 	equal(t, *written.Contents.Source, "data:;base64,b24=")
 	equal(t, []*bool{written.Overwrite, appended.Overwrite, cfg.Storage.Directories[0].Overwrite}, []*bool{new(true), nil, nil})
+}
+
+func TestALinksOverwriteIsExportedButNotPrintedForIgnition(t *testing.T) {
+	const config = `{apiVersion: machineconfiguration.openshift.io/v1, kind: MachineConfig,
+  metadata: {name: a, labels: {machineconfiguration.openshift.io/role: worker}},
+  spec: {config: {ignition: {version: 3.5.0}, storage: {links: [{path: /etc/issue.net, target: issue, overwrite: true}]}}}}`
+	rendered, objects := render(t, config)
+	equal(t, stored(t, string(must(objects.Configs[0].MachineConfig(loader(objects))))), stored(t, config))
+
+	forIgnition := string(must(rendered.Ignition(loader(objects))))
+	contains(t, forIgnition, "/etc/issue.net")
+	equal(t, strings.Contains(forIgnition, "overwrite"), false)
+
+	again, _ := render(t, string(must(rendered.MachineConfig("a", loader(objects)))))
+	equal(t, again.Hash, rendered.Hash)
 }
 
 func TestLoaderFailures(t *testing.T) {

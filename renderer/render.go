@@ -95,7 +95,7 @@ func (r *Rendered) MachineConfig(name string, load Loader) ([]byte, error) {
 // Ignition prints spec.config of [Rendered.MachineConfig] alone. The MachineConfig's own fields, such as the OS image
 // and spec.kernelArguments, are not part of it.
 func (r *Rendered) Ignition(load Loader) ([]byte, error) {
-	cfg, err := ignition.Inline(r.merged.Ignition, ignition.Loader(load))
+	cfg, err := ignition.ForIgnition(r.merged.Ignition, ignition.Loader(load))
 	if err != nil {
 		return nil, err
 	}

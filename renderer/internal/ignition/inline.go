@@ -39,7 +39,16 @@ func Blobs(cfg types.Config) []*lockstepv1.Blob {
 	return blobs
 }
 
-// Inline turns the normal form into a config that Ignition can run. It changes nothing that cfg shares.
+// ForIgnition is Inline for a config that Ignition runs as it is, where a link must not delete a directory.
+func ForIgnition(cfg types.Config, load Loader) (types.Config, error) {
+	cfg.Storage.Links = slices.Clone(cfg.Storage.Links)
+	for i := range cfg.Storage.Links {
+		cfg.Storage.Links[i].Overwrite = nil
+	}
+	return Inline(cfg, load)
+}
+
+// Inline turns the normal form into a whole config, which reads back as the same normal form. It changes nothing that cfg shares.
 func Inline(cfg types.Config, load Loader) (types.Config, error) {
 	in := inliner{load: load}
 	text := func(data []byte) string { return string(data) }
@@ -61,7 +70,7 @@ func Inline(cfg types.Config, load Loader) (types.Config, error) {
 	}
 	cfg.Storage.Links = slices.Clone(cfg.Storage.Links)
 	for i, link := range cfg.Storage.Links {
-		if cfg.Storage.Links[i].Overwrite = nil; mounts.OverwritesLink(link.Path) {
+		if mounts.OverwritesLink(link.Path) {
 			cfg.Storage.Links[i].Overwrite = new(true)
 		}
 	}
