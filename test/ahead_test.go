@@ -57,22 +57,46 @@ func TestOneRestoreLeavesNoTraceThatMisleadsTheNext(t *testing.T) {
 	rig.Equal(t, "the version", versions(machines), []string{"1"})
 }
 
-func TestGoingBackIsSaidOfAPoolsPresentNodesHeldOrNot(t *testing.T) {
+func TestGoingBackIsSaidOnlyOfTheNodesThatThePoolReports(t *testing.T) {
 	t.Parallel()
 	f := rig.NewFleet(t)
 	machines := f.Join(2)
 	f.Roll(versioned("1"), rig.Pool("infra"))
 	f.OK("node", "label", "n2", "node-role.kubernetes.io/infra=")
-	f.Settle()
+	f.OK("rollout", "status", "infra", "--wait")
 	backUp(t, f)
 	f.Roll(versioned("2"))
+	f.OK("rollout", "status", "infra", "--wait")
 	loseAndRestore(t, f, machines...)
 
 	f.OK("node", "hold", "n2")
-	f.OK("rollout", "resume", "infra", "--go-back")
+	f.Run("rollout", "resume", "infra", "--go-back").Refused(t, "held nodes aside")
 	f.OK("node", "unhold", "n2")
+	f.OK("rollout", "resume", "infra", "--go-back")
 	f.OK("rollout", "status", "infra", "--wait")
 	f.OK("node", "label", "n1", "node-role.kubernetes.io/infra=")
 	rig.Contains(t, f.Pool("infra").GetMessage(), "older than the config on n1;")
 	rig.Equal(t, "the versions", versions(machines), []string{"2", "1"})
+}
+
+func TestGoingBackInOnePoolSendsNoNodeOfAnotherBackwards(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	machines := f.Join(2)
+	infra := func(contents string) string { return rig.RoleConfig("infra", "b", rig.Files("/etc/infra", contents)) }
+	f.Roll(versioned("1"), rig.Pool("infra"), infra("old"))
+	backUp(t, f)
+	f.Roll(versioned("2"), infra("new"))
+	f.OK("node", "label", "n1", "node-role.kubernetes.io/infra=")
+	f.OK("rollout", "status", "infra", "--wait")
+	loseAndRestore(t, f, machines[1])
+	machines[0].AwaitMessage("held by the restore")
+
+	f.OK("rollout", "resume", "worker", "--go-back")
+	rig.Contains(t, f.OK("audit"), "to the target of pool worker: n2")
+	f.OK("rollout", "resume", "infra")
+	f.OK("node", "label", "n1", "node-role.kubernetes.io/infra=")
+	f.OK("node", "unhold", "n1")
+	rig.Contains(t, f.Pool("infra").GetMessage(), "older than the config on n1;")
+	rig.Steadily(t, "n1 keeps the new file", func() bool { return machines[0].Read("/etc/infra") == "new" })
 }

@@ -77,15 +77,31 @@ func (s *Service) PausePool(ctx context.Context, req *pb.PausePoolRequest) (*pb.
 
 // ResumePool implements pb.AdminServiceServer.
 func (s *Service) ResumePool(ctx context.Context, req *pb.ResumePoolRequest) (*pb.ResumePoolResponse, error) {
-	for first, more := true, req.GetGoBack(); more; first = false {
-		if _, err := s.editPool(ctx, req.GetName(), func(o operate.Operator) error { more = o.GoBack(req.GetName()); return nil }); err != nil {
+	if req.GetGoBack() {
+		if err := s.goBack(ctx, req.GetName()); err != nil {
 			return nil, err
-		} else if first && !more {
-			return nil, status.Errorf(codes.FailedPrecondition, "no node of pool %s is ahead of a restored backup, so leave out --go-back", req.GetName())
 		}
 	}
 	pool, err := s.editPool(ctx, req.GetName(), func(o operate.Operator) error { o.Resume(req.GetName()); return nil })
 	return &pb.ResumePoolResponse{Pool: pool}, err
+}
+
+// goBack releases a pool's nodes that are ahead of a restored backup, in as many transactions as that takes.
+func (s *Service) goBack(ctx context.Context, pool string) error {
+	for round := 0; ; round++ {
+		found := false
+		_, err := s.editPool(ctx, pool, func(o operate.Operator) error {
+			found = o.GoBack(pool)
+			return nil
+		})
+		if err == nil && !found && round == 0 {
+			return status.Errorf(codes.FailedPrecondition,
+				"no node of pool %s is ahead of a restored backup, held nodes aside, so leave out --go-back", pool)
+		}
+		if err != nil || !found {
+			return err
+		}
+	}
 }
 
 // ApprovePool implements pb.AdminServiceServer.

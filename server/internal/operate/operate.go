@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -43,14 +44,20 @@ func (o Operator) Resume(pool string) {
 	o.edit(pool, "resume pool "+pool, func(p *record.Progress) { p.PausedBy = "" })
 }
 
-// GoBack lets as many as one transaction holds of a pool's nodes that are ahead of a restored backup take its target. It
-// says whether there were any.
+// GoBack lets the nodes that a pool's status reports as ahead of a restored backup take its target, and no others: the
+// operator has been told of no others. It takes as many as one transaction holds, and says whether there were any.
 func (o Operator) GoBack(pool string) bool {
-	count := restore.Release(o.Tx, o.Fleet.Members(pool), func(n *fleet.Node) bool { return fleet.Moved(n.Node) })
-	if count > 0 {
-		o.Tx.Audit(o.Name, fmt.Sprintf("send nodes that are ahead of the backup to the target of pool %s: %d", pool, count))
+	_, decision := o.Fleet.Decide(pool, o.Tx.Now)
+	reported := map[string]bool{}
+	for _, n := range decision.Ahead() {
+		reported[n.Name] = true
 	}
-	return count > 0
+	released := restore.Release(o.Tx, o.Fleet.Members(pool), func(n *fleet.Node) bool { return reported[n.GetName()] })
+	if len(released) == 0 {
+		return false
+	}
+	o.Tx.Audit(o.Name, fmt.Sprintf("send nodes that are ahead of the backup to the target of pool %s: %s", pool, strings.Join(released, ", ")))
+	return true
 }
 
 // Forget forgets some nodes' failures.

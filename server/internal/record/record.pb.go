@@ -2480,7 +2480,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06origin\x18\b \x01(\fR\x06origin\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9f\x02\n" +
 	"\x04Pool\x12)\n" +
 	"\x04spec\x18\x01 \x01(\v2\x15.lockstep.v1.PoolSpecR\x04spec\x120\n" +
 	"\x06target\x18\x02 \x01(\v2\x18.lockstep.v1.RenderedRefR\x06target\x121\n" +
@@ -2490,7 +2490,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x04held\x18\x04 \x01(\tR\x04held\x12'\n" +
 	"\x0ftarget_revision\x18\x05 \x01(\x05R\x0etargetRevision\x12\x14\n" +
 	"\x05owner\x18\x06 \x01(\tR\x05owner\x12.\n" +
-	"\x13takes_control_plane\x18\a \x01(\bR\x11takesControlPlane\"U\n" +
+	"\x13takes_control_plane\x18\a \x01(\bR\x11takesControlPlaneJ\x04\b\b\x10\t\"U\n" +
 	"\n" +
 	"Provenance\x12\x18\n" +
 	"\aconfigs\x18\x01 \x03(\tR\aconfigs\x12-\n" +

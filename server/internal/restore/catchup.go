@@ -24,8 +24,8 @@ func CatchUp(ctx context.Context, st *state.State) error {
 	}
 }
 
-// Release forgets the restore for as many of the chosen nodes as one transaction holds, and returns how many that is.
-func Release(tx *state.Tx, nodes map[string]*fleet.Node, chosen func(*fleet.Node) bool) (released int) {
+// Release forgets the restore for as many of the chosen nodes as one transaction holds, and returns their names.
+func Release(tx *state.Tx, nodes map[string]*fleet.Node, chosen func(*fleet.Node) bool) (released []string) {
 	var found []*fleet.Node
 	for _, n := range nodes {
 		if n.GetRestored() != nil && chosen(n) {
@@ -33,10 +33,14 @@ func Release(tx *state.Tx, nodes map[string]*fleet.Node, chosen func(*fleet.Node
 		}
 	}
 	slices.SortFunc(found, func(a, b *fleet.Node) int { return strings.Compare(a.GetName(), b.GetName()) })
-	for ; released < len(found) && !tx.Full(); released++ {
-		rec := found[released].Draft()
+	for _, n := range found {
+		if tx.Full() {
+			break
+		}
+		rec := n.Draft()
 		rec.Restored = nil
 		tx.PutNode(rec)
+		released = append(released, n.GetName())
 	}
 	return released
 }

@@ -141,8 +141,9 @@ func (d *Decision) Holding() string {
 	at := fmt.Sprintf("step %d of %d", s.number, len(p.Policy.GetSteps()))
 	switch d.Hold {
 	case AheadOfBackup:
-		return fmt.Sprintf("the state is from a restored backup, so the target may be older than the config on %s; apply and delete "+
-			"configs until it is that one again, or if it is right as it is, run `lockstep rollout resume %s --go-back`", names(d.census.ahead), p.Name)
+		return fmt.Sprintf("the state is from a restored backup, so the target may be older than the config on %s; apply your latest "+
+			"configs again, and delete those that you had deleted; if the target is your latest already, send those nodes to it with "+
+			"`lockstep rollout resume %s --go-back`", names(d.Ahead()), p.Name)
 	case WaitingForPools:
 		return fmt.Sprintf("waiting for %s to finish first; see `lockstep rollout status %s`", text.Some(p.Upstream, few, ", "), p.Upstream[0])
 	case NodesUnhealthy:
@@ -206,6 +207,9 @@ func (d *Decision) Holders() []*Node {
 	slices.SortFunc(d.census.holders, func(a, b *Node) int { return cmp.Or(a.SlotSince.Compare(b.SlotSince), byName(a, b)) })
 	return d.census.holders
 }
+
+// Ahead lists the nodes that hold the pool because they run a config that a restore lost. No held node is among them.
+func (d *Decision) Ahead() []*Node { return d.census.ahead }
 
 func (d *Decision) holders() string {
 	nodes := d.Holders()

@@ -188,6 +188,14 @@ func playDisaster(seed uint64, snapshot bool, trace func(string)) (violation str
 		})
 		d.pass(10 * time.Minute)
 	}
+	d.truth.Peek(func(f *fleet.Fleet) {
+		for _, name := range d.names {
+			if n := f.Nodes[name]; n.GetCurrent().GetHash() == latest && n.GetRestored() != nil {
+				d.Violatef("%s runs the config that was applied again, and would still hold its pool at the next", name)
+			}
+		}
+	})
+	// A node that was between two lost configs runs neither of those that were applied.
 	for _, pool := range pools {
 		d.act("says that the target is right for "+pool, "", nil, func(o operate.Operator) error { o.GoBack(pool); return nil })
 	}
