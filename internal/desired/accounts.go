@@ -15,6 +15,8 @@ type Account struct {
 	// Only a user has these.
 	Gecos, Home, Shell, PrimaryGroup string
 	Keys, Groups                     []string
+	// KeysExclusive means that no other key may log in.
+	KeysExclusive bool
 
 	// These count only for an account that the machine did not have.
 	System, NoCreateHome, NoUserGroup, NoLogInit bool
@@ -24,7 +26,7 @@ func user(u *pb.User) Account {
 	return Account{
 		Absent: u.GetAbsent(), ID: id(u.Uid), PasswordHash: u.GetPasswordHash(),
 		Gecos: u.GetGecos(), Home: u.GetHomeDir(), Shell: u.GetShell(), PrimaryGroup: u.GetPrimaryGroup(),
-		Keys: u.GetSshAuthorizedKeys(), Groups: u.GetGroups(),
+		Keys: u.GetSshAuthorizedKeys(), Groups: u.GetGroups(), KeysExclusive: u.GetSshKeysExclusive(),
 		System: u.GetSystem(), NoCreateHome: u.GetNoCreateHome(), NoUserGroup: u.GetNoUserGroup(), NoLogInit: u.GetNoLogInit(),
 	}
 }

@@ -10,8 +10,9 @@ import (
 type State struct {
 	// Paths are by the path as the config spells it, whichever section names it.
 	Paths map[string]Path
-	// Units, Users and Groups are by name.
+	// Units, Packages, Users and Groups are by name.
 	Units         map[string]*pb.Unit
+	Packages      map[string]*pb.Package
 	Users, Groups map[string]Account
 	// Spec has what is not a list of entries: the OS and the kernel's arguments.
 	Spec *pb.MachineSpec
@@ -20,14 +21,18 @@ type State struct {
 // Of returns what a spec asks for. A nil spec asks for nothing.
 func Of(spec *pb.MachineSpec) *State {
 	s := &State{
-		Paths:  paths(spec),
-		Units:  map[string]*pb.Unit{},
-		Users:  map[string]Account{},
-		Groups: map[string]Account{},
-		Spec:   spec,
+		Paths:    paths(spec),
+		Units:    map[string]*pb.Unit{},
+		Packages: map[string]*pb.Package{},
+		Users:    map[string]Account{},
+		Groups:   map[string]Account{},
+		Spec:     spec,
 	}
 	for _, unit := range spec.GetUnits() {
 		s.Units[unit.GetName()] = unit
+	}
+	for _, p := range spec.GetPackages() {
+		s.Packages[p.GetName()] = p
 	}
 	for _, u := range spec.GetUsers() {
 		s.Users[u.GetName()] = user(u)

@@ -20,7 +20,7 @@ const (
 	Directory Shape = "directory"
 	Symlink   Shape = "symbolic link"
 	Hardlink  Shape = "hard link"
-	// Absent is what an empty drop-in asks for.
+	// Absent is what `absent: true` and an empty drop-in ask for.
 	Absent Shape = "absent"
 	// Unmasked asks only that the path is not a link to DevNull.
 	Unmasked Shape = "not masked"
@@ -43,6 +43,8 @@ type Path struct {
 	// Contents is nil if a file keeps the machine's own, which Appends then follow.
 	Contents *pb.Blob
 	Appends  []*pb.Blob
+	// Rule is nil if only the disruption policy says what follows a change.
+	Rule *pb.Rule
 }
 
 // Parts returns the contents that the config gives, in order.
@@ -76,21 +78,24 @@ func paths(spec *pb.MachineSpec) map[string]Path {
 	for _, f := range spec.GetFiles() {
 		all[f.GetPath()] = Path{
 			From: Key{"file", f.GetPath()}, Shape: File, Contents: f.GetContents(), Appends: f.GetAppends(),
-			Mode: f.GetMode(), User: f.GetUser(), Group: f.GetGroup(), Keep: f.GetKeep(),
+			Mode: f.GetMode(), User: f.GetUser(), Group: f.GetGroup(), Keep: f.GetKeep(), Rule: f.GetRule(),
 		}
 	}
 	for _, d := range spec.GetDirectories() {
 		all[d.GetPath()] = Path{
 			From: Key{"directory", d.GetPath()}, Shape: Directory,
-			Mode: d.GetMode(), User: d.GetUser(), Group: d.GetGroup(), Keep: d.GetKeep(),
+			Mode: d.GetMode(), User: d.GetUser(), Group: d.GetGroup(), Keep: d.GetKeep(), Rule: d.GetRule(),
 		}
 	}
 	for _, l := range spec.GetLinks() {
-		link := Path{From: Key{"link", l.GetPath()}, Shape: Hardlink, Target: l.GetTarget()}
+		link := Path{From: Key{"link", l.GetPath()}, Shape: Hardlink, Target: l.GetTarget(), Rule: l.GetRule()}
 		if !l.GetHard() {
 			link.Shape, link.User, link.Group = Symlink, l.GetUser(), l.GetGroup()
 		}
 		all[l.GetPath()] = link
+	}
+	for _, a := range spec.GetAbsentPaths() {
+		all[a.GetPath()] = Path{From: Key{"absent", a.GetPath()}, Shape: Absent, Rule: a.GetRule()}
 	}
 	return all
 }
@@ -99,18 +104,18 @@ func addUnit(all map[string]Path, unit *pb.Unit) {
 	file, from := disruption.UnitDir+"/"+unit.GetName(), Key{"unit", unit.GetName()}
 	switch {
 	case unit.GetMask():
-		all[file] = Path{From: from, Shape: Symlink, Target: DevNull}
+		all[file] = Path{From: from, Shape: Symlink, Target: DevNull, Rule: unit.GetRule()}
 	case unit.GetContents() != nil:
-		all[file] = Path{From: from, Shape: File, Mode: 0o644, Contents: unit.GetContents()}
+		all[file] = Path{From: from, Shape: File, Mode: 0o644, Contents: unit.GetContents(), Rule: unit.GetRule()}
 	case unit.Mask != nil:
-		all[file] = Path{From: from, Shape: Unmasked}
+		all[file] = Path{From: from, Shape: Unmasked, Rule: unit.GetRule()}
 	}
 	for _, d := range unit.GetDropins() {
 		dropin, from := file+".d/"+d.GetName(), Key{"dropin", unit.GetName() + "/" + d.GetName()}
 		if d.GetContents().GetSize() > 0 {
-			all[dropin] = Path{From: from, Shape: File, Mode: 0o644, Contents: d.GetContents()}
+			all[dropin] = Path{From: from, Shape: File, Mode: 0o644, Contents: d.GetContents(), Rule: d.GetRule()}
 		} else if d.GetContents() != nil {
-			all[dropin] = Path{From: from, Shape: Absent}
+			all[dropin] = Path{From: from, Shape: Absent, Rule: d.GetRule()}
 		}
 	}
 }

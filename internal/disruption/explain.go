@@ -9,12 +9,24 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
+var origins = map[pb.RuleOrigin]string{
+	pb.RuleOrigin_RULE_ORIGIN_DEFAULT: "by default",
+	pb.RuleOrigin_RULE_ORIGIN_CONFIG:  "its config's on_change",
+	pb.RuleOrigin_RULE_ORIGIN_ENTRY:   "its on_change",
+}
+
 // Explain names the rule that prices a change and what it asks for, or says that there is none.
 func Explain(change Change, policy *pb.DisruptionPolicy) string {
 	rule, defaults := ruleFor(change, policy), DefaultPolicy()
-	switch {
+	switch from := origin(change, policy); {
+	case change.Kind == Account:
+		return "an account needs no action"
+	case change.Kind == Package || change.Kind == Upgrade:
+		return packageReasons[packageCost(change)]
 	case change.Kind == Other:
 		return "no rule can cover it"
+	case from != pb.RuleOrigin_RULE_ORIGIN_UNSPECIFIED:
+		return origins[from] + ": " + Spell(rule.GetActions())
 	case rule == nil:
 		return "no rule covers it"
 	}
@@ -49,6 +61,8 @@ func Spell(actions []*pb.Action) string {
 			words[i] = "reload " + action.GetUnit()
 		case pb.ActionType_ACTION_TYPE_RESTART:
 			words[i] = "restart " + action.GetUnit()
+		case pb.ActionType_ACTION_TYPE_RUN: // The arguments are left out, since they may hold a secret.
+			words[i] = strings.Join(append([]string{"run"}, action.GetCommand()[:min(len(action.GetCommand()), 1)]...), " ")
 		case pb.ActionType_ACTION_TYPE_DRAIN:
 			words[i] = "drain"
 		case pb.ActionType_ACTION_TYPE_DRAIN_UNLESS_REGISTRIES_ADDED:

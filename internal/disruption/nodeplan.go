@@ -23,7 +23,11 @@ const (
 // PriceAlone returns what one change costs by itself, and the rule that says so as a NodeChange spells it.
 func PriceAlone(change Change, policy *pb.DisruptionPolicy) (cost pb.Cost, rule string) {
 	cost = Judge([]Change{change}, policy).Cost
-	switch found := ruleFor(change, policy); {
+	switch found, from := ruleFor(change, policy), origin(change, policy); {
+	case from == pb.RuleOrigin_RULE_ORIGIN_DEFAULT:
+		return cost, "default"
+	case from != pb.RuleOrigin_RULE_ORIGIN_UNSPECIFIED:
+		return cost, "on_change"
 	case found == nil:
 		return cost, ""
 	case change.Kind == Login:
@@ -43,7 +47,11 @@ func Bounded(p *pb.NodePlan) *pb.NodePlan {
 		Message: line(p.GetMessage(), maxNodeMessage), Obstacle: line(p.GetObstacle(), maxNodeMessage),
 	}
 	for _, action := range p.GetActions()[:min(len(p.GetActions()), maxNodeActions)] {
-		out.Actions = append(out.Actions, &pb.Action{Type: action.GetType(), Unit: line(action.GetUnit(), maxNodeName)})
+		kept := &pb.Action{Type: action.GetType(), Unit: line(action.GetUnit(), maxNodeName), IfInUse: action.GetIfInUse()}
+		if command := action.GetCommand(); len(command) > 0 { // The arguments may hold a secret.
+			kept.Command = []string{line(command[0], maxNodeName)}
+		}
+		out.Actions = append(out.Actions, kept)
 	}
 	room := maxNodeChangeBytes
 	for _, c := range p.GetChanges()[:min(len(p.GetChanges()), maxNodeChanges)] {

@@ -348,7 +348,9 @@ type ApplyRequest struct {
 	// Go ahead even if nodes lose configs or their pool as a side effect.
 	Force bool `protobuf:"varint,9,opt,name=force,proto3" json:"force,omitempty"`
 	// For a prune: the names of the files that were found beside the manifests, and left out as they hold no objects.
-	SkippedFiles  []string `protobuf:"bytes,10,rep,name=skipped_files,json=skippedFiles,proto3" json:"skipped_files,omitempty"`
+	SkippedFiles []string `protobuf:"bytes,10,rep,name=skipped_files,json=skippedFiles,proto3" json:"skipped_files,omitempty"`
+	// Refuse if the forecast is costlier for any node, and block a node that finds it costlier all the same. Unset is no limit.
+	MaxCost       Cost `protobuf:"varint,11,opt,name=max_cost,json=maxCost,proto3,enum=lockstep.v1.Cost" json:"max_cost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -451,6 +453,13 @@ func (x *ApplyRequest) GetSkippedFiles() []string {
 		return x.SkippedFiles
 	}
 	return nil
+}
+
+func (x *ApplyRequest) GetMaxCost() Cost {
+	if x != nil {
+		return x.MaxCost
+	}
+	return Cost_COST_UNSPECIFIED
 }
 
 // ApplyResponse says what an apply did.
@@ -5083,7 +5092,7 @@ var File_lockstep_v1_admin_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x16lockstep/v1/plan.proto\"\xba\x01\n" +
+	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x16lockstep/v1/plan.proto\x1a\x18lockstep/v1/policy.proto\"\xba\x01\n" +
 	"\bManifest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x12\n" +
@@ -5104,7 +5113,7 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\x0e2\x14.lockstep.v1.PinKindR\x04kind\x12\x1c\n" +
 	"\treference\x18\x02 \x01(\tR\treference\x12\x16\n" +
 	"\x06digest\x18\x03 \x01(\tR\x06digest\x12\x12\n" +
-	"\x04data\x18\x04 \x01(\fR\x04data\"\xb6\x02\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\"\xe4\x02\n" +
 	"\fApplyRequest\x123\n" +
 	"\tmanifests\x18\x01 \x03(\v2\x15.lockstep.v1.ManifestR\tmanifests\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x12\x12\n" +
@@ -5117,7 +5126,8 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x06strict\x18\b \x01(\bR\x06strict\x12\x14\n" +
 	"\x05force\x18\t \x01(\bR\x05force\x12#\n" +
 	"\rskipped_files\x18\n" +
-	" \x03(\tR\fskippedFiles\"<\n" +
+	" \x03(\tR\fskippedFiles\x12,\n" +
+	"\bmax_cost\x18\v \x01(\x0e2\x11.lockstep.v1.CostR\amaxCost\"<\n" +
 	"\rApplyResponse\x12+\n" +
 	"\x06change\x18\x01 \x01(\v2\x13.lockstep.v1.ChangeR\x06change\"(\n" +
 	"\x12ApplyStreamRequest\x12\x12\n" +
@@ -5546,182 +5556,184 @@ var file_lockstep_v1_admin_proto_goTypes = []any{
 	(*GetVersionResponse)(nil),       // 91: lockstep.v1.GetVersionResponse
 	nil,                              // 92: lockstep.v1.LabelNodeRequest.SetEntry
 	nil,                              // 93: lockstep.v1.CreateTokenRequest.LabelsEntry
-	(*Diagnostic)(nil),               // 94: lockstep.v1.Diagnostic
-	(Disclosure)(0),                  // 95: lockstep.v1.Disclosure
-	(*Detail)(nil),                   // 96: lockstep.v1.Detail
-	(*PoolPlan)(nil),                 // 97: lockstep.v1.PoolPlan
-	(*PoolMove)(nil),                 // 98: lockstep.v1.PoolMove
-	(*Tally)(nil),                    // 99: lockstep.v1.Tally
-	(*Revision)(nil),                 // 100: lockstep.v1.Revision
-	(*Config)(nil),                   // 101: lockstep.v1.Config
-	(*RenderedConfig)(nil),           // 102: lockstep.v1.RenderedConfig
-	(*Pool)(nil),                     // 103: lockstep.v1.Pool
-	(*Node)(nil),                     // 104: lockstep.v1.Node
-	(*Event)(nil),                    // 105: lockstep.v1.Event
-	(*durationpb.Duration)(nil),      // 106: google.protobuf.Duration
-	(*Token)(nil),                    // 107: lockstep.v1.Token
-	(Role)(0),                        // 108: lockstep.v1.Role
-	(*Principal)(nil),                // 109: lockstep.v1.Principal
-	(*timestamppb.Timestamp)(nil),    // 110: google.protobuf.Timestamp
-	(*AuditRecord)(nil),              // 111: lockstep.v1.AuditRecord
+	(Cost)(0),                        // 94: lockstep.v1.Cost
+	(*Diagnostic)(nil),               // 95: lockstep.v1.Diagnostic
+	(Disclosure)(0),                  // 96: lockstep.v1.Disclosure
+	(*Detail)(nil),                   // 97: lockstep.v1.Detail
+	(*PoolPlan)(nil),                 // 98: lockstep.v1.PoolPlan
+	(*PoolMove)(nil),                 // 99: lockstep.v1.PoolMove
+	(*Tally)(nil),                    // 100: lockstep.v1.Tally
+	(*Revision)(nil),                 // 101: lockstep.v1.Revision
+	(*Config)(nil),                   // 102: lockstep.v1.Config
+	(*RenderedConfig)(nil),           // 103: lockstep.v1.RenderedConfig
+	(*Pool)(nil),                     // 104: lockstep.v1.Pool
+	(*Node)(nil),                     // 105: lockstep.v1.Node
+	(*Event)(nil),                    // 106: lockstep.v1.Event
+	(*durationpb.Duration)(nil),      // 107: google.protobuf.Duration
+	(*Token)(nil),                    // 108: lockstep.v1.Token
+	(Role)(0),                        // 109: lockstep.v1.Role
+	(*Principal)(nil),                // 110: lockstep.v1.Principal
+	(*timestamppb.Timestamp)(nil),    // 111: google.protobuf.Timestamp
+	(*AuditRecord)(nil),              // 112: lockstep.v1.AuditRecord
 }
 var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	2,   // 0: lockstep.v1.Manifest.local_files:type_name -> lockstep.v1.LocalFile
 	0,   // 1: lockstep.v1.Pin.kind:type_name -> lockstep.v1.PinKind
 	1,   // 2: lockstep.v1.ApplyRequest.manifests:type_name -> lockstep.v1.Manifest
 	3,   // 3: lockstep.v1.ApplyRequest.pins:type_name -> lockstep.v1.Pin
-	8,   // 4: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
-	8,   // 5: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
-	94,  // 6: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
-	9,   // 7: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
-	10,  // 8: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
-	94,  // 9: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
-	4,   // 10: lockstep.v1.PlanRequest.apply:type_name -> lockstep.v1.ApplyRequest
-	95,  // 11: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
-	9,   // 12: lockstep.v1.PlanResponse.objects:type_name -> lockstep.v1.ObjectChange
-	96,  // 13: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
-	97,  // 14: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
-	98,  // 15: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
-	99,  // 16: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
-	94,  // 17: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
-	12,  // 18: lockstep.v1.PlanStreamResponse.plan:type_name -> lockstep.v1.PlanResponse
-	94,  // 19: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
-	8,   // 20: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
-	8,   // 21: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
-	8,   // 22: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
-	100, // 23: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
-	95,  // 24: lockstep.v1.DiffRevisionRequest.contents:type_name -> lockstep.v1.Disclosure
-	100, // 25: lockstep.v1.DiffRevisionResponse.revision:type_name -> lockstep.v1.Revision
-	9,   // 26: lockstep.v1.DiffRevisionResponse.objects:type_name -> lockstep.v1.ObjectChange
-	96,  // 27: lockstep.v1.DiffRevisionResponse.rules:type_name -> lockstep.v1.Detail
-	97,  // 28: lockstep.v1.DiffRevisionResponse.pools:type_name -> lockstep.v1.PoolPlan
-	101, // 29: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
-	102, // 30: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
-	103, // 31: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	103, // 32: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	103, // 33: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
-	103, // 34: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
-	103, // 35: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
-	103, // 36: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
-	103, // 37: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
-	104, // 38: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
-	104, // 39: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
-	92,  // 40: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
-	104, // 41: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
-	12,  // 42: lockstep.v1.LabelNodeResponse.plan:type_name -> lockstep.v1.PlanResponse
-	104, // 43: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
-	104, // 44: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
-	104, // 45: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
-	104, // 46: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
-	104, // 47: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
-	105, // 48: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
-	105, // 49: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
-	93,  // 50: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
-	106, // 51: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	68,  // 52: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
-	107, // 53: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
-	107, // 54: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
-	107, // 55: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
-	108, // 56: lockstep.v1.CreateUserRequest.role:type_name -> lockstep.v1.Role
-	106, // 57: lockstep.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
-	109, // 58: lockstep.v1.CreateUserResponse.user:type_name -> lockstep.v1.Principal
-	109, // 59: lockstep.v1.ListUsersResponse.users:type_name -> lockstep.v1.Principal
-	109, // 60: lockstep.v1.RevokeUserResponse.user:type_name -> lockstep.v1.Principal
-	109, // 61: lockstep.v1.RevokeUserResponse.made_users:type_name -> lockstep.v1.Principal
-	109, // 62: lockstep.v1.EnableUserResponse.user:type_name -> lockstep.v1.Principal
-	108, // 63: lockstep.v1.GetCallerResponse.role:type_name -> lockstep.v1.Role
-	110, // 64: lockstep.v1.GetCallerResponse.expire_time:type_name -> google.protobuf.Timestamp
-	110, // 65: lockstep.v1.ListAuditRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
-	111, // 66: lockstep.v1.ListAuditRecordsResponse.records:type_name -> lockstep.v1.AuditRecord
-	4,   // 67: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
-	6,   // 68: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
-	11,  // 69: lockstep.v1.AdminService.Plan:input_type -> lockstep.v1.PlanRequest
-	13,  // 70: lockstep.v1.AdminService.PlanStream:input_type -> lockstep.v1.PlanStreamRequest
-	15,  // 71: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
-	17,  // 72: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
-	19,  // 73: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
-	21,  // 74: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
-	23,  // 75: lockstep.v1.AdminService.DiffRevision:input_type -> lockstep.v1.DiffRevisionRequest
-	25,  // 76: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
-	27,  // 77: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
-	29,  // 78: lockstep.v1.AdminService.GetRenderedFile:input_type -> lockstep.v1.GetRenderedFileRequest
-	31,  // 79: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
-	33,  // 80: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
-	35,  // 81: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
-	37,  // 82: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
-	39,  // 83: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
-	41,  // 84: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
-	43,  // 85: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
-	45,  // 86: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
-	47,  // 87: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
-	49,  // 88: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
-	51,  // 89: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
-	53,  // 90: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
-	55,  // 91: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
-	57,  // 92: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
-	59,  // 93: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
-	61,  // 94: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
-	63,  // 95: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
-	65,  // 96: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
-	67,  // 97: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
-	70,  // 98: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
-	72,  // 99: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
-	76,  // 100: lockstep.v1.AdminService.CreateUser:input_type -> lockstep.v1.CreateUserRequest
-	78,  // 101: lockstep.v1.AdminService.ListUsers:input_type -> lockstep.v1.ListUsersRequest
-	80,  // 102: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
-	82,  // 103: lockstep.v1.AdminService.EnableUser:input_type -> lockstep.v1.EnableUserRequest
-	84,  // 104: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
-	86,  // 105: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
-	88,  // 106: lockstep.v1.AdminService.Backup:input_type -> lockstep.v1.BackupRequest
-	90,  // 107: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
-	74,  // 108: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
-	5,   // 109: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
-	7,   // 110: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
-	12,  // 111: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
-	14,  // 112: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
-	16,  // 113: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
-	18,  // 114: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
-	20,  // 115: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
-	22,  // 116: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
-	24,  // 117: lockstep.v1.AdminService.DiffRevision:output_type -> lockstep.v1.DiffRevisionResponse
-	26,  // 118: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
-	28,  // 119: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
-	30,  // 120: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
-	32,  // 121: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
-	34,  // 122: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
-	36,  // 123: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
-	38,  // 124: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
-	40,  // 125: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
-	42,  // 126: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
-	44,  // 127: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
-	46,  // 128: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
-	48,  // 129: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
-	50,  // 130: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
-	52,  // 131: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
-	54,  // 132: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
-	56,  // 133: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
-	58,  // 134: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
-	60,  // 135: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
-	62,  // 136: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
-	64,  // 137: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
-	66,  // 138: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
-	69,  // 139: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
-	71,  // 140: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
-	73,  // 141: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
-	77,  // 142: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
-	79,  // 143: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
-	81,  // 144: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
-	83,  // 145: lockstep.v1.AdminService.EnableUser:output_type -> lockstep.v1.EnableUserResponse
-	85,  // 146: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
-	87,  // 147: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
-	89,  // 148: lockstep.v1.AdminService.Backup:output_type -> lockstep.v1.BackupResponse
-	91,  // 149: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
-	75,  // 150: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
-	109, // [109:151] is the sub-list for method output_type
-	67,  // [67:109] is the sub-list for method input_type
-	67,  // [67:67] is the sub-list for extension type_name
-	67,  // [67:67] is the sub-list for extension extendee
-	0,   // [0:67] is the sub-list for field type_name
+	94,  // 4: lockstep.v1.ApplyRequest.max_cost:type_name -> lockstep.v1.Cost
+	8,   // 5: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
+	8,   // 6: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
+	95,  // 7: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	9,   // 8: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
+	10,  // 9: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
+	95,  // 10: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
+	4,   // 11: lockstep.v1.PlanRequest.apply:type_name -> lockstep.v1.ApplyRequest
+	96,  // 12: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
+	9,   // 13: lockstep.v1.PlanResponse.objects:type_name -> lockstep.v1.ObjectChange
+	97,  // 14: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
+	98,  // 15: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
+	99,  // 16: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
+	100, // 17: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
+	95,  // 18: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
+	12,  // 19: lockstep.v1.PlanStreamResponse.plan:type_name -> lockstep.v1.PlanResponse
+	95,  // 20: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	8,   // 21: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
+	8,   // 22: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
+	8,   // 23: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
+	101, // 24: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
+	96,  // 25: lockstep.v1.DiffRevisionRequest.contents:type_name -> lockstep.v1.Disclosure
+	101, // 26: lockstep.v1.DiffRevisionResponse.revision:type_name -> lockstep.v1.Revision
+	9,   // 27: lockstep.v1.DiffRevisionResponse.objects:type_name -> lockstep.v1.ObjectChange
+	97,  // 28: lockstep.v1.DiffRevisionResponse.rules:type_name -> lockstep.v1.Detail
+	98,  // 29: lockstep.v1.DiffRevisionResponse.pools:type_name -> lockstep.v1.PoolPlan
+	102, // 30: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
+	103, // 31: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
+	104, // 32: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	104, // 33: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	104, // 34: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
+	104, // 35: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
+	104, // 36: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
+	104, // 37: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
+	104, // 38: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
+	105, // 39: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
+	105, // 40: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
+	92,  // 41: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
+	105, // 42: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
+	12,  // 43: lockstep.v1.LabelNodeResponse.plan:type_name -> lockstep.v1.PlanResponse
+	105, // 44: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
+	105, // 45: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
+	105, // 46: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
+	105, // 47: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
+	105, // 48: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
+	106, // 49: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
+	106, // 50: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
+	93,  // 51: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
+	107, // 52: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	68,  // 53: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
+	108, // 54: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
+	108, // 55: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
+	108, // 56: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
+	109, // 57: lockstep.v1.CreateUserRequest.role:type_name -> lockstep.v1.Role
+	107, // 58: lockstep.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
+	110, // 59: lockstep.v1.CreateUserResponse.user:type_name -> lockstep.v1.Principal
+	110, // 60: lockstep.v1.ListUsersResponse.users:type_name -> lockstep.v1.Principal
+	110, // 61: lockstep.v1.RevokeUserResponse.user:type_name -> lockstep.v1.Principal
+	110, // 62: lockstep.v1.RevokeUserResponse.made_users:type_name -> lockstep.v1.Principal
+	110, // 63: lockstep.v1.EnableUserResponse.user:type_name -> lockstep.v1.Principal
+	109, // 64: lockstep.v1.GetCallerResponse.role:type_name -> lockstep.v1.Role
+	111, // 65: lockstep.v1.GetCallerResponse.expire_time:type_name -> google.protobuf.Timestamp
+	111, // 66: lockstep.v1.ListAuditRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	112, // 67: lockstep.v1.ListAuditRecordsResponse.records:type_name -> lockstep.v1.AuditRecord
+	4,   // 68: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
+	6,   // 69: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
+	11,  // 70: lockstep.v1.AdminService.Plan:input_type -> lockstep.v1.PlanRequest
+	13,  // 71: lockstep.v1.AdminService.PlanStream:input_type -> lockstep.v1.PlanStreamRequest
+	15,  // 72: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
+	17,  // 73: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
+	19,  // 74: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
+	21,  // 75: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
+	23,  // 76: lockstep.v1.AdminService.DiffRevision:input_type -> lockstep.v1.DiffRevisionRequest
+	25,  // 77: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
+	27,  // 78: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
+	29,  // 79: lockstep.v1.AdminService.GetRenderedFile:input_type -> lockstep.v1.GetRenderedFileRequest
+	31,  // 80: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
+	33,  // 81: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
+	35,  // 82: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
+	37,  // 83: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
+	39,  // 84: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
+	41,  // 85: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
+	43,  // 86: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
+	45,  // 87: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
+	47,  // 88: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
+	49,  // 89: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
+	51,  // 90: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
+	53,  // 91: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
+	55,  // 92: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
+	57,  // 93: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
+	59,  // 94: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
+	61,  // 95: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
+	63,  // 96: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
+	65,  // 97: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
+	67,  // 98: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
+	70,  // 99: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
+	72,  // 100: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
+	76,  // 101: lockstep.v1.AdminService.CreateUser:input_type -> lockstep.v1.CreateUserRequest
+	78,  // 102: lockstep.v1.AdminService.ListUsers:input_type -> lockstep.v1.ListUsersRequest
+	80,  // 103: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
+	82,  // 104: lockstep.v1.AdminService.EnableUser:input_type -> lockstep.v1.EnableUserRequest
+	84,  // 105: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
+	86,  // 106: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
+	88,  // 107: lockstep.v1.AdminService.Backup:input_type -> lockstep.v1.BackupRequest
+	90,  // 108: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
+	74,  // 109: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
+	5,   // 110: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
+	7,   // 111: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
+	12,  // 112: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
+	14,  // 113: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
+	16,  // 114: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
+	18,  // 115: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
+	20,  // 116: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
+	22,  // 117: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
+	24,  // 118: lockstep.v1.AdminService.DiffRevision:output_type -> lockstep.v1.DiffRevisionResponse
+	26,  // 119: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
+	28,  // 120: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
+	30,  // 121: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
+	32,  // 122: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
+	34,  // 123: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
+	36,  // 124: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
+	38,  // 125: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
+	40,  // 126: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
+	42,  // 127: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
+	44,  // 128: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
+	46,  // 129: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
+	48,  // 130: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
+	50,  // 131: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
+	52,  // 132: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
+	54,  // 133: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
+	56,  // 134: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
+	58,  // 135: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
+	60,  // 136: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
+	62,  // 137: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
+	64,  // 138: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
+	66,  // 139: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
+	69,  // 140: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
+	71,  // 141: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
+	73,  // 142: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
+	77,  // 143: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
+	79,  // 144: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
+	81,  // 145: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
+	83,  // 146: lockstep.v1.AdminService.EnableUser:output_type -> lockstep.v1.EnableUserResponse
+	85,  // 147: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
+	87,  // 148: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
+	89,  // 149: lockstep.v1.AdminService.Backup:output_type -> lockstep.v1.BackupResponse
+	91,  // 150: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
+	75,  // 151: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
+	110, // [110:152] is the sub-list for method output_type
+	68,  // [68:110] is the sub-list for method input_type
+	68,  // [68:68] is the sub-list for extension type_name
+	68,  // [68:68] is the sub-list for extension extendee
+	0,   // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_admin_proto_init() }
@@ -5731,6 +5743,7 @@ func file_lockstep_v1_admin_proto_init() {
 	}
 	file_lockstep_v1_fleet_proto_init()
 	file_lockstep_v1_plan_proto_init()
+	file_lockstep_v1_policy_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

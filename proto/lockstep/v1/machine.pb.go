@@ -21,6 +21,63 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// RuleOrigin says who gave a rule's actions. A higher number wins.
+type RuleOrigin int32
+
+const (
+	// No one did.
+	RuleOrigin_RULE_ORIGIN_UNSPECIFIED RuleOrigin = 0
+	// They are the default for a well-known path, or for a unit. A rule of the disruption policy wins over them.
+	RuleOrigin_RULE_ORIGIN_DEFAULT RuleOrigin = 1
+	// They are the on_change of the entry's config.
+	RuleOrigin_RULE_ORIGIN_CONFIG RuleOrigin = 2
+	// They are the entry's own on_change.
+	RuleOrigin_RULE_ORIGIN_ENTRY RuleOrigin = 3
+)
+
+// Enum value maps for RuleOrigin.
+var (
+	RuleOrigin_name = map[int32]string{
+		0: "RULE_ORIGIN_UNSPECIFIED",
+		1: "RULE_ORIGIN_DEFAULT",
+		2: "RULE_ORIGIN_CONFIG",
+		3: "RULE_ORIGIN_ENTRY",
+	}
+	RuleOrigin_value = map[string]int32{
+		"RULE_ORIGIN_UNSPECIFIED": 0,
+		"RULE_ORIGIN_DEFAULT":     1,
+		"RULE_ORIGIN_CONFIG":      2,
+		"RULE_ORIGIN_ENTRY":       3,
+	}
+)
+
+func (x RuleOrigin) Enum() *RuleOrigin {
+	p := new(RuleOrigin)
+	*p = x
+	return p
+}
+
+func (x RuleOrigin) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RuleOrigin) Descriptor() protoreflect.EnumDescriptor {
+	return file_lockstep_v1_machine_proto_enumTypes[0].Descriptor()
+}
+
+func (RuleOrigin) Type() protoreflect.EnumType {
+	return &file_lockstep_v1_machine_proto_enumTypes[0]
+}
+
+func (x RuleOrigin) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RuleOrigin.Descriptor instead.
+func (RuleOrigin) EnumDescriptor() ([]byte, []int) {
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{0}
+}
+
 // Blob names a run of bytes by its content.
 type Blob struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -312,8 +369,12 @@ type MachineSpec struct {
 	FirstBoot *Blob `protobuf:"bytes,14,opt,name=first_boot,json=firstBoot,proto3" json:"first_boot,omitempty"`
 	// Certificates in PEM that downloads trust, beside the machine's own. Set only if some contents are remote.
 	CertificateAuthorities []string `protobuf:"bytes,15,rep,name=certificate_authorities,json=certificateAuthorities,proto3" json:"certificate_authorities,omitempty"`
-	unknownFields          protoimpl.UnknownFields
-	sizeCache              protoimpl.SizeCache
+	// Packages, ordered by name.
+	Packages []*Package `protobuf:"bytes,16,rep,name=packages,proto3" json:"packages,omitempty"`
+	// Paths at which nothing may be, ordered by path.
+	AbsentPaths   []*AbsentPath `protobuf:"bytes,17,rep,name=absent_paths,json=absentPaths,proto3" json:"absent_paths,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MachineSpec) Reset() {
@@ -451,6 +512,203 @@ func (x *MachineSpec) GetCertificateAuthorities() []string {
 	return nil
 }
 
+func (x *MachineSpec) GetPackages() []*Package {
+	if x != nil {
+		return x.Packages
+	}
+	return nil
+}
+
+func (x *MachineSpec) GetAbsentPaths() []*AbsentPath {
+	if x != nil {
+		return x.AbsentPaths
+	}
+	return nil
+}
+
+// Rule is how a change of one entry is checked, and how it takes effect. The removal of an entry follows its last rule.
+type Rule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where the actions come from. Unset if there are none from anywhere, and the rule has only a check.
+	Origin RuleOrigin `protobuf:"varint,1,opt,name=origin,proto3,enum=lockstep.v1.RuleOrigin" json:"origin,omitempty"`
+	// What is done after the change, in order. Empty means nothing.
+	Actions []*Action `protobuf:"bytes,2,rep,name=actions,proto3" json:"actions,omitempty"`
+	// A program and its arguments, which must succeed once the files are in place, before any action.
+	Check         []string `protobuf:"bytes,3,rep,name=check,proto3" json:"check,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rule) Reset() {
+	*x = Rule{}
+	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rule) ProtoMessage() {}
+
+func (x *Rule) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rule.ProtoReflect.Descriptor instead.
+func (*Rule) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Rule) GetOrigin() RuleOrigin {
+	if x != nil {
+		return x.Origin
+	}
+	return RuleOrigin_RULE_ORIGIN_UNSPECIFIED
+}
+
+func (x *Rule) GetActions() []*Action {
+	if x != nil {
+		return x.Actions
+	}
+	return nil
+}
+
+func (x *Rule) GetCheck() []string {
+	if x != nil {
+		return x.Check
+	}
+	return nil
+}
+
+// Package is a package of the machine's own apt or dnf.
+type Package struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The version that it must have. Empty is any.
+	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	// It must not be installed.
+	Absent        bool `protobuf:"varint,3,opt,name=absent,proto3" json:"absent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Package) Reset() {
+	*x = Package{}
+	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Package) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Package) ProtoMessage() {}
+
+func (x *Package) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Package.ProtoReflect.Descriptor instead.
+func (*Package) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Package) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Package) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Package) GetAbsent() bool {
+	if x != nil {
+		return x.Absent
+	}
+	return false
+}
+
+// AbsentPath is a path at which nothing may be.
+type AbsentPath struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The clean, absolute path.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// What follows a change. Unset leaves that to the disruption policy.
+	Rule          *Rule `protobuf:"bytes,2,opt,name=rule,proto3" json:"rule,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AbsentPath) Reset() {
+	*x = AbsentPath{}
+	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AbsentPath) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AbsentPath) ProtoMessage() {}
+
+func (x *AbsentPath) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AbsentPath.ProtoReflect.Descriptor instead.
+func (*AbsentPath) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *AbsentPath) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *AbsentPath) GetRule() *Rule {
+	if x != nil {
+		return x.Rule
+	}
+	return nil
+}
+
 // Owner is the user or the group that owns a path. With neither field set it is root.
 type Owner struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -464,7 +722,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +734,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +747,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{5}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Owner) GetId() uint32 {
@@ -522,14 +780,16 @@ type File struct {
 	// Fragments that follow the contents, in order.
 	Appends []*Blob `protobuf:"bytes,6,rep,name=appends,proto3" json:"appends,omitempty"`
 	// Set only if the contents are not.
-	Keep          *Keep `protobuf:"bytes,7,opt,name=keep,proto3" json:"keep,omitempty"`
+	Keep *Keep `protobuf:"bytes,7,opt,name=keep,proto3" json:"keep,omitempty"`
+	// What follows a change. Unset leaves that to the disruption policy.
+	Rule          *Rule `protobuf:"bytes,8,opt,name=rule,proto3" json:"rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -541,7 +801,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -554,7 +814,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{6}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *File) GetPath() string {
@@ -606,6 +866,13 @@ func (x *File) GetKeep() *Keep {
 	return nil
 }
 
+func (x *File) GetRule() *Rule {
+	if x != nil {
+		return x.Rule
+	}
+	return nil
+}
+
 // Keep names the attributes that no config gave. A file or directory that the machine already had keeps its own, and
 // the entry's values serve only for one that Lockstep makes.
 type Keep struct {
@@ -622,7 +889,7 @@ type Keep struct {
 
 func (x *Keep) Reset() {
 	*x = Keep{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -634,7 +901,7 @@ func (x *Keep) String() string {
 func (*Keep) ProtoMessage() {}
 
 func (x *Keep) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -647,7 +914,7 @@ func (x *Keep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Keep.ProtoReflect.Descriptor instead.
 func (*Keep) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{7}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Keep) GetMode() bool {
@@ -684,14 +951,16 @@ type Directory struct {
 	Group *Owner `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
 	// What an existing directory keeps. It is unset if the config says to overwrite the path: a symbolic link there is then
 	// replaced, and not followed.
-	Keep          *Keep `protobuf:"bytes,5,opt,name=keep,proto3" json:"keep,omitempty"`
+	Keep *Keep `protobuf:"bytes,5,opt,name=keep,proto3" json:"keep,omitempty"`
+	// What follows a change. Unset leaves that to the disruption policy.
+	Rule          *Rule `protobuf:"bytes,6,opt,name=rule,proto3" json:"rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Directory) Reset() {
 	*x = Directory{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -703,7 +972,7 @@ func (x *Directory) String() string {
 func (*Directory) ProtoMessage() {}
 
 func (x *Directory) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -716,7 +985,7 @@ func (x *Directory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directory.ProtoReflect.Descriptor instead.
 func (*Directory) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{8}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Directory) GetPath() string {
@@ -754,6 +1023,13 @@ func (x *Directory) GetKeep() *Keep {
 	return nil
 }
 
+func (x *Directory) GetRule() *Rule {
+	if x != nil {
+		return x.Rule
+	}
+	return nil
+}
+
 // Link is a symbolic or hard link.
 type Link struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -766,14 +1042,16 @@ type Link struct {
 	// The owning user.
 	User *Owner `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
 	// The owning group.
-	Group         *Owner `protobuf:"bytes,5,opt,name=group,proto3" json:"group,omitempty"`
+	Group *Owner `protobuf:"bytes,5,opt,name=group,proto3" json:"group,omitempty"`
+	// What follows a change. Unset leaves that to the disruption policy.
+	Rule          *Rule `protobuf:"bytes,6,opt,name=rule,proto3" json:"rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -785,7 +1063,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -798,7 +1076,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Link) GetPath() string {
@@ -836,6 +1114,13 @@ func (x *Link) GetGroup() *Owner {
 	return nil
 }
 
+func (x *Link) GetRule() *Rule {
+	if x != nil {
+		return x.Rule
+	}
+	return nil
+}
+
 // Unit is a systemd unit.
 type Unit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -848,14 +1133,16 @@ type Unit struct {
 	// Whether it is masked. Unset leaves that alone.
 	Mask *bool `protobuf:"varint,4,opt,name=mask,proto3,oneof" json:"mask,omitempty"`
 	// Drop-ins, ordered by name.
-	Dropins       []*Dropin `protobuf:"bytes,5,rep,name=dropins,proto3" json:"dropins,omitempty"`
+	Dropins []*Dropin `protobuf:"bytes,5,rep,name=dropins,proto3" json:"dropins,omitempty"`
+	// What follows a change of its file, its mask or its enablement. Unset leaves that to the disruption policy.
+	Rule          *Rule `protobuf:"bytes,6,opt,name=rule,proto3" json:"rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Unit) Reset() {
 	*x = Unit{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -867,7 +1154,7 @@ func (x *Unit) String() string {
 func (*Unit) ProtoMessage() {}
 
 func (x *Unit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -880,7 +1167,7 @@ func (x *Unit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unit.ProtoReflect.Descriptor instead.
 func (*Unit) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Unit) GetName() string {
@@ -918,20 +1205,29 @@ func (x *Unit) GetDropins() []*Dropin {
 	return nil
 }
 
+func (x *Unit) GetRule() *Rule {
+	if x != nil {
+		return x.Rule
+	}
+	return nil
+}
+
 // Dropin is a drop-in file of a unit.
 type Dropin struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The file name, such as "10-limits.conf".
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The contents. Unset leaves the file alone, and a size of 0 removes it.
-	Contents      *Blob `protobuf:"bytes,2,opt,name=contents,proto3" json:"contents,omitempty"`
+	Contents *Blob `protobuf:"bytes,2,opt,name=contents,proto3" json:"contents,omitempty"`
+	// What follows a change. Unset leaves that to the disruption policy.
+	Rule          *Rule `protobuf:"bytes,3,opt,name=rule,proto3" json:"rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Dropin) Reset() {
 	*x = Dropin{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[11]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -943,7 +1239,7 @@ func (x *Dropin) String() string {
 func (*Dropin) ProtoMessage() {}
 
 func (x *Dropin) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[11]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -956,7 +1252,7 @@ func (x *Dropin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dropin.ProtoReflect.Descriptor instead.
 func (*Dropin) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Dropin) GetName() string {
@@ -969,6 +1265,13 @@ func (x *Dropin) GetName() string {
 func (x *Dropin) GetContents() *Blob {
 	if x != nil {
 		return x.Contents
+	}
+	return nil
+}
+
+func (x *Dropin) GetRule() *Rule {
+	if x != nil {
+		return x.Rule
 	}
 	return nil
 }
@@ -1003,14 +1306,16 @@ type User struct {
 	// On creation: leave it out of lastlog and faillog.
 	NoLogInit bool `protobuf:"varint,13,opt,name=no_log_init,json=noLogInit,proto3" json:"no_log_init,omitempty"`
 	// The account must not exist.
-	Absent        bool `protobuf:"varint,14,opt,name=absent,proto3" json:"absent,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Absent bool `protobuf:"varint,14,opt,name=absent,proto3" json:"absent,omitempty"`
+	// No other key than those above may log in. The others are set aside, and come back when this is no longer set.
+	SshKeysExclusive bool `protobuf:"varint,15,opt,name=ssh_keys_exclusive,json=sshKeysExclusive,proto3" json:"ssh_keys_exclusive,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[12]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +1327,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[12]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +1340,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *User) GetName() string {
@@ -1136,6 +1441,13 @@ func (x *User) GetAbsent() bool {
 	return false
 }
 
+func (x *User) GetSshKeysExclusive() bool {
+	if x != nil {
+		return x.SshKeysExclusive
+	}
+	return false
+}
+
 // Group is a group of accounts. Unset fields are left as the machine has them.
 type Group struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1155,7 +1467,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[13]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1167,7 +1479,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[13]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1180,7 +1492,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Group) GetName() string {
@@ -1222,7 +1534,7 @@ var File_lockstep_v1_machine_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x19lockstep/v1/machine.proto\x12\vlockstep.v1\"_\n" +
+	"\x19lockstep/v1/machine.proto\x12\vlockstep.v1\x1a\x18lockstep/v1/policy.proto\"_\n" +
 	"\x04Blob\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12+\n" +
@@ -1238,7 +1550,7 @@ const file_lockstep_v1_machine_proto_rawDesc = "" +
 	"\vRenderedRef\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\tR\x04hash\x12%\n" +
-	"\x04spec\x18\x03 \x01(\v2\x11.lockstep.v1.BlobR\x04spec\"\x80\x05\n" +
+	"\x04spec\x18\x03 \x01(\v2\x11.lockstep.v1.BlobR\x04spec\"\xee\x05\n" +
 	"\vMachineSpec\x12'\n" +
 	"\x05files\x18\x01 \x03(\v2\x11.lockstep.v1.FileR\x05files\x128\n" +
 	"\vdirectories\x18\x02 \x03(\v2\x16.lockstep.v1.DirectoryR\vdirectories\x12'\n" +
@@ -1259,10 +1571,24 @@ const file_lockstep_v1_machine_proto_rawDesc = "" +
 	"\x04fips\x18\r \x01(\bR\x04fips\x120\n" +
 	"\n" +
 	"first_boot\x18\x0e \x01(\v2\x11.lockstep.v1.BlobR\tfirstBoot\x127\n" +
-	"\x17certificate_authorities\x18\x0f \x03(\tR\x16certificateAuthorities\"+\n" +
+	"\x17certificate_authorities\x18\x0f \x03(\tR\x16certificateAuthorities\x120\n" +
+	"\bpackages\x18\x10 \x03(\v2\x14.lockstep.v1.PackageR\bpackages\x12:\n" +
+	"\fabsent_paths\x18\x11 \x03(\v2\x17.lockstep.v1.AbsentPathR\vabsentPaths\"|\n" +
+	"\x04Rule\x12/\n" +
+	"\x06origin\x18\x01 \x01(\x0e2\x17.lockstep.v1.RuleOriginR\x06origin\x12-\n" +
+	"\aactions\x18\x02 \x03(\v2\x13.lockstep.v1.ActionR\aactions\x12\x14\n" +
+	"\x05check\x18\x03 \x03(\tR\x05check\"O\n" +
+	"\aPackage\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12\x16\n" +
+	"\x06absent\x18\x03 \x01(\bR\x06absent\"G\n" +
+	"\n" +
+	"AbsentPath\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12%\n" +
+	"\x04rule\x18\x02 \x01(\v2\x11.lockstep.v1.RuleR\x04rule\"+\n" +
 	"\x05Owner\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\x83\x02\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xaa\x02\n" +
 	"\x04File\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12&\n" +
@@ -1270,35 +1596,40 @@ const file_lockstep_v1_machine_proto_rawDesc = "" +
 	"\x05group\x18\x04 \x01(\v2\x12.lockstep.v1.OwnerR\x05group\x12-\n" +
 	"\bcontents\x18\x05 \x01(\v2\x11.lockstep.v1.BlobR\bcontents\x12+\n" +
 	"\aappends\x18\x06 \x03(\v2\x11.lockstep.v1.BlobR\aappends\x12%\n" +
-	"\x04keep\x18\a \x01(\v2\x11.lockstep.v1.KeepR\x04keep\"D\n" +
+	"\x04keep\x18\a \x01(\v2\x11.lockstep.v1.KeepR\x04keep\x12%\n" +
+	"\x04rule\x18\b \x01(\v2\x11.lockstep.v1.RuleR\x04rule\"D\n" +
 	"\x04Keep\x12\x12\n" +
 	"\x04mode\x18\x01 \x01(\bR\x04mode\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\bR\x04user\x12\x14\n" +
-	"\x05group\x18\x03 \x01(\bR\x05group\"\xac\x01\n" +
+	"\x05group\x18\x03 \x01(\bR\x05group\"\xd3\x01\n" +
 	"\tDirectory\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12&\n" +
 	"\x04user\x18\x03 \x01(\v2\x12.lockstep.v1.OwnerR\x04user\x12(\n" +
 	"\x05group\x18\x04 \x01(\v2\x12.lockstep.v1.OwnerR\x05group\x12%\n" +
-	"\x04keep\x18\x05 \x01(\v2\x11.lockstep.v1.KeepR\x04keep\"\x98\x01\n" +
+	"\x04keep\x18\x05 \x01(\v2\x11.lockstep.v1.KeepR\x04keep\x12%\n" +
+	"\x04rule\x18\x06 \x01(\v2\x11.lockstep.v1.RuleR\x04rule\"\xbf\x01\n" +
 	"\x04Link\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x12\n" +
 	"\x04hard\x18\x03 \x01(\bR\x04hard\x12&\n" +
 	"\x04user\x18\x04 \x01(\v2\x12.lockstep.v1.OwnerR\x04user\x12(\n" +
-	"\x05group\x18\x05 \x01(\v2\x12.lockstep.v1.OwnerR\x05group\"\xc5\x01\n" +
+	"\x05group\x18\x05 \x01(\v2\x12.lockstep.v1.OwnerR\x05group\x12%\n" +
+	"\x04rule\x18\x06 \x01(\v2\x11.lockstep.v1.RuleR\x04rule\"\xec\x01\n" +
 	"\x04Unit\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\bcontents\x18\x02 \x01(\v2\x11.lockstep.v1.BlobR\bcontents\x12\x1d\n" +
 	"\aenabled\x18\x03 \x01(\bH\x00R\aenabled\x88\x01\x01\x12\x17\n" +
 	"\x04mask\x18\x04 \x01(\bH\x01R\x04mask\x88\x01\x01\x12-\n" +
-	"\adropins\x18\x05 \x03(\v2\x13.lockstep.v1.DropinR\adropinsB\n" +
+	"\adropins\x18\x05 \x03(\v2\x13.lockstep.v1.DropinR\adropins\x12%\n" +
+	"\x04rule\x18\x06 \x01(\v2\x11.lockstep.v1.RuleR\x04ruleB\n" +
 	"\n" +
 	"\b_enabledB\a\n" +
-	"\x05_mask\"K\n" +
+	"\x05_mask\"r\n" +
 	"\x06Dropin\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
-	"\bcontents\x18\x02 \x01(\v2\x11.lockstep.v1.BlobR\bcontents\"\x8a\x04\n" +
+	"\bcontents\x18\x02 \x01(\v2\x11.lockstep.v1.BlobR\bcontents\x12%\n" +
+	"\x04rule\x18\x03 \x01(\v2\x11.lockstep.v1.RuleR\x04rule\"\xb8\x04\n" +
 	"\x04User\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
 	"\x03uid\x18\x02 \x01(\rH\x00R\x03uid\x88\x01\x01\x12(\n" +
@@ -1314,7 +1645,8 @@ const file_lockstep_v1_machine_proto_rawDesc = "" +
 	"\x0eno_create_home\x18\v \x01(\bR\fnoCreateHome\x12\"\n" +
 	"\rno_user_group\x18\f \x01(\bR\vnoUserGroup\x12\x1e\n" +
 	"\vno_log_init\x18\r \x01(\bR\tnoLogInit\x12\x16\n" +
-	"\x06absent\x18\x0e \x01(\bR\x06absentB\x06\n" +
+	"\x06absent\x18\x0e \x01(\bR\x06absent\x12,\n" +
+	"\x12ssh_keys_exclusive\x18\x0f \x01(\bR\x10sshKeysExclusiveB\x06\n" +
 	"\x04_uidB\x10\n" +
 	"\x0e_password_hashB\b\n" +
 	"\x06_gecosB\v\n" +
@@ -1328,7 +1660,13 @@ const file_lockstep_v1_machine_proto_rawDesc = "" +
 	"\x06system\x18\x04 \x01(\bR\x06system\x12\x16\n" +
 	"\x06absent\x18\x05 \x01(\bR\x06absentB\x06\n" +
 	"\x04_gidB\x10\n" +
-	"\x0e_password_hashBAZ?github.com/lockstep-fleet/lockstep/proto/lockstep/v1;lockstepv1b\x06proto3"
+	"\x0e_password_hash*q\n" +
+	"\n" +
+	"RuleOrigin\x12\x1b\n" +
+	"\x17RULE_ORIGIN_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13RULE_ORIGIN_DEFAULT\x10\x01\x12\x16\n" +
+	"\x12RULE_ORIGIN_CONFIG\x10\x02\x12\x15\n" +
+	"\x11RULE_ORIGIN_ENTRY\x10\x03BAZ?github.com/lockstep-fleet/lockstep/proto/lockstep/v1;lockstepv1b\x06proto3"
 
 var (
 	file_lockstep_v1_machine_proto_rawDescOnce sync.Once
@@ -1342,52 +1680,68 @@ func file_lockstep_v1_machine_proto_rawDescGZIP() []byte {
 	return file_lockstep_v1_machine_proto_rawDescData
 }
 
-var file_lockstep_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_lockstep_v1_machine_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_lockstep_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_lockstep_v1_machine_proto_goTypes = []any{
-	(*Blob)(nil),        // 0: lockstep.v1.Blob
-	(*Remote)(nil),      // 1: lockstep.v1.Remote
-	(*Header)(nil),      // 2: lockstep.v1.Header
-	(*RenderedRef)(nil), // 3: lockstep.v1.RenderedRef
-	(*MachineSpec)(nil), // 4: lockstep.v1.MachineSpec
-	(*Owner)(nil),       // 5: lockstep.v1.Owner
-	(*File)(nil),        // 6: lockstep.v1.File
-	(*Keep)(nil),        // 7: lockstep.v1.Keep
-	(*Directory)(nil),   // 8: lockstep.v1.Directory
-	(*Link)(nil),        // 9: lockstep.v1.Link
-	(*Unit)(nil),        // 10: lockstep.v1.Unit
-	(*Dropin)(nil),      // 11: lockstep.v1.Dropin
-	(*User)(nil),        // 12: lockstep.v1.User
-	(*Group)(nil),       // 13: lockstep.v1.Group
+	(RuleOrigin)(0),     // 0: lockstep.v1.RuleOrigin
+	(*Blob)(nil),        // 1: lockstep.v1.Blob
+	(*Remote)(nil),      // 2: lockstep.v1.Remote
+	(*Header)(nil),      // 3: lockstep.v1.Header
+	(*RenderedRef)(nil), // 4: lockstep.v1.RenderedRef
+	(*MachineSpec)(nil), // 5: lockstep.v1.MachineSpec
+	(*Rule)(nil),        // 6: lockstep.v1.Rule
+	(*Package)(nil),     // 7: lockstep.v1.Package
+	(*AbsentPath)(nil),  // 8: lockstep.v1.AbsentPath
+	(*Owner)(nil),       // 9: lockstep.v1.Owner
+	(*File)(nil),        // 10: lockstep.v1.File
+	(*Keep)(nil),        // 11: lockstep.v1.Keep
+	(*Directory)(nil),   // 12: lockstep.v1.Directory
+	(*Link)(nil),        // 13: lockstep.v1.Link
+	(*Unit)(nil),        // 14: lockstep.v1.Unit
+	(*Dropin)(nil),      // 15: lockstep.v1.Dropin
+	(*User)(nil),        // 16: lockstep.v1.User
+	(*Group)(nil),       // 17: lockstep.v1.Group
+	(*Action)(nil),      // 18: lockstep.v1.Action
 }
 var file_lockstep_v1_machine_proto_depIdxs = []int32{
-	1,  // 0: lockstep.v1.Blob.remote:type_name -> lockstep.v1.Remote
-	2,  // 1: lockstep.v1.Remote.headers:type_name -> lockstep.v1.Header
-	0,  // 2: lockstep.v1.RenderedRef.spec:type_name -> lockstep.v1.Blob
-	6,  // 3: lockstep.v1.MachineSpec.files:type_name -> lockstep.v1.File
-	8,  // 4: lockstep.v1.MachineSpec.directories:type_name -> lockstep.v1.Directory
-	9,  // 5: lockstep.v1.MachineSpec.links:type_name -> lockstep.v1.Link
-	10, // 6: lockstep.v1.MachineSpec.units:type_name -> lockstep.v1.Unit
-	12, // 7: lockstep.v1.MachineSpec.users:type_name -> lockstep.v1.User
-	13, // 8: lockstep.v1.MachineSpec.groups:type_name -> lockstep.v1.Group
-	0,  // 9: lockstep.v1.MachineSpec.first_boot:type_name -> lockstep.v1.Blob
-	5,  // 10: lockstep.v1.File.user:type_name -> lockstep.v1.Owner
-	5,  // 11: lockstep.v1.File.group:type_name -> lockstep.v1.Owner
-	0,  // 12: lockstep.v1.File.contents:type_name -> lockstep.v1.Blob
-	0,  // 13: lockstep.v1.File.appends:type_name -> lockstep.v1.Blob
-	7,  // 14: lockstep.v1.File.keep:type_name -> lockstep.v1.Keep
-	5,  // 15: lockstep.v1.Directory.user:type_name -> lockstep.v1.Owner
-	5,  // 16: lockstep.v1.Directory.group:type_name -> lockstep.v1.Owner
-	7,  // 17: lockstep.v1.Directory.keep:type_name -> lockstep.v1.Keep
-	5,  // 18: lockstep.v1.Link.user:type_name -> lockstep.v1.Owner
-	5,  // 19: lockstep.v1.Link.group:type_name -> lockstep.v1.Owner
-	0,  // 20: lockstep.v1.Unit.contents:type_name -> lockstep.v1.Blob
-	11, // 21: lockstep.v1.Unit.dropins:type_name -> lockstep.v1.Dropin
-	0,  // 22: lockstep.v1.Dropin.contents:type_name -> lockstep.v1.Blob
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	2,  // 0: lockstep.v1.Blob.remote:type_name -> lockstep.v1.Remote
+	3,  // 1: lockstep.v1.Remote.headers:type_name -> lockstep.v1.Header
+	1,  // 2: lockstep.v1.RenderedRef.spec:type_name -> lockstep.v1.Blob
+	10, // 3: lockstep.v1.MachineSpec.files:type_name -> lockstep.v1.File
+	12, // 4: lockstep.v1.MachineSpec.directories:type_name -> lockstep.v1.Directory
+	13, // 5: lockstep.v1.MachineSpec.links:type_name -> lockstep.v1.Link
+	14, // 6: lockstep.v1.MachineSpec.units:type_name -> lockstep.v1.Unit
+	16, // 7: lockstep.v1.MachineSpec.users:type_name -> lockstep.v1.User
+	17, // 8: lockstep.v1.MachineSpec.groups:type_name -> lockstep.v1.Group
+	1,  // 9: lockstep.v1.MachineSpec.first_boot:type_name -> lockstep.v1.Blob
+	7,  // 10: lockstep.v1.MachineSpec.packages:type_name -> lockstep.v1.Package
+	8,  // 11: lockstep.v1.MachineSpec.absent_paths:type_name -> lockstep.v1.AbsentPath
+	0,  // 12: lockstep.v1.Rule.origin:type_name -> lockstep.v1.RuleOrigin
+	18, // 13: lockstep.v1.Rule.actions:type_name -> lockstep.v1.Action
+	6,  // 14: lockstep.v1.AbsentPath.rule:type_name -> lockstep.v1.Rule
+	9,  // 15: lockstep.v1.File.user:type_name -> lockstep.v1.Owner
+	9,  // 16: lockstep.v1.File.group:type_name -> lockstep.v1.Owner
+	1,  // 17: lockstep.v1.File.contents:type_name -> lockstep.v1.Blob
+	1,  // 18: lockstep.v1.File.appends:type_name -> lockstep.v1.Blob
+	11, // 19: lockstep.v1.File.keep:type_name -> lockstep.v1.Keep
+	6,  // 20: lockstep.v1.File.rule:type_name -> lockstep.v1.Rule
+	9,  // 21: lockstep.v1.Directory.user:type_name -> lockstep.v1.Owner
+	9,  // 22: lockstep.v1.Directory.group:type_name -> lockstep.v1.Owner
+	11, // 23: lockstep.v1.Directory.keep:type_name -> lockstep.v1.Keep
+	6,  // 24: lockstep.v1.Directory.rule:type_name -> lockstep.v1.Rule
+	9,  // 25: lockstep.v1.Link.user:type_name -> lockstep.v1.Owner
+	9,  // 26: lockstep.v1.Link.group:type_name -> lockstep.v1.Owner
+	6,  // 27: lockstep.v1.Link.rule:type_name -> lockstep.v1.Rule
+	1,  // 28: lockstep.v1.Unit.contents:type_name -> lockstep.v1.Blob
+	15, // 29: lockstep.v1.Unit.dropins:type_name -> lockstep.v1.Dropin
+	6,  // 30: lockstep.v1.Unit.rule:type_name -> lockstep.v1.Rule
+	1,  // 31: lockstep.v1.Dropin.contents:type_name -> lockstep.v1.Blob
+	6,  // 32: lockstep.v1.Dropin.rule:type_name -> lockstep.v1.Rule
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_machine_proto_init() }
@@ -1395,21 +1749,23 @@ func file_lockstep_v1_machine_proto_init() {
 	if File_lockstep_v1_machine_proto != nil {
 		return
 	}
-	file_lockstep_v1_machine_proto_msgTypes[10].OneofWrappers = []any{}
-	file_lockstep_v1_machine_proto_msgTypes[12].OneofWrappers = []any{}
+	file_lockstep_v1_policy_proto_init()
 	file_lockstep_v1_machine_proto_msgTypes[13].OneofWrappers = []any{}
+	file_lockstep_v1_machine_proto_msgTypes[15].OneofWrappers = []any{}
+	file_lockstep_v1_machine_proto_msgTypes[16].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_machine_proto_rawDesc), len(file_lockstep_v1_machine_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   14,
+			NumEnums:      1,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_lockstep_v1_machine_proto_goTypes,
 		DependencyIndexes: file_lockstep_v1_machine_proto_depIdxs,
+		EnumInfos:         file_lockstep_v1_machine_proto_enumTypes,
 		MessageInfos:      file_lockstep_v1_machine_proto_msgTypes,
 	}.Build()
 	File_lockstep_v1_machine_proto = out.File

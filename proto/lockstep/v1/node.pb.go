@@ -135,6 +135,10 @@ const (
 	// Only health checks that failed before the update still failed after it. It says nothing of the target, and does not
 	// count as a failure of the pool. The node goes back, and is then blocked until those checks pass or its target changes.
 	FailureReason_FAILURE_REASON_STILL_UNHEALTHY FailureReason = 10
+	// The check of a file did not pass.
+	FailureReason_FAILURE_REASON_CHECK FailureReason = 11
+	// The package manager failed.
+	FailureReason_FAILURE_REASON_PACKAGES FailureReason = 12
 )
 
 // Enum value maps for FailureReason.
@@ -151,6 +155,8 @@ var (
 		8:  "FAILURE_REASON_REFUSED",
 		9:  "FAILURE_REASON_RELEASED",
 		10: "FAILURE_REASON_STILL_UNHEALTHY",
+		11: "FAILURE_REASON_CHECK",
+		12: "FAILURE_REASON_PACKAGES",
 	}
 	FailureReason_value = map[string]int32{
 		"FAILURE_REASON_UNSPECIFIED":     0,
@@ -164,6 +170,8 @@ var (
 		"FAILURE_REASON_REFUSED":         8,
 		"FAILURE_REASON_RELEASED":        9,
 		"FAILURE_REASON_STILL_UNHEALTHY": 10,
+		"FAILURE_REASON_CHECK":           11,
+		"FAILURE_REASON_PACKAGES":        12,
 	}
 )
 
@@ -212,6 +220,8 @@ const (
 	NodeChangeSubject_NODE_CHANGE_SUBJECT_ARGUMENT NodeChangeSubject = 5
 	// The OS image, with its extensions and kernel type.
 	NodeChangeSubject_NODE_CHANGE_SUBJECT_IMAGE NodeChangeSubject = 6
+	// A package.
+	NodeChangeSubject_NODE_CHANGE_SUBJECT_PACKAGE NodeChangeSubject = 7
 )
 
 // Enum value maps for NodeChangeSubject.
@@ -224,6 +234,7 @@ var (
 		4: "NODE_CHANGE_SUBJECT_GROUP",
 		5: "NODE_CHANGE_SUBJECT_ARGUMENT",
 		6: "NODE_CHANGE_SUBJECT_IMAGE",
+		7: "NODE_CHANGE_SUBJECT_PACKAGE",
 	}
 	NodeChangeSubject_value = map[string]int32{
 		"NODE_CHANGE_SUBJECT_UNSPECIFIED": 0,
@@ -233,6 +244,7 @@ var (
 		"NODE_CHANGE_SUBJECT_GROUP":       4,
 		"NODE_CHANGE_SUBJECT_ARGUMENT":    5,
 		"NODE_CHANGE_SUBJECT_IMAGE":       6,
+		"NODE_CHANGE_SUBJECT_PACKAGE":     7,
 	}
 )
 
@@ -527,6 +539,8 @@ type SessionRequest struct {
 	//	*SessionRequest_ChunkRequest
 	//	*SessionRequest_DrainRequest
 	//	*SessionRequest_Heartbeat
+	//	*SessionRequest_Inventory
+	//	*SessionRequest_Survey
 	Message       isSessionRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -630,6 +644,24 @@ func (x *SessionRequest) GetHeartbeat() *Heartbeat {
 	return nil
 }
 
+func (x *SessionRequest) GetInventory() *Inventory {
+	if x != nil {
+		if x, ok := x.Message.(*SessionRequest_Inventory); ok {
+			return x.Inventory
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetSurvey() *Survey {
+	if x != nil {
+		if x, ok := x.Message.(*SessionRequest_Survey); ok {
+			return x.Survey
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Message interface {
 	isSessionRequest_Message()
 }
@@ -664,6 +696,16 @@ type SessionRequest_Heartbeat struct {
 	Heartbeat *Heartbeat `protobuf:"bytes,7,opt,name=heartbeat,proto3,oneof"`
 }
 
+type SessionRequest_Inventory struct {
+	// Replaces what the server knows of the node's packages. Answered with a Receipt or a Refusal.
+	Inventory *Inventory `protobuf:"bytes,8,opt,name=inventory,proto3,oneof"`
+}
+
+type SessionRequest_Survey struct {
+	// Answers Assignment.survey. Answered with a Receipt or a Refusal.
+	Survey *Survey `protobuf:"bytes,9,opt,name=survey,proto3,oneof"`
+}
+
 func (*SessionRequest_Hello) isSessionRequest_Message() {}
 
 func (*SessionRequest_Acknowledgement) isSessionRequest_Message() {}
@@ -675,6 +717,10 @@ func (*SessionRequest_ChunkRequest) isSessionRequest_Message() {}
 func (*SessionRequest_DrainRequest) isSessionRequest_Message() {}
 
 func (*SessionRequest_Heartbeat) isSessionRequest_Message() {}
+
+func (*SessionRequest_Inventory) isSessionRequest_Message() {}
+
+func (*SessionRequest_Survey) isSessionRequest_Message() {}
 
 // Heartbeat is what a node sends when it has had nothing else to say for Assignment.heartbeat. It is not stored.
 type Heartbeat struct {
@@ -874,8 +920,8 @@ func (*SessionResponse_DrainProgress) isSessionResponse_Message() {}
 // Hello says where a node stands.
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The highest protocol level that the node speaks. This file describes level 2. A node of level 1 sets no process, and
-	// answers no health request.
+	// The highest protocol level that the node speaks. This file describes level 2. A node of level 1 sets no process,
+	// answers no health request, and knows nothing of packages.
 	ProtocolLevel int32 `protobuf:"varint,1,opt,name=protocol_level,json=protocolLevel,proto3" json:"protocol_level,omitempty"`
 	// The daemon's version.
 	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
@@ -905,7 +951,9 @@ type Hello struct {
 	// Until it has a current config: the one that it ran when it left a fleet. If it is not of its new pool, it is held.
 	Former *RenderedRef `protobuf:"bytes,14,opt,name=former,proto3" json:"former,omitempty"`
 	// Random, and new each time that the daemon starts. It tells two machines with one identity apart.
-	Process       string `protobuf:"bytes,15,opt,name=process,proto3" json:"process,omitempty"`
+	Process string `protobuf:"bytes,15,opt,name=process,proto3" json:"process,omitempty"`
+	// The id of the patch that the attempt is for, if any.
+	Patch         string `protobuf:"bytes,16,opt,name=patch,proto3" json:"patch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1045,6 +1093,13 @@ func (x *Hello) GetProcess() string {
 	return ""
 }
 
+func (x *Hello) GetPatch() string {
+	if x != nil {
+		return x.Patch
+	}
+	return ""
+}
+
 // Capabilities say what a node's host can do.
 type Capabilities struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1053,7 +1108,11 @@ type Capabilities struct {
 	// What changes the kernel's arguments. Empty if nothing can.
 	BootLoader string `protobuf:"bytes,2,opt,name=boot_loader,json=bootLoader,proto3" json:"boot_loader,omitempty"`
 	// What changes the OS image. Empty if nothing can.
-	OsBackend     string `protobuf:"bytes,3,opt,name=os_backend,json=osBackend,proto3" json:"os_backend,omitempty"`
+	OsBackend string `protobuf:"bytes,3,opt,name=os_backend,json=osBackend,proto3" json:"os_backend,omitempty"`
+	// What changes packages. Empty if nothing can.
+	PackageManager string `protobuf:"bytes,4,opt,name=package_manager,json=packageManager,proto3" json:"package_manager,omitempty"`
+	// The OS release and the architecture, such as "debian 12 amd64". Set only with a package manager.
+	Platform      string `protobuf:"bytes,5,opt,name=platform,proto3" json:"platform,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1109,6 +1168,20 @@ func (x *Capabilities) GetOsBackend() string {
 	return ""
 }
 
+func (x *Capabilities) GetPackageManager() string {
+	if x != nil {
+		return x.PackageManager
+	}
+	return ""
+}
+
+func (x *Capabilities) GetPlatform() string {
+	if x != nil {
+		return x.Platform
+	}
+	return ""
+}
+
 // Assignment is all that the server wants of a node. Each one replaces the one before.
 type Assignment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1143,6 +1216,21 @@ type Assignment struct {
 	// Set with watch_health once a soak's time is up. The node must run its health checks afresh, and repeat this number in
 	// the report of their result. Each request has another number.
 	HealthRequest int64 `protobuf:"varint,14,opt,name=health_request,json=healthRequest,proto3" json:"health_request,omitempty"`
+	// Set while the node owes its pool's patch. It then makes an attempt even at the config that it runs.
+	Patch *Patch `protobuf:"bytes,15,opt,name=patch,proto3" json:"patch,omitempty"`
+	// A serialized ProvenVersions for the node's platform, which it downloads like a blob of its target. Unset if there are none.
+	ProvenVersions *Blob `protobuf:"bytes,16,opt,name=proven_versions,json=provenVersions,proto3" json:"proven_versions,omitempty"`
+	// The attempt that waits for a grant has fetched other versions than those. The node must abandon it, and fetch again.
+	FetchAgain bool `protobuf:"varint,17,opt,name=fetch_again,json=fetchAgain,proto3" json:"fetch_again,omitempty"`
+	// Set until the node has said in a Survey what this patch would do.
+	Survey *Patch `protobuf:"bytes,18,opt,name=survey,proto3" json:"survey,omitempty"`
+	// The SHA-256 of the node's Inventory as the server has it, in hex. The node sends its own whenever that differs, and before
+	// it says Fetched for a patch.
+	Inventory string `protobuf:"bytes,19,opt,name=inventory,proto3" json:"inventory,omitempty"`
+	// The most that an attempt at the target may cost. A node that finds it costlier is blocked. Unset is no limit.
+	MaxCost Cost `protobuf:"varint,20,opt,name=max_cost,json=maxCost,proto3,enum=lockstep.v1.Cost" json:"max_cost,omitempty"`
+	// The id of the node's last attempt, if an operator took it away by force. The node must kill its package manager.
+	TakenAway     string `protobuf:"bytes,21,opt,name=taken_away,json=takenAway,proto3" json:"taken_away,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1273,6 +1361,55 @@ func (x *Assignment) GetHealthRequest() int64 {
 		return x.HealthRequest
 	}
 	return 0
+}
+
+func (x *Assignment) GetPatch() *Patch {
+	if x != nil {
+		return x.Patch
+	}
+	return nil
+}
+
+func (x *Assignment) GetProvenVersions() *Blob {
+	if x != nil {
+		return x.ProvenVersions
+	}
+	return nil
+}
+
+func (x *Assignment) GetFetchAgain() bool {
+	if x != nil {
+		return x.FetchAgain
+	}
+	return false
+}
+
+func (x *Assignment) GetSurvey() *Patch {
+	if x != nil {
+		return x.Survey
+	}
+	return nil
+}
+
+func (x *Assignment) GetInventory() string {
+	if x != nil {
+		return x.Inventory
+	}
+	return ""
+}
+
+func (x *Assignment) GetMaxCost() Cost {
+	if x != nil {
+		return x.MaxCost
+	}
+	return Cost_COST_UNSPECIFIED
+}
+
+func (x *Assignment) GetTakenAway() string {
+	if x != nil {
+		return x.TakenAway
+	}
+	return ""
 }
 
 // Reboot is a request for a rolling reboot.
@@ -1421,7 +1558,11 @@ type Acknowledgement struct {
 	// With Abandoned: a drain hook said "not now". The node will ask again, and goes after the others.
 	Postponed bool `protobuf:"varint,11,opt,name=postponed,proto3" json:"postponed,omitempty"`
 	// With Failed: the hook that failed, such as "health.d/10-time", if one did. Viewers see it too.
-	Hook          string `protobuf:"bytes,12,opt,name=hook,proto3" json:"hook,omitempty"`
+	Hook string `protobuf:"bytes,12,opt,name=hook,proto3" json:"hook,omitempty"`
+	// With Fetched: the id of the patch that the attempt is for, if any.
+	Patch string `protobuf:"bytes,13,opt,name=patch,proto3" json:"patch,omitempty"`
+	// With Fetched: the packages that the attempt changes, ordered by name. They are at most 20,000.
+	Packages      []*PackageChange `protobuf:"bytes,14,rep,name=packages,proto3" json:"packages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1540,6 +1681,20 @@ func (x *Acknowledgement) GetHook() string {
 	return ""
 }
 
+func (x *Acknowledgement) GetPatch() string {
+	if x != nil {
+		return x.Patch
+	}
+	return ""
+}
+
+func (x *Acknowledgement) GetPackages() []*PackageChange {
+	if x != nil {
+		return x.Packages
+	}
+	return nil
+}
+
 // Report is what holds a node up between two phases. A new phase clears its problem, and Done also clears its drift.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1549,7 +1704,8 @@ type Report struct {
 	Config string `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
 	// The cause, in words.
 	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
-	// Managed paths that were changed by other means, at most 100. It is independent of the problem.
+	// Managed paths that were changed by other means, at most 100. A package stands as "package NAME". It is independent of the
+	// problem.
 	Drifted []string `protobuf:"bytes,4,rep,name=drifted,proto3" json:"drifted,omitempty"`
 	// Why a health check fails: while the assignment asks for that, and while a node whose checks failed before its update
 	// waits for a grant or is blocked. After Fetched, and after the Done of a level 1 node, the server takes the
@@ -1769,7 +1925,8 @@ type NodeChange struct {
 	Detail string `protobuf:"bytes,5,opt,name=detail,proto3" json:"detail,omitempty"`
 	// What this change alone costs.
 	Cost Cost `protobuf:"varint,6,opt,name=cost,proto3,enum=lockstep.v1.Cost" json:"cost,omitempty"`
-	// The rule of the disruption policy that sets the cost: "files: PATH", "units: NAME" or "sshKeys". Empty if none does.
+	// The rule that sets the cost: "on_change", "default", or of the disruption policy "files: PATH", "units: NAME" or "sshKeys".
+	// Empty if none does.
 	Rule          string `protobuf:"bytes,7,opt,name=rule,proto3" json:"rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2161,14 +2318,14 @@ var File_lockstep_v1_node_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x16lockstep/v1/node.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x19lockstep/v1/machine.proto\x1a\x18lockstep/v1/policy.proto\"h\n" +
+	"\x16lockstep/v1/node.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x19lockstep/v1/machine.proto\x1a\x1alockstep/v1/packages.proto\x1a\x18lockstep/v1/policy.proto\"h\n" +
 	"\vJoinRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12/\n" +
 	"\x13certificate_request\x18\x03 \x01(\fR\x12certificateRequest\"W\n" +
 	"\fJoinResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x12%\n" +
-	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\x8c\x03\n" +
+	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\xf3\x03\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12*\n" +
 	"\x05hello\x18\x02 \x01(\v2\x12.lockstep.v1.HelloH\x00R\x05hello\x12H\n" +
@@ -2176,7 +2333,9 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x06report\x18\x04 \x01(\v2\x13.lockstep.v1.ReportH\x00R\x06report\x12@\n" +
 	"\rchunk_request\x18\x05 \x01(\v2\x19.lockstep.v1.ChunkRequestH\x00R\fchunkRequest\x12@\n" +
 	"\rdrain_request\x18\x06 \x01(\v2\x19.lockstep.v1.DrainRequestH\x00R\fdrainRequest\x126\n" +
-	"\theartbeat\x18\a \x01(\v2\x16.lockstep.v1.HeartbeatH\x00R\theartbeatB\t\n" +
+	"\theartbeat\x18\a \x01(\v2\x16.lockstep.v1.HeartbeatH\x00R\theartbeat\x126\n" +
+	"\tinventory\x18\b \x01(\v2\x16.lockstep.v1.InventoryH\x00R\tinventory\x12-\n" +
+	"\x06survey\x18\t \x01(\v2\x13.lockstep.v1.SurveyH\x00R\x06surveyB\t\n" +
 	"\amessage\"\v\n" +
 	"\tHeartbeat\"\xd2\x02\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
@@ -2189,7 +2348,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x05chunk\x18\x05 \x01(\v2\x12.lockstep.v1.ChunkH\x00R\x05chunk\x12C\n" +
 	"\x0edrain_progress\x18\x06 \x01(\v2\x1a.lockstep.v1.DrainProgressH\x00R\rdrainProgress\x12\x14\n" +
 	"\x05proof\x18\a \x01(\fR\x05proofB\t\n" +
-	"\amessage\"\xe0\x04\n" +
+	"\amessage\"\xf6\x04\n" +
 	"\x05Hello\x12%\n" +
 	"\x0eprotocol_level\x18\x01 \x01(\x05R\rprotocolLevel\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x17\n" +
@@ -2206,13 +2365,16 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\rpending_phase\x18\f \x01(\x0e2\x12.lockstep.v1.PhaseR\fpendingPhase\x12#\n" +
 	"\rstill_drained\x18\r \x01(\bR\fstillDrained\x120\n" +
 	"\x06former\x18\x0e \x01(\v2\x18.lockstep.v1.RenderedRefR\x06former\x12\x18\n" +
-	"\aprocess\x18\x0f \x01(\tR\aprocess\"h\n" +
+	"\aprocess\x18\x0f \x01(\tR\aprocess\x12\x14\n" +
+	"\x05patch\x18\x10 \x01(\tR\x05patch\"\xad\x01\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\bR\asandbox\x12\x1f\n" +
 	"\vboot_loader\x18\x02 \x01(\tR\n" +
 	"bootLoader\x12\x1d\n" +
 	"\n" +
-	"os_backend\x18\x03 \x01(\tR\tosBackend\"\xb3\x04\n" +
+	"os_backend\x18\x03 \x01(\tR\tosBackend\x12'\n" +
+	"\x0fpackage_manager\x18\x04 \x01(\tR\x0epackageManager\x12\x1a\n" +
+	"\bplatform\x18\x05 \x01(\tR\bplatform\"\xd1\x06\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x120\n" +
@@ -2232,7 +2394,16 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\vreport_plan\x18\f \x01(\bR\n" +
 	"reportPlan\x127\n" +
 	"\theartbeat\x18\r \x01(\v2\x19.google.protobuf.DurationR\theartbeat\x12%\n" +
-	"\x0ehealth_request\x18\x0e \x01(\x03R\rhealthRequest\"9\n" +
+	"\x0ehealth_request\x18\x0e \x01(\x03R\rhealthRequest\x12(\n" +
+	"\x05patch\x18\x0f \x01(\v2\x12.lockstep.v1.PatchR\x05patch\x12:\n" +
+	"\x0fproven_versions\x18\x10 \x01(\v2\x11.lockstep.v1.BlobR\x0eprovenVersions\x12\x1f\n" +
+	"\vfetch_again\x18\x11 \x01(\bR\n" +
+	"fetchAgain\x12*\n" +
+	"\x06survey\x18\x12 \x01(\v2\x12.lockstep.v1.PatchR\x06survey\x12\x1c\n" +
+	"\tinventory\x18\x13 \x01(\tR\tinventory\x12,\n" +
+	"\bmax_cost\x18\x14 \x01(\x0e2\x11.lockstep.v1.CostR\amaxCost\x12\x1d\n" +
+	"\n" +
+	"taken_away\x18\x15 \x01(\tR\ttakenAway\"9\n" +
 	"\x06Reboot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vif_required\x18\x02 \x01(\bR\n" +
@@ -2241,7 +2412,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12%\n" +
 	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x1d\n" +
 	"\n" +
-	"skip_drain\x18\x03 \x01(\bR\tskipDrain\"\xbd\x03\n" +
+	"skip_drain\x18\x03 \x01(\bR\tskipDrain\"\x8b\x04\n" +
 	"\x0fAcknowledgement\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12(\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x120\n" +
@@ -2255,7 +2426,9 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x04plan\x18\n" +
 	" \x01(\v2\x15.lockstep.v1.NodePlanR\x04plan\x12\x1c\n" +
 	"\tpostponed\x18\v \x01(\bR\tpostponed\x12\x12\n" +
-	"\x04hook\x18\f \x01(\tR\x04hook\"\x88\x02\n" +
+	"\x04hook\x18\f \x01(\tR\x04hook\x12\x14\n" +
+	"\x05patch\x18\r \x01(\tR\x05patch\x126\n" +
+	"\bpackages\x18\x0e \x03(\v2\x1a.lockstep.v1.PackageChangeR\bpackages\"\x88\x02\n" +
 	"\x06Report\x12.\n" +
 	"\aproblem\x18\x01 \x01(\x0e2\x14.lockstep.v1.ProblemR\aproblem\x12\x16\n" +
 	"\x06config\x18\x02 \x01(\tR\x06config\x12\x18\n" +
@@ -2310,7 +2483,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\fPHASE_FAILED\x10\b\x12\x15\n" +
 	"\x11PHASE_ROLLED_BACK\x10\t\x12\x13\n" +
 	"\x0fPHASE_ABANDONED\x10\n" +
-	"*\xd5\x02\n" +
+	"*\x8c\x03\n" +
 	"\rFailureReason\x12\x1e\n" +
 	"\x1aFAILURE_REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FAILURE_REASON_DRAIN\x10\x01\x12\x18\n" +
@@ -2323,7 +2496,9 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x16FAILURE_REASON_REFUSED\x10\b\x12\x1b\n" +
 	"\x17FAILURE_REASON_RELEASED\x10\t\x12\"\n" +
 	"\x1eFAILURE_REASON_STILL_UNHEALTHY\x10\n" +
-	"*\xf2\x01\n" +
+	"\x12\x18\n" +
+	"\x14FAILURE_REASON_CHECK\x10\v\x12\x1b\n" +
+	"\x17FAILURE_REASON_PACKAGES\x10\f*\x93\x02\n" +
 	"\x11NodeChangeSubject\x12#\n" +
 	"\x1fNODE_CHANGE_SUBJECT_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18NODE_CHANGE_SUBJECT_PATH\x10\x01\x12\x1c\n" +
@@ -2331,7 +2506,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x18NODE_CHANGE_SUBJECT_USER\x10\x03\x12\x1d\n" +
 	"\x19NODE_CHANGE_SUBJECT_GROUP\x10\x04\x12 \n" +
 	"\x1cNODE_CHANGE_SUBJECT_ARGUMENT\x10\x05\x12\x1d\n" +
-	"\x19NODE_CHANGE_SUBJECT_IMAGE\x10\x06*\x96\x01\n" +
+	"\x19NODE_CHANGE_SUBJECT_IMAGE\x10\x06\x12\x1f\n" +
+	"\x1bNODE_CHANGE_SUBJECT_PACKAGE\x10\a*\x96\x01\n" +
 	"\x10NodeChangeEffect\x12\"\n" +
 	"\x1eNODE_CHANGE_EFFECT_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aNODE_CHANGE_EFFECT_CREATED\x10\x01\x12\x1e\n" +
@@ -2390,12 +2566,17 @@ var file_lockstep_v1_node_proto_goTypes = []any{
 	(*DrainProgress)(nil),       // 22: lockstep.v1.DrainProgress
 	(*ChunkRequest)(nil),        // 23: lockstep.v1.ChunkRequest
 	(*Chunk)(nil),               // 24: lockstep.v1.Chunk
-	(*RenderedRef)(nil),         // 25: lockstep.v1.RenderedRef
-	(Cost)(0),                   // 26: lockstep.v1.Cost
-	(*RolloutPolicy)(nil),       // 27: lockstep.v1.RolloutPolicy
-	(*DisruptionPolicy)(nil),    // 28: lockstep.v1.DisruptionPolicy
-	(*durationpb.Duration)(nil), // 29: google.protobuf.Duration
-	(*Action)(nil),              // 30: lockstep.v1.Action
+	(*Inventory)(nil),           // 25: lockstep.v1.Inventory
+	(*Survey)(nil),              // 26: lockstep.v1.Survey
+	(*RenderedRef)(nil),         // 27: lockstep.v1.RenderedRef
+	(Cost)(0),                   // 28: lockstep.v1.Cost
+	(*RolloutPolicy)(nil),       // 29: lockstep.v1.RolloutPolicy
+	(*DisruptionPolicy)(nil),    // 30: lockstep.v1.DisruptionPolicy
+	(*durationpb.Duration)(nil), // 31: google.protobuf.Duration
+	(*Patch)(nil),               // 32: lockstep.v1.Patch
+	(*Blob)(nil),                // 33: lockstep.v1.Blob
+	(*PackageChange)(nil),       // 34: lockstep.v1.PackageChange
+	(*Action)(nil),              // 35: lockstep.v1.Action
 }
 var file_lockstep_v1_node_proto_depIdxs = []int32{
 	10, // 0: lockstep.v1.SessionRequest.hello:type_name -> lockstep.v1.Hello
@@ -2404,48 +2585,55 @@ var file_lockstep_v1_node_proto_depIdxs = []int32{
 	23, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
 	21, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
 	8,  // 5: lockstep.v1.SessionRequest.heartbeat:type_name -> lockstep.v1.Heartbeat
-	12, // 6: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
-	19, // 7: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
-	20, // 8: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
-	24, // 9: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
-	22, // 10: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
-	25, // 11: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
-	0,  // 12: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
-	11, // 13: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
-	16, // 14: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
-	25, // 15: lockstep.v1.Hello.target:type_name -> lockstep.v1.RenderedRef
-	26, // 16: lockstep.v1.Hello.cost:type_name -> lockstep.v1.Cost
-	0,  // 17: lockstep.v1.Hello.pending_phase:type_name -> lockstep.v1.Phase
-	25, // 18: lockstep.v1.Hello.former:type_name -> lockstep.v1.RenderedRef
-	25, // 19: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
-	27, // 20: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
-	28, // 21: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	14, // 22: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
-	13, // 23: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
-	29, // 24: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
-	26, // 25: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
-	0,  // 26: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
-	25, // 27: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
-	26, // 28: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
-	1,  // 29: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
-	17, // 30: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
-	4,  // 31: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
-	17, // 32: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
-	26, // 33: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
-	18, // 34: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
-	30, // 35: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
-	2,  // 36: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
-	3,  // 37: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
-	26, // 38: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
-	5,  // 39: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
-	7,  // 40: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
-	6,  // 41: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
-	9,  // 42: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
-	41, // [41:43] is the sub-list for method output_type
-	39, // [39:41] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	25, // 6: lockstep.v1.SessionRequest.inventory:type_name -> lockstep.v1.Inventory
+	26, // 7: lockstep.v1.SessionRequest.survey:type_name -> lockstep.v1.Survey
+	12, // 8: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
+	19, // 9: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
+	20, // 10: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
+	24, // 11: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
+	22, // 12: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
+	27, // 13: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
+	0,  // 14: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
+	11, // 15: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
+	16, // 16: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
+	27, // 17: lockstep.v1.Hello.target:type_name -> lockstep.v1.RenderedRef
+	28, // 18: lockstep.v1.Hello.cost:type_name -> lockstep.v1.Cost
+	0,  // 19: lockstep.v1.Hello.pending_phase:type_name -> lockstep.v1.Phase
+	27, // 20: lockstep.v1.Hello.former:type_name -> lockstep.v1.RenderedRef
+	27, // 21: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
+	29, // 22: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
+	30, // 23: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	14, // 24: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
+	13, // 25: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
+	31, // 26: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
+	32, // 27: lockstep.v1.Assignment.patch:type_name -> lockstep.v1.Patch
+	33, // 28: lockstep.v1.Assignment.proven_versions:type_name -> lockstep.v1.Blob
+	32, // 29: lockstep.v1.Assignment.survey:type_name -> lockstep.v1.Patch
+	28, // 30: lockstep.v1.Assignment.max_cost:type_name -> lockstep.v1.Cost
+	28, // 31: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
+	0,  // 32: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
+	27, // 33: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
+	28, // 34: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
+	1,  // 35: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
+	17, // 36: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
+	34, // 37: lockstep.v1.Acknowledgement.packages:type_name -> lockstep.v1.PackageChange
+	4,  // 38: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
+	17, // 39: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
+	28, // 40: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
+	18, // 41: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
+	35, // 42: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
+	2,  // 43: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
+	3,  // 44: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
+	28, // 45: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
+	5,  // 46: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
+	7,  // 47: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
+	6,  // 48: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
+	9,  // 49: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
+	48, // [48:50] is the sub-list for method output_type
+	46, // [46:48] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_node_proto_init() }
@@ -2454,6 +2642,7 @@ func file_lockstep_v1_node_proto_init() {
 		return
 	}
 	file_lockstep_v1_machine_proto_init()
+	file_lockstep_v1_packages_proto_init()
 	file_lockstep_v1_policy_proto_init()
 	file_lockstep_v1_node_proto_msgTypes[2].OneofWrappers = []any{
 		(*SessionRequest_Hello)(nil),
@@ -2462,6 +2651,8 @@ func file_lockstep_v1_node_proto_init() {
 		(*SessionRequest_ChunkRequest)(nil),
 		(*SessionRequest_DrainRequest)(nil),
 		(*SessionRequest_Heartbeat)(nil),
+		(*SessionRequest_Inventory)(nil),
+		(*SessionRequest_Survey)(nil),
 	}
 	file_lockstep_v1_node_proto_msgTypes[4].OneofWrappers = []any{
 		(*SessionResponse_Assignment)(nil),

@@ -257,6 +257,8 @@ const (
 	// Drain the node, unless the change to a containers-registries.conf file only appends search registries or mirrors
 	// that serve by digest alone.
 	ActionType_ACTION_TYPE_DRAIN_UNLESS_REGISTRIES_ADDED ActionType = 6
+	// Run a program. It costs as much as a restart, and runs again on the old files in a rollback.
+	ActionType_ACTION_TYPE_RUN ActionType = 7
 )
 
 // Enum value maps for ActionType.
@@ -269,6 +271,7 @@ var (
 		4: "ACTION_TYPE_DRAIN",
 		5: "ACTION_TYPE_REBOOT",
 		6: "ACTION_TYPE_DRAIN_UNLESS_REGISTRIES_ADDED",
+		7: "ACTION_TYPE_RUN",
 	}
 	ActionType_value = map[string]int32{
 		"ACTION_TYPE_UNSPECIFIED":                   0,
@@ -278,6 +281,7 @@ var (
 		"ACTION_TYPE_DRAIN":                         4,
 		"ACTION_TYPE_REBOOT":                        5,
 		"ACTION_TYPE_DRAIN_UNLESS_REGISTRIES_ADDED": 6,
+		"ACTION_TYPE_RUN":                           7,
 	}
 )
 
@@ -934,7 +938,12 @@ type Action struct {
 	// What to do.
 	Type ActionType `protobuf:"varint,1,opt,name=type,proto3,enum=lockstep.v1.ActionType" json:"type,omitempty"`
 	// The unit to reload or restart.
-	Unit          string `protobuf:"bytes,2,opt,name=unit,proto3" json:"unit,omitempty"`
+	Unit string `protobuf:"bytes,2,opt,name=unit,proto3" json:"unit,omitempty"`
+	// The program to run, and its arguments.
+	Command []string `protobuf:"bytes,3,rep,name=command,proto3" json:"command,omitempty"`
+	// The action is left out on a machine that lacks its unit or its program. A restart leaves a unit that does not run as it is,
+	// unless the update enables that unit.
+	IfInUse       bool `protobuf:"varint,4,opt,name=if_in_use,json=ifInUse,proto3" json:"if_in_use,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -981,6 +990,20 @@ func (x *Action) GetUnit() string {
 		return x.Unit
 	}
 	return ""
+}
+
+func (x *Action) GetCommand() []string {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *Action) GetIfInUse() bool {
+	if x != nil {
+		return x.IfInUse
+	}
+	return false
 }
 
 var File_lockstep_v1_policy_proto protoreflect.FileDescriptor
@@ -1038,10 +1061,12 @@ const file_lockstep_v1_policy_proto_rawDesc = "" +
 	"\bssh_keys\x18\x03 \x01(\v2\x1b.lockstep.v1.DisruptionRuleR\asshKeys\"U\n" +
 	"\x0eDisruptionRule\x12\x14\n" +
 	"\x05match\x18\x01 \x01(\tR\x05match\x12-\n" +
-	"\aactions\x18\x02 \x03(\v2\x13.lockstep.v1.ActionR\aactions\"I\n" +
+	"\aactions\x18\x02 \x03(\v2\x13.lockstep.v1.ActionR\aactions\"\x7f\n" +
 	"\x06Action\x12+\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x17.lockstep.v1.ActionTypeR\x04type\x12\x12\n" +
-	"\x04unit\x18\x02 \x01(\tR\x04unit*J\n" +
+	"\x04unit\x18\x02 \x01(\tR\x04unit\x12\x18\n" +
+	"\acommand\x18\x03 \x03(\tR\acommand\x12\x1a\n" +
+	"\tif_in_use\x18\x04 \x01(\bR\aifInUse*J\n" +
 	"\rOfflinePolicy\x12\x1e\n" +
 	"\x1aOFFLINE_POLICY_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15OFFLINE_POLICY_IGNORE\x10\x01*S\n" +
@@ -1061,7 +1086,7 @@ const file_lockstep_v1_policy_proto_rawDesc = "" +
 	"\fCOST_RESTART\x10(\x12\x0e\n" +
 	"\n" +
 	"COST_DRAIN\x102\x12\x0f\n" +
-	"\vCOST_REBOOT\x10<*\xd7\x01\n" +
+	"\vCOST_REBOOT\x10<*\xec\x01\n" +
 	"\n" +
 	"ActionType\x12\x1b\n" +
 	"\x17ACTION_TYPE_UNSPECIFIED\x10\x00\x12\x1d\n" +
@@ -1070,7 +1095,8 @@ const file_lockstep_v1_policy_proto_rawDesc = "" +
 	"\x13ACTION_TYPE_RESTART\x10\x03\x12\x15\n" +
 	"\x11ACTION_TYPE_DRAIN\x10\x04\x12\x16\n" +
 	"\x12ACTION_TYPE_REBOOT\x10\x05\x12-\n" +
-	")ACTION_TYPE_DRAIN_UNLESS_REGISTRIES_ADDED\x10\x06BAZ?github.com/lockstep-fleet/lockstep/proto/lockstep/v1;lockstepv1b\x06proto3"
+	")ACTION_TYPE_DRAIN_UNLESS_REGISTRIES_ADDED\x10\x06\x12\x13\n" +
+	"\x0fACTION_TYPE_RUN\x10\aBAZ?github.com/lockstep-fleet/lockstep/proto/lockstep/v1;lockstepv1b\x06proto3"
 
 var (
 	file_lockstep_v1_policy_proto_rawDescOnce sync.Once

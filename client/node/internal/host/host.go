@@ -19,6 +19,10 @@ type Host struct {
 	Boot     Boot
 	Loader   Loader
 	Guard    Guard
+	Programs Programs
+	// Packages is nil if the machine has no package manager that Lockstep can use, and NoPackages then says why.
+	Packages   Packages
+	NoPackages error
 	// Relabel gives paths their SELinux labels.
 	Relabel func(ctx context.Context, paths ...string) error
 	// Daemon is nil unless systemd runs the daemon.

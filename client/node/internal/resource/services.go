@@ -98,7 +98,7 @@ func (p *planner) planServices() error {
 		switch _, state := p.findUnit(action.Unit); {
 		case action.Unit == "", state != missing, rewritten[action.Unit], rewritten[template], p.AssumedUnit != "", p.Cost == pb.Cost_COST_REBOOT:
 		case disruption.InDefaults(action.Unit): // They are written for OpenShift's machines.
-			p.Actions = slices.DeleteFunc(p.Actions, func(a disruption.Action) bool { return a == action })
+			p.Actions = slices.DeleteFunc(p.Actions, action.Same)
 			p.note(action.Unit + " is not on this machine, and is passed over")
 		default:
 			return fmt.Errorf("the disruption policy names %s, which is not on this machine; correct the name, or install it", action.Unit)
@@ -118,5 +118,5 @@ func (p *Plan) Steps() []disruption.Action {
 	if len(p.Units)+len(p.Enabled) == 0 && !slices.ContainsFunc(p.Paths, func(c PathChange) bool { return unitOf(c) != "" }) {
 		return p.Actions
 	}
-	return append([]disruption.Action{reload}, slices.DeleteFunc(slices.Clone(p.Actions), func(a disruption.Action) bool { return a == reload })...)
+	return append([]disruption.Action{reload}, slices.DeleteFunc(slices.Clone(p.Actions), reload.Same)...)
 }

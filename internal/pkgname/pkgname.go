@@ -1,0 +1,30 @@
+// Package pkgname says what may be the name or the version of a package. Nothing that it lets through can pass for a flag, a
+// path or a glob. A name may still hold a dot or end in a plus, so apt must be told to take it as it is.
+package pkgname
+
+import (
+	"fmt"
+	"regexp"
+)
+
+var (
+	name    = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._+-]{0,198}[A-Za-z0-9_+])?(:[a-z0-9][a-z0-9_]{0,30})?$`)
+	version = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._+~^:-]{0,199}$`)
+)
+
+// Check says why something is no package's name. An architecture may follow a colon.
+func Check(s string) error {
+	if !name.MatchString(s) {
+		return fmt.Errorf("%.80q is not a package's name, which begins with a letter or a digit, has only those and . _ + -, "+
+			"and does not end in . or -", s)
+	}
+	return nil
+}
+
+// CheckVersion says why something is no package's version.
+func CheckVersion(s string) error {
+	if !version.MatchString(s) {
+		return fmt.Errorf("%.80q is not a package's version; give a whole one such as 1.22.1-9, with no pattern or range", s)
+	}
+	return nil
+}
