@@ -188,6 +188,16 @@ func (s *Session) Report(ctx context.Context, report *pb.Report) error {
 	return s.commit(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_Report{Report: report}})
 }
 
+// SendInventory replaces what the server knows of the node's packages. Send one whenever its digest is not the assignment's.
+func (s *Session) SendInventory(ctx context.Context, inventory *pb.Inventory) error {
+	return s.commit(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_Inventory{Inventory: inventory}})
+}
+
+// SendSurvey says what the patch that the assignment asks about would do.
+func (s *Session) SendSurvey(ctx context.Context, survey *pb.Survey) error {
+	return s.commit(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_Survey{Survey: survey}})
+}
+
 // Drain asks for one try at the server's part of a drain or undrain, which an assignment with ServerDrains calls for.
 func (s *Session) Drain(ctx context.Context, req *pb.DrainRequest) (*pb.DrainProgress, error) {
 	resp, err := s.call(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_DrainRequest{DrainRequest: req}})

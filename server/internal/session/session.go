@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/internal/inventory"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	"github.com/lockstep-fleet/lockstep/internal/wire"
@@ -86,6 +87,8 @@ type session struct {
 	// policy is kept apart from it, and sent only when it changes.
 	policy *pb.DisruptionPolicy
 	prover restore.Prover
+	// inventory is the digest of the last inventory that the node sent.
+	inventory string
 }
 
 // Session implements pb.NodeServiceServer.
@@ -199,6 +202,9 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 		err = c.update(ctx, func(_ *fleet.Fleet, tx *state.Tx, n *fleet.Node) error { Report(tx, n, m.Report); return nil })
 	case *pb.SessionRequest_Heartbeat:
 		err = c.heartbeat(ctx)
+	case *pb.SessionRequest_Inventory:
+		c.inventory = inventory.Digest(m.Inventory)
+	case *pb.SessionRequest_Survey:
 	case *pb.SessionRequest_ChunkRequest:
 		var data []byte
 		data, err = c.blobs.chunk(ctx, c.told.GetTarget(), m.ChunkRequest)
@@ -342,6 +348,7 @@ func (c *session) assign(id uint64) (err error) {
 		var n *fleet.Node
 		if n, err = c.owned(f); err == nil {
 			next = Assignment(f, n, c.drains(f, n))
+			next.Inventory = c.inventory
 			news, err = c.prover.Look(f, n, time.Now())
 		}
 	})
