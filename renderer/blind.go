@@ -4,10 +4,12 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"slices"
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/extras"
 )
 
 // Blind changes everything in the configs that may be a secret, so that it equals nothing which was ever stored. Whatever is
@@ -69,6 +71,24 @@ func (b *blinder) config(c *Config) {
 	blindArguments(b, spec.KernelArguments)
 	blindArguments(b, cfg.KernelArguments.ShouldExist)
 	blindArguments(b, cfg.KernelArguments.ShouldNotExist)
+	for i := range spec.Extras.Rules {
+		rule := &spec.Extras.Rules[i]
+		if rule.Check = b.command(rule.Check); rule.Origin == extras.FromDefault {
+			continue
+		}
+		rule.Actions = slices.Clone(rule.Actions) // Entries share the list of their config.
+		for j := range rule.Actions {
+			rule.Actions[j].Command = b.command(rule.Actions[j].Command)
+		}
+	}
+}
+
+// command changes the arguments, and how many there are. The program is no secret.
+func (b *blinder) command(command extras.Command) extras.Command {
+	if len(command) == 0 {
+		return nil
+	}
+	return extras.Command{command[0], b.digest(strings.Join(command, "\x00"))}
 }
 
 func (b *blinder) digest(of string) string {

@@ -31,6 +31,9 @@ func (c *Config) Name() string { return c.config.Name }
 // Labels returns a copy of the labels that pools select the config by.
 func (c *Config) Labels() map[string]string { return maps.Clone(c.config.Labels) }
 
+// Roles lists, sorted, the roles that its labels give it. Only the pools of `variant: lockstep` can make them several.
+func (c *Config) Roles() []string { return placement.Roles(c.config.Labels) }
+
 // PoolSelector selects, by their labels, the pools that a KubeletConfig or a ContainerRuntimeConfig is for. It is in
 // Kubernetes' syntax, and is empty for other configs and for one that selects no pool.
 func (c *Config) PoolSelector() string { return c.config.Generated.PoolSelector }
@@ -43,7 +46,7 @@ func (c *Config) Unselected() Diagnostics {
 		fix = "it needs a pool that has the labels " + c.PoolSelector() + ", and that selects the role of its own name"
 	} else if len(c.config.Labels) == 0 {
 		return nil
-	} else if meant := misspeltRole(c.config.Labels[placement.RoleLabel]); meant != "" {
+	} else if meant := misspeltRole(placement.LastRole(c.Roles())); meant != "" {
 		fix += `; did you mean the role "` + meant + `"?`
 	}
 	var report manifest.Report
@@ -80,10 +83,11 @@ func (c *Config) Release() string { return c.config.Release }
 // File is the name of the file that the config was read from. It is empty after [Config.UnmarshalBinary].
 func (c *Config) File() string { return c.config.File }
 
-// Paths lists, sorted, the files, directories, links, unit files (masks included) and drop-ins that the config writes.
+// Paths lists, sorted, the files, directories, links, unit files (masks included) and drop-ins that the config writes,
+// and its absent paths.
 func (c *Config) Paths() []string {
 	var paths []string
-	for path := range ignition.Paths(c.config.Spec.Ignition) {
+	for path := range c.config.Spec.Paths() {
 		paths = append(paths, path)
 	}
 	slices.Sort(paths)
@@ -113,6 +117,7 @@ func (c *Config) UnmarshalBinary(data []byte) error {
 }
 
 // MachineConfig prints the config as indented JSON, with inline contents and Ignition 3.5, or 3.6 if a mode needs that.
+// What `variant: lockstep` adds is in spec.lockstep, with the rule of each entry spelt out.
 // A KubeletConfig or a ContainerRuntimeConfig is printed as that kind, with what is honoured of it. Reading either back
 // gives an equal config.
 func (c *Config) MachineConfig(load Loader) ([]byte, error) {

@@ -32,7 +32,7 @@ func TestStoredFormAndHashNeverChange(t *testing.T) {
 
 func TestUnmarshalRefuses(t *testing.T) {
 	for data, want := range map[string]string{
-		`{"format":2,"spec":[]}`: "format 2, and this release reads only up to 1",
+		`{"format":3,"spec":[]}`: "format 3, and this release reads only up to 2",
 		`{"format":1,"spec":[]}`: "damaged",
 		`{}`:                     "damaged",
 		``:                       "damaged",

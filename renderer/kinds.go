@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockstep-fleet/lockstep/renderer/internal/butane"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/machineconfig"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
@@ -79,7 +80,7 @@ func refuseKindless(doc manifest.Value) {
 			at.Errorf("unknown key, so the document has no kind; did you mean %q?", meant)
 			return
 		case meant == "variant":
-			at.Errorf("the Butane variant is empty; write fcos, openshift, flatcar, r4e or fiot")
+			at.Errorf("the Butane variant is empty; write fcos, openshift, flatcar, r4e, fiot or lockstep")
 			return
 		}
 	}
@@ -101,6 +102,17 @@ func nearKey(doc manifest.Value, meant string) (string, manifest.Value) {
 func lacksVariant(doc manifest.Value) bool {
 	key, value := nearKey(doc, "variant")
 	return key != "" && !value.IsList() && !value.IsMapping() && doc.Get("version").IsSet()
+}
+
+func isLockstep(doc manifest.Value) bool { return doc.Get("variant").Text() == butane.Lockstep }
+
+// looksLikeLockstep reports whether a document is one of the lockstep variant, with that key missing or misspelt.
+func looksLikeLockstep(doc manifest.Value) bool {
+	if _, variant := nearKey(doc, "variant"); variant.Text() == butane.Lockstep {
+		return true
+	}
+	// Many other tools' files have a version and packages.
+	return doc.Get("version").IsSet() && (doc.Get("on_change").IsSet() || doc.Get("pools").IsList() && doc.Get("packages").IsList())
 }
 
 // hasEntries reports whether a document has one of the lists that Butane and Ignition share.
@@ -128,6 +140,8 @@ func isForeign(doc manifest.Value, kind string) bool {
 	_, ignition := nearKey(doc, "ignition")
 	group, _, _ := strings.Cut(doc.Get("apiVersion").Text(), "/")
 	switch {
+	case (kind == "" || kind == kindButane) && looksLikeLockstep(doc):
+		return false
 	case kind == kindButane:
 		return !sections && !has("version")
 	case kind == kindIgnition:

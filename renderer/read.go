@@ -217,12 +217,14 @@ func (in *input) readDisruption(doc manifest.Value) {
 }
 
 func (in *input) claim(object objectName, doc manifest.Value) {
-	at := doc.Get("metadata", "name")
+	at, fix := doc.Get("metadata", "name"), "give each its own metadata.name"
+	if isLockstep(doc) {
+		at, fix = doc.Get("name"), "give each its own name"
+	}
 	first, taken := in.names[object]
 	if !taken {
 		in.names[object] = at.Position()
 	} else if object.name != "" {
-		fix := "give each its own metadata.name"
 		if !at.IsSet() {
 			at, fix = doc, "this one is named after its file, so rename that"
 		}

@@ -92,8 +92,12 @@ func (r *Rendered) MachineConfig(name string, load Loader) ([]byte, error) {
 	return machineconfig.Config{Name: name, Spec: r.merged}.Document(ignition.Loader(load))
 }
 
+// HasExtras says whether the merge has anything that only `variant: lockstep` gives: packages, absent paths, rules or
+// ssh_keys_exclusive.
+func (r *Rendered) HasExtras() bool { return !canonical.IsUnset(r.merged.Extras) }
+
 // Ignition prints spec.config of [Rendered.MachineConfig] alone. The MachineConfig's own fields, such as the OS image
-// and spec.kernelArguments, are not part of it.
+// and spec.kernelArguments, are not part of it, nor is what [Rendered.HasExtras] tells of.
 func (r *Rendered) Ignition(load Loader) ([]byte, error) {
 	cfg, err := ignition.ForIgnition(r.merged.Ignition, ignition.Loader(load))
 	if err != nil {

@@ -25,6 +25,43 @@ const (
 	builtInLabel    = "machineconfiguration.openshift.io/mco-built-in"
 )
 
+// rolePrefix, followed by a role, is a label of a config that has several.
+const rolePrefix = "role.lockstep/"
+
+// RoleLabels returns the labels of a config with some roles.
+func RoleLabels(roles []string) map[string]string {
+	if len(roles) == 1 {
+		return map[string]string{RoleLabel: roles[0]}
+	}
+	all := map[string]string{}
+	for _, role := range roles {
+		all[rolePrefix+role] = ""
+	}
+	return all
+}
+
+// Roles returns, sorted, the roles that a config's labels give it.
+func Roles(configLabels map[string]string) []string {
+	var roles []string
+	for key, value := range configLabels {
+		if role, ok := strings.CutPrefix(key, rolePrefix); ok {
+			roles = append(roles, role)
+		} else if key == RoleLabel && value != "" {
+			roles = append(roles, value)
+		}
+	}
+	slices.Sort(roles)
+	return slices.Compact(roles)
+}
+
+// LastRole returns the role that is merged last, or "" if there is none.
+func LastRole(roles []string) string {
+	if len(roles) == 0 {
+		return ""
+	}
+	return slices.MaxFunc(roles, func(a, b string) int { return cmp.Compare(Rank(a), Rank(b)) })
+}
+
 // The pools that a new fleet has.
 const (
 	Master = "master"
@@ -99,11 +136,16 @@ func (s Selector) OnlyRoles() (roles []string, limited bool) {
 	return nil, false
 }
 
-// Selects reports whether the pool selects a config. For a generated one it also gives the role in which it is merged:
-// of several, the one that is merged last.
+// Selects reports whether the pool selects a config. For a generated one, and one with several roles, it also gives the role
+// in which it is merged: of those that the pool selects, the one that is merged last.
 func (s Selector) Selects(name string, configLabels map[string]string, poolSelector string) (role string, selected bool) {
 	if !Generated(name) {
-		return "", s.configs.Matches(labels.Set(configLabels))
+		roles := Roles(configLabels)
+		if len(roles) == 0 || len(roles) == 1 && configLabels[RoleLabel] != "" {
+			return "", s.configs.Matches(labels.Set(configLabels))
+		}
+		roles = slices.DeleteFunc(roles, func(role string) bool { return !s.SelectsAs(role, configLabels) })
+		return LastRole(roles), len(roles) > 0
 	}
 	for _, pool := range s.roles {
 		if Matches(poolSelector, pool) {
@@ -111,6 +153,11 @@ func (s Selector) Selects(name string, configLabels map[string]string, poolSelec
 		}
 	}
 	return "", false
+}
+
+// SelectsAs reports whether the pool selects a config for one of its roles.
+func (s Selector) SelectsAs(role string, configLabels map[string]string) bool {
+	return s.configs.Matches(labels.Merge(configLabels, labels.Set{RoleLabel: role}))
 }
 
 // Rank puts the worker role first in a merge, so that a custom pool overrides what it inherits.

@@ -7,6 +7,7 @@ import (
 
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/extras"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
 
@@ -20,10 +21,13 @@ type Translation struct {
 	// SpecialBitsNeed is the variant's first version with set-uid, set-gid and sticky bits. It is empty if the
 	// declared version has them.
 	SpecialBitsNeed string
-	// HasMetadata says that the variant is openshift. For the others, Metadata and OpenShift are zero.
+	// HasMetadata says that the variant is openshift. Only it has labels, and the fields of OpenShift.
 	HasMetadata bool
 	Metadata    Metadata
 	OpenShift   OpenShift
+	// Extras is nil unless the variant is lockstep, which also has Pools and Metadata.Name.
+	Extras *extras.Written
+	Pools  []string
 	// View leads from the fields of Ignition, and from "metadata" and "openshift", to the document's.
 	View manifest.Value
 }
@@ -32,6 +36,8 @@ type Translation struct {
 type translator struct {
 	spec  spec
 	input input
+	// extras stays empty for all but the lockstep variant, since only that has their keys.
+	extras extras.Written
 
 	files       list[types.File]
 	directories list[types.Directory]
@@ -50,10 +56,13 @@ func Translate(v manifest.Value, local Local, store *content.Store) (Translation
 	if !ok {
 		return Translation{}, false
 	}
-	v.DropNullItems()
-	v = v.SnakeCase(declared.lacks)
+	v.DropNullItems("check", "run") // A command must not lose an argument that YAML takes for a null, such as ~.
+	if v = v.SnakeCase(declared.lacks); declared.variant == Lockstep {
+		v = v.Strict()
+	}
 	doc := manifest.Decode[document](v)
 	t := translator{spec: declared, input: newInput(local, store)}
+	t.extras = extras.Written{Document: v, OnChange: doc.OnChange, Packages: doc.Packages, Keys: map[extras.Subject]extras.Keys{}}
 
 	own, ownAt := t.ignition(doc.Ignition, v.Get("ignition"))
 	users := translate(doc.Passwd.Users, v.Get("passwd", "users"), t.user)
@@ -63,6 +72,7 @@ func Translate(v manifest.Value, local Local, store *content.Store) (Translation
 	paths := t.paths()
 	t.trees(doc.Storage.Trees, v.Get("storage", "trees"), paths)
 	t.quadlets(doc.Systemd.Quadlets, v.Get("systemd", "quadlets"), paths)
+	t.claimAbsent(paths)
 	t.bootDevice(doc.BootDevice, v.Get("bootDevice"))
 	t.grub(doc.Grub.Users, v.Get("grub", "users"))
 	t.variant(doc, v)
@@ -90,16 +100,21 @@ func Translate(v manifest.Value, local Local, store *content.Store) (Translation
 	view := v.With("ignition", ownAt).With("storage", storageAt).
 		With("passwd", v.Get("passwd").With("users", users.view())).
 		With("systemd", v.Get("systemd").With("units", t.units.view()))
-	return Translation{
+	out := Translation{
 		Ignition: cfg, View: view, SpecialBitsNeed: declared.specialBitsNeed(),
 		HasMetadata: declared.variant == openshift, Metadata: doc.Metadata, OpenShift: doc.OpenShift,
-	}, true
+	}
+	if declared.variant == Lockstep {
+		out.Extras, out.Pools, out.Metadata.Name = &t.extras, doc.Pools, doc.Name
+	}
+	return out, true
 }
 
 func (t *translator) storage(from storage, at manifest.Value) {
-	t.files = translate(from.Files, at.Get("files"), t.file)
-	t.directories = listOf(from.Directories, at.Get("directories"))
-	t.links = listOf(from.Links, at.Get("links"))
+	t.files = translatePaths(t, from.Files, at.Get("files"), t.file)
+	t.directories = translatePaths(t, from.Directories, at.Get("directories"),
+		func(d directory, at manifest.Value) (types.Directory, manifest.Value) { return d.Directory, at })
+	t.links = translatePaths(t, from.Links, at.Get("links"), func(l link, at manifest.Value) (types.Link, manifest.Value) { return l.Link, at })
 	t.disks = listOf(from.Disks, at.Get("disks"))
 	t.raid = listOf(from.Raid, at.Get("raid"))
 	t.luks = translate(from.Luks, at.Get("luks"), t.volume)

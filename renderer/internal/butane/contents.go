@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/extras"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
 
@@ -81,8 +82,10 @@ func (t *translator) volume(from luks, at manifest.Value) (types.Luks, manifest.
 
 func (t *translator) unit(from unit, at manifest.Value) (types.Unit, manifest.Value) {
 	out := from.Unit
+	t.extras.Give(extras.Subject{Unit: out.Name}, from.Keys)
 	out.Contents, at = t.unitText(from.Contents, from.ContentsLocal, at)
 	dropins := translate(from.Dropins, at.Get("dropins"), func(from dropin, at manifest.Value) (types.Dropin, manifest.Value) {
+		t.extras.Give(extras.Subject{Unit: out.Name, Dropin: from.Name}, from.Keys)
 		from.Contents, at = t.unitText(from.Contents, from.ContentsLocal, at)
 		return from.Dropin, at
 	})
@@ -139,6 +142,9 @@ func (t *translator) contents(contents *string, local string, at manifest.Value)
 
 // user makes one item of each local key file. The normal form has one for each line.
 func (t *translator) user(from user, at manifest.Value) (types.PasswdUser, manifest.Value) {
+	if from.SSHKeysExclusive != nil {
+		t.extras.Users = append(t.extras.Users, extras.User{Name: from.Name, SSHKeysExclusive: *from.SSHKeysExclusive})
+	}
 	if len(from.SSHAuthorizedKeysLocal) == 0 {
 		return from.PasswdUser, at
 	}

@@ -3,6 +3,7 @@ package butane
 import (
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
+	"github.com/lockstep-fleet/lockstep/renderer/internal/extras"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
 
@@ -11,6 +12,10 @@ import (
 type document struct {
 	Variant         manifest.Skipped      `json:"variant"`
 	Version         manifest.Skipped      `json:"version"`
+	Name            string                `json:"name"`
+	Pools           []string              `json:"pools"`
+	OnChange        extras.OnChange       `json:"onChange"`
+	Packages        []extras.Package      `json:"packages"`
 	Ignition        ignitionSection       `json:"ignition"`
 	KernelArguments types.KernelArguments `json:"kernelArguments"`
 	Storage         storage               `json:"storage"`
@@ -65,23 +70,35 @@ type resource struct {
 }
 
 type storage struct {
-	Files       []file            `json:"files"`
-	Directories []types.Directory `json:"directories"`
-	Links       []types.Link      `json:"links"`
-	Trees       []tree            `json:"trees"`
-	Disks       []types.Disk      `json:"disks"`
-	Raid        []types.Raid      `json:"raid"`
-	Luks        []luks            `json:"luks"`
-	Filesystems []filesystem      `json:"filesystems"`
+	Files       []file       `json:"files"`
+	Directories []directory  `json:"directories"`
+	Links       []link       `json:"links"`
+	Trees       []tree       `json:"trees"`
+	Disks       []types.Disk `json:"disks"`
+	Raid        []types.Raid `json:"raid"`
+	Luks        []luks       `json:"luks"`
+	Filesystems []filesystem `json:"filesystems"`
 }
 
 type file struct {
 	types.File
+	pathKeys
 	Contents resource   `json:"contents"`
 	Append   []resource `json:"append"`
 }
 
+type directory struct {
+	types.Directory
+	pathKeys
+}
+
+type link struct {
+	types.Link
+	pathKeys
+}
+
 type tree struct {
+	extras.Keys
 	Local    string          `json:"local"`
 	Path     string          `json:"path"`
 	FileMode *int            `json:"fileMode"`
@@ -102,12 +119,14 @@ type filesystem struct {
 
 type unit struct {
 	types.Unit
+	extras.Keys
 	ContentsLocal string   `json:"contentsLocal"`
 	Dropins       []dropin `json:"dropins"`
 }
 
 type dropin struct {
 	types.Dropin
+	extras.Keys
 	ContentsLocal string `json:"contentsLocal"`
 }
 
@@ -122,6 +141,7 @@ type quadlet struct {
 type user struct {
 	types.PasswdUser
 	SSHAuthorizedKeysLocal []string `json:"sshAuthorizedKeysLocal"`
+	SSHKeysExclusive       *bool    `json:"sshKeysExclusive"`
 }
 
 type bootDevice struct {

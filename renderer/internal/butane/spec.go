@@ -9,6 +9,9 @@ import (
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
 
+// Lockstep is the variant that is Lockstep's own.
+const Lockstep = "lockstep"
+
 const (
 	fcos      = "fcos"
 	openshift = "openshift"
@@ -48,9 +51,10 @@ var versions = map[string][]version{
 		{"4.14.0", fcos15}, {"4.15.0", fcos15}, {"4.16.0", fcos15}, {"4.17.0", fcos15}, {"4.18.0", fcos15},
 		{"4.19.0", fcos16}, {"4.20.0", fcos16}, {"4.21.0", fcos16}, {"4.22.0", fcos16}, {"4.23.0-experimental", experimental},
 	},
-	flatcar: {{"1.0.0", fcos14}, {"1.1.0", fcos15}, {"1.2.0-experimental", experimental}},
-	r4e:     {{"1.0.0", fcos14}, {"1.1.0", fcos15}, {"1.2.0-experimental", experimental}},
-	fiot:    {{"1.0.0", fcos15}, {"1.1.0-experimental", experimental}},
+	Lockstep: {{"1.0.0", fcos17}},
+	flatcar:  {{"1.0.0", fcos14}, {"1.1.0", fcos15}, {"1.2.0-experimental", experimental}},
+	r4e:      {{"1.0.0", fcos14}, {"1.1.0", fcos15}, {"1.2.0-experimental", experimental}},
+	fiot:     {{"1.0.0", fcos15}, {"1.1.0-experimental", experimental}},
 }
 
 // since has the fields that fcos 1.0.0 lacks.
@@ -128,7 +132,10 @@ func readSpec(doc manifest.Value) (spec, bool) {
 		return spec{}, false
 	}
 	name := at.Text()
-	choice := fmt.Sprintf("one of %s to %s, or %s", known[0].name, known[len(known)-2].name, known[len(known)-1].name)
+	choice := known[0].name
+	if len(known) > 1 {
+		choice = fmt.Sprintf("one of %s to %s, or %s", known[0].name, known[len(known)-2].name, known[len(known)-1].name)
+	}
 	for _, v := range known {
 		if v.name == name {
 			return spec{variant, v}, true
@@ -145,8 +152,16 @@ func readSpec(doc manifest.Value) (spec, bool) {
 	return spec{}, false
 }
 
-// lacks returns the warning for a field that the spec does not have.
+// lacks returns the finding for a field that the spec does not have.
 func (s spec) lacks(field string) string {
+	switch instead := notInLockstep[field]; {
+	case s.variant == Lockstep && instead != "":
+		return "the lockstep variant does not have this key; " + instead
+	case s.variant == Lockstep:
+		return ""
+	case isLockstepKey(field):
+		return fmt.Sprintf("ignored, because the %s variant does not have this key; remove it, or declare the variant lockstep", s.variant)
+	}
 	if variants := onlyIn[field]; variants != nil && !slices.Contains(variants, s.variant) {
 		return fmt.Sprintf("ignored, because the %s variant does not have this key; remove it, or declare the variant %s",
 			s.variant, strings.Join(variants, " or "))

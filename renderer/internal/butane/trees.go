@@ -10,6 +10,7 @@ import (
 
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/extras"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
@@ -40,9 +41,12 @@ func (t *translator) paths() paths {
 // claim takes a path for a generated entry, or refuses it.
 func (p paths) claim(name string, kind ignition.Kind, index int, at manifest.Value) bool {
 	other, taken := p[name]
-	if taken {
+	switch {
+	case taken && other.kind == ignition.Absent:
+		at.Errorf("%s is already absent, from line %d; keep one of them", manifest.Quote(name), other.line)
+	case taken:
 		at.Errorf("%s is already a %s, from line %d; keep one of them", manifest.Quote(name), other.kind, other.line)
-	} else {
+	default:
 		p[name] = claim{kind, index, at.Position().Line}
 	}
 	return !taken
@@ -86,6 +90,7 @@ func (t *translator) trees(trees []tree, v manifest.Value, taken paths) {
 func (c *treeCopy) entry(root string, entry *lockstepv1.LocalFile) {
 	name, inside := below(root, entry.GetPath())
 	node := types.Node{Path: path.Join("/", c.Path, name), User: c.User, Group: c.Group}
+	c.extras.Give(extras.Subject{Path: node.Path}, c.Keys)
 	switch {
 	case !utf8.ValidString(entry.GetPath()) || !utf8.ValidString(entry.GetLink()):
 		c.place.Errorf("the name or the target of %s is not UTF-8; rename it", manifest.Quote(entry.GetPath()))

@@ -87,7 +87,7 @@ func Read(doc manifest.Value) (*lockstepv1.DisruptionPolicy, bool) {
 	}
 	manifest.Decode[configuration](doc.Get("spec")) // It reports unknown keys, and values of the wrong type.
 	v := doc.Get("spec", "nodeDisruptionPolicy")
-	policy := &lockstepv1.DisruptionPolicy{Files: rules(v.Get("files"), "path", filePath), Units: rules(v.Get("units"), "name", unit)}
+	policy := &lockstepv1.DisruptionPolicy{Files: rules(v.Get("files"), "path", filePath), Units: rules(v.Get("units"), "name", Unit)}
 	if at := v.Get("sshkey", "actions"); !at.IsEmpty() {
 		policy.SshKeys = &lockstepv1.DisruptionRule{Actions: actions(at)}
 	}
@@ -123,8 +123,8 @@ func filePath(at manifest.Value) string {
 	return path.Clean(at.Text())
 }
 
-// unit takes a name with no suffix for a service, as systemctl does.
-func unit(at manifest.Value) string {
+// Unit reads a unit's name. It takes a name with no suffix for a service, as systemctl does.
+func Unit(at manifest.Value) string {
 	switch name := at.Text(); {
 	case unitName.MatchString(name):
 		return name
@@ -148,7 +148,7 @@ func actions(list manifest.Value) []*lockstepv1.Action {
 		case !known:
 			item.Get("type").Errorf("%s is not a type of action; %s", manifest.Quote(name), manifest.Suggest(name, slices.Sorted(maps.Keys(actionTypes))))
 		case name == "Reload" || name == "Restart":
-			a.Unit = unit(item.Get(strings.ToLower(name), "serviceName"))
+			a.Unit = Unit(item.Get(strings.ToLower(name), "serviceName"))
 		case name == "None" || name == "Reboot":
 			lone = name
 		}

@@ -10,7 +10,7 @@ import (
 // Kind is a kind of entry, spelt as in the API's Origin.
 type Kind string
 
-// The kinds of entry. The last five are those of a MachineConfig's own fields.
+// The kinds of entry. Package and Absent are those of the lockstep variant, and the last five those of a MachineConfig's own fields.
 const (
 	File            Kind = "file"
 	Directory       Kind = "directory"
@@ -24,12 +24,22 @@ const (
 	Luks            Kind = "luks"
 	Filesystem      Kind = "filesystem"
 	KernelArgument  Kind = "kernelArgument"
+	Package         Kind = "package"
+	Absent          Kind = "absent"
 	Extension       Kind = "extension"
 	OSImage         Kind = "osImage"
 	ExtensionsImage Kind = "extensionsImage"
 	KernelType      Kind = "kernelType"
 	FIPS            Kind = "fips"
 )
+
+// Noun is what a message calls an entry of the kind.
+func (k Kind) Noun() string {
+	if k == Absent {
+		return "absent path"
+	}
+	return string(k)
+}
 
 // Entry names one thing that a config asks for.
 type Entry struct {

@@ -64,7 +64,7 @@ func HardTarget(link types.Link) (target string, hard bool) {
 
 func (r Reader) node(kind Kind, n *types.Node, at manifest.Value) {
 	r.note(kind, n.Path, at.Get("path"))
-	checkPath(kind, n.Path, at.Get("path"))
+	CheckPath(kind, n.Path, at.Get("path"))
 	unsetEmpty(&n.User.Name, &n.Group.Name)
 	checkID(n.User.ID, at.Get("user", "id"))
 	checkID(n.Group.ID, at.Get("group", "id"))
@@ -72,9 +72,12 @@ func (r Reader) node(kind Kind, n *types.Node, at manifest.Value) {
 	checkAccountName(n.Group.Name, at.Get("group", "name"))
 }
 
-func checkPath(kind Kind, p string, at manifest.Value) {
+// CheckPath refuses a path that an entry of the kind may not have.
+func CheckPath(kind Kind, p string, at manifest.Value) {
 	tooLong := func(name string) bool { return len(name) > maxName }
 	switch clean := path.Clean(p); {
+	case p == "" && kind == Absent:
+		at.Errorf("the entry does not say which path is absent; write an absolute one")
 	case p == "":
 		at.Errorf("the %s has no path; write an absolute one", kind)
 	case HasControl(p):
@@ -91,6 +94,8 @@ func checkPath(kind Kind, p string, at manifest.Value) {
 		at.Errorf("%s is in %s, which no config may write to; %s", manifest.Quote(p), reservedBy(clean), instead(clean))
 	case clean != p:
 		at.Errorf("the path %s is not in its simplest form; write %s", manifest.Quote(p), manifest.Quote(clean))
+	case kind == Absent && strings.HasPrefix(stateDirectory, p+"/"):
+		at.Errorf("%s holds %s, so it cannot be absent; name what is below it", manifest.Quote(p), stateDirectory)
 	case kind != Directory && strings.HasPrefix(stateDirectory, p+"/"):
 		at.Errorf("a %s at %s would cut off %s; choose another path", kind, manifest.Quote(p), stateDirectory)
 	default:

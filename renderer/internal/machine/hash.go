@@ -28,6 +28,7 @@ func describe(spec *lockstepv1.MachineSpec) []byte {
 		for _, fragment := range file.GetAppends() {
 			f.blob("append", fragment)
 		}
+		f.rule(file.GetRule())
 	}
 	for _, directory := range spec.GetDirectories() {
 		f.line("directory", directory.GetPath())
@@ -35,21 +36,25 @@ func describe(spec *lockstepv1.MachineSpec) []byte {
 		f.owners(directory.GetUser(), directory.GetGroup())
 		f.keep(directory.GetKeep())
 		plain(&f, "overwrite", directory.GetKeep() == nil)
+		f.rule(directory.GetRule())
 	}
 	for _, link := range spec.GetLinks() {
 		f.line("link", link.GetPath())
 		plain(&f, "target", link.GetTarget())
 		plain(&f, "hard", link.GetHard())
 		f.owners(link.GetUser(), link.GetGroup())
+		f.rule(link.GetRule())
 	}
 	for _, unit := range spec.GetUnits() {
 		f.line("unit", unit.GetName())
 		f.blob("contents", unit.GetContents())
 		optional(&f, "enabled", unit.Enabled)
 		optional(&f, "mask", unit.Mask)
+		f.rule(unit.GetRule())
 		for _, dropin := range unit.GetDropins() {
 			f.line("dropin", dropin.GetName())
 			f.blob("contents", dropin.GetContents())
+			f.rule(dropin.GetRule())
 		}
 	}
 	for _, user := range spec.GetUsers() {
@@ -70,6 +75,15 @@ func describe(spec *lockstepv1.MachineSpec) []byte {
 	plain(&f, "kernel-type", spec.GetKernelType())
 	plain(&f, "fips", spec.GetFips())
 	f.blob("first-boot", spec.GetFirstBoot())
+	for _, p := range spec.GetPackages() {
+		f.line("package", p.GetName())
+		plain(&f, "version", p.GetVersion())
+		plain(&f, "absent", p.GetAbsent())
+	}
+	for _, absent := range spec.GetAbsentPaths() {
+		f.line("absent-path", absent.GetPath())
+		f.rule(absent.GetRule())
+	}
 	return f
 }
 
@@ -129,6 +143,21 @@ func (f *form) user(user *lockstepv1.User) {
 	plain(f, "no-user-group", user.GetNoUserGroup())
 	plain(f, "no-log-init", user.GetNoLogInit())
 	plain(f, "absent", user.GetAbsent())
+	plain(f, "ssh-keys-exclusive", user.GetSshKeysExclusive())
+}
+
+func (f *form) rule(rule *lockstepv1.Rule) {
+	if rule == nil {
+		return
+	}
+	f.line("rule", fmt.Sprint(int32(rule.GetOrigin())))
+	for _, action := range rule.GetActions() {
+		f.line("action", fmt.Sprint(int32(action.GetType())))
+		plain(f, "action-unit", action.GetUnit())
+		f.list("action-command", action.GetCommand())
+		plain(f, "if-in-use", action.GetIfInUse())
+	}
+	f.list("check", rule.GetCheck())
 }
 
 type scalar interface{ string | uint32 | bool }

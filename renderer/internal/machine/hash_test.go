@@ -71,6 +71,7 @@ func sample(t *testing.T, field protoreflect.FieldDescriptor) protoreflect.Value
 		protoreflect.StringKind: protoreflect.ValueOfString("x"),
 		protoreflect.BoolKind:   protoreflect.ValueOfBool(true),
 		protoreflect.Uint32Kind: protoreflect.ValueOfUint32(1),
+		protoreflect.EnumKind:   protoreflect.ValueOfEnum(1),
 		protoreflect.Int64Kind:  protoreflect.ValueOfInt64(1),
 	}[field.Kind()]
 	if !ok {

@@ -61,6 +61,7 @@ func Spec(merged machineconfig.Spec) (*lockstepv1.MachineSpec, map[string][]byte
 		KernelType:            merged.KernelType,
 		Fips:                  merged.FIPS,
 	}
+	addExtras(spec, merged.Extras)
 	if slices.ContainsFunc(spec.Files, hasRemote) {
 		spec.CertificateAuthorities = ignition.Authorities(cfg.Ignition.Security.TLS)
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
 
-// ReadButane returns the config in a Butane document. Only the openshift variant can say its own name and labels.
+// ReadButane returns the config in a Butane document. Only the openshift and lockstep variants can say their own name and pools.
 func (r *Reader) ReadButane(doc manifest.Value) (Config, bool) {
 	from, ok := butane.Translate(doc, r.Local, r.Store)
 	if !ok {
@@ -20,6 +20,10 @@ func (r *Reader) ReadButane(doc manifest.Value) (Config, bool) {
 		for key, label := range labelsAt.Fields() {
 			manifest.CheckLabel(label, key, label.Text())
 		}
+	}
+	if from.Extras != nil {
+		nameAt, labelsAt = from.View.Get("name"), from.View.Get("pools")
+		from.Metadata.Labels = roleLabels(from.Pools, labelsAt)
 	}
 	c := Config{
 		Name:      r.name(from.Metadata.Name, nameAt),
@@ -38,5 +42,9 @@ func (r *Reader) ReadButane(doc manifest.Value) (Config, bool) {
 	r.ignition(&c, func(in ignition.Reader) types.Config {
 		return in.Normalize(from.Ignition, from.View, from.SpecialBitsNeed)
 	})
+	if from.Extras != nil {
+		c.Spec.Extras = from.Extras.Normalize(c.Spec.Ignition, r.Store, c.Positions)
+		c.Unruled = c.Spec.unruled()
+	}
 	return c, true
 }

@@ -5,11 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/internal/canonical"
 	"github.com/lockstep-fleet/lockstep/internal/placement"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/extras"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
@@ -36,7 +38,7 @@ type Config struct {
 	// Generated is zero unless the config was made from a KubeletConfig or a ContainerRuntimeConfig.
 	Generated Generated `json:"generated"`
 
-	// Role is the pool on whose behalf a generated config was selected. It is not stored.
+	// Role is the role in which a pool selected a generated config, or one with several roles. It is not stored.
 	Role string `json:"-"`
 	// Unnamed means that it has its name from its file. It is not stored.
 	Unnamed bool `json:"-"`
@@ -45,12 +47,15 @@ type Config struct {
 	Placed    manifest.Position                    `json:"-"`
 	File      string                               `json:"-"`
 	Positions map[ignition.Entry]manifest.Position `json:"-"`
+	// Unruled are the paths with no rule, in a config of the lockstep variant that was just read.
+	Unruled []ignition.Entry `json:"-"`
 }
 
 // Spec is what a config, or the merge of several, asks of a machine.
 type Spec struct {
 	Ignition types.Config `json:"config"`
 	Settings
+	Extras extras.Set `json:"lockstep"`
 }
 
 // Settings are the fields that a MachineConfig adds to Ignition.
@@ -65,7 +70,7 @@ type Settings struct {
 
 // Entries lists what a spec names, with repeats.
 func (s Spec) Entries() []ignition.Entry {
-	entries := ignition.Entries(s.Ignition)
+	entries := append(ignition.Entries(s.Ignition), s.Extras.Entries()...)
 	add := func(kind ignition.Kind, names ...string) {
 		for _, name := range names {
 			if name != "" {
@@ -84,8 +89,25 @@ func (s Spec) Entries() []ignition.Entry {
 	return entries
 }
 
-// format must rise with any change that an older release would misread, and all lower ones must stay readable.
-const format = 1
+// Paths yields each path that a spec writes or removes, with the entry that does so.
+func (s Spec) Paths() iter.Seq2[string, ignition.Entry] {
+	return func(yield func(string, ignition.Entry) bool) {
+		for _, path := range s.Extras.Absent {
+			if !yield(path, ignition.Entry{Kind: ignition.Absent, Name: path}) {
+				return
+			}
+		}
+		ignition.Paths(s.Ignition)(yield)
+	}
+}
+
+// format must rise with any change that an older release would misread, and all lower ones must stay readable. A config is
+// stored in the lowest that can hold it, so that an unchanged one keeps its bytes.
+const (
+	firstFormat = 1
+	// format adds the extras, and several roles.
+	format = 2
+)
 
 type header struct {
 	Format int `json:"format"`
@@ -99,7 +121,10 @@ type stored struct {
 // Marshal returns the stored form, which is equal for configs that mean the same.
 func (c Config) Marshal() []byte {
 	c.Role, c.File, c.Placed, c.Positions = "", "", manifest.Position{}, nil
-	c.Unnamed = false
+	c.Unnamed, c.Unruled = false, nil
+	if canonical.IsUnset(c.Spec.Extras) && len(placement.Roles(c.Labels)) <= 1 {
+		return canonical.JSON(stored{header{firstFormat}, c})
+	}
 	return canonical.JSON(stored{header{format}, c})
 }
 
@@ -111,7 +136,7 @@ func Unmarshal(data []byte) (Config, error) {
 	case s.Format > format:
 		return Config{}, fmt.Errorf("the stored config has format %d, and this release reads only up to %d; upgrade Lockstep",
 			s.Format, format)
-	case err != nil || s.Format < 1:
+	case err != nil || s.Format < firstFormat:
 		// The library's message may quote the data.
 		return Config{}, errors.New("the stored config is damaged")
 	}

@@ -93,7 +93,7 @@ func (c *Config) IsGenerated() bool { return c.Generated.Kind != "" }
 // MergesAs returns the role and the name that decide the config's place in a merge.
 func (c *Config) MergesAs() (role, name string) {
 	if !c.IsGenerated() {
-		return c.Labels[RoleLabel], c.Name
+		return cmp.Or(c.Role, placement.LastRole(placement.Roles(c.Labels))), c.Name
 	}
 	// Where no pool has selected the config, what is for the workers still yields to what is for other pools.
 	if role = c.Role; role == "" && placement.Matches(c.Generated.PoolSelector, &lockstepv1.PoolSpec{Name: placement.Worker}) {

@@ -10,8 +10,10 @@ import (
 
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
+	"github.com/lockstep-fleet/lockstep/internal/placement"
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/extras"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
@@ -53,6 +55,7 @@ func (r *Reader) Read(doc manifest.Value) (Config, bool) {
 	c.Spec.OSImage = r.image(c.Spec.OSImage, generated, spec.Get("osImageURL"))
 	c.Spec.ExtensionsImage = r.image(c.Spec.ExtensionsImage, generated, spec.Get("baseOSExtensionsContainerImage"))
 	r.ignition(&c, func(in ignition.Reader) types.Config { return in.Read(spec.Get("config")) })
+	c.Spec.Extras = extras.ReadPrinted(spec.Get("lockstep"), c.Spec.Ignition, c.Positions)
 	return c, true
 }
 
@@ -98,8 +101,11 @@ func (r *Reader) nameFromFile(at manifest.Value) string {
 	// A pipe's name says nothing of what came through it.
 	piped := file == "<stdin>" || file == "/dev/stdin" || strings.HasPrefix(file, "/dev/fd/") || strings.HasPrefix(file, "/proc/")
 	if piped || !manifest.IsName(name) {
-		at.Errorf("the config has no name, and there is no file name to make one of; write metadata.name, " +
-			"or save Butane or Ignition as a file")
+		fix := "write metadata.name, or save Butane or Ignition as a file"
+		if at.Position().Field == "name" {
+			fix = "write one, such as name: 50-web"
+		}
+		at.Errorf("the config has no name, and there is no file name to make one of; %s", fix)
 		return ""
 	}
 	return name
@@ -109,10 +115,12 @@ func (r *Reader) labels(labels map[string]string, at manifest.Value) map[string]
 	if labels == nil {
 		labels = map[string]string{}
 	}
-	if labels[RoleLabel] == "" && r.Role != "" {
+	if len(placement.Roles(labels)) == 0 && r.Role != "" {
 		labels[RoleLabel] = r.Role
 	}
-	if len(labels) == 0 {
+	if len(labels) == 0 && strings.HasSuffix(at.Position().Field, "pools") {
+		at.Refusef(r.ForApply, "the config belongs to no pool; write one such as pools: [worker], or pass --pool")
+	} else if len(labels) == 0 {
 		fix := "pass --pool, or write the label " + RoleLabel
 		if !strings.HasPrefix(at.Position().Field, "metadata") && !strings.Contains(at.Position().Field, ".metadata") {
 			fix = "pass --pool"
@@ -132,6 +140,7 @@ var (
 func readSettings(spec manifest.Value, positions map[ignition.Entry]manifest.Position) Settings {
 	s := manifest.Decode[struct {
 		Config manifest.Skipped `json:"config"`
+		Extras manifest.Skipped `json:"lockstep"`
 		Settings
 	}](spec).Settings
 	return normalizeSettings(s, spec, positions)

@@ -16,6 +16,9 @@ type Skipped struct{}
 // Bytes is the type of a text field that also takes a !!binary value that is not UTF-8.
 type Bytes string
 
+// SelfReader is a type that Decode leaves a value to, because the value has several shapes. It is not given a null.
+type SelfReader interface{ ReadValue(Value) }
+
 // Decode reads a value into a T by its json tags. It reports every value of a wrong type, which it leaves zero, and
 // warns about unknown keys. Lists keep their indexes, so a part of the result can be traced back to its Value.
 func Decode[T any](v Value) T { return DecodeOlder[T](v, reflect.TypeFor[T]()) }
@@ -30,6 +33,10 @@ func DecodeOlder[T any](v Value, older reflect.Type) T {
 
 func decode(v Value, out reflect.Value, schema reflect.Type) {
 	if !v.IsSet() || out.Type() == reflect.TypeFor[Skipped]() {
+		return
+	}
+	if self, ok := reflect.TypeAssert[SelfReader](out.Addr()); ok {
+		self.ReadValue(v)
 		return
 	}
 	if schema.Kind() == reflect.Pointer {
@@ -136,7 +143,7 @@ func decodeStruct(v Value, out reflect.Value, schema reflect.Type) {
 				value.Warnf("the key is in the wrong case; write %q", field.name)
 			}
 			decode(value, out.FieldByIndex(field.index), older.typ)
-		case value.IsEmpty():
+		case value.IsEmpty() && !v.view.strict:
 		case isKnown:
 			value.Warnf("ignored, because the declared version does not have this key; declare a newer version")
 		default:
@@ -144,8 +151,16 @@ func decodeStruct(v Value, out reflect.Value, schema reflect.Type) {
 			for field := range maps.Values(declared) {
 				names = append(names, field.name)
 			}
-			value.Warnf("unknown key, ignored; %s", Suggest(key, names))
+			value.unknownKey(key, names)
 		}
+	}
+}
+
+func (v Value) unknownKey(key string, known []string) {
+	if v.view.strict {
+		v.Errorf("unknown key; %s", Suggest(key, known))
+	} else {
+		v.Warnf("unknown key, ignored; %s", Suggest(key, known))
 	}
 }
 

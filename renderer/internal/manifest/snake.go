@@ -57,9 +57,11 @@ func decodeSnakeCase(v Value, out reflect.Value) {
 		switch lack := v.view.lacks(join(parent, name)); {
 		case isKnown && lack == "" && key == name:
 			decode(value, out.FieldByIndex(field.index), field.typ)
-		case value.IsEmpty():
+		case value.IsEmpty() && !v.view.strict:
 		case isKnown && lack != "":
-			value.Warnf("%s", lack)
+			value.Refusef(v.view.strict, "%s", lack)
+		case isKnown && v.view.strict:
+			value.Errorf("the keys of this format are in lower case, with \"_\" between words; write %q", name)
 		case isKnown:
 			value.Warnf("ignored, because the keys of this format are in lower case, with \"_\" between words; write %q", name)
 		default:
@@ -69,7 +71,7 @@ func decodeSnakeCase(v Value, out reflect.Value) {
 					names = append(names, name)
 				}
 			}
-			value.Warnf("unknown key, ignored; %s", Suggest(key, names))
+			value.unknownKey(key, names)
 		}
 	}
 }

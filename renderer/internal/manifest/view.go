@@ -1,6 +1,9 @@
 package manifest
 
-import "maps"
+import (
+	"maps"
+	"slices"
+)
 
 // view says where the parts of a Value lead, for a document whose translation has another shape than it has.
 type view struct {
@@ -8,6 +11,8 @@ type view struct {
 	keys  map[string]Value
 	items []Value
 	whole bool
+
+	strict bool
 
 	snake bool
 	lacks func(field string) string
@@ -40,19 +45,29 @@ func (v Value) Muted() Value {
 	return v
 }
 
-// DropNullItems takes the null items out of all lists in the value. The others keep their indexes in messages.
-func (v Value) DropNullItems() {
+// Strict returns a view in which Decode refuses the keys that it would ignore with a warning.
+func (v Value) Strict() Value {
+	v.view.strict = true
+	return v
+}
+
+// DropNullItems takes the null items out of all lists in the value, but for those under the given keys. The others keep their
+// indexes in messages.
+func (v Value) DropNullItems(except ...string) {
 	if v.node != nil {
-		v.node.dropNullItems()
+		v.node.dropNullItems(except)
 	}
 }
 
-func (n *node) dropNullItems() {
+func (n *node) dropNullItems(except []string) {
+	if slices.Contains(except, n.key) {
+		return
+	}
 	kept := n.children[:0]
 	for i, child := range n.children {
 		if n.kind != list || child.kind != null {
 			child.dropped += i - len(kept)
-			child.dropNullItems()
+			child.dropNullItems(except)
 			kept = append(kept, child)
 		}
 	}

@@ -18,7 +18,7 @@ import (
 // Check reports the entries of a merged spec that are sound alone and cannot stand together.
 func (s Sources) Check(merged machineconfig.Spec, report *manifest.Report) {
 	c := checker{Sources: s, report: report}
-	c.paths(merged.Ignition)
+	c.paths(merged)
 	c.arguments(merged)
 	c.firstBoot(merged.Ignition)
 	c.generated()
@@ -33,25 +33,32 @@ type checker struct {
 	report *manifest.Report
 }
 
-func (c checker) paths(cfg types.Config) {
+func (c checker) paths(spec machineconfig.Spec) {
 	claims := map[string]ignition.Entry{}
-	for p, entry := range ignition.Paths(cfg) {
+	for p, entry := range spec.Paths() {
 		if other, taken := claims[p]; taken {
-			c.clash(entry, "is written to the same path as", other, "keep one of them")
+			relation := "is written to the same path as"
+			if other.Kind == ignition.Absent {
+				relation = "cannot be at"
+			}
+			c.clash(entry, relation, other, "keep one of them")
 			continue
 		}
 		claims[p] = entry
 	}
-	for p, entry := range ignition.Paths(cfg) {
+	for p, entry := range spec.Paths() {
 		for above := range text.Ancestors(p) {
-			if other, taken := claims[above]; taken && other.Kind != ignition.Directory {
+			if other, taken := claims[above]; other.Kind == ignition.Absent {
+				c.clash(entry, "lies below", other, "nothing can be there, so remove one of them")
+				break
+			} else if taken && other.Kind != ignition.Directory {
 				c.clash(entry, "lies below", other, "only a directory can hold it, so move one of them")
 				break
 			}
 		}
 	}
-	for _, link := range cfg.Storage.Links {
-		if target, hard := ignition.HardTarget(link); hard && claims[target].Kind == ignition.Directory {
+	for _, link := range spec.Ignition.Storage.Links {
+		if target, hard := ignition.HardTarget(link); hard && (claims[target].Kind == ignition.Directory || claims[target].Kind == ignition.Absent) {
 			c.clash(ignition.Entry{Kind: ignition.Link, Name: link.Path}, "is a hard link to", claims[target], "make it a symbolic link")
 		}
 	}
@@ -147,7 +154,7 @@ func (c checker) describe(entry ignition.Entry) string {
 	if entry.Kind == ignition.KernelArgument { // A viewer's plan can merge stored configs.
 		name = text.Argument(name)
 	}
-	return fmt.Sprintf("the %s %s (%s)", entry.Kind, manifest.Quote(name), listConfigs(c.names(entry)))
+	return fmt.Sprintf("the %s %s (%s)", entry.Kind.Noun(), manifest.Quote(name), listConfigs(c.names(entry)))
 }
 
 // listConfigs names the last few configs, which are the ones that win.

@@ -27,9 +27,7 @@ func Compare(a, b *machineconfig.Config) int {
 // Specs merges configs that are in merge order.
 func Specs(configs []*machineconfig.Config) machineconfig.Spec {
 	var merged machineconfig.Spec
-	parts := make([]types.Config, len(configs))
-	for i, c := range configs {
-		parts[i] = c.Spec.Ignition
+	for _, c := range configs {
 		merged.KernelArguments = append(merged.KernelArguments, c.Spec.KernelArguments...)
 		merged.Extensions = append(merged.Extensions, c.Spec.Extensions...)
 		merged.FIPS = merged.FIPS || c.Spec.FIPS
@@ -39,7 +37,8 @@ func Specs(configs []*machineconfig.Config) machineconfig.Spec {
 	}
 	slices.Sort(merged.Extensions)
 	merged.Extensions = slices.Compact(merged.Extensions)
-	merged.Ignition = mergeIgnition(parts)
+	merged.Ignition = mergeIgnition(withoutBeaten(configs))
+	merged.Extras = mergeExtras(configs)
 	return merged
 }
 

@@ -33,7 +33,7 @@ func Trace(configs []*machineconfig.Config) Sources {
 // contested is the same for all entries that override each other.
 func contested(entry ignition.Entry) ignition.Entry {
 	switch entry.Kind {
-	case ignition.Directory, ignition.Link:
+	case ignition.Directory, ignition.Link, ignition.Absent:
 		entry.Kind = ignition.File
 	case ignition.OSImage, ignition.ExtensionsImage, ignition.KernelType:
 		entry.Name = ""

@@ -13,7 +13,7 @@ import (
 type Inputs struct {
 	// Configs are ordered by name.
 	Configs []*record.Config
-	// Roles has, by name, the role of each generated config. Relabelling any pool may change it, and so the merge order.
+	// Roles has, by name, the role of each config that has no single one. Relabelling any pool may change it, and so the merge order.
 	Roles map[string]string
 }
 
@@ -21,8 +21,10 @@ type Inputs struct {
 type Selections struct {
 	Pools []*pb.PoolSpec
 
-	all, generated []*record.Config
-	byRole         map[string][]*record.Config
+	all []*record.Config
+	// ofManyRoles are the configs that have no single role: the generated ones, and those that have several.
+	ofManyRoles []*record.Config
+	byRole      map[string][]*record.Config
 }
 
 // SelectionsOf prepares a catalog for that.
@@ -32,9 +34,12 @@ func SelectionsOf(catalog *record.Catalog) *Selections {
 		s.Pools = append(s.Pools, pool.GetSpec())
 	}
 	for _, config := range s.all {
-		if role := config.GetLabels()[placement.RoleLabel]; placement.Generated(config.GetName()) {
-			s.generated = append(s.generated, config)
-		} else {
+		roles := placement.Roles(config.GetLabels())
+		switch {
+		case placement.Generated(config.GetName()), len(roles) > 1:
+			s.ofManyRoles = append(s.ofManyRoles, config)
+		default:
+			role := placement.LastRole(roles)
 			s.byRole[role] = append(s.byRole[role], config)
 		}
 	}
@@ -52,7 +57,7 @@ func (s *Selections) Of(pool *pb.PoolSpec) (Inputs, error) {
 	}
 	candidates := s.all
 	if roles, limited := selector.OnlyRoles(); limited {
-		candidates = slices.Clone(s.generated)
+		candidates = slices.Clone(s.ofManyRoles)
 		for _, role := range roles {
 			candidates = append(candidates, s.byRole[role]...)
 		}

@@ -76,6 +76,10 @@ func applying(req *pb.ApplyRequest, audience view.Audience) (func(*draft) error,
 			pools = append(pools, pool.GetSpec())
 		}
 		d.diagnostics = append(d.diagnostics, objects.CheckOrder(pools)...)
+		d.diagnostics = append(d.diagnostics, objects.CheckRules(d.disruption)...)
+		for _, config := range objects.Configs {
+			d.diagnostics = append(d.diagnostics, config.UnusedRoles(pools)...)
+		}
 		return nil
 	}, nil
 }

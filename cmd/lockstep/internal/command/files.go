@@ -70,7 +70,11 @@ func once(found renderer.Diagnostics, limit error) renderer.Diagnostics {
 // objects reads the files for a command that uses no network.
 func (a *app) objects(_ context.Context, from sources) (*renderer.Objects, error) {
 	_, objects, err := a.read(from, renderer.Options{})
-	return objects, err
+	if err != nil {
+		return nil, err
+	}
+	// An apply leaves this to the server, which knows the fleet's disruption policy.
+	return objects, a.diagnose(objects.CheckRules(nil))
 }
 
 // request reads the files and pins what they refer to, so that the server needs nothing else.

@@ -28,12 +28,17 @@ func matchesAny(c *renderer.Config, pools []*pb.PoolSpec) bool {
 	return slices.ContainsFunc(pools, func(p *pb.PoolSpec) bool { return placement.Matches(c.PoolSelector(), p) })
 }
 
-func role(c *renderer.Config) string { return c.Labels()[placement.RoleLabel] }
-
+// byRole has the configs with no role under "".
 func byRole(configs []*renderer.Config) map[string][]*renderer.Config {
 	roles := map[string][]*renderer.Config{}
 	for _, c := range configs {
-		roles[role(c)] = append(roles[role(c)], c)
+		own := c.Roles()
+		if len(own) == 0 {
+			own = []string{""}
+		}
+		for _, role := range own {
+			roles[role] = append(roles[role], c)
+		}
 	}
 	return roles
 }
@@ -57,7 +62,11 @@ func unselected(objects *renderer.Objects) (renderer.Diagnostics, error) {
 	}
 	var found renderer.Diagnostics
 	for _, c := range objects.Configs {
-		if !selected[c.Name()] && (len(objects.Pools) > 0 || c.HasMisspeltRole()) {
+		switch {
+		case len(objects.Pools) == 0 && !c.HasMisspeltRole():
+		case selected[c.Name()]:
+			found = append(found, c.UnusedRoles(pools)...)
+		default:
 			found = append(found, c.Unselected()...)
 		}
 	}

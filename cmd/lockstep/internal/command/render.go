@@ -62,6 +62,10 @@ func (a *app) merge(ctx context.Context, from sources, output format) ([]byte, e
 		found = append(found,
 			warning("an Ignition config has no place for spec.kernelArguments, osImageURL, extensions, kernelType or fips; -o yaml shows them"))
 	}
+	if rendered != nil && output == formatIgnition && rendered.HasExtras() {
+		found = append(found,
+			warning("an Ignition config has no place for packages, absent paths, rules, checks or ssh_keys_exclusive; -o yaml shows them"))
+	}
 	if err := a.diagnose(append(doubts, found...)); err != nil {
 		return nil, err
 	}
@@ -87,7 +91,7 @@ func outsideIgnition(o *pb.Origin) bool {
 func chosen(objects *renderer.Objects, pool string) (configs []*renderer.Config, name string, doubts renderer.Diagnostics, err error) {
 	if pool == "" {
 		if roles := byRole(objects.Configs); len(roles) == 1 {
-			name = role(objects.Configs[0])
+			name = placement.LastRole(objects.Configs[0].Roles())
 		}
 		return objects.Configs, cmp.Or(name, "all"), nil, nil
 	}

@@ -37,10 +37,11 @@ var (
 		strings.ToLower(strings.Join(renderer.UnreadKinds(), "|")) + `)(?:list)?\b`)
 	// opening is how such a document starts, and a script or a text does not.
 	opening = regexp.MustCompile(`^(?:\s|\x{feff}|#.*\n|---|%yaml.*\n)*(?:\{\s*"|\[\s*\{|(?:- +)?` +
-		`(?:apiversion|kind|metadata|spec|items|var[a-z]{3,5}|version|ignition|storage|systemd|passwd|openshift|kernel_?arguments):\s)`)
+		`(?:apiversion|kind|metadata|spec|items|var[a-z]{3,5}|version|ignition|storage|systemd|passwd|openshift|kernel_?arguments|` +
+		`name|pools|packages|on_change):\s)`)
 	// A config whose variant or ignition key is misspelt has none of the words, but it has these keys.
 	versionKey = keyPattern("version")
-	sectionKey = keyPattern("storage|systemd|passwd|kernel_?arguments|boot_device|grub|openshift")
+	sectionKey = keyPattern("storage|systemd|passwd|kernel_?arguments|boot_device|grub|openshift|pools|on_change")
 )
 
 // keyPattern matches a key that may be at the top level. It passes over the indented keys of YAML, which many a template for
