@@ -2681,6 +2681,727 @@ func (x *RebootPoolResponse) GetPool() *Pool {
 	return nil
 }
 
+// PatchPoolsRequest names pools whose packages to upgrade.
+type PatchPoolsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pools' names, at most 24.
+	Pools []string `protobuf:"bytes,1,rep,name=pools,proto3" json:"pools,omitempty"`
+	// Take only the upgrades that the distribution marks as for security.
+	Security bool `protobuf:"varint,2,opt,name=security,proto3" json:"security,omitempty"`
+	// Upgrade only these packages, and what they need. Empty means all.
+	Packages []string `protobuf:"bytes,3,rep,name=packages,proto3" json:"packages,omitempty"`
+	// Go on where an upgrade could not be rolled back.
+	AllowIrreversible bool `protobuf:"varint,4,opt,name=allow_irreversible,json=allowIrreversible,proto3" json:"allow_irreversible,omitempty"`
+	// Withdraw the patch that is under way. Nodes that hold a slot finish, and those that have the patch keep it.
+	Cancel bool `protobuf:"varint,5,opt,name=cancel,proto3" json:"cancel,omitempty"`
+	// Take back each pool's last patch, whether or not it has finished.
+	Undo          bool `protobuf:"varint,6,opt,name=undo,proto3" json:"undo,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PatchPoolsRequest) Reset() {
+	*x = PatchPoolsRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PatchPoolsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PatchPoolsRequest) ProtoMessage() {}
+
+func (x *PatchPoolsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PatchPoolsRequest.ProtoReflect.Descriptor instead.
+func (*PatchPoolsRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *PatchPoolsRequest) GetPools() []string {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
+func (x *PatchPoolsRequest) GetSecurity() bool {
+	if x != nil {
+		return x.Security
+	}
+	return false
+}
+
+func (x *PatchPoolsRequest) GetPackages() []string {
+	if x != nil {
+		return x.Packages
+	}
+	return nil
+}
+
+func (x *PatchPoolsRequest) GetAllowIrreversible() bool {
+	if x != nil {
+		return x.AllowIrreversible
+	}
+	return false
+}
+
+func (x *PatchPoolsRequest) GetCancel() bool {
+	if x != nil {
+		return x.Cancel
+	}
+	return false
+}
+
+func (x *PatchPoolsRequest) GetUndo() bool {
+	if x != nil {
+		return x.Undo
+	}
+	return false
+}
+
+// PatchPoolsResponse holds the pools.
+type PatchPoolsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pools afterwards, by name.
+	Pools []*Pool `protobuf:"bytes,1,rep,name=pools,proto3" json:"pools,omitempty"`
+	// The pools that come after those, and in which a cancel or an undo has cancelled the same patch.
+	AlsoCancelled []string `protobuf:"bytes,2,rep,name=also_cancelled,json=alsoCancelled,proto3" json:"also_cancelled,omitempty"`
+	// What upgrades the pools' packages behind Lockstep's back.
+	Updaters      []*Updater `protobuf:"bytes,3,rep,name=updaters,proto3" json:"updaters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PatchPoolsResponse) Reset() {
+	*x = PatchPoolsResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PatchPoolsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PatchPoolsResponse) ProtoMessage() {}
+
+func (x *PatchPoolsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PatchPoolsResponse.ProtoReflect.Descriptor instead.
+func (*PatchPoolsResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *PatchPoolsResponse) GetPools() []*Pool {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
+func (x *PatchPoolsResponse) GetAlsoCancelled() []string {
+	if x != nil {
+		return x.AlsoCancelled
+	}
+	return nil
+}
+
+func (x *PatchPoolsResponse) GetUpdaters() []*Updater {
+	if x != nil {
+		return x.Updaters
+	}
+	return nil
+}
+
+// Updater is a unit that upgrades packages by itself.
+type Updater struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The unit's name.
+	Unit string `protobuf:"bytes,1,opt,name=unit,proto3" json:"unit,omitempty"`
+	// The nodes that report it, by name.
+	Nodes         []string `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Updater) Reset() {
+	*x = Updater{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Updater) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Updater) ProtoMessage() {}
+
+func (x *Updater) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Updater.ProtoReflect.Descriptor instead.
+func (*Updater) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *Updater) GetUnit() string {
+	if x != nil {
+		return x.Unit
+	}
+	return ""
+}
+
+func (x *Updater) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+// SurveyPoolsRequest describes a patch to ask about.
+type SurveyPoolsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The patch, or the undo. It must not be a cancel.
+	Patch *PatchPoolsRequest `protobuf:"bytes,1,opt,name=patch,proto3" json:"patch,omitempty"`
+	// How long to wait for the nodes: 2 minutes if unset, and an hour at most.
+	Timeout       *durationpb.Duration `protobuf:"bytes,2,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SurveyPoolsRequest) Reset() {
+	*x = SurveyPoolsRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SurveyPoolsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SurveyPoolsRequest) ProtoMessage() {}
+
+func (x *SurveyPoolsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SurveyPoolsRequest.ProtoReflect.Descriptor instead.
+func (*SurveyPoolsRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *SurveyPoolsRequest) GetPatch() *PatchPoolsRequest {
+	if x != nil {
+		return x.Patch
+	}
+	return nil
+}
+
+func (x *SurveyPoolsRequest) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+// SurveyPoolsResponse has each of the pools' nodes once. Every list of nodes is ordered by name.
+type SurveyPoolsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The nodes that gave the same answer, the largest group first.
+	Groups []*SurveyGroup `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	// The nodes that are held, and so were not asked.
+	Held []string `protobuf:"bytes,2,rep,name=held,proto3" json:"held,omitempty"`
+	// The nodes that are offline.
+	Offline []string `protobuf:"bytes,3,rep,name=offline,proto3" json:"offline,omitempty"`
+	// The nodes that had not answered by the timeout.
+	Unanswered []string `protobuf:"bytes,4,rep,name=unanswered,proto3" json:"unanswered,omitempty"`
+	// What upgrades the pools' packages behind Lockstep's back.
+	Updaters      []*Updater `protobuf:"bytes,5,rep,name=updaters,proto3" json:"updaters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SurveyPoolsResponse) Reset() {
+	*x = SurveyPoolsResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SurveyPoolsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SurveyPoolsResponse) ProtoMessage() {}
+
+func (x *SurveyPoolsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SurveyPoolsResponse.ProtoReflect.Descriptor instead.
+func (*SurveyPoolsResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *SurveyPoolsResponse) GetGroups() []*SurveyGroup {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *SurveyPoolsResponse) GetHeld() []string {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
+func (x *SurveyPoolsResponse) GetOffline() []string {
+	if x != nil {
+		return x.Offline
+	}
+	return nil
+}
+
+func (x *SurveyPoolsResponse) GetUnanswered() []string {
+	if x != nil {
+		return x.Unanswered
+	}
+	return nil
+}
+
+func (x *SurveyPoolsResponse) GetUpdaters() []*Updater {
+	if x != nil {
+		return x.Updaters
+	}
+	return nil
+}
+
+// SurveyGroup is the nodes on which a patch would do the same.
+type SurveyGroup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The nodes.
+	Nodes []string `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// The changes, by name.
+	Changes []*PackageChange `protobuf:"bytes,2,rep,name=changes,proto3" json:"changes,omitempty"`
+	// What they cost.
+	Cost Cost `protobuf:"varint,3,opt,name=cost,proto3,enum=lockstep.v1.Cost" json:"cost,omitempty"`
+	// Why the nodes could not take the patch. If this is set, there are no changes.
+	Obstacle      string `protobuf:"bytes,4,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SurveyGroup) Reset() {
+	*x = SurveyGroup{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SurveyGroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SurveyGroup) ProtoMessage() {}
+
+func (x *SurveyGroup) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SurveyGroup.ProtoReflect.Descriptor instead.
+func (*SurveyGroup) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *SurveyGroup) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *SurveyGroup) GetChanges() []*PackageChange {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *SurveyGroup) GetCost() Cost {
+	if x != nil {
+		return x.Cost
+	}
+	return Cost_COST_UNSPECIFIED
+}
+
+func (x *SurveyGroup) GetObstacle() string {
+	if x != nil {
+		return x.Obstacle
+	}
+	return ""
+}
+
+// ListPackagesRequest selects packages.
+type ListPackagesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only this package, of any architecture.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Only on nodes of this pool; NOT_FOUND if there is no such pool.
+	Pool          string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListPackagesRequest) Reset() {
+	*x = ListPackagesRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListPackagesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListPackagesRequest) ProtoMessage() {}
+
+func (x *ListPackagesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListPackagesRequest.ProtoReflect.Descriptor instead.
+func (*ListPackagesRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *ListPackagesRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ListPackagesRequest) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+// ListPackagesResponse holds what nodes last reported.
+type ListPackagesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The versions that are installed, by name and then by the text of the version.
+	Packages []*PackageVersion `protobuf:"bytes,1,rep,name=packages,proto3" json:"packages,omitempty"`
+	// The nodes on which upgrades of these packages wait, by name.
+	Waiting []*NodeUpgrades `protobuf:"bytes,2,rep,name=waiting,proto3" json:"waiting,omitempty"`
+	// How many nodes have reported no packages.
+	UnreportedCount int32 `protobuf:"varint,3,opt,name=unreported_count,json=unreportedCount,proto3" json:"unreported_count,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ListPackagesResponse) Reset() {
+	*x = ListPackagesResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListPackagesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListPackagesResponse) ProtoMessage() {}
+
+func (x *ListPackagesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListPackagesResponse.ProtoReflect.Descriptor instead.
+func (*ListPackagesResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *ListPackagesResponse) GetPackages() []*PackageVersion {
+	if x != nil {
+		return x.Packages
+	}
+	return nil
+}
+
+func (x *ListPackagesResponse) GetWaiting() []*NodeUpgrades {
+	if x != nil {
+		return x.Waiting
+	}
+	return nil
+}
+
+func (x *ListPackagesResponse) GetUnreportedCount() int32 {
+	if x != nil {
+		return x.UnreportedCount
+	}
+	return 0
+}
+
+// PackageVersion is one version of one package, and where it is installed.
+type PackageVersion struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The package's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The version.
+	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	// How many nodes have it.
+	NodeCount int32 `protobuf:"varint,3,opt,name=node_count,json=nodeCount,proto3" json:"node_count,omitempty"`
+	// Those nodes, by name. Set only when one package is asked for by name.
+	Nodes []string `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// The later versions that wait on them.
+	Upgrades []string `protobuf:"bytes,5,rep,name=upgrades,proto3" json:"upgrades,omitempty"`
+	// On how many of them an upgrade waits.
+	UpgradeCount int32 `protobuf:"varint,6,opt,name=upgrade_count,json=upgradeCount,proto3" json:"upgrade_count,omitempty"`
+	// On how many of them that upgrade is for security.
+	SecurityUpgradeCount int32 `protobuf:"varint,7,opt,name=security_upgrade_count,json=securityUpgradeCount,proto3" json:"security_upgrade_count,omitempty"`
+	// On how many of them a patch leaves the package alone, so that no upgrade waits.
+	HeldCount     int32 `protobuf:"varint,8,opt,name=held_count,json=heldCount,proto3" json:"held_count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PackageVersion) Reset() {
+	*x = PackageVersion{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PackageVersion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PackageVersion) ProtoMessage() {}
+
+func (x *PackageVersion) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PackageVersion.ProtoReflect.Descriptor instead.
+func (*PackageVersion) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *PackageVersion) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PackageVersion) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *PackageVersion) GetNodeCount() int32 {
+	if x != nil {
+		return x.NodeCount
+	}
+	return 0
+}
+
+func (x *PackageVersion) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *PackageVersion) GetUpgrades() []string {
+	if x != nil {
+		return x.Upgrades
+	}
+	return nil
+}
+
+func (x *PackageVersion) GetUpgradeCount() int32 {
+	if x != nil {
+		return x.UpgradeCount
+	}
+	return 0
+}
+
+func (x *PackageVersion) GetSecurityUpgradeCount() int32 {
+	if x != nil {
+		return x.SecurityUpgradeCount
+	}
+	return 0
+}
+
+func (x *PackageVersion) GetHeldCount() int32 {
+	if x != nil {
+		return x.HeldCount
+	}
+	return 0
+}
+
+// NodeUpgrades counts the upgrades that wait on one node.
+type NodeUpgrades struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node's name.
+	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Its pool.
+	Pool string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
+	// How many packages have an upgrade waiting, and are not held.
+	UpgradeCount int32 `protobuf:"varint,3,opt,name=upgrade_count,json=upgradeCount,proto3" json:"upgrade_count,omitempty"`
+	// How many of those upgrades are for security.
+	SecurityUpgradeCount int32 `protobuf:"varint,4,opt,name=security_upgrade_count,json=securityUpgradeCount,proto3" json:"security_upgrade_count,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
+}
+
+func (x *NodeUpgrades) Reset() {
+	*x = NodeUpgrades{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeUpgrades) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeUpgrades) ProtoMessage() {}
+
+func (x *NodeUpgrades) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeUpgrades.ProtoReflect.Descriptor instead.
+func (*NodeUpgrades) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{53}
+}
+
+func (x *NodeUpgrades) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *NodeUpgrades) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *NodeUpgrades) GetUpgradeCount() int32 {
+	if x != nil {
+		return x.UpgradeCount
+	}
+	return 0
+}
+
+func (x *NodeUpgrades) GetSecurityUpgradeCount() int32 {
+	if x != nil {
+		return x.SecurityUpgradeCount
+	}
+	return 0
+}
+
 // ListNodesRequest selects nodes.
 type ListNodesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2694,7 +3415,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2706,7 +3427,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2719,7 +3440,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListNodesRequest) GetName() string {
@@ -2747,7 +3468,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2759,7 +3480,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2772,7 +3493,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -2795,7 +3516,7 @@ type WatchNodesRequest struct {
 
 func (x *WatchNodesRequest) Reset() {
 	*x = WatchNodesRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2807,7 +3528,7 @@ func (x *WatchNodesRequest) String() string {
 func (*WatchNodesRequest) ProtoMessage() {}
 
 func (x *WatchNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2820,7 +3541,7 @@ func (x *WatchNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodesRequest.ProtoReflect.Descriptor instead.
 func (*WatchNodesRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *WatchNodesRequest) GetName() string {
@@ -2851,7 +3572,7 @@ type WatchNodesResponse struct {
 
 func (x *WatchNodesResponse) Reset() {
 	*x = WatchNodesResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2863,7 +3584,7 @@ func (x *WatchNodesResponse) String() string {
 func (*WatchNodesResponse) ProtoMessage() {}
 
 func (x *WatchNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2876,7 +3597,7 @@ func (x *WatchNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodesResponse.ProtoReflect.Descriptor instead.
 func (*WatchNodesResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *WatchNodesResponse) GetNodes() []*Node {
@@ -2912,7 +3633,7 @@ type LabelNodeRequest struct {
 
 func (x *LabelNodeRequest) Reset() {
 	*x = LabelNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2924,7 +3645,7 @@ func (x *LabelNodeRequest) String() string {
 func (*LabelNodeRequest) ProtoMessage() {}
 
 func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2937,7 +3658,7 @@ func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeRequest.ProtoReflect.Descriptor instead.
 func (*LabelNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *LabelNodeRequest) GetName() string {
@@ -2990,7 +3711,7 @@ type LabelNodeResponse struct {
 
 func (x *LabelNodeResponse) Reset() {
 	*x = LabelNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3002,7 +3723,7 @@ func (x *LabelNodeResponse) String() string {
 func (*LabelNodeResponse) ProtoMessage() {}
 
 func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3015,7 +3736,7 @@ func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeResponse.ProtoReflect.Descriptor instead.
 func (*LabelNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *LabelNodeResponse) GetNode() *Node {
@@ -3050,7 +3771,7 @@ type RetryNodeRequest struct {
 
 func (x *RetryNodeRequest) Reset() {
 	*x = RetryNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3062,7 +3783,7 @@ func (x *RetryNodeRequest) String() string {
 func (*RetryNodeRequest) ProtoMessage() {}
 
 func (x *RetryNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3075,7 +3796,7 @@ func (x *RetryNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryNodeRequest.ProtoReflect.Descriptor instead.
 func (*RetryNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *RetryNodeRequest) GetName() string {
@@ -3096,7 +3817,7 @@ type RetryNodeResponse struct {
 
 func (x *RetryNodeResponse) Reset() {
 	*x = RetryNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3108,7 +3829,7 @@ func (x *RetryNodeResponse) String() string {
 func (*RetryNodeResponse) ProtoMessage() {}
 
 func (x *RetryNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3121,7 +3842,7 @@ func (x *RetryNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryNodeResponse.ProtoReflect.Descriptor instead.
 func (*RetryNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *RetryNodeResponse) GetNode() *Node {
@@ -3142,7 +3863,7 @@ type HoldNodeRequest struct {
 
 func (x *HoldNodeRequest) Reset() {
 	*x = HoldNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3154,7 +3875,7 @@ func (x *HoldNodeRequest) String() string {
 func (*HoldNodeRequest) ProtoMessage() {}
 
 func (x *HoldNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3167,7 +3888,7 @@ func (x *HoldNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldNodeRequest.ProtoReflect.Descriptor instead.
 func (*HoldNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *HoldNodeRequest) GetName() string {
@@ -3188,7 +3909,7 @@ type HoldNodeResponse struct {
 
 func (x *HoldNodeResponse) Reset() {
 	*x = HoldNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3200,7 +3921,7 @@ func (x *HoldNodeResponse) String() string {
 func (*HoldNodeResponse) ProtoMessage() {}
 
 func (x *HoldNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3213,7 +3934,7 @@ func (x *HoldNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldNodeResponse.ProtoReflect.Descriptor instead.
 func (*HoldNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *HoldNodeResponse) GetNode() *Node {
@@ -3234,7 +3955,7 @@ type UnholdNodeRequest struct {
 
 func (x *UnholdNodeRequest) Reset() {
 	*x = UnholdNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3246,7 +3967,7 @@ func (x *UnholdNodeRequest) String() string {
 func (*UnholdNodeRequest) ProtoMessage() {}
 
 func (x *UnholdNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3259,7 +3980,7 @@ func (x *UnholdNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnholdNodeRequest.ProtoReflect.Descriptor instead.
 func (*UnholdNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *UnholdNodeRequest) GetName() string {
@@ -3280,7 +4001,7 @@ type UnholdNodeResponse struct {
 
 func (x *UnholdNodeResponse) Reset() {
 	*x = UnholdNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3292,7 +4013,7 @@ func (x *UnholdNodeResponse) String() string {
 func (*UnholdNodeResponse) ProtoMessage() {}
 
 func (x *UnholdNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3305,7 +4026,7 @@ func (x *UnholdNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnholdNodeResponse.ProtoReflect.Descriptor instead.
 func (*UnholdNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *UnholdNodeResponse) GetNode() *Node {
@@ -3328,7 +4049,7 @@ type ReleaseNodeRequest struct {
 
 func (x *ReleaseNodeRequest) Reset() {
 	*x = ReleaseNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3340,7 +4061,7 @@ func (x *ReleaseNodeRequest) String() string {
 func (*ReleaseNodeRequest) ProtoMessage() {}
 
 func (x *ReleaseNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3353,7 +4074,7 @@ func (x *ReleaseNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseNodeRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *ReleaseNodeRequest) GetName() string {
@@ -3381,7 +4102,7 @@ type ReleaseNodeResponse struct {
 
 func (x *ReleaseNodeResponse) Reset() {
 	*x = ReleaseNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3393,7 +4114,7 @@ func (x *ReleaseNodeResponse) String() string {
 func (*ReleaseNodeResponse) ProtoMessage() {}
 
 func (x *ReleaseNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3406,7 +4127,7 @@ func (x *ReleaseNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseNodeResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{57}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *ReleaseNodeResponse) GetNode() *Node {
@@ -3427,7 +4148,7 @@ type SkipDrainRequest struct {
 
 func (x *SkipDrainRequest) Reset() {
 	*x = SkipDrainRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3439,7 +4160,7 @@ func (x *SkipDrainRequest) String() string {
 func (*SkipDrainRequest) ProtoMessage() {}
 
 func (x *SkipDrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3452,7 +4173,7 @@ func (x *SkipDrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipDrainRequest.ProtoReflect.Descriptor instead.
 func (*SkipDrainRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{58}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *SkipDrainRequest) GetName() string {
@@ -3473,7 +4194,7 @@ type SkipDrainResponse struct {
 
 func (x *SkipDrainResponse) Reset() {
 	*x = SkipDrainResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3485,7 +4206,7 @@ func (x *SkipDrainResponse) String() string {
 func (*SkipDrainResponse) ProtoMessage() {}
 
 func (x *SkipDrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3498,7 +4219,7 @@ func (x *SkipDrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipDrainResponse.ProtoReflect.Descriptor instead.
 func (*SkipDrainResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{59}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *SkipDrainResponse) GetNode() *Node {
@@ -3521,7 +4242,7 @@ type DeleteNodeRequest struct {
 
 func (x *DeleteNodeRequest) Reset() {
 	*x = DeleteNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3533,7 +4254,7 @@ func (x *DeleteNodeRequest) String() string {
 func (*DeleteNodeRequest) ProtoMessage() {}
 
 func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3546,7 +4267,7 @@ func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeRequest.ProtoReflect.Descriptor instead.
 func (*DeleteNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{60}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *DeleteNodeRequest) GetName() string {
@@ -3572,7 +4293,7 @@ type DeleteNodeResponse struct {
 
 func (x *DeleteNodeResponse) Reset() {
 	*x = DeleteNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3584,7 +4305,7 @@ func (x *DeleteNodeResponse) String() string {
 func (*DeleteNodeResponse) ProtoMessage() {}
 
 func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3597,7 +4318,7 @@ func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeResponse.ProtoReflect.Descriptor instead.
 func (*DeleteNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{61}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{71}
 }
 
 // ListEventsRequest selects events.
@@ -3613,7 +4334,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3625,7 +4346,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3638,7 +4359,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{62}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *ListEventsRequest) GetNode() string {
@@ -3666,7 +4387,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3678,7 +4399,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3691,7 +4412,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{63}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -3716,7 +4437,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3728,7 +4449,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3741,7 +4462,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{64}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *WatchEventsRequest) GetNode() string {
@@ -3776,7 +4497,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3788,7 +4509,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3801,7 +4522,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{65}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *WatchEventsResponse) GetEvents() []*Event {
@@ -3833,7 +4554,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3845,7 +4566,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3858,7 +4579,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{66}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *CreateTokenRequest) GetLabels() map[string]string {
@@ -3914,7 +4635,7 @@ type IgnitionOptions struct {
 
 func (x *IgnitionOptions) Reset() {
 	*x = IgnitionOptions{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[67]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3926,7 +4647,7 @@ func (x *IgnitionOptions) String() string {
 func (*IgnitionOptions) ProtoMessage() {}
 
 func (x *IgnitionOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[67]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3939,7 +4660,7 @@ func (x *IgnitionOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IgnitionOptions.ProtoReflect.Descriptor instead.
 func (*IgnitionOptions) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{67}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *IgnitionOptions) GetPreinstalled() bool {
@@ -3964,7 +4685,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[68]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3976,7 +4697,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[68]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3989,7 +4710,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{68}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *CreateTokenResponse) GetSecret() string {
@@ -4022,7 +4743,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[69]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4034,7 +4755,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[69]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4047,7 +4768,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{69}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{79}
 }
 
 // ListTokensResponse holds join tokens.
@@ -4061,7 +4782,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[70]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4073,7 +4794,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[70]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4086,7 +4807,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{70}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -4107,7 +4828,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4119,7 +4840,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4132,7 +4853,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{71}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -4153,7 +4874,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4165,7 +4886,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4178,7 +4899,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{72}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *RevokeTokenResponse) GetToken() *Token {
@@ -4197,7 +4918,7 @@ type GetMetricsRequest struct {
 
 func (x *GetMetricsRequest) Reset() {
 	*x = GetMetricsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4209,7 +4930,7 @@ func (x *GetMetricsRequest) String() string {
 func (*GetMetricsRequest) ProtoMessage() {}
 
 func (x *GetMetricsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4222,7 +4943,7 @@ func (x *GetMetricsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMetricsRequest.ProtoReflect.Descriptor instead.
 func (*GetMetricsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{73}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{83}
 }
 
 // GetMetricsResponse is one piece of the metrics.
@@ -4236,7 +4957,7 @@ type GetMetricsResponse struct {
 
 func (x *GetMetricsResponse) Reset() {
 	*x = GetMetricsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4248,7 +4969,7 @@ func (x *GetMetricsResponse) String() string {
 func (*GetMetricsResponse) ProtoMessage() {}
 
 func (x *GetMetricsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4261,7 +4982,7 @@ func (x *GetMetricsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMetricsResponse.ProtoReflect.Descriptor instead.
 func (*GetMetricsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{74}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *GetMetricsResponse) GetText() string {
@@ -4288,7 +5009,7 @@ type CreateUserRequest struct {
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[75]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4300,7 +5021,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[75]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4313,7 +5034,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{75}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *CreateUserRequest) GetName() string {
@@ -4361,7 +5082,7 @@ type CreateUserResponse struct {
 
 func (x *CreateUserResponse) Reset() {
 	*x = CreateUserResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[76]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4373,7 +5094,7 @@ func (x *CreateUserResponse) String() string {
 func (*CreateUserResponse) ProtoMessage() {}
 
 func (x *CreateUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[76]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4386,7 +5107,7 @@ func (x *CreateUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserResponse.ProtoReflect.Descriptor instead.
 func (*CreateUserResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{76}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *CreateUserResponse) GetUser() *Principal {
@@ -4426,7 +5147,7 @@ type ListUsersRequest struct {
 
 func (x *ListUsersRequest) Reset() {
 	*x = ListUsersRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[77]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4438,7 +5159,7 @@ func (x *ListUsersRequest) String() string {
 func (*ListUsersRequest) ProtoMessage() {}
 
 func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[77]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4451,7 +5172,7 @@ func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersRequest.ProtoReflect.Descriptor instead.
 func (*ListUsersRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{77}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{87}
 }
 
 // ListUsersResponse holds users.
@@ -4465,7 +5186,7 @@ type ListUsersResponse struct {
 
 func (x *ListUsersResponse) Reset() {
 	*x = ListUsersResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[78]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4477,7 +5198,7 @@ func (x *ListUsersResponse) String() string {
 func (*ListUsersResponse) ProtoMessage() {}
 
 func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[78]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4490,7 +5211,7 @@ func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersResponse.ProtoReflect.Descriptor instead.
 func (*ListUsersResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{78}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *ListUsersResponse) GetUsers() []*Principal {
@@ -4511,7 +5232,7 @@ type RevokeUserRequest struct {
 
 func (x *RevokeUserRequest) Reset() {
 	*x = RevokeUserRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[79]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4523,7 +5244,7 @@ func (x *RevokeUserRequest) String() string {
 func (*RevokeUserRequest) ProtoMessage() {}
 
 func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[79]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4536,7 +5257,7 @@ func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
 func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{79}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *RevokeUserRequest) GetName() string {
@@ -4559,7 +5280,7 @@ type RevokeUserResponse struct {
 
 func (x *RevokeUserResponse) Reset() {
 	*x = RevokeUserResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[80]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4571,7 +5292,7 @@ func (x *RevokeUserResponse) String() string {
 func (*RevokeUserResponse) ProtoMessage() {}
 
 func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[80]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4584,7 +5305,7 @@ func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserResponse.ProtoReflect.Descriptor instead.
 func (*RevokeUserResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{80}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *RevokeUserResponse) GetUser() *Principal {
@@ -4612,7 +5333,7 @@ type EnableUserRequest struct {
 
 func (x *EnableUserRequest) Reset() {
 	*x = EnableUserRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4624,7 +5345,7 @@ func (x *EnableUserRequest) String() string {
 func (*EnableUserRequest) ProtoMessage() {}
 
 func (x *EnableUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4637,7 +5358,7 @@ func (x *EnableUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnableUserRequest.ProtoReflect.Descriptor instead.
 func (*EnableUserRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{81}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{91}
 }
 
 func (x *EnableUserRequest) GetName() string {
@@ -4658,7 +5379,7 @@ type EnableUserResponse struct {
 
 func (x *EnableUserResponse) Reset() {
 	*x = EnableUserResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4670,7 +5391,7 @@ func (x *EnableUserResponse) String() string {
 func (*EnableUserResponse) ProtoMessage() {}
 
 func (x *EnableUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4683,7 +5404,7 @@ func (x *EnableUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnableUserResponse.ProtoReflect.Descriptor instead.
 func (*EnableUserResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{82}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *EnableUserResponse) GetUser() *Principal {
@@ -4702,7 +5423,7 @@ type GetCallerRequest struct {
 
 func (x *GetCallerRequest) Reset() {
 	*x = GetCallerRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4714,7 +5435,7 @@ func (x *GetCallerRequest) String() string {
 func (*GetCallerRequest) ProtoMessage() {}
 
 func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4727,7 +5448,7 @@ func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerRequest.ProtoReflect.Descriptor instead.
 func (*GetCallerRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{83}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{93}
 }
 
 // GetCallerResponse says who is calling.
@@ -4745,7 +5466,7 @@ type GetCallerResponse struct {
 
 func (x *GetCallerResponse) Reset() {
 	*x = GetCallerResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4757,7 +5478,7 @@ func (x *GetCallerResponse) String() string {
 func (*GetCallerResponse) ProtoMessage() {}
 
 func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4770,7 +5491,7 @@ func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerResponse.ProtoReflect.Descriptor instead.
 func (*GetCallerResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{84}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{94}
 }
 
 func (x *GetCallerResponse) GetName() string {
@@ -4807,7 +5528,7 @@ type ListAuditRecordsRequest struct {
 
 func (x *ListAuditRecordsRequest) Reset() {
 	*x = ListAuditRecordsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4819,7 +5540,7 @@ func (x *ListAuditRecordsRequest) String() string {
 func (*ListAuditRecordsRequest) ProtoMessage() {}
 
 func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4832,7 +5553,7 @@ func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{85}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *ListAuditRecordsRequest) GetActor() string {
@@ -4860,7 +5581,7 @@ type ListAuditRecordsResponse struct {
 
 func (x *ListAuditRecordsResponse) Reset() {
 	*x = ListAuditRecordsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[96]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4872,7 +5593,7 @@ func (x *ListAuditRecordsResponse) String() string {
 func (*ListAuditRecordsResponse) ProtoMessage() {}
 
 func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[96]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4885,7 +5606,7 @@ func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{86}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{96}
 }
 
 func (x *ListAuditRecordsResponse) GetRecords() []*AuditRecord {
@@ -4906,7 +5627,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[87]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[97]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4918,7 +5639,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[87]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[97]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4931,7 +5652,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{87}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{97}
 }
 
 func (x *BackupRequest) GetSavedReceipt() []byte {
@@ -4954,7 +5675,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[88]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[98]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4966,7 +5687,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[88]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[98]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4979,7 +5700,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{88}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{98}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -5005,7 +5726,7 @@ type GetVersionRequest struct {
 
 func (x *GetVersionRequest) Reset() {
 	*x = GetVersionRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[89]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[99]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5017,7 +5738,7 @@ func (x *GetVersionRequest) String() string {
 func (*GetVersionRequest) ProtoMessage() {}
 
 func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[89]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[99]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5030,7 +5751,7 @@ func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionRequest.ProtoReflect.Descriptor instead.
 func (*GetVersionRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{89}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{99}
 }
 
 // GetVersionResponse holds the server's version.
@@ -5046,7 +5767,7 @@ type GetVersionResponse struct {
 
 func (x *GetVersionResponse) Reset() {
 	*x = GetVersionResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[90]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[100]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5058,7 +5779,7 @@ func (x *GetVersionResponse) String() string {
 func (*GetVersionResponse) ProtoMessage() {}
 
 func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[90]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[100]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5071,7 +5792,7 @@ func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionResponse.ProtoReflect.Descriptor instead.
 func (*GetVersionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{90}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{100}
 }
 
 func (x *GetVersionResponse) GetVersion() string {
@@ -5092,7 +5813,7 @@ var File_lockstep_v1_admin_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x16lockstep/v1/plan.proto\x1a\x18lockstep/v1/policy.proto\"\xba\x01\n" +
+	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x1alockstep/v1/packages.proto\x1a\x16lockstep/v1/plan.proto\x1a\x18lockstep/v1/policy.proto\"\xba\x01\n" +
 	"\bManifest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x12\n" +
@@ -5252,7 +5973,60 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"ifRequired\x12\x16\n" +
 	"\x06cancel\x18\x03 \x01(\bR\x06cancel\";\n" +
 	"\x12RebootPoolResponse\x12%\n" +
-	"\x04pool\x18\x01 \x01(\v2\x11.lockstep.v1.PoolR\x04pool\":\n" +
+	"\x04pool\x18\x01 \x01(\v2\x11.lockstep.v1.PoolR\x04pool\"\xbc\x01\n" +
+	"\x11PatchPoolsRequest\x12\x14\n" +
+	"\x05pools\x18\x01 \x03(\tR\x05pools\x12\x1a\n" +
+	"\bsecurity\x18\x02 \x01(\bR\bsecurity\x12\x1a\n" +
+	"\bpackages\x18\x03 \x03(\tR\bpackages\x12-\n" +
+	"\x12allow_irreversible\x18\x04 \x01(\bR\x11allowIrreversible\x12\x16\n" +
+	"\x06cancel\x18\x05 \x01(\bR\x06cancel\x12\x12\n" +
+	"\x04undo\x18\x06 \x01(\bR\x04undo\"\x96\x01\n" +
+	"\x12PatchPoolsResponse\x12'\n" +
+	"\x05pools\x18\x01 \x03(\v2\x11.lockstep.v1.PoolR\x05pools\x12%\n" +
+	"\x0ealso_cancelled\x18\x02 \x03(\tR\ralsoCancelled\x120\n" +
+	"\bupdaters\x18\x03 \x03(\v2\x14.lockstep.v1.UpdaterR\bupdaters\"3\n" +
+	"\aUpdater\x12\x12\n" +
+	"\x04unit\x18\x01 \x01(\tR\x04unit\x12\x14\n" +
+	"\x05nodes\x18\x02 \x03(\tR\x05nodes\"\x7f\n" +
+	"\x12SurveyPoolsRequest\x124\n" +
+	"\x05patch\x18\x01 \x01(\v2\x1e.lockstep.v1.PatchPoolsRequestR\x05patch\x123\n" +
+	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\xc7\x01\n" +
+	"\x13SurveyPoolsResponse\x120\n" +
+	"\x06groups\x18\x01 \x03(\v2\x18.lockstep.v1.SurveyGroupR\x06groups\x12\x12\n" +
+	"\x04held\x18\x02 \x03(\tR\x04held\x12\x18\n" +
+	"\aoffline\x18\x03 \x03(\tR\aoffline\x12\x1e\n" +
+	"\n" +
+	"unanswered\x18\x04 \x03(\tR\n" +
+	"unanswered\x120\n" +
+	"\bupdaters\x18\x05 \x03(\v2\x14.lockstep.v1.UpdaterR\bupdaters\"\x9c\x01\n" +
+	"\vSurveyGroup\x12\x14\n" +
+	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x124\n" +
+	"\achanges\x18\x02 \x03(\v2\x1a.lockstep.v1.PackageChangeR\achanges\x12%\n" +
+	"\x04cost\x18\x03 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x1a\n" +
+	"\bobstacle\x18\x04 \x01(\tR\bobstacle\"=\n" +
+	"\x13ListPackagesRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04pool\x18\x02 \x01(\tR\x04pool\"\xaf\x01\n" +
+	"\x14ListPackagesResponse\x127\n" +
+	"\bpackages\x18\x01 \x03(\v2\x1b.lockstep.v1.PackageVersionR\bpackages\x123\n" +
+	"\awaiting\x18\x02 \x03(\v2\x19.lockstep.v1.NodeUpgradesR\awaiting\x12)\n" +
+	"\x10unreported_count\x18\x03 \x01(\x05R\x0funreportedCount\"\x89\x02\n" +
+	"\x0ePackageVersion\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12\x1d\n" +
+	"\n" +
+	"node_count\x18\x03 \x01(\x05R\tnodeCount\x12\x14\n" +
+	"\x05nodes\x18\x04 \x03(\tR\x05nodes\x12\x1a\n" +
+	"\bupgrades\x18\x05 \x03(\tR\bupgrades\x12#\n" +
+	"\rupgrade_count\x18\x06 \x01(\x05R\fupgradeCount\x124\n" +
+	"\x16security_upgrade_count\x18\a \x01(\x05R\x14securityUpgradeCount\x12\x1d\n" +
+	"\n" +
+	"held_count\x18\b \x01(\x05R\theldCount\"\x91\x01\n" +
+	"\fNodeUpgrades\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
+	"\x04pool\x18\x02 \x01(\tR\x04pool\x12#\n" +
+	"\rupgrade_count\x18\x03 \x01(\x05R\fupgradeCount\x124\n" +
+	"\x16security_upgrade_count\x18\x04 \x01(\x05R\x14securityUpgradeCount\":\n" +
 	"\x10ListNodesRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\"<\n" +
@@ -5387,7 +6161,7 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x14PIN_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0ePIN_KIND_IMAGE\x10\x01\x12\x11\n" +
 	"\rPIN_KIND_FILE\x10\x02\x12\x13\n" +
-	"\x0fPIN_KIND_CONFIG\x10\x032\x85\x1a\n" +
+	"\x0fPIN_KIND_CONFIG\x10\x032\xfb\x1b\n" +
 	"\fAdminService\x12>\n" +
 	"\x05Apply\x12\x19.lockstep.v1.ApplyRequest\x1a\x1a.lockstep.v1.ApplyResponse\x12R\n" +
 	"\vApplyStream\x12\x1f.lockstep.v1.ApplyStreamRequest\x1a .lockstep.v1.ApplyStreamResponse(\x01\x12;\n" +
@@ -5412,7 +6186,11 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\tRetryPool\x12\x1d.lockstep.v1.RetryPoolRequest\x1a\x1e.lockstep.v1.RetryPoolResponse\x12P\n" +
 	"\vApprovePool\x12\x1f.lockstep.v1.ApprovePoolRequest\x1a .lockstep.v1.ApprovePoolResponse\x12M\n" +
 	"\n" +
-	"RebootPool\x12\x1e.lockstep.v1.RebootPoolRequest\x1a\x1f.lockstep.v1.RebootPoolResponse\x12J\n" +
+	"RebootPool\x12\x1e.lockstep.v1.RebootPoolRequest\x1a\x1f.lockstep.v1.RebootPoolResponse\x12M\n" +
+	"\n" +
+	"PatchPools\x12\x1e.lockstep.v1.PatchPoolsRequest\x1a\x1f.lockstep.v1.PatchPoolsResponse\x12P\n" +
+	"\vSurveyPools\x12\x1f.lockstep.v1.SurveyPoolsRequest\x1a .lockstep.v1.SurveyPoolsResponse\x12S\n" +
+	"\fListPackages\x12 .lockstep.v1.ListPackagesRequest\x1a!.lockstep.v1.ListPackagesResponse\x12J\n" +
 	"\tListNodes\x12\x1d.lockstep.v1.ListNodesRequest\x1a\x1e.lockstep.v1.ListNodesResponse\x12O\n" +
 	"\n" +
 	"WatchNodes\x12\x1e.lockstep.v1.WatchNodesRequest\x1a\x1f.lockstep.v1.WatchNodesResponse0\x01\x12J\n" +
@@ -5460,7 +6238,7 @@ func file_lockstep_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 93)
+var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 103)
 var file_lockstep_v1_admin_proto_goTypes = []any{
 	(PinKind)(0),                     // 0: lockstep.v1.PinKind
 	(*Manifest)(nil),                 // 1: lockstep.v1.Manifest
@@ -5507,233 +6285,260 @@ var file_lockstep_v1_admin_proto_goTypes = []any{
 	(*ApprovePoolResponse)(nil),      // 42: lockstep.v1.ApprovePoolResponse
 	(*RebootPoolRequest)(nil),        // 43: lockstep.v1.RebootPoolRequest
 	(*RebootPoolResponse)(nil),       // 44: lockstep.v1.RebootPoolResponse
-	(*ListNodesRequest)(nil),         // 45: lockstep.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),        // 46: lockstep.v1.ListNodesResponse
-	(*WatchNodesRequest)(nil),        // 47: lockstep.v1.WatchNodesRequest
-	(*WatchNodesResponse)(nil),       // 48: lockstep.v1.WatchNodesResponse
-	(*LabelNodeRequest)(nil),         // 49: lockstep.v1.LabelNodeRequest
-	(*LabelNodeResponse)(nil),        // 50: lockstep.v1.LabelNodeResponse
-	(*RetryNodeRequest)(nil),         // 51: lockstep.v1.RetryNodeRequest
-	(*RetryNodeResponse)(nil),        // 52: lockstep.v1.RetryNodeResponse
-	(*HoldNodeRequest)(nil),          // 53: lockstep.v1.HoldNodeRequest
-	(*HoldNodeResponse)(nil),         // 54: lockstep.v1.HoldNodeResponse
-	(*UnholdNodeRequest)(nil),        // 55: lockstep.v1.UnholdNodeRequest
-	(*UnholdNodeResponse)(nil),       // 56: lockstep.v1.UnholdNodeResponse
-	(*ReleaseNodeRequest)(nil),       // 57: lockstep.v1.ReleaseNodeRequest
-	(*ReleaseNodeResponse)(nil),      // 58: lockstep.v1.ReleaseNodeResponse
-	(*SkipDrainRequest)(nil),         // 59: lockstep.v1.SkipDrainRequest
-	(*SkipDrainResponse)(nil),        // 60: lockstep.v1.SkipDrainResponse
-	(*DeleteNodeRequest)(nil),        // 61: lockstep.v1.DeleteNodeRequest
-	(*DeleteNodeResponse)(nil),       // 62: lockstep.v1.DeleteNodeResponse
-	(*ListEventsRequest)(nil),        // 63: lockstep.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),       // 64: lockstep.v1.ListEventsResponse
-	(*WatchEventsRequest)(nil),       // 65: lockstep.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),      // 66: lockstep.v1.WatchEventsResponse
-	(*CreateTokenRequest)(nil),       // 67: lockstep.v1.CreateTokenRequest
-	(*IgnitionOptions)(nil),          // 68: lockstep.v1.IgnitionOptions
-	(*CreateTokenResponse)(nil),      // 69: lockstep.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),        // 70: lockstep.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),       // 71: lockstep.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),       // 72: lockstep.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),      // 73: lockstep.v1.RevokeTokenResponse
-	(*GetMetricsRequest)(nil),        // 74: lockstep.v1.GetMetricsRequest
-	(*GetMetricsResponse)(nil),       // 75: lockstep.v1.GetMetricsResponse
-	(*CreateUserRequest)(nil),        // 76: lockstep.v1.CreateUserRequest
-	(*CreateUserResponse)(nil),       // 77: lockstep.v1.CreateUserResponse
-	(*ListUsersRequest)(nil),         // 78: lockstep.v1.ListUsersRequest
-	(*ListUsersResponse)(nil),        // 79: lockstep.v1.ListUsersResponse
-	(*RevokeUserRequest)(nil),        // 80: lockstep.v1.RevokeUserRequest
-	(*RevokeUserResponse)(nil),       // 81: lockstep.v1.RevokeUserResponse
-	(*EnableUserRequest)(nil),        // 82: lockstep.v1.EnableUserRequest
-	(*EnableUserResponse)(nil),       // 83: lockstep.v1.EnableUserResponse
-	(*GetCallerRequest)(nil),         // 84: lockstep.v1.GetCallerRequest
-	(*GetCallerResponse)(nil),        // 85: lockstep.v1.GetCallerResponse
-	(*ListAuditRecordsRequest)(nil),  // 86: lockstep.v1.ListAuditRecordsRequest
-	(*ListAuditRecordsResponse)(nil), // 87: lockstep.v1.ListAuditRecordsResponse
-	(*BackupRequest)(nil),            // 88: lockstep.v1.BackupRequest
-	(*BackupResponse)(nil),           // 89: lockstep.v1.BackupResponse
-	(*GetVersionRequest)(nil),        // 90: lockstep.v1.GetVersionRequest
-	(*GetVersionResponse)(nil),       // 91: lockstep.v1.GetVersionResponse
-	nil,                              // 92: lockstep.v1.LabelNodeRequest.SetEntry
-	nil,                              // 93: lockstep.v1.CreateTokenRequest.LabelsEntry
-	(Cost)(0),                        // 94: lockstep.v1.Cost
-	(*Diagnostic)(nil),               // 95: lockstep.v1.Diagnostic
-	(Disclosure)(0),                  // 96: lockstep.v1.Disclosure
-	(*Detail)(nil),                   // 97: lockstep.v1.Detail
-	(*PoolPlan)(nil),                 // 98: lockstep.v1.PoolPlan
-	(*PoolMove)(nil),                 // 99: lockstep.v1.PoolMove
-	(*Tally)(nil),                    // 100: lockstep.v1.Tally
-	(*Revision)(nil),                 // 101: lockstep.v1.Revision
-	(*Config)(nil),                   // 102: lockstep.v1.Config
-	(*RenderedConfig)(nil),           // 103: lockstep.v1.RenderedConfig
-	(*Pool)(nil),                     // 104: lockstep.v1.Pool
-	(*Node)(nil),                     // 105: lockstep.v1.Node
-	(*Event)(nil),                    // 106: lockstep.v1.Event
-	(*durationpb.Duration)(nil),      // 107: google.protobuf.Duration
-	(*Token)(nil),                    // 108: lockstep.v1.Token
-	(Role)(0),                        // 109: lockstep.v1.Role
-	(*Principal)(nil),                // 110: lockstep.v1.Principal
-	(*timestamppb.Timestamp)(nil),    // 111: google.protobuf.Timestamp
-	(*AuditRecord)(nil),              // 112: lockstep.v1.AuditRecord
+	(*PatchPoolsRequest)(nil),        // 45: lockstep.v1.PatchPoolsRequest
+	(*PatchPoolsResponse)(nil),       // 46: lockstep.v1.PatchPoolsResponse
+	(*Updater)(nil),                  // 47: lockstep.v1.Updater
+	(*SurveyPoolsRequest)(nil),       // 48: lockstep.v1.SurveyPoolsRequest
+	(*SurveyPoolsResponse)(nil),      // 49: lockstep.v1.SurveyPoolsResponse
+	(*SurveyGroup)(nil),              // 50: lockstep.v1.SurveyGroup
+	(*ListPackagesRequest)(nil),      // 51: lockstep.v1.ListPackagesRequest
+	(*ListPackagesResponse)(nil),     // 52: lockstep.v1.ListPackagesResponse
+	(*PackageVersion)(nil),           // 53: lockstep.v1.PackageVersion
+	(*NodeUpgrades)(nil),             // 54: lockstep.v1.NodeUpgrades
+	(*ListNodesRequest)(nil),         // 55: lockstep.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),        // 56: lockstep.v1.ListNodesResponse
+	(*WatchNodesRequest)(nil),        // 57: lockstep.v1.WatchNodesRequest
+	(*WatchNodesResponse)(nil),       // 58: lockstep.v1.WatchNodesResponse
+	(*LabelNodeRequest)(nil),         // 59: lockstep.v1.LabelNodeRequest
+	(*LabelNodeResponse)(nil),        // 60: lockstep.v1.LabelNodeResponse
+	(*RetryNodeRequest)(nil),         // 61: lockstep.v1.RetryNodeRequest
+	(*RetryNodeResponse)(nil),        // 62: lockstep.v1.RetryNodeResponse
+	(*HoldNodeRequest)(nil),          // 63: lockstep.v1.HoldNodeRequest
+	(*HoldNodeResponse)(nil),         // 64: lockstep.v1.HoldNodeResponse
+	(*UnholdNodeRequest)(nil),        // 65: lockstep.v1.UnholdNodeRequest
+	(*UnholdNodeResponse)(nil),       // 66: lockstep.v1.UnholdNodeResponse
+	(*ReleaseNodeRequest)(nil),       // 67: lockstep.v1.ReleaseNodeRequest
+	(*ReleaseNodeResponse)(nil),      // 68: lockstep.v1.ReleaseNodeResponse
+	(*SkipDrainRequest)(nil),         // 69: lockstep.v1.SkipDrainRequest
+	(*SkipDrainResponse)(nil),        // 70: lockstep.v1.SkipDrainResponse
+	(*DeleteNodeRequest)(nil),        // 71: lockstep.v1.DeleteNodeRequest
+	(*DeleteNodeResponse)(nil),       // 72: lockstep.v1.DeleteNodeResponse
+	(*ListEventsRequest)(nil),        // 73: lockstep.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),       // 74: lockstep.v1.ListEventsResponse
+	(*WatchEventsRequest)(nil),       // 75: lockstep.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),      // 76: lockstep.v1.WatchEventsResponse
+	(*CreateTokenRequest)(nil),       // 77: lockstep.v1.CreateTokenRequest
+	(*IgnitionOptions)(nil),          // 78: lockstep.v1.IgnitionOptions
+	(*CreateTokenResponse)(nil),      // 79: lockstep.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),        // 80: lockstep.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),       // 81: lockstep.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),       // 82: lockstep.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),      // 83: lockstep.v1.RevokeTokenResponse
+	(*GetMetricsRequest)(nil),        // 84: lockstep.v1.GetMetricsRequest
+	(*GetMetricsResponse)(nil),       // 85: lockstep.v1.GetMetricsResponse
+	(*CreateUserRequest)(nil),        // 86: lockstep.v1.CreateUserRequest
+	(*CreateUserResponse)(nil),       // 87: lockstep.v1.CreateUserResponse
+	(*ListUsersRequest)(nil),         // 88: lockstep.v1.ListUsersRequest
+	(*ListUsersResponse)(nil),        // 89: lockstep.v1.ListUsersResponse
+	(*RevokeUserRequest)(nil),        // 90: lockstep.v1.RevokeUserRequest
+	(*RevokeUserResponse)(nil),       // 91: lockstep.v1.RevokeUserResponse
+	(*EnableUserRequest)(nil),        // 92: lockstep.v1.EnableUserRequest
+	(*EnableUserResponse)(nil),       // 93: lockstep.v1.EnableUserResponse
+	(*GetCallerRequest)(nil),         // 94: lockstep.v1.GetCallerRequest
+	(*GetCallerResponse)(nil),        // 95: lockstep.v1.GetCallerResponse
+	(*ListAuditRecordsRequest)(nil),  // 96: lockstep.v1.ListAuditRecordsRequest
+	(*ListAuditRecordsResponse)(nil), // 97: lockstep.v1.ListAuditRecordsResponse
+	(*BackupRequest)(nil),            // 98: lockstep.v1.BackupRequest
+	(*BackupResponse)(nil),           // 99: lockstep.v1.BackupResponse
+	(*GetVersionRequest)(nil),        // 100: lockstep.v1.GetVersionRequest
+	(*GetVersionResponse)(nil),       // 101: lockstep.v1.GetVersionResponse
+	nil,                              // 102: lockstep.v1.LabelNodeRequest.SetEntry
+	nil,                              // 103: lockstep.v1.CreateTokenRequest.LabelsEntry
+	(Cost)(0),                        // 104: lockstep.v1.Cost
+	(*Diagnostic)(nil),               // 105: lockstep.v1.Diagnostic
+	(Disclosure)(0),                  // 106: lockstep.v1.Disclosure
+	(*Detail)(nil),                   // 107: lockstep.v1.Detail
+	(*PoolPlan)(nil),                 // 108: lockstep.v1.PoolPlan
+	(*PoolMove)(nil),                 // 109: lockstep.v1.PoolMove
+	(*Tally)(nil),                    // 110: lockstep.v1.Tally
+	(*Revision)(nil),                 // 111: lockstep.v1.Revision
+	(*Config)(nil),                   // 112: lockstep.v1.Config
+	(*RenderedConfig)(nil),           // 113: lockstep.v1.RenderedConfig
+	(*Pool)(nil),                     // 114: lockstep.v1.Pool
+	(*durationpb.Duration)(nil),      // 115: google.protobuf.Duration
+	(*PackageChange)(nil),            // 116: lockstep.v1.PackageChange
+	(*Node)(nil),                     // 117: lockstep.v1.Node
+	(*Event)(nil),                    // 118: lockstep.v1.Event
+	(*Token)(nil),                    // 119: lockstep.v1.Token
+	(Role)(0),                        // 120: lockstep.v1.Role
+	(*Principal)(nil),                // 121: lockstep.v1.Principal
+	(*timestamppb.Timestamp)(nil),    // 122: google.protobuf.Timestamp
+	(*AuditRecord)(nil),              // 123: lockstep.v1.AuditRecord
 }
 var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	2,   // 0: lockstep.v1.Manifest.local_files:type_name -> lockstep.v1.LocalFile
 	0,   // 1: lockstep.v1.Pin.kind:type_name -> lockstep.v1.PinKind
 	1,   // 2: lockstep.v1.ApplyRequest.manifests:type_name -> lockstep.v1.Manifest
 	3,   // 3: lockstep.v1.ApplyRequest.pins:type_name -> lockstep.v1.Pin
-	94,  // 4: lockstep.v1.ApplyRequest.max_cost:type_name -> lockstep.v1.Cost
+	104, // 4: lockstep.v1.ApplyRequest.max_cost:type_name -> lockstep.v1.Cost
 	8,   // 5: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
 	8,   // 6: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
-	95,  // 7: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	105, // 7: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	9,   // 8: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
 	10,  // 9: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
-	95,  // 10: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
+	105, // 10: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
 	4,   // 11: lockstep.v1.PlanRequest.apply:type_name -> lockstep.v1.ApplyRequest
-	96,  // 12: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
+	106, // 12: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
 	9,   // 13: lockstep.v1.PlanResponse.objects:type_name -> lockstep.v1.ObjectChange
-	97,  // 14: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
-	98,  // 15: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
-	99,  // 16: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
-	100, // 17: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
-	95,  // 18: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
+	107, // 14: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
+	108, // 15: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
+	109, // 16: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
+	110, // 17: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
+	105, // 18: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
 	12,  // 19: lockstep.v1.PlanStreamResponse.plan:type_name -> lockstep.v1.PlanResponse
-	95,  // 20: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	105, // 20: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	8,   // 21: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
 	8,   // 22: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
 	8,   // 23: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
-	101, // 24: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
-	96,  // 25: lockstep.v1.DiffRevisionRequest.contents:type_name -> lockstep.v1.Disclosure
-	101, // 26: lockstep.v1.DiffRevisionResponse.revision:type_name -> lockstep.v1.Revision
+	111, // 24: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
+	106, // 25: lockstep.v1.DiffRevisionRequest.contents:type_name -> lockstep.v1.Disclosure
+	111, // 26: lockstep.v1.DiffRevisionResponse.revision:type_name -> lockstep.v1.Revision
 	9,   // 27: lockstep.v1.DiffRevisionResponse.objects:type_name -> lockstep.v1.ObjectChange
-	97,  // 28: lockstep.v1.DiffRevisionResponse.rules:type_name -> lockstep.v1.Detail
-	98,  // 29: lockstep.v1.DiffRevisionResponse.pools:type_name -> lockstep.v1.PoolPlan
-	102, // 30: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
-	103, // 31: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
-	104, // 32: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	104, // 33: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	104, // 34: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
-	104, // 35: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
-	104, // 36: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
-	104, // 37: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
-	104, // 38: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
-	105, // 39: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
-	105, // 40: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
-	92,  // 41: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
-	105, // 42: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
-	12,  // 43: lockstep.v1.LabelNodeResponse.plan:type_name -> lockstep.v1.PlanResponse
-	105, // 44: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
-	105, // 45: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
-	105, // 46: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
-	105, // 47: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
-	105, // 48: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
-	106, // 49: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
-	106, // 50: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
-	93,  // 51: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
-	107, // 52: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	68,  // 53: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
-	108, // 54: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
-	108, // 55: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
-	108, // 56: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
-	109, // 57: lockstep.v1.CreateUserRequest.role:type_name -> lockstep.v1.Role
-	107, // 58: lockstep.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
-	110, // 59: lockstep.v1.CreateUserResponse.user:type_name -> lockstep.v1.Principal
-	110, // 60: lockstep.v1.ListUsersResponse.users:type_name -> lockstep.v1.Principal
-	110, // 61: lockstep.v1.RevokeUserResponse.user:type_name -> lockstep.v1.Principal
-	110, // 62: lockstep.v1.RevokeUserResponse.made_users:type_name -> lockstep.v1.Principal
-	110, // 63: lockstep.v1.EnableUserResponse.user:type_name -> lockstep.v1.Principal
-	109, // 64: lockstep.v1.GetCallerResponse.role:type_name -> lockstep.v1.Role
-	111, // 65: lockstep.v1.GetCallerResponse.expire_time:type_name -> google.protobuf.Timestamp
-	111, // 66: lockstep.v1.ListAuditRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
-	112, // 67: lockstep.v1.ListAuditRecordsResponse.records:type_name -> lockstep.v1.AuditRecord
-	4,   // 68: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
-	6,   // 69: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
-	11,  // 70: lockstep.v1.AdminService.Plan:input_type -> lockstep.v1.PlanRequest
-	13,  // 71: lockstep.v1.AdminService.PlanStream:input_type -> lockstep.v1.PlanStreamRequest
-	15,  // 72: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
-	17,  // 73: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
-	19,  // 74: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
-	21,  // 75: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
-	23,  // 76: lockstep.v1.AdminService.DiffRevision:input_type -> lockstep.v1.DiffRevisionRequest
-	25,  // 77: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
-	27,  // 78: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
-	29,  // 79: lockstep.v1.AdminService.GetRenderedFile:input_type -> lockstep.v1.GetRenderedFileRequest
-	31,  // 80: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
-	33,  // 81: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
-	35,  // 82: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
-	37,  // 83: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
-	39,  // 84: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
-	41,  // 85: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
-	43,  // 86: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
-	45,  // 87: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
-	47,  // 88: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
-	49,  // 89: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
-	51,  // 90: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
-	53,  // 91: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
-	55,  // 92: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
-	57,  // 93: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
-	59,  // 94: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
-	61,  // 95: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
-	63,  // 96: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
-	65,  // 97: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
-	67,  // 98: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
-	70,  // 99: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
-	72,  // 100: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
-	76,  // 101: lockstep.v1.AdminService.CreateUser:input_type -> lockstep.v1.CreateUserRequest
-	78,  // 102: lockstep.v1.AdminService.ListUsers:input_type -> lockstep.v1.ListUsersRequest
-	80,  // 103: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
-	82,  // 104: lockstep.v1.AdminService.EnableUser:input_type -> lockstep.v1.EnableUserRequest
-	84,  // 105: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
-	86,  // 106: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
-	88,  // 107: lockstep.v1.AdminService.Backup:input_type -> lockstep.v1.BackupRequest
-	90,  // 108: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
-	74,  // 109: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
-	5,   // 110: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
-	7,   // 111: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
-	12,  // 112: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
-	14,  // 113: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
-	16,  // 114: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
-	18,  // 115: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
-	20,  // 116: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
-	22,  // 117: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
-	24,  // 118: lockstep.v1.AdminService.DiffRevision:output_type -> lockstep.v1.DiffRevisionResponse
-	26,  // 119: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
-	28,  // 120: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
-	30,  // 121: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
-	32,  // 122: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
-	34,  // 123: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
-	36,  // 124: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
-	38,  // 125: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
-	40,  // 126: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
-	42,  // 127: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
-	44,  // 128: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
-	46,  // 129: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
-	48,  // 130: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
-	50,  // 131: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
-	52,  // 132: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
-	54,  // 133: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
-	56,  // 134: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
-	58,  // 135: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
-	60,  // 136: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
-	62,  // 137: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
-	64,  // 138: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
-	66,  // 139: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
-	69,  // 140: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
-	71,  // 141: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
-	73,  // 142: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
-	77,  // 143: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
-	79,  // 144: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
-	81,  // 145: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
-	83,  // 146: lockstep.v1.AdminService.EnableUser:output_type -> lockstep.v1.EnableUserResponse
-	85,  // 147: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
-	87,  // 148: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
-	89,  // 149: lockstep.v1.AdminService.Backup:output_type -> lockstep.v1.BackupResponse
-	91,  // 150: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
-	75,  // 151: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
-	110, // [110:152] is the sub-list for method output_type
-	68,  // [68:110] is the sub-list for method input_type
-	68,  // [68:68] is the sub-list for extension type_name
-	68,  // [68:68] is the sub-list for extension extendee
-	0,   // [0:68] is the sub-list for field type_name
+	107, // 28: lockstep.v1.DiffRevisionResponse.rules:type_name -> lockstep.v1.Detail
+	108, // 29: lockstep.v1.DiffRevisionResponse.pools:type_name -> lockstep.v1.PoolPlan
+	112, // 30: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
+	113, // 31: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
+	114, // 32: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	114, // 33: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	114, // 34: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
+	114, // 35: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
+	114, // 36: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
+	114, // 37: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
+	114, // 38: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
+	114, // 39: lockstep.v1.PatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	47,  // 40: lockstep.v1.PatchPoolsResponse.updaters:type_name -> lockstep.v1.Updater
+	45,  // 41: lockstep.v1.SurveyPoolsRequest.patch:type_name -> lockstep.v1.PatchPoolsRequest
+	115, // 42: lockstep.v1.SurveyPoolsRequest.timeout:type_name -> google.protobuf.Duration
+	50,  // 43: lockstep.v1.SurveyPoolsResponse.groups:type_name -> lockstep.v1.SurveyGroup
+	47,  // 44: lockstep.v1.SurveyPoolsResponse.updaters:type_name -> lockstep.v1.Updater
+	116, // 45: lockstep.v1.SurveyGroup.changes:type_name -> lockstep.v1.PackageChange
+	104, // 46: lockstep.v1.SurveyGroup.cost:type_name -> lockstep.v1.Cost
+	53,  // 47: lockstep.v1.ListPackagesResponse.packages:type_name -> lockstep.v1.PackageVersion
+	54,  // 48: lockstep.v1.ListPackagesResponse.waiting:type_name -> lockstep.v1.NodeUpgrades
+	117, // 49: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
+	117, // 50: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
+	102, // 51: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
+	117, // 52: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
+	12,  // 53: lockstep.v1.LabelNodeResponse.plan:type_name -> lockstep.v1.PlanResponse
+	117, // 54: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
+	117, // 55: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
+	117, // 56: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
+	117, // 57: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
+	117, // 58: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
+	118, // 59: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
+	118, // 60: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
+	103, // 61: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
+	115, // 62: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	78,  // 63: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
+	119, // 64: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
+	119, // 65: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
+	119, // 66: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
+	120, // 67: lockstep.v1.CreateUserRequest.role:type_name -> lockstep.v1.Role
+	115, // 68: lockstep.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
+	121, // 69: lockstep.v1.CreateUserResponse.user:type_name -> lockstep.v1.Principal
+	121, // 70: lockstep.v1.ListUsersResponse.users:type_name -> lockstep.v1.Principal
+	121, // 71: lockstep.v1.RevokeUserResponse.user:type_name -> lockstep.v1.Principal
+	121, // 72: lockstep.v1.RevokeUserResponse.made_users:type_name -> lockstep.v1.Principal
+	121, // 73: lockstep.v1.EnableUserResponse.user:type_name -> lockstep.v1.Principal
+	120, // 74: lockstep.v1.GetCallerResponse.role:type_name -> lockstep.v1.Role
+	122, // 75: lockstep.v1.GetCallerResponse.expire_time:type_name -> google.protobuf.Timestamp
+	122, // 76: lockstep.v1.ListAuditRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	123, // 77: lockstep.v1.ListAuditRecordsResponse.records:type_name -> lockstep.v1.AuditRecord
+	4,   // 78: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
+	6,   // 79: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
+	11,  // 80: lockstep.v1.AdminService.Plan:input_type -> lockstep.v1.PlanRequest
+	13,  // 81: lockstep.v1.AdminService.PlanStream:input_type -> lockstep.v1.PlanStreamRequest
+	15,  // 82: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
+	17,  // 83: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
+	19,  // 84: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
+	21,  // 85: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
+	23,  // 86: lockstep.v1.AdminService.DiffRevision:input_type -> lockstep.v1.DiffRevisionRequest
+	25,  // 87: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
+	27,  // 88: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
+	29,  // 89: lockstep.v1.AdminService.GetRenderedFile:input_type -> lockstep.v1.GetRenderedFileRequest
+	31,  // 90: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
+	33,  // 91: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
+	35,  // 92: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
+	37,  // 93: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
+	39,  // 94: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
+	41,  // 95: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
+	43,  // 96: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
+	45,  // 97: lockstep.v1.AdminService.PatchPools:input_type -> lockstep.v1.PatchPoolsRequest
+	48,  // 98: lockstep.v1.AdminService.SurveyPools:input_type -> lockstep.v1.SurveyPoolsRequest
+	51,  // 99: lockstep.v1.AdminService.ListPackages:input_type -> lockstep.v1.ListPackagesRequest
+	55,  // 100: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
+	57,  // 101: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
+	59,  // 102: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
+	61,  // 103: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
+	63,  // 104: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
+	65,  // 105: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
+	67,  // 106: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
+	69,  // 107: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
+	71,  // 108: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
+	73,  // 109: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
+	75,  // 110: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
+	77,  // 111: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
+	80,  // 112: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
+	82,  // 113: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
+	86,  // 114: lockstep.v1.AdminService.CreateUser:input_type -> lockstep.v1.CreateUserRequest
+	88,  // 115: lockstep.v1.AdminService.ListUsers:input_type -> lockstep.v1.ListUsersRequest
+	90,  // 116: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
+	92,  // 117: lockstep.v1.AdminService.EnableUser:input_type -> lockstep.v1.EnableUserRequest
+	94,  // 118: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
+	96,  // 119: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
+	98,  // 120: lockstep.v1.AdminService.Backup:input_type -> lockstep.v1.BackupRequest
+	100, // 121: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
+	84,  // 122: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
+	5,   // 123: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
+	7,   // 124: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
+	12,  // 125: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
+	14,  // 126: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
+	16,  // 127: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
+	18,  // 128: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
+	20,  // 129: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
+	22,  // 130: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
+	24,  // 131: lockstep.v1.AdminService.DiffRevision:output_type -> lockstep.v1.DiffRevisionResponse
+	26,  // 132: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
+	28,  // 133: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
+	30,  // 134: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
+	32,  // 135: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
+	34,  // 136: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
+	36,  // 137: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
+	38,  // 138: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
+	40,  // 139: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
+	42,  // 140: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
+	44,  // 141: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
+	46,  // 142: lockstep.v1.AdminService.PatchPools:output_type -> lockstep.v1.PatchPoolsResponse
+	49,  // 143: lockstep.v1.AdminService.SurveyPools:output_type -> lockstep.v1.SurveyPoolsResponse
+	52,  // 144: lockstep.v1.AdminService.ListPackages:output_type -> lockstep.v1.ListPackagesResponse
+	56,  // 145: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
+	58,  // 146: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
+	60,  // 147: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
+	62,  // 148: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
+	64,  // 149: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
+	66,  // 150: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
+	68,  // 151: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
+	70,  // 152: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
+	72,  // 153: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
+	74,  // 154: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
+	76,  // 155: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
+	79,  // 156: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
+	81,  // 157: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
+	83,  // 158: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
+	87,  // 159: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
+	89,  // 160: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
+	91,  // 161: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
+	93,  // 162: lockstep.v1.AdminService.EnableUser:output_type -> lockstep.v1.EnableUserResponse
+	95,  // 163: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
+	97,  // 164: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
+	99,  // 165: lockstep.v1.AdminService.Backup:output_type -> lockstep.v1.BackupResponse
+	101, // 166: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
+	85,  // 167: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
+	123, // [123:168] is the sub-list for method output_type
+	78,  // [78:123] is the sub-list for method input_type
+	78,  // [78:78] is the sub-list for extension type_name
+	78,  // [78:78] is the sub-list for extension extendee
+	0,   // [0:78] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_admin_proto_init() }
@@ -5742,6 +6547,7 @@ func file_lockstep_v1_admin_proto_init() {
 		return
 	}
 	file_lockstep_v1_fleet_proto_init()
+	file_lockstep_v1_packages_proto_init()
 	file_lockstep_v1_plan_proto_init()
 	file_lockstep_v1_policy_proto_init()
 	type x struct{}
@@ -5750,7 +6556,7 @@ func file_lockstep_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_admin_proto_rawDesc), len(file_lockstep_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   93,
+			NumMessages:   103,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

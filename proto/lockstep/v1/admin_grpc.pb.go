@@ -38,6 +38,9 @@ const (
 	AdminService_RetryPool_FullMethodName        = "/lockstep.v1.AdminService/RetryPool"
 	AdminService_ApprovePool_FullMethodName      = "/lockstep.v1.AdminService/ApprovePool"
 	AdminService_RebootPool_FullMethodName       = "/lockstep.v1.AdminService/RebootPool"
+	AdminService_PatchPools_FullMethodName       = "/lockstep.v1.AdminService/PatchPools"
+	AdminService_SurveyPools_FullMethodName      = "/lockstep.v1.AdminService/SurveyPools"
+	AdminService_ListPackages_FullMethodName     = "/lockstep.v1.AdminService/ListPackages"
 	AdminService_ListNodes_FullMethodName        = "/lockstep.v1.AdminService/ListNodes"
 	AdminService_WatchNodes_FullMethodName       = "/lockstep.v1.AdminService/WatchNodes"
 	AdminService_LabelNode_FullMethodName        = "/lockstep.v1.AdminService/LabelNode"
@@ -109,6 +112,12 @@ type AdminServiceClient interface {
 	ApprovePool(ctx context.Context, in *ApprovePoolRequest, opts ...grpc.CallOption) (*ApprovePoolResponse, error)
 	// RebootPool starts a rolling reboot under the pool's policy, or cancels one.
 	RebootPool(ctx context.Context, in *RebootPoolRequest, opts ...grpc.CallOption) (*RebootPoolResponse, error)
+	// PatchPools starts one patch in several pools under their policies, or cancels or undoes it: in all of them, or in none.
+	PatchPools(ctx context.Context, in *PatchPoolsRequest, opts ...grpc.CallOption) (*PatchPoolsResponse, error)
+	// SurveyPools asks the pools' nodes what a patch would do, and waits for their answers. It changes no rollout.
+	SurveyPools(ctx context.Context, in *SurveyPoolsRequest, opts ...grpc.CallOption) (*SurveyPoolsResponse, error)
+	// ListPackages lists the versions that nodes have installed, and the nodes on which upgrades wait.
+	ListPackages(ctx context.Context, in *ListPackagesRequest, opts ...grpc.CallOption) (*ListPackagesResponse, error)
 	// ListNodes lists nodes by name.
 	ListNodes(ctx context.Context, in *ListNodesRequest, opts ...grpc.CallOption) (*ListNodesResponse, error)
 	// WatchNodes sends the nodes now, and then those that change.
@@ -375,6 +384,36 @@ func (c *adminServiceClient) RebootPool(ctx context.Context, in *RebootPoolReque
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RebootPoolResponse)
 	err := c.cc.Invoke(ctx, AdminService_RebootPool_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) PatchPools(ctx context.Context, in *PatchPoolsRequest, opts ...grpc.CallOption) (*PatchPoolsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PatchPoolsResponse)
+	err := c.cc.Invoke(ctx, AdminService_PatchPools_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) SurveyPools(ctx context.Context, in *SurveyPoolsRequest, opts ...grpc.CallOption) (*SurveyPoolsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SurveyPoolsResponse)
+	err := c.cc.Invoke(ctx, AdminService_SurveyPools_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListPackages(ctx context.Context, in *ListPackagesRequest, opts ...grpc.CallOption) (*ListPackagesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListPackagesResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListPackages_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -693,6 +732,12 @@ type AdminServiceServer interface {
 	ApprovePool(context.Context, *ApprovePoolRequest) (*ApprovePoolResponse, error)
 	// RebootPool starts a rolling reboot under the pool's policy, or cancels one.
 	RebootPool(context.Context, *RebootPoolRequest) (*RebootPoolResponse, error)
+	// PatchPools starts one patch in several pools under their policies, or cancels or undoes it: in all of them, or in none.
+	PatchPools(context.Context, *PatchPoolsRequest) (*PatchPoolsResponse, error)
+	// SurveyPools asks the pools' nodes what a patch would do, and waits for their answers. It changes no rollout.
+	SurveyPools(context.Context, *SurveyPoolsRequest) (*SurveyPoolsResponse, error)
+	// ListPackages lists the versions that nodes have installed, and the nodes on which upgrades wait.
+	ListPackages(context.Context, *ListPackagesRequest) (*ListPackagesResponse, error)
 	// ListNodes lists nodes by name.
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	// WatchNodes sends the nodes now, and then those that change.
@@ -807,6 +852,15 @@ func (UnimplementedAdminServiceServer) ApprovePool(context.Context, *ApprovePool
 }
 func (UnimplementedAdminServiceServer) RebootPool(context.Context, *RebootPoolRequest) (*RebootPoolResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RebootPool not implemented")
+}
+func (UnimplementedAdminServiceServer) PatchPools(context.Context, *PatchPoolsRequest) (*PatchPoolsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PatchPools not implemented")
+}
+func (UnimplementedAdminServiceServer) SurveyPools(context.Context, *SurveyPoolsRequest) (*SurveyPoolsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SurveyPools not implemented")
+}
+func (UnimplementedAdminServiceServer) ListPackages(context.Context, *ListPackagesRequest) (*ListPackagesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListPackages not implemented")
 }
 func (UnimplementedAdminServiceServer) ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListNodes not implemented")
@@ -1200,6 +1254,60 @@ func _AdminService_RebootPool_Handler(srv interface{}, ctx context.Context, dec 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).RebootPool(ctx, req.(*RebootPoolRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_PatchPools_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PatchPoolsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).PatchPools(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_PatchPools_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).PatchPools(ctx, req.(*PatchPoolsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_SurveyPools_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SurveyPoolsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).SurveyPools(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_SurveyPools_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).SurveyPools(ctx, req.(*SurveyPoolsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ListPackages_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListPackagesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListPackages(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListPackages_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListPackages(ctx, req.(*ListPackagesRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1656,6 +1764,18 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RebootPool",
 			Handler:    _AdminService_RebootPool_Handler,
+		},
+		{
+			MethodName: "PatchPools",
+			Handler:    _AdminService_PatchPools_Handler,
+		},
+		{
+			MethodName: "SurveyPools",
+			Handler:    _AdminService_SurveyPools_Handler,
+		},
+		{
+			MethodName: "ListPackages",
+			Handler:    _AdminService_ListPackages_Handler,
 		},
 		{
 			MethodName: "ListNodes",

@@ -183,6 +183,8 @@ type Pool struct {
 	Slots []*Slot `protobuf:"bytes,23,rep,name=slots,proto3" json:"slots,omitempty"`
 	// Whether some of its nodes run a config that a restore lost, so that the target may be older.
 	AheadOfBackup bool `protobuf:"varint,24,opt,name=ahead_of_backup,json=aheadOfBackup,proto3" json:"ahead_of_backup,omitempty"`
+	// The patch, or the undo of one, that is under way, if any.
+	Patch         *Patch `protobuf:"bytes,25,opt,name=patch,proto3" json:"patch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -383,6 +385,13 @@ func (x *Pool) GetAheadOfBackup() bool {
 		return x.AheadOfBackup
 	}
 	return false
+}
+
+func (x *Pool) GetPatch() *Patch {
+	if x != nil {
+		return x.Patch
+	}
+	return nil
 }
 
 // Slot is a node's permission to be unavailable.
@@ -601,7 +610,15 @@ type Node struct {
 	// What a held node would change on its machine, as it last reported. Only ListNodes for one name returns it.
 	Plan *NodePlan `protobuf:"bytes,24,opt,name=plan,proto3" json:"plan,omitempty"`
 	// Whether two machines have its identity. It then gets no grant, and does not count as updated.
-	TwoMachines   bool `protobuf:"varint,25,opt,name=two_machines,json=twoMachines,proto3" json:"two_machines,omitempty"`
+	TwoMachines bool `protobuf:"varint,25,opt,name=two_machines,json=twoMachines,proto3" json:"two_machines,omitempty"`
+	// Whether it has yet to take its part in a patch, or in the undo of one.
+	PatchPending bool `protobuf:"varint,26,opt,name=patch_pending,json=patchPending,proto3" json:"patch_pending,omitempty"`
+	// How many of its packages have an upgrade waiting, and are not held.
+	UpgradeCount int32 `protobuf:"varint,27,opt,name=upgrade_count,json=upgradeCount,proto3" json:"upgrade_count,omitempty"`
+	// How many of those upgrades are for security.
+	SecurityUpgradeCount int32 `protobuf:"varint,28,opt,name=security_upgrade_count,json=securityUpgradeCount,proto3" json:"security_upgrade_count,omitempty"`
+	// The units that upgrade its packages by themselves, and so go round Lockstep.
+	Updaters      []string `protobuf:"bytes,29,rep,name=updaters,proto3" json:"updaters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -811,6 +828,34 @@ func (x *Node) GetTwoMachines() bool {
 	return false
 }
 
+func (x *Node) GetPatchPending() bool {
+	if x != nil {
+		return x.PatchPending
+	}
+	return false
+}
+
+func (x *Node) GetUpgradeCount() int32 {
+	if x != nil {
+		return x.UpgradeCount
+	}
+	return 0
+}
+
+func (x *Node) GetSecurityUpgradeCount() int32 {
+	if x != nil {
+		return x.SecurityUpgradeCount
+	}
+	return 0
+}
+
+func (x *Node) GetUpdaters() []string {
+	if x != nil {
+		return x.Updaters
+	}
+	return nil
+}
+
 // Event is one phase of one attempt.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -829,9 +874,16 @@ type Event struct {
 	// The attempt's id.
 	Attempt string `protobuf:"bytes,7,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// With Failed: which step failed.
-	Reason        FailureReason `protobuf:"varint,8,opt,name=reason,proto3,enum=lockstep.v1.FailureReason" json:"reason,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Reason FailureReason `protobuf:"varint,8,opt,name=reason,proto3,enum=lockstep.v1.FailureReason" json:"reason,omitempty"`
+	// The id of the patch that the attempt is for, if any.
+	Patch string `protobuf:"bytes,9,opt,name=patch,proto3" json:"patch,omitempty"`
+	// With Done: the packages that changed, by name. With Failed: those that were to change. Unless the events of one node were
+	// asked for, it has only the first 20.
+	Packages []*PackageChange `protobuf:"bytes,10,rep,name=packages,proto3" json:"packages,omitempty"`
+	// How many more packages there are.
+	OmittedPackages int32 `protobuf:"varint,11,opt,name=omitted_packages,json=omittedPackages,proto3" json:"omitted_packages,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
@@ -918,6 +970,27 @@ func (x *Event) GetReason() FailureReason {
 		return x.Reason
 	}
 	return FailureReason_FAILURE_REASON_UNSPECIFIED
+}
+
+func (x *Event) GetPatch() string {
+	if x != nil {
+		return x.Patch
+	}
+	return ""
+}
+
+func (x *Event) GetPackages() []*PackageChange {
+	if x != nil {
+		return x.Packages
+	}
+	return nil
+}
+
+func (x *Event) GetOmittedPackages() int32 {
+	if x != nil {
+		return x.OmittedPackages
+	}
+	return 0
 }
 
 // Config is an applied MachineConfig, Butane or Ignition file, KubeletConfig or ContainerRuntimeConfig.
@@ -1672,7 +1745,7 @@ var File_lockstep_v1_fleet_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\n" +
-	"\x17lockstep/v1/fleet.proto\x12\vlockstep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x18lockstep/v1/policy.proto\"\xca\x06\n" +
+	"\x17lockstep/v1/fleet.proto\x12\vlockstep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x1alockstep/v1/packages.proto\x1a\x18lockstep/v1/policy.proto\"\xf4\x06\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x18\n" +
@@ -1703,7 +1776,8 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x11awaiting_approval\x18\x15 \x01(\bR\x10awaitingApproval\x12+\n" +
 	"\x06reboot\x18\x16 \x01(\v2\x13.lockstep.v1.RebootR\x06reboot\x12'\n" +
 	"\x05slots\x18\x17 \x03(\v2\x11.lockstep.v1.SlotR\x05slots\x12&\n" +
-	"\x0fahead_of_backup\x18\x18 \x01(\bR\raheadOfBackup\"\xee\x01\n" +
+	"\x0fahead_of_backup\x18\x18 \x01(\bR\raheadOfBackup\x12(\n" +
+	"\x05patch\x18\x19 \x01(\v2\x12.lockstep.v1.PatchR\x05patch\"\xee\x01\n" +
 	"\x04Slot\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x129\n" +
 	"\n" +
@@ -1717,7 +1791,7 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\bR\x06status\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage\"\xb0\a\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\xcc\b\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x125\n" +
@@ -1745,10 +1819,14 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\tunhealthy\x18\x16 \x01(\tR\tunhealthy\x12%\n" +
 	"\x0ereboot_pending\x18\x17 \x01(\bR\rrebootPending\x12)\n" +
 	"\x04plan\x18\x18 \x01(\v2\x15.lockstep.v1.NodePlanR\x04plan\x12!\n" +
-	"\ftwo_machines\x18\x19 \x01(\bR\vtwoMachines\x1a9\n" +
+	"\ftwo_machines\x18\x19 \x01(\bR\vtwoMachines\x12#\n" +
+	"\rpatch_pending\x18\x1a \x01(\bR\fpatchPending\x12#\n" +
+	"\rupgrade_count\x18\x1b \x01(\x05R\fupgradeCount\x124\n" +
+	"\x16security_upgrade_count\x18\x1c \x01(\x05R\x14securityUpgradeCount\x12\x1a\n" +
+	"\bupdaters\x18\x1d \x03(\tR\bupdaters\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x89\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x82\x03\n" +
 	"\x05Event\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12(\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x12\x16\n" +
@@ -1757,7 +1835,11 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x12\n" +
 	"\x04pool\x18\x06 \x01(\tR\x04pool\x12\x18\n" +
 	"\aattempt\x18\a \x01(\tR\aattempt\x122\n" +
-	"\x06reason\x18\b \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\"\xdd\x02\n" +
+	"\x06reason\x18\b \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\x12\x14\n" +
+	"\x05patch\x18\t \x01(\tR\x05patch\x126\n" +
+	"\bpackages\x18\n" +
+	" \x03(\v2\x1a.lockstep.v1.PackageChangeR\bpackages\x12)\n" +
+	"\x10omitted_packages\x18\v \x01(\x05R\x0fomittedPackages\"\xdd\x02\n" +
 	"\x06Config\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x127\n" +
 	"\x06labels\x18\x02 \x03(\v2\x1f.lockstep.v1.Config.LabelsEntryR\x06labels\x12\x14\n" +
@@ -1877,51 +1959,55 @@ var file_lockstep_v1_fleet_proto_goTypes = []any{
 	nil,                           // 17: lockstep.v1.Token.LabelsEntry
 	(*PoolSpec)(nil),              // 18: lockstep.v1.PoolSpec
 	(*Reboot)(nil),                // 19: lockstep.v1.Reboot
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(Phase)(0),                    // 21: lockstep.v1.Phase
-	(Cost)(0),                     // 22: lockstep.v1.Cost
-	(Problem)(0),                  // 23: lockstep.v1.Problem
-	(*Capabilities)(nil),          // 24: lockstep.v1.Capabilities
-	(*NodePlan)(nil),              // 25: lockstep.v1.NodePlan
-	(FailureReason)(0),            // 26: lockstep.v1.FailureReason
-	(*MachineSpec)(nil),           // 27: lockstep.v1.MachineSpec
+	(*Patch)(nil),                 // 20: lockstep.v1.Patch
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(Phase)(0),                    // 22: lockstep.v1.Phase
+	(Cost)(0),                     // 23: lockstep.v1.Cost
+	(Problem)(0),                  // 24: lockstep.v1.Problem
+	(*Capabilities)(nil),          // 25: lockstep.v1.Capabilities
+	(*NodePlan)(nil),              // 26: lockstep.v1.NodePlan
+	(FailureReason)(0),            // 27: lockstep.v1.FailureReason
+	(*PackageChange)(nil),         // 28: lockstep.v1.PackageChange
+	(*MachineSpec)(nil),           // 29: lockstep.v1.MachineSpec
 }
 var file_lockstep_v1_fleet_proto_depIdxs = []int32{
 	4,  // 0: lockstep.v1.Pool.conditions:type_name -> lockstep.v1.Condition
 	18, // 1: lockstep.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
 	19, // 2: lockstep.v1.Pool.reboot:type_name -> lockstep.v1.Reboot
 	3,  // 3: lockstep.v1.Pool.slots:type_name -> lockstep.v1.Slot
-	20, // 4: lockstep.v1.Slot.grant_time:type_name -> google.protobuf.Timestamp
-	21, // 5: lockstep.v1.Slot.phase:type_name -> lockstep.v1.Phase
-	20, // 6: lockstep.v1.Slot.phase_time:type_name -> google.protobuf.Timestamp
-	15, // 7: lockstep.v1.Node.labels:type_name -> lockstep.v1.Node.LabelsEntry
-	21, // 8: lockstep.v1.Node.phase:type_name -> lockstep.v1.Phase
-	20, // 9: lockstep.v1.Node.phase_time:type_name -> google.protobuf.Timestamp
-	22, // 10: lockstep.v1.Node.cost:type_name -> lockstep.v1.Cost
-	23, // 11: lockstep.v1.Node.problem:type_name -> lockstep.v1.Problem
-	24, // 12: lockstep.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	20, // 13: lockstep.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	25, // 14: lockstep.v1.Node.plan:type_name -> lockstep.v1.NodePlan
-	21, // 15: lockstep.v1.Event.phase:type_name -> lockstep.v1.Phase
-	20, // 16: lockstep.v1.Event.time:type_name -> google.protobuf.Timestamp
-	26, // 17: lockstep.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	16, // 18: lockstep.v1.Config.labels:type_name -> lockstep.v1.Config.LabelsEntry
-	9,  // 19: lockstep.v1.RenderedConfig.origins:type_name -> lockstep.v1.Origin
-	27, // 20: lockstep.v1.RenderedConfig.spec:type_name -> lockstep.v1.MachineSpec
-	20, // 21: lockstep.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	17, // 22: lockstep.v1.Token.labels:type_name -> lockstep.v1.Token.LabelsEntry
-	20, // 23: lockstep.v1.Token.create_time:type_name -> google.protobuf.Timestamp
-	20, // 24: lockstep.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
-	0,  // 25: lockstep.v1.Principal.role:type_name -> lockstep.v1.Role
-	20, // 26: lockstep.v1.Principal.create_time:type_name -> google.protobuf.Timestamp
-	20, // 27: lockstep.v1.Principal.expire_time:type_name -> google.protobuf.Timestamp
-	20, // 28: lockstep.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
-	1,  // 29: lockstep.v1.Diagnostic.severity:type_name -> lockstep.v1.Severity
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	20, // 4: lockstep.v1.Pool.patch:type_name -> lockstep.v1.Patch
+	21, // 5: lockstep.v1.Slot.grant_time:type_name -> google.protobuf.Timestamp
+	22, // 6: lockstep.v1.Slot.phase:type_name -> lockstep.v1.Phase
+	21, // 7: lockstep.v1.Slot.phase_time:type_name -> google.protobuf.Timestamp
+	15, // 8: lockstep.v1.Node.labels:type_name -> lockstep.v1.Node.LabelsEntry
+	22, // 9: lockstep.v1.Node.phase:type_name -> lockstep.v1.Phase
+	21, // 10: lockstep.v1.Node.phase_time:type_name -> google.protobuf.Timestamp
+	23, // 11: lockstep.v1.Node.cost:type_name -> lockstep.v1.Cost
+	24, // 12: lockstep.v1.Node.problem:type_name -> lockstep.v1.Problem
+	25, // 13: lockstep.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	21, // 14: lockstep.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	26, // 15: lockstep.v1.Node.plan:type_name -> lockstep.v1.NodePlan
+	22, // 16: lockstep.v1.Event.phase:type_name -> lockstep.v1.Phase
+	21, // 17: lockstep.v1.Event.time:type_name -> google.protobuf.Timestamp
+	27, // 18: lockstep.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	28, // 19: lockstep.v1.Event.packages:type_name -> lockstep.v1.PackageChange
+	16, // 20: lockstep.v1.Config.labels:type_name -> lockstep.v1.Config.LabelsEntry
+	9,  // 21: lockstep.v1.RenderedConfig.origins:type_name -> lockstep.v1.Origin
+	29, // 22: lockstep.v1.RenderedConfig.spec:type_name -> lockstep.v1.MachineSpec
+	21, // 23: lockstep.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	17, // 24: lockstep.v1.Token.labels:type_name -> lockstep.v1.Token.LabelsEntry
+	21, // 25: lockstep.v1.Token.create_time:type_name -> google.protobuf.Timestamp
+	21, // 26: lockstep.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
+	0,  // 27: lockstep.v1.Principal.role:type_name -> lockstep.v1.Role
+	21, // 28: lockstep.v1.Principal.create_time:type_name -> google.protobuf.Timestamp
+	21, // 29: lockstep.v1.Principal.expire_time:type_name -> google.protobuf.Timestamp
+	21, // 30: lockstep.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
+	1,  // 31: lockstep.v1.Diagnostic.severity:type_name -> lockstep.v1.Severity
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_fleet_proto_init() }
@@ -1931,6 +2017,7 @@ func file_lockstep_v1_fleet_proto_init() {
 	}
 	file_lockstep_v1_machine_proto_init()
 	file_lockstep_v1_node_proto_init()
+	file_lockstep_v1_packages_proto_init()
 	file_lockstep_v1_policy_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
+	"github.com/lockstep-fleet/lockstep/server/internal/pkglist"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
@@ -148,12 +149,29 @@ func (r *eventReader) collect(events []sequenced, node string, a *record.Attempt
 		return events
 	}
 	for _, e := range a.GetEvents()[min(skip, len(a.GetEvents())):] {
-		events = append(events, sequenced{e.GetSequence(), &pb.Event{
+		event := &pb.Event{
 			Node: node, Phase: e.GetPhase(), Config: a.GetTarget().GetName(), Time: e.GetTime(), Message: r.audience.Message(e),
-			Pool: a.GetPool(), Attempt: a.GetId(), Reason: e.GetReason(),
-		}})
+			Pool: a.GetPool(), Attempt: a.GetId(), Reason: e.GetReason(), Patch: a.GetPatch(),
+		}
+		if a.GetPackages() != nil && (e.GetPhase() == phase.Done || e.GetPhase() == phase.Failed) {
+			r.addPackages(event, a.GetPackages())
+		}
+		events = append(events, sequenced{e.GetSequence(), event})
 	}
 	return events
+}
+
+// fewPackages is how many an event has among those of a whole fleet, where every node would repeat a patch's list.
+const fewPackages = 20
+
+func (r *eventReader) addPackages(event *pb.Event, list *record.PackageList) {
+	var entries []pkglist.Entry
+	r.state.Peek(func(f *fleet.Fleet) { entries = f.Packages.Entries(list) })
+	if r.node == "" && len(entries) > fewPackages {
+		event.OmittedPackages = int32(len(entries) - fewPackages)
+		entries = entries[:fewPackages]
+	}
+	event.Packages = pkglist.Changes(entries)
 }
 
 func inOrder(events []sequenced) []*pb.Event {

@@ -134,23 +134,26 @@ func (s *Service) editPool(ctx context.Context, name string, edit func(operate.O
 // RetryPool implements pb.AdminServiceServer.
 func (s *Service) RetryPool(ctx context.Context, req *pb.RetryPoolRequest) (*pb.RetryPoolResponse, error) {
 	name := req.GetName()
-	var latch fleet.Latch
-	var failed []string
+	failed, count := map[fleet.Latch][]string{}, 0
 	// Only the failures that stand now are forgotten, not those that the retry itself brings.
 	err := s.state.Read(ctx, func(f *fleet.Fleet) error {
-		latch = f.Latch(name)
-		failed = slices.Sorted(maps.Keys(f.Failures[latch]))
+		for _, latch := range f.Latches(name) {
+			failed[latch] = slices.Sorted(maps.Keys(f.Failures[latch]))
+		}
+		count = len(f.PoolFailures(name))
 		return checkPool(f, name)
 	})
 	if err != nil {
 		return nil, err
 	}
-	for some := range slices.Chunk(failed, store.MaxOps-2) {
-		if _, err := s.editPool(ctx, name, func(o operate.Operator) error { o.Forget(latch, some); return nil }); err != nil {
-			return nil, err
+	for latch, nodes := range failed {
+		for some := range slices.Chunk(nodes, store.MaxOps-2) {
+			if _, err := s.editPool(ctx, name, func(o operate.Operator) error { o.Forget(latch, some); return nil }); err != nil {
+				return nil, err
+			}
 		}
 	}
-	return &pb.RetryPoolResponse{Pool: s.pool(name), ForgottenCount: int32(len(failed))}, nil
+	return &pb.RetryPoolResponse{Pool: s.pool(name), ForgottenCount: int32(count)}, nil
 }
 
 func (s *Service) pool(name string) (pool *pb.Pool) {

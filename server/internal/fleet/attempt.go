@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"cmp"
 	"regexp"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
@@ -29,9 +28,4 @@ func LastEvent(a *record.Attempt) *record.Event {
 func TakenAway(a *record.Attempt) bool {
 	last := LastEvent(a)
 	return last.GetPhase() == phase.Abandoned && last.GetReason() == pb.FailureReason_FAILURE_REASON_RELEASED
-}
-
-// LatchOf returns what an attempt's failure is kept by.
-func LatchOf(a *record.Attempt) Latch {
-	return Latch{Pool: a.GetPool(), Hash: cmp.Or(a.GetPoolTarget(), a.GetTarget().GetHash())}
 }

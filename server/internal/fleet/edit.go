@@ -15,6 +15,9 @@ func New() *Fleet {
 		Progress:     map[string]*record.Progress{},
 		Failures:     map[Latch]map[string]*record.Failure{},
 		Users:        map[string]*record.User{AdminUser: builtInAdmin},
+		Surveys:      map[string]*record.Survey{},
+		Answers:      map[string]map[string]*record.Answer{},
+		inventories:  map[string]*record.Inventory{},
 		members:      map[string]map[string]*Node{},
 		slots:        map[string]map[string]*Node{},
 		conflicted:   map[string]*Node{},
@@ -78,7 +81,7 @@ func (f *Fleet) index(n *Node, gone bool) {
 
 // SetProgress takes in a pool's record.
 func (f *Fleet) SetProgress(pool string, progress *record.Progress) {
-	if progress.GetReboot() != nil || f.Progress[pool].GetReboot() != nil {
+	if HasTask(progress) || HasTask(f.Progress[pool]) {
 		f.dropRosters()
 	}
 	put(f.Progress, pool, progress, progress == nil)
@@ -87,6 +90,27 @@ func (f *Fleet) SetProgress(pool string, progress *record.Progress) {
 // SetFailure takes in a node's failure.
 func (f *Fleet) SetFailure(latch Latch, node string, failure *record.Failure) {
 	putNested(f.Failures, latch, node, failure, failure == nil)
+}
+
+// SetVersions takes in the record of proven versions.
+func (f *Fleet) SetVersions(versions *record.Versions) {
+	f.dropRosters()
+	f.Versions = versions
+}
+
+// SetInventory takes in what a node has installed.
+func (f *Fleet) SetInventory(node string, inventory *record.Inventory) {
+	put(f.inventories, node, inventory, inventory == nil)
+}
+
+// SetSurvey takes in a survey.
+func (f *Fleet) SetSurvey(id string, survey *record.Survey) {
+	put(f.Surveys, id, survey, survey == nil)
+}
+
+// SetAnswer takes in a node's answer to a survey.
+func (f *Fleet) SetAnswer(survey, node string, answer *record.Answer) {
+	putNested(f.Answers, survey, node, answer, answer == nil)
 }
 
 // SetUser takes in a user's record.
@@ -115,6 +139,7 @@ func (f *Fleet) Copy() *Fleet {
 // Settle must follow a batch of edits, before the fleet is read.
 func (f *Fleet) Settle() {
 	if f.rosters == nil {
+		f.makeProven()
 		f.makeRosters()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/pkglist"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
@@ -26,17 +27,23 @@ type Fleet struct {
 	// History is nil until a person makes a change.
 	History *record.History
 
-	members      map[string]map[string]*Node // by pool
-	slots        map[string]map[string]*Node // by the pool that a slot is charged to
-	rosters      map[string]roster           // by pool; nil while they have to be made anew
+	// Packages are what the records' lists of packages draw on.
+	Packages pkglist.Table
+	// Versions is nil while no rollout has granted any.
+	Versions *record.Versions
+	Surveys  map[string]*record.Survey            // by id
+	Answers  map[string]map[string]*record.Answer // by a survey's id, and by node name
+
+	inventories  map[string]*record.Inventory // by node name
+	proven       map[scope]*ProvenVersions    // made anew with the rosters
+	members      map[string]map[string]*Node  // by pool
+	slots        map[string]map[string]*Node  // by the pool that a slot is charged to
+	rosters      map[string]roster            // by pool; nil while they have to be made anew
 	conflicted   map[string]*Node
 	controlPlane map[string]*Node
 	servers      map[string]int64
 	leases       map[int64]bool
 }
-
-// Latch is what failures are kept by.
-type Latch struct{ Pool, Hash string }
 
 // Connected says whether a node has a session with a server that is alive.
 func (f *Fleet) Connected(n *Node) bool { return f.leases[n.GetSession().GetLease()] }
@@ -46,6 +53,9 @@ func (f *Fleet) Orphaned(n *Node) bool { return n.GetSession() != nil && !f.Conn
 
 // Problem returns what a node reports, unless it was blocked on a target that is no longer its own.
 func (f *Fleet) Problem(n *Node) pb.Problem {
+	if f.Obstacle(n) != "" {
+		return pb.Problem_PROBLEM_BLOCKED
+	}
 	r := n.GetReport()
 	if r.GetProblem() == pb.Problem_PROBLEM_BLOCKED && r.GetConfig() != f.Want(n).GetName() {
 		return pb.Problem_PROBLEM_UNSPECIFIED
@@ -92,6 +102,3 @@ func (f *Fleet) Want(n *Node) *pb.RenderedRef {
 	}
 	return f.Target(n.Pool)
 }
-
-// Latch returns what the failures on a pool's present target are kept by.
-func (f *Fleet) Latch(pool string) Latch { return Latch{pool, f.Target(pool).GetHash()} }

@@ -33,6 +33,7 @@ type Head struct {
 
 	nodeSelectors []labels.Selector // in the order of Catalog.Pools
 	windows       map[string][]rollout.Window
+	chains        map[string]string // for each pool, the first by name of those that "after" joins it to
 }
 
 // NewHead prepares a catalog for use.
@@ -54,6 +55,7 @@ func NewHead(number int32, catalog *record.Catalog) (*Head, error) {
 		}
 		h.nodeSelectors = append(h.nodeSelectors, selector)
 	}
+	h.chains = chainsOf(h.Pools)
 	return h, nil
 }
 

@@ -34,7 +34,8 @@ func (f *Fleet) AsOf(pool string, now time.Time) *rollout.Pool {
 func (f *Fleet) Rollout(pool string, now time.Time) *rollout.Pool {
 	p := f.alone(pool)
 	p.OtherControlPlane = f.controlPlaneOutside(pool)
-	if !f.finished(pool) {
+	// An undo follows no other pool, but a target that has yet to finish still does.
+	if undoesOnly := p.Task.Kind == rollout.Undo && f.targetFinished(pool); !f.finished(pool) && !undoesOnly {
 		seen := map[string]bool{pool: true}
 		for queue := slices.Clone(p.Policy.GetAfter()); len(queue) > 0; queue = queue[1:] {
 			if name := queue[0]; !seen[name] {
@@ -51,8 +52,12 @@ func (f *Fleet) Rollout(pool string, now time.Time) *rollout.Pool {
 
 // finished says whether a pool's rollout has been noted as finished. What its nodes do afterwards does not undo that.
 func (f *Fleet) finished(pool string) bool {
-	progress := f.Progress[pool]
-	return progress.GetFinishedRevision() != 0 && progress.GetFinishedRevision() == f.Head.Pools[pool].GetTargetRevision() && progress.GetReboot() == nil
+	return f.targetFinished(pool) && !HasTask(f.Progress[pool])
+}
+
+func (f *Fleet) targetFinished(pool string) bool {
+	revision := f.Progress[pool].GetFinishedRevision()
+	return revision != 0 && revision == f.Head.Pools[pool].GetTargetRevision()
 }
 
 func (f *Fleet) policy(pool string) *pb.RolloutPolicy {
@@ -63,7 +68,7 @@ func (f *Fleet) policy(pool string) *pb.RolloutPolicy {
 func (f *Fleet) alone(pool string) *rollout.Pool {
 	rec, steps := f.Head.Pools[pool], f.Steps(pool)
 	p := &rollout.Pool{
-		Name: pool, Target: ref(rec.GetTarget()), ReleaseHold: rec.GetHeld(), Reboot: f.Progress[pool].GetReboot().GetId(),
+		Name: pool, Target: ref(rec.GetTarget()), ReleaseHold: rec.GetHeld(), Task: f.Task(pool), PatchWaits: f.patchWaits(pool),
 		MaxUnavailable: rec.GetSpec().GetMaxUnavailable(), Policy: f.policy(pool), Windows: f.Head.windows[pool],
 		SpecPaused: rec.GetSpec().GetPaused(), PausedBy: f.Progress[pool].GetPausedBy(),
 		Proven: f.Proven(pool),
@@ -73,7 +78,7 @@ func (f *Fleet) alone(pool string) *rollout.Pool {
 		},
 		Failures: map[string]rollout.Failure{},
 	}
-	for name, failure := range f.Failures[f.Latch(pool)] {
+	for name, failure := range f.PoolFailures(pool) {
 		p.Failures[name] = rollout.Failure{Message: failure.GetMessage(), Retry: failure.GetRetry()}
 	}
 	if pool == "" {
@@ -91,11 +96,15 @@ func (f *Fleet) alone(pool string) *rollout.Pool {
 // Steps returns how far a pool's present rollout has come. It is never nil.
 func (f *Fleet) Steps(pool string) *record.Steps {
 	revision, progress, policy := f.Head.Pools[pool].GetTargetRevision(), f.Progress[pool], f.policy(pool).GetSteps()
-	if steps := progress.GetSteps(); steps != nil && steps.GetTargetRevision() == revision && steps.GetReboot() == progress.GetReboot().GetId() &&
-		slices.EqualFunc(steps.GetPolicy(), policy, sameStep) {
+	task := f.Task(pool)
+	if steps := progress.GetSteps(); steps != nil && steps.GetTargetRevision() == revision &&
+		cmp.Or(steps.GetReboot(), steps.GetPatch()) == task.ID && slices.EqualFunc(steps.GetPolicy(), policy, sameStep) {
 		return steps
 	}
-	return &record.Steps{TargetRevision: revision, Reboot: progress.GetReboot().GetId(), Policy: policy}
+	if task.Kind == rollout.Reboot {
+		return &record.Steps{TargetRevision: revision, Reboot: task.ID, Policy: policy}
+	}
+	return &record.Steps{TargetRevision: revision, Patch: task.ID, Policy: policy}
 }
 
 func sameStep(a, b *pb.Step) bool {
@@ -109,7 +118,7 @@ func (f *Fleet) Proven(pool string) bool {
 }
 
 func (f *Fleet) passed(pool string) int {
-	if f.Progress[pool].GetReboot() == nil && f.Proven(pool) {
+	if !f.Task(pool).HasSteps() && f.Proven(pool) {
 		return len(f.policy(pool).GetSteps())
 	}
 	return int(f.Steps(pool).GetPassed())
@@ -118,15 +127,6 @@ func (f *Fleet) passed(pool string) int {
 // Stepping says whether a pool's rollout has steps left.
 func (f *Fleet) Stepping(pool string) bool {
 	return len(f.policy(pool).GetSteps()) > 0 && f.passed(pool) < len(f.policy(pool).GetSteps())
-}
-
-// Reboot returns the rolling reboot that a node owes, or nil.
-func (f *Fleet) Reboot(n *Node) *pb.Reboot {
-	progress := f.Progress[n.Pool]
-	if reboot := progress.GetReboot(); reboot != nil && reboot.GetId() != n.GetRebooted() && !n.GetJoinTime().AsTime().After(progress.GetRebootTime().AsTime()) {
-		return reboot
-	}
-	return nil
 }
 
 // RolloutNode returns a node as the rollout core takes it, under a pool's policy.
@@ -138,15 +138,17 @@ func (f *Fleet) RolloutNode(n *Node, pool string) rollout.Node {
 		Joined: n.GetJoinTime().AsTime(), Connected: f.Connected(n), Orphaned: f.Orphaned(n), HeldBy: n.GetHeldBy(),
 		HeldByServer: HeldByServer(n.Node),
 		Current:      shared(n.GetCurrent().GetHash()), Want: ref(f.Want(n)),
-		Reboot: f.Reboot(n).GetId(), Report: n.GetReport(),
+		Task: f.OwedTask(n), Report: n.GetReport(),
+		Upgraded: n.GetUpgraded(), LacksPatch: f.lacksPatch(n), Obstacle: f.Obstacle(n),
 		Unheard: n.GetRestored().GetUnheard(), Moved: Moved(n.Node), ControlPlane: IsControlPlane(n.Node),
 		NotReady: n.GetKubernetes() != nil && !n.GetKubernetes().GetReady() && f.UsesKubernetes(n),
 		Slot:     n.GetSlot() != nil, SlotSince: n.GetSlot().GetTime().AsTime(),
 		OnlyChanges: ReportsOnlyChanges(n.Node), Answered: answered(n), Postponed: postponed(n),
 		Identity: identity(n.GetConflict()), OtherOut: n.GetConflict().GetOutOfService(),
 		Attempt: rollout.Attempt{
-			Target: ref(attempt.GetTarget()), Reboot: attempt.GetReboot(), Phase: last.GetPhase(), Since: last.GetTime().AsTime(), Cost: attempt.GetCost(),
-			Released: attempt.GetReleasedBy() != "", GrantedIll: attempt.GetGrantedIll(),
+			Target: ref(attempt.GetTarget()), Task: cmp.Or(attempt.GetReboot(), attempt.GetPatch()),
+			Phase: last.GetPhase(), Since: last.GetTime().AsTime(), Cost: attempt.GetCost(),
+			Released: attempt.GetReleasedBy() != "", GrantedIll: attempt.GetGrantedIll(), Mismatched: f.Mismatch(n) != "",
 		},
 	}
 }

@@ -58,7 +58,9 @@ func (t *Tenure) Advance(f *fleet.Fleet, tx *state.Tx, pool string) time.Duratio
 	}
 	d := rollout.Decide(p, tx.Now)
 	if len(d.Forgiven) > 0 {
-		tx.DeleteFailure(f.Latch(pool), d.Forgiven[0])
+		for _, latch := range f.Latches(pool) {
+			tx.DeleteFailure(latch, d.Forgiven[0])
+		}
 		return 0
 	}
 	next := d.Progress
@@ -82,7 +84,7 @@ func (t *Tenure) Advance(f *fleet.Fleet, tx *state.Tx, pool string) time.Duratio
 				return
 			}
 			progress.Steps = &record.Steps{
-				TargetRevision: steps.GetTargetRevision(), Reboot: steps.GetReboot(), Policy: steps.GetPolicy(),
+				TargetRevision: steps.GetTargetRevision(), Reboot: steps.GetReboot(), Patch: steps.GetPatch(), Policy: steps.GetPolicy(),
 				Passed: int32(next.Passed), Approved: int32(next.Approved), Soaked: durationpb.New(next.Soaked),
 				HealthRequest: next.HealthRequest,
 			}
@@ -92,18 +94,47 @@ func (t *Tenure) Advance(f *fleet.Fleet, tx *state.Tx, pool string) time.Duratio
 			}
 		})
 	}
-	for _, name := range d.Grants {
-		if tx.Full() {
-			t.behind = true
-			break
-		}
-		grant(f, tx, f.Nodes[name], p)
-	}
+	t.grantAll(f, tx, p, d.Grants)
 	wake := min(d.Wake, noteSoakEvery) // A window goes by the wall clock, which may jump.
 	if len(d.Grants) == 0 && p.Policy.GetOfflineNodes() == pb.OfflinePolicy_OFFLINE_POLICY_IGNORE {
 		wake = Sooner(wake, t.giveUpOrphans(f, tx, pool, steady))
 	}
 	return wake
+}
+
+// grantAll grants as many as the transaction holds, and records their versions of packages with them.
+func (t *Tenure) grantAll(f *fleet.Fleet, tx *state.Tx, p *rollout.Pool, names []string) {
+	versions := f.Versions
+	for _, name := range names {
+		if tx.Full() {
+			t.behind = true
+			break
+		}
+		n, allowed := f.Nodes[name], false
+		if n.GetAttempt().GetPackages() != nil {
+			tx.RequireVersions()
+		}
+		if versions, allowed = f.Prove(versions, n); allowed {
+			grant(f, tx, n, p)
+		}
+	}
+	if versions != f.Versions {
+		tx.PutVersions(versions)
+	}
+}
+
+// EndPatches ends the proven versions of the rollouts that are over, and the patch of a pool that was deleted, which a
+// new pool of that name must not inherit.
+func (t *Tenure) EndPatches(f *fleet.Fleet, tx *state.Tx) time.Duration {
+	tx.Require(t.Fence)
+	tx.EndVersions(f.VersionsEnded)
+	for _, pool := range slices.Sorted(maps.Keys(f.Progress)) {
+		if f.Head.Pools[pool] == nil && f.Progress[pool].GetPatch() != nil && !tx.Full() {
+			tx.RequirePool(pool)
+			tx.EditProgress(pool, fleet.EndTask)
+		}
+	}
+	return 0
 }
 
 // claimControlPlane makes the one write that all grants to control-plane nodes share. A pool's version does not keep
@@ -133,7 +164,8 @@ func note(f *fleet.Fleet, pool string, d *rollout.Decision, progress *record.Pro
 		progress.ProvenHash = rec.GetTarget().GetHash()
 	}
 	if d.Finished {
-		progress.Completed, progress.Reboot, progress.RebootTime = rec.GetTarget(), nil, nil
+		progress.Completed = rec.GetTarget()
+		fleet.EndTask(progress)
 		if tried {
 			progress.FinishedRevision = rec.GetTargetRevision()
 		}
@@ -143,10 +175,10 @@ func note(f *fleet.Fleet, pool string, d *rollout.Decision, progress *record.Pro
 // achieves says whether there is anything new to note.
 func achieves(f *fleet.Fleet, pool string, d *rollout.Decision) bool {
 	old := f.Progress[pool]
-	next := &record.Progress{ProvenHash: old.GetProvenHash(), Completed: old.GetCompleted(), FinishedRevision: old.GetFinishedRevision(), Reboot: old.GetReboot()}
+	next := &record.Progress{ProvenHash: old.GetProvenHash(), Completed: old.GetCompleted(), FinishedRevision: old.GetFinishedRevision()}
 	note(f, pool, d, next)
 	return next.GetProvenHash() != old.GetProvenHash() || next.GetCompleted().GetName() != old.GetCompleted().GetName() ||
-		next.GetFinishedRevision() != old.GetFinishedRevision() || next.GetReboot() != old.GetReboot()
+		next.GetFinishedRevision() != old.GetFinishedRevision() || d.Finished && fleet.HasTask(old)
 }
 
 // giveUpOrphans marks as offline the nodes whose server went away, and which have not come back since.

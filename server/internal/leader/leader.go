@@ -56,6 +56,7 @@ func Run(ctx context.Context, st *state.State, fence store.Condition, log *slog.
 				return tenure.Advance(f, tx, name)
 			})
 		}
+		try("the end of a rollout's proven versions", tenure.EndPatches)
 		try("the end of a conflict over a node's identity", tenure.EndConflicts)
 		var retry <-chan time.Time
 		if wake > 0 {

@@ -35,6 +35,8 @@ var (
 	poolCondition = describe("pool_condition", "1 if the pool's condition holds.", "pool", "condition")
 	poolWaiting   = describe("pool_waiting", "1 while the pool has something to roll out, and waits for this reason.", "pool", "reason")
 
+	poolUpgrades = describe("pool_waiting_upgrades", "Upgrades of packages that wait, summed over the pool's nodes.", "pool", "security")
+
 	slotSince  = describe("node_slot_start_time_seconds", "When the node was granted the slot that it holds.", "node", "pool")
 	phaseSince = describe("node_phase_start_time_seconds", "Since when the node has held its slot in this phase.", "node", "pool", "phase")
 	drifted    = describe("node_drifted_paths", "Managed paths of the node that were changed by other means.", "node", "pool")
@@ -62,6 +64,7 @@ func (g *gauges) fleet(f *fleet.Fleet, now time.Time) {
 	}
 	for _, p := range view.Viewers.Pools(f, "", now) {
 		g.pool(p)
+		g.upgrades(f, p.GetName())
 	}
 	g.waiting(f, now)
 	for _, n := range f.Nodes {
@@ -81,6 +84,16 @@ func (g *gauges) pool(p *pb.Pool) {
 	for _, condition := range p.GetConditions() {
 		g.add(poolCondition, one(condition.GetStatus()), p.GetName(), condition.GetType())
 	}
+}
+
+func (g *gauges) upgrades(f *fleet.Fleet, pool string) {
+	var all, security float64
+	for _, n := range f.Members(pool) {
+		all += float64(f.Inventory(n).GetUpgrades())
+		security += float64(f.Inventory(n).GetSecurityUpgrades())
+	}
+	g.add(poolUpgrades, security, pool, "true")
+	g.add(poolUpgrades, all-security, pool, "false")
 }
 
 func (g *gauges) waiting(f *fleet.Fleet, now time.Time) {

@@ -1,6 +1,7 @@
 package operate
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -62,14 +63,16 @@ func (o Operator) Label(n *fleet.Node, req *pb.LabelNodeRequest) error {
 
 // Retry lets a failed node try again.
 func (o Operator) Retry(n *fleet.Node) error {
-	latch := o.Fleet.Latch(n.Pool)
-	failure := proto.CloneOf(o.Fleet.Failures[latch][n.GetName()])
-	if failure == nil {
+	if o.Fleet.Failure(n) == nil {
 		return status.Errorf(codes.FailedPrecondition, "node %[1]s has not failed on its present target, so there is nothing to retry; "+
 			"`lockstep get nodes %[1]s` says what it waits for", n.GetName())
 	}
-	failure.Retry = true
-	o.Tx.PutFailure(latch, n.GetName(), failure)
+	for _, latch := range o.Fleet.Latches(n.Pool) {
+		if failure := proto.CloneOf(o.Fleet.Failures[latch][n.GetName()]); failure != nil {
+			failure.Retry = true
+			o.Tx.PutFailure(latch, n.GetName(), failure)
+		}
+	}
 	o.Tx.Audit(o.Name, "retry node "+n.GetName())
 	return nil
 }
@@ -104,6 +107,10 @@ func (o Operator) Unhold(n *fleet.Node) {
 // Release holds a node, and takes its slot: when it has undone its attempt if it can be told to, and otherwise at once.
 func (o Operator) Release(n *fleet.Node, force bool) {
 	o.editNode(n, "release node "+n.GetName()+forced(force), func(rec *record.Node) {
+		// An earlier release, while the node was offline, may have ended the attempt and left its package manager running.
+		if force && (rec.GetSlot() != nil || fleet.TakenAway(rec.GetAttempt())) {
+			rec.TakenAway = cmp.Or(rec.GetSlot().GetStray(), rec.GetAttempt().GetId())
+		}
 		if o.hold(rec); rec.GetSlot() == nil {
 			return
 		}

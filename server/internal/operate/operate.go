@@ -82,6 +82,9 @@ func (o Operator) Approve(req *pb.ApprovePoolRequest) (int32, error) {
 		return 0, status.Errorf(codes.FailedPrecondition, "no step of pool %s waits for approval (%s)", pool, d.Message())
 	}
 	o.Tx.RequirePool(pool)
+	if o.Fleet.Task(pool).Kind == rollout.Patch {
+		target = "the patch of pool " + pool
+	}
 	o.edit(pool, fmt.Sprintf("approve step %d of %s", d.Step, target), func(p *record.Progress) {
 		p.Steps = proto.CloneOf(o.Fleet.Steps(pool))
 		p.Steps.Approved = int32(d.Step)
@@ -93,20 +96,23 @@ func (o Operator) Approve(req *pb.ApprovePoolRequest) (int32, error) {
 func (o Operator) Reboot(req *pb.RebootPoolRequest) error {
 	pool := req.GetName()
 	_, d := o.Fleet.Decide(pool, o.Tx.Now)
-	switch going := o.Fleet.Progress[pool].GetReboot() != nil; {
+	switch going, busy := o.Fleet.Progress[pool].GetReboot() != nil, o.checkNoTask(pool); {
 	case req.GetCancel() && !going:
 		return status.Errorf(codes.FailedPrecondition, "pool %s has no rolling reboot under way", pool)
 	case req.GetCancel():
-		o.edit(pool, "cancel the reboot of pool "+pool, func(p *record.Progress) { p.Reboot, p.RebootTime = nil, nil })
-	case going && d.Reason != rollout.Complete:
-		return status.Errorf(codes.FailedPrecondition, "pool %[1]s has a rolling reboot under way; wait for it, or run `lockstep rollout reboot %[1]s --cancel`", pool)
+		o.edit(pool, "cancel the reboot of pool "+pool, fleet.EndTask)
+	case busy != nil:
+		return busy
 	case o.Fleet.Target(pool) == nil:
 		return status.Errorf(codes.FailedPrecondition, "pool %s has no target yet, so its nodes make no attempts", pool)
 	case !o.Fleet.Proven(pool) && d.Step > 0 && len(o.Fleet.Members(pool)) > 0:
 		return status.Errorf(codes.FailedPrecondition, "the target of pool %s has yet to pass its steps (%s); reboot once it has", pool, d.Message())
 	default:
 		reboot := &pb.Reboot{Id: strconv.FormatInt(o.Tx.Sequence(), 36), IfRequired: req.GetIfRequired()}
-		o.edit(pool, "reboot pool "+pool, func(p *record.Progress) { p.Reboot, p.RebootTime = reboot, timestamppb.New(o.Tx.Now) })
+		o.edit(pool, "reboot pool "+pool, func(p *record.Progress) {
+			fleet.EndTask(p)
+			p.Reboot, p.RebootTime = reboot, timestamppb.New(o.Tx.Now)
+		})
 	}
 	return nil
 }

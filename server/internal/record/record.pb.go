@@ -551,8 +551,12 @@ type Progress struct {
 	// Only under the name "master", whether or not there is such a pool: changes with every grant to a control-plane node
 	// of any pool, so that of two such grants that were decided at once, only one commits.
 	ControlPlaneGrant int64 `protobuf:"varint,10,opt,name=control_plane_grant,json=controlPlaneGrant,proto3" json:"control_plane_grant,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The patch, or the undo of one, that is under way. A pool has a patch or a rolling reboot, never both.
+	Patch *v1.Patch `protobuf:"bytes,11,opt,name=patch,proto3" json:"patch,omitempty"`
+	// The id of the latest patch that was no undo, also after that ended.
+	LastPatch     string `protobuf:"bytes,12,opt,name=last_patch,json=lastPatch,proto3" json:"last_patch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Progress) Reset() {
@@ -655,6 +659,20 @@ func (x *Progress) GetControlPlaneGrant() int64 {
 	return 0
 }
 
+func (x *Progress) GetPatch() *v1.Patch {
+	if x != nil {
+		return x.Patch
+	}
+	return nil
+}
+
+func (x *Progress) GetLastPatch() string {
+	if x != nil {
+		return x.LastPatch
+	}
+	return ""
+}
+
 // Steps is how far one rollout has come.
 type Steps struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -676,6 +694,8 @@ type Steps struct {
 	Policy []*v1.Step `protobuf:"bytes,8,rep,name=policy,proto3" json:"policy,omitempty"`
 	// Set once the next step's soak has had its time. The step passes when every canary has answered this number.
 	HealthRequest int64 `protobuf:"varint,9,opt,name=health_request,json=healthRequest,proto3" json:"health_request,omitempty"`
+	// The id of its patch, if it has one.
+	Patch         string `protobuf:"bytes,10,opt,name=patch,proto3" json:"patch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -773,6 +793,13 @@ func (x *Steps) GetHealthRequest() int64 {
 	return 0
 }
 
+func (x *Steps) GetPatch() string {
+	if x != nil {
+		return x.Patch
+	}
+	return ""
+}
+
 // Node is all that is known of one node.
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -829,7 +856,15 @@ type Node struct {
 	// Set while two machines have its identity, or may have.
 	Conflict *Conflict `protobuf:"bytes,26,opt,name=conflict,proto3" json:"conflict,omitempty"`
 	// Kubernetes' labels have put it in a pool for which no one has vouched. It is held, and served nothing.
-	Withheld      bool `protobuf:"varint,27,opt,name=withheld,proto3" json:"withheld,omitempty"`
+	Withheld bool `protobuf:"varint,27,opt,name=withheld,proto3" json:"withheld,omitempty"`
+	// The id of the last patch that it did its part in.
+	Patched string `protobuf:"bytes,28,opt,name=patched,proto3" json:"patched,omitempty"`
+	// Whether that patch changed any of its packages.
+	Upgraded bool `protobuf:"varint,29,opt,name=upgraded,proto3" json:"upgraded,omitempty"`
+	// The digest of the proven versions for whose sake it last abandoned an attempt. Empty once it is Done.
+	RefetchedFor string `protobuf:"bytes,30,opt,name=refetched_for,json=refetchedFor,proto3" json:"refetched_for,omitempty"`
+	// The id of the attempt that an operator took away by force. Empty once it has begun another.
+	TakenAway     string `protobuf:"bytes,31,opt,name=taken_away,json=takenAway,proto3" json:"taken_away,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1051,6 +1086,34 @@ func (x *Node) GetWithheld() bool {
 		return x.Withheld
 	}
 	return false
+}
+
+func (x *Node) GetPatched() string {
+	if x != nil {
+		return x.Patched
+	}
+	return ""
+}
+
+func (x *Node) GetUpgraded() bool {
+	if x != nil {
+		return x.Upgraded
+	}
+	return false
+}
+
+func (x *Node) GetRefetchedFor() string {
+	if x != nil {
+		return x.RefetchedFor
+	}
+	return ""
+}
+
+func (x *Node) GetTakenAway() string {
+	if x != nil {
+		return x.TakenAway
+	}
+	return ""
 }
 
 // Process is one run of a daemon.
@@ -1567,7 +1630,11 @@ type Attempt struct {
 	Forgotten bool `protobuf:"varint,12,opt,name=forgotten,proto3" json:"forgotten,omitempty"`
 	// The hash of the pool's target when the attempt was granted, which a failure counts against. If it is empty, that of
 	// the attempt's own target stands for it.
-	PoolTarget    string `protobuf:"bytes,13,opt,name=pool_target,json=poolTarget,proto3" json:"pool_target,omitempty"`
+	PoolTarget string `protobuf:"bytes,13,opt,name=pool_target,json=poolTarget,proto3" json:"pool_target,omitempty"`
+	// The id of the patch that it is for, if any.
+	Patch string `protobuf:"bytes,14,opt,name=patch,proto3" json:"patch,omitempty"`
+	// The packages that it changes.
+	Packages      *PackageList `protobuf:"bytes,15,opt,name=packages,proto3" json:"packages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1691,6 +1758,20 @@ func (x *Attempt) GetPoolTarget() string {
 		return x.PoolTarget
 	}
 	return ""
+}
+
+func (x *Attempt) GetPatch() string {
+	if x != nil {
+		return x.Patch
+	}
+	return ""
+}
+
+func (x *Attempt) GetPackages() *PackageList {
+	if x != nil {
+		return x.Packages
+	}
+	return nil
 }
 
 // Event is one phase of an attempt.
@@ -1866,6 +1947,564 @@ func (x *Failure) GetHook() string {
 	return ""
 }
 
+// Package is an installed package, or a change to one.
+type Package struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The version that is installed, if any.
+	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	// In an inventory, the upgrade that waits. In a change, the version afterwards.
+	Next string `protobuf:"bytes,3,opt,name=next,proto3" json:"next,omitempty"`
+	// Whether the upgrade is for security.
+	Security bool `protobuf:"varint,4,opt,name=security,proto3" json:"security,omitempty"`
+	// In an inventory, whether a patch leaves it alone. In a change, whether no other node is held to the version.
+	Fixed         bool `protobuf:"varint,5,opt,name=fixed,proto3" json:"fixed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Package) Reset() {
+	*x = Package{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Package) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Package) ProtoMessage() {}
+
+func (x *Package) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Package.ProtoReflect.Descriptor instead.
+func (*Package) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Package) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Package) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Package) GetNext() string {
+	if x != nil {
+		return x.Next
+	}
+	return ""
+}
+
+func (x *Package) GetSecurity() bool {
+	if x != nil {
+		return x.Security
+	}
+	return false
+}
+
+func (x *Package) GetFixed() bool {
+	if x != nil {
+		return x.Fixed
+	}
+	return false
+}
+
+// PackagePage has packages that no page had when it was written. It never changes, and all lists share it.
+type PackagePage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The packages, at most 256.
+	Packages      []*Package `protobuf:"bytes,1,rep,name=packages,proto3" json:"packages,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PackagePage) Reset() {
+	*x = PackagePage{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PackagePage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PackagePage) ProtoMessage() {}
+
+func (x *PackagePage) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PackagePage.ProtoReflect.Descriptor instead.
+func (*PackagePage) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *PackagePage) GetPackages() []*Package {
+	if x != nil {
+		return x.Packages
+	}
+	return nil
+}
+
+// PackageList is a set of packages, at one bit for each.
+type PackageList struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What it takes from each page.
+	Picks         []*PackagePick `protobuf:"bytes,1,rep,name=picks,proto3" json:"picks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PackageList) Reset() {
+	*x = PackageList{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PackageList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PackageList) ProtoMessage() {}
+
+func (x *PackageList) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PackageList.ProtoReflect.Descriptor instead.
+func (*PackageList) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *PackageList) GetPicks() []*PackagePick {
+	if x != nil {
+		return x.Picks
+	}
+	return nil
+}
+
+// PackagePick is some of the packages of one page.
+type PackagePick struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The page's number.
+	Page int64 `protobuf:"varint,1,opt,name=page,proto3" json:"page,omitempty"`
+	// A bit for each package of the page, from the lowest bit of the first byte on.
+	Bits          []byte `protobuf:"bytes,2,opt,name=bits,proto3" json:"bits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PackagePick) Reset() {
+	*x = PackagePick{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PackagePick) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PackagePick) ProtoMessage() {}
+
+func (x *PackagePick) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PackagePick.ProtoReflect.Descriptor instead.
+func (*PackagePick) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *PackagePick) GetPage() int64 {
+	if x != nil {
+		return x.Page
+	}
+	return 0
+}
+
+func (x *PackagePick) GetBits() []byte {
+	if x != nil {
+		return x.Bits
+	}
+	return nil
+}
+
+// Inventory is what a node has installed.
+type Inventory struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The digest of the inventory as the node sent it.
+	Digest string `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
+	// The packages.
+	Packages *PackageList `protobuf:"bytes,2,opt,name=packages,proto3" json:"packages,omitempty"`
+	// The units that upgrade packages by themselves.
+	Updaters []string `protobuf:"bytes,3,rep,name=updaters,proto3" json:"updaters,omitempty"`
+	// How many packages have an upgrade waiting, and are not held.
+	Upgrades int32 `protobuf:"varint,4,opt,name=upgrades,proto3" json:"upgrades,omitempty"`
+	// How many of those upgrades are for security.
+	SecurityUpgrades int32 `protobuf:"varint,5,opt,name=security_upgrades,json=securityUpgrades,proto3" json:"security_upgrades,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Inventory) Reset() {
+	*x = Inventory{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Inventory) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Inventory) ProtoMessage() {}
+
+func (x *Inventory) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Inventory.ProtoReflect.Descriptor instead.
+func (*Inventory) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Inventory) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *Inventory) GetPackages() *PackageList {
+	if x != nil {
+		return x.Packages
+	}
+	return nil
+}
+
+func (x *Inventory) GetUpdaters() []string {
+	if x != nil {
+		return x.Updaters
+	}
+	return nil
+}
+
+func (x *Inventory) GetUpgrades() int32 {
+	if x != nil {
+		return x.Upgrades
+	}
+	return 0
+}
+
+func (x *Inventory) GetSecurityUpgrades() int32 {
+	if x != nil {
+		return x.SecurityUpgrades
+	}
+	return 0
+}
+
+// Versions are the versions of packages that the rollouts under way have granted.
+type Versions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The oldest is first, and holds where two disagree.
+	Rollouts      []*RolloutVersions `protobuf:"bytes,1,rep,name=rollouts,proto3" json:"rollouts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Versions) Reset() {
+	*x = Versions{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Versions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Versions) ProtoMessage() {}
+
+func (x *Versions) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Versions.ProtoReflect.Descriptor instead.
+func (*Versions) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *Versions) GetRollouts() []*RolloutVersions {
+	if x != nil {
+		return x.Rollouts
+	}
+	return nil
+}
+
+// RolloutVersions are the versions that one rollout has granted to the nodes of one platform.
+type RolloutVersions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id of the patch, if the rollout is one.
+	Patch string `protobuf:"bytes,1,opt,name=patch,proto3" json:"patch,omitempty"`
+	// Otherwise the pool. It shares them with all the pools that "after" joins it to.
+	Pool string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
+	// The platform.
+	Platform string `protobuf:"bytes,3,opt,name=platform,proto3" json:"platform,omitempty"`
+	// The packages. The version of each is its next, or if it has none, the installed one.
+	Packages      *PackageList `protobuf:"bytes,4,opt,name=packages,proto3" json:"packages,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RolloutVersions) Reset() {
+	*x = RolloutVersions{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RolloutVersions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RolloutVersions) ProtoMessage() {}
+
+func (x *RolloutVersions) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RolloutVersions.ProtoReflect.Descriptor instead.
+func (*RolloutVersions) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *RolloutVersions) GetPatch() string {
+	if x != nil {
+		return x.Patch
+	}
+	return ""
+}
+
+func (x *RolloutVersions) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *RolloutVersions) GetPlatform() string {
+	if x != nil {
+		return x.Platform
+	}
+	return ""
+}
+
+func (x *RolloutVersions) GetPackages() *PackageList {
+	if x != nil {
+		return x.Packages
+	}
+	return nil
+}
+
+// Survey asks nodes what a patch would do.
+type Survey struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The patch, by pool. Each has the survey's id.
+	Patches map[string]*v1.Patch `protobuf:"bytes,1,rep,name=patches,proto3" json:"patches,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The lease of the server whose caller waits. The survey is void once that lease is gone.
+	Lease int64 `protobuf:"varint,2,opt,name=lease,proto3" json:"lease,omitempty"`
+	// When the caller stops waiting at the latest.
+	EndTime       *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Survey) Reset() {
+	*x = Survey{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Survey) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Survey) ProtoMessage() {}
+
+func (x *Survey) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Survey.ProtoReflect.Descriptor instead.
+func (*Survey) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *Survey) GetPatches() map[string]*v1.Patch {
+	if x != nil {
+		return x.Patches
+	}
+	return nil
+}
+
+func (x *Survey) GetLease() int64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
+func (x *Survey) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
+}
+
+// Answer is one node's answer to a survey.
+type Answer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The changes.
+	Changes *PackageList `protobuf:"bytes,1,opt,name=changes,proto3" json:"changes,omitempty"`
+	// What they cost.
+	Cost v1.Cost `protobuf:"varint,2,opt,name=cost,proto3,enum=lockstep.v1.Cost" json:"cost,omitempty"`
+	// Why the node could not take the patch.
+	Obstacle      string `protobuf:"bytes,3,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Answer) Reset() {
+	*x = Answer{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Answer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Answer) ProtoMessage() {}
+
+func (x *Answer) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Answer.ProtoReflect.Descriptor instead.
+func (*Answer) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *Answer) GetChanges() *PackageList {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *Answer) GetCost() v1.Cost {
+	if x != nil {
+		return x.Cost
+	}
+	return v1.Cost(0)
+}
+
+func (x *Answer) GetObstacle() string {
+	if x != nil {
+		return x.Obstacle
+	}
+	return ""
+}
+
 // Token is a join token.
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1881,7 +2520,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1893,7 +2532,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1906,7 +2545,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{20}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Token) GetInfo() *v1.Token {
@@ -1949,7 +2588,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1961,7 +2600,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1974,7 +2613,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{21}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *User) GetInfo() *v1.Principal {
@@ -2029,7 +2668,7 @@ type History struct {
 
 func (x *History) Reset() {
 	*x = History{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2041,7 +2680,7 @@ func (x *History) String() string {
 func (*History) ProtoMessage() {}
 
 func (x *History) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2054,7 +2693,7 @@ func (x *History) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use History.ProtoReflect.Descriptor instead.
 func (*History) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{22}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *History) GetCount() int64 {
@@ -2098,7 +2737,7 @@ type Removal struct {
 
 func (x *Removal) Reset() {
 	*x = Removal{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2110,7 +2749,7 @@ func (x *Removal) String() string {
 func (*Removal) ProtoMessage() {}
 
 func (x *Removal) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2123,7 +2762,7 @@ func (x *Removal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Removal.ProtoReflect.Descriptor instead.
 func (*Removal) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{23}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Removal) GetCount() int64 {
@@ -2161,7 +2800,7 @@ type Proof struct {
 
 func (x *Proof) Reset() {
 	*x = Proof{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2173,7 +2812,7 @@ func (x *Proof) String() string {
 func (*Proof) ProtoMessage() {}
 
 func (x *Proof) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2186,7 +2825,7 @@ func (x *Proof) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proof.ProtoReflect.Descriptor instead.
 func (*Proof) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{24}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Proof) GetCount() int64 {
@@ -2252,7 +2891,7 @@ type Epoch struct {
 
 func (x *Epoch) Reset() {
 	*x = Epoch{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2264,7 +2903,7 @@ func (x *Epoch) String() string {
 func (*Epoch) ProtoMessage() {}
 
 func (x *Epoch) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2277,7 +2916,7 @@ func (x *Epoch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Epoch.ProtoReflect.Descriptor instead.
 func (*Epoch) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{25}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Epoch) GetNumber() int32 {
@@ -2335,7 +2974,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2347,7 +2986,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2360,7 +2999,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{26}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Gap) GetStartTime() *timestamppb.Timestamp {
@@ -2394,7 +3033,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[27]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2406,7 +3045,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[27]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2419,7 +3058,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{27}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Audit) GetTime() *timestamppb.Timestamp {
@@ -2454,7 +3093,7 @@ var File_lockstep_record_v1_record_proto protoreflect.FileDescriptor
 
 const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1flockstep/record/v1/record.proto\x12\x12lockstep.record.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x18lockstep/v1/policy.proto\"L\n" +
+	"\x1flockstep/record/v1/record.proto\x12\x12lockstep.record.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x1alockstep/v1/packages.proto\x1a\x18lockstep/v1/policy.proto\"L\n" +
 	"\tAuthority\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x1d\n" +
 	"\n" +
@@ -2494,7 +3133,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"Provenance\x12\x18\n" +
 	"\aconfigs\x18\x01 \x03(\tR\aconfigs\x12-\n" +
-	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"\xc1\x03\n" +
+	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"\x8a\x04\n" +
 	"\bProgress\x126\n" +
 	"\tcompleted\x18\x01 \x01(\v2\x18.lockstep.v1.RenderedRefR\tcompleted\x12\x1b\n" +
 	"\tpaused_by\x18\x02 \x01(\tR\bpausedBy\x12+\n" +
@@ -2508,7 +3147,10 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\ago_back\x18\b \x01(\bR\x06goBack\x12.\n" +
 	"\x13last_health_request\x18\t \x01(\x03R\x11lastHealthRequest\x12.\n" +
 	"\x13control_plane_grant\x18\n" +
-	" \x01(\x03R\x11controlPlaneGrant\"\xdb\x02\n" +
+	" \x01(\x03R\x11controlPlaneGrant\x12(\n" +
+	"\x05patch\x18\v \x01(\v2\x12.lockstep.v1.PatchR\x05patch\x12\x1d\n" +
+	"\n" +
+	"last_patch\x18\f \x01(\tR\tlastPatch\"\xf1\x02\n" +
 	"\x05Steps\x12'\n" +
 	"\x0ftarget_revision\x18\x01 \x01(\x05R\x0etargetRevision\x12\x16\n" +
 	"\x06reboot\x18\x02 \x01(\tR\x06reboot\x12\x16\n" +
@@ -2519,8 +3161,9 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\vsoak_tenure\x18\a \x01(\x03R\n" +
 	"soakTenure\x12)\n" +
 	"\x06policy\x18\b \x03(\v2\x11.lockstep.v1.StepR\x06policy\x12%\n" +
-	"\x0ehealth_request\x18\t \x01(\x03R\rhealthRequest\"\x9d\n" +
-	"\n" +
+	"\x0ehealth_request\x18\t \x01(\x03R\rhealthRequest\x12\x14\n" +
+	"\x05patch\x18\n" +
+	" \x01(\tR\x05patch\"\x97\v\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
 	"\x06labels\x18\x02 \x03(\v2$.lockstep.record.v1.Node.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -2552,7 +3195,12 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\aprocess\x18\x18 \x01(\v2\x1b.lockstep.record.v1.ProcessR\aprocess\x12F\n" +
 	"\x10recent_processes\x18\x19 \x03(\v2\x1b.lockstep.record.v1.ProcessR\x0frecentProcesses\x128\n" +
 	"\bconflict\x18\x1a \x01(\v2\x1c.lockstep.record.v1.ConflictR\bconflict\x12\x1a\n" +
-	"\bwithheld\x18\x1b \x01(\bR\bwithheld\x1a9\n" +
+	"\bwithheld\x18\x1b \x01(\bR\bwithheld\x12\x18\n" +
+	"\apatched\x18\x1c \x01(\tR\apatched\x12\x1a\n" +
+	"\bupgraded\x18\x1d \x01(\bR\bupgraded\x12#\n" +
+	"\rrefetched_for\x18\x1e \x01(\tR\frefetchedFor\x12\x1d\n" +
+	"\n" +
+	"taken_away\x18\x1f \x01(\tR\ttakenAway\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
@@ -2591,7 +3239,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x04Slot\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
-	"\x05stray\x18\x03 \x01(\tR\x05stray\"\xbd\x03\n" +
+	"\x05stray\x18\x03 \x01(\tR\x05stray\"\x90\x04\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x120\n" +
@@ -2609,7 +3257,9 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"grantedIll\x12\x1c\n" +
 	"\tforgotten\x18\f \x01(\bR\tforgotten\x12\x1f\n" +
 	"\vpool_target\x18\r \x01(\tR\n" +
-	"poolTarget\"\xdf\x01\n" +
+	"poolTarget\x12\x14\n" +
+	"\x05patch\x18\x0e \x01(\tR\x05patch\x12;\n" +
+	"\bpackages\x18\x0f \x01(\v2\x1f.lockstep.record.v1.PackageListR\bpackages\"\xdf\x01\n" +
 	"\x05Event\x12(\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
@@ -2622,7 +3272,44 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12.\n" +
 	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
 	"\x05retry\x18\x04 \x01(\bR\x05retry\x12\x12\n" +
-	"\x04hook\x18\x05 \x01(\tR\x04hook\"m\n" +
+	"\x04hook\x18\x05 \x01(\tR\x04hook\"}\n" +
+	"\aPackage\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12\x12\n" +
+	"\x04next\x18\x03 \x01(\tR\x04next\x12\x1a\n" +
+	"\bsecurity\x18\x04 \x01(\bR\bsecurity\x12\x14\n" +
+	"\x05fixed\x18\x05 \x01(\bR\x05fixed\"F\n" +
+	"\vPackagePage\x127\n" +
+	"\bpackages\x18\x01 \x03(\v2\x1b.lockstep.record.v1.PackageR\bpackages\"D\n" +
+	"\vPackageList\x125\n" +
+	"\x05picks\x18\x01 \x03(\v2\x1f.lockstep.record.v1.PackagePickR\x05picks\"5\n" +
+	"\vPackagePick\x12\x12\n" +
+	"\x04page\x18\x01 \x01(\x03R\x04page\x12\x12\n" +
+	"\x04bits\x18\x02 \x01(\fR\x04bits\"\xc5\x01\n" +
+	"\tInventory\x12\x16\n" +
+	"\x06digest\x18\x01 \x01(\tR\x06digest\x12;\n" +
+	"\bpackages\x18\x02 \x01(\v2\x1f.lockstep.record.v1.PackageListR\bpackages\x12\x1a\n" +
+	"\bupdaters\x18\x03 \x03(\tR\bupdaters\x12\x1a\n" +
+	"\bupgrades\x18\x04 \x01(\x05R\bupgrades\x12+\n" +
+	"\x11security_upgrades\x18\x05 \x01(\x05R\x10securityUpgrades\"K\n" +
+	"\bVersions\x12?\n" +
+	"\brollouts\x18\x01 \x03(\v2#.lockstep.record.v1.RolloutVersionsR\brollouts\"\x94\x01\n" +
+	"\x0fRolloutVersions\x12\x14\n" +
+	"\x05patch\x18\x01 \x01(\tR\x05patch\x12\x12\n" +
+	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x1a\n" +
+	"\bplatform\x18\x03 \x01(\tR\bplatform\x12;\n" +
+	"\bpackages\x18\x04 \x01(\v2\x1f.lockstep.record.v1.PackageListR\bpackages\"\xe8\x01\n" +
+	"\x06Survey\x12A\n" +
+	"\apatches\x18\x01 \x03(\v2'.lockstep.record.v1.Survey.PatchesEntryR\apatches\x12\x14\n" +
+	"\x05lease\x18\x02 \x01(\x03R\x05lease\x125\n" +
+	"\bend_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x1aN\n" +
+	"\fPatchesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
+	"\x05value\x18\x02 \x01(\v2\x12.lockstep.v1.PatchR\x05value:\x028\x01\"\x86\x01\n" +
+	"\x06Answer\x129\n" +
+	"\achanges\x18\x01 \x01(\v2\x1f.lockstep.record.v1.PackageListR\achanges\x12%\n" +
+	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x1a\n" +
+	"\bobstacle\x18\x03 \x01(\tR\bobstacle\"m\n" +
 	"\x05Token\x12&\n" +
 	"\x04info\x18\x01 \x01(\v2\x12.lockstep.v1.TokenR\x04info\x12#\n" +
 	"\rsecret_digest\x18\x02 \x01(\fR\fsecretDigest\x12\x17\n" +
@@ -2686,7 +3373,7 @@ func file_lockstep_record_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_record_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(AuditKind)(0),                // 0: lockstep.record.v1.AuditKind
 	(*Authority)(nil),             // 1: lockstep.record.v1.Authority
@@ -2709,97 +3396,120 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Attempt)(nil),               // 18: lockstep.record.v1.Attempt
 	(*Event)(nil),                 // 19: lockstep.record.v1.Event
 	(*Failure)(nil),               // 20: lockstep.record.v1.Failure
-	(*Token)(nil),                 // 21: lockstep.record.v1.Token
-	(*User)(nil),                  // 22: lockstep.record.v1.User
-	(*History)(nil),               // 23: lockstep.record.v1.History
-	(*Removal)(nil),               // 24: lockstep.record.v1.Removal
-	(*Proof)(nil),                 // 25: lockstep.record.v1.Proof
-	(*Epoch)(nil),                 // 26: lockstep.record.v1.Epoch
-	(*Gap)(nil),                   // 27: lockstep.record.v1.Gap
-	(*Audit)(nil),                 // 28: lockstep.record.v1.Audit
-	nil,                           // 29: lockstep.record.v1.Config.LabelsEntry
-	nil,                           // 30: lockstep.record.v1.Node.LabelsEntry
-	nil,                           // 31: lockstep.record.v1.Kubernetes.LabelsEntry
-	(*v1.Revision)(nil),           // 32: lockstep.v1.Revision
-	(*v1.Blob)(nil),               // 33: lockstep.v1.Blob
-	(*v1.DisruptionPolicy)(nil),   // 34: lockstep.v1.DisruptionPolicy
-	(*v1.PoolSpec)(nil),           // 35: lockstep.v1.PoolSpec
-	(*v1.RenderedRef)(nil),        // 36: lockstep.v1.RenderedRef
-	(*v1.Origin)(nil),             // 37: lockstep.v1.Origin
-	(*v1.Reboot)(nil),             // 38: lockstep.v1.Reboot
-	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 40: google.protobuf.Duration
-	(*v1.Step)(nil),               // 41: lockstep.v1.Step
-	(*v1.Report)(nil),             // 42: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 43: lockstep.v1.Capabilities
-	(v1.Phase)(0),                 // 44: lockstep.v1.Phase
-	(v1.Cost)(0),                  // 45: lockstep.v1.Cost
-	(v1.FailureReason)(0),         // 46: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 47: lockstep.v1.Token
-	(*v1.Principal)(nil),          // 48: lockstep.v1.Principal
+	(*Package)(nil),               // 21: lockstep.record.v1.Package
+	(*PackagePage)(nil),           // 22: lockstep.record.v1.PackagePage
+	(*PackageList)(nil),           // 23: lockstep.record.v1.PackageList
+	(*PackagePick)(nil),           // 24: lockstep.record.v1.PackagePick
+	(*Inventory)(nil),             // 25: lockstep.record.v1.Inventory
+	(*Versions)(nil),              // 26: lockstep.record.v1.Versions
+	(*RolloutVersions)(nil),       // 27: lockstep.record.v1.RolloutVersions
+	(*Survey)(nil),                // 28: lockstep.record.v1.Survey
+	(*Answer)(nil),                // 29: lockstep.record.v1.Answer
+	(*Token)(nil),                 // 30: lockstep.record.v1.Token
+	(*User)(nil),                  // 31: lockstep.record.v1.User
+	(*History)(nil),               // 32: lockstep.record.v1.History
+	(*Removal)(nil),               // 33: lockstep.record.v1.Removal
+	(*Proof)(nil),                 // 34: lockstep.record.v1.Proof
+	(*Epoch)(nil),                 // 35: lockstep.record.v1.Epoch
+	(*Gap)(nil),                   // 36: lockstep.record.v1.Gap
+	(*Audit)(nil),                 // 37: lockstep.record.v1.Audit
+	nil,                           // 38: lockstep.record.v1.Config.LabelsEntry
+	nil,                           // 39: lockstep.record.v1.Node.LabelsEntry
+	nil,                           // 40: lockstep.record.v1.Kubernetes.LabelsEntry
+	nil,                           // 41: lockstep.record.v1.Survey.PatchesEntry
+	(*v1.Revision)(nil),           // 42: lockstep.v1.Revision
+	(*v1.Blob)(nil),               // 43: lockstep.v1.Blob
+	(*v1.DisruptionPolicy)(nil),   // 44: lockstep.v1.DisruptionPolicy
+	(*v1.PoolSpec)(nil),           // 45: lockstep.v1.PoolSpec
+	(*v1.RenderedRef)(nil),        // 46: lockstep.v1.RenderedRef
+	(*v1.Origin)(nil),             // 47: lockstep.v1.Origin
+	(*v1.Reboot)(nil),             // 48: lockstep.v1.Reboot
+	(*timestamppb.Timestamp)(nil), // 49: google.protobuf.Timestamp
+	(*v1.Patch)(nil),              // 50: lockstep.v1.Patch
+	(*durationpb.Duration)(nil),   // 51: google.protobuf.Duration
+	(*v1.Step)(nil),               // 52: lockstep.v1.Step
+	(*v1.Report)(nil),             // 53: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 54: lockstep.v1.Capabilities
+	(v1.Phase)(0),                 // 55: lockstep.v1.Phase
+	(v1.Cost)(0),                  // 56: lockstep.v1.Cost
+	(v1.FailureReason)(0),         // 57: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 58: lockstep.v1.Token
+	(*v1.Principal)(nil),          // 59: lockstep.v1.Principal
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
-	32, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
-	33, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
+	42, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
+	43, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
 	4,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
 	5,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
-	34, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	29, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
-	33, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
-	35, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	36, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
-	33, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	37, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	36, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	44, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	38, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
+	43, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
+	45, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	46, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
+	43, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
+	47, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	46, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
 	8,  // 12: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
-	38, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
-	39, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
-	40, // 15: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
-	39, // 16: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
-	41, // 17: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
-	30, // 18: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	39, // 19: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	16, // 20: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	36, // 21: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
-	18, // 22: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
-	17, // 23: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	42, // 24: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	43, // 25: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	15, // 26: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
-	14, // 27: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
-	12, // 28: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
-	39, // 29: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
-	39, // 30: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
-	10, // 31: lockstep.record.v1.Node.process:type_name -> lockstep.record.v1.Process
-	10, // 32: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
-	11, // 33: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
-	39, // 34: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
-	31, // 35: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
-	44, // 36: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	39, // 37: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	36, // 38: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	45, // 39: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
-	19, // 40: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	44, // 41: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	39, // 42: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	46, // 43: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	46, // 44: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	39, // 45: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	47, // 46: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	48, // 47: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
-	24, // 48: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
-	39, // 49: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
-	39, // 50: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
-	27, // 51: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
-	39, // 52: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
-	39, // 53: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
-	39, // 54: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	0,  // 55: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
-	56, // [56:56] is the sub-list for method output_type
-	56, // [56:56] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	48, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
+	49, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
+	50, // 15: lockstep.record.v1.Progress.patch:type_name -> lockstep.v1.Patch
+	51, // 16: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
+	49, // 17: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
+	52, // 18: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
+	39, // 19: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	49, // 20: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	16, // 21: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
+	46, // 22: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	18, // 23: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
+	17, // 24: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
+	53, // 25: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	54, // 26: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	15, // 27: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
+	14, // 28: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
+	12, // 29: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
+	49, // 30: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
+	49, // 31: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
+	10, // 32: lockstep.record.v1.Node.process:type_name -> lockstep.record.v1.Process
+	10, // 33: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
+	11, // 34: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
+	49, // 35: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
+	40, // 36: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	55, // 37: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	49, // 38: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	46, // 39: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	56, // 40: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	19, // 41: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
+	23, // 42: lockstep.record.v1.Attempt.packages:type_name -> lockstep.record.v1.PackageList
+	55, // 43: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	49, // 44: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	57, // 45: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	57, // 46: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	49, // 47: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	21, // 48: lockstep.record.v1.PackagePage.packages:type_name -> lockstep.record.v1.Package
+	24, // 49: lockstep.record.v1.PackageList.picks:type_name -> lockstep.record.v1.PackagePick
+	23, // 50: lockstep.record.v1.Inventory.packages:type_name -> lockstep.record.v1.PackageList
+	27, // 51: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
+	23, // 52: lockstep.record.v1.RolloutVersions.packages:type_name -> lockstep.record.v1.PackageList
+	41, // 53: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
+	49, // 54: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
+	23, // 55: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
+	56, // 56: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
+	58, // 57: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	59, // 58: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
+	33, // 59: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
+	49, // 60: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
+	49, // 61: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
+	36, // 62: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
+	49, // 63: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
+	49, // 64: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
+	49, // 65: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	0,  // 66: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
+	50, // 67: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
+	68, // [68:68] is the sub-list for method output_type
+	68, // [68:68] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }
@@ -2813,7 +3523,7 @@ func file_lockstep_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_record_v1_record_proto_rawDesc), len(file_lockstep_record_v1_record_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   31,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

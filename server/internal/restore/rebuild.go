@@ -91,6 +91,7 @@ func resume(f *fleet.Fleet, tx *state.Tx, rec *record.Node, pool string, hello *
 		}
 		rec.Attempt = &record.Attempt{
 			Id: hello.GetAttempt(), Pool: pool, Target: hello.GetTarget(), Cost: hello.GetCost(), Reboot: hello.GetReboot(),
+			Patch: hello.GetPatch(),
 		}
 	}
 	a := rec.GetAttempt()

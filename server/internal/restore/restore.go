@@ -26,7 +26,7 @@ func FromBackup(f *fleet.Fleet, tx *state.Tx, taken time.Time) {
 		f.Head.Number, taken.Format(time.RFC3339), consequences))
 }
 
-const consequences = "pause every pool, end rolling reboots, void tokens and suspend users"
+const consequences = "pause every pool, end rolling reboots and patches, void tokens and suspend users"
 
 // begin begins an epoch for a store that has lost what happened between two times. Sweep must follow.
 //
@@ -69,8 +69,8 @@ func Sweep(f *fleet.Fleet, tx *state.Tx) {
 
 func pause(p *record.Progress) {
 	p.PausedBy = cmp.Or(p.GetPausedBy(), fleet.Restorer)
-	// Nothing tells which nodes have rebooted since, or whether the rolling reboot was called off.
-	p.Reboot, p.RebootTime = nil, nil
+	// Nothing tells which nodes have been rebooted or patched since, or whether that was called off.
+	fleet.EndTask(p)
 	if p.GetSteps() != nil {
 		p.Steps.SoakTime, p.Steps.SoakTenure = nil, 0
 		p.Steps.HealthRequest = 0

@@ -25,11 +25,11 @@ const (
 	tightPercent  = 60
 )
 
-// Collect deletes old revisions and records, and the blobs that nothing needs. It keeps all that a node runs, is moving
+// Collect deletes old revisions and records, and the blobs and pages that nothing needs. It keeps all that a node runs, is moving
 // to or could fall back to. It writes nothing if there is nothing to delete, and gives way with store.ErrConflict to anyone
 // who makes a revision.
 func (r *Reviser) Collect(ctx context.Context, now time.Time) error {
-	return errors.Join(r.collect(ctx), r.state.Expire(ctx, now))
+	return errors.Join(r.collect(ctx), r.state.Expire(ctx, now), r.state.CollectPages(ctx, now))
 }
 
 func (r *Reviser) collect(ctx context.Context) error {

@@ -37,6 +37,8 @@ func (d *Decision) Explain(n *Node) string {
 		if n.Slot {
 			parts = append(parts, Doing(n))
 		}
+	case n.Obstacle != "":
+		parts = append(parts, "blocked: "+n.Obstacle)
 	case n.blocked():
 		parts = append(parts, Trouble(n.Report))
 	case n.Slot && n.Attempt.Phase != phase.Fetched:
@@ -47,7 +49,7 @@ func (d *Decision) Explain(n *Node) string {
 	case n.postponing() && !n.fetched():
 		parts = append(parts, Trouble(n.Report))
 	case !n.fetched():
-		parts = append(parts, "fetching the target")
+		parts = append(parts, "fetching "+p.sought())
 	case n.HeldBy == "":
 		parts = append(parts, d.awaited(n))
 	}

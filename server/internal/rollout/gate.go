@@ -141,7 +141,7 @@ func (g *gate) survey() {
 func (g *gate) holds(n *Node) wait {
 	p := g.pool
 	// A node that has the target already asks only to repair drift, or to get back into service.
-	fresh := !n.arrived()
+	fresh := !n.arrived() && !p.onlyUndoes(n)
 	switch {
 	case p.paused():
 		return forResume
@@ -179,6 +179,10 @@ func (g *gate) behindFailures(n *Node) bool {
 // behindInOrder is false while the pool is stopped, since the nodes that would come first are not going to.
 func (g *gate) behindInOrder(n *Node) bool {
 	p := g.pool
+	// A node that a patch has made ill uses up the budget of those before it, so it must not wait for them.
+	if p.onlyUndoes(n) && (n.Ill() || n.NotReady) {
+		return false
+	}
 	return p.Policy.GetOrderBy() != "" && !g.stopped && !n.arrived() && len(g.first) > 0 &&
 		byValue(n.Order, g.first[0].Order) != 0
 }

@@ -31,10 +31,16 @@ type Node struct {
 	Current string
 	// Want is what it should run. It is zero if its pool has no target.
 	Want Ref
-	// Reboot is the id of the rolling reboot that it owes, if any.
-	Reboot  string
-	Attempt Attempt
-	Slot    bool
+	// Task is the id of its pool's task, while it is asked to do that.
+	Task string
+	// Upgraded means that the last patch that it took changed any of its packages.
+	Upgraded bool
+	// LacksPatch means that it cannot take its pool's patch, and so is not asked to.
+	LacksPatch bool
+	// Obstacle is why it is blocked, where the server knows that and the node does not.
+	Obstacle string
+	Attempt  Attempt
+	Slot     bool
 	// SlotSince is when the slot was granted.
 	SlotSince time.Time
 	Report    *pb.Report
@@ -52,7 +58,7 @@ type Node struct {
 // Attempt is a node's latest attempt.
 type Attempt struct {
 	Target Ref
-	Reboot string
+	Task   string
 	Phase  pb.Phase
 	// Since is when it reached the phase.
 	Since    time.Time
@@ -60,6 +66,8 @@ type Attempt struct {
 	Released bool
 	// GrantedIll means that the node was ill when it got its slot.
 	GrantedIll bool
+	// Mismatched means that it has fetched other versions of packages than the rollout has granted to other nodes.
+	Mismatched bool
 }
 
 // Identity says how many machines speak under a node's name.
@@ -81,7 +89,7 @@ func (a Attempt) underWay() bool { return a.Phase > phase.Fetched && !phase.Ends
 // arrived says whether a node has acknowledged all that this rollout asks of it, and is not on its way elsewhere.
 func (n *Node) arrived() bool {
 	leaving := n.Attempt.underWay() && n.Attempt.Target.Hash != n.Want.Hash
-	return n.Want.Hash != "" && n.Current == n.Want.Hash && n.Reboot == "" && !leaving
+	return n.Want.Hash != "" && n.Current == n.Want.Hash && n.Task == "" && !n.LacksPatch && !leaving
 }
 
 // updated is false for a node that has arrived but asks for a slot all the same, to repair drift.
@@ -93,7 +101,7 @@ func (n *Node) updated() bool {
 func (n *Node) blocked() bool {
 	problem := n.Report.GetProblem()
 	return problem == pb.Problem_PROBLEM_BLOCKED && n.Report.GetConfig() == n.Want.Name ||
-		problem == pb.Problem_PROBLEM_STUCK && !n.Slot
+		problem == pb.Problem_PROBLEM_STUCK && !n.Slot || n.Obstacle != ""
 }
 
 // postponing says whether a node has said "not now", and has yet to ask again.
@@ -111,10 +119,11 @@ func (n *Node) wentIll() bool {
 
 func (n *Node) fetched() bool {
 	a := n.Attempt
-	return a.Phase == phase.Fetched && a.Target == n.Want && a.Reboot == n.Reboot && a.Cost > pb.Cost_COST_UNCHANGED && !a.Released
+	return a.Phase == phase.Fetched && a.Target == n.Want && a.Task == n.Task && a.Cost > pb.Cost_COST_UNCHANGED &&
+		!a.Released && !a.Mismatched
 }
 
 // arriving says whether a node has been granted its want, and may yet get there.
 func (n *Node) arriving() bool {
-	return n.Attempt.underWay() && n.Attempt.Target.Hash == n.Want.Hash && n.Attempt.Reboot == n.Reboot
+	return n.Attempt.underWay() && n.Attempt.Target.Hash == n.Want.Hash && n.Attempt.Task == n.Task
 }

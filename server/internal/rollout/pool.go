@@ -3,7 +3,6 @@ package rollout
 import (
 	"time"
 
-	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -15,8 +14,10 @@ type Pool struct {
 	Name string
 	// Target is what steps and failures go by. It is zero if the pool has never had a whole release.
 	Target Ref
-	// Reboot is the id of the rolling reboot that is under way, if any.
-	Reboot         string
+	// Task is zero if the pool has none.
+	Task Task
+	// PatchWaits means that a patch becomes the task once the target has passed the steps.
+	PatchWaits     bool
 	MaxUnavailable *pb.Amount
 	Policy         *pb.RolloutPolicy
 	// Windows are the policy's, ready for use.
@@ -24,7 +25,7 @@ type Pool struct {
 	// Upstream are the pools that it comes after, and that have yet to finish.
 	Upstream []string
 	Progress Progress
-	// Proven means that the target has passed the steps before, and only a rolling reboot takes it through them again.
+	// Proven means that the target has passed the steps before, and only a task takes it through them again.
 	Proven bool
 	// PausedBy names the operator who paused the pool, if one did.
 	PausedBy   string
@@ -37,7 +38,7 @@ type Pool struct {
 	Movers []*Node
 	// OtherControlPlane are the control-plane nodes that are in another pool, or in none.
 	OtherControlPlane []*Node
-	// Failures are those latched for this pool and the target's hash, by node name.
+	// Failures are those latched for this pool and the target's hash, with or without its patch, by node name.
 	Failures map[string]Failure
 }
 
@@ -61,11 +62,6 @@ type Failure struct {
 }
 
 func (p *Pool) paused() bool { return p.PausedBy != "" || p.SpecPaused }
-
-// spared says whether a node has done its part in a rolling reboot by finding that it needs none. That proves nothing.
-func (p *Pool) spared(n *Node) bool {
-	return p.Proven && p.Reboot != "" && n.Attempt.Reboot == p.Reboot && n.Attempt.Phase == phase.Done && n.Attempt.Cost == pb.Cost_COST_UNCHANGED
-}
 
 // ahead says whether the target may take a node backwards. Nothing tells how it stands to a config that a restore lost.
 func (n *Node) ahead() bool { return n.Moved && n.Current != n.Want.Hash }

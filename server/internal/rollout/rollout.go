@@ -83,7 +83,7 @@ func Decide(p *Pool, now time.Time) *Decision {
 	d.gate = newGate(p, c, d, d.step, now)
 	d.Grants = d.gate.admit(c.ready)
 	d.Hold, d.Reason = d.hold(), Complete
-	if p.Target == (Ref{}) || !c.complete() {
+	if p.Target == (Ref{}) || !c.complete() || p.PatchWaits && len(p.Nodes) > 0 {
 		d.Reason = d.reason()
 	}
 	d.Finished = d.Reason == Complete && !d.Halted && (len(p.Nodes) == 0 || c.size > 0 && (d.Step == 0 || c.size == c.spared))
@@ -163,7 +163,7 @@ func (d *Decision) obstacle() Reason {
 		return NodesUnhealthy
 	case len(c.blocked) > 0:
 		return NodesBlocked
-	case len(c.fetching)+len(c.conflicted) > 0, d.waiting(forControlPlane) != nil:
+	case len(c.fetching)+len(c.conflicted) > 0, d.pool.PatchWaits && c.complete(), d.waiting(forControlPlane) != nil:
 		return WaitingForNodes
 	case len(c.postponing) > 0:
 		return NodesPostponed

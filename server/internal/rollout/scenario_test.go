@@ -89,11 +89,17 @@ func (w *world) do(words []string) {
 		p.Upstream = args
 	case "approve":
 		p.Progress.Approved = p.Progress.Passed + 1
-	case "reboot":
-		p.Reboot, p.Progress, p.Proven = args[0], Progress{}, true
-		for i := range p.Nodes {
-			p.Nodes[i].Reboot = args[0]
+	case "reboot", "patch", "undo":
+		p.Task = Task{Kind: map[string]TaskKind{"reboot": Reboot, "patch": Patch, "undo": Undo}[verb], ID: args[0]}
+		p.Progress, p.Proven, p.PatchWaits = Progress{}, true, false
+		if !p.Task.HasSteps() {
+			p.Progress.Passed = len(p.Policy.GetSteps())
 		}
+		for _, n := range p.Nodes {
+			n.Task = args[0]
+		}
+	case "patch-waits":
+		p.PatchWaits = true
 	case "clock":
 		var err error
 		if w.now, err = time.Parse(time.RFC3339, args[0]); err != nil {
@@ -179,6 +185,10 @@ func (w *world) doNode(verb string, n *Node) {
 		n.Report = &pb.Report{Unhealthy: map[string]string{"unhealthy": "health.d/db: exit status 1"}[verb]}
 	case "needless":
 		n.Attempt.Cost = pb.Cost_COST_UNCHANGED
+	case "other-versions":
+		n.Attempt.Mismatched = true
+	case "unpatchable":
+		n.Task, n.LacksPatch, n.Obstacle = "", true, "its daemon reports no package manager"
 	case "cheap":
 		n.Attempt.Cost = pb.Cost_COST_RESTART
 	case "not-ready", "ready":
@@ -238,7 +248,7 @@ func (w *world) acknowledge(n *Node, name string) {
 	}
 	switch reached {
 	case phase.Fetched:
-		n.Attempt = Attempt{Target: n.Want, Reboot: n.Reboot, Cost: pb.Cost_COST_REBOOT}
+		n.Attempt = Attempt{Target: n.Want, Task: n.Task, Cost: pb.Cost_COST_REBOOT}
 	case phase.Granted:
 		n.Attempt.GrantedIll = n.Ill()
 		if !n.Slot {
@@ -247,8 +257,8 @@ func (w *world) acknowledge(n *Node, name string) {
 	case phase.Failed:
 		w.failures[n.Attempt.Target.Hash][n.Name] = Failure{Message: "unhealthy"}
 	case phase.Done:
-		if n.Current = n.Attempt.Target.Hash; n.Attempt.Reboot == n.Reboot {
-			n.Reboot = ""
+		if n.Current = n.Attempt.Target.Hash; n.Attempt.Task == n.Task {
+			n.Task, n.Upgraded = "", n.Attempt.Cost > pb.Cost_COST_UNCHANGED
 		}
 		n.Postponed = time.Time{}
 		delete(w.failures[n.Current], n.Name)

@@ -17,12 +17,9 @@ const few = 3
 // Message says in words what the pool is doing or waits for, and the command that would move it on.
 func (d *Decision) Message() string {
 	p, c := d.pool, d.census
-	parts := []string{d.situation()}
-	if p.Reboot != "" && d.Reason != Complete {
-		parts = append([]string{"rolling reboot"}, parts...)
-	}
+	parts := []string{d.heading(), d.situation()}
 	if d.Halted {
-		parts = append(parts, fmt.Sprintf("halted: %s; apply a fix, or run `lockstep rollout retry %s`", p.failures(c.unforgiven), p.Name))
+		parts = append(parts, fmt.Sprintf("halted: %s; %s", p.failures(c.unforgiven), p.wayOutOfHalt()))
 	} else if len(c.unforgiven) > 0 {
 		parts = append(parts, fmt.Sprintf("%s, which maxFailures %d allows", p.failures(c.unforgiven), d.MaxFailures))
 	}
@@ -74,7 +71,7 @@ func (d *Decision) situation() string {
 			"to go on without them, run `lockstep node hold`", names(c.postponing))
 	case WaitingForNodes:
 		if len(c.fetching) > 0 {
-			return "waiting for " + names(c.fetching) + " to fetch the target"
+			return "waiting for " + names(c.fetching) + " to fetch " + p.sought()
 		}
 	}
 	return ""
@@ -148,8 +145,8 @@ func (d *Decision) Holding() string {
 		return fmt.Sprintf("waiting for %s to finish first; see `lockstep rollout status %s`", text.Some(p.Upstream, few, ", "), p.Upstream[0])
 	case NodesUnhealthy:
 		n := slices.MinFunc(s.unhealthy, byName)
-		return fmt.Sprintf("%s is held, because %s is unhealthy (%s); mend it, go back with `lockstep rollout undo`, or go on without it with `lockstep node hold %s`",
-			at, n.Name, cmp.Or(n.Report.GetUnhealthy(), "not Ready in Kubernetes"), n.Name)
+		return fmt.Sprintf("%s is held, because %s is unhealthy (%s); mend it, %s, or go on without it with `lockstep node hold %s`",
+			at, n.Name, cmp.Or(n.Report.GetUnhealthy(), "not Ready in Kubernetes"), p.wayBack(), n.Name)
 	case Soaking:
 		if len(s.away) > 0 {
 			return fmt.Sprintf("%s is soaking, stopped with %s left while %s is offline; start it, or go on without it with `lockstep node hold`",
@@ -199,7 +196,8 @@ func (d *Decision) Blockage() string {
 	if len(blocked) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("%s cannot take the target (%s)", names(blocked), slices.MinFunc(blocked, byName).Report.GetMessage())
+	first := slices.MinFunc(blocked, byName)
+	return fmt.Sprintf("%s cannot take %s (%s)", names(blocked), d.pool.sought(), cmp.Or(first.Obstacle, first.Report.GetMessage()))
 }
 
 // Holders returns the nodes whose slots count in the pool, oldest first.

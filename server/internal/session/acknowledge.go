@@ -38,18 +38,20 @@ func Acknowledge(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, ack *pb.Acknowledg
 		if err := advance(f, tx, rec, ack); err != nil {
 			return err
 		}
-	case ack.GetPhase() == phase.Fetched:
-		if ack.GetTarget().GetHash() == "" || ack.GetCost() < pb.Cost_COST_UNCHANGED {
-			return refusal("Fetched must name its target and its cost")
+		if ack.GetPhase() == phase.Abandoned && f.FetchAgain(n) {
+			rec.RefetchedFor = f.ProvenVersions(n).Blob.GetDigest()
 		}
-		begin(tx, rec, n.Pool, ack)
+	case ack.GetPhase() == phase.Fetched:
+		if err := begin(tx, rec, n.Pool, ack); err != nil {
+			return err
+		}
 	case ack.GetPhase() == phase.Failed || phase.Ends(ack.GetPhase()):
 		fileStray(tx, rec, n.Pool, ack)
 		// A release, or a deletion, that came too late to stop an attempt does not change what the node runs.
 		switch a := rec.GetAttempt(); {
 		case ack.GetPhase() != phase.Done:
 		case ack.GetAttempt() == a.GetId() && reached(a, phase.Verified):
-			rec.Current = a.GetTarget()
+			keep(f, rec, a)
 		case ack.GetAttempt() == n.GetStray().GetId() && len(n.GetStray().GetPhases()) == 0 && !fleet.IsOpen(a):
 			rec.Current = cleanRef(ack.GetTarget())
 		}
@@ -63,7 +65,19 @@ func Acknowledge(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, ack *pb.Acknowledg
 
 // begin opens an attempt. If the node has forgotten one that is still open, its slot passes to the new one: nothing
 // says that the node is back in service.
-func begin(tx *state.Tx, rec *record.Node, pool string, ack *pb.Acknowledgement) {
+func begin(tx *state.Tx, rec *record.Node, pool string, ack *pb.Acknowledgement) error {
+	switch {
+	case ack.GetTarget().GetHash() == "" || ack.GetCost() < pb.Cost_COST_UNCHANGED:
+		return refusal("Fetched must name its target and its cost")
+	case ack.GetCost() == pb.Cost_COST_UNCHANGED && len(ack.GetPackages()) > 0:
+		return refusal("an attempt that changes packages cannot cost nothing")
+	case ack.GetPatch() != cleanID(ack.GetPatch()), ack.GetPatch() != "" && ack.GetReboot() != "":
+		return refusal("Fetched must name the patch or the rolling reboot as it was assigned")
+	}
+	packages, err := listChanges(tx, ack.GetPackages())
+	if err != nil {
+		return err
+	}
 	if old := rec.GetAttempt(); old != nil {
 		if fleet.IsOpen(old) {
 			tx.Record(old, phase.Abandoned, "the node began another attempt without ending this one")
@@ -73,8 +87,11 @@ func begin(tx *state.Tx, rec *record.Node, pool string, ack *pb.Acknowledgement)
 	rec.Attempt = &record.Attempt{
 		Id: ack.GetAttempt(), Pool: pool, Target: cleanRef(ack.GetTarget()), Cost: ack.GetCost(),
 		FailingChecks: cleanNames(ack.GetFailingChecks()), Reboot: cleanName(ack.GetReboot()),
+		Patch: ack.GetPatch(), Packages: packages,
 	}
+	rec.TakenAway = ""
 	tx.Record(rec.GetAttempt(), phase.Fetched, clean(ack.GetMessage()))
+	return nil
 }
 
 func advance(f *fleet.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledgement) error {
@@ -103,9 +120,13 @@ func advance(f *fleet.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledge
 			Retry: ack.GetReason() == pb.FailureReason_FAILURE_REASON_UNCONFIRMED && !again,
 		})
 	case phase.Done:
-		rec.Current, rec.Rebooted = attempt.GetTarget(), cmp.Or(attempt.GetReboot(), rec.GetRebooted())
+		keep(f, rec, attempt)
+		rec.Rebooted = cmp.Or(attempt.GetReboot(), rec.GetRebooted())
 		rec.PostponeTime = nil
 		tx.DeleteFailure(latch, rec.GetName())
+		if latch.Patch != "" {
+			tx.DeleteFailure(fleet.Latch{Pool: latch.Pool, Hash: latch.Hash}, rec.GetName())
+		}
 	case phase.Abandoned:
 		if ack.GetPostponed() {
 			rec.PostponeTime = event.GetTime()
@@ -115,6 +136,14 @@ func advance(f *fleet.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledge
 		rec.Slot = nil
 	}
 	return nil
+}
+
+// keep notes that a node runs what an attempt brought.
+func keep(f *fleet.Fleet, rec *record.Node, attempt *record.Attempt) {
+	if attempt.GetPatch() != "" {
+		rec.Patched, rec.Upgraded = attempt.GetPatch(), f.Upgrades(attempt, rec.GetCurrent())
+	}
+	rec.Current, rec.RefetchedFor = attempt.GetTarget(), ""
 }
 
 // blamesTarget says whether an attempt's failure counts against its target.

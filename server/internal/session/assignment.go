@@ -23,17 +23,22 @@ var (
 // Assignment is all that the server wants of a node.
 func Assignment(f *fleet.Fleet, n *fleet.Node, serverDrains bool) *pb.Assignment {
 	policy := f.PolicyOf(n)
-	failure := f.Failures[f.Latch(n.Pool)][n.GetName()]
+	failure := f.Failure(n)
 	a := &pb.Assignment{
 		Pool: n.Pool, Target: f.Want(n), Disruption: f.Head.Disruption, ServerDrains: serverDrains,
 		Barred: failure != nil && !failure.GetRetry(), Reboot: f.Reboot(n), ReportPlan: n.GetHeldBy() != "",
-		WatchHealth: f.Stepping(n.Pool) && n.GetCurrent().GetHash() == f.Want(n).GetHash() && f.Reboot(n) == nil,
+		WatchHealth: f.Stepping(n.Pool) && n.GetCurrent().GetHash() == f.Want(n).GetHash() && f.OwedTask(n) == "",
+		Patch:       f.Patch(n), FetchAgain: f.FetchAgain(n), Survey: f.Survey(n), Inventory: f.Inventory(n).GetDigest(),
+		TakenAway: n.GetTakenAway(),
 		Rollout: &pb.RolloutPolicy{
 			DrainTimeout:   cmp.Or(policy.GetDrainTimeout(), defaultDrainTimeout),
 			HealthTimeout:  cmp.Or(policy.GetHealthTimeout(), defaultHealthTimeout),
 			ConfirmTimeout: cmp.Or(policy.GetConfirmTimeout(), defaultConfirmTimeout),
 			Drift:          policy.GetDrift(), Kubernetes: policy.GetKubernetes(),
 		},
+	}
+	if versions := f.ProvenVersions(n); versions != nil {
+		a.ProvenVersions = versions.Blob
 	}
 	if a.GetWatchHealth() {
 		a.HealthRequest = f.Steps(n.Pool).GetHealthRequest()

@@ -6,6 +6,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 )
 
 // All that a node says is bounded and made printable before it is stored, and so before anyone can see it.
@@ -18,6 +19,14 @@ const (
 func clean(s string) string { return text.Clip(text.Line(text.Clip(s, maxMessage)), maxMessage) }
 
 func cleanName(s string) string { return text.Clip(clean(s), maxName) }
+
+// cleanID keeps the id of a patch only if the server could have made it, since it becomes part of a key.
+func cleanID(id string) string {
+	if !fleet.IsAttemptID(id) {
+		return ""
+	}
+	return id
+}
 
 func cleanNames(names []string) []string {
 	var out []string
@@ -43,6 +52,7 @@ func cleanAttempt(hello *pb.Hello) *pb.Hello {
 		Current: cleanRef(hello.GetCurrent()), StillDrained: hello.GetStillDrained(),
 		Attempt: hello.GetAttempt(), Phase: hello.GetPhase(), PendingPhase: hello.GetPendingPhase(),
 		Target: cleanRef(hello.GetTarget()), Cost: hello.GetCost(), Reboot: cleanName(hello.GetReboot()),
+		Patch: cleanID(hello.GetPatch()),
 	}
 }
 

@@ -31,6 +31,7 @@ func Greet(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, session *record.Session,
 	can := hello.GetCapabilities()
 	rec.Capabilities = &pb.Capabilities{
 		Sandbox: can.GetSandbox(), BootLoader: cleanName(can.GetBootLoader()), OsBackend: cleanName(can.GetOsBackend()),
+		PackageManager: cleanName(can.GetPackageManager()), Platform: cleanName(can.GetPlatform()),
 	}
 	if rec.GetRestored().GetUnheard() {
 		restore.Rebuild(f, tx, rec, n.Pool, cleanAttempt(hello))

@@ -15,7 +15,6 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lockstep-fleet/lockstep/internal/inventory"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	"github.com/lockstep-fleet/lockstep/internal/wire"
@@ -40,13 +39,16 @@ type Service struct {
 	log     *slog.Logger
 	writers *writers
 	readers sync.WaitGroup
+	// addingPages has a value while a session stores packages that no page has.
+	addingPages chan struct{}
 }
 
 // New returns the node service. The cluster may be nil.
 func New(st *state.State, s *store.Store, joins *identity.Joins, signer restore.Signer, cluster *kube.Cluster, log *slog.Logger) *Service {
 	return &Service{
 		state: st, joins: joins, signer: signer, cluster: cluster, log: log, writers: startWriters(st),
-		blobs: &blobs{state: st, chunks: chunkCache{read: s.Chunk}, needed: map[string]map[string]bool{}},
+		addingPages: make(chan struct{}, 1),
+		blobs:       &blobs{state: st, chunks: chunkCache{read: s.Chunk}, needed: map[string]map[string]bool{}},
 	}
 }
 
@@ -87,8 +89,8 @@ type session struct {
 	// policy is kept apart from it, and sent only when it changes.
 	policy *pb.DisruptionPolicy
 	prover restore.Prover
-	// inventory is the digest of the last inventory that the node sent.
-	inventory string
+	// versions are the proven versions that the last assignment names, or nil.
+	versions *fleet.ProvenVersions
 }
 
 // Session implements pb.NodeServiceServer.
@@ -189,6 +191,9 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 		}
 		return c.assign(req.GetId())
 	case *pb.SessionRequest_Acknowledgement:
+		if err := c.addChanges(ctx, m.Acknowledgement.GetPackages()); err != nil {
+			return err
+		}
 		err = c.update(ctx, func(f *fleet.Fleet, tx *state.Tx, n *fleet.Node) error {
 			if err := c.checkDrained(f, n, m.Acknowledgement); err != nil {
 				return err
@@ -203,11 +208,12 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 	case *pb.SessionRequest_Heartbeat:
 		err = c.heartbeat(ctx)
 	case *pb.SessionRequest_Inventory:
-		c.inventory = inventory.Digest(m.Inventory)
+		err = c.takeInventory(ctx, m.Inventory)
 	case *pb.SessionRequest_Survey:
+		err = c.takeSurvey(ctx, m.Survey)
 	case *pb.SessionRequest_ChunkRequest:
 		var data []byte
-		data, err = c.blobs.chunk(ctx, c.told.GetTarget(), m.ChunkRequest)
+		data, err = c.chunk(ctx, m.ChunkRequest)
 		resp.Message = &pb.SessionResponse_Chunk{Chunk: &pb.Chunk{Data: data}}
 	case *pb.SessionRequest_DrainRequest:
 		var progress *pb.DrainProgress
@@ -348,7 +354,7 @@ func (c *session) assign(id uint64) (err error) {
 		var n *fleet.Node
 		if n, err = c.owned(f); err == nil {
 			next = Assignment(f, n, c.drains(f, n))
-			next.Inventory = c.inventory
+			c.versions = f.ProvenVersions(n)
 			news, err = c.prover.Look(f, n, time.Now())
 		}
 	})

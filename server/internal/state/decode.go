@@ -38,8 +38,36 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*fleet.Flee
 		if len(parts) != 3 {
 			return nil, errors.New("not a failure's key")
 		}
+		hash, patch, _ := strings.Cut(parts[1], "+")
 		failure, err := unmarshal[record.Failure](r, item)
-		return func(f *fleet.Fleet) { f.SetFailure(fleet.Latch{Pool: parts[0], Hash: parts[1]}, parts[2], failure) }, err
+		return func(f *fleet.Fleet) {
+			f.SetFailure(fleet.Latch{Pool: parts[0], Hash: hash, Patch: patch}, parts[2], failure)
+		}, err
+
+	case pagePrefix:
+		number, err := strconv.ParseInt(name, 10, 64)
+		if err != nil {
+			return nil, err
+		}
+		page, err := unmarshal[record.PackagePage](r, item)
+		return func(f *fleet.Fleet) { f.Packages.SetPage(number, page) }, err
+
+	case inventoryPrefix:
+		inventory, err := unmarshal[record.Inventory](r, item)
+		return func(f *fleet.Fleet) { f.SetInventory(name, inventory) }, err
+
+	case provenKey + "/":
+		versions, err := unmarshal[record.Versions](r, item)
+		return func(f *fleet.Fleet) { f.SetVersions(versions) }, err
+
+	case surveyPrefix:
+		survey, err := unmarshal[record.Survey](r, item)
+		return func(f *fleet.Fleet) { f.SetSurvey(name, survey) }, err
+
+	case answerPrefix:
+		survey, node, _ := strings.Cut(name, "/")
+		answer, err := unmarshal[record.Answer](r, item)
+		return func(f *fleet.Fleet) { f.SetAnswer(survey, node, answer) }, err
 
 	case serverPrefix:
 		lease, _ := strconv.ParseInt(string(item.Value), 10, 64) // A deleted key has no value.

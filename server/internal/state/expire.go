@@ -23,12 +23,14 @@ func (s *State) DropRevisions(ctx context.Context, head *fleet.Head, revisions [
 	return s.drop(ctx, keys, Quiet(head)...)
 }
 
-// DropFailures forgets the failures under every latch that is not kept, as long as the head is quiet.
+// DropFailures forgets the failures under every latch that is not kept, as long as the head is quiet. Those of a patch are
+// kept only while it is under way.
 func (s *State) DropFailures(ctx context.Context, head *fleet.Head, keep map[fleet.Latch]bool) error {
 	var keys []string
 	s.Peek(func(f *fleet.Fleet) {
 		for latch, failures := range f.Failures {
-			if !keep[latch] {
+			ended := latch.Patch != "" && latch.Patch != f.Progress[latch.Pool].GetPatch().GetId()
+			if ended || !keep[fleet.Latch{Pool: latch.Pool, Hash: latch.Hash}] {
 				for node := range failures {
 					keys = append(keys, failureKey(latch, node))
 				}
@@ -38,8 +40,11 @@ func (s *State) DropFailures(ctx context.Context, head *fleet.Head, keep map[fle
 	return s.drop(ctx, keys, Quiet(head)...)
 }
 
-// Expire deletes old tokens, what is kept of nodes long deleted, and the oldest audit records.
+// Expire deletes old tokens and surveys, what is kept of nodes long deleted, and the oldest audit records.
 func (s *State) Expire(ctx context.Context, now time.Time) error {
+	if err := s.expireSurveys(ctx, now); err != nil {
+		return err
+	}
 	var doomed []string
 	keys, tokens, err := list[record.Token](ctx, s, tokenPrefix)
 	if err != nil {

@@ -20,10 +20,19 @@ const (
 	userPrefix     = mirrored + "users/"    // <user>: record.User
 	nodePrefix     = mirrored + "nodes/"    // <node>: record.Node
 	progressPrefix = mirrored + "progress/" // <pool>: record.Progress
-	failurePrefix  = mirrored + "failures/" // <pool>/<hash>/<node>: record.Failure
+	failurePrefix  = mirrored + "failures/" // <pool>/<hash>[+<patch>]/<node>: record.Failure
 	serverPrefix   = mirrored + "servers/"  // <server>: its lease, in decimal, for as long as that lasts
 	// versionPrefix + <pool> is touched by all that a grant depends on, except the head.
-	versionPrefix = mirrored + "versions/"
+	versionPrefix   = mirrored + "versions/"
+	pagePrefix      = mirrored + "pages/"       // <number>: record.PackagePage
+	inventoryPrefix = mirrored + "inventories/" // <node>: record.Inventory
+	provenKey       = mirrored + "proven"       // record.Versions
+	surveyPrefix    = mirrored + "surveys/"     // <id>: record.Survey
+	answerPrefix    = mirrored + "answers/"     // <id>/<node>: record.Answer
+	// pagesUsedKey is touched when a list of packages is stored, and pagesCollectedKey when pages are deleted. Each of those
+	// depends on the other's key.
+	pagesUsedKey      = mirrored + "pages-used"
+	pagesCollectedKey = mirrored + "pages-collected"
 	// revocationKey is touched when a user, a token or a node's key is revoked.
 	revocationKey = mirrored + "revocation"
 )
@@ -49,5 +58,12 @@ func numbered(prefix, node string, number int64) string {
 }
 
 func failureKey(l fleet.Latch, node string) string {
+	if l.Patch != "" {
+		return failurePrefix + l.Pool + "/" + l.Hash + "+" + l.Patch + "/" + node
+	}
 	return failurePrefix + l.Pool + "/" + l.Hash + "/" + node
 }
+
+func pageKey(number int64) string { return fmt.Sprint(pagePrefix, number) }
+
+func answerKey(survey, node string) string { return answerPrefix + survey + "/" + node }

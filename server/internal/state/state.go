@@ -35,6 +35,10 @@ type State struct {
 	asked       chan struct{}
 	// reread makes the mirror read the whole store again.
 	reread context.CancelFunc
+
+	// archivedPages are those that earlier attempts drew on at archiveRead. Only CollectPages uses these.
+	archivedPages map[int64]bool
+	archiveRead   time.Time
 }
 
 // New returns a State that is empty until Mirror runs.
@@ -71,8 +75,10 @@ func (s *State) Mirror(ctx context.Context) {
 // Affected says whose assignments an update may have changed.
 func Affected(update store.Update) (everyone bool, nodes []string) {
 	for _, item := range update.Items {
-		everyone = everyone || item.Key == headKey || item.Key == revocationKey || strings.HasPrefix(item.Key, progressPrefix)
-		if strings.HasPrefix(item.Key, nodePrefix) || strings.HasPrefix(item.Key, failurePrefix) {
+		switch kind, _, _ := strings.Cut(strings.TrimPrefix(item.Key, mirrored), "/"); mirrored + kind + "/" {
+		case headKey + "/", revocationKey + "/", provenKey + "/", progressPrefix, surveyPrefix:
+			everyone = true
+		case nodePrefix, failurePrefix, inventoryPrefix, answerPrefix:
 			nodes = append(nodes, item.Key[strings.LastIndexByte(item.Key, '/')+1:])
 		}
 	}

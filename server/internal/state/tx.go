@@ -21,8 +21,9 @@ const KeptAttempts = 32
 const (
 	// fullBytes is half of what the store takes in one transaction.
 	fullBytes = 512 << 10
-	// fullRecords leaves room for the conditions on the fence, the head, the history, and a pool's version and progress.
-	fullRecords = store.MaxOps - 6
+	// fullRecords leaves room for the conditions on the fence, the head, the history, a pool's version and progress, and
+	// the proven versions and their pages.
+	fullRecords = store.MaxOps - 8
 	// fullTouches leaves room for one more node that changes pool, and for the clock.
 	fullTouches = store.MaxTouches - 3
 )
@@ -123,6 +124,7 @@ func (tx *Tx) DeleteNode(n *fleet.Node, actor string) {
 	tx.requireUnchanged(headKey)
 	tx.bump(n.Pool)
 	tx.delete(nodePrefix + n.GetName())
+	tx.delete(inventoryPrefix + n.GetName())
 	tx.RetireKey(n.Node)
 	tx.RetireName(n.GetName())
 	rec := proto.CloneOf(n.Node)

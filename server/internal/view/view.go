@@ -36,6 +36,9 @@ func (a Audience) Pool(f *fleet.Fleet, name string, now time.Time) *pb.Pool {
 		HeldCount: int32(d.Held), Step: int32(d.Step), AwaitingApproval: d.Approvable,
 		AheadOfBackup: d.Hold == rollout.AheadOfBackup,
 	}
+	if !d.Finished {
+		pool.Patch = f.Progress[name].GetPatch()
+	}
 	for _, n := range d.Holders() {
 		pool.Slots = append(pool.Slots, &pb.Slot{
 			Node: n.Name, GrantTime: timestamppb.New(n.SlotSince), Phase: n.Attempt.Phase, PhaseTime: timestamppb.New(n.Attempt.Since),
@@ -103,15 +106,16 @@ func (a Audience) Nodes(f *fleet.Fleet, name, pool string, now time.Time) []*pb.
 
 func (a Audience) status(f *fleet.Fleet, d *rollout.Decision, n *fleet.Node) *pb.Node {
 	seen, last, target := *a.node(new(f.RolloutNode(n, n.Pool))), fleet.LastEvent(n.GetAttempt()), f.Target(n.Pool)
-	_, failed := f.Failures[f.Latch(n.Pool)][n.GetName()]
+	failed, inventory := f.Failure(n) != nil, f.Inventory(n)
 	out := &pb.Node{
 		Name: n.GetName(), Pool: n.Pool, Labels: fleet.Labels(n.Node), Current: n.GetCurrent().GetName(), Target: target.GetName(),
 		Phase: last.GetPhase(), PhaseTime: last.GetTime(), Connected: seen.Connected, SlotPool: n.GetSlot().GetPool(),
 		Cost: cmp.Or(Admins.Plan(f, n).GetCost(), n.GetAttempt().GetCost()), FailingChecks: n.GetAttempt().GetFailingChecks(), Failed: failed,
 		Problem: f.Problem(n), Version: n.GetVersion(), BootId: n.GetBootId(),
 		Capabilities: n.GetCapabilities(), JoinTime: n.GetJoinTime(), Drifted: n.GetReport().GetDrifted(), NotReady: seen.NotReady,
-		HeldBy: seen.HeldBy, Unhealthy: seen.Report.GetUnhealthy(), RebootPending: seen.Reboot != "",
-		TwoMachines: seen.Identity == rollout.TwoMachines,
+		HeldBy: seen.HeldBy, Unhealthy: seen.Report.GetUnhealthy(), RebootPending: f.Reboot(n) != nil,
+		TwoMachines: seen.Identity == rollout.TwoMachines, PatchPending: f.PatchPending(n), Updaters: inventory.GetUpdaters(),
+		UpgradeCount: inventory.GetUpgrades(), SecurityUpgradeCount: inventory.GetSecurityUpgrades(),
 	}
 	if seen.Current != "" && seen.Current == seen.Want.Hash {
 		out.Current = target.GetName()

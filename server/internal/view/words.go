@@ -92,7 +92,7 @@ func (a Audience) decide(f *fleet.Fleet, pool string, now time.Time) (*rollout.P
 				nodes[i] = a.node(n)
 			}
 		}
-		for name, failed := range f.Failures[f.Latch(pool)] {
+		for name, failed := range f.PoolFailures(pool) {
 			p.Failures[name] = rollout.Failure{Message: a.Failure(failed), Retry: failed.GetRetry()}
 		}
 	}
