@@ -92,7 +92,7 @@ func (c *Client) WaitForRollout(ctx context.Context, pool string, progress func(
 	}
 }
 
-// Updated says whether every node of a pool is done on its target and with its rolling reboot. Held nodes, and the
+// Updated says whether every node of a pool is done on its target and with its rolling reboot or patch. Held nodes, and the
 // offline ones of a pool that ignores those, do not count, so the pool's counts may still differ.
 func Updated(pool *pb.Pool) bool {
 	for _, condition := range pool.GetConditions() {

@@ -62,6 +62,8 @@ func TestTheManualOnASandboxFleet(t *testing.T) {
 	r.follow(page, "Stop it, and take it back")
 	rig.Equal(t, "the files after the undo", onNodes("etc/motd"), []string{first, first, first})
 	rig.Equal(t, "the boots after all that", onNodes(bootID), boots)
+	r.follow(page, "Patch a pool", "3 nodes (web-1, web-2, web-3): nothing to change", "patch started")
+	r.follow(page, "Patch a pool", "3/3 nodes")
 	rig.Write(t, filepath.Join(fleet, "web-2/run/reboot-required"), "", 0o644)
 	r.follow(page, "Reboot a pool")
 	for i, boot := range onNodes(bootID) {

@@ -149,6 +149,7 @@ func TestNoPlantedSecretReachesAViewerALogOrADisk(t *testing.T) {
 		"ListConfigs": {&pb.ListConfigsRequest{IncludeContents: true}}, "ListRevisions": {&pb.ListRevisionsRequest{}},
 		"ListPools": {&pb.ListPoolsRequest{}}, "WatchPools": {&pb.WatchPoolsRequest{}}, "WatchNodes": {&pb.WatchNodesRequest{}},
 		"ListEvents": {&pb.ListEventsRequest{}}, "WatchEvents": {&pb.WatchEventsRequest{}},
+		"ListPackages":     {&pb.ListPackagesRequest{}},
 		"ListAuditRecords": {&pb.ListAuditRecordsRequest{}}, "GetCaller": {&pb.GetCallerRequest{}},
 		"GetVersion": {&pb.GetVersionRequest{}}, "GetMetrics": {&pb.GetMetricsRequest{}},
 	}

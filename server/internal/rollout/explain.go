@@ -30,6 +30,9 @@ func (d *Decision) Explain(n *Node) string {
 		parts = append(parts, "not Ready in Kubernetes")
 	}
 	parts = append(parts, Hold(n), Conflict(n))
+	if p.Task.Kind != Reboot && n.Task != "" && !n.Slot && (n.fetched() || !n.Connected) {
+		parts = append(parts, "has yet to take "+p.sought())
+	}
 	failure, failed := p.Failures[n.Name]
 	switch {
 	case failed && !failure.Retry:

@@ -34,6 +34,8 @@ var failures = map[pb.FailureReason]string{
 	pb.FailureReason_FAILURE_REASON_MISMATCH:        "after the switch, the machine did not match the target",
 	pb.FailureReason_FAILURE_REASON_UNHEALTHY:       "a health check did not pass in time",
 	pb.FailureReason_FAILURE_REASON_UNCONFIRMED:     "no server confirmed the update",
+	pb.FailureReason_FAILURE_REASON_CHECK:           "the check of a file did not pass",
+	pb.FailureReason_FAILURE_REASON_PACKAGES:        "the package manager failed",
 	pb.FailureReason_FAILURE_REASON_REFUSED:         "the server refused to let the attempt go on",
 	pb.FailureReason_FAILURE_REASON_RELEASED:        "an operator released the node",
 	pb.FailureReason_FAILURE_REASON_STILL_UNHEALTHY: "health checks that failed before the update still failed",

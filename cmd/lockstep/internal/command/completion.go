@@ -132,6 +132,11 @@ func renderedNames(ctx context.Context, f *fleet) ([]string, error) {
 	return append(pools, each(resp.GetRendered(), (*pb.RenderedConfig).GetName)...), err
 }
 
+func packageNames(ctx context.Context, f *fleet) ([]string, error) {
+	resp, err := f.Admin().ListPackages(ctx, &pb.ListPackagesRequest{})
+	return slices.Compact(each(resp.GetPackages(), (*pb.PackageVersion).GetName)), err
+}
+
 func tokenIDs(ctx context.Context, f *fleet) ([]string, error) {
 	resp, err := f.Admin().ListTokens(ctx, &pb.ListTokensRequest{})
 	return each(resp.GetTokens(), (*pb.Token).GetId), err

@@ -18,7 +18,7 @@ import (
 func (a *app) get() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "get",
-		Short: "List or describe pools, nodes, configs, rendered configs or events",
+		Short: "List or describe pools, nodes, configs, rendered configs, events or packages",
 		Example: `  lockstep get nodes --pool worker
   lockstep get configs 50-chrony
   lockstep get events --watch
@@ -26,7 +26,8 @@ func (a *app) get() *cobra.Command {
 	}
 	q := &query{}
 	cmd.PersistentFlags().BoolVarP(&q.watch, "watch", "w", false, "keep running, and print what changes")
-	cmd.AddCommand(a.getPools(q), a.getNodes(q), a.getConfigs(q), a.offerFile(a.getRendered(q), q), a.getEvents(q))
+	cmd.AddCommand(a.getPools(q), a.getNodes(q), a.getConfigs(q), a.offerFile(a.getRendered(q), q), a.getEvents(q),
+		a.getPackages(q))
 	return cmd
 }
 

@@ -26,6 +26,8 @@ type listing[L, W proto.Message] struct {
 	table func(L) show.Table
 	// describe prints the one object that was named. Nil means the table.
 	describe func(L)
+	// after, if not nil, prints what follows the table.
+	after func(L)
 	// empty says that there is nothing, and what to do next.
 	empty func() string
 
@@ -60,6 +62,9 @@ func (l listing[L, W]) run(a *app, q *query) runFunc {
 			a.table(namesOnly(l.table(resp)), l.empty())
 		default:
 			a.table(l.table(resp), l.empty())
+			if l.after != nil {
+				l.after(resp)
+			}
 		}
 		return nil
 	})

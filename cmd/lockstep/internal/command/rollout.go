@@ -18,13 +18,13 @@ import (
 func (a *app) rollout() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rollout",
-		Short: "Follow, pause, approve, retry or undo a rollout, or reboot a pool",
+		Short: "Follow, pause, approve, retry or undo a rollout, or patch or reboot a pool",
 		Example: `  lockstep rollout status worker --wait
   lockstep rollout pause worker
   lockstep rollout undo`,
 	}
 	cmd.AddCommand(a.rolloutStatus(), a.rolloutPause(), a.rolloutResume(), a.rolloutApprove(), a.rolloutRetry(), a.rolloutReboot(),
-		a.rolloutHistory(), a.rolloutUndo())
+		a.rolloutPatch(), a.rolloutHistory(), a.rolloutUndo())
 	return cmd
 }
 

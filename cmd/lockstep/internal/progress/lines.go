@@ -94,8 +94,8 @@ func (l *lines) report(events []*pb.Event) {
 			continue
 		}
 		line := "node " + e.GetNode() + ": " + phase.Name(e.GetPhase())
-		if e.GetMessage() != "" {
-			line += ": " + e.GetMessage()
+		if message := show.EventMessage(e); message != "" {
+			line += ": " + message
 		}
 		l.write(e.GetTime().AsTime(), line)
 	}

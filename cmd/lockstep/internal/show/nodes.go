@@ -3,6 +3,7 @@ package show
 import (
 	"cmp"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
@@ -13,7 +14,7 @@ import (
 // Updated says whether a node is at rest on its target.
 func Updated(n *pb.Node) bool {
 	return n.GetTarget() != "" && n.GetCurrent() == n.GetTarget() && n.GetSlotPool() == "" &&
-		!n.GetFailed() && !n.GetRebootPending() && !n.GetTwoMachines()
+		!n.GetFailed() && !n.GetRebootPending() && !n.GetPatchPending() && !n.GetTwoMachines()
 }
 
 // Stuck says whether a node's drain, undrain or rollback is failing, or its daemon waits for something that hangs.
@@ -85,7 +86,10 @@ func Removed(t Table, names []string) Table {
 
 // Node describes a node.
 func Node(w io.Writer, n *pb.Node, now time.Time) {
-	var host, reboot string
+	var host, reboot, patch string
+	if n.GetPatchPending() {
+		patch = "pending"
+	}
 	if n.GetRebootPending() {
 		reboot = "pending"
 	}
@@ -106,10 +110,15 @@ func Node(w io.Writer, n *pb.Node, now time.Time) {
 		[2]string{"Slot in", n.GetSlotPool()},
 		[2]string{"Held by", n.GetHeldBy()},
 		[2]string{"Rolling reboot", reboot},
+		[2]string{"Patch", patch},
+		[2]string{"Upgrades", upgrades(n)},
+		[2]string{"Upgraded also by", strings.Join(n.GetUpdaters(), ", ")},
 		[2]string{"Version", n.GetVersion()},
 		[2]string{"Host", host},
 		[2]string{"Boot loader", n.GetCapabilities().GetBootLoader()},
 		[2]string{"OS backend", n.GetCapabilities().GetOsBackend()},
+		[2]string{"Packages", n.GetCapabilities().GetPackageManager()},
+		[2]string{"Platform", n.GetCapabilities().GetPlatform()},
 		[2]string{"Boot id", n.GetBootId()},
 		[2]string{"Joined", moment(n.GetJoinTime(), now)},
 	)
@@ -123,7 +132,7 @@ func Node(w io.Writer, n *pb.Node, now time.Time) {
 func Events(events []*pb.Event) Table {
 	t := Table{Header: []string{"TIME", "NODE", "PHASE", "CONFIG", "MESSAGE"}}
 	for _, e := range events {
-		t.add(e.GetNode(), clock(e.GetTime()), e.GetNode(), phase.Name(e.GetPhase()), Short(e.GetConfig()), e.GetMessage())
+		t.add(e.GetNode(), clock(e.GetTime()), e.GetNode(), phase.Name(e.GetPhase()), Short(e.GetConfig()), EventMessage(e))
 	}
 	return t
 }

@@ -64,11 +64,16 @@ func Counts(p *pb.Pool) string {
 	return s
 }
 
-// Stage says whether a rolling reboot is under way and which step the rollout is at, as what follows Counts.
+// Stage says whether a rolling reboot or a patch is under way and which step the rollout is at, as what follows Counts.
 func Stage(p *pb.Pool) string {
 	var s string
-	if p.GetReboot() != nil {
+	switch {
+	case p.GetReboot() != nil:
 		s = ", rolling reboot"
+	case p.GetPatch().GetUndo() != "":
+		s = ", undoing the patch"
+	case p.GetPatch() != nil:
+		s = ", patching"
 	}
 	if at := step(p); at != "" {
 		s += ", step " + at
@@ -122,7 +127,9 @@ func FirstBoot(p *pb.Pool) string {
 func Pools(pools []*pb.Pool, wide bool) Table {
 	t := Table{Header: []string{"NAME", "STATE", "NODES", "UPDATED", "UPDATING", "FAILED", "HELD", "STEP", "REBOOT", "TARGET"}}
 	if wide {
-		t.Header = append(t.Header, "CURRENT", "FIRST-BOOT", "OFFLINE", "BLOCKED", "MAX-UNAVAILABLE", "MESSAGE")
+		t.Header = append(t.Header, "CURRENT", "FIRST-BOOT", "OFFLINE", "BLOCKED", "MAX-UNAVAILABLE", "PATCH", "MESSAGE")
+	} else {
+		t.Header = append(t.Header, "PATCH")
 	}
 	for _, p := range pools {
 		cells := []string{
@@ -131,7 +138,9 @@ func Pools(pools []*pb.Pool, wide bool) Table {
 		}
 		if wide {
 			cells = append(cells, p.GetCurrent(), p.GetFirstBoot(), number(p.GetOfflineCount()), number(p.GetBlockedCount()),
-				number(p.GetMaxUnavailable()), p.GetMessage())
+				number(p.GetMaxUnavailable()), patch(p), p.GetMessage())
+		} else {
+			cells = append(cells, patch(p))
 		}
 		t.add(p.GetName(), cells...)
 	}
@@ -150,6 +159,7 @@ func Pool(w io.Writer, p *pb.Pool, now time.Time) {
 		{"Message", p.GetMessage()},
 		{"Nodes", Counts(p)},
 		{"Rolling reboot", reboot(p)},
+		{"Patch", patch(p)},
 		{"Target", cmp.Or(p.GetTarget(), none)},
 		{"Current", cmp.Or(p.GetCurrent(), none)},
 		{"First boot", FirstBoot(p)},

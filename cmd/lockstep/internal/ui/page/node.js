@@ -54,6 +54,8 @@ function facts(n) {
     "Slot in": n.slotPool,
     "Held by": n.heldBy,
     Reboot: n.rebootPending && "pending",
+    Patch: n.patchPending && "pending",
+    Upgrades: n.upgradeCount > 0 && `${n.upgradeCount} waiting, ${n.securityUpgradeCount} for security`,
     Drifted: list(n.drifted),
     "Failed before": list(n.failingChecks),
     Labels: list(Object.entries(n.labels).map(([key, value]) => (value ? `${key}=${value}` : key))),
@@ -80,6 +82,8 @@ function gap(before, after) {
   return seconds >= 1 && `+${span(seconds)}  `;
 }
 
+const versionChange = ({ name, before, after }) => `${name} ${before || "none"} → ${after || "none"}`;
+
 function timeline(events) {
   const attempts = [...Map.groupBy(events, (event) => event.attempt).values()].toReversed();
   const item = (e, i, all) =>
@@ -94,6 +98,7 @@ function timeline(events) {
         h("span.aside", i > 0 && gap(all[i - 1], e), h("time", { datetime: e.time }, clock(e.time))),
       ),
       e.message && h("p", e.message),
+      e.packages.length > 0 && h("p", e.packages.map(versionChange).join(", ")),
     );
   const attempt = (own) =>
     h(

@@ -60,6 +60,7 @@ function head(pool, members) {
     h("h2", pool.name),
     h("span.badge", { "data-tone": tones[pool.state] }, pool.state),
     pool.reboot && h("span.badge", { "data-tone": "busy" }, "Rolling reboot"),
+    pool.patch && h("span.badge", { "data-tone": "busy" }, pool.patch.undo ? "Undoing the patch" : "Patching"),
     h("span.target", { title: pool.target }, short(pool.target) || "no target"),
     pool.nodeCount === 0 && h("span.muted", "no nodes"),
     h("div.actions", isAdmin() && buttons(pool)),
