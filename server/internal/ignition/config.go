@@ -35,7 +35,12 @@ func document(name string, spec *pb.MachineSpec, v version, j joining, load func
 	}
 	b.mounts = mountsOf(b.cfg)
 	spec = sparingKeptData(spec, b.mounts)
-	spec.Links, b.cfg.Storage.Links = without(spec.GetLinks(), b.cfg.Storage.Links), nil
+	left := map[string]bool{}
+	for _, link := range b.cfg.Storage.Links {
+		left[link.Path] = true
+	}
+	spec.Links, b.cfg.Storage.Links = without(spec.GetLinks(), left), nil
+	postpone(spec)
 	v = v.settle(spec)
 	if !carriesArguments(spec.GetKernelArguments(), v) {
 		spec.KernelArguments = nil

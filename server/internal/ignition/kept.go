@@ -45,12 +45,8 @@ func sparingKeptData(spec *pb.MachineSpec, mounts firstboot.Mounts) *pb.MachineS
 	return spec
 }
 
-// without drops the links that are left to the daemon, and the hard links to those.
-func without(links []*pb.Link, left []types.Link) []*pb.Link {
-	gone := map[string]bool{}
-	for _, link := range left {
-		gone[link.Path] = true
-	}
+// without drops the links whose paths are left to the daemon, and the hard links to any such path.
+func without(links []*pb.Link, gone map[string]bool) []*pb.Link {
 	for before := -1; before != len(links); {
 		before = len(links)
 		links = slices.DeleteFunc(links, func(l *pb.Link) bool {
