@@ -694,7 +694,7 @@ func (x *Change) GetWarnings() []*Diagnostic {
 // ObjectChange says what happened to one config or pool.
 type ObjectChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "config", "pool" or "policy".
+	// "config", "pool" or "policy", or "max-cost" for the limit of a pool that keeps its target.
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The object's name.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`

@@ -497,7 +497,8 @@ func (x *Cause) GetChanges() []string {
 // Difference is one entry that two rendered configs disagree on.
 type Difference struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "file", "directory", "link", "unit", "dropin", "user", "group", "kernelArguments", "os", "fips", "firstBoot" or "downloads".
+	// "file", "directory", "link", "absent", "unit", "dropin", "package", "user", "group", "kernelArguments", "os", "fips",
+	// "firstBoot" or "downloads".
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The entry's path or name. A drop-in's is "<unit>/<name>". Empty for the kinds of which there is only one.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
@@ -521,7 +522,9 @@ type Difference struct {
 	// The hunks of a unified diff of the decoded contents. No other field of a plan has contents.
 	Diff string `protobuf:"bytes,11,opt,name=diff,proto3" json:"diff,omitempty"`
 	// Why contents that differ are not in the diff, or not all of them, in words.
-	Omitted       string `protobuf:"bytes,12,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	Omitted string `protobuf:"bytes,12,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	// The pool under which the plan has this very difference already, if any. A plan has each diff only once.
+	SameAs        string `protobuf:"bytes,13,opt,name=same_as,json=sameAs,proto3" json:"same_as,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -636,6 +639,13 @@ func (x *Difference) GetDiff() string {
 func (x *Difference) GetOmitted() string {
 	if x != nil {
 		return x.Omitted
+	}
+	return ""
+}
+
+func (x *Difference) GetSameAs() string {
+	if x != nil {
+		return x.SameAs
 	}
 	return ""
 }
@@ -827,7 +837,7 @@ const file_lockstep_v1_plan_proto_rawDesc = "" +
 	"\vdifferences\x18\t \x03(\v2\x17.lockstep.v1.DifferenceR\vdifferences\"5\n" +
 	"\x05Cause\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x18\n" +
-	"\achanges\x18\x02 \x03(\tR\achanges\"\xe1\x02\n" +
+	"\achanges\x18\x02 \x03(\tR\achanges\"\xfa\x02\n" +
 	"\n" +
 	"Difference\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
@@ -842,7 +852,8 @@ const file_lockstep_v1_plan_proto_rawDesc = "" +
 	"\adetails\x18\n" +
 	" \x03(\v2\x13.lockstep.v1.DetailR\adetails\x12\x12\n" +
 	"\x04diff\x18\v \x01(\tR\x04diff\x12\x18\n" +
-	"\aomitted\x18\f \x01(\tR\aomitted\"b\n" +
+	"\aomitted\x18\f \x01(\tR\aomitted\x12\x17\n" +
+	"\asame_as\x18\r \x01(\tR\x06sameAs\"b\n" +
 	"\x06Detail\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06before\x18\x02 \x01(\tR\x06before\x12\x14\n" +

@@ -3,6 +3,7 @@ package fleet
 import (
 	"maps"
 
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
@@ -83,6 +84,9 @@ func (f *Fleet) index(n *Node, gone bool) {
 func (f *Fleet) SetProgress(pool string, progress *record.Progress) {
 	if HasTask(progress) || HasTask(f.Progress[pool]) {
 		f.dropRosters()
+	}
+	if f.Head.Pools[pool].GetMaxCost() != pb.Cost_COST_UNSPECIFIED && progress.GetFinishedRevision() != f.Progress[pool].GetFinishedRevision() {
+		f.dropRosters() // The limit ends for nodes that come from other pools.
 	}
 	put(f.Progress, pool, progress, progress == nil)
 }

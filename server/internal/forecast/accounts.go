@@ -53,6 +53,10 @@ func (c *comparison) compareAccount(of desired.Key, a, b account) {
 			detail(told, "ssh keys", "", "in another order")
 		}
 	}
+	if a.KeysExclusive != b.KeysExclusive { // The machine may have no other keys.
+		detail(told, "ssh_keys_exclusive", strconv.FormatBool(a.KeysExclusive), strconv.FormatBool(b.KeysExclusive))
+		login = max(login, maybe)
+	}
 	if a.PasswordHash != b.PasswordHash {
 		verdict := maybe
 		if !c.Blinded || a.PasswordHash == "" || b.PasswordHash == "" {
@@ -72,16 +76,19 @@ func (c *comparison) compareAccount(of desired.Key, a, b account) {
 	case a.named != b.named && (!builtIn || a.Absent || b.Absent):
 		other = max(other, maybe)
 	}
+	if of.Kind == "user" && a.Absent != b.Absent { // The machine's own user may have keys or a password.
+		login = max(login, maybe)
+	}
 	if other == same && login == same && a.named == b.named {
 		return
 	}
 	d := c.difference(of, a.named, b.named)
 	detail(d, "exists", exists(a, b), exists(b, a))
 	d.Details = append(d.Details, told.GetDetails()...)
-	// A node prices an account once, and as a login only if nothing else differs. The costlier of the two comes to the same.
+	// A node prices an account once, and as a login if that differs. The costlier of the two comes to the same.
 	name := of.Kind + " " + of.Name
 	if other != same {
-		c.price(d, change{Change: disruption.Change{Kind: disruption.Other, Name: name}, sure: other == differs})
+		c.price(d, change{Change: disruption.Change{Kind: disruption.Account, Name: name}, sure: other == differs})
 	}
 	if login != same {
 		c.price(d, change{Change: disruption.Change{Kind: disruption.Login, Name: name}, sure: login == differs})

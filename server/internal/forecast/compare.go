@@ -40,11 +40,19 @@ func (c change) cost(policy *pb.DisruptionPolicy) pb.Cost {
 	return disruption.Judge([]disruption.Change{c.Change}, policy).Cost
 }
 
-func (c change) label() string {
-	if c.drift {
-		return c.Name + " (drifted)"
+// subject names what changes, as a node's list of drift does.
+func (c change) subject() string {
+	if c.Kind == disruption.Package || c.Kind == disruption.Upgrade {
+		return disruption.PackageLabel(c.Name)
 	}
 	return c.Name
+}
+
+func (c change) label() string {
+	if c.drift {
+		return c.subject() + " (drifted)"
+	}
+	return c.subject()
 }
 
 // comparison is all that differs on a route: once for people, and once as a node sees it.
@@ -65,8 +73,10 @@ func (f *forecaster) compare(r route) *comparison {
 		c.compareOS()
 		c.compareKernel()
 		c.compareAccounts()
+		c.comparePackages()
 		c.comparePaths()
 		c.compareUnits()
+		c.compareRules()
 		c.compareRest()
 		slices.SortStableFunc(c.differences, func(a, b *pb.Difference) int {
 			return cmp.Or(cmp.Compare(sections[a.GetKind()], sections[b.GetKind()]), cmp.Compare(a.GetName(), b.GetName()))
@@ -84,8 +94,8 @@ func (f *forecaster) compare(r route) *comparison {
 
 // sections orders the kinds. The OS and the kernel come first, as they matter most.
 var sections = map[string]int{
-	"os": 1, "kernelArguments": 2, "fips": 3, "file": 4, "directory": 4, "link": 4, "unit": 5, "dropin": 5, "group": 6, "user": 7,
-	"downloads": 8, "firstBoot": 9,
+	"os": 1, "kernelArguments": 2, "fips": 3, packageKind: 4, "file": 5, "directory": 5, "link": 5, "absent": 5, "unit": 6, "dropin": 6,
+	"group": 7, "user": 8, "downloads": 9, "firstBoot": 10,
 }
 
 // difference returns the difference of an entry, which it adds if it is new. Until it is priced, it costs nothing.

@@ -13,6 +13,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
@@ -44,6 +45,7 @@ type forecaster struct {
 	sides       map[string]*side
 	comparisons map[route]*comparison
 	diffs       map[string]contentDiff
+	told        map[telling][]told
 	// unread and unwritten are how many bytes all further diffs may take in and give out.
 	unread, unwritten int64
 	// unsent is how many bytes of diffs, and unlisted how many of other differences, the rest of the plan has room for.
@@ -55,6 +57,7 @@ type forecaster struct {
 func newForecaster(in Input) *forecaster {
 	return &forecaster{
 		Input: in, sides: map[string]*side{}, comparisons: map[route]*comparison{}, diffs: map[string]contentDiff{},
+		told:   map[telling][]told{},
 		unread: maxRead, unwritten: maxWritten, unsent: maxWritten, unlisted: maxListed,
 	}
 }
@@ -120,6 +123,11 @@ func (f *forecaster) pool(name string, members []*node) *pb.PoolPlan {
 		p.Result = changed
 	}
 	p.Settings = details(settings(before.GetSpec()), settings(after.GetSpec()))
+	if before.GetTarget().GetHash() == after.GetTarget().GetHash() && before.GetMaxCost() != after.GetMaxCost() {
+		p.Settings = append(p.Settings, &pb.Detail{
+			Name: "max-cost", Before: disruption.CostName(before.GetMaxCost()), After: disruption.CostName(after.GetMaxCost()),
+		})
+	}
 	if after.GetTarget() == nil {
 		count(p.GetTally(), pb.Cost_COST_UNCHANGED, len(members))
 		return p

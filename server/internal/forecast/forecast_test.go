@@ -320,15 +320,29 @@ func TestLinesAreMasked(t *testing.T) {
 	}
 }
 
-func TestASharedDiffCountsEachTimeThatItIsSent(t *testing.T) {
-	shared := []*pb.Difference{{Diff: "+12345\n"}}
-	pools := []*pb.PoolPlan{{Differences: shared}, {Differences: shared, Forecasts: []*pb.Forecast{{Differences: shared}}}}
-	f := &forecaster{unsent: 10, unlisted: maxListed}
-	for _, pool := range pools {
-		f.limit(pool)
+func TestADiffIsSentOnce(t *testing.T) {
+	file := func(name, config string) *pb.Difference {
+		return &pb.Difference{Kind: "file", Name: name, Config: config, Diff: "+12345\n"}
 	}
-	if last := pools[1].GetForecasts()[0].GetDifferences()[0]; last.GetDiff() != "" || last.GetOmitted() != planFull ||
-		pools[1].GetDifferences()[0].GetDiff() != "+12345\n" {
-		t.Errorf("got %v", pools)
+	pools := []*pb.PoolPlan{
+		{Name: "a", Differences: []*pb.Difference{file("/x", "one")}},
+		{Name: "b", Differences: []*pb.Difference{file("/x", "one"), file("/y", "one"), file("/z", "one")}},
+		{Name: "c", Forecasts: []*pb.Forecast{{Differences: []*pb.Difference{file("/x", "two"), file("/z", "one")}}}},
+	}
+	f := newForecaster(Input{})
+	f.unsent = 10
+	var got []string
+	for _, pool := range pools {
+		all := f.limit(pool).GetDifferences()
+		for _, forecast := range pool.GetForecasts() {
+			all = append(all, forecast.GetDifferences()...)
+		}
+		for _, d := range all {
+			got = append(got, d.GetSameAs()+"|"+d.GetDiff()+d.GetOmitted())
+		}
+	}
+	const repeated = "the diff is the same as in pool a"
+	if want := []string{"|+12345\n", "a|" + repeated, "|+12345\n", "|" + planFull, "|" + repeated, "|" + planFull}; !slices.Equal(got, want) {
+		t.Errorf("got  %q\nwant %q", got, want)
 	}
 }

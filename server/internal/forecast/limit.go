@@ -24,7 +24,7 @@ func (f *forecaster) forget() {
 }
 
 // limit leaves out what the plan has no room for. Pools and groups of nodes share a comparison, which is made once and
-// sent once for each. The tallies count everything all the same.
+// listed for each. The tallies count everything all the same.
 func (f *forecaster) limit(p *pb.PoolPlan) *pb.PoolPlan {
 	var left int
 	limit := func(shared []*pb.Difference) (own []*pb.Difference) {
@@ -33,7 +33,7 @@ func (f *forecaster) limit(p *pb.PoolPlan) *pb.PoolPlan {
 				left += len(shared) - i
 				break
 			}
-			if f.unsent <= 0 && d.GetDiff() != "" {
+			if d = f.once(p.GetName(), d); f.unsent <= 0 && d.GetDiff() != "" {
 				d = proto.CloneOf(d)
 				d.Diff, d.Omitted = "", planFull
 			}

@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
 // start is all that a node's forecast depends on, besides its target. Nodes with the same start are priced once.
@@ -28,7 +29,7 @@ func alike(members []*node) [][]*node {
 			pool: n.from, current: n.GetCurrent().GetHash(), underWay: n.underWay().GetHash(),
 			drifted: strings.Join(n.GetReport().GetDrifted(), "\x00"), hasCore: n.hasCore(),
 		}
-		key.levelOne = key.drifted != "" && fleet.ReportsOnlyChanges(n.Node)
+		key.levelOne = fleet.ReportsOnlyChanges(n.Node)
 		if _, seen := index[key]; !seen {
 			index[key], groups = len(groups), append(groups, nil)
 		}
@@ -52,7 +53,7 @@ func (f *forecaster) forecast(p *pb.PoolPlan, target *side, members []*node) {
 		case !anyway:
 		case repair && !repairsDrift(was) && (arrived || !fleet.ReportsOnlyChanges(n.Node)):
 			anyway = false
-		case (repair || !arrived) && f.frees(was, spec):
+		case (repair || !arrived) && f.frees(was, spec), !arrived && f.loosens(n.from, p.GetName()):
 			anyway, freed = false, append(freed, group...)
 		}
 		var out *pb.Forecast
@@ -77,6 +78,7 @@ func (f *forecaster) forecast(p *pb.PoolPlan, target *side, members []*node) {
 	})
 	if len(busy) > 0 {
 		f.noteWaits(p, busy)
+		f.notePackages(p, target, busy)
 	}
 	unknown := slices.DeleteFunc(slices.Clone(busy), func(n *node) bool { return f.running(n.GetCurrent()) != nil })
 	if len(unknown) > 0 {
@@ -111,6 +113,12 @@ func (f *forecaster) frees(before, after *pb.PoolSpec) bool {
 	}
 	return !f.paused(after) && (f.paused(before) || before.GetName() != after.GetName() ||
 		!proto.Equal(before.GetMaxUnavailable(), after.GetMaxUnavailable()) || !proto.Equal(gates(before), gates(after)))
+}
+
+// loosens says whether the apply raises or lifts the limit on the cost of a node's way to its target.
+func (f *forecaster) loosens(from, to string) bool {
+	limit := func(pool *record.Pool) pb.Cost { return cmp.Or(pool.GetMaxCost(), pb.Cost_COST_REBOOT) }
+	return limit(f.After.Pools[to]) > limit(f.Before.Pools[from])
 }
 
 func sameOutcome(a, b *pb.Forecast) bool {
@@ -148,17 +156,38 @@ func (f *forecaster) price(n *node, target *side, repair bool, policy *pb.Disrup
 	}
 	// A daemon of level 1 puts all of its drift right in any update.
 	updates := len(changes) > 0 || n.GetCurrent().GetHash() != target.hash
-	changes = append(changes, repairs(n, changes, repair || updates && fleet.ReportsOnlyChanges(n.Node))...)
+	changes = append(changes, repairs(n, target, changes, repair || updates && fleet.ReportsOnlyChanges(n.Node))...)
+	if fleet.ReportsOnlyChanges(n.Node) {
+		priceAsLevelOne(changes)
+	}
 	judge(out, changes, policy)
 	return out
 }
 
-// repairs are the drifted paths that a node puts right and pays for: all of them, or those that its update changes anyway.
-func repairs(n *node, update []change, all bool) []change {
+// priceAsLevelOne makes changes cost what they do with a daemon of protocol level 1, which reboots for an account.
+func priceAsLevelOne(changes []change) {
+	for i, c := range changes {
+		if c.Kind == disruption.Account {
+			changes[i].Kind, changes[i].Name = disruption.Other, c.Name+", with an older daemon"
+		}
+	}
+}
+
+// repairs are the drifted paths and packages that a node puts right and pays for: all of them, or those that its update changes
+// anyway.
+func repairs(n *node, target *side, update []change, all bool) []change {
 	var changes []change
-	for _, path := range n.GetReport().GetDrifted() {
-		if all || slices.ContainsFunc(update, func(c change) bool { return c.Kind == disruption.Path && c.Name == path }) {
-			changes = append(changes, change{Change: disruption.Change{Kind: disruption.Path, Name: path}, drift: true})
+	for _, label := range n.GetReport().GetDrifted() {
+		repair := disruption.Change{Kind: disruption.Path, Name: label, Rule: target.Paths[label].Rule}
+		if name, isPackage := disruption.LabelledPackage(label); isPackage {
+			repair = disruption.Change{Kind: packageChange(target.Packages[name]), Name: name}
+		}
+		i := slices.IndexFunc(update, func(c change) bool { return c.subject() == label })
+		if i >= 0 {
+			repair.Rule = update[i].Rule // It may be a removal, of which the target knows nothing.
+		}
+		if all || i >= 0 {
+			changes = append(changes, change{Change: repair, drift: true})
 		}
 	}
 	return changes
@@ -175,7 +204,8 @@ func judge(out *pb.Forecast, changes []change, policy *pb.DisruptionPolicy) {
 	most := disruption.Judge(all, policy)
 	out.Cost, out.LeastCost = most.Cost, disruption.Judge(sure, policy).Cost
 	for _, action := range most.Actions {
-		out.Actions = append(out.Actions, &pb.Action{Type: action.Type, Unit: action.Unit})
+		action.Command = program(action.Command) // The arguments may hold a secret.
+		out.Actions = append(out.Actions, action.Proto())
 	}
 	causes, seen := map[string]*pb.Cause{}, map[string]bool{}
 	var unknown []string
@@ -189,7 +219,7 @@ func judge(out *pb.Forecast, changes []change, policy *pb.DisruptionPolicy) {
 			causes[rule] = &pb.Cause{Rule: rule}
 			out.Causes = append(out.Causes, causes[rule])
 		}
-		seen[name], causes[rule].Changes, unknown = true, append(causes[rule].Changes, name), append(unknown, c.Name)
+		seen[name], causes[rule].Changes, unknown = true, append(causes[rule].Changes, name), append(unknown, c.subject())
 	}
 	switch {
 	case out.GetLeastCost() == out.GetCost():

@@ -47,7 +47,8 @@ func (c *comparison) comparePaths() {
 			d.Diff, d.Omitted = shown.hunks, shown.omitted
 		}
 		c.rewritten[disruption.UnitOf(name)] = true
-		c.price(d, change{Change: disruption.Change{Kind: disruption.Path, Name: name, Contents: c.reader(a, b)}, sure: verdict == differs})
+		priced := disruption.Change{Kind: disruption.Path, Name: name, Rule: pathRule(a, b), Contents: c.reader(a, b)}
+		c.price(d, change{Change: priced, sure: verdict == differs})
 	}
 }
 
@@ -147,8 +148,8 @@ func describe(d *pb.Difference, a, b desired.Path) {
 		return
 	}
 	both := a.Shape != "" && b.Shape != ""
-	if both || a.Shape == desired.Hardlink || b.Shape == desired.Hardlink ||
-		a.Shape == desired.Absent || b.Shape == desired.Absent {
+	emptyDropin := d.GetKind() == "dropin" && (a.Shape == desired.Absent || b.Shape == desired.Absent)
+	if both || a.Shape == desired.Hardlink || b.Shape == desired.Hardlink || emptyDropin {
 		detail(d, "type", string(a.Shape), string(b.Shape))
 	}
 	detail(d, "target", a.Target, b.Target)

@@ -25,7 +25,7 @@ func (c *comparison) compareUnits() {
 		detail(d, "enabled", enabled(a), enabled(b))
 		detail(d, "mask", mask(a), mask(b))
 		if verdict != same {
-			c.price(d, change{Change: disruption.Change{Kind: disruption.Enablement, Name: name}, sure: verdict == differs})
+			c.price(d, change{Change: disruption.Change{Kind: disruption.Enablement, Name: name, Rule: unitRule(a, b)}, sure: verdict == differs})
 		}
 	}
 }

@@ -132,7 +132,9 @@ func (p *postponer) paths(spec *pb.MachineSpec) {
 
 func (p *postponer) path(e pathEntry) bool {
 	name, rule := e.GetPath(), e.GetRule()
-	lacks := func(owner *pb.Owner, existing map[string]bool) bool { return owner.GetName() != "" && !existing[owner.GetName()] }
+	lacks := func(owner *pb.Owner, existing map[string]bool) bool {
+		return owner.GetName() != "" && !existing[owner.GetName()]
+	}
 	switch known, _ := wellknown.Lookup(name); {
 	case len(p.packages) > 0 && (lacks(e.GetUser(), p.users) || lacks(e.GetGroup(), p.groups)), below(name, p.homes):
 		return true

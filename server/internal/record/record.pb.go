@@ -389,8 +389,10 @@ type Pool struct {
 	// Whether its node selector takes the control-plane label for the master label. Only the master pool of a new store has
 	// this, since an upgrade must move no node to another pool.
 	TakesControlPlane bool `protobuf:"varint,7,opt,name=takes_control_plane,json=takesControlPlane,proto3" json:"takes_control_plane,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The most that a node's way to the target may cost, if the apply that made the target set a limit.
+	MaxCost       v1.Cost `protobuf:"varint,9,opt,name=max_cost,json=maxCost,proto3,enum=lockstep.v1.Cost" json:"max_cost,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pool) Reset() {
@@ -470,6 +472,13 @@ func (x *Pool) GetTakesControlPlane() bool {
 		return x.TakesControlPlane
 	}
 	return false
+}
+
+func (x *Pool) GetMaxCost() v1.Cost {
+	if x != nil {
+		return x.MaxCost
+	}
+	return v1.Cost(0)
 }
 
 // Provenance says what a rendered config was made of.
@@ -3119,7 +3128,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06origin\x18\b \x01(\fR\x06origin\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9f\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcd\x02\n" +
 	"\x04Pool\x12)\n" +
 	"\x04spec\x18\x01 \x01(\v2\x15.lockstep.v1.PoolSpecR\x04spec\x120\n" +
 	"\x06target\x18\x02 \x01(\v2\x18.lockstep.v1.RenderedRefR\x06target\x121\n" +
@@ -3129,7 +3138,8 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x04held\x18\x04 \x01(\tR\x04held\x12'\n" +
 	"\x0ftarget_revision\x18\x05 \x01(\x05R\x0etargetRevision\x12\x14\n" +
 	"\x05owner\x18\x06 \x01(\tR\x05owner\x12.\n" +
-	"\x13takes_control_plane\x18\a \x01(\bR\x11takesControlPlaneJ\x04\b\b\x10\t\"U\n" +
+	"\x13takes_control_plane\x18\a \x01(\bR\x11takesControlPlane\x12,\n" +
+	"\bmax_cost\x18\t \x01(\x0e2\x11.lockstep.v1.CostR\amaxCostJ\x04\b\b\x10\t\"U\n" +
 	"\n" +
 	"Provenance\x12\x18\n" +
 	"\aconfigs\x18\x01 \x03(\tR\aconfigs\x12-\n" +
@@ -3422,16 +3432,16 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*v1.DisruptionPolicy)(nil),   // 44: lockstep.v1.DisruptionPolicy
 	(*v1.PoolSpec)(nil),           // 45: lockstep.v1.PoolSpec
 	(*v1.RenderedRef)(nil),        // 46: lockstep.v1.RenderedRef
-	(*v1.Origin)(nil),             // 47: lockstep.v1.Origin
-	(*v1.Reboot)(nil),             // 48: lockstep.v1.Reboot
-	(*timestamppb.Timestamp)(nil), // 49: google.protobuf.Timestamp
-	(*v1.Patch)(nil),              // 50: lockstep.v1.Patch
-	(*durationpb.Duration)(nil),   // 51: google.protobuf.Duration
-	(*v1.Step)(nil),               // 52: lockstep.v1.Step
-	(*v1.Report)(nil),             // 53: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 54: lockstep.v1.Capabilities
-	(v1.Phase)(0),                 // 55: lockstep.v1.Phase
-	(v1.Cost)(0),                  // 56: lockstep.v1.Cost
+	(v1.Cost)(0),                  // 47: lockstep.v1.Cost
+	(*v1.Origin)(nil),             // 48: lockstep.v1.Origin
+	(*v1.Reboot)(nil),             // 49: lockstep.v1.Reboot
+	(*timestamppb.Timestamp)(nil), // 50: google.protobuf.Timestamp
+	(*v1.Patch)(nil),              // 51: lockstep.v1.Patch
+	(*durationpb.Duration)(nil),   // 52: google.protobuf.Duration
+	(*v1.Step)(nil),               // 53: lockstep.v1.Step
+	(*v1.Report)(nil),             // 54: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 55: lockstep.v1.Capabilities
+	(v1.Phase)(0),                 // 56: lockstep.v1.Phase
 	(v1.FailureReason)(0),         // 57: lockstep.v1.FailureReason
 	(*v1.Token)(nil),              // 58: lockstep.v1.Token
 	(*v1.Principal)(nil),          // 59: lockstep.v1.Principal
@@ -3447,69 +3457,70 @@ var file_lockstep_record_v1_record_proto_depIdxs = []int32{
 	45, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
 	46, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
 	43, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	47, // 10: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	46, // 11: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
-	8,  // 12: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
-	48, // 13: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
-	49, // 14: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
-	50, // 15: lockstep.record.v1.Progress.patch:type_name -> lockstep.v1.Patch
-	51, // 16: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
-	49, // 17: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
-	52, // 18: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
-	39, // 19: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	49, // 20: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	16, // 21: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	46, // 22: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
-	18, // 23: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
-	17, // 24: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	53, // 25: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	54, // 26: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	15, // 27: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
-	14, // 28: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
-	12, // 29: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
-	49, // 30: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
-	49, // 31: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
-	10, // 32: lockstep.record.v1.Node.process:type_name -> lockstep.record.v1.Process
-	10, // 33: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
-	11, // 34: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
-	49, // 35: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
-	40, // 36: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
-	55, // 37: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	49, // 38: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	46, // 39: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	56, // 40: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
-	19, // 41: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	23, // 42: lockstep.record.v1.Attempt.packages:type_name -> lockstep.record.v1.PackageList
-	55, // 43: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	49, // 44: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	57, // 45: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	57, // 46: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	49, // 47: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	21, // 48: lockstep.record.v1.PackagePage.packages:type_name -> lockstep.record.v1.Package
-	24, // 49: lockstep.record.v1.PackageList.picks:type_name -> lockstep.record.v1.PackagePick
-	23, // 50: lockstep.record.v1.Inventory.packages:type_name -> lockstep.record.v1.PackageList
-	27, // 51: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
-	23, // 52: lockstep.record.v1.RolloutVersions.packages:type_name -> lockstep.record.v1.PackageList
-	41, // 53: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
-	49, // 54: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
-	23, // 55: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
-	56, // 56: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
-	58, // 57: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	59, // 58: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
-	33, // 59: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
-	49, // 60: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
-	49, // 61: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
-	36, // 62: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
-	49, // 63: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
-	49, // 64: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
-	49, // 65: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	0,  // 66: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
-	50, // 67: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
-	68, // [68:68] is the sub-list for method output_type
-	68, // [68:68] is the sub-list for method input_type
-	68, // [68:68] is the sub-list for extension type_name
-	68, // [68:68] is the sub-list for extension extendee
-	0,  // [0:68] is the sub-list for field type_name
+	47, // 10: lockstep.record.v1.Pool.max_cost:type_name -> lockstep.v1.Cost
+	48, // 11: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	46, // 12: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	8,  // 13: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
+	49, // 14: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
+	50, // 15: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
+	51, // 16: lockstep.record.v1.Progress.patch:type_name -> lockstep.v1.Patch
+	52, // 17: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
+	50, // 18: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
+	53, // 19: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
+	39, // 20: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	50, // 21: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	16, // 22: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
+	46, // 23: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	18, // 24: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
+	17, // 25: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
+	54, // 26: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	55, // 27: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	15, // 28: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
+	14, // 29: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
+	12, // 30: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
+	50, // 31: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
+	50, // 32: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
+	10, // 33: lockstep.record.v1.Node.process:type_name -> lockstep.record.v1.Process
+	10, // 34: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
+	11, // 35: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
+	50, // 36: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
+	40, // 37: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	56, // 38: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	50, // 39: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	46, // 40: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	47, // 41: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	19, // 42: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
+	23, // 43: lockstep.record.v1.Attempt.packages:type_name -> lockstep.record.v1.PackageList
+	56, // 44: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	50, // 45: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	57, // 46: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	57, // 47: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	50, // 48: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	21, // 49: lockstep.record.v1.PackagePage.packages:type_name -> lockstep.record.v1.Package
+	24, // 50: lockstep.record.v1.PackageList.picks:type_name -> lockstep.record.v1.PackagePick
+	23, // 51: lockstep.record.v1.Inventory.packages:type_name -> lockstep.record.v1.PackageList
+	27, // 52: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
+	23, // 53: lockstep.record.v1.RolloutVersions.packages:type_name -> lockstep.record.v1.PackageList
+	41, // 54: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
+	50, // 55: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
+	23, // 56: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
+	47, // 57: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
+	58, // 58: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	59, // 59: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
+	33, // 60: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
+	50, // 61: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
+	50, // 62: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
+	36, // 63: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
+	50, // 64: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
+	50, // 65: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
+	50, // 66: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	0,  // 67: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
+	51, // 68: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
+	69, // [69:69] is the sub-list for method output_type
+	69, // [69:69] is the sub-list for method input_type
+	69, // [69:69] is the sub-list for extension type_name
+	69, // [69:69] is the sub-list for extension extendee
+	0,  // [0:69] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }

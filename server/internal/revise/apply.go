@@ -29,6 +29,9 @@ func (r *Reviser) Apply(ctx context.Context, actor string, req *pb.ApplyRequest)
 		return r.revise(ctx, actor, edit)
 	}
 	d, err := r.prepare(ctx, edit)
+	if err == nil {
+		err = r.checkCost(ctx, d)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +63,7 @@ func applying(req *pb.ApplyRequest, audience view.Audience) (func(*draft) error,
 			return err
 		}
 		d.diagnostics, d.grows, d.strict = slices.Clone(diagnostics), true, req.GetStrict()
-		d.guarded, d.force = true, req.GetForce()
+		d.guarded, d.force, d.maxCost = true, req.GetForce(), req.GetMaxCost()
 		d.emptyFiles, d.skippedFiles = objects.Empty, slices.Concat(objects.Skipped, req.GetSkippedFiles())
 		d.blinded, d.origins = blinded, origins
 		if err := d.put(objects); err != nil {
@@ -100,6 +103,8 @@ func admit(req *pb.ApplyRequest) ([]renderer.File, error) {
 		return nil, status.Error(codes.InvalidArgument, `there is nothing to apply; give "manifests": [{"name": …, "text": …}]`)
 	case req.GetIfRevision() < 0:
 		return nil, status.Error(codes.InvalidArgument, "if_revision is negative; give a revision's number, or 0 for any")
+	case pb.Cost_name[int32(req.GetMaxCost())] == "", req.GetMaxCost() == pb.Cost_COST_UNCHANGED:
+		return nil, status.Error(codes.InvalidArgument, "max_cost is not a limit; give one from COST_WRITE to COST_REBOOT, or none")
 	case req.GetPrune() && owner == "":
 		return nil, status.Error(codes.InvalidArgument, "prune deletes what one owner applied before, so it needs an owner")
 	case len(owner) > maxOwner || text.Line(owner) != owner:

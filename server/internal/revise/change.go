@@ -56,6 +56,9 @@ func (d *draft) change() *pb.Change {
 	for _, name := range union(d.base.Pools, d.pools) {
 		before, after := d.base.Pools[name], d.pools[name]
 		note("pool", name, d.givenPools[name], version{before.GetSpec(), before.GetOwner()}, version{after.GetSpec(), after.GetOwner()})
+		if before.GetMaxCost() != after.GetMaxCost() && after != nil && before.GetTarget().GetHash() == after.GetTarget().GetHash() {
+			c.Objects = append(c.Objects, &pb.ObjectChange{Kind: "max-cost", Name: name, Result: "changed"})
+		}
 		if d.bearing[name] {
 			c.Pools = append(c.Pools, &pb.PoolChange{
 				Name: name, PreviousTarget: before.GetTarget().GetName(), Target: after.GetTarget().GetName(), Held: after.GetHeld(),

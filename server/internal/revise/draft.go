@@ -62,6 +62,8 @@ type draft struct {
 	guard *guard.Guard
 	// strict makes errors of warnings.
 	strict bool
+	// maxCost is an apply's limit, if it has one.
+	maxCost pb.Cost
 }
 
 func newDraft(base *fleet.Head) *draft {
@@ -141,11 +143,12 @@ func (d *draft) restore(old *record.Catalog, number int32) {
 	}
 }
 
-// stamp notes the revision in which a pool's target last changed. To come back to an older target is a new rollout.
+// stamp notes the revision in which a pool's target last changed. To come back to an older target is a new rollout,
+// which the limit of an earlier apply is not for.
 func (d *draft) stamp(pool *record.Pool) {
 	old := d.base.Pools[pool.GetSpec().GetName()]
 	if pool.TargetRevision = old.GetTargetRevision(); pool.GetTarget().GetHash() != old.GetTarget().GetHash() {
-		pool.TargetRevision = d.base.Number + 1
+		pool.TargetRevision, pool.MaxCost = d.base.Number+1, pb.Cost_COST_UNSPECIFIED
 	}
 }
 

@@ -34,6 +34,18 @@ func (r *Reviser) Plan(ctx context.Context, req *pb.PlanRequest, audience view.A
 	if err != nil {
 		return nil, err
 	}
+	plan, err := r.forecast(ctx, d, contents)
+	if err == nil {
+		err = d.refuseOverruns(plan)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return plan, nil
+}
+
+// forecast makes the plan of a draft that is prepared.
+func (r *Reviser) forecast(ctx context.Context, d *draft, contents pb.Disclosure) (_ *pb.PlanResponse, err error) {
 	in := forecast.Input{Before: d.base, Change: d.change(), Now: time.Now()}
 	in.Contents, in.Blinded = contents, d.blinded != nil
 	if in.After, err = fleet.NewHead(in.Change.GetRevision(), d.catalog()); err != nil {

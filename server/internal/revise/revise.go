@@ -209,6 +209,7 @@ func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft,
 	}); err != nil {
 		return nil, err
 	}
+	d.setMaxCost(copied)
 	if err := r.setGuard(ctx, d); err != nil {
 		return nil, err
 	}
@@ -235,6 +236,9 @@ func (r *Reviser) revise(ctx context.Context, actor string, edit func(*draft) er
 	change := d.change()
 	if !change.GetChanged() {
 		return change, restore.CatchUp(ctx, r.state)
+	}
+	if err := r.checkCost(ctx, d); err != nil {
+		return nil, err
 	}
 	catalog, err := d.addMessage(d.catalog())
 	if err != nil {

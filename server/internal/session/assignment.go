@@ -29,7 +29,7 @@ func Assignment(f *fleet.Fleet, n *fleet.Node, serverDrains bool) *pb.Assignment
 		Barred: failure != nil && !failure.GetRetry(), Reboot: f.Reboot(n), ReportPlan: n.GetHeldBy() != "",
 		WatchHealth: f.Stepping(n.Pool) && n.GetCurrent().GetHash() == f.Want(n).GetHash() && f.OwedTask(n) == "",
 		Patch:       f.Patch(n), FetchAgain: f.FetchAgain(n), Survey: f.Survey(n), Inventory: f.Inventory(n).GetDigest(),
-		TakenAway: n.GetTakenAway(),
+		TakenAway: n.GetTakenAway(), MaxCost: f.MaxCost(n),
 		Rollout: &pb.RolloutPolicy{
 			DrainTimeout:   cmp.Or(policy.GetDrainTimeout(), defaultDrainTimeout),
 			HealthTimeout:  cmp.Or(policy.GetHealthTimeout(), defaultHealthTimeout),

@@ -18,13 +18,18 @@ import (
 // reviseTimeout is longer than a plain call's, as the server renders pools before it answers, and one request at a time.
 const reviseTimeout = 3 * time.Minute
 
-const forceUsage = "go ahead even if nodes lose configs or their pool as a side effect"
+const (
+	forceUsage = "go ahead even if nodes lose configs or their pool as a side effect"
+	yesUsage   = "do not ask on a terminal before a change that reboots nodes"
+)
 
 func (a *app) apply() *cobra.Command {
 	var (
-		from sources
-		how  revising
-		req  pb.ApplyRequest
+		from    sources
+		how     revising
+		req     pb.ApplyRequest
+		maxCost costLimit
+		yes     bool
 	)
 	cmd := &cobra.Command{
 		Use:   "apply -f PATH",
@@ -32,7 +37,8 @@ func (a *app) apply() *cobra.Command {
 		Long: `Store configs and pools as one new revision, or refuse them all. Pools whose rendered
 config changes start to roll it out. Applying the same files again changes nothing.
 
-It is refused if nodes would lose configs that it does not delete, or be left in no pool.`,
+It is refused if nodes would lose configs that it does not delete, or be left in no pool.
+On a terminal, an apply that would reboot nodes says how many, and asks.`,
 		Example: `  # Apply a folder, and follow the rollout
   lockstep apply -f configs/ --wait
 
@@ -44,6 +50,9 @@ It is refused if nodes would lose configs that it does not delete, or be left in
 
   # Also delete what this repository applied before, and no longer has
   lockstep apply -f configs/ --owner fleet-repo --prune
+
+  # Only if no node has to drain or reboot for it
+  lockstep apply -f configs/ --max-cost restart
 
   # Only if nobody else has changed anything since revision 12
   lockstep apply -f configs/ --if-revision 12`,
@@ -65,7 +74,12 @@ It is refused if nodes would lose configs that it does not delete, or be left in
 					return fmt.Errorf("%w; nothing was changed", err)
 				}
 				req.Manifests, req.Pins, req.Pool, req.Strict = read.GetManifests(), read.GetPins(), read.GetPool(), read.GetStrict()
-				req.SkippedFiles = read.GetSkippedFiles()
+				req.SkippedFiles, req.MaxCost = read.GetSkippedFiles(), maxCost.cost()
+				if !yes && !how.dryRun && atTerminal() {
+					if req.IfRevision, err = a.confirmReboots(ctx, f, &pb.PlanRequest{Apply: &req}); err != nil {
+						return fmt.Errorf("%w; nothing was changed", err)
+					}
+				}
 				req.DryRun, how.upload = how.dryRun, time.Duration(proto.Size(&req)>>20)*5*time.Second
 				return a.revise(ctx, f, how, func(ctx context.Context) (*pb.Change, error) { return f.Apply(ctx, &req) })
 			})(cmd, args)
@@ -79,6 +93,8 @@ It is refused if nodes would lose configs that it does not delete, or be left in
 	a.nameFlag(cmd, &req.Owner, "owner", "record that the objects belong to `NAME`, such as a repository", ownerNames)
 	cmd.Flags().BoolVar(&req.Prune, "prune", false, "also delete the objects of --owner that are not among those given")
 	cmd.Flags().BoolVar(&req.Force, "force", false, forceUsage)
+	maxCostFlag(cmd, &maxCost, "refuse a change that may cost any node more than this, and block a node that finds it costlier")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, yesUsage)
 	how.flags(cmd)
 	outputFlag(cmd, &how.output)
 	return cmd

@@ -25,6 +25,7 @@ type planning struct {
 	secrets, showContents, hideContents bool
 	output                              format
 	color                               string
+	maxCost                             costLimit
 }
 
 func (a *app) plan() *cobra.Command {
@@ -67,6 +68,7 @@ contents unless --show-contents asks for them.`,
 	cmd.Flags().BoolVar(&how.prune, "prune", false, "plan to delete the objects of --owner that are not among those given")
 	cmd.Flags().BoolVar(&how.detailed, detailedFlag, false, "exit 0 for no changes, 2 for changes, and 1 for any error, wrong usage included")
 	cmd.Flags().BoolVar(&how.force, "force", false, "plan to "+forceUsage)
+	maxCostFlag(cmd, &how.maxCost, "fail if the change may cost any node more than this")
 	cmd.Flags().BoolVar(&how.showContents, "show-contents", false, "show contents in Markdown too")
 	cmd.Flags().BoolVar(&how.secrets, "show-secrets", false, "also show contents that may be secret")
 	cmd.Flags().BoolVar(&how.hideContents, "no-contents", false, "show no file's or unit's contents")
@@ -80,18 +82,14 @@ func (a *app) runPlan(ctx context.Context, f *fleet, from sources, how planning)
 	if err != nil {
 		return err
 	}
-	apply.Owner, apply.Prune, apply.Force = how.owner, how.prune, how.force
+	apply.Owner, apply.Prune, apply.Force, apply.MaxCost = how.owner, how.prune, how.force, how.maxCost.cost()
 	req := &pb.PlanRequest{Apply: apply}
 	if how.secrets {
 		req.Contents = pb.Disclosure_DISCLOSURE_ALL
 	} else if how.hideContents || how.output == formatMarkdown && !how.showContents {
 		req.Contents = pb.Disclosure_DISCLOSURE_NONE
 	}
-	var plan *pb.PlanResponse
-	err = f.within(ctx, reviseTimeout+time.Duration(proto.Size(req)>>20)*5*time.Second, func(ctx context.Context) (err error) {
-		plan, err = f.Plan(ctx, req)
-		return err
-	})
+	plan, err := f.plan(ctx, req)
 	if refusal, ok := errors.AsType[*client.RefusedError](err); ok {
 		return cmp.Or(a.diagnose(refusal.Diagnostics), err)
 	}
@@ -110,6 +108,15 @@ func (a *app) runPlan(ctx context.Context, f *fleet, from sources, how planning)
 		show.Plan(a.stdout, plan, how.color == "always" || how.color == "auto" && a.terminal != nil && a.terminal.Color)
 	}
 	return nil
+}
+
+// plan gives the server as long as an apply would.
+func (f *fleet) plan(ctx context.Context, req *pb.PlanRequest) (plan *pb.PlanResponse, err error) {
+	err = f.within(ctx, reviseTimeout+time.Duration(proto.Size(req)>>20)*5*time.Second, func(ctx context.Context) (err error) {
+		plan, err = f.Plan(ctx, req)
+		return err
+	})
+	return plan, err
 }
 
 // usageCode is the exit code for wrong usage. With --detailed-exitcode 2 means that there are changes, and a pipeline must not

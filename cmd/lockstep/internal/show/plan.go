@@ -113,9 +113,7 @@ func (t planText) pool(p *pb.PoolPlan) {
 		t.line(2, t.paint(yellow, "Held (ReleaseIncomplete), so its nodes get none of its new configs yet: "+p.GetHeld()))
 	}
 	t.signed(2, detailLines(p.GetSettings()))
-	for _, d := range p.GetDifferences() {
-		t.difference(2, d)
-	}
+	t.differences(2, p.GetDifferences())
 	for _, f := range p.GetForecasts() {
 		t.forecast(p, f)
 	}
@@ -128,6 +126,17 @@ func (t planText) pool(p *pb.PoolPlan) {
 			t.line(0)
 		}
 		t.line(2, t.paint(yellow, "Note:"), t.paint(plain, note))
+	}
+}
+
+func (t planText) differences(indent int, all []*pb.Difference) {
+	fresh, repeats := firstTold(all)
+	for _, r := range repeats {
+		t.line(0)
+		t.line(indent, t.paint(plain, quoter(bare).repeat(r)))
+	}
+	for _, d := range fresh {
+		t.difference(indent, d)
 	}
 }
 
@@ -164,9 +173,7 @@ func (t planText) forecast(p *pb.PoolPlan, f *pb.Forecast) {
 	if len(f.GetDifferences()) > 0 {
 		t.line(4, t.paint(plain, "what differs for these alone:"))
 	}
-	for _, d := range f.GetDifferences() {
-		t.difference(6, d)
-	}
+	t.differences(6, f.GetDifferences())
 }
 
 func (t planText) removals(all []removal) {
@@ -174,7 +181,11 @@ func (t planText) removals(all []removal) {
 		t.heading("Removed, or given back as the machine had it")
 	}
 	for _, r := range all {
-		t.line(2, t.paint(red, "-"), t.paint(plain, r.kind+" "+r.name), t.paint(faint, "(pool "+r.pool+")"))
+		where := "(pool "
+		if len(r.pools) > 1 {
+			where = "(pools "
+		}
+		t.line(2, t.paint(red, "-"), t.paint(plain, r.kind+" "+r.name), t.paint(faint, where+text.Some(r.pools, fewNodes, ", ")+")"))
 	}
 }
 

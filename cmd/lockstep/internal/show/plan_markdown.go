@@ -103,7 +103,9 @@ func (m *planMarkdown) plan(p *pb.PlanResponse) {
 	})
 	gone := removals(p)
 	section("Removed, or given back as the machine had it", len(gone))
-	bullets(m, gone, func(r removal) string { return "In " + code(r.pool) + ": " + prose(r.kind) + " " + code(r.name) })
+	bullets(m, gone, func(r removal) string {
+		return "In " + quoter(code).list(r.pools, fewNodes) + ": " + prose(r.kind) + " " + code(r.name)
+	})
 	section("Disruption rules", len(p.GetRules()))
 	m.fence(detailLines(p.GetRules()), nil)
 	shown, rest := first(m, pools)
@@ -181,7 +183,8 @@ func (m *planMarkdown) forecast(p *pb.PoolPlan, f *pb.Forecast) string {
 
 // differences gives a table of them all, and then each one's diff, folded if there are many.
 func (m *planMarkdown) differences(all []*pb.Difference) {
-	if len(all) == 0 {
+	all, repeats := firstTold(all)
+	if bullets(m, repeats, quoter(code).repeat); len(all) == 0 {
 		return
 	}
 	shown, rest := first(m, all)

@@ -3,6 +3,7 @@ package show
 import (
 	"math/rand/v2"
 	"regexp"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -86,7 +87,7 @@ func TestAPoolWithNoNodesLosesNothing(t *testing.T) {
 	got := removals(&pb.PlanResponse{Pools: []*pb.PoolPlan{
 		{Name: "master", Differences: gone}, {Name: "worker", Differences: gone, Tally: &pb.Tally{Nodes: 1}},
 	}})
-	if want := []removal{{"worker", "file", "/etc/a"}}; !slices.Equal(got, want) {
+	if want := []removal{{loss{"file", "/etc/a"}, []string{"worker"}}}; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

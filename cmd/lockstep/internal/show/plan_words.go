@@ -21,7 +21,7 @@ var (
 	signs  = map[string]string{"added": "+", "created": "+", "changed": "~", "may change": "?", "removed": "-", "deleted": "-"}
 	titles = map[string]string{
 		"dropin": "drop-in", "os": "OS", "kernelArguments": "kernel arguments", "fips": "FIPS mode", "firstBoot": "first-boot settings",
-		"downloads": "trust for downloads",
+		"downloads": "trust for downloads", "absent": "absent path",
 	}
 	verbs = map[pb.Cost]string{
 		pb.Cost_COST_UNCHANGED: "do nothing", pb.Cost_COST_WRITE: "only write", pb.Cost_COST_RELOAD: "reload", pb.Cost_COST_RESTART: "restart a service",
@@ -186,16 +186,51 @@ func (q quoter) move(m *pb.PoolMove) string {
 	return text.Count(len(m.GetNodes()), "node") + " from " + pool(m.GetFrom()) + " to " + pool(m.GetTo()) + ": " + q.list(m.GetNodes(), fewNodes)
 }
 
-// removal is one thing that the nodes of a pool would lose.
-type removal struct{ pool, kind, name string }
+// repeat is some differences that a plan has under a pool already.
+type repeat struct {
+	pool  string
+	names []string
+}
+
+// firstTold takes out the differences that the plan has told of already, and groups those by where it did.
+func firstTold(all []*pb.Difference) (fresh []*pb.Difference, repeats []repeat) {
+	for _, d := range all {
+		if d.GetSameAs() == "" {
+			fresh = append(fresh, d)
+			continue
+		}
+		i := slices.IndexFunc(repeats, func(r repeat) bool { return r.pool == d.GetSameAs() })
+		if i < 0 {
+			i, repeats = len(repeats), append(repeats, repeat{pool: d.GetSameAs()})
+		}
+		repeats[i].names = append(repeats[i].names, strings.TrimSpace(title(d)+" "+d.GetName()))
+	}
+	return fresh, repeats
+}
+
+func (q quoter) repeat(r repeat) string {
+	return "As in pool " + q(r.pool) + ": " + q.list(r.names, fewNodes)
+}
+
+// loss is one thing that nodes would lose.
+type loss struct{ kind, name string }
+
+// removal is a loss, and the pools whose nodes it is for.
+type removal struct {
+	loss
+	pools []string
+}
 
 // removals lists the entries, keys, arguments and extensions that go, for nodes that change pool too.
 func removals(p *pb.PlanResponse) []removal {
 	var all []removal
-	seen := map[removal]bool{}
-	note := func(r removal) {
-		if !seen[r] {
-			seen[r], all = true, append(all, r)
+	index := map[loss]int{}
+	note := func(pool string, lost loss) {
+		i, seen := index[lost]
+		if !seen {
+			index[lost], all = len(all), append(all, removal{lost, []string{pool}})
+		} else if pools := all[i].pools; pools[len(pools)-1] != pool {
+			all[i].pools = append(pools, pool)
 		}
 	}
 	for _, pool := range p.GetPools() {
@@ -208,13 +243,13 @@ func removals(p *pb.PlanResponse) []removal {
 		}
 		for _, d := range differences {
 			if d.GetResult() == "removed" {
-				note(removal{pool.GetName(), title(d), d.GetName()})
+				note(pool.GetName(), loss{title(d), d.GetName()})
 				continue
 			}
 			for _, told := range d.GetDetails() {
 				kind := map[string]string{"ssh key": "SSH key of " + d.GetName(), "extension": "extension", "argument": "kernel argument"}[told.GetName()]
 				if kind != "" && told.GetAfter() == "" && !replaced(d, told) {
-					note(removal{pool.GetName(), kind, abridge(told.GetBefore())})
+					note(pool.GetName(), loss{kind, abridge(told.GetBefore())})
 				}
 			}
 		}
