@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/grub"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/guard"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/image"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/systemd"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
@@ -40,6 +41,7 @@ func Open(ctx context.Context, stateDir string) (host.Host, error) {
 	if ostree := image.New("/", units); ostree != nil {
 		h.Loader, h.LoaderName, h.OSName = ostree, "ostree", ostree.Name
 	}
+	h.Packages, h.NoPackages = packages.Open(stateDir)
 	pid, err := units.MainPID(ctx, service.Daemon)
 	if err == nil && int(pid) == os.Getpid() {
 		h.Daemon = &host.Daemon{Unit: service.Daemon}
