@@ -97,7 +97,9 @@ func TestTheLongestListFitsTheStore(t *testing.T) {
 	}
 	for wrote := true; wrote; {
 		var err error
-		wrote, err = r.state.Try(t.Context(), func(_ *fleet.Fleet, tx *state.Tx) error { return tx.AddPages(entries) })
+		wrote, err = r.state.Try(t.Context(), func(_ *fleet.Fleet, tx *state.Tx) error {
+			return tx.AddPages(entries, func(pkglist.Entry) bool { return false })
+		})
 		r.must(err)
 	}
 	r.state.Peek(func(f *fleet.Fleet) {

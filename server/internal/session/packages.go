@@ -2,7 +2,6 @@ package session
 
 import (
 	"context"
-	"errors"
 
 	"github.com/lockstep-fleet/lockstep/internal/inventory"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -107,43 +106,6 @@ func (c *session) takeSurvey(ctx context.Context, survey *pb.Survey) error {
 		answer(f, tx, n, survey)
 		return nil
 	})
-}
-
-// addChanges is addPages for changes. It leaves bad ones for listChanges to turn down.
-func (c *session) addChanges(ctx context.Context, changes []*pb.PackageChange) error {
-	entries, _ := pkglist.OfChanges(changes)
-	return c.addPages(ctx, entries)
-}
-
-// addPages stores the entries that no page has, in as many transactions as that takes. Sessions take turns at it, since a
-// whole fleet learns of a new version at once, and would write it once for each node. If there is no room, the transaction
-// that needs the entries says so.
-func (c *session) addPages(ctx context.Context, entries []pkglist.Entry) error {
-	stored := func() (all bool) {
-		c.state.Peek(func(f *fleet.Fleet) {
-			_, missing := f.Packages.Split(entries)
-			all = len(missing) == 0
-		})
-		return all
-	}
-	if len(entries) == 0 || stored() {
-		return nil
-	}
-	select {
-	case c.addingPages <- struct{}{}:
-		defer func() { <-c.addingPages }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	for !stored() {
-		err := c.update(ctx, func(_ *fleet.Fleet, tx *state.Tx, _ *fleet.Node) error { return tx.AddPages(entries) })
-		if errors.Is(err, state.ErrTooManyPackages) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // chunk serves the proven versions that this node was told of, and else the blobs of its target.

@@ -22,6 +22,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 	"github.com/lockstep-fleet/lockstep/server/internal/kube"
+	"github.com/lockstep-fleet/lockstep/server/internal/pkglist"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -39,16 +40,15 @@ type Service struct {
 	log     *slog.Logger
 	writers *writers
 	readers sync.WaitGroup
-	// addingPages has a value while a session stores packages that no page has.
-	addingPages chan struct{}
+	pending pendingEntries
 }
 
 // New returns the node service. The cluster may be nil.
 func New(st *state.State, s *store.Store, joins *identity.Joins, signer restore.Signer, cluster *kube.Cluster, log *slog.Logger) *Service {
 	return &Service{
 		state: st, joins: joins, signer: signer, cluster: cluster, log: log, writers: startWriters(st),
-		addingPages: make(chan struct{}, 1),
-		blobs:       &blobs{state: st, chunks: chunkCache{read: s.Chunk}, needed: map[string]map[string]bool{}},
+		pending: pendingEntries{done: map[pkglist.Entry]chan struct{}{}},
+		blobs:   &blobs{state: st, chunks: chunkCache{read: s.Chunk}, needed: map[string]map[string]bool{}},
 	}
 }
 

@@ -22,10 +22,10 @@ const (
 // ErrTooManyPackages means that the lists of packages have reached the bound on their size.
 var ErrTooManyPackages = errors.New("the server has no room for more names and versions of packages")
 
-// AddPages writes some of the entries that no page has. Once it writes nothing, List has nothing to add.
-func (tx *Tx) AddPages(entries []pkglist.Entry) error {
+// AddPages writes some of the entries that no page has, other than those that it is told to skip.
+func (tx *Tx) AddPages(entries []pkglist.Entry, skip func(pkglist.Entry) bool) error {
 	_, missing := tx.fleet.Packages.Split(entries)
-	_, err := tx.putPages(missing, pagesAtOnce*pkglist.PageSize)
+	_, err := tx.putPages(slices.DeleteFunc(missing, skip), pagesAtOnce*pkglist.PageSize)
 	return err
 }
 

@@ -12,10 +12,10 @@ import (
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
-// nodesOf returns the nodes of some pools by name, or of the whole fleet if there are no pools.
+// nodesOf returns the nodes of some pools by name. An empty name stands for the whole fleet.
 func nodesOf(f *fleet.Fleet, pools ...string) (nodes []*fleet.Node) {
 	for _, n := range f.Nodes {
-		if len(pools) == 0 || slices.Contains(pools, n.Pool) {
+		if slices.Contains(pools, "") || slices.Contains(pools, n.Pool) {
 			nodes = append(nodes, n)
 		}
 	}
@@ -28,7 +28,7 @@ func Packages(f *fleet.Fleet, name, pool string) *pb.ListPackagesResponse {
 	resp, versions := &pb.ListPackagesResponse{}, packageVersions{}
 	named := f.Packages.Matching(func(e pkglist.Entry) bool { return e.Name == name || strings.HasPrefix(e.Name, name+":") })
 	var lists []*record.PackageList
-	for _, n := range nodesOf(f, strings.Fields(pool)...) {
+	for _, n := range nodesOf(f, pool) {
 		inventory, upgrades := f.Inventory(n), &pb.NodeUpgrades{Node: n.GetName(), Pool: n.Pool}
 		switch {
 		case inventory == nil:
