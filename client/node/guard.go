@@ -55,7 +55,8 @@ func Guard(ctx context.Context, cfg Config, occasion string) error {
 		j, err = d.openJournal(d.stateDir())
 	}
 	if err == nil {
-		err = work(d.updater(machine, j, link.New(j, nil, d.Logger), ""), ctx)
+		u, _ := d.updater(machine, j, link.New(j, nil, d.Logger), "")
+		err = work(u, ctx)
 	}
 	if unlock(); ctx.Err() != nil {
 		return nil

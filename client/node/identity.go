@@ -137,6 +137,9 @@ func (id *identity) certify(ctx context.Context, token string) error {
 // open opens a session, with a fresh certificate if the old one is past half of its life.
 func (id *identity) open(ctx context.Context, hello *pb.Hello) (_ *client.Session, err error) {
 	hello.Version, hello.Capabilities = version.String(), &pb.Capabilities{Sandbox: id.sandbox, BootLoader: id.machine.LoaderName, OsBackend: id.machine.OSName}
+	if packages := id.machine.Packages; packages != nil {
+		hello.Capabilities.PackageManager, hello.Capabilities.Platform = packages.Name(), packages.Platform()
+	}
 	hello.ProtocolLevel, hello.Process = version.ProtocolLevel, id.process
 	if hello.BootId, err = id.machine.Boot.ID(ctx); err != nil {
 		return nil, err

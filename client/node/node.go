@@ -24,6 +24,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/progress"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/stock"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/update"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/workspace"
 	"github.com/lockstep-fleet/lockstep/internal/backoff"
@@ -169,7 +170,7 @@ func (d *daemon) boot(ctx context.Context) error {
 	}
 	running.Go(func() { <-ctx.Done(); contact.close() })
 	line := link.New(j, contact.noting(self.open), d.Logger.With("node", self.Name))
-	u := d.updater(machine, j, line, self.Name)
+	u, packages := d.updater(machine, j, line, self.Name)
 	self.process = u.Process
 	// On a real host the early unit has seen to this, unless it could not run. It comes before any word to the server.
 	if err = u.AtBoot(ctx); err != nil && !errors.Is(err, host.ErrRebooted) && ctx.Err() == nil {
@@ -179,6 +180,9 @@ func (d *daemon) boot(ctx context.Context) error {
 		return err
 	}
 	running.Go(func() { line.Run(ctx) })
+	if packages != nil {
+		running.Go(func() { packages.Run(ctx) })
+	}
 	if err = u.Run(ctx); errors.Is(err, host.ErrRebooted) {
 		if err := u.AtShutdown(ctx); err != nil && ctx.Err() == nil {
 			u.Log.Error("cannot switch the files at shutdown", "error", err)
@@ -187,17 +191,24 @@ func (d *daemon) boot(ctx context.Context) error {
 	return err
 }
 
-func (d *daemon) updater(machine host.Host, j *journal.Journal, line *link.Link, name string) *update.Updater {
+// updater also returns what tells the server of the machine's packages, or nil if it has no package manager.
+func (d *daemon) updater(machine host.Host, j *journal.Journal, line *link.Link, name string) (*update.Updater, *stock.Keeper) {
 	log := d.Logger
 	if name != "" {
 		log = log.With("node", name)
 	}
 	changing, random := resource.Machine{Host: machine, Blobs: j.Blobs}, func() string { return strings.ToLower(rand.Text()) }
+	space := &workspace.Disk{Machine: changing, Journal: j, Fetch: line.Fetch, Log: log}
+	var packages *stock.Keeper
+	if machine.Packages != nil {
+		packages = &stock.Keeper{Machine: changing, Journal: j, Link: line, Ledger: space.Ledger, Log: log}
+		space.Publish = packages.Publish
+	}
 	return &update.Updater{
 		Machine: changing, Journal: j, Link: line, Clock: update.RealClock{}, NewID: random, Process: random(), Log: log,
-		Workspace: &workspace.Disk{Machine: changing, Journal: j, Fetch: line.Fetch, Log: log},
+		Workspace: space,
 		Hooks: func(from, to string) update.Hooks {
 			return hooks.Runner{Dir: d.HooksDir, Node: name, Root: d.Root, From: from, To: to, Log: log}
 		},
-	}
+	}, packages
 }

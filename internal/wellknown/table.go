@@ -11,8 +11,9 @@ var table = []Entry{
 		Actions: actions(reload("ssh.service"), reload("sshd.service")),
 	},
 	{Paths: paths("/etc/ssh/ssh_config", "/etc/ssh/ssh_config.d/", "/etc/ssh/ssh_known_hosts")},
-	{Paths: paths("/etc/sudoers", "/etc/sudoers.d/*"), Check: command("visudo", "-c", "-f", File)},
-	{Paths: paths("/etc/sudoers.d/", "/etc/security/limits.conf", "/etc/security/limits.d/", "/etc/profile.d/", "/etc/skel/")},
+	// With -f, visudo reads the included files too, and does not insist on a mode that sudo itself does not.
+	{Paths: paths("/etc/sudoers", "/etc/sudoers.d/"), Check: command("visudo", "-c", "-f", "/etc/sudoers")},
+	{Paths: paths("/etc/security/limits.conf", "/etc/security/limits.d/", "/etc/profile.d/", "/etc/skel/")},
 	{Paths: paths("/etc/motd", "/etc/motd.d/", "/etc/update-motd.d/", "/etc/issue", "/etc/issue.net", "/etc/issue.d/", "/etc/hosts")},
 
 	// The kernel and devices.

@@ -7,9 +7,11 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -85,6 +87,15 @@ func (a *Activation) Act(ctx context.Context, action disruption.Action) error {
 	if err != nil {
 		return err
 	}
+	if action.IfInUse && strings.Contains(action.Unit, "@.") { // A template stands for its instances.
+		for _, name := range slices.Sorted(maps.Keys(now)) {
+			if instance := action; name != action.Unit && among([]string{action.Unit}, name) && !now[name].OnDemand && err == nil {
+				instance.Unit = name
+				err = a.Act(ctx, instance)
+			}
+		}
+		return err
+	}
 	c, u := compare(a.Before, now, a.Touched), now[action.Unit]
 	reload := action.Type == pb.ActionType_ACTION_TYPE_RELOAD
 	switch {
@@ -98,8 +109,32 @@ func (a *Activation) Act(ctx context.Context, action disruption.Action) error {
 		return errors.Join(a.Systemd.ResetFailed(ctx, u.Name), a.Systemd.QueueStart(ctx, u.Name)) // This may be the config that fixes it.
 	case reload:
 		return a.Systemd.Reload(ctx, action.Unit)
+	case action.IfInUse && u.Job: // Its next run has the new files, and one that is under way is not cut short.
+		return a.Systemd.ResetFailed(ctx, u.Name)
+	case action.IfInUse && !u.Up() && !u.Broken():
+		return nil
+	case action.IfInUse && path.Ext(u.Name) == ".socket":
+		// systemd starts no socket whose service runs. Converge starts that again if it ran steadily.
+		for _, service := range u.Triggers {
+			if now[service].Up() {
+				err = errors.Join(err, a.stop(ctx, service))
+			}
+		}
 	}
-	return a.Systemd.Restart(ctx, action.Unit)
+	return errors.Join(err, a.Systemd.Restart(ctx, action.Unit))
+}
+
+// stop returns once a unit has stopped.
+func (a *Activation) stop(ctx context.Context, name string) error {
+	if err := a.Systemd.QueueStop(ctx, name); err != nil {
+		return err
+	}
+	for backoff.Sleep(ctx, 100*time.Millisecond) {
+		if now, err := a.Systemd.Units(ctx, name); err != nil || now[name].State == host.Stopped || now[name].State == host.Failed {
+			return err
+		}
+	}
+	return ctx.Err()
 }
 
 // Converge makes one round of stops and starts. It returns the weightiest Fault, or nil once nothing differs. An update

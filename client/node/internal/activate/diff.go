@@ -11,7 +11,7 @@ import (
 
 // Touched is what an update has to do with units, and where it stands.
 type Touched struct {
-	// Restarted and Reloaded are named by its actions.
+	// Restarted and Reloaded are named by its actions. A restart that starts no stopped unit counts as a reload.
 	Restarted, Reloaded []string
 	// Watched are the units that it enables, or whose files it changes.
 	Watched []string

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 )
 
 // Inspector compares a machine with its ledger, again and again.
@@ -23,7 +24,7 @@ type sighting struct {
 }
 
 // Drifted lists, sorted, the paths that are no longer what the ledger's config made them. A unit whose enablement
-// changed stands as the path of its file. What cannot be examined is not known to match, and so counts too.
+// changed stands as the path of its file, and a package by its label. What cannot be examined is not known to match, and so counts too.
 func (i *Inspector) Drifted(ctx context.Context) ([]string, error) {
 	drifted, seen := map[string]bool{}, make(map[string]sighting, len(i.Ledger.Paths))
 	for final, managed := range i.Ledger.Paths {
@@ -42,11 +43,27 @@ func (i *Inspector) Drifted(ctx context.Context) ([]string, error) {
 			drifted[managed.Name] = true
 		}
 	}
+	if err := i.addPackages(ctx, drifted); err != nil {
+		return nil, err
+	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	i.seen = seen
 	return slices.Sorted(maps.Keys(drifted)), nil
+}
+
+func (i *Inspector) addPackages(ctx context.Context, drifted map[string]bool) error {
+	if len(i.Ledger.Packages) == 0 {
+		return nil
+	}
+	installed, err := i.Machine.Installed(ctx)
+	for name, managed := range i.Ledger.Packages {
+		if managed.Want != nil && !installed.Meets(name, *managed.Want) {
+			drifted[disruption.PackageLabel(name)] = true
+		}
+	}
+	return err
 }
 
 func (i *Inspector) differs(ctx context.Context, final string, managed resource.ManagedPath) bool {

@@ -31,6 +31,8 @@ const (
 	PrimaryGroup Setting = "primaryGroup"
 	// Keys are the SSH keys that Lockstep put where sshd reads them, one a line. Others are not part of it.
 	Keys Setting = "keys"
+	// Exclusive is Yes if the user's other keys have been set aside. They come back when it is unset.
+	Exclusive Setting = "exclusive"
 )
 
 // Members are a group's, with commas between. Get returns them, and they count only when the group is created.
@@ -39,6 +41,9 @@ const Members Setting = "members"
 // StrayKeys comes only from Get. It is present if Keys must be set again even to the same value, as when some lie where
 // sshd no longer reads. Its value is the keys that a rollback should leave, which may be none.
 const StrayKeys Setting = "strayKeys"
+
+// OtherKeys comes only from Get. It is present if an Exclusive user has been given another key since.
+const OtherKeys Setting = "otherKeys"
 
 // These count only when an account is created, and are either Yes or unset.
 const (

@@ -100,6 +100,9 @@ func Requote(argument string) string {
 // trialMark comes before the arguments that make a trial boot end in a reboot, and not hang.
 const trialMark = "lockstep.trial"
 
+// FallbackMark is on the command line of the kernel that Fallback holds.
+const FallbackMark = "lockstep.fallback"
+
 // The first is for the kernel and Debian's initramfs, and the others are for dracut's.
 var trialArguments = []string{"panic=10", "rd.shell=0", "rd.emergency=reboot"}
 
@@ -137,7 +140,7 @@ func Lasting(line []string) []string {
 			extra = trialArguments
 		case at >= 0:
 			extra = extra[at+1:]
-		case slices.Contains([]string{"BOOT_IMAGE", "initrd", "ostree", "ignition.firstboot"}, ArgumentKey(argument)):
+		case slices.Contains([]string{"BOOT_IMAGE", "initrd", "ostree", "ignition.firstboot", FallbackMark}, ArgumentKey(argument)):
 		default:
 			lasting, extra = append(lasting, Requote(argument)), nil
 		}

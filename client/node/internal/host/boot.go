@@ -43,6 +43,19 @@ func (d Deployment) String() string {
 type System struct {
 	OS        *Deployment `json:"os,omitempty"`
 	Arguments *Arguments  `json:"arguments,omitempty"`
+	// Kernel means that packages change which kernel the boot loader prefers.
+	Kernel bool `json:"kernel,omitempty"`
+}
+
+// Fallback keeps the kernel that has booted so far, while packages bring another.
+type Fallback interface {
+	// Possible says why the machine could not give a new kernel just one boot.
+	Possible(ctx context.Context) error
+	// Hold makes a copy of the present kernel that of every boot but a trial, whatever the packages do, until Release.
+	Hold(ctx context.Context) error
+	Release(ctx context.Context) error
+	// Booted says whether that copy runs.
+	Booted(ctx context.Context) (bool, error)
 }
 
 // Updater is a unit other than Lockstep's that changes the OS.

@@ -18,6 +18,7 @@ type Host struct {
 	Accounts Accounts
 	Boot     Boot
 	Loader   Loader
+	Fallback Fallback
 	Guard    Guard
 	Programs Programs
 	// Packages is nil if the machine has no package manager that Lockstep can use, and NoPackages then says why.

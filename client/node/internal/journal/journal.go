@@ -23,6 +23,10 @@ import (
 // Format is the version of the journal, and of the plans and ledgers that it names.
 const Format = 1
 
+// PackageFormat is the journal's only while an attempt is under way that a daemon of the first release would undo in part, and
+// then call rolled back. Such a daemon refuses to run on it, and leaves the attempt to the guard's spare.
+const PackageFormat = 2
+
 // Journal is the open journal. Its methods may be called at the same time.
 type Journal struct {
 	Blobs *Blobs
@@ -51,8 +55,8 @@ func load(path string) (s State, f foreign, err error) {
 		return State{Format: Format}, f, err
 	}
 	var version struct{ Format int }
-	if err = json.Unmarshal(data, &version); err == nil && version.Format > Format {
-		return s, f, fmt.Errorf("%s has format %d, and this release knows only %d; run the release that wrote it, or a later one", path, version.Format, Format)
+	if err = json.Unmarshal(data, &version); err == nil && version.Format > PackageFormat {
+		return s, f, fmt.Errorf("%s has format %d, and this release knows only %d; run the release that wrote it, or a later one", path, version.Format, PackageFormat)
 	}
 	if err = json.Unmarshal(data, &s); err != nil || version.Format < 1 {
 		return s, f, fmt.Errorf("%s is damaged; %s", path, wayOut(filepath.Dir(path)))

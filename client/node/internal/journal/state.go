@@ -67,6 +67,15 @@ type Reboot struct {
 	IfRequired bool   `json:"ifRequired,omitempty"`
 }
 
+// Patch is as in the protocol. Its packages have spaces between them.
+type Patch struct {
+	ID                string `json:"id"`
+	Security          bool   `json:"security,omitempty"`
+	Packages          string `json:"packages,omitempty"`
+	AllowIrreversible bool   `json:"allowIrreversible,omitempty"`
+	Undo              string `json:"undo,omitempty"`
+}
+
 // Step is what an attempt does next.
 type Step string
 
@@ -82,6 +91,8 @@ type Attempt struct {
 	Repair bool `json:"repair,omitempty"`
 	// Reboot is the rolling reboot that the attempt is for, if any.
 	Reboot Reboot `json:"reboot,omitzero"`
+	// Patch is the one that the attempt is for, if any.
+	Patch Patch `json:"patch,omitzero"`
 	// Elapsed is how long the daemon has run in this step. No clock's jump, and no time switched off, adds to it.
 	Elapsed time.Duration `json:"elapsed,omitempty"`
 	// Phase is the latest that was reached, with or without a receipt.
@@ -98,6 +109,7 @@ type Attempt struct {
 	Drain
 	Boots
 	Switch
+	Installation
 	Settled
 }
 
@@ -143,6 +155,8 @@ type Boots struct {
 type Switch struct {
 	// Written means that the new files were once seen in place, all together. What differs from then on is drift.
 	Written bool `json:"written,omitempty"`
+	// Unseen means that no service has been told of the new files yet, so that none need be told of the old ones.
+	Unseen bool `json:"unseen,omitempty"`
 	// Acted counts the plan's actions that have worked, and Repeated those that the rollback is done with.
 	Acted    int `json:"acted,omitempty"`
 	Repeated int `json:"repeated,omitempty"`
@@ -154,6 +168,16 @@ type Switch struct {
 	Unrestored bool `json:"unrestored,omitempty"`
 	// SecondRound means that the rollback has begun again, for files that it missed.
 	SecondRound bool `json:"secondRound,omitempty"`
+}
+
+// Installation is how far an attempt's packages have come.
+type Installation struct {
+	// Installed means that they were once in place, and that the plan is no longer provisional.
+	Installed bool `json:"installed,omitempty"`
+	// FilesBack means that the rollback is done with the plan's files, and has turned to its packages.
+	FilesBack bool `json:"filesBack,omitempty"`
+	// Killed means that the package manager was ended for an operator.
+	Killed bool `json:"killed,omitempty"`
 }
 
 // Settled is what is known of an attempt's end.
@@ -182,6 +206,9 @@ type Ack struct {
 	Reason  pb.FailureReason `json:"reason,omitempty"`
 	Reboot  string           `json:"reboot,omitempty"`
 	Hook    string           `json:"hook,omitempty"`
+	Patch   string           `json:"patch,omitempty"`
+	// Packages is a serialized Survey with the changes of packages.
+	Packages []byte `json:"packages,omitempty"`
 	// Preview is as in State.
 	Preview []byte `json:"preview,omitempty"`
 	// StillDrained and Postponed are as in the protocol.

@@ -1,6 +1,8 @@
 package journal
 
 import (
+	"strings"
+
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -21,10 +23,26 @@ func (r Ref) Proto() *pb.RenderedRef {
 
 // Proto converts to the protocol.
 func (a Ack) Proto() *pb.Acknowledgement {
+	versions := &pb.Survey{}
+	_ = proto.Unmarshal(a.Packages, versions) // The daemon encoded it.
 	return &pb.Acknowledgement{
+		Patch: a.Patch, Packages: versions.GetChanges(),
 		Attempt: a.Attempt, Phase: a.Phase, Target: a.Target.Proto(), Message: a.Message, Cost: a.Cost, FailingChecks: a.Failing, Reason: a.Reason,
 		StillDrained: a.StillDrained, Postponed: a.Postponed, Reboot: a.Reboot, Plan: previewed(a.Preview), Hook: a.Hook,
 	}
+}
+
+// PatchOf converts from the protocol. Nil is the zero Patch.
+func PatchOf(p *pb.Patch) Patch {
+	return Patch{p.GetId(), p.GetSecurity(), strings.Join(p.GetPackages(), " "), p.GetAllowIrreversible(), p.GetUndo()}
+}
+
+// Proto converts to the protocol. The zero Patch is nil.
+func (p Patch) Proto() *pb.Patch {
+	if p.ID == "" {
+		return nil
+	}
+	return &pb.Patch{Id: p.ID, Security: p.Security, Packages: strings.Fields(p.Packages), AllowIrreversible: p.AllowIrreversible, Undo: p.Undo}
 }
 
 // FullReport is the report, the drift, the health and the preview, as the protocol has them.

@@ -123,12 +123,17 @@ func (l *Link) Assignment() (*pb.Assignment, <-chan struct{}) {
 
 // Fetch downloads a blob of the present target.
 func (l *Link) Fetch(ctx context.Context, blob *pb.Blob, w io.Writer) error {
+	return l.send(ctx, func(session *client.Session) error { return session.Fetch(ctx, blob, w) })
+}
+
+// send makes a request in the present session.
+func (l *Link) send(ctx context.Context, request func(*client.Session) error) error {
 	session := l.current()
 	if session == nil {
 		return ErrOffline
 	}
 	defer progress.Awaiting(ctx)()
-	err := session.Fetch(ctx, blob, w)
+	err := request(session)
 	if err != nil && session.Err() != nil {
 		return errors.Join(ErrOffline, err)
 	}
@@ -144,6 +149,19 @@ func (l *Link) Drain(ctx context.Context, req *pb.DrainRequest) (*pb.DrainProgre
 	defer progress.Awaiting(ctx)()
 	return session.Drain(ctx, req)
 }
+
+// SendInventory tells the server of the machine's packages.
+func (l *Link) SendInventory(ctx context.Context, inventory *pb.Inventory) error {
+	return l.send(ctx, func(session *client.Session) error { return session.SendInventory(ctx, inventory) })
+}
+
+// SendSurvey tells the server what a patch would do.
+func (l *Link) SendSurvey(ctx context.Context, survey *pb.Survey) error {
+	return l.send(ctx, func(session *client.Session) error { return session.SendSurvey(ctx, survey) })
+}
+
+// Refused says whether the server has answered a request, and said no.
+func Refused(err error) bool { return errors.Is(err, client.ErrRefused) }
 
 func (l *Link) current() *client.Session {
 	l.mu.Lock()

@@ -47,6 +47,7 @@ func WantedAccounts(want *desired.State) map[host.Account]host.Settings {
 			}
 			flags := map[host.Setting]bool{
 				host.SystemAccount: a.System, host.NoCreateHome: a.NoCreateHome, host.NoUserGroup: a.NoUserGroup, host.NoLogInit: a.NoLogInit,
+				host.Exclusive: a.KeysExclusive,
 			}
 			for _, name := range a.Groups {
 				flags[host.Member(name)] = true
@@ -178,6 +179,7 @@ func (p *planner) withoutLockstep(account host.Account, now host.Settings) host.
 	settings := host.Settings{}
 	maps.Copy(settings, now)
 	delete(settings, host.StrayKeys)
+	delete(settings, host.OtherKeys)
 	members := membersOf(now)
 	for _, key := range slices.Sorted(maps.Keys(p.old.Accounts)) {
 		other := p.old.Accounts[key]
@@ -222,12 +224,15 @@ func (p *planner) changeAccount(account host.Account, now host.Settings, unprice
 	if delete(now, host.StrayKeys); astray { // A rollback must not take away keys that were only out of place.
 		now[host.Keys] = cmp.Or(now[host.Keys], lastKeys)
 	}
+	_, intruded := now[host.OtherKeys]
+	delete(now, host.OtherKeys)
 	want := p.accounts[account]
 	c := AccountChange{account, Swap[host.Settings]{now, want}, unpriced}
 	if now != nil && want != nil {
 		c.Swap = Swap[host.Settings]{host.Settings{}, host.Settings{}}
 		for setting, value := range want {
-			if !slices.Contains(creationOnly, setting) && (!same(setting, now[setting], value) || setting == host.Keys && astray) {
+			again := setting == host.Keys && astray || setting == host.Exclusive && intruded
+			if !slices.Contains(creationOnly, setting) && (!same(setting, now[setting], value) || again) {
 				c.Before[setting], c.After[setting] = now[setting], value
 			}
 		}
@@ -266,7 +271,7 @@ func (m Machine) CheckAccounts(ctx context.Context, p *Plan) error {
 		for setting, value := range c.After {
 			// An empty value stands for a default that only the host knows, unless it means that access is withdrawn.
 			_, membership := setting.Membership()
-			known := membership || setting == host.Keys && !astray || setting != host.Keys && value != ""
+			known := membership || setting == host.Exclusive || setting == host.Keys && !astray || setting != host.Keys && value != ""
 			if known && !slices.Contains(creationOnly, setting) && !same(setting, now[setting], value) {
 				return fmt.Errorf("the %s of %s is not the config's", setting, c.Account)
 			}
@@ -305,15 +310,22 @@ func (accounts) summarize(_ context.Context, p *planner) (lines []line) {
 	return lines
 }
 
-// kind is Login if no more than a user's keys and password change.
+// login are the settings that say how a user gets in.
+var login = []host.Setting{host.Keys, host.Exclusive, host.PasswordHash}
+
+func (c AccountChange) changesBesides(settings ...host.Setting) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(c.After)), func(s host.Setting) bool { return !slices.Contains(settings, s) })
+}
+
+// kind is Login if a user's keys or password change, for which the disruption policy may have a rule.
 func (c AccountChange) kind() disruption.Kind {
-	for setting := range c.After {
-		if setting != host.Keys && setting != host.PasswordHash {
-			return disruption.Other
-		}
+	gets := func(setting host.Setting) bool {
+		_, changes := c.After[setting]
+		has := func(value string) bool { return value != "" && !host.Locked(value) }
+		return changes && c.Before != nil || has(c.Before[setting]) || has(c.After[setting])
 	}
-	if c.Group || c.Before == nil || c.After == nil {
-		return disruption.Other
+	if !c.Group && slices.ContainsFunc(login, gets) {
+		return disruption.Login
 	}
-	return disruption.Login
+	return disruption.Account
 }

@@ -12,10 +12,12 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/accounts/passwd"
-	"github.com/lockstep-fleet/lockstep/internal/disruption"
 )
 
 var databases = []string{passwd.Users, passwd.Groups, passwd.Shadow, passwd.GroupShadow}
+
+// unknownID stands, in a provisional plan, for the id of an account that a package may bring.
+const unknownID = 1<<32 - 2
 
 // chooseIDs gives an id to each new account that lacks one, so that every owner and every clash is known before the drain. It
 // returns what the host would give the new users.
@@ -55,6 +57,9 @@ func (p *planner) id(ctx context.Context, account host.Account) (uint32, error) 
 		return passwd.ParseID(want[host.ID])
 	}
 	found, err := p.Machine.Accounts.Find(ctx, account)
+	if err == nil && found.Name == "" && !managed && p.installs() {
+		return unknownID, nil
+	}
 	if err == nil && (found.Name == "" || managed && want == nil) {
 		err = fmt.Errorf("there is no %s on this machine; add it to the config's passwd section, or correct the name", account)
 	}
@@ -134,8 +139,7 @@ func (accounts) vet(ctx context.Context, p *planner) error {
 
 // editsDatabases says whether the change writes to /etc/passwd or its kin, as all do but one of keys alone.
 func (c AccountChange) editsDatabases() bool {
-	_, keys := c.After[host.Keys]
-	return c.Before == nil || !keys || len(c.After) > 1
+	return c.Before == nil || c.After == nil || c.changesBesides(host.Keys, host.Exclusive)
 }
 
 // checkID finds an id that two accounts would have.
@@ -212,7 +216,7 @@ func (p *planner) admitAccounts(ctx context.Context) error {
 // stop working.
 func (p *planner) watchKeys() {
 	if _, system := p.System(); !system && !slices.ContainsFunc(p.Paths, func(c PathChange) bool { return host.Within(c.Path, host.SSHDir) }) &&
-		!slices.ContainsFunc(p.Accounts, func(c AccountChange) bool { return c.kind() == disruption.Other }) {
+		!slices.ContainsFunc(p.Accounts, func(c AccountChange) bool { return c.Before == nil || c.After == nil || c.changesBesides(login...) }) {
 		return
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.want.Users)) {

@@ -133,6 +133,7 @@ func (p *Plan) System() (s host.System, changes bool) {
 		own := p.Kernel.Own.After
 		s.Arguments = &host.Arguments{From: p.Kernel.Before, To: p.Kernel.After, Added: own.Added, Displaced: own.Displaced}
 	}
+	s.Kernel = p.Packages != nil && p.Packages.Kernel
 	return s, s != host.System{}
 }
 
@@ -161,14 +162,24 @@ func (m Machine) Discard(ctx context.Context, p *Plan) error {
 // PrepareBoot makes the next boot the plan's.
 func (m Machine) PrepareBoot(ctx context.Context, p *Plan) error {
 	if p.undo {
-		return p.withSystem(ctx, "going back to the old boot entry", m.Loader.Revert)
+		return p.withSystem(ctx, "going back to the old boot entry", m.withoutFallback(m.Loader.Revert))
 	}
 	return p.withSystem(ctx, "preparing the next boot", m.Loader.Try)
 }
 
 // KeepBoot makes the plan's system, which runs, that of every boot.
 func (m Machine) KeepBoot(ctx context.Context, p *Plan) error {
-	return p.withSystem(ctx, "keeping the new boot entry", m.Loader.Keep)
+	return p.withSystem(ctx, "keeping the new boot entry", m.withoutFallback(m.Loader.Keep))
+}
+
+// withoutFallback drops the copy of the old kernel, once the boot loader's own entries are right.
+func (m Machine) withoutFallback(settle func(context.Context, host.System) error) func(context.Context, host.System) error {
+	return func(ctx context.Context, s host.System) error {
+		if err := settle(ctx, s); err != nil || !s.Kernel {
+			return err
+		}
+		return m.Fallback.Release(ctx)
+	}
 }
 
 // ErrOtherSystem is the kind of error that CheckBoot returns when it could tell what runs.
@@ -188,6 +199,11 @@ func (m Machine) CheckOS(ctx context.Context, p *Plan) error {
 // CheckBoot says how the running kernel and OS differ from the plan's.
 func (m Machine) CheckBoot(ctx context.Context, p *Plan) error {
 	s, _ := p.System()
+	if s.Kernel && !p.undo {
+		if old, err := m.Fallback.Booted(ctx); err != nil || old {
+			return cmp.Or(err, fmt.Errorf("%w the old kernel, not the new one", ErrOtherSystem))
+		}
+	}
 	if err := m.CheckOS(ctx, p); err != nil || s.Arguments == nil {
 		return err
 	}

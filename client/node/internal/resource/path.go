@@ -37,6 +37,8 @@ type PathChange struct {
 
 	// unit is the one that the path enables, if any.
 	unit string
+	// rule is the target's, or for a path that is given back, that of the config which is left.
+	rule *pb.Rule
 }
 
 // inPlace says whether the path keeps the inode that it has now, and only gets other attributes. A file whose contents are known
@@ -137,7 +139,7 @@ func (p *planner) adopt(ctx context.Context, name string, w desired.Path) error 
 	if taken && other.Entry != want {
 		return fmt.Errorf("%s and %s are the same path on this machine, and the config wants them to differ", other.record.Name, name)
 	}
-	original.Name, original.Shared, original.InPlace = name, w.Shared(), inPlace
+	original.Name, original.Shared, original.InPlace, original.Rule = name, w.Shared(), inPlace, w.Rule
 	p.setGoal(final, want, original)
 	return nil
 }
@@ -202,7 +204,10 @@ func (paths) reverse(p, back *Plan) {
 
 func (paths) summarize(ctx context.Context, p *planner) (lines []line) {
 	for _, c := range p.Paths {
-		l := line{Change: disruption.Change{Kind: disruption.Path, Name: c.Name}, shown: []*pb.NodeChange{c.summary()}}
+		l := line{Change: disruption.Change{Kind: disruption.Path, Name: c.Name, Rule: c.rule}, shown: []*pb.NodeChange{c.summary()}}
+		if p.rewrites(c) {
+			l.Name = ""
+		}
 		l.Contents = func() (before, after []byte, err error) {
 			if before, err = p.settings(ctx, c.Before.Digest); err == nil {
 				after, err = p.settings(ctx, c.After.Digest)

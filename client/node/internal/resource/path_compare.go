@@ -110,7 +110,10 @@ func (p *planner) makeRoom(ctx context.Context, final, name string, uid uint32) 
 // changes, and needed that something below it changes.
 func (p *planner) compare(ctx context.Context, final string, relinked, needed bool) (c PathChange, differs bool, err error) {
 	g, old := p.goals[final], p.old.Paths[final]
-	c = PathChange{Path: final, Wanted: g.record.Want != nil && g.record.Name != "", unit: g.record.Unit}
+	c = PathChange{Path: final, Wanted: g.record.Want != nil && g.record.Name != "", unit: g.record.Unit, rule: old.Rule}
+	if c.Wanted {
+		c.rule = g.record.Rule
+	}
 	switch {
 	case c.Wanted && c.unit == "":
 		c.Name = g.record.Name
@@ -134,7 +137,7 @@ func (p *planner) compare(ctx context.Context, final string, relinked, needed bo
 		if p.OS == nil || !c.Wanted || !host.Within(final, "/etc") {
 			return c, false, nil
 		}
-	case p.leavesAlone(g, old) && (!needed || now.Kind == host.Directory):
+	case p.leavesAlone(g, old) && !p.rewrites(c) && (!needed || now.Kind == host.Directory):
 		return c, false, nil
 	}
 

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
 // imageRoot, before a path in /etc, is where ostree has that path as the booted image brings it.
@@ -39,6 +40,8 @@ type ManagedPath struct {
 	// Shared means that it sets no more than a file's mode and owner, and leaves the contents to the machine.
 	InPlace bool `json:"inPlace,omitempty"`
 	Shared  bool `json:"shared,omitempty"`
+	// Rule is the config's for the path, or for its unit. The path's removal follows it.
+	Rule *pb.Rule `json:"rule,omitempty"`
 }
 
 // container says whether the path is a directory that was made only to hold something.

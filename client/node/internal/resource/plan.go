@@ -34,7 +34,7 @@ type kind interface {
 }
 
 // kinds is in the order in which they are planned and applied, in a rollback too: accounts own paths, and paths hold units.
-var kinds = []kind{boot{}, accounts{}, paths{}, units{}}
+var kinds = []kind{boot{}, packages{}, accounts{}, paths{}, units{}, live{}}
 
 // Ledger is what Lockstep manages on a machine, with what each thing was before. That is recorded once, and comes back
 // when no config names the thing any more.
@@ -44,6 +44,9 @@ type Ledger struct {
 	Accounts map[string]OriginalAccount `json:"accounts,omitempty"` // by Account.String
 	Kernel   Kernel                     `json:"kernel,omitzero"`
 	OS       *host.Deployment           `json:"os,omitempty"`
+	Packages map[string]ManagedPackage  `json:"packages,omitempty"`
+	Patch    *KeptPatch                 `json:"patch,omitempty"`
+	Live     map[string]string          `json:"live,omitempty"`
 }
 
 // NewLedger returns an empty one.
@@ -71,6 +74,9 @@ type Plan struct {
 	AccountFiles []string               `json:"accountFiles,omitempty"`
 	Kernel       *KernelChange          `json:"kernel,omitempty"`
 	OS           *Swap[host.Deployment] `json:"os,omitempty"`
+	Packages     *PackagePlan           `json:"packages,omitempty"`
+	Live         []LiveChange           `json:"live,omitempty"`
+	Checks       []FileCheck            `json:"checks,omitempty"`
 	Services
 
 	Cost pb.Cost `json:"cost"`
@@ -79,6 +85,8 @@ type Plan struct {
 	Ledger Ledger `json:"-"`
 
 	undo bool
+	// shelved are the paths that Shelve took out.
+	shelved []PathChange
 	// lines are what the cost was judged from. A plan that was stored no longer has them.
 	lines []line
 }
@@ -94,6 +102,12 @@ type Options struct {
 	Policy *pb.DisruptionPolicy
 	// Repair means that drift is put right. Otherwise a path that the update does not change is left as it is.
 	Repair bool
+	// Patch is the one that the update is also for, if any.
+	Patch *pb.Patch
+	// Fetch turns a request into a transaction whose archives are stored.
+	Fetch Resolver
+	// Proven is a serialized ProvenVersions, for whoever makes Fetch.
+	Proven *pb.Blob
 }
 
 type planner struct {
@@ -104,11 +118,31 @@ type planner struct {
 	// accounts has the settings that each account that is or was managed will have. They are nil for one that will not exist.
 	accounts map[host.Account]host.Settings
 	notes    []string
+	// lasting are the live settings that only a boot takes back.
+	lasting []string
+
+	// work is for a first plan, and shipped for one that changes packages.
+	work    packageWork
+	shipped shipped
+	// A second plan follows the provisional one. Rewritten are the managed paths to which its packages have written.
+	provisional *Plan
+	rewritten   map[string]ManagedPath
 }
 
 // Plan compares the machine with a spec whose blobs are on disk, and keeps a copy of every file that would be replaced.
 // An error says why the machine cannot take the spec as things stand.
 func (m Machine) Plan(ctx context.Context, ledger *Ledger, want *desired.State, options Options) (*Plan, error) {
+	p, err := m.newPlanner(ctx, ledger, want, options)
+	if err == nil {
+		err = p.run(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p.Plan, nil
+}
+
+func (m Machine) newPlanner(ctx context.Context, ledger *Ledger, want *desired.State, options Options) (*planner, error) {
 	if m.Unmanageable != nil {
 		return nil, m.Unmanageable
 	}
@@ -116,30 +150,36 @@ func (m Machine) Plan(ctx context.Context, ledger *Ledger, want *desired.State, 
 	if err != nil {
 		return nil, err
 	}
-	p := &planner{View: m.view(m.followMoves(ledger)), Plan: &Plan{Ledger: NewLedger(), Parents: map[string]host.Info{}}, Options: options, want: want}
+	plan := &Plan{Ledger: NewLedger(), Parents: map[string]host.Info{}}
+	return &planner{View: m.view(m.followMoves(ledger)), Plan: plan, Options: options, want: want}, nil
+}
+
+func (p *planner) run(ctx context.Context) error {
 	for _, k := range kinds {
 		if err := k.plan(ctx, p); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if err := p.comparePaths(ctx); err != nil {
-		return nil, err
+		return err
 	}
 	for _, k := range kinds {
 		if err := k.vet(ctx, p); err != nil {
-			return nil, err
+			return err
 		}
 		p.lines = append(p.lines, k.summarize(ctx, p)...)
 	}
 	if err := p.vetKubelet(ctx); err != nil {
-		return nil, err
+		return err
 	}
-	p.price()
-	if err := p.planServices(); err != nil {
-		return nil, err
+	if err := p.price(); err != nil {
+		return err
+	}
+	if err := p.planServices(ctx); err != nil {
+		return err
 	}
 	p.Why = strings.Join(append([]string{p.Why}, p.notes...), "; ")
-	return p.Plan, nil
+	return p.planChecks()
 }
 
 // Keep returns the plan for a target with the same content as the machine's: to do nothing.
@@ -152,7 +192,24 @@ func (p *planner) note(text string) { p.notes = append(p.notes, text) }
 
 // Empty says whether the plan changes nothing, as that of a mere reboot does.
 func (p *Plan) Empty() bool {
-	return len(p.Paths)+len(p.Units)+len(p.Accounts) == 0 && p.Kernel == nil && p.OS == nil
+	return len(p.Paths)+len(p.Units)+len(p.Accounts) == 0 && p.Kernel == nil && p.OS == nil && p.Packages == nil
+}
+
+// Shelve takes out of a plan all that Apply would do. That is for the times when it does not describe the machine: before its
+// packages are installed, and from when their removal begins.
+func (p *Plan) Shelve() {
+	p.shelved = p.Paths
+	p.Paths, p.Units, p.Accounts, p.AccountFiles, p.Live = nil, nil, nil, nil, nil
+	if p.Packages.Provisional {
+		p.Kernel = nil
+	}
+}
+
+// BeyondFirstFormat says whether a daemon of the first release would pass over some of the plan, and so of its rollback.
+func (p *Plan) BeyondFirstFormat() bool {
+	return p.Packages != nil || len(p.Live) > 0 ||
+		slices.ContainsFunc(p.Actions, func(a disruption.Action) bool { return a.Command != nil }) ||
+		slices.ContainsFunc(p.Accounts, func(c AccountChange) bool { return c.Before[host.Exclusive] != c.After[host.Exclusive] })
 }
 
 // Reboot makes the plan end in a reboot, if it does not yet.
@@ -164,7 +221,7 @@ func (p *Plan) Reboot(why string) {
 
 // Reverse returns the plan that undoes this one.
 func (p *Plan) Reverse() *Plan {
-	back := &Plan{undo: true, Services: p.Services}
+	back := &Plan{undo: true, Services: p.Services, Cost: p.Cost, shelved: p.shelved}
 	for _, k := range kinds {
 		k.reverse(p, back)
 	}
@@ -204,8 +261,11 @@ func (m Machine) Check(ctx context.Context, p *Plan) error {
 // Release drops the inodes that Apply kept for a rollback.
 func (m Machine) Release(p *Plan) {
 	all := slices.Clone(p.AccountFiles)
-	for _, c := range p.Paths {
+	for _, c := range slices.Concat(p.Paths, p.shelved) {
 		all = append(all, c.Path)
+	}
+	if p.Packages != nil {
+		m.Release(p.Packages.First)
 	}
 	m.Files.Release(all)
 }
@@ -216,7 +276,7 @@ type line struct {
 	shown []*pb.NodeChange
 }
 
-func (p *planner) price() {
+func (p *planner) price() error {
 	var changes []disruption.Change
 	for _, l := range p.lines {
 		if l.Name != "" {
@@ -228,6 +288,17 @@ func (p *planner) price() {
 	if len(changes) == 0 && !p.Empty() {
 		p.Cost, p.Why = pb.Cost_COST_WRITE, "write for the directories and links that go with the config"
 	}
+	if p.provisional != nil {
+		if err := p.keepToProvisional(); err != nil {
+			return err
+		}
+	} else if p.Plan.Packages != nil && p.Plan.Packages.Kernel {
+		p.Reboot("reboot for a kernel")
+	}
+	if p.Cost == pb.Cost_COST_REBOOT {
+		p.Live = nil
+	}
+	return nil
 }
 
 // about says what an error is about, if there is one.

@@ -38,7 +38,7 @@ func (p *Plan) Summary(config string, policy *pb.DisruptionPolicy) *pb.NodePlan 
 	})
 	if p.Cost < pb.Cost_COST_REBOOT {
 		for _, action := range p.Actions {
-			out.Actions = append(out.Actions, &pb.Action{Type: action.Type, Unit: action.Unit})
+			out.Actions = append(out.Actions, action.Proto())
 		}
 		if p.RestartsDaemon {
 			out.Message += "; the daemon restarts itself"

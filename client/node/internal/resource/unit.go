@@ -151,6 +151,7 @@ func (p *planner) planUnit(ctx context.Context, name string, enable bool, decide
 		was := len(p.view(p.old).enablingLinks().to(name)) > 0
 		p.Ledger.Units[name] = OriginalUnit{Enabled: was, Want: &enable}
 		p.Units = append(p.Units, UnitChange{Name: name, Swap: Swap[bool]{len(p.Disk().enablingLinks().to(name)) > 0, enable}})
+	case state == missing && p.installs(): // A package may bring it.
 	case set && enable && state != present && len(links) == 0:
 		p.note(name + " is masked or not on this machine, and so is not enabled")
 	case set && !enable && state == present && len(links)+len(existing.to(name)) == 0:
@@ -204,6 +205,7 @@ func (p *planner) planLink(ctx context.Context, unit, link, target string, enabl
 		want.Target = onDisk.Target
 	}
 	original.Name, original.Unit, original.Unwatched = path.Join(unitDir, unit), unit, unwatched
+	original.Rule = p.want.Units[unit].GetRule()
 	p.setGoal(final, want, original)
 	return nil
 }
@@ -240,7 +242,12 @@ func (units) summarize(_ context.Context, p *planner) (lines []line) {
 			Subject: pb.NodeChangeSubject_NODE_CHANGE_SUBJECT_UNIT, Name: name, Effect: changed, Aspects: []string{"enablement"},
 			Detail: verb(p.Enabled[name]) + "d",
 		}
-		lines = append(lines, line{disruption.Change{Kind: disruption.Enablement, Name: name}, []*pb.NodeChange{shown}})
+		link := p.Paths[slices.IndexFunc(p.Paths, func(c PathChange) bool { return c.unit == name && c.Before != c.After })]
+		change := disruption.Change{Kind: disruption.Enablement, Name: name, Rule: link.rule}
+		if p.rewrites(link) {
+			change.Name = ""
+		}
+		lines = append(lines, line{change, []*pb.NodeChange{shown}})
 	}
 	return lines
 }

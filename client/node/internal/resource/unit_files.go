@@ -176,6 +176,20 @@ func (l enablingLinks) to(name string) (links []string) {
 	return links
 }
 
+// occasions begin the names of the units that want others only for something else than a boot.
+var occasions = []string{
+	"shutdown.", "reboot.", "halt.", "poweroff.", "kexec.", "final.", "umount.", "sleep.", "suspend", "hibernate.", "hybrid-sleep.",
+	"systemd-suspend", "systemd-hibernate", "systemd-hybrid-sleep", "emergency.", "rescue.", "initrd", "system-update", "sys-", "dev-",
+}
+
+// startAtBoot says whether the links would have a boot start a unit.
+func (l enablingLinks) startAtBoot(name string) bool {
+	return !strings.Contains(name, "@.") && slices.ContainsFunc(l.to(name), func(link string) bool {
+		wanter := path.Base(path.Dir(link))
+		return path.Dir(link) != unitDir && !slices.ContainsFunc(occasions, func(prefix string) bool { return strings.HasPrefix(wanter, prefix) })
+	})
+}
+
 // Preset follows systemd.preset(5): the first rule that matches decides, and with none a unit is enabled.
 func (v *View) Preset(ctx context.Context, name string) (bool, error) {
 	template, instance := host.SplitUnit(name)

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -150,7 +151,7 @@ func (a accounts) Get(_ context.Context, account host.Account) (host.Settings, e
 	}
 	keys, err := a.read(a.final(row[passwd.Home], keysFile))
 	settings[host.Keys] = strings.TrimSuffix(keys, "\n")
-	return settings, err
+	return settings, errors.Join(err, a.getExclusive(account.Name, row[passwd.Home], settings))
 }
 
 func (a accounts) Set(_ context.Context, account host.Account, settings host.Settings) error {
@@ -182,6 +183,11 @@ func (a accounts) Set(_ context.Context, account host.Account, settings host.Set
 	}
 	if err := a.setHome(was, row, settings, fresh); err != nil {
 		return err
+	}
+	if exclusive, given := settings[host.Exclusive]; given {
+		if err := a.setExclusive(account.Name, row[passwd.Home], exclusive != ""); err != nil {
+			return err
+		}
 	}
 	return a.save(db)
 }
@@ -291,7 +297,8 @@ func (a accounts) Delete(_ context.Context, account host.Account) error {
 	}
 	public, secret := db.tables(account)
 	if row := public.Find(passwd.Name, account.Name); row != nil && !account.Group {
-		if err := a.setKeys(a.final(row[passwd.Home]), host.Owner{}, ""); err != nil {
+		home := row[passwd.Home]
+		if err := errors.Join(a.setKeys(a.final(home), host.Owner{}, ""), a.setExclusive(account.Name, home, false)); err != nil {
 			return err
 		}
 		for _, group := range db[groupFile].Rows {

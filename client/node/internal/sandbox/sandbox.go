@@ -1,4 +1,4 @@
-// Package sandbox is a stand-in for systemd, accounts, the boot loader and the OS, kept in plain files under a root.
+// Package sandbox is a stand-in for systemd, accounts, packages, the boot loader and the OS, kept in plain files under a root.
 //
 // It runs no program of a unit and boots nothing. It is for trying and testing, and proves nothing about a real host.
 package sandbox
@@ -47,6 +47,7 @@ func Open(root string) (host.Host, error) {
 	}
 	return host.Host{
 		Files: files, Systemd: systemd{s}, Accounts: accounts{s}, Boot: b, Loader: images{b}, Guard: unguarded{},
+		Programs: programs{s}, Packages: packages{s}, Fallback: fallback{},
 		Relabel: func(context.Context, ...string) error { return nil }, LoaderName: "sandbox", OSName: "sandbox",
 		AssumedUnit: "[Install]\nWantedBy=multi-user.target\n", Announce: s.log,
 	}, nil

@@ -39,20 +39,30 @@ func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 	if a.Brought == nil {
 		return u.turnBack(ctx, a)
 	}
-	var boot string
 	var unrestored error
-	var empty bool
-	err := u.undoing(ctx, a, func(back *resource.Plan, units *activate.Activation) (err error) {
+	var empty, packages bool
+	err := u.undoing(ctx, a, func(back *resource.Plan, units *activate.Activation) error {
 		// While the new OS runs, the old files wait for the shutdown.
 		if unrestored = u.Machine.CheckOS(ctx, back); unrestored == nil {
 			u.stopEarly(ctx, a, units, back.Brought)
 			unrestored = u.putBack(ctx, back)
 		}
-		empty = back.Empty()
-		boot, err = u.Machine.Boot.ID(ctx)
-		return err
+		empty, packages = back.Empty(), back.Packages != nil
+		return nil
 	})
-	if err := errors.Join(err, ctx.Err()); err != nil {
+	switch {
+	case err != nil || ctx.Err() != nil:
+		return errors.Join(err, ctx.Err())
+	case packages && unrestored == nil:
+		return u.advance(restorePackages, func(s *journal.State) { s.Attempt.FilesBack = true })
+	}
+	return u.leaveRestore(ctx, a, empty, unrestored)
+}
+
+// leaveRestore goes on to what makes the old files take effect.
+func (u *Updater) leaveRestore(ctx context.Context, a journal.Attempt, empty bool, unrestored error) error {
+	boot, err := u.Machine.Boot.ID(ctx)
+	if err != nil {
 		return err
 	}
 	step := restoreActivate
@@ -61,7 +71,8 @@ func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 	}
 	return u.advance(step, func(s *journal.State) {
 		n := &s.Attempt
-		n.RebootFrom, n.Reboots, n.Unrestored = boot, 1, unrestored != nil
+		n.RebootFrom, n.Reboots, n.Unrestored, n.Message = boot, 1, unrestored != nil, a.Message
+		n.Unseen = a.Unseen && boot == a.SwitchBoot
 	})
 }
 
@@ -70,6 +81,9 @@ func (u *Updater) restore(ctx context.Context, a journal.Attempt) error {
 func (u *Updater) turnBack(ctx context.Context, a journal.Attempt) error {
 	brought := []string{}
 	if p, units, err := u.load(ctx, a); err == nil {
+		if err := u.awaitPackages(ctx, a, p); err != nil {
+			return err
+		}
 		if a.InService {
 			u.drainForRollback(ctx, a, p)
 		}
@@ -95,6 +109,9 @@ func (u *Updater) putBack(ctx context.Context, back *resource.Plan) error {
 	err := u.Machine.Apply(ctx, back)
 	if err == nil {
 		err = u.Machine.Check(ctx, back)
+	}
+	if back.Packages != nil { // The boot loader's entries come with the packages.
+		return err
 	}
 	return errors.Join(err, u.Machine.PrepareBoot(ctx, back))
 }
@@ -142,6 +159,7 @@ func (u *Updater) restoreActivate(ctx context.Context, a journal.Attempt) error 
 		}
 		units.Begin(ctx, false)
 		a.Repeated, _ = u.repeat(ctx, a, back, units, true)
+		u.restartStale(ctx, a, back)
 		return ctx.Err()
 	})
 	if err != nil {
@@ -159,13 +177,14 @@ func (u *Updater) repeat(ctx context.Context, a journal.Attempt, back *resource.
 	first = u.within(ctx, a, healthTimeout, u.jobsAtWork(ctx, a, units), func(ctx context.Context) (first error) {
 		for i := a.Repeated; i < len(actions) && (all || first == nil); i++ {
 			action := actions[i]
-			if action.Unit != "" && a.Cost == pb.Cost_COST_REBOOT && !units.Rebooted {
+			reloadsSystemd := action.Type == pb.ActionType_ACTION_TYPE_DAEMON_RELOAD
+			if !reloadsSystemd && (a.Unseen || a.Cost == pb.Cost_COST_REBOOT && !units.Rebooted) {
 				continue // The update never came to them.
 			}
 			if action.Unit != "" && all && (i == 0 || actions[i-1].Unit == "") {
 				_ = units.Converge(ctx) // A restart may wait for a unit that the update took down.
 			}
-			if err := units.Act(ctx, action); err != nil && first == nil && (i < a.Acted || action.Unit == "") {
+			if err := u.perform(ctx, back, units, action); err != nil && first == nil && (i < a.Acted || reloadsSystemd) {
 				done, first = i, err
 			}
 		}
@@ -193,7 +212,12 @@ func afterRestoring(a journal.Attempt) journal.Step {
 
 // restoreRest insists on what restore could not put back. The reloads or the reboot then come round again.
 func (u *Updater) restoreRest(ctx context.Context, a journal.Attempt) error {
-	err := u.undoing(ctx, a, func(back *resource.Plan, _ *activate.Activation) error { return u.putBack(ctx, back) })
+	err := u.undoing(ctx, a, func(back *resource.Plan, _ *activate.Activation) error {
+		if a.FilesBack {
+			return u.Machine.Uninstall(ctx, back)
+		}
+		return u.putBack(ctx, back)
+	})
 	if err != nil {
 		return err
 	}
@@ -278,6 +302,7 @@ func (u *Updater) end(ctx context.Context, ack journal.Ack, unmet *journal.Basel
 		}
 		reach(s, ack)
 		s.UndrainOwed, s.UnmetBaseline = ack.StillDrained, cmp.Or(unmet, s.UnmetBaseline)
+		s.Format = journal.Format
 		s.Attempt, s.Last = journal.Attempt{}, journal.Ending{Target: a.Target.Name, Phase: ack.Phase, Message: cmp.Or(a.Failure, tidy(ack.Message))}
 	})
 }

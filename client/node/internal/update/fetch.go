@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -34,7 +35,7 @@ func (u *Updater) fetch(ctx context.Context, s journal.State, m Move) error {
 	assigned, _ := u.Link.Assignment()
 	a := journal.Attempt{
 		ID: u.NewID(), From: s.Current.Name, Target: target, Step: awaitGrant, Began: u.Clock.Now(),
-		Repair: m.repair, Reboot: m.reboot, Policy: policyOf(assigned),
+		Repair: m.repair, Reboot: m.reboot, Patch: m.patch, Policy: policyOf(assigned),
 	}
 	if assigned.GetGrant() != nil || s.UndrainOwed { // The attempt that left this slot behind may have drained.
 		a.Drained, a.Cordoned = true, true
@@ -59,6 +60,9 @@ func (u *Updater) fetch(ctx context.Context, s journal.State, m Move) error {
 	if a.Repair {
 		message = "repairing drift: " + message
 	}
+	if versions := spellVersions(p); versions != "" {
+		message += "; " + versions
+	}
 	if len(a.Failing) > 0 {
 		message += "; these health checks already fail, and must pass afterwards: " + strings.Join(a.Failing, ", ")
 	}
@@ -68,7 +72,10 @@ func (u *Updater) fetch(ctx context.Context, s journal.State, m Move) error {
 	}
 	return u.advance(awaitGrant, func(s *journal.State) {
 		s.Attempt, s.Preview = a, preview
-		reach(s, journal.Ack{Phase: phase.Fetched, Message: message, Cost: a.Cost, Failing: a.Failing, Reboot: a.Reboot.ID, Preview: preview})
+		reach(s, journal.Ack{
+			Phase: phase.Fetched, Message: message, Cost: a.Cost, Failing: a.Failing, Preview: preview,
+			Reboot: a.Reboot.ID, Patch: a.Patch.ID, Packages: encodeVersions(p),
+		})
 	})
 }
 
@@ -79,6 +86,10 @@ func (u *Updater) prepare(ctx context.Context, s journal.State, a *journal.Attem
 	}
 	if p, err = u.Workspace.Plan(ctx, a, u.options(*a)); err != nil {
 		return nil, "", err
+	}
+	if limit := u.policy(*a).GetMaxCost(); limit != pb.Cost_COST_UNSPECIFIED && p.Cost > limit {
+		return nil, "", fmt.Errorf("the apply allowed no more than a %s, and on this node it takes a %s; apply again with a higher --max-cost, or none",
+			disruption.CostName(limit), p.Why)
 	}
 	if err := u.Machine.Pull(ctx, p); err != nil {
 		return nil, "", err
@@ -94,5 +105,5 @@ func (u *Updater) prepare(ctx context.Context, s journal.State, a *journal.Attem
 
 func (u *Updater) options(a journal.Attempt) resource.Options {
 	policy := u.policy(a)
-	return resource.Options{Policy: policy.GetDisruption(), Repair: a.Repair || repairsDrift(policy)}
+	return resource.Options{Policy: policy.GetDisruption(), Repair: a.Repair || repairsDrift(policy), Proven: policy.GetProvenVersions()}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
@@ -117,8 +116,16 @@ func (u *Updater) arm(ctx context.Context, a journal.Attempt) error {
 		return err
 	}
 	policy, confinement := policyOf(u.policy(a)), u.Machine.Guard.Confinement()
-	return u.advance(switchOver, func(s *journal.State) {
+	step := switchOver
+	if p.Packages != nil {
+		step = makeWay
+	}
+	return u.advance(step, func(s *journal.State) {
+		if p.BeyondFirstFormat() {
+			s.Format = journal.PackageFormat
+		}
 		n := &s.Attempt
+		n.Unseen = true
 		n.Plan, n.Ledger, n.Policy = a.Plan, a.Ledger, policy
 		n.Units, n.Confinement = a.Units, confinement
 		n.SwitchBoot, n.SeenBoot = boot, boot
@@ -135,20 +142,39 @@ func (u *Updater) switchOver(ctx context.Context, a journal.Attempt) error {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_SWITCH, err)
 	}
 	if p.OS == nil { // Files that go with another OS wait for the shutdown.
-		u.stopEarly(ctx, a, units, slices.Concat(p.Removed, p.Disabled))
+		u.stopEarly(ctx, a, units, p.Losing())
 		if err := u.Machine.Apply(ctx, p); err != nil {
 			return u.fail(ctx, pb.FailureReason_FAILURE_REASON_SWITCH, err)
 		}
 		if err := u.Machine.Check(ctx, p); err != nil {
 			return u.fail(ctx, pb.FailureReason_FAILURE_REASON_MISMATCH, fmt.Errorf("after the switch, %w", err))
 		}
+		if err := u.checkFiles(ctx, a, p); err != nil {
+			return u.fail(ctx, pb.FailureReason_FAILURE_REASON_CHECK, err)
+		}
+		if err := u.Machine.ReleaseUnits(p); err != nil {
+			return u.fail(ctx, pb.FailureReason_FAILURE_REASON_SWITCH, err)
+		}
 	}
 	if a.Cost < pb.Cost_COST_REBOOT {
-		return u.advance(act, func(s *journal.State) { s.Attempt.Written = true })
+		return u.advance(act, func(s *journal.State) {
+			s.Attempt.Written, s.Attempt.Unseen = true, false
+			if p.Packages != nil { // A boot before this point came too early to stand in for any action.
+				s.Attempt.SwitchBoot = boot
+			}
+		})
 	}
 	return u.advance(reboot, func(s *journal.State) {
 		s.Attempt.RebootFrom, s.Attempt.Reboots, s.Attempt.Written = boot, a.Reboots+1, p.OS == nil
+		s.Attempt.Unseen = false
 	})
+}
+
+func (u *Updater) checkFiles(ctx context.Context, a journal.Attempt, p *resource.Plan) error {
+	if len(p.Checks) == 0 {
+		return nil
+	}
+	return u.within(ctx, a, healthTimeout, nil, func(ctx context.Context) error { return u.Machine.RunChecks(ctx, p) })
 }
 
 func (u *Updater) reboot(ctx context.Context, a journal.Attempt) error {
@@ -176,6 +202,10 @@ func (u *Updater) reboot(ctx context.Context, a journal.Attempt) error {
 
 // leave reboots into a plan's system, and returns only with an error.
 func (u *Updater) leave(ctx context.Context, p *resource.Plan) error {
+	s, _ := u.Journal.Read()
+	if err := u.awaitPackages(ctx, s.Attempt, p); err != nil {
+		return err
+	}
 	if err := errors.Join(u.Machine.PrepareBoot(ctx, p), ctx.Err()); err != nil {
 		return err
 	}
@@ -193,6 +223,11 @@ func (u *Updater) act(ctx context.Context, a journal.Attempt) error {
 	if err != nil {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_SWITCH, err)
 	}
+	if p.OS != nil { // The files came with the boot.
+		if err := u.checkFiles(ctx, a, p); err != nil {
+			return u.fail(ctx, pb.FailureReason_FAILURE_REASON_CHECK, err)
+		}
+	}
 	actions := p.Steps()
 	if s, _ := u.Journal.Read(); len(actions) > 0 || s.UnmetBaseline != nil {
 		units.Begin(ctx, s.UnmetBaseline != nil)
@@ -200,7 +235,7 @@ func (u *Updater) act(ctx context.Context, a journal.Attempt) error {
 	}
 	err = u.within(ctx, a, healthTimeout, u.jobsAtWork(ctx, a, units), func(ctx context.Context) error {
 		for i := a.Acted; i < len(actions); i++ {
-			if err := units.Act(ctx, actions[i]); err != nil {
+			if err := u.perform(ctx, p, units, actions[i]); err != nil {
 				return err
 			}
 			u.Journal.Note(func(s *journal.State) { s.Attempt.Acted = i + 1 })

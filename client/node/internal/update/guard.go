@@ -45,7 +45,9 @@ func (u *Updater) AtBoot(ctx context.Context) error {
 		newSystem: other == nil, oldSystem: u.Machine.CheckBoot(ctx, sides[oldSide]) == nil,
 		inPlace: map[side]bool{newSide: u.Machine.Check(ctx, p) == nil, oldSide: u.Machine.Check(ctx, sides[oldSide]) == nil},
 	}
-	_, f.changesSystem = p.System()
+	if _, f.changesSystem = p.System(); p.Packages != nil {
+		f.oldSystem = false // The packages are part of what this boot runs.
+	}
 	d := decideBoot(a, f)
 	unsaved := u.follow(ctx, a, d.verdict, other) // The files must match the OS even so.
 	if err := ctx.Err(); err != nil {
@@ -171,7 +173,7 @@ func (u *Updater) TakeOver(ctx context.Context) error {
 		case Switched(a) && a.Outcome == phase.None:
 			err = u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNCONFIRMED, fmt.Errorf(
 				"the daemon did not run after the switch, so its guard rolled back (confirmTimeout of %s is up)", GuardTimeout(a)))
-		case a.Step == restore, a.Step == restoreActivate, a.Step == restoreReboot:
+		case a.Step == restore, a.Step == restorePackages, a.Step == restoreActivate, a.Step == restoreReboot:
 			err = u.Do(ctx, Move{step: a.Step}, s)
 		default:
 			return nil

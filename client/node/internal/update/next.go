@@ -16,6 +16,7 @@ type Move struct {
 	target journal.Ref      // for fetch
 	repair bool             // for fetch
 	reboot journal.Reboot   // for fetch
+	patch  journal.Patch    // for fetch
 	why    string           // for giveUp
 	reason pb.FailureReason // for giveUp
 }
@@ -31,6 +32,8 @@ func next(s journal.State, assigned *pb.Assignment) Move {
 	switch {
 	case a.ID == "":
 		return idle(s, assigned)
+	case assigned.GetTakenAway() == a.ID && !a.Killed:
+		return Move{step: killPackages}
 	case a.Outcome != phase.None:
 		return Move{step: a.Step}
 	case a.Refused != "":
@@ -43,6 +46,10 @@ func next(s journal.State, assigned *pb.Assignment) Move {
 		return Move{step: giveUp, why: "an operator released the node", reason: pb.FailureReason_FAILURE_REASON_RELEASED}
 	case a.Step == awaitGrant && assigned != nil && !granted(a, assigned) && assigned.GetReboot().GetId() != a.Reboot.ID:
 		return because("a rolling reboot was asked for, or called off")
+	case a.Step == awaitGrant && assigned != nil && !granted(a, assigned) && assigned.GetPatch().GetId() != a.Patch.ID:
+		return because("a patch was asked for, or called off")
+	case a.Step == awaitGrant && receipted && !granted(a, assigned) && assigned.GetFetchAgain():
+		return because("another node was granted other versions of its packages")
 	case assigned != nil && target.Name != a.Target.Name && mayAbandon(a) && (target.Hash != a.Target.Hash || a.Step == awaitGrant && !granted(a, assigned)):
 		return because("the target changed")
 	case a.Repair && a.Step == awaitGrant && assigned != nil && !granted(a, assigned) && !repairs(s, assigned):
@@ -71,13 +78,15 @@ func idle(s journal.State, assigned *pb.Assignment) Move {
 		return Move{}
 	}
 	repair, reboot := repairs(s, assigned), journal.Reboot{ID: assigned.GetReboot().GetId(), IfRequired: assigned.GetReboot().GetIfRequired()}
+	patch := journal.PatchOf(assigned.GetPatch())
+	owes := repair || reboot.ID != "" || patch.ID != ""
 	// A slot with no attempt is left from an earlier one, and only ending an attempt frees it.
-	wanted := target.Name != "" && !assigned.GetBarred() && (target.Name != s.Current.Name || assigned.GetGrant() != nil || repair || reboot.ID != "")
+	wanted := target.Name != "" && !assigned.GetBarred() && (target.Name != s.Current.Name || assigned.GetGrant() != nil || owes)
 	switch {
 	case s.Report != journal.Report{} && (!wanted && !s.UndrainOwed || wanted && s.Report.Config != target.Name):
 		return Move{step: clearReport}
 	case wanted:
-		return Move{step: fetch, target: target, repair: repair, reboot: reboot}
+		return Move{step: fetch, target: target, repair: repair, reboot: reboot, patch: patch}
 	case s.UndrainOwed:
 		return Move{step: undrainAlone}
 	}

@@ -14,6 +14,8 @@ const (
 	stage          journal.Step = "stage"
 	preReboot      journal.Step = "pre-reboot"
 	arm            journal.Step = "arm"
+	makeWay        journal.Step = "make-way"
+	install        journal.Step = "install"
 	switchOver     journal.Step = "switch"
 	reboot         journal.Step = "reboot"
 	act            journal.Step = "activate"
@@ -23,6 +25,7 @@ const (
 	confirm        journal.Step = "confirm"
 
 	restore         journal.Step = "restore"
+	restorePackages journal.Step = "restore-packages"
 	restoreReboot   journal.Step = "restore-reboot"
 	restoreActivate journal.Step = "restore-activate"
 	restoreDaemon   journal.Step = "restore-daemon"
@@ -40,6 +43,7 @@ const (
 	takeGrant    journal.Step = "take-grant"
 	keep         journal.Step = "keep"
 	giveUp       journal.Step = "give-up"
+	killPackages journal.Step = "kill-packages"
 	skipDrain    journal.Step = "skip-drain"
 	undrainAlone journal.Step = "undrain-alone"
 )
@@ -64,7 +68,10 @@ func init() { // The steps refer to the table in their turn.
 		{skipDrain, (*Updater).endDrain, nil},
 		{stage, (*Updater).stage, then(preReboot, arm)},
 		{preReboot, (*Updater).preReboot, then(arm)},
-		{arm, (*Updater).arm, then(switchOver, drain)},
+		{arm, (*Updater).arm, then(makeWay, switchOver, drain)},
+		{makeWay, (*Updater).makeWay, then(install)},
+		{install, (*Updater).install, then(switchOver)},
+		{killPackages, (*Updater).killPackages, nil},
 		{switchOver, (*Updater).switchOver, then(reboot, act)},
 		{reboot, (*Updater).reboot, then(act, switchOver)},
 		// From here on, another boot leads back to act, or if it lacks the new system, to switchOver.
@@ -76,7 +83,8 @@ func init() { // The steps refer to the table in their turn.
 		{keep, (*Updater).keep, nil},
 
 		// The way back, and the end. These wait for no server.
-		{restore, (*Updater).restore, then(restoreReboot, restoreActivate)},
+		{restore, (*Updater).restore, then(restorePackages, restoreReboot, restoreActivate)},
+		{restorePackages, (*Updater).restorePackages, then(restoreReboot, restoreActivate)},
 		{restoreReboot, (*Updater).restoreReboot, then(restoreActivate)},
 		{restoreActivate, (*Updater).restoreActivate, then(restoreDaemon, restoreRest, restoreVerify)},
 		{restoreDaemon, (*Updater).restoreDaemon, then(restoreRest, restoreVerify)},

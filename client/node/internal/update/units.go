@@ -9,6 +9,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/activate"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -36,6 +37,14 @@ func (u *Updater) load(ctx context.Context, a journal.Attempt) (*resource.Plan, 
 	}
 	units.Rebooted = boot != since
 	return p, units, err
+}
+
+// perform carries out one of a plan's actions.
+func (u *Updater) perform(ctx context.Context, p *resource.Plan, units *activate.Activation, action disruption.Action) error {
+	if action.Command != nil {
+		return u.Machine.RunProgram(ctx, p, action)
+	}
+	return units.Act(ctx, action)
 }
 
 // awaitBoot lets the machine start its units, one of which may yet cut the network. A boot that never finishes may be

@@ -86,6 +86,9 @@ func (u *Updater) keep(ctx context.Context, a journal.Attempt) error {
 	if err != nil {
 		return u.giveUp(ctx, a, pb.FailureReason_FAILURE_REASON_SWITCH, err)
 	}
+	if err := u.Machine.FlagReboot(p); err != nil {
+		u.Log.Warn("cannot note that a reboot is required", "error", err)
+	}
 	var services, running []string
 	if touched := p.Touched().Names(); len(touched) > 0 {
 		now, _ := u.Machine.Systemd.Units(ctx, touched...) // Without an answer, a soak goes by the health checks.

@@ -72,9 +72,9 @@ func (d *Disk) preview(ctx context.Context, a journal.Attempt, options resource.
 	if err != nil {
 		return nil, nil, err
 	}
-	paths := slices.AppendSeq([]string{"/etc/passwd", "/etc/group", "/etc/shadow", disruption.UnitDir, rebootRequired}, maps.Keys(p.Ledger.Paths))
+	paths := slices.AppendSeq([]string{"/etc/passwd", "/etc/group", "/etc/shadow", disruption.UnitDir, resource.RebootRequired}, maps.Keys(p.Ledger.Paths))
 	s, _ := d.Journal.Read()
-	if old, err := d.ledger(ctx, s); err == nil {
+	if old, err := d.Ledger(ctx, s); err == nil {
 		paths = slices.AppendSeq(paths, maps.Keys(old.Paths))
 	}
 	return p.Summary(a.Target.Name, options.Policy), paths, nil

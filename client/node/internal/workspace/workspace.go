@@ -19,21 +19,20 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/internal/blob"
 	"github.com/lockstep-fleet/lockstep/internal/desired"
+	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-const (
-	// downloads is how many blobs are asked for at once, to hide the round trips.
-	downloads = 8
-	// rebootRequired is what package managers leave when an upgrade needs a reboot.
-	rebootRequired = "/run/reboot-required"
-)
+// downloads is how many blobs are asked for at once, to hide the round trips.
+const downloads = 8
 
 // Disk plans for a real machine or a sandbox.
 type Disk struct {
 	Machine resource.Machine
 	Journal *journal.Journal
 	Fetch   func(context.Context, *pb.Blob, io.Writer) error
+	// Publish returns once the server has the machine's packages. It is nil on a machine with no package manager.
+	Publish func(context.Context) error
 	Log     *slog.Logger
 
 	// inspector is for the ledger whose digest is inspecting.
@@ -41,6 +40,8 @@ type Disk struct {
 	inspecting string
 	// setback is the download that the target waits for, if one failed.
 	setback setback
+	// fetched is what the package manager last said.
+	fetched fetched
 	// previewed is what the last preview was made from.
 	previewed previewed
 }
@@ -130,6 +131,11 @@ func (d *Disk) Plan(ctx context.Context, a *journal.Attempt, options resource.Op
 	if err != nil {
 		return nil, err
 	}
+	if a.Patch.ID != "" && a.Phase == phase.None && d.Publish != nil {
+		if err := d.Publish(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if a.Ledger, err = journal.PutJSON(d.Journal.Blobs, &p.Ledger); err != nil {
 		return nil, err
 	}
@@ -139,30 +145,25 @@ func (d *Disk) Plan(ctx context.Context, a *journal.Attempt, options resource.Op
 
 func (d *Disk) compare(ctx context.Context, m resource.Machine, a journal.Attempt, options resource.Options) (*resource.Plan, error) {
 	s, _ := d.Journal.Read()
-	ledger, err := d.ledger(ctx, s)
+	ledger, err := d.Ledger(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	p := resource.Keep(ledger)
-	if a.Target.Hash != s.Current.Hash || a.Repair {
-		spec, err := d.spec(ctx, a.Target)
-		if err != nil {
-			return nil, err
-		}
-		for path, b := range blob.Remotes(spec) {
-			if b.GetDigest() == "" {
-				return nil, fmt.Errorf("the download for %s is no longer on the disk", path)
-			}
-		}
-		if p, err = m.Plan(ctx, ledger, desired.Of(spec), options); err != nil {
+	p, moves := resource.Keep(ledger), a.Target.Hash != s.Current.Hash || a.Repair
+	if moves || a.Patch.ID != "" {
+		if p, err = d.planTarget(ctx, m, ledger, a, options); err != nil {
 			return nil, err
 		}
 	}
+	if !moves && a.Patch.ID != "" && p.Packages == nil {
+		p = resource.Keep(ledger)
+		p.Why = "no package is to change"
+	}
 	if a.Reboot.IfRequired {
-		if flag, err := d.Machine.Files.Stat(rebootRequired); err != nil {
+		if flag, err := d.Machine.Files.Stat(resource.RebootRequired); err != nil {
 			return nil, err
 		} else if flag.Kind != host.Absent {
-			p.Reboot("reboot for " + rebootRequired)
+			p.Reboot("reboot for " + resource.RebootRequired)
 		}
 	} else if a.Reboot.ID != "" {
 		p.Reboot("reboot for a rolling reboot")
@@ -170,10 +171,31 @@ func (d *Disk) compare(ctx context.Context, m resource.Machine, a journal.Attemp
 	return p, nil
 }
 
+func (d *Disk) planTarget(ctx context.Context, m resource.Machine, ledger *resource.Ledger, a journal.Attempt, options resource.Options) (*resource.Plan, error) {
+	spec, err := d.spec(ctx, a.Target)
+	if err != nil {
+		return nil, err
+	}
+	for path, b := range blob.Remotes(spec) {
+		if b.GetDigest() == "" {
+			return nil, fmt.Errorf("the download for %s is no longer on the disk", path)
+		}
+	}
+	if !a.Installed {
+		options.Patch, options.Fetch = a.Patch.Proto(), d.fetcher(a, options.Proven)
+		return m.Plan(ctx, ledger, desired.Of(spec), options)
+	}
+	provisional, err := d.Stored(ctx, a)
+	if err != nil {
+		return nil, err
+	}
+	return m.PlanRest(ctx, ledger, desired.Of(spec), options, provisional)
+}
+
 // Drifted lists the paths that are no longer what the node's config made them.
 func (d *Disk) Drifted(ctx context.Context, s journal.State) ([]string, error) {
 	if d.inspector == nil || d.inspecting != s.Ledger {
-		ledger, err := d.ledger(ctx, s)
+		ledger, err := d.Ledger(ctx, s)
 		if err != nil {
 			return nil, err
 		}
@@ -185,8 +207,8 @@ func (d *Disk) Drifted(ctx context.Context, s journal.State) ([]string, error) {
 	return d.inspector.Drifted(ctx)
 }
 
-// ledger refuses one with anything in it that this release does not know: planning or sweeping would lose originals.
-func (d *Disk) ledger(ctx context.Context, s journal.State) (*resource.Ledger, error) {
+// Ledger returns a state's. It refuses one with anything in it that this release does not know: planning or sweeping would lose originals.
+func (d *Disk) Ledger(ctx context.Context, s journal.State) (*resource.Ledger, error) {
 	ledger, err := journal.ReadJSON[resource.Ledger](ctx, d.Journal.Blobs, s.Ledger, true)
 	if err != nil {
 		return nil, fmt.Errorf("reading the record of what Lockstep manages: %w", err)
@@ -200,6 +222,9 @@ func (d *Disk) Stored(ctx context.Context, a journal.Attempt) (*resource.Plan, e
 	if err != nil {
 		return nil, fmt.Errorf("reading the plan: %w", err)
 	}
+	if p.Packages != nil && (p.Packages.Provisional || a.FilesBack) {
+		p.Shelve()
+	}
 	return p, nil
 }
 
@@ -210,12 +235,15 @@ func (d *Disk) Finish(ctx context.Context, s journal.State) (saved []string) {
 		d.Machine.Release(p)
 	}
 	d.sweep(ctx, s, s.Attempt.Target)
+	if s.Attempt.Outcome != phase.Abandoned { // Otherwise the next attempt probably needs the same ones.
+		d.sweepArchives(ctx, s)
+	}
 	return d.Machine.Saved(s.Attempt.Began)
 }
 
 // sweep deletes the blobs that neither the present config nor the target needs. No attempt may be under way.
 func (d *Disk) sweep(ctx context.Context, s journal.State, target journal.Ref) {
-	ledger, err := d.ledger(ctx, s)
+	ledger, err := d.Ledger(ctx, s)
 	if err != nil {
 		return // It is not known what is needed.
 	}

@@ -77,7 +77,14 @@ func (a accounts) Get(ctx context.Context, account host.Account) (host.Settings,
 	if astray {
 		settings[host.StrayKeys] = cmp.Or(r.Keys, keys)
 	}
-	return settings, err
+	if err != nil || !r.Exclusive {
+		return settings, err
+	}
+	settings[host.Exclusive] = host.Yes
+	return settings, a.eachForeign(ctx, u, func(place, keyFile, []string, string) error {
+		settings[host.OtherKeys] = host.Yes
+		return nil
+	})
 }
 
 func (a accounts) Set(ctx context.Context, account host.Account, settings host.Settings) error {
@@ -91,7 +98,18 @@ func (a accounts) Set(ctx context.Context, account host.Account, settings host.S
 	case account.Group:
 		return a.setGroup(ctx, r, settings)
 	}
-	return a.setUser(ctx, r, settings)
+	// The other keys come back before the user's own go, and go after those have come, so that a kill locks no one out.
+	exclusive, given := settings[host.Exclusive]
+	if given && exclusive == "" && r.Exclusive {
+		err = a.setExclusive(ctx, r, false)
+	}
+	if err == nil {
+		err = a.setUser(ctx, r, settings)
+	}
+	if err != nil || exclusive == "" {
+		return err
+	}
+	return a.setExclusive(ctx, r, true)
 }
 
 func (a accounts) Delete(ctx context.Context, account host.Account) error {

@@ -39,7 +39,7 @@ func (a accounts) Admit(ctx context.Context, p host.Proposal) (keysFile string, 
 	edits, regroups := p.Settings == nil, found.row == nil
 	for setting := range p.Settings {
 		_, membership := setting.Membership()
-		edits = edits || !membership && setting != host.Keys
+		edits = edits || !membership && setting != host.Keys && setting != host.Exclusive
 		regroups = regroups || membership || setting == host.PrimaryGroup
 	}
 	switch {

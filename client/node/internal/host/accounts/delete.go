@@ -21,7 +21,7 @@ func (a accounts) deleteUser(ctx context.Context, r *record) error {
 		if a.finishHome(ctx, r) != nil && ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if err := a.clearKeys(ctx, u, r, place{}); err != nil {
+		if err := errors.Join(a.clearKeys(ctx, u, r, place{}), a.returnKeys(ctx, u, r)); err != nil {
 			return err
 		}
 		r.ID, r.Home = row[passwd.ID], u.home
@@ -31,7 +31,7 @@ func (a accounts) deleteUser(ctx context.Context, r *record) error {
 			return err
 		}
 	}
-	r.Keys, r.Places = "", nil
+	r.Keys, r.Places, r.Exclusive = "", nil, false
 	if row != nil || r.Adding || r.Removing {
 		if err := a.removeUser(ctx, r); err != nil {
 			return err

@@ -20,6 +20,9 @@ type record struct {
 	Keys   string  `json:"keys,omitempty"`
 	Places []place `json:"places,omitempty"`
 
+	// Exclusive means that the user's other keys are taken out of their files. SetAside has those, by file.
+	Exclusive bool                `json:"exclusive,omitempty"`
+	SetAside  map[string][]string `json:"setAside,omitempty"`
 	// ID is the one that Lockstep chose, or that the account had when it was deleted. No other account is given it unasked.
 	ID string `json:"id,omitempty"`
 	// OwnGroup means that the group of the same name was made for this user, and goes with it.

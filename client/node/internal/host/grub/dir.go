@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	beginMark = "### BEGIN lockstep ###\n"
-	endMark   = "### END lockstep ###\n"
+	// These name Lockstep's blocks in custom.cfg. A trial's is written last, and so has the last word.
+	trialBlock    = "lockstep"
+	fallbackBlock = "lockstep fallback"
 
 	// envFile is an environment block of Lockstep's own, so that no one else's variables are ever rewritten.
 	envFile  = "lockstep.env"
@@ -95,8 +96,11 @@ func (d Dir) setState(state string) error {
 	return writeText(d.path(envFile), block+strings.Repeat("#", envSize-len(block)))
 }
 
-// setScript replaces Lockstep's block in custom.cfg, and leaves the rest as it is.
-func (d Dir) setScript(script string) error {
+func (d Dir) setScript(script string) error { return d.setBlock(trialBlock, script) }
+
+// setBlock replaces one of Lockstep's blocks in custom.cfg, and leaves the rest as it is.
+func (d Dir) setBlock(name, script string) error {
+	beginMark, endMark := "### BEGIN "+name+" ###\n", "### END "+name+" ###\n"
 	text, err := disk.ReadText(d.path("custom.cfg"))
 	if err != nil {
 		return err
@@ -116,7 +120,7 @@ func (d Dir) setScript(script string) error {
 
 // tryEntry has GRUB boot an entry once. If GRUB cannot note that it did, it does not boot it at all.
 func (d Dir) tryEntry(body string) error {
-	return errors.Join(d.setScript("menuentry 'Lockstep: new kernel arguments, on trial' --id lockstep-trial --unrestricted {\n"+body+"}\n"+loadEnv+
+	return errors.Join(d.setScript("menuentry 'Lockstep: an update, on trial' --id lockstep-trial --unrestricted {\n"+body+"}\n"+loadEnv+
 		`if [ "${`+variable+`}" = `+armed+" ]; then\n  set "+variable+"="+spent+"\n  if "+saveEnv+"; then set default=lockstep-trial; fi\nfi\n"),
 		d.setState(armed))
 }

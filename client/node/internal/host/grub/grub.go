@@ -1,9 +1,10 @@
 // Package grub changes the kernel's arguments on a host that GRUB boots and a package manager updates.
 //
-// New arguments first get one boot from an entry of their own. The lasting entries change only once that boot is kept.
+// New arguments, and a new kernel, first get one boot from an entry of their own. The lasting entries change only once that boot is kept.
 package grub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,6 +61,14 @@ func (l Loader) way() (way, error) {
 	return debian(l), err
 }
 
+func (l Loader) standard() (entry, error) {
+	w, err := l.way()
+	if err != nil {
+		return nil, err
+	}
+	return w.standard()
+}
+
 // Booted implements host.Loader.
 func (Loader) Booted(context.Context) (host.Deployment, error) { return host.Deployment{}, ErrNoImage }
 
@@ -79,7 +88,10 @@ func (l Loader) Spell(argument string) (string, error) {
 }
 
 // Pull has nothing to download.
-func (l Loader) Pull(context.Context, host.System) error {
+func (l Loader) Pull(_ context.Context, s host.System) error {
+	if s.Kernel && s.Arguments == nil {
+		return nil
+	}
 	w, err := l.way()
 	if err != nil {
 		return err
@@ -101,15 +113,11 @@ func (Loader) Discard(context.Context) error { return nil }
 
 // Try implements host.Loader.
 func (l Loader) Try(_ context.Context, s host.System) error {
-	w, err := l.way()
+	standard, err := l.standard()
 	if err != nil {
 		return err
 	}
-	standard, err := w.standard()
-	if err != nil {
-		return err
-	}
-	return l.dir.tryEntry(standard.trial(*s.Arguments))
+	return l.dir.tryEntry(standard.trial(*cmp.Or(s.Arguments, &host.Arguments{})))
 }
 
 // FellBack implements host.Loader.
@@ -132,6 +140,9 @@ func (l Loader) Stay(context.Context) error {
 
 // Keep implements host.Loader.
 func (l Loader) Keep(ctx context.Context, s host.System) error {
+	if s.Arguments == nil {
+		return l.dir.Clear()
+	}
 	w, err := l.way()
 	if err != nil {
 		return err
@@ -151,7 +162,7 @@ func (l Loader) Keep(ctx context.Context, s host.System) error {
 
 // Revert changes the lasting entries only if Keep got as far as them.
 func (l Loader) Revert(ctx context.Context, s host.System) error {
-	if err := l.dir.Clear(); err != nil {
+	if err := l.dir.Clear(); err != nil || s.Arguments == nil {
 		return err
 	}
 	w, err := l.way()

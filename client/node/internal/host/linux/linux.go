@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/guard"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/image"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/programs"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/systemd"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
@@ -36,6 +37,7 @@ func Open(ctx context.Context, stateDir string) (host.Host, error) {
 	files, units, loader := &host.Files{Root: "/", Owners: host.RealOwners{}}, systemd.Manager{}, grub.New("/")
 	h := host.Host{
 		Files: files, Systemd: units, Accounts: accounts.New(files, stateDir), Boot: boot{units}, Guard: guard.Guard{Systemd: units},
+		Programs: programs.Real{}, Fallback: grub.Fallback(loader),
 		Loader: loader, LoaderName: loader.Name(), Relabel: tool.Relabel, Unmanageable: image.CheckEtc("/"),
 	}
 	if ostree := image.New("/", units); ostree != nil {

@@ -1,0 +1,376 @@
+package resource
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/disruption"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+// packages are those of the machine's own package manager. What one makes of the machine, such as its users and the originals
+// of its files, is known only once it is installed. So a plan that changes packages is made twice. The first is provisional, and
+// fixes the cost. The functions of package_install.go carry out its packages, and the rest is then planned again.
+type packages struct{}
+
+// ManagedPackage is what the ledger keeps of a package.
+type ManagedPackage struct {
+	// Want is what the config says of it, if anything.
+	Want *WantedPackage `json:"want,omitempty"`
+	// Own means that Lockstep installed it, and Removed is how it was before Lockstep removed it.
+	Own     bool         `json:"own,omitempty"`
+	Removed host.Release `json:"removed,omitzero"`
+}
+
+// WantedPackage is as pb.Package.
+type WantedPackage struct {
+	Version string `json:"version,omitempty"`
+	Absent  bool   `json:"absent,omitempty"`
+}
+
+// KeptPatch is the last patch that changed the machine.
+type KeptPatch struct {
+	ID string `json:"id"`
+	host.Transaction
+}
+
+// PackagePlan is a plan's change of packages.
+type PackagePlan struct {
+	host.Transaction
+	// Fixed are the packages whose version no other node has a say in.
+	Fixed []string `json:"fixed,omitempty"`
+	// Provisional means that the rest of the plan is a forecast, which is never applied.
+	Provisional bool `json:"provisional,omitempty"`
+	// First is applied before the packages, and reversed after them. Accounts has the originals of the accounts that it makes.
+	First    *Plan                      `json:"first,omitempty"`
+	Accounts map[string]OriginalAccount `json:"accounts,omitempty"`
+	// Managed and Patch are the ledger's once the plan is kept.
+	Managed map[string]ManagedPackage `json:"managed,omitempty"`
+	Patch   *KeptPatch                `json:"patch,omitempty"`
+	// Coming and Going are the units that the machine gains and loses with the packages, and Upgraded those that it keeps.
+	Coming   []string `json:"coming,omitempty"`
+	Going    []string `json:"going,omitempty"`
+	Upgraded []string `json:"upgraded,omitempty"`
+	// Kernel means that a kernel comes or goes, and that the next boot is therefore a trial.
+	Kernel bool `json:"kernel,omitempty"`
+}
+
+// Installed has the installed versions of each package.
+type Installed map[string][]host.InstalledPackage
+
+// Installed lists the machine's packages.
+func (m Machine) Installed(ctx context.Context) (Installed, error) {
+	if m.Packages == nil {
+		return nil, m.NoPackages
+	}
+	list, err := m.Packages.Installed(ctx)
+	all := make(Installed, len(list))
+	for _, p := range list {
+		all[p.Name] = append(all[p.Name], p)
+	}
+	return all, err
+}
+
+// Meets says whether a package is as a config wants it. A version may leave out its epoch.
+func (i Installed) Meets(name string, w WantedPackage) bool {
+	return w.Absent != slices.ContainsFunc(i[name], func(p host.InstalledPackage) bool {
+		return w.Version == "" || p.Version == w.Version || strings.HasSuffix(p.Version, ":"+w.Version)
+	})
+}
+
+func (i Installed) has(name, version string) bool {
+	return slices.ContainsFunc(i[name], func(p host.InstalledPackage) bool { return p.Version == version })
+}
+
+// after returns the packages as a transaction leaves them.
+func (i Installed) after(t host.Transaction) Installed {
+	next := maps.Clone(i)
+	for _, c := range t.Changes {
+		next[c.Name] = slices.DeleteFunc(slices.Clone(next[c.Name]), func(p host.InstalledPackage) bool { return p.Version == c.Before.Version })
+		if c.After.Version != "" {
+			next[c.Name] = append(next[c.Name], host.InstalledPackage{Name: c.Name, Release: c.After})
+		}
+	}
+	return next
+}
+
+// packageWork is what a config asks of the package manager.
+type packageWork struct {
+	host.PackageRequest
+	installed Installed
+	// due are the packages that are not yet as the config wants them. Dropped means that it no longer names one that it did.
+	due     map[string]WantedPackage
+	dropped bool
+}
+
+func (w packageWork) configChanges() bool { return len(w.due) > 0 || w.dropped }
+
+// workFor compares the packages with what a config wants of them. As with a path, drift stays unless it is to be repaired.
+func workFor(installed Installed, old map[string]ManagedPackage, want map[string]WantedPackage, repair bool) packageWork {
+	w := packageWork{installed: installed, due: map[string]WantedPackage{}}
+	w.Install, w.Restore = map[string]string{}, map[string]host.Release{}
+	for _, name := range slices.Sorted(maps.Keys(want)) {
+		wanted, was, now := want[name], old[name], installed[name]
+		drifted := was.Want != nil && *was.Want == wanted
+		promoted := was.Own && was.Want == nil && !wanted.Absent
+		if !installed.Meets(name, wanted) && (repair || !drifted) || promoted {
+			w.due[name] = wanted
+		}
+		switch _, due := w.due[name]; {
+		case due && wanted.Absent:
+			w.Remove = append(w.Remove, name)
+		case due:
+			w.Install[name] = wanted.Version
+		case len(now) > 0 && wanted.Version != "":
+			w.Install[name] = now[len(now)-1].Version
+		case len(now) > 0 && !wanted.Absent:
+			w.Install[name] = ""
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(old)) {
+		was := old[name]
+		wanted, named := want[name]
+		w.dropped = w.dropped || was.Want != nil && !named && (was.Own || was.Removed.Version != "")
+		if was.Own && len(installed[name]) > 0 {
+			w.Own = append(w.Own, name)
+		}
+		if was.Removed.Version != "" && len(installed[name]) == 0 && !wanted.Absent && wanted.Version == "" {
+			w.Restore[name] = was.Removed
+		}
+	}
+	if !w.configChanges() { // A patch must not tidy up.
+		w.Own, w.Restore = nil, nil
+	}
+	return w
+}
+
+func (p *planner) wantedPackages() map[string]WantedPackage {
+	want := map[string]WantedPackage{}
+	for name, w := range p.want.Packages {
+		want[name] = WantedPackage{w.GetVersion(), w.GetAbsent()}
+	}
+	return want
+}
+
+func (packages) plan(ctx context.Context, p *planner) error {
+	p.Ledger.Patch = p.old.Patch
+	if p.provisional != nil {
+		settled := *p.provisional.Packages
+		settled.Provisional = false
+		p.Plan.Packages, p.Ledger.Packages, p.Ledger.Patch = &settled, settled.Managed, settled.Patch
+		return nil
+	}
+	if len(p.want.Packages)+len(p.old.Packages) == 0 && p.Patch == nil {
+		return nil
+	}
+	installed, err := p.Installed(ctx)
+	if err != nil {
+		return about("its packages cannot be changed", err)
+	}
+	p.work = workFor(installed, p.old.Packages, p.wantedPackages(), p.Repair)
+	return nil
+}
+
+// installs says whether a package is yet to come, which may bring accounts, units and programs that the config refers to.
+func (p *planner) installs() bool {
+	return len(p.work.due) > len(p.work.Remove) || len(p.work.Restore) > 0
+}
+
+// vet resolves the packages. It comes after the paths have their goals, so that it sees the repositories which the config adds.
+func (packages) vet(ctx context.Context, p *planner) error {
+	if p.work.installed == nil {
+		return nil
+	}
+	t, err := p.transaction(ctx, p.work, p.old.Patch, p.Patch, p.Fetch, p.View)
+	if err != nil {
+		return err
+	}
+	after := p.work.installed.after(t)
+	for name, wanted := range p.work.due {
+		if !after.Meets(name, wanted) {
+			return fmt.Errorf("the package %s has changed since the update was fetched", name)
+		}
+	}
+	p.Ledger.Packages = p.managedPackages(t, after)
+	if len(t.Changes) == 0 {
+		return nil
+	}
+	if err := p.Machine.Packages.Verify(ctx, t); err != nil {
+		return err
+	}
+	p.Ledger.Patch = p.keptPatch(t)
+	p.Plan.Packages = &PackagePlan{Transaction: t, Provisional: true, Managed: p.Ledger.Packages, Patch: p.Ledger.Patch}
+	for _, c := range t.Changes {
+		if p.Patch.GetUndo() != "" || p.want.Packages[c.Name].GetVersion() != "" || p.work.Restore[c.Name].Version != "" {
+			p.Plan.Packages.Fixed = append(p.Plan.Packages.Fixed, c.Name)
+		}
+	}
+	return p.planInstall(ctx)
+}
+
+// Resolver is host.Packages' Resolve or Fetch.
+type Resolver func(context.Context, host.PackageRequest, host.Tree) (host.Transaction, error)
+
+// transaction returns the changes for a config's work and a patch together.
+func (Machine) transaction(ctx context.Context, w packageWork, last *KeptPatch, patch *pb.Patch, resolve Resolver, tree host.Tree) (host.Transaction, error) {
+	switch {
+	case patch.GetUndo() == "" && patch != nil:
+		w.Upgrade = &host.Upgrade{Security: patch.GetSecurity(), Only: patch.GetPackages()}
+		w.AllowIrreversible = patch.GetAllowIrreversible()
+	case last == nil || last.ID != patch.GetUndo():
+	case w.configChanges():
+		return host.Transaction{}, errors.New("its config changes packages too; cancel the undo, and ask for it again once the config has rolled out")
+	default:
+		// A package that has moved on since, or that a config has fixed, is no longer the patch's.
+		undo := last.Reverse()
+		undo.Changes = slices.DeleteFunc(undo.Changes, func(c host.PackageChange) bool {
+			if c.Before.Version == "" {
+				return w.installed.has(c.Name, c.After.Version)
+			}
+			return !w.installed.has(c.Name, c.Before.Version) || w.Install[c.Name] != ""
+		})
+		return undo, nil
+	}
+	if w.Upgrade == nil && !w.configChanges() {
+		return host.Transaction{}, nil
+	}
+	return resolve(ctx, w.PackageRequest, tree)
+}
+
+// managedPackages returns the ledger's packages after a transaction. What a patch brings or replaces is the machine's own.
+func (p *planner) managedPackages(t host.Transaction, after Installed) map[string]ManagedPackage {
+	all := map[string]ManagedPackage{}
+	for name, was := range p.old.Packages {
+		all[name] = ManagedPackage{Own: was.Own, Removed: was.Removed}
+	}
+	for _, c := range t.Changes {
+		switch m := all[c.Name]; {
+		case !p.work.configChanges():
+		case len(p.work.installed[c.Name]) == 0:
+			all[c.Name] = ManagedPackage{Own: m.Removed.Version == ""}
+		case len(after[c.Name]) == 0 && !m.Own:
+			all[c.Name] = ManagedPackage{Removed: c.Before}
+		}
+	}
+	for name, wanted := range p.wantedPackages() {
+		m := all[name]
+		m.Want = &wanted
+		all[name] = m
+	}
+	for name, m := range all {
+		if len(after[name]) > 0 {
+			m.Removed = host.Release{}
+		} else {
+			m.Own = m.Own && m.Want != nil && !m.Want.Absent
+		}
+		if all[name] = m; m == (ManagedPackage{}) {
+			delete(all, name)
+		}
+	}
+	return all
+}
+
+// keptPatch returns what a later undo takes back. It leaves out what the config asked for.
+func (p *planner) keptPatch(t host.Transaction) *KeptPatch {
+	switch {
+	case p.Patch == nil:
+		return p.old.Patch
+	case p.Patch.GetUndo() != "" && !p.work.configChanges():
+		return nil
+	}
+	t.Changes = slices.DeleteFunc(slices.Clone(t.Changes), func(c host.PackageChange) bool {
+		_, due := p.work.due[c.Name]
+		return p.work.configChanges() && (due || c.Before.Version == "" || c.After.Version == "")
+	})
+	return &KeptPatch{p.Patch.GetId(), t}
+}
+
+func (packages) summarize(_ context.Context, p *planner) (lines []line) {
+	if p.Plan.Packages == nil || p.provisional != nil {
+		return nil
+	}
+	for _, c := range p.Plan.Packages.Changes {
+		shown := &pb.NodeChange{Subject: pb.NodeChangeSubject_NODE_CHANGE_SUBJECT_PACKAGE, Name: c.Name, Effect: changed}
+		switch shown.Detail = cmp.Or(c.After.Version, c.Before.Version); {
+		case c.Before.Version == "":
+			shown.Effect = created
+		case c.After.Version == "":
+			shown.Effect = removed
+		case c.Before.Version != c.After.Version:
+			shown.Aspects, shown.Detail = []string{"version"}, c.Before.Version+" to "+c.After.Version
+		default:
+			continue // A mark costs a write, like all that only goes with the config.
+		}
+		lines = append(lines, line{priced(c), []*pb.NodeChange{shown}})
+	}
+	return append(lines, p.foreseen()...)
+}
+
+func priced(c host.PackageChange) disruption.Change {
+	if c.Before.Version != "" && c.After.Version != "" {
+		return disruption.Change{Kind: disruption.Upgrade, Name: c.Name}
+	}
+	return disruption.Change{Kind: disruption.Package, Name: c.Name}
+}
+
+func (packages) apply(context.Context, Machine, *Plan) []func() error { return nil }
+func (packages) check(context.Context, Machine, *Plan) error          { return nil }
+
+func (packages) reverse(p, back *Plan) {
+	if p.Packages != nil {
+		back.Packages = new(*p.Packages)
+		back.Packages.Transaction = p.Packages.Reverse()
+	}
+}
+
+// Versions lists the packages that change their version, as the protocol has them. The plan may be nil.
+func (p *PackagePlan) Versions() (all []*pb.PackageChange) {
+	if p == nil {
+		return nil
+	}
+	for _, c := range p.Changes {
+		if c.Before.Version != c.After.Version {
+			all = append(all, &pb.PackageChange{Name: c.Name, Before: c.Before.Version, After: c.After.Version, Fixed: slices.Contains(p.Fixed, c.Name)})
+		}
+	}
+	return all
+}
+
+// Survey says what a patch would do to a machine that stays on its ledger's config. It downloads no package.
+func (m Machine) Survey(ctx context.Context, ledger *Ledger, patch *pb.Patch) (*pb.Survey, error) {
+	installed, err := m.Installed(ctx)
+	if err != nil {
+		return nil, err
+	}
+	want := map[string]WantedPackage{}
+	for name, managed := range ledger.Packages {
+		if managed.Want != nil {
+			want[name] = *managed.Want
+		}
+	}
+	t, err := m.transaction(ctx, workFor(installed, ledger.Packages, want, false), ledger.Patch, patch, m.Packages.Resolve, m.Disk())
+	var changes []disruption.Change
+	for _, c := range t.Changes {
+		changes = append(changes, priced(c))
+	}
+	return &pb.Survey{Patch: patch.GetId(), Changes: (&PackagePlan{Transaction: t}).Versions(), Cost: disruption.Judge(changes, nil).Cost}, err
+}
+
+// Archives lists what the package manager must keep for a ledger.
+func (l *Ledger) Archives() (transactions []host.Transaction, releases []host.Release) {
+	if l.Patch != nil {
+		transactions = append(transactions, l.Patch.Transaction)
+	}
+	for _, managed := range l.Packages {
+		if managed.Removed.Version != "" {
+			releases = append(releases, managed.Removed)
+		}
+	}
+	return transactions, releases
+}
