@@ -100,7 +100,7 @@ func (a *application) run(ctx context.Context) error {
 	if _, failed := errors.AsType[job.Failure](err); err != nil && !failed {
 		return err
 	}
-	db, unread := a.database(ctx)
+	db, unread := a.driver.Read(ctx, false)
 	if unread != nil {
 		return unread
 	}
@@ -114,7 +114,7 @@ func (a *application) choose(ctx context.Context) {
 	if len(a.changes) == len(a.t.Changes) {
 		return
 	}
-	db, err := a.database(ctx)
+	db, err := a.driver.Read(ctx, false)
 	if err != nil {
 		return // The pass reports it.
 	}
@@ -141,7 +141,9 @@ func (a *application) begin(ctx context.Context) error {
 			return fmt.Errorf("saving what a rollback needs: %w", err)
 		}
 		for _, c := range fresh {
-			a.Saved[c.Name] = saved[c.Name]
+			kept := saved[c.Name]
+			kept.Absent = append(kept.Absent, a.absent(c)...)
+			a.Saved[c.Name], saved[c.Name] = kept, kept
 			if err := a.noteBefore(c.Name); err != nil {
 				return fmt.Errorf("saving what a rollback needs: %w", err)
 			}
@@ -153,9 +155,31 @@ func (a *application) begin(ctx context.Context) error {
 	return a.save()
 }
 
+// absent lists the files, other than configuration files, that a change would add.
+func (a *application) absent(c host.PackageChange) []string {
+	archive, _ := a.store.Archive(c.After.Archive) // A removal has none.
+	return driver.Filter(archive.Paths, func(path string) bool {
+		_, isConffile := archive.Conffiles[path]
+		_, err := os.Lstat(path)
+		return !isConffile && errors.Is(err, os.ErrNotExist)
+	})
+}
+
+// removeStrays deletes the files that a change which was cut short had unpacked, but not yet entered in the database.
+func (a *application) removeStrays(name string) (err error) {
+	for _, path := range a.Saved[name].Absent {
+		for _, stray := range []string{path, path + ".dpkg-new"} {
+			if info, missing := os.Lstat(stray); missing == nil && !info.IsDir() {
+				err = errors.Join(err, os.Remove(stray))
+			}
+		}
+	}
+	return err
+}
+
 // beginUndo puts the configuration files back first, so that the old versions' scripts find what they know.
 func (a *application) beginUndo(ctx context.Context) error {
-	db, err := a.database(ctx)
+	db, err := a.driver.Read(ctx, false)
 	if err != nil {
 		return err
 	}
@@ -218,19 +242,19 @@ func (a *application) pass(ctx context.Context, force driver.Force, again ...str
 }
 
 func (a *application) try(ctx context.Context, force driver.Force, again []string) error {
-	db, unread := a.database(ctx)
+	db, unread := a.driver.Read(ctx, false)
 	unfinished, err := a.unfinished()
 	if err := errors.Join(unread, err); err != nil {
 		return err
 	}
 	p := driver.Pass{
-		Undo: a.t.Undo, Force: force, Interrupted: len(unfinished) > 0,
+		Undo: a.t.Undo, Force: force, Interrupted: len(unfinished) > 0, AfterUndo: slices.Contains(unfinished, undoMark),
 		Path: a.store.Path("bin") + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
 	}
 	var names []string
 	for _, c := range driver.Filter(a.changes, driver.Moves) {
 		// dpkg knows which packages it has finished, unless a rollback has taken their scripts away.
-		doubtful := slices.Contains(unfinished, c.Name) && (!a.driver.Rebuilds() || !a.t.Undo && slices.Contains(unfinished, undoMark))
+		doubtful := slices.Contains(unfinished, c.Name) && (!a.driver.Rebuilds() || !p.Undo && p.AfterUndo)
 		if possible(c) && (!db.Made(c) || doubtful || slices.Contains(again, c.Name)) {
 			p.Changes, names = append(p.Changes, c), append(names, c.Name)
 		}
@@ -288,14 +312,14 @@ func (a *application) finish(ctx context.Context, changes []host.PackageChange) 
 			continue
 		}
 		saved[c.Name] = a.Saved[c.Name]
-		if err := a.restore(ctx, c.Name); err != nil {
+		if err := errors.Join(a.removeStrays(c.Name), a.restore(ctx, c.Name)); err != nil {
 			return err
 		}
 	}
 	if err := a.awaitTurn(ctx); err != nil {
 		return err
 	}
-	if err := a.driver.Finish(ctx, changes, saved, a.t.Undo); err != nil {
+	if err := a.driver.Finish(ctx, changes, saved); err != nil {
 		return err
 	}
 	for _, c := range changes {
@@ -304,7 +328,9 @@ func (a *application) finish(ctx context.Context, changes []host.PackageChange) 
 		case a.t.Undo:
 			delete(a.Stages, c.Name)
 		default:
-			a.Stages[c.Name] = changed
+			kept := a.Saved[c.Name]
+			kept.Absent = nil
+			a.Saved[c.Name], a.Stages[c.Name] = kept, changed
 		}
 	}
 	return a.save()

@@ -38,7 +38,8 @@ func TestRollback(t *testing.T) {
 		stubborn.Prerm = "exit 1"
 		m.publish(bad, stubborn, p("lib", "2-1"))
 		t := m.fetch(patch, "app 1-1>2-1, lib 1-1a>2-1a, new >1-1a")
-		m.sh("mv /srv/repo /srv/gone; echo edit >/etc/t/late")
+		m.repo.Clear()
+		m.sh("echo edit >/etc/t/late")
 		before := m.picture()
 
 		m.fails(m.Apply(m.ctx, t), "it went wrong")

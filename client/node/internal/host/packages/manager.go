@@ -45,7 +45,7 @@ func (m *manager) read(ctx context.Context) (*reading, error) {
 	if last := m.last.Load(); last != nil && last.stamp == stamp {
 		return last, nil
 	}
-	db, err := m.driver.Read(ctx)
+	db, err := m.driver.Read(ctx, true)
 	if err != nil {
 		return nil, fmt.Errorf("reading the package database: %w", err)
 	}
@@ -70,12 +70,17 @@ func (m *manager) database(ctx context.Context) (driver.Database, error) {
 }
 
 // Installed keeps to its last answer while the database is locked, since a package that is being upgraded has not gone.
-func (m *manager) Installed(ctx context.Context) (_ []host.InstalledPackage, err error) {
+func (m *manager) Installed(ctx context.Context) ([]host.InstalledPackage, error) {
 	r := m.last.Load()
-	if r == nil || r.stamp != m.driver.Stamp() && m.driver.Holder() == "" {
-		if r, err = m.read(ctx); err != nil {
-			return nil, err
-		}
+	if r != nil && (r.stamp == m.driver.Stamp() || m.driver.Holder() != "") {
+		return slices.Clone(r.installed), nil
+	}
+	running, err := job.Running(ctx)
+	if err == nil && (r == nil || !running) {
+		r, err = m.read(ctx)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return slices.Clone(r.installed), nil
 }

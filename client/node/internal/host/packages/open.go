@@ -15,6 +15,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/apt"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/dnf"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/driver"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/store"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
@@ -48,10 +49,12 @@ func Open(stateDir string) (host.Packages, error) {
 	release, s := parseRelease(text), store.Store(filepath.Join(stateDir, "packages"))
 	var d driver.Driver
 	switch name := release.manager(tool.Has); name {
+	case "":
+		return nil, errNoManager
 	case "apt":
 		d = apt.New(s)
 	default:
-		return nil, errNoManager
+		d = dnf.New(s, name)
 	}
 	return &manager{driver: d, store: s, release: release}, nil
 }

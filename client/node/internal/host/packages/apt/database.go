@@ -132,7 +132,7 @@ func (d *Driver) mark(name string) stanza {
 }
 
 // Read implements driver.Driver.
-func (d *Driver) Read(context.Context) (driver.Database, error) {
+func (d *Driver) Read(context.Context, bool) (driver.Database, error) {
 	all, unread := d.readStatus()
 	marks, err := d.readMarks()
 	db := driver.Database{}

@@ -93,12 +93,12 @@ func (d *Driver) Prepare(ctx context.Context, p driver.Pass) (job.Job, error) {
 	if err != nil {
 		return job.Job{}, err
 	}
-	forced := p.Force != driver.Gently
+	rough := p.Force != driver.Gently
 	steps, err := d.order(ctx, now, p.Changes)
 	if err != nil && (ctx.Err() != nil || !p.Undo && !p.Interrupted) {
 		return job.Job{}, err
 	} else if err != nil {
-		steps, forced = plainOrder(p.Changes), true
+		steps, rough = plainOrder(p.Changes), true
 	}
 	// A rollback must go on even where the disk is too full for this.
 	if err := denyServices(); err != nil && !p.Undo {
@@ -106,12 +106,9 @@ func (d *Driver) Prepare(ctx context.Context, p driver.Pass) (job.Job, error) {
 	}
 	var work []string
 	if p.Undo {
-		if err := d.adoptStrays(now, p.Changes); err != nil {
-			return job.Job{}, err
-		}
 		work = dropScripts(now, p)
 	}
-	commands, err := d.commands(now, p, steps, forced)
+	commands, err := d.commands(now, p, steps, rough)
 	if err != nil {
 		return job.Job{}, err
 	}
@@ -143,7 +140,7 @@ func dropScripts(now status, p driver.Pass) (work []string) {
 }
 
 // commands turns steps into runs of dpkg, with the options that apt gives it.
-func (d *Driver) commands(now status, p driver.Pass, steps []step, forced bool) (commands [][]string, err error) {
+func (d *Driver) commands(now status, p driver.Pass, steps []step, rough bool) (commands [][]string, err error) {
 	options, err := disk.ReadText(d.store.Path(optionsFile))
 	if err != nil {
 		return nil, err
@@ -154,10 +151,10 @@ func (d *Driver) commands(now status, p driver.Pass, steps []step, forced bool) 
 		"Conf": {"--no-triggers", "--configure"},
 		"Remv": {"--no-triggers", "--force-depends", "--force-remove-reinstreq", "--force-remove-essential", "--remove"},
 	}
-	if forced {
+	if rough {
 		actions["Inst"] = []string{"--no-triggers", "--force-depends,breaks,conflicts", "--unpack"}
 	}
-	if forced && p.Undo {
+	if rough && p.Undo {
 		actions["Inst"] = append(actions["Inst"], "--force-overwrite")
 	}
 	files := map[string]string{}
@@ -177,7 +174,10 @@ func (d *Driver) commands(now status, p driver.Pass, steps []step, forced bool) 
 	}
 	var last string
 	for _, s := range steps {
-		if s.action == "Conf" && forced {
+		// A change that got as far as unpacking a package has only to configure it.
+		_, flag, state := now[s.name].status()
+		unpacked := flag == "ok" && (state == "unpacked" || state == "half-configured") && now[s.name].get("Version") == s.version
+		if s.action == "Conf" && rough || s.action == "Inst" && unpacked && !p.Undo && !p.AfterUndo {
 			continue
 		}
 		if s.action != last {

@@ -79,45 +79,6 @@ func (d *Driver) refresh(ctx context.Context, c host.PackageChange, p stanza, di
 	return err
 }
 
-// adoptStrays gives a package that was cut short while it was unpacked the files that dpkg had not yet listed, so that they go
-// with it.
-func (d *Driver) adoptStrays(now status, changes []host.PackageChange) error {
-	var owned map[string]bool
-	for _, c := range changes {
-		if _, _, state := now[c.Name].status(); state != "half-installed" {
-			continue
-		}
-		if owned == nil {
-			owned = map[string]bool{}
-			for _, p := range now {
-				paths, err := listed(p)
-				if err != nil {
-					return err
-				}
-				for _, path := range paths {
-					owned[strings.TrimPrefix(path, "/usr")] = true
-				}
-			}
-		}
-		leaving, _ := d.store.Archive(c.Before.Archive) // Without it, nothing is known of them.
-		strays := driver.Filter(leaving.Paths, func(path string) bool {
-			_, isConffile := leaving.Conffiles[path]
-			_, unpacked := os.Lstat(path)
-			_, unpacking := os.Lstat(path + ".dpkg-new")
-			return !owned[strings.TrimPrefix(path, "/usr")] && !isConffile && (unpacked == nil || unpacking == nil)
-		})
-		for _, path := range strays {
-			if err := os.RemoveAll(path + ".dpkg-new"); err != nil {
-				return err
-			}
-		}
-		if err := relist(now[c.Name], strays, nil); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // relist adds paths to those that dpkg has for a package, and takes others away.
 func relist(p stanza, add, drop []string) error {
 	before, err := listed(p)
@@ -144,7 +105,7 @@ func (d *Driver) Incomplete(changes []host.PackageChange) (names []string) {
 }
 
 // Finish implements driver.Driver. dpkg has no command that sets a conffile's hash, so the status file is edited, under its locks.
-func (d *Driver) Finish(ctx context.Context, changes []host.PackageChange, saved map[string]driver.Saved, _ bool) error {
+func (d *Driver) Finish(ctx context.Context, changes []host.PackageChange, saved map[string]driver.Saved) error {
 	for _, name := range []string{frontendLock, databaseLock} {
 		file, err := lock(ctx, name)
 		if err != nil {

@@ -1,6 +1,7 @@
 package apt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/driver"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/store"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
+	"github.com/lockstep-fleet/lockstep/internal/pkgname"
 )
 
 // resolution takes a copy of the machine's state through a request, stage by stage.
@@ -20,6 +22,8 @@ type resolution struct {
 	driver.Request
 	tree          host.Tree
 	before, after status
+	// offered has what the repositories have of the packages that the request names.
+	offered map[string]policy
 	// limits are the pins that hold packages to their pinned and proven versions.
 	limits []pin
 	// stored has the archives that restored packages come from.
@@ -61,6 +65,7 @@ func difference(before, after status) (changes []host.PackageChange) {
 	for _, name := range slices.Sorted(maps.Keys(both)) {
 		c := host.PackageChange{Name: name}
 		if c.Before.Version, c.After.Version = before[name].get("Version"), after[name].get("Version"); driver.Moves(c) {
+			c.After.Automatic = c.Before.Version == ""
 			changes = append(changes, c)
 		}
 	}
@@ -78,7 +83,18 @@ func (r *resolution) connect(ctx context.Context) error {
 	}
 	r.close()
 	r.session = s
-	return s.update(ctx, false)
+	if err := s.update(ctx, false); err != nil {
+		return err
+	}
+	r.offered, err = r.policies(ctx, r.before, slices.Concat(r.Missing, r.Returning, slices.Collect(maps.Keys(r.Proven))), nil)
+	// apt takes only candidates for dependencies. A pin may hold an installed package back, but never drives it on.
+	for _, name := range slices.Sorted(maps.Keys(r.Proven)) {
+		p, limit := r.offered[name], r.Limit(name, compare)
+		if slices.Contains(p.versions(), limit) && limit != p.installed && (p.installed == "" || compare(limit, p.candidate) < 0) {
+			r.limits = append(r.limits, pin{r.full(name), limit, preferred})
+		}
+	}
+	return err
 }
 
 // install makes the changes that the request names.
@@ -118,42 +134,53 @@ func (r *resolution) wanted(ctx context.Context) (args []string, err error) {
 	if err := r.connect(ctx); err != nil {
 		return nil, err
 	}
-	policies, err := r.policies(ctx, r.before, r.Missing, nil)
-	if err != nil {
-		return nil, err
-	}
-	var limited []string
 	for _, name := range r.Missing {
-		version, offered := r.Limit(name, compare), policies[name].versions()
-		if version == "" {
-			version = policies[name].candidate
-		} else {
-			limited = append(limited, r.spec(name, version))
-		}
+		version, offered := cmp.Or(r.Limit(name, compare), r.offered[name].candidate), r.offered[name].versions()
 		if !slices.Contains(offered, version) {
 			return nil, r.Lacking(name, offered)
 		}
 		args = append(args, r.spec(name, version))
-	}
-	// apt takes only candidates for dependencies, and a package often needs its siblings in its own version.
-	shown, err := r.show(ctx, limited)
-	for _, name := range slices.Sorted(maps.Keys(shown)) {
-		source, _, _ := strings.Cut(shown[name].get("Source"), " ")
-		if source == "" {
-			source = shown[name].get("Package")
+		if version != r.offered[name].candidate {
+			if err := r.pinSiblings(ctx, name, version); err != nil {
+				return nil, err
+			}
 		}
-		r.limits = append(r.limits, pin{"src:" + source, shown[name].get("Version")})
 	}
-	return args, err
+	return args, nil
 }
 
-// refusal says that a change may not be made, where other errors say that it could not be worked out.
-type refusal struct{ error }
-
-func (r refusal) Unwrap() error { return r.error }
-
-// unmetError is apt's own refusal.
-type unmetError struct{ error }
+// pinSiblings lets apt find what a version other than the candidate needs: the other packages of its source, and those that it
+// needs in an exact version.
+func (r *resolution) pinSiblings(ctx context.Context, name, version string) error {
+	priority := preferred
+	if r.Install[name] != "" {
+		priority = forced
+	}
+	add := func(packages, version string) bool {
+		known := slices.ContainsFunc(r.limits, func(p pin) bool { return p.packages == packages })
+		if !known {
+			r.limits = append(r.limits, pin{packages, version, priority})
+		}
+		return !known
+	}
+	for specs := []string{r.spec(name, version)}; specs != nil; {
+		// A version that the repositories lack is left for apt's solver to report.
+		shown, _ := r.show(ctx, specs)
+		specs = nil
+		for _, name := range slices.Sorted(maps.Keys(shown)) {
+			p := shown[name]
+			source, _, _ := strings.Cut(p.get("Source"), " ")
+			add("src:"+cmp.Or(source, p.get("Package")), p.get("Version"))
+			for _, needed := range parseRelations(p.get("Depends") + "," + p.get("Pre-Depends")) {
+				exact := needed.operator == "=" && pkgname.Check(needed.name) == nil && pkgname.CheckVersion(needed.version) == nil
+				if exact && add(r.full(needed.name), needed.version) {
+					specs = append(specs, r.spec(needed.name, needed.version))
+				}
+			}
+		}
+	}
+	return ctx.Err()
+}
 
 // try returns the state that `apt-get install` leads to, within the limits, or says why that may not be.
 func (r *resolution) try(ctx context.Context, from status, args []string) (status, error) {
@@ -174,7 +201,7 @@ func (r *resolution) try(ctx context.Context, from status, args []string) (statu
 			return nil, err
 		} else if !limited {
 			if err := r.allowed(from, after, changes); err != nil {
-				return nil, refusal{err}
+				return nil, driver.Refusal{Reason: err}
 			}
 			return after, nil
 		}
@@ -216,10 +243,10 @@ func (r *resolution) limit(ctx context.Context, changes []host.PackageChange) (l
 		return false, err
 	}
 	for _, name := range names {
-		limit, offered := pin{r.full(name), r.Limit(name, compare)}, policies[name].versions()
+		limit, offered := pin{r.full(name), r.Limit(name, compare), preferred}, policies[name].versions()
 		switch {
 		case slices.Contains(r.limits, limit):
-			err = refusal{fmt.Errorf("the change needs another version of %s than %s, to which it is limited", name, limit.version)}
+			err = driver.Refusal{Reason: driver.LimitError(name, limit.version)}
 		case slices.Contains(offered, limit.version) || r.DB.Has(name, limit.version):
 			r.limits, limited = slices.Insert(r.limits, 0, limit), true
 		default:
@@ -235,8 +262,8 @@ func (r *resolution) limit(ctx context.Context, changes []host.PackageChange) (l
 
 func (r *resolution) allowed(from, after status, changes []host.PackageChange) error {
 	for _, c := range changes {
-		if r.DB.Latest(c.Name).Held {
-			return r.HeldError(c.Name)
+		if err := r.Permits(c, compare); err != nil {
+			return err
 		}
 		if c.After.Version != "" {
 			continue
@@ -246,11 +273,6 @@ func (r *resolution) allowed(from, after status, changes []host.PackageChange) e
 		})
 		if err := r.Allows(driver.Removal{Name: c.Name, Vital: vital(from[c.Name]), Replaced: replaced}); err != nil {
 			return err
-		}
-	}
-	for _, name := range r.Remove {
-		if after[name] != nil {
-			return fmt.Errorf("%s is to be removed, but the change would install it", name)
 		}
 	}
 	return nil
@@ -279,42 +301,26 @@ func (r *resolution) upgrade(ctx context.Context) error {
 		now := r.after[u.Name].get("Version")
 		return r.Selects(u) && r.DB.Has(u.Name, now) && r.Limit(u.Name, compare) != now
 	})
-	if waiting, err = r.proven(ctx, waiting); err != nil || waiting == nil {
-		return err
+	for i, u := range waiting {
+		if limit := r.Limit(u.Name, compare); limit != "" {
+			if offered := r.offered[u.Name].versions(); !slices.Contains(offered, limit) {
+				return r.Lacking(u.Name, offered)
+			}
+			waiting[i].Version = limit
+		}
 	}
 	from := r.after
-	var failure error
-	driver.Most(waiting, func(u host.WaitingUpgrade) string { return u.Name }, func(some []host.WaitingUpgrade) bool {
+	return driver.Take(waiting, func(u host.WaitingUpgrade) string { return u.Name }, func(some []host.WaitingUpgrade) error {
 		var args []string
 		for _, u := range some {
 			args = append(args, r.spec(u.Name, u.Version))
 		}
 		after, err := r.try(ctx, from, args)
-		if _, refused := errors.AsType[refusal](err); err != nil && !refused {
-			failure = err
-		} else if err == nil {
+		if err == nil {
 			r.after = after
 		}
-		return err == nil || failure != nil
+		return err
 	})
-	return failure
-}
-
-// proven gives upgrades the versions that other nodes were given.
-func (r *resolution) proven(ctx context.Context, waiting []host.WaitingUpgrade) ([]host.WaitingUpgrade, error) {
-	policies, err := r.policies(ctx, r.after, slices.Collect(maps.Keys(r.Proven)), nil)
-	if err != nil {
-		return nil, err
-	}
-	for i, u := range waiting {
-		if limit := r.Limit(u.Name, compare); limit != "" {
-			if offered := policies[u.Name].versions(); !slices.Contains(offered, limit) {
-				return nil, r.Lacking(u.Name, offered)
-			}
-			waiting[i].Version = limit
-		}
-	}
-	return waiting, nil
 }
 
 // restore brings back what Lockstep removed, unless that would remove a package which stays.
@@ -332,16 +338,12 @@ func (r *resolution) restore(ctx context.Context) error {
 		if err := r.connect(ctx); err != nil {
 			return err
 		}
-		policies, err := r.policies(ctx, r.after, lost, nil)
-		if err != nil {
-			return err
-		}
 		for _, name := range lost {
-			version, offered := r.Restore[name].Version, policies[name].versions()
+			version, offered := r.Restore[name].Version, r.offered[name].versions()
 			if limit := r.Limit(name, compare); limit != "" {
 				version = limit
 			} else if !slices.Contains(offered, version) {
-				version = policies[name].candidate
+				version = r.offered[name].candidate
 			}
 			if !slices.Contains(offered, version) {
 				return fmt.Errorf("%s cannot be put back: its archive is lost, and %w", name, r.Lacking(name, offered))
@@ -349,38 +351,30 @@ func (r *resolution) restore(ctx context.Context) error {
 			args[name] = r.spec(name, version)
 		}
 	}
-	if len(args) == 0 {
-		return nil
-	}
 	from := r.after
-	var failure error
-	driver.Most(slices.Sorted(maps.Keys(args)), func(name string) string { return name }, func(names []string) bool {
+	return driver.Take(slices.Sorted(maps.Keys(args)), func(name string) string { return name }, func(names []string) error {
 		chosen := []string{"--no-install-recommends"}
 		for _, name := range names {
 			chosen = append(chosen, args[name])
 		}
 		after, err := r.try(ctx, from, chosen)
-		if _, unmet := errors.AsType[unmetError](err); unmet && !r.online && len(names) == len(args) {
+		if refusal, _ := errors.AsType[driver.Refusal](err); refusal.Unmet && !r.online {
 			// What the packages need may have gone since they did.
-			if failure = r.connect(ctx); failure == nil {
+			if err = r.connect(ctx); err == nil {
 				after, err = r.try(ctx, from, chosen)
 			}
 		}
-		if _, refused := errors.AsType[refusal](err); err != nil && !refused {
-			failure = errors.Join(failure, err)
-		}
-		if err != nil || failure != nil {
-			return failure != nil
+		if err != nil {
+			return err
 		}
 		for name := range from {
 			if after[name] == nil && !slices.Contains(r.Dropped, name) {
-				return false
+				return driver.Refusal{Reason: fmt.Errorf("%s stays", name)}
 			}
 		}
 		r.after = after
-		return true
+		return nil
 	})
-	return failure
 }
 
 // drop removes Lockstep's own packages that nothing needs, by apt's autoremove on a state in which only they are automatic.

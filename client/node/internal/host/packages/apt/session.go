@@ -127,12 +127,21 @@ func (s *session) write(name, text string) error {
 func (s *session) pin(pins []pin) error {
 	var text strings.Builder
 	for _, p := range pins {
-		fmt.Fprintf(&text, "Package: %s\nPin: version %s\nPin-Priority: 1001\n\n", p.packages, p.version)
+		fmt.Fprintf(&text, "Package: %s\nPin: version %s\nPin-Priority: %d\n\n", p.packages, p.version, p.priority)
 	}
 	return s.write("preferences", text.String()+s.preferences)
 }
 
-type pin struct{ packages, version string }
+type pin struct {
+	packages, version string
+	priority          int
+}
+
+// apt downgrades a package only for a priority above 1000.
+const (
+	preferred = 999
+	forced    = 1001
+)
 
 func (s *session) command(program string, args ...string) driver.Command {
 	return driver.Command{Name: program, Args: append([]string{"-c", s.dir + "/overrides"}, args...), Env: []string{"APT_CONFIG=" + s.dir + "/defaults"}}
@@ -183,9 +192,9 @@ func (s *session) simulate(ctx context.Context, from status, args ...string) ([]
 	}
 	out, err := s.run(ctx, s.command("apt-get", append([]string{"--simulate"}, args...)...))
 	if _, unmet, found := strings.Cut(out.Out, "unmet dependencies:"); err != nil && found {
-		err = refusal{unmetError{fmt.Errorf("the packages' dependencies cannot be met: %s", driver.Brief(unmet))}}
+		err = driver.Refusal{Reason: fmt.Errorf("the packages' dependencies cannot be met: %s", driver.Brief(unmet)), Unmet: true}
 	} else if err != nil && strings.Contains(out.Err, "held packages") {
-		err = refusal{err}
+		err = driver.Refusal{Reason: err}
 	}
 	return s.parseSteps(out.Out), err
 }

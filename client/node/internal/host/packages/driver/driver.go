@@ -17,11 +17,13 @@ type Driver interface {
 	// Stamp changes whenever the database does, and Holder names the program that has locked it, if any. Both are cheap.
 	Stamp() string
 	Holder() string
-	Read(ctx context.Context) (Database, error)
+	// Read may leave the marks out unless it is asked for them, since dnf may not start in the middle of an upgrade.
+	Read(ctx context.Context, marks bool) (Database, error)
 	Waiting(ctx context.Context, db Database, refresh bool) ([]host.WaitingUpgrade, error)
 	Updaters(ctx context.Context) ([]host.Updater, error)
 
-	// Resolve returns the changes that a request comes to, in any order. With fetch, it also stores their archives.
+	// Resolve returns the changes that a request comes to, in any order. With fetch, it also stores their archives. Of the
+	// marks, it sets only those of packages that are new.
 	Resolve(ctx context.Context, r Request, tree host.Tree, fetch bool) ([]host.PackageChange, error)
 	// Consistent says which dependency some changes would break, or what else they would drag along. It uses no network.
 	Consistent(ctx context.Context, changes []host.PackageChange) error
@@ -33,7 +35,7 @@ type Driver interface {
 	// Incomplete lists the packages that lack files which a rollback should have brought back.
 	Incomplete(changes []host.PackageChange) []string
 	// Finish sets the marks of some changes that have been made, and puts back what the database had of them.
-	Finish(ctx context.Context, changes []host.PackageChange, saved map[string]Saved, undo bool) error
+	Finish(ctx context.Context, changes []host.PackageChange, saved map[string]Saved) error
 	// Tidy takes away what Prepare put on the machine.
 	Tidy() error
 	// Rebuilds says whether the archive of an installed package can be made again from the machine.
@@ -47,6 +49,8 @@ type Saved struct {
 	Leftovers []string `json:"leftovers,omitempty"`
 	// Recorded is dpkg's record of its conffiles.
 	Recorded string `json:"recorded,omitempty"`
+	// Absent are the paths of the new version that were not there. They are forgotten once the change is finished.
+	Absent []string `json:"absent,omitempty"`
 	// Held is set by a rollback that finds the package held.
 	Held bool `json:"held,omitempty"`
 }
@@ -71,6 +75,8 @@ type Pass struct {
 	Force   Force
 	// Interrupted means that an earlier pass failed or was cut short.
 	Interrupted bool
+	// AfterUndo means that such a pass was a rollback's, which may have taken scripts away.
+	AfterUndo bool
 	// Path is the PATH for the packages' scripts.
 	Path string
 }

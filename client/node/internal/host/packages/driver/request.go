@@ -150,6 +150,21 @@ func (r Request) Exceeds(c host.PackageChange, compare func(a, b string) int) bo
 	return r.Install[c.Name] != "" || c.Before.Version == "" || compare(c.After.Version, c.Before.Version) > 0
 }
 
+// Permits says why a solver may not make a change. Removals have rules of their own, in Allows.
+func (r Request) Permits(c host.PackageChange, compare func(a, b string) int) error {
+	pinned := slices.ContainsFunc(r.Missing, func(name string) bool { return r.Install[name] != "" })
+	switch {
+	case r.DB.Latest(c.Name).Held:
+		return r.HeldError(c.Name)
+	case c.After.Version == "":
+	case slices.Contains(r.Remove, c.Name):
+		return fmt.Errorf("%s is to be removed, but the change would install it", c.Name)
+	case c.Before.Version != "" && compare(c.After.Version, c.Before.Version) < 0 && !pinned:
+		return fmt.Errorf("the change would downgrade %s to %s, which only a pinned version may do", c.Name, c.After.Version)
+	}
+	return nil
+}
+
 // Marked gives resolved changes their marks, and adds those of Lockstep's own packages that stay.
 func (r Request) Marked(changes []host.PackageChange) []host.PackageChange {
 	for _, name := range r.Own {
@@ -171,8 +186,8 @@ func (r Request) Marked(changes []host.PackageChange) []host.PackageChange {
 			c.After.Automatic = true
 		case slices.Contains(r.Returning, c.Name):
 			c.After.Automatic = r.Restore[c.Name].Automatic
-		default:
-			c.After.Automatic = r.DB[c.Name] == nil || r.DB.Latest(c.Name).Automatic
+		case r.DB[c.Name] != nil:
+			c.After.Automatic = r.DB.Latest(c.Name).Automatic
 		}
 	}
 	return Filter(changes, func(c host.PackageChange) bool { return c.Before != c.After })
@@ -182,6 +197,11 @@ func (r Request) Marked(changes []host.PackageChange) []host.PackageChange {
 func (r Request) HeldError(name string) error {
 	return fmt.Errorf("%s is held at %s on this machine, and the change needs to move it; lift the hold, or leave the package as it is",
 		name, r.DB.Latest(name).Version)
+}
+
+// LimitError says that a pinned or proven version stands in the way.
+func LimitError(name, limit string) error {
+	return fmt.Errorf("the change needs another version of %s than %s, to which it is limited", name, limit)
 }
 
 // Lacking says that the repositories do not have what is wanted of a package.
@@ -227,35 +247,3 @@ func (r Request) Allows(removal Removal) error {
 
 // Moves says whether a change is more than one of the mark.
 func Moves(c host.PackageChange) bool { return c.Before.Version != c.After.Version }
-
-// Most returns as many of some items as pass a test together. Those of one group are taken or left as one.
-func Most[T any](items []T, group func(T) string, passes func([]T) bool) (taken []T) {
-	if passes(items) {
-		return items
-	}
-	groups := map[string][]T{}
-	for _, item := range items {
-		groups[group(item)] = append(groups[group(item)], item)
-	}
-	left := slices.Sorted(maps.Keys(groups))
-	// take halves what fails, so a few bad groups among many cost few tests.
-	var take func(keys []string) (refused []string)
-	take = func(keys []string) []string {
-		trial := slices.Clone(taken)
-		for _, key := range keys {
-			trial = append(trial, groups[key]...)
-		}
-		if len(trial) < len(items) && passes(trial) {
-			taken = trial
-			return nil
-		}
-		if len(keys) == 1 {
-			return keys
-		}
-		return slices.Concat(take(keys[:len(keys)/2]), take(keys[len(keys)/2:]))
-	}
-	for before := -1; len(left) > 0 && len(left) != before; {
-		before, left = len(left), take(left)
-	}
-	return taken
-}

@@ -82,6 +82,15 @@ func (s Store) Add(ctx context.Context, a Archive, file string) (Archive, error)
 	return a, errors.Join(disk.Write(s.about(a.Name), about, 0o600), disk.SyncDir(string(s)))
 }
 
+// Replace is Add after which the store has one archive of that version, as Original finds it.
+func (s Store) Replace(ctx context.Context, a Archive, file string) error {
+	if names := s.Names(a.Package, a.Version); len(names) > 0 {
+		a.Name = names[0]
+	}
+	_, err := s.Add(ctx, a, file)
+	return err
+}
+
 func syncFile(name string) error {
 	file, err := os.Open(name)
 	if err != nil {
