@@ -44,6 +44,9 @@ type container struct {
 	*machine
 	// dir/up has all that differs from the image.
 	dir, address string
+	// image is as boot-container takes it. Kill ends the container as a power cut would, but for the page cache.
+	image string
+	kill  func()
 }
 
 func network(address string) string {
@@ -80,18 +83,23 @@ func (c *container) boot() {
 	console, err := os.Create(filepath.Join(c.dir, "console.log"))
 	rig.Must(c.t, err)
 	cmd := exec.Command("./boot-container", c.dir, "c"+strings.TrimPrefix(c.address, "10.99.0."))
-	cmd.Stdout, cmd.Stderr = console, console
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "IMAGE="+c.image), console, console
 	rig.Must(c.t, cmd.Start())
 	ended := make(chan struct{})
 	go func() {
 		_, _ = cmd.Wait(), console.Close()
 		close(ended)
 	}()
-	c.t.Cleanup(func() {
-		if c.logIfFailed(); c.t.Failed() {
-			said := rig.Read(console.Name())
-			c.t.Logf("the console of %s:\n%s", c.Name, said[max(len(said)-1500, 0):])
-		}
+	if c.kill == nil {
+		c.t.Cleanup(func() {
+			if c.logIfFailed(); c.t.Failed() {
+				said := rig.Read(console.Name())
+				c.t.Logf("the console of %s:\n%s", c.Name, said[max(len(said)-1500, 0):])
+			}
+			c.kill()
+		})
+	}
+	c.kill = func() {
 		rig.Eventually(c.t, c.Name+" is off", func() bool {
 			if pid, err := strconv.Atoi(c.leader()); err == nil {
 				_ = syscall.Kill(pid, syscall.SIGKILL)
@@ -103,7 +111,7 @@ func (c *container) boot() {
 				return false
 			}
 		})
-	})
+	}
 	c.awaitBoot("")
 }
 

@@ -30,6 +30,7 @@ type rig struct {
 	root   string
 	ledger *resource.Ledger
 	repair bool
+	patch  *pb.Patch
 	// findings are those of the last config.
 	findings string
 }
@@ -68,12 +69,17 @@ func (r *rig) put(path string, info host.Info) {
 
 func (r *rig) file(path, text string) { r.put(path, host.Info{Mode: 0o644, Target: text}) }
 
-// render takes the sections of an Ignition config, in YAML's flow style. It returns nil if they are not valid.
+// render takes the sections of an Ignition config, in YAML's flow style, and then any keys from native. It returns nil if they
+// are not valid.
 func (r *rig) render(sections string) *pb.MachineSpec {
 	r.t.Helper()
-	objects, diagnostics := renderer.Read([]renderer.File{{Name: "test.yaml", Data: []byte(
-		"apiVersion: machineconfiguration.openshift.io/v1\nkind: MachineConfig\nspec: {config: {ignition: {version: 3.4.0}, " + sections + "}}\n")}},
-		renderer.Options{})
+	sections, keys, isNative := strings.Cut(sections, nativeHeader)
+	files := []renderer.File{{Name: "test.yaml", Data: []byte(
+		"apiVersion: machineconfiguration.openshift.io/v1\nkind: MachineConfig\nspec: {config: {ignition: {version: 3.4.0}, " + sections + "}}\n")}}
+	if isNative {
+		files = append(files, renderer.File{Name: "zz.yaml", Data: []byte(nativeHeader + keys)})
+	}
+	objects, diagnostics := renderer.Read(files, renderer.Options{})
 	var rendered *renderer.Rendered
 	if objects != nil {
 		rendered, diagnostics = renderer.Render(objects.Configs)
@@ -90,13 +96,21 @@ func (r *rig) render(sections string) *pb.MachineSpec {
 	return rendered.Spec
 }
 
+const nativeHeader = "variant: lockstep\nversion: 1.0.0\n"
+
+func native(keys ...string) string { return nativeHeader + strings.Join(keys, "\n") + "\n" }
+
+func (r *rig) options() resource.Options {
+	return resource.Options{Policy: disruption.DefaultPolicy(), Repair: r.repair, Patch: r.patch, Fetch: r.Packages.Fetch}
+}
+
 func (r *rig) plan(sections string) (*resource.Plan, error) {
 	r.t.Helper()
 	spec := r.render(sections)
 	if spec == nil {
 		r.t.Fatal(r.findings)
 	}
-	return r.Plan(r.t.Context(), r.ledger, desired.Of(spec), resource.Options{Policy: disruption.DefaultPolicy(), Repair: r.repair})
+	return r.Plan(r.t.Context(), r.ledger, desired.Of(spec), r.options())
 }
 
 // take moves the machine to a config. On the way it checks what must hold of every plan: planning changes nothing, the

@@ -123,7 +123,7 @@ func workFor(installed Installed, old map[string]ManagedPackage, want map[string
 			w.due[name] = wanted
 		}
 		switch _, due := w.due[name]; {
-		case due && wanted.Absent:
+		case wanted.Absent && (due || len(now) == 0):
 			w.Remove = append(w.Remove, name)
 		case due:
 			w.Install[name] = wanted.Version
@@ -179,7 +179,7 @@ func (packages) plan(ctx context.Context, p *planner) error {
 
 // installs says whether a package is yet to come, which may bring accounts, units and programs that the config refers to.
 func (p *planner) installs() bool {
-	return len(p.work.due) > len(p.work.Remove) || len(p.work.Restore) > 0
+	return len(p.work.Restore) > 0 || slices.ContainsFunc(slices.Collect(maps.Values(p.work.due)), func(w WantedPackage) bool { return !w.Absent })
 }
 
 // vet resolves the packages. It comes after the paths have their goals, so that it sees the repositories which the config adds.
@@ -192,9 +192,13 @@ func (packages) vet(ctx context.Context, p *planner) error {
 		return err
 	}
 	after := p.work.installed.after(t)
-	for name, wanted := range p.work.due {
-		if !after.Meets(name, wanted) {
+	for name, wanted := range p.wantedPackages() {
+		switch _, due := p.work.due[name]; {
+		case after.Meets(name, wanted):
+		case due:
 			return fmt.Errorf("the package %s has changed since the update was fetched", name)
+		case p.work.installed.Meets(name, wanted):
+			return fmt.Errorf("the other packages need %s to be otherwise than the config has it; change or drop that entry", name)
 		}
 	}
 	p.Ledger.Packages = p.managedPackages(t, after)

@@ -36,6 +36,14 @@ func furnish(r *rig, d dice.Dice) {
 			r.put(unitDir+target[0], host.Info{Kind: host.Symlink, Target: target[1]})
 		}
 	}
+	r.file(mirrorFile, dice.Mirror)
+	if d.OneIn(2) {
+		r.installByHand("own")
+	}
+	if d.OneIn(2) {
+		r.put("/home/core/.ssh", host.Info{Kind: host.Directory, Mode: 0o700, Owner: core})
+		r.put("/home/core/.ssh/authorized_keys", host.Info{Mode: 0o600, Owner: core, Target: "a key by hand\n"})
+	}
 	if d.OneIn(2) {
 		r.must(r.Accounts.Set(r.t.Context(), host.Account{Name: "core"}, host.Settings{host.Member("wheel"): host.Yes, host.PasswordHash: "$own"}))
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
+	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/dice"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -36,9 +37,10 @@ func TestHistoryLeavesNoTrace(t *testing.T) {
 			r, d := fresh(), dice.New(seed, 1)
 			start := r.state()
 			for range 3 {
-				alone, sections := fresh(), d.Config()
+				config := func() string { return d.Config() + native(d.Native()) }
+				alone, sections := fresh(), config()
 				for !alone.accepts(sections) || r.holdsID(sections) {
-					sections = d.Config()
+					sections = config()
 				}
 				t.Log(sections)
 				alone.update(sections)
@@ -58,7 +60,12 @@ func (r *rig) accepts(sections string) bool {
 	if r.render(sections) == nil {
 		return false
 	}
+	// An account that is missing shows only once the packages are installed, since one of them might have brought it.
+	plain, _, _ := strings.Cut(sections, nativeHeader)
 	_, err := r.plan(sections)
+	if err == nil && plain != sections {
+		return r.accepts(plain)
+	}
 	return err == nil
 }
 
@@ -83,20 +90,37 @@ func (r *rig) switchTo(p *resource.Plan) {
 	}
 }
 
-func (r *rig) failedUpdate(sections string) {
+// install plans a config, and if that changes packages, installs them and plans the rest.
+func (r *rig) install(sections string) *resource.Plan {
 	r.t.Helper()
 	p, err := r.plan(sections)
-	r.must(err)
+	if r.must(err); p.Packages == nil {
+		return p
+	}
 	p = stored(r, p)
+	p.Shelve()
+	r.must(r.MakeWay(r.t.Context(), p))
+	r.must(r.Install(r.t.Context(), p))
+	p, err = r.PlanRest(r.t.Context(), r.ledger, desired.Of(r.render(sections)), r.options(), p)
+	r.must(err)
+	r.must(r.ReleaseUnits(p))
+	return p
+}
+
+func (r *rig) failedUpdate(sections string) {
+	r.t.Helper()
+	p := stored(r, r.install(sections))
 	r.switchTo(p)
-	r.switchTo(p.Reverse())
+	if r.switchTo(p.Reverse()); p.Packages != nil {
+		p.Shelve()
+		r.must(r.Uninstall(r.t.Context(), p.Reverse()))
+	}
 	r.Release(p)
 }
 
-func (r *rig) update(sections string) {
+func (r *rig) update(sections string) *resource.Plan {
 	r.t.Helper()
-	p, err := r.plan(sections)
-	r.must(err)
+	p := r.install(sections)
 	ledger := stored(r, &p.Ledger)
 	r.switchTo(stored(r, p))
 	r.Release(p)
@@ -106,12 +130,14 @@ func (r *rig) update(sections string) {
 	if r.repair = false; err != nil || again.Cost != pb.Cost_COST_UNCHANGED {
 		r.t.Fatalf("afterwards a repair still finds something to do: %v %+v", err, again)
 	}
+	return p
 }
 
 // state is all that the promise is about. Accounts and owners go by name, since a retired id is not given out again.
 type state struct {
 	Paths, Accounts map[string]string
 	Arguments       []string
+	Packages        []host.InstalledPackage
 }
 
 func (r *rig) state() state {
@@ -166,6 +192,8 @@ func (r *rig) state() state {
 	}
 	var err error
 	s.Arguments, err = r.Boot.Arguments(ctx)
+	r.must(err)
+	s.Packages, err = r.Packages.Installed(ctx)
 	r.must(err)
 	return s
 }
