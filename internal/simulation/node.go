@@ -26,6 +26,8 @@ type Config struct {
 	// Cost is that of changing the files to this config's.
 	Cost pb.Cost
 	Flaw Flaw
+	// Tool means that it has that package installed.
+	Tool bool
 }
 
 // Factory is the hash of what a machine comes with.
@@ -41,6 +43,10 @@ type Stream interface {
 // Surroundings is the rest of the world, to a node.
 type Surroundings interface {
 	Config(hash string) Config
+	// Mirror is nil in a world without packages.
+	Mirror() *Mirror
+	// ProvenVersions downloads what an assignment names, which may be nil.
+	ProvenVersions(*pb.Blob) map[string]string
 	// Dial opens a stream. Broken is called if that ends by itself, and says whether the node was deleted.
 	Dial(node string, proof []byte, receive func(*pb.SessionResponse), broken func(deleted bool)) Stream
 	// Relies tells that a node does something which it may do only once a phase is on record.
@@ -59,6 +65,8 @@ type Truth struct {
 	// Disrupted means that it is drained, or has switched and neither kept nor undone that.
 	Disrupted bool
 	Drifted   bool
+	// Packages are those that are installed, and KeptPackages those that its journal has.
+	Packages, KeptPackages Versions
 }
 
 // Node is a machine that runs the daemon's real steps.

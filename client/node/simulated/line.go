@@ -24,6 +24,10 @@ type line struct {
 	// awaited is the id of the request that has no answer yet, and ack is what that acknowledges, if anything.
 	awaited, lastID uint64
 	ack             *journal.Ack
+	// inventory has this digest, and was taken of these versions on the machine and on the mirror.
+	inventory   *pb.Inventory
+	digest      string
+	inventoryOf [2]simulation.Versions
 }
 
 func (l *line) Assignment() (*pb.Assignment, <-chan struct{}) { return l.assignment, nil }
@@ -83,6 +87,9 @@ func (l *line) dial() {
 	})
 	hello := l.sender.Hello(p.journal)
 	hello.ProtocolLevel, hello.Process, hello.BootId = version.ProtocolLevel, p.updater.Process, p.bootID()
+	if p.around.Mirror() != nil {
+		hello.Capabilities = &pb.Capabilities{PackageManager: "simulated", Platform: "simulated"}
+	}
 	l.send(nil, &pb.SessionRequest{Message: &pb.SessionRequest_Hello{Hello: hello}})
 }
 
@@ -123,7 +130,9 @@ func (l *line) speak() {
 	if l.assignment == nil || l.awaited != 0 {
 		return
 	}
-	if ack, report := l.sender.Next(l.process.journal); ack != nil {
+	if list := l.process.unsentInventory(); list != nil {
+		l.send(nil, &pb.SessionRequest{Message: &pb.SessionRequest_Inventory{Inventory: list}})
+	} else if ack, report := l.sender.Next(l.process.journal); ack != nil {
 		l.send(ack, &pb.SessionRequest{Message: &pb.SessionRequest_Acknowledgement{Acknowledgement: ack.Proto()}})
 	} else if report != nil {
 		l.send(nil, &pb.SessionRequest{Message: &pb.SessionRequest_Report{Report: report}})

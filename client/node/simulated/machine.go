@@ -176,6 +176,9 @@ var errHook = errors.New("exit status 1")
 func (s scripts) Run(ctx context.Context, kind hooks.Kind, name string) error {
 	switch kind {
 	case hooks.Health:
+		if mirror := s.around.Mirror(); name == "config" && mirror != nil && mirror.Has(simulation.FailsHealth, s.installed) {
+			return errHook
+		}
 		if name == "config" && s.around.Config(s.active).Flaw == simulation.Unhealthy || name == "machine" && s.w.Now < s.sickUntil {
 			return errHook
 		}

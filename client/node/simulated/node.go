@@ -35,7 +35,10 @@ type disk struct {
 	plans map[string]*resource.Plan
 	files [2]string
 	loader
-	drained bool
+	drained   bool
+	installed simulation.Versions
+	// ledgers are by the journal's name for them. The one with no name is the machine as it came.
+	ledgers map[string]ledger
 }
 
 type node struct {
@@ -69,6 +72,7 @@ func (n *node) Truth() simulation.Truth {
 	return simulation.Truth{
 		Files: n.files, Current: n.journal.Current.Hash, OS: n.os, Serving: n.serving, Drained: n.drained,
 		Disrupted: n.drained || update.Switched(n.journal.Attempt), Drifted: n.files[1] == junk,
+		Packages: n.installed, KeptPackages: n.ledgers[n.journal.Ledger].versions,
 	}
 }
 
@@ -84,6 +88,15 @@ func (n *node) later(d time.Duration, run func()) {
 
 func (n *node) Reinstall() {
 	n.disk = disk{plans: map[string]*resource.Plan{}, files: [2]string{simulation.Factory, simulation.Factory}}
+	if mirror := n.around.Mirror(); mirror != nil {
+		n.installed = simulation.Versions{simulation.LibA: 1, simulation.LibB: 1}
+		// Some machines come up to date, and so have nothing to upgrade.
+		if !mirror.Has(simulation.FailsToInstall, mirror.Latest) && !mirror.Has(simulation.FailsHealth, mirror.Latest) && n.w.OneIn(2) {
+			n.installed = mirror.Latest
+			n.installed[simulation.Tool] = 0
+		}
+	}
+	n.ledgers = map[string]ledger{"": {versions: n.installed}}
 	n.journal, n.active, n.spoiltUntil, n.fullUntil = n.saved, simulation.Factory, 0, 0
 	n.first = n.around.Config(simulation.Factory).OS
 	n.CutPower(n.w.Within(2 * time.Second))
@@ -204,7 +217,7 @@ func (n *node) Copy() simulation.Node {
 	}
 	n.serial++
 	twin := &node{w: n.w, name: n.name, label: n.label + "-copy" + strconv.Itoa(n.serial), around: n.around, disk: n.disk, journal: n.saved}
-	twin.plans = maps.Clone(n.plans)
+	twin.plans, twin.ledgers = maps.Clone(n.plans), maps.Clone(n.ledgers)
 	twin.CutPower(n.w.Within(2 * time.Second))
 	return twin
 }

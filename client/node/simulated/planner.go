@@ -12,7 +12,7 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-// planner makes real plans, of the machine's two files and its OS.
+// planner makes real plans, of the machine's two files, its OS and its packages.
 type planner struct{ *process }
 
 func (p planner) Download(context.Context, journal.State, journal.Ref) error {
@@ -22,7 +22,7 @@ func (p planner) Download(context.Context, journal.State, journal.Ref) error {
 	return nil
 }
 
-func (p planner) Plan(_ context.Context, a *journal.Attempt, _ resource.Options) (*resource.Plan, error) {
+func (p planner) Plan(_ context.Context, a *journal.Attempt, options resource.Options) (*resource.Plan, error) {
 	if p.instant(); p.room() != nil {
 		return nil, p.room()
 	}
@@ -45,6 +45,9 @@ func (p planner) Plan(_ context.Context, a *journal.Attempt, _ resource.Options)
 	}
 	if a.Reboot.ID != "" && (!a.Reboot.IfRequired || p.w.OneIn(2)) {
 		next.Reboot("a rolling reboot")
+	}
+	if err := p.planPackages(a, options, next); err != nil {
+		return nil, err
 	}
 	a.Plan = strconv.Itoa(len(p.plans))
 	p.plans[a.Plan] = next

@@ -8,6 +8,7 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 )
 
 func share(amount *pb.Amount, of int) int {
@@ -32,17 +33,34 @@ func hasTarget(f *fleet.Fleet, n *fleet.Node) bool {
 	return n.GetCurrent().GetHash() == f.Target(n.Pool).GetHash()
 }
 
-func arrived(f *fleet.Fleet, n *fleet.Node) bool { return hasTarget(f, n) && f.Reboot(n) == nil }
+func arrived(f *fleet.Fleet, n *fleet.Node) bool { return hasTarget(f, n) && f.OwedTask(n) == "" }
 
-// stepSize is among all nodes, or among those that a rolling reboot has not spared. The leader may have seen either.
-func stepSize(f *fleet.Fleet, pool string, step *pb.Step, all bool) int {
+// nothingToUpgrade says whether a node has done its part in its pool's patch, and none of its libraries changed.
+func (r *run) nothingToUpgrade(f *fleet.Fleet, n *fleet.Node) bool {
+	task := f.Task(n.Pool)
+	return task.Kind == rollout.Patch && n.GetPatched() == task.ID && r.upgradedBy[n.GetName()] != task.ID
+}
+
+// failed says whether a node has failed on a pool's target or its patch, and if so, whether it may try again.
+func (r *run) failed(f *fleet.Fleet, pool, node string) (failed, retry bool) {
+	retry = true
+	for _, patch := range []string{"", f.Progress[pool].GetPatch().GetId()} {
+		if may, found := r.failures[failure{fleet.Latch{Pool: pool, Hash: f.Target(pool).GetHash(), Patch: patch}, node}]; found {
+			failed, retry = true, retry && may
+		}
+	}
+	return failed, failed && retry
+}
+
+// stepSize is among all nodes, or among those that a rolling reboot or a patch has not spared. The leader may have seen either.
+func (r *run) stepSize(f *fleet.Fleet, pool string, step *pb.Step, all bool) int {
 	if !all && f.Head.Pools[pool].GetSpec().GetRollout().GetOrderBy() != "" && howMany(f, func(n *fleet.Node) bool { return n.GetHeldBy() != "" }) > 0 {
 		return 1 // Held nodes may keep their places.
 	}
 	reboot := f.Progress[pool].GetReboot().GetId()
 	size := howMany(f, func(n *fleet.Node) bool {
 		spared := reboot != "" && n.GetRebooted() == reboot && n.GetAttempt().GetCost() == pb.Cost_COST_UNCHANGED
-		return counts(n, pool) && (all || !spared)
+		return counts(n, pool) && (all || !spared && !(r.nothingToUpgrade(f, n) && hasTarget(f, n)))
 	})
 	return max(min(share(step.GetNodes(), size), size), 1)
 }
@@ -66,6 +84,12 @@ func (r *run) checkPool(f *fleet.Fleet, pool string, why cause) {
 		r.completed[round{pool: pool, revision: now.revision}] = true
 	}
 
+	if patch := f.Progress[pool].GetPatch().GetId(); howMany(f, func(n *fleet.Node) bool {
+		return counts(n, pool) && n.GetPatched() != patch && (!ignores || n.GetSession() != nil)
+	}) == 0 {
+		r.completed[round{pool: pool, task: rollout.Task{ID: patch}}] = true
+	}
+
 	if _, known := r.entered[now]; !known {
 		r.entered[now] = r.Now
 	}
@@ -75,12 +99,15 @@ func (r *run) checkPool(f *fleet.Fleet, pool string, why cause) {
 		switch step := policy.GetSteps()[number-1]; {
 		case why.kind != byLeader:
 			r.Violatef("P6: %s passed a step of %s", why.kind, pool)
-		case r.everProven[fleet.Latch{Pool: pool, Hash: f.Target(pool).GetHash()}] && now.reboot == "":
-		case howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && arrived(f, n) }) < stepSize(f, pool, step, false):
+		case r.everProven[fleet.Latch{Pool: pool, Hash: f.Target(pool).GetHash()}] && !now.task.HasSteps():
+		case howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && arrived(f, n) && !r.nothingToUpgrade(f, n) }) == 0 &&
+			now.task.Kind == rollout.Patch:
+			r.Violatef("P6: %s passed step %d with nodes that had nothing to upgrade", pool, number)
+		case howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && arrived(f, n) }) < r.stepSize(f, pool, step, false):
 			r.Violatef("P6: %s passed step %d with too few nodes", pool, number)
 		case howMany(f, func(n *fleet.Node) bool {
 			return counts(n, pool) && arrived(f, n) && n.GetReport().GetUnhealthy() == ""
-		}) < stepSize(f, pool, step, false):
+		}) < r.stepSize(f, pool, step, false):
 			r.Violatef("P6: %s passed step %d with an unhealthy node", pool, number)
 		case r.Now-r.entered[now] < step.GetSoak().AsDuration():
 			r.Violatef("P6: %s passed step %d after %s of its soak", pool, number, r.Now-r.entered[now])
@@ -107,12 +134,12 @@ func (r *run) checkGrant(f *fleet.Fleet, n *fleet.Node, why cause) {
 	}
 
 	failed := 0
-	for key, retry := range r.failures {
-		if key.Latch == latch && !retry {
+	for _, other := range r.names {
+		if did, retry := r.failed(f, pool, other); did && !retry {
 			failed++
 		}
 	}
-	retry, hasFailed := r.failures[failure{latch, name}]
+	hasFailed, retry := r.failed(f, pool, name)
 	switch {
 	case pool == "" || n.GetAttempt().GetPool() != pool || n.GetAttempt().GetTarget().GetHash() != latch.Hash:
 		broken("the target")
@@ -125,7 +152,7 @@ func (r *run) checkGrant(f *fleet.Fleet, n *fleet.Node, why cause) {
 	case !retry && (hasFailed || failed > share(policy.GetMaxFailures(), size)):
 		broken("maxFailures")
 	}
-	if !arrived(f, n) {
+	if onlyUndoes := f.Task(pool).Kind == rollout.Undo && hasTarget(f, n); !arrived(f, n) && !onlyUndoes {
 		r.checkTurn(f, n, broken)
 	}
 	if !r.newSlot[name] {
@@ -156,24 +183,29 @@ func (r *run) checkTurn(f *fleet.Fleet, n *fleet.Node, broken func(limit string)
 		if !r.completed[round{pool: upstream, revision: roundOf(f, upstream).revision}] && !r.completed[round{pool: pool, revision: now.revision}] {
 			broken("after")
 		}
+		patch := f.Patch(n)
+		if patch != nil && patch.GetUndo() == "" && f.Progress[upstream].GetPatch().GetId() == patch.GetId() &&
+			!r.completed[round{pool: upstream, task: rollout.Task{ID: patch.GetId()}}] {
+			broken("after")
+		}
 	}
-	if passed := r.passed[now]; passed < len(policy.GetSteps()) && (!r.everProven[latch] || now.reboot != "") {
+	if passed := r.passed[now]; passed < len(policy.GetSteps()) && (!r.everProven[latch] || now.task.HasSteps()) {
 		taken := howMany(f, func(m *fleet.Node) bool {
 			a := m.GetAttempt()
 			granted := slices.ContainsFunc(a.GetEvents(), func(e *record.Event) bool { return e.GetPhase() == phase.Granted })
-			canary := granted && r.wentIll[m.GetName()] != a.GetId()
+			canary := granted && r.wentIll[m.GetName()] != a.GetId() && !(r.nothingToUpgrade(f, m) && arrived(f, m))
 			return counts(m, pool) && canary && a.GetTarget().GetHash() == latch.Hash &&
-				(arrived(f, m) || fleet.IsOpen(a) && a.GetReboot() == f.Reboot(m).GetId())
+				(arrived(f, m) || fleet.IsOpen(a) && a.GetReboot()+a.GetPatch() == f.OwedTask(m))
 		})
 		ill := r.wentIll[n.GetName()] == n.GetAttempt().GetId()
-		if !ill && taken > stepSize(f, pool, policy.GetSteps()[passed], true) {
+		if !ill && taken > r.stepSize(f, pool, policy.GetSteps()[passed], true) {
 			broken("steps")
 		}
 	}
-	_, retried := r.failures[failure{latch, n.GetName()}]
+	retried, _ := r.failed(f, pool, n.GetName())
 	if policy.GetOrderBy() != "" && policy.GetOfflineNodes() != pb.OfflinePolicy_OFFLINE_POLICY_IGNORE && r.newSlot[n.GetName()] && !retried {
 		if howMany(f, func(m *fleet.Node) bool {
-			_, failed := r.failures[failure{latch, m.GetName()}]
+			failed, _ := r.failed(f, pool, m.GetName())
 			return counts(m, pool) && !arrived(f, m) && !failed && m.GetLabels()["order"] < n.GetLabels()["order"]
 		}) > 0 {
 			broken("orderBy")

@@ -31,6 +31,7 @@ func (r *run) newConfig(flaw sim.Flaw) string {
 	if flaw != sim.Sound && c.Cost == pb.Cost_COST_WRITE || flaw == sim.StopsDaemon {
 		c.Cost = pb.Cost_COST_REBOOT
 	}
+	c.Tool = r.mirror != nil && r.OneIn(2)
 	r.configs[hash], r.hashes = c, append(r.hashes, hash)
 	return hash
 }
@@ -154,16 +155,21 @@ func (r *run) approve(pool string) {
 }
 
 func (r *run) retry(pool string) {
-	var latch fleet.Latch
-	var failed []string
+	var forgotten []failure
 	r.act("retries "+pool, "", func() {
-		for _, name := range failed {
-			delete(r.failures, failure{latch, name})
+		for _, key := range forgotten {
+			delete(r.failures, key)
 		}
 	}, func(o operate.Operator) error {
-		latch = o.Fleet.Latch(pool)
-		if failed = slices.Sorted(maps.Keys(o.Fleet.Failures[latch])); len(failed) > 0 {
-			o.Forget(latch, failed)
+		forgotten = nil
+		for _, latch := range o.Fleet.Latches(pool) {
+			failed := slices.Sorted(maps.Keys(o.Fleet.Failures[latch]))
+			if len(failed) > 0 {
+				o.Forget(latch, failed)
+			}
+			for _, name := range failed {
+				forgotten = append(forgotten, failure{latch, name})
+			}
 		}
 		return nil
 	})
@@ -206,9 +212,15 @@ func (r *run) command() {
 		}
 		onNode("moves to "+req.GetSet()["pool"], nil, func(o operate.Operator, n *fleet.Node) { _ = o.Label(n, req) })
 	case 16:
-		var latch fleet.Latch
-		r.onNode("retries", name, func() { r.failures[failure{latch, name}] = true }, func(o operate.Operator, n *fleet.Node) error {
-			latch = o.Fleet.Latch(n.Pool)
+		var latches []fleet.Latch
+		r.onNode("retries", name, func() {
+			for _, latch := range latches {
+				if _, failed := r.failures[failure{latch, name}]; failed {
+					r.failures[failure{latch, name}] = true
+				}
+			}
+		}, func(o operate.Operator, n *fleet.Node) error {
+			latches = o.Fleet.Latches(n.Pool)
 			return o.Retry(n)
 		})
 	case 17:
@@ -235,13 +247,20 @@ func (r *run) describe(m interface{ String() string }) string {
 
 // tidy does what an operator would who wants the rollouts to end. It touches no machine, and frees only the slot of one that was scrapped.
 func (r *run) tidy(f *fleet.Fleet) {
+	if r.mirror != nil {
+		r.mirror.Oldest = sim.NewMirror().Oldest
+	}
 	for i, pool := range pools {
+		if patch := f.Progress[pool].GetPatch(); patch != nil && patch.GetUndo() == "" && len(f.PoolFailures(pool)) > 0 {
+			undo := r.OneIn(2)
+			r.patch(&pb.PatchPoolsRequest{Pools: []string{pool}, Undo: undo, Cancel: !undo})
+		}
 		if spec := f.Head.Pools[pool].GetSpec(); len(spec.GetRollout().GetWindows()) > 0 {
 			r.apply("drops the window of "+pool, func(c *record.Catalog) { c.Pools[i].Spec.Rollout.Windows = nil })
 		}
 		if r.configs[f.Target(pool).GetHash()].Flaw != sim.Sound {
 			r.retarget(r.newConfig(sim.Sound), pool)
-		} else if len(f.Failures[f.Latch(pool)]) > 0 {
+		} else if len(f.PoolFailures(pool)) > 0 {
 			r.retry(pool)
 		}
 		if f.Progress[pool].GetPausedBy() != "" {

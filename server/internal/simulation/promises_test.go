@@ -10,6 +10,7 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
@@ -26,8 +27,9 @@ type failure struct {
 
 // round is one rollout of one pool.
 type round struct {
-	pool, reboot, steps string
-	revision            int32
+	pool, steps string
+	task        rollout.Task
+	revision    int32
 }
 
 func roundOf(f *fleet.Fleet, pool string) round {
@@ -35,7 +37,7 @@ func roundOf(f *fleet.Fleet, pool string) round {
 	for _, s := range f.Head.Pools[pool].GetSpec().GetRollout().GetSteps() {
 		steps = append(strconv.AppendInt(steps, int64(s.GetSoak().AsDuration()), 10), byte(s.GetNodes().GetValue()))
 	}
-	return round{pool, f.Progress[pool].GetReboot().GetId(), string(steps), f.Head.Pools[pool].GetTargetRevision()}
+	return round{pool, string(steps), f.Task(pool), f.Head.Pools[pool].GetTargetRevision()}
 }
 
 type approval struct {
@@ -55,7 +57,7 @@ type witness struct {
 	// passed is how many steps each round has, and entered when it came to its present one.
 	passed  map[round]int
 	entered map[round]time.Duration
-	// completed has the rounds, without their reboots, in which every node that counts has had the target.
+	// completed has the rounds, without their steps, in which every node that counts has had the target, or the patch.
 	completed map[round]bool
 	// everProven has the hashes that have passed a pool's steps, and need not again.
 	everProven map[fleet.Latch]bool
@@ -90,6 +92,7 @@ func (r *run) checkMachines() {
 		if flaw := r.configs[truth.Current].Flaw; flaw != sim.Sound {
 			r.Violatef("P7: %s kept %s, which %s", name, truth.Current, flaw)
 		}
+		r.checkPackages(name, truth)
 		if r.copies[name] != nil {
 			r.checkCopy(name, truth)
 			continue
@@ -132,12 +135,16 @@ func (r *run) checkCommit(f *fleet.Fleet, txn *store.Txn, why cause) {
 	}
 	for _, pool := range pools {
 		r.checkRoster(f, pool)
+		if len(f.Members(pool)) == 0 {
+			r.forgetApplies()
+		}
 		if n := f.Nodes[why.node]; why.kind == byOperator || n == nil || n.Pool == pool {
 			r.checkPool(f, pool, why)
 		}
 	}
 	for _, n := range granted {
 		r.checkGrant(f, n, why)
+		r.checkVersions(f, n)
 	}
 }
 
@@ -153,6 +160,12 @@ func (r *run) checkNode(old, now *fleet.Node, why cause) (granted bool) {
 	}
 	if now.GetCurrent() != nil && old.GetCurrent().GetHash() != now.GetCurrent().GetHash() && (!own || !why.ended && why.kind != byHello) {
 		r.Violatef("P6: %s marked %s as updated", why.kind, name)
+	}
+	if now.GetPatched() != old.GetPatched() && now.GetPatched() != "" {
+		if !own || !why.ended {
+			r.Violatef("P6: %s marked %s as patched", why.kind, name)
+		}
+		r.keepPatch(name, now.GetAttempt().GetId(), now.GetPatched())
 	}
 	attempt, known := now.GetAttempt(), 0
 	if attempt.GetId() == old.GetAttempt().GetId() {
@@ -187,7 +200,7 @@ func (r *run) checkEvent(name string, attempt *record.Attempt, event *record.Eve
 	this := step{attempt.GetId(), event.GetPhase()}
 	r.recorded[this] = true
 	r.Logf("etcd", "%s of %s for %s, by %s: %s", phase.Name(this.phase), this.attempt, attempt.GetTarget().GetName(), why.kind, event.GetMessage())
-	key := failure{fleet.Latch{Pool: attempt.GetPool(), Hash: attempt.GetTarget().GetHash()}, name}
+	key := failure{fleet.Latch{Pool: attempt.GetPool(), Hash: attempt.GetTarget().GetHash(), Patch: attempt.GetPatch()}, name}
 	switch _, again := r.failures[key]; {
 	case this.phase == phase.Granted && why.kind == byLeader, this.phase == phase.Abandoned:
 	case !r.said[this]:
@@ -198,5 +211,6 @@ func (r *run) checkEvent(name string, attempt *record.Attempt, event *record.Eve
 		r.failures[key] = event.GetReason() == pb.FailureReason_FAILURE_REASON_UNCONFIRMED && !again
 	case this.phase == phase.Done:
 		delete(r.failures, key)
+		delete(r.failures, failure{fleet.Latch{Pool: key.Pool, Hash: key.Hash}, name})
 	}
 }

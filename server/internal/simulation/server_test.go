@@ -197,9 +197,9 @@ func (s *server) lead() {
 	}
 }
 
-// advance does one piece of the leader's work: each pool in turn, and then the conflicts.
+// advance does one piece of the leader's work: each pool in turn, the ends of patches, and then the conflicts.
 func (s *server) advance(piece int) {
-	if piece > len(pools) {
+	if piece > len(pools)+1 {
 		if s.leading = false; s.stale {
 			s.lead()
 		}
@@ -207,9 +207,12 @@ func (s *server) advance(piece int) {
 	}
 	txn, _ := s.replica.Prepare(s.now(), func(f *fleet.Fleet, tx *state.Tx) error {
 		var wake time.Duration
-		if piece < len(pools) {
+		switch {
+		case piece < len(pools):
 			wake = s.tenure.Advance(f, tx, pools[piece])
-		} else {
+		case piece == len(pools):
+			wake = s.tenure.EndPatches(f, tx)
+		default:
 			wake = s.tenure.EndConflicts(f, tx)
 		}
 		if wake > 0 && (s.wakeAt <= s.Now || s.Now+wake < s.wakeAt) {

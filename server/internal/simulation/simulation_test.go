@@ -39,6 +39,7 @@ type run struct {
 	*sim.World
 	etcd
 	witness
+	patchWitness
 	// truth is a mirror that never lags.
 	truth   *state.Replica
 	servers []*server
@@ -51,6 +52,9 @@ type run struct {
 	keys    map[string]string
 	configs map[string]sim.Config
 	hashes  []string
+	// mirror is nil in a run without packages. provenData has the proven versions that servers have named, by digest.
+	mirror     *sim.Mirror
+	provenData map[string][]byte
 
 	live                map[int64]bool
 	leases, leaderLease int64
@@ -71,10 +75,18 @@ func newRun(seed uint64, trace func(string)) *run {
 			everProven: map[fleet.Latch]bool{}, newSlot: map[string]bool{}, excused: map[string]bool{},
 			vouched: map[string]time.Duration{}, soaks: map[round]*soak{}, wentIll: map[string]string{},
 		},
-		keys: map[string]string{}, copies: map[string]sim.Node{}, scrapped: map[string]bool{}, live: map[int64]bool{},
+		patchWitness: patchWitness{
+			changes: map[string][]*pb.PackageChange{}, upgradedBy: map[string]string{}, granted: map[grantedIn]string{}, givenUp: map[string]bool{},
+		},
+		provenData: map[string][]byte{},
+		keys:       map[string]string{}, copies: map[string]sim.Node{}, scrapped: map[string]bool{}, live: map[int64]bool{},
 		configs: map[string]sim.Config{sim.Factory: {OS: sim.Factory, Cost: pb.Cost_COST_REBOOT}}, hashes: []string{sim.Factory},
 	}
 	r.Trace, r.truth = trace, state.NewReplica(r.load, unsealed{})
+	if r.OneIn(2) {
+		r.mirror = sim.NewMirror()
+		r.publish()
+	}
 	first := sim.Pick(r.World, sim.Factory, r.newConfig(sim.Sound))
 	txn, _ := r.truth.Prepare(sim.Epoch, func(f *fleet.Fleet, tx *state.Tx) error {
 		r.revise(f, tx, func(c *record.Catalog) {
@@ -172,9 +184,12 @@ func (r *run) every(about time.Duration, do func()) {
 // unfinished says what is still to be done, or returns "".
 func (r *run) unfinished(f *fleet.Fleet) string {
 	for _, pool := range pools {
-		if _, d := f.Decide(pool, r.servers[0].now()); d.Reason != rollout.Complete {
+		if _, d := f.Decide(pool, r.servers[0].now()); d.Reason != rollout.Complete || f.Progress[pool].GetPatch() != nil {
 			return pool + ": " + d.Message()
 		}
+	}
+	if slices.ContainsFunc(f.Versions.GetRollouts(), f.VersionsEnded) {
+		return "versions are on record for a rollout that is over"
 	}
 	for i, name := range r.names {
 		n, truth := f.Nodes[name], r.nodes[i].Truth()
@@ -208,6 +223,10 @@ func play(seed uint64, trace func(string)) *run {
 	r := newRun(seed, trace)
 	r.every(sim.Pick(r.World, time.Second, 2*time.Second, 6*time.Second), r.command)
 	r.every(sim.Pick(r.World, time.Second, 4*time.Second, 15*time.Second), r.fault)
+	if r.mirror != nil {
+		r.every(2*time.Second, r.publish)
+		r.every(3*time.Second, r.patchAtRandom)
+	}
 	r.After(r.faultsFor, func() { r.Logf("world", "the faults stop"); r.calmDown() })
 	for !r.over && r.Step() {
 		r.checkMachines()

@@ -7,6 +7,7 @@ import (
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
+	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 )
 
 // soak is what the commits show of a round's present step.
@@ -39,14 +40,14 @@ func (r *run) watchSoak(f *fleet.Fleet, now round) {
 			continue
 		}
 		there++
-		spared := now.reboot != "" && n.GetAttempt().GetCost() == pb.Cost_COST_UNCHANGED
+		spared := now.task.Kind == rollout.Reboot && n.GetAttempt().GetCost() == pb.Cost_COST_UNCHANGED || r.nothingToUpgrade(f, n)
 		if _, known := s.canaries[name]; spared || n.GetSlot() != nil {
 			delete(s.canaries, name) // It proves nothing, or may be on its way to another target.
 		} else if !known {
 			s.canaries[name] = r.Now
 		}
 	}
-	if s.began == 0 && there >= stepSize(f, now.pool, steps[r.passed[now]], false) {
+	if s.began == 0 && there >= r.stepSize(f, now.pool, steps[r.passed[now]], false) {
 		s.began = r.Now
 	}
 }

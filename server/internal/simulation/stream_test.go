@@ -95,6 +95,9 @@ func (st *stream) lose() {
 func (st *stream) Send(req *pb.SessionRequest) {
 	if ack := req.GetAcknowledgement(); ack != nil {
 		st.said[step{ack.GetAttempt(), ack.GetPhase()}] = true
+		if len(ack.GetPackages()) > 0 {
+			st.changes[ack.GetAttempt()] = ack.GetPackages()
+		}
 	}
 	for _, report := range []*pb.Report{req.GetReport(), req.GetHello().GetReport()} {
 		if report.GetHealthRequest() != 0 && report.GetUnhealthy() == "" {
@@ -239,6 +242,11 @@ func (st *stream) handle(req *pb.SessionRequest) {
 			session.Heartbeat(tx, n, told)
 		case ack != nil:
 			err = session.Acknowledge(f, tx, n, ack)
+		case req.GetInventory() != nil:
+			var installed session.Installed
+			if installed, err = session.ReadInventory(req.GetInventory()); err == nil {
+				err = session.Inventory(f, tx, n, installed)
+			}
 		default:
 			session.Report(tx, n, req.GetReport())
 		}
@@ -278,6 +286,9 @@ func (st *stream) assign(id uint64) {
 		if n, err = st.member(f, true); err == nil {
 			next = session.Assignment(f, n, false)
 			next.Disruption = nil // No simulated node reads it.
+			if versions := f.ProvenVersions(n); versions != nil {
+				st.provenData[versions.Blob.GetDigest()] = versions.Data
+			}
 			news, err = st.prover.Look(f, n, st.now())
 		}
 	})

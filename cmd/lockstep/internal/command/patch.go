@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -150,9 +151,12 @@ func (a *app) patching(req *pb.PatchPoolsRequest, p *pb.Pool, output format) {
 
 func (a *app) warnOfUpdaters(updaters []*pb.Updater) {
 	for _, u := range updaters {
-		a.warn(fmt.Sprintf("%[1]s upgrades packages by itself on %[2]s (%[3]s), with no steps, health checks or rollback; "+
-			"turn it off with a config that gives the unit %[1]s `enabled: false`",
-			u.GetUnit(), text.Count(len(u.GetNodes()), "node"), text.Some(u.GetNodes(), 3, ", ")))
+		remedy := "gives that unit `enabled: false`"
+		if strings.HasPrefix(u.GetUnit(), "unattended-upgrades") { // apt's timer runs it, whether or not the unit is enabled.
+			remedy = "has `packages: [{name: unattended-upgrades, absent: true}]`"
+		}
+		a.warn(fmt.Sprintf("%s upgrades packages by itself on %s (%s), with no steps, health checks or rollback; "+
+			"turn it off with a config that %s", u.GetUnit(), text.Count(len(u.GetNodes()), "node"), text.Some(u.GetNodes(), 3, ", "), remedy))
 	}
 }
 
