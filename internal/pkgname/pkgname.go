@@ -5,16 +5,24 @@ package pkgname
 import (
 	"fmt"
 	"regexp"
+	"strings"
+)
+
+// The lengths are not in the patterns, where they would make a check of a whole machine's packages many times slower.
+const (
+	maxLength       = 200
+	maxArchitecture = 31
 )
 
 var (
-	name    = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._+-]{0,198}[A-Za-z0-9_+])?(:[a-z0-9][a-z0-9_]{0,30})?$`)
-	version = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._+~^:-]{0,199}$`)
+	name    = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._+-]*[A-Za-z0-9_+])?(:[a-z0-9][a-z0-9_]*)?$`)
+	version = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._+~^:-]*$`)
 )
 
 // Check says why something is no package's name. An architecture may follow a colon.
 func Check(s string) error {
-	if !name.MatchString(s) {
+	bare, architecture, _ := strings.Cut(s, ":")
+	if len(bare) > maxLength || len(architecture) > maxArchitecture || !name.MatchString(s) {
 		return fmt.Errorf("%.80q is not a package's name, which begins with a letter or a digit, has only those and . _ + -, "+
 			"and does not end in . or -", s)
 	}
@@ -23,7 +31,7 @@ func Check(s string) error {
 
 // CheckVersion says why something is no package's version.
 func CheckVersion(s string) error {
-	if !version.MatchString(s) {
+	if len(s) > maxLength || !version.MatchString(s) {
 		return fmt.Errorf("%.80q is not a package's version; give a whole one such as 1.22.1-9, with no pattern or range", s)
 	}
 	return nil

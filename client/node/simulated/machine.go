@@ -130,6 +130,7 @@ type systemd struct {
 	machine machine
 }
 
+func (systemd) DaemonReload(context.Context) error        { return nil }
 func (systemd) Remember(context.Context, ...string) error { return nil }
 func (systemd) ResetFailed(context.Context, string) error { return nil }
 

@@ -3,7 +3,9 @@ package simulated
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"time"
@@ -56,7 +58,7 @@ func (n *node) spawn(program func(*process), ended func()) {
 	p.next, p.stop = iter.Pull(func(yield func(struct{}) bool) {
 		defer func() {
 			if cause := recover(); cause != nil && cause != errKilled { //nolint:errorlint // It is not an error unless it is this one.
-				panic(cause)
+				panic(fmt.Sprintf("%v\n%s", cause, debug.Stack())) // The coroutine's stack is otherwise lost.
 			}
 		}()
 		p.yield = yield

@@ -35,6 +35,9 @@ func (r *run) scrap(name string) {
 		twin.Stop()
 		delete(r.copies, name)
 		r.scrapped[name], r.excused[name] = true, true // The record may be about the machine that is gone.
+		if n := r.before[name]; n != nil {
+			r.scrappedIn[n.GetAttempt().GetId()] = true
+		}
 	}
 }
 

@@ -93,6 +93,12 @@ func (r *run) checkPool(f *fleet.Fleet, pool string, why cause) {
 	if _, known := r.entered[now]; !known {
 		r.entered[now] = r.Now
 	}
+	// The commit in which a target passes its last step also begins the round of a patch that waited for that.
+	if steps := f.Progress[pool].GetSteps(); why.kind == byLeader && now.task.Kind == rollout.Patch &&
+		steps.GetTargetRevision() == now.revision && steps.GetPatch()+steps.GetReboot() == "" {
+		before := round{pool: pool, steps: spell(steps.GetPolicy()), revision: now.revision}
+		r.passed[before] = int(steps.GetPassed())
+	}
 	r.watchSoak(f, now)
 	for ; r.passed[now] < int(f.Steps(pool).GetPassed()); r.passed[now], r.entered[now] = r.passed[now]+1, r.Now {
 		number := r.passed[now] + 1
@@ -152,7 +158,10 @@ func (r *run) checkGrant(f *fleet.Fleet, n *fleet.Node, why cause) {
 	case !retry && (hasFailed || failed > share(policy.GetMaxFailures(), size)):
 		broken("maxFailures")
 	}
-	if onlyUndoes := f.Task(pool).Kind == rollout.Undo && hasTarget(f, n); !arrived(f, n) && !onlyUndoes {
+	onlyUndoes := f.Task(pool).Kind == rollout.Undo && hasTarget(f, n)
+	// A patch that has waited for the target's last step begins with this very commit, whose grants are not for it yet.
+	beforePatch := f.Task(pool).Kind == rollout.Patch && f.Patch(n) != nil && n.GetAttempt().GetPatch() == ""
+	if !arrived(f, n) && !onlyUndoes && !beforePatch {
 		r.checkTurn(f, n, broken)
 	}
 	if !r.newSlot[name] {

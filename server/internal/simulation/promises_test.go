@@ -33,11 +33,16 @@ type round struct {
 }
 
 func roundOf(f *fleet.Fleet, pool string) round {
-	var steps []byte
-	for _, s := range f.Head.Pools[pool].GetSpec().GetRollout().GetSteps() {
-		steps = append(strconv.AppendInt(steps, int64(s.GetSoak().AsDuration()), 10), byte(s.GetNodes().GetValue()))
+	rec := f.Head.Pools[pool]
+	return round{pool, spell(rec.GetSpec().GetRollout().GetSteps()), f.Task(pool), rec.GetTargetRevision()}
+}
+
+func spell(steps []*pb.Step) string {
+	var spelt []byte
+	for _, s := range steps {
+		spelt = append(strconv.AppendInt(spelt, int64(s.GetSoak().AsDuration()), 10), byte(s.GetNodes().GetValue()))
 	}
-	return round{pool, string(steps), f.Task(pool), f.Head.Pools[pool].GetTargetRevision()}
+	return string(spelt)
 }
 
 type approval struct {
@@ -190,7 +195,8 @@ func (r *run) checkNode(old, now *fleet.Node, why cause) (granted bool) {
 		}
 	}
 	// A node that has ended an attempt of its own, with a grant, has left behind whatever it was excused for.
-	if why.ended && r.copies[name] == nil && string(now.GetKeyDigest()) == r.keys[name] && now.GetSlot() == nil && seen[phase.Granted] && known < len(attempt.GetEvents()) {
+	sameMachine := r.copies[name] == nil && !r.scrappedIn[attempt.GetId()] && string(now.GetKeyDigest()) == r.keys[name]
+	if why.ended && sameMachine && now.GetSlot() == nil && seen[phase.Granted] && known < len(attempt.GetEvents()) {
 		delete(r.excused, name)
 	}
 	return granted

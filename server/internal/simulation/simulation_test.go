@@ -48,6 +48,8 @@ type run struct {
 	// copies are the second machines that some nodes have, and scrapped has the nodes that have lost one of two.
 	copies   map[string]sim.Node
 	scrapped map[string]bool
+	// scrappedIn has the attempts that were on record then, whose ends may still be on their way.
+	scrappedIn map[string]bool
 	// keys stand for the machines' own, by node.
 	keys    map[string]string
 	configs map[string]sim.Config
@@ -78,8 +80,8 @@ func newRun(seed uint64, trace func(string)) *run {
 		patchWitness: patchWitness{
 			changes: map[string][]*pb.PackageChange{}, upgradedBy: map[string]string{}, granted: map[grantedIn]string{}, givenUp: map[string]bool{},
 		},
-		provenData: map[string][]byte{},
-		keys:       map[string]string{}, copies: map[string]sim.Node{}, scrapped: map[string]bool{}, live: map[int64]bool{},
+		provenData: map[string][]byte{}, scrappedIn: map[string]bool{},
+		keys: map[string]string{}, copies: map[string]sim.Node{}, scrapped: map[string]bool{}, live: map[int64]bool{},
 		configs: map[string]sim.Config{sim.Factory: {OS: sim.Factory, Cost: pb.Cost_COST_REBOOT}}, hashes: []string{sim.Factory},
 	}
 	r.Trace, r.truth = trace, state.NewReplica(r.load, unsealed{})

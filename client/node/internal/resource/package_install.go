@@ -198,7 +198,10 @@ func (p *planner) planPackageServices(ctx context.Context) error {
 
 // FlagReboot notes that a kept plan has left services on old code.
 func (m Machine) FlagReboot(p *Plan) error {
-	if now, err := m.Files.Stat(RebootRequired); err != nil || !p.NeedsReboot || now.Kind != host.Absent {
+	if !p.NeedsReboot {
+		return nil
+	}
+	if now, err := m.Files.Stat(RebootRequired); err != nil || now.Kind != host.Absent {
 		return err
 	}
 	return m.Files.Write(RebootRequired, host.Info{Kind: host.File, Mode: 0o644}, func(io.Writer) error { return nil })
