@@ -26,6 +26,8 @@ type application struct {
 	t host.Transaction
 	// changes are those of the transaction that can be made.
 	changes []host.PackageChange
+	// overtaken means that another program changed the database while Apply waited for the lock.
+	overtaken bool
 }
 
 func (m *manager) Apply(ctx context.Context, t host.Transaction) error {
@@ -40,10 +42,18 @@ func (m *manager) Apply(ctx context.Context, t host.Transaction) error {
 		return err
 	}
 	defer unlock()
+	if err := job.Wait(ctx); err != nil {
+		return err
+	}
+	// The rollback of a change that never got the lock need not wait for it either.
+	if m.driver.Holder() != "" && m.Check(ctx, t) == nil {
+		return m.driver.Tidy()
+	}
+	stamp := m.driver.Stamp()
 	if err := m.awaitTurn(ctx); err != nil {
 		return err
 	}
-	a := &application{manager: m, t: t}
+	a := &application{manager: m, t: t, overtaken: stamp != m.driver.Stamp()}
 	if a.state, err = m.load(t); err != nil {
 		return err
 	}
@@ -132,27 +142,46 @@ func (a *application) choose(ctx context.Context) {
 // begin saves what a rollback needs of each package that has not yet been touched.
 func (a *application) begin(ctx context.Context) error {
 	fresh := driver.Filter(a.changes, func(c host.PackageChange) bool { return a.Stages[c.Name] == untouched })
-	if fresh != nil {
-		if err := a.reserve(host.Transaction{Changes: fresh}); err != nil {
+	if fresh != nil && a.overtaken {
+		if err := a.Verify(ctx, host.Transaction{Changes: fresh, Saved: a.t.Saved}); err != nil {
 			return err
 		}
-		saved, err := a.driver.Save(ctx, driver.Filter(fresh, driver.Moves))
-		if err != nil {
-			return fmt.Errorf("saving what a rollback needs: %w", err)
-		}
-		for _, c := range fresh {
-			kept := saved[c.Name]
-			kept.Absent = append(kept.Absent, a.absent(c)...)
-			a.Saved[c.Name], saved[c.Name] = kept, kept
-			if err := a.noteBefore(c.Name); err != nil {
-				return fmt.Errorf("saving what a rollback needs: %w", err)
-			}
-		}
+	}
+	if err := a.reserve(host.Transaction{Changes: fresh}); err != nil {
+		return err
+	}
+	if err := a.saveBefore(ctx, fresh); err != nil {
+		return fmt.Errorf("saving what a rollback needs: %w", err)
 	}
 	for _, c := range a.changes {
 		a.Stages[c.Name] = changing
 	}
 	return a.save()
+}
+
+func (a *application) saveBefore(ctx context.Context, changes []host.PackageChange) error {
+	if changes == nil {
+		return nil
+	}
+	// An archive may be rebuilt, and Keep must not take the new file for one that nothing needs.
+	unlock, err := a.store.LockArchives(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	saved, err := a.driver.Save(ctx, driver.Filter(changes, driver.Moves))
+	if err != nil {
+		return err
+	}
+	for _, c := range changes {
+		kept := saved[c.Name]
+		kept.Absent = append(kept.Absent, a.absent(c)...)
+		a.Saved[c.Name], saved[c.Name] = kept, kept
+		if err := a.noteBefore(c.Name); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // absent lists the files, other than configuration files, that a change would add.

@@ -61,7 +61,7 @@ func TestRollback(t *testing.T) {
 }
 
 func TestLateUndo(t *testing.T) {
-	on(t, all, func(m *machine) {
+	on(t, some(), func(m *machine) {
 		m.publish(configured("1-1"), p("other", "1-1"), p("lib", "1-1"))
 		m.change(install("app", "lib", "other"), "app >1-1, lib >1-1, other >1-1")
 		m.sh("echo edit >/etc/t/edited; rm /etc/t/deleted")
@@ -112,7 +112,7 @@ func (m *machine) kill(t host.Transaction, script string) {
 }
 
 func TestKillAtEachStage(t *testing.T) {
-	on(t, all, func(m *machine) {
+	on(t, some(), func(m *machine) {
 		m.preinstall(scripted("1-1"))
 		m.sh("echo edit >/etc/t/edited; rm /etc/t/deleted")
 		next := scripted("2-1")
@@ -139,7 +139,7 @@ func TestKillAtEachStage(t *testing.T) {
 }
 
 func TestKillOfAFirstInstall(t *testing.T) {
-	on(t, all, func(m *machine) {
+	on(t, some(), func(m *machine) {
 		app := scripted("1-1")
 		app.Conffiles, app.Postinst = nil, app.Postinst+"\necho \"$1\" >/var/tmp/argument"
 		m.publish(app)
@@ -160,7 +160,7 @@ func TestKillOfAFirstInstall(t *testing.T) {
 }
 
 func TestWorkOutlivesTheDaemon(t *testing.T) {
-	on(t, all, func(m *machine) {
+	on(t, some(), func(m *machine) {
 		m.preinstall(p("app", "1-1"))
 		m.write("/etc/systemd/system/app.service", "[Service]\nExecStart=sleep infinity\n[Install]\nWantedBy=multi-user.target\n")
 		const ownPolicy = "#!/bin/sh\nexit 42"
@@ -178,6 +178,7 @@ func TestWorkOutlivesTheDaemon(t *testing.T) {
 		brief, cancel := context.WithTimeout(m.ctx, 300*time.Millisecond)
 		defer cancel()
 		m.fails(m.Apply(brief, t), "holds the lock")
+		must(m.t, m.Apply(m.ctx, t.Reverse()))
 		m.write("/run/stop-at-postinst", "")
 		ctx, stop := context.WithCancel(m.ctx)
 		result := m.background(ctx, t)
@@ -250,7 +251,7 @@ func TestRebuiltDeb(t *testing.T) {
 }
 
 func TestIrreversible(t *testing.T) {
-	on(t, []string{"apt", "dnf", "dnf5"}, func(m *machine) {
+	on(t, some(), func(m *machine) {
 		m.preinstall(p("lost", "1-1"), p("other", "1-1"))
 		m.sh(m.either("rm /var/lib/dpkg/info/lost.list", "rm /srv/repo/lost*"))
 		m.publish(p("lost", "2-1", "needed"), p("needed", "1-1"), p("other", "3-1", "spare"), p("spare", "2-1"))

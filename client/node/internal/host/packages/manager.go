@@ -112,7 +112,7 @@ func (m *manager) Resolve(ctx context.Context, request host.PackageRequest, tree
 }
 
 func (m *manager) Fetch(ctx context.Context, request host.PackageRequest, tree host.Tree) (host.Transaction, error) {
-	unlock, err := store.Lock(ctx, m.store.Path("archives.lock"))
+	unlock, err := m.store.LockArchives(ctx)
 	if err != nil {
 		return host.Transaction{}, err
 	}
@@ -135,10 +135,11 @@ func (m *manager) resolve(ctx context.Context, asked host.PackageRequest, tree h
 		return t, err
 	}
 	var changes []host.PackageChange
-	if !r.MarksOnly() {
-		if err := m.usable(db); err != nil {
-			return t, err
-		}
+	switch unusable := m.usable(db); {
+	case r.MarksOnly() || unusable != nil && r.CanWait():
+	case unusable != nil:
+		return t, unusable
+	default:
 		if changes, err = m.driver.Resolve(ctx, r, tree, fetch); err != nil {
 			return t, cmp.Or(ctx.Err(), err)
 		}
@@ -197,7 +198,7 @@ func (m *manager) Keep(ctx context.Context, transactions []host.Transaction, rel
 	if _, err := os.Stat(string(m.store)); errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
-	unlock, err := store.Lock(ctx, m.store.Path("archives.lock"))
+	unlock, err := m.store.LockArchives(ctx)
 	if err != nil {
 		return err
 	}

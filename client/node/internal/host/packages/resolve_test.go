@@ -17,7 +17,7 @@ const ownState = `find /etc /var/lib/{apt,dpkg,dnf,rpm} /usr/lib/sysimage /var/c
 	-type f ! -name '*-shm' -size +0 -printf '%p %s %T@\n' 2>/dev/null | sort`
 
 func TestInstallAndDrop(t *testing.T) {
-	on(t, all, func(m *machine) {
+	on(t, some(), func(m *machine) {
 		app := p("app", "1-1", "libc++6")
 		app.Recommends = []string{"extra"}
 		m.publish(app, p("libc++6", "1:1-1"), p("extra", "1-1"), p("g++", "1-1", "libc++6"))
@@ -60,7 +60,7 @@ func TestInstallAndDrop(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	on(t, all, func(m *machine) {
+	on(t, some(), func(m *machine) {
 		provider, rival := p("provider", "1-1"), p("rival", "1-1")
 		provider.Provides, rival.Conflicts = []string{"virtual"}, []string{"lockstep-node"}
 		m.preinstall(p("lib", "1-1"), p("user", "1-1", "lib"), p("held", "1-1"), p("lockstep-node", "1-1"))
@@ -103,11 +103,12 @@ func TestRefusals(t *testing.T) {
 
 		m.sh(m.either("dpkg --unpack ", "rpm -i --force ") + m.publish(p("lib", "2-1"))[0])
 		m.refuses(install("foo"), "the package database is not whole: lib is at")
+		m.resolves(install("user"), "")
 	})
 }
 
 func TestRoom(t *testing.T) {
-	on(t, []string{"apt", "dnf"}, func(m *machine) {
+	on(t, some(), func(m *machine) {
 		big, boot := p("big", "1-1"), p(m.either("linux-image-9", "kernel-core"), "1-1")
 		big.Files["/opt/big"] = strings.Repeat("x", 2<<20)
 		m.publish(big, boot, p("small", "1-1"))
@@ -127,7 +128,7 @@ func TestRoom(t *testing.T) {
 
 func TestReplaceAndRestore(t *testing.T) {
 	on(t, all, func(m *machine) {
-		old, replacement, base := p("timesyncd", "1-1"), p("chrony", "1-1"), p("base", "1-1", "time-daemon")
+		old, replacement, base := p("timesyncd", "1-1"), p("clockd", "1-1"), p("base", "1-1", "time-daemon")
 		old.Provides, replacement.Provides, replacement.Conflicts = []string{"time-daemon"}, []string{"time-daemon"}, []string{"timesyncd"}
 		old.Conffiles = texts{"/etc/t/timesyncd": "1"}
 		m.preinstall(old, base)
@@ -135,7 +136,7 @@ func TestReplaceAndRestore(t *testing.T) {
 		m.publish(replacement)
 		m.write("/etc/t/timesyncd", "edited")
 		before := m.picture()
-		t := m.change(install("chrony"), "chrony >1-1, timesyncd 1-1a>")
+		t := m.change(install("clockd"), "clockd >1-1, timesyncd 1-1a>")
 		m.mirror.Close()
 		m.apply(t.Reverse())
 		m.same("after the rollback", m.picture(), before)
@@ -143,10 +144,10 @@ func TestReplaceAndRestore(t *testing.T) {
 
 		removed := t.Changes[1].Before
 		must(m.t, m.Keep(m.ctx, nil, []host.Release{removed}))
-		r := request{Install: texts{"chrony": ""}, Own: []string{"chrony"}, Restore: map[string]host.Release{"timesyncd": removed}}
+		r := request{Install: texts{"clockd": ""}, Own: []string{"clockd"}, Restore: map[string]host.Release{"timesyncd": removed}}
 		m.resolves(r, "")
 		r.Install = nil
-		m.change(r, "chrony 1-1>, timesyncd >1-1a")
+		m.change(r, "clockd 1-1>, timesyncd >1-1a")
 		if !m.rpm {
 			m.same("after the return", m.picture(), before)
 		}
@@ -220,6 +221,14 @@ func TestRepositoryFromTheTree(t *testing.T) {
 		trust(signed.Key)
 		m.change(install("app"), "app >1-1")
 		m.want("ls /opt; rpm -qa 'gpg-pubkey*' 2>/dev/null", "")
+	})
+}
+
+func TestEpochZero(t *testing.T) {
+	on(t, []string{"apt"}, func(m *machine) {
+		m.publish(p("app", "0:1-1", "lib"), p("app", "0:2-1", "lib"), p("lib", "0:1-1"), p("lib", "0:2-1"))
+		m.change(request{Install: texts{"app": "1-1"}, Proven: texts{"lib": "1-1"}}, "app >1-1, lib >1-1a")
+		m.apply(m.change(patch, "app 1-1>2-1, lib 1-1a>2-1a").Reverse())
 	})
 }
 

@@ -44,6 +44,15 @@ var (
 	patch  = request{Upgrade: &host.Upgrade{}}
 )
 
+// some are those on which a slow test runs. A short run leaves out apt 3, and dnf 4, which is slow to start. Either changes
+// packages with the same code as its sibling.
+func some() []string {
+	if testing.Short() {
+		return []string{"apt", "dnf5"}
+	}
+	return all
+}
+
 // machine is a booted container, seen from inside, with a mirror on its loopback.
 type machine struct {
 	host.Packages

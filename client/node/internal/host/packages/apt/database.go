@@ -107,7 +107,9 @@ func (d *Driver) readStatus() (status, error) {
 				return nil, err
 			}
 			for _, s := range parseStanzas(string(text)) {
-				all[d.nameOf(s)] = s
+				if name := d.nameOf(s); file != statusFile || !all[name].present() {
+					all[name] = s
+				}
 			}
 		}
 		if stamp == d.Stamp() {

@@ -181,6 +181,7 @@ func (d *Driver) describe(ctx context.Context, file string) (a store.Archive, er
 	delete(a.Conffiles, "")
 	control := parseStanza(a.Control)
 	a.Package, a.Version = d.nameOf(control), strings.TrimPrefix(control.get("Version"), "0:")
+	a.Control = control.with("Version", a.Version).String()
 	err = walkDeb(ctx, "--fsys-tarfile", file, func(name string, header *tar.Header, contents io.Reader) error {
 		if header.Typeflag != tar.TypeDir {
 			a.AddPath(name, header.Size)

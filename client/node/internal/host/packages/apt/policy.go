@@ -76,23 +76,23 @@ func parseSources(out string) (security []string) {
 }
 
 // parsePolicies reads `apt-cache policy NAME…`.
-func (d *Driver) parsePolicies(out string, security []string) map[string]policy {
+func (s *session) parsePolicies(out string, security []string) map[string]policy {
 	all := map[string]policy{}
 	var name string
 	var current offer
 	for _, line := range lines(out) {
 		if line[0] != ' ' {
-			name = d.short(strings.TrimSuffix(line, ":"))
+			name = s.short(strings.TrimSuffix(line, ":"))
 			continue
 		}
 		p := all[name]
 		if version, ok := strings.CutPrefix(line, "  Installed: "); ok && version != "(none)" {
-			p.installed = version
+			p.installed = s.plain(name, version)
 		} else if version, ok := strings.CutPrefix(line, "  Candidate: "); ok && version != "(none)" {
-			p.candidate = version
+			p.candidate = s.plain(name, version)
 		} else if parts := versionLine.FindStringSubmatch(line); parts != nil {
 			priority, _ := strconv.Atoi(parts[2]) // The pattern admits only numbers.
-			current = offer{version: parts[1], priority: priority, phased: parts[3] != ""}
+			current = offer{version: s.plain(name, parts[1]), priority: priority, phased: parts[3] != ""}
 		} else if parts := sourceLine.FindStringSubmatch(line); parts != nil && !strings.HasPrefix(parts[1], "/") {
 			if len(p.offers) == 0 || p.offers[len(p.offers)-1].version != current.version {
 				p.offers = append(p.offers, current)

@@ -113,32 +113,47 @@ func (d *Driver) Finish(ctx context.Context, changes []host.PackageChange, saved
 		}
 		defer func() { _ = file.Close() }()
 	}
-	now, unread := d.readStatus()
+	return errors.Join(d.setMarks(changes), d.setRecords(changes, saved))
+}
+
+func (d *Driver) setMarks(changes []host.PackageChange) error {
 	marks, err := d.readMarks()
-	if err := errors.Join(unread, err); err != nil {
-		return err
-	}
-	statusBefore, marksBefore := now.String(), marks.String()
+	before := marks.String()
 	for _, c := range changes {
 		if delete(marks, c.Name); c.After.Automatic {
 			marks[c.Name] = d.mark(c.Name)
 		}
+	}
+	if err != nil || marks.String() == before {
+		return err
+	}
+	return disk.Write(marksFile, []byte(marks.String()), 0o644)
+}
+
+// setRecords changes only the stanzas that differ, and leaves every other byte of the status file as it is.
+func (d *Driver) setRecords(changes []host.PackageChange, saved map[string]driver.Saved) error {
+	now, unread := d.readStatus()
+	before, err := disk.ReadText(statusFile)
+	if err := errors.Join(unread, err); err != nil {
+		return err
+	}
+	text := before
+	for _, c := range changes {
 		if p := now[c.Name]; driver.Moves(c) && c.After.Version != "" && p.get("Version") == c.After.Version {
-			if now[c.Name], err = d.recorded(p, c, saved); err != nil {
+			restored, err := d.recorded(p, c, saved)
+			if err != nil {
 				return err
 			}
+			if !slices.Equal(restored, p) && journal() != nil {
+				return errors.New("another program's dpkg was interrupted; run `dpkg --configure -a`")
+			}
+			text = strings.Replace(text, p.String(), restored.String(), 1)
 		}
 	}
-	if text := now.String(); text != statusBefore {
-		if journal() != nil {
-			return errors.New("dpkg was interrupted by another program; run `dpkg --configure -a`")
-		}
-		err = disk.Write(statusFile, []byte(text), 0o644)
+	if text == before {
+		return nil
 	}
-	if text := marks.String(); text != marksBefore {
-		err = errors.Join(err, disk.Write(marksFile, []byte(text), 0o644))
-	}
-	return err
+	return disk.Write(statusFile, []byte(text), 0o644)
 }
 
 // recorded returns a package's stanza with the hold and the record of its conffiles that it had.

@@ -41,7 +41,9 @@ func (d *Driver) Resolve(ctx context.Context, request driver.Request, tree host.
 		return nil, err
 	}
 	defer func() { r.close() }()
-	if _, err := r.simulate(ctx, r.before, "check"); err != nil {
+	if _, err := r.simulate(ctx, r.before, "check"); err != nil && r.CanWait() {
+		return nil, ctx.Err()
+	} else if err != nil {
 		return nil, fmt.Errorf("the package database is not whole; repair it with `apt-get -f install`: %w", err)
 	}
 	for _, stage := range []func(context.Context) error{r.install, r.upgrade, r.restore, r.drop} {

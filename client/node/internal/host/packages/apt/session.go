@@ -21,6 +21,9 @@ type session struct {
 	close func()
 	// online means that it has the repositories' indexes. Otherwise it has no sources, and none of the machine's settings.
 	online bool
+	lists  string
+	// zeroEpoch has the names and versions that a repository spells with the epoch 0, which dpkg leaves out.
+	zeroEpoch map[[2]string]bool
 	// preferences are the machine's own pins.
 	preferences string
 }
@@ -97,7 +100,7 @@ func (d *Driver) open(ctx context.Context, tree host.Tree, lists string) (*sessi
 	if err != nil {
 		return nil, err
 	}
-	s := &session{Driver: d, dir: dir, close: done, online: true}
+	s := &session{Driver: d, dir: dir, close: done, online: true, lists: lists}
 	var files []string
 	for _, name := range []string{"apt.conf", "sources.list", "preferences", "trusted.gpg", "auth.conf"} {
 		files = append(files, "/etc/apt/"+name, "/etc/apt/"+name+".d/")
@@ -112,10 +115,10 @@ func (d *Driver) open(ctx context.Context, tree host.Tree, lists string) (*sessi
 }
 
 func (s *session) configure(lists, cache string) (err error) {
-	for _, dir := range []string{"cache/archives/partial", "etc/apt/apt.conf.d", "etc/apt/sources.list.d", "etc/apt/preferences.d"} {
+	for _, dir := range []string{"lists/partial", "cache/archives/partial", "etc/apt/apt.conf.d", "etc/apt/sources.list.d", "etc/apt/preferences.d"} {
 		err = errors.Join(err, os.MkdirAll(s.dir+"/"+dir, 0o700))
 	}
-	return errors.Join(err, os.MkdirAll(lists+"/partial", 0o700), s.write("status", ""), s.pin(nil),
+	return errors.Join(err, s.write("status", ""), s.pin(nil),
 		s.write("defaults", fmt.Sprintf(defaults, s.dir)), s.write("overrides", fmt.Sprintf(overrides, s.dir, lists, cache)))
 }
 
@@ -127,7 +130,9 @@ func (s *session) write(name, text string) error {
 func (s *session) pin(pins []pin) error {
 	var text strings.Builder
 	for _, p := range pins {
-		fmt.Fprintf(&text, "Package: %s\nPin: version %s\nPin-Priority: %d\n\n", p.packages, p.version, p.priority)
+		for _, epoch := range []string{"", "0:"} {
+			fmt.Fprintf(&text, "Package: %s\nPin: version %s\nPin-Priority: %d\n\n", p.packages, epoch+p.version, p.priority)
+		}
 	}
 	return s.write("preferences", text.String()+s.preferences)
 }
@@ -158,6 +163,9 @@ func (s *session) run(ctx context.Context, c driver.Command) (driver.Output, err
 
 // update reads the indexes anew. Only the machine's own sources say which of the stored indexes are no longer needed.
 func (s *session) update(ctx context.Context, clean bool) error {
+	if err := os.MkdirAll(s.lists+"/partial", 0o700); err != nil {
+		return err
+	}
 	return driver.Refresh(ctx, func(ctx context.Context) error {
 		_, err := s.run(ctx, s.command("apt-get", "update", "-o", fmt.Sprint("APT::Get::List-Cleanup=", clean)))
 		return err
@@ -178,9 +186,10 @@ type step struct {
 
 var stepLine = regexp.MustCompile(`(?m)^(Inst|Conf|Remv) (\S+)(?: \[[^\]]*\])?(?: \((\S+))?`)
 
-func (d *Driver) parseSteps(out string) (steps []step) {
+func (s *session) parseSteps(out string) (steps []step) {
 	for _, parts := range stepLine.FindAllStringSubmatch(out, -1) {
-		steps = append(steps, step{parts[1], d.short(parts[2]), parts[3]})
+		name := s.short(parts[2])
+		steps = append(steps, step{parts[1], name, s.plain(name, parts[3])})
 	}
 	return steps
 }
@@ -208,6 +217,7 @@ func (s *session) show(ctx context.Context, specs []string) (status, error) {
 	out, err := s.run(ctx, s.command("apt-cache", append([]string{"show"}, specs...)...))
 	for _, p := range parseStanzas(out.Out) {
 		name := s.nameOf(p)
+		p = p.with("Version", s.plain(name, p.get("Version")))
 		if slices.Contains(specs, s.spec(name, p.get("Version"))) && shown[name].get("Filename") == "" {
 			shown[name] = p
 		}
@@ -215,4 +225,22 @@ func (s *session) show(ctx context.Context, specs []string) (status, error) {
 	return shown, err
 }
 
-func (d *Driver) spec(name, version string) string { return d.full(name) + "=" + version }
+// plain spells a version that apt has named as dpkg will.
+func (s *session) plain(name, version string) string {
+	version, zero := strings.CutPrefix(version, "0:")
+	if zero {
+		if s.zeroEpoch == nil {
+			s.zeroEpoch = map[[2]string]bool{}
+		}
+		s.zeroEpoch[[2]string{name, version}] = true
+	}
+	return version
+}
+
+// spec names one version of one package to apt.
+func (s *session) spec(name, version string) string {
+	if s.zeroEpoch[[2]string{name, version}] {
+		version = "0:" + version
+	}
+	return s.full(name) + "=" + version
+}

@@ -80,8 +80,8 @@ func copyDatabase(ctx context.Context, root string) (string, error) {
 
 // run runs dnf, and speaks of the machine's files where dnf speaks of their copies.
 func (s *session) run(ctx context.Context, args ...string) (driver.Output, error) {
-	cache := s.either("/cache", s.cache()) // dnf 4 looks for it under the root.
-	options := []string{"--installroot=" + s.root, "--setopt=cachedir=" + cache, "--setopt=system_cachedir=" + cache, "--setopt=color=never",
+	cache := s.either("/cache", s.cache()) // dnf 4 looks for cachedir under the root.
+	options := []string{"--installroot=" + s.root, "--setopt=cachedir=" + cache, "--setopt=system_cachedir=" + s.cache(), "--setopt=color=never",
 		"--setopt=installonly_limit=0", "--setopt=protected_packages=", "--setopt=clean_requirements_on_remove=0"}
 	if s.online {
 		options = append(options, "--setopt=*.metadata_expire=-1")

@@ -123,6 +123,13 @@ func (r Request) MarksOnly() bool {
 	return !r.Online() && r.Present == nil && r.Dropped == nil && r.Returning == nil
 }
 
+// CanWait says whether the request can at most remove dependencies that are no longer needed. A database that is not whole then
+// need not hold up the rest of an update.
+func (r Request) CanWait() bool {
+	r.Dropped = Filter(r.Dropped, func(name string) bool { return !r.DB.Latest(name).Automatic })
+	return r.MarksOnly()
+}
+
 // Selects says whether a patch takes an upgrade.
 func (r Request) Selects(u host.WaitingUpgrade) bool {
 	return r.Upgrade != nil && (u.Security || !r.Upgrade.Security) && (r.Upgrade.Only == nil || slices.Contains(r.Upgrade.Only, u.Name)) &&

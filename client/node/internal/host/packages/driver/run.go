@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"regexp"
 	"strings"
 	"time"
 
@@ -43,11 +44,13 @@ func (c Command) Run(ctx context.Context) (Output, error) {
 	return Output{stdout.String(), stderr.String()}, err
 }
 
-// Brief makes a tool's words fit in a message.
+var password = regexp.MustCompile(`://[^/\s]*@`)
+
+// Brief makes a tool's words fit in a message, and leaves out the passwords in addresses.
 func Brief(said string) string {
 	const size = 700
 	var lines []string
-	for line := range strings.Lines(said) {
+	for line := range strings.Lines(password.ReplaceAllString(said, "://")) {
 		if words := strings.Fields(line); len(words) > 0 {
 			lines = append(lines, strings.Join(words, " "))
 		}

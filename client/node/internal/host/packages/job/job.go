@@ -2,6 +2,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,10 +89,7 @@ func (j Job) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := start(ctx); err != nil {
-		return fmt.Errorf("starting %s: %w", Unit, err)
-	}
-	if err := Wait(ctx); err != nil {
+	if err := runUnit(ctx); err != nil {
 		return err
 	}
 	status, err := disk.ReadText(statusFile)
@@ -109,16 +107,22 @@ func (j Job) Run(ctx context.Context) error {
 	return Failure(tail())
 }
 
-func start(ctx context.Context) error {
+// runUnit tries again until the script has begun. systemd may not yet have forgotten the last unit of that name.
+func runUnit(ctx context.Context) error {
 	defer progress.Awaiting(ctx)()
 	for began := time.Now(); ; {
-		err := systemd.Manager{}.StartWork(ctx, Unit, "Lockstep changes packages", "/bin/sh", scriptFile)
-		if err == nil || time.Since(began) > startWithin {
+		refused := systemd.Manager{}.StartWork(ctx, Unit, "Lockstep changes packages", "/bin/sh", scriptFile)
+		if err := Wait(ctx); err != nil {
 			return err
 		}
-		if !backoff.Sleep(ctx, time.Second) {
-			return ctx.Err()
+		_, silent := os.Stat(Log)
+		if silent == nil {
+			return nil
 		}
+		if time.Since(began) > startWithin {
+			return fmt.Errorf("%s did not start: %w", Unit, cmp.Or(refused, silent))
+		}
+		backoff.Sleep(ctx, 5*pollEvery)
 	}
 }
 

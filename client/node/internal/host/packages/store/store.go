@@ -46,6 +46,11 @@ func (s Store) Scratch(ctx context.Context, name string) (dir string, done func(
 	return dir, done, nil
 }
 
+// LockArchives is for all who add archives or delete them.
+func (s Store) LockArchives(ctx context.Context) (unlock func(), err error) {
+	return Lock(ctx, s.Path("archives.lock"))
+}
+
 // Lock waits for one of Lockstep's own lock files.
 func Lock(ctx context.Context, path string) (unlock func(), err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
