@@ -86,6 +86,8 @@ func TestAPatchGivesLaterPoolsWhatItsCanaryProved(t *testing.T) {
 	f.Run("rollout", "patch", "production").Refused(t, "has a patch under way")
 	f.Run("rollout", "reboot", "production").Refused(t, "has a patch under way")
 	canary.fetchPatch("ssl 1 2", "old 1 -")
+	// The mirror moves on while the canary waits for its grant.
+	rig.Must(t, canary.session.SendInventory(t.Context(), &pb.Inventory{Packages: []*pb.InstalledPackage{{Name: "bash", Version: "5", Upgrade: "6"}}}))
 	second.fetchPatch("ssl 1 3")
 	later.fetchPatch("bash 5 6", "ssl 1 2")
 	fedora.fetchPatch("ssl 1 9")

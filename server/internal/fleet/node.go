@@ -90,6 +90,7 @@ func (n *Node) Draft() *record.Node {
 			Id: a.Id, Pool: a.Pool, Target: a.Target, Cost: a.Cost, FailingChecks: a.FailingChecks, Events: slices.Clip(a.Events),
 			Evicted: a.Evicted, DrainSkippedBy: a.DrainSkippedBy, Reboot: a.Reboot, ReleasedBy: a.ReleasedBy,
 			GrantedIll: a.GrantedIll, Forgotten: a.Forgotten, PoolTarget: a.PoolTarget, Patch: a.Patch, Packages: a.Packages,
+			Inventory: a.Inventory,
 		}
 		keepUnknown(rec.Attempt, a)
 	}

@@ -134,7 +134,7 @@ func (f *Fleet) Prove(before *record.Versions, n *Node) (after *record.Versions,
 		key := &record.RolloutVersions{Patch: s.patch, Platform: s.platform}
 		forPatch := slices.DeleteFunc(slices.Clone(changes), func(e pkglist.Entry) bool { return !e.Binds() })
 		if !slices.ContainsFunc(before.GetRollouts(), sameRollout(key)) {
-			forPatch = append(forPatch, f.upToDate(n, changes)...)
+			forPatch = append(forPatch, f.upToDate(a, changes)...)
 		}
 		after = f.withVersions(after, key, forPatch)
 		// What the attempt installs anew may be the config's doing, which pools without the patch take too.
@@ -147,10 +147,10 @@ func (f *Fleet) Prove(before *record.Versions, n *Node) (after *record.Versions,
 	return after, true
 }
 
-// upToDate returns the packages that a node runs at the latest version, and that its attempt leaves alone. A canary proves
-// those too, and the mirror may have a later one by the time that the other nodes go.
-func (f *Fleet) upToDate(n *Node, changes []pkglist.Entry) []pkglist.Entry {
-	installed, mentions := f.Packages.Entries(f.Inventory(n).GetPackages()), map[string]int{}
+// upToDate returns the packages that a node had at the latest version when it fetched, and that its attempt leaves alone. A
+// canary proves those too, and the mirror may have a later one by the time that the other nodes fetch.
+func (f *Fleet) upToDate(a *record.Attempt, changes []pkglist.Entry) []pkglist.Entry {
+	installed, mentions := f.Packages.Entries(a.GetInventory()), map[string]int{}
 	for _, e := range slices.Concat(installed, changes) {
 		mentions[e.Name]++
 	}
@@ -257,6 +257,7 @@ func (f *Fleet) PagesInUse() map[int64]bool {
 	}
 	for _, n := range f.Nodes {
 		mark(n.GetAttempt().GetPackages())
+		mark(n.GetAttempt().GetInventory())
 	}
 	for _, i := range f.inventories {
 		mark(i.GetPackages())

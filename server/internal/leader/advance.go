@@ -151,7 +151,7 @@ func grant(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, p *rollout.Pool) {
 		rec.Slot = &record.Slot{Pool: pool, Time: timestamppb.New(tx.Now)}
 	}
 	rec.Attempt.Pool, rec.Attempt.PoolTarget = pool, p.Target.Hash
-	rec.Attempt.Target = f.Want(n)
+	rec.Attempt.Target, rec.Attempt.Inventory = f.Want(n), nil
 	tx.Record(rec.GetAttempt(), phase.Granted, "")
 	tx.PutDraft(rec)
 }

@@ -1643,7 +1643,9 @@ type Attempt struct {
 	// The id of the patch that it is for, if any.
 	Patch string `protobuf:"bytes,14,opt,name=patch,proto3" json:"patch,omitempty"`
 	// The packages that it changes.
-	Packages      *PackageList `protobuf:"bytes,15,opt,name=packages,proto3" json:"packages,omitempty"`
+	Packages *PackageList `protobuf:"bytes,15,opt,name=packages,proto3" json:"packages,omitempty"`
+	// While it waits for a grant for a patch: the node's inventory when it said Fetched.
+	Inventory     *PackageList `protobuf:"bytes,16,opt,name=inventory,proto3" json:"inventory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1779,6 +1781,13 @@ func (x *Attempt) GetPatch() string {
 func (x *Attempt) GetPackages() *PackageList {
 	if x != nil {
 		return x.Packages
+	}
+	return nil
+}
+
+func (x *Attempt) GetInventory() *PackageList {
+	if x != nil {
+		return x.Inventory
 	}
 	return nil
 }
@@ -3249,7 +3258,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x04Slot\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
-	"\x05stray\x18\x03 \x01(\tR\x05stray\"\x90\x04\n" +
+	"\x05stray\x18\x03 \x01(\tR\x05stray\"\xcf\x04\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x120\n" +
@@ -3269,7 +3278,8 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\vpool_target\x18\r \x01(\tR\n" +
 	"poolTarget\x12\x14\n" +
 	"\x05patch\x18\x0e \x01(\tR\x05patch\x12;\n" +
-	"\bpackages\x18\x0f \x01(\v2\x1f.lockstep.record.v1.PackageListR\bpackages\"\xdf\x01\n" +
+	"\bpackages\x18\x0f \x01(\v2\x1f.lockstep.record.v1.PackageListR\bpackages\x12=\n" +
+	"\tinventory\x18\x10 \x01(\v2\x1f.lockstep.record.v1.PackageListR\tinventory\"\xdf\x01\n" +
 	"\x05Event\x12(\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
@@ -3491,36 +3501,37 @@ var file_lockstep_record_v1_record_proto_depIdxs = []int32{
 	47, // 41: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
 	19, // 42: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
 	23, // 43: lockstep.record.v1.Attempt.packages:type_name -> lockstep.record.v1.PackageList
-	56, // 44: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	50, // 45: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	57, // 46: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	57, // 47: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	50, // 48: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	21, // 49: lockstep.record.v1.PackagePage.packages:type_name -> lockstep.record.v1.Package
-	24, // 50: lockstep.record.v1.PackageList.picks:type_name -> lockstep.record.v1.PackagePick
-	23, // 51: lockstep.record.v1.Inventory.packages:type_name -> lockstep.record.v1.PackageList
-	27, // 52: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
-	23, // 53: lockstep.record.v1.RolloutVersions.packages:type_name -> lockstep.record.v1.PackageList
-	41, // 54: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
-	50, // 55: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
-	23, // 56: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
-	47, // 57: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
-	58, // 58: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	59, // 59: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
-	33, // 60: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
-	50, // 61: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
-	50, // 62: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
-	36, // 63: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
-	50, // 64: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
-	50, // 65: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
-	50, // 66: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	0,  // 67: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
-	51, // 68: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
-	69, // [69:69] is the sub-list for method output_type
-	69, // [69:69] is the sub-list for method input_type
-	69, // [69:69] is the sub-list for extension type_name
-	69, // [69:69] is the sub-list for extension extendee
-	0,  // [0:69] is the sub-list for field type_name
+	23, // 44: lockstep.record.v1.Attempt.inventory:type_name -> lockstep.record.v1.PackageList
+	56, // 45: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	50, // 46: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	57, // 47: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	57, // 48: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	50, // 49: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	21, // 50: lockstep.record.v1.PackagePage.packages:type_name -> lockstep.record.v1.Package
+	24, // 51: lockstep.record.v1.PackageList.picks:type_name -> lockstep.record.v1.PackagePick
+	23, // 52: lockstep.record.v1.Inventory.packages:type_name -> lockstep.record.v1.PackageList
+	27, // 53: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
+	23, // 54: lockstep.record.v1.RolloutVersions.packages:type_name -> lockstep.record.v1.PackageList
+	41, // 55: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
+	50, // 56: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
+	23, // 57: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
+	47, // 58: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
+	58, // 59: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	59, // 60: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
+	33, // 61: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
+	50, // 62: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
+	50, // 63: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
+	36, // 64: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
+	50, // 65: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
+	50, // 66: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
+	50, // 67: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	0,  // 68: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
+	51, // 69: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
+	70, // [70:70] is the sub-list for method output_type
+	70, // [70:70] is the sub-list for method input_type
+	70, // [70:70] is the sub-list for extension type_name
+	70, // [70:70] is the sub-list for extension extendee
+	0,  // [0:70] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }

@@ -45,6 +45,9 @@ func Acknowledge(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, ack *pb.Acknowledg
 		if err := begin(tx, rec, n.Pool, ack); err != nil {
 			return err
 		}
+		if a := rec.GetAttempt(); a.GetPatch() != "" && a.GetPackages() != nil {
+			a.Inventory = f.Inventory(n).GetPackages()
+		}
 	case ack.GetPhase() == phase.Failed || phase.Ends(ack.GetPhase()):
 		fileStray(tx, rec, n.Pool, ack)
 		// A release, or a deletion, that came too late to stop an attempt does not change what the node runs.
@@ -101,6 +104,7 @@ func advance(f *fleet.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledge
 		return refusal(fmt.Sprintf("%s cannot follow %s in an attempt of %s", phase.Name(ack.GetPhase()), phase.Name(last), attempt.GetCost()))
 	}
 	event := tx.Record(attempt, ack.GetPhase(), clean(ack.GetMessage()))
+	attempt.Inventory = nil
 	latch := fleet.LatchOf(attempt)
 	switch ack.GetPhase() {
 	case phase.Drained:
