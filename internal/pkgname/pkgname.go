@@ -14,8 +14,11 @@ const (
 	maxArchitecture = 31
 )
 
+// NamePattern is the regular expression that a name matches.
+const NamePattern = `^[A-Za-z0-9]([A-Za-z0-9._+-]*[A-Za-z0-9_+])?(:[a-z0-9][a-z0-9_]*)?$`
+
 var (
-	name    = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._+-]*[A-Za-z0-9_+])?(:[a-z0-9][a-z0-9_]*)?$`)
+	name    = regexp.MustCompile(NamePattern)
 	version = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._+~^:-]*$`)
 )
 

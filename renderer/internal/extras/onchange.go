@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	maxActions = 10
+	// MaxActions is how many one on_change may have.
+	MaxActions = 10
 	none       = "none"
 
 	actionForms = "{reload: UNIT}, {restart: UNIT}, {run: [PROGRAM, ARG…]} and drain"
@@ -55,8 +56,8 @@ func (o *OnChange) ReadValue(v manifest.Value) {
 
 func (o *OnChange) readList(v manifest.Value) {
 	for i, item := range v.Items() {
-		if i == maxActions {
-			item.Errorf("a rule has at most %d actions; put the rest in a script, and run that", maxActions)
+		if i == MaxActions {
+			item.Errorf("a rule has at most %d actions; put the rest in a script, and run that", MaxActions)
 			break
 		}
 		o.Actions = append(o.Actions, readAction(item))

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"iter"
 	"maps"
 	"math"
 	"reflect"
@@ -185,6 +186,17 @@ func fieldsOf(t reflect.Type) map[string]structField {
 	}
 	fieldCache.Store(t, fields)
 	return fields
+}
+
+// Keys yields the keys that Decode reads into a struct through a SnakeCase view, with their types.
+func Keys(t reflect.Type) iter.Seq2[string, reflect.Type] {
+	return func(yield func(string, reflect.Type) bool) {
+		for _, field := range fieldsOf(t) {
+			if !yield(snakeCase(field.name), field.typ) {
+				return
+			}
+		}
+	}
 }
 
 // Suggest says what to write in place of an unknown word: the nearest known one, or all of them if none is near.

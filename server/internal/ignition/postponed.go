@@ -181,8 +181,8 @@ func (p *postponer) namedAfterPackage(name string) bool {
 	const shortest = 3
 	stem := strings.ToLower(name[:strings.IndexAny(name+".", ".@")])
 	return len(stem) >= shortest && slices.ContainsFunc(p.packages, func(pkg string) bool {
-		first, _, _ := strings.Cut(pkg, "-")
-		return pkg == stem || strings.TrimPrefix(strings.TrimRight(first, "0123456789."), "open") == strings.TrimPrefix(stem, "open")
+		first := strings.TrimRight(pkg[:strings.IndexAny(pkg+"-", "-.:")], "0123456789")
+		return pkg == stem || first == stem || first == "open"+stem || strings.HasPrefix(pkg, stem+"-")
 	})
 }
 
