@@ -24,6 +24,9 @@ func TestManifestsApplyWithoutWarnings(t *testing.T) {
 		if slices.ContainsFunc(found, func(d *pb.Diagnostic) bool { return d.GetSeverity() != pb.Severity_SEVERITY_NOTICE }) {
 			t.Fatal(found.String())
 		}
+		if unruled := objects.CheckRules(nil); len(unruled) > 0 {
+			t.Error(unruled.String())
+		}
 		all = append(all, objects.Configs...)
 	}
 	if len(all) == 0 {

@@ -1,4 +1,4 @@
-# SSH keys for the user core. Where that user exists, a change of keys needs no drain and no reboot.
+# SSH keys for the user core. A change of keys needs no drain and no reboot.
 # The keys of all of a pool's configs are united, so each team can keep a config of its own.
 apiVersion: machineconfiguration.openshift.io/v1
 kind: MachineConfig

@@ -46,7 +46,6 @@ func TestTheManualOnASandboxFleet(t *testing.T) {
 
 	page := "docs/configure.md"
 	r.follow(page, "Write a config", "kind: MachineConfig", "/etc/motd")
-	r.follow(page, "Say what needs no reboot")
 	r.follow(page, "Split the fleet into pools")
 
 	page = "docs/roll-out.md"

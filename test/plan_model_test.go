@@ -25,6 +25,16 @@ func each(template string, values ...string) []string {
 	return filled
 }
 
+// ruled has each setting of a file of the lockstep variant under each kind of rule.
+func ruled(template string, values ...string) (all []string) {
+	for _, file := range each(template, values...) {
+		section := "storage: {files: [" + file + "]}"
+		all = append(all, section, section+", on_change: [{run: [notify]}]", section+", on_change: [drain]",
+			strings.Replace(section, "{path:", "{on_change: none, check: [lint], path:", 1))
+	}
+	return all
+}
+
 func configKnobs() []knob {
 	const (
 		one, two  = `contents: {source: "data:,one"}`, `contents: {source: "data:,two"}`
@@ -51,6 +61,15 @@ func configKnobs() []knob {
 			`, passwordHash: "$6$a$one"`, `, passwordHash: "$6$a$two"`, ", groups: [wheel]")},
 		{"users", each("{name: ada, %s}", "shell: /bin/sh", "shell: /bin/bash", "shell: /bin/sh, sshAuthorizedKeys: [ssh-ed25519 AAAA3]", "shouldExist: false")},
 		{"groups", each("{name: ops%s}", "", ", gid: 3000")},
+		{"lockstep", each("packages: [%s]", "nginx", "{name: nginx, version: 1.0}", "{name: nginx, version: 2.0}", "{name: nginx, absent: true}",
+			"{name: libc6, version: 1.0}", "{name: libc6, version: 2.0}")},
+		// The policy has a rule for the first path too, and the machines have the last.
+		{"lockstep", ruled("{path: /etc/app/ruled.conf, %s}", one, two)},
+		{"lockstep", ruled("{path: /etc/nginx/nginx.conf, %s}", one, two)},
+		{"lockstep", ruled("{path: /etc/unwanted.conf, %s}", one, "absent: true")},
+		{"lockstep", each("systemd: {units: [{name: own.service, %s}]}", installed, installed+", enabled: true", installed+", enabled: false",
+			installed+", enabled: true, on_change: [{reload: z}]", installed+`, enabled: true, dropins: [{name: a.conf, contents: "[Unit]\n"}]`)},
+		{"lockstep", each("passwd: {users: [{name: eve, ssh_authorized_keys: [ssh-ed25519 AAAA4]%s}]}", "", ", ssh_keys_exclusive: true")},
 		{"spec", each("kernelArguments: [%s]", "hugepages=4", "hugepages=32", "rw", "quiet, hugepages=4", "hugepages=4, quiet")},
 		{"spec", each("osImageURL: %s", digest("1"), digest("2"))},
 	}
@@ -122,6 +141,10 @@ func (r *repository) documents() []string {
 		spec, section := r.set[i], r.knobs[i].section
 		if i >= r.configs {
 			rules[section] = append(rules[section], spec)
+			continue
+		}
+		if section == "lockstep" {
+			documents = append(documents, fmt.Sprintf("{variant: lockstep, version: 1.0.0, name: knob-%d, pools: [worker], %s}\n", i, spec))
 			continue
 		}
 		if part := map[string]string{

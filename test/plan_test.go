@@ -78,8 +78,10 @@ func (now traces) since(then traces) (cost pb.Cost, actions []string) {
 	}
 	for line := range strings.Lines(now.log[len(then.log):]) {
 		verb, _, _ := strings.Cut(line, " ")
-		if price, is := map[string]pb.Cost{"reload": pb.Cost_COST_RELOAD, "restart": pb.Cost_COST_RESTART}[verb]; is {
+		if price, is := map[string]pb.Cost{"reload": pb.Cost_COST_RELOAD, "restart": pb.Cost_COST_RESTART, "run": pb.Cost_COST_RESTART}[verb]; is {
 			cost, actions = max(cost, price), append(actions, strings.TrimSpace(line))
+		} else if slices.Contains([]string{"install", "remove"}, verb) {
+			cost = max(cost, pb.Cost_COST_RESTART)
 		}
 	}
 	if now.drains > then.drains {
@@ -100,6 +102,7 @@ func TestNodesDoWhatPlanForecast(t *testing.T) {
 	for _, name := range []string{"prompt", "laggard"} {
 		m := f.Machine(name)
 		rig.Write(t, m.Root+"/etc/own.conf", "one", 0o644)
+		rig.Write(t, m.Root+"/etc/unwanted.conf", "own", 0o644)
 		m.Start()
 		m.Await(phase.Done)
 		machines = append(machines, m)
@@ -140,10 +143,16 @@ func TestNodesDoWhatPlanForecast(t *testing.T) {
 			}
 			var foreseen []string
 			for _, a := range forecast.GetActions() {
-				foreseen = append(foreseen, strings.ToLower(strings.TrimPrefix(a.GetType().String(), "ACTION_TYPE_"))+" "+a.GetUnit())
+				foreseen = append(foreseen, strings.ToLower(strings.TrimPrefix(a.GetType().String(), "ACTION_TYPE_"))+" "+a.GetUnit()+
+					strings.Join(a.GetCommand(), " "))
+			}
+			// A node pays for a default action, and yet leaves it out if it does not use the unit.
+			optional := slices.ContainsFunc(forecast.GetActions(), (*pb.Action).GetIfInUse)
+			if optional {
+				did = max(did, m.Status().GetCost())
 			}
 			unforeseen := forecast.GetCost() < pb.Cost_COST_REBOOT && slices.ContainsFunc(actions, func(a string) bool { return !slices.Contains(foreseen, a) })
-			sure := !slices.ContainsFunc(plan.GetPools(), func(p *pb.PoolPlan) bool {
+			sure := !optional && !slices.ContainsFunc(plan.GetPools(), func(p *pb.PoolPlan) bool {
 				return slices.ContainsFunc(slices.Concat(p.GetDifferences(), forecast.GetDifferences()), (*pb.Difference).GetUncertain)
 			})
 			if did < forecast.GetLeastCost() || did > forecast.GetCost() || unforeseen || sure && !slices.Equal(actions, foreseen) {

@@ -19,8 +19,9 @@ func (a *app) demo() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Watch a rollout and a rollback on a fleet of sandboxes",
-		Long: `Start a server and sandbox nodes in this one process, roll out a good change, then a bad one
-that is rolled back. It needs no privileges, and writes only to a temporary folder that it removes.`,
+		Long: `Start a server and sandbox nodes in this one process, install a service with no reboot, roll
+out a change that needs one, and then a bad change that is rolled back. It needs no privileges,
+and writes only to a temporary folder that it removes.`,
 		Example: `  lockstep demo
 
   # Leave a larger fleet running, to try commands on

@@ -68,7 +68,8 @@ func (s *story) tell(ctx context.Context) error {
 		play  func(context.Context) error
 	}{
 		{"Start a fleet", s.start},
-		{"Roll out a good change", s.goodChange},
+		{"Install a service, with no reboot", s.service},
+		{"Roll out a change that needs a reboot", s.goodChange},
 		{"Roll out a bad change", s.badChange},
 		{"Delete the bad config", s.repair},
 	} {

@@ -1,9 +1,6 @@
 package demo
 
-import (
-	"fmt"
-	"net/url"
-)
+import "fmt"
 
 const (
 	pool       = "worker"
@@ -25,24 +22,33 @@ echo "chrony has no time source"
 exit 1
 `
 
+const serviceName, servicePath = "30-web", "/etc/nginx/conf.d/site.conf"
+
+// serviceManifest needs no rule of its own, since nginx's files are well known.
+const serviceManifest = `variant: lockstep
+version: 1.0.0
+name: ` + serviceName + `
+pools: [` + pool + `]
+packages: [nginx]
+storage:
+  files:
+    - path: ` + servicePath + `
+      contents: {inline: "server { listen 8080; }"}
+`
+
+// kernelArgument is a part of a config that only a reboot brings about.
+const kernelArgument = "kernel_arguments: {should_exist: [nosmt]}\n"
+
 func configManifest(name, path, contents string) string {
-	return fmt.Sprintf(`apiVersion: machineconfiguration.openshift.io/v1
-kind: MachineConfig
-metadata:
-  name: %s
-  labels:
-    machineconfiguration.openshift.io/role: %s
-spec:
-  config:
-    ignition:
-      version: 3.5.0
-    storage:
-      files:
-        - path: %s
-          mode: 0644
-          contents:
-            source: data:,%s
-`, name, pool, path, url.PathEscape(contents))
+	return fmt.Sprintf(`variant: lockstep
+version: 1.0.0
+name: %s
+pools: [%s]
+storage:
+  files:
+    - path: %s
+      contents: {inline: %q}
+`, name, pool, path, contents)
 }
 
 func poolManifest(maxUnavailable int) string {

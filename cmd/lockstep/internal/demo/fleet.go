@@ -1,6 +1,7 @@
 package demo
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -142,6 +143,22 @@ func (f *fleet) until(ctx context.Context, met func(*pb.Pool) bool) (*pb.Pool, e
 		}
 	}
 	return nil, errors.New("the watch on the pool ended")
+}
+
+// expectLogged checks that every sandbox has been asked to do some things.
+func (f *fleet) expectLogged(deeds ...string) error {
+	for _, name := range f.names {
+		log, err := os.ReadFile(filepath.Join(f.root(name), "var", "log", "sandbox.log"))
+		if err != nil {
+			return err
+		}
+		for _, deed := range deeds {
+			if !bytes.Contains(log, []byte(deed)) {
+				return fmt.Errorf("%s should have %q in its sandbox.log", name, deed)
+			}
+		}
+	}
+	return nil
 }
 
 // expectFile checks that every node has the contents at chronyPath.

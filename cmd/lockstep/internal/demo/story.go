@@ -20,7 +20,7 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-// batches is how many turns the good change takes, however many nodes there are.
+// batches is how many turns a good change takes, however many nodes there are.
 const batches = 3
 
 // story is the demo's acts, and what one leaves for the next.
@@ -52,27 +52,51 @@ func (s *story) start(ctx context.Context) error {
 		return err
 	}
 	s.say(fmt.Sprintf("A server and %s run in %s.", text.Count(s.Nodes, "sandbox node"), s.dir))
-	s.say("The daemon is the real one; the machines and their reboots are make-believe.")
+	s.say("The daemon is the real one; the machines, their packages and their reboots are make-believe.")
+	return nil
+}
+
+func (s *story) service(ctx context.Context) error {
+	s.say("$ cat " + serviceName + ".yaml\n" + serviceManifest)
+	phases, err := s.rollOut(ctx, serviceManifest)
+	if err != nil {
+		return err
+	}
+	for _, name := range s.names {
+		if len(phases[name]) == 0 || slices.Contains(phases[name], phase.Name(phase.Rebooting)) {
+			return fmt.Errorf("%s went through %v, and should have updated with no reboot", name, phases[name])
+		}
+	}
+	if err := s.expectLogged("install nginx", "check nginx -t"); err != nil {
+		return err
+	}
+	s.say("\nEach node installed nginx, and checked the file with nginx -t. None rebooted.")
 	return nil
 }
 
 func (s *story) goodChange(ctx context.Context) error {
-	s.say(fmt.Sprintf("%s writes %s. Nodes drain and reboot, %d at a time.\n", goodName, chronyPath, s.batch()))
-	if err := s.apply(ctx, s.batch(), configManifest(goodName, chronyPath, goodContents)); err != nil {
-		return err
-	}
-	p, err := s.wait(ctx)
-	if err != nil {
-		return err
-	}
-	if int(p.GetUpdatedCount()) != s.Nodes {
-		return fmt.Errorf("the pool has %s, and should have all %d", show.Counts(p), s.Nodes)
-	}
-	s.goodTarget = p.GetTarget()
-	if _, err := s.showPhases(ctx, p); err != nil {
+	s.say(fmt.Sprintf("%s writes %s, and adds a kernel argument.", goodName, chronyPath))
+	s.say(fmt.Sprintf("For that, nodes drain and reboot, %d at a time.\n", s.batch()))
+	if _, err := s.rollOut(ctx, configManifest(goodName, chronyPath, goodContents)+kernelArgument); err != nil {
 		return err
 	}
 	return s.showFile(s.names[0])
+}
+
+// rollOut takes every node to a good config, and prints and returns the phases that each went through.
+func (s *story) rollOut(ctx context.Context, config string) (map[string][]string, error) {
+	if err := s.apply(ctx, s.batch(), config); err != nil {
+		return nil, err
+	}
+	p, err := s.wait(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if int(p.GetUpdatedCount()) != s.Nodes {
+		return nil, fmt.Errorf("the pool has %s, and should have all %d", show.Counts(p), s.Nodes)
+	}
+	s.goodTarget = p.GetTarget()
+	return s.showPhases(ctx, p)
 }
 
 func (s *story) badChange(ctx context.Context) error {

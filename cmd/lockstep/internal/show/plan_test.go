@@ -2,8 +2,8 @@ package show
 
 import (
 	"math/rand/v2"
-	"regexp"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
