@@ -73,9 +73,8 @@ func (b *blinder) config(c *Config) {
 	blindArguments(b, cfg.KernelArguments.ShouldNotExist)
 	for i := range spec.Extras.Rules {
 		rule := &spec.Extras.Rules[i]
-		if rule.Check = b.command(rule.Check); rule.Origin == extras.FromDefault {
-			continue
-		}
+		// A default's command is changed too, since spec.lockstep can call any rule a default.
+		rule.Check = b.command(rule.Check)
 		rule.Actions = slices.Clone(rule.Actions) // Entries share the list of their config.
 		for j := range rule.Actions {
 			rule.Actions[j].Command = b.command(rule.Actions[j].Command)

@@ -41,3 +41,21 @@ func TestAProvisionedMachineLosesWhatItsConfigNoLongerHas(t *testing.T) {
 		rig.Equal(t, n.Name+"'s files", []string{n.Read("/etc/a"), n.Read("/etc/shipped")}, []string{rig.Absent, "theirs"})
 	}
 }
+
+func TestAProvisionedMachineInstallsItsPackagesWhenItJoins(t *testing.T) {
+	t.Parallel()
+	e := newEndpoint(t)
+	e.Apply(`{variant: lockstep, version: 1.0.0, name: web, pools: [worker], packages: [nginx], storage: {files: [
+  {path: /etc/nginx/nginx.conf, contents: {inline: ours}}, {path: /etc/costs-a-reboot, contents: {inline: early}}]}}`)
+	n := e.provision("new")
+	rig.Write(t, n.Root+"/var/lib/sandbox/mirror", "nginx 1.0 file=/etc/nginx/nginx.conf\n", 0o644)
+	files := func() []string { return []string{n.Read("/etc/nginx/nginx.conf"), n.Read("/etc/costs-a-reboot")} }
+	rig.Equal(t, "the files that Ignition leaves", files(), []string{rig.Absent, "early"})
+	n.Start()
+	n.Await(phase.Done)
+	rig.Equal(t, "events", n.Phases(e.Pool("worker").GetTarget()), "Fetched Granted Staged Verified Done")
+	rig.Equal(t, "the files", files(), []string{"ours", "early"})
+
+	e.Roll("{variant: lockstep, version: 1.0.0, name: web, pools: [worker], packages: [nginx]}")
+	rig.Equal(t, "the files once the config drops them", files(), []string{"nginx 1.0\n", rig.Absent})
+}

@@ -28,17 +28,21 @@ import (
 var markers = map[string]string{
 	"contents": "qzcontentsqz", "unit": "qzunitqz", "drop-in": "qzdropinqz", "argument": "qzargumentqz", "password": "qzpasswordqz",
 	"header": "qzheaderqz", "login": "qzloginqz", "query": "qzqueryqz", "LUKS key": "qzlukskeyqz",
-	"failing hook": "qzhookqz", "health check": "qzhealthqz", "drain hook": "qzdrainqz",
+	"failing hook": "qzhookqz", "health check": "qzhealthqz", "drain hook": "qzdrainqz", "check": "qzcheckqz", "run": "qzrunqz",
 }
 
-// planted returns a config with a marker in each place that a config has. Guess follows each of them.
+// planted returns configs with a marker in each place that a config has. Guess follows each of them.
 func planted(guess string) string {
 	m := func(place string) string { return markers[place] + guess }
 	return rig.Config("planted", "kernelArguments: [rd.iscsi.in="+m("argument")+", hugepages=4]", rig.Ignition(fmt.Sprintf(`
 		storage: {files: [{path: /etc/app.conf, contents: {source: "data:,%s"}}]},
 		systemd: {units: [{name: app.service, contents: "[Service]\nExecStart=/bin/curl -u admin:%s x\n",
 			dropins: [{name: db.conf, contents: "[Service]\nEnvironment=DB_PW=%s\n"}]}]},
-		passwd: {users: [{name: core, passwordHash: "%s"}]}`, m("contents"), m("unit"), m("drop-in"), m("password"))))
+		passwd: {users: [{name: core, passwordHash: "%s"}]}`, m("contents"), m("unit"), m("drop-in"), m("password")))) +
+		fmt.Sprintf(`---
+{variant: lockstep, version: 1.0.0, name: planted-rule, pools: [worker],
+	storage: {files: [{path: /etc/ruled, check: [lint, %s], on_change: [{run: [notify, %s]}]}]}}
+`, m("check"), m("run"))
 }
 
 func plantedRemote(host, guess string) string {

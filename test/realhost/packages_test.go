@@ -155,8 +155,9 @@ func TestInstallPage(t *testing.T) {
 	rig.Contains(t, s.follow(installPage, "Join a node"), "\nweb-1 ")
 	boot := node.bootID()
 	rig.Contains(t, s.follow(installPage, "Roll out a change"), "pool time.example.com iburst")
-	rig.Equal(t, "phases", s.settle(), rig.WholeUpdate)
-	rig.Equal(t, "rebooted", node.bootID() != boot, true)
+	const withNoReboot = "Fetched Granted Staged Verified Done"
+	rig.Equal(t, "phases", s.settle(), withNoReboot)
+	rig.Equal(t, "rebooted", node.bootID() != boot, false)
 	node.expect("systemctl show --value -p FragmentPath lockstep-node | xargs realpath", "/usr/lib/systemd/system/lockstep-node.service")
 	rig.Contains(t, server.typed("lockstep token create --ignition"), "https://lockstep.example.com:7444/config\"")
 	secrets := s.secrets()
@@ -202,8 +203,8 @@ func TestInstallPage(t *testing.T) {
 	node.typed("sudo apt-get install -y ./lockstep-node.deb; sudo lockstep-node install")
 	rig.Equal(t, "keys", s.secrets(), secrets)
 	rig.Equal(t, "history", server.typed("lockstep rollout history -o json"), history)
-	server.typed("lockstep delete config 50-chrony")
-	rig.Equal(t, "phases", s.settle(), rig.WholeUpdate)
+	server.typed("lockstep delete config 40-chrony")
+	rig.Equal(t, "phases", s.settle(), withNoReboot)
 	node.expect("cat /etc/chrony.conf /etc/change", "original\ntwo")
 
 	t.Log("if it is made to go after a switch, the guard rolls back without it")

@@ -1216,7 +1216,7 @@ func (x *RenderedConfig) GetSpec() *MachineSpec {
 type Origin struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "file", "directory", "link", "unit", "dropin", "user", "group", "kernelArgument", "extension", "osImage",
-	// "extensionsImage", "kernelType", "fips", "disk", "raid", "luks" or "filesystem".
+	// "extensionsImage", "kernelType", "fips", "disk", "raid", "luks", "filesystem", "package" or "absent".
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The entry's path, name or value. A drop-in's is "<unit>/<name>".
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`

@@ -4,6 +4,7 @@ import { h, message } from "./dom.js";
 import { costs, short } from "./words.js";
 
 const titles = {
+  absent: "absent path",
   dropin: "drop-in",
   os: "OS",
   kernelArguments: "kernel arguments",
