@@ -230,7 +230,7 @@ func removals(p *pb.PlanResponse) []removal {
 		if !seen {
 			index[lost], all = len(all), append(all, removal{lost, []string{pool}})
 		} else if pools := all[i].pools; pools[len(pools)-1] != pool {
-			all[i].pools = append(pools, pool)
+			all[i].pools = append(all[i].pools, pool)
 		}
 	}
 	for _, pool := range p.GetPools() {
