@@ -13,8 +13,8 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/testrepo"
 )
 
-const ownState = `find /etc /var/lib/{apt,dpkg,dnf,rpm} /usr/lib/sysimage /var/cache/{apt,dnf,libdnf5} /var/log/{apt,dnf*} \
-	-type f ! -name '*-shm' -size +0 -printf '%p %s %T@\n' 2>/dev/null | sort`
+const ownState = `find / -xdev \( -path /tmp -o -path /var/log/journal -o -path /usr/share -o -path ` + storeDir + ` \) -prune -o \
+	-type f ! -name '*-shm' -size +0 -printf '%p %s %T@\n' | sort | sha256sum`
 
 func TestInstallAndDrop(t *testing.T) {
 	on(t, some(), func(m *machine) {

@@ -46,7 +46,7 @@ func (d *Driver) open(ctx context.Context, tree host.Tree) (*session, error) {
 	s := &session{Driver: d, root: root, close: done, settings: driver.Settings{Tree: tree, Root: root, Reference: references}}
 	// dnf 4 falls back on the machine's own settings and repositories if the root has no place for them.
 	err = errors.Join(os.MkdirAll(root+"/etc/yum.repos.d", 0o700), os.MkdirAll(root+"/etc/dnf", 0o700), os.WriteFile(root+settingsFile, nil, 0o600),
-		os.MkdirAll(d.cache(), 0o700), os.Symlink(d.cache(), root+"/cache"), s.settings.Copy(ctx, settingFiles...))
+		os.MkdirAll(d.cache(), 0o700), s.settings.Copy(ctx, settingFiles...))
 	if err == nil {
 		_, err = copyDatabase(ctx, root)
 	}
@@ -80,8 +80,7 @@ func copyDatabase(ctx context.Context, root string) (string, error) {
 
 // run runs dnf, and speaks of the machine's files where dnf speaks of their copies.
 func (s *session) run(ctx context.Context, args ...string) (driver.Output, error) {
-	cache := s.either("/cache", s.cache()) // dnf 4 looks for cachedir under the root.
-	options := []string{"--installroot=" + s.root, "--setopt=cachedir=" + cache, "--setopt=system_cachedir=" + s.cache(), "--setopt=color=never",
+	options := []string{"--installroot=" + s.root, "--setopt=cachedir=" + s.cache(), "--setopt=system_cachedir=" + s.cache(), "--setopt=color=never",
 		"--setopt=installonly_limit=0", "--setopt=protected_packages=", "--setopt=clean_requirements_on_remove=0"}
 	if s.online {
 		options = append(options, "--setopt=*.metadata_expire=-1")
