@@ -70,6 +70,9 @@ On a terminal, an apply that would reboot nodes says how many, and asks.`,
 			}
 			return a.connected(func(ctx context.Context, f *fleet, _ []string) error {
 				read, err := a.request(ctx, from)
+				if err == nil {
+					err = f.checkLimitKnown(ctx, maxCost)
+				}
 				if err != nil {
 					return fmt.Errorf("%w; nothing was changed", err)
 				}

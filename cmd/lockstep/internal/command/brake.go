@@ -27,6 +27,20 @@ func maxCostFlag(cmd *cobra.Command, limit *costLimit, usage string) {
 	choiceFlag(cmd, limit, "max-cost", "", usage, "write", "reload", "restart", "drain", "reboot")
 }
 
+// checkLimitKnown fails for a server of protocol level 1, which would ignore a limit and say nothing.
+func (f *fleet) checkLimitKnown(ctx context.Context, limit costLimit) error {
+	if limit == "" {
+		return nil
+	}
+	return f.within(ctx, callTimeout, func(ctx context.Context) error {
+		server, err := f.Admin().GetVersion(ctx, &pb.GetVersionRequest{})
+		if err == nil && server.GetProtocolLevel() < 2 {
+			return fmt.Errorf("the server's version %s knows no --max-cost; upgrade the server first", server.GetVersion())
+		}
+		return err
+	})
+}
+
 // atTerminal says whether a person can be asked a question. No end of a pipe can.
 func atTerminal() bool {
 	return term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())) && term.IsTerminal(int(os.Stderr.Fd()))

@@ -79,6 +79,9 @@ contents unless --show-contents asks for them.`,
 
 func (a *app) runPlan(ctx context.Context, f *fleet, from sources, how planning) error {
 	apply, err := a.request(ctx, from)
+	if err == nil {
+		err = f.checkLimitKnown(ctx, how.maxCost)
+	}
 	if err != nil {
 		return err
 	}

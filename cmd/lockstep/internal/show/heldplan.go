@@ -42,7 +42,7 @@ func heldPlan(w io.Writer, n *pb.Node) {
 		actions = append(actions, "drain")
 	}
 	for _, action := range p.GetActions() {
-		actions = append(actions, enumWords(action.GetType(), "ACTION_TYPE_")+" "+action.GetUnit())
+		actions = append(actions, enumWords(action.GetType(), "ACTION_TYPE_")+" "+action.GetUnit()+strings.Join(action.GetCommand(), " "))
 	}
 	if p.GetCost() >= pb.Cost_COST_REBOOT {
 		actions = append(actions, "reboot")
