@@ -294,5 +294,17 @@ func TestDebiansOwnPackages(t *testing.T) {
 		m.want("dpkg-query -W libc6 systemd | grep -c test1; systemctl is-active nginx || true", "2\ninactive")
 		m.apply(t.Reverse())
 		m.same("after the rollback", m.sh(state), before)
+
+		// With systemd's library ahead of its programs, systemctl may not start.
+		m.sh("rm " + job.Log)
+		result := m.background(m.ctx, t)
+		eventually(m.t, "systemd is being unpacked", func() bool {
+			log, _ := os.ReadFile(job.Log)
+			return strings.Contains(string(log), "Unpacking systemd (")
+		})
+		must(m.t, m.Abort(m.ctx))
+		m.fails(result(), "killed")
+		m.apply(t.Reverse())
+		m.same("after a kill and its rollback", m.sh(state), before)
 	})
 }
