@@ -198,7 +198,7 @@ var nativeFindings = map[string]string{
 	"packages: [nginx=1.2]":                           "error: packages[0]: …write {name: nginx, version: 1.2}",
 	"packages: [a b]":                                 "error: packages[0]: …an item of its own",
 	"packages: [{version: 1}]":                        "error: packages[0].name: the package has no name",
-	"packages: [{name: a, vrsion: 1}]":               `error: packages[0].vrsion: …did you mean "version"?`,
+	"packages: [{name: a, vrsion: 1}]":                `error: packages[0].vrsion: …did you mean "version"?`,
 	"packages: [{name: a, version: '>=1'}]":           "error: packages[0].version: …no pattern or range",
 	"packages: [{name: a, version: latest}]":          "error: packages[0].version: …lockstep rollout patch",
 	"packages: [{name: a, version: 1, absent: true}]": "error: packages[0].version: an absent package has no version",
