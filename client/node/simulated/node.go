@@ -37,6 +37,8 @@ type disk struct {
 	loader
 	drained   bool
 	installed simulation.Versions
+	// holdsLibraries means that a patch finds nothing to upgrade.
+	holdsLibraries bool
 	// ledgers are by the journal's name for them. The one with no name is the machine as it came.
 	ledgers map[string]ledger
 }
@@ -88,13 +90,9 @@ func (n *node) later(d time.Duration, run func()) {
 
 func (n *node) Reinstall() {
 	n.disk = disk{plans: map[string]*resource.Plan{}, files: [2]string{simulation.Factory, simulation.Factory}}
-	if mirror := n.around.Mirror(); mirror != nil {
+	if n.around.Mirror() != nil {
 		n.installed = simulation.Versions{simulation.LibA: 1, simulation.LibB: 1}
-		// Some machines come up to date, and so have nothing to upgrade.
-		if !mirror.Has(simulation.FailsToInstall, mirror.Latest) && !mirror.Has(simulation.FailsHealth, mirror.Latest) && n.w.OneIn(2) {
-			n.installed = mirror.Latest
-			n.installed[simulation.Tool] = 0
-		}
+		n.holdsLibraries = n.w.OneIn(3)
 	}
 	n.ledgers = map[string]ledger{"": {versions: n.installed}}
 	n.journal, n.active, n.spoiltUntil, n.fullUntil = n.saved, simulation.Factory, 0, 0

@@ -57,7 +57,7 @@ func (p planner) resolve(a *journal.Attempt, proven map[string]string) (ledger, 
 	case a.Patch.Undo != "" && a.Patch.Undo == next.patch:
 		next.versions, next.patch = next.unpatched, ""
 		next.versions[simulation.Tool] = before[simulation.Tool]
-	case a.Patch.Undo == "" && a.Patch.ID != "":
+	case a.Patch.Undo == "" && a.Patch.ID != "" && !p.holdsLibraries:
 		if err = errors.Join(choose(simulation.LibA), choose(simulation.LibB)); next.versions != before {
 			next.patch, next.unpatched = a.Patch.ID, before
 		}
@@ -112,6 +112,7 @@ func (p *process) unsentInventory() *pb.Inventory {
 		list := &pb.Inventory{}
 		for _, pkg := range []simulation.Package{simulation.LibA, simulation.LibB} {
 			installed := &pb.InstalledPackage{Name: simulation.PackageNames[pkg], Version: release(of[0][pkg]).Version}
+			installed.Held = p.holdsLibraries
 			if of[1][pkg] > of[0][pkg] {
 				installed.Upgrade = release(of[1][pkg]).Version
 			}

@@ -110,11 +110,12 @@ func (t *Tenure) grantAll(f *fleet.Fleet, tx *state.Tx, p *rollout.Pool, names [
 			t.behind = true
 			break
 		}
-		n, allowed := f.Nodes[name], false
+		n := f.Nodes[name]
 		if n.GetAttempt().GetPackages() != nil {
 			tx.RequireVersions()
 		}
-		if versions, allowed = f.Prove(versions, n); allowed {
+		if after, allowed := f.Prove(versions, n); allowed {
+			versions = after
 			grant(f, tx, n, p)
 		}
 	}

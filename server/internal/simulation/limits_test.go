@@ -38,7 +38,7 @@ func arrived(f *fleet.Fleet, n *fleet.Node) bool { return hasTarget(f, n) && f.O
 // nothingToUpgrade says whether a node has done its part in its pool's patch, and none of its libraries changed.
 func (r *run) nothingToUpgrade(f *fleet.Fleet, n *fleet.Node) bool {
 	task := f.Task(n.Pool)
-	return task.Kind == rollout.Patch && n.GetPatched() == task.ID && r.upgradedBy[n.GetName()] != task.ID
+	return task.Kind == rollout.Patch && n.GetPatched() == task.ID && r.upgradedBy[n.GetName()] != task.ID && hasTarget(f, n)
 }
 
 // failed says whether a node has failed on a pool's target or its patch, and if so, whether it may try again.
@@ -60,7 +60,8 @@ func (r *run) stepSize(f *fleet.Fleet, pool string, step *pb.Step, all bool) int
 	reboot := f.Progress[pool].GetReboot().GetId()
 	size := howMany(f, func(n *fleet.Node) bool {
 		spared := reboot != "" && n.GetRebooted() == reboot && n.GetAttempt().GetCost() == pb.Cost_COST_UNCHANGED
-		return counts(n, pool) && (all || !spared && !(r.nothingToUpgrade(f, n) && hasTarget(f, n)))
+		spared = spared || r.nothingToUpgrade(f, n)
+		return counts(n, pool) && (all || !spared)
 	})
 	return max(min(share(step.GetNodes(), size), size), 1)
 }
@@ -202,7 +203,7 @@ func (r *run) checkTurn(f *fleet.Fleet, n *fleet.Node, broken func(limit string)
 		taken := howMany(f, func(m *fleet.Node) bool {
 			a := m.GetAttempt()
 			granted := slices.ContainsFunc(a.GetEvents(), func(e *record.Event) bool { return e.GetPhase() == phase.Granted })
-			canary := granted && r.wentIll[m.GetName()] != a.GetId() && !(r.nothingToUpgrade(f, m) && arrived(f, m))
+			canary := granted && r.wentIll[m.GetName()] != a.GetId() && !r.nothingToUpgrade(f, m)
 			return counts(m, pool) && canary && a.GetTarget().GetHash() == latch.Hash &&
 				(arrived(f, m) || fleet.IsOpen(a) && a.GetReboot()+a.GetPatch() == f.OwedTask(m))
 		})
