@@ -40,6 +40,24 @@ const (
     {path: /etc/by-hand, contents: {source: "data:,new"}}]},
   systemd: {units: [{name: app.service, enabled: true, contents: "[Install]\nWantedBy=b.target\n"}]}}`
 
+	// nativeSpec needs no reboot. Its package brings a user's file, a file to remove and a unit.
+	nativeSpec = `variant: lockstep
+version: 1.0.0
+name: new
+pools: [new]
+packages: [app]
+on_change: [{run: [sync]}]
+kernel_arguments: {should_exist: [hugepages=32]}
+passwd: {users: [{name: app, uid: 1500}]}
+systemd: {units: [{name: app.service, enabled: true, contents: "[Install]\nWantedBy=a.target\n"}]}
+storage:
+  files: [%s
+    {path: /etc/changed, contents: {inline: old}}, {path: /etc/gone/file, contents: {inline: old}},
+    {path: /etc/containers/policy.json, contents: {inline: old}},
+    {path: /etc/app.conf, contents: {inline: ours}, user: {name: app}, check: [app]}, {path: /etc/app.default, absent: true}]
+`
+	mirror = "app 1 file=/etc/app.conf file=/etc/app.default file=/etc/changed\n"
+
 	digest = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 	// A check that comes with the config did not fail beforehand, however slow the machine is.
 	failingCheck = `{path: /etc/lockstep/hooks/health.d/no, mode: 0755, contents: {source: "data:,%23!/bin/sh%0Aexit%201"}},`
@@ -64,6 +82,11 @@ func TestStoppingAnywhereEndsWhollyOnOneConfig(t *testing.T) {
 		{name: "rollback", spec: fmt.Sprintf(newSpec, failingCheck), events: before + "Failed RolledBack"},
 		{name: "rollback with power cuts", spec: fmt.Sprintf(newSpec, failingCheck), events: before + "Failed RolledBack", powerCut: true},
 		{
+			name: "packages with power cuts", spec: fmt.Sprintf(nativeSpec, ""), events: "Fetched Granted Staged Verified Done", powerCut: true,
+			has: map[string]string{"/etc/app.conf": "0644 1500 ours", "/etc/app.default": "", "/etc/changed": "0644 0 old", packages: "app 1"},
+		},
+		{name: "rollback of packages with power cuts", spec: fmt.Sprintf(nativeSpec, failingCheck), events: "Fetched Granted Staged Failed RolledBack", powerCut: true},
+		{
 			name: "update with no reboot", spec: strings.Replace(oldSpec, `json, contents: {source: "data:,old"`, `json, contents: {source: "data:,new"`, 1),
 			events: "Fetched Granted Staged Verified Done", has: map[string]string{"/etc/containers/policy.json": "0644 0 new"},
 		},
@@ -71,7 +94,10 @@ func TestStoppingAnywhereEndsWhollyOnOneConfig(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			f := startFleet(t)
-			f.apply(t, document("MachineConfig", "old", "worker", oldSpec), document("MachineConfig", "new", "new", c.spec))
+			if !strings.HasPrefix(c.spec, "variant:") {
+				c.spec = document("MachineConfig", "new", "new", c.spec)
+			}
+			f.apply(t, document("MachineConfig", "old", "worker", oldSpec), c.spec)
 			old, want, _ := f.move(t, "undisturbed", 0, false, c.events)
 			if strings.HasSuffix(c.events, "RolledBack") {
 				compare(t, "after a rollback", want, old)
@@ -153,6 +179,7 @@ func (f *fleet) apply(t *testing.T, documents ...string) {
 // withHooks puts a file of the machine's own in a root, and hooks that mark it as drained.
 func withHooks(t *testing.T, root string) string {
 	for path, text := range map[string]string{
+		"var/lib/sandbox/mirror":            mirror,
 		"etc/by-hand":                       "by hand",
 		"etc/lockstep/hooks/drain.d/mark":   "#!/bin/sh\n: > \"$LOCKSTEP_ROOT/drained\"",
 		"etc/lockstep/hooks/undrain.d/mark": "#!/bin/sh\nrm -f \"$LOCKSTEP_ROOT/drained\"",
@@ -275,6 +302,9 @@ func (f *fuse) run(ctx context.Context, cfg Config) error {
 	}).run(ctx)
 }
 
+// packages is the key of the installed ones in a snapshot.
+const packages = "packages"
+
 // snapshot describes every path of a machine at rest as "mode uid contents", except what differs from run to run.
 func snapshot(t *testing.T, root string) map[string]string {
 	machine, err := sandbox.Open(root)
@@ -285,6 +315,8 @@ func snapshot(t *testing.T, root string) map[string]string {
 		switch {
 		case err != nil || path == "":
 			return err
+		case path == "/home/app": // A home stays on purpose.
+			return fs.SkipDir
 		case path == "/var", path == "/proc/sys", strings.HasSuffix(path, ".wants") && empty(full),
 			path == "/home/core/.ssh" && empty(filepath.Join(full, "authorized_keys.d")):
 			return fs.SkipDir
@@ -297,6 +329,11 @@ func snapshot(t *testing.T, root string) map[string]string {
 		paths[path] = fmt.Sprintf("%04o %d %s%s", info.Mode, info.UID, data, info.Target)
 		return err
 	}))
+	installed, err := machine.Packages.Installed(t.Context())
+	must(t, err)
+	for _, p := range installed {
+		paths[packages] += p.Name + " " + p.Version
+	}
 	return paths
 }
 

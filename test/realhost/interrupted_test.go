@@ -91,7 +91,7 @@ func TestOnlyAForcedReleaseKillsThePackageManager(t *testing.T) {
 		rig.Steadily(t, "the script runs", func() bool { return c.sh("pgrep -xc sleep; true") == "1" })
 		f.OK("rollout", "pause", "worker")
 		f.OK("node", "release", "n1", "--force")
-		rig.Eventually(t, "the package is gone", func() bool { return c.said("RolledBack") != "" })
+		rig.Eventually(t, "the package is gone", func() bool { return c.said(phase.RolledBack) != rig.Absent })
 		c.expect(m.versions("app")+"; pgrep -x sleep; ls /usr/bin/app", "")
 	})
 }

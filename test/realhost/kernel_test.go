@@ -62,7 +62,7 @@ func TestANewKernelGetsOneTrial(t *testing.T) {
 		v.Await(phase.Rebooting)
 		v.Await(phase.RolledBack)
 		rig.Equal(t, "panics", v.countPanics()-panics, 1)
-		rig.Contains(t, v.said("Failed"), "the boot loader fell back", "the old kernel")
+		rig.Contains(t, v.said(phase.Failed), "the boot loader fell back", "the old kernel")
 		v.expect(state, "vmlinuz-9.1\n2\n1")
 		if line := v.sh("cat /proc/cmdline"); strings.Contains(line, "lockstep.") {
 			t.Errorf("the machine runs with %s", line)

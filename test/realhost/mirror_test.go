@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/lockstep-fleet/lockstep/internal/testrepo"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
@@ -126,13 +127,14 @@ func scripted(version, before string) testrepo.Package {
 	}
 }
 
-// said returns the message of the node's last event of a phase.
-func (m *machine) said(name string) string {
-	lines := strings.Split(m.Fleet.OK("get", "events", "--node", m.Name), "\n")
-	for _, line := range slices.Backward(lines) {
-		if strings.Contains(line, " "+name+" ") {
-			return line
+// said returns the message of the node's last event of a phase, or rig.Absent.
+func (m *machine) said(p pb.Phase) string {
+	events, err := m.Fleet.API.Events(m.t.Context(), &pb.ListEventsRequest{Node: m.Name})
+	rig.Must(m.t, err)
+	for _, e := range slices.Backward(events) {
+		if e.GetPhase() == p {
+			return e.GetMessage()
 		}
 	}
-	return ""
+	return rig.Absent
 }

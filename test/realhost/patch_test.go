@@ -45,7 +45,7 @@ func TestABadUpgradeIsRolledBackAfterTheMirrorHasGone(t *testing.T) {
 		m.repository.Clear()
 		f.OK("rollout", "resume", "worker")
 		c.Await(phase.RolledBack)
-		rig.Contains(t, c.said("Failed"), "app.service")
+		rig.Contains(t, c.said(phase.Failed), "app.service")
 		c.expect(state, before)
 		c.expect("systemctl is-active app", "active")
 
@@ -77,10 +77,10 @@ func TestLaterNodesGetTheCanarysVersions(t *testing.T) {
 		f.Apply(rig.Pool("worker", "maxUnavailable: 2", "rollout: {healthTimeout: 20s, steps: [{nodes: 1, approve: true}]}"))
 		f.OK("rollout", "patch", "worker")
 		rig.Eventually(t, "n1 has done its part", func() bool {
-			return strings.Contains(bare.said("Fetched"), "no package") && bare.Status().GetPhase() == phase.Done
+			return strings.Contains(bare.said(phase.Fetched), "no package") && bare.Status().GetPhase() == phase.Done
 		})
 		rig.Steadily(t, "the step waits for a canary", func() bool { return !f.Pool("worker").GetAwaitingApproval() && f.Pool("worker").GetStep() == 1 })
-		rig.Equal(t, "its grant", bare.said("Granted"), "")
+		rig.Equal(t, "its grant", bare.said(phase.Granted), rig.Absent)
 
 		f.OK("node", "unhold", "n2")
 		rig.Eventually(t, "the canary is done", func() bool { return f.Pool("worker").GetAwaitingApproval() })
@@ -125,7 +125,7 @@ func TestARealUpgradeOfLibcAndSystemd(t *testing.T) {
 	f.OK("rollout", "patch", "worker", "--wait")
 	c.awaitBoot(boot)
 	c.expect(versions, "2\nrunning")
-	rig.Contains(t, c.said("Fetched"), "reboot for package")
+	rig.Contains(t, c.said(phase.Fetched), "reboot for package")
 
 	t.Log("the old versions were rebuilt from the machine")
 	boot = c.bootID()

@@ -176,9 +176,14 @@ func (p *planner) planPackageServices(ctx context.Context) error {
 		return err
 	}
 	p.NeedsReboot = len(stay) > 0
-	links := p.enablingLinks()
+	links, starting := p.enablingLinks(), slices.Clone(plan.Coming)
+	for _, c := range plan.Changes { // A package's service may be shipped by another one that was there already, as nginx's is.
+		if name := c.Name + ".service"; c.Before.Version == "" && !slices.Contains(starting, name) {
+			starting = append(starting, name)
+		}
+	}
 	for _, kind := range startOrder {
-		for _, name := range plan.Coming {
+		for _, name := range starting {
 			if _, state := p.findUnit(name); path.Ext(name) == kind && state == present && links.startAtBoot(name) {
 				restart = append(restart, name)
 			}
@@ -186,7 +191,7 @@ func (p *planner) planPackageServices(ctx context.Context) error {
 	}
 	// A rule's restart keeps its place, since a program of that rule may need the service.
 	for _, name := range restart {
-		action := disruption.Action{Type: pb.ActionType_ACTION_TYPE_RESTART, Unit: name, IfInUse: !slices.Contains(plan.Coming, name)}
+		action := disruption.Action{Type: pb.ActionType_ACTION_TYPE_RESTART, Unit: name, IfInUse: !slices.Contains(starting, name)}
 		if i := slices.IndexFunc(p.Actions, action.Same); i >= 0 {
 			p.Actions[i].IfInUse = p.Actions[i].IfInUse && action.IfInUse
 		} else {
