@@ -66,7 +66,7 @@ func TestLaterNodesGetTheCanarysVersions(t *testing.T) {
 	eachManager(t, func(t *testing.T, m *mirror) {
 		other := func(version string) testrepo.Package { return testrepo.Package{Name: "other", Version: version} }
 		m.add(library("1.0-1"), other("1.0-1"))
-		f, all := m.fleet("rollout: {healthTimeout: 20s, steps: [{nodes: 1, approve: true}]}", "", m.byHand("libapp other"), m.byHand("libapp other"))
+		f, all := m.fleet(quickPool, "", m.byHand("libapp other"), m.byHand("libapp other"))
 		bare, canary, late := all[0], all[1], all[2]
 		m.add(library("2.0-1"))
 		rig.Contains(t, f.OK("rollout", "patch", "worker", "--dry-run"), "libapp", "1.0-1", "2.0-1", "n2, n3")
