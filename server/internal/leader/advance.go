@@ -124,20 +124,6 @@ func (t *Tenure) grantAll(f *fleet.Fleet, tx *state.Tx, p *rollout.Pool, names [
 	}
 }
 
-// EndPatches ends the proven versions of the rollouts that are over, and the patch of a pool that was deleted, which a
-// new pool of that name must not inherit.
-func (t *Tenure) EndPatches(f *fleet.Fleet, tx *state.Tx) time.Duration {
-	tx.Require(t.Fence)
-	tx.EndVersions(f.VersionsEnded)
-	for _, pool := range slices.Sorted(maps.Keys(f.Progress)) {
-		if f.Head.Pools[pool] == nil && f.Progress[pool].GetPatch() != nil && !tx.Full() {
-			tx.RequirePool(pool)
-			tx.EditProgress(pool, fleet.EndTask)
-		}
-	}
-	return 0
-}
-
 // claimControlPlane makes the one write that all grants to control-plane nodes share. A pool's version does not keep
 // them apart, since they may be in different pools.
 func claimControlPlane(master *record.Progress) { master.ControlPlaneGrant++ }
