@@ -80,3 +80,22 @@ func TestALimitEndsWithItsChange(t *testing.T) {
 	f.OK("rollout", "undo", "--wait")
 	rig.Equal(t, "whether the node has rebooted", n.BootID() != boot, true)
 }
+
+func TestAPatchCarriesNoConfigPastItsLimit(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	a := newAgent(t, f, "a", f.Token)
+	a.hello.Capabilities = &pb.Capabilities{PackageManager: "apt", Platform: "debian 12 amd64"}
+	a.connect()
+	a.settle()
+	file := f.File(withRule("1", "none"))
+	f.OK("apply", "-f", file, "--max-cost", "write")
+	f.OK("rollout", "patch", "worker")
+	limited := func() bool {
+		return a.assignment().GetMaxCost() == pb.Cost_COST_WRITE && a.assignment().GetPatch() == nil
+	}
+	rig.Eventually(t, "the node is told the limit", limited)
+	rig.Steadily(t, "the patch waits", limited)
+	f.OK("apply", "-f", file)
+	rig.Eventually(t, "the patch follows", func() bool { return a.assignment().GetPatch() != nil })
+}

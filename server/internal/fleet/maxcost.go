@@ -11,13 +11,13 @@ import (
 // MaxCost returns the most that a node's way to its want may cost, or no cost if there is no limit.
 //
 // An apply's limit is for the change that it made. It says nothing of a node's first config, of a repair, of a move to the pool
-// after that change was rolled out, or of a reboot or a patch that a person has asked for since.
+// after that change was rolled out, or of a reboot that a person has asked for since.
 func (f *Fleet) MaxCost(n *Node) pb.Cost {
 	pool, current := f.Head.Pools[n.Pool], n.GetCurrent()
 	switch {
 	case pool.GetMaxCost() == pb.Cost_COST_UNSPECIFIED:
 	case current.GetHash() == "", current.GetHash() == pool.GetTarget().GetHash():
-	case f.OwedTask(n) != "":
+	case f.Reboot(n) != nil:
 	case RenderedFor(current) != n.Pool && f.Progress[n.Pool].GetFinishedRevision() == pool.GetTargetRevision():
 	default:
 		return pool.GetMaxCost()

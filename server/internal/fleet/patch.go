@@ -58,6 +58,9 @@ func (f *Fleet) Patch(n *Node) *pb.Patch {
 	if patch == nil || patch.GetId() == n.GetPatched() || f.patchWaits(n.Pool) || Unpatchable(n) != "" {
 		return nil
 	}
+	if f.MaxCost(n) != pb.Cost_COST_UNSPECIFIED { // The patch must not carry the config past its limit, so it follows that.
+		return nil
+	}
 	return patch
 }
 
