@@ -107,16 +107,27 @@ func TestStoppingAnywhereEndsWhollyOnOneConfig(t *testing.T) {
 					t.Errorf("%s is %q, want %q", path, want[path], state)
 				}
 			}
-			point := 1
-			for ; !t.Failed(); point++ {
-				_, got, stopped := f.move(t, fmt.Sprint("stopped-", point), point, c.powerCut, c.events)
-				if compare(t, fmt.Sprint("stopped at point ", point), got, want); !stopped {
-					break
-				}
+			// A run mostly waits, so several go at once.
+			var next, stops atomic.Int64
+			var running sync.WaitGroup
+			for range 4 {
+				running.Go(func() {
+					for stopped := true; stopped && !t.Failed(); {
+						point := int(next.Add(1))
+						t.Run(fmt.Sprint(point), func(t *testing.T) {
+							var got map[string]string
+							_, got, stopped = f.move(t, fmt.Sprint("stopped-", point), point, c.powerCut, c.events)
+							if compare(t, "at the end", got, want); stopped {
+								stops.Add(1)
+							}
+						})
+					}
+				})
 			}
-			t.Logf("stopped at %d points", point-1)
-			if point < 20 {
-				t.Errorf("only %d points to stop at", point-1)
+			running.Wait()
+			t.Logf("stopped at %d points", stops.Load())
+			if stops.Load() < 20 {
+				t.Errorf("only %d points to stop at", stops.Load())
 			}
 		})
 	}

@@ -47,7 +47,11 @@ var table = []Entry{
 		Actions: actions(restart("cron.service"), restart("crond.service"), restart("rsyslog.service")),
 	},
 	{Paths: paths("/etc/rsyslog.conf", "/etc/rsyslog.d/"), Check: command("rsyslogd", "-N1"), Actions: actions(restart("rsyslog.service"))},
-	{Paths: paths("/etc/logrotate.conf", "/etc/logrotate.d/"), Check: command("logrotate", "--debug", "/etc/logrotate.conf")},
+	{
+		// A log that does not exist yet is an error too.
+		Paths: paths("/etc/logrotate.conf", "/etc/logrotate.d/"), Check: command("logrotate", "--debug", File),
+		Complaint: `^error: \S+:\d+`,
+	},
 	{Paths: paths("/etc/crontab", "/etc/cron.d/", "/etc/cron.hourly/", "/etc/cron.daily/", "/etc/cron.weekly/", "/etc/cron.monthly/")},
 
 	// Trusted certificates.

@@ -47,6 +47,8 @@ type Entry struct {
 	// Check must succeed after a change, on a machine that has its program. RuntimeDir is a directory that it needs.
 	Check      []string
 	RuntimeDir string
+	// Complaint is set if the check also fails for reasons that are not the file's. It matches the lines of its output that count.
+	Complaint string
 	// Actions make a change take effect, a removal too. Each is left out on a machine that does not use its unit or program.
 	Actions []*pb.Action
 	Turn    Turn

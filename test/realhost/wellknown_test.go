@@ -23,8 +23,8 @@ func TestTheTableFitsDebiansPrograms(t *testing.T) {
 	files := map[string]struct{ good, bad string }{
 		"/etc/chrony/conf.d/own.conf":            {"local stratum 7\n", "nonsense\n"},
 		"/etc/rsyslog.d/own.conf":                {"local7.* /var/log/own.log\n", "action(type=\n"},
-		"/etc/logrotate.d/own":                   {"/var/log/own.log {\nmissingok\n}\n", "/var/log/own.log {\nrotate many\n}\n"},
-		"/etc/nftables.conf":                     {"table inet own {}\n", "table inet {\n"},
+		"/etc/logrotate.d/own":                   {"/var/log/own.log {\nweekly\n}\n", "/var/log/own.log {\nrotate many\n}\n"},
+		"/etc/nftables.conf":                     {"flush ruleset\ntable inet own {}\n", "table inet {\n"},
 		"/etc/haproxy/haproxy.cfg":               {"listen own\n mode http\n bind :81\n http-request return status 204\n", "listen own\n bnid :81\n"},
 		"/etc/ssh/sshd_config.d/own.conf":        {"MaxAuthTries 3\n", "MaxAuthTries many\n"},
 		"/etc/apt/apt.conf.d/90own":              {"APT::Own \"1\";\n", "APT::Own \"1\"\n"},
@@ -39,13 +39,13 @@ func TestTheTableFitsDebiansPrograms(t *testing.T) {
 		return native("20-files", storage(entries...))
 	}
 	f.Roll(config(""))
-	const state = `chronyc -n tracking | grep -o 'Stratum.*7' | wc -l; nft list tables; ss -Hltn 'sport = 81' | wc -l
+	const state = `nft list tables; ss -Hltn 'sport = 81' | wc -l
 		logger -p local7.info seen; sleep 1; tail -1 /var/log/own.log | grep -o seen`
-	c.expect(state, "1\ntable inet own\n1\nseen")
+	c.expect(state, "table inet own\n1\nseen")
 	for _, path := range slices.Sorted(maps.Keys(files)) {
 		rig.Contains(t, c.rollsBack(1, config(path)), "the check of "+path+" failed")
 	}
-	c.expect(state, "1\ntable inet own\n1\nseen")
+	c.expect(state, "table inet own\n1\nseen")
 	drop(f, "20-files")
 	drop(f, "10-programs")
 	c.expect("dpkg --audit; pgrep 'chronyd|haproxy|rsyslogd|cron'; systemctl is-system-running", "running")

@@ -109,10 +109,12 @@ func (a *Activation) Act(ctx context.Context, action disruption.Action) error {
 		return errors.Join(a.Systemd.ResetFailed(ctx, u.Name), a.Systemd.QueueStart(ctx, u.Name)) // This may be the config that fixes it.
 	case reload:
 		return a.Systemd.Reload(ctx, action.Unit)
-	case action.IfInUse && u.Job: // Its next run has the new files, and one that is under way is not cut short.
+	case action.IfInUse && (u.Job || u.Scheduled): // Its next run has the new files, and one that is under way is not cut short.
 		return a.Systemd.ResetFailed(ctx, u.Name)
-	case action.IfInUse && !u.Up() && !u.Broken():
+	case action.IfInUse && !u.Broken() && (!u.Up() || u.RefusesRestart):
 		return nil
+	case u.RefusesRestart && !u.Up():
+		return errors.Join(a.Systemd.ResetFailed(ctx, u.Name), a.Systemd.QueueStart(ctx, u.Name))
 	case action.IfInUse && path.Ext(u.Name) == ".socket":
 		// systemd starts no socket whose service runs. Converge starts that again if it ran steadily.
 		for _, service := range u.Triggers {

@@ -251,9 +251,9 @@ func (c *comparison) required(u host.Unit) bool {
 		judged := ran || role == Drained || !c.Back && role != Broken && slices.Contains(c.all, u.Name) && !u.OnDemand
 		return judged && (u.Ran || wanted) && path.Ext(u.Name) != ".target"
 	case c.Back:
-		return ran || role == Drained && restarted || role == Busy && c.named(u.Name)
+		return ran || role == Drained && restarted || role == Busy && c.named(u.Name) && (restarted || !u.Scheduled)
 	}
-	return ran || restarted || role != "" && role != Drained && slices.Contains(c.Reloaded, u.Name)
+	return ran || restarted || role != "" && role != Drained && !u.Scheduled && slices.Contains(c.Reloaded, u.Name)
 }
 
 // finished says whether a service has ended by itself, as a task does, with no tie to anything that has changed.

@@ -115,6 +115,8 @@ type Packages interface {
 	Verify(ctx context.Context, t Transaction) error
 	// Contents lists the paths, other than directories, that a release of a fetched transaction installs.
 	Contents(ctx context.Context, name string, r Release) ([]string, error)
+	// Unedited lists the paths at which the given contents would be an installed package's own configuration file.
+	Unedited(ctx context.Context, contents map[string][]byte) ([]string, error)
 
 	// Apply takes the packages to a transaction's After, from any state between its two sides, and starts and stops no service.
 	// The work goes on in a unit of its own if ctx ends. Apply first waits for any such work, and repairs what was cut short.

@@ -49,6 +49,10 @@ type Unit struct {
 	// OnDemand is a unit that comes and goes by itself: a transient one, a user's session, or one that only a timer, a socket,
 	// a path or the bus starts.
 	OnDemand bool
+	// Scheduled is one of those that only a timer or a path starts.
+	Scheduled bool
+	// RefusesRestart is a unit that only others may start or stop.
+	RefusesRestart bool
 	// Oneshot is a service of that type. Job is one that also stops when its work is done.
 	Oneshot, Job bool
 	// MayEnd is a running service that is never restarted, and that was started by hand or by a boot a moment ago. It may be

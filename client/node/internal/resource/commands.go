@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
+	"github.com/lockstep-fleet/lockstep/internal/text"
 	"github.com/lockstep-fleet/lockstep/internal/wellknown"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -22,8 +24,10 @@ type FileCheck struct {
 	Path    string   `json:"path"`
 	Command []string `json:"command"`
 	// Required means that the target names it, so that a machine which lacks the program fails.
-	Required   bool   `json:"required,omitempty"`
+	Required bool `json:"required,omitempty"`
+	// These are as in the table.
 	RuntimeDir string `json:"runtimeDir,omitempty"`
+	Complaint  string `json:"complaint,omitempty"`
 }
 
 // planChecks lists the checks of the paths that differ: the table's, which guard every format, and the config's own.
@@ -41,7 +45,7 @@ func (p *planner) planChecks() error {
 		}
 		known, _ := wellknown.Lookup(c.Name)
 		if c.After.Kind != host.Directory || !slices.Contains(known.Check, wellknown.File) {
-			add(FileCheck{Path: c.Name, Command: wellknown.ForPath(known.Check, c.Name), RuntimeDir: known.RuntimeDir})
+			add(FileCheck{Path: c.Name, Command: wellknown.ForPath(known.Check, c.Name), RuntimeDir: known.RuntimeDir, Complaint: known.Complaint})
 		}
 		add(FileCheck{Path: c.Name, Command: c.rule.GetCheck(), Required: c.Wanted})
 	}
@@ -127,11 +131,26 @@ func (m Machine) RunChecks(ctx context.Context, p *Plan) error {
 		if dir, _ := m.Files.Stat(check.RuntimeDir); check.RuntimeDir != "" && dir.Kind == host.Absent {
 			_ = m.Files.Mkdir(check.RuntimeDir, host.Info{Kind: host.Directory, Mode: 0o755}) // Otherwise the check says what it lacks.
 		}
-		if err := m.Programs.Run(ctx, host.Check, check.Command); err != nil {
+		if err := m.runCheck(ctx, check); err != nil {
 			return fmt.Errorf("the check of %s failed: %w", check.Path, err)
 		}
 	}
 	return nil
+}
+
+func (m Machine) runCheck(ctx context.Context, check FileCheck) error {
+	if check.Complaint == "" {
+		return m.Programs.Run(ctx, host.Check, check.Command)
+	}
+	pattern, err := regexp.Compile(check.Complaint)
+	if err != nil {
+		return err
+	}
+	complaints, err := m.Programs.Complaints(ctx, check.Command, pattern)
+	if len(complaints) > 0 {
+		return fmt.Errorf("%s: %s", check.Command[0], text.Some(complaints, 3, "; "))
+	}
+	return err
 }
 
 // RunProgram carries out an action that runs one. A rollback leaves it out if the program came with the update.

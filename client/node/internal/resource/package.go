@@ -38,6 +38,8 @@ type WantedPackage struct {
 type KeptPatch struct {
 	ID string `json:"id"`
 	host.Transaction
+	// Originals are those that it renewed, as they were before.
+	Originals map[string]Entry `json:"originals,omitempty"`
 }
 
 // PackagePlan is a plan's change of packages.
@@ -50,6 +52,10 @@ type PackagePlan struct {
 	// First is applied before the packages, and reversed after them. Accounts has the originals of the accounts that it makes.
 	First    *Plan                      `json:"first,omitempty"`
 	Accounts map[string]OriginalAccount `json:"accounts,omitempty"`
+	// Replaceable are the managed paths whose originals a package may renew, with what was beside each. Originals are those
+	// that an undo brings back.
+	Replaceable map[string][]string `json:"replaceable,omitempty"`
+	Originals   map[string]Entry    `json:"originals,omitempty"`
 	// Managed and Patch are the ledger's once the plan is kept.
 	Managed map[string]ManagedPackage `json:"managed,omitempty"`
 	Patch   *KeptPatch                `json:"patch,omitempty"`
@@ -153,9 +159,18 @@ func workFor(installed Installed, old map[string]ManagedPackage, want map[string
 func (p *planner) wantedPackages() map[string]WantedPackage {
 	want := map[string]WantedPackage{}
 	for name, w := range p.want.Packages {
-		want[name] = WantedPackage{w.GetVersion(), w.GetAbsent()}
+		want[p.ownSpelling(name)] = WantedPackage{w.GetVersion(), w.GetAbsent()}
 	}
 	return want
+}
+
+// ownSpelling returns a package's name as the machine has it, which is without its own architecture.
+func (m Machine) ownSpelling(name string) string {
+	short, architecture, _ := strings.Cut(name, ":")
+	if architecture == "all" || architecture == "noarch" || strings.HasSuffix(m.Packages.Platform(), " "+architecture) {
+		return short
+	}
+	return name
 }
 
 func (packages) plan(ctx context.Context, p *planner) error {
@@ -172,6 +187,12 @@ func (packages) plan(ctx context.Context, p *planner) error {
 	installed, err := p.Installed(ctx)
 	if err != nil {
 		return about("its packages cannot be changed", err)
+	}
+	p.old.Packages = maps.Clone(p.old.Packages)
+	for name, was := range p.old.Packages { // A dependency that someone has since installed by hand is theirs.
+		if was.Own && was.Want == nil && slices.ContainsFunc(installed[name], func(i host.InstalledPackage) bool { return !i.Automatic }) {
+			delete(p.old.Packages, name)
+		}
 	}
 	p.work = workFor(installed, p.old.Packages, p.wantedPackages(), p.Repair)
 	return nil
@@ -192,12 +213,12 @@ func (packages) vet(ctx context.Context, p *planner) error {
 		return err
 	}
 	after := p.work.installed.after(t)
-	for name, wanted := range p.wantedPackages() {
+	for name, w := range p.wantedPackages() {
 		switch _, due := p.work.due[name]; {
-		case after.Meets(name, wanted):
+		case after.Meets(name, w):
 		case due:
 			return fmt.Errorf("the package %s has changed since the update was fetched", name)
-		case p.work.installed.Meets(name, wanted):
+		case p.work.installed.Meets(name, w):
 			return fmt.Errorf("the other packages need %s to be otherwise than the config has it; change or drop that entry", name)
 		}
 	}
@@ -210,8 +231,12 @@ func (packages) vet(ctx context.Context, p *planner) error {
 	}
 	p.Ledger.Patch = p.keptPatch(t)
 	p.Plan.Packages = &PackagePlan{Transaction: t, Provisional: true, Managed: p.Ledger.Packages, Patch: p.Ledger.Patch}
+	if t.Undo && p.old.Patch != nil && p.Patch.GetUndo() == p.old.Patch.ID {
+		p.Plan.Packages.Originals = p.old.Patch.Originals
+	}
+	wanted := p.wantedPackages()
 	for _, c := range t.Changes {
-		if p.Patch.GetUndo() != "" || p.want.Packages[c.Name].GetVersion() != "" || p.work.Restore[c.Name].Version != "" {
+		if p.Patch.GetUndo() != "" || wanted[c.Name].Version != "" || p.work.Restore[c.Name].Version != "" {
 			p.Plan.Packages.Fixed = append(p.Plan.Packages.Fixed, c.Name)
 		}
 	}
@@ -292,7 +317,7 @@ func (p *planner) keptPatch(t host.Transaction) *KeptPatch {
 		_, due := p.work.due[c.Name]
 		return p.work.configChanges() && (due || c.Before.Version == "" || c.After.Version == "")
 	})
-	return &KeptPatch{p.Patch.GetId(), t}
+	return &KeptPatch{ID: p.Patch.GetId(), Transaction: t}
 }
 
 func (packages) summarize(_ context.Context, p *planner) (lines []line) {

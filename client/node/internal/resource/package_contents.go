@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
+	"github.com/lockstep-fleet/lockstep/internal/service"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -48,8 +49,10 @@ func (m Machine) shipped(ctx context.Context, t host.Transaction) (shipped, erro
 // unitsAmong lists the units that can be started, among some paths.
 func unitsAmong(paths map[string]bool) (names []string) {
 	for p := range paths {
-		if strings.HasSuffix(path.Dir(p), "/lib/systemd/system") && slices.Contains(startOrder, path.Ext(p)) {
+		if strings.HasSuffix(path.Dir(p), "/systemd/system") && slices.Contains(startOrder, path.Ext(p)) {
 			names = append(names, path.Base(p))
+		} else if path.Base(path.Dir(p)) == "init.d" { // systemd makes a service of it.
+			names = append(names, strings.TrimSuffix(path.Base(p), ".sh")+".service")
 		}
 	}
 	slices.Sort(names)
@@ -79,10 +82,9 @@ func (p *planner) planInstall(ctx context.Context) (err error) {
 			plan.Coming = append(plan.Coming, name)
 		}
 	}
-	for _, name := range before {
-		if !slices.Contains(after, name) && p.want.Units[name].GetContents() == nil {
-			plan.Going = append(plan.Going, name)
-		}
+	going := slices.DeleteFunc(before, func(name string) bool { return slices.Contains(after, name) })
+	if plan.Going, err = p.withStranded(ctx, going); err != nil {
+		return err
 	}
 	if hasKernel(p.shipped.Before) || hasKernel(p.shipped.After) {
 		err := p.Fallback.Possible(ctx)
@@ -98,7 +100,42 @@ func (p *planner) planInstall(ctx context.Context) (err error) {
 	if err := p.accountsFirst(ctx); err != nil {
 		return err
 	}
-	return p.pathsFirst(ctx)
+	if err := p.pathsFirst(ctx); err != nil {
+		return err
+	}
+	return p.noteReplaceable(ctx)
+}
+
+// withStranded adds to the units that go with packages those that cannot run without them, whoever ships their files: a service
+// whose program goes, and the socket or the timer of a service that goes. A unit of the config's own is never among them.
+func (p *planner) withStranded(ctx context.Context, going []string) ([]string, error) {
+	if len(p.shipped.Before) == 0 {
+		return nil, nil
+	}
+	// A script for SysV init may go where the unit of its name stays.
+	going = slices.DeleteFunc(going, func(name string) bool {
+		file, _ := p.Disk().findUnit(name)
+		final, _ := p.Disk().follow(file)
+		return file != "" && !strings.HasPrefix(file, "/run/") && !p.shipped.goes(final)
+	})
+	now, err := p.Systemd.Units(ctx)
+	for name := range now {
+		for _, command := range p.Disk().serviceSettings(ctx, name)["ExecStart"] {
+			program, _, _ := strings.Cut(strings.TrimLeft(command, "@-:+!"), " ")
+			if final, _ := p.Disk().follow(program); path.IsAbs(program) && p.shipped.goes(final) {
+				going = append(going, name)
+			}
+		}
+	}
+	for name, u := range now {
+		if slices.ContainsFunc(u.Triggers, func(service string) bool { return slices.Contains(going, service) }) {
+			going = append(going, name)
+		}
+	}
+	slices.Sort(going)
+	return slices.DeleteFunc(slices.Compact(going), func(name string) bool {
+		return p.want.Units[name].GetContents() != nil || slices.Contains(service.Units, name)
+	}), err
 }
 
 // osHas says whether a unit is among the OS's own already.
@@ -191,7 +228,7 @@ func (m Machine) PlanRest(ctx context.Context, ledger *Ledger, want *desired.Sta
 	if err != nil {
 		return nil, err
 	}
-	base, rewritten := *ledger, map[string]ManagedPath{}
+	base, rewritten := *ledger, map[string]bool{}
 	base.Paths, base.Accounts = maps.Clone(ledger.Paths), maps.Clone(provisional.Packages.Accounts)
 	if base.Accounts == nil {
 		base.Accounts = map[string]OriginalAccount{}
@@ -207,10 +244,20 @@ func (m Machine) PlanRest(ctx context.Context, ledger *Ledger, want *desired.Sta
 		if how == "" && !files.goes(c.Path) {
 			continue
 		}
-		rewritten[c.Path] = ledger.Paths[c.Path]
+		rewritten[c.Path] = true
 		if files.Before[c.Path] || files.After[c.Path] || c.After.Kind == host.Absent { // What the package has left is the new original.
 			delete(base.Paths, c.Path)
 		}
+	}
+	former, err := m.renewOriginals(ctx, base.Paths, provisional.Packages)
+	if err != nil {
+		return nil, err
+	}
+	for final := range former {
+		rewritten[final] = rewritten[final] || base.Paths[final].InPlace
+	}
+	if kept := provisional.Packages.Patch; kept != nil && kept.Saved == provisional.Packages.Saved {
+		kept.Originals = former
 	}
 	p, err := m.newPlanner(ctx, &base, want, options)
 	if err != nil {
@@ -223,11 +270,9 @@ func (m Machine) PlanRest(ctx context.Context, ledger *Ledger, want *desired.Sta
 	return p.Plan, nil
 }
 
-// rewrites says whether a change only undoes what a package did to a path that Lockstep had written. That needs no action.
-func (p *planner) rewrites(c PathChange) bool {
-	was, now := p.rewritten[c.Path].Want, p.goals[c.Path].record.Want
-	return was != nil && now != nil && *was == *now
-}
+// rewrites says whether a change follows from what a package did to a managed path. It needs no action of its own: if the config
+// changes the path too, the provisional plan has that one.
+func (p *planner) rewrites(c PathChange) bool { return p.rewritten[c.Path] }
 
 // keepToProvisional gives the second plan the cost of the first, and the actions for what the packages have taken away.
 func (p *planner) keepToProvisional() error {

@@ -140,8 +140,8 @@ func (m Machine) staleUnits(ctx context.Context, p *Plan, files shipped) (restar
 		switch {
 		case !own && !uses, u.Name != name, !u.Up(), u.Oneshot, path.Ext(name) != ".service":
 		case slices.Contains(service.Units, name) && name != service.Daemon, slices.Contains(p.Packages.Going, template):
-		case u.File == host.Gone, strings.Contains(name, "@") && u.OnDemand: // It serves one connection, or is transient.
-		case !wellknown.Restartable(name), !own && p.Cost < pb.Cost_COST_DRAIN && slices.Contains(workloads, name):
+		case u.File == host.Gone, u.Scheduled, strings.Contains(name, "@") && u.OnDemand: // It ends by itself.
+		case !wellknown.Restartable(name), u.RefusesRestart, !own && p.Cost < pb.Cost_COST_DRAIN && slices.Contains(workloads, name):
 			if uses {
 				stay = append(stay, name)
 			}

@@ -118,3 +118,19 @@ func TestAMachineWithNoPackageManagerSaysWhy(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+func TestADependencyThatSomeoneInstallsByHandStays(t *testing.T) {
+	r := newRig(t)
+	r.file(mirrorFile, "lib 1\napp 1 needs=lib\n")
+	r.update(native("packages: [app]"))
+	r.file("/var/lib/sandbox/packages", "app 1 needs=lib\nlib 1\n")
+	r.update("")
+	r.hasPackages("lib 1")
+}
+
+func TestANameMayEndInTheMachinesOwnArchitecture(t *testing.T) {
+	r := newRig(t)
+	r.installByHand("stays", "goes")
+	r.update(native("packages: ['stays:all', {name: 'goes:all', absent: true}]"))
+	r.hasPackages("stays 1.0")
+}

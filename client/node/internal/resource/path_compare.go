@@ -94,6 +94,8 @@ func (p *planner) makeRoom(ctx context.Context, final, name string, uid uint32) 
 		case g.Kind == host.Directory && planned && (!wanted || !g.record.container() || g.UID != 0 || want.UID == 0):
 		case g.Kind == host.Directory && !planned: // It comes with a home, and so stays.
 			p.goals[dir] = goal{Entry: g.Entry}
+		case g.Kind == host.Absent && !planned && p.provisional != nil && p.goals[final].record.Want == nil:
+			p.goals[dir] = goal{Entry: want} // It went with its package, and comes back to hold an original. It is not Lockstep's.
 		case g.Kind == host.Directory, g.Kind == host.Absent && !wanted:
 			p.setGoal(dir, want, ManagedPath{Source: original.Source, Unwatched: true})
 		case planned && !wanted:

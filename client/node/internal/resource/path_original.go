@@ -56,6 +56,11 @@ func (l *Ledger) Blobs() (digests []string) {
 			digests = append(digests, managed.Digest)
 		}
 	}
+	if l.Patch != nil {
+		for _, original := range l.Patch.Originals {
+			digests = append(digests, original.Digest)
+		}
+	}
 	return digests
 }
 

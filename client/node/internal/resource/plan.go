@@ -126,7 +126,7 @@ type planner struct {
 	shipped shipped
 	// A second plan follows the provisional one. Rewritten are the managed paths to which its packages have written.
 	provisional *Plan
-	rewritten   map[string]ManagedPath
+	rewritten   map[string]bool
 }
 
 // Plan compares the machine with a spec whose blobs are on disk, and keeps a copy of every file that would be replaced.

@@ -24,6 +24,9 @@ func (packages) Abort(context.Context) error { return nil }
 
 func (packages) Keep(context.Context, []host.Transaction, []host.Release) error { return nil }
 
+// Unedited has none, since the sandbox's packages overwrite all their files.
+func (packages) Unedited(context.Context, map[string][]byte) ([]string, error) { return nil, nil }
+
 func (p packages) installed() (map[string]listing, error) {
 	all, err := p.listings(packagesFile)
 	byName := map[string]listing{}

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -23,6 +24,10 @@ func (p programs) Run(_ context.Context, purpose host.Purpose, command []string)
 		err = errors.New(command[0] + ": exit status 1")
 	}
 	return errors.Join(err, p.log(string(purpose)+" "+strings.Join(command, " ")))
+}
+
+func (p programs) Complaints(ctx context.Context, command []string, _ *regexp.Regexp) ([]string, error) {
+	return nil, p.Run(ctx, host.Check, command)
 }
 
 func (programs) Stale(context.Context, []string) ([]string, error) { return nil, nil }

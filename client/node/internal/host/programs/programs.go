@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -35,6 +36,22 @@ func (Real) Run(ctx context.Context, _ host.Purpose, command []string) error {
 		err = fmt.Errorf("%w: %s", err, said)
 	}
 	return fmt.Errorf("%s: %w", command[0], err)
+}
+
+// Complaints implements host.Programs.
+func (Real) Complaints(ctx context.Context, command []string, pattern *regexp.Regexp) (lines []string, err error) {
+	var output strings.Builder
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(tool.Environment(), "LC_ALL=C"), &output, &output
+	if err := tool.Execute(ctx, cmd); err != nil && (cmd.ProcessState == nil || !cmd.ProcessState.Exited()) {
+		return nil, fmt.Errorf("%s: %w", command[0], err)
+	}
+	for line := range strings.Lines(output.String()) {
+		if pattern.MatchString(line) {
+			lines = append(lines, strings.TrimSpace(line))
+		}
+	}
+	return lines, ctx.Err()
 }
 
 // Stale implements host.Programs. It passes over a container's processes, whose paths are not the machine's.

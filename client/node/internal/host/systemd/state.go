@@ -144,6 +144,9 @@ func parse(p properties, now time.Duration, booted uint64) (host.Unit, error) {
 	triggered := len(p.units("TriggeredBy")) > 0 || get[string](p, "Type") == "dbus"
 	session := strings.HasPrefix(u.Name, "user@") || strings.HasPrefix(u.Name, "user-runtime-dir@")
 	u.OnDemand = get[bool](p, "Transient") || get[bool](p, "StopWhenUnneeded") || session || triggered && len(u.WantedBy) == 0
+	u.Scheduled = u.OnDemand && len(p.units("TriggeredBy")) > 0 &&
+		!slices.ContainsFunc(p.units("TriggeredBy"), func(name string) bool { return path.Ext(name) == ".socket" })
+	u.RefusesRestart = get[bool](p, "RefuseManualStart") || get[bool](p, "RefuseManualStop")
 	byBoot := booted == 0 || get[uint64](p, "ActiveEnterTimestampMonotonic") <= booted
 	u.MayEnd = s.sub == "running" && get[string](p, "Restart") == "no" && (len(u.WantedBy) == 0 || byBoot && s.up < bootTasksEnd)
 	if s.active == "activating" {

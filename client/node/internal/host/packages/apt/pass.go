@@ -85,6 +85,8 @@ const takeLock = `if [ -z "$DPKG_FRONTEND_LOCKED" ] && perl -MFcntl -e 1; then
 fi
 [ "$DPKG_FRONTEND_LOCKED" != refused ] || report ` + job.Locked + `
 export DEBIAN_FRONTEND=noninteractive DEBCONF_NONINTERACTIVE_SEEN=true UCF_FORCE_CONFFOLD=1 NEEDRESTART_SUSPEND=1 NEEDRESTART_MODE=l
+# sudo will not go while root has no password, which would keep a config that brought it from being deleted.
+export SUDO_FORCE_REMOVE=yes
 `
 
 // Prepare implements driver.Driver.

@@ -1,0 +1,91 @@
+//go:build realhost
+
+package realhost
+
+import (
+	"testing"
+
+	"github.com/lockstep-fleet/lockstep/internal/testrepo"
+	"github.com/lockstep-fleet/lockstep/test/internal/rig"
+)
+
+func TestAManagedFilesOriginalFollowsItsPackage(t *testing.T) {
+	eachManager(t, func(t *testing.T, m *mirror) {
+		m.add(scripted("1.0-1", ":"))
+		f, all := m.fleet(quickPool, "")
+		c := all[0]
+		file := func(path string) string { return inline(path, "ours\n", "on_change: none") }
+		const files = "cat /etc/app/app.conf /etc/app/edited.conf"
+
+		t.Log("the file comes before its package")
+		f.Roll(native("files", storage(file("/etc/app/app.conf"))))
+		f.Roll(native("app", "packages: [app]"))
+		drop(f, "files")
+		c.expect(files, "as in 1.0-1\nas in 1.0-1")
+
+		t.Log("a patch renews an original that no one had edited, and its undo takes that back")
+		c.sh("echo by hand >/etc/app/edited.conf")
+		both := native("files", storage(file("/etc/app/app.conf"), file("/etc/app/edited.conf")))
+		m.add(scripted("2.0-1", ":"))
+		for _, undo := range []bool{true, false} {
+			f.Roll(both)
+			f.OK("rollout", "patch", "worker", "--wait")
+			c.expect(files, "ours\nours")
+			want := "as in 2.0-1\nby hand"
+			if undo {
+				f.OK("rollout", "patch", "worker", "--undo", "--wait")
+				want = "as in 1.0-1\nby hand"
+			}
+			drop(f, "files")
+			c.expect(files, want)
+		}
+	})
+}
+
+func TestServicesOfEveryKindComeAndGoWithPackages(t *testing.T) {
+	t.Parallel()
+	withManager(t, managers[0], func(t *testing.T, m *mirror) {
+		const units = "/usr/lib/systemd/system/"
+		tools := func(version string) testrepo.Package {
+			return testrepo.Package{Name: "tools", Version: version, Postinst: "systemctl enable guarded backup.timer", Files: map[string]string{
+				units + "guarded.service": "[Unit]\nRefuseManualStop=yes\n" + service("ExecStart=sleep infinity"),
+				units + "backup.service":  "[Service]\nExecStart=sleep infinity\n",
+				units + "backup.timer":    "[Timer]\nOnActiveSec=0\nAccuracySec=1\n[Install]\nWantedBy=timers.target\n",
+			}}
+		}
+		m.add(tools("1.0-1"), testrepo.Package{Name: "agent", Version: "1.0-1", Files: map[string]string{"/opt/agent": "#!/bin/sh\nexec sleep infinity\n"}})
+		f, all := m.fleet(quickPool, m.byHand("agent")+"; printf '[Service]\nExecStart=/opt/agent\n' >/etc/systemd/system/own.service; systemctl start own")
+		c := all[0]
+
+		t.Log("a service stops with its program, whoever wrote its unit")
+		f.Roll(native("p", "packages: [tools, {name: agent, absent: true}]"))
+		rig.Eventually(t, "the timer has fired", func() bool { return c.sh("systemctl is-active own guarded backup; true") == "inactive\nactive\nactive" })
+
+		t.Log("a patch restarts neither a unit that refuses that, nor a timer's job")
+		const processes = "systemctl show -P MainPID guarded backup"
+		before := c.sh(processes)
+		m.add(tools("2.0-1"))
+		f.OK("rollout", "patch", "worker", "--wait")
+		c.expect(processes, before)
+		drop(f, "p")
+		c.expect("systemctl is-active guarded backup backup.timer; ls /opt", "inactive\ninactive\ninactive\nagent")
+	})
+}
+
+// TestTheExamplesComeAndGo also has Lockstep bring sudo, on a machine whose root has no password.
+func TestTheExamplesComeAndGo(t *testing.T) {
+	t.Parallel()
+	f, all := containers(t, 1)
+	c := all[0]
+	c.sh("echo 'deb [trusted=yes] " + serve(t, bridgeAddress(t), image(t, "container/mirror")).URL + " ./' >/etc/apt/sources.list")
+	c.sh("SUDO_FORCE_REMOVE=yes dpkg --purge sudo")
+	for range 2 {
+		f.OK("apply", "-f", "../../examples/baseline.yaml", "-f", "../../examples/web-server.yaml", "--max-cost", "restart")
+		f.Settle()
+		rig.Equal(t, "the page", c.page(), "Hello\n")
+		c.expect("runuser -u ann -- sudo id -un; ls -d /etc/nginx/sites-enabled", "root\n/etc/nginx/sites-enabled")
+		f.OK("delete", "config", "10-baseline")
+		drop(f, "30-web-server")
+		c.expect("getent passwd ann; ls /usr/bin/sudo /usr/sbin/nginx /srv/site", "")
+	}
+}
