@@ -59,7 +59,7 @@ func TestTheLockstepVariantReachesTheSpec(t *testing.T) {
 	equal(t, spec.GetFiles()[0].GetRule().GetActions()[2].GetCommand(), []string{"/usr/bin/notify", "", "1.10", "no"})
 	contains(t, fmt.Sprint(config.Paths()), "/etc/nginx/sites-enabled/default")
 	// A stored config and a hash must stay as they are in every later release.
-	equal(t, rendered.Hash, "6b318b6f35b7937d5702c3f509391b94")
+	equal(t, rendered.Hash, "8838eeb7c89b73c3a9c8fe51ebfdde68")
 	contains(t, stored(t, nativeSample()), `"format":2`)
 	contains(t, stored(t, everything()), `"format":1`)
 }
@@ -132,14 +132,14 @@ func TestPackagesAndAbsentPathsMerge(t *testing.T) {
 	rendered, _ := render(t,
 		worker("a", files("{path: /gone}, {path: /back, mode: 384}"))+
 			native("b", "packages: [{name: p, version: 1}, q]\n"+files("{path: /gone, absent: true}, {path: /back, absent: true}")+"\n"+
-				users("{name: u, ssh_keys_exclusive: true}, {name: v, ssh_keys_exclusive: true}"))+
+				users("{name: u, ssh_keys_exclusive: true, ssh_authorized_keys: [ssh-ed25519 AAAA]}, {name: v, ssh_keys_exclusive: true}"))+
 			native("c", "packages: [p, {name: q, absent: true}]\n"+files("{path: /back, contents: {inline: a}}")+"\n"+
 				users("{name: u}, {name: v, ssh_keys_exclusive: false}")))
 	spec := rendered.Spec
 	equal(t, spec.GetPackages(), []*lockstepv1.Package{{Name: "p"}, {Name: "q", Absent: true}})
 	equal(t, spec.GetAbsentPaths(), []*lockstepv1.AbsentPath{{Path: "/gone"}})
 	equal(t, fmt.Sprintf("%d %s %o", len(spec.GetFiles()), spec.GetFiles()[0].GetPath(), spec.GetFiles()[0].GetMode()), "1 /back 644")
-	equal(t, spec.GetUsers(), []*lockstepv1.User{{Name: "u", SshKeysExclusive: true}, {Name: "v"}})
+	equal(t, spec.GetUsers(), []*lockstepv1.User{{Name: "u", SshKeysExclusive: true, SshAuthorizedKeys: []string{"ssh-ed25519 AAAA"}}, {Name: "v"}})
 	equal(t, rendered.Origins[:3], []*lockstepv1.Origin{
 		{Kind: "absent", Name: "/gone", Config: "b", Overrides: []string{"a"}},
 		{Kind: "file", Name: "/back", Config: "c", Overrides: []string{"a", "b"}},
@@ -230,6 +230,8 @@ var nativeFindings = map[string]string{
 
 	files("{path: /a, absent: true, mode: 0644}"):                 "error: storage.files[0].mode: an absent path has only",
 	files("{path: a, absent: true}"):                              "error: storage.files[0].path: …not absolute",
+	files("{path: /etc/shadow, absent: true}"):                    "error: storage.files[0].path: no one could log in",
+	files("{path: '/etc/cron.d/*', absent: true}"):                "warning: storage.files[0].path: the path is no pattern",
 	files("{path: /var, absent: true}"):                           "error: storage.files[0].path: …cannot be absent",
 	files("{path: /a, absent: true}, {path: /a}"):                 "error: storage.files[0].path: …already a file",
 	files("{path: /a, absent: true}, {path: /a/b}"):               "error: storage.files[1].path: …lies below the absent path",
@@ -262,4 +264,16 @@ func TestFindingsOfTheLockstepVariant(t *testing.T) {
 	}
 	_, found := renderer.Read(input(native("a", "pakages: []\non_change: x\n"+files("{path: a, check: b}"))), renderer.Options{})
 	equal(t, len(found), 4)
+}
+
+func TestExclusiveKeysWithNoKeyGetAWarning(t *testing.T) {
+	exclusive := native("a", "passwd: {users: [{name: ann, ssh_keys_exclusive: true}]}")
+	_, found := renderer.Render(read(t, exclusive).Configs)
+	contains(t, found.String(), "has ssh_keys_exclusive and no config gives it a key")
+
+	key := "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + strings.Repeat("A", 43)
+	_, found = renderer.Render(read(t, exclusive+native("b", "passwd: {users: [{name: ann, ssh_authorized_keys: ["+key+"]}]}")).Configs)
+	if len(found) > 0 {
+		t.Errorf("with another config's key: %s", found)
+	}
 }

@@ -9,7 +9,7 @@ packages:
   - {name: telnet, absent: true}
 passwd:
   users:
-    - {name: ann, groups: [sudo], ssh_keys_exclusive: true}
+    - {name: ann, groups: [sudo], ssh_keys_exclusive: true, ssh_authorized_keys: [ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA]}
     - {name: bob, ssh_keys_exclusive: false}
 storage:
   files:

@@ -96,12 +96,18 @@ func CheckPath(kind Kind, p string, at manifest.Value) {
 		at.Errorf("the path %s is not in its simplest form; write %s", manifest.Quote(p), manifest.Quote(clean))
 	case kind == Absent && strings.HasPrefix(stateDirectory, p+"/"):
 		at.Errorf("%s holds %s, so it cannot be absent; name what is below it", manifest.Quote(p), stateDirectory)
+	case kind == Absent && slices.Contains(neededForLogins, p):
+		at.Errorf("no one could log in without %s, so it cannot be absent; remove this entry", manifest.Quote(p))
+	case kind == Absent && strings.ContainsAny(p, "*?"):
+		at.Warnf("the path is no pattern, so only a file of this very name is absent; give each path an entry of its own")
 	case kind != Directory && strings.HasPrefix(stateDirectory, p+"/"):
 		at.Errorf("a %s at %s would cut off %s; choose another path", kind, manifest.Quote(p), stateDirectory)
 	default:
 		manifest.CheckLiteralPath(at, p)
 	}
 }
+
+var neededForLogins = []string{"/etc", "/etc/passwd", "/etc/group", "/etc/shadow", "/etc/gshadow", "/etc/nsswitch.conf", "/etc/pam.d"}
 
 func reservedBy(p string) string {
 	for _, directory := range reserved {

@@ -22,6 +22,7 @@ func (s Sources) Check(merged machineconfig.Spec, report *manifest.Report) {
 	c.arguments(merged)
 	c.firstBoot(merged.Ignition)
 	c.generated()
+	c.exclusiveKeys(merged)
 	if merged.KernelType != "" && slices.Contains(merged.Extensions, "kernel-devel") {
 		c.clash(ignition.Entry{Kind: ignition.Extension, Name: "kernel-devel"}, "is for the default kernel, not for",
 			ignition.Entry{Kind: ignition.KernelType, Name: merged.KernelType}, "remove one of them")
@@ -60,6 +61,21 @@ func (c checker) paths(spec machineconfig.Spec) {
 	for _, link := range spec.Ignition.Storage.Links {
 		if target, hard := ignition.HardTarget(link); hard && (claims[target].Kind == ignition.Directory || claims[target].Kind == ignition.Absent) {
 			c.clash(ignition.Entry{Kind: ignition.Link, Name: link.Path}, "is a hard link to", claims[target], "make it a symbolic link")
+		}
+	}
+}
+
+// exclusiveKeys warns of a user whose keys all go, with none in their place.
+func (c checker) exclusiveKeys(merged machineconfig.Spec) {
+	exclusive := map[string]bool{}
+	for _, user := range merged.Extras.Users {
+		exclusive[user.Name] = user.SSHKeysExclusive
+	}
+	for _, user := range merged.Ignition.Passwd.Users {
+		if exclusive[user.Name] && len(user.SSHAuthorizedKeys) == 0 && (user.ShouldExist == nil || *user.ShouldExist) {
+			entry := ignition.Entry{Kind: ignition.User, Name: user.Name}
+			c.report.Warnf(c.position(entry), "%s has ssh_keys_exclusive and no config gives it a key, so it loses every key; "+
+				"add one to ssh_authorized_keys, unless that is what you want", c.describe(entry))
 		}
 	}
 }
