@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
@@ -61,8 +62,20 @@ func TestANodeThatFindsAChangeCostlierIsBlockedUntilTheLimitGoes(t *testing.T) {
 	rig.Contains(t, f.OK("apply", "-f", file, "--max-cost", "drain"), "max-cost worker changed")
 	limit(a, pb.Cost_COST_DRAIN)
 	a.waits()
-	rig.Contains(t, f.OK("plan", "-f", file), "- max-cost: drain", "this apply changes what may hold them back")
-	f.OK("apply", "-f", file)
+	rig.Contains(t, f.OK("plan", "-f", file, "--max-cost", "reboot"), "~ max-cost: drain -> reboot", "this apply changes what may hold them back")
+
+	// A later target brings the node the same change, and so does the way back from that.
+	motd := f.File(rig.Config("motd", rig.Files("/etc/motd", "hello")))
+	for _, command := range [][]string{{"apply", "-f", motd}, {"rollout", "undo"}} {
+		before := a.assignment().GetTarget().GetHash()
+		rig.Contains(t, f.Run(command...).Stderr, "pool worker keeps the limit --max-cost drain")
+		rig.Eventually(t, "the node has the new target", func() bool { return a.assignment().GetTarget().GetHash() != before })
+		limit(a, pb.Cost_COST_DRAIN)
+	}
+	a.say(phase.Abandoned)
+	a.fetch()
+	a.waits()
+	f.OK("apply", "-f", f.File(withRule("1", "none")), "--max-cost", "reboot")
 	a.update()
 }
 
@@ -96,6 +109,8 @@ func TestAPatchCarriesNoConfigPastItsLimit(t *testing.T) {
 	}
 	rig.Eventually(t, "the node is told the limit", limited)
 	rig.Steadily(t, "the patch waits", limited)
-	f.OK("apply", "-f", file)
+	f.OK("apply", "-f", file, "--max-cost", "reboot")
+	a.fetch()
+	a.update()
 	rig.Eventually(t, "the patch follows", func() bool { return a.assignment().GetPatch() != nil })
 }

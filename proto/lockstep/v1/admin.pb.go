@@ -2777,12 +2777,16 @@ type PatchPoolsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The pools afterwards, by name.
 	Pools []*Pool `protobuf:"bytes,1,rep,name=pools,proto3" json:"pools,omitempty"`
-	// The pools that come after those, and in which a cancel or an undo has cancelled the same patch.
+	// The pools that come after those, and whose patch a cancel or an undo has cancelled.
 	AlsoCancelled []string `protobuf:"bytes,2,rep,name=also_cancelled,json=alsoCancelled,proto3" json:"also_cancelled,omitempty"`
 	// What upgrades the pools' packages behind Lockstep's back.
-	Updaters      []*Updater `protobuf:"bytes,3,rep,name=updaters,proto3" json:"updaters,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Updaters []*Updater `protobuf:"bytes,3,rep,name=updaters,proto3" json:"updaters,omitempty"`
+	// The pools in which an undo changes nothing, since no node there has the patch.
+	NothingToUndo []string `protobuf:"bytes,4,rep,name=nothing_to_undo,json=nothingToUndo,proto3" json:"nothing_to_undo,omitempty"`
+	// The named packages that no node of the pools has reported.
+	UnknownPackages []string `protobuf:"bytes,5,rep,name=unknown_packages,json=unknownPackages,proto3" json:"unknown_packages,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *PatchPoolsResponse) Reset() {
@@ -2832,6 +2836,20 @@ func (x *PatchPoolsResponse) GetAlsoCancelled() []string {
 func (x *PatchPoolsResponse) GetUpdaters() []*Updater {
 	if x != nil {
 		return x.Updaters
+	}
+	return nil
+}
+
+func (x *PatchPoolsResponse) GetNothingToUndo() []string {
+	if x != nil {
+		return x.NothingToUndo
+	}
+	return nil
+}
+
+func (x *PatchPoolsResponse) GetUnknownPackages() []string {
+	if x != nil {
+		return x.UnknownPackages
 	}
 	return nil
 }
@@ -5980,11 +5998,13 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\bpackages\x18\x03 \x03(\tR\bpackages\x12-\n" +
 	"\x12allow_irreversible\x18\x04 \x01(\bR\x11allowIrreversible\x12\x16\n" +
 	"\x06cancel\x18\x05 \x01(\bR\x06cancel\x12\x12\n" +
-	"\x04undo\x18\x06 \x01(\bR\x04undo\"\x96\x01\n" +
+	"\x04undo\x18\x06 \x01(\bR\x04undo\"\xe9\x01\n" +
 	"\x12PatchPoolsResponse\x12'\n" +
 	"\x05pools\x18\x01 \x03(\v2\x11.lockstep.v1.PoolR\x05pools\x12%\n" +
 	"\x0ealso_cancelled\x18\x02 \x03(\tR\ralsoCancelled\x120\n" +
-	"\bupdaters\x18\x03 \x03(\v2\x14.lockstep.v1.UpdaterR\bupdaters\"3\n" +
+	"\bupdaters\x18\x03 \x03(\v2\x14.lockstep.v1.UpdaterR\bupdaters\x12&\n" +
+	"\x0fnothing_to_undo\x18\x04 \x03(\tR\rnothingToUndo\x12)\n" +
+	"\x10unknown_packages\x18\x05 \x03(\tR\x0funknownPackages\"3\n" +
 	"\aUpdater\x12\x12\n" +
 	"\x04unit\x18\x01 \x01(\tR\x04unit\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\"\x7f\n" +

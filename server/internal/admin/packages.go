@@ -45,10 +45,11 @@ func (s *Service) editPools(ctx context.Context, req *pb.PatchPoolsRequest, edit
 
 // PatchPools implements pb.AdminServiceServer.
 func (s *Service) PatchPools(ctx context.Context, req *pb.PatchPoolsRequest) (*pb.PatchPoolsResponse, error) {
-	resp := &pb.PatchPoolsResponse{}
+	var resp *pb.PatchPoolsResponse
 	err := s.editPools(ctx, req, func(o operate.Operator) (err error) {
-		resp.Updaters = view.Updaters(o.Fleet, operate.PoolsOf(req))
-		resp.AlsoCancelled, err = o.Patch(req)
+		if resp, err = o.Patch(req); err == nil {
+			resp.Updaters = view.Updaters(o.Fleet, operate.PoolsOf(req))
+		}
 		return err
 	})
 	if err != nil {

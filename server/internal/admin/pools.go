@@ -147,7 +147,7 @@ func (s *Service) RetryPool(ctx context.Context, req *pb.RetryPoolRequest) (*pb.
 		return nil, err
 	}
 	for latch, nodes := range failed {
-		for some := range slices.Chunk(nodes, store.MaxOps-2) {
+		for some := range slices.Chunk(nodes, store.MaxOps-4) {
 			if _, err := s.editPool(ctx, name, func(o operate.Operator) error { o.Forget(latch, some); return nil }); err != nil {
 				return nil, err
 			}

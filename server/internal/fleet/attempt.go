@@ -24,6 +24,12 @@ func LastEvent(a *record.Attempt) *record.Event {
 	return nil
 }
 
+// mayYetKeep says whether an attempt has been granted, and has neither failed nor ended.
+func mayYetKeep(a *record.Attempt) bool {
+	last := LastEvent(a).GetPhase()
+	return IsOpen(a) && last > phase.Fetched && last != phase.Failed
+}
+
 // TakenAway says whether an operator ended an attempt without the node's word.
 func TakenAway(a *record.Attempt) bool {
 	last := LastEvent(a)

@@ -82,7 +82,7 @@ func (f *Fleet) index(n *Node, gone bool) {
 
 // SetProgress takes in a pool's record.
 func (f *Fleet) SetProgress(pool string, progress *record.Progress) {
-	if HasTask(progress) || HasTask(f.Progress[pool]) {
+	if HasTask(progress) || HasTask(f.Progress[pool]) || progress.GetRetries() != f.Progress[pool].GetRetries() {
 		f.dropRosters()
 	}
 	if f.Head.Pools[pool].GetMaxCost() != pb.Cost_COST_UNSPECIFIED && progress.GetFinishedRevision() != f.Progress[pool].GetFinishedRevision() {
@@ -105,6 +105,9 @@ func (f *Fleet) SetVersions(versions *record.Versions) {
 // SetInventory takes in what a node has installed.
 func (f *Fleet) SetInventory(node string, inventory *record.Inventory) {
 	put(f.inventories, node, inventory, inventory == nil)
+	if n := f.Nodes[node]; n != nil && len(f.shortfalls) > 0 {
+		f.enrol(n, n)
+	}
 }
 
 // SetSurvey takes in a survey.
@@ -142,8 +145,9 @@ func (f *Fleet) Copy() *Fleet {
 
 // Settle must follow a batch of edits, before the fleet is read.
 func (f *Fleet) Settle() {
-	if f.rosters == nil {
+	if f.rosters == nil || len(f.shortfalls) > 0 && f.pageEdits != f.Packages.Edits() {
 		f.makeProven()
+		f.makeShortfalls()
 		f.makeRosters()
 	}
 }

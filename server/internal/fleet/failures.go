@@ -7,8 +7,8 @@ import (
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
-// Latch is what failures are kept by. An attempt for a patch fails under the patch too, so that its failure ends with the
-// patch, and says nothing of the target alone.
+// Latch is what failures are kept by. It has a hash or a patch, never both: a patch's failure says nothing of the target, and
+// lasts as long as the patch does.
 type Latch struct{ Pool, Hash, Patch string }
 
 // Latch returns what the failures on a pool's present target are kept by.
@@ -18,37 +18,44 @@ func (f *Fleet) Latch(pool string) Latch { return Latch{Pool: pool, Hash: f.Targ
 func (f *Fleet) Latches(pool string) []Latch {
 	latch := f.Latch(pool)
 	if patch := f.Progress[pool].GetPatch(); patch != nil {
-		return []Latch{latch, {Pool: pool, Hash: latch.Hash, Patch: patch.GetId()}}
+		return []Latch{latch, {Pool: pool, Patch: patch.GetId()}}
 	}
 	return []Latch{latch}
 }
 
 // LatchOf returns what an attempt's failure is kept by.
 func LatchOf(a *record.Attempt) Latch {
-	return Latch{Pool: a.GetPool(), Hash: cmp.Or(a.GetPoolTarget(), a.GetTarget().GetHash()), Patch: a.GetPatch()}
+	if a.GetPatch() != "" {
+		return Latch{Pool: a.GetPool(), Patch: a.GetPatch()}
+	}
+	return TargetLatchOf(a)
 }
 
-// PoolFailures returns the failures on a pool's present target and patch, by node name.
+// TargetLatchOf returns what the failures on an attempt's target are kept by.
+func TargetLatchOf(a *record.Attempt) Latch {
+	return Latch{Pool: a.GetPool(), Hash: cmp.Or(a.GetPoolTarget(), a.GetTarget().GetHash())}
+}
+
+// PoolFailures returns the failures on a pool's present target, and on its patch unless that waits, by node name.
 func (f *Fleet) PoolFailures(pool string) map[string]*record.Failure {
-	all := map[string]*record.Failure{}
-	for _, latch := range f.Latches(pool) {
-		maps.Copy(all, f.Failures[latch])
-	}
-	for name := range all {
-		all[name] = f.failure(pool, name)
+	all, patch := map[string]*record.Failure{}, f.Task(pool).ID
+	maps.Copy(all, f.Failures[f.Latch(pool)])
+	for name := range f.Failures[Latch{Pool: pool, Patch: patch}] {
+		all[name] = f.failure(pool, patch, name)
 	}
 	return all
 }
 
-// Failure returns a node's failure on its pool's present target or patch, or nil.
-func (f *Fleet) Failure(n *Node) *record.Failure { return f.failure(n.Pool, n.GetName()) }
+// Failure returns a node's failure on its pool's present target, or on the patch that it is to take, or nil.
+func (f *Fleet) Failure(n *Node) *record.Failure {
+	return f.failure(n.Pool, f.Patch(n).GetId(), n.GetName())
+}
 
-// failure prefers one that bars the node to one that lets it try again.
-func (f *Fleet) failure(pool, node string) (found *record.Failure) {
-	for _, latch := range f.Latches(pool) {
-		if failure := f.Failures[latch][node]; failure != nil && (found == nil || !failure.GetRetry()) {
-			found = failure
-		}
+// failure prefers one that bars the node to one that lets it try again, and else the target's.
+func (f *Fleet) failure(pool, patch, node string) *record.Failure {
+	ofTarget, ofPatch := f.Failures[f.Latch(pool)][node], f.Failures[Latch{Pool: pool, Patch: patch}][node]
+	if ofTarget == nil || ofTarget.GetRetry() && ofPatch != nil && !ofPatch.GetRetry() {
+		return ofPatch
 	}
-	return found
+	return ofTarget
 }

@@ -36,6 +36,8 @@ type Fleet struct {
 
 	inventories  map[string]*record.Inventory // by node name
 	proven       map[scope]*ProvenVersions    // made anew with the rosters
+	shortfalls   map[scope]shortfall          // made anew with the rosters
+	pageEdits    int                          // of the pages that the shortfalls were made from
 	members      map[string]map[string]*Node  // by pool
 	slots        map[string]map[string]*Node  // by the pool that a slot is charged to
 	rosters      map[string]roster            // by pool; nil while they have to be made anew

@@ -16,7 +16,7 @@ func (f *Fleet) MaxCost(n *Node) pb.Cost {
 	pool, current := f.Head.Pools[n.Pool], n.GetCurrent()
 	switch {
 	case pool.GetMaxCost() == pb.Cost_COST_UNSPECIFIED:
-	case current.GetHash() == "", current.GetHash() == pool.GetTarget().GetHash():
+	case current.GetHash() == "", current.GetHash() == pool.GetTarget().GetHash(), current.GetHash() == pool.GetMaxCostFor():
 	case f.Reboot(n) != nil:
 	case RenderedFor(current) != n.Pool && f.Progress[n.Pool].GetFinishedRevision() == pool.GetTargetRevision():
 	default:

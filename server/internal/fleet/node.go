@@ -60,7 +60,7 @@ func ForgetMachine(rec *record.Node) {
 	rec.Session, rec.Current, rec.Report = nil, nil, nil
 	rec.HeartbeatAfter, rec.PostponeTime = 0, nil
 	rec.Process, rec.RecentProcesses, rec.Conflict = nil, nil, nil
-	rec.Patched, rec.Upgraded, rec.RefetchedFor = "", false, ""
+	rec.Patched, rec.UpgradedBy, rec.Undone, rec.Lacked, rec.RefetchedFor = "", "", false, "", ""
 }
 
 // BearsOnGrants says whether a change of a node's record could make a grant to another node of its pool wrong.
@@ -82,7 +82,7 @@ func (n *Node) Draft() *record.Node {
 		Rebooted: n.Rebooted, LastSession: n.LastSession, Restored: n.Restored, KeyTime: n.KeyTime,
 		ProtocolLevel: n.ProtocolLevel, HeartbeatAfter: n.HeartbeatAfter, PostponeTime: n.PostponeTime,
 		Process: n.Process, RecentProcesses: n.RecentProcesses, Conflict: n.Conflict, Withheld: n.Withheld,
-		Patched: n.Patched, Upgraded: n.Upgraded, RefetchedFor: n.RefetchedFor, TakenAway: n.TakenAway,
+		Patched: n.Patched, UpgradedBy: n.UpgradedBy, Undone: n.Undone, Lacked: n.Lacked, RefetchedFor: n.RefetchedFor, TakenAway: n.TakenAway,
 	}
 	keepUnknown(rec, n.Node)
 	if a := n.Attempt; a != nil {
@@ -90,7 +90,7 @@ func (n *Node) Draft() *record.Node {
 			Id: a.Id, Pool: a.Pool, Target: a.Target, Cost: a.Cost, FailingChecks: a.FailingChecks, Events: slices.Clip(a.Events),
 			Evicted: a.Evicted, DrainSkippedBy: a.DrainSkippedBy, Reboot: a.Reboot, ReleasedBy: a.ReleasedBy,
 			GrantedIll: a.GrantedIll, Forgotten: a.Forgotten, PoolTarget: a.PoolTarget, Patch: a.Patch, Packages: a.Packages,
-			Inventory: a.Inventory,
+			Inventory: a.Inventory, Undo: a.Undo, Retries: a.Retries,
 		}
 		keepUnknown(rec.Attempt, a)
 	}

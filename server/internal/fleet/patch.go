@@ -25,11 +25,11 @@ func (f *Fleet) Task(pool string) rollout.Task {
 	}
 }
 
-// patchWaits says whether a pool's patch has to wait until its target has passed the steps. The canaries of a config need
-// not have anything to upgrade, so one pass through the steps cannot prove both.
+// patchWaits says whether a pool's patch has to wait until the pool has finished with its target. One at a time, neither
+// carries the other, takes the blame for it, or passes the steps on the other's canaries.
 func (f *Fleet) patchWaits(pool string) bool {
 	patch := f.Progress[pool].GetPatch()
-	return patch != nil && patch.GetUndo() == "" && !f.Proven(pool)
+	return patch != nil && patch.GetUndo() == "" && (!f.Proven(pool) || !f.targetFinished(pool))
 }
 
 // HasTask says whether a pool's record has a rolling reboot or a patch, even one that waits.
@@ -55,10 +55,17 @@ func (f *Fleet) Reboot(n *Node) *pb.Reboot {
 // Patch returns the patch that a node is to take now, or nil. A node that could not is not asked to.
 func (f *Fleet) Patch(n *Node) *pb.Patch {
 	patch := f.Progress[n.Pool].GetPatch()
-	if patch == nil || patch.GetId() == n.GetPatched() || f.patchWaits(n.Pool) || Unpatchable(n) != "" {
+	switch {
+	case patch == nil || f.patchWaits(n.Pool) || Unpatchable(n) != "":
 		return nil
+	case patch.GetId() == n.GetPatched():
+		if lack := f.Lack(n); lack == "" || lack == n.GetLacked() {
+			return nil
+		}
 	}
-	if f.MaxCost(n) != pb.Cost_COST_UNSPECIFIED { // The patch must not carry the config past its limit, so it follows that.
+	// Only an undo goes with a config, since a node that the patch has made ill may get no config through without it.
+	withConfig := patch.GetUndo() != "" && f.MaxCost(n) == pb.Cost_COST_UNSPECIFIED
+	if n.GetCurrent().GetHash() != f.Want(n).GetHash() && !withConfig {
 		return nil
 	}
 	return patch
@@ -68,7 +75,49 @@ func (f *Fleet) Patch(n *Node) *pb.Patch {
 // in an undo.
 func (f *Fleet) PatchPending(n *Node) bool {
 	patch := f.Progress[n.Pool].GetPatch()
-	return patch != nil && patch.GetId() != n.GetPatched() && (patch.GetUndo() == "" || Unpatchable(n) == "")
+	return patch != nil && (patch.GetId() != n.GetPatched() || f.Lack(n) != "") && (patch.GetUndo() == "" || Unpatchable(n) == "")
+}
+
+// ComparePatches orders the ids of patches by age. No id is the oldest.
+func ComparePatches(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
+
+// KeptPatch returns the id of the patch that an undo could take back on a node once its attempt is over, or "".
+func KeptPatch(n *Node) string {
+	switch a := n.GetAttempt(); {
+	case mayYetKeep(a) && Upgrades(a):
+		return a.GetPatch()
+	case n.GetUndone():
+		return ""
+	}
+	return n.GetUpgradedBy()
+}
+
+// Upgrades says whether an attempt changes packages for a patch that is no undo. One that was rebuilt after a restore has
+// neither a list of packages nor its pool's target, so its cost has to tell.
+func Upgrades(a *record.Attempt) bool {
+	rebuilt := a.GetPoolTarget() == "" && a.GetCost() > pb.Cost_COST_UNCHANGED
+	return a.GetPatch() != "" && !a.GetUndo() && (a.GetPackages() != nil || rebuilt)
+}
+
+// Doubted says whether the last patch that reached a pool's nodes did not pass, or was taken back.
+func Doubted(progress *record.Progress) bool {
+	last := progress.GetLastPatch()
+	return ComparePatches(last, progress.GetPassedPatch()) > 0 || last != "" && ComparePatches(last, progress.GetUndonePatch()) <= 0
+}
+
+// Followed says whether a pool has a patch that a pool after it has too.
+func (f *Fleet) Followed(pool string) bool {
+	patch := f.Progress[pool].GetPatch()
+	return patch != nil && patch.GetUndo() == "" && slices.ContainsFunc(f.Downstream(pool), func(later string) bool {
+		return f.Progress[later].GetPatch().GetId() == patch.GetId()
+	})
+}
+
+// NotePatch notes that a pool's patch has passed, if a decision says so.
+func NotePatch(progress *record.Progress, d *rollout.Decision) {
+	if d.PatchPassed && progress.GetPatch() != nil {
+		progress.PassedPatch = progress.GetPatch().GetId()
+	}
 }
 
 // OwedTask returns the id of the rolling reboot or the patch that a node's attempts must be for, or "".
@@ -85,16 +134,16 @@ func Unpatchable(n *Node) string {
 	return "its daemon reports no package manager; upgrade lockstep-node if the machine has apt or dnf"
 }
 
-// lacksPatch says whether a node keeps its pool's patch from completing, since it cannot take it.
+// lacksPatch says whether a node keeps its pool's patch from completing, and is not asked to take it.
 func (f *Fleet) lacksPatch(n *Node) bool {
-	return f.PatchPending(n) && !f.patchWaits(n.Pool) && Unpatchable(n) != ""
+	return f.PatchPending(n) && !f.patchWaits(n.Pool) && f.Patch(n) == nil
 }
 
 // Obstacle says why a node is blocked where the server knows that and the node does not, or returns "".
 func (f *Fleet) Obstacle(n *Node) string {
 	// Such a node still takes configs, and is blocked only once it has nothing else to do.
 	if f.lacksPatch(n) && n.GetCurrent().GetHash() == f.Want(n).GetHash() && !IsOpen(n.GetAttempt()) && n.GetSlot() == nil {
-		return Unpatchable(n)
+		return cmp.Or(Unpatchable(n), f.Lack(n)+"; mend its repositories and run `lockstep node retry "+n.GetName()+"`, or hold the node")
 	}
 	if mismatch := f.Mismatch(n); mismatch != "" && !f.FetchAgain(n) {
 		return mismatch + ", although it fetched again"

@@ -41,13 +41,25 @@ func (f *Fleet) Rollout(pool string, now time.Time) *rollout.Pool {
 			if name := queue[0]; !seen[name] {
 				seen[name], queue = true, append(queue, f.policy(name).GetAfter()...)
 				// A pool that is held for half a release has yet to see what the other half is for.
-				if f.Head.Pools[name].GetHeld() != "" || !f.finished(name) && !rollout.Decide(f.alone(name), now).Finished {
+				if f.Head.Pools[name].GetHeld() != "" || f.holdsBack(name, p.Task, now) {
 					p.Upstream = append(p.Upstream, name)
 				}
 			}
 		}
 	}
 	return p
+}
+
+// holdsBack says whether a pool keeps one that comes after it waiting. Its patch holds back only a patch or a rolling reboot, and
+// does so until the leader has ended it, which is when its versions go on record.
+func (f *Fleet) holdsBack(pool string, later rollout.Task, now time.Time) bool {
+	switch patching := f.Progress[pool].GetPatch() != nil; {
+	case patching && later.HasSteps():
+		return true
+	case f.targetFinished(pool) && f.Progress[pool].GetReboot() == nil:
+		return false
+	}
+	return !rollout.Decide(f.alone(pool), now).TargetFinished
 }
 
 // finished says whether a pool's rollout has been noted as finished. What its nodes do afterwards does not undo that.
@@ -79,7 +91,9 @@ func (f *Fleet) alone(pool string) *rollout.Pool {
 		Failures: map[string]rollout.Failure{},
 	}
 	for name, failure := range f.PoolFailures(pool) {
-		p.Failures[name] = rollout.Failure{Message: failure.GetMessage(), Retry: failure.GetRetry()}
+		p.Failures[name] = rollout.Failure{
+			Message: failure.GetMessage(), Retry: failure.GetRetry(), OfPatch: f.Failures[f.Latch(pool)][name] == nil,
+		}
 	}
 	if pool == "" {
 		return p
@@ -139,7 +153,9 @@ func (f *Fleet) RolloutNode(n *Node, pool string) rollout.Node {
 		HeldByServer: HeldByServer(n.Node),
 		Current:      shared(n.GetCurrent().GetHash()), Want: ref(f.Want(n)),
 		Task: f.OwedTask(n), Report: n.GetReport(),
-		Upgraded: n.GetUpgraded(), LacksPatch: f.lacksPatch(n), Obstacle: f.Obstacle(n),
+		Upgraded:   n.GetUpgradedBy() != "" && n.GetUpgradedBy() == n.GetPatched(),
+		Untried:    ComparePatches(n.GetUpgradedBy(), f.Progress[pool].GetPassedPatch()) > 0,
+		LacksPatch: f.lacksPatch(n), Obstacle: f.Obstacle(n),
 		Unheard: n.GetRestored().GetUnheard(), Moved: Moved(n.Node), ControlPlane: IsControlPlane(n.Node),
 		NotReady: n.GetKubernetes() != nil && !n.GetKubernetes().GetReady() && f.UsesKubernetes(n),
 		Slot:     n.GetSlot() != nil, SlotSince: n.GetSlot().GetTime().AsTime(),
@@ -148,7 +164,8 @@ func (f *Fleet) RolloutNode(n *Node, pool string) rollout.Node {
 		Attempt: rollout.Attempt{
 			Target: ref(attempt.GetTarget()), Task: cmp.Or(attempt.GetReboot(), attempt.GetPatch()),
 			Phase: last.GetPhase(), Since: last.GetTime().AsTime(), Cost: attempt.GetCost(),
-			Released: attempt.GetReleasedBy() != "", GrantedIll: attempt.GetGrantedIll(), Mismatched: f.Mismatch(n) != "",
+			Released: attempt.GetReleasedBy() != "", GrantedIll: attempt.GetGrantedIll(),
+			Mismatched: f.Mismatch(n) != "" || f.predatesRetry(n),
 		},
 	}
 }

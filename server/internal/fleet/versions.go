@@ -24,7 +24,7 @@ type ProvenVersions struct {
 	byName map[string]string
 }
 
-// scope is the nodes that are held to the same versions. Each field may be empty.
+// scope is the nodes of a platform that are held to the same versions: those of a patch, or else of a chain's configs.
 type scope struct {
 	// chain is the first by name of the pools that "after" joins.
 	chain    string
@@ -38,20 +38,31 @@ func (f *Fleet) scopeOf(n *Node) scope {
 	if patch.GetUndo() != "" || platform == "" || n.Pool == "" {
 		return scope{}
 	}
-	return scope{chain: f.Head.chains[n.Pool], patch: patch.GetId(), platform: platform}
+	return f.scopeFor(n.Pool, patch.GetId(), platform)
 }
 
-// versionsIn gives the versions of a patch before those of its pools' configs.
+func (f *Fleet) scopeFor(pool, patch, platform string) scope {
+	if patch != "" {
+		return scope{patch: patch, platform: platform}
+	}
+	return scope{chain: f.Head.chains[pool], platform: platform}
+}
+
+func (f *Fleet) scopeOfRollout(r *record.RolloutVersions) scope {
+	return f.scopeFor(r.GetPool(), r.GetPatch(), r.GetPlatform())
+}
+
 func (f *Fleet) versionsIn(rollouts []*record.RolloutVersions, s scope) map[string]string {
 	byName := map[string]string{}
-	for _, patch := range slices.Compact([]string{s.patch, ""}) {
-		for _, r := range rollouts {
-			if r.GetPlatform() != s.platform || r.GetPatch() != patch || patch == "" && f.Head.chains[r.GetPool()] != s.chain {
-				continue
-			}
-			for e := range f.Packages.All(r.GetPackages()) {
-				byName[e.Name] = cmp.Or(byName[e.Name], e.Next, e.Version)
-			}
+	for _, r := range rollouts {
+		if f.scopeOfRollout(r) != s {
+			continue
+		}
+		for e := range f.Packages.All(r.GetPackages()) {
+			byName[e.Name] = cmp.Or(byName[e.Name], e.Next, e.Version)
+		}
+		for e := range f.Packages.All(r.GetPassed()) {
+			byName[e.Name] = cmp.Or(byName[e.Name], e.Version)
 		}
 	}
 	return byName
@@ -62,14 +73,8 @@ func (f *Fleet) makeProven() {
 	f.proven = map[scope]*ProvenVersions{}
 	rollouts := f.Versions.GetRollouts()
 	for _, r := range rollouts {
-		for pool, chain := range f.Head.chains {
-			for _, patch := range []string{"", f.Progress[pool].GetPatch().GetId()} {
-				s := scope{chain: chain, patch: patch, platform: r.GetPlatform()}
-				if _, made := f.proven[s]; !made {
-					f.proven[s] = newProven(f.versionsIn(rollouts, s))
-				}
-			}
-		}
+		s := f.scopeOfRollout(r)
+		f.proven[s] = newProven(f.versionsIn(rollouts, s))
 	}
 }
 
@@ -110,10 +115,16 @@ func (f *Fleet) mismatch(a *record.Attempt, byName map[string]string) string {
 	return ""
 }
 
-// FetchAgain says whether a node has to abandon its attempt for the proven versions. It is not told so twice for the same
-// versions, since it would only go round in circles.
+// FetchAgain says whether a node has to abandon its attempt for other versions. It is not told so twice for the same proven
+// ones, since it would only go round in circles.
 func (f *Fleet) FetchAgain(n *Node) bool {
-	return f.Mismatch(n) != "" && f.ProvenVersions(n).Blob.GetDigest() != n.GetRefetchedFor()
+	return f.predatesRetry(n) || f.Mismatch(n) != "" && f.ProvenVersions(n).Blob.GetDigest() != n.GetRefetchedFor()
+}
+
+// predatesRetry says whether a node waits with packages that it fetched before its pool's last retry. They may be those that failed.
+func (f *Fleet) predatesRetry(n *Node) bool {
+	a := n.GetAttempt()
+	return a.GetPackages() != nil && LastEvent(a).GetPhase() == phase.Fetched && a.GetRetries() != f.Progress[n.Pool].GetRetries()
 }
 
 // Prove returns the record of versions as it is after a grant to a node. It is the same record if the grant adds nothing.
@@ -128,23 +139,83 @@ func (f *Fleet) Prove(before *record.Versions, n *Node) (after *record.Versions,
 		return before, false
 	}
 	changes := f.Packages.Entries(a.GetPackages())
-	forConfig := slices.DeleteFunc(slices.Clone(changes), func(e pkglist.Entry) bool { return !e.Binds() || known[e.Name] != "" })
-	after = before
+	key, entries := &record.RolloutVersions{Pool: n.Pool, Platform: s.platform}, binding(changes)
 	if s.patch != "" {
-		key := &record.RolloutVersions{Patch: s.patch, Platform: s.platform}
-		forPatch := slices.DeleteFunc(slices.Clone(changes), func(e pkglist.Entry) bool { return !e.Binds() })
-		if !slices.ContainsFunc(before.GetRollouts(), sameRollout(key)) {
-			forPatch = append(forPatch, f.upToDate(a, changes)...)
+		key = &record.RolloutVersions{Patch: s.patch, Platform: s.platform}
+		if i := slices.IndexFunc(before.GetRollouts(), sameRollout(key)); i < 0 || before.GetRollouts()[i].GetPackages() == nil {
+			entries = append(entries, f.upToDate(a, changes)...)
 		}
-		after = f.withVersions(after, key, forPatch)
-		// What the attempt installs anew may be the config's doing, which pools without the patch take too.
-		newConfig := a.GetTarget().GetHash() != n.GetCurrent().GetHash()
-		forConfig = slices.DeleteFunc(forPatch, func(e pkglist.Entry) bool { return !newConfig || e.Version != "" })
+	} else if f.chainFinished(n.Pool) {
+		return before, true
 	}
-	if !f.chainFinished(n.Pool) {
-		after = f.withVersions(after, &record.RolloutVersions{Pool: n.Pool, Platform: s.platform}, forConfig)
+	entries = slices.DeleteFunc(entries, func(e pkglist.Entry) bool { return known[e.Name] != "" })
+	return editRollout(before, key, func(r *record.RolloutVersions) { r.Packages = f.with(r.GetPackages(), entries) }), true
+}
+
+func binding(changes []pkglist.Entry) []pkglist.Entry {
+	return slices.DeleteFunc(slices.Clone(changes), func(e pkglist.Entry) bool { return !e.Binds() })
+}
+
+// Keep returns the record of versions as it is once a node is done with its attempt. It is the same record if that adds nothing.
+func (f *Fleet) Keep(n *Node) *record.Versions {
+	after, a := f.Versions, n.GetAttempt()
+	if a.GetPackages() == nil {
+		return after
 	}
-	return after, true
+	for _, r := range f.Versions.GetRollouts() {
+		if s := f.scopeOfRollout(r); s == f.scopeOfAttempt(n) {
+			known := f.versionsIn([]*record.RolloutVersions{r}, s)
+			kept := slices.DeleteFunc(binding(f.Packages.Entries(a.GetPackages())), func(e pkglist.Entry) bool { return known[e.Name] != e.Next })
+			after = editRollout(after, r, func(r *record.RolloutVersions) { r.Kept = f.with(r.GetKept(), kept) })
+		}
+	}
+	return after
+}
+
+func (f *Fleet) scopeOfAttempt(n *Node) scope {
+	return f.scopeFor(n.GetAttempt().GetPool(), n.GetAttempt().GetPatch(), n.GetCapabilities().GetPlatform())
+}
+
+// Standing returns the record of versions without the rollouts that are over, and without the versions that no node has kept and no
+// granted attempt has. It is the same record if there are none.
+func (f *Fleet) Standing() *record.Versions {
+	after := f.Versions
+	for _, r := range f.Versions.GetRollouts() {
+		if f.VersionsEnded(r) {
+			after = editRollout(after, r, func(r *record.RolloutVersions) { r.Packages, r.Kept, r.Passed = nil, nil, nil })
+		} else if standing, fewer := f.standing(r); fewer {
+			after = editRollout(after, r, func(r *record.RolloutVersions) { r.Packages = f.with(nil, standing) })
+		}
+	}
+	return after
+}
+
+func (f *Fleet) standing(r *record.RolloutVersions) (entries []pkglist.Entry, fewer bool) {
+	entries = slices.Collect(f.Packages.All(r.GetPackages()))
+	failed, vouched := map[string]bool{}, false
+	for _, e := range entries {
+		if e.Next != "" {
+			failed[e.Name] = true
+		}
+	}
+	vouch := func(list *record.PackageList) {
+		for e := range f.Packages.All(list) {
+			delete(failed, e.Name)
+			vouched = true
+		}
+	}
+	vouch(r.GetKept())
+	for _, holders := range f.slots {
+		for _, n := range holders {
+			if (len(failed) > 0 || !vouched) && mayYetKeep(n.GetAttempt()) && f.scopeOfAttempt(n) == f.scopeOfRollout(r) {
+				vouch(n.GetAttempt().GetPackages())
+			}
+		}
+	}
+	if !vouched { // What was up to date on a canary that failed goes too, since the fix may be there.
+		return nil, len(entries) > 0
+	}
+	return slices.DeleteFunc(entries, func(e pkglist.Entry) bool { return failed[e.Name] }), len(failed) > 0
 }
 
 // upToDate returns the packages that a node had at the latest version when it fetched, and that its attempt leaves alone. A
@@ -164,14 +235,26 @@ func sameRollout(key *record.RolloutVersions) func(*record.RolloutVersions) bool
 	}
 }
 
-// withVersions adds to one rollout's versions the packages that they lack. The entries are on pages already.
-func (f *Fleet) withVersions(before *record.Versions, key *record.RolloutVersions, entries []pkglist.Entry) *record.Versions {
+// editRollout changes one rollout's lists, and leaves the rollout out if they are all empty. If nothing changes, it is the same record.
+func editRollout(before *record.Versions, key *record.RolloutVersions, edit func(*record.RolloutVersions)) *record.Versions {
 	rollouts := slices.Clone(before.GetRollouts())
 	i := slices.IndexFunc(rollouts, sameRollout(key))
 	if i < 0 {
 		i, rollouts = len(rollouts), append(rollouts, key)
 	}
-	all, named := f.Packages.Entries(rollouts[i].GetPackages()), map[string]bool{}
+	r := proto.CloneOf(rollouts[i])
+	if edit(r); proto.Equal(r, rollouts[i]) {
+		return before
+	}
+	if rollouts[i] = r; r.GetPackages() == nil && r.GetKept() == nil && r.GetPassed() == nil {
+		rollouts = slices.Delete(rollouts, i, i+1)
+	}
+	return &record.Versions{Rollouts: rollouts}
+}
+
+// with adds to a list the first entry for each package that it lacks. The entries are on pages already.
+func (f *Fleet) with(list *record.PackageList, entries []pkglist.Entry) *record.PackageList {
+	all, named := f.Packages.Entries(list), map[string]bool{}
 	had := len(all)
 	for _, e := range all {
 		named[e.Name] = true
@@ -182,12 +265,10 @@ func (f *Fleet) withVersions(before *record.Versions, key *record.RolloutVersion
 			all = append(all, e)
 		}
 	}
-	if len(all) == had {
-		return before
+	if len(all) > had {
+		list, _ = f.Packages.Find(all)
 	}
-	rollouts[i] = proto.CloneOf(key)
-	rollouts[i].Packages, _ = f.Packages.Find(all)
-	return &record.Versions{Rollouts: rollouts}
+	return list
 }
 
 // chainFinished says whether a pool, and all that "after" joins it to, have finished with their targets.
@@ -237,16 +318,6 @@ func chainsOf(pools map[string]*record.Pool) map[string]string {
 	return chains
 }
 
-// Upgrades says whether an attempt for a patch changes a package for the patch's sake, and not only for its config's.
-func (f *Fleet) Upgrades(a *record.Attempt, current *pb.RenderedRef) bool {
-	for e := range f.Packages.All(a.GetPackages()) {
-		if a.GetTarget().GetHash() == current.GetHash() || e.Binds() && e.Version != "" {
-			return true
-		}
-	}
-	return false
-}
-
 // PagesInUse returns the pages that the mirrored records draw on.
 func (f *Fleet) PagesInUse() map[int64]bool {
 	used := map[int64]bool{}
@@ -264,6 +335,8 @@ func (f *Fleet) PagesInUse() map[int64]bool {
 	}
 	for _, r := range f.Versions.GetRollouts() {
 		mark(r.GetPackages())
+		mark(r.GetKept())
+		mark(r.GetPassed())
 	}
 	for _, answers := range f.Answers {
 		for _, answer := range answers {

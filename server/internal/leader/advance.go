@@ -75,10 +75,15 @@ func (t *Tenure) Advance(f *fleet.Fleet, tx *state.Tx, pool string) time.Duratio
 	if controlPlane && pool != fleet.Master {
 		tx.EditProgress(fleet.Master, claimControlPlane)
 	}
-	if claim := controlPlane && pool == fleet.Master; claim || moved || achieves(f, pool, d) {
+	firstOfPatch := p.Task.Kind == rollout.Patch && f.Progress[pool].GetLastPatch() != p.Task.ID &&
+		slices.ContainsFunc(d.Grants, func(name string) bool { return fleet.Upgrades(f.Nodes[name].GetAttempt()) })
+	if claim := controlPlane && pool == fleet.Master; claim || moved || firstOfPatch || achieves(f, pool, d) {
 		tx.EditProgress(pool, func(progress *record.Progress) {
 			if claim {
 				claimControlPlane(progress)
+			}
+			if firstOfPatch {
+				progress.LastPatch = p.Task.ID
 			}
 			if note(f, pool, d, progress); !moved {
 				return
@@ -94,7 +99,11 @@ func (t *Tenure) Advance(f *fleet.Fleet, tx *state.Tx, pool string) time.Duratio
 			}
 		})
 	}
-	t.grantAll(f, tx, p, d.Grants)
+	versions := t.grantAll(f, tx, p, d.Grants)
+	if d.Finished && f.Followed(pool) {
+		versions = f.Pass(versions, pool)
+	}
+	tx.PutVersions(versions)
 	wake := min(d.Wake, noteSoakEvery) // A window goes by the wall clock, which may jump.
 	if len(d.Grants) == 0 && p.Policy.GetOfflineNodes() == pb.OfflinePolicy_OFFLINE_POLICY_IGNORE {
 		wake = Sooner(wake, t.giveUpOrphans(f, tx, pool, steady))
@@ -102,8 +111,8 @@ func (t *Tenure) Advance(f *fleet.Fleet, tx *state.Tx, pool string) time.Duratio
 	return wake
 }
 
-// grantAll grants as many as the transaction holds, and records their versions of packages with them.
-func (t *Tenure) grantAll(f *fleet.Fleet, tx *state.Tx, p *rollout.Pool, names []string) {
+// grantAll grants as many as the transaction holds, and returns the record of versions with theirs.
+func (t *Tenure) grantAll(f *fleet.Fleet, tx *state.Tx, p *rollout.Pool, names []string) *record.Versions {
 	versions := f.Versions
 	for _, name := range names {
 		if tx.Full() {
@@ -119,9 +128,7 @@ func (t *Tenure) grantAll(f *fleet.Fleet, tx *state.Tx, p *rollout.Pool, names [
 			grant(f, tx, n, p)
 		}
 	}
-	if versions != f.Versions {
-		tx.PutVersions(versions)
-	}
+	return versions
 }
 
 // claimControlPlane makes the one write that all grants to control-plane nodes share. A pool's version does not keep
@@ -147,12 +154,15 @@ func grant(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, p *rollout.Pool) {
 func note(f *fleet.Fleet, pool string, d *rollout.Decision, progress *record.Progress) {
 	rec := f.Head.Pools[pool]
 	tried := d.Updated > 0
-	if d.Step == 0 && tried && (d.Finished || len(rec.GetSpec().GetRollout().GetSteps()) > 0) {
+	if d.Step == 0 && tried && (d.TargetFinished || len(rec.GetSpec().GetRollout().GetSteps()) > 0) {
 		progress.ProvenHash = rec.GetTarget().GetHash()
 	}
 	if d.Finished {
-		progress.Completed = rec.GetTarget()
+		fleet.NotePatch(progress, d)
 		fleet.EndTask(progress)
+	}
+	if d.TargetFinished {
+		progress.Completed = rec.GetTarget()
 		if tried {
 			progress.FinishedRevision = rec.GetTargetRevision()
 		}
@@ -205,7 +215,9 @@ func NoteCompleted(ctx context.Context, st *state.State, pools []string) error {
 	for some := range slices.Chunk(pools, store.MaxTouches-1) {
 		err := st.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 			for _, pool := range some {
-				if _, d := f.Decide(pool, tx.Now); d.Finished {
+				if _, d := f.Decide(pool, tx.Now); d.TargetFinished {
+					// Only the leader ends a patch that others follow, since it records the versions for them.
+					d.Finished = d.Finished && !f.Followed(pool)
 					tx.EditProgress(pool, func(progress *record.Progress) { note(f, pool, d, progress) })
 				}
 			}

@@ -61,8 +61,12 @@ func (o Operator) Label(n *fleet.Node, req *pb.LabelNodeRequest) error {
 	return nil
 }
 
-// Retry lets a failed node try again.
+// Retry lets a node that failed, or that lacks a version of its patch, try again.
 func (o Operator) Retry(n *fleet.Node) error {
+	if o.Fleet.Failure(n) == nil && o.Fleet.Lack(n) != "" {
+		o.editNode(n, "retry node "+n.GetName(), func(rec *record.Node) { rec.Lacked = "" })
+		return nil
+	}
 	if o.Fleet.Failure(n) == nil {
 		return status.Errorf(codes.FailedPrecondition, "node %[1]s has not failed on its present target, so there is nothing to retry; "+
 			"`lockstep get nodes %[1]s` says what it waits for", n.GetName())

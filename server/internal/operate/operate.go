@@ -65,6 +65,7 @@ func (o Operator) Forget(latch fleet.Latch, nodes []string) {
 	for _, node := range nodes {
 		o.Tx.DeleteFailure(latch, node)
 	}
+	o.Tx.EditProgress(latch.Pool, func(p *record.Progress) { p.Retries++ })
 	o.Tx.Audit(o.Name, "retry pool "+latch.Pool)
 }
 
@@ -110,6 +111,7 @@ func (o Operator) Reboot(req *pb.RebootPoolRequest) error {
 	default:
 		reboot := &pb.Reboot{Id: strconv.FormatInt(o.Tx.Sequence(), 36), IfRequired: req.GetIfRequired()}
 		o.edit(pool, "reboot pool "+pool, func(p *record.Progress) {
+			fleet.NotePatch(p, d)
 			fleet.EndTask(p)
 			p.Reboot, p.RebootTime = reboot, timestamppb.New(o.Tx.Now)
 		})

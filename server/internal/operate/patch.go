@@ -1,6 +1,8 @@
 package operate
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +13,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/pkgname"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 )
@@ -53,33 +56,70 @@ func sortedSet(names []string) []string { return slices.Compact(slices.Sorted(sl
 func (o Operator) patchesFor(req *pb.PatchPoolsRequest) (id string, byPool map[string]*pb.Patch, err error) {
 	id, byPool = strconv.FormatInt(o.Tx.Sequence(), 36), map[string]*pb.Patch{}
 	for _, pool := range PoolsOf(req) {
-		last := o.Fleet.Progress[pool].GetLastPatch()
 		switch {
 		case o.Fleet.Target(pool) == nil:
 			return "", nil, status.Errorf(codes.FailedPrecondition, "pool %s has no target yet, so its nodes make no attempts", pool)
-		case req.GetUndo() && last == "":
-			return "", nil, status.Errorf(codes.FailedPrecondition, "pool %s has had no patch, so there is none to undo", pool)
 		case req.GetUndo():
-			byPool[pool] = &pb.Patch{Id: id, Undo: last}
+			if last := o.lastPatch(pool, req.GetPools()); last != "" && slices.Contains(o.keptPatches(pool), last) {
+				byPool[pool] = &pb.Patch{Id: id, Undo: last}
+			}
 		default:
 			byPool[pool] = &pb.Patch{
 				Id: id, Security: req.GetSecurity(), Packages: sortedSet(req.GetPackages()), AllowIrreversible: req.GetAllowIrreversible(),
 			}
 		}
 	}
+	if len(byPool) == 0 && !slices.ContainsFunc(req.GetPools(), o.patching) {
+		return "", nil, status.Errorf(codes.FailedPrecondition, "no node of %s has a patch to take back, so there is none to undo", poolList(PoolsOf(req)))
+	}
 	return id, byPool, nil
+}
+
+// patching says whether a pool has a patch on record that is no undo.
+func (o Operator) patching(pool string) bool {
+	patch := o.Fleet.Progress[pool].GetPatch()
+	return patch != nil && patch.GetUndo() == ""
+}
+
+// lastPatch returns the patch that an undo is for in a pool: the one under way, or else the last that changed a node. It is the
+// same for the named pools that "after" joins, so that a pool which the patch never reached does not lose an earlier one. For
+// the same reason an undo that is repeated goes no further back.
+func (o Operator) lastPatch(pool string, named []string) string {
+	ids := []string{""}
+	for _, name := range named {
+		if !o.Fleet.Chained(pool, name) {
+			continue
+		}
+		progress := o.Fleet.Progress[name]
+		ids = append(append(ids, progress.GetUndonePatch()), o.keptPatches(name)...)
+		if _, d := o.Fleet.Decide(name, o.Tx.Now); o.patching(name) && !d.Finished {
+			ids = append(ids, progress.GetPatch().GetId())
+		}
+	}
+	return slices.MaxFunc(ids, fleet.ComparePatches)
+}
+
+func (o Operator) keptPatches(pool string) (ids []string) {
+	for _, n := range o.Fleet.Members(pool) {
+		ids = append(ids, fleet.KeptPatch(n))
+	}
+	return ids
 }
 
 // Survey asks nodes what a checked request would do, and returns the survey's id. It fills in the record's patches.
 func (o Operator) Survey(req *pb.PatchPoolsRequest, survey *record.Survey) (id string, err error) {
-	if id, survey.Patches, err = o.patchesFor(req); err == nil {
-		o.Tx.PutSurvey(id, survey)
+	if id, survey.Patches, err = o.patchesFor(req); err != nil {
+		return "", err
 	}
-	return id, err
+	if len(survey.GetPatches()) == 0 {
+		return "", status.Error(codes.FailedPrecondition, "no node has the patch yet, so an undo would only cancel it")
+	}
+	o.Tx.PutSurvey(id, survey)
+	return id, nil
 }
 
-// Patch starts, cancels or undoes a patch, as a checked request says. It returns the other pools whose patch it cancelled.
-func (o Operator) Patch(req *pb.PatchPoolsRequest) (alsoCancelled []string, err error) {
+// Patch starts, cancels or undoes a patch, as a checked request says. Its response lacks the pools and their updaters.
+func (o Operator) Patch(req *pb.PatchPoolsRequest) (resp *pb.PatchPoolsResponse, err error) {
 	pools := PoolsOf(req)
 	for _, pool := range pools {
 		o.Tx.RequirePool(pool)
@@ -93,70 +133,94 @@ func (o Operator) Patch(req *pb.PatchPoolsRequest) (alsoCancelled []string, err 
 			return nil, err
 		}
 	}
+	resp = &pb.PatchPoolsResponse{UnknownPackages: o.Fleet.NotInstalled(pools, sortedSet(req.GetPackages()))}
 	if req.GetCancel() || req.GetUndo() {
-		// Those pools wait only for these to finish, and would then take a patch that has been given up.
-		alsoCancelled = o.followers(pools)
-	} else {
-		o.Tx.EndVersions(func(r *record.RolloutVersions) bool {
-			return r.GetPatch() == "" && slices.ContainsFunc(pools, func(pool string) bool { return o.Fleet.Chained(pool, r.GetPool()) })
-		})
+		// Those pools wait only for these to finish, and would then take what has been given up.
+		resp.AlsoCancelled = o.followers(pools)
 	}
-	if len(pools)+len(alsoCancelled) > maxPatchedPools {
+	if len(pools)+len(resp.GetAlsoCancelled()) > maxPatchedPools {
 		return nil, status.Errorf(codes.InvalidArgument, "that would change more than %d pools; name fewer at a time", maxPatchedPools)
 	}
-	for _, pool := range slices.Concat(pools, alsoCancelled) {
+	for _, pool := range slices.Concat(pools, resp.GetAlsoCancelled()) {
+		if req.GetUndo() && patches[pool] == nil && slices.Contains(pools, pool) {
+			resp.NothingToUndo = append(resp.NothingToUndo, pool)
+		}
+		_, d := o.Fleet.Decide(pool, o.Tx.Now)
 		o.Tx.EditProgress(pool, func(p *record.Progress) {
-			if p.Patch = patches[pool]; p.GetPatch() == nil {
-				return
-			}
-			p.Reboot, p.RebootTime = nil, nil
-			if !req.GetUndo() {
-				p.LastPatch = p.GetPatch().GetId()
+			fleet.NotePatch(p, d)
+			if p.Patch = patches[pool]; p.GetPatch() != nil {
+				p.Reboot, p.RebootTime, p.UndonePatch = nil, nil, cmp.Or(p.GetPatch().GetUndo(), p.GetUndonePatch())
 			}
 		})
 	}
-	o.Tx.Audit(o.Name, text.Clip(describePatch(req, alsoCancelled), 1024))
-	return alsoCancelled, nil
+	o.Tx.Audit(o.Name, text.Clip(describePatch(req, resp.GetAlsoCancelled()), 1024))
+	return resp, nil
 }
 
 func (o Operator) mayPatch(req *pb.PatchPoolsRequest, pool string) error {
-	patch := o.Fleet.Progress[pool].GetPatch()
-	if req.GetCancel() {
+	switch {
+	case req.GetCancel():
 		// Part of the pools may have finished, and the command that started the patch should still cancel it.
 		if !slices.ContainsFunc(req.GetPools(), func(name string) bool { return o.Fleet.Progress[name].GetPatch() != nil }) {
 			return status.Errorf(codes.FailedPrecondition, "pool %s has no patch under way", pool)
 		}
 		return nil
-	}
-	if req.GetUndo() && patch != nil && patch.GetUndo() == "" {
+	case req.GetUndo() && o.patching(pool):
 		return nil
+	case req.GetUndo():
+		return o.checkNoTask(pool)
 	}
-	return o.checkNoTask(pool)
+	return cmp.Or(o.checkNoTask(pool), o.checkOrder(pool, PoolsOf(req)))
 }
 
-// checkNoTask refuses a pool that is busy with a rolling reboot or a patch. What every node has done may be replaced
-// before its last step has passed, unless other pools wait for that step to prove the patch.
+// checkNoTask refuses a pool that is busy with a rolling reboot or a patch. A reboot that every node has done may be replaced
+// before its last step has passed.
 func (o Operator) checkNoTask(pool string) error {
 	progress := o.Fleet.Progress[pool]
 	_, d := o.Fleet.Decide(pool, o.Tx.Now)
-	done := d.Reason == rollout.Complete
 	switch {
-	case progress.GetReboot() != nil && !done:
+	case progress.GetReboot() != nil && d.Reason != rollout.Complete:
 		return status.Errorf(codes.FailedPrecondition,
 			"pool %[1]s has a rolling reboot under way; wait for it, or run `lockstep rollout reboot %[1]s --cancel`", pool)
-	case progress.GetPatch() != nil && (!done || !d.Finished && len(o.followers([]string{pool})) > 0):
+	case progress.GetPatch() != nil && (!d.Finished || o.Fleet.Followed(pool)):
 		return status.Errorf(codes.FailedPrecondition,
 			"pool %[1]s has a patch under way; wait for it, or run `lockstep rollout patch %[1]s --cancel`", pool)
 	}
 	return nil
 }
 
-// followers returns the other pools that come after some pools, and have the last patch of those under way.
+// checkOrder refuses a patch that would let a pool take versions which a pool before it is trying, or has given up. Only pools
+// that are named together share their versions.
+func (o Operator) checkOrder(pool string, named []string) error {
+	for _, other := range slices.Sorted(maps.Keys(o.Fleet.Head.Pools)) {
+		if slices.Contains(named, other) || !o.Fleet.Chained(pool, other) || len(o.Fleet.Members(other)) == 0 {
+			continue
+		}
+		progress := o.Fleet.Progress[other]
+		_, d := o.Fleet.Decide(other, o.Tx.Now)
+		before, busy := slices.Contains(o.Fleet.Downstream(other), pool), progress.GetPatch() != nil && !d.Finished
+		after := slices.Contains(o.Fleet.Downstream(pool), other)
+		together := "`lockstep rollout patch " + strings.Join(sortedSet(append([]string{other}, named...)), " ") + "`"
+		if before || after {
+			o.Tx.RequirePool(other)
+		}
+		switch {
+		case before && busy, after && busy && o.patching(other):
+			return status.Errorf(codes.FailedPrecondition, "pool %[1]s has a patch under way, whose versions pool %[2]s would not share; "+
+				"wait for it, or run `lockstep rollout patch %[1]s --cancel` and then %[3]s", other, pool, together)
+		case before && fleet.Doubted(progress) && !d.PatchPassed:
+			return status.Errorf(codes.FailedPrecondition, "pool %s comes after %s, whose last patch was cancelled or undone; "+
+				"patch them together, with %s", pool, other, together)
+		}
+	}
+	return nil
+}
+
+// followers returns the other pools that come after some pools, and have a patch under way.
 func (o Operator) followers(pools []string) (found []string) {
 	for _, pool := range pools {
-		last := o.Fleet.Progress[pool].GetLastPatch()
 		for _, later := range o.Fleet.Downstream(pool) {
-			if last != "" && o.Fleet.Progress[later].GetPatch().GetId() == last && !slices.Contains(pools, later) {
+			if o.patching(later) && !slices.Contains(pools, later) {
 				found = append(found, later)
 			}
 		}

@@ -48,11 +48,12 @@ type Table struct {
 	places map[Entry][]place
 	size   int
 	last   int64
+	edits  int
 }
 
 // SetPage takes in a page, which is nil if it was deleted.
 func (t *Table) SetPage(number int64, page *record.PackagePage) {
-	if t.pages == nil {
+	if t.edits++; t.pages == nil {
 		t.pages, t.places = map[int64][]Entry{}, map[Entry][]place{}
 	}
 	for _, e := range t.pages[number] {
@@ -80,6 +81,9 @@ func (t *Table) SetPage(number int64, page *record.PackagePage) {
 
 // Pages returns the pages' numbers, in order.
 func (t *Table) Pages() []int64 { return slices.Sorted(maps.Keys(t.pages)) }
+
+// Edits changes whenever a page does.
+func (t *Table) Edits() int { return t.edits }
 
 // LastPage returns the highest number that a page has had. A new page needs a higher one.
 func (t *Table) LastPage() int64 { return t.last }

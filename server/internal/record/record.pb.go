@@ -390,7 +390,9 @@ type Pool struct {
 	// this, since an upgrade must move no node to another pool.
 	TakesControlPlane bool `protobuf:"varint,7,opt,name=takes_control_plane,json=takesControlPlane,proto3" json:"takes_control_plane,omitempty"`
 	// The most that a node's way to the target may cost, if the apply that made the target set a limit.
-	MaxCost       v1.Cost `protobuf:"varint,9,opt,name=max_cost,json=maxCost,proto3,enum=lockstep.v1.Cost" json:"max_cost,omitempty"`
+	MaxCost v1.Cost `protobuf:"varint,9,opt,name=max_cost,json=maxCost,proto3,enum=lockstep.v1.Cost" json:"max_cost,omitempty"`
+	// The hash of the target that the limit was for, if a delete or an undo has replaced that. Nodes that reached it have no limit.
+	MaxCostFor    string `protobuf:"bytes,10,opt,name=max_cost_for,json=maxCostFor,proto3" json:"max_cost_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -481,6 +483,13 @@ func (x *Pool) GetMaxCost() v1.Cost {
 	return v1.Cost(0)
 }
 
+func (x *Pool) GetMaxCostFor() string {
+	if x != nil {
+		return x.MaxCostFor
+	}
+	return ""
+}
+
 // Provenance says what a rendered config was made of.
 type Provenance struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -562,8 +571,14 @@ type Progress struct {
 	ControlPlaneGrant int64 `protobuf:"varint,10,opt,name=control_plane_grant,json=controlPlaneGrant,proto3" json:"control_plane_grant,omitempty"`
 	// The patch, or the undo of one, that is under way. A pool has a patch or a rolling reboot, never both.
 	Patch *v1.Patch `protobuf:"bytes,11,opt,name=patch,proto3" json:"patch,omitempty"`
-	// The id of the latest patch that was no undo, also after that ended.
-	LastPatch     string `protobuf:"bytes,12,opt,name=last_patch,json=lastPatch,proto3" json:"last_patch,omitempty"`
+	// The id of the latest patch that a node was granted, or may have been. An undo is none.
+	LastPatch string `protobuf:"bytes,12,opt,name=last_patch,json=lastPatch,proto3" json:"last_patch,omitempty"`
+	// The id of the latest patch that the pool finished with canaries.
+	PassedPatch string `protobuf:"bytes,13,opt,name=passed_patch,json=passedPatch,proto3" json:"passed_patch,omitempty"`
+	// The id of the latest patch that an undo was for.
+	UndonePatch string `protobuf:"bytes,14,opt,name=undone_patch,json=undonePatch,proto3" json:"undone_patch,omitempty"`
+	// How often its failures have been forgotten.
+	Retries       int64 `protobuf:"varint,15,opt,name=retries,proto3" json:"retries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -680,6 +695,27 @@ func (x *Progress) GetLastPatch() string {
 		return x.LastPatch
 	}
 	return ""
+}
+
+func (x *Progress) GetPassedPatch() string {
+	if x != nil {
+		return x.PassedPatch
+	}
+	return ""
+}
+
+func (x *Progress) GetUndonePatch() string {
+	if x != nil {
+		return x.UndonePatch
+	}
+	return ""
+}
+
+func (x *Progress) GetRetries() int64 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
 }
 
 // Steps is how far one rollout has come.
@@ -868,12 +904,16 @@ type Node struct {
 	Withheld bool `protobuf:"varint,27,opt,name=withheld,proto3" json:"withheld,omitempty"`
 	// The id of the last patch that it did its part in.
 	Patched string `protobuf:"bytes,28,opt,name=patched,proto3" json:"patched,omitempty"`
-	// Whether that patch changed any of its packages.
-	Upgraded bool `protobuf:"varint,29,opt,name=upgraded,proto3" json:"upgraded,omitempty"`
+	// The id of the last patch that changed any of its packages.
+	UpgradedBy string `protobuf:"bytes,29,opt,name=upgraded_by,json=upgradedBy,proto3" json:"upgraded_by,omitempty"`
 	// The digest of the proven versions for whose sake it last abandoned an attempt. Empty once it is Done.
 	RefetchedFor string `protobuf:"bytes,30,opt,name=refetched_for,json=refetchedFor,proto3" json:"refetched_for,omitempty"`
 	// The id of the attempt that an operator took away by force. Empty once it has begun another.
-	TakenAway     string `protobuf:"bytes,31,opt,name=taken_away,json=takenAway,proto3" json:"taken_away,omitempty"`
+	TakenAway string `protobuf:"bytes,31,opt,name=taken_away,json=takenAway,proto3" json:"taken_away,omitempty"`
+	// Whether it has taken back the patch that upgraded_by names.
+	Undone bool `protobuf:"varint,32,opt,name=undone,proto3" json:"undone,omitempty"`
+	// What it still lacked of its patch after it was asked again. It is not asked a third time for the same.
+	Lacked        string `protobuf:"bytes,33,opt,name=lacked,proto3" json:"lacked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1104,11 +1144,11 @@ func (x *Node) GetPatched() string {
 	return ""
 }
 
-func (x *Node) GetUpgraded() bool {
+func (x *Node) GetUpgradedBy() string {
 	if x != nil {
-		return x.Upgraded
+		return x.UpgradedBy
 	}
-	return false
+	return ""
 }
 
 func (x *Node) GetRefetchedFor() string {
@@ -1121,6 +1161,20 @@ func (x *Node) GetRefetchedFor() string {
 func (x *Node) GetTakenAway() string {
 	if x != nil {
 		return x.TakenAway
+	}
+	return ""
+}
+
+func (x *Node) GetUndone() bool {
+	if x != nil {
+		return x.Undone
+	}
+	return false
+}
+
+func (x *Node) GetLacked() string {
+	if x != nil {
+		return x.Lacked
 	}
 	return ""
 }
@@ -1645,7 +1699,11 @@ type Attempt struct {
 	// The packages that it changes.
 	Packages *PackageList `protobuf:"bytes,15,opt,name=packages,proto3" json:"packages,omitempty"`
 	// While it waits for a grant for a patch: the node's inventory when it said Fetched.
-	Inventory     *PackageList `protobuf:"bytes,16,opt,name=inventory,proto3" json:"inventory,omitempty"`
+	Inventory *PackageList `protobuf:"bytes,16,opt,name=inventory,proto3" json:"inventory,omitempty"`
+	// Whether its patch is an undo.
+	Undo bool `protobuf:"varint,17,opt,name=undo,proto3" json:"undo,omitempty"`
+	// Its pool's retries when it said Fetched.
+	Retries       int64 `protobuf:"varint,18,opt,name=retries,proto3" json:"retries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1790,6 +1848,20 @@ func (x *Attempt) GetInventory() *PackageList {
 		return x.Inventory
 	}
 	return nil
+}
+
+func (x *Attempt) GetUndo() bool {
+	if x != nil {
+		return x.Undo
+	}
+	return false
+}
+
+func (x *Attempt) GetRetries() int64 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
 }
 
 // Event is one phase of an attempt.
@@ -2332,7 +2404,11 @@ type RolloutVersions struct {
 	// The platform.
 	Platform string `protobuf:"bytes,3,opt,name=platform,proto3" json:"platform,omitempty"`
 	// The packages. The version of each is its next, or if it has none, the installed one.
-	Packages      *PackageList `protobuf:"bytes,4,opt,name=packages,proto3" json:"packages,omitempty"`
+	Packages *PackageList `protobuf:"bytes,4,opt,name=packages,proto3" json:"packages,omitempty"`
+	// Those changes to them that a node has kept. The others last only while a granted attempt has them.
+	Kept *PackageList `protobuf:"bytes,5,opt,name=kept,proto3" json:"kept,omitempty"`
+	// For a patch: what was installed in the pools that have finished it. It counts for the packages that the first list lacks.
+	Passed        *PackageList `protobuf:"bytes,6,opt,name=passed,proto3" json:"passed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2391,6 +2467,20 @@ func (x *RolloutVersions) GetPlatform() string {
 func (x *RolloutVersions) GetPackages() *PackageList {
 	if x != nil {
 		return x.Packages
+	}
+	return nil
+}
+
+func (x *RolloutVersions) GetKept() *PackageList {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
+func (x *RolloutVersions) GetPassed() *PackageList {
+	if x != nil {
+		return x.Passed
 	}
 	return nil
 }
@@ -3137,7 +3227,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06origin\x18\b \x01(\fR\x06origin\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcd\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xef\x02\n" +
 	"\x04Pool\x12)\n" +
 	"\x04spec\x18\x01 \x01(\v2\x15.lockstep.v1.PoolSpecR\x04spec\x120\n" +
 	"\x06target\x18\x02 \x01(\v2\x18.lockstep.v1.RenderedRefR\x06target\x121\n" +
@@ -3148,11 +3238,14 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x0ftarget_revision\x18\x05 \x01(\x05R\x0etargetRevision\x12\x14\n" +
 	"\x05owner\x18\x06 \x01(\tR\x05owner\x12.\n" +
 	"\x13takes_control_plane\x18\a \x01(\bR\x11takesControlPlane\x12,\n" +
-	"\bmax_cost\x18\t \x01(\x0e2\x11.lockstep.v1.CostR\amaxCostJ\x04\b\b\x10\t\"U\n" +
+	"\bmax_cost\x18\t \x01(\x0e2\x11.lockstep.v1.CostR\amaxCost\x12 \n" +
+	"\fmax_cost_for\x18\n" +
+	" \x01(\tR\n" +
+	"maxCostForJ\x04\b\b\x10\t\"U\n" +
 	"\n" +
 	"Provenance\x12\x18\n" +
 	"\aconfigs\x18\x01 \x03(\tR\aconfigs\x12-\n" +
-	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"\x8a\x04\n" +
+	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"\xea\x04\n" +
 	"\bProgress\x126\n" +
 	"\tcompleted\x18\x01 \x01(\v2\x18.lockstep.v1.RenderedRefR\tcompleted\x12\x1b\n" +
 	"\tpaused_by\x18\x02 \x01(\tR\bpausedBy\x12+\n" +
@@ -3169,7 +3262,10 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	" \x01(\x03R\x11controlPlaneGrant\x12(\n" +
 	"\x05patch\x18\v \x01(\v2\x12.lockstep.v1.PatchR\x05patch\x12\x1d\n" +
 	"\n" +
-	"last_patch\x18\f \x01(\tR\tlastPatch\"\xf1\x02\n" +
+	"last_patch\x18\f \x01(\tR\tlastPatch\x12!\n" +
+	"\fpassed_patch\x18\r \x01(\tR\vpassedPatch\x12!\n" +
+	"\fundone_patch\x18\x0e \x01(\tR\vundonePatch\x12\x18\n" +
+	"\aretries\x18\x0f \x01(\x03R\aretries\"\xf1\x02\n" +
 	"\x05Steps\x12'\n" +
 	"\x0ftarget_revision\x18\x01 \x01(\x05R\x0etargetRevision\x12\x16\n" +
 	"\x06reboot\x18\x02 \x01(\tR\x06reboot\x12\x16\n" +
@@ -3182,7 +3278,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06policy\x18\b \x03(\v2\x11.lockstep.v1.StepR\x06policy\x12%\n" +
 	"\x0ehealth_request\x18\t \x01(\x03R\rhealthRequest\x12\x14\n" +
 	"\x05patch\x18\n" +
-	" \x01(\tR\x05patch\"\x97\v\n" +
+	" \x01(\tR\x05patch\"\xcc\v\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
 	"\x06labels\x18\x02 \x03(\v2$.lockstep.record.v1.Node.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -3215,11 +3311,14 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x10recent_processes\x18\x19 \x03(\v2\x1b.lockstep.record.v1.ProcessR\x0frecentProcesses\x128\n" +
 	"\bconflict\x18\x1a \x01(\v2\x1c.lockstep.record.v1.ConflictR\bconflict\x12\x1a\n" +
 	"\bwithheld\x18\x1b \x01(\bR\bwithheld\x12\x18\n" +
-	"\apatched\x18\x1c \x01(\tR\apatched\x12\x1a\n" +
-	"\bupgraded\x18\x1d \x01(\bR\bupgraded\x12#\n" +
+	"\apatched\x18\x1c \x01(\tR\apatched\x12\x1f\n" +
+	"\vupgraded_by\x18\x1d \x01(\tR\n" +
+	"upgradedBy\x12#\n" +
 	"\rrefetched_for\x18\x1e \x01(\tR\frefetchedFor\x12\x1d\n" +
 	"\n" +
-	"taken_away\x18\x1f \x01(\tR\ttakenAway\x1a9\n" +
+	"taken_away\x18\x1f \x01(\tR\ttakenAway\x12\x16\n" +
+	"\x06undone\x18  \x01(\bR\x06undone\x12\x16\n" +
+	"\x06lacked\x18! \x01(\tR\x06lacked\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
@@ -3258,7 +3357,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x04Slot\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
-	"\x05stray\x18\x03 \x01(\tR\x05stray\"\xcf\x04\n" +
+	"\x05stray\x18\x03 \x01(\tR\x05stray\"\xfd\x04\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x120\n" +
@@ -3279,7 +3378,9 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"poolTarget\x12\x14\n" +
 	"\x05patch\x18\x0e \x01(\tR\x05patch\x12;\n" +
 	"\bpackages\x18\x0f \x01(\v2\x1f.lockstep.record.v1.PackageListR\bpackages\x12=\n" +
-	"\tinventory\x18\x10 \x01(\v2\x1f.lockstep.record.v1.PackageListR\tinventory\"\xdf\x01\n" +
+	"\tinventory\x18\x10 \x01(\v2\x1f.lockstep.record.v1.PackageListR\tinventory\x12\x12\n" +
+	"\x04undo\x18\x11 \x01(\bR\x04undo\x12\x18\n" +
+	"\aretries\x18\x12 \x01(\x03R\aretries\"\xdf\x01\n" +
 	"\x05Event\x12(\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
@@ -3313,12 +3414,14 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\bupgrades\x18\x04 \x01(\x05R\bupgrades\x12+\n" +
 	"\x11security_upgrades\x18\x05 \x01(\x05R\x10securityUpgrades\"K\n" +
 	"\bVersions\x12?\n" +
-	"\brollouts\x18\x01 \x03(\v2#.lockstep.record.v1.RolloutVersionsR\brollouts\"\x94\x01\n" +
+	"\brollouts\x18\x01 \x03(\v2#.lockstep.record.v1.RolloutVersionsR\brollouts\"\x82\x02\n" +
 	"\x0fRolloutVersions\x12\x14\n" +
 	"\x05patch\x18\x01 \x01(\tR\x05patch\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x1a\n" +
 	"\bplatform\x18\x03 \x01(\tR\bplatform\x12;\n" +
-	"\bpackages\x18\x04 \x01(\v2\x1f.lockstep.record.v1.PackageListR\bpackages\"\xe8\x01\n" +
+	"\bpackages\x18\x04 \x01(\v2\x1f.lockstep.record.v1.PackageListR\bpackages\x123\n" +
+	"\x04kept\x18\x05 \x01(\v2\x1f.lockstep.record.v1.PackageListR\x04kept\x127\n" +
+	"\x06passed\x18\x06 \x01(\v2\x1f.lockstep.record.v1.PackageListR\x06passed\"\xe8\x01\n" +
 	"\x06Survey\x12A\n" +
 	"\apatches\x18\x01 \x03(\v2'.lockstep.record.v1.Survey.PatchesEntryR\apatches\x12\x14\n" +
 	"\x05lease\x18\x02 \x01(\x03R\x05lease\x125\n" +
@@ -3512,26 +3615,28 @@ var file_lockstep_record_v1_record_proto_depIdxs = []int32{
 	23, // 52: lockstep.record.v1.Inventory.packages:type_name -> lockstep.record.v1.PackageList
 	27, // 53: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
 	23, // 54: lockstep.record.v1.RolloutVersions.packages:type_name -> lockstep.record.v1.PackageList
-	41, // 55: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
-	50, // 56: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
-	23, // 57: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
-	47, // 58: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
-	58, // 59: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	59, // 60: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
-	33, // 61: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
-	50, // 62: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
-	50, // 63: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
-	36, // 64: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
-	50, // 65: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
-	50, // 66: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
-	50, // 67: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	0,  // 68: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
-	51, // 69: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
-	70, // [70:70] is the sub-list for method output_type
-	70, // [70:70] is the sub-list for method input_type
-	70, // [70:70] is the sub-list for extension type_name
-	70, // [70:70] is the sub-list for extension extendee
-	0,  // [0:70] is the sub-list for field type_name
+	23, // 55: lockstep.record.v1.RolloutVersions.kept:type_name -> lockstep.record.v1.PackageList
+	23, // 56: lockstep.record.v1.RolloutVersions.passed:type_name -> lockstep.record.v1.PackageList
+	41, // 57: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
+	50, // 58: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
+	23, // 59: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
+	47, // 60: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
+	58, // 61: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	59, // 62: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
+	33, // 63: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
+	50, // 64: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
+	50, // 65: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
+	36, // 66: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
+	50, // 67: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
+	50, // 68: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
+	50, // 69: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	0,  // 70: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
+	51, // 71: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
+	72, // [72:72] is the sub-list for method output_type
+	72, // [72:72] is the sub-list for method input_type
+	72, // [72:72] is the sub-list for extension type_name
+	72, // [72:72] is the sub-list for extension extendee
+	0,  // [0:72] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }

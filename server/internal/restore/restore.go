@@ -70,6 +70,9 @@ func Sweep(f *fleet.Fleet, tx *state.Tx) {
 func pause(p *record.Progress) {
 	p.PausedBy = cmp.Or(p.GetPausedBy(), fleet.Restorer)
 	// Nothing tells which nodes have been rebooted or patched since, or whether that was called off.
+	if patch := p.GetPatch(); patch != nil && patch.GetUndo() == "" {
+		p.LastPatch = patch.GetId()
+	}
 	fleet.EndTask(p)
 	if p.GetSteps() != nil {
 		p.Steps.SoakTime, p.Steps.SoakTenure = nil, 0

@@ -144,11 +144,11 @@ func (d *draft) restore(old *record.Catalog, number int32) {
 }
 
 // stamp notes the revision in which a pool's target last changed. To come back to an older target is a new rollout,
-// which the limit of an earlier apply is not for.
+// which starts with no limit.
 func (d *draft) stamp(pool *record.Pool) {
 	old := d.base.Pools[pool.GetSpec().GetName()]
 	if pool.TargetRevision = old.GetTargetRevision(); pool.GetTarget().GetHash() != old.GetTarget().GetHash() {
-		pool.TargetRevision, pool.MaxCost = d.base.Number+1, pb.Cost_COST_UNSPECIFIED
+		pool.TargetRevision, pool.MaxCost, pool.MaxCostFor = d.base.Number+1, pb.Cost_COST_UNSPECIFIED, ""
 	}
 }
 

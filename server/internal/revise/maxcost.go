@@ -1,8 +1,10 @@
 package revise
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -19,27 +21,36 @@ import (
 const maxOverruns = 20
 
 // setMaxCost stores an apply's limit with the targets that it makes. A pool that keeps its target gets the new limit only while
-// its old one holds a node, so that to apply the same files again is a way out, and otherwise changes nothing.
+// its old one holds a node, so that to apply the same files again is a way out, and otherwise changes nothing. Only a new limit
+// lifts one that holds a node, since a later target brings that node the same change.
 func (d *draft) setMaxCost(f *fleet.Fleet) {
-	if !d.guarded {
-		return
-	}
 	limitsANode := map[string]bool{}
 	for _, n := range f.Nodes {
 		if f.MaxCost(n) != pb.Cost_COST_UNSPECIFIED {
 			limitsANode[n.Pool] = true
 		}
 	}
-	for name, pool := range d.pools {
-		if !d.bearing[name] || pool.GetMaxCost() == d.maxCost {
-			continue
-		}
-		old := d.base.Pools[name]
-		// New settings, such as the end of a pause, may be what lets nodes go.
-		released := d.maxCost != pb.Cost_COST_UNSPECIFIED && !proto.Equal(pool.GetSpec(), old.GetSpec())
-		if pool.GetTarget().GetHash() != old.GetTarget().GetHash() || released || limitsANode[name] {
+	for _, name := range slices.Sorted(maps.Keys(d.pools)) {
+		pool, old := d.pools[name], d.base.Pools[name]
+		set := func(limit pb.Cost, target string) {
 			d.pools[name] = proto.CloneOf(pool)
-			d.pools[name].MaxCost = d.maxCost
+			d.pools[name].MaxCost, d.pools[name].MaxCostFor = limit, target
+		}
+		moves := pool.GetTarget().GetHash() != old.GetTarget().GetHash()
+		switch {
+		case d.maxCost != pb.Cost_COST_UNSPECIFIED:
+			// New settings, such as the end of a pause, may be what lets nodes go.
+			if d.bearing[name] && (moves || limitsANode[name] || !proto.Equal(pool.GetSpec(), old.GetSpec())) {
+				set(d.maxCost, "")
+			}
+		case limitsANode[name] && old.GetMaxCost() != pb.Cost_COST_REBOOT && (moves || d.guarded && d.bearing[name]):
+			// A delete or an undo cannot be given a limit, so the nodes that have the change are free to go back.
+			if set(old.GetMaxCost(), old.GetMaxCostFor()); !d.guarded {
+				set(old.GetMaxCost(), cmp.Or(old.GetMaxCostFor(), old.GetTarget().GetHash()))
+			}
+			message := fmt.Sprintf("pool %s keeps the limit --max-cost %s, since nodes have yet to take the change that it was for; "+
+				"to lift it, apply with --max-cost reboot", name, disruption.CostName(old.GetMaxCost()))
+			d.diagnostics = append(d.diagnostics, &pb.Diagnostic{Severity: pb.Severity_SEVERITY_WARNING, Message: message})
 		}
 	}
 }

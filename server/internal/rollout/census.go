@@ -97,16 +97,16 @@ func (c *census) add(p *Pool, n *Node) {
 		c.ahead = append(c.ahead, n)
 	}
 	failure, failed := p.Failures[n.Name]
-	barred := failed && !failure.Retry
+	barred := failed && !failure.Retry && (!failure.OfPatch || !p.late(n))
 	switch {
 	case n.arrived() && p.spared(n):
 		c.spared++
 	case n.arrived():
 		c.arrived = append(c.arrived, n)
-		if !n.wentIll() {
+		if !n.wentIll() && !p.standsIn(n) {
 			c.canaries++
 		}
-	case n.arriving():
+	case n.arriving() && !p.late(n):
 		c.arriving++
 		c.pending = append(c.pending, n)
 		if !n.wentIll() {

@@ -35,7 +35,7 @@ func (d *Decision) Explain(n *Node) string {
 	}
 	failure, failed := p.Failures[n.Name]
 	switch {
-	case failed && !failure.Retry:
+	case failed && !failure.Retry && (!failure.OfPatch || !p.late(n)):
 		parts = append(parts, "failed: "+failure.Message)
 		if n.Slot {
 			parts = append(parts, Doing(n))
@@ -48,6 +48,8 @@ func (d *Decision) Explain(n *Node) string {
 		parts = append(parts, Doing(n))
 	case p.Target == Ref{}:
 		parts = append(parts, "its pool has no target yet")
+	case n.updated() && n.Connected && n.HeldBy == "" && p.PatchWaits:
+		parts = append(parts, "waiting: the patch starts once the pool's target has rolled out")
 	case n.updated() || !n.Connected || n.Identity != OneMachine:
 	case n.postponing() && !n.fetched():
 		parts = append(parts, Trouble(n.Report))

@@ -30,8 +30,8 @@ const (
 // gate lets nodes through one by one, as the policy allows.
 type gate struct {
 	pool *Pool
-	// stopped means that more nodes have failed than may.
-	stopped bool
+	// stopped means that more nodes have failed than may, and targetStopped that this is so without the patch's failures.
+	stopped, targetStopped bool
 	// outdated means that nodes run a config that a restore lost, so the target may be older.
 	outdated bool
 	// opens is zero while a window is open.
@@ -72,6 +72,13 @@ func newGate(p *Pool, c *census, d *Decision, s step, now time.Time) *gate {
 		limit:    d.Limit,
 		stepped:  s.number > 0,
 	}
+	ofTarget := 0
+	for _, failure := range p.Failures {
+		if !failure.OfPatch {
+			ofTarget++
+		}
+	}
+	g.targetStopped = ofTarget > d.MaxFailures
 	if p.Policy.GetOrderBy() != "" && len(c.pending) > 0 {
 		lowest := slices.MinFunc(c.pending, func(a, b *Node) int { return byValue(a.Order, b.Order) })
 		g.first = those(c.pending, func(n *Node) bool { return byValue(n.Order, lowest.Order) == 0 })
@@ -141,7 +148,7 @@ func (g *gate) survey() {
 func (g *gate) holds(n *Node) wait {
 	p := g.pool
 	// A node that has the target already asks only to repair drift, or to get back into service.
-	fresh := !n.arrived() && !p.onlyUndoes(n)
+	fresh := !n.arrived() && !p.onlyUndoes(n) && !p.late(n)
 	switch {
 	case p.paused():
 		return forResume
@@ -172,7 +179,10 @@ func (g *gate) holds(n *Node) wait {
 }
 
 func (g *gate) behindFailures(n *Node) bool {
-	_, retrying := g.pool.Failures[n.Name]
+	failure, retrying := g.pool.Failures[n.Name]
+	if g.pool.late(n) {
+		return g.targetStopped && (!retrying || failure.OfPatch)
+	}
 	return g.stopped && !retrying
 }
 
@@ -243,7 +253,7 @@ func (g *gate) charge(n *Node) {
 		}
 	}
 	switch {
-	case n.arrived():
+	case n.arrived(), g.pool.late(n):
 	case ill:
 		g.illRoom--
 	default:

@@ -35,7 +35,9 @@ type Node struct {
 	Task string
 	// Upgraded means that the last patch that it took changed any of its packages.
 	Upgraded bool
-	// LacksPatch means that it cannot take its pool's patch, and so is not asked to.
+	// Untried means that a patch has changed its packages, and no patch has passed the pool's steps since.
+	Untried bool
+	// LacksPatch means that it does not have its pool's patch, and is not asked to take it.
 	LacksPatch bool
 	// Obstacle is why it is blocked, where the server knows that and the node does not.
 	Obstacle string
@@ -66,7 +68,7 @@ type Attempt struct {
 	Released bool
 	// GrantedIll means that the node was ill when it got its slot.
 	GrantedIll bool
-	// Mismatched means that it has fetched other versions of packages than the rollout has granted to other nodes.
+	// Mismatched means that it has fetched other versions of packages than the rollout has granted to other nodes, or did so before a retry.
 	Mismatched bool
 }
 

@@ -16,7 +16,7 @@ type Pool struct {
 	Target Ref
 	// Task is zero if the pool has none.
 	Task Task
-	// PatchWaits means that a patch becomes the task once the target has passed the steps.
+	// PatchWaits means that a patch becomes the task once the pool has finished with its target.
 	PatchWaits     bool
 	MaxUnavailable *pb.Amount
 	Policy         *pb.RolloutPolicy
@@ -38,7 +38,7 @@ type Pool struct {
 	Movers []*Node
 	// OtherControlPlane are the control-plane nodes that are in another pool, or in none.
 	OtherControlPlane []*Node
-	// Failures are those latched for this pool and the target's hash, with or without its patch, by node name.
+	// Failures are those latched for this pool's target or its task, by node name.
 	Failures map[string]Failure
 }
 
@@ -59,6 +59,8 @@ type Failure struct {
 	Message string
 	// Retry lets the node try again.
 	Retry bool
+	// OfPatch means that the node failed on the patch, and not on the target.
+	OfPatch bool
 }
 
 func (p *Pool) paused() bool { return p.PausedBy != "" || p.SpecPaused }

@@ -49,6 +49,10 @@ type Decision struct {
 	Halted bool
 	// Finished means that the pool is complete and has passed its steps, so that those which come after it may go.
 	Finished bool
+	// TargetFinished is Finished, but for a patch that waits.
+	TargetFinished bool
+	// PatchPassed means that it has finished a patch, and that some nodes had new versions to show.
+	PatchPassed bool
 	// Step is the one that the rollout is at, counted from 1, or 0 past the last. Approvable says whether it takes an approval.
 	Step       int
 	Approvable bool
@@ -83,10 +87,13 @@ func Decide(p *Pool, now time.Time) *Decision {
 	d.gate = newGate(p, c, d, d.step, now)
 	d.Grants = d.gate.admit(c.ready)
 	d.Hold, d.Reason = d.hold(), Complete
-	if p.Target == (Ref{}) || !c.complete() || p.PatchWaits && len(p.Nodes) > 0 {
+	complete := p.Target != (Ref{}) && c.complete()
+	if !complete || (p.PatchWaits || p.follows()) && len(p.Nodes) > 0 {
 		d.Reason = d.reason()
 	}
-	d.Finished = d.Reason == Complete && !d.Halted && (len(p.Nodes) == 0 || c.size > 0 && (d.Step == 0 || c.size == c.spared))
+	d.TargetFinished = complete && !d.Halted && (len(p.Nodes) == 0 || c.size > 0 && (d.Step == 0 || c.size == c.spared))
+	d.Finished = d.TargetFinished && d.Reason == Complete
+	d.PatchPassed = d.Finished && p.Task.Kind == Patch && len(c.arrived) > 0
 	if d.Progress.Soaking {
 		d.Wake = d.step.left
 	} else if d.waiting(forWindow) != nil {
@@ -112,7 +119,7 @@ func (d *Decision) hold() Reason {
 	switch s := d.step; {
 	case d.gate.outdated:
 		return AheadOfBackup
-	case len(d.pool.Upstream) > 0 && len(d.census.pending) > 0:
+	case len(d.pool.Upstream) > 0 && len(d.census.pending) > 0, d.pool.follows() && len(d.pool.Nodes) > 0 && d.census.complete():
 		return WaitingForPools
 	case len(s.unhealthy) > 0:
 		return NodesUnhealthy

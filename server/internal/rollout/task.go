@@ -37,10 +37,20 @@ func (p *Pool) spared(n *Node) bool {
 		a := n.Attempt
 		return p.Proven && a.Task == p.Task.ID && a.Phase == phase.Done && a.Cost == pb.Cost_COST_UNCHANGED
 	case Patch:
-		return !n.Upgraded
+		return !n.Upgraded && !n.Untried
 	}
 	return false
 }
+
+// standsIn says whether a node has only the versions of an earlier patch that did not pass. The steps watch it, but it is a
+// canary only if no node has anything to upgrade.
+func (p *Pool) standsIn(n *Node) bool { return p.Task.Kind == Patch && !n.Upgraded }
+
+// late says whether a node has yet to take a target that its pool has finished with. It does that first, apart from the patch.
+func (p *Pool) late(n *Node) bool { return p.Task.Kind == Patch && n.Current != n.Want.Hash }
+
+// follows says whether a patch has to last until the pools before it have finished, since those may yet give it versions.
+func (p *Pool) follows() bool { return p.Task.Kind == Patch && len(p.Upstream) > 0 }
 
 // onlyUndoes says whether a node has the target, and has only a patch to take back.
 func (p *Pool) onlyUndoes(n *Node) bool { return p.Task.Kind == Undo && n.Current == n.Want.Hash }
@@ -62,7 +72,7 @@ func (d *Decision) heading() string {
 	case d.Reason == Complete:
 		return ""
 	case p.PatchWaits:
-		return "a patch starts once the target has passed its steps"
+		return "a patch starts once the target has rolled out"
 	default:
 		return taskNames[p.Task.Kind]
 	}

@@ -35,18 +35,26 @@ func Acknowledge(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, ack *pb.Acknowledg
 	rec := n.Draft()
 	switch {
 	case known:
-		if err := advance(f, tx, rec, ack); err != nil {
+		if err := advance(f, tx, n, rec, ack); err != nil {
 			return err
 		}
-		if ack.GetPhase() == phase.Abandoned && f.FetchAgain(n) {
+		if ack.GetPhase() == phase.Abandoned && f.Mismatch(n) != "" {
 			rec.RefetchedFor = f.ProvenVersions(n).Blob.GetDigest()
+		}
+		if ack.GetPhase() == phase.Done {
+			tx.PutVersions(f.Keep(n))
 		}
 	case ack.GetPhase() == phase.Fetched:
 		if err := begin(tx, rec, n.Pool, ack); err != nil {
 			return err
 		}
-		if a := rec.GetAttempt(); a.GetPatch() != "" && a.GetPackages() != nil {
-			a.Inventory = f.Inventory(n).GetPackages()
+		a, progress := rec.GetAttempt(), f.Progress[n.Pool]
+		a.Retries = progress.GetRetries()
+		if f.ProvenVersions(n) == nil || f.ProvenVersions(n).Blob.GetDigest() != rec.GetRefetchedFor() {
+			rec.RefetchedFor = "" // This attempt was not made for those versions, which may yet come back.
+		}
+		if a.GetPatch() != "" && a.GetPackages() != nil {
+			a.Inventory, a.Undo = f.Inventory(n).GetPackages(), progress.GetPatch().GetUndo() != ""
 		}
 	case ack.GetPhase() == phase.Failed || phase.Ends(ack.GetPhase()):
 		fileStray(tx, rec, n.Pool, ack)
@@ -54,7 +62,7 @@ func Acknowledge(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, ack *pb.Acknowledg
 		switch a := rec.GetAttempt(); {
 		case ack.GetPhase() != phase.Done:
 		case ack.GetAttempt() == a.GetId() && reached(a, phase.Verified):
-			keep(f, rec, a)
+			keep(f, n, rec)
 		case ack.GetAttempt() == n.GetStray().GetId() && len(n.GetStray().GetPhases()) == 0 && !fleet.IsOpen(a):
 			rec.Current = cleanRef(ack.GetTarget())
 		}
@@ -97,7 +105,7 @@ func begin(tx *state.Tx, rec *record.Node, pool string, ack *pb.Acknowledgement)
 	return nil
 }
 
-func advance(f *fleet.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledgement) error {
+func advance(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, rec *record.Node, ack *pb.Acknowledgement) error {
 	attempt := rec.GetAttempt()
 	last := fleet.LastEvent(attempt).GetPhase()
 	if !phase.Follows(last, ack.GetPhase(), attempt.GetCost()) && !phase.GivesWay(last, ack) {
@@ -124,12 +132,12 @@ func advance(f *fleet.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledge
 			Retry: ack.GetReason() == pb.FailureReason_FAILURE_REASON_UNCONFIRMED && !again,
 		})
 	case phase.Done:
-		keep(f, rec, attempt)
+		keep(f, n, rec)
 		rec.Rebooted = cmp.Or(attempt.GetReboot(), rec.GetRebooted())
 		rec.PostponeTime = nil
 		tx.DeleteFailure(latch, rec.GetName())
 		if latch.Patch != "" {
-			tx.DeleteFailure(fleet.Latch{Pool: latch.Pool, Hash: latch.Hash}, rec.GetName())
+			tx.DeleteFailure(fleet.TargetLatchOf(attempt), rec.GetName())
 		}
 	case phase.Abandoned:
 		if ack.GetPostponed() {
@@ -142,10 +150,18 @@ func advance(f *fleet.Fleet, tx *state.Tx, rec *record.Node, ack *pb.Acknowledge
 	return nil
 }
 
-// keep notes that a node runs what an attempt brought.
-func keep(f *fleet.Fleet, rec *record.Node, attempt *record.Attempt) {
-	if attempt.GetPatch() != "" {
-		rec.Patched, rec.Upgraded = attempt.GetPatch(), f.Upgrades(attempt, rec.GetCurrent())
+// keep notes in a node's draft that it runs what its attempt brought.
+func keep(f *fleet.Fleet, n *fleet.Node, rec *record.Node) {
+	attempt := rec.GetAttempt()
+	if fleet.Upgrades(attempt) {
+		rec.UpgradedBy, rec.Undone = attempt.GetPatch(), false
+	} else if attempt.GetUndo() {
+		rec.Undone = true
+	}
+	if patch := attempt.GetPatch(); patch != "" {
+		if rec.Patched, rec.Lacked = patch, ""; n.GetPatched() == patch {
+			rec.Lacked = f.Lack(&fleet.Node{Node: rec, Pool: n.Pool})
+		}
 	}
 	rec.Current, rec.RefetchedFor = attempt.GetTarget(), ""
 }

@@ -41,11 +41,17 @@ func (r *run) nothingToUpgrade(f *fleet.Fleet, n *fleet.Node) bool {
 	return task.Kind == rollout.Patch && n.GetPatched() == task.ID && r.upgradedBy[n.GetName()] != task.ID && hasTarget(f, n)
 }
 
-// failed says whether a node has failed on a pool's target or its patch, and if so, whether it may try again.
-func (r *run) failed(f *fleet.Fleet, pool, node string) (failed, retry bool) {
+// hasUntried says whether a patch has changed a node's libraries since the last one that passed in its pool.
+func (r *run) hasUntried(f *fleet.Fleet, n *fleet.Node) bool {
+	by := r.upgradedBy[n.GetName()]
+	return by != "" && (by == f.Task(n.Pool).ID || fleet.ComparePatches(by, f.Progress[n.Pool].GetPassedPatch()) > 0)
+}
+
+// failed says whether a node has failed on a pool's target or on a patch, and if so, whether it may try again.
+func (r *run) failed(f *fleet.Fleet, pool, patch, node string) (failed, retry bool) {
 	retry = true
-	for _, patch := range []string{"", f.Progress[pool].GetPatch().GetId()} {
-		if may, found := r.failures[failure{fleet.Latch{Pool: pool, Hash: f.Target(pool).GetHash(), Patch: patch}, node}]; found {
+	for _, latch := range []fleet.Latch{f.Latch(pool), {Pool: pool, Patch: patch}} {
+		if may, found := r.failures[failure{latch, node}]; found {
 			failed, retry = true, retry && may
 		}
 	}
@@ -107,7 +113,7 @@ func (r *run) checkPool(f *fleet.Fleet, pool string, why cause) {
 		case why.kind != byLeader:
 			r.Violatef("P6: %s passed a step of %s", why.kind, pool)
 		case r.everProven[fleet.Latch{Pool: pool, Hash: f.Target(pool).GetHash()}] && !now.task.HasSteps():
-		case howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && arrived(f, n) && !r.nothingToUpgrade(f, n) }) == 0 &&
+		case howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && arrived(f, n) && r.hasUntried(f, n) }) == 0 &&
 			now.task.Kind == rollout.Patch:
 			r.Violatef("P6: %s passed step %d with nodes that had nothing to upgrade", pool, number)
 		case howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && arrived(f, n) }) < r.stepSize(f, pool, step, false):
@@ -142,11 +148,11 @@ func (r *run) checkGrant(f *fleet.Fleet, n *fleet.Node, why cause) {
 
 	failed := 0
 	for _, other := range r.names {
-		if did, retry := r.failed(f, pool, other); did && !retry {
+		if did, retry := r.failed(f, pool, n.GetAttempt().GetPatch(), other); did && !retry {
 			failed++
 		}
 	}
-	hasFailed, retry := r.failed(f, pool, name)
+	hasFailed, retry := r.failed(f, pool, n.GetAttempt().GetPatch(), name)
 	switch {
 	case pool == "" || n.GetAttempt().GetPool() != pool || n.GetAttempt().GetTarget().GetHash() != latch.Hash:
 		broken("the target")
@@ -160,8 +166,8 @@ func (r *run) checkGrant(f *fleet.Fleet, n *fleet.Node, why cause) {
 		broken("maxFailures")
 	}
 	onlyUndoes := f.Task(pool).Kind == rollout.Undo && hasTarget(f, n)
-	// A patch that has waited for the target's last step begins with this very commit, whose grants are not for it yet.
-	beforePatch := f.Task(pool).Kind == rollout.Patch && f.Patch(n) != nil && n.GetAttempt().GetPatch() == ""
+	// A node that is late with the target takes that apart from the patch.
+	beforePatch := f.Task(pool).Kind == rollout.Patch && n.GetAttempt().GetPatch() == ""
 	if !arrived(f, n) && !onlyUndoes && !beforePatch {
 		r.checkTurn(f, n, broken)
 	}
@@ -212,10 +218,10 @@ func (r *run) checkTurn(f *fleet.Fleet, n *fleet.Node, broken func(limit string)
 			broken("steps")
 		}
 	}
-	retried, _ := r.failed(f, pool, n.GetName())
+	retried, _ := r.failed(f, pool, f.Task(pool).ID, n.GetName())
 	if policy.GetOrderBy() != "" && policy.GetOfflineNodes() != pb.OfflinePolicy_OFFLINE_POLICY_IGNORE && r.newSlot[n.GetName()] && !retried {
 		if howMany(f, func(m *fleet.Node) bool {
-			failed, _ := r.failed(f, pool, m.GetName())
+			failed, _ := r.failed(f, pool, f.Task(pool).ID, m.GetName())
 			return counts(m, pool) && !arrived(f, m) && !failed && m.GetLabels()["order"] < n.GetLabels()["order"]
 		}) > 0 {
 			broken("orderBy")

@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/internal/phase"
 	sim "github.com/lockstep-fleet/lockstep/internal/simulation"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
@@ -15,21 +16,18 @@ import (
 type patchWitness struct {
 	// changes are what each attempt said that it would change.
 	changes map[string][]*pb.PackageChange
-	// upgradedBy is the last patch that each node kept, if that changed one of its libraries.
+	// upgradedBy is the last patch that upgraded one of each node's libraries.
 	upgradedBy map[string]string
-	// granted has the first version of each package that each rollout granted.
-	granted map[grantedIn]string
+	// granted has the versions of each package that each rollout granted, by attempt.
+	granted map[grantedIn]map[string]string
 	// givenUp has the patches that were cancelled or undone in the first pool, while the second came after it.
 	givenUp map[string]bool
-	// patchesBegun counts them, since each ends the versions of the applies before it.
-	patchesBegun int
 }
 
 // grantedIn is a package in a patch, or else in one revision's rollout through pools that "after" joins.
 type grantedIn struct {
 	name, patch, chain string
 	revision           int32
-	patchesBegun       int
 }
 
 func (r *run) Mirror() *sim.Mirror { return r.mirror }
@@ -66,14 +64,13 @@ func (r *run) patchAtRandom() {
 
 func (r *run) patch(req *pb.PatchPoolsRequest) {
 	var givenUp string
-	r.act("patches "+r.describe(req), "", func() {
-		if r.givenUp[givenUp] = true; !req.GetCancel() && !req.GetUndo() {
-			r.patchesBegun++
-		}
-	}, func(o operate.Operator) error {
+	r.act("patches "+r.describe(req), "", func() { r.givenUp[givenUp] = true }, func(o operate.Operator) error {
 		givenUp = ""
 		if (req.GetCancel() || req.GetUndo()) && req.GetPools()[0] == pools[0] && chained(o.Fleet) {
-			givenUp = o.Fleet.Progress[pools[0]].GetLastPatch()
+			givenUp = o.Fleet.Progress[pools[0]].GetPatch().GetId()
+			if o.Fleet.Progress[pools[0]].GetPatch().GetUndo() != "" {
+				givenUp = ""
+			}
 		}
 		_, err := o.Patch(req)
 		return err
@@ -86,13 +83,12 @@ func chained(f *fleet.Fleet) bool {
 
 // keepPatch follows the Done of an attempt for a patch.
 func (r *run) keepPatch(node, attempt, patch string) {
-	delete(r.upgradedBy, node)
-	if slices.ContainsFunc(r.changes[attempt], func(c *pb.PackageChange) bool { return c.GetName() != sim.PackageNames[sim.Tool] }) {
+	if slices.ContainsFunc(r.changes[attempt], func(c *pb.PackageChange) bool { return !c.GetFixed() && c.GetName() != sim.PackageNames[sim.Tool] }) {
 		r.upgradedBy[node] = patch
 	}
 }
 
-// checkVersions checks that no two nodes of a rollout are granted different versions of a package.
+// checkVersions checks that no two nodes of a rollout are granted different versions of a package, unless the first failed.
 func (r *run) checkVersions(f *fleet.Fleet, n *fleet.Node) {
 	a, progress := n.GetAttempt(), f.Progress[n.Pool]
 	key := grantedIn{patch: a.GetPatch()}
@@ -101,22 +97,29 @@ func (r *run) checkVersions(f *fleet.Fleet, n *fleet.Node) {
 		r.Violatef("%s was granted a patch that its pool does not have", n.GetName())
 	case a.GetPatch() != "" && r.givenUp[a.GetPatch()] && n.Pool == pools[1]:
 		r.Violatef("%s was granted a patch that the pool before it has given up", n.GetName())
+	case a.GetPatch() != "" && progress.GetPatch().GetUndo() == "" && !hasTarget(f, n):
+		r.Violatef("%s was granted a patch together with a config", n.GetName())
 	case a.GetPatch() != "":
 	case progress.GetFinishedRevision() == f.Head.Pools[n.Pool].GetTargetRevision():
 		return // It is late, and no part of a rollout.
 	case chained(f):
-		key = grantedIn{chain: pools[0], revision: f.Head.Number, patchesBegun: r.patchesBegun}
+		key = grantedIn{chain: pools[0], revision: f.Head.Number}
 	default:
-		key = grantedIn{chain: n.Pool, revision: f.Head.Number, patchesBegun: r.patchesBegun}
+		key = grantedIn{chain: n.Pool, revision: f.Head.Number}
 	}
 	for _, c := range r.changes[a.GetId()] {
 		if key.name = c.GetName(); c.GetFixed() || c.GetAfter() == "" {
 			continue
 		}
-		if first, known := r.granted[key]; known && first != c.GetAfter() {
-			r.Violatef("%s was granted %s %s, and another node of its rollout %s", n.GetName(), c.GetName(), c.GetAfter(), first)
+		for attempt, other := range r.granted[key] {
+			if other != c.GetAfter() && !r.recorded[step{attempt, phase.Failed}] && !r.recorded[step{attempt, phase.Abandoned}] {
+				r.Violatef("%s was granted %s %s, and another node of its rollout %s", n.GetName(), c.GetName(), c.GetAfter(), other)
+			}
 		}
-		r.granted[key] = c.GetAfter()
+		if r.granted[key] == nil {
+			r.granted[key] = map[string]string{}
+		}
+		r.granted[key][a.GetId()] = c.GetAfter()
 	}
 }
 

@@ -170,7 +170,9 @@ func (r *run) checkNode(old, now *fleet.Node, why cause) (granted bool) {
 		if !own || !why.ended {
 			r.Violatef("P6: %s marked %s as patched", why.kind, name)
 		}
-		r.keepPatch(name, now.GetAttempt().GetId(), now.GetPatched())
+	}
+	if a := now.GetAttempt(); own && why.ended && a.GetPatch() != "" && a.GetPatch() == now.GetPatched() {
+		r.keepPatch(name, a.GetId(), a.GetPatch())
 	}
 	attempt, known := now.GetAttempt(), 0
 	if attempt.GetId() == old.GetAttempt().GetId() {
@@ -206,7 +208,11 @@ func (r *run) checkEvent(name string, attempt *record.Attempt, event *record.Eve
 	this := step{attempt.GetId(), event.GetPhase()}
 	r.recorded[this] = true
 	r.Logf("etcd", "%s of %s for %s, by %s: %s", phase.Name(this.phase), this.attempt, attempt.GetTarget().GetName(), why.kind, event.GetMessage())
-	key := failure{fleet.Latch{Pool: attempt.GetPool(), Hash: attempt.GetTarget().GetHash(), Patch: attempt.GetPatch()}, name}
+	ofTarget := failure{fleet.Latch{Pool: attempt.GetPool(), Hash: attempt.GetTarget().GetHash()}, name}
+	key := ofTarget
+	if attempt.GetPatch() != "" {
+		key = failure{fleet.Latch{Pool: attempt.GetPool(), Patch: attempt.GetPatch()}, name}
+	}
 	switch _, again := r.failures[key]; {
 	case this.phase == phase.Granted && why.kind == byLeader, this.phase == phase.Abandoned:
 	case !r.said[this]:
@@ -217,6 +223,6 @@ func (r *run) checkEvent(name string, attempt *record.Attempt, event *record.Eve
 		r.failures[key] = event.GetReason() == pb.FailureReason_FAILURE_REASON_UNCONFIRMED && !again
 	case this.phase == phase.Done:
 		delete(r.failures, key)
-		delete(r.failures, failure{fleet.Latch{Pool: key.Pool, Hash: key.Hash}, name})
+		delete(r.failures, ofTarget)
 	}
 }

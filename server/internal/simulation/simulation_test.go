@@ -78,7 +78,7 @@ func newRun(seed uint64, trace func(string)) *run {
 			vouched: map[string]time.Duration{}, soaks: map[round]*soak{}, wentIll: map[string]string{},
 		},
 		patchWitness: patchWitness{
-			changes: map[string][]*pb.PackageChange{}, upgradedBy: map[string]string{}, granted: map[grantedIn]string{}, givenUp: map[string]bool{},
+			changes: map[string][]*pb.PackageChange{}, upgradedBy: map[string]string{}, granted: map[grantedIn]map[string]string{}, givenUp: map[string]bool{},
 		},
 		provenData: map[string][]byte{}, scrappedIn: map[string]bool{},
 		keys: map[string]string{}, copies: map[string]sim.Node{}, scrapped: map[string]bool{}, live: map[int64]bool{},

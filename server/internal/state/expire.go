@@ -29,8 +29,8 @@ func (s *State) DropFailures(ctx context.Context, head *fleet.Head, keep map[fle
 	var keys []string
 	s.Peek(func(f *fleet.Fleet) {
 		for latch, failures := range f.Failures {
-			ended := latch.Patch != "" && latch.Patch != f.Progress[latch.Pool].GetPatch().GetId()
-			if ended || !keep[fleet.Latch{Pool: latch.Pool, Hash: latch.Hash}] {
+			underWay := latch.Patch != "" && latch.Patch == f.Progress[latch.Pool].GetPatch().GetId()
+			if !underWay && !keep[latch] {
 				for node := range failures {
 					keys = append(keys, failureKey(latch, node))
 				}

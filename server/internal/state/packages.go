@@ -76,8 +76,11 @@ func (tx *Tx) PutInventory(node string, inventory *record.Inventory) {
 // RequireVersions makes the transaction depend on the record of proven versions.
 func (tx *Tx) RequireVersions() { tx.requireUnchanged(provenKey) }
 
-// PutVersions writes the record of proven versions.
+// PutVersions writes the record of proven versions, unless it is the mirror's own.
 func (tx *Tx) PutVersions(versions *record.Versions) {
+	if versions == tx.fleet.Versions {
+		return
+	}
 	tx.RequireVersions()
 	if len(versions.GetRollouts()) == 0 {
 		tx.delete(provenKey)
@@ -85,15 +88,6 @@ func (tx *Tx) PutVersions(versions *record.Versions) {
 	}
 	tx.usePages()
 	tx.put(provenKey, versions)
-}
-
-// EndVersions takes some rollouts' versions off the record.
-func (tx *Tx) EndVersions(ended func(*record.RolloutVersions) bool) {
-	all := tx.fleet.Versions.GetRollouts()
-	if kept := slices.DeleteFunc(slices.Clone(all), ended); len(kept) < len(all) {
-		tx.requireUnchanged(headKey)
-		tx.PutVersions(&record.Versions{Rollouts: kept})
-	}
 }
 
 // CollectPages deletes the pages that no list draws on. It gives way with store.ErrConflict to anyone who stores a list.

@@ -62,6 +62,9 @@ func (tx *Tx) RequirePool(pool string) {
 	tx.requireUnchanged(versionPrefix + pool)
 }
 
+// RequireHead makes the transaction depend on there being no new revision.
+func (tx *Tx) RequireHead() { tx.requireUnchanged(headKey) }
+
 // RequireNode makes the transaction depend on a node's record, or on there being none.
 func (tx *Tx) RequireNode(name string) { tx.requireUnchanged(nodePrefix + name) }
 

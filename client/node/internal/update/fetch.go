@@ -88,7 +88,7 @@ func (u *Updater) prepare(ctx context.Context, s journal.State, a *journal.Attem
 		return nil, "", err
 	}
 	if limit := u.policy(*a).GetMaxCost(); limit != pb.Cost_COST_UNSPECIFIED && p.Cost > limit {
-		return nil, "", fmt.Errorf("the apply allowed no more than a %s, and on this node it takes a %s; apply again with a higher --max-cost, or none",
+		return nil, "", fmt.Errorf("the apply allowed no more than a %s, and on this node it takes a %s; apply again with a higher --max-cost, such as reboot",
 			disruption.CostName(limit), p.Why)
 	}
 	if err := u.Machine.Pull(ctx, p); err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -103,7 +104,14 @@ func (a *app) patch(ctx context.Context, f *fleet, req *pb.PatchPoolsRequest, ho
 		return err
 	}
 	for _, p := range resp.GetPools() {
-		a.patching(req, p, how.output)
+		if slices.Contains(resp.GetNothingToUndo(), p.GetName()) {
+			a.warn("nothing is undone in pool " + p.GetName() + ", where no node has the last patch; none will take it now")
+		} else {
+			a.patching(req, p, how.output)
+		}
+	}
+	for _, name := range resp.GetUnknownPackages() {
+		a.warn("no node of these pools has reported the package " + name + "; `lockstep get packages` lists what they have")
 	}
 	for _, pool := range resp.GetAlsoCancelled() {
 		a.warn(fmt.Sprintf("the patch is cancelled in pool %[1]s too, which comes later; "+
