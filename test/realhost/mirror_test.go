@@ -44,10 +44,13 @@ type manager struct{ name, image string }
 
 var managers = []manager{{"apt", "container"}, {"dnf", "container"}, {"dnf5", "container-next"}}
 
-// eachManager runs a test once with each package manager.
+// eachManager runs a test once with each package manager. A short run leaves dnf5 to the tests of the managers themselves.
 func eachManager(t *testing.T, test func(*testing.T, *mirror)) {
 	t.Parallel()
 	for _, m := range managers {
+		if testing.Short() && m.name == "dnf5" {
+			continue
+		}
 		t.Run(m.name, func(t *testing.T) {
 			t.Parallel()
 			withManager(t, m, test)
