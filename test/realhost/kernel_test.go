@@ -38,7 +38,6 @@ func TestANewKernelGetsOneTrial(t *testing.T) {
 	v := startVM(t, "grub", map[int]string{80: address})
 	f := v.Fleet
 	v.sh("update-grub; echo 'deb [trusted=yes] http://" + outside + " ./' >/etc/apt/sources.list; apt-get update -qq; apt-get install -y -qq kernel-meta")
-	v.reboot()
 	v.install(outside + ":7443")
 	const state = `grep -o 'vmlinuz-[^ ]*' /proc/cmdline; dpkg --audit; dpkg-query -Wf '${Version}\n' kernel-meta linux-image-9.1
 		ls /boot/lockstep-* /boot/grub/custom.cfg /boot/vmlinuz-9.2`
@@ -50,13 +49,16 @@ func TestANewKernelGetsOneTrial(t *testing.T) {
 	rig.Contains(t, v.sh("cat /proc/cmdline"), "lockstep.trial")
 
 	// With no initramfs, the kernel finds no root, and panics.
-	for what, packages := range map[string][]testrepo.Package{
-		"beside the old one":     {meta("3", "9.2"), kernel("9.2", "1", "junk")},
-		"in the old one's place": {kernel("9.1", "2", "junk")},
+	for _, c := range []struct {
+		where    string
+		packages []testrepo.Package
+	}{
+		{"beside the old one", []testrepo.Package{meta("3", "9.2"), kernel("9.2", "1", "junk")}},
+		{"in the old one's place", []testrepo.Package{kernel("9.1", "2", "junk")}},
 	} {
-		t.Log("one that panics", what, "falls back, and is reported")
+		t.Log("one that panics", c.where, "falls back, and is reported")
 		repository.Clear()
-		repository.Debs(packages...)
+		repository.Debs(c.packages...)
 		panics := v.countPanics()
 		f.OK("rollout", "patch", "worker")
 		v.Await(phase.Rebooting)
