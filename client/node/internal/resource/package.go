@@ -226,6 +226,9 @@ func (packages) vet(ctx context.Context, p *planner) error {
 	if len(t.Changes) == 0 {
 		return nil
 	}
+	if p.continuesPatch(t) {
+		t.Saved = p.old.Patch.Saved
+	}
 	if err := p.Machine.Packages.Verify(ctx, t); err != nil {
 		return err
 	}
@@ -317,7 +320,21 @@ func (p *planner) keptPatch(t host.Transaction) *KeptPatch {
 		_, due := p.work.due[c.Name]
 		return p.work.configChanges() && (due || c.Before.Version == "" || c.After.Version == "")
 	})
-	return &KeptPatch{ID: p.Patch.GetId(), Transaction: t}
+	kept := &KeptPatch{ID: p.Patch.GetId(), Transaction: t}
+	if p.continuesPatch(t) {
+		kept.Changes, kept.Originals = slices.Concat(p.old.Patch.Changes, t.Changes), p.old.Patch.Originals
+		slices.SortStableFunc(kept.Changes, func(a, b host.PackageChange) int { return cmp.Compare(a.Name, b.Name) })
+	}
+	return kept
+}
+
+// continuesPatch says whether a transaction adds other packages to the patch that the machine has kept, as it does when a mirror
+// has caught up. One undo then takes both back.
+func (p *planner) continuesPatch(t host.Transaction) bool {
+	last := p.old.Patch
+	return last != nil && last.ID == p.Patch.GetId() && !slices.ContainsFunc(t.Changes, func(c host.PackageChange) bool {
+		return slices.ContainsFunc(last.Changes, func(earlier host.PackageChange) bool { return earlier.Name == c.Name })
+	})
 }
 
 func (packages) summarize(_ context.Context, p *planner) (lines []line) {

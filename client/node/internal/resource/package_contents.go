@@ -257,6 +257,7 @@ func (m Machine) PlanRest(ctx context.Context, ledger *Ledger, want *desired.Sta
 		rewritten[final] = rewritten[final] || base.Paths[final].InPlace
 	}
 	if kept := provisional.Packages.Patch; kept != nil && kept.Saved == provisional.Packages.Saved {
+		maps.Copy(former, kept.Originals)
 		kept.Originals = former
 	}
 	p, err := m.newPlanner(ctx, &base, want, options)

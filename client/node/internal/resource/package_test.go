@@ -134,3 +134,17 @@ func TestANameMayEndInTheMachinesOwnArchitecture(t *testing.T) {
 	r.update(native("packages: ['stays:all', {name: 'goes:all', absent: true}]"))
 	r.hasPackages("stays 1.0")
 }
+
+func TestOneUndoTakesBackAPatchThatCameInTwoParts(t *testing.T) {
+	r := newRig(t)
+	r.installByHand("a", "b")
+	r.patch = &pb.Patch{Id: "first"}
+	for _, mirror := range []string{"a 2\n", "a 2\nb 2\n"} {
+		r.file(mirrorFile, mirror)
+		r.update("")
+	}
+	r.hasPackages("a 2, b 2")
+	r.patch = &pb.Patch{Id: "second", Undo: "first"}
+	r.update("")
+	r.hasPackages("a 1.0, b 1.0")
+}

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lockstep-fleet/lockstep/internal/pkgversion"
 )
 
 // stanza is a paragraph of a control file. Its fields keep their order and their text, so it can be written back.
@@ -146,7 +148,7 @@ func (s stanza) names(fieldName string, other stanza) bool {
 }
 
 func (r relation) admits(version string) bool {
-	switch order := compare(version, r.version); {
+	switch order := pkgversion.Debian(version, r.version); {
 	case order < 0:
 		return r.operator[0] == '<'
 	case order > 0:

@@ -1,27 +1,12 @@
 package apt
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 	"testing"
 )
 
 func amd64() *session { return &session{Driver: &Driver{native: func() string { return "amd64" }}} }
-
-func TestVersionOrder(t *testing.T) {
-	ascending := strings.Fields("1~~ 1~~a 1~ 1 1-1 1-1+b1 1-2 1-10 1a 1+ 1.0 1.2-3-4 1.10 99999999999999999999 1:0 10:0")
-	for i, a := range ascending {
-		for j, b := range ascending {
-			if got := compare(a, b); got != cmp.Compare(i, j) {
-				t.Errorf("compare(%s, %s) = %d", a, b, got)
-			}
-		}
-	}
-	if compare("0:1.01-0", "1.1") != 0 {
-		t.Error("zeros count")
-	}
-}
 
 func TestStanzaIsWrittenBackAsItWas(t *testing.T) {
 	const text = "Package: a\nConffiles:\n /etc/a b 0123\n /etc/old 4567 obsolete\nDescription: one\n two\n .\n   three: four\n"

@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/driver"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
+	"github.com/lockstep-fleet/lockstep/internal/pkgversion"
 )
 
 // policy is what the repositories have of a package.
@@ -44,7 +45,7 @@ func (p policy) upgrade(takePhased bool) (version string, security bool) {
 		if o.version == p.candidate {
 			floor = min(o.priority, 500)
 		}
-		if compare(o.version, p.candidate) > 0 || compare(o.version, p.installed) <= 0 || o.priority < 0 {
+		if pkgversion.Debian(o.version, p.candidate) > 0 || pkgversion.Debian(o.version, p.installed) <= 0 || o.priority < 0 {
 			continue
 		}
 		if version == "" && o.priority >= floor && (takePhased || o.security || !o.phased) {

@@ -14,6 +14,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/store"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 	"github.com/lockstep-fleet/lockstep/internal/pkgname"
+	"github.com/lockstep-fleet/lockstep/internal/pkgversion"
 )
 
 // resolution takes a copy of the machine's state through a request, stage by stage.
@@ -91,8 +92,8 @@ func (r *resolution) connect(ctx context.Context) error {
 	r.offered, err = r.policies(ctx, r.before, slices.Concat(r.Missing, r.Returning, slices.Collect(maps.Keys(r.Proven))), nil)
 	// apt takes only candidates for dependencies. A pin may hold an installed package back, but never drives it on.
 	for _, name := range slices.Sorted(maps.Keys(r.Proven)) {
-		p, limit := r.offered[name], r.Limit(name, compare)
-		if slices.Contains(p.versions(), limit) && limit != p.installed && (p.installed == "" || compare(limit, p.candidate) < 0) {
+		p, limit := r.offered[name], r.Limit(name, pkgversion.Debian)
+		if slices.Contains(p.versions(), limit) && limit != p.installed && (p.installed == "" || pkgversion.Debian(limit, p.candidate) < 0) {
 			r.limits = append(r.limits, pin{r.full(name), limit, preferred})
 		}
 	}
@@ -137,7 +138,7 @@ func (r *resolution) wanted(ctx context.Context) (args []string, err error) {
 		return nil, err
 	}
 	for _, name := range r.Missing {
-		version, offered := cmp.Or(r.Limit(name, compare), r.offered[name].candidate), r.offered[name].versions()
+		version, offered := cmp.Or(r.Limit(name, pkgversion.Debian), r.offered[name].candidate), r.offered[name].versions()
 		if !slices.Contains(offered, version) {
 			return nil, r.Lacking(name, offered)
 		}
@@ -236,7 +237,7 @@ func (r *resolution) follow(ctx context.Context, from status, steps []step) (sta
 func (r *resolution) limit(ctx context.Context, changes []host.PackageChange) (limited bool, err error) {
 	var names []string
 	for _, c := range changes {
-		if r.Exceeds(c, compare) && r.stored[c.Name].Version != c.After.Version {
+		if r.Exceeds(c, pkgversion.Debian) && r.stored[c.Name].Version != c.After.Version {
 			names = append(names, c.Name)
 		}
 	}
@@ -245,7 +246,7 @@ func (r *resolution) limit(ctx context.Context, changes []host.PackageChange) (l
 		return false, err
 	}
 	for _, name := range names {
-		limit, offered := pin{r.full(name), r.Limit(name, compare), preferred}, policies[name].versions()
+		limit, offered := pin{r.full(name), r.Limit(name, pkgversion.Debian), preferred}, policies[name].versions()
 		switch {
 		case slices.Contains(r.limits, limit):
 			err = driver.Refusal{Reason: driver.LimitError(name, limit.version)}
@@ -264,7 +265,7 @@ func (r *resolution) limit(ctx context.Context, changes []host.PackageChange) (l
 
 func (r *resolution) allowed(from, after status, changes []host.PackageChange) error {
 	for _, c := range changes {
-		if err := r.Permits(c, compare); err != nil {
+		if err := r.Permits(c, pkgversion.Debian); err != nil {
 			return err
 		}
 		if c.After.Version != "" {
@@ -301,10 +302,10 @@ func (r *resolution) upgrade(ctx context.Context) error {
 	}
 	waiting = driver.Filter(waiting, func(u host.WaitingUpgrade) bool {
 		now := r.after[u.Name].get("Version")
-		return r.Selects(u) && r.DB.Has(u.Name, now) && r.Limit(u.Name, compare) != now
+		return r.Selects(u) && r.DB.Has(u.Name, now) && r.Limit(u.Name, pkgversion.Debian) != now
 	})
 	for i, u := range waiting {
-		if limit := r.Limit(u.Name, compare); limit != "" {
+		if limit := r.Limit(u.Name, pkgversion.Debian); limit != "" {
 			if offered := r.offered[u.Name].versions(); !slices.Contains(offered, limit) {
 				return r.Lacking(u.Name, offered)
 			}
@@ -342,7 +343,7 @@ func (r *resolution) restore(ctx context.Context) error {
 		}
 		for _, name := range lost {
 			version, offered := r.Restore[name].Version, r.offered[name].versions()
-			if limit := r.Limit(name, compare); limit != "" {
+			if limit := r.Limit(name, pkgversion.Debian); limit != "" {
 				version = limit
 			} else if !slices.Contains(offered, version) {
 				version = r.offered[name].candidate

@@ -19,6 +19,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/job"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/store"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
+	"github.com/lockstep-fleet/lockstep/internal/pkgversion"
 )
 
 const (
@@ -144,7 +145,7 @@ func (d *Driver) installed(ctx context.Context) (map[string][]installed, error) 
 		}
 	}
 	for _, versions := range all {
-		slices.SortFunc(versions, func(a, b installed) int { return compare(a.version, b.version) })
+		slices.SortFunc(versions, func(a, b installed) int { return pkgversion.RPM(a.version, b.version) })
 	}
 	return all, err
 }

@@ -1,22 +1,9 @@
 package dnf
 
 import (
-	"cmp"
 	"fmt"
-	"strings"
 	"testing"
 )
-
-func TestVersionOrder(t *testing.T) {
-	ascending := strings.Fields("1~rc1-1 1-1 1-1.el9 1-1.el9_2 1-2 1-10 1^git1-1 1a-1 1.0-1 1.10-1 1:0-1")
-	for i, a := range ascending {
-		for j, b := range ascending {
-			if got := compare(a, b); got != cmp.Compare(i, j) {
-				t.Errorf("compare(%s, %s) = %d", a, b, got)
-			}
-		}
-	}
-}
 
 func TestTables(t *testing.T) {
 	for _, table := range []string{`Dependencies resolved.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"strings"
+
+	"github.com/lockstep-fleet/lockstep/internal/pkgversion"
 )
 
 // capability is something that a package provides, needs or conflicts with.
@@ -38,7 +40,7 @@ func (c capability) metBy(provided capability) bool {
 	if c.name != provided.name || c.operator == "" || provided.operator != "=" {
 		return c.name == provided.name
 	}
-	return strings.Contains(c.operator, []string{"<", "=", ">"}[compare(provided.version, c.version)+1])
+	return strings.Contains(c.operator, []string{"<", "=", ">"}[pkgversion.RPM(provided.version, c.version)+1])
 }
 
 // relations are those of one package, or of several together, by kind.

@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/driver"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/store"
+	"github.com/lockstep-fleet/lockstep/internal/pkgversion"
 )
 
 // resolution works a request out. dnf chooses what comes. What goes is chosen here, since dnf 4 cannot take both in one command.
@@ -84,7 +85,7 @@ func (r *resolution) learn(ctx context.Context) (err error) {
 		return err
 	}
 	for _, name := range names {
-		limit := r.Limit(name, compare)
+		limit := r.Limit(name, pkgversion.RPM)
 		// A limit that cannot be had is an error only if the package would change.
 		if _, offered := r.known[name].find(limit); offered || limit != "" && r.DB.Has(name, limit) {
 			r.exclusions = append(r.exclusions, r.beyond(name, limit)...)
@@ -99,7 +100,7 @@ func (r *resolution) held() []string {
 
 func (r *resolution) beyond(name, version string) (exclusions []string) {
 	for _, o := range r.known[name] {
-		if compare(o.version, version) > 0 && !r.DB.Has(name, o.version) {
+		if pkgversion.RPM(o.version, version) > 0 && !r.DB.Has(name, o.version) {
 			exclusions = append(exclusions, "--exclude="+o.spec())
 		}
 	}
@@ -121,7 +122,7 @@ func (r *resolution) upgrade(ctx context.Context) error {
 	if r.Upgrade.Security || r.Upgrade.Only != nil {
 		waiting, err := r.upgrades(ctx, r.DB)
 		waiting = driver.Filter(waiting, func(u host.WaitingUpgrade) bool {
-			return r.Selects(u) && r.Limit(u.Name, compare) != r.DB.Latest(u.Name).Version
+			return r.Selects(u) && r.Limit(u.Name, pkgversion.RPM) != r.DB.Latest(u.Name).Version
 		})
 		if err != nil || waiting == nil {
 			return err
@@ -152,7 +153,7 @@ func (r *resolution) install(ctx context.Context) error {
 		return err
 	}
 	for _, name := range r.Missing {
-		limit := r.Limit(name, compare)
+		limit := r.Limit(name, pkgversion.RPM)
 		switch o, offered := r.known[name].find(limit); {
 		case offered:
 			r.specs = append(r.specs, o.spec())
@@ -196,11 +197,11 @@ func (r *resolution) try(ctx context.Context, specs []string) (solution, error) 
 // allowed says why a solution may not be.
 func (r *resolution) allowed(ctx context.Context, s solution) error {
 	for _, c := range r.changes(s) {
-		if err := r.Permits(c, compare); err != nil {
+		if err := r.Permits(c, pkgversion.RPM); err != nil {
 			return driver.Refusal{Reason: err}
 		}
-		if r.Exceeds(c, compare) && r.stored[c.Name].Version != c.After.Version {
-			limit := r.Limit(c.Name, compare)
+		if r.Exceeds(c, pkgversion.RPM) && r.stored[c.Name].Version != c.After.Version {
+			limit := r.Limit(c.Name, pkgversion.RPM)
 			if _, offered := r.known[c.Name].find(limit); offered || r.DB.Has(c.Name, limit) {
 				return driver.Refusal{Reason: driver.LimitError(c.Name, limit)}
 			}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/driver"
+	"github.com/lockstep-fleet/lockstep/internal/pkgversion"
 )
 
 // session is a private dnf: an install root with a copy of rpm's database, and a tree's settings.
@@ -146,7 +147,7 @@ func (s *session) query(ctx context.Context, args ...string) (map[string]offers,
 		}
 	}
 	for _, some := range all {
-		slices.SortFunc(some, func(a, b offer) int { return compare(b.version, a.version) })
+		slices.SortFunc(some, func(a, b offer) int { return pkgversion.RPM(b.version, a.version) })
 	}
 	return all, err
 }
@@ -179,8 +180,8 @@ func (s *session) upgrades(ctx context.Context, db driver.Database, options ...s
 	}
 	security, err := s.query(ctx, append(options, "--upgrades", "--security")...)
 	for name, all := range latest {
-		if now := db.Latest(name).Version; now != "" && compare(all[0].version, now) > 0 {
-			fixed := security[name] != nil && compare(security[name][0].version, now) > 0
+		if now := db.Latest(name).Version; now != "" && pkgversion.RPM(all[0].version, now) > 0 {
+			fixed := security[name] != nil && pkgversion.RPM(security[name][0].version, now) > 0
 			waiting = append(waiting, host.WaitingUpgrade{Name: name, Version: all[0].version, Security: fixed})
 		}
 	}
