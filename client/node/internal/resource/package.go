@@ -3,7 +3,6 @@ package resource
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -34,14 +33,6 @@ type WantedPackage struct {
 	Absent  bool   `json:"absent,omitempty"`
 }
 
-// KeptPatch is the last patch that changed the machine.
-type KeptPatch struct {
-	ID string `json:"id"`
-	host.Transaction
-	// Originals are those that it renewed, as they were before.
-	Originals map[string]Entry `json:"originals,omitempty"`
-}
-
 // PackagePlan is a plan's change of packages.
 type PackagePlan struct {
 	host.Transaction
@@ -67,95 +58,6 @@ type PackagePlan struct {
 	Kernel bool `json:"kernel,omitempty"`
 }
 
-// Installed has the installed versions of each package.
-type Installed map[string][]host.InstalledPackage
-
-// Installed lists the machine's packages.
-func (m Machine) Installed(ctx context.Context) (Installed, error) {
-	if m.Packages == nil {
-		return nil, m.NoPackages
-	}
-	list, err := m.Packages.Installed(ctx)
-	all := make(Installed, len(list))
-	for _, p := range list {
-		all[p.Name] = append(all[p.Name], p)
-	}
-	return all, err
-}
-
-// Meets says whether a package is as a config wants it. A version may leave out its epoch.
-func (i Installed) Meets(name string, w WantedPackage) bool {
-	return w.Absent != slices.ContainsFunc(i[name], func(p host.InstalledPackage) bool {
-		return w.Version == "" || p.Version == w.Version || strings.HasSuffix(p.Version, ":"+w.Version)
-	})
-}
-
-func (i Installed) has(name, version string) bool {
-	return slices.ContainsFunc(i[name], func(p host.InstalledPackage) bool { return p.Version == version })
-}
-
-// after returns the packages as a transaction leaves them.
-func (i Installed) after(t host.Transaction) Installed {
-	next := maps.Clone(i)
-	for _, c := range t.Changes {
-		next[c.Name] = slices.DeleteFunc(slices.Clone(next[c.Name]), func(p host.InstalledPackage) bool { return p.Version == c.Before.Version })
-		if c.After.Version != "" {
-			next[c.Name] = append(next[c.Name], host.InstalledPackage{Name: c.Name, Release: c.After})
-		}
-	}
-	return next
-}
-
-// packageWork is what a config asks of the package manager.
-type packageWork struct {
-	host.PackageRequest
-	installed Installed
-	// due are the packages that are not yet as the config wants them. Dropped means that it no longer names one that it did.
-	due     map[string]WantedPackage
-	dropped bool
-}
-
-func (w packageWork) configChanges() bool { return len(w.due) > 0 || w.dropped }
-
-// workFor compares the packages with what a config wants of them. As with a path, drift stays unless it is to be repaired.
-func workFor(installed Installed, old map[string]ManagedPackage, want map[string]WantedPackage, repair bool) packageWork {
-	w := packageWork{installed: installed, due: map[string]WantedPackage{}}
-	w.Install, w.Restore = map[string]string{}, map[string]host.Release{}
-	for _, name := range slices.Sorted(maps.Keys(want)) {
-		wanted, was, now := want[name], old[name], installed[name]
-		drifted := was.Want != nil && *was.Want == wanted
-		promoted := was.Own && was.Want == nil && !wanted.Absent
-		if !installed.Meets(name, wanted) && (repair || !drifted) || promoted {
-			w.due[name] = wanted
-		}
-		switch _, due := w.due[name]; {
-		case wanted.Absent && (due || len(now) == 0):
-			w.Remove = append(w.Remove, name)
-		case due:
-			w.Install[name] = wanted.Version
-		case len(now) > 0 && wanted.Version != "":
-			w.Install[name] = now[len(now)-1].Version
-		case len(now) > 0 && !wanted.Absent:
-			w.Install[name] = ""
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(old)) {
-		was := old[name]
-		wanted, named := want[name]
-		w.dropped = w.dropped || was.Want != nil && !named && (was.Own || was.Removed.Version != "")
-		if was.Own && len(installed[name]) > 0 {
-			w.Own = append(w.Own, name)
-		}
-		if was.Removed.Version != "" && len(installed[name]) == 0 && !wanted.Absent && wanted.Version == "" {
-			w.Restore[name] = was.Removed
-		}
-	}
-	if !w.configChanges() { // A patch must not tidy up.
-		w.Own, w.Restore = nil, nil
-	}
-	return w
-}
-
 func (p *planner) wantedPackages() map[string]WantedPackage {
 	want := map[string]WantedPackage{}
 	for name, w := range p.want.Packages {
@@ -178,7 +80,7 @@ func (packages) plan(ctx context.Context, p *planner) error {
 	if p.provisional != nil {
 		settled := *p.provisional.Packages
 		settled.Provisional = false
-		p.Plan.Packages, p.Ledger.Packages, p.Ledger.Patch = &settled, settled.Managed, settled.Patch
+		p.Packages, p.Ledger.Packages, p.Ledger.Patch = &settled, settled.Managed, settled.Patch
 		return nil
 	}
 	if len(p.want.Packages)+len(p.old.Packages) == 0 && p.Patch == nil {
@@ -233,14 +135,14 @@ func (packages) vet(ctx context.Context, p *planner) error {
 		return err
 	}
 	p.Ledger.Patch = p.keptPatch(t)
-	p.Plan.Packages = &PackagePlan{Transaction: t, Provisional: true, Managed: p.Ledger.Packages, Patch: p.Ledger.Patch}
+	p.Packages = &PackagePlan{Transaction: t, Provisional: true, Managed: p.Ledger.Packages, Patch: p.Ledger.Patch}
 	if t.Undo && p.old.Patch != nil && p.Patch.GetUndo() == p.old.Patch.ID {
-		p.Plan.Packages.Originals = p.old.Patch.Originals
+		p.Packages.Originals = p.old.Patch.Originals
 	}
 	wanted := p.wantedPackages()
 	for _, c := range t.Changes {
 		if p.Patch.GetUndo() != "" || wanted[c.Name].Version != "" || p.work.Restore[c.Name].Version != "" {
-			p.Plan.Packages.Fixed = append(p.Plan.Packages.Fixed, c.Name)
+			p.Packages.Fixed = append(p.Packages.Fixed, c.Name)
 		}
 	}
 	return p.planInstall(ctx)
@@ -248,32 +150,6 @@ func (packages) vet(ctx context.Context, p *planner) error {
 
 // Resolver is host.Packages' Resolve or Fetch.
 type Resolver func(context.Context, host.PackageRequest, host.Tree) (host.Transaction, error)
-
-// transaction returns the changes for a config's work and a patch together.
-func (Machine) transaction(ctx context.Context, w packageWork, last *KeptPatch, patch *pb.Patch, resolve Resolver, tree host.Tree) (host.Transaction, error) {
-	switch {
-	case patch.GetUndo() == "" && patch != nil:
-		w.Upgrade = &host.Upgrade{Security: patch.GetSecurity(), Only: patch.GetPackages()}
-		w.AllowIrreversible = patch.GetAllowIrreversible()
-	case last == nil || last.ID != patch.GetUndo():
-	case w.configChanges():
-		return host.Transaction{}, errors.New("its config changes packages too; cancel the undo, and ask for it again once the config has rolled out")
-	default:
-		// A package that has moved on since, or that a config has fixed, is no longer the patch's.
-		undo := last.Reverse()
-		undo.Changes = slices.DeleteFunc(undo.Changes, func(c host.PackageChange) bool {
-			if c.Before.Version == "" {
-				return w.installed.has(c.Name, c.After.Version)
-			}
-			return !w.installed.has(c.Name, c.Before.Version) || w.Install[c.Name] != ""
-		})
-		return undo, nil
-	}
-	if w.Upgrade == nil && !w.configChanges() {
-		return host.Transaction{}, nil
-	}
-	return resolve(ctx, w.PackageRequest, tree)
-}
 
 // managedPackages returns the ledger's packages after a transaction. What a patch brings or replaces is the machine's own.
 func (p *planner) managedPackages(t host.Transaction, after Installed) map[string]ManagedPackage {
@@ -308,40 +184,11 @@ func (p *planner) managedPackages(t host.Transaction, after Installed) map[strin
 	return all
 }
 
-// keptPatch returns what a later undo takes back. It leaves out what the config asked for.
-func (p *planner) keptPatch(t host.Transaction) *KeptPatch {
-	switch {
-	case p.Patch == nil:
-		return p.old.Patch
-	case p.Patch.GetUndo() != "" && !p.work.configChanges():
-		return nil
-	}
-	t.Changes = slices.DeleteFunc(slices.Clone(t.Changes), func(c host.PackageChange) bool {
-		_, due := p.work.due[c.Name]
-		return p.work.configChanges() && (due || c.Before.Version == "" || c.After.Version == "")
-	})
-	kept := &KeptPatch{ID: p.Patch.GetId(), Transaction: t}
-	if p.continuesPatch(t) {
-		kept.Changes, kept.Originals = slices.Concat(p.old.Patch.Changes, t.Changes), p.old.Patch.Originals
-		slices.SortStableFunc(kept.Changes, func(a, b host.PackageChange) int { return cmp.Compare(a.Name, b.Name) })
-	}
-	return kept
-}
-
-// continuesPatch says whether a transaction adds other packages to the patch that the machine has kept, as it does when a mirror
-// has caught up. One undo then takes both back.
-func (p *planner) continuesPatch(t host.Transaction) bool {
-	last := p.old.Patch
-	return last != nil && last.ID == p.Patch.GetId() && !slices.ContainsFunc(t.Changes, func(c host.PackageChange) bool {
-		return slices.ContainsFunc(last.Changes, func(earlier host.PackageChange) bool { return earlier.Name == c.Name })
-	})
-}
-
 func (packages) summarize(_ context.Context, p *planner) (lines []line) {
-	if p.Plan.Packages == nil || p.provisional != nil {
+	if p.Packages == nil || p.provisional != nil {
 		return nil
 	}
-	for _, c := range p.Plan.Packages.Changes {
+	for _, c := range p.Packages.Changes {
 		shown := &pb.NodeChange{Subject: pb.NodeChangeSubject_NODE_CHANGE_SUBJECT_PACKAGE, Name: c.Name, Effect: changed}
 		switch shown.Detail = cmp.Or(c.After.Version, c.Before.Version); {
 		case c.Before.Version == "":
@@ -386,26 +233,6 @@ func (p *PackagePlan) Versions() (all []*pb.PackageChange) {
 		}
 	}
 	return all
-}
-
-// Survey says what a patch would do to a machine that stays on its ledger's config. It downloads no package.
-func (m Machine) Survey(ctx context.Context, ledger *Ledger, patch *pb.Patch) (*pb.Survey, error) {
-	installed, err := m.Installed(ctx)
-	if err != nil {
-		return nil, err
-	}
-	want := map[string]WantedPackage{}
-	for name, managed := range ledger.Packages {
-		if managed.Want != nil {
-			want[name] = *managed.Want
-		}
-	}
-	t, err := m.transaction(ctx, workFor(installed, ledger.Packages, want, false), ledger.Patch, patch, m.Packages.Resolve, m.Disk())
-	var changes []disruption.Change
-	for _, c := range t.Changes {
-		changes = append(changes, priced(c))
-	}
-	return &pb.Survey{Patch: patch.GetId(), Changes: (&PackagePlan{Transaction: t}).Versions(), Cost: disruption.Judge(changes, nil).Cost}, err
 }
 
 // Archives lists what the package manager must keep for a ledger.

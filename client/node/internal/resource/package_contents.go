@@ -70,7 +70,7 @@ func hasKernel(paths map[string]bool) bool {
 
 // planInstall works out what goes with a provisional plan's packages.
 func (p *planner) planInstall(ctx context.Context) (err error) {
-	plan := p.Plan.Packages
+	plan := p.Packages
 	if p.shipped, err = p.Machine.shipped(ctx, plan.Transaction); err != nil {
 		return err
 	}
@@ -149,9 +149,9 @@ func (p *planner) osHas(unit string) bool {
 // accountsFirst has the accounts with fixed ids made before the packages, whose scripts would choose other ids for them or give
 // theirs away. Keys and memberships follow with the rest.
 func (p *planner) accountsFirst(ctx context.Context) error {
-	plan, wanted := p.Plan.Packages, WantedAccounts(p.want)
+	plan, wanted := p.Packages, WantedAccounts(p.want)
 	first := map[host.Account]bool{}
-	for _, c := range slices.Backward(p.Plan.Accounts) { // A user comes before the group that it needs.
+	for _, c := range slices.Backward(p.Accounts) { // A user comes before the group that it needs.
 		if c.Before != nil || c.After == nil || wanted[c.Account][host.ID] == "" && !first[c.Account] {
 			continue
 		}
@@ -164,7 +164,7 @@ func (p *planner) accountsFirst(ctx context.Context) error {
 		first[c.Account] = holder.Name == "" && (group.Name == "" || found.Name != "" || p.accounts[group] != nil)
 		first[group] = first[group] || first[c.Account]
 	}
-	for _, c := range p.Plan.Accounts {
+	for _, c := range p.Accounts {
 		if !first[c.Account] || c.Before != nil {
 			continue
 		}
@@ -181,7 +181,7 @@ func (p *planner) accountsFirst(ctx context.Context) error {
 // pathsFirst notes what each managed path holds, since a package may write there, and a rollback must then put that right. A
 // path that goes with its package first gets its original back, so that the package manager does with it what it always does.
 func (p *planner) pathsFirst(ctx context.Context) error {
-	first := p.Plan.Packages.First
+	first := p.Packages.First
 	for _, final := range slices.Sorted(maps.Keys(p.old.Paths)) {
 		old := p.old.Paths[final]
 		if old.Want == nil || old.Name == "" || old.Shared || old.Want.Kind == hardlink {
@@ -215,7 +215,7 @@ func (p *planner) foreseen() (lines []line) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.want.Units)) {
 		template, _ := host.SplitUnit(name)
-		if unit := p.want.Units[name]; unit.Enabled != nil && slices.Contains(p.Plan.Packages.Coming, template) {
+		if unit := p.want.Units[name]; unit.Enabled != nil && slices.Contains(p.Packages.Coming, template) {
 			lines = append(lines, line{Change: disruption.Change{Kind: disruption.Enablement, Name: name, Rule: unit.GetRule()}})
 		}
 	}

@@ -166,7 +166,7 @@ func (m Machine) StaleUnits(ctx context.Context, p *Plan) ([]string, error) {
 // planPackageServices adds what the packages mean for units: those that go are stopped, those that come enabled are started, and
 // those on old code are restarted.
 func (p *planner) planPackageServices(ctx context.Context) error {
-	plan := p.Plan.Packages
+	plan := p.Packages
 	p.Brought, p.Disabled = append(p.Brought, plan.Coming...), append(p.Disabled, plan.Going...)
 	if plan.Provisional || p.Cost == pb.Cost_COST_REBOOT {
 		return nil

@@ -30,7 +30,7 @@ func (m Machine) versionsBeside(ctx context.Context, final string) (digests []st
 func (p *planner) noteReplaceable(ctx context.Context) error {
 	var replaceable []string
 	originals := map[string][]byte{}
-	for _, c := range p.Plan.Packages.First.Paths {
+	for _, c := range p.Packages.First.Paths {
 		switch old := p.old.Paths[c.Path]; {
 		case !host.Within(c.Path, "/etc") || old.Unit != "":
 		case old.Kind == host.Absent:
@@ -42,10 +42,10 @@ func (p *planner) noteReplaceable(ctx context.Context) error {
 		}
 	}
 	unedited, err := p.Machine.Packages.Unedited(ctx, originals)
-	p.Plan.Packages.Replaceable = map[string][]string{}
+	p.Packages.Replaceable = map[string][]string{}
 	for _, final := range slices.Concat(replaceable, unedited) {
 		digests, unread := p.versionsBeside(ctx, final)
-		p.Plan.Packages.Replaceable[final], err = digests, errors.Join(err, unread)
+		p.Packages.Replaceable[final], err = digests, errors.Join(err, unread)
 	}
 	return err
 }

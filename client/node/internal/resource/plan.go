@@ -292,7 +292,7 @@ func (p *planner) price() error {
 		if err := p.keepToProvisional(); err != nil {
 			return err
 		}
-	} else if p.Plan.Packages != nil && p.Plan.Packages.Kernel {
+	} else if p.Packages != nil && p.Packages.Kernel {
 		p.Reboot("reboot for a kernel")
 	}
 	if p.Cost == pb.Cost_COST_REBOOT {

@@ -68,7 +68,7 @@ var startOrder = []string{".socket", ".service", ".timer", ".path"}
 // planServices settles what follows the switch, once the cost is known.
 func (p *planner) planServices(ctx context.Context) error {
 	p.watchUnits(ctx)
-	if p.Plan.Packages != nil {
+	if p.Packages != nil {
 		if err := p.planPackageServices(ctx); err != nil {
 			return err
 		}
