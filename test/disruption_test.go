@@ -26,7 +26,7 @@ func TestAPolicyTurnsARebootIntoARestart(t *testing.T) {
 	rig.Equal(t, "events", n.Phases(f.Pool("worker").GetTarget()), "Fetched Granted Staged Verified Done")
 	f.Roll(rig.Config("app", rig.Ignition(`systemd: {units: [{name: app.service, dropins: [{name: a.conf, contents: "[Unit]\n"}]}]}`)))
 	rig.Equal(t, "events", n.Phases(f.Pool("worker").GetTarget()), "Fetched Granted Drained Staged Verified Done")
-	rig.Equal(t, "actions", n.Read("/var/log/sandbox.log"), "restart chronyd.service\ndaemon-reload\nreload app.service\n")
+	rig.Equal(t, "actions", n.Read("/var/log/sandbox.log"), "check chronyd -p\nrestart chronyd.service\ndaemon-reload\nreload app.service\n")
 
 	// A unit that has failed after its restart takes the change back, and is restarted on the old file.
 	rig.Write(t, n.Root+"/run/failed-units", "chronyd.service\n", 0o644)
@@ -35,7 +35,7 @@ func TestAPolicyTurnsARebootIntoARestart(t *testing.T) {
 	f.Run("apply", "--wait", "-f", f.File(two, rig.Pool("worker", "rollout: {healthTimeout: 2s}"))).Refused(t, "chronyd.service has failed")
 	n.Await(phase.RolledBack)
 	rig.Equal(t, "the file, the actions and the boot", []string{n.Read("/etc/chrony.conf"), n.Read("/var/log/sandbox.log"), n.BootID()},
-		[]string{"one", "restart chronyd.service\nrestart chronyd.service\n", boot})
+		[]string{"one", "check chronyd -p\nrestart chronyd.service\nrestart chronyd.service\n", boot})
 
 	rig.Contains(t, f.OK("apply", "-f", f.File(policy(""))), "deleted")
 	f.Roll(rig.Config("chrony", rig.Files("/etc/chrony.conf", "three")))

@@ -61,8 +61,15 @@ func TestTheManualOnASandboxFleet(t *testing.T) {
 	r.follow(page, "Stop it, and take it back")
 	rig.Equal(t, "the files after the undo", onNodes("etc/motd"), []string{first, first, first})
 	rig.Equal(t, "the boots after all that", onNodes(bootID), boots)
-	r.follow(page, "Patch a pool", "3 nodes (web-1, web-2, web-3): nothing to change", "patch started")
+	const packages, unpatched = "var/lib/sandbox/packages", "openssl 3.0\n"
+	for _, name := range []string{"web-1", "web-2", "web-3"} {
+		rig.Write(t, filepath.Join(fleet, name, packages), unpatched, 0o644)
+		rig.Write(t, filepath.Join(fleet, name, "var/lib/sandbox/mirror"), "openssl 3.1 security\n", 0o644)
+	}
+	r.follow(page, "Patch a pool", "3 nodes (web-1, web-2, web-3)", "openssl", "patch started")
+	r.Await("lockstep get events", "packages: openssl 3.0 -> 3.1")
 	r.follow(page, "Patch a pool", "3/3 nodes")
+	rig.Equal(t, "the packages after the undo", onNodes(packages), []string{unpatched, unpatched, unpatched})
 	rig.Write(t, filepath.Join(fleet, "web-2/run/reboot-required"), "", 0o644)
 	r.follow(page, "Reboot a pool")
 	for i, boot := range onNodes(bootID) {

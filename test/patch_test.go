@@ -253,6 +253,7 @@ func TestANodeWithNoPackageManagerIsNeverCountedAsPatched(t *testing.T) {
 	f.Apply(rig.Config("a", rig.Files("/etc/a", "")))
 	old.fetch()
 	old.update()
+	old.AwaitMessage("blocked: its daemon reports no package manager")
 	rig.Equal(t, "whether it was sent the patch", old.assignment().GetPatch() != nil, false)
 	rig.Equal(t, "the updated nodes", f.Pool("worker").GetUpdatedCount(), 0)
 	f.OK("rollout", "patch", "worker", "--undo", "--wait")

@@ -267,3 +267,19 @@ func TestAFailingHealthCheckShowsBeforeItsTimeIsUp(t *testing.T) {
 	f.Settle()
 	rig.Equal(t, "its message afterwards", m.Status().GetMessage(), "")
 }
+
+// The first release refuses any format but 1. It would put the files back, leave the packages, and say RolledBack.
+func TestTheJournalShutsOutAnOldDaemonOnlyWhilePackagesChange(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	n := f.Join(1)[0]
+	const journal = "/var/lib/lockstep/journal.json"
+	n.Hook("health", "wait", `! grep -q app "$LOCKSTEP_ROOT/var/lib/sandbox/packages" || [ ! -e `+n.Gate("health")+` ]`)
+	n.Shut("health")
+	f.Apply("variant: lockstep\nversion: 1.0.0\nname: app\npools: [worker]\npackages: [app]\n")
+	n.AwaitMessage("health.d/wait")
+	rig.Contains(t, n.Read(journal), `"format": 2`)
+	n.Open("health")
+	f.Settle()
+	rig.Contains(t, n.Read(journal), `"format": 1`)
+}

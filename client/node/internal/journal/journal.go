@@ -54,9 +54,12 @@ func load(path string) (s State, f foreign, err error) {
 	if err != nil {
 		return State{Format: Format}, f, err
 	}
-	var version struct{ Format int }
-	if err = json.Unmarshal(data, &version); err == nil && version.Format > PackageFormat {
-		return s, f, fmt.Errorf("%s has format %d, and this release knows only %d; run the release that wrote it, or a later one", path, version.Format, PackageFormat)
+	var version struct {
+		Format  int
+		Attempt json.RawMessage
+	}
+	if err = json.Unmarshal(data, &version); err == nil && version.Format > Format && (version.Format > PackageFormat || version.Attempt == nil) {
+		return s, f, fmt.Errorf("%s has format %d, and this release knows only %d; run the release that wrote it, or a later one", path, version.Format, Format)
 	}
 	if err = json.Unmarshal(data, &s); err != nil || version.Format < 1 {
 		return s, f, fmt.Errorf("%s is damaged; %s", path, wayOut(filepath.Dir(path)))
