@@ -204,3 +204,17 @@ func TestAConfigGoesOutWithoutAHaltedPatch(t *testing.T) {
 	newcomer.fetchPatch("foo 1 4")
 	newcomer.AwaitMessage("other nodes failed")
 }
+
+func TestOfTwoNodesWithDifferentVersionsOnlyOneIsGrantedAtOnce(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	f.Apply(rig.Pool("worker", "maxUnavailable: 2"))
+	a, b := joinPatchable(t, f, "a", "worker"), joinPatchable(t, f, "b", "worker")
+	f.OK("rollout", "pause", "worker")
+	f.OK("rollout", "patch", "worker")
+	a.fetchPatch("ssl 1 2")
+	b.fetchPatch("ssl 1 3")
+	f.OK("rollout", "resume", "worker")
+	rig.Eventually(t, "one is told to fetch again", func() bool { return a.assignment().GetFetchAgain() || b.assignment().GetFetchAgain() })
+	rig.Equal(t, "the nodes with a slot", f.Pool("worker").GetUpdatingCount(), 1)
+}

@@ -25,7 +25,6 @@ func TestWithoutASafeguardTheSimulationFails(t *testing.T) {
 		{"the rollback's check", "client/node/internal/update/backward.go", "u.recovered(ctx, a, a.Baseline, units)", "error(nil)", "service down"},
 		{"one machine to a slot", "server/internal/clones/clones.go", "admitted, conflict.Proven = false, true", "", "P6"},
 		{"the proven versions", "server/internal/leader/advance.go", "tx.PutVersions(versions)", "_ = versions", "another node of its rollout"},
-		{"the match within one transaction", "server/internal/fleet/versions.go", "return before, false", "return before, true", "another node of its rollout"},
 		{"the sparing of nodes", "server/internal/rollout/task.go", "return !n.Upgraded && !n.Untried", "return false", "nothing to upgrade"},
 		{"the cancel in later pools", "server/internal/operate/patch.go", "resp.AlsoCancelled = o.followers(pools)", "", "given up"},
 		{"the rebuilding of attempts", "server/internal/restore/rebuild.go", "recorded := receipted(hello)", "var recorded []pb.Phase", "went back"},
