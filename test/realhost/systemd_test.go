@@ -133,7 +133,7 @@ func TestUnits(t *testing.T) {
 	c.expect("systemctl is-active bad; find /etc -name bad.service", "inactive")
 
 	t.Log("so is a file that breaks a service which the config does not name")
-	why = c.rollsBack(1, rig.Config("bad", rig.Files("/etc/ssh/sshd_config.d/typo.conf", "PermitRootLogn no\n")))
+	why = c.rollsBack(1, rig.Config("bad", rig.Files("/etc/default/ssh", "SSHD_OPTS=-oPermitRootLogn=no\n")))
 	rig.Contains(t, why, "ssh.service ran before the update, and has failed")
 
 	t.Log("a link that enabling would not make again outlasts a change to its unit")
