@@ -21,14 +21,14 @@ func Valid(s string) bool {
 	return len(s) == 2*sha256.Size && strings.Trim(s, "0123456789abcdef") == ""
 }
 
-// Needed lists the blobs that a running machine needs from the server for a spec, each once. Remote contents are not
-// among them.
+// Needed lists the blobs that a running machine needs from the server for a spec, each once. Remote contents and
+// secrets are not among them.
 func Needed(spec *pb.MachineSpec) []*pb.Blob {
 	var blobs []*pb.Blob
 	seen := map[string]bool{}
 	add := func(candidates ...*pb.Blob) {
 		for _, b := range candidates {
-			if b != nil && b.GetRemote() == nil && !seen[b.GetDigest()] {
+			if b != nil && b.GetRemote() == nil && b.GetSecret() == "" && !seen[b.GetDigest()] {
 				seen[b.GetDigest()] = true
 				blobs = append(blobs, b)
 			}

@@ -618,7 +618,9 @@ type Node struct {
 	// How many of those upgrades are for security.
 	SecurityUpgradeCount int32 `protobuf:"varint,28,opt,name=security_upgrade_count,json=securityUpgradeCount,proto3" json:"security_upgrade_count,omitempty"`
 	// The units that upgrade its packages by themselves, and so go round Lockstep.
-	Updaters      []string `protobuf:"bytes,29,rep,name=updaters,proto3" json:"updaters,omitempty"`
+	Updaters []string `protobuf:"bytes,29,rep,name=updaters,proto3" json:"updaters,omitempty"`
+	// Whether it runs its target, but has yet to take a change of its own values, its labels or a secret.
+	InputsPending bool `protobuf:"varint,30,opt,name=inputs_pending,json=inputsPending,proto3" json:"inputs_pending,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -854,6 +856,13 @@ func (x *Node) GetUpdaters() []string {
 		return x.Updaters
 	}
 	return nil
+}
+
+func (x *Node) GetInputsPending() bool {
+	if x != nil {
+		return x.InputsPending
+	}
+	return false
 }
 
 // Event is one phase of one attempt.
@@ -1791,7 +1800,7 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\bR\x06status\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage\"\xcc\b\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\xf3\b\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x125\n" +
@@ -1823,7 +1832,8 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\rpatch_pending\x18\x1a \x01(\bR\fpatchPending\x12#\n" +
 	"\rupgrade_count\x18\x1b \x01(\x05R\fupgradeCount\x124\n" +
 	"\x16security_upgrade_count\x18\x1c \x01(\x05R\x14securityUpgradeCount\x12\x1a\n" +
-	"\bupdaters\x18\x1d \x03(\tR\bupdaters\x1a9\n" +
+	"\bupdaters\x18\x1d \x03(\tR\bupdaters\x12%\n" +
+	"\x0einputs_pending\x18\x1e \x01(\bR\rinputsPending\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x82\x03\n" +

@@ -86,7 +86,11 @@ type Blob struct {
 	// The length in bytes.
 	Size int64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
 	// Set in place of the digest and the size for a file's contents that the server does not have.
-	Remote        *Remote `protobuf:"bytes,3,opt,name=remote,proto3" json:"remote,omitempty"`
+	Remote *Remote `protobuf:"bytes,3,opt,name=remote,proto3" json:"remote,omitempty"`
+	// The bytes are a template, which each node expands for itself. Remote contents are never one.
+	Template bool `protobuf:"varint,4,opt,name=template,proto3" json:"template,omitempty"`
+	// Set in place of the digest and the size for a file's contents that are the value of the secret of this name.
+	Secret        string `protobuf:"bytes,5,opt,name=secret,proto3" json:"secret,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -140,6 +144,20 @@ func (x *Blob) GetRemote() *Remote {
 		return x.Remote
 	}
 	return nil
+}
+
+func (x *Blob) GetTemplate() bool {
+	if x != nil {
+		return x.Template
+	}
+	return false
+}
+
+func (x *Blob) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
 }
 
 // Remote is contents that a node downloads itself.
@@ -275,7 +293,8 @@ type RenderedRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "rendered-<pool>-<id>".
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The canonical hash of what ends up on the machine. Equal hashes mean that there is nothing to do.
+	// The canonical hash of what ends up on the machine. Equal hashes mean that there is nothing to do. In a node's want it
+	// covers the node's Inputs too, so two wants may have one name.
 	Hash string `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`
 	// The serialized MachineSpec.
 	Spec          *Blob `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
@@ -372,7 +391,9 @@ type MachineSpec struct {
 	// Packages, ordered by name.
 	Packages []*Package `protobuf:"bytes,16,rep,name=packages,proto3" json:"packages,omitempty"`
 	// Paths at which nothing may be, ordered by path.
-	AbsentPaths   []*AbsentPath `protobuf:"bytes,17,rep,name=absent_paths,json=absentPaths,proto3" json:"absent_paths,omitempty"`
+	AbsentPaths []*AbsentPath `protobuf:"bytes,17,rep,name=absent_paths,json=absentPaths,proto3" json:"absent_paths,omitempty"`
+	// The values that all nodes share, as a JSON object. Set only if there are some, and some contents are a template.
+	Values        string `protobuf:"bytes,18,opt,name=values,proto3" json:"values,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -526,6 +547,86 @@ func (x *MachineSpec) GetAbsentPaths() []*AbsentPath {
 	return nil
 }
 
+func (x *MachineSpec) GetValues() string {
+	if x != nil {
+		return x.Values
+	}
+	return ""
+}
+
+// Inputs are what one node adds to a spec that has templates or secrets, besides its facts.
+type Inputs struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node's name. It, the labels and the values are set only if the spec has a template.
+	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Those of its labels that a template can read.
+	Labels map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Its own values, as a JSON object. Each stands in place of the spec's value of the same key. Empty if it has none.
+	Values string `protobuf:"bytes,3,opt,name=values,proto3" json:"values,omitempty"`
+	// The version of each secret that the spec names and the node may have, by the secret's name.
+	Secrets       map[string]string `protobuf:"bytes,4,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Inputs) Reset() {
+	*x = Inputs{}
+	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Inputs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Inputs) ProtoMessage() {}
+
+func (x *Inputs) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Inputs.ProtoReflect.Descriptor instead.
+func (*Inputs) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Inputs) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Inputs) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Inputs) GetValues() string {
+	if x != nil {
+		return x.Values
+	}
+	return ""
+}
+
+func (x *Inputs) GetSecrets() map[string]string {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
 // Rule is how a change of one entry is checked, and how it takes effect. The removal of an entry follows its last rule.
 type Rule struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -541,7 +642,7 @@ type Rule struct {
 
 func (x *Rule) Reset() {
 	*x = Rule{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +654,7 @@ func (x *Rule) String() string {
 func (*Rule) ProtoMessage() {}
 
 func (x *Rule) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[5]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -566,7 +667,7 @@ func (x *Rule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rule.ProtoReflect.Descriptor instead.
 func (*Rule) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{5}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Rule) GetOrigin() RuleOrigin {
@@ -605,7 +706,7 @@ type Package struct {
 
 func (x *Package) Reset() {
 	*x = Package{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -617,7 +718,7 @@ func (x *Package) String() string {
 func (*Package) ProtoMessage() {}
 
 func (x *Package) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[6]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -630,7 +731,7 @@ func (x *Package) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Package.ProtoReflect.Descriptor instead.
 func (*Package) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{6}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Package) GetName() string {
@@ -667,7 +768,7 @@ type AbsentPath struct {
 
 func (x *AbsentPath) Reset() {
 	*x = AbsentPath{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -679,7 +780,7 @@ func (x *AbsentPath) String() string {
 func (*AbsentPath) ProtoMessage() {}
 
 func (x *AbsentPath) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[7]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -692,7 +793,7 @@ func (x *AbsentPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbsentPath.ProtoReflect.Descriptor instead.
 func (*AbsentPath) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{7}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AbsentPath) GetPath() string {
@@ -722,7 +823,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -734,7 +835,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[8]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -747,7 +848,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{8}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Owner) GetId() uint32 {
@@ -789,7 +890,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -801,7 +902,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[9]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -814,7 +915,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *File) GetPath() string {
@@ -889,7 +990,7 @@ type Keep struct {
 
 func (x *Keep) Reset() {
 	*x = Keep{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -901,7 +1002,7 @@ func (x *Keep) String() string {
 func (*Keep) ProtoMessage() {}
 
 func (x *Keep) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[10]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -914,7 +1015,7 @@ func (x *Keep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Keep.ProtoReflect.Descriptor instead.
 func (*Keep) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Keep) GetMode() bool {
@@ -960,7 +1061,7 @@ type Directory struct {
 
 func (x *Directory) Reset() {
 	*x = Directory{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[11]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -972,7 +1073,7 @@ func (x *Directory) String() string {
 func (*Directory) ProtoMessage() {}
 
 func (x *Directory) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[11]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -985,7 +1086,7 @@ func (x *Directory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Directory.ProtoReflect.Descriptor instead.
 func (*Directory) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Directory) GetPath() string {
@@ -1051,7 +1152,7 @@ type Link struct {
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[12]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +1164,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[12]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +1177,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Link) GetPath() string {
@@ -1142,7 +1243,7 @@ type Unit struct {
 
 func (x *Unit) Reset() {
 	*x = Unit{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[13]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1154,7 +1255,7 @@ func (x *Unit) String() string {
 func (*Unit) ProtoMessage() {}
 
 func (x *Unit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[13]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1167,7 +1268,7 @@ func (x *Unit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unit.ProtoReflect.Descriptor instead.
 func (*Unit) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Unit) GetName() string {
@@ -1227,7 +1328,7 @@ type Dropin struct {
 
 func (x *Dropin) Reset() {
 	*x = Dropin{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[14]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1340,7 @@ func (x *Dropin) String() string {
 func (*Dropin) ProtoMessage() {}
 
 func (x *Dropin) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[14]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1252,7 +1353,7 @@ func (x *Dropin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dropin.ProtoReflect.Descriptor instead.
 func (*Dropin) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Dropin) GetName() string {
@@ -1315,7 +1416,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[15]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1327,7 +1428,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[15]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1340,7 +1441,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *User) GetName() string {
@@ -1467,7 +1568,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_lockstep_v1_machine_proto_msgTypes[16]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1479,7 +1580,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_machine_proto_msgTypes[16]
+	mi := &file_lockstep_v1_machine_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1492,7 +1593,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{16}
+	return file_lockstep_v1_machine_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Group) GetName() string {
@@ -1534,11 +1635,13 @@ var File_lockstep_v1_machine_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x19lockstep/v1/machine.proto\x12\vlockstep.v1\x1a\x18lockstep/v1/policy.proto\"_\n" +
+	"\x19lockstep/v1/machine.proto\x12\vlockstep.v1\x1a\x18lockstep/v1/policy.proto\"\x93\x01\n" +
 	"\x04Blob\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12+\n" +
-	"\x06remote\x18\x03 \x01(\v2\x13.lockstep.v1.RemoteR\x06remote\"q\n" +
+	"\x06remote\x18\x03 \x01(\v2\x13.lockstep.v1.RemoteR\x06remote\x12\x1a\n" +
+	"\btemplate\x18\x04 \x01(\bR\btemplate\x12\x16\n" +
+	"\x06secret\x18\x05 \x01(\tR\x06secret\"q\n" +
 	"\x06Remote\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\tR\x04hash\x12\x12\n" +
@@ -1550,7 +1653,7 @@ const file_lockstep_v1_machine_proto_rawDesc = "" +
 	"\vRenderedRef\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\tR\x04hash\x12%\n" +
-	"\x04spec\x18\x03 \x01(\v2\x11.lockstep.v1.BlobR\x04spec\"\xee\x05\n" +
+	"\x04spec\x18\x03 \x01(\v2\x11.lockstep.v1.BlobR\x04spec\"\x86\x06\n" +
 	"\vMachineSpec\x12'\n" +
 	"\x05files\x18\x01 \x03(\v2\x11.lockstep.v1.FileR\x05files\x128\n" +
 	"\vdirectories\x18\x02 \x03(\v2\x16.lockstep.v1.DirectoryR\vdirectories\x12'\n" +
@@ -1573,7 +1676,19 @@ const file_lockstep_v1_machine_proto_rawDesc = "" +
 	"first_boot\x18\x0e \x01(\v2\x11.lockstep.v1.BlobR\tfirstBoot\x127\n" +
 	"\x17certificate_authorities\x18\x0f \x03(\tR\x16certificateAuthorities\x120\n" +
 	"\bpackages\x18\x10 \x03(\v2\x14.lockstep.v1.PackageR\bpackages\x12:\n" +
-	"\fabsent_paths\x18\x11 \x03(\v2\x17.lockstep.v1.AbsentPathR\vabsentPaths\"|\n" +
+	"\fabsent_paths\x18\x11 \x03(\v2\x17.lockstep.v1.AbsentPathR\vabsentPaths\x12\x16\n" +
+	"\x06values\x18\x12 \x01(\tR\x06values\"\xa0\x02\n" +
+	"\x06Inputs\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x127\n" +
+	"\x06labels\x18\x02 \x03(\v2\x1f.lockstep.v1.Inputs.LabelsEntryR\x06labels\x12\x16\n" +
+	"\x06values\x18\x03 \x01(\tR\x06values\x12:\n" +
+	"\asecrets\x18\x04 \x03(\v2 .lockstep.v1.Inputs.SecretsEntryR\asecrets\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
+	"\fSecretsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"|\n" +
 	"\x04Rule\x12/\n" +
 	"\x06origin\x18\x01 \x01(\x0e2\x17.lockstep.v1.RuleOriginR\x06origin\x12-\n" +
 	"\aactions\x18\x02 \x03(\v2\x13.lockstep.v1.ActionR\aactions\x12\x14\n" +
@@ -1681,7 +1796,7 @@ func file_lockstep_v1_machine_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_machine_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_lockstep_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_lockstep_v1_machine_proto_goTypes = []any{
 	(RuleOrigin)(0),     // 0: lockstep.v1.RuleOrigin
 	(*Blob)(nil),        // 1: lockstep.v1.Blob
@@ -1689,59 +1804,64 @@ var file_lockstep_v1_machine_proto_goTypes = []any{
 	(*Header)(nil),      // 3: lockstep.v1.Header
 	(*RenderedRef)(nil), // 4: lockstep.v1.RenderedRef
 	(*MachineSpec)(nil), // 5: lockstep.v1.MachineSpec
-	(*Rule)(nil),        // 6: lockstep.v1.Rule
-	(*Package)(nil),     // 7: lockstep.v1.Package
-	(*AbsentPath)(nil),  // 8: lockstep.v1.AbsentPath
-	(*Owner)(nil),       // 9: lockstep.v1.Owner
-	(*File)(nil),        // 10: lockstep.v1.File
-	(*Keep)(nil),        // 11: lockstep.v1.Keep
-	(*Directory)(nil),   // 12: lockstep.v1.Directory
-	(*Link)(nil),        // 13: lockstep.v1.Link
-	(*Unit)(nil),        // 14: lockstep.v1.Unit
-	(*Dropin)(nil),      // 15: lockstep.v1.Dropin
-	(*User)(nil),        // 16: lockstep.v1.User
-	(*Group)(nil),       // 17: lockstep.v1.Group
-	(*Action)(nil),      // 18: lockstep.v1.Action
+	(*Inputs)(nil),      // 6: lockstep.v1.Inputs
+	(*Rule)(nil),        // 7: lockstep.v1.Rule
+	(*Package)(nil),     // 8: lockstep.v1.Package
+	(*AbsentPath)(nil),  // 9: lockstep.v1.AbsentPath
+	(*Owner)(nil),       // 10: lockstep.v1.Owner
+	(*File)(nil),        // 11: lockstep.v1.File
+	(*Keep)(nil),        // 12: lockstep.v1.Keep
+	(*Directory)(nil),   // 13: lockstep.v1.Directory
+	(*Link)(nil),        // 14: lockstep.v1.Link
+	(*Unit)(nil),        // 15: lockstep.v1.Unit
+	(*Dropin)(nil),      // 16: lockstep.v1.Dropin
+	(*User)(nil),        // 17: lockstep.v1.User
+	(*Group)(nil),       // 18: lockstep.v1.Group
+	nil,                 // 19: lockstep.v1.Inputs.LabelsEntry
+	nil,                 // 20: lockstep.v1.Inputs.SecretsEntry
+	(*Action)(nil),      // 21: lockstep.v1.Action
 }
 var file_lockstep_v1_machine_proto_depIdxs = []int32{
 	2,  // 0: lockstep.v1.Blob.remote:type_name -> lockstep.v1.Remote
 	3,  // 1: lockstep.v1.Remote.headers:type_name -> lockstep.v1.Header
 	1,  // 2: lockstep.v1.RenderedRef.spec:type_name -> lockstep.v1.Blob
-	10, // 3: lockstep.v1.MachineSpec.files:type_name -> lockstep.v1.File
-	12, // 4: lockstep.v1.MachineSpec.directories:type_name -> lockstep.v1.Directory
-	13, // 5: lockstep.v1.MachineSpec.links:type_name -> lockstep.v1.Link
-	14, // 6: lockstep.v1.MachineSpec.units:type_name -> lockstep.v1.Unit
-	16, // 7: lockstep.v1.MachineSpec.users:type_name -> lockstep.v1.User
-	17, // 8: lockstep.v1.MachineSpec.groups:type_name -> lockstep.v1.Group
+	11, // 3: lockstep.v1.MachineSpec.files:type_name -> lockstep.v1.File
+	13, // 4: lockstep.v1.MachineSpec.directories:type_name -> lockstep.v1.Directory
+	14, // 5: lockstep.v1.MachineSpec.links:type_name -> lockstep.v1.Link
+	15, // 6: lockstep.v1.MachineSpec.units:type_name -> lockstep.v1.Unit
+	17, // 7: lockstep.v1.MachineSpec.users:type_name -> lockstep.v1.User
+	18, // 8: lockstep.v1.MachineSpec.groups:type_name -> lockstep.v1.Group
 	1,  // 9: lockstep.v1.MachineSpec.first_boot:type_name -> lockstep.v1.Blob
-	7,  // 10: lockstep.v1.MachineSpec.packages:type_name -> lockstep.v1.Package
-	8,  // 11: lockstep.v1.MachineSpec.absent_paths:type_name -> lockstep.v1.AbsentPath
-	0,  // 12: lockstep.v1.Rule.origin:type_name -> lockstep.v1.RuleOrigin
-	18, // 13: lockstep.v1.Rule.actions:type_name -> lockstep.v1.Action
-	6,  // 14: lockstep.v1.AbsentPath.rule:type_name -> lockstep.v1.Rule
-	9,  // 15: lockstep.v1.File.user:type_name -> lockstep.v1.Owner
-	9,  // 16: lockstep.v1.File.group:type_name -> lockstep.v1.Owner
-	1,  // 17: lockstep.v1.File.contents:type_name -> lockstep.v1.Blob
-	1,  // 18: lockstep.v1.File.appends:type_name -> lockstep.v1.Blob
-	11, // 19: lockstep.v1.File.keep:type_name -> lockstep.v1.Keep
-	6,  // 20: lockstep.v1.File.rule:type_name -> lockstep.v1.Rule
-	9,  // 21: lockstep.v1.Directory.user:type_name -> lockstep.v1.Owner
-	9,  // 22: lockstep.v1.Directory.group:type_name -> lockstep.v1.Owner
-	11, // 23: lockstep.v1.Directory.keep:type_name -> lockstep.v1.Keep
-	6,  // 24: lockstep.v1.Directory.rule:type_name -> lockstep.v1.Rule
-	9,  // 25: lockstep.v1.Link.user:type_name -> lockstep.v1.Owner
-	9,  // 26: lockstep.v1.Link.group:type_name -> lockstep.v1.Owner
-	6,  // 27: lockstep.v1.Link.rule:type_name -> lockstep.v1.Rule
-	1,  // 28: lockstep.v1.Unit.contents:type_name -> lockstep.v1.Blob
-	15, // 29: lockstep.v1.Unit.dropins:type_name -> lockstep.v1.Dropin
-	6,  // 30: lockstep.v1.Unit.rule:type_name -> lockstep.v1.Rule
-	1,  // 31: lockstep.v1.Dropin.contents:type_name -> lockstep.v1.Blob
-	6,  // 32: lockstep.v1.Dropin.rule:type_name -> lockstep.v1.Rule
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	8,  // 10: lockstep.v1.MachineSpec.packages:type_name -> lockstep.v1.Package
+	9,  // 11: lockstep.v1.MachineSpec.absent_paths:type_name -> lockstep.v1.AbsentPath
+	19, // 12: lockstep.v1.Inputs.labels:type_name -> lockstep.v1.Inputs.LabelsEntry
+	20, // 13: lockstep.v1.Inputs.secrets:type_name -> lockstep.v1.Inputs.SecretsEntry
+	0,  // 14: lockstep.v1.Rule.origin:type_name -> lockstep.v1.RuleOrigin
+	21, // 15: lockstep.v1.Rule.actions:type_name -> lockstep.v1.Action
+	7,  // 16: lockstep.v1.AbsentPath.rule:type_name -> lockstep.v1.Rule
+	10, // 17: lockstep.v1.File.user:type_name -> lockstep.v1.Owner
+	10, // 18: lockstep.v1.File.group:type_name -> lockstep.v1.Owner
+	1,  // 19: lockstep.v1.File.contents:type_name -> lockstep.v1.Blob
+	1,  // 20: lockstep.v1.File.appends:type_name -> lockstep.v1.Blob
+	12, // 21: lockstep.v1.File.keep:type_name -> lockstep.v1.Keep
+	7,  // 22: lockstep.v1.File.rule:type_name -> lockstep.v1.Rule
+	10, // 23: lockstep.v1.Directory.user:type_name -> lockstep.v1.Owner
+	10, // 24: lockstep.v1.Directory.group:type_name -> lockstep.v1.Owner
+	12, // 25: lockstep.v1.Directory.keep:type_name -> lockstep.v1.Keep
+	7,  // 26: lockstep.v1.Directory.rule:type_name -> lockstep.v1.Rule
+	10, // 27: lockstep.v1.Link.user:type_name -> lockstep.v1.Owner
+	10, // 28: lockstep.v1.Link.group:type_name -> lockstep.v1.Owner
+	7,  // 29: lockstep.v1.Link.rule:type_name -> lockstep.v1.Rule
+	1,  // 30: lockstep.v1.Unit.contents:type_name -> lockstep.v1.Blob
+	16, // 31: lockstep.v1.Unit.dropins:type_name -> lockstep.v1.Dropin
+	7,  // 32: lockstep.v1.Unit.rule:type_name -> lockstep.v1.Rule
+	1,  // 33: lockstep.v1.Dropin.contents:type_name -> lockstep.v1.Blob
+	7,  // 34: lockstep.v1.Dropin.rule:type_name -> lockstep.v1.Rule
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_machine_proto_init() }
@@ -1750,16 +1870,16 @@ func file_lockstep_v1_machine_proto_init() {
 		return
 	}
 	file_lockstep_v1_policy_proto_init()
-	file_lockstep_v1_machine_proto_msgTypes[13].OneofWrappers = []any{}
-	file_lockstep_v1_machine_proto_msgTypes[15].OneofWrappers = []any{}
+	file_lockstep_v1_machine_proto_msgTypes[14].OneofWrappers = []any{}
 	file_lockstep_v1_machine_proto_msgTypes[16].OneofWrappers = []any{}
+	file_lockstep_v1_machine_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_machine_proto_rawDesc), len(file_lockstep_v1_machine_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

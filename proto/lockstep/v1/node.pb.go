@@ -541,6 +541,7 @@ type SessionRequest struct {
 	//	*SessionRequest_Heartbeat
 	//	*SessionRequest_Inventory
 	//	*SessionRequest_Survey
+	//	*SessionRequest_SecretRequest
 	Message       isSessionRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -662,6 +663,15 @@ func (x *SessionRequest) GetSurvey() *Survey {
 	return nil
 }
 
+func (x *SessionRequest) GetSecretRequest() *SecretVersion {
+	if x != nil {
+		if x, ok := x.Message.(*SessionRequest_SecretRequest); ok {
+			return x.SecretRequest
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Message interface {
 	isSessionRequest_Message()
 }
@@ -706,6 +716,11 @@ type SessionRequest_Survey struct {
 	Survey *Survey `protobuf:"bytes,9,opt,name=survey,proto3,oneof"`
 }
 
+type SessionRequest_SecretRequest struct {
+	// Asks for the value of a secret in the node's inputs. Answered with a Chunk that has all of it, or a Refusal.
+	SecretRequest *SecretVersion `protobuf:"bytes,10,opt,name=secret_request,json=secretRequest,proto3,oneof"`
+}
+
 func (*SessionRequest_Hello) isSessionRequest_Message() {}
 
 func (*SessionRequest_Acknowledgement) isSessionRequest_Message() {}
@@ -721,6 +736,8 @@ func (*SessionRequest_Heartbeat) isSessionRequest_Message() {}
 func (*SessionRequest_Inventory) isSessionRequest_Message() {}
 
 func (*SessionRequest_Survey) isSessionRequest_Message() {}
+
+func (*SessionRequest_SecretRequest) isSessionRequest_Message() {}
 
 // Heartbeat is what a node sends when it has had nothing else to say for Assignment.heartbeat. It is not stored.
 type Heartbeat struct {
@@ -953,7 +970,9 @@ type Hello struct {
 	// Random, and new each time that the daemon starts. It tells two machines with one identity apart.
 	Process string `protobuf:"bytes,15,opt,name=process,proto3" json:"process,omitempty"`
 	// The id of the patch that the attempt is for, if any.
-	Patch         string `protobuf:"bytes,16,opt,name=patch,proto3" json:"patch,omitempty"`
+	Patch string `protobuf:"bytes,16,opt,name=patch,proto3" json:"patch,omitempty"`
+	// The secrets of its current config, and those of an attempt that it has been granted.
+	Secrets       []*SecretVersion `protobuf:"bytes,17,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1100,6 +1119,68 @@ func (x *Hello) GetPatch() string {
 	return ""
 }
 
+func (x *Hello) GetSecrets() []*SecretVersion {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+// SecretVersion names one value of a secret, and tells nothing of that value.
+type SecretVersion struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The secret's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A random id of at most 64 lower-case letters and digits.
+	Version       string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SecretVersion) Reset() {
+	*x = SecretVersion{}
+	mi := &file_lockstep_v1_node_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SecretVersion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SecretVersion) ProtoMessage() {}
+
+func (x *SecretVersion) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_node_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SecretVersion.ProtoReflect.Descriptor instead.
+func (*SecretVersion) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *SecretVersion) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SecretVersion) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
 // Capabilities say what a node's host can do.
 type Capabilities struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1119,7 +1200,7 @@ type Capabilities struct {
 
 func (x *Capabilities) Reset() {
 	*x = Capabilities{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[6]
+	mi := &file_lockstep_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1131,7 +1212,7 @@ func (x *Capabilities) String() string {
 func (*Capabilities) ProtoMessage() {}
 
 func (x *Capabilities) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[6]
+	mi := &file_lockstep_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1144,7 +1225,7 @@ func (x *Capabilities) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capabilities.ProtoReflect.Descriptor instead.
 func (*Capabilities) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Capabilities) GetSandbox() bool {
@@ -1230,14 +1311,17 @@ type Assignment struct {
 	// The most that an attempt at the target may cost. A node that finds it costlier is blocked. Unset is no limit.
 	MaxCost Cost `protobuf:"varint,20,opt,name=max_cost,json=maxCost,proto3,enum=lockstep.v1.Cost" json:"max_cost,omitempty"`
 	// The id of the node's last attempt, if an operator took it away by force. The node must kill its package manager.
-	TakenAway     string `protobuf:"bytes,21,opt,name=taken_away,json=takenAway,proto3" json:"taken_away,omitempty"`
+	TakenAway string `protobuf:"bytes,21,opt,name=taken_away,json=takenAway,proto3" json:"taken_away,omitempty"`
+	// What the node adds to a target that has templates or secrets. Unset if the last assignment of this session had a target
+	// of the same hash.
+	Inputs        *Inputs `protobuf:"bytes,22,opt,name=inputs,proto3" json:"inputs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[7]
+	mi := &file_lockstep_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1249,7 +1333,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[7]
+	mi := &file_lockstep_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1262,7 +1346,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Assignment) GetPool() string {
@@ -1412,6 +1496,13 @@ func (x *Assignment) GetTakenAway() string {
 	return ""
 }
 
+func (x *Assignment) GetInputs() *Inputs {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
 // Reboot is a request for a rolling reboot.
 type Reboot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1425,7 +1516,7 @@ type Reboot struct {
 
 func (x *Reboot) Reset() {
 	*x = Reboot{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[8]
+	mi := &file_lockstep_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1437,7 +1528,7 @@ func (x *Reboot) String() string {
 func (*Reboot) ProtoMessage() {}
 
 func (x *Reboot) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[8]
+	mi := &file_lockstep_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1450,7 +1541,7 @@ func (x *Reboot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reboot.ProtoReflect.Descriptor instead.
 func (*Reboot) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Reboot) GetId() string {
@@ -1482,7 +1573,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[9]
+	mi := &file_lockstep_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1494,7 +1585,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[9]
+	mi := &file_lockstep_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1507,7 +1598,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Grant) GetAttempt() string {
@@ -1569,7 +1660,7 @@ type Acknowledgement struct {
 
 func (x *Acknowledgement) Reset() {
 	*x = Acknowledgement{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[10]
+	mi := &file_lockstep_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1581,7 +1672,7 @@ func (x *Acknowledgement) String() string {
 func (*Acknowledgement) ProtoMessage() {}
 
 func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[10]
+	mi := &file_lockstep_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1594,7 +1685,7 @@ func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Acknowledgement.ProtoReflect.Descriptor instead.
 func (*Acknowledgement) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Acknowledgement) GetAttempt() string {
@@ -1716,14 +1807,16 @@ type Report struct {
 	// The health request that was in the assignment when the checks behind unhealthy began. 0 if there was none.
 	HealthRequest int64 `protobuf:"varint,7,opt,name=health_request,json=healthRequest,proto3" json:"health_request,omitempty"`
 	// The hook that causes the problem, if one does. Viewers see it too.
-	Hook          string `protobuf:"bytes,8,opt,name=hook,proto3" json:"hook,omitempty"`
+	Hook string `protobuf:"bytes,8,opt,name=hook,proto3" json:"hook,omitempty"`
+	// The hash that goes with config. Empty stands for any.
+	Hash          string `protobuf:"bytes,9,opt,name=hash,proto3" json:"hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1735,7 +1828,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1748,7 +1841,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Report) GetProblem() Problem {
@@ -1807,6 +1900,13 @@ func (x *Report) GetHook() string {
 	return ""
 }
 
+func (x *Report) GetHash() string {
+	if x != nil {
+		return x.Hash
+	}
+	return ""
+}
+
 // NodePlan is what a node would change on its machine as that is now. It holds no contents, keys or hashes of them.
 type NodePlan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1830,7 +1930,7 @@ type NodePlan struct {
 
 func (x *NodePlan) Reset() {
 	*x = NodePlan{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1842,7 +1942,7 @@ func (x *NodePlan) String() string {
 func (*NodePlan) ProtoMessage() {}
 
 func (x *NodePlan) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1855,7 +1955,7 @@ func (x *NodePlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodePlan.ProtoReflect.Descriptor instead.
 func (*NodePlan) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *NodePlan) GetConfig() string {
@@ -1934,7 +2034,7 @@ type NodeChange struct {
 
 func (x *NodeChange) Reset() {
 	*x = NodeChange{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1946,7 +2046,7 @@ func (x *NodeChange) String() string {
 func (*NodeChange) ProtoMessage() {}
 
 func (x *NodeChange) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1959,7 +2059,7 @@ func (x *NodeChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeChange.ProtoReflect.Descriptor instead.
 func (*NodeChange) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *NodeChange) GetSubject() NodeChangeSubject {
@@ -2020,7 +2120,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[14]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2032,7 +2132,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[14]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2045,7 +2145,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 // Refusal says that a request is not allowed. After a refused acknowledgement the node must undo the attempt.
@@ -2059,7 +2159,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[15]
+	mi := &file_lockstep_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2071,7 +2171,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[15]
+	mi := &file_lockstep_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2084,7 +2184,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Refusal) GetMessage() string {
@@ -2107,7 +2207,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[16]
+	mi := &file_lockstep_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2119,7 +2219,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[16]
+	mi := &file_lockstep_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2132,7 +2232,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DrainRequest) GetAttempt() string {
@@ -2164,7 +2264,7 @@ type DrainProgress struct {
 
 func (x *DrainProgress) Reset() {
 	*x = DrainProgress{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[17]
+	mi := &file_lockstep_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2176,7 +2276,7 @@ func (x *DrainProgress) String() string {
 func (*DrainProgress) ProtoMessage() {}
 
 func (x *DrainProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[17]
+	mi := &file_lockstep_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2189,7 +2289,7 @@ func (x *DrainProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainProgress.ProtoReflect.Descriptor instead.
 func (*DrainProgress) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DrainProgress) GetDone() bool {
@@ -2226,7 +2326,7 @@ type ChunkRequest struct {
 
 func (x *ChunkRequest) Reset() {
 	*x = ChunkRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[18]
+	mi := &file_lockstep_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2238,7 +2338,7 @@ func (x *ChunkRequest) String() string {
 func (*ChunkRequest) ProtoMessage() {}
 
 func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[18]
+	mi := &file_lockstep_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2251,7 +2351,7 @@ func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChunkRequest.ProtoReflect.Descriptor instead.
 func (*ChunkRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ChunkRequest) GetDigest() string {
@@ -2279,7 +2379,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[19]
+	mi := &file_lockstep_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2291,7 +2391,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[19]
+	mi := &file_lockstep_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2304,7 +2404,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -2325,7 +2425,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x13certificate_request\x18\x03 \x01(\fR\x12certificateRequest\"W\n" +
 	"\fJoinResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x12%\n" +
-	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\xf3\x03\n" +
+	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\xb8\x04\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12*\n" +
 	"\x05hello\x18\x02 \x01(\v2\x12.lockstep.v1.HelloH\x00R\x05hello\x12H\n" +
@@ -2335,7 +2435,9 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\rdrain_request\x18\x06 \x01(\v2\x19.lockstep.v1.DrainRequestH\x00R\fdrainRequest\x126\n" +
 	"\theartbeat\x18\a \x01(\v2\x16.lockstep.v1.HeartbeatH\x00R\theartbeat\x126\n" +
 	"\tinventory\x18\b \x01(\v2\x16.lockstep.v1.InventoryH\x00R\tinventory\x12-\n" +
-	"\x06survey\x18\t \x01(\v2\x13.lockstep.v1.SurveyH\x00R\x06surveyB\t\n" +
+	"\x06survey\x18\t \x01(\v2\x13.lockstep.v1.SurveyH\x00R\x06survey\x12C\n" +
+	"\x0esecret_request\x18\n" +
+	" \x01(\v2\x1a.lockstep.v1.SecretVersionH\x00R\rsecretRequestB\t\n" +
 	"\amessage\"\v\n" +
 	"\tHeartbeat\"\xd2\x02\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
@@ -2348,7 +2450,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x05chunk\x18\x05 \x01(\v2\x12.lockstep.v1.ChunkH\x00R\x05chunk\x12C\n" +
 	"\x0edrain_progress\x18\x06 \x01(\v2\x1a.lockstep.v1.DrainProgressH\x00R\rdrainProgress\x12\x14\n" +
 	"\x05proof\x18\a \x01(\fR\x05proofB\t\n" +
-	"\amessage\"\xf6\x04\n" +
+	"\amessage\"\xac\x05\n" +
 	"\x05Hello\x12%\n" +
 	"\x0eprotocol_level\x18\x01 \x01(\x05R\rprotocolLevel\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x17\n" +
@@ -2366,7 +2468,11 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\rstill_drained\x18\r \x01(\bR\fstillDrained\x120\n" +
 	"\x06former\x18\x0e \x01(\v2\x18.lockstep.v1.RenderedRefR\x06former\x12\x18\n" +
 	"\aprocess\x18\x0f \x01(\tR\aprocess\x12\x14\n" +
-	"\x05patch\x18\x10 \x01(\tR\x05patch\"\xad\x01\n" +
+	"\x05patch\x18\x10 \x01(\tR\x05patch\x124\n" +
+	"\asecrets\x18\x11 \x03(\v2\x1a.lockstep.v1.SecretVersionR\asecrets\"=\n" +
+	"\rSecretVersion\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\"\xad\x01\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\bR\asandbox\x12\x1f\n" +
 	"\vboot_loader\x18\x02 \x01(\tR\n" +
@@ -2374,7 +2480,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"os_backend\x18\x03 \x01(\tR\tosBackend\x12'\n" +
 	"\x0fpackage_manager\x18\x04 \x01(\tR\x0epackageManager\x12\x1a\n" +
-	"\bplatform\x18\x05 \x01(\tR\bplatform\"\xd1\x06\n" +
+	"\bplatform\x18\x05 \x01(\tR\bplatform\"\xfe\x06\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x120\n" +
@@ -2403,7 +2509,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\tinventory\x18\x13 \x01(\tR\tinventory\x12,\n" +
 	"\bmax_cost\x18\x14 \x01(\x0e2\x11.lockstep.v1.CostR\amaxCost\x12\x1d\n" +
 	"\n" +
-	"taken_away\x18\x15 \x01(\tR\ttakenAway\"9\n" +
+	"taken_away\x18\x15 \x01(\tR\ttakenAway\x12+\n" +
+	"\x06inputs\x18\x16 \x01(\v2\x13.lockstep.v1.InputsR\x06inputs\"9\n" +
 	"\x06Reboot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vif_required\x18\x02 \x01(\bR\n" +
@@ -2428,7 +2535,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\tpostponed\x18\v \x01(\bR\tpostponed\x12\x12\n" +
 	"\x04hook\x18\f \x01(\tR\x04hook\x12\x14\n" +
 	"\x05patch\x18\r \x01(\tR\x05patch\x126\n" +
-	"\bpackages\x18\x0e \x03(\v2\x1a.lockstep.v1.PackageChangeR\bpackages\"\x88\x02\n" +
+	"\bpackages\x18\x0e \x03(\v2\x1a.lockstep.v1.PackageChangeR\bpackages\"\x9c\x02\n" +
 	"\x06Report\x12.\n" +
 	"\aproblem\x18\x01 \x01(\x0e2\x14.lockstep.v1.ProblemR\aproblem\x12\x16\n" +
 	"\x06config\x18\x02 \x01(\tR\x06config\x12\x18\n" +
@@ -2437,7 +2544,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\tunhealthy\x18\x05 \x01(\tR\tunhealthy\x12)\n" +
 	"\x04plan\x18\x06 \x01(\v2\x15.lockstep.v1.NodePlanR\x04plan\x12%\n" +
 	"\x0ehealth_request\x18\a \x01(\x03R\rhealthRequest\x12\x12\n" +
-	"\x04hook\x18\b \x01(\tR\x04hook\"\xfb\x01\n" +
+	"\x04hook\x18\b \x01(\tR\x04hook\x12\x12\n" +
+	"\x04hash\x18\t \x01(\tR\x04hash\"\xfb\x01\n" +
 	"\bNodePlan\x12\x16\n" +
 	"\x06config\x18\x01 \x01(\tR\x06config\x12%\n" +
 	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x18\n" +
@@ -2539,7 +2647,7 @@ func file_lockstep_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_lockstep_v1_node_proto_goTypes = []any{
 	(Phase)(0),                  // 0: lockstep.v1.Phase
 	(FailureReason)(0),          // 1: lockstep.v1.FailureReason
@@ -2552,88 +2660,93 @@ var file_lockstep_v1_node_proto_goTypes = []any{
 	(*Heartbeat)(nil),           // 8: lockstep.v1.Heartbeat
 	(*SessionResponse)(nil),     // 9: lockstep.v1.SessionResponse
 	(*Hello)(nil),               // 10: lockstep.v1.Hello
-	(*Capabilities)(nil),        // 11: lockstep.v1.Capabilities
-	(*Assignment)(nil),          // 12: lockstep.v1.Assignment
-	(*Reboot)(nil),              // 13: lockstep.v1.Reboot
-	(*Grant)(nil),               // 14: lockstep.v1.Grant
-	(*Acknowledgement)(nil),     // 15: lockstep.v1.Acknowledgement
-	(*Report)(nil),              // 16: lockstep.v1.Report
-	(*NodePlan)(nil),            // 17: lockstep.v1.NodePlan
-	(*NodeChange)(nil),          // 18: lockstep.v1.NodeChange
-	(*Receipt)(nil),             // 19: lockstep.v1.Receipt
-	(*Refusal)(nil),             // 20: lockstep.v1.Refusal
-	(*DrainRequest)(nil),        // 21: lockstep.v1.DrainRequest
-	(*DrainProgress)(nil),       // 22: lockstep.v1.DrainProgress
-	(*ChunkRequest)(nil),        // 23: lockstep.v1.ChunkRequest
-	(*Chunk)(nil),               // 24: lockstep.v1.Chunk
-	(*Inventory)(nil),           // 25: lockstep.v1.Inventory
-	(*Survey)(nil),              // 26: lockstep.v1.Survey
-	(*RenderedRef)(nil),         // 27: lockstep.v1.RenderedRef
-	(Cost)(0),                   // 28: lockstep.v1.Cost
-	(*RolloutPolicy)(nil),       // 29: lockstep.v1.RolloutPolicy
-	(*DisruptionPolicy)(nil),    // 30: lockstep.v1.DisruptionPolicy
-	(*durationpb.Duration)(nil), // 31: google.protobuf.Duration
-	(*Patch)(nil),               // 32: lockstep.v1.Patch
-	(*Blob)(nil),                // 33: lockstep.v1.Blob
-	(*PackageChange)(nil),       // 34: lockstep.v1.PackageChange
-	(*Action)(nil),              // 35: lockstep.v1.Action
+	(*SecretVersion)(nil),       // 11: lockstep.v1.SecretVersion
+	(*Capabilities)(nil),        // 12: lockstep.v1.Capabilities
+	(*Assignment)(nil),          // 13: lockstep.v1.Assignment
+	(*Reboot)(nil),              // 14: lockstep.v1.Reboot
+	(*Grant)(nil),               // 15: lockstep.v1.Grant
+	(*Acknowledgement)(nil),     // 16: lockstep.v1.Acknowledgement
+	(*Report)(nil),              // 17: lockstep.v1.Report
+	(*NodePlan)(nil),            // 18: lockstep.v1.NodePlan
+	(*NodeChange)(nil),          // 19: lockstep.v1.NodeChange
+	(*Receipt)(nil),             // 20: lockstep.v1.Receipt
+	(*Refusal)(nil),             // 21: lockstep.v1.Refusal
+	(*DrainRequest)(nil),        // 22: lockstep.v1.DrainRequest
+	(*DrainProgress)(nil),       // 23: lockstep.v1.DrainProgress
+	(*ChunkRequest)(nil),        // 24: lockstep.v1.ChunkRequest
+	(*Chunk)(nil),               // 25: lockstep.v1.Chunk
+	(*Inventory)(nil),           // 26: lockstep.v1.Inventory
+	(*Survey)(nil),              // 27: lockstep.v1.Survey
+	(*RenderedRef)(nil),         // 28: lockstep.v1.RenderedRef
+	(Cost)(0),                   // 29: lockstep.v1.Cost
+	(*RolloutPolicy)(nil),       // 30: lockstep.v1.RolloutPolicy
+	(*DisruptionPolicy)(nil),    // 31: lockstep.v1.DisruptionPolicy
+	(*durationpb.Duration)(nil), // 32: google.protobuf.Duration
+	(*Patch)(nil),               // 33: lockstep.v1.Patch
+	(*Blob)(nil),                // 34: lockstep.v1.Blob
+	(*Inputs)(nil),              // 35: lockstep.v1.Inputs
+	(*PackageChange)(nil),       // 36: lockstep.v1.PackageChange
+	(*Action)(nil),              // 37: lockstep.v1.Action
 }
 var file_lockstep_v1_node_proto_depIdxs = []int32{
 	10, // 0: lockstep.v1.SessionRequest.hello:type_name -> lockstep.v1.Hello
-	15, // 1: lockstep.v1.SessionRequest.acknowledgement:type_name -> lockstep.v1.Acknowledgement
-	16, // 2: lockstep.v1.SessionRequest.report:type_name -> lockstep.v1.Report
-	23, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
-	21, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
+	16, // 1: lockstep.v1.SessionRequest.acknowledgement:type_name -> lockstep.v1.Acknowledgement
+	17, // 2: lockstep.v1.SessionRequest.report:type_name -> lockstep.v1.Report
+	24, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
+	22, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
 	8,  // 5: lockstep.v1.SessionRequest.heartbeat:type_name -> lockstep.v1.Heartbeat
-	25, // 6: lockstep.v1.SessionRequest.inventory:type_name -> lockstep.v1.Inventory
-	26, // 7: lockstep.v1.SessionRequest.survey:type_name -> lockstep.v1.Survey
-	12, // 8: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
-	19, // 9: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
-	20, // 10: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
-	24, // 11: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
-	22, // 12: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
-	27, // 13: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
-	0,  // 14: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
-	11, // 15: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
-	16, // 16: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
-	27, // 17: lockstep.v1.Hello.target:type_name -> lockstep.v1.RenderedRef
-	28, // 18: lockstep.v1.Hello.cost:type_name -> lockstep.v1.Cost
-	0,  // 19: lockstep.v1.Hello.pending_phase:type_name -> lockstep.v1.Phase
-	27, // 20: lockstep.v1.Hello.former:type_name -> lockstep.v1.RenderedRef
-	27, // 21: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
-	29, // 22: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
-	30, // 23: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	14, // 24: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
-	13, // 25: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
-	31, // 26: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
-	32, // 27: lockstep.v1.Assignment.patch:type_name -> lockstep.v1.Patch
-	33, // 28: lockstep.v1.Assignment.proven_versions:type_name -> lockstep.v1.Blob
-	32, // 29: lockstep.v1.Assignment.survey:type_name -> lockstep.v1.Patch
-	28, // 30: lockstep.v1.Assignment.max_cost:type_name -> lockstep.v1.Cost
-	28, // 31: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
-	0,  // 32: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
-	27, // 33: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
-	28, // 34: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
-	1,  // 35: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
-	17, // 36: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
-	34, // 37: lockstep.v1.Acknowledgement.packages:type_name -> lockstep.v1.PackageChange
-	4,  // 38: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
-	17, // 39: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
-	28, // 40: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
-	18, // 41: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
-	35, // 42: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
-	2,  // 43: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
-	3,  // 44: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
-	28, // 45: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
-	5,  // 46: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
-	7,  // 47: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
-	6,  // 48: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
-	9,  // 49: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
-	48, // [48:50] is the sub-list for method output_type
-	46, // [46:48] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	26, // 6: lockstep.v1.SessionRequest.inventory:type_name -> lockstep.v1.Inventory
+	27, // 7: lockstep.v1.SessionRequest.survey:type_name -> lockstep.v1.Survey
+	11, // 8: lockstep.v1.SessionRequest.secret_request:type_name -> lockstep.v1.SecretVersion
+	13, // 9: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
+	20, // 10: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
+	21, // 11: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
+	25, // 12: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
+	23, // 13: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
+	28, // 14: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
+	0,  // 15: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
+	12, // 16: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
+	17, // 17: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
+	28, // 18: lockstep.v1.Hello.target:type_name -> lockstep.v1.RenderedRef
+	29, // 19: lockstep.v1.Hello.cost:type_name -> lockstep.v1.Cost
+	0,  // 20: lockstep.v1.Hello.pending_phase:type_name -> lockstep.v1.Phase
+	28, // 21: lockstep.v1.Hello.former:type_name -> lockstep.v1.RenderedRef
+	11, // 22: lockstep.v1.Hello.secrets:type_name -> lockstep.v1.SecretVersion
+	28, // 23: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
+	30, // 24: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
+	31, // 25: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	15, // 26: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
+	14, // 27: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
+	32, // 28: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
+	33, // 29: lockstep.v1.Assignment.patch:type_name -> lockstep.v1.Patch
+	34, // 30: lockstep.v1.Assignment.proven_versions:type_name -> lockstep.v1.Blob
+	33, // 31: lockstep.v1.Assignment.survey:type_name -> lockstep.v1.Patch
+	29, // 32: lockstep.v1.Assignment.max_cost:type_name -> lockstep.v1.Cost
+	35, // 33: lockstep.v1.Assignment.inputs:type_name -> lockstep.v1.Inputs
+	29, // 34: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
+	0,  // 35: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
+	28, // 36: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
+	29, // 37: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
+	1,  // 38: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
+	18, // 39: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
+	36, // 40: lockstep.v1.Acknowledgement.packages:type_name -> lockstep.v1.PackageChange
+	4,  // 41: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
+	18, // 42: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
+	29, // 43: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
+	19, // 44: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
+	37, // 45: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
+	2,  // 46: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
+	3,  // 47: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
+	29, // 48: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
+	5,  // 49: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
+	7,  // 50: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
+	6,  // 51: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
+	9,  // 52: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
+	51, // [51:53] is the sub-list for method output_type
+	49, // [49:51] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_node_proto_init() }
@@ -2653,6 +2766,7 @@ func file_lockstep_v1_node_proto_init() {
 		(*SessionRequest_Heartbeat)(nil),
 		(*SessionRequest_Inventory)(nil),
 		(*SessionRequest_Survey)(nil),
+		(*SessionRequest_SecretRequest)(nil),
 	}
 	file_lockstep_v1_node_proto_msgTypes[4].OneofWrappers = []any{
 		(*SessionResponse_Assignment)(nil),
@@ -2667,7 +2781,7 @@ func file_lockstep_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_node_proto_rawDesc), len(file_lockstep_v1_node_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -392,7 +392,14 @@ type Pool struct {
 	// The most that a node's way to the target may cost, if the apply that made the target set a limit.
 	MaxCost v1.Cost `protobuf:"varint,9,opt,name=max_cost,json=maxCost,proto3,enum=lockstep.v1.Cost" json:"max_cost,omitempty"`
 	// The hash of the target that the limit was for, if a delete or an undo has replaced that. Nodes that reached it have no limit.
-	MaxCostFor    string `protobuf:"bytes,10,opt,name=max_cost_for,json=maxCostFor,proto3" json:"max_cost_for,omitempty"`
+	MaxCostFor string `protobuf:"bytes,10,opt,name=max_cost_for,json=maxCostFor,proto3" json:"max_cost_for,omitempty"`
+	// What the target's templates and secrets take from each node. Unset if it has neither.
+	Needs *Needs `protobuf:"bytes,11,opt,name=needs,proto3" json:"needs,omitempty"`
+	// The serialized NodeValues that go with the target. Unset if there are none, or the target has no template.
+	NodeValues *v1.Blob `protobuf:"bytes,12,opt,name=node_values,json=nodeValues,proto3" json:"node_values,omitempty"`
+	// The digest of node_values after the last revision that changed those of more than one node, or "none" if that left
+	// none. Such a change goes through the steps, as one of the target does.
+	ValuesMark    string `protobuf:"bytes,13,opt,name=values_mark,json=valuesMark,proto3" json:"values_mark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -490,6 +497,338 @@ func (x *Pool) GetMaxCostFor() string {
 	return ""
 }
 
+func (x *Pool) GetNeeds() *Needs {
+	if x != nil {
+		return x.Needs
+	}
+	return nil
+}
+
+func (x *Pool) GetNodeValues() *v1.Blob {
+	if x != nil {
+		return x.NodeValues
+	}
+	return nil
+}
+
+func (x *Pool) GetValuesMark() string {
+	if x != nil {
+		return x.ValuesMark
+	}
+	return ""
+}
+
+// Needs is what a rendered config takes from each node.
+type Needs struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether it has a template.
+	Templates bool `protobuf:"varint,1,opt,name=templates,proto3" json:"templates,omitempty"`
+	// The labels that its templates read, sorted.
+	Labels []string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty"`
+	// Whether a template may read any label.
+	AllLabels bool `protobuf:"varint,3,opt,name=all_labels,json=allLabels,proto3" json:"all_labels,omitempty"`
+	// The secrets that it names, ordered by name and path.
+	Secrets       []*SecretUse `protobuf:"bytes,4,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Needs) Reset() {
+	*x = Needs{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Needs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Needs) ProtoMessage() {}
+
+func (x *Needs) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Needs.ProtoReflect.Descriptor instead.
+func (*Needs) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Needs) GetTemplates() bool {
+	if x != nil {
+		return x.Templates
+	}
+	return false
+}
+
+func (x *Needs) GetLabels() []string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Needs) GetAllLabels() bool {
+	if x != nil {
+		return x.AllLabels
+	}
+	return false
+}
+
+func (x *Needs) GetSecrets() []*SecretUse {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+// SecretUse is one place that names a secret.
+type SecretUse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The secret's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The file that gets it.
+	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// The config that gives that file its contents.
+	Config        string `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SecretUse) Reset() {
+	*x = SecretUse{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SecretUse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SecretUse) ProtoMessage() {}
+
+func (x *SecretUse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SecretUse.ProtoReflect.Descriptor instead.
+func (*SecretUse) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *SecretUse) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SecretUse) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *SecretUse) GetConfig() string {
+	if x != nil {
+		return x.Config
+	}
+	return ""
+}
+
+// NodeValues are the values of single nodes.
+type NodeValues struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A JSON object for each node, by the node's name.
+	ByNode        map[string]string `protobuf:"bytes,1,rep,name=by_node,json=byNode,proto3" json:"by_node,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeValues) Reset() {
+	*x = NodeValues{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeValues) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeValues) ProtoMessage() {}
+
+func (x *NodeValues) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeValues.ProtoReflect.Descriptor instead.
+func (*NodeValues) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *NodeValues) GetByNode() map[string]string {
+	if x != nil {
+		return x.ByNode
+	}
+	return nil
+}
+
+// Secret is all but the value of what one pool or one node has under a secret's name.
+type Secret struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Random, and new with each new value.
+	Version string `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
+	// When the value was last given.
+	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	// Who gave it.
+	Author string `protobuf:"bytes,3,opt,name=author,proto3" json:"author,omitempty"`
+	// The History's count then.
+	SetAt         int64 `protobuf:"varint,4,opt,name=set_at,json=setAt,proto3" json:"set_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Secret) Reset() {
+	*x = Secret{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Secret) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Secret) ProtoMessage() {}
+
+func (x *Secret) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Secret.ProtoReflect.Descriptor instead.
+func (*Secret) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Secret) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Secret) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Secret) GetAuthor() string {
+	if x != nil {
+		return x.Author
+	}
+	return ""
+}
+
+func (x *Secret) GetSetAt() int64 {
+	if x != nil {
+		return x.SetAt
+	}
+	return 0
+}
+
+// SecretValue is the value that goes with a Secret.
+type SecretValue struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The Secret's version.
+	Version string `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
+	// The value.
+	Value         []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SecretValue) Reset() {
+	*x = SecretValue{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SecretValue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SecretValue) ProtoMessage() {}
+
+func (x *SecretValue) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SecretValue.ProtoReflect.Descriptor instead.
+func (*SecretValue) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *SecretValue) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *SecretValue) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
 // Provenance says what a rendered config was made of.
 type Provenance struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -503,7 +842,7 @@ type Provenance struct {
 
 func (x *Provenance) Reset() {
 	*x = Provenance{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[5]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -515,7 +854,7 @@ func (x *Provenance) String() string {
 func (*Provenance) ProtoMessage() {}
 
 func (x *Provenance) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[5]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -528,7 +867,7 @@ func (x *Provenance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Provenance.ProtoReflect.Descriptor instead.
 func (*Provenance) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{5}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Provenance) GetConfigs() []string {
@@ -578,14 +917,16 @@ type Progress struct {
 	// The id of the latest patch that an undo was for.
 	UndonePatch string `protobuf:"bytes,14,opt,name=undone_patch,json=undonePatch,proto3" json:"undone_patch,omitempty"`
 	// How often its failures have been forgotten.
-	Retries       int64 `protobuf:"varint,15,opt,name=retries,proto3" json:"retries,omitempty"`
+	Retries int64 `protobuf:"varint,15,opt,name=retries,proto3" json:"retries,omitempty"`
+	// The hash of the pool's target in the rollout of finished_revision, if that is more than the rendered config's.
+	FinishedHash  string `protobuf:"bytes,16,opt,name=finished_hash,json=finishedHash,proto3" json:"finished_hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[6]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -597,7 +938,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[6]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -610,7 +951,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{6}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Progress) GetCompleted() *v1.RenderedRef {
@@ -718,6 +1059,13 @@ func (x *Progress) GetRetries() int64 {
 	return 0
 }
 
+func (x *Progress) GetFinishedHash() string {
+	if x != nil {
+		return x.FinishedHash
+	}
+	return ""
+}
+
 // Steps is how far one rollout has come.
 type Steps struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -740,14 +1088,16 @@ type Steps struct {
 	// Set once the next step's soak has had its time. The step passes when every canary has answered this number.
 	HealthRequest int64 `protobuf:"varint,9,opt,name=health_request,json=healthRequest,proto3" json:"health_request,omitempty"`
 	// The id of its patch, if it has one.
-	Patch         string `protobuf:"bytes,10,opt,name=patch,proto3" json:"patch,omitempty"`
+	Patch string `protobuf:"bytes,10,opt,name=patch,proto3" json:"patch,omitempty"`
+	// The hash of the pool's target in that rollout, if that is more than the rendered config's.
+	TargetHash    string `protobuf:"bytes,11,opt,name=target_hash,json=targetHash,proto3" json:"target_hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Steps) Reset() {
 	*x = Steps{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[7]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +1109,7 @@ func (x *Steps) String() string {
 func (*Steps) ProtoMessage() {}
 
 func (x *Steps) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[7]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +1122,7 @@ func (x *Steps) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Steps.ProtoReflect.Descriptor instead.
 func (*Steps) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Steps) GetTargetRevision() int32 {
@@ -845,6 +1195,13 @@ func (x *Steps) GetPatch() string {
 	return ""
 }
 
+func (x *Steps) GetTargetHash() string {
+	if x != nil {
+		return x.TargetHash
+	}
+	return ""
+}
+
 // Node is all that is known of one node.
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -913,14 +1270,18 @@ type Node struct {
 	// Whether it has taken back the patch that upgraded_by names.
 	Undone bool `protobuf:"varint,32,opt,name=undone,proto3" json:"undone,omitempty"`
 	// What it still lacked of its patch after it was asked again. It is not asked a third time for the same.
-	Lacked        string `protobuf:"bytes,33,opt,name=lacked,proto3" json:"lacked,omitempty"`
+	Lacked string `protobuf:"bytes,33,opt,name=lacked,proto3" json:"lacked,omitempty"`
+	// Whether its last change was one that the steps have to judge. Unset if that is not known.
+	Trial *Trial `protobuf:"bytes,34,opt,name=trial,proto3" json:"trial,omitempty"`
+	// The secrets of which it had a version that the last restore lost.
+	LostSecrets   []string `protobuf:"bytes,35,rep,name=lost_secrets,json=lostSecrets,proto3" json:"lost_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +1293,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[8]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -945,7 +1306,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Node) GetName() string {
@@ -1179,6 +1540,75 @@ func (x *Node) GetLacked() string {
 	return ""
 }
 
+func (x *Node) GetTrial() *Trial {
+	if x != nil {
+		return x.Trial
+	}
+	return nil
+}
+
+func (x *Node) GetLostSecrets() []string {
+	if x != nil {
+		return x.LostSecrets
+	}
+	return nil
+}
+
+// Trial says when a node's machine was last altered.
+type Trial struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether its pool's target had yet to pass the steps then.
+	Open bool `protobuf:"varint,1,opt,name=open,proto3" json:"open,omitempty"`
+	// The pool's proven_hash then. The trial is over once that has changed.
+	ProvenHash    string `protobuf:"bytes,2,opt,name=proven_hash,json=provenHash,proto3" json:"proven_hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Trial) Reset() {
+	*x = Trial{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Trial) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Trial) ProtoMessage() {}
+
+func (x *Trial) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Trial.ProtoReflect.Descriptor instead.
+func (*Trial) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Trial) GetOpen() bool {
+	if x != nil {
+		return x.Open
+	}
+	return false
+}
+
+func (x *Trial) GetProvenHash() string {
+	if x != nil {
+		return x.ProvenHash
+	}
+	return ""
+}
+
 // Process is one run of a daemon.
 type Process struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1192,7 +1622,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1204,7 +1634,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[9]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1217,7 +1647,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Process) GetId() string {
@@ -1253,7 +1683,7 @@ type Conflict struct {
 
 func (x *Conflict) Reset() {
 	*x = Conflict{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1265,7 +1695,7 @@ func (x *Conflict) String() string {
 func (*Conflict) ProtoMessage() {}
 
 func (x *Conflict) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[10]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1278,7 +1708,7 @@ func (x *Conflict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Conflict.ProtoReflect.Descriptor instead.
 func (*Conflict) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Conflict) GetProven() bool {
@@ -1333,7 +1763,7 @@ type Restored struct {
 
 func (x *Restored) Reset() {
 	*x = Restored{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1345,7 +1775,7 @@ func (x *Restored) String() string {
 func (*Restored) ProtoMessage() {}
 
 func (x *Restored) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[11]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1358,7 +1788,7 @@ func (x *Restored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restored.ProtoReflect.Descriptor instead.
 func (*Restored) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Restored) GetUnheard() bool {
@@ -1400,7 +1830,7 @@ type Retirement struct {
 
 func (x *Retirement) Reset() {
 	*x = Retirement{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1412,7 +1842,7 @@ func (x *Retirement) String() string {
 func (*Retirement) ProtoMessage() {}
 
 func (x *Retirement) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[12]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1425,7 +1855,7 @@ func (x *Retirement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retirement.ProtoReflect.Descriptor instead.
 func (*Retirement) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Retirement) GetTime() *timestamppb.Timestamp {
@@ -1448,7 +1878,7 @@ type Kubernetes struct {
 
 func (x *Kubernetes) Reset() {
 	*x = Kubernetes{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1460,7 +1890,7 @@ func (x *Kubernetes) String() string {
 func (*Kubernetes) ProtoMessage() {}
 
 func (x *Kubernetes) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[13]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1473,7 +1903,7 @@ func (x *Kubernetes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kubernetes.ProtoReflect.Descriptor instead.
 func (*Kubernetes) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Kubernetes) GetReady() bool {
@@ -1503,7 +1933,7 @@ type Stray struct {
 
 func (x *Stray) Reset() {
 	*x = Stray{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1515,7 +1945,7 @@ func (x *Stray) String() string {
 func (*Stray) ProtoMessage() {}
 
 func (x *Stray) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[14]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1528,7 +1958,7 @@ func (x *Stray) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stray.ProtoReflect.Descriptor instead.
 func (*Stray) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Stray) GetId() string {
@@ -1558,7 +1988,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1570,7 +2000,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1583,7 +2013,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Session) GetId() string {
@@ -1615,7 +2045,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1627,7 +2057,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1640,7 +2070,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{16}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Slot) GetPool() string {
@@ -1710,7 +2140,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1722,7 +2152,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1735,7 +2165,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{17}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Attempt) GetId() string {
@@ -1885,7 +2315,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1897,7 +2327,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1910,7 +2340,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{18}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Event) GetPhase() v1.Phase {
@@ -1967,14 +2397,16 @@ type Failure struct {
 	// Whether the node may try again.
 	Retry bool `protobuf:"varint,4,opt,name=retry,proto3" json:"retry,omitempty"`
 	// The hook that failed, if one did.
-	Hook          string `protobuf:"bytes,5,opt,name=hook,proto3" json:"hook,omitempty"`
+	Hook string `protobuf:"bytes,5,opt,name=hook,proto3" json:"hook,omitempty"`
+	// The hash of the node's want, if that is more than the rendered config's. With another want the node may try again.
+	Want          string `protobuf:"bytes,6,opt,name=want,proto3" json:"want,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1986,7 +2418,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1999,7 +2431,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{19}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Failure) GetReason() v1.FailureReason {
@@ -2037,6 +2469,13 @@ func (x *Failure) GetHook() string {
 	return ""
 }
 
+func (x *Failure) GetWant() string {
+	if x != nil {
+		return x.Want
+	}
+	return ""
+}
+
 // Package is an installed package, or a change to one.
 type Package struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2056,7 +2495,7 @@ type Package struct {
 
 func (x *Package) Reset() {
 	*x = Package{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2068,7 +2507,7 @@ func (x *Package) String() string {
 func (*Package) ProtoMessage() {}
 
 func (x *Package) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2081,7 +2520,7 @@ func (x *Package) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Package.ProtoReflect.Descriptor instead.
 func (*Package) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{20}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Package) GetName() string {
@@ -2130,7 +2569,7 @@ type PackagePage struct {
 
 func (x *PackagePage) Reset() {
 	*x = PackagePage{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2142,7 +2581,7 @@ func (x *PackagePage) String() string {
 func (*PackagePage) ProtoMessage() {}
 
 func (x *PackagePage) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2155,7 +2594,7 @@ func (x *PackagePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackagePage.ProtoReflect.Descriptor instead.
 func (*PackagePage) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{21}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *PackagePage) GetPackages() []*Package {
@@ -2176,7 +2615,7 @@ type PackageList struct {
 
 func (x *PackageList) Reset() {
 	*x = PackageList{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2188,7 +2627,7 @@ func (x *PackageList) String() string {
 func (*PackageList) ProtoMessage() {}
 
 func (x *PackageList) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2201,7 +2640,7 @@ func (x *PackageList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackageList.ProtoReflect.Descriptor instead.
 func (*PackageList) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{22}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *PackageList) GetPicks() []*PackagePick {
@@ -2224,7 +2663,7 @@ type PackagePick struct {
 
 func (x *PackagePick) Reset() {
 	*x = PackagePick{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2236,7 +2675,7 @@ func (x *PackagePick) String() string {
 func (*PackagePick) ProtoMessage() {}
 
 func (x *PackagePick) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2249,7 +2688,7 @@ func (x *PackagePick) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackagePick.ProtoReflect.Descriptor instead.
 func (*PackagePick) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{23}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *PackagePick) GetPage() int64 {
@@ -2285,7 +2724,7 @@ type Inventory struct {
 
 func (x *Inventory) Reset() {
 	*x = Inventory{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2297,7 +2736,7 @@ func (x *Inventory) String() string {
 func (*Inventory) ProtoMessage() {}
 
 func (x *Inventory) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2310,7 +2749,7 @@ func (x *Inventory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inventory.ProtoReflect.Descriptor instead.
 func (*Inventory) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{24}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Inventory) GetDigest() string {
@@ -2359,7 +2798,7 @@ type Versions struct {
 
 func (x *Versions) Reset() {
 	*x = Versions{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2371,7 +2810,7 @@ func (x *Versions) String() string {
 func (*Versions) ProtoMessage() {}
 
 func (x *Versions) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2384,7 +2823,7 @@ func (x *Versions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Versions.ProtoReflect.Descriptor instead.
 func (*Versions) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{25}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Versions) GetRollouts() []*RolloutVersions {
@@ -2415,7 +2854,7 @@ type RolloutVersions struct {
 
 func (x *RolloutVersions) Reset() {
 	*x = RolloutVersions{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2427,7 +2866,7 @@ func (x *RolloutVersions) String() string {
 func (*RolloutVersions) ProtoMessage() {}
 
 func (x *RolloutVersions) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2440,7 +2879,7 @@ func (x *RolloutVersions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RolloutVersions.ProtoReflect.Descriptor instead.
 func (*RolloutVersions) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{26}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RolloutVersions) GetPatch() string {
@@ -2500,7 +2939,7 @@ type Survey struct {
 
 func (x *Survey) Reset() {
 	*x = Survey{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[27]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2512,7 +2951,7 @@ func (x *Survey) String() string {
 func (*Survey) ProtoMessage() {}
 
 func (x *Survey) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[27]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2525,7 +2964,7 @@ func (x *Survey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Survey.ProtoReflect.Descriptor instead.
 func (*Survey) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{27}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Survey) GetPatches() map[string]*v1.Patch {
@@ -2564,7 +3003,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[28]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2576,7 +3015,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[28]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2589,7 +3028,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{28}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Answer) GetChanges() *PackageList {
@@ -2628,7 +3067,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[29]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2640,7 +3079,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[29]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2653,7 +3092,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{29}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Token) GetInfo() *v1.Token {
@@ -2696,7 +3135,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[30]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2708,7 +3147,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[30]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2721,7 +3160,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{30}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *User) GetInfo() *v1.Principal {
@@ -2776,7 +3215,7 @@ type History struct {
 
 func (x *History) Reset() {
 	*x = History{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[31]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2788,7 +3227,7 @@ func (x *History) String() string {
 func (*History) ProtoMessage() {}
 
 func (x *History) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[31]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2801,7 +3240,7 @@ func (x *History) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use History.ProtoReflect.Descriptor instead.
 func (*History) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{31}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *History) GetCount() int64 {
@@ -2845,7 +3284,7 @@ type Removal struct {
 
 func (x *Removal) Reset() {
 	*x = Removal{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[32]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2857,7 +3296,7 @@ func (x *Removal) String() string {
 func (*Removal) ProtoMessage() {}
 
 func (x *Removal) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[32]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2870,7 +3309,7 @@ func (x *Removal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Removal.ProtoReflect.Descriptor instead.
 func (*Removal) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{32}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Removal) GetCount() int64 {
@@ -2908,7 +3347,7 @@ type Proof struct {
 
 func (x *Proof) Reset() {
 	*x = Proof{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[33]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2920,7 +3359,7 @@ func (x *Proof) String() string {
 func (*Proof) ProtoMessage() {}
 
 func (x *Proof) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[33]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2933,7 +3372,7 @@ func (x *Proof) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proof.ProtoReflect.Descriptor instead.
 func (*Proof) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{33}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Proof) GetCount() int64 {
@@ -2999,7 +3438,7 @@ type Epoch struct {
 
 func (x *Epoch) Reset() {
 	*x = Epoch{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[34]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3011,7 +3450,7 @@ func (x *Epoch) String() string {
 func (*Epoch) ProtoMessage() {}
 
 func (x *Epoch) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[34]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3024,7 +3463,7 @@ func (x *Epoch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Epoch.ProtoReflect.Descriptor instead.
 func (*Epoch) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{34}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Epoch) GetNumber() int32 {
@@ -3082,7 +3521,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[35]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3094,7 +3533,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[35]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3107,7 +3546,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{35}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Gap) GetStartTime() *timestamppb.Timestamp {
@@ -3141,7 +3580,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[36]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3153,7 +3592,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[36]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3166,7 +3605,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{36}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Audit) GetTime() *timestamppb.Timestamp {
@@ -3227,7 +3666,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06origin\x18\b \x01(\fR\x06origin\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xef\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf5\x03\n" +
 	"\x04Pool\x12)\n" +
 	"\x04spec\x18\x01 \x01(\v2\x15.lockstep.v1.PoolSpecR\x04spec\x120\n" +
 	"\x06target\x18\x02 \x01(\v2\x18.lockstep.v1.RenderedRefR\x06target\x121\n" +
@@ -3241,11 +3680,40 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\bmax_cost\x18\t \x01(\x0e2\x11.lockstep.v1.CostR\amaxCost\x12 \n" +
 	"\fmax_cost_for\x18\n" +
 	" \x01(\tR\n" +
-	"maxCostForJ\x04\b\b\x10\t\"U\n" +
+	"maxCostFor\x12/\n" +
+	"\x05needs\x18\v \x01(\v2\x19.lockstep.record.v1.NeedsR\x05needs\x122\n" +
+	"\vnode_values\x18\f \x01(\v2\x11.lockstep.v1.BlobR\n" +
+	"nodeValues\x12\x1f\n" +
+	"\vvalues_mark\x18\r \x01(\tR\n" +
+	"valuesMarkJ\x04\b\b\x10\t\"\x95\x01\n" +
+	"\x05Needs\x12\x1c\n" +
+	"\ttemplates\x18\x01 \x01(\bR\ttemplates\x12\x16\n" +
+	"\x06labels\x18\x02 \x03(\tR\x06labels\x12\x1d\n" +
+	"\n" +
+	"all_labels\x18\x03 \x01(\bR\tallLabels\x127\n" +
+	"\asecrets\x18\x04 \x03(\v2\x1d.lockstep.record.v1.SecretUseR\asecrets\"K\n" +
+	"\tSecretUse\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n" +
+	"\x06config\x18\x03 \x01(\tR\x06config\"\x8c\x01\n" +
+	"\n" +
+	"NodeValues\x12C\n" +
+	"\aby_node\x18\x01 \x03(\v2*.lockstep.record.v1.NodeValues.ByNodeEntryR\x06byNode\x1a9\n" +
+	"\vByNodeEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x81\x01\n" +
+	"\x06Secret\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\tR\aversion\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
+	"\x06author\x18\x03 \x01(\tR\x06author\x12\x15\n" +
+	"\x06set_at\x18\x04 \x01(\x03R\x05setAt\"=\n" +
+	"\vSecretValue\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\tR\aversion\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"U\n" +
 	"\n" +
 	"Provenance\x12\x18\n" +
 	"\aconfigs\x18\x01 \x03(\tR\aconfigs\x12-\n" +
-	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"\xea\x04\n" +
+	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"\x8f\x05\n" +
 	"\bProgress\x126\n" +
 	"\tcompleted\x18\x01 \x01(\v2\x18.lockstep.v1.RenderedRefR\tcompleted\x12\x1b\n" +
 	"\tpaused_by\x18\x02 \x01(\tR\bpausedBy\x12+\n" +
@@ -3265,7 +3733,8 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"last_patch\x18\f \x01(\tR\tlastPatch\x12!\n" +
 	"\fpassed_patch\x18\r \x01(\tR\vpassedPatch\x12!\n" +
 	"\fundone_patch\x18\x0e \x01(\tR\vundonePatch\x12\x18\n" +
-	"\aretries\x18\x0f \x01(\x03R\aretries\"\xf1\x02\n" +
+	"\aretries\x18\x0f \x01(\x03R\aretries\x12#\n" +
+	"\rfinished_hash\x18\x10 \x01(\tR\ffinishedHash\"\x92\x03\n" +
 	"\x05Steps\x12'\n" +
 	"\x0ftarget_revision\x18\x01 \x01(\x05R\x0etargetRevision\x12\x16\n" +
 	"\x06reboot\x18\x02 \x01(\tR\x06reboot\x12\x16\n" +
@@ -3278,7 +3747,9 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06policy\x18\b \x03(\v2\x11.lockstep.v1.StepR\x06policy\x12%\n" +
 	"\x0ehealth_request\x18\t \x01(\x03R\rhealthRequest\x12\x14\n" +
 	"\x05patch\x18\n" +
-	" \x01(\tR\x05patch\"\xcc\v\n" +
+	" \x01(\tR\x05patch\x12\x1f\n" +
+	"\vtarget_hash\x18\v \x01(\tR\n" +
+	"targetHash\"\xa0\f\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
 	"\x06labels\x18\x02 \x03(\v2$.lockstep.record.v1.Node.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -3318,10 +3789,16 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"taken_away\x18\x1f \x01(\tR\ttakenAway\x12\x16\n" +
 	"\x06undone\x18  \x01(\bR\x06undone\x12\x16\n" +
-	"\x06lacked\x18! \x01(\tR\x06lacked\x1a9\n" +
+	"\x06lacked\x18! \x01(\tR\x06lacked\x12/\n" +
+	"\x05trial\x18\" \x01(\v2\x19.lockstep.record.v1.TrialR\x05trial\x12!\n" +
+	"\flost_secrets\x18# \x03(\tR\vlostSecrets\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"<\n" +
+	"\x05Trial\x12\x12\n" +
+	"\x04open\x18\x01 \x01(\bR\x04open\x12\x1f\n" +
+	"\vproven_hash\x18\x02 \x01(\tR\n" +
+	"provenHash\"2\n" +
 	"\aProcess\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
 	"\aboot_id\x18\x02 \x01(\tR\x06bootId\"\xa7\x01\n" +
@@ -3387,13 +3864,14 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\bsequence\x18\x03 \x01(\x03R\bsequence\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x122\n" +
 	"\x06reason\x18\x05 \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\x12\x12\n" +
-	"\x04hook\x18\x06 \x01(\tR\x04hook\"\xb1\x01\n" +
+	"\x04hook\x18\x06 \x01(\tR\x04hook\"\xc5\x01\n" +
 	"\aFailure\x122\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12.\n" +
 	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
 	"\x05retry\x18\x04 \x01(\bR\x05retry\x12\x12\n" +
-	"\x04hook\x18\x05 \x01(\tR\x04hook\"}\n" +
+	"\x04hook\x18\x05 \x01(\tR\x04hook\x12\x12\n" +
+	"\x04want\x18\x06 \x01(\tR\x04want\"}\n" +
 	"\aPackage\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x12\n" +
@@ -3496,7 +3974,7 @@ func file_lockstep_record_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_record_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(AuditKind)(0),                // 0: lockstep.record.v1.AuditKind
 	(*Authority)(nil),             // 1: lockstep.record.v1.Authority
@@ -3504,139 +3982,152 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Catalog)(nil),               // 3: lockstep.record.v1.Catalog
 	(*Config)(nil),                // 4: lockstep.record.v1.Config
 	(*Pool)(nil),                  // 5: lockstep.record.v1.Pool
-	(*Provenance)(nil),            // 6: lockstep.record.v1.Provenance
-	(*Progress)(nil),              // 7: lockstep.record.v1.Progress
-	(*Steps)(nil),                 // 8: lockstep.record.v1.Steps
-	(*Node)(nil),                  // 9: lockstep.record.v1.Node
-	(*Process)(nil),               // 10: lockstep.record.v1.Process
-	(*Conflict)(nil),              // 11: lockstep.record.v1.Conflict
-	(*Restored)(nil),              // 12: lockstep.record.v1.Restored
-	(*Retirement)(nil),            // 13: lockstep.record.v1.Retirement
-	(*Kubernetes)(nil),            // 14: lockstep.record.v1.Kubernetes
-	(*Stray)(nil),                 // 15: lockstep.record.v1.Stray
-	(*Session)(nil),               // 16: lockstep.record.v1.Session
-	(*Slot)(nil),                  // 17: lockstep.record.v1.Slot
-	(*Attempt)(nil),               // 18: lockstep.record.v1.Attempt
-	(*Event)(nil),                 // 19: lockstep.record.v1.Event
-	(*Failure)(nil),               // 20: lockstep.record.v1.Failure
-	(*Package)(nil),               // 21: lockstep.record.v1.Package
-	(*PackagePage)(nil),           // 22: lockstep.record.v1.PackagePage
-	(*PackageList)(nil),           // 23: lockstep.record.v1.PackageList
-	(*PackagePick)(nil),           // 24: lockstep.record.v1.PackagePick
-	(*Inventory)(nil),             // 25: lockstep.record.v1.Inventory
-	(*Versions)(nil),              // 26: lockstep.record.v1.Versions
-	(*RolloutVersions)(nil),       // 27: lockstep.record.v1.RolloutVersions
-	(*Survey)(nil),                // 28: lockstep.record.v1.Survey
-	(*Answer)(nil),                // 29: lockstep.record.v1.Answer
-	(*Token)(nil),                 // 30: lockstep.record.v1.Token
-	(*User)(nil),                  // 31: lockstep.record.v1.User
-	(*History)(nil),               // 32: lockstep.record.v1.History
-	(*Removal)(nil),               // 33: lockstep.record.v1.Removal
-	(*Proof)(nil),                 // 34: lockstep.record.v1.Proof
-	(*Epoch)(nil),                 // 35: lockstep.record.v1.Epoch
-	(*Gap)(nil),                   // 36: lockstep.record.v1.Gap
-	(*Audit)(nil),                 // 37: lockstep.record.v1.Audit
-	nil,                           // 38: lockstep.record.v1.Config.LabelsEntry
-	nil,                           // 39: lockstep.record.v1.Node.LabelsEntry
-	nil,                           // 40: lockstep.record.v1.Kubernetes.LabelsEntry
-	nil,                           // 41: lockstep.record.v1.Survey.PatchesEntry
-	(*v1.Revision)(nil),           // 42: lockstep.v1.Revision
-	(*v1.Blob)(nil),               // 43: lockstep.v1.Blob
-	(*v1.DisruptionPolicy)(nil),   // 44: lockstep.v1.DisruptionPolicy
-	(*v1.PoolSpec)(nil),           // 45: lockstep.v1.PoolSpec
-	(*v1.RenderedRef)(nil),        // 46: lockstep.v1.RenderedRef
-	(v1.Cost)(0),                  // 47: lockstep.v1.Cost
-	(*v1.Origin)(nil),             // 48: lockstep.v1.Origin
-	(*v1.Reboot)(nil),             // 49: lockstep.v1.Reboot
-	(*timestamppb.Timestamp)(nil), // 50: google.protobuf.Timestamp
-	(*v1.Patch)(nil),              // 51: lockstep.v1.Patch
-	(*durationpb.Duration)(nil),   // 52: google.protobuf.Duration
-	(*v1.Step)(nil),               // 53: lockstep.v1.Step
-	(*v1.Report)(nil),             // 54: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 55: lockstep.v1.Capabilities
-	(v1.Phase)(0),                 // 56: lockstep.v1.Phase
-	(v1.FailureReason)(0),         // 57: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 58: lockstep.v1.Token
-	(*v1.Principal)(nil),          // 59: lockstep.v1.Principal
+	(*Needs)(nil),                 // 6: lockstep.record.v1.Needs
+	(*SecretUse)(nil),             // 7: lockstep.record.v1.SecretUse
+	(*NodeValues)(nil),            // 8: lockstep.record.v1.NodeValues
+	(*Secret)(nil),                // 9: lockstep.record.v1.Secret
+	(*SecretValue)(nil),           // 10: lockstep.record.v1.SecretValue
+	(*Provenance)(nil),            // 11: lockstep.record.v1.Provenance
+	(*Progress)(nil),              // 12: lockstep.record.v1.Progress
+	(*Steps)(nil),                 // 13: lockstep.record.v1.Steps
+	(*Node)(nil),                  // 14: lockstep.record.v1.Node
+	(*Trial)(nil),                 // 15: lockstep.record.v1.Trial
+	(*Process)(nil),               // 16: lockstep.record.v1.Process
+	(*Conflict)(nil),              // 17: lockstep.record.v1.Conflict
+	(*Restored)(nil),              // 18: lockstep.record.v1.Restored
+	(*Retirement)(nil),            // 19: lockstep.record.v1.Retirement
+	(*Kubernetes)(nil),            // 20: lockstep.record.v1.Kubernetes
+	(*Stray)(nil),                 // 21: lockstep.record.v1.Stray
+	(*Session)(nil),               // 22: lockstep.record.v1.Session
+	(*Slot)(nil),                  // 23: lockstep.record.v1.Slot
+	(*Attempt)(nil),               // 24: lockstep.record.v1.Attempt
+	(*Event)(nil),                 // 25: lockstep.record.v1.Event
+	(*Failure)(nil),               // 26: lockstep.record.v1.Failure
+	(*Package)(nil),               // 27: lockstep.record.v1.Package
+	(*PackagePage)(nil),           // 28: lockstep.record.v1.PackagePage
+	(*PackageList)(nil),           // 29: lockstep.record.v1.PackageList
+	(*PackagePick)(nil),           // 30: lockstep.record.v1.PackagePick
+	(*Inventory)(nil),             // 31: lockstep.record.v1.Inventory
+	(*Versions)(nil),              // 32: lockstep.record.v1.Versions
+	(*RolloutVersions)(nil),       // 33: lockstep.record.v1.RolloutVersions
+	(*Survey)(nil),                // 34: lockstep.record.v1.Survey
+	(*Answer)(nil),                // 35: lockstep.record.v1.Answer
+	(*Token)(nil),                 // 36: lockstep.record.v1.Token
+	(*User)(nil),                  // 37: lockstep.record.v1.User
+	(*History)(nil),               // 38: lockstep.record.v1.History
+	(*Removal)(nil),               // 39: lockstep.record.v1.Removal
+	(*Proof)(nil),                 // 40: lockstep.record.v1.Proof
+	(*Epoch)(nil),                 // 41: lockstep.record.v1.Epoch
+	(*Gap)(nil),                   // 42: lockstep.record.v1.Gap
+	(*Audit)(nil),                 // 43: lockstep.record.v1.Audit
+	nil,                           // 44: lockstep.record.v1.Config.LabelsEntry
+	nil,                           // 45: lockstep.record.v1.NodeValues.ByNodeEntry
+	nil,                           // 46: lockstep.record.v1.Node.LabelsEntry
+	nil,                           // 47: lockstep.record.v1.Kubernetes.LabelsEntry
+	nil,                           // 48: lockstep.record.v1.Survey.PatchesEntry
+	(*v1.Revision)(nil),           // 49: lockstep.v1.Revision
+	(*v1.Blob)(nil),               // 50: lockstep.v1.Blob
+	(*v1.DisruptionPolicy)(nil),   // 51: lockstep.v1.DisruptionPolicy
+	(*v1.PoolSpec)(nil),           // 52: lockstep.v1.PoolSpec
+	(*v1.RenderedRef)(nil),        // 53: lockstep.v1.RenderedRef
+	(v1.Cost)(0),                  // 54: lockstep.v1.Cost
+	(*timestamppb.Timestamp)(nil), // 55: google.protobuf.Timestamp
+	(*v1.Origin)(nil),             // 56: lockstep.v1.Origin
+	(*v1.Reboot)(nil),             // 57: lockstep.v1.Reboot
+	(*v1.Patch)(nil),              // 58: lockstep.v1.Patch
+	(*durationpb.Duration)(nil),   // 59: google.protobuf.Duration
+	(*v1.Step)(nil),               // 60: lockstep.v1.Step
+	(*v1.Report)(nil),             // 61: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 62: lockstep.v1.Capabilities
+	(v1.Phase)(0),                 // 63: lockstep.v1.Phase
+	(v1.FailureReason)(0),         // 64: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 65: lockstep.v1.Token
+	(*v1.Principal)(nil),          // 66: lockstep.v1.Principal
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
-	42, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
-	43, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
+	49, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
+	50, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
 	4,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
 	5,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
-	44, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	38, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
-	43, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
-	45, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	46, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
-	43, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	47, // 10: lockstep.record.v1.Pool.max_cost:type_name -> lockstep.v1.Cost
-	48, // 11: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	46, // 12: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
-	8,  // 13: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
-	49, // 14: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
-	50, // 15: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
-	51, // 16: lockstep.record.v1.Progress.patch:type_name -> lockstep.v1.Patch
-	52, // 17: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
-	50, // 18: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
-	53, // 19: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
-	39, // 20: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	50, // 21: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	16, // 22: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	46, // 23: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
-	18, // 24: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
-	17, // 25: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	54, // 26: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	55, // 27: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	15, // 28: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
-	14, // 29: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
-	12, // 30: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
-	50, // 31: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
-	50, // 32: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
-	10, // 33: lockstep.record.v1.Node.process:type_name -> lockstep.record.v1.Process
-	10, // 34: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
-	11, // 35: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
-	50, // 36: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
-	40, // 37: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
-	56, // 38: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	50, // 39: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	46, // 40: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	47, // 41: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
-	19, // 42: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	23, // 43: lockstep.record.v1.Attempt.packages:type_name -> lockstep.record.v1.PackageList
-	23, // 44: lockstep.record.v1.Attempt.inventory:type_name -> lockstep.record.v1.PackageList
-	56, // 45: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	50, // 46: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	57, // 47: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	57, // 48: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	50, // 49: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	21, // 50: lockstep.record.v1.PackagePage.packages:type_name -> lockstep.record.v1.Package
-	24, // 51: lockstep.record.v1.PackageList.picks:type_name -> lockstep.record.v1.PackagePick
-	23, // 52: lockstep.record.v1.Inventory.packages:type_name -> lockstep.record.v1.PackageList
-	27, // 53: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
-	23, // 54: lockstep.record.v1.RolloutVersions.packages:type_name -> lockstep.record.v1.PackageList
-	23, // 55: lockstep.record.v1.RolloutVersions.kept:type_name -> lockstep.record.v1.PackageList
-	23, // 56: lockstep.record.v1.RolloutVersions.passed:type_name -> lockstep.record.v1.PackageList
-	41, // 57: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
-	50, // 58: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
-	23, // 59: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
-	47, // 60: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
-	58, // 61: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	59, // 62: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
-	33, // 63: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
-	50, // 64: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
-	50, // 65: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
-	36, // 66: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
-	50, // 67: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
-	50, // 68: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
-	50, // 69: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	0,  // 70: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
-	51, // 71: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
-	72, // [72:72] is the sub-list for method output_type
-	72, // [72:72] is the sub-list for method input_type
-	72, // [72:72] is the sub-list for extension type_name
-	72, // [72:72] is the sub-list for extension extendee
-	0,  // [0:72] is the sub-list for field type_name
+	51, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	44, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
+	50, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
+	52, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	53, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
+	50, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
+	54, // 10: lockstep.record.v1.Pool.max_cost:type_name -> lockstep.v1.Cost
+	6,  // 11: lockstep.record.v1.Pool.needs:type_name -> lockstep.record.v1.Needs
+	50, // 12: lockstep.record.v1.Pool.node_values:type_name -> lockstep.v1.Blob
+	7,  // 13: lockstep.record.v1.Needs.secrets:type_name -> lockstep.record.v1.SecretUse
+	45, // 14: lockstep.record.v1.NodeValues.by_node:type_name -> lockstep.record.v1.NodeValues.ByNodeEntry
+	55, // 15: lockstep.record.v1.Secret.time:type_name -> google.protobuf.Timestamp
+	56, // 16: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	53, // 17: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	13, // 18: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
+	57, // 19: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
+	55, // 20: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
+	58, // 21: lockstep.record.v1.Progress.patch:type_name -> lockstep.v1.Patch
+	59, // 22: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
+	55, // 23: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
+	60, // 24: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
+	46, // 25: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	55, // 26: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	22, // 27: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
+	53, // 28: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	24, // 29: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
+	23, // 30: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
+	61, // 31: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	62, // 32: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	21, // 33: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
+	20, // 34: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
+	18, // 35: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
+	55, // 36: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
+	55, // 37: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
+	16, // 38: lockstep.record.v1.Node.process:type_name -> lockstep.record.v1.Process
+	16, // 39: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
+	17, // 40: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
+	15, // 41: lockstep.record.v1.Node.trial:type_name -> lockstep.record.v1.Trial
+	55, // 42: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
+	47, // 43: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	63, // 44: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	55, // 45: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	53, // 46: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	54, // 47: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	25, // 48: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
+	29, // 49: lockstep.record.v1.Attempt.packages:type_name -> lockstep.record.v1.PackageList
+	29, // 50: lockstep.record.v1.Attempt.inventory:type_name -> lockstep.record.v1.PackageList
+	63, // 51: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	55, // 52: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	64, // 53: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	64, // 54: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	55, // 55: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	27, // 56: lockstep.record.v1.PackagePage.packages:type_name -> lockstep.record.v1.Package
+	30, // 57: lockstep.record.v1.PackageList.picks:type_name -> lockstep.record.v1.PackagePick
+	29, // 58: lockstep.record.v1.Inventory.packages:type_name -> lockstep.record.v1.PackageList
+	33, // 59: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
+	29, // 60: lockstep.record.v1.RolloutVersions.packages:type_name -> lockstep.record.v1.PackageList
+	29, // 61: lockstep.record.v1.RolloutVersions.kept:type_name -> lockstep.record.v1.PackageList
+	29, // 62: lockstep.record.v1.RolloutVersions.passed:type_name -> lockstep.record.v1.PackageList
+	48, // 63: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
+	55, // 64: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
+	29, // 65: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
+	54, // 66: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
+	65, // 67: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	66, // 68: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
+	39, // 69: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
+	55, // 70: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
+	55, // 71: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
+	42, // 72: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
+	55, // 73: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
+	55, // 74: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
+	55, // 75: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	0,  // 76: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
+	58, // 77: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
+	78, // [78:78] is the sub-list for method output_type
+	78, // [78:78] is the sub-list for method input_type
+	78, // [78:78] is the sub-list for extension type_name
+	78, // [78:78] is the sub-list for extension extendee
+	0,  // [0:78] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }
@@ -3650,7 +4141,7 @@ func file_lockstep_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_record_v1_record_proto_rawDesc), len(file_lockstep_record_v1_record_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   41,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
