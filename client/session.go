@@ -193,6 +193,11 @@ func (s *Session) SendInventory(ctx context.Context, inventory *pb.Inventory) er
 	return s.commit(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_Inventory{Inventory: inventory}})
 }
 
+// SendFacts replaces the facts that the hello gave.
+func (s *Session) SendFacts(ctx context.Context, facts map[string]string) error {
+	return s.commit(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_Facts{Facts: &pb.Facts{Facts: facts}}})
+}
+
 // SendSurvey says what the patch that the assignment asks about would do.
 func (s *Session) SendSurvey(ctx context.Context, survey *pb.Survey) error {
 	return s.commit(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_Survey{Survey: survey}})

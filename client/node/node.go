@@ -164,12 +164,16 @@ func (d *daemon) boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if d.Sandbox {
+		machine.Facts = sandbox.Facts(machine.Files, self.Name)
+	}
 	contact, err := announce(d.stateDir())
 	if err != nil {
 		return err
 	}
 	running.Go(func() { <-ctx.Done(); contact.close() })
 	line := link.New(j, contact.noting(self.open), d.Logger.With("node", self.Name))
+	line.Facts = machine.Facts
 	u, packages := d.updater(machine, j, line, self.Name)
 	self.process = u.Process
 	// On a real host the early unit has seen to this, unless it could not run. It comes before any word to the server.

@@ -621,6 +621,8 @@ type Node struct {
 	Updaters []string `protobuf:"bytes,29,rep,name=updaters,proto3" json:"updaters,omitempty"`
 	// Whether it runs its target, but has yet to take a change of its own values, its labels or a secret.
 	InputsPending bool `protobuf:"varint,30,opt,name=inputs_pending,json=inputsPending,proto3" json:"inputs_pending,omitempty"`
+	// What it last said of its machine: os, os_version, kernel, arch, hostname, address, cpus, memory_mib and reboot_required.
+	Facts         map[string]string `protobuf:"bytes,31,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -863,6 +865,13 @@ func (x *Node) GetInputsPending() bool {
 		return x.InputsPending
 	}
 	return false
+}
+
+func (x *Node) GetFacts() map[string]string {
+	if x != nil {
+		return x.Facts
+	}
+	return nil
 }
 
 // Event is one phase of one attempt.
@@ -1800,7 +1809,7 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\bR\x06status\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage\"\xf3\b\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\xe1\t\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x125\n" +
@@ -1833,8 +1842,13 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\rupgrade_count\x18\x1b \x01(\x05R\fupgradeCount\x124\n" +
 	"\x16security_upgrade_count\x18\x1c \x01(\x05R\x14securityUpgradeCount\x12\x1a\n" +
 	"\bupdaters\x18\x1d \x03(\tR\bupdaters\x12%\n" +
-	"\x0einputs_pending\x18\x1e \x01(\bR\rinputsPending\x1a9\n" +
+	"\x0einputs_pending\x18\x1e \x01(\bR\rinputsPending\x122\n" +
+	"\x05facts\x18\x1f \x03(\v2\x1c.lockstep.v1.Node.FactsEntryR\x05facts\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
+	"\n" +
+	"FactsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x82\x03\n" +
 	"\x05Event\x12\x12\n" +
@@ -1947,7 +1961,7 @@ func file_lockstep_v1_fleet_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_fleet_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_lockstep_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_lockstep_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_lockstep_v1_fleet_proto_goTypes = []any{
 	(Role)(0),                     // 0: lockstep.v1.Role
 	(Severity)(0),                 // 1: lockstep.v1.Severity
@@ -1965,59 +1979,61 @@ var file_lockstep_v1_fleet_proto_goTypes = []any{
 	(*AuditRecord)(nil),           // 13: lockstep.v1.AuditRecord
 	(*Diagnostic)(nil),            // 14: lockstep.v1.Diagnostic
 	nil,                           // 15: lockstep.v1.Node.LabelsEntry
-	nil,                           // 16: lockstep.v1.Config.LabelsEntry
-	nil,                           // 17: lockstep.v1.Token.LabelsEntry
-	(*PoolSpec)(nil),              // 18: lockstep.v1.PoolSpec
-	(*Reboot)(nil),                // 19: lockstep.v1.Reboot
-	(*Patch)(nil),                 // 20: lockstep.v1.Patch
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(Phase)(0),                    // 22: lockstep.v1.Phase
-	(Cost)(0),                     // 23: lockstep.v1.Cost
-	(Problem)(0),                  // 24: lockstep.v1.Problem
-	(*Capabilities)(nil),          // 25: lockstep.v1.Capabilities
-	(*NodePlan)(nil),              // 26: lockstep.v1.NodePlan
-	(FailureReason)(0),            // 27: lockstep.v1.FailureReason
-	(*PackageChange)(nil),         // 28: lockstep.v1.PackageChange
-	(*MachineSpec)(nil),           // 29: lockstep.v1.MachineSpec
+	nil,                           // 16: lockstep.v1.Node.FactsEntry
+	nil,                           // 17: lockstep.v1.Config.LabelsEntry
+	nil,                           // 18: lockstep.v1.Token.LabelsEntry
+	(*PoolSpec)(nil),              // 19: lockstep.v1.PoolSpec
+	(*Reboot)(nil),                // 20: lockstep.v1.Reboot
+	(*Patch)(nil),                 // 21: lockstep.v1.Patch
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(Phase)(0),                    // 23: lockstep.v1.Phase
+	(Cost)(0),                     // 24: lockstep.v1.Cost
+	(Problem)(0),                  // 25: lockstep.v1.Problem
+	(*Capabilities)(nil),          // 26: lockstep.v1.Capabilities
+	(*NodePlan)(nil),              // 27: lockstep.v1.NodePlan
+	(FailureReason)(0),            // 28: lockstep.v1.FailureReason
+	(*PackageChange)(nil),         // 29: lockstep.v1.PackageChange
+	(*MachineSpec)(nil),           // 30: lockstep.v1.MachineSpec
 }
 var file_lockstep_v1_fleet_proto_depIdxs = []int32{
 	4,  // 0: lockstep.v1.Pool.conditions:type_name -> lockstep.v1.Condition
-	18, // 1: lockstep.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	19, // 2: lockstep.v1.Pool.reboot:type_name -> lockstep.v1.Reboot
+	19, // 1: lockstep.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	20, // 2: lockstep.v1.Pool.reboot:type_name -> lockstep.v1.Reboot
 	3,  // 3: lockstep.v1.Pool.slots:type_name -> lockstep.v1.Slot
-	20, // 4: lockstep.v1.Pool.patch:type_name -> lockstep.v1.Patch
-	21, // 5: lockstep.v1.Slot.grant_time:type_name -> google.protobuf.Timestamp
-	22, // 6: lockstep.v1.Slot.phase:type_name -> lockstep.v1.Phase
-	21, // 7: lockstep.v1.Slot.phase_time:type_name -> google.protobuf.Timestamp
+	21, // 4: lockstep.v1.Pool.patch:type_name -> lockstep.v1.Patch
+	22, // 5: lockstep.v1.Slot.grant_time:type_name -> google.protobuf.Timestamp
+	23, // 6: lockstep.v1.Slot.phase:type_name -> lockstep.v1.Phase
+	22, // 7: lockstep.v1.Slot.phase_time:type_name -> google.protobuf.Timestamp
 	15, // 8: lockstep.v1.Node.labels:type_name -> lockstep.v1.Node.LabelsEntry
-	22, // 9: lockstep.v1.Node.phase:type_name -> lockstep.v1.Phase
-	21, // 10: lockstep.v1.Node.phase_time:type_name -> google.protobuf.Timestamp
-	23, // 11: lockstep.v1.Node.cost:type_name -> lockstep.v1.Cost
-	24, // 12: lockstep.v1.Node.problem:type_name -> lockstep.v1.Problem
-	25, // 13: lockstep.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	21, // 14: lockstep.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	26, // 15: lockstep.v1.Node.plan:type_name -> lockstep.v1.NodePlan
-	22, // 16: lockstep.v1.Event.phase:type_name -> lockstep.v1.Phase
-	21, // 17: lockstep.v1.Event.time:type_name -> google.protobuf.Timestamp
-	27, // 18: lockstep.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	28, // 19: lockstep.v1.Event.packages:type_name -> lockstep.v1.PackageChange
-	16, // 20: lockstep.v1.Config.labels:type_name -> lockstep.v1.Config.LabelsEntry
-	9,  // 21: lockstep.v1.RenderedConfig.origins:type_name -> lockstep.v1.Origin
-	29, // 22: lockstep.v1.RenderedConfig.spec:type_name -> lockstep.v1.MachineSpec
-	21, // 23: lockstep.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	17, // 24: lockstep.v1.Token.labels:type_name -> lockstep.v1.Token.LabelsEntry
-	21, // 25: lockstep.v1.Token.create_time:type_name -> google.protobuf.Timestamp
-	21, // 26: lockstep.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
-	0,  // 27: lockstep.v1.Principal.role:type_name -> lockstep.v1.Role
-	21, // 28: lockstep.v1.Principal.create_time:type_name -> google.protobuf.Timestamp
-	21, // 29: lockstep.v1.Principal.expire_time:type_name -> google.protobuf.Timestamp
-	21, // 30: lockstep.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
-	1,  // 31: lockstep.v1.Diagnostic.severity:type_name -> lockstep.v1.Severity
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	23, // 9: lockstep.v1.Node.phase:type_name -> lockstep.v1.Phase
+	22, // 10: lockstep.v1.Node.phase_time:type_name -> google.protobuf.Timestamp
+	24, // 11: lockstep.v1.Node.cost:type_name -> lockstep.v1.Cost
+	25, // 12: lockstep.v1.Node.problem:type_name -> lockstep.v1.Problem
+	26, // 13: lockstep.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	22, // 14: lockstep.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	27, // 15: lockstep.v1.Node.plan:type_name -> lockstep.v1.NodePlan
+	16, // 16: lockstep.v1.Node.facts:type_name -> lockstep.v1.Node.FactsEntry
+	23, // 17: lockstep.v1.Event.phase:type_name -> lockstep.v1.Phase
+	22, // 18: lockstep.v1.Event.time:type_name -> google.protobuf.Timestamp
+	28, // 19: lockstep.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	29, // 20: lockstep.v1.Event.packages:type_name -> lockstep.v1.PackageChange
+	17, // 21: lockstep.v1.Config.labels:type_name -> lockstep.v1.Config.LabelsEntry
+	9,  // 22: lockstep.v1.RenderedConfig.origins:type_name -> lockstep.v1.Origin
+	30, // 23: lockstep.v1.RenderedConfig.spec:type_name -> lockstep.v1.MachineSpec
+	22, // 24: lockstep.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	18, // 25: lockstep.v1.Token.labels:type_name -> lockstep.v1.Token.LabelsEntry
+	22, // 26: lockstep.v1.Token.create_time:type_name -> google.protobuf.Timestamp
+	22, // 27: lockstep.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
+	0,  // 28: lockstep.v1.Principal.role:type_name -> lockstep.v1.Role
+	22, // 29: lockstep.v1.Principal.create_time:type_name -> google.protobuf.Timestamp
+	22, // 30: lockstep.v1.Principal.expire_time:type_name -> google.protobuf.Timestamp
+	22, // 31: lockstep.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
+	1,  // 32: lockstep.v1.Diagnostic.severity:type_name -> lockstep.v1.Severity
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_fleet_proto_init() }
@@ -2035,7 +2051,7 @@ func file_lockstep_v1_fleet_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_fleet_proto_rawDesc), len(file_lockstep_v1_fleet_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -542,6 +542,7 @@ type SessionRequest struct {
 	//	*SessionRequest_Inventory
 	//	*SessionRequest_Survey
 	//	*SessionRequest_SecretRequest
+	//	*SessionRequest_Facts
 	Message       isSessionRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -672,6 +673,15 @@ func (x *SessionRequest) GetSecretRequest() *SecretVersion {
 	return nil
 }
 
+func (x *SessionRequest) GetFacts() *Facts {
+	if x != nil {
+		if x, ok := x.Message.(*SessionRequest_Facts); ok {
+			return x.Facts
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Message interface {
 	isSessionRequest_Message()
 }
@@ -721,6 +731,11 @@ type SessionRequest_SecretRequest struct {
 	SecretRequest *SecretVersion `protobuf:"bytes,10,opt,name=secret_request,json=secretRequest,proto3,oneof"`
 }
 
+type SessionRequest_Facts struct {
+	// Replaces the facts that the hello gave. Answered with a Receipt.
+	Facts *Facts `protobuf:"bytes,25,opt,name=facts,proto3,oneof"`
+}
+
 func (*SessionRequest_Hello) isSessionRequest_Message() {}
 
 func (*SessionRequest_Acknowledgement) isSessionRequest_Message() {}
@@ -739,6 +754,55 @@ func (*SessionRequest_Survey) isSessionRequest_Message() {}
 
 func (*SessionRequest_SecretRequest) isSessionRequest_Message() {}
 
+func (*SessionRequest_Facts) isSessionRequest_Message() {}
+
+// Facts are what a machine says of itself. They may fill its own files, and never choose its pool.
+type Facts struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 32. A key has lower-case letters, digits and "_". A value that is longer than 255 bytes or not printable is
+	// kept in quotes, with escapes.
+	Facts         map[string]string `protobuf:"bytes,1,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Facts) Reset() {
+	*x = Facts{}
+	mi := &file_lockstep_v1_node_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Facts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Facts) ProtoMessage() {}
+
+func (x *Facts) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_node_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Facts.ProtoReflect.Descriptor instead.
+func (*Facts) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Facts) GetFacts() map[string]string {
+	if x != nil {
+		return x.Facts
+	}
+	return nil
+}
+
 // Heartbeat is what a node sends when it has had nothing else to say for Assignment.heartbeat. It is not stored.
 type Heartbeat struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -748,7 +812,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[3]
+	mi := &file_lockstep_v1_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -760,7 +824,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[3]
+	mi := &file_lockstep_v1_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -773,7 +837,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 // SessionResponse is one message from the server.
@@ -801,7 +865,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[4]
+	mi := &file_lockstep_v1_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -813,7 +877,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[4]
+	mi := &file_lockstep_v1_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -826,7 +890,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SessionResponse) GetId() uint64 {
@@ -972,14 +1036,16 @@ type Hello struct {
 	// The id of the patch that the attempt is for, if any.
 	Patch string `protobuf:"bytes,16,opt,name=patch,proto3" json:"patch,omitempty"`
 	// The secrets of its current config, and those of an attempt that it has been granted.
-	Secrets       []*SecretVersion `protobuf:"bytes,17,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Secrets []*SecretVersion `protobuf:"bytes,17,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// What its machine says of itself. See Facts.
+	Facts         map[string]string `protobuf:"bytes,25,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[5]
+	mi := &file_lockstep_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -991,7 +1057,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[5]
+	mi := &file_lockstep_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1004,7 +1070,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Hello) GetProtocolLevel() int32 {
@@ -1126,6 +1192,13 @@ func (x *Hello) GetSecrets() []*SecretVersion {
 	return nil
 }
 
+func (x *Hello) GetFacts() map[string]string {
+	if x != nil {
+		return x.Facts
+	}
+	return nil
+}
+
 // SecretVersion names one value of a secret, and tells nothing of that value.
 type SecretVersion struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1139,7 +1212,7 @@ type SecretVersion struct {
 
 func (x *SecretVersion) Reset() {
 	*x = SecretVersion{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[6]
+	mi := &file_lockstep_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1151,7 +1224,7 @@ func (x *SecretVersion) String() string {
 func (*SecretVersion) ProtoMessage() {}
 
 func (x *SecretVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[6]
+	mi := &file_lockstep_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1164,7 +1237,7 @@ func (x *SecretVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretVersion.ProtoReflect.Descriptor instead.
 func (*SecretVersion) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SecretVersion) GetName() string {
@@ -1200,7 +1273,7 @@ type Capabilities struct {
 
 func (x *Capabilities) Reset() {
 	*x = Capabilities{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[7]
+	mi := &file_lockstep_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1212,7 +1285,7 @@ func (x *Capabilities) String() string {
 func (*Capabilities) ProtoMessage() {}
 
 func (x *Capabilities) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[7]
+	mi := &file_lockstep_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1225,7 +1298,7 @@ func (x *Capabilities) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capabilities.ProtoReflect.Descriptor instead.
 func (*Capabilities) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Capabilities) GetSandbox() bool {
@@ -1321,7 +1394,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[8]
+	mi := &file_lockstep_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1333,7 +1406,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[8]
+	mi := &file_lockstep_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1346,7 +1419,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Assignment) GetPool() string {
@@ -1516,7 +1589,7 @@ type Reboot struct {
 
 func (x *Reboot) Reset() {
 	*x = Reboot{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[9]
+	mi := &file_lockstep_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1528,7 +1601,7 @@ func (x *Reboot) String() string {
 func (*Reboot) ProtoMessage() {}
 
 func (x *Reboot) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[9]
+	mi := &file_lockstep_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1541,7 +1614,7 @@ func (x *Reboot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reboot.ProtoReflect.Descriptor instead.
 func (*Reboot) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Reboot) GetId() string {
@@ -1573,7 +1646,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[10]
+	mi := &file_lockstep_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +1658,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[10]
+	mi := &file_lockstep_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1671,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Grant) GetAttempt() string {
@@ -1660,7 +1733,7 @@ type Acknowledgement struct {
 
 func (x *Acknowledgement) Reset() {
 	*x = Acknowledgement{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1672,7 +1745,7 @@ func (x *Acknowledgement) String() string {
 func (*Acknowledgement) ProtoMessage() {}
 
 func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1685,7 +1758,7 @@ func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Acknowledgement.ProtoReflect.Descriptor instead.
 func (*Acknowledgement) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Acknowledgement) GetAttempt() string {
@@ -1816,7 +1889,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1828,7 +1901,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1841,7 +1914,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Report) GetProblem() Problem {
@@ -1930,7 +2003,7 @@ type NodePlan struct {
 
 func (x *NodePlan) Reset() {
 	*x = NodePlan{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1942,7 +2015,7 @@ func (x *NodePlan) String() string {
 func (*NodePlan) ProtoMessage() {}
 
 func (x *NodePlan) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1955,7 +2028,7 @@ func (x *NodePlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodePlan.ProtoReflect.Descriptor instead.
 func (*NodePlan) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *NodePlan) GetConfig() string {
@@ -2034,7 +2107,7 @@ type NodeChange struct {
 
 func (x *NodeChange) Reset() {
 	*x = NodeChange{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[14]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2046,7 +2119,7 @@ func (x *NodeChange) String() string {
 func (*NodeChange) ProtoMessage() {}
 
 func (x *NodeChange) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[14]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2059,7 +2132,7 @@ func (x *NodeChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeChange.ProtoReflect.Descriptor instead.
 func (*NodeChange) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *NodeChange) GetSubject() NodeChangeSubject {
@@ -2120,7 +2193,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[15]
+	mi := &file_lockstep_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2132,7 +2205,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[15]
+	mi := &file_lockstep_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2145,7 +2218,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 // Refusal says that a request is not allowed. After a refused acknowledgement the node must undo the attempt.
@@ -2159,7 +2232,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[16]
+	mi := &file_lockstep_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2171,7 +2244,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[16]
+	mi := &file_lockstep_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2184,7 +2257,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Refusal) GetMessage() string {
@@ -2207,7 +2280,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[17]
+	mi := &file_lockstep_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2219,7 +2292,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[17]
+	mi := &file_lockstep_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2232,7 +2305,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DrainRequest) GetAttempt() string {
@@ -2264,7 +2337,7 @@ type DrainProgress struct {
 
 func (x *DrainProgress) Reset() {
 	*x = DrainProgress{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[18]
+	mi := &file_lockstep_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2276,7 +2349,7 @@ func (x *DrainProgress) String() string {
 func (*DrainProgress) ProtoMessage() {}
 
 func (x *DrainProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[18]
+	mi := &file_lockstep_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2289,7 +2362,7 @@ func (x *DrainProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainProgress.ProtoReflect.Descriptor instead.
 func (*DrainProgress) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DrainProgress) GetDone() bool {
@@ -2326,7 +2399,7 @@ type ChunkRequest struct {
 
 func (x *ChunkRequest) Reset() {
 	*x = ChunkRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[19]
+	mi := &file_lockstep_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2338,7 +2411,7 @@ func (x *ChunkRequest) String() string {
 func (*ChunkRequest) ProtoMessage() {}
 
 func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[19]
+	mi := &file_lockstep_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2351,7 +2424,7 @@ func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChunkRequest.ProtoReflect.Descriptor instead.
 func (*ChunkRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ChunkRequest) GetDigest() string {
@@ -2379,7 +2452,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[20]
+	mi := &file_lockstep_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2391,7 +2464,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[20]
+	mi := &file_lockstep_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2404,7 +2477,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -2425,7 +2498,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x13certificate_request\x18\x03 \x01(\fR\x12certificateRequest\"W\n" +
 	"\fJoinResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x12%\n" +
-	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\xb8\x04\n" +
+	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\xe4\x04\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12*\n" +
 	"\x05hello\x18\x02 \x01(\v2\x12.lockstep.v1.HelloH\x00R\x05hello\x12H\n" +
@@ -2437,8 +2510,15 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\tinventory\x18\b \x01(\v2\x16.lockstep.v1.InventoryH\x00R\tinventory\x12-\n" +
 	"\x06survey\x18\t \x01(\v2\x13.lockstep.v1.SurveyH\x00R\x06survey\x12C\n" +
 	"\x0esecret_request\x18\n" +
-	" \x01(\v2\x1a.lockstep.v1.SecretVersionH\x00R\rsecretRequestB\t\n" +
-	"\amessage\"\v\n" +
+	" \x01(\v2\x1a.lockstep.v1.SecretVersionH\x00R\rsecretRequest\x12*\n" +
+	"\x05facts\x18\x19 \x01(\v2\x12.lockstep.v1.FactsH\x00R\x05factsB\t\n" +
+	"\amessage\"v\n" +
+	"\x05Facts\x123\n" +
+	"\x05facts\x18\x01 \x03(\v2\x1d.lockstep.v1.Facts.FactsEntryR\x05facts\x1a8\n" +
+	"\n" +
+	"FactsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\v\n" +
 	"\tHeartbeat\"\xd2\x02\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x129\n" +
@@ -2450,7 +2530,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x05chunk\x18\x05 \x01(\v2\x12.lockstep.v1.ChunkH\x00R\x05chunk\x12C\n" +
 	"\x0edrain_progress\x18\x06 \x01(\v2\x1a.lockstep.v1.DrainProgressH\x00R\rdrainProgress\x12\x14\n" +
 	"\x05proof\x18\a \x01(\fR\x05proofB\t\n" +
-	"\amessage\"\xac\x05\n" +
+	"\amessage\"\x9b\x06\n" +
 	"\x05Hello\x12%\n" +
 	"\x0eprotocol_level\x18\x01 \x01(\x05R\rprotocolLevel\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x17\n" +
@@ -2469,7 +2549,12 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x06former\x18\x0e \x01(\v2\x18.lockstep.v1.RenderedRefR\x06former\x12\x18\n" +
 	"\aprocess\x18\x0f \x01(\tR\aprocess\x12\x14\n" +
 	"\x05patch\x18\x10 \x01(\tR\x05patch\x124\n" +
-	"\asecrets\x18\x11 \x03(\v2\x1a.lockstep.v1.SecretVersionR\asecrets\"=\n" +
+	"\asecrets\x18\x11 \x03(\v2\x1a.lockstep.v1.SecretVersionR\asecrets\x123\n" +
+	"\x05facts\x18\x19 \x03(\v2\x1d.lockstep.v1.Hello.FactsEntryR\x05facts\x1a8\n" +
+	"\n" +
+	"FactsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"=\n" +
 	"\rSecretVersion\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\"\xad\x01\n" +
@@ -2647,7 +2732,7 @@ func file_lockstep_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_lockstep_v1_node_proto_goTypes = []any{
 	(Phase)(0),                  // 0: lockstep.v1.Phase
 	(FailureReason)(0),          // 1: lockstep.v1.FailureReason
@@ -2657,96 +2742,102 @@ var file_lockstep_v1_node_proto_goTypes = []any{
 	(*JoinRequest)(nil),         // 5: lockstep.v1.JoinRequest
 	(*JoinResponse)(nil),        // 6: lockstep.v1.JoinResponse
 	(*SessionRequest)(nil),      // 7: lockstep.v1.SessionRequest
-	(*Heartbeat)(nil),           // 8: lockstep.v1.Heartbeat
-	(*SessionResponse)(nil),     // 9: lockstep.v1.SessionResponse
-	(*Hello)(nil),               // 10: lockstep.v1.Hello
-	(*SecretVersion)(nil),       // 11: lockstep.v1.SecretVersion
-	(*Capabilities)(nil),        // 12: lockstep.v1.Capabilities
-	(*Assignment)(nil),          // 13: lockstep.v1.Assignment
-	(*Reboot)(nil),              // 14: lockstep.v1.Reboot
-	(*Grant)(nil),               // 15: lockstep.v1.Grant
-	(*Acknowledgement)(nil),     // 16: lockstep.v1.Acknowledgement
-	(*Report)(nil),              // 17: lockstep.v1.Report
-	(*NodePlan)(nil),            // 18: lockstep.v1.NodePlan
-	(*NodeChange)(nil),          // 19: lockstep.v1.NodeChange
-	(*Receipt)(nil),             // 20: lockstep.v1.Receipt
-	(*Refusal)(nil),             // 21: lockstep.v1.Refusal
-	(*DrainRequest)(nil),        // 22: lockstep.v1.DrainRequest
-	(*DrainProgress)(nil),       // 23: lockstep.v1.DrainProgress
-	(*ChunkRequest)(nil),        // 24: lockstep.v1.ChunkRequest
-	(*Chunk)(nil),               // 25: lockstep.v1.Chunk
-	(*Inventory)(nil),           // 26: lockstep.v1.Inventory
-	(*Survey)(nil),              // 27: lockstep.v1.Survey
-	(*RenderedRef)(nil),         // 28: lockstep.v1.RenderedRef
-	(Cost)(0),                   // 29: lockstep.v1.Cost
-	(*RolloutPolicy)(nil),       // 30: lockstep.v1.RolloutPolicy
-	(*DisruptionPolicy)(nil),    // 31: lockstep.v1.DisruptionPolicy
-	(*durationpb.Duration)(nil), // 32: google.protobuf.Duration
-	(*Patch)(nil),               // 33: lockstep.v1.Patch
-	(*Blob)(nil),                // 34: lockstep.v1.Blob
-	(*Inputs)(nil),              // 35: lockstep.v1.Inputs
-	(*PackageChange)(nil),       // 36: lockstep.v1.PackageChange
-	(*Action)(nil),              // 37: lockstep.v1.Action
+	(*Facts)(nil),               // 8: lockstep.v1.Facts
+	(*Heartbeat)(nil),           // 9: lockstep.v1.Heartbeat
+	(*SessionResponse)(nil),     // 10: lockstep.v1.SessionResponse
+	(*Hello)(nil),               // 11: lockstep.v1.Hello
+	(*SecretVersion)(nil),       // 12: lockstep.v1.SecretVersion
+	(*Capabilities)(nil),        // 13: lockstep.v1.Capabilities
+	(*Assignment)(nil),          // 14: lockstep.v1.Assignment
+	(*Reboot)(nil),              // 15: lockstep.v1.Reboot
+	(*Grant)(nil),               // 16: lockstep.v1.Grant
+	(*Acknowledgement)(nil),     // 17: lockstep.v1.Acknowledgement
+	(*Report)(nil),              // 18: lockstep.v1.Report
+	(*NodePlan)(nil),            // 19: lockstep.v1.NodePlan
+	(*NodeChange)(nil),          // 20: lockstep.v1.NodeChange
+	(*Receipt)(nil),             // 21: lockstep.v1.Receipt
+	(*Refusal)(nil),             // 22: lockstep.v1.Refusal
+	(*DrainRequest)(nil),        // 23: lockstep.v1.DrainRequest
+	(*DrainProgress)(nil),       // 24: lockstep.v1.DrainProgress
+	(*ChunkRequest)(nil),        // 25: lockstep.v1.ChunkRequest
+	(*Chunk)(nil),               // 26: lockstep.v1.Chunk
+	nil,                         // 27: lockstep.v1.Facts.FactsEntry
+	nil,                         // 28: lockstep.v1.Hello.FactsEntry
+	(*Inventory)(nil),           // 29: lockstep.v1.Inventory
+	(*Survey)(nil),              // 30: lockstep.v1.Survey
+	(*RenderedRef)(nil),         // 31: lockstep.v1.RenderedRef
+	(Cost)(0),                   // 32: lockstep.v1.Cost
+	(*RolloutPolicy)(nil),       // 33: lockstep.v1.RolloutPolicy
+	(*DisruptionPolicy)(nil),    // 34: lockstep.v1.DisruptionPolicy
+	(*durationpb.Duration)(nil), // 35: google.protobuf.Duration
+	(*Patch)(nil),               // 36: lockstep.v1.Patch
+	(*Blob)(nil),                // 37: lockstep.v1.Blob
+	(*Inputs)(nil),              // 38: lockstep.v1.Inputs
+	(*PackageChange)(nil),       // 39: lockstep.v1.PackageChange
+	(*Action)(nil),              // 40: lockstep.v1.Action
 }
 var file_lockstep_v1_node_proto_depIdxs = []int32{
-	10, // 0: lockstep.v1.SessionRequest.hello:type_name -> lockstep.v1.Hello
-	16, // 1: lockstep.v1.SessionRequest.acknowledgement:type_name -> lockstep.v1.Acknowledgement
-	17, // 2: lockstep.v1.SessionRequest.report:type_name -> lockstep.v1.Report
-	24, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
-	22, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
-	8,  // 5: lockstep.v1.SessionRequest.heartbeat:type_name -> lockstep.v1.Heartbeat
-	26, // 6: lockstep.v1.SessionRequest.inventory:type_name -> lockstep.v1.Inventory
-	27, // 7: lockstep.v1.SessionRequest.survey:type_name -> lockstep.v1.Survey
-	11, // 8: lockstep.v1.SessionRequest.secret_request:type_name -> lockstep.v1.SecretVersion
-	13, // 9: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
-	20, // 10: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
-	21, // 11: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
-	25, // 12: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
-	23, // 13: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
-	28, // 14: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
-	0,  // 15: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
-	12, // 16: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
-	17, // 17: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
-	28, // 18: lockstep.v1.Hello.target:type_name -> lockstep.v1.RenderedRef
-	29, // 19: lockstep.v1.Hello.cost:type_name -> lockstep.v1.Cost
-	0,  // 20: lockstep.v1.Hello.pending_phase:type_name -> lockstep.v1.Phase
-	28, // 21: lockstep.v1.Hello.former:type_name -> lockstep.v1.RenderedRef
-	11, // 22: lockstep.v1.Hello.secrets:type_name -> lockstep.v1.SecretVersion
-	28, // 23: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
-	30, // 24: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
-	31, // 25: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	15, // 26: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
-	14, // 27: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
-	32, // 28: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
-	33, // 29: lockstep.v1.Assignment.patch:type_name -> lockstep.v1.Patch
-	34, // 30: lockstep.v1.Assignment.proven_versions:type_name -> lockstep.v1.Blob
-	33, // 31: lockstep.v1.Assignment.survey:type_name -> lockstep.v1.Patch
-	29, // 32: lockstep.v1.Assignment.max_cost:type_name -> lockstep.v1.Cost
-	35, // 33: lockstep.v1.Assignment.inputs:type_name -> lockstep.v1.Inputs
-	29, // 34: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
-	0,  // 35: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
-	28, // 36: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
-	29, // 37: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
-	1,  // 38: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
-	18, // 39: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
-	36, // 40: lockstep.v1.Acknowledgement.packages:type_name -> lockstep.v1.PackageChange
-	4,  // 41: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
-	18, // 42: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
-	29, // 43: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
-	19, // 44: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
-	37, // 45: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
-	2,  // 46: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
-	3,  // 47: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
-	29, // 48: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
-	5,  // 49: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
-	7,  // 50: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
-	6,  // 51: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
-	9,  // 52: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
-	51, // [51:53] is the sub-list for method output_type
-	49, // [49:51] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	11, // 0: lockstep.v1.SessionRequest.hello:type_name -> lockstep.v1.Hello
+	17, // 1: lockstep.v1.SessionRequest.acknowledgement:type_name -> lockstep.v1.Acknowledgement
+	18, // 2: lockstep.v1.SessionRequest.report:type_name -> lockstep.v1.Report
+	25, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
+	23, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
+	9,  // 5: lockstep.v1.SessionRequest.heartbeat:type_name -> lockstep.v1.Heartbeat
+	29, // 6: lockstep.v1.SessionRequest.inventory:type_name -> lockstep.v1.Inventory
+	30, // 7: lockstep.v1.SessionRequest.survey:type_name -> lockstep.v1.Survey
+	12, // 8: lockstep.v1.SessionRequest.secret_request:type_name -> lockstep.v1.SecretVersion
+	8,  // 9: lockstep.v1.SessionRequest.facts:type_name -> lockstep.v1.Facts
+	27, // 10: lockstep.v1.Facts.facts:type_name -> lockstep.v1.Facts.FactsEntry
+	14, // 11: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
+	21, // 12: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
+	22, // 13: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
+	26, // 14: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
+	24, // 15: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
+	31, // 16: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
+	0,  // 17: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
+	13, // 18: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
+	18, // 19: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
+	31, // 20: lockstep.v1.Hello.target:type_name -> lockstep.v1.RenderedRef
+	32, // 21: lockstep.v1.Hello.cost:type_name -> lockstep.v1.Cost
+	0,  // 22: lockstep.v1.Hello.pending_phase:type_name -> lockstep.v1.Phase
+	31, // 23: lockstep.v1.Hello.former:type_name -> lockstep.v1.RenderedRef
+	12, // 24: lockstep.v1.Hello.secrets:type_name -> lockstep.v1.SecretVersion
+	28, // 25: lockstep.v1.Hello.facts:type_name -> lockstep.v1.Hello.FactsEntry
+	31, // 26: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
+	33, // 27: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
+	34, // 28: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	16, // 29: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
+	15, // 30: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
+	35, // 31: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
+	36, // 32: lockstep.v1.Assignment.patch:type_name -> lockstep.v1.Patch
+	37, // 33: lockstep.v1.Assignment.proven_versions:type_name -> lockstep.v1.Blob
+	36, // 34: lockstep.v1.Assignment.survey:type_name -> lockstep.v1.Patch
+	32, // 35: lockstep.v1.Assignment.max_cost:type_name -> lockstep.v1.Cost
+	38, // 36: lockstep.v1.Assignment.inputs:type_name -> lockstep.v1.Inputs
+	32, // 37: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
+	0,  // 38: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
+	31, // 39: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
+	32, // 40: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
+	1,  // 41: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
+	19, // 42: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
+	39, // 43: lockstep.v1.Acknowledgement.packages:type_name -> lockstep.v1.PackageChange
+	4,  // 44: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
+	19, // 45: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
+	32, // 46: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
+	20, // 47: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
+	40, // 48: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
+	2,  // 49: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
+	3,  // 50: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
+	32, // 51: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
+	5,  // 52: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
+	7,  // 53: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
+	6,  // 54: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
+	10, // 55: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
+	54, // [54:56] is the sub-list for method output_type
+	52, // [52:54] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_node_proto_init() }
@@ -2767,8 +2858,9 @@ func file_lockstep_v1_node_proto_init() {
 		(*SessionRequest_Inventory)(nil),
 		(*SessionRequest_Survey)(nil),
 		(*SessionRequest_SecretRequest)(nil),
+		(*SessionRequest_Facts)(nil),
 	}
-	file_lockstep_v1_node_proto_msgTypes[4].OneofWrappers = []any{
+	file_lockstep_v1_node_proto_msgTypes[5].OneofWrappers = []any{
 		(*SessionResponse_Assignment)(nil),
 		(*SessionResponse_Receipt)(nil),
 		(*SessionResponse_Refusal)(nil),
@@ -2781,7 +2873,7 @@ func file_lockstep_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_node_proto_rawDesc), len(file_lockstep_v1_node_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   21,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,6 +19,7 @@ func New() *Fleet {
 		Surveys:      map[string]*record.Survey{},
 		Answers:      map[string]map[string]*record.Answer{},
 		inventories:  map[string]*record.Inventory{},
+		facts:        map[string]PackedFacts{},
 		members:      map[string]map[string]*Node{},
 		slots:        map[string]map[string]*Node{},
 		conflicted:   map[string]*Node{},
@@ -137,6 +138,7 @@ func (f *Fleet) Copy() *Fleet {
 	c := New()
 	c.Head, c.Epoch, c.Nodes, c.Progress = f.Head, f.Epoch, maps.Clone(f.Nodes), maps.Clone(f.Progress)
 	c.servers, c.leases = maps.Clone(f.servers), maps.Clone(f.leases)
+	c.facts = maps.Clone(f.facts)
 	for latch, failures := range f.Failures {
 		c.Failures[latch] = maps.Clone(failures)
 	}

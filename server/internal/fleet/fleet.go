@@ -35,6 +35,7 @@ type Fleet struct {
 	Answers  map[string]map[string]*record.Answer // by a survey's id, and by node name
 
 	inventories  map[string]*record.Inventory // by node name
+	facts        map[string]PackedFacts       // by node name
 	proven       map[scope]*ProvenVersions    // made anew with the rosters
 	shortfalls   map[scope]shortfall          // made anew with the rosters
 	pageEdits    int                          // of the pages that the shortfalls were made from

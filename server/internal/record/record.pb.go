@@ -2787,6 +2787,52 @@ func (x *Inventory) GetSecurityUpgrades() int32 {
 	return 0
 }
 
+// Facts are what a node last said of its machine.
+type Facts struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A line of "key=value" for each, ordered by key.
+	Lines         string `protobuf:"bytes,1,opt,name=lines,proto3" json:"lines,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Facts) Reset() {
+	*x = Facts{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Facts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Facts) ProtoMessage() {}
+
+func (x *Facts) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Facts.ProtoReflect.Descriptor instead.
+func (*Facts) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Facts) GetLines() string {
+	if x != nil {
+		return x.Lines
+	}
+	return ""
+}
+
 // Versions are the versions of packages that the rollouts under way have granted.
 type Versions struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2798,7 +2844,7 @@ type Versions struct {
 
 func (x *Versions) Reset() {
 	*x = Versions{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[31]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2810,7 +2856,7 @@ func (x *Versions) String() string {
 func (*Versions) ProtoMessage() {}
 
 func (x *Versions) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[31]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2823,7 +2869,7 @@ func (x *Versions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Versions.ProtoReflect.Descriptor instead.
 func (*Versions) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{31}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Versions) GetRollouts() []*RolloutVersions {
@@ -2854,7 +2900,7 @@ type RolloutVersions struct {
 
 func (x *RolloutVersions) Reset() {
 	*x = RolloutVersions{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[32]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2866,7 +2912,7 @@ func (x *RolloutVersions) String() string {
 func (*RolloutVersions) ProtoMessage() {}
 
 func (x *RolloutVersions) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[32]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2879,7 +2925,7 @@ func (x *RolloutVersions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RolloutVersions.ProtoReflect.Descriptor instead.
 func (*RolloutVersions) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{32}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RolloutVersions) GetPatch() string {
@@ -2939,7 +2985,7 @@ type Survey struct {
 
 func (x *Survey) Reset() {
 	*x = Survey{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[33]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2951,7 +2997,7 @@ func (x *Survey) String() string {
 func (*Survey) ProtoMessage() {}
 
 func (x *Survey) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[33]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2964,7 +3010,7 @@ func (x *Survey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Survey.ProtoReflect.Descriptor instead.
 func (*Survey) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{33}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Survey) GetPatches() map[string]*v1.Patch {
@@ -3003,7 +3049,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[34]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3015,7 +3061,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[34]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3028,7 +3074,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{34}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Answer) GetChanges() *PackageList {
@@ -3067,7 +3113,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[35]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3079,7 +3125,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[35]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3092,7 +3138,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{35}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Token) GetInfo() *v1.Token {
@@ -3135,7 +3181,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[36]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3147,7 +3193,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[36]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3160,7 +3206,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{36}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *User) GetInfo() *v1.Principal {
@@ -3215,7 +3261,7 @@ type History struct {
 
 func (x *History) Reset() {
 	*x = History{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[37]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3227,7 +3273,7 @@ func (x *History) String() string {
 func (*History) ProtoMessage() {}
 
 func (x *History) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[37]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3240,7 +3286,7 @@ func (x *History) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use History.ProtoReflect.Descriptor instead.
 func (*History) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{37}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *History) GetCount() int64 {
@@ -3284,7 +3330,7 @@ type Removal struct {
 
 func (x *Removal) Reset() {
 	*x = Removal{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[38]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3296,7 +3342,7 @@ func (x *Removal) String() string {
 func (*Removal) ProtoMessage() {}
 
 func (x *Removal) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[38]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3309,7 +3355,7 @@ func (x *Removal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Removal.ProtoReflect.Descriptor instead.
 func (*Removal) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{38}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Removal) GetCount() int64 {
@@ -3347,7 +3393,7 @@ type Proof struct {
 
 func (x *Proof) Reset() {
 	*x = Proof{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[39]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3359,7 +3405,7 @@ func (x *Proof) String() string {
 func (*Proof) ProtoMessage() {}
 
 func (x *Proof) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[39]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3372,7 +3418,7 @@ func (x *Proof) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proof.ProtoReflect.Descriptor instead.
 func (*Proof) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{39}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Proof) GetCount() int64 {
@@ -3438,7 +3484,7 @@ type Epoch struct {
 
 func (x *Epoch) Reset() {
 	*x = Epoch{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[40]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3450,7 +3496,7 @@ func (x *Epoch) String() string {
 func (*Epoch) ProtoMessage() {}
 
 func (x *Epoch) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[40]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3463,7 +3509,7 @@ func (x *Epoch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Epoch.ProtoReflect.Descriptor instead.
 func (*Epoch) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{40}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Epoch) GetNumber() int32 {
@@ -3521,7 +3567,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[41]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3533,7 +3579,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[41]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3546,7 +3592,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{41}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Gap) GetStartTime() *timestamppb.Timestamp {
@@ -3580,7 +3626,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[42]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3592,7 +3638,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[42]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3605,7 +3651,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{42}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Audit) GetTime() *timestamppb.Timestamp {
@@ -3890,7 +3936,9 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\bpackages\x18\x02 \x01(\v2\x1f.lockstep.record.v1.PackageListR\bpackages\x12\x1a\n" +
 	"\bupdaters\x18\x03 \x03(\tR\bupdaters\x12\x1a\n" +
 	"\bupgrades\x18\x04 \x01(\x05R\bupgrades\x12+\n" +
-	"\x11security_upgrades\x18\x05 \x01(\x05R\x10securityUpgrades\"K\n" +
+	"\x11security_upgrades\x18\x05 \x01(\x05R\x10securityUpgrades\"\x1d\n" +
+	"\x05Facts\x12\x14\n" +
+	"\x05lines\x18\x01 \x01(\tR\x05lines\"K\n" +
 	"\bVersions\x12?\n" +
 	"\brollouts\x18\x01 \x03(\v2#.lockstep.record.v1.RolloutVersionsR\brollouts\"\x82\x02\n" +
 	"\x0fRolloutVersions\x12\x14\n" +
@@ -3974,7 +4022,7 @@ func file_lockstep_record_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_record_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
+var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
 var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(AuditKind)(0),                // 0: lockstep.record.v1.AuditKind
 	(*Authority)(nil),             // 1: lockstep.record.v1.Authority
@@ -4008,121 +4056,122 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*PackageList)(nil),           // 29: lockstep.record.v1.PackageList
 	(*PackagePick)(nil),           // 30: lockstep.record.v1.PackagePick
 	(*Inventory)(nil),             // 31: lockstep.record.v1.Inventory
-	(*Versions)(nil),              // 32: lockstep.record.v1.Versions
-	(*RolloutVersions)(nil),       // 33: lockstep.record.v1.RolloutVersions
-	(*Survey)(nil),                // 34: lockstep.record.v1.Survey
-	(*Answer)(nil),                // 35: lockstep.record.v1.Answer
-	(*Token)(nil),                 // 36: lockstep.record.v1.Token
-	(*User)(nil),                  // 37: lockstep.record.v1.User
-	(*History)(nil),               // 38: lockstep.record.v1.History
-	(*Removal)(nil),               // 39: lockstep.record.v1.Removal
-	(*Proof)(nil),                 // 40: lockstep.record.v1.Proof
-	(*Epoch)(nil),                 // 41: lockstep.record.v1.Epoch
-	(*Gap)(nil),                   // 42: lockstep.record.v1.Gap
-	(*Audit)(nil),                 // 43: lockstep.record.v1.Audit
-	nil,                           // 44: lockstep.record.v1.Config.LabelsEntry
-	nil,                           // 45: lockstep.record.v1.NodeValues.ByNodeEntry
-	nil,                           // 46: lockstep.record.v1.Node.LabelsEntry
-	nil,                           // 47: lockstep.record.v1.Kubernetes.LabelsEntry
-	nil,                           // 48: lockstep.record.v1.Survey.PatchesEntry
-	(*v1.Revision)(nil),           // 49: lockstep.v1.Revision
-	(*v1.Blob)(nil),               // 50: lockstep.v1.Blob
-	(*v1.DisruptionPolicy)(nil),   // 51: lockstep.v1.DisruptionPolicy
-	(*v1.PoolSpec)(nil),           // 52: lockstep.v1.PoolSpec
-	(*v1.RenderedRef)(nil),        // 53: lockstep.v1.RenderedRef
-	(v1.Cost)(0),                  // 54: lockstep.v1.Cost
-	(*timestamppb.Timestamp)(nil), // 55: google.protobuf.Timestamp
-	(*v1.Origin)(nil),             // 56: lockstep.v1.Origin
-	(*v1.Reboot)(nil),             // 57: lockstep.v1.Reboot
-	(*v1.Patch)(nil),              // 58: lockstep.v1.Patch
-	(*durationpb.Duration)(nil),   // 59: google.protobuf.Duration
-	(*v1.Step)(nil),               // 60: lockstep.v1.Step
-	(*v1.Report)(nil),             // 61: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 62: lockstep.v1.Capabilities
-	(v1.Phase)(0),                 // 63: lockstep.v1.Phase
-	(v1.FailureReason)(0),         // 64: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 65: lockstep.v1.Token
-	(*v1.Principal)(nil),          // 66: lockstep.v1.Principal
+	(*Facts)(nil),                 // 32: lockstep.record.v1.Facts
+	(*Versions)(nil),              // 33: lockstep.record.v1.Versions
+	(*RolloutVersions)(nil),       // 34: lockstep.record.v1.RolloutVersions
+	(*Survey)(nil),                // 35: lockstep.record.v1.Survey
+	(*Answer)(nil),                // 36: lockstep.record.v1.Answer
+	(*Token)(nil),                 // 37: lockstep.record.v1.Token
+	(*User)(nil),                  // 38: lockstep.record.v1.User
+	(*History)(nil),               // 39: lockstep.record.v1.History
+	(*Removal)(nil),               // 40: lockstep.record.v1.Removal
+	(*Proof)(nil),                 // 41: lockstep.record.v1.Proof
+	(*Epoch)(nil),                 // 42: lockstep.record.v1.Epoch
+	(*Gap)(nil),                   // 43: lockstep.record.v1.Gap
+	(*Audit)(nil),                 // 44: lockstep.record.v1.Audit
+	nil,                           // 45: lockstep.record.v1.Config.LabelsEntry
+	nil,                           // 46: lockstep.record.v1.NodeValues.ByNodeEntry
+	nil,                           // 47: lockstep.record.v1.Node.LabelsEntry
+	nil,                           // 48: lockstep.record.v1.Kubernetes.LabelsEntry
+	nil,                           // 49: lockstep.record.v1.Survey.PatchesEntry
+	(*v1.Revision)(nil),           // 50: lockstep.v1.Revision
+	(*v1.Blob)(nil),               // 51: lockstep.v1.Blob
+	(*v1.DisruptionPolicy)(nil),   // 52: lockstep.v1.DisruptionPolicy
+	(*v1.PoolSpec)(nil),           // 53: lockstep.v1.PoolSpec
+	(*v1.RenderedRef)(nil),        // 54: lockstep.v1.RenderedRef
+	(v1.Cost)(0),                  // 55: lockstep.v1.Cost
+	(*timestamppb.Timestamp)(nil), // 56: google.protobuf.Timestamp
+	(*v1.Origin)(nil),             // 57: lockstep.v1.Origin
+	(*v1.Reboot)(nil),             // 58: lockstep.v1.Reboot
+	(*v1.Patch)(nil),              // 59: lockstep.v1.Patch
+	(*durationpb.Duration)(nil),   // 60: google.protobuf.Duration
+	(*v1.Step)(nil),               // 61: lockstep.v1.Step
+	(*v1.Report)(nil),             // 62: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 63: lockstep.v1.Capabilities
+	(v1.Phase)(0),                 // 64: lockstep.v1.Phase
+	(v1.FailureReason)(0),         // 65: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 66: lockstep.v1.Token
+	(*v1.Principal)(nil),          // 67: lockstep.v1.Principal
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
-	49, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
-	50, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
+	50, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
+	51, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
 	4,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
 	5,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
-	51, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	44, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
-	50, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
-	52, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	53, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
-	50, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	54, // 10: lockstep.record.v1.Pool.max_cost:type_name -> lockstep.v1.Cost
+	52, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	45, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
+	51, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
+	53, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	54, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
+	51, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
+	55, // 10: lockstep.record.v1.Pool.max_cost:type_name -> lockstep.v1.Cost
 	6,  // 11: lockstep.record.v1.Pool.needs:type_name -> lockstep.record.v1.Needs
-	50, // 12: lockstep.record.v1.Pool.node_values:type_name -> lockstep.v1.Blob
+	51, // 12: lockstep.record.v1.Pool.node_values:type_name -> lockstep.v1.Blob
 	7,  // 13: lockstep.record.v1.Needs.secrets:type_name -> lockstep.record.v1.SecretUse
-	45, // 14: lockstep.record.v1.NodeValues.by_node:type_name -> lockstep.record.v1.NodeValues.ByNodeEntry
-	55, // 15: lockstep.record.v1.Secret.time:type_name -> google.protobuf.Timestamp
-	56, // 16: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	53, // 17: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	46, // 14: lockstep.record.v1.NodeValues.by_node:type_name -> lockstep.record.v1.NodeValues.ByNodeEntry
+	56, // 15: lockstep.record.v1.Secret.time:type_name -> google.protobuf.Timestamp
+	57, // 16: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	54, // 17: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
 	13, // 18: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
-	57, // 19: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
-	55, // 20: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
-	58, // 21: lockstep.record.v1.Progress.patch:type_name -> lockstep.v1.Patch
-	59, // 22: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
-	55, // 23: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
-	60, // 24: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
-	46, // 25: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	55, // 26: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	58, // 19: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
+	56, // 20: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
+	59, // 21: lockstep.record.v1.Progress.patch:type_name -> lockstep.v1.Patch
+	60, // 22: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
+	56, // 23: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
+	61, // 24: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
+	47, // 25: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	56, // 26: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
 	22, // 27: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	53, // 28: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	54, // 28: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
 	24, // 29: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
 	23, // 30: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	61, // 31: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	62, // 32: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	62, // 31: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	63, // 32: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
 	21, // 33: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
 	20, // 34: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
 	18, // 35: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
-	55, // 36: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
-	55, // 37: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
+	56, // 36: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
+	56, // 37: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
 	16, // 38: lockstep.record.v1.Node.process:type_name -> lockstep.record.v1.Process
 	16, // 39: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
 	17, // 40: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
 	15, // 41: lockstep.record.v1.Node.trial:type_name -> lockstep.record.v1.Trial
-	55, // 42: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
-	47, // 43: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
-	63, // 44: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	55, // 45: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	53, // 46: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	54, // 47: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	56, // 42: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
+	48, // 43: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	64, // 44: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	56, // 45: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	54, // 46: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	55, // 47: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
 	25, // 48: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
 	29, // 49: lockstep.record.v1.Attempt.packages:type_name -> lockstep.record.v1.PackageList
 	29, // 50: lockstep.record.v1.Attempt.inventory:type_name -> lockstep.record.v1.PackageList
-	63, // 51: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	55, // 52: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	64, // 53: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	64, // 54: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	55, // 55: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	64, // 51: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	56, // 52: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	65, // 53: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	65, // 54: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	56, // 55: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
 	27, // 56: lockstep.record.v1.PackagePage.packages:type_name -> lockstep.record.v1.Package
 	30, // 57: lockstep.record.v1.PackageList.picks:type_name -> lockstep.record.v1.PackagePick
 	29, // 58: lockstep.record.v1.Inventory.packages:type_name -> lockstep.record.v1.PackageList
-	33, // 59: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
+	34, // 59: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
 	29, // 60: lockstep.record.v1.RolloutVersions.packages:type_name -> lockstep.record.v1.PackageList
 	29, // 61: lockstep.record.v1.RolloutVersions.kept:type_name -> lockstep.record.v1.PackageList
 	29, // 62: lockstep.record.v1.RolloutVersions.passed:type_name -> lockstep.record.v1.PackageList
-	48, // 63: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
-	55, // 64: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
+	49, // 63: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
+	56, // 64: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
 	29, // 65: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
-	54, // 66: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
-	65, // 67: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	66, // 68: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
-	39, // 69: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
-	55, // 70: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
-	55, // 71: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
-	42, // 72: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
-	55, // 73: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
-	55, // 74: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
-	55, // 75: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	55, // 66: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
+	66, // 67: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	67, // 68: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
+	40, // 69: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
+	56, // 70: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
+	56, // 71: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
+	43, // 72: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
+	56, // 73: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
+	56, // 74: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
+	56, // 75: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
 	0,  // 76: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
-	58, // 77: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
+	59, // 77: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
 	78, // [78:78] is the sub-list for method output_type
 	78, // [78:78] is the sub-list for method input_type
 	78, // [78:78] is the sub-list for extension type_name
@@ -4141,7 +4190,7 @@ func file_lockstep_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_record_v1_record_proto_rawDesc), len(file_lockstep_record_v1_record_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   48,
+			NumMessages:   49,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

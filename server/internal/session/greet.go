@@ -38,6 +38,7 @@ func Greet(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, session *record.Session,
 	}
 	compareAttempts(tx, rec, n.Pool, hello)
 	tx.PutDraft(rec)
+	tx.PutFacts(n, cleanFacts(hello.GetFacts()))
 	return true
 }
 

@@ -209,6 +209,9 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 		err = c.heartbeat(ctx)
 	case *pb.SessionRequest_Inventory:
 		err = c.takeInventory(ctx, m.Inventory)
+	case *pb.SessionRequest_Facts:
+		facts := cleanFacts(m.Facts.GetFacts())
+		err = c.update(ctx, func(_ *fleet.Fleet, tx *state.Tx, n *fleet.Node) error { tx.PutFacts(n, facts); return nil })
 	case *pb.SessionRequest_Survey:
 		err = c.takeSurvey(ctx, m.Survey)
 	case *pb.SessionRequest_ChunkRequest:

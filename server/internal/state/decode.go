@@ -56,6 +56,10 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*fleet.Flee
 		inventory, err := unmarshal[record.Inventory](r, item)
 		return func(f *fleet.Fleet) { f.SetInventory(name, inventory) }, err
 
+	case factsPrefix:
+		facts, err := unmarshal[record.Facts](r, item)
+		return func(f *fleet.Fleet) { f.SetFacts(name, fleet.PackedFacts(facts.GetLines())) }, err
+
 	case provenKey + "/":
 		versions, err := unmarshal[record.Versions](r, item)
 		return func(f *fleet.Fleet) { f.SetVersions(versions) }, err

@@ -26,6 +26,7 @@ const (
 	versionPrefix   = mirrored + "versions/"
 	pagePrefix      = mirrored + "pages/"       // <number>: record.PackagePage
 	inventoryPrefix = mirrored + "inventories/" // <node>: record.Inventory
+	factsPrefix     = mirrored + "facts/"       // <node>: record.Facts
 	provenKey       = mirrored + "proven"       // record.Versions
 	surveyPrefix    = mirrored + "surveys/"     // <id>: record.Survey
 	answerPrefix    = mirrored + "answers/"     // <id>/<node>: record.Answer

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"sync/atomic"
@@ -118,6 +119,9 @@ func (tx *Tx) PutNode(rec *record.Node) {
 	if fleet.BearsOnGrants(old.Node, rec) {
 		tx.bump(old.Pool)
 	}
+	if old.Node != nil && !bytes.Equal(old.GetKeyDigest(), rec.GetKeyDigest()) {
+		tx.delete(factsPrefix + rec.GetName()) // Another machine has taken the name over.
+	}
 	tx.put(nodePrefix+rec.GetName(), rec)
 }
 
@@ -128,6 +132,7 @@ func (tx *Tx) DeleteNode(n *fleet.Node, actor string) {
 	tx.bump(n.Pool)
 	tx.delete(nodePrefix + n.GetName())
 	tx.delete(inventoryPrefix + n.GetName())
+	tx.delete(factsPrefix + n.GetName())
 	tx.RetireKey(n.Node)
 	tx.RetireName(n.GetName())
 	rec := proto.CloneOf(n.Node)

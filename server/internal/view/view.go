@@ -116,6 +116,7 @@ func (a Audience) status(f *fleet.Fleet, d *rollout.Decision, n *fleet.Node) *pb
 		HeldBy: seen.HeldBy, Unhealthy: seen.Report.GetUnhealthy(), RebootPending: f.Reboot(n) != nil,
 		TwoMachines: seen.Identity == rollout.TwoMachines, PatchPending: f.PatchPending(n), Updaters: inventory.GetUpdaters(),
 		UpgradeCount: inventory.GetUpgrades(), SecurityUpgradeCount: inventory.GetSecurityUpgrades(),
+		Facts: f.Facts(n),
 	}
 	if seen.Current != "" && seen.Current == seen.Want.Hash {
 		out.Current = target.GetName()

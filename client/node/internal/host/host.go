@@ -26,6 +26,9 @@ type Host struct {
 	NoPackages error
 	// Relabel gives paths their SELinux labels.
 	Relabel func(ctx context.Context, paths ...string) error
+	// Facts returns what the machine says of itself, in a map that is the caller's own. A fact that cannot be known is left
+	// out. It is cheap enough to call every second, and nil in a test's host that has none.
+	Facts func(context.Context) map[string]string
 	// Daemon is nil unless systemd runs the daemon.
 	Daemon *Daemon
 	// LoaderName and OSName say what changes the kernel's arguments and the OS. Each is empty if nothing can.
@@ -40,6 +43,9 @@ type Host struct {
 
 // StateDir is the daemon's own directory.
 const StateDir = "/var/lib/lockstep"
+
+// RebootRequired is what package managers leave when an upgrade needs a reboot.
+const RebootRequired = "/run/reboot-required"
 
 // Daemon is the daemon's own service.
 type Daemon struct{ Unit, Executable string }

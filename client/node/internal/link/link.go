@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -30,6 +31,9 @@ var ErrOffline = errors.New("not connected")
 
 // Link is the daemon's end of the stream.
 type Link struct {
+	// Facts reads the machine's facts. It is set before Run, or stays nil.
+	Facts func(context.Context) map[string]string
+
 	journal *journal.Journal
 	open    func(context.Context, *pb.Hello) (*client.Session, error)
 	log     *slog.Logger
@@ -39,6 +43,9 @@ type Link struct {
 	old *client.Session
 	// heartbeat is that of the last session.
 	heartbeat time.Duration
+	// toldFacts are the facts as the server has them.
+	toldFacts  map[string]string
+	factsLimit *rate.Limiter
 
 	mu      sync.Mutex
 	session *client.Session // nil while there is none
@@ -48,7 +55,10 @@ type Link struct {
 
 // New returns a link. Open completes a hello that has what the journal knows, and opens a session with it.
 func New(j *journal.Journal, open func(context.Context, *pb.Hello) (*client.Session, error), log *slog.Logger) *Link {
-	return &Link{journal: j, open: open, log: log, hangUp: func() {}, changed: make(chan struct{})}
+	return &Link{
+		journal: j, open: open, log: log, hangUp: func() {}, changed: make(chan struct{}),
+		factsLimit: rate.NewLimiter(rate.Every(factsSpacing), factsBurst),
+	}
 }
 
 // Backoff is the growing, jittered wait between tries to reach a server.
@@ -182,6 +192,8 @@ func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 	state, _ := l.journal.Read()
 	var sender Sender
 	hello := sender.Hello(state)
+	l.toldFacts = l.readFacts(ctx)
+	hello.Facts = l.toldFacts
 	session, err := l.open(client.WithProof(ctx, state.Proof), hello)
 	l.closeOld()
 	if err != nil {
@@ -195,6 +207,8 @@ func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 	}()
 	defer l.publish(nil)
 	l.log.Info("connected")
+	look := time.NewTicker(factsEvery)
+	defer look.Stop()
 	for {
 		assignment, assigned := session.Assignment()
 		l.heartbeat = assignment.GetHeartbeat().AsDuration()
@@ -212,17 +226,30 @@ func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 		case report != nil:
 			err = session.Report(ctx, report)
 		default:
-			select {
-			case <-assigned:
-			case <-journalled:
-			case <-ctx.Done():
-			case <-session.Done():
-				err = session.Err()
-			}
+			err = l.idle(ctx, session, look.C, assigned, journalled)
 		}
 		if err != nil {
 			return opened, err
 		}
+	}
+}
+
+// idle waits for a new assignment or a change of the journal, and meanwhile keeps the server's facts up to date.
+func (l *Link) idle(ctx context.Context, session *client.Session, look <-chan time.Time, assigned, journalled <-chan struct{}) error {
+	for {
+		select {
+		case <-look:
+			if err := l.tellFacts(ctx, session); err != nil {
+				return err
+			}
+			continue
+		case <-assigned:
+		case <-journalled:
+		case <-ctx.Done():
+		case <-session.Done():
+			return session.Err()
+		}
+		return nil
 	}
 }
 

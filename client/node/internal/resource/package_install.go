@@ -18,7 +18,7 @@ import (
 
 const (
 	// RebootRequired is what package managers leave when an upgrade needs a reboot.
-	RebootRequired = "/run/reboot-required"
+	RebootRequired = host.RebootRequired
 
 	// holdDir is read by systemd, and written by neither packages nor configs.
 	holdDir  = "/etc/systemd/system.control"

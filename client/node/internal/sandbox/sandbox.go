@@ -47,7 +47,7 @@ func Open(root string) (host.Host, error) {
 	}
 	return host.Host{
 		Files: files, Systemd: systemd{s}, Accounts: accounts{s}, Boot: b, Loader: images{b}, Guard: unguarded{},
-		Programs: programs{s}, Packages: packages{s}, Fallback: fallback{},
+		Programs: programs{s}, Packages: packages{s}, Fallback: fallback{}, Facts: Facts(files, "sandbox"),
 		Relabel: func(context.Context, ...string) error { return nil }, LoaderName: "sandbox", OSName: "sandbox",
 		AssumedUnit: "[Install]\nWantedBy=multi-user.target\n", Announce: s.log,
 	}, nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/accounts"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/facts"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/grub"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/guard"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/image"
@@ -37,7 +38,7 @@ func Open(ctx context.Context, stateDir string) (host.Host, error) {
 	files, units, loader := &host.Files{Root: "/", Owners: host.RealOwners{}}, systemd.Manager{}, grub.New("/")
 	h := host.Host{
 		Files: files, Systemd: units, Accounts: accounts.New(files, stateDir), Boot: boot{units}, Guard: guard.Guard{Systemd: units},
-		Programs: programs.Real{}, Fallback: grub.Fallback(loader),
+		Programs: programs.Real{}, Fallback: grub.Fallback(loader), Facts: new(facts.Machine).Read,
 		Loader: loader, LoaderName: loader.Name(), Relabel: tool.Relabel, Unmanageable: image.CheckEtc("/"),
 	}
 	if ostree := image.New("/", units); ostree != nil {

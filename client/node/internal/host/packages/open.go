@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/facts"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/apt"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/dnf"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages/driver"
@@ -62,15 +63,7 @@ func Open(stateDir string) (host.Packages, error) {
 // osRelease has the fields of os-release.
 type osRelease map[string]string
 
-func parseRelease(text string) osRelease {
-	release := osRelease{}
-	for line := range strings.Lines(text) {
-		if key, value, ok := strings.Cut(strings.TrimSpace(line), "="); ok {
-			release[key] = strings.Trim(value, `"'`)
-		}
-	}
-	return release
-}
+func parseRelease(text string) osRelease { return facts.ParseRelease(text) }
 
 // manager goes by the OS, since either family has packages of the other's tools.
 func (r osRelease) manager(has func(program string) bool) string {
