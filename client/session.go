@@ -160,7 +160,8 @@ func (s *Session) Done() <-chan struct{} { return s.life.Done() }
 func (s *Session) Err() error { return context.Cause(s.life) }
 
 // Assignment returns the latest assignment, and a channel that is closed when there is a newer one.
-// By the time an acknowledgement has its receipt, the assignment reflects it. It always has the disruption policy.
+// By the time an acknowledgement has its receipt, the assignment reflects it. It always has the disruption policy, and
+// the inputs that go with its target.
 func (s *Session) Assignment() (*pb.Assignment, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -234,6 +235,12 @@ func (s *Session) Fetch(ctx context.Context, blob *pb.Blob, w io.Writer) error {
 	return nil
 }
 
+// Secret returns the value of a secret in the inputs of the node's present target.
+func (s *Session) Secret(ctx context.Context, secret *pb.SecretVersion) ([]byte, error) {
+	resp, err := s.call(ctx, &pb.SessionRequest{Message: &pb.SessionRequest_SecretRequest{SecretRequest: secret}})
+	return resp.GetChunk().GetData(), err
+}
+
 func (s *Session) commit(ctx context.Context, req *pb.SessionRequest) error {
 	resp, err := s.call(ctx, req)
 	if err == nil && resp.GetReceipt() == nil {
@@ -286,6 +293,9 @@ func (s *Session) receive() {
 		}
 		if assignment := resp.GetAssignment(); assignment != nil {
 			assignment.Disruption = cmp.Or(assignment.GetDisruption(), s.assignment.GetDisruption())
+			if assignment.GetTarget().GetHash() == s.assignment.GetTarget().GetHash() {
+				assignment.Inputs = cmp.Or(assignment.GetInputs(), s.assignment.GetInputs())
+			}
 			s.assignment = assignment
 			s.planHeartbeat(false)
 			close(s.changed)

@@ -114,7 +114,7 @@ func (s *server) collect(ctx context.Context) {
 		s.state.Peek(func(f *fleet.Fleet) {
 			now.revision = f.Head.Number
 			for _, pool := range f.Head.Catalog.GetPools() {
-				if f.Progress[pool.GetSpec().GetName()].GetCompleted().GetHash() == pool.GetTarget().GetHash() {
+				if name := pool.GetSpec().GetName(); f.Progress[name].GetCompleted().GetHash() == f.Target(name).GetHash() {
 					now.settled++
 				}
 			}

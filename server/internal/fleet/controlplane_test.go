@@ -13,7 +13,7 @@ func TestAnUpgradeMovesNoControlPlaneNodeToTheMasterPool(t *testing.T) {
 		head, err := NewHead(1, &record.Catalog{Pools: []*record.Pool{
 			{Spec: &pb.PoolSpec{Name: Master, NodeSelector: masterLabel + "="}, TakesControlPlane: newStore},
 			{Spec: &pb.PoolSpec{Name: Worker, NodeSelector: worker + "="}},
-		}})
+		}}, nil)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"maps"
+	"slices"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
@@ -18,6 +19,8 @@ func New() *Fleet {
 		Users:        map[string]*record.User{AdminUser: builtInAdmin},
 		Surveys:      map[string]*record.Survey{},
 		Answers:      map[string]map[string]*record.Answer{},
+		Secrets:      map[Holder]map[string]*Secret{},
+		targets:      map[string]*pb.RenderedRef{},
 		inventories:  map[string]*record.Inventory{},
 		facts:        map[string]PackedFacts{},
 		members:      map[string]map[string]*Node{},
@@ -33,6 +36,10 @@ func New() *Fleet {
 func (f *Fleet) SetHead(head *Head) {
 	f.Head = head
 	f.dropRosters()
+	clear(f.targets)
+	for name, pool := range head.Pools {
+		f.targets[name] = f.TargetOf(pool)
+	}
 	old := f.Nodes
 	f.Nodes = make(map[string]*Node, len(old))
 	clear(f.members)
@@ -44,11 +51,15 @@ func (f *Fleet) SetHead(head *Head) {
 
 // SetNode takes in a node's record.
 func (f *Fleet) SetNode(name string, rec *record.Node) {
-	old := f.Nodes[name]
 	var n *Node
 	if rec != nil {
-		n = f.place(old, rec)
+		n = f.place(f.Nodes[name], rec)
 	}
+	f.replace(name, n)
+}
+
+func (f *Fleet) replace(name string, n *Node) {
+	old := f.Nodes[name]
 	f.enrol(old, n)
 	if old != nil {
 		f.index(old, true)
@@ -59,13 +70,37 @@ func (f *Fleet) SetNode(name string, rec *record.Node) {
 	}
 }
 
-// place finds a record's pool. Old is the node as it was, or nil.
+// place finds a record's pool and its want. Old is the node as it was, or nil.
 func (f *Fleet) place(old *Node, rec *record.Node) *Node {
 	if old != nil && SameLabels(old.Node, rec) {
-		return &Node{Node: rec, Pool: old.Pool, Unplaced: old.Unplaced}
+		return &Node{Node: rec, Pool: old.Pool, Unplaced: old.Unplaced, want: old.want}
 	}
-	pool, why := f.Head.PoolOf(Labels(rec))
-	return &Node{Node: rec, Pool: pool, Unplaced: why}
+	n := &Node{Node: rec}
+	n.Pool, n.Unplaced = f.Head.PoolOf(Labels(rec))
+	n.want = f.Want(n)
+	return n
+}
+
+// SetSecret takes in what a holder has under a name.
+func (f *Fleet) SetSecret(h Holder, name string, rec *record.Secret) {
+	putNested(f.Secrets, h, name, &Secret{Secret: rec, Holder: h, Name: name}, rec == nil)
+	if n := f.Nodes[h.Node]; n != nil {
+		f.replace(h.Node, f.place(nil, n.Node))
+	}
+	if f.Head.Pools[h.Pool].GetNeeds().GetSecrets() == nil {
+		return
+	}
+	f.dropRosters()
+	f.targets[h.Pool] = f.TargetOf(f.Head.Pools[h.Pool])
+	for _, n := range slices.Collect(maps.Values(f.members[h.Pool])) {
+		f.replace(n.GetName(), f.place(nil, n.Node))
+	}
+}
+
+// SetEpoch takes in the record of backups and restores.
+func (f *Fleet) SetEpoch(epoch *record.Epoch) {
+	f.dropRosters()
+	f.Epoch = Epoch{epoch}
 }
 
 func (f *Fleet) index(n *Node, gone bool) {
@@ -83,10 +118,11 @@ func (f *Fleet) index(n *Node, gone bool) {
 
 // SetProgress takes in a pool's record.
 func (f *Fleet) SetProgress(pool string, progress *record.Progress) {
-	if HasTask(progress) || HasTask(f.Progress[pool]) || progress.GetRetries() != f.Progress[pool].GetRetries() {
+	old := f.Progress[pool]
+	if HasTask(progress) || HasTask(old) || progress.GetRetries() != old.GetRetries() || progress.GetProvenHash() != old.GetProvenHash() {
 		f.dropRosters()
 	}
-	if f.Head.Pools[pool].GetMaxCost() != pb.Cost_COST_UNSPECIFIED && progress.GetFinishedRevision() != f.Progress[pool].GetFinishedRevision() {
+	if f.Head.Pools[pool].GetMaxCost() != pb.Cost_COST_UNSPECIFIED && progress.GetFinishedRevision() != old.GetFinishedRevision() {
 		f.dropRosters() // The limit ends for nodes that come from other pools.
 	}
 	put(f.Progress, pool, progress, progress == nil)
@@ -139,6 +175,10 @@ func (f *Fleet) Copy() *Fleet {
 	c.Head, c.Epoch, c.Nodes, c.Progress = f.Head, f.Epoch, maps.Clone(f.Nodes), maps.Clone(f.Progress)
 	c.servers, c.leases = maps.Clone(f.servers), maps.Clone(f.leases)
 	c.facts = maps.Clone(f.facts)
+	c.targets = maps.Clone(f.targets)
+	for holder, secrets := range f.Secrets {
+		c.Secrets[holder] = maps.Clone(secrets)
+	}
 	for latch, failures := range f.Failures {
 		c.Failures[latch] = maps.Clone(failures)
 	}

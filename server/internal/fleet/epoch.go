@@ -34,15 +34,15 @@ func (e Epoch) Lost(at, now time.Time) bool {
 	})
 }
 
-// Moved says whether a node runs a config that it took after the restored backup was taken.
+// Moved says whether a node runs a config that it took after the restored backup was taken. Secrets have a rule of their own.
 func Moved(n *record.Node) bool {
 	return n.GetRestored() != nil && n.GetCurrent() != nil &&
-		!slices.Contains(n.GetRestored().GetHashes(), n.GetCurrent().GetHash())
+		!slices.ContainsFunc(n.GetRestored().GetHashes(), func(hash string) bool { return sameButForSecrets(hash, n.GetCurrent().GetHash()) })
 }
 
 // CaughtUp says whether a node of a pool is at rest after a restore, on a config that the store knows for its own or its
 // want. Until then it keeps its record of the restore, and with that no target can take it backwards.
 func (f *Fleet) CaughtUp(rec *record.Node, pool string) bool {
 	return rec.GetRestored() != nil && !rec.GetRestored().GetUnheard() && rec.GetSlot() == nil &&
-		(!Moved(rec) || rec.GetCurrent().GetHash() == f.Want(&Node{Node: rec, Pool: pool}).GetHash())
+		(!Moved(rec) || sameButForSecrets(rec.GetCurrent().GetHash(), f.Want(&Node{Node: rec, Pool: pool}).GetHash()))
 }

@@ -2,7 +2,8 @@ package fleet
 
 import (
 	"cmp"
-	"maps"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
@@ -24,24 +25,29 @@ func (f *Fleet) Latches(pool string) []Latch {
 }
 
 // LatchOf returns what an attempt's failure is kept by.
-func LatchOf(a *record.Attempt) Latch {
+func (f *Fleet) LatchOf(a *record.Attempt) Latch {
 	if a.GetPatch() != "" {
 		return Latch{Pool: a.GetPool(), Patch: a.GetPatch()}
 	}
-	return TargetLatchOf(a)
+	return f.TargetLatchOf(a)
 }
 
 // TargetLatchOf returns what the failures on an attempt's target are kept by.
-func TargetLatchOf(a *record.Attempt) Latch {
+func (f *Fleet) TargetLatchOf(a *record.Attempt) Latch {
+	present := f.Latch(a.GetPool())
+	if a.GetPoolTarget() == "" && ConfigHash(a.GetTarget().GetHash()) == ConfigHash(present.Hash) {
+		return present
+	}
 	return Latch{Pool: a.GetPool(), Hash: cmp.Or(a.GetPoolTarget(), a.GetTarget().GetHash())}
 }
 
 // PoolFailures returns the failures on a pool's present target, and on its patch unless that waits, by node name.
 func (f *Fleet) PoolFailures(pool string) map[string]*record.Failure {
 	all, patch := map[string]*record.Failure{}, f.Task(pool).ID
-	maps.Copy(all, f.Failures[f.Latch(pool)])
-	for name := range f.Failures[Latch{Pool: pool, Patch: patch}] {
-		all[name] = f.failure(pool, patch, name)
+	for _, latch := range []Latch{f.Latch(pool), {Pool: pool, Patch: patch}} {
+		for name := range f.Failures[latch] {
+			all[name] = f.failure(pool, patch, name)
+		}
 	}
 	return all
 }
@@ -54,6 +60,11 @@ func (f *Fleet) Failure(n *Node) *record.Failure {
 // failure prefers one that bars the node to one that lets it try again, and else the target's.
 func (f *Fleet) failure(pool, patch, node string) *record.Failure {
 	ofTarget, ofPatch := f.Failures[f.Latch(pool)][node], f.Failures[Latch{Pool: pool, Patch: patch}][node]
+	// The node's own values may have been the cause. Nothing tells, so the failure counts until the node has got through.
+	if n := f.members[pool][node]; n != nil && ofTarget.GetWant() != "" && ofTarget.GetWant() != f.Want(n).GetHash() {
+		ofTarget = proto.CloneOf(ofTarget)
+		ofTarget.Retry = true
+	}
 	if ofTarget == nil || ofTarget.GetRetry() && ofPatch != nil && !ofPatch.GetRetry() {
 		return ofPatch
 	}

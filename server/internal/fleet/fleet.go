@@ -8,6 +8,7 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/pkglist"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 )
 
 // AdminUser is the user whose credentials each server keeps in its data directory. It always exists.
@@ -23,6 +24,7 @@ type Fleet struct {
 	Progress map[string]*record.Progress
 	Failures map[Latch]map[string]*record.Failure // by node name
 	Users    map[string]*record.User
+	Secrets  map[Holder]map[string]*Secret // by name
 	Epoch    Epoch
 	// History is nil until a person makes a change.
 	History *record.History
@@ -34,6 +36,7 @@ type Fleet struct {
 	Surveys  map[string]*record.Survey            // by id
 	Answers  map[string]map[string]*record.Answer // by a survey's id, and by node name
 
+	targets      map[string]*pb.RenderedRef   // by pool
 	inventories  map[string]*record.Inventory // by node name
 	facts        map[string]PackedFacts       // by node name
 	proven       map[scope]*ProvenVersions    // made anew with the rosters
@@ -60,7 +63,7 @@ func (f *Fleet) Problem(n *Node) pb.Problem {
 		return pb.Problem_PROBLEM_BLOCKED
 	}
 	r := n.GetReport()
-	if r.GetProblem() == pb.Problem_PROBLEM_BLOCKED && r.GetConfig() != f.Want(n).GetName() {
+	if r.GetProblem() == pb.Problem_PROBLEM_BLOCKED && !rollout.IsAbout(r, ref(f.Want(n))) {
 		return pb.Problem_PROBLEM_UNSPECIFIED
 	}
 	return r.GetProblem()
@@ -93,15 +96,3 @@ func (f *Fleet) Members(pool string) map[string]*Node { return f.members[pool] }
 
 // Conflicted returns the nodes whose identity two machines have, or may have, by name.
 func (f *Fleet) Conflicted() map[string]*Node { return f.conflicted }
-
-// Target returns a pool's rendered config, or nil. Steps and failures go by it.
-func (f *Fleet) Target(pool string) *pb.RenderedRef { return f.Head.Pools[pool].GetTarget() }
-
-// Want returns what a node should run, or nil. Its assignment, its grants and whether it is updated go by this alone. It is
-// its pool's target, since a node has no values of its own.
-func (f *Fleet) Want(n *Node) *pb.RenderedRef {
-	if n.GetWithheld() {
-		return nil
-	}
-	return f.Target(n.Pool)
-}

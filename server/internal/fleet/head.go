@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
@@ -28,6 +29,8 @@ type Head struct {
 	Pools   map[string]*record.Pool
 	// Disruption is the catalog's rules over the default ones.
 	Disruption *pb.DisruptionPolicy
+	// NodeValues are those of single nodes as JSON objects, by pool and node.
+	NodeValues map[string]map[string]string
 	// Version is that of its record in the store.
 	Version int64
 
@@ -36,8 +39,8 @@ type Head struct {
 	chains        map[string]string // for each pool, the first by name of those that "after" joins it to
 }
 
-// NewHead prepares a catalog for use.
-func NewHead(number int32, catalog *record.Catalog) (*Head, error) {
+// NewHead prepares a catalog for use. Load reads a blob, and is called only for pools that have values for single nodes.
+func NewHead(number int32, catalog *record.Catalog, load func(digest string, into proto.Message) error) (*Head, error) {
 	h := &Head{Number: number, Catalog: catalog, Pools: map[string]*record.Pool{}, Disruption: disruption.WithDefaults(catalog.GetDisruption())}
 	h.windows = map[string][]rollout.Window{}
 	for _, pool := range catalog.GetPools() {
@@ -56,7 +59,23 @@ func NewHead(number int32, catalog *record.Catalog) (*Head, error) {
 		h.nodeSelectors = append(h.nodeSelectors, selector)
 	}
 	h.chains = chainsOf(h.Pools)
-	return h, nil
+	return h, h.loadNodeValues(load)
+}
+
+func (h *Head) loadNodeValues(load func(digest string, into proto.Message) error) error {
+	h.NodeValues = map[string]map[string]string{}
+	loaded := map[string]*record.NodeValues{"": nil}
+	for name, pool := range h.Pools {
+		digest := pool.GetNodeValues().GetDigest()
+		if _, done := loaded[digest]; !done {
+			loaded[digest] = &record.NodeValues{}
+			if err := load(digest, loaded[digest]); err != nil {
+				return fmt.Errorf("the nodes' values of pool %s: %w", name, err)
+			}
+		}
+		h.NodeValues[name] = loaded[digest].GetByNode()
+	}
+	return nil
 }
 
 func windowOf(w *pb.Window) (rollout.Window, error) {

@@ -14,9 +14,9 @@ import (
 // after that change was rolled out, or of a reboot that a person has asked for since.
 func (f *Fleet) MaxCost(n *Node) pb.Cost {
 	pool, current := f.Head.Pools[n.Pool], n.GetCurrent()
-	switch {
+	switch config := ConfigHash(current.GetHash()); {
 	case pool.GetMaxCost() == pb.Cost_COST_UNSPECIFIED:
-	case current.GetHash() == "", current.GetHash() == pool.GetTarget().GetHash(), current.GetHash() == pool.GetMaxCostFor():
+	case config == "", config == pool.GetTarget().GetHash(), config == pool.GetMaxCostFor():
 	case f.Reboot(n) != nil:
 	case RenderedFor(current) != n.Pool && f.Progress[n.Pool].GetFinishedRevision() == pool.GetTargetRevision():
 	default:

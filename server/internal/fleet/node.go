@@ -17,6 +17,8 @@ type Node struct {
 	*record.Node
 	// Pool is empty if the node has none, and Unplaced then says why.
 	Pool, Unplaced string
+	// want is kept for a node of the mirror, since it takes a hash to work it out.
+	want *pb.RenderedRef
 }
 
 // Key returns the digest of the key that speaks for a node, which may be nil.
@@ -58,7 +60,7 @@ func ReportsOnlyChanges(rec *record.Node) bool { return rec.GetProtocolLevel() <
 // ForgetMachine clears what a record says of the machine behind it, for a key that takes the name over.
 func ForgetMachine(rec *record.Node) {
 	rec.Session, rec.Current, rec.Report = nil, nil, nil
-	rec.HeartbeatAfter, rec.PostponeTime = 0, nil
+	rec.HeartbeatAfter, rec.PostponeTime, rec.Trial = 0, nil, nil
 	rec.Process, rec.RecentProcesses, rec.Conflict = nil, nil, nil
 	rec.Patched, rec.UpgradedBy, rec.Undone, rec.Lacked, rec.RefetchedFor = "", "", false, "", ""
 }
@@ -83,6 +85,7 @@ func (n *Node) Draft() *record.Node {
 		ProtocolLevel: n.ProtocolLevel, HeartbeatAfter: n.HeartbeatAfter, PostponeTime: n.PostponeTime,
 		Process: n.Process, RecentProcesses: n.RecentProcesses, Conflict: n.Conflict, Withheld: n.Withheld,
 		Patched: n.Patched, UpgradedBy: n.UpgradedBy, Undone: n.Undone, Lacked: n.Lacked, RefetchedFor: n.RefetchedFor, TakenAway: n.TakenAway,
+		Trial: n.Trial, LostSecrets: n.LostSecrets,
 	}
 	keepUnknown(rec, n.Node)
 	if a := n.Attempt; a != nil {

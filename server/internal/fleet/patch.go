@@ -148,7 +148,7 @@ func (f *Fleet) Obstacle(n *Node) string {
 	if mismatch := f.Mismatch(n); mismatch != "" && !f.FetchAgain(n) {
 		return mismatch + ", although it fetched again"
 	}
-	return f.overLimit(n)
+	return cmp.Or(f.lostSecret(n), f.overLimit(n))
 }
 
 // Downstream returns the pools that come after a pool, directly or through others, by name.

@@ -69,7 +69,8 @@ func (f *Fleet) finished(pool string) bool {
 
 func (f *Fleet) targetFinished(pool string) bool {
 	revision := f.Progress[pool].GetFinishedRevision()
-	return revision != 0 && revision == f.Head.Pools[pool].GetTargetRevision()
+	return revision != 0 && revision == f.Head.Pools[pool].GetTargetRevision() &&
+		f.Progress[pool].GetFinishedHash() == BeyondConfig(f.Target(pool).GetHash())
 }
 
 func (f *Fleet) policy(pool string) *pb.RolloutPolicy {
@@ -80,10 +81,10 @@ func (f *Fleet) policy(pool string) *pb.RolloutPolicy {
 func (f *Fleet) alone(pool string) *rollout.Pool {
 	rec, steps := f.Head.Pools[pool], f.Steps(pool)
 	p := &rollout.Pool{
-		Name: pool, Target: ref(rec.GetTarget()), ReleaseHold: rec.GetHeld(), Task: f.Task(pool), PatchWaits: f.patchWaits(pool),
+		Name: pool, Target: ref(f.Target(pool)), ReleaseHold: rec.GetHeld(), Task: f.Task(pool), PatchWaits: f.patchWaits(pool),
 		MaxUnavailable: rec.GetSpec().GetMaxUnavailable(), Policy: f.policy(pool), Windows: f.Head.windows[pool],
 		SpecPaused: rec.GetSpec().GetPaused(), PausedBy: f.Progress[pool].GetPausedBy(),
-		Proven: f.Proven(pool),
+		Proven: f.Proven(pool), PerNode: rec.GetNeeds() != nil, Rotation: f.rotation(pool),
 		Progress: rollout.Progress{
 			Passed: f.passed(pool), Approved: int(steps.GetApproved()), Soaked: steps.GetSoaked().AsDuration(),
 			Soaking: steps.GetSoakTime() != nil && f.Stepping(pool), HealthRequest: steps.GetHealthRequest(),
@@ -110,15 +111,15 @@ func (f *Fleet) alone(pool string) *rollout.Pool {
 // Steps returns how far a pool's present rollout has come. It is never nil.
 func (f *Fleet) Steps(pool string) *record.Steps {
 	revision, progress, policy := f.Head.Pools[pool].GetTargetRevision(), f.Progress[pool], f.policy(pool).GetSteps()
-	task := f.Task(pool)
-	if steps := progress.GetSteps(); steps != nil && steps.GetTargetRevision() == revision &&
+	task, hash := f.Task(pool), BeyondConfig(f.Target(pool).GetHash())
+	if steps := progress.GetSteps(); steps != nil && steps.GetTargetRevision() == revision && steps.GetTargetHash() == hash &&
 		cmp.Or(steps.GetReboot(), steps.GetPatch()) == task.ID && slices.EqualFunc(steps.GetPolicy(), policy, sameStep) {
 		return steps
 	}
 	if task.Kind == rollout.Reboot {
-		return &record.Steps{TargetRevision: revision, Reboot: task.ID, Policy: policy}
+		return &record.Steps{TargetRevision: revision, TargetHash: hash, Reboot: task.ID, Policy: policy}
 	}
-	return &record.Steps{TargetRevision: revision, Patch: task.ID, Policy: policy}
+	return &record.Steps{TargetRevision: revision, TargetHash: hash, Patch: task.ID, Policy: policy}
 }
 
 func sameStep(a, b *pb.Step) bool {
@@ -155,8 +156,9 @@ func (f *Fleet) RolloutNode(n *Node, pool string) rollout.Node {
 		Task: f.OwedTask(n), Report: n.GetReport(),
 		Upgraded:   n.GetUpgradedBy() != "" && n.GetUpgradedBy() == n.GetPatched(),
 		Untried:    ComparePatches(n.GetUpgradedBy(), f.Progress[pool].GetPassedPatch()) > 0,
-		LacksPatch: f.lacksPatch(n), Obstacle: f.Obstacle(n),
-		Unheard: n.GetRestored().GetUnheard(), Moved: Moved(n.Node), ControlPlane: IsControlPlane(n.Node),
+		LacksPatch: f.lacksPatch(n), Obstacle: f.Obstacle(n), Unaltered: f.unaltered(n), LostSecret: f.LostSecret(n) != nil,
+		Moved:   Moved(n.Node) && !sameButForSecrets(n.GetCurrent().GetHash(), f.Want(n).GetHash()),
+		Unheard: n.GetRestored().GetUnheard(), ControlPlane: IsControlPlane(n.Node),
 		NotReady: n.GetKubernetes() != nil && !n.GetKubernetes().GetReady() && f.UsesKubernetes(n),
 		Slot:     n.GetSlot() != nil, SlotSince: n.GetSlot().GetTime().AsTime(),
 		OnlyChanges: ReportsOnlyChanges(n.Node), Answered: answered(n), Postponed: postponed(n),
@@ -200,7 +202,12 @@ func ref(r *pb.RenderedRef) rollout.Ref {
 }
 
 // shared lets thousands of nodes name one config with the same bytes, which a decision then finds in the CPU's cache.
-func shared(s string) string { return unique.Make(s).Value() }
+func shared(s string) string {
+	if BeyondConfig(s) != "" { // It is probably one node's alone.
+		return s
+	}
+	return unique.Make(s).Value()
+}
 
 // FirstBoot returns what a pool's new machines get, or nil, and why. They take no slot, so they get no target that the pool's
 // rollout has yet to prove.

@@ -65,7 +65,7 @@ func (w *world) plan(before, after *pb.RenderedRef, nodes ...*record.Node) *pb.P
 			Disruption: &pb.DisruptionPolicy{Files: []*pb.DisruptionRule{
 				{Match: "/etc/app", Actions: []*pb.Action{{Type: pb.ActionType_ACTION_TYPE_RESTART, Unit: "app.service"}}},
 			}},
-		})
+		}, nil)
 		w.must(err)
 		return h
 	}
@@ -266,7 +266,7 @@ func TestALaggingNodeThatMovesToAPoolOfTheSameHashIsCounted(t *testing.T) {
 		h, err := fleet.NewHead(1, &record.Catalog{Pools: []*record.Pool{
 			{Spec: &pb.PoolSpec{Name: "infra", NodeSelector: infra}, Target: target, Provenance: w.put("")},
 			{Spec: &pb.PoolSpec{Name: "worker", NodeSelector: worker}, Target: target, Provenance: w.put("")},
-		}})
+		}}, nil)
 		w.must(err)
 		return h
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -89,7 +90,8 @@ func (t *Tenure) Advance(f *fleet.Fleet, tx *state.Tx, pool string) time.Duratio
 				return
 			}
 			progress.Steps = &record.Steps{
-				TargetRevision: steps.GetTargetRevision(), Reboot: steps.GetReboot(), Patch: steps.GetPatch(), Policy: steps.GetPolicy(),
+				TargetRevision: steps.GetTargetRevision(), TargetHash: steps.GetTargetHash(),
+				Reboot: steps.GetReboot(), Patch: steps.GetPatch(), Policy: steps.GetPolicy(),
 				Passed: int32(next.Passed), Approved: int32(next.Approved), Soaked: durationpb.New(next.Soaked),
 				HealthRequest: next.HealthRequest,
 			}
@@ -152,19 +154,19 @@ func grant(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, p *rollout.Pool) {
 
 // note records what a rollout has achieved, which nothing that happens later takes back.
 func note(f *fleet.Fleet, pool string, d *rollout.Decision, progress *record.Progress) {
-	rec := f.Head.Pools[pool]
+	rec, target := f.Head.Pools[pool], f.Target(pool)
 	tried := d.Updated > 0
 	if d.Step == 0 && tried && (d.TargetFinished || len(rec.GetSpec().GetRollout().GetSteps()) > 0) {
-		progress.ProvenHash = rec.GetTarget().GetHash()
+		progress.ProvenHash = target.GetHash()
 	}
 	if d.Finished {
 		fleet.NotePatch(progress, d)
 		fleet.EndTask(progress)
 	}
 	if d.TargetFinished {
-		progress.Completed = rec.GetTarget()
+		progress.Completed = target
 		if tried {
-			progress.FinishedRevision = rec.GetTargetRevision()
+			progress.FinishedRevision, progress.FinishedHash = rec.GetTargetRevision(), fleet.BeyondConfig(target.GetHash())
 		}
 	}
 }
@@ -172,10 +174,14 @@ func note(f *fleet.Fleet, pool string, d *rollout.Decision, progress *record.Pro
 // achieves says whether there is anything new to note.
 func achieves(f *fleet.Fleet, pool string, d *rollout.Decision) bool {
 	old := f.Progress[pool]
-	next := &record.Progress{ProvenHash: old.GetProvenHash(), Completed: old.GetCompleted(), FinishedRevision: old.GetFinishedRevision()}
+	next := &record.Progress{
+		ProvenHash: old.GetProvenHash(), Completed: old.GetCompleted(),
+		FinishedRevision: old.GetFinishedRevision(), FinishedHash: old.GetFinishedHash(),
+	}
 	note(f, pool, d, next)
-	return next.GetProvenHash() != old.GetProvenHash() || next.GetCompleted().GetName() != old.GetCompleted().GetName() ||
-		next.GetFinishedRevision() != old.GetFinishedRevision() || d.Finished && fleet.HasTask(old)
+	return next.GetProvenHash() != old.GetProvenHash() || !proto.Equal(next.GetCompleted(), old.GetCompleted()) ||
+		next.GetFinishedRevision() != old.GetFinishedRevision() || next.GetFinishedHash() != old.GetFinishedHash() ||
+		d.Finished && fleet.HasTask(old)
 }
 
 // giveUpOrphans marks as offline the nodes whose server went away, and which have not come back since.

@@ -19,6 +19,7 @@ const rebuilt = "as the node said after the restore"
 // record, which is older. The hello must be fit to store.
 func Rebuild(f *fleet.Fleet, tx *state.Tx, rec *record.Node, pool string, hello *pb.Hello) {
 	rec.Current = hello.GetCurrent()
+	rec.LostSecrets = f.UnknownSecrets(&fleet.Node{Node: rec, Pool: pool}, hello)
 	if a := rec.GetAttempt(); fleet.IsOpen(a) && (a.GetId() != hello.GetAttempt() || phase.Ends(hello.GetPhase())) {
 		end(tx, a, rec.GetRestored().GetRan(), hello)
 	}
@@ -101,8 +102,10 @@ func resume(f *fleet.Fleet, tx *state.Tx, rec *record.Node, pool string, hello *
 			continue
 		}
 		event := tx.Record(a, p, rebuilt)
-		if latch := fleet.LatchOf(a); p == phase.Failed && f.Head.Pools[latch.Pool] != nil {
-			tx.PutFailure(latch, rec.GetName(), &record.Failure{Message: "the restore lost why; the node's own log has it", Time: event.GetTime()})
+		if latch := f.LatchOf(a); p == phase.Failed && f.Head.Pools[latch.Pool] != nil {
+			tx.PutFailure(latch, rec.GetName(), &record.Failure{
+				Message: "the restore lost why; the node's own log has it", Time: event.GetTime(), Want: fleet.BeyondConfig(a.GetTarget().GetHash()),
+			})
 		}
 	}
 }

@@ -72,8 +72,8 @@ func (d *draft) change() *pb.Change {
 // recallFailures notes the failures that are latched on the pools' new targets.
 func (d *draft) recallFailures(f *fleet.Fleet) {
 	for name, pool := range d.pools {
-		hash := pool.GetTarget().GetHash()
-		if hash == d.base.Pools[name].GetTarget().GetHash() {
+		hash := f.TargetOf(pool).GetHash()
+		if hash == f.TargetOf(d.base.Pools[name]).GetHash() {
 			continue
 		}
 		failures := f.Failures[fleet.Latch{Pool: name, Hash: hash}]

@@ -45,10 +45,10 @@ func (r *Reviser) Diff(ctx context.Context, req *pb.DiffRevisionRequest, audienc
 		}
 	}
 	in := forecast.Input{Contents: disclosure(audience, req.GetContents()), Now: time.Now(), Load: r.loader(ctx, nil)}
-	if in.Before, err = fleet.NewHead(resp.GetBase(), before); err != nil {
+	if in.Before, err = r.newHead(ctx, resp.GetBase(), before, nil); err != nil {
 		return nil, err
 	}
-	if in.After, err = fleet.NewHead(number, after); err != nil {
+	if in.After, err = r.newHead(ctx, number, after, nil); err != nil {
 		return nil, err
 	}
 	d := newDraft(in.Before)

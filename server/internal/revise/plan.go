@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
@@ -48,7 +49,7 @@ func (r *Reviser) Plan(ctx context.Context, req *pb.PlanRequest, audience view.A
 func (r *Reviser) forecast(ctx context.Context, d *draft, contents pb.Disclosure) (_ *pb.PlanResponse, err error) {
 	in := forecast.Input{Before: d.base, Change: d.change(), Now: time.Now()}
 	in.Contents, in.Blinded = contents, d.blinded != nil
-	if in.After, err = fleet.NewHead(in.Change.GetRevision(), d.catalog()); err != nil {
+	if in.After, err = r.newHead(ctx, in.Change.GetRevision(), d.catalog(), d.blobs); err != nil {
 		return nil, err
 	}
 	if err := r.state.Read(ctx, func(f *fleet.Fleet) error { in.Fleet = f.Copy(); return nil }); err != nil {
@@ -86,6 +87,16 @@ func readers(contents pb.Disclosure) view.Audience {
 		return view.Viewers
 	}
 	return view.Admins
+}
+
+// newHead prepares a catalog whose blobs are a draft's, or else the store's.
+func (r *Reviser) newHead(ctx context.Context, number int32, catalog *record.Catalog, blobs map[string][]byte) (*fleet.Head, error) {
+	return fleet.NewHead(number, catalog, func(digest string, into proto.Message) error {
+		if data, drafted := blobs[digest]; drafted {
+			return proto.Unmarshal(data, into)
+		}
+		return r.state.Load(ctx, digest, into)
+	})
 }
 
 // loader returns a forecast's Load, which reads a draft's blobs or else the store's.

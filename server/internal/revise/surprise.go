@@ -26,7 +26,7 @@ func (r *Reviser) setGuard(ctx context.Context, d *draft) error {
 	if !d.guarded {
 		return nil
 	}
-	after, err := fleet.NewHead(d.base.Number+1, d.catalog())
+	after, err := r.newHead(ctx, d.base.Number+1, d.catalog(), d.blobs)
 	if err != nil {
 		return err
 	}

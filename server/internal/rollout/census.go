@@ -13,6 +13,7 @@ type census struct {
 	notReady []*Node // are not Ready in Kubernetes
 
 	ahead        []*Node // have moved on from the target
+	lostSecrets  []*Node // have a later value of a secret than the target
 	controlPlane []*Node // held ones too
 
 	arrived  []*Node
@@ -95,6 +96,9 @@ func (c *census) add(p *Pool, n *Node) {
 	c.size++
 	if n.ahead() {
 		c.ahead = append(c.ahead, n)
+	}
+	if n.LostSecret {
+		c.lostSecrets = append(c.lostSecrets, n)
 	}
 	failure, failed := p.Failures[n.Name]
 	barred := failed && !failure.Retry && (!failure.OfPatch || !p.late(n))

@@ -32,7 +32,7 @@ type gate struct {
 	pool *Pool
 	// stopped means that more nodes have failed than may, and targetStopped that this is so without the patch's failures.
 	stopped, targetStopped bool
-	// outdated means that nodes run a config that a restore lost, so the target may be older.
+	// outdated means that nodes have a config or a secret that a restore lost, so the target may be older.
 	outdated bool
 	// opens is zero while a window is open.
 	opens time.Time
@@ -66,7 +66,7 @@ func newGate(p *Pool, c *census, d *Decision, s step, now time.Time) *gate {
 	g := &gate{
 		pool:     p,
 		stopped:  len(p.Failures) > d.MaxFailures,
-		outdated: len(c.ahead) > 0,
+		outdated: len(c.ahead)+len(c.lostSecrets) > 0,
 		opens:    nextOpening(p.Windows, now),
 		first:    c.pending,
 		limit:    d.Limit,
@@ -92,7 +92,7 @@ func newGate(p *Pool, c *census, d *Decision, s step, now time.Time) *gate {
 		g.survey()
 	}
 	if g.stepped && !s.reached && len(s.unhealthy) == 0 {
-		g.room = s.size - c.canaries - c.nextCanaries
+		g.room = s.allowed - c.canaries - c.nextCanaries
 		g.illRoom = g.roomForIll(c, s)
 	}
 	return g

@@ -20,6 +20,8 @@ type Node struct {
 	Unheard bool
 	// Moved means that it has taken its config since the restored backup was taken.
 	Moved bool
+	// LostSecret means that it had a later value of a secret than the restored backup has. Its Obstacle says what to do.
+	LostSecret bool
 	// NotReady is Kubernetes' word.
 	NotReady bool
 	// ControlPlane means that it runs the control plane of Kubernetes.
@@ -31,6 +33,8 @@ type Node struct {
 	Current string
 	// Want is what it should run. It is zero if its pool has no target.
 	Want Ref
+	// Unaltered means that nothing has changed on it since its pool last passed its steps.
+	Unaltered bool
 	// Task is the id of its pool's task, while it is asked to do that.
 	Task string
 	// Upgraded means that the last patch that it took changed any of its packages.
@@ -102,8 +106,13 @@ func (n *Node) updated() bool {
 // blocked is also true of a node that is stuck without a slot, which would only hang on to one.
 func (n *Node) blocked() bool {
 	problem := n.Report.GetProblem()
-	return problem == pb.Problem_PROBLEM_BLOCKED && n.Report.GetConfig() == n.Want.Name ||
+	return problem == pb.Problem_PROBLEM_BLOCKED && IsAbout(n.Report, n.Want) ||
 		problem == pb.Problem_PROBLEM_STUCK && !n.Slot || n.Obstacle != ""
+}
+
+// IsAbout says whether a report's problem is with a want.
+func IsAbout(r *pb.Report, want Ref) bool {
+	return r.GetConfig() == want.Name && (r.GetHash() == "" || r.GetHash() == want.Hash)
 }
 
 // postponing says whether a node has said "not now", and has yet to ask again.

@@ -27,6 +27,10 @@ type Pool struct {
 	Progress Progress
 	// Proven means that the target has passed the steps before, and only a task takes it through them again.
 	Proven bool
+	// PerNode means that the target has templates or secrets, so that a change of it may well alter only some nodes.
+	PerNode bool
+	// Rotation is the command that sets the secret which is being rolled out, if one is.
+	Rotation string
 	// PausedBy names the operator who paused the pool, if one did.
 	PausedBy   string
 	SpecPaused bool

@@ -12,6 +12,8 @@ type step struct {
 	// size is how many canaries it takes, and reached says whether it has them.
 	size    int
 	reached bool
+	// allowed is how many may go as yet. It is below the size while nodes have yet to say whether the change alters them.
+	allowed int
 	// Once it is reached, the first of these that is not empty holds the rollout.
 	unhealthy, away []*Node
 	left            time.Duration
@@ -22,6 +24,9 @@ type step struct {
 // climb passes the steps that can be passed now.
 func (p *Pool) climb(c *census) (Progress, step) {
 	progress := p.Progress
+	if !p.Task.HasSteps() && c.size > 0 && c.spared == c.size { // The steps have nothing to judge.
+		return Progress{Passed: len(p.Policy.GetSteps()), Approved: progress.Approved}, step{}
+	}
 	for progress.Passed < len(p.Policy.GetSteps()) {
 		next, s := p.stand(c, progress)
 		if !s.passes() {
@@ -41,7 +46,11 @@ func (p *Pool) stand(c *census, progress Progress) (Progress, step) {
 	policy := p.Policy.GetSteps()[progress.Passed]
 	// Offline nodes count here even where they are ignored, or losing connections would pass a step.
 	among := c.size - c.spared
-	s := step{number: progress.Passed + 1, size: max(min(of(policy.GetNodes(), among)-p.keptPlaces(c), among), 1)}
+	size := func(among int) int { return max(min(of(policy.GetNodes(), among)-p.keptPlaces(c), among), 1) }
+	s := step{number: progress.Passed + 1, size: size(among), allowed: size(among)}
+	if p.PerNode && policy.GetNodes().GetPercent() {
+		s.allowed = size(among - len(c.fetching))
+	}
 	s.unhealthy = those(c.arrived, func(n *Node) bool { return n.Report.GetUnhealthy() != "" || n.NotReady })
 	// Nodes that the update has cured stand in for canaries only when no healthy node is left to prove the step.
 	s.reached = c.canaries >= s.size || len(c.arrived) >= s.size && !slices.ContainsFunc(c.pending, (*Node).mayBeCanary)

@@ -30,7 +30,7 @@ type Task struct {
 // HasSteps says whether a task goes through the pool's steps, even if the target has passed them.
 func (t Task) HasSteps() bool { return t.Kind == Reboot || t.Kind == Patch }
 
-// spared says whether a node that has arrived found that the task asked nothing of it. That proves nothing.
+// spared says whether a node that has arrived found that the rollout asked nothing of it. That proves nothing.
 func (p *Pool) spared(n *Node) bool {
 	switch p.Task.Kind {
 	case Reboot:
@@ -39,7 +39,7 @@ func (p *Pool) spared(n *Node) bool {
 	case Patch:
 		return !n.Upgraded && !n.Untried
 	}
-	return false
+	return n.Unaltered && !p.Proven
 }
 
 // standsIn says whether a node has only the versions of an earlier patch that did not pass. The steps watch it, but it is a
@@ -87,6 +87,9 @@ func (p *Pool) wayOutOfHalt() string {
 	case Undo:
 		return "run " + retry + ", or `lockstep rollout patch " + p.Name + " --cancel`"
 	}
+	if p.Rotation != "" {
+		return "set a value that works with " + p.Rotation + ", apply a fix, or run " + retry
+	}
 	return "apply a fix, or run " + retry
 }
 
@@ -94,6 +97,9 @@ func (p *Pool) wayOutOfHalt() string {
 func (p *Pool) wayBack() string {
 	if p.Task.Kind == Patch {
 		return "go back with `lockstep rollout patch " + p.Name + " --undo`"
+	}
+	if p.Rotation != "" { // An undo brings no value back.
+		return "set a value that works with " + p.Rotation
 	}
 	return "go back with `lockstep rollout undo`"
 }

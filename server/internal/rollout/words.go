@@ -138,6 +138,9 @@ func (d *Decision) Holding() string {
 	at := fmt.Sprintf("step %d of %d", s.number, len(p.Policy.GetSteps()))
 	switch d.Hold {
 	case AheadOfBackup:
+		if len(d.Ahead()) == 0 {
+			return slices.MinFunc(d.census.lostSecrets, byName).Obstacle
+		}
 		return fmt.Sprintf("the state is from a restored backup, so the target may be older than the config on %s; apply your latest "+
 			"configs again, and delete those that you had deleted; if the target is your latest already, send those nodes to it with "+
 			"`lockstep rollout resume %s --go-back`", names(d.Ahead()), p.Name)

@@ -113,7 +113,7 @@ func advance(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, rec *record.Node, ack 
 	}
 	event := tx.Record(attempt, ack.GetPhase(), clean(ack.GetMessage()))
 	attempt.Inventory = nil
-	latch := fleet.LatchOf(attempt)
+	latch := f.LatchOf(attempt)
 	switch ack.GetPhase() {
 	case phase.Drained:
 		if by := attempt.GetDrainSkippedBy(); by != "" {
@@ -127,7 +127,7 @@ func advance(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, rec *record.Node, ack 
 		_, again := f.Failures[latch][rec.GetName()]
 		tx.PutFailure(latch, rec.GetName(), &record.Failure{
 			Reason: ack.GetReason(), Message: cmp.Or(event.GetMessage(), ack.GetReason().String()), Time: event.GetTime(),
-			Hook: event.GetHook(),
+			Hook: event.GetHook(), Want: fleet.BeyondConfig(attempt.GetTarget().GetHash()),
 			// An outage of the server looks just like a config that cuts the network, so the config gets a second chance.
 			Retry: ack.GetReason() == pb.FailureReason_FAILURE_REASON_UNCONFIRMED && !again,
 		})
@@ -137,7 +137,7 @@ func advance(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, rec *record.Node, ack 
 		rec.PostponeTime = nil
 		tx.DeleteFailure(latch, rec.GetName())
 		if latch.Patch != "" {
-			tx.DeleteFailure(fleet.TargetLatchOf(attempt), rec.GetName())
+			tx.DeleteFailure(f.TargetLatchOf(attempt), rec.GetName())
 		}
 	case phase.Abandoned:
 		if ack.GetPostponed() {
@@ -163,7 +163,8 @@ func keep(f *fleet.Fleet, n *fleet.Node, rec *record.Node) {
 			rec.Lacked = f.Lack(&fleet.Node{Node: rec, Pool: n.Pool})
 		}
 	}
-	rec.Current, rec.RefetchedFor = attempt.GetTarget(), ""
+	rec.Current, rec.RefetchedFor, rec.Trial = attempt.GetTarget(), "", f.TrialAfter(n)
+	rec.LostSecrets = slices.DeleteFunc(slices.Clone(n.GetLostSecrets()), func(name string) bool { return f.SetSinceRestore(f.Secret(n, name)) })
 }
 
 // blamesTarget says whether an attempt's failure counts against its target.

@@ -27,7 +27,7 @@ func Assignment(f *fleet.Fleet, n *fleet.Node, serverDrains bool) *pb.Assignment
 	a := &pb.Assignment{
 		Pool: n.Pool, Target: f.Want(n), Disruption: f.Head.Disruption, ServerDrains: serverDrains,
 		Barred: failure != nil && !failure.GetRetry(), Reboot: f.Reboot(n), ReportPlan: n.GetHeldBy() != "",
-		WatchHealth: f.Stepping(n.Pool) && n.GetCurrent().GetHash() == f.Want(n).GetHash() && f.OwedTask(n) == "",
+		WatchHealth: f.Watched(n),
 		Patch:       f.Patch(n), FetchAgain: f.FetchAgain(n), Survey: f.Survey(n), Inventory: f.Inventory(n).GetDigest(),
 		TakenAway: n.GetTakenAway(), MaxCost: f.MaxCost(n),
 		Rollout: &pb.RolloutPolicy{

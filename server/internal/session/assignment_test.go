@@ -13,7 +13,7 @@ func TestHeartbeatsSlowDownInALargeFleetButForHoldersAndCanaries(t *testing.T) {
 	target := &pb.RenderedRef{Hash: "new"}
 	head, err := fleet.NewHead(1, &record.Catalog{Pools: []*record.Pool{{
 		Target: target, Spec: &pb.PoolSpec{Name: "worker", Rollout: &pb.RolloutPolicy{Steps: []*pb.Step{{}}}},
-	}}})
+	}}}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -52,7 +52,7 @@ func cleanAttempt(hello *pb.Hello) *pb.Hello {
 		Current: cleanRef(hello.GetCurrent()), StillDrained: hello.GetStillDrained(),
 		Attempt: hello.GetAttempt(), Phase: hello.GetPhase(), PendingPhase: hello.GetPendingPhase(),
 		Target: cleanRef(hello.GetTarget()), Cost: hello.GetCost(), Reboot: cleanName(hello.GetReboot()),
-		Patch: cleanID(hello.GetPatch()),
+		Patch: cleanID(hello.GetPatch()), Secrets: cleanVersions(hello.GetSecrets()),
 	}
 }
 
@@ -66,7 +66,7 @@ func cleanReport(r *pb.Report) *pb.Report {
 	if r.GetProblem() != pb.Problem_PROBLEM_UNSPECIFIED {
 		out = cmp.Or(out, &pb.Report{})
 		out.Problem, out.Config, out.Message = r.GetProblem(), cleanName(r.GetConfig()), clean(r.GetMessage())
-		out.Hook = cleanName(r.GetHook())
+		out.Hook, out.Hash = cleanName(r.GetHook()), cleanName(r.GetHash())
 	}
 	return out
 }

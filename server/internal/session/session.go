@@ -218,6 +218,10 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 		var data []byte
 		data, err = c.chunk(ctx, m.ChunkRequest)
 		resp.Message = &pb.SessionResponse_Chunk{Chunk: &pb.Chunk{Data: data}}
+	case *pb.SessionRequest_SecretRequest:
+		var value []byte
+		value, err = c.secret(ctx, m.SecretRequest)
+		resp.Message = &pb.SessionResponse_Chunk{Chunk: &pb.Chunk{Data: value}}
 	case *pb.SessionRequest_DrainRequest:
 		var progress *pb.DrainProgress
 		progress, err = c.drain(ctx, m.DrainRequest)
@@ -352,11 +356,15 @@ func (c *session) assign(id uint64) (err error) {
 	default:
 	}
 	var next *pb.Assignment
+	var inputs *pb.Inputs
 	var news bool
 	c.state.Peek(func(f *fleet.Fleet) {
 		var n *fleet.Node
 		if n, err = c.owned(f); err == nil {
 			next = Assignment(f, n, c.drains(f, n))
+			if next.GetTarget().GetHash() != c.told.GetTarget().GetHash() {
+				inputs = f.Inputs(n)
+			}
 			c.versions = f.ProvenVersions(n)
 			news, err = c.prover.Look(f, n, time.Now())
 		}
@@ -369,9 +377,11 @@ func (c *session) assign(id uint64) (err error) {
 	if next.Disruption, c.policy = nil, policy; id == 0 && !news && samePolicy && proto.Equal(next, c.told) {
 		return nil
 	}
-	if c.told = next; !samePolicy {
+	if c.told = next; !samePolicy || inputs != nil {
 		next = proto.CloneOf(next)
-		next.Disruption = policy
+		if next.Inputs = inputs; !samePolicy {
+			next.Disruption = policy
+		}
 	}
 	return c.send(&pb.SessionResponse{Id: id, Message: &pb.SessionResponse_Assignment{Assignment: next}})
 }

@@ -73,6 +73,11 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*fleet.Flee
 		answer, err := unmarshal[record.Answer](r, item)
 		return func(f *fleet.Fleet) { f.SetAnswer(survey, node, answer) }, err
 
+	case secretPrefix:
+		holder, name := parseSecretPath(name)
+		secret, err := unmarshal[record.Secret](r, item)
+		return func(f *fleet.Fleet) { f.SetSecret(holder, name, secret) }, err
+
 	case serverPrefix:
 		lease, _ := strconv.ParseInt(string(item.Value), 10, 64) // A deleted key has no value.
 		return func(f *fleet.Fleet) { f.SetServer(name, lease) }, nil
@@ -87,7 +92,7 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*fleet.Flee
 
 	case epochKey + "/":
 		epoch, err := unmarshal[record.Epoch](r, item)
-		return func(f *fleet.Fleet) { f.Epoch = fleet.Epoch{Epoch: epoch} }, err
+		return func(f *fleet.Fleet) { f.SetEpoch(epoch) }, err
 	}
 	return func(*fleet.Fleet) {}, nil
 }
@@ -121,7 +126,9 @@ func (r *Replica) decodeHead(ctx context.Context, item store.Item) (*fleet.Head,
 	if err := r.load(ctx, revision.GetCatalog().GetDigest(), catalog); err != nil {
 		return nil, fmt.Errorf("revision %d: %w", revision.GetInfo().GetNumber(), err)
 	}
-	head, err := fleet.NewHead(revision.GetInfo().GetNumber(), catalog)
+	head, err := fleet.NewHead(revision.GetInfo().GetNumber(), catalog, func(digest string, into proto.Message) error {
+		return r.load(ctx, digest, into)
+	})
 	if err != nil {
 		return nil, err
 	}

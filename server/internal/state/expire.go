@@ -28,11 +28,12 @@ func (s *State) DropRevisions(ctx context.Context, head *fleet.Head, revisions [
 func (s *State) DropFailures(ctx context.Context, head *fleet.Head, keep map[fleet.Latch]bool) error {
 	var keys []string
 	s.Peek(func(f *fleet.Fleet) {
-		for latch, failures := range f.Failures {
+		for whole, failures := range f.Failures {
+			latch := whole
 			underWay := latch.Patch != "" && latch.Patch == f.Progress[latch.Pool].GetPatch().GetId()
-			if !underWay && !keep[latch] {
+			if latch.Hash = fleet.ConfigHash(latch.Hash); !underWay && !keep[latch] {
 				for node := range failures {
-					keys = append(keys, failureKey(latch, node))
+					keys = append(keys, failureKey(whole, node))
 				}
 			}
 		}

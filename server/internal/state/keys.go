@@ -30,6 +30,7 @@ const (
 	provenKey       = mirrored + "proven"       // record.Versions
 	surveyPrefix    = mirrored + "surveys/"     // <id>: record.Survey
 	answerPrefix    = mirrored + "answers/"     // <id>/<node>: record.Answer
+	secretPrefix    = mirrored + "secrets/"     // pool/<pool>/<name>, node/<node>/<name>: record.Secret
 	// pagesUsedKey is touched when a list of packages is stored, and pagesCollectedKey when pages are deleted. Each of those
 	// depends on the other's key.
 	pagesUsedKey      = mirrored + "pages-used"
@@ -48,8 +49,10 @@ const (
 	retiredPrefix  = "retired/"   // keys/<digest>, names/<node>: record.Retirement
 	auditPrefix    = "audit/"     // <time>-<random>: record.Audit
 	sealedKey      = "sealed"     // exists once the records of format 1 are sealed
-	leaderLock     = "locks/leader"
-	reviseLock     = "locks/revise"
+	// secretValuePrefix has a record.SecretValue for each key under secretPrefix.
+	secretValuePrefix = "secret-values/"
+	leaderLock        = "locks/leader"
+	reviseLock        = "locks/revise"
 )
 
 func revisionKey(number int32) string { return fmt.Sprintf("%s%010d", revisionPrefix, number) }

@@ -78,6 +78,8 @@ func Affected(update store.Update) (everyone bool, nodes []string) {
 		switch kind, _, _ := strings.Cut(strings.TrimPrefix(item.Key, mirrored), "/"); mirrored + kind + "/" {
 		case headKey + "/", revocationKey + "/", provenKey + "/", progressPrefix, surveyPrefix:
 			everyone = true
+		case secretPrefix:
+			everyone = everyone || secretAffects(item)
 		case nodePrefix, failurePrefix, inventoryPrefix, answerPrefix:
 			nodes = append(nodes, item.Key[strings.LastIndexByte(item.Key, '/')+1:])
 		}

@@ -3,6 +3,7 @@ package state
 import (
 	"bytes"
 	"cmp"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -125,7 +126,7 @@ func (tx *Tx) PutNode(rec *record.Node) {
 	tx.put(nodePrefix+rec.GetName(), rec)
 }
 
-// DeleteNode removes a node. Its failures stay, and its events stay until they are collected.
+// DeleteNode removes a node and its own secrets. Its failures stay, and its events stay until they are collected.
 func (tx *Tx) DeleteNode(n *fleet.Node, actor string) {
 	tx.requireUnchanged(nodePrefix + n.GetName())
 	tx.requireUnchanged(headKey)
@@ -133,6 +134,9 @@ func (tx *Tx) DeleteNode(n *fleet.Node, actor string) {
 	tx.delete(nodePrefix + n.GetName())
 	tx.delete(inventoryPrefix + n.GetName())
 	tx.delete(factsPrefix + n.GetName())
+	for _, name := range slices.Sorted(maps.Keys(tx.fleet.Secrets[fleet.Holder{Node: n.GetName()}])) {
+		tx.deleteSecret(fleet.Holder{Node: n.GetName()}, name)
+	}
 	tx.RetireKey(n.Node)
 	tx.RetireName(n.GetName())
 	rec := proto.CloneOf(n.Node)

@@ -76,7 +76,7 @@ func (a Audience) node(n *rollout.Node) *rollout.Node {
 	}
 	quiet := *n
 	quiet.Report = &pb.Report{
-		Problem: r.GetProblem(), Config: r.GetConfig(), Drifted: r.GetDrifted(), HealthRequest: r.GetHealthRequest(),
+		Problem: r.GetProblem(), Config: r.GetConfig(), Hash: r.GetHash(), Drifted: r.GetDrifted(), HealthRequest: r.GetHealthRequest(),
 		Message: cmp.Or(r.GetHook(), adminsOnly),
 	}
 	if r.GetUnhealthy() != "" {
