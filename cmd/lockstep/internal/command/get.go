@@ -59,13 +59,21 @@ func (a *app) getPools(q *query) *cobra.Command {
 func (a *app) getNodes(q *query) *cobra.Command {
 	table := func(nodes []*pb.Node) show.Table { return show.Nodes(nodes, q.output == formatWide, time.Now()) }
 	known := map[string]bool{}
+	var chosen selector
 	cmd := listing[*pb.ListNodesResponse, *pb.WatchNodesResponse]{
 		list: func(ctx context.Context, f *fleet) (*pb.ListNodesResponse, error) {
 			resp, err := f.Admin().ListNodes(ctx, &pb.ListNodesRequest{Name: q.name, Pool: q.pool})
-			if err == nil && q.name != "" && len(resp.GetNodes()) == 0 {
-				err = fmt.Errorf("node %s is not in pool %s; leave out --pool to see it", q.name, q.pool)
+			if err != nil {
+				return nil, err
 			}
-			return resp, err
+			if q.name != "" && len(resp.GetNodes()) == 0 {
+				return nil, fmt.Errorf("node %s is not in pool %s; leave out --pool to see it", q.name, q.pool)
+			}
+			resp.Nodes = slices.DeleteFunc(resp.GetNodes(), chosen.rejects)
+			if q.name != "" && len(resp.GetNodes()) == 0 {
+				return nil, fmt.Errorf("node %s does not match %s; leave out --selector to see it", q.name, chosen.text)
+			}
+			return resp, nil
 		},
 		table: func(r *pb.ListNodesResponse) show.Table { return table(r.GetNodes()) },
 		describe: func(r *pb.ListNodesResponse) {
@@ -75,6 +83,8 @@ func (a *app) getNodes(q *query) *cobra.Command {
 		},
 		empty: func() string {
 			switch {
+			case chosen.text != "":
+				return "No node matches " + chosen.text + ". `lockstep get nodes -o wide` shows their facts and labels."
 			case q.name != "":
 				return "There is no such node yet."
 			case q.pool != "":
@@ -86,8 +96,9 @@ func (a *app) getNodes(q *query) *cobra.Command {
 			return f.WatchNodes(ctx, &pb.WatchNodesRequest{Name: q.name, Pool: q.pool})
 		},
 		news: func(u watch.Update[*pb.WatchNodesResponse]) bool {
+			chosen.narrow(u.Response, known)
 			trackNodes(known, u)
-			return true
+			return u.First || len(u.Response.GetNodes())+len(u.Response.GetRemoved()) > 0
 		},
 		changes: func(r *pb.WatchNodesResponse) show.Table { return show.Removed(table(r.GetNodes()), r.GetRemoved()) },
 	}.finish(a, &cobra.Command{
@@ -95,9 +106,12 @@ func (a *app) getNodes(q *query) *cobra.Command {
 		Aliases: []string{"node"},
 		Short:   "List nodes, or describe one",
 		Example: `  lockstep get nodes --pool worker --watch
+  lockstep get nodes -l 'os=debian,rack in (a,b)' -o wide
   lockstep get nodes web-1`,
 	}, q, nodeNames, formatWide)
 	a.nameFlag(cmd, &q.pool, "pool", "only nodes of the pool `NAME`", poolNames)
+	cmd.Flags().VarP(&chosen, "selector", "l", "only nodes whose labels or facts match, such as rack=a,os=debian; fact:KEY is always a fact")
+	noCompletion(cmd, "selector")
 	return cmd
 }
 

@@ -13,7 +13,7 @@ import (
 
 // Updated says whether a node is at rest on its target.
 func Updated(n *pb.Node) bool {
-	return n.GetTarget() != "" && n.GetCurrent() == n.GetTarget() && n.GetSlotPool() == "" &&
+	return n.GetTarget() != "" && n.GetCurrent() == n.GetTarget() && !n.GetInputsPending() && n.GetSlotPool() == "" &&
 		!n.GetFailed() && !n.GetRebootPending() && !n.GetPatchPending() && !n.GetTwoMachines()
 }
 
@@ -60,7 +60,8 @@ func NodeState(n *pb.Node) string {
 func Nodes(nodes []*pb.Node, wide bool, now time.Time) Table {
 	t := Table{Header: []string{"NAME", "POOL", "STATE", "PHASE", "SINCE"}}
 	if wide {
-		t.Header = append(t.Header, "CONNECTED", "COST", "CURRENT", "TARGET", "VERSION", "LABELS")
+		t.Header = append(t.Header, "CONNECTED", "COST", "CURRENT", "TARGET", "VERSION", "LABELS",
+			"HOSTNAME", "ADDRESS", "OS", "KERNEL", "ARCH", "CPUS", "MEMORY_MIB", "REBOOT_REQUIRED")
 	}
 	t.Header = append(t.Header, "MESSAGE")
 	for _, n := range nodes {
@@ -68,6 +69,9 @@ func Nodes(nodes []*pb.Node, wide bool, now time.Time) Table {
 		if wide {
 			cells = append(cells, yesNo(n.GetConnected()), disruption.CostName(n.GetCost()), n.GetCurrent(), n.GetTarget(),
 				n.GetVersion(), Labels(n.GetLabels()))
+			facts := n.GetFacts()
+			cells = append(cells, facts["hostname"], facts["address"], strings.TrimSpace(facts["os"]+" "+facts["os_version"]),
+				facts["kernel"], facts["arch"], facts["cpus"], facts["memory_mib"], facts["reboot_required"])
 		}
 		t.add(n.GetName(), append(cells, n.GetMessage())...)
 	}
@@ -86,7 +90,10 @@ func Removed(t Table, names []string) Table {
 
 // Node describes a node.
 func Node(w io.Writer, n *pb.Node, now time.Time) {
-	var host, reboot, patch string
+	var host, reboot, patch, inputs string
+	if n.GetInputsPending() {
+		inputs = "a change of its values, labels or secrets"
+	}
 	if n.GetPatchPending() {
 		patch = "pending"
 	}
@@ -104,6 +111,7 @@ func Node(w io.Writer, n *pb.Node, now time.Time) {
 		[2]string{"Connected", yesNo(n.GetConnected())},
 		[2]string{"Current", cmp.Or(n.GetCurrent(), none)},
 		[2]string{"Target", cmp.Or(n.GetTarget(), none)},
+		[2]string{"Yet to take", inputs},
 		[2]string{"Phase", phase.Name(n.GetPhase())},
 		[2]string{"Since", moment(n.GetPhaseTime(), now)},
 		[2]string{"Cost", disruption.CostName(n.GetCost())},
@@ -123,6 +131,7 @@ func Node(w io.Writer, n *pb.Node, now time.Time) {
 		[2]string{"Joined", moment(n.GetJoinTime(), now)},
 	)
 	section(w, "Labels", list(labelPairs(n.GetLabels())))
+	section(w, "Facts", list(labelPairs(n.GetFacts())))
 	section(w, "Checks that failed before its latest attempt", list(n.GetFailingChecks()))
 	section(w, "Drifted", list(n.GetDrifted()))
 	heldPlan(w, n)

@@ -52,6 +52,7 @@ type node struct {
 	Time    int64  `json:"time"`
 	Message string `json:"message"`
 	Labels  string `json:"labels"`
+	Facts   string `json:"facts,omitempty"`
 	Offline bool   `json:"offline,omitempty"`
 	Held    bool   `json:"held,omitempty"`
 	Drifted bool   `json:"drifted,omitempty"`
@@ -65,7 +66,8 @@ func brief(n *pb.Node) node {
 	blocked := n.GetProblem() == pb.Problem_PROBLEM_BLOCKED
 	return node{
 		Name: n.GetName(), Pool: n.GetPool(), State: show.NodeState(n), Phase: phase.Name(n.GetPhase()), Time: n.GetPhaseTime().AsTime().UnixMilli(),
-		Message: n.GetMessage(), Labels: show.Labels(n.GetLabels()), Offline: !n.GetConnected(), Held: n.GetHeldBy() != "",
+		Message: n.GetMessage(), Labels: show.Labels(n.GetLabels()), Facts: show.Labels(n.GetFacts()),
+		Offline: !n.GetConnected(), Held: n.GetHeldBy() != "",
 		Drifted: len(n.GetDrifted()) > 0, Blocked: blocked, Stuck: show.Stuck(n),
 		Unhealthy: n.GetUnhealthy() != "" || n.GetNotReady(),
 	}

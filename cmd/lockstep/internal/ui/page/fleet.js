@@ -32,12 +32,12 @@ let reboots = new Map();
 
 // describe gives a node its look and its words. The server says when a reboot is overdue.
 function describe(node) {
-  const { name, pool, labels, message, offline, phase } = node.status;
+  const { name, pool, labels, facts = "", message, offline, phase } = node.status;
   const slot = reboots.get(name);
   const overdue = offline && phase === "Rebooting" && slot?.overdue;
   Object.assign(node, classify(overdue ? { ...node.status, overdue } : node.status));
   node.message = overdue ? `offline; ${slot.message}` : message;
-  node.words = `${name} ${pool} ${labels} ${node.message}`.toLowerCase();
+  node.words = `${name} ${pool} ${labels} ${facts} ${node.message}`.toLowerCase();
 }
 
 export function updatePools(pools) {

@@ -37,11 +37,11 @@ export function drawNode(name, redraw) {
         message(node.message),
       ),
     error && h("p.note", { "data-tone": "bad" }, message(error)),
-    value && [facts(value.status), plan(value.status.plan), timeline(value.events)],
+    value && [details(value.status), plan(value.status.plan), timeline(value.events)],
   );
 }
 
-function facts(n) {
+function details(n) {
   const rendered = (name) => name && h("span.target", { title: name }, short(name));
   const list = (items) => items.length > 0 && items.map((item) => h("span.item", item));
   const host = n.capabilities ?? {};
@@ -50,6 +50,7 @@ function facts(n) {
     Connected: n.connected ? "yes" : "no",
     Current: rendered(n.current) || "nothing yet",
     Target: n.target === n.current && n.target ? "the same" : rendered(n.target) || "none",
+    "Yet to take": n.inputsPending && "a change of its values, labels or secrets",
     Cost: costs[n.cost],
     "Slot in": n.slotPool,
     "Held by": n.heldBy,
@@ -59,6 +60,7 @@ function facts(n) {
     Drifted: list(n.drifted),
     "Failed before": list(n.failingChecks),
     Labels: list(Object.entries(n.labels).map(([key, value]) => (value ? `${key}=${value}` : key))),
+    Facts: list(Object.entries(n.facts).map(([key, value]) => `${key}=${value}`)),
     Daemon: n.version,
     Host: [host.sandbox && "sandbox", host.bootLoader, host.osBackend]
       .filter((word, i, all) => word && all.indexOf(word) === i)
