@@ -5831,7 +5831,7 @@ var File_lockstep_v1_admin_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x1alockstep/v1/packages.proto\x1a\x16lockstep/v1/plan.proto\x1a\x18lockstep/v1/policy.proto\"\xba\x01\n" +
+	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x1alockstep/v1/packages.proto\x1a\x16lockstep/v1/plan.proto\x1a\x18lockstep/v1/policy.proto\x1a\x19lockstep/v1/secrets.proto\"\xba\x01\n" +
 	"\bManifest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x12\n" +
@@ -6181,7 +6181,7 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x14PIN_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0ePIN_KIND_IMAGE\x10\x01\x12\x11\n" +
 	"\rPIN_KIND_FILE\x10\x02\x12\x13\n" +
-	"\x0fPIN_KIND_CONFIG\x10\x032\xfb\x1b\n" +
+	"\x0fPIN_KIND_CONFIG\x10\x032\xee\x1d\n" +
 	"\fAdminService\x12>\n" +
 	"\x05Apply\x12\x19.lockstep.v1.ApplyRequest\x1a\x1a.lockstep.v1.ApplyResponse\x12R\n" +
 	"\vApplyStream\x12\x1f.lockstep.v1.ApplyStreamRequest\x1a .lockstep.v1.ApplyStreamResponse(\x01\x12;\n" +
@@ -6197,6 +6197,9 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\vListConfigs\x12\x1f.lockstep.v1.ListConfigsRequest\x1a .lockstep.v1.ListConfigsResponse\x12S\n" +
 	"\fListRendered\x12 .lockstep.v1.ListRenderedRequest\x1a!.lockstep.v1.ListRenderedResponse\x12^\n" +
 	"\x0fGetRenderedFile\x12#.lockstep.v1.GetRenderedFileRequest\x1a$.lockstep.v1.GetRenderedFileResponse0\x01\x12J\n" +
+	"\tSetSecret\x12\x1d.lockstep.v1.SetSecretRequest\x1a\x1e.lockstep.v1.SetSecretResponse\x12P\n" +
+	"\vListSecrets\x12\x1f.lockstep.v1.ListSecretsRequest\x1a .lockstep.v1.ListSecretsResponse\x12S\n" +
+	"\fDeleteSecret\x12 .lockstep.v1.DeleteSecretRequest\x1a!.lockstep.v1.DeleteSecretResponse\x12J\n" +
 	"\tListPools\x12\x1d.lockstep.v1.ListPoolsRequest\x1a\x1e.lockstep.v1.ListPoolsResponse\x12O\n" +
 	"\n" +
 	"WatchPools\x12\x1e.lockstep.v1.WatchPoolsRequest\x1a\x1f.lockstep.v1.WatchPoolsResponse0\x01\x12J\n" +
@@ -6384,6 +6387,12 @@ var file_lockstep_v1_admin_proto_goTypes = []any{
 	(*Principal)(nil),                // 121: lockstep.v1.Principal
 	(*timestamppb.Timestamp)(nil),    // 122: google.protobuf.Timestamp
 	(*AuditRecord)(nil),              // 123: lockstep.v1.AuditRecord
+	(*SetSecretRequest)(nil),         // 124: lockstep.v1.SetSecretRequest
+	(*ListSecretsRequest)(nil),       // 125: lockstep.v1.ListSecretsRequest
+	(*DeleteSecretRequest)(nil),      // 126: lockstep.v1.DeleteSecretRequest
+	(*SetSecretResponse)(nil),        // 127: lockstep.v1.SetSecretResponse
+	(*ListSecretsResponse)(nil),      // 128: lockstep.v1.ListSecretsResponse
+	(*DeleteSecretResponse)(nil),     // 129: lockstep.v1.DeleteSecretResponse
 }
 var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	2,   // 0: lockstep.v1.Manifest.local_files:type_name -> lockstep.v1.LocalFile
@@ -6476,86 +6485,92 @@ var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	25,  // 87: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
 	27,  // 88: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
 	29,  // 89: lockstep.v1.AdminService.GetRenderedFile:input_type -> lockstep.v1.GetRenderedFileRequest
-	31,  // 90: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
-	33,  // 91: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
-	35,  // 92: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
-	37,  // 93: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
-	39,  // 94: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
-	41,  // 95: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
-	43,  // 96: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
-	45,  // 97: lockstep.v1.AdminService.PatchPools:input_type -> lockstep.v1.PatchPoolsRequest
-	48,  // 98: lockstep.v1.AdminService.SurveyPools:input_type -> lockstep.v1.SurveyPoolsRequest
-	51,  // 99: lockstep.v1.AdminService.ListPackages:input_type -> lockstep.v1.ListPackagesRequest
-	55,  // 100: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
-	57,  // 101: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
-	59,  // 102: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
-	61,  // 103: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
-	63,  // 104: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
-	65,  // 105: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
-	67,  // 106: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
-	69,  // 107: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
-	71,  // 108: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
-	73,  // 109: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
-	75,  // 110: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
-	77,  // 111: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
-	80,  // 112: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
-	82,  // 113: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
-	86,  // 114: lockstep.v1.AdminService.CreateUser:input_type -> lockstep.v1.CreateUserRequest
-	88,  // 115: lockstep.v1.AdminService.ListUsers:input_type -> lockstep.v1.ListUsersRequest
-	90,  // 116: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
-	92,  // 117: lockstep.v1.AdminService.EnableUser:input_type -> lockstep.v1.EnableUserRequest
-	94,  // 118: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
-	96,  // 119: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
-	98,  // 120: lockstep.v1.AdminService.Backup:input_type -> lockstep.v1.BackupRequest
-	100, // 121: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
-	84,  // 122: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
-	5,   // 123: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
-	7,   // 124: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
-	12,  // 125: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
-	14,  // 126: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
-	16,  // 127: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
-	18,  // 128: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
-	20,  // 129: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
-	22,  // 130: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
-	24,  // 131: lockstep.v1.AdminService.DiffRevision:output_type -> lockstep.v1.DiffRevisionResponse
-	26,  // 132: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
-	28,  // 133: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
-	30,  // 134: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
-	32,  // 135: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
-	34,  // 136: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
-	36,  // 137: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
-	38,  // 138: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
-	40,  // 139: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
-	42,  // 140: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
-	44,  // 141: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
-	46,  // 142: lockstep.v1.AdminService.PatchPools:output_type -> lockstep.v1.PatchPoolsResponse
-	49,  // 143: lockstep.v1.AdminService.SurveyPools:output_type -> lockstep.v1.SurveyPoolsResponse
-	52,  // 144: lockstep.v1.AdminService.ListPackages:output_type -> lockstep.v1.ListPackagesResponse
-	56,  // 145: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
-	58,  // 146: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
-	60,  // 147: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
-	62,  // 148: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
-	64,  // 149: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
-	66,  // 150: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
-	68,  // 151: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
-	70,  // 152: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
-	72,  // 153: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
-	74,  // 154: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
-	76,  // 155: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
-	79,  // 156: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
-	81,  // 157: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
-	83,  // 158: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
-	87,  // 159: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
-	89,  // 160: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
-	91,  // 161: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
-	93,  // 162: lockstep.v1.AdminService.EnableUser:output_type -> lockstep.v1.EnableUserResponse
-	95,  // 163: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
-	97,  // 164: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
-	99,  // 165: lockstep.v1.AdminService.Backup:output_type -> lockstep.v1.BackupResponse
-	101, // 166: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
-	85,  // 167: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
-	123, // [123:168] is the sub-list for method output_type
-	78,  // [78:123] is the sub-list for method input_type
+	124, // 90: lockstep.v1.AdminService.SetSecret:input_type -> lockstep.v1.SetSecretRequest
+	125, // 91: lockstep.v1.AdminService.ListSecrets:input_type -> lockstep.v1.ListSecretsRequest
+	126, // 92: lockstep.v1.AdminService.DeleteSecret:input_type -> lockstep.v1.DeleteSecretRequest
+	31,  // 93: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
+	33,  // 94: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
+	35,  // 95: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
+	37,  // 96: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
+	39,  // 97: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
+	41,  // 98: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
+	43,  // 99: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
+	45,  // 100: lockstep.v1.AdminService.PatchPools:input_type -> lockstep.v1.PatchPoolsRequest
+	48,  // 101: lockstep.v1.AdminService.SurveyPools:input_type -> lockstep.v1.SurveyPoolsRequest
+	51,  // 102: lockstep.v1.AdminService.ListPackages:input_type -> lockstep.v1.ListPackagesRequest
+	55,  // 103: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
+	57,  // 104: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
+	59,  // 105: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
+	61,  // 106: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
+	63,  // 107: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
+	65,  // 108: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
+	67,  // 109: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
+	69,  // 110: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
+	71,  // 111: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
+	73,  // 112: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
+	75,  // 113: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
+	77,  // 114: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
+	80,  // 115: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
+	82,  // 116: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
+	86,  // 117: lockstep.v1.AdminService.CreateUser:input_type -> lockstep.v1.CreateUserRequest
+	88,  // 118: lockstep.v1.AdminService.ListUsers:input_type -> lockstep.v1.ListUsersRequest
+	90,  // 119: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
+	92,  // 120: lockstep.v1.AdminService.EnableUser:input_type -> lockstep.v1.EnableUserRequest
+	94,  // 121: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
+	96,  // 122: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
+	98,  // 123: lockstep.v1.AdminService.Backup:input_type -> lockstep.v1.BackupRequest
+	100, // 124: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
+	84,  // 125: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
+	5,   // 126: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
+	7,   // 127: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
+	12,  // 128: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
+	14,  // 129: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
+	16,  // 130: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
+	18,  // 131: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
+	20,  // 132: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
+	22,  // 133: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
+	24,  // 134: lockstep.v1.AdminService.DiffRevision:output_type -> lockstep.v1.DiffRevisionResponse
+	26,  // 135: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
+	28,  // 136: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
+	30,  // 137: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
+	127, // 138: lockstep.v1.AdminService.SetSecret:output_type -> lockstep.v1.SetSecretResponse
+	128, // 139: lockstep.v1.AdminService.ListSecrets:output_type -> lockstep.v1.ListSecretsResponse
+	129, // 140: lockstep.v1.AdminService.DeleteSecret:output_type -> lockstep.v1.DeleteSecretResponse
+	32,  // 141: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
+	34,  // 142: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
+	36,  // 143: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
+	38,  // 144: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
+	40,  // 145: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
+	42,  // 146: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
+	44,  // 147: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
+	46,  // 148: lockstep.v1.AdminService.PatchPools:output_type -> lockstep.v1.PatchPoolsResponse
+	49,  // 149: lockstep.v1.AdminService.SurveyPools:output_type -> lockstep.v1.SurveyPoolsResponse
+	52,  // 150: lockstep.v1.AdminService.ListPackages:output_type -> lockstep.v1.ListPackagesResponse
+	56,  // 151: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
+	58,  // 152: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
+	60,  // 153: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
+	62,  // 154: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
+	64,  // 155: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
+	66,  // 156: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
+	68,  // 157: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
+	70,  // 158: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
+	72,  // 159: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
+	74,  // 160: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
+	76,  // 161: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
+	79,  // 162: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
+	81,  // 163: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
+	83,  // 164: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
+	87,  // 165: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
+	89,  // 166: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
+	91,  // 167: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
+	93,  // 168: lockstep.v1.AdminService.EnableUser:output_type -> lockstep.v1.EnableUserResponse
+	95,  // 169: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
+	97,  // 170: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
+	99,  // 171: lockstep.v1.AdminService.Backup:output_type -> lockstep.v1.BackupResponse
+	101, // 172: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
+	85,  // 173: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
+	126, // [126:174] is the sub-list for method output_type
+	78,  // [78:126] is the sub-list for method input_type
 	78,  // [78:78] is the sub-list for extension type_name
 	78,  // [78:78] is the sub-list for extension extendee
 	0,   // [0:78] is the sub-list for field type_name
@@ -6570,6 +6585,7 @@ func file_lockstep_v1_admin_proto_init() {
 	file_lockstep_v1_packages_proto_init()
 	file_lockstep_v1_plan_proto_init()
 	file_lockstep_v1_policy_proto_init()
+	file_lockstep_v1_secrets_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -31,6 +31,9 @@ const (
 	AdminService_ListConfigs_FullMethodName      = "/lockstep.v1.AdminService/ListConfigs"
 	AdminService_ListRendered_FullMethodName     = "/lockstep.v1.AdminService/ListRendered"
 	AdminService_GetRenderedFile_FullMethodName  = "/lockstep.v1.AdminService/GetRenderedFile"
+	AdminService_SetSecret_FullMethodName        = "/lockstep.v1.AdminService/SetSecret"
+	AdminService_ListSecrets_FullMethodName      = "/lockstep.v1.AdminService/ListSecrets"
+	AdminService_DeleteSecret_FullMethodName     = "/lockstep.v1.AdminService/DeleteSecret"
 	AdminService_ListPools_FullMethodName        = "/lockstep.v1.AdminService/ListPools"
 	AdminService_WatchPools_FullMethodName       = "/lockstep.v1.AdminService/WatchPools"
 	AdminService_PausePool_FullMethodName        = "/lockstep.v1.AdminService/PausePool"
@@ -98,6 +101,12 @@ type AdminServiceClient interface {
 	ListRendered(ctx context.Context, in *ListRenderedRequest, opts ...grpc.CallOption) (*ListRenderedResponse, error)
 	// GetRenderedFile sends the contents of one file of a rendered config, in pieces.
 	GetRenderedFile(ctx context.Context, in *GetRenderedFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetRenderedFileResponse], error)
+	// SetSecret gives some pools and nodes a secret's value, or none of them. No call gives a value back.
+	SetSecret(ctx context.Context, in *SetSecretRequest, opts ...grpc.CallOption) (*SetSecretResponse, error)
+	// ListSecrets lists who has which secret, and where it is used.
+	ListSecrets(ctx context.Context, in *ListSecretsRequest, opts ...grpc.CallOption) (*ListSecretsResponse, error)
+	// DeleteSecret deletes a secret; FAILED_PRECONDITION if a target or a node would be left without it.
+	DeleteSecret(ctx context.Context, in *DeleteSecretRequest, opts ...grpc.CallOption) (*DeleteSecretResponse, error)
 	// ListPools lists pools by name.
 	ListPools(ctx context.Context, in *ListPoolsRequest, opts ...grpc.CallOption) (*ListPoolsResponse, error)
 	// WatchPools sends the pools now, and again whenever they or the revision change.
@@ -310,6 +319,36 @@ func (c *adminServiceClient) GetRenderedFile(ctx context.Context, in *GetRendere
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AdminService_GetRenderedFileClient = grpc.ServerStreamingClient[GetRenderedFileResponse]
+
+func (c *adminServiceClient) SetSecret(ctx context.Context, in *SetSecretRequest, opts ...grpc.CallOption) (*SetSecretResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetSecretResponse)
+	err := c.cc.Invoke(ctx, AdminService_SetSecret_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListSecrets(ctx context.Context, in *ListSecretsRequest, opts ...grpc.CallOption) (*ListSecretsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListSecretsResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListSecrets_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) DeleteSecret(ctx context.Context, in *DeleteSecretRequest, opts ...grpc.CallOption) (*DeleteSecretResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteSecretResponse)
+	err := c.cc.Invoke(ctx, AdminService_DeleteSecret_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
 
 func (c *adminServiceClient) ListPools(ctx context.Context, in *ListPoolsRequest, opts ...grpc.CallOption) (*ListPoolsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -718,6 +757,12 @@ type AdminServiceServer interface {
 	ListRendered(context.Context, *ListRenderedRequest) (*ListRenderedResponse, error)
 	// GetRenderedFile sends the contents of one file of a rendered config, in pieces.
 	GetRenderedFile(*GetRenderedFileRequest, grpc.ServerStreamingServer[GetRenderedFileResponse]) error
+	// SetSecret gives some pools and nodes a secret's value, or none of them. No call gives a value back.
+	SetSecret(context.Context, *SetSecretRequest) (*SetSecretResponse, error)
+	// ListSecrets lists who has which secret, and where it is used.
+	ListSecrets(context.Context, *ListSecretsRequest) (*ListSecretsResponse, error)
+	// DeleteSecret deletes a secret; FAILED_PRECONDITION if a target or a node would be left without it.
+	DeleteSecret(context.Context, *DeleteSecretRequest) (*DeleteSecretResponse, error)
 	// ListPools lists pools by name.
 	ListPools(context.Context, *ListPoolsRequest) (*ListPoolsResponse, error)
 	// WatchPools sends the pools now, and again whenever they or the revision change.
@@ -831,6 +876,15 @@ func (UnimplementedAdminServiceServer) ListRendered(context.Context, *ListRender
 }
 func (UnimplementedAdminServiceServer) GetRenderedFile(*GetRenderedFileRequest, grpc.ServerStreamingServer[GetRenderedFileResponse]) error {
 	return status.Error(codes.Unimplemented, "method GetRenderedFile not implemented")
+}
+func (UnimplementedAdminServiceServer) SetSecret(context.Context, *SetSecretRequest) (*SetSecretResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetSecret not implemented")
+}
+func (UnimplementedAdminServiceServer) ListSecrets(context.Context, *ListSecretsRequest) (*ListSecretsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSecrets not implemented")
+}
+func (UnimplementedAdminServiceServer) DeleteSecret(context.Context, *DeleteSecretRequest) (*DeleteSecretResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteSecret not implemented")
 }
 func (UnimplementedAdminServiceServer) ListPools(context.Context, *ListPoolsRequest) (*ListPoolsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListPools not implemented")
@@ -1138,6 +1192,60 @@ func _AdminService_GetRenderedFile_Handler(srv interface{}, stream grpc.ServerSt
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AdminService_GetRenderedFileServer = grpc.ServerStreamingServer[GetRenderedFileResponse]
+
+func _AdminService_SetSecret_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetSecretRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).SetSecret(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_SetSecret_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).SetSecret(ctx, req.(*SetSecretRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ListSecrets_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListSecretsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListSecrets(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListSecrets_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListSecrets(ctx, req.(*ListSecretsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_DeleteSecret_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteSecretRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DeleteSecret(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DeleteSecret_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DeleteSecret(ctx, req.(*DeleteSecretRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
 
 func _AdminService_ListPools_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListPoolsRequest)
@@ -1740,6 +1848,18 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListRendered",
 			Handler:    _AdminService_ListRendered_Handler,
+		},
+		{
+			MethodName: "SetSecret",
+			Handler:    _AdminService_SetSecret_Handler,
+		},
+		{
+			MethodName: "ListSecrets",
+			Handler:    _AdminService_ListSecrets_Handler,
+		},
+		{
+			MethodName: "DeleteSecret",
+			Handler:    _AdminService_DeleteSecret_Handler,
 		},
 		{
 			MethodName: "ListPools",

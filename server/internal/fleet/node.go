@@ -40,8 +40,11 @@ func Labels(rec *record.Node) map[string]string {
 }
 
 // RenderedFor returns the pool that a config's name says it was rendered for, or "".
-func RenderedFor(config *pb.RenderedRef) string {
-	name := strings.TrimPrefix(config.GetName(), "rendered-")
+func RenderedFor(config *pb.RenderedRef) string { return PoolInName(config.GetName()) }
+
+// PoolInName is RenderedFor for a rendered config's name.
+func PoolInName(config string) string {
+	name := strings.TrimPrefix(config, "rendered-")
 	return name[:max(strings.LastIndexByte(name, '-'), 0)]
 }
 

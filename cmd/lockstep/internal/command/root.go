@@ -108,7 +108,7 @@ Linux machines, a few machines at a time, and rolls back what turns out bad.`,
 		}
 	}
 	section("Start", a.demo(), a.server(), a.backup())
-	section("Change a fleet", a.plan(), a.apply(), a.delete(), a.rollout())
+	section("Change a fleet", a.plan(), a.apply(), a.delete(), a.rollout(), a.secret())
 	section("Look at a fleet", a.status(), a.get(), a.ui(), a.supportBundle())
 	section("Manage machines", a.node(), a.token())
 	section("Manage people", a.user(), a.audit())

@@ -1,0 +1,196 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
+	"github.com/lockstep-fleet/lockstep/internal/expand"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+func (a *app) secret() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "secret",
+		Short: "Set, list or delete the secrets that configs name",
+		Example: `  lockstep secret set db/password --pool web < password.txt
+  lockstep secret list`,
+	}
+	cmd.AddCommand(a.secretSet(), a.secretList(), a.secretDelete())
+	return cmd
+}
+
+// holderFlags adds --pool and --node. Usage has a %s for "pool" or "node".
+func (a *app) holderFlags(cmd *cobra.Command, pools, nodes *[]string, usage string) {
+	cmd.Flags().StringArrayVar(pools, "pool", nil, fmt.Sprintf(usage, "pool"))
+	cmd.Flags().StringArrayVar(nodes, "node", nil, fmt.Sprintf(usage, "node"))
+	must(cmd.RegisterFlagCompletionFunc("pool", a.complete(poolNames)))
+	must(cmd.RegisterFlagCompletionFunc("node", a.complete(nodeNames)))
+}
+
+func (a *app) secretSet() *cobra.Command {
+	var (
+		req pb.SetSecretRequest
+		how waiting
+	)
+	cmd := &cobra.Command{
+		Use:   "set NAME",
+		Short: "Give pools or nodes a secret's value, and roll it out",
+		Long: `Give pools or nodes a secret's value, which is standard input, byte for byte. On a terminal
+it asks for one line, and does not show it. A node's own value beats its pool's.
+
+A new value rolls out as a config does, under each pool's policy. Setting the same value again
+changes nothing. No command gives a value back.`,
+		Example: `  lockstep secret set db/password --pool web --pool batch --wait < password.txt
+
+  # A key of its own for one machine
+  lockstep secret set tls/key --node web-1 < web-1.key`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 1 { // The usual error would repeat what is probably the value.
+				return errors.New("the value is standard input, and no argument, since other users can see those; the form is: " + cmd.UseLine())
+			}
+			return arguments(cmd, args)
+		},
+		ValidArgsFunction: a.completeArgument(secretNames),
+		PreRunE: func(_ *cobra.Command, args []string) error {
+			if len(req.GetPools())+len(req.GetNodes()) == 0 {
+				return usageError("say who gets the secret, with --pool NAME or --node NAME")
+			}
+			return expand.CheckSecretName(args[0])
+		},
+		RunE: a.connected(func(ctx context.Context, f *fleet, args []string) (err error) {
+			req.Name = args[0]
+			if req.Value, err = a.readSecret(ctx, req.GetName()); err != nil {
+				return fmt.Errorf("%w; nothing was changed", err)
+			}
+			return a.changeSecret(ctx, f, how, "set", func(ctx context.Context) (secretResponse, error) {
+				resp, err := f.Admin().SetSecret(ctx, &req)
+				if isLineWithNewline(req.GetValue()) && slices.ContainsFunc(resp.GetChanges(), (*pb.SecretChange).GetChanged) {
+					a.note("note: the newline at the end is part of the value; `printf %s` adds none")
+				}
+				return resp, err
+			})
+		}),
+	}
+	a.holderFlags(cmd, &req.Pools, &req.Nodes, "give it to the %s `NAME` (repeatable)")
+	how.flags(cmd)
+	outputFlag(cmd, &how.output)
+	return cmd
+}
+
+func (a *app) secretDelete() *cobra.Command {
+	var (
+		req pb.DeleteSecretRequest
+		how waiting
+	)
+	cmd := &cobra.Command{
+		Use:   "delete NAME",
+		Short: "Delete a secret that is no longer in use",
+		Long: `Delete a secret, from all pools and nodes unless some are named. It is refused while a target
+or a node would be left without it. A node that loses its own value gets its pool's.`,
+		Example: `  lockstep secret delete db/old-password
+  lockstep secret delete db/password --node web-1 --wait`,
+		Args:              arguments,
+		ValidArgsFunction: a.completeArgument(secretNames),
+		RunE: a.connected(func(ctx context.Context, f *fleet, args []string) error {
+			req.Name = args[0]
+			return a.changeSecret(ctx, f, how, "deleted", func(ctx context.Context) (secretResponse, error) {
+				return f.Admin().DeleteSecret(ctx, &req)
+			})
+		}),
+	}
+	a.holderFlags(cmd, &req.Pools, &req.Nodes, "only that of the %s `NAME` (repeatable)")
+	how.flags(cmd)
+	outputFlag(cmd, &how.output)
+	return cmd
+}
+
+// secretResponse is that of a set or a delete.
+type secretResponse interface {
+	proto.Message
+	GetChanges() []*pb.SecretChange
+}
+
+// changeSecret makes a call, says what follows from it, and waits for the pools that use the secret if it is asked to.
+func (a *app) changeSecret(ctx context.Context, f *fleet, how waiting, done string, call func(context.Context) (secretResponse, error)) error {
+	var resp secretResponse
+	err := f.within(ctx, min(cmp.Or(how.timeout, callTimeout), callTimeout), func(ctx context.Context) (err error) {
+		resp, err = call(ctx)
+		return err
+	})
+	if errors.Is(err, errNoAnswer) {
+		return fmt.Errorf("%w; `lockstep secret list` tells whether the secret was %s", err, done)
+	} else if err != nil {
+		return err
+	}
+	var lines []string
+	var since time.Time
+	pools := map[string]bool{}
+	for _, change := range resp.GetChanges() {
+		s, result := change.GetSecret(), done
+		switch {
+		case !change.GetChanged():
+			result = "unchanged"
+		case len(s.GetUses()) == 0:
+			result += "; no config uses it there, so nothing rolls out"
+		case s.GetNode() != "":
+			result += "; the node updates under the policy of pool " + s.GetUses()[0].GetPool()
+		default:
+			result += "; the pool rolls it out"
+		}
+		lines = append(lines, fmt.Sprintf("secret %s of %s: %s", s.GetName(), show.Holder(s), result))
+		for _, use := range s.GetUses() {
+			pools[use.GetPool()] = true
+		}
+		if _, isSet := resp.(*pb.SetSecretResponse); isSet {
+			since = s.GetTime().AsTime()
+		}
+	}
+	if !how.output.structured() {
+		for _, line := range lines {
+			a.say(line)
+		}
+	} else if err := a.encode(how.output, resp); err != nil {
+		return err
+	}
+	if how.wait && len(pools) > 0 {
+		_, err = a.await(ctx, f, how, slices.Sorted(maps.Keys(pools)), since)
+	}
+	return err
+}
+
+func (a *app) secretList() *cobra.Command {
+	var output format
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List secrets and where each is used, without their values",
+		Example: "  lockstep secret list",
+		Args:    arguments,
+		RunE: a.oneShot(func(ctx context.Context, f *fleet, _ []string) error {
+			resp, err := f.Admin().ListSecrets(ctx, &pb.ListSecretsRequest{})
+			if err != nil {
+				return err
+			}
+			if output.structured() {
+				return a.encode(output, resp)
+			}
+			a.table(show.Secrets(resp.GetSecrets()), "There are no secrets. Set one with `lockstep secret set NAME --pool POOL`.")
+			return nil
+		}),
+	}
+	outputFlag(cmd, &output)
+	return cmd
+}
+
+func secretNames(ctx context.Context, f *fleet) ([]string, error) {
+	resp, err := f.Admin().ListSecrets(ctx, &pb.ListSecretsRequest{})
+	return slices.Compact(each(resp.GetSecrets(), (*pb.Secret).GetName)), err
+}
