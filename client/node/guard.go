@@ -55,7 +55,7 @@ func Guard(ctx context.Context, cfg Config, occasion string) error {
 		j, err = d.openJournal(d.stateDir())
 	}
 	if err == nil {
-		u, _ := d.updater(machine, j, link.New(j, nil, d.Logger), "")
+		u, _ := d.updater(ctx, machine, j, link.New(j, nil, d.Logger), "")
 		err = work(u, ctx)
 	}
 	if unlock(); ctx.Err() != nil {

@@ -160,7 +160,7 @@ func Leave(ctx context.Context, cfg Config) (name string, err error) {
 		j, err := d.openJournal(d.stateDir())
 		if err == nil {
 			err = j.Update(func(s *journal.State) {
-				*s = journal.State{Format: journal.Format, Ledger: s.Ledger, Former: cmp.Or(s.Current, s.Former)}
+				*s = journal.State{Format: journal.Format, Ledger: s.Ledger, Expansion: s.Expansion, Former: cmp.Or(s.Current, s.Former)}
 			})
 		}
 		if err != nil {

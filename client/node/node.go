@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/blank"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/linux"
@@ -174,7 +175,7 @@ func (d *daemon) boot(ctx context.Context) error {
 	running.Go(func() { <-ctx.Done(); contact.close() })
 	line := link.New(j, contact.noting(self.open), d.Logger.With("node", self.Name))
 	line.Facts = machine.Facts
-	u, packages := d.updater(machine, j, line, self.Name)
+	u, packages := d.updater(ctx, machine, j, line, self.Name)
 	self.process = u.Process
 	// On a real host the early unit has seen to this, unless it could not run. It comes before any word to the server.
 	if err = u.AtBoot(ctx); err != nil && !errors.Is(err, host.ErrRebooted) && ctx.Err() == nil {
@@ -196,21 +197,23 @@ func (d *daemon) boot(ctx context.Context) error {
 }
 
 // updater also returns what tells the server of the machine's packages, or nil if it has no package manager.
-func (d *daemon) updater(machine host.Host, j *journal.Journal, line *link.Link, name string) (*update.Updater, *stock.Keeper) {
-	log := d.Logger
+func (d *daemon) updater(ctx context.Context, machine host.Host, j *journal.Journal, line *link.Link, name string) (*update.Updater, *stock.Keeper) {
+	secrets := &blank.Secrets{}
+	log := secrets.Logger(d.Logger)
 	if name != "" {
 		log = log.With("node", name)
 	}
 	changing, random := resource.Machine{Host: machine, Blobs: j.Blobs}, func() string { return strings.ToLower(rand.Text()) }
-	space := &workspace.Disk{Machine: changing, Journal: j, Fetch: line.Fetch, Log: log}
+	space := &workspace.Disk{Machine: changing, Journal: j, Fetch: line.Fetch, FetchSecret: line.FetchSecret, Secrets: secrets, Log: log}
+	space.RecallSecrets(ctx)
 	var packages *stock.Keeper
 	if machine.Packages != nil {
-		packages = &stock.Keeper{Machine: changing, Journal: j, Link: line, Ledger: space.Ledger, Log: log}
+		packages = &stock.Keeper{Machine: changing, Journal: j, Link: line, Ledger: space.Ledger, Secrets: secrets, Log: log}
 		space.Publish = packages.Publish
 	}
 	return &update.Updater{
 		Machine: changing, Journal: j, Link: line, Clock: update.RealClock{}, NewID: random, Process: random(), Log: log,
-		Workspace: space,
+		Workspace: space, Secrets: secrets,
 		Hooks: func(from, to string) update.Hooks {
 			return hooks.Runner{Dir: d.HooksDir, Node: name, Root: d.Root, From: from, To: to, Log: log}
 		},

@@ -20,8 +20,10 @@ const (
 	Spoils Flaw = "spoils its service"
 )
 
-// Config is what a hash stands for: two files that hold the hash, and the OS that goes with them.
+// Config is what a hash stands for: two files, and the OS that goes with them.
 type Config struct {
+	// Content is what the files hold for a want with inputs, and stands for the same Config. Otherwise they hold the hash.
+	Content string
 	OS string
 	// Cost is that of changing the files to this config's.
 	Cost pb.Cost
@@ -43,6 +45,8 @@ type Stream interface {
 // Surroundings is the rest of the world, to a node.
 type Surroundings interface {
 	Config(hash string) Config
+	// Expand fetches a want's secrets, and makes its Config known.
+	Expand(node, hash string, inputs *pb.Inputs) error
 	// Mirror is nil in a world without packages.
 	Mirror() *Mirror
 	// ProvenVersions downloads what an assignment names, which may be nil.
@@ -55,7 +59,7 @@ type Surroundings interface {
 
 // Truth is how a machine really is.
 type Truth struct {
-	// Files are the hashes in its two files, and Current the one that its journal has.
+	// Files are what its two files hold, and Current the hash that its journal has.
 	Files   [2]string
 	Current string
 	OS      string

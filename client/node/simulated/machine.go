@@ -118,7 +118,7 @@ func (f files) Get(_ context.Context, account host.Account) (host.Settings, erro
 
 func (f files) Set(_ context.Context, account host.Account, settings host.Settings) error {
 	f.machine.forward(phase.Staged, "switch a file")
-	if settings[host.Gecos] == f.machine.journal.Attempt.Target.Hash && f.machine.room() != nil { // What was there before takes no room.
+	if settings[host.Gecos] == f.machine.content(f.machine.journal.Attempt.Target) && f.machine.room() != nil { // What was there before takes no room.
 		return f.machine.room()
 	}
 	f.machine.files[account.Name[0]-'0'] = settings[host.Gecos]

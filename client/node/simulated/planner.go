@@ -1,6 +1,7 @@
 package simulated
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 
@@ -22,17 +23,29 @@ func (p planner) Download(context.Context, journal.State, journal.Ref) error {
 	return nil
 }
 
+func (p planner) Expand(_ context.Context, _ journal.State, a *journal.Attempt, inputs *pb.Inputs) error {
+	if inputs != nil {
+		a.Expansion = journal.Expansion{Hash: a.Target.Hash, Secrets: inputs.GetSecrets()}
+	}
+	return p.around.Expand(p.name, a.Target.Hash, inputs)
+}
+
+// content returns what the files of a want hold.
+func (n *node) content(want journal.Ref) string {
+	return cmp.Or(n.around.Config(want.Hash).Content, want.Hash)
+}
+
 func (p planner) Plan(_ context.Context, a *journal.Attempt, options resource.Options) (*resource.Plan, error) {
 	if p.instant(); p.room() != nil {
 		return nil, p.room()
 	}
 	next, config := &resource.Plan{Cost: pb.Cost_COST_UNCHANGED}, p.around.Config(a.Target.Hash)
 	for i, now := range p.files {
-		if now != a.Target.Hash && (a.Target.Hash != p.journal.Current.Hash || a.Repair) {
+		if now != p.content(a.Target) && (a.Target.Hash != p.journal.Current.Hash || a.Repair) {
 			next.Cost = config.Cost
 			next.Accounts = append(next.Accounts, resource.AccountChange{
 				Account: host.Account{Name: strconv.Itoa(i)},
-				Swap:    resource.Swap[host.Settings]{Before: host.Settings{host.Gecos: now}, After: host.Settings{host.Gecos: a.Target.Hash}},
+				Swap:    resource.Swap[host.Settings]{Before: host.Settings{host.Gecos: now}, After: host.Settings{host.Gecos: p.content(a.Target)}},
 			})
 		}
 	}
@@ -68,5 +81,7 @@ func (p planner) Drifted(context.Context, journal.State) ([]string, error) {
 	}
 	return nil, nil
 }
+
+func (planner) Outdated(context.Context, journal.State) []string { return nil }
 
 func (planner) Finish(context.Context, journal.State) []string { return nil }

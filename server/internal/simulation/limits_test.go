@@ -30,7 +30,7 @@ func howMany(f *fleet.Fleet, are func(*fleet.Node) bool) (count int) {
 func counts(n *fleet.Node, pool string) bool { return n.Pool == pool && n.GetHeldBy() == "" }
 
 func hasTarget(f *fleet.Fleet, n *fleet.Node) bool {
-	return n.GetCurrent().GetHash() == f.Target(n.Pool).GetHash()
+	return n.GetCurrent().GetHash() == f.Want(n).GetHash()
 }
 
 func arrived(f *fleet.Fleet, n *fleet.Node) bool { return hasTarget(f, n) && f.OwedTask(n) == "" }
@@ -52,7 +52,7 @@ func (r *run) failed(f *fleet.Fleet, pool, patch, node string) (failed, retry bo
 	retry = true
 	for _, latch := range []fleet.Latch{f.Latch(pool), {Pool: pool, Patch: patch}} {
 		if may, found := r.failures[failure{latch, node}]; found {
-			failed, retry = true, retry && may
+			failed, retry = true, retry && (may || r.wantsAnother(f, failure{latch, node}))
 		}
 	}
 	return failed, failed && retry
@@ -66,10 +66,15 @@ func (r *run) stepSize(f *fleet.Fleet, pool string, step *pb.Step, all bool) int
 	reboot := f.Progress[pool].GetReboot().GetId()
 	size := howMany(f, func(n *fleet.Node) bool {
 		spared := reboot != "" && n.GetRebooted() == reboot && n.GetAttempt().GetCost() == pb.Cost_COST_UNCHANGED
-		spared = spared || r.nothingToUpgrade(f, n)
+		spared = spared || r.nothingToUpgrade(f, n) || unaltered(f, n)
 		return counts(n, pool) && (all || !spared)
 	})
 	return max(min(share(step.GetNodes(), size), size), 1)
+}
+
+// targetRound is a pool's present round, without its steps and its task.
+func targetRound(f *fleet.Fleet, pool string) round {
+	return round{pool: pool, revision: f.Head.Pools[pool].GetTargetRevision(), hash: f.Target(pool).GetHash()}
 }
 
 // checkPool checks what status says of a pool (P3), and each step that it passes (P6).
@@ -88,7 +93,7 @@ func (r *run) checkPool(f *fleet.Fleet, pool string, why cause) {
 	if howMany(f, func(n *fleet.Node) bool {
 		return counts(n, pool) && !hasTarget(f, n) && (!ignores || n.GetSession() != nil)
 	}) == 0 {
-		r.completed[round{pool: pool, revision: now.revision}] = true
+		r.completed[targetRound(f, pool)] = true
 	}
 
 	if patch := f.Progress[pool].GetPatch().GetId(); howMany(f, func(n *fleet.Node) bool {
@@ -102,8 +107,8 @@ func (r *run) checkPool(f *fleet.Fleet, pool string, why cause) {
 	}
 	// The commit in which a target passes its last step also begins the round of a patch that waited for that.
 	if steps := f.Progress[pool].GetSteps(); why.kind == byLeader && now.task.Kind == rollout.Patch &&
-		steps.GetTargetRevision() == now.revision && steps.GetPatch()+steps.GetReboot() == "" {
-		before := round{pool: pool, steps: spell(steps.GetPolicy()), revision: now.revision}
+		steps.GetTargetRevision() == now.revision && steps.GetTargetHash() == fleet.BeyondConfig(now.hash) && steps.GetPatch()+steps.GetReboot() == "" {
+		before := round{pool: pool, steps: spell(steps.GetPolicy()), revision: now.revision, hash: now.hash}
 		r.passed[before] = int(steps.GetPassed())
 	}
 	r.watchSoak(f, now)
@@ -113,6 +118,9 @@ func (r *run) checkPool(f *fleet.Fleet, pool string, why cause) {
 		case why.kind != byLeader:
 			r.Violatef("P6: %s passed a step of %s", why.kind, pool)
 		case r.everProven[fleet.Latch{Pool: pool, Hash: f.Target(pool).GetHash()}] && !now.task.HasSteps():
+		case howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && !unaltered(f, n) }) == 0: // There is nothing to judge.
+		case howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && r.tried[n.GetName()] }) == 0 && !now.task.HasSteps():
+			r.Violatef("P6: %s passed step %d with nodes that the change did not alter", pool, number)
 		case howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && arrived(f, n) && r.hasUntried(f, n) }) == 0 &&
 			now.task.Kind == rollout.Patch:
 			r.Violatef("P6: %s passed step %d with nodes that had nothing to upgrade", pool, number)
@@ -154,7 +162,8 @@ func (r *run) checkGrant(f *fleet.Fleet, n *fleet.Node, why cause) {
 	}
 	hasFailed, retry := r.failed(f, pool, n.GetAttempt().GetPatch(), name)
 	switch {
-	case pool == "" || n.GetAttempt().GetPool() != pool || n.GetAttempt().GetTarget().GetHash() != latch.Hash:
+	case pool == "" || n.GetAttempt().GetPool() != pool || n.GetAttempt().GetPoolTarget() != latch.Hash ||
+		n.GetAttempt().GetTarget().GetHash() != f.Want(n).GetHash():
 		broken("the target")
 	case f.Progress[pool].GetPausedBy() != "":
 		broken("the pause")
@@ -196,7 +205,7 @@ func (r *run) checkTurn(f *fleet.Fleet, n *fleet.Node, broken func(limit string)
 	pool := n.Pool
 	policy, latch, now := f.Head.Pools[pool].GetSpec().GetRollout(), f.Latch(pool), roundOf(f, pool)
 	for _, upstream := range policy.GetAfter() {
-		if !r.completed[round{pool: upstream, revision: roundOf(f, upstream).revision}] && !r.completed[round{pool: pool, revision: now.revision}] {
+		if !r.completed[targetRound(f, upstream)] && !r.completed[targetRound(f, pool)] {
 			broken("after")
 		}
 		patch := f.Patch(n)
@@ -209,8 +218,8 @@ func (r *run) checkTurn(f *fleet.Fleet, n *fleet.Node, broken func(limit string)
 		taken := howMany(f, func(m *fleet.Node) bool {
 			a := m.GetAttempt()
 			granted := slices.ContainsFunc(a.GetEvents(), func(e *record.Event) bool { return e.GetPhase() == phase.Granted })
-			canary := granted && r.wentIll[m.GetName()] != a.GetId() && !r.nothingToUpgrade(f, m)
-			return counts(m, pool) && canary && a.GetTarget().GetHash() == latch.Hash &&
+			canary := granted && r.wentIll[m.GetName()] != a.GetId() && !r.nothingToUpgrade(f, m) && !unaltered(f, m)
+			return counts(m, pool) && canary && a.GetTarget().GetHash() == f.Want(m).GetHash() &&
 				(arrived(f, m) || fleet.IsOpen(a) && a.GetReboot()+a.GetPatch() == f.OwedTask(m))
 		})
 		ill := r.wentIll[n.GetName()] == n.GetAttempt().GetId()

@@ -102,7 +102,10 @@ func (r *run) revise(f *fleet.Fleet, tx *state.Tx, edit func(*record.Catalog)) {
 	proto.Merge(catalog, f.Head.Catalog)
 	edit(catalog)
 	for _, pool := range catalog.GetPools() {
-		if pool.GetTarget().GetHash() != f.Target(pool.GetSpec().GetName()).GetHash() {
+		if r.withInputs {
+			pool.Needs = needs
+		}
+		if pool.GetTarget().GetHash() != f.Head.Pools[pool.GetSpec().GetName()].GetTarget().GetHash() {
 			pool.TargetRevision = number
 		}
 	}
@@ -250,6 +253,7 @@ func (r *run) describe(m interface{ String() string }) string {
 
 // tidy does what an operator would who wants the rollouts to end. It touches no machine, and frees only the slot of one that was scrapped.
 func (r *run) tidy(f *fleet.Fleet) {
+	r.mendInputs(f)
 	if r.mirror != nil {
 		r.mirror.Oldest = sim.NewMirror().Oldest
 	}
@@ -261,7 +265,7 @@ func (r *run) tidy(f *fleet.Fleet) {
 		if spec := f.Head.Pools[pool].GetSpec(); len(spec.GetRollout().GetWindows()) > 0 {
 			r.apply("drops the window of "+pool, func(c *record.Catalog) { c.Pools[i].Spec.Rollout.Windows = nil })
 		}
-		if r.configs[f.Target(pool).GetHash()].Flaw != sim.Sound {
+		if r.configs[f.Head.Pools[pool].GetTarget().GetHash()].Flaw != sim.Sound {
 			r.retarget(r.newConfig(sim.Sound), pool)
 		} else if len(f.PoolFailures(pool)) > 0 {
 			r.retry(pool)

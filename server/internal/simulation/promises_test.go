@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 	"time"
@@ -30,11 +31,13 @@ type round struct {
 	pool, steps string
 	task        rollout.Task
 	revision    int32
+	// hash is the target's, which changes with a secret too.
+	hash string
 }
 
 func roundOf(f *fleet.Fleet, pool string) round {
 	rec := f.Head.Pools[pool]
-	return round{pool, spell(rec.GetSpec().GetRollout().GetSteps()), f.Task(pool), rec.GetTargetRevision()}
+	return round{pool, spell(rec.GetSpec().GetRollout().GetSteps()), f.Task(pool), rec.GetTargetRevision(), f.Target(pool).GetHash()}
 }
 
 func spell(steps []*pb.Step) string {
@@ -105,7 +108,7 @@ func (r *run) checkMachines() {
 		if rec == nil || rec.GetSlot() != nil {
 			continue
 		}
-		current := rec.GetCurrent().GetHash()
+		current := r.contentOf(rec.GetCurrent().GetHash())
 		whole := current == "" || truth.Files[0] == current && (truth.Files[1] == current || truth.Drifted)
 		switch {
 		case r.excused[name]:
@@ -134,7 +137,7 @@ func (r *run) checkCommit(f *fleet.Fleet, txn *store.Txn, why cause) {
 		delete(r.before, why.node)
 	}
 	for key, retry := range r.failures {
-		if _, latched := f.Failures[key.Latch][key.node]; retry && !latched {
+		if _, latched := f.Failures[key.Latch][key.node]; (retry || r.wantsAnother(f, key)) && !latched {
 			delete(r.failures, key) // It had nothing left to try.
 		}
 	}
@@ -151,11 +154,13 @@ func (r *run) checkCommit(f *fleet.Fleet, txn *store.Txn, why cause) {
 		r.checkGrant(f, n, why)
 		r.checkVersions(f, n)
 	}
+	r.checkInputs(f, granted)
 }
 
 // checkNode checks P3 and P6 for one write of a node's record, and says whether that is a grant.
 func (r *run) checkNode(old, now *fleet.Node, why cause) (granted bool) {
 	name, own := now.GetName(), why.node == now.GetName()
+	r.noteTrial(old, now)
 	if old.GetSlot() != nil && now.GetSlot() == nil {
 		if own && why.kind == byOperator {
 			r.excused[name] = true
@@ -208,7 +213,7 @@ func (r *run) checkEvent(name string, attempt *record.Attempt, event *record.Eve
 	this := step{attempt.GetId(), event.GetPhase()}
 	r.recorded[this] = true
 	r.Logf("etcd", "%s of %s for %s, by %s: %s", phase.Name(this.phase), this.attempt, attempt.GetTarget().GetName(), why.kind, event.GetMessage())
-	ofTarget := failure{fleet.Latch{Pool: attempt.GetPool(), Hash: attempt.GetTarget().GetHash()}, name}
+	ofTarget := failure{fleet.Latch{Pool: attempt.GetPool(), Hash: cmp.Or(attempt.GetPoolTarget(), attempt.GetTarget().GetHash())}, name}
 	key := ofTarget
 	if attempt.GetPatch() != "" {
 		key = failure{fleet.Latch{Pool: attempt.GetPool(), Patch: attempt.GetPatch()}, name}
@@ -221,8 +226,12 @@ func (r *run) checkEvent(name string, attempt *record.Attempt, event *record.Eve
 	case event.GetReason() == pb.FailureReason_FAILURE_REASON_STILL_UNHEALTHY:
 	case this.phase == phase.Failed:
 		r.failures[key] = event.GetReason() == pb.FailureReason_FAILURE_REASON_UNCONFIRMED && !again
+		r.failedOn[key] = attempt.GetTarget().GetHash()
 	case this.phase == phase.Done:
 		delete(r.failures, key)
 		delete(r.failures, ofTarget)
+		if attempt.GetPoolTarget() == "" { // It cost nothing, and so had no grant.
+			r.forgive(name)
+		}
 	}
 }

@@ -2,7 +2,9 @@ package simulation
 
 import (
 	"maps"
+	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -26,6 +28,9 @@ type disaster struct {
 	*run
 	// newest is the latest config that each machine has had a file of.
 	newest map[string]int
+	// rotations counts the values of the secret, and newestSecret has the latest that each machine has had in a file.
+	rotations    int
+	newestSecret map[string]int
 	// pools are those of the nodes, which do not change.
 	pools map[string]string
 }
@@ -38,7 +43,16 @@ func (d *disaster) pass(length time.Duration) {
 		out := map[string]int{}
 		for i, name := range d.names {
 			truth := d.nodes[i].Truth()
-			age := max(slices.Index(d.hashes, truth.Files[0]), slices.Index(d.hashes, truth.Files[1]))
+			var age, rotation int
+			for _, file := range truth.Files {
+				config, _, _ := strings.Cut(file, "/")
+				secret, _ := strconv.Atoi(path.Base(file)) // A file with no secret counts as one with the first.
+				age, rotation = max(age, slices.Index(d.hashes, config)), max(rotation, secret)
+			}
+			if rotation < d.newestSecret[name] {
+				d.Violatef("P10: %s went back from the secret %d to %v", name, d.newestSecret[name], truth.Files)
+			}
+			d.newestSecret[name] = rotation
 			if age < d.newest[name] {
 				d.Violatef("%s went back from %s to %v", name, d.hashes[d.newest[name]], truth.Files)
 			}
@@ -92,6 +106,14 @@ func (d *disaster) resume() {
 	}
 }
 
+// rotate gives the pools a later secret.
+func (d *disaster) rotate() {
+	d.rotations++
+	for _, pool := range pools {
+		d.setSecret(fleet.Holder{Pool: pool}, strconv.Itoa(d.rotations))
+	}
+}
+
 // checkRecords holds the records against the machines, once all is quiet.
 func (d *disaster) checkRecords() {
 	d.truth.Peek(func(f *fleet.Fleet) {
@@ -107,7 +129,7 @@ func (d *disaster) checkRecords() {
 // playDisaster returns the phases that slot holders were in when the store was lost. With a snapshot, no one tells
 // the servers.
 func playDisaster(seed uint64, snapshot bool, trace func(string)) (violation string, caught []pb.Phase) {
-	d := &disaster{run: newRun(seed, trace), newest: map[string]int{}}
+	d := &disaster{run: newRun(seed, trace), newest: map[string]int{}, newestSecret: map[string]int{}}
 	d.Faulty, d.forgetful = false, true
 	d.apply("makes the policies plain", func(c *record.Catalog) {
 		for _, pool := range c.GetPools() {
@@ -132,6 +154,11 @@ func playDisaster(seed uint64, snapshot bool, trace func(string)) (violation str
 		}
 	}
 	roll := func(hash string) {
+		if d.withInputs && d.OneIn(2) {
+			d.rotate()
+			d.pass(time.Second / 10)
+			goOn()
+		}
 		d.retarget(hash, pools...)
 		d.pass(time.Second / 10)
 		goOn()
@@ -190,7 +217,7 @@ func playDisaster(seed uint64, snapshot bool, trace func(string)) (violation str
 	}
 	d.truth.Peek(func(f *fleet.Fleet) {
 		for _, name := range d.names {
-			if n := f.Nodes[name]; n.GetCurrent().GetHash() == latest && n.GetRestored() != nil {
+			if n := f.Nodes[name]; fleet.ConfigHash(n.GetCurrent().GetHash()) == latest && n.GetRestored() != nil {
 				d.Violatef("%s runs the config that was applied again, and would still hold its pool at the next", name)
 			}
 		}
@@ -200,6 +227,10 @@ func playDisaster(seed uint64, snapshot bool, trace func(string)) (violation str
 		d.act("says that the target is right for "+pool, "", nil, func(o operate.Operator) error { o.GoBack(pool); return nil })
 	}
 	d.pass(10 * time.Minute)
+	if d.withInputs {
+		d.rotate()
+		d.pass(10 * time.Minute)
+	}
 	d.truth.Peek(func(f *fleet.Fleet) {
 		if why := d.unfinished(f); why != "" {
 			d.Violatef("after the latest config was applied again, %s", why)

@@ -40,6 +40,7 @@ type run struct {
 	etcd
 	witness
 	patchWitness
+	inputWitness
 	// truth is a mirror that never lags.
 	truth   *state.Replica
 	servers []*server
@@ -85,6 +86,7 @@ func newRun(seed uint64, trace func(string)) *run {
 		configs: map[string]sim.Config{sim.Factory: {OS: sim.Factory, Cost: pb.Cost_COST_REBOOT}}, hashes: []string{sim.Factory},
 	}
 	r.Trace, r.truth = trace, state.NewReplica(r.load, unsealed{})
+	r.inputWitness = newInputWitness(r.OneIn(3))
 	if r.OneIn(2) {
 		r.mirror = sim.NewMirror()
 		r.publish()
@@ -101,6 +103,9 @@ func newRun(seed uint64, trace func(string)) *run {
 		return nil
 	})
 	r.commit(txn, cause{kind: byOperator})
+	if r.withInputs {
+		r.giveFirstSecrets()
+	}
 	for i := range 2 {
 		s := &server{run: r, name: fmt.Sprint("server", i+1), replica: state.NewReplica(r.load, unsealed{})}
 		r.servers = append(r.servers, s)
@@ -195,11 +200,11 @@ func (r *run) unfinished(f *fleet.Fleet) string {
 	}
 	for i, name := range r.names {
 		n, truth := f.Nodes[name], r.nodes[i].Truth()
-		if n == nil || n.Pool == "" || n.GetHeldBy() != "" || !f.Connected(n) || r.configs[f.Target(n.Pool).GetHash()].Flaw != sim.Sound {
+		if n == nil || n.Pool == "" || n.GetHeldBy() != "" || !f.Connected(n) || r.configs[f.Want(n).GetHash()].Flaw != sim.Sound {
 			return name + " is not back"
 		}
-		if hash := f.Target(n.Pool).GetHash(); n.GetSlot() != nil || truth.Disrupted || !truth.Serving || truth.Files[0] != hash || truth.Current != hash {
-			return fmt.Sprintf("%s is not in service on %s: %+v", name, hash, truth)
+		if hash := f.Want(n).GetHash(); n.GetSlot() != nil || truth.Disrupted || !truth.Serving || truth.Files[0] != r.due(f, n) || truth.Current != hash {
+			return fmt.Sprintf("%s is not in service on %s: %+v", name, r.due(f, n), truth)
 		}
 	}
 	return ""
@@ -228,6 +233,9 @@ func play(seed uint64, trace func(string)) *run {
 	if r.mirror != nil {
 		r.every(2*time.Second, r.publish)
 		r.every(3*time.Second, r.patchAtRandom)
+	}
+	if r.withInputs {
+		r.every(sim.Pick(r.World, 2*time.Second, 6*time.Second), r.changeInputs)
 	}
 	r.After(r.faultsFor, func() { r.Logf("world", "the faults stop"); r.calmDown() })
 	for !r.over && r.Step() {

@@ -286,6 +286,7 @@ func (st *stream) assign(id uint64) {
 		if n, err = st.member(f, true); err == nil {
 			next = session.Assignment(f, n, false)
 			next.Disruption = nil // No simulated node reads it.
+			next.Inputs = f.Inputs(n)
 			if versions := f.ProvenVersions(n); versions != nil {
 				st.provenData[versions.Blob.GetDigest()] = versions.Data
 			}

@@ -115,7 +115,7 @@ func (a Audience) status(f *fleet.Fleet, d *rollout.Decision, n *fleet.Node) *pb
 		Capabilities: n.GetCapabilities(), JoinTime: n.GetJoinTime(), Drifted: n.GetReport().GetDrifted(), NotReady: seen.NotReady,
 		HeldBy: seen.HeldBy, Unhealthy: seen.Report.GetUnhealthy(), RebootPending: f.Reboot(n) != nil,
 		TwoMachines: seen.Identity == rollout.TwoMachines, PatchPending: f.PatchPending(n), Updaters: inventory.GetUpdaters(),
-		Facts: f.Facts(n),
+		Facts:        f.Facts(n),
 		UpgradeCount: inventory.GetUpgrades(), SecurityUpgradeCount: inventory.GetSecurityUpgrades(), InputsPending: f.InputsPending(n),
 	}
 	if seen.Current != "" && fleet.ConfigHash(seen.Current) == fleet.ConfigHash(seen.Want.Hash) {

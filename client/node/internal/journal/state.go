@@ -13,6 +13,8 @@ type State struct {
 	// Current is the rendered config that the node last kept for good, and Ledger the blob that goes with it.
 	Current Ref    `json:"current,omitzero"`
 	Ledger  string `json:"ledger,omitempty"`
+	// Expansion is what the templates and the secrets of Current came to.
+	Expansion Expansion `json:"expansion,omitzero"`
 	// Former is what it ran when it left a fleet, until it has a Current again.
 	Former Ref `json:"former,omitzero"`
 	// Proof is the latest that a server gave, by which it notices that its store went back in time.
@@ -61,6 +63,26 @@ type Ref struct {
 	SpecSize int64  `json:"specSize"`
 }
 
+// Expansion names what the templates and the secrets of a want came to. It is zero for a want that has neither.
+type Expansion struct {
+	// Hash is the want's.
+	Hash string `json:"hash"`
+	// Record is the blob that has the rest.
+	Record string `json:"record"`
+	// Secrets has their versions, by name.
+	Secrets map[string]string `json:"secrets,omitempty"`
+	// Refreshed is when a repair last took in other facts.
+	Refreshed time.Time `json:"refreshed,omitzero"`
+}
+
+// Of returns the expansion if it is a want's, and otherwise none. A release that knows of none carries the last one along.
+func (e Expansion) Of(want Ref) Expansion {
+	if e.Hash != want.Hash {
+		return Expansion{}
+	}
+	return e
+}
+
 // Reboot is a request for a rolling reboot.
 type Reboot struct {
 	ID         string `json:"id"`
@@ -85,6 +107,8 @@ type Attempt struct {
 	From   string `json:"from,omitempty"`
 	Target Ref    `json:"target"`
 	Step   Step   `json:"step"`
+	// Expansion is the target's. It is made once, so the attempt goes by the facts that it began with.
+	Expansion Expansion `json:"expansion,omitzero"`
 	// Began is when the target was fetched.
 	Began time.Time `json:"began,omitzero"`
 	// Repair means that the target is what the node runs, and has drifted from.
@@ -225,4 +249,10 @@ type Report struct {
 	Config  string     `json:"config"`
 	Message string     `json:"message"`
 	Hook    string     `json:"hook,omitempty"`
+	Hash    string     `json:"hash,omitempty"`
+}
+
+// IsAbout says whether a report's problem is with a want.
+func (r Report) IsAbout(want Ref) bool {
+	return r.Config == want.Name && (r.Hash == "" || r.Hash == want.Hash)
 }

@@ -1,6 +1,8 @@
 package journal
 
 import (
+	"maps"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -49,8 +51,22 @@ func (p Patch) Proto() *pb.Patch {
 func (s State) FullReport() *pb.Report {
 	return &pb.Report{
 		Problem: s.Report.Problem, Config: s.Report.Config, Message: s.Report.Message, Drifted: s.Drifted, Unhealthy: s.Unhealthy,
-		Plan: previewed(s.Preview), HealthRequest: s.HealthRequest, Hook: s.Report.Hook,
+		Plan: previewed(s.Preview), HealthRequest: s.HealthRequest, Hook: s.Report.Hook, Hash: s.Report.Hash,
 	}
+}
+
+// SecretVersions are those that the node runs, and those of an attempt that has been granted.
+func (s State) SecretVersions() (versions []*pb.SecretVersion) {
+	expansions := []Expansion{s.Expansion.Of(s.Current)}
+	if s.Attempt.Phase > pb.Phase_PHASE_FETCHED {
+		expansions = append(expansions, s.Attempt.Expansion)
+	}
+	for _, e := range expansions {
+		for _, name := range slices.Sorted(maps.Keys(e.Secrets)) {
+			versions = append(versions, &pb.SecretVersion{Name: name, Version: e.Secrets[name]})
+		}
+	}
+	return versions
 }
 
 func previewed(data []byte) *pb.NodePlan {

@@ -136,6 +136,15 @@ func (l *Link) Fetch(ctx context.Context, blob *pb.Blob, w io.Writer) error {
 	return l.send(ctx, func(session *client.Session) error { return session.Fetch(ctx, blob, w) })
 }
 
+// FetchSecret downloads a secret of the present target.
+func (l *Link) FetchSecret(ctx context.Context, secret *pb.SecretVersion) (value []byte, err error) {
+	err = l.send(ctx, func(session *client.Session) (err error) {
+		value, err = session.Secret(ctx, secret)
+		return err
+	})
+	return value, err
+}
+
 // send makes a request in the present session.
 func (l *Link) send(ctx context.Context, request func(*client.Session) error) error {
 	session := l.current()

@@ -22,6 +22,7 @@ func (c *Sender) Hello(s journal.State) *pb.Hello {
 	hello := &pb.Hello{
 		Current: s.Current.Proto(), Former: s.Former.Proto(), Report: s.FullReport(), StillDrained: s.UndrainOwed,
 		Attempt: a.ID, Phase: a.Phase, Target: a.Target.Proto(), Cost: a.Cost, Reboot: a.Reboot.ID, Patch: a.Patch.ID,
+		Secrets: s.SecretVersions(),
 	}
 	if n := len(s.Outbox); n > 0 {
 		if hello.PendingPhase = s.Outbox[0].Phase; a.ID == "" {

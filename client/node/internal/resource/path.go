@@ -30,6 +30,8 @@ type PathChange struct {
 	Swap[Entry]
 	// Edited means that someone has written to the file since Lockstep did.
 	Edited bool `json:"edited,omitempty"`
+	// Secret means that the file has one, before or after, so that no copy of it is saved.
+	Secret bool `json:"secret,omitempty"`
 	// WithHome means that Before is not on the disk yet, and comes with a user's home.
 	WithHome bool `json:"withHome,omitempty"`
 	// Inode is that of a file which may be changed in place although it has other names.
@@ -140,6 +142,7 @@ func (p *planner) adopt(ctx context.Context, name string, w desired.Path) error 
 		return fmt.Errorf("%s and %s are the same path on this machine, and the config wants them to differ", other.record.Name, name)
 	}
 	original.Name, original.Shared, original.InPlace, original.Rule = name, w.Shared(), inPlace, w.Rule
+	original.Secret = p.HasSecret != nil && p.HasSecret(name)
 	p.setGoal(final, want, original)
 	return nil
 }

@@ -153,6 +153,9 @@ func (p *planner) compare(ctx context.Context, final string, relinked, needed bo
 	}
 	c.Edited = old.Want != nil && (now.Kind == host.Symlink && now.Target != old.Want.Target ||
 		!old.Shared && !linked && now.Kind == host.File && contents && c.Before.Digest != old.Want.Digest)
+	if c.Secret = old.Secret || g.record.Secret; c.Secret && c.Edited {
+		p.note("no copy is saved of the edits to " + final + ", since it has a secret")
+	}
 	if c.After = g.Entry; how == "" && !relinked && !linked {
 		c.Before = c.After
 	} else if linked {

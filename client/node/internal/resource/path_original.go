@@ -40,6 +40,8 @@ type ManagedPath struct {
 	// Shared means that it sets no more than a file's mode and owner, and leaves the contents to the machine.
 	InPlace bool `json:"inPlace,omitempty"`
 	Shared  bool `json:"shared,omitempty"`
+	// Secret means that Want has one.
+	Secret bool `json:"secret,omitempty"`
 	// Rule is the config's for the path, or for its unit. The path's removal follows it.
 	Rule *pb.Rule `json:"rule,omitempty"`
 }

@@ -108,6 +108,8 @@ type Options struct {
 	Fetch Resolver
 	// Proven is a serialized ProvenVersions, for whoever makes Fetch.
 	Proven *pb.Blob
+	// HasSecret says whether the contents for a path, as the config spells it, have one. If it is nil, none do.
+	HasSecret func(path string) bool
 }
 
 type planner struct {

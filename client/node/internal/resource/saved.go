@@ -23,8 +23,12 @@ const (
 	savedBytes = 256 << 20
 )
 
-// saveEdit keeps a copy of the file at a path, unless Lockstep wrote that or has it as an original. Of a link it keeps the target.
+// saveEdit keeps a copy of the file at a path, unless Lockstep wrote that, has it as an original, or puts a secret there. Of a
+// link it keeps the target.
 func (m Machine) saveEdit(ctx context.Context, c PathChange) error {
+	if c.Secret {
+		return nil
+	}
 	now, err := m.observe(ctx, c.Path, true)
 	switch {
 	case err == nil && now.Kind == host.Symlink && c.Edited && now.Target == c.Before.Target:

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/blank"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
@@ -36,6 +37,7 @@ type Keeper struct {
 	Journal *journal.Journal
 	Link    *link.Link
 	Ledger  func(context.Context, journal.State) (*resource.Ledger, error)
+	Secrets *blank.Secrets
 	Log     *slog.Logger
 
 	mu sync.Mutex
@@ -86,7 +88,7 @@ func (k *Keeper) survey(ctx context.Context, s journal.State, patch *pb.Patch) *
 		survey, err = k.Machine.Survey(ctx, ledger, patch)
 	}
 	if err != nil {
-		return &pb.Survey{Patch: patch.GetId(), Obstacle: text.Clip(text.Line(err.Error()), 1024)}
+		return &pb.Survey{Patch: patch.GetId(), Obstacle: text.Clip(text.Line(k.Secrets.In(err.Error())), 1024)}
 	}
 	return survey
 }

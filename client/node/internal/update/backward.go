@@ -21,7 +21,7 @@ const afterRefusal = 2 * time.Second
 
 // undoing tries one step of a rollback until it works. Meanwhile the node keeps its slot, and says what is wrong.
 func (u *Updater) undoing(ctx context.Context, a journal.Attempt, step func(back *resource.Plan, units *activate.Activation) error) error {
-	return u.insist(ctx, pb.Problem_PROBLEM_ROLLBACK_FAILING, a.Target.Name, func() error {
+	return u.insist(ctx, pb.Problem_PROBLEM_ROLLBACK_FAILING, a.Target, func() error {
 		p, units, err := u.load(ctx, a)
 		if err != nil {
 			return err
@@ -91,7 +91,7 @@ func (u *Updater) turnBack(ctx context.Context, a journal.Attempt) error {
 			u.awaitJobs(ctx, a, units)
 		}
 		if starting, _ := units.Starting(ctx, 0); len(starting) > 0 {
-			a.Message = tidy("the rollback stopped what had not finished starting: " + strings.Join(starting, ", "))
+			a.Message = u.tidy("the rollback stopped what had not finished starting: " + strings.Join(starting, ", "))
 		}
 		if now, err := units.Look(ctx); err == nil {
 			a.Units, brought = activate.BeforeRollback(units.Before, now, units.Touched)
@@ -229,7 +229,7 @@ func (u *Updater) restoreRest(ctx context.Context, a journal.Attempt) error {
 // to another target.
 func (u *Updater) restoreVerify(ctx context.Context, a journal.Attempt) error {
 	p, units, err := u.load(ctx, a)
-	report := u.reporter(pb.Problem_PROBLEM_ROLLBACK_FAILING, a.Target.Name)
+	report := u.reporter(pb.Problem_PROBLEM_ROLLBACK_FAILING, a.Target)
 	if err != nil {
 		report(err)
 		return err
@@ -272,7 +272,7 @@ func (u *Updater) restoreVerify(ctx context.Context, a journal.Attempt) error {
 // discard drops what was staged. Nothing live has changed.
 func (u *Updater) discard(ctx context.Context, a journal.Attempt) error {
 	if p, err := u.Workspace.Stored(ctx, a); err == nil && a.Phase >= phase.Drained {
-		if err := u.insist(ctx, pb.Problem_PROBLEM_ROLLBACK_FAILING, a.Target.Name, func() error { return u.Machine.Discard(ctx, p) }); err != nil {
+		if err := u.insist(ctx, pb.Problem_PROBLEM_ROLLBACK_FAILING, a.Target, func() error { return u.Machine.Discard(ctx, p) }); err != nil {
 			return err
 		}
 	}
@@ -300,9 +300,9 @@ func (u *Updater) end(ctx context.Context, ack journal.Ack, unmet *journal.Basel
 		} else {
 			s.Postponed = 0
 		}
-		reach(s, ack)
+		u.reach(s, ack)
 		s.UndrainOwed, s.UnmetBaseline = ack.StillDrained, cmp.Or(unmet, s.UnmetBaseline)
 		s.Format = journal.Format
-		s.Attempt, s.Last = journal.Attempt{}, journal.Ending{Target: a.Target.Name, Phase: ack.Phase, Message: cmp.Or(a.Failure, tidy(ack.Message))}
+		s.Attempt, s.Last = journal.Attempt{}, journal.Ending{Target: a.Target.Name, Phase: ack.Phase, Message: cmp.Or(a.Failure, u.tidy(ack.Message))}
 	})
 }

@@ -23,7 +23,7 @@ const (
 func (u *Updater) drain(ctx context.Context, a journal.Attempt) error {
 	var notNow error
 	err := u.within(ctx, a, drainTimeout, nil, func(ctx context.Context) error {
-		return u.insist(ctx, pb.Problem_PROBLEM_DRAIN_FAILING, a.Target.Name, func() error {
+		return u.insist(ctx, pb.Problem_PROBLEM_DRAIN_FAILING, a.Target, func() error {
 			err := u.tryDrain(ctx, a)
 			if errors.Is(err, hooks.ErrNotNow) && mayAbandon(a) {
 				notNow, err = err, nil
@@ -47,14 +47,14 @@ func (u *Updater) endDrain(ctx context.Context, _ journal.Attempt) error {
 	}
 	return u.advance(stage, func(s *journal.State) {
 		s.Attempt.DrainBoot = boot
-		reach(s, journal.Ack{Phase: phase.Drained})
+		u.reach(s, journal.Ack{Phase: phase.Drained})
 	})
 }
 
 // undrainToCheck puts the node in service, for the health checks that pass only there.
 func (u *Updater) undrainToCheck(ctx context.Context, a journal.Attempt) error {
 	err := u.within(ctx, a, healthTimeout, nil, func(ctx context.Context) error {
-		return u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error { return u.tryUndrain(ctx, a) })
+		return u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target, func() error { return u.tryUndrain(ctx, a) })
 	})
 	if err != nil {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNHEALTHY, err)
@@ -67,7 +67,7 @@ func (u *Updater) undrainToCheck(ctx context.Context, a journal.Attempt) error {
 // be what broke the undrain, so in the end it gives way to another target that the node can take, on the same slot.
 func (u *Updater) undrain(ctx context.Context, a journal.Attempt) error {
 	began, ack := u.Clock.Now(), journal.Ack{Phase: a.Outcome, Message: a.Message}
-	err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error {
+	err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target, func() error {
 		err := u.returnToService(ctx, a)
 		if err != nil && u.givesWay(ctx, a, began) {
 			ack.StillDrained, ack.Message = true, "still drained: the undrain keeps failing, and is left to the next attempt"
@@ -98,7 +98,7 @@ func (u *Updater) runRemovedUndrains(ctx context.Context, a journal.Attempt) err
 	ctx, cancel := u.timeout(ctx, u.limit(a, healthTimeout))
 	defer cancel()
 	for _, hook := range u.removedHooks(u.hooks(a), p, hooks.Undrain) {
-		err = errors.Join(err, u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error { return hook(ctx) }))
+		err = errors.Join(err, u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target, func() error { return hook(ctx) }))
 	}
 	return err
 }
@@ -143,7 +143,7 @@ func (u *Updater) undrainMeanwhile(ctx context.Context, s journal.State) error {
 	if !u.Clock.Sleep(ctx, wait) {
 		return nil
 	}
-	if err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error { return u.returnToService(ctx, a) }); err != nil {
+	if err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target, func() error { return u.returnToService(ctx, a) }); err != nil {
 		return err
 	}
 	return u.advance(undrain, func(s *journal.State) {
@@ -155,7 +155,7 @@ func (u *Updater) undrainMeanwhile(ctx context.Context, s journal.State) error {
 func (u *Updater) undrainAlone(ctx context.Context, s journal.State) error {
 	assigned, _ := u.Link.Assignment()
 	a := journal.Attempt{From: s.Current.Name, Target: s.Current, Drain: journal.Drain{Drained: true, Cordoned: true}, Policy: policyOf(assigned)}
-	if err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target.Name, func() error { return u.returnToService(ctx, a) }); err != nil {
+	if err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target, func() error { return u.returnToService(ctx, a) }); err != nil {
 		return err
 	}
 	return u.Journal.Update(func(s *journal.State) { s.UndrainOwed, s.Report = false, journal.Report{} })

@@ -27,7 +27,7 @@ const (
 func (u *Updater) fetch(ctx context.Context, s journal.State, m Move) error {
 	target := m.target
 	if s.Postponed > 0 && s.Last.Target == target.Name {
-		u.reporter(pb.Problem_PROBLEM_POSTPONED, target.Name)(errors.New(s.Last.Message))
+		u.reporter(pb.Problem_PROBLEM_POSTPONED, target)(errors.New(s.Last.Message))
 		if !u.Clock.Sleep(ctx, min(firstPostponement<<min(s.Postponed-1, 10), lastPostponement)) {
 			return ctx.Err()
 		}
@@ -42,7 +42,7 @@ func (u *Updater) fetch(ctx context.Context, s journal.State, m Move) error {
 	}
 	var p *resource.Plan
 	var offline error
-	err := u.insist(ctx, pb.Problem_PROBLEM_BLOCKED, target.Name, func() (err error) {
+	err := u.insist(ctx, pb.Problem_PROBLEM_BLOCKED, target, func() (err error) {
 		var unhealthy string
 		if p, unhealthy, err = u.prepare(ctx, s, &a); errors.Is(err, link.ErrOffline) || ctx.Err() != nil {
 			offline = cmp.Or(err, ctx.Err())
@@ -72,7 +72,7 @@ func (u *Updater) fetch(ctx context.Context, s journal.State, m Move) error {
 	}
 	return u.advance(awaitGrant, func(s *journal.State) {
 		s.Attempt, s.Preview = a, preview
-		reach(s, journal.Ack{
+		u.reach(s, journal.Ack{
 			Phase: phase.Fetched, Message: message, Cost: a.Cost, Failing: a.Failing, Preview: preview,
 			Reboot: a.Reboot.ID, Patch: a.Patch.ID, Packages: encodeVersions(p),
 		})
@@ -82,6 +82,13 @@ func (u *Updater) fetch(ctx context.Context, s journal.State, m Move) error {
 // prepare also says how the node is unhealthy, if it is.
 func (u *Updater) prepare(ctx context.Context, s journal.State, a *journal.Attempt) (p *resource.Plan, unhealthy string, err error) {
 	if err := u.Workspace.Download(ctx, s, a.Target); err != nil {
+		return nil, "", err
+	}
+	assigned, _ := u.Link.Assignment()
+	if assigned.GetTarget().GetHash() != a.Target.Hash { // The inputs are another want's, or there is no server.
+		return nil, "", link.ErrOffline
+	}
+	if err := u.Workspace.Expand(ctx, s, a, assigned.GetInputs()); err != nil {
 		return nil, "", err
 	}
 	if p, err = u.Workspace.Plan(ctx, a, u.options(*a)); err != nil {

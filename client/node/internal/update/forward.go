@@ -79,7 +79,7 @@ func (u *Updater) stage(ctx context.Context, a journal.Attempt) error {
 	}
 	return u.advance(step, func(s *journal.State) {
 		s.Attempt.Cost, s.Attempt.Plan, s.Attempt.FailingDrained = a.Cost, a.Plan, a.FailingDrained
-		reach(s, journal.Ack{Phase: phase.Staged})
+		u.reach(s, journal.Ack{Phase: phase.Staged})
 	})
 }
 
@@ -88,7 +88,7 @@ func (u *Updater) preReboot(ctx context.Context, a journal.Attempt) error {
 	if err != nil {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_PRE_REBOOT, err)
 	}
-	return u.advance(arm, func(s *journal.State) { reach(s, journal.Ack{Phase: phase.Rebooting}) })
+	return u.advance(arm, func(s *journal.State) { u.reach(s, journal.Ack{Phase: phase.Rebooting}) })
 }
 
 // arm is the last look before the switch. The undo copies and the snapshot that it takes are the ones that a rollback uses, so

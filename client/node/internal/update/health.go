@@ -54,7 +54,7 @@ func (u *Updater) failingChecks(ctx context.Context, a journal.Attempt, p *resou
 				return nil, "", failure
 			}
 		case failure != nil:
-			failing, how = append(failing, hookName(name)), cmp.Or(how, tidy(failure.Error()))
+			failing, how = append(failing, hookName(name)), cmp.Or(how, u.tidy(failure.Error()))
 		}
 	}
 	return failing, how, err

@@ -13,7 +13,7 @@ import (
 // Move is the next thing to do. While it is being done, another answer from next interrupts it.
 type Move struct {
 	step   journal.Step
-	target journal.Ref      // for fetch
+	target journal.Ref      // for fetch, and for a clearReport that comes before one
 	repair bool             // for fetch
 	reboot journal.Reboot   // for fetch
 	patch  journal.Patch    // for fetch
@@ -50,7 +50,7 @@ func next(s journal.State, assigned *pb.Assignment) Move {
 		return because("a patch was asked for, or called off")
 	case a.Step == awaitGrant && receipted && !granted(a, assigned) && assigned.GetFetchAgain():
 		return because("another node was granted other versions of its packages")
-	case assigned != nil && target.Name != a.Target.Name && mayAbandon(a) && (target.Hash != a.Target.Hash || a.Step == awaitGrant && !granted(a, assigned)):
+	case assigned != nil && differ(target, a.Target) && mayAbandon(a) && (target.Hash != a.Target.Hash || a.Step == awaitGrant && !granted(a, assigned)):
 		return because("the target changed")
 	case a.Repair && a.Step == awaitGrant && assigned != nil && !granted(a, assigned) && !repairs(s, assigned):
 		return because("no repair is called for any more")
@@ -81,10 +81,12 @@ func idle(s journal.State, assigned *pb.Assignment) Move {
 	patch := journal.PatchOf(assigned.GetPatch())
 	owes := repair || reboot.ID != "" || patch.ID != ""
 	// A slot with no attempt is left from an earlier one, and only ending an attempt frees it.
-	wanted := target.Name != "" && !assigned.GetBarred() && (target.Name != s.Current.Name || assigned.GetGrant() != nil || owes)
+	wanted := target.Name != "" && !assigned.GetBarred() && (differ(target, s.Current) || assigned.GetGrant() != nil || owes)
 	switch {
-	case s.Report != journal.Report{} && (!wanted && !s.UndrainOwed || wanted && s.Report.Config != target.Name):
+	case s.Report != journal.Report{} && !wanted && !s.UndrainOwed:
 		return Move{step: clearReport}
+	case s.Report != journal.Report{} && wanted && !s.Report.IsAbout(target):
+		return Move{step: clearReport, target: target}
 	case wanted:
 		return Move{step: fetch, target: target, repair: repair, reboot: reboot, patch: patch}
 	case s.UndrainOwed:
@@ -92,6 +94,9 @@ func idle(s journal.State, assigned *pb.Assignment) Move {
 	}
 	return Move{}
 }
+
+// differ says whether two wants do. With other inputs a want keeps its name.
+func differ(a, b journal.Ref) bool { return a.Name != b.Name || a.Hash != b.Hash }
 
 // successor returns the target that a failing undrain or rollback could give way to, if there is one. While anything has no receipt,
 // the server may not know yet that the node failed on it.

@@ -54,7 +54,7 @@ func (u *Updater) patiently(a journal.Attempt, problem pb.Problem, work func() e
 		if first {
 			return u.limit(a, healthTimeout)
 		}
-		u.reporter(problem, a.Target.Name)(errors.New("waiting for the package manager; only `lockstep node release --force` ends it"))
+		u.reporter(problem, a.Target)(errors.New("waiting for the package manager; only `lockstep node release --force` ends it"))
 		return 0
 	})()
 	return work()
@@ -94,7 +94,7 @@ func (u *Updater) restorePackages(ctx context.Context, a journal.Attempt) error 
 		return err
 	}
 	if len(staying) > 0 {
-		a.Message = tidy("as --allow-irreversible allows, these packages keep their new versions: " + strings.Join(staying, ", "))
+		a.Message = u.tidy("as --allow-irreversible allows, these packages keep their new versions: " + strings.Join(staying, ", "))
 	}
 	return u.leaveRestore(ctx, a, false, unrestored)
 }

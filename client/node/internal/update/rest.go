@@ -19,6 +19,8 @@ const (
 	// answerWithin bounds them, since a soak goes on for as long as they hang.
 	answerWithin = 30 * time.Second
 	maxDrifted   = 100
+	// factsSettleWithin is how long after a repair a change of facts is taken to come from that repair, and so is not repaired.
+	factsSettleWithin = time.Hour
 )
 
 // rest watches for drift, and if asked to for ill health and for a change of plan, until it is interrupted.
@@ -49,21 +51,31 @@ func (u *Updater) inspect(ctx context.Context) {
 	if slices.Equal(drifted, s.Drifted) {
 		return
 	}
+	unrepairable := s.Unrepairable
+	if u.Clock.Now().Sub(s.Expansion.Refreshed) < factsSettleWithin {
+		unrepairable = union(unrepairable, u.Workspace.Outdated(ctx, s))
+	}
 	u.Journal.Note(func(s *journal.State) {
 		s.Drifted = drifted
-		s.Unrepairable = slices.DeleteFunc(slices.Clone(s.Unrepairable), func(path string) bool { return !slices.Contains(drifted, path) })
+		s.Unrepairable = slices.DeleteFunc(slices.Clone(unrepairable), func(path string) bool { return !slices.Contains(drifted, path) })
 	})
 	u.Log.Info("what has drifted changed", "paths", drifted)
 }
 
-// drifted lists what differs from a state's ledger. After an error that is what the state has, and the next plan fails for the
+// drifted lists what differs from a state's ledger, or from what the machine's facts now call for. After
+// an error that is what the state has, and the next plan fails for the
 // same reason, and reports it.
 func (u *Updater) drifted(ctx context.Context, s journal.State) []string {
 	drifted, err := u.Workspace.Drifted(ctx, s)
 	if err != nil {
 		return s.Drifted
 	}
+	drifted = union(drifted, u.Workspace.Outdated(ctx, s))
 	return drifted[:min(len(drifted), maxDrifted)]
+}
+
+func union(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }
 
 // examine reports on the node's health while a rollout depends on that: while the node is a canary, and while it waits for a
@@ -87,7 +99,7 @@ func (u *Updater) examine(ctx context.Context, due bool) bool {
 	}
 	var unhealthy string
 	if cancel(); err != nil {
-		unhealthy = tidy(err.Error())
+		unhealthy = u.tidy(err.Error())
 	}
 	if ctx.Err() == nil {
 		u.noteHealth(unhealthy, assigned.GetHealthRequest())

@@ -113,14 +113,14 @@ func (u *Updater) retry(ctx context.Context, longest time.Duration, try func() e
 }
 
 // insist is retry that reports each failure to the server.
-func (u *Updater) insist(ctx context.Context, problem pb.Problem, config string, try func() error) error {
-	return u.retry(ctx, lastRetry, try, u.reporter(problem, config))
+func (u *Updater) insist(ctx context.Context, problem pb.Problem, want journal.Ref, try func() error) error {
+	return u.retry(ctx, lastRetry, try, u.reporter(problem, want))
 }
 
 // reporter returns a function that makes an error the node's report.
-func (u *Updater) reporter(problem pb.Problem, config string) func(error) {
+func (u *Updater) reporter(problem pb.Problem, want journal.Ref) func(error) {
 	return func(cause error) {
-		report := journal.Report{Problem: problem, Config: config, Message: tidy(cause.Error()), Hook: hooks.Behind(cause)}
+		report := journal.Report{Problem: problem, Config: want.Name, Hash: want.Hash, Message: u.tidy(cause.Error()), Hook: hooks.Behind(cause)}
 		if s, _ := u.Journal.Read(); s.Report != report {
 			u.Log.Warn("trying again", "problem", problem, "error", report.Message)
 			u.Journal.Note(func(s *journal.State) { s.Report = report })

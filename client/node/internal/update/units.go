@@ -80,7 +80,7 @@ func (u *Updater) jobsAtWork(ctx context.Context, a journal.Attempt, units *acti
 	return func() bool {
 		_, jobs := units.Starting(ctx, u.limit(a, drainTimeout))
 		if len(jobs) > 0 {
-			u.reporter(pb.Problem_PROBLEM_NOT_HEALTHY_YET, a.Target.Name)(fmt.Errorf("waiting for %s to finish", strings.Join(jobs, ", ")))
+			u.reporter(pb.Problem_PROBLEM_NOT_HEALTHY_YET, a.Target)(fmt.Errorf("waiting for %s to finish", strings.Join(jobs, ", ")))
 		}
 		return len(jobs) > 0
 	}

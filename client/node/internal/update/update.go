@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/blank"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
@@ -35,6 +36,8 @@ type Updater struct {
 	NewID func() string
 	// Process tells this run of the daemon from every other.
 	Process string
+	// Secrets are taken out of all that the node says.
+	Secrets *blank.Secrets
 	Log     *slog.Logger
 
 	// brief means that a step which keeps failing is given up on.
@@ -101,6 +104,9 @@ func (u *Updater) Do(ctx context.Context, m Move, s journal.State) error {
 	case undrainAlone:
 		return u.undrainAlone(ctx, s)
 	case clearReport:
+		if m.target.Name == "" { // A node that was blocked may have fetched a secret which it is not going to use.
+			u.Workspace.Finish(ctx, s)
+		}
 		u.Journal.Note(func(s *journal.State) { s.Report = journal.Report{} })
 		return nil
 	case giveUp:
@@ -148,10 +154,10 @@ func (u *Updater) advance(step journal.Step, edit func(*journal.State)) error {
 }
 
 // reach queues the acknowledgement of a phase, unless the attempt has been there. A step can come round again.
-func reach(s *journal.State, ack journal.Ack) {
+func (u *Updater) reach(s *journal.State, ack journal.Ack) {
 	if ack.Phase > s.Attempt.Phase {
 		s.Attempt.Phase = ack.Phase
-		ack.Attempt, ack.Target, ack.Message = s.Attempt.ID, s.Attempt.Target, tidy(ack.Message)
+		ack.Attempt, ack.Target, ack.Message = s.Attempt.ID, s.Attempt.Target, u.tidy(ack.Message)
 		s.Outbox = append(s.Outbox, ack)
 	}
 }
@@ -164,8 +170,8 @@ func (u *Updater) fail(ctx context.Context, reason pb.FailureReason, cause error
 	return u.advance(restore, func(s *journal.State) {
 		// Verified is no longer true, and must not be said late.
 		s.Outbox = slices.DeleteFunc(s.Outbox, func(ack journal.Ack) bool { return ack.Phase == phase.Verified })
-		reach(s, journal.Ack{Phase: phase.Failed, Reason: reason, Message: cause.Error(), Hook: hooks.Behind(cause)})
-		s.Attempt.Outcome, s.Attempt.Failure, s.Attempt.Reason = phase.RolledBack, tidy(cause.Error()), reason
+		u.reach(s, journal.Ack{Phase: phase.Failed, Reason: reason, Message: cause.Error(), Hook: hooks.Behind(cause)})
+		s.Attempt.Outcome, s.Attempt.Failure, s.Attempt.Reason = phase.RolledBack, u.tidy(cause.Error()), reason
 		if reason == pb.FailureReason_FAILURE_REASON_STILL_UNHEALTHY {
 			s.StayedUnhealthy = s.Attempt.Target.Hash
 		}
@@ -178,7 +184,7 @@ func (u *Updater) giveUp(ctx context.Context, a journal.Attempt, reason pb.Failu
 		return u.fail(ctx, reason, cause)
 	}
 	return u.advance(discard, func(s *journal.State) {
-		s.Attempt.Outcome, s.Attempt.Message = phase.Abandoned, tidy(cause.Error())
+		s.Attempt.Outcome, s.Attempt.Message = phase.Abandoned, u.tidy(cause.Error())
 		s.Attempt.NotNow = errors.Is(cause, hooks.ErrNotNow)
 	})
 }
@@ -190,7 +196,7 @@ func Stuck(j Journal, cause error) {
 		if cause == nil && s.Report.Problem == pb.Problem_PROBLEM_STUCK {
 			s.Report = journal.Report{}
 		} else if cause != nil {
-			s.Report = journal.Report{Problem: pb.Problem_PROBLEM_STUCK, Config: s.Attempt.Target.Name, Message: tidy(cause.Error())}
+			s.Report = journal.Report{Problem: pb.Problem_PROBLEM_STUCK, Config: s.Attempt.Target.Name, Message: oneLine(cause.Error())}
 			if underWay(*s) && s.Attempt.Outcome == phase.None {
 				s.Attempt.Stuck = fmt.Sprintf("in the step %s, %s", s.Attempt.Step, s.Report.Message)
 			}
@@ -199,4 +205,6 @@ func Stuck(j Journal, cause error) {
 }
 
 // tidy makes a message fit for the journal, the log and the wire.
-func tidy(message string) string { return text.Clip(text.Line(message), 1024) }
+func (u *Updater) tidy(message string) string { return oneLine(u.Secrets.In(message)) }
+
+func oneLine(message string) string { return text.Clip(text.Line(message), 1024) }

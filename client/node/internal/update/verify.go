@@ -36,7 +36,7 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 		return u.fail(ctx, pb.FailureReason_FAILURE_REASON_MISMATCH, fmt.Errorf("after the switch, %w", err))
 	}
 	began, worst, next := u.Clock.Now(), newFailure, confirm
-	report := u.reporter(pb.Problem_PROBLEM_NOT_HEALTHY_YET, a.Target.Name)
+	report := u.reporter(pb.Problem_PROBLEM_NOT_HEALTHY_YET, a.Target)
 	err = u.within(ctx, a, healthTimeout, u.jobsAtWork(ctx, a, units), func(ctx context.Context) error {
 		return u.retry(ctx, lastHealthRetry, func() error {
 			e, err := u.judge(ctx, a, p, units)
@@ -61,7 +61,7 @@ func (u *Updater) verify(ctx context.Context, a journal.Attempt) error {
 	}
 	// A connection from before the switch, or from early in the boot, proves nothing: a new firewall lets it live on.
 	u.Link.Redial()
-	return u.advance(confirm, func(s *journal.State) { reach(s, journal.Ack{Phase: phase.Verified}) })
+	return u.advance(confirm, func(s *journal.State) { u.reach(s, journal.Ack{Phase: phase.Verified}) })
 }
 
 // confirm waits to be interrupted by the receipt for Verified.
@@ -101,12 +101,13 @@ func (u *Updater) keep(ctx context.Context, a journal.Attempt) error {
 			}
 		}
 	}
-	drifted, repaired := u.drifted(ctx, journal.State{Ledger: a.Ledger}), u.options(a).Repair && !p.Empty()
+	drifted, repaired := u.drifted(ctx, journal.State{Current: a.Target, Ledger: a.Ledger, Expansion: a.Expansion}), u.options(a).Repair && !p.Empty()
 	return u.advance(undrain, func(s *journal.State) {
 		s.Unrepairable = slices.DeleteFunc(slices.Clone(drifted), func(path string) bool {
 			return !repaired && slices.Contains(s.Drifted, path) && !slices.Contains(s.Unrepairable, path)
 		})
 		s.Current, s.Former, s.Ledger, s.Drifted = a.Target, journal.Ref{}, a.Ledger, drifted
+		s.Expansion = a.Expansion
 		s.Services, s.Running, s.Unhealthy, s.StayedUnhealthy = services, running, "", ""
 		s.Attempt.Outcome = phase.Done
 		if a.SwitchBoot != "" {

@@ -32,10 +32,12 @@ type Link interface {
 // Workspace is as workspace.Disk.
 type Workspace interface {
 	Download(ctx context.Context, s journal.State, target journal.Ref) error
+	Expand(ctx context.Context, s journal.State, a *journal.Attempt, inputs *pb.Inputs) error
 	Plan(ctx context.Context, a *journal.Attempt, options resource.Options) (*resource.Plan, error)
 	Preview(ctx context.Context, a journal.Attempt, options resource.Options) *pb.NodePlan
 	Stored(ctx context.Context, a journal.Attempt) (*resource.Plan, error)
 	Drifted(ctx context.Context, s journal.State) ([]string, error)
+	Outdated(ctx context.Context, s journal.State) []string
 	Finish(ctx context.Context, s journal.State) (saved []string)
 }
 

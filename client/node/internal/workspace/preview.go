@@ -50,7 +50,7 @@ func (d *Disk) Preview(ctx context.Context, a journal.Attempt, options resource.
 		return nil
 	}
 	if err != nil {
-		summary = disruption.Bounded(&pb.NodePlan{Config: a.Target.Name, Obstacle: err.Error()})
+		summary = disruption.Bounded(&pb.NodePlan{Config: a.Target.Name, Obstacle: d.Secrets.In(err.Error())})
 	} else if slices.Sort(paths); !slices.Equal(slices.Compact(paths), slices.Sorted(maps.Keys(stamps))) {
 		stamps, _ = d.stamps(paths)
 		settled = false // These come after the plan.

@@ -8,11 +8,13 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/blank"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/drift"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
@@ -31,6 +33,9 @@ type Disk struct {
 	Machine resource.Machine
 	Journal *journal.Journal
 	Fetch   func(context.Context, *pb.Blob, io.Writer) error
+	// FetchSecret returns a value, which is then added to Secrets.
+	FetchSecret func(context.Context, *pb.SecretVersion) ([]byte, error)
+	Secrets     *blank.Secrets
 	// Publish returns once the server has the machine's packages. It is nil on a machine with no package manager.
 	Publish func(context.Context) error
 	Log     *slog.Logger
@@ -44,6 +49,10 @@ type Disk struct {
 	fetched fetched
 	// previewed is what the last preview was made from.
 	previewed previewed
+	// outdated is what the facts last came to.
+	outdated outdated
+	// values has the version of each secret that was last asked for, by name.
+	values map[string]secretValue
 }
 
 // Download puts all that a target needs on the disk, and deletes what is no longer needed.
@@ -54,7 +63,7 @@ func (d *Disk) Download(ctx context.Context, s journal.State, target journal.Ref
 	if err := d.download(ctx, target.Proto().GetSpec()); err != nil {
 		return err
 	}
-	spec, err := d.spec(ctx, target)
+	spec, err := d.spec(ctx, target.Spec)
 	if err != nil {
 		return err
 	}
@@ -92,9 +101,9 @@ func (d *Disk) download(ctx context.Context, blobs ...*pb.Blob) error {
 }
 
 // spec reads a spec. Those of its remote contents that are on the disk have their digests and sizes filled in.
-func (d *Disk) spec(ctx context.Context, ref journal.Ref) (*pb.MachineSpec, error) {
+func (d *Disk) spec(ctx context.Context, digest string) (*pb.MachineSpec, error) {
 	spec := &pb.MachineSpec{}
-	data, err := d.Journal.Blobs.Read(ctx, ref.Spec)
+	data, err := d.Journal.Blobs.Read(ctx, digest)
 	if err != nil {
 		return nil, err
 	}
@@ -136,6 +145,10 @@ func (d *Disk) Plan(ctx context.Context, a *journal.Attempt, options resource.Op
 			return nil, err
 		}
 	}
+	s, _ := d.Journal.Read()
+	if err := d.scrubOriginals(ctx, s, *a, &p.Ledger); err != nil {
+		return nil, err
+	}
 	if a.Ledger, err = journal.PutJSON(d.Journal.Blobs, &p.Ledger); err != nil {
 		return nil, err
 	}
@@ -172,10 +185,15 @@ func (d *Disk) compare(ctx context.Context, m resource.Machine, a journal.Attemp
 }
 
 func (d *Disk) planTarget(ctx context.Context, m resource.Machine, ledger *resource.Ledger, a journal.Attempt, options resource.Options) (*resource.Plan, error) {
-	spec, err := d.spec(ctx, a.Target)
+	e, err := d.expansion(ctx, a.Expansion)
 	if err != nil {
 		return nil, err
 	}
+	spec, err := d.expanded(ctx, a.Target, e)
+	if err != nil {
+		return nil, err
+	}
+	options.HasSecret = func(path string) bool { return len(e.Files[path].Secrets) > 0 }
 	for path, b := range blob.Remotes(spec) {
 		if b.GetDigest() == "" {
 			return nil, fmt.Errorf("the download for %s is no longer on the disk", path)
@@ -241,19 +259,20 @@ func (d *Disk) Finish(ctx context.Context, s journal.State) (saved []string) {
 	return d.Machine.Saved(s.Attempt.Began)
 }
 
-// sweep deletes the blobs that neither the present config nor the target needs. No attempt may be under way.
+// sweep deletes the blobs that neither the present config nor the target needs, and every secret but the present config's. No
+// attempt may be under way.
 func (d *Disk) sweep(ctx context.Context, s journal.State, target journal.Ref) {
 	ledger, err := d.Ledger(ctx, s)
 	if err != nil {
 		return // It is not known what is needed.
 	}
 	needed := map[string]bool{s.Ledger: true, s.Attempt.Plan: true} // Its last step may be cut short, and done again.
-	for _, digest := range ledger.Blobs() {
+	for _, digest := range slices.Concat(ledger.Blobs(), d.blobs(ctx, s.Expansion)) {
 		needed[digest] = true
 	}
 	for _, ref := range []journal.Ref{s.Current, target} {
 		needed[ref.Spec] = true
-		spec, _ := d.spec(ctx, ref) // Whatever a missing one named can be downloaded again.
+		spec, _ := d.spec(ctx, ref.Spec) // Whatever a missing one named can be downloaded again.
 		for _, b := range blob.Needed(spec) {
 			needed[b.GetDigest()] = true
 		}

@@ -1,0 +1,117 @@
+// Package blank takes the values of secrets out of what a node says and logs. It does no I/O.
+package blank
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/lockstep-fleet/lockstep/internal/text"
+)
+
+// Mark stands where a secret was.
+const Mark = "[secret]"
+
+const (
+	// run is how many bytes in a row must be a secret's to be taken for part of it. Output is cut, joined and quoted on its way
+	// here, so a search for whole values would miss most of a key.
+	run = 8
+	// kept is how many values of one secret are remembered. A service that was not restarted still has an earlier one.
+	kept = 3
+)
+
+// Secrets are the values that must not show. The zero value has none, and so has nil.
+type Secrets struct {
+	mu     sync.Mutex
+	byName map[string][]spellings
+}
+
+// spellings are the forms in which one value may be printed. The first is the value itself.
+type spellings []string
+
+func spell(value []byte) spellings {
+	trimmed := string(bytes.TrimSpace(value))
+	quoted, _ := json.Marshal(trimmed) // A string always can be.
+	return slices.Compact(spellings{
+		string(value), trimmed, text.Line(trimmed), string(quoted[1 : len(quoted)-1]),
+		base64.StdEncoding.EncodeToString(value), base64.StdEncoding.EncodeToString([]byte(trimmed)),
+	})
+}
+
+// Add makes a value one that must not show.
+func (s *Secrets) Add(name string, value []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.byName == nil {
+		s.byName = map[string][]spellings{}
+	}
+	others := slices.DeleteFunc(s.byName[name], func(known spellings) bool { return known[0] == string(value) })
+	s.byName[name] = append(others[max(len(others)-kept+1, 0):], spell(value))
+}
+
+// In returns a message with Mark in place of each stretch that comes from a secret.
+func (s *Secrets) In(message string) string {
+	if s == nil {
+		return message
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.byName) == 0 {
+		return message
+	}
+	found := newFinder(message)
+	for _, values := range s.byName {
+		for _, spelling := range slices.Concat(values...) {
+			found.look(spelling)
+		}
+	}
+	var out strings.Builder
+	for i, hidden := range found.hidden {
+		if !hidden {
+			out.WriteByte(message[i])
+		} else if i == 0 || !found.hidden[i-1] {
+			out.WriteString(Mark)
+		}
+	}
+	return strings.ToValidUTF8(out.String(), "?")
+}
+
+// finder notes which bytes of a message are a secret's. It indexes the message, which is far shorter than a secret may be.
+type finder struct {
+	message string
+	starts  map[string][]int
+	hidden  []bool
+}
+
+func newFinder(message string) *finder {
+	f := &finder{message, map[string][]int{}, make([]bool, len(message))}
+	for i := 0; i+run <= len(message); i++ {
+		f.starts[message[i:i+run]] = append(f.starts[message[i:i+run]], i)
+	}
+	return f
+}
+
+func (f *finder) look(spelling string) {
+	if len(spelling) < run {
+		for i := range f.message {
+			if strings.HasPrefix(f.message[i:], spelling) {
+				f.hide(i, len(spelling))
+			}
+		}
+	}
+	for i := 0; i+run <= len(spelling); i++ {
+		for _, start := range f.starts[spelling[i:i+run]] {
+			f.hide(start, run)
+		}
+		delete(f.starts, spelling[i:i+run])
+	}
+}
+
+func (f *finder) hide(start, length int) {
+	for i := range length {
+		f.hidden[start+i] = true
+	}
+}
