@@ -23,6 +23,7 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/admin"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
+	"github.com/lockstep-fleet/lockstep/server/internal/revoke"
 	"github.com/lockstep-fleet/lockstep/server/internal/session"
 )
 
@@ -65,6 +66,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 		grpc.ForceServerCodecV2(budget.Codec()),
 	)...)
 	nodes, status := session.New(s.state, s.store, s.joins, s.epochs.Signer, s.cluster, s.log), health.NewServer()
+	nodes.KeySigner = revoke.SignerOf(s.ca)
 	pb.RegisterAdminServiceServer(api, admin.New(s.state, s.store, s.reviser, s.ca, firstBoot, asked))
 	pb.RegisterNodeServiceServer(api, nodes)
 	healthpb.RegisterHealthServer(api, liveHealth{status, s})

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
@@ -100,4 +101,19 @@ func TestAServerWhoseDiskIsFullSaysSoOnceAndGoesOnWhenItHasRoom(t *testing.T) {
 	rig.Eventually(t, "the config is there", func() bool {
 		return strings.Contains(run("", "get", "configs").Stdout, "kept")
 	})
+}
+
+func TestARevokedKeyGoesFromAFullDisk(t *testing.T) {
+	t.Parallel()
+	f, ann, bob := rig.NewFleet(t), newPublicKey(t, "ann"), newPublicKey(t, "bob")
+	f.Apply(coreKeys("", ann, bob))
+	m := f.Machine("n1")
+	m.Root = smallDisk(t, "64m")
+	m.Args = append(m.Args, "--root", m.Root)
+	rig.Write(t, m.Root+"/etc/passwd", "core:x:0:0::/home/core:/bin/sh\n", 0o644) // That disk knows no other ids.
+	m.Start()
+	m.Await(phase.Done)
+	fillDisk(t, m.Root, 0)
+	f.OK("key", "revoke", ann.fingerprint, "--wait")
+	rig.Equal(t, "the keys", m.Read(lockstepKeys), bob.line)
 }

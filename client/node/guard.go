@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/revoked"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/update"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 	"github.com/lockstep-fleet/lockstep/internal/service"
@@ -55,6 +56,7 @@ func Guard(ctx context.Context, cfg Config, occasion string) error {
 		j, err = d.openJournal(d.stateDir())
 	}
 	if err == nil {
+		revoked.Open(machine, d.stateDir(), d.Logger).Sweep(ctx)
 		u, _ := d.updater(ctx, machine, j, link.New(j, nil, d.Logger), "")
 		err = work(u, ctx)
 	}

@@ -47,6 +47,8 @@ type identity struct {
 	token string
 	// process tells this run of the daemon from every other, and so from that of a machine with a copy of the identity.
 	process string
+	// keys says how far the machine is with the revoked keys.
+	keys    func() *pb.KeyReport
 	machine host.Host
 	sandbox bool
 	log     *slog.Logger
@@ -141,6 +143,7 @@ func (id *identity) open(ctx context.Context, hello *pb.Hello) (_ *client.Sessio
 		hello.Capabilities.PackageManager, hello.Capabilities.Platform = packages.Name(), packages.Platform()
 	}
 	hello.ProtocolLevel, hello.Process = version.ProtocolLevel, id.process
+	hello.Keys = id.keys()
 	if hello.BootId, err = id.machine.Boot.ID(ctx); err != nil {
 		return nil, err
 	}

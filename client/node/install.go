@@ -21,6 +21,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/systemd"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/revoked"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
@@ -166,7 +167,7 @@ func Leave(ctx context.Context, cfg Config) (name string, err error) {
 		if err != nil {
 			return err
 		}
-		return errors.Join(os.RemoveAll(id.ticketPath()), os.Remove(id.path), disk.SyncDir(d.stateDir()))
+		return errors.Join(os.RemoveAll(id.ticketPath()), revoked.Forget(d.stateDir()), os.Remove(id.path), disk.SyncDir(d.stateDir()))
 	})
 	return name, err
 }

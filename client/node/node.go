@@ -24,6 +24,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/progress"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/revoked"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/stock"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/update"
@@ -158,6 +159,9 @@ func (d *daemon) boot(ctx context.Context) error {
 		return err
 	}
 	machine.Files.Stop = ctx.Done()
+	keys := revoked.Open(machine, d.stateDir(), d.Logger)
+	running.Go(func() { keys.Watch(ctx) })
+	running.Go(func() { keys.WatchDirectory(ctx) })
 	running.Go(func() { watch(ctx, j) })
 	joined := progress.Awaiting(ctx)
 	self, err := d.enrol(ctx, machine)
@@ -176,7 +180,7 @@ func (d *daemon) boot(ctx context.Context) error {
 	line := link.New(j, contact.noting(self.open), d.Logger.With("node", self.Name))
 	line.Facts = machine.Facts
 	u, packages := d.updater(ctx, machine, j, line, self.Name)
-	self.process = u.Process
+	self.process, self.keys = u.Process, keys.Report
 	// On a real host the early unit has seen to this, unless it could not run. It comes before any word to the server.
 	if err = u.AtBoot(ctx); err != nil && !errors.Is(err, host.ErrRebooted) && ctx.Err() == nil {
 		u.Log.Error("cannot match the files to the system that booted", "error", err)
@@ -185,6 +189,7 @@ func (d *daemon) boot(ctx context.Context) error {
 		return err
 	}
 	running.Go(func() { line.Run(ctx) })
+	running.Go(func() { keys.Follow(ctx, line) })
 	if packages != nil {
 		running.Go(func() { packages.Run(ctx) })
 	}

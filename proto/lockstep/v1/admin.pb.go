@@ -5831,7 +5831,7 @@ var File_lockstep_v1_admin_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x1alockstep/v1/packages.proto\x1a\x16lockstep/v1/plan.proto\x1a\x18lockstep/v1/policy.proto\x1a\x19lockstep/v1/secrets.proto\"\xba\x01\n" +
+	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x16lockstep/v1/keys.proto\x1a\x1alockstep/v1/packages.proto\x1a\x16lockstep/v1/plan.proto\x1a\x18lockstep/v1/policy.proto\x1a\x19lockstep/v1/secrets.proto\"\xba\x01\n" +
 	"\bManifest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x12\n" +
@@ -6181,7 +6181,7 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x14PIN_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0ePIN_KIND_IMAGE\x10\x01\x12\x11\n" +
 	"\rPIN_KIND_FILE\x10\x02\x12\x13\n" +
-	"\x0fPIN_KIND_CONFIG\x10\x032\xee\x1d\n" +
+	"\x0fPIN_KIND_CONFIG\x10\x032\xdb\x1f\n" +
 	"\fAdminService\x12>\n" +
 	"\x05Apply\x12\x19.lockstep.v1.ApplyRequest\x1a\x1a.lockstep.v1.ApplyResponse\x12R\n" +
 	"\vApplyStream\x12\x1f.lockstep.v1.ApplyStreamRequest\x1a .lockstep.v1.ApplyStreamResponse(\x01\x12;\n" +
@@ -6233,6 +6233,10 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"ListTokens\x12\x1e.lockstep.v1.ListTokensRequest\x1a\x1f.lockstep.v1.ListTokensResponse\x12P\n" +
 	"\vRevokeToken\x12\x1f.lockstep.v1.RevokeTokenRequest\x1a .lockstep.v1.RevokeTokenResponse\x12M\n" +
+	"\n" +
+	"RevokeKeys\x12\x1e.lockstep.v1.RevokeKeysRequest\x1a\x1f.lockstep.v1.RevokeKeysResponse\x12S\n" +
+	"\fUnrevokeKeys\x12 .lockstep.v1.UnrevokeKeysRequest\x1a!.lockstep.v1.UnrevokeKeysResponse\x12G\n" +
+	"\bListKeys\x12\x1c.lockstep.v1.ListKeysRequest\x1a\x1d.lockstep.v1.ListKeysResponse\x12M\n" +
 	"\n" +
 	"CreateUser\x12\x1e.lockstep.v1.CreateUserRequest\x1a\x1f.lockstep.v1.CreateUserResponse\x12J\n" +
 	"\tListUsers\x12\x1d.lockstep.v1.ListUsersRequest\x1a\x1e.lockstep.v1.ListUsersResponse\x12M\n" +
@@ -6390,9 +6394,15 @@ var file_lockstep_v1_admin_proto_goTypes = []any{
 	(*SetSecretRequest)(nil),         // 124: lockstep.v1.SetSecretRequest
 	(*ListSecretsRequest)(nil),       // 125: lockstep.v1.ListSecretsRequest
 	(*DeleteSecretRequest)(nil),      // 126: lockstep.v1.DeleteSecretRequest
-	(*SetSecretResponse)(nil),        // 127: lockstep.v1.SetSecretResponse
-	(*ListSecretsResponse)(nil),      // 128: lockstep.v1.ListSecretsResponse
-	(*DeleteSecretResponse)(nil),     // 129: lockstep.v1.DeleteSecretResponse
+	(*RevokeKeysRequest)(nil),        // 127: lockstep.v1.RevokeKeysRequest
+	(*UnrevokeKeysRequest)(nil),      // 128: lockstep.v1.UnrevokeKeysRequest
+	(*ListKeysRequest)(nil),          // 129: lockstep.v1.ListKeysRequest
+	(*SetSecretResponse)(nil),        // 130: lockstep.v1.SetSecretResponse
+	(*ListSecretsResponse)(nil),      // 131: lockstep.v1.ListSecretsResponse
+	(*DeleteSecretResponse)(nil),     // 132: lockstep.v1.DeleteSecretResponse
+	(*RevokeKeysResponse)(nil),       // 133: lockstep.v1.RevokeKeysResponse
+	(*UnrevokeKeysResponse)(nil),     // 134: lockstep.v1.UnrevokeKeysResponse
+	(*ListKeysResponse)(nil),         // 135: lockstep.v1.ListKeysResponse
 }
 var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	2,   // 0: lockstep.v1.Manifest.local_files:type_name -> lockstep.v1.LocalFile
@@ -6512,65 +6522,71 @@ var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	77,  // 114: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
 	80,  // 115: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
 	82,  // 116: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
-	86,  // 117: lockstep.v1.AdminService.CreateUser:input_type -> lockstep.v1.CreateUserRequest
-	88,  // 118: lockstep.v1.AdminService.ListUsers:input_type -> lockstep.v1.ListUsersRequest
-	90,  // 119: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
-	92,  // 120: lockstep.v1.AdminService.EnableUser:input_type -> lockstep.v1.EnableUserRequest
-	94,  // 121: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
-	96,  // 122: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
-	98,  // 123: lockstep.v1.AdminService.Backup:input_type -> lockstep.v1.BackupRequest
-	100, // 124: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
-	84,  // 125: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
-	5,   // 126: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
-	7,   // 127: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
-	12,  // 128: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
-	14,  // 129: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
-	16,  // 130: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
-	18,  // 131: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
-	20,  // 132: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
-	22,  // 133: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
-	24,  // 134: lockstep.v1.AdminService.DiffRevision:output_type -> lockstep.v1.DiffRevisionResponse
-	26,  // 135: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
-	28,  // 136: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
-	30,  // 137: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
-	127, // 138: lockstep.v1.AdminService.SetSecret:output_type -> lockstep.v1.SetSecretResponse
-	128, // 139: lockstep.v1.AdminService.ListSecrets:output_type -> lockstep.v1.ListSecretsResponse
-	129, // 140: lockstep.v1.AdminService.DeleteSecret:output_type -> lockstep.v1.DeleteSecretResponse
-	32,  // 141: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
-	34,  // 142: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
-	36,  // 143: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
-	38,  // 144: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
-	40,  // 145: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
-	42,  // 146: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
-	44,  // 147: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
-	46,  // 148: lockstep.v1.AdminService.PatchPools:output_type -> lockstep.v1.PatchPoolsResponse
-	49,  // 149: lockstep.v1.AdminService.SurveyPools:output_type -> lockstep.v1.SurveyPoolsResponse
-	52,  // 150: lockstep.v1.AdminService.ListPackages:output_type -> lockstep.v1.ListPackagesResponse
-	56,  // 151: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
-	58,  // 152: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
-	60,  // 153: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
-	62,  // 154: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
-	64,  // 155: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
-	66,  // 156: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
-	68,  // 157: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
-	70,  // 158: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
-	72,  // 159: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
-	74,  // 160: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
-	76,  // 161: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
-	79,  // 162: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
-	81,  // 163: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
-	83,  // 164: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
-	87,  // 165: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
-	89,  // 166: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
-	91,  // 167: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
-	93,  // 168: lockstep.v1.AdminService.EnableUser:output_type -> lockstep.v1.EnableUserResponse
-	95,  // 169: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
-	97,  // 170: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
-	99,  // 171: lockstep.v1.AdminService.Backup:output_type -> lockstep.v1.BackupResponse
-	101, // 172: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
-	85,  // 173: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
-	126, // [126:174] is the sub-list for method output_type
-	78,  // [78:126] is the sub-list for method input_type
+	127, // 117: lockstep.v1.AdminService.RevokeKeys:input_type -> lockstep.v1.RevokeKeysRequest
+	128, // 118: lockstep.v1.AdminService.UnrevokeKeys:input_type -> lockstep.v1.UnrevokeKeysRequest
+	129, // 119: lockstep.v1.AdminService.ListKeys:input_type -> lockstep.v1.ListKeysRequest
+	86,  // 120: lockstep.v1.AdminService.CreateUser:input_type -> lockstep.v1.CreateUserRequest
+	88,  // 121: lockstep.v1.AdminService.ListUsers:input_type -> lockstep.v1.ListUsersRequest
+	90,  // 122: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
+	92,  // 123: lockstep.v1.AdminService.EnableUser:input_type -> lockstep.v1.EnableUserRequest
+	94,  // 124: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
+	96,  // 125: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
+	98,  // 126: lockstep.v1.AdminService.Backup:input_type -> lockstep.v1.BackupRequest
+	100, // 127: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
+	84,  // 128: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
+	5,   // 129: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
+	7,   // 130: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
+	12,  // 131: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
+	14,  // 132: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
+	16,  // 133: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
+	18,  // 134: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
+	20,  // 135: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
+	22,  // 136: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
+	24,  // 137: lockstep.v1.AdminService.DiffRevision:output_type -> lockstep.v1.DiffRevisionResponse
+	26,  // 138: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
+	28,  // 139: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
+	30,  // 140: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
+	130, // 141: lockstep.v1.AdminService.SetSecret:output_type -> lockstep.v1.SetSecretResponse
+	131, // 142: lockstep.v1.AdminService.ListSecrets:output_type -> lockstep.v1.ListSecretsResponse
+	132, // 143: lockstep.v1.AdminService.DeleteSecret:output_type -> lockstep.v1.DeleteSecretResponse
+	32,  // 144: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
+	34,  // 145: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
+	36,  // 146: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
+	38,  // 147: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
+	40,  // 148: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
+	42,  // 149: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
+	44,  // 150: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
+	46,  // 151: lockstep.v1.AdminService.PatchPools:output_type -> lockstep.v1.PatchPoolsResponse
+	49,  // 152: lockstep.v1.AdminService.SurveyPools:output_type -> lockstep.v1.SurveyPoolsResponse
+	52,  // 153: lockstep.v1.AdminService.ListPackages:output_type -> lockstep.v1.ListPackagesResponse
+	56,  // 154: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
+	58,  // 155: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
+	60,  // 156: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
+	62,  // 157: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
+	64,  // 158: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
+	66,  // 159: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
+	68,  // 160: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
+	70,  // 161: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
+	72,  // 162: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
+	74,  // 163: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
+	76,  // 164: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
+	79,  // 165: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
+	81,  // 166: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
+	83,  // 167: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
+	133, // 168: lockstep.v1.AdminService.RevokeKeys:output_type -> lockstep.v1.RevokeKeysResponse
+	134, // 169: lockstep.v1.AdminService.UnrevokeKeys:output_type -> lockstep.v1.UnrevokeKeysResponse
+	135, // 170: lockstep.v1.AdminService.ListKeys:output_type -> lockstep.v1.ListKeysResponse
+	87,  // 171: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
+	89,  // 172: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
+	91,  // 173: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
+	93,  // 174: lockstep.v1.AdminService.EnableUser:output_type -> lockstep.v1.EnableUserResponse
+	95,  // 175: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
+	97,  // 176: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
+	99,  // 177: lockstep.v1.AdminService.Backup:output_type -> lockstep.v1.BackupResponse
+	101, // 178: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
+	85,  // 179: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
+	129, // [129:180] is the sub-list for method output_type
+	78,  // [78:129] is the sub-list for method input_type
 	78,  // [78:78] is the sub-list for extension type_name
 	78,  // [78:78] is the sub-list for extension extendee
 	0,   // [0:78] is the sub-list for field type_name
@@ -6582,6 +6598,7 @@ func file_lockstep_v1_admin_proto_init() {
 		return
 	}
 	file_lockstep_v1_fleet_proto_init()
+	file_lockstep_v1_keys_proto_init()
 	file_lockstep_v1_packages_proto_init()
 	file_lockstep_v1_plan_proto_init()
 	file_lockstep_v1_policy_proto_init()

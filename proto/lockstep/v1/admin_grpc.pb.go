@@ -58,6 +58,9 @@ const (
 	AdminService_CreateToken_FullMethodName      = "/lockstep.v1.AdminService/CreateToken"
 	AdminService_ListTokens_FullMethodName       = "/lockstep.v1.AdminService/ListTokens"
 	AdminService_RevokeToken_FullMethodName      = "/lockstep.v1.AdminService/RevokeToken"
+	AdminService_RevokeKeys_FullMethodName       = "/lockstep.v1.AdminService/RevokeKeys"
+	AdminService_UnrevokeKeys_FullMethodName     = "/lockstep.v1.AdminService/UnrevokeKeys"
+	AdminService_ListKeys_FullMethodName         = "/lockstep.v1.AdminService/ListKeys"
 	AdminService_CreateUser_FullMethodName       = "/lockstep.v1.AdminService/CreateUser"
 	AdminService_ListUsers_FullMethodName        = "/lockstep.v1.AdminService/ListUsers"
 	AdminService_RevokeUser_FullMethodName       = "/lockstep.v1.AdminService/RevokeUser"
@@ -155,6 +158,12 @@ type AdminServiceClient interface {
 	ListTokens(ctx context.Context, in *ListTokensRequest, opts ...grpc.CallOption) (*ListTokensResponse, error)
 	// RevokeToken stops a token from working. Nodes that joined with it stay.
 	RevokeToken(ctx context.Context, in *RevokeTokenRequest, opts ...grpc.CallOption) (*RevokeTokenResponse, error)
+	// RevokeKeys has every node take SSH keys out of every account at once, with no slot.
+	RevokeKeys(ctx context.Context, in *RevokeKeysRequest, opts ...grpc.CallOption) (*RevokeKeysResponse, error)
+	// UnrevokeKeys has every node put back the lines that it took out for those keys.
+	UnrevokeKeys(ctx context.Context, in *UnrevokeKeysRequest, opts ...grpc.CallOption) (*UnrevokeKeysResponse, error)
+	// ListKeys lists the revoked keys, and the nodes that have yet to acknowledge them.
+	ListKeys(ctx context.Context, in *ListKeysRequest, opts ...grpc.CallOption) (*ListKeysResponse, error)
 	// CreateUser makes credentials for a person or a tool.
 	CreateUser(ctx context.Context, in *CreateUserRequest, opts ...grpc.CallOption) (*CreateUserResponse, error)
 	// ListUsers lists users by name, revoked and expired ones too.
@@ -617,6 +626,36 @@ func (c *adminServiceClient) RevokeToken(ctx context.Context, in *RevokeTokenReq
 	return out, nil
 }
 
+func (c *adminServiceClient) RevokeKeys(ctx context.Context, in *RevokeKeysRequest, opts ...grpc.CallOption) (*RevokeKeysResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RevokeKeysResponse)
+	err := c.cc.Invoke(ctx, AdminService_RevokeKeys_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) UnrevokeKeys(ctx context.Context, in *UnrevokeKeysRequest, opts ...grpc.CallOption) (*UnrevokeKeysResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UnrevokeKeysResponse)
+	err := c.cc.Invoke(ctx, AdminService_UnrevokeKeys_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListKeys(ctx context.Context, in *ListKeysRequest, opts ...grpc.CallOption) (*ListKeysResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListKeysResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListKeys_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) CreateUser(ctx context.Context, in *CreateUserRequest, opts ...grpc.CallOption) (*CreateUserResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CreateUserResponse)
@@ -811,6 +850,12 @@ type AdminServiceServer interface {
 	ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error)
 	// RevokeToken stops a token from working. Nodes that joined with it stay.
 	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error)
+	// RevokeKeys has every node take SSH keys out of every account at once, with no slot.
+	RevokeKeys(context.Context, *RevokeKeysRequest) (*RevokeKeysResponse, error)
+	// UnrevokeKeys has every node put back the lines that it took out for those keys.
+	UnrevokeKeys(context.Context, *UnrevokeKeysRequest) (*UnrevokeKeysResponse, error)
+	// ListKeys lists the revoked keys, and the nodes that have yet to acknowledge them.
+	ListKeys(context.Context, *ListKeysRequest) (*ListKeysResponse, error)
 	// CreateUser makes credentials for a person or a tool.
 	CreateUser(context.Context, *CreateUserRequest) (*CreateUserResponse, error)
 	// ListUsers lists users by name, revoked and expired ones too.
@@ -957,6 +1002,15 @@ func (UnimplementedAdminServiceServer) ListTokens(context.Context, *ListTokensRe
 }
 func (UnimplementedAdminServiceServer) RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeToken not implemented")
+}
+func (UnimplementedAdminServiceServer) RevokeKeys(context.Context, *RevokeKeysRequest) (*RevokeKeysResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RevokeKeys not implemented")
+}
+func (UnimplementedAdminServiceServer) UnrevokeKeys(context.Context, *UnrevokeKeysRequest) (*UnrevokeKeysResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UnrevokeKeys not implemented")
+}
+func (UnimplementedAdminServiceServer) ListKeys(context.Context, *ListKeysRequest) (*ListKeysResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListKeys not implemented")
 }
 func (UnimplementedAdminServiceServer) CreateUser(context.Context, *CreateUserRequest) (*CreateUserResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateUser not implemented")
@@ -1658,6 +1712,60 @@ func _AdminService_RevokeToken_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_RevokeKeys_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevokeKeysRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).RevokeKeys(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_RevokeKeys_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).RevokeKeys(ctx, req.(*RevokeKeysRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_UnrevokeKeys_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UnrevokeKeysRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).UnrevokeKeys(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_UnrevokeKeys_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).UnrevokeKeys(ctx, req.(*UnrevokeKeysRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ListKeys_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListKeysRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListKeys(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListKeys_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListKeys(ctx, req.(*ListKeysRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_CreateUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CreateUserRequest)
 	if err := dec(in); err != nil {
@@ -1944,6 +2052,18 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RevokeToken",
 			Handler:    _AdminService_RevokeToken_Handler,
+		},
+		{
+			MethodName: "RevokeKeys",
+			Handler:    _AdminService_RevokeKeys_Handler,
+		},
+		{
+			MethodName: "UnrevokeKeys",
+			Handler:    _AdminService_UnrevokeKeys_Handler,
+		},
+		{
+			MethodName: "ListKeys",
+			Handler:    _AdminService_ListKeys_Handler,
 		},
 		{
 			MethodName: "CreateUser",

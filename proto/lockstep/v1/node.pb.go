@@ -541,6 +541,8 @@ type SessionRequest struct {
 	//	*SessionRequest_Heartbeat
 	//	*SessionRequest_Inventory
 	//	*SessionRequest_Survey
+	//	*SessionRequest_KeyListRequest
+	//	*SessionRequest_KeyReport
 	//	*SessionRequest_SecretRequest
 	//	*SessionRequest_Facts
 	Message       isSessionRequest_Message `protobuf_oneof:"message"`
@@ -664,6 +666,24 @@ func (x *SessionRequest) GetSurvey() *Survey {
 	return nil
 }
 
+func (x *SessionRequest) GetKeyListRequest() *KeyListRequest {
+	if x != nil {
+		if x, ok := x.Message.(*SessionRequest_KeyListRequest); ok {
+			return x.KeyListRequest
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetKeyReport() *KeyReport {
+	if x != nil {
+		if x, ok := x.Message.(*SessionRequest_KeyReport); ok {
+			return x.KeyReport
+		}
+	}
+	return nil
+}
+
 func (x *SessionRequest) GetSecretRequest() *SecretVersion {
 	if x != nil {
 		if x, ok := x.Message.(*SessionRequest_SecretRequest); ok {
@@ -726,6 +746,16 @@ type SessionRequest_Survey struct {
 	Survey *Survey `protobuf:"bytes,9,opt,name=survey,proto3,oneof"`
 }
 
+type SessionRequest_KeyListRequest struct {
+	// Asks for the revoked keys. Answered with a KeyList or a Refusal.
+	KeyListRequest *KeyListRequest `protobuf:"bytes,30,opt,name=key_list_request,json=keyListRequest,proto3,oneof"`
+}
+
+type SessionRequest_KeyReport struct {
+	// Replaces what the node has said of the revoked keys. Answered with a Receipt.
+	KeyReport *KeyReport `protobuf:"bytes,31,opt,name=key_report,json=keyReport,proto3,oneof"`
+}
+
 type SessionRequest_SecretRequest struct {
 	// Asks for the value of a secret in the node's inputs. Answered with a Chunk that has all of it, or a Refusal.
 	SecretRequest *SecretVersion `protobuf:"bytes,10,opt,name=secret_request,json=secretRequest,proto3,oneof"`
@@ -751,6 +781,10 @@ func (*SessionRequest_Heartbeat) isSessionRequest_Message() {}
 func (*SessionRequest_Inventory) isSessionRequest_Message() {}
 
 func (*SessionRequest_Survey) isSessionRequest_Message() {}
+
+func (*SessionRequest_KeyListRequest) isSessionRequest_Message() {}
+
+func (*SessionRequest_KeyReport) isSessionRequest_Message() {}
 
 func (*SessionRequest_SecretRequest) isSessionRequest_Message() {}
 
@@ -854,6 +888,7 @@ type SessionResponse struct {
 	//	*SessionResponse_Refusal
 	//	*SessionResponse_Chunk
 	//	*SessionResponse_DrainProgress
+	//	*SessionResponse_KeyList
 	Message isSessionResponse_Message `protobuf_oneof:"message"`
 	// If set: the server's signed word on how far its store has come. The node keeps the latest before it acts on this
 	// message, and opens each session with it in the header "lockstep-proof-bin". A store that has gone back in time is
@@ -952,6 +987,15 @@ func (x *SessionResponse) GetDrainProgress() *DrainProgress {
 	return nil
 }
 
+func (x *SessionResponse) GetKeyList() *KeyList {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_KeyList); ok {
+			return x.KeyList
+		}
+	}
+	return nil
+}
+
 func (x *SessionResponse) GetProof() []byte {
 	if x != nil {
 		return x.Proof
@@ -988,6 +1032,11 @@ type SessionResponse_DrainProgress struct {
 	DrainProgress *DrainProgress `protobuf:"bytes,6,opt,name=drain_progress,json=drainProgress,proto3,oneof"`
 }
 
+type SessionResponse_KeyList struct {
+	// Entries of the list of revoked keys.
+	KeyList *KeyList `protobuf:"bytes,30,opt,name=key_list,json=keyList,proto3,oneof"`
+}
+
 func (*SessionResponse_Assignment) isSessionResponse_Message() {}
 
 func (*SessionResponse_Receipt) isSessionResponse_Message() {}
@@ -997,6 +1046,8 @@ func (*SessionResponse_Refusal) isSessionResponse_Message() {}
 func (*SessionResponse_Chunk) isSessionResponse_Message() {}
 
 func (*SessionResponse_DrainProgress) isSessionResponse_Message() {}
+
+func (*SessionResponse_KeyList) isSessionResponse_Message() {}
 
 // Hello says where a node stands.
 type Hello struct {
@@ -1038,7 +1089,9 @@ type Hello struct {
 	// The secrets of its current config, and those of an attempt that it has been granted.
 	Secrets []*SecretVersion `protobuf:"bytes,17,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	// What its machine says of itself. See Facts.
-	Facts         map[string]string `protobuf:"bytes,25,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Facts map[string]string `protobuf:"bytes,25,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// How far the node is with the revoked keys. Unset means that it cannot revoke keys.
+	Keys          *KeyReport `protobuf:"bytes,30,opt,name=keys,proto3" json:"keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1195,6 +1248,13 @@ func (x *Hello) GetSecrets() []*SecretVersion {
 func (x *Hello) GetFacts() map[string]string {
 	if x != nil {
 		return x.Facts
+	}
+	return nil
+}
+
+func (x *Hello) GetKeys() *KeyReport {
+	if x != nil {
+		return x.Keys
 	}
 	return nil
 }
@@ -1387,7 +1447,11 @@ type Assignment struct {
 	TakenAway string `protobuf:"bytes,21,opt,name=taken_away,json=takenAway,proto3" json:"taken_away,omitempty"`
 	// What the node adds to a target that has templates or secrets. Unset if the last assignment of this session had a target
 	// of the same hash.
-	Inputs        *Inputs `protobuf:"bytes,22,opt,name=inputs,proto3" json:"inputs,omitempty"`
+	Inputs *Inputs `protobuf:"bytes,22,opt,name=inputs,proto3" json:"inputs,omitempty"`
+	// The version of the list of revoked keys. A node that has another asks for the list at once, whatever else it is doing.
+	KeyList string `protobuf:"bytes,30,opt,name=key_list,json=keyList,proto3" json:"key_list,omitempty"`
+	// The node is on record as done with that version. It sends a KeyReport whenever that is not the truth.
+	KeysDone      bool `protobuf:"varint,31,opt,name=keys_done,json=keysDone,proto3" json:"keys_done,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1574,6 +1638,20 @@ func (x *Assignment) GetInputs() *Inputs {
 		return x.Inputs
 	}
 	return nil
+}
+
+func (x *Assignment) GetKeyList() string {
+	if x != nil {
+		return x.KeyList
+	}
+	return ""
+}
+
+func (x *Assignment) GetKeysDone() bool {
+	if x != nil {
+		return x.KeysDone
+	}
+	return false
 }
 
 // Reboot is a request for a rolling reboot.
@@ -2491,14 +2569,14 @@ var File_lockstep_v1_node_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x16lockstep/v1/node.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x19lockstep/v1/machine.proto\x1a\x1alockstep/v1/packages.proto\x1a\x18lockstep/v1/policy.proto\"h\n" +
+	"\x16lockstep/v1/node.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16lockstep/v1/keys.proto\x1a\x19lockstep/v1/machine.proto\x1a\x1alockstep/v1/packages.proto\x1a\x18lockstep/v1/policy.proto\"h\n" +
 	"\vJoinRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12/\n" +
 	"\x13certificate_request\x18\x03 \x01(\fR\x12certificateRequest\"W\n" +
 	"\fJoinResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x12%\n" +
-	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\xe4\x04\n" +
+	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\xe6\x05\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12*\n" +
 	"\x05hello\x18\x02 \x01(\v2\x12.lockstep.v1.HelloH\x00R\x05hello\x12H\n" +
@@ -2508,7 +2586,10 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\rdrain_request\x18\x06 \x01(\v2\x19.lockstep.v1.DrainRequestH\x00R\fdrainRequest\x126\n" +
 	"\theartbeat\x18\a \x01(\v2\x16.lockstep.v1.HeartbeatH\x00R\theartbeat\x126\n" +
 	"\tinventory\x18\b \x01(\v2\x16.lockstep.v1.InventoryH\x00R\tinventory\x12-\n" +
-	"\x06survey\x18\t \x01(\v2\x13.lockstep.v1.SurveyH\x00R\x06survey\x12C\n" +
+	"\x06survey\x18\t \x01(\v2\x13.lockstep.v1.SurveyH\x00R\x06survey\x12G\n" +
+	"\x10key_list_request\x18\x1e \x01(\v2\x1b.lockstep.v1.KeyListRequestH\x00R\x0ekeyListRequest\x127\n" +
+	"\n" +
+	"key_report\x18\x1f \x01(\v2\x16.lockstep.v1.KeyReportH\x00R\tkeyReport\x12C\n" +
 	"\x0esecret_request\x18\n" +
 	" \x01(\v2\x1a.lockstep.v1.SecretVersionH\x00R\rsecretRequest\x12*\n" +
 	"\x05facts\x18\x19 \x01(\v2\x12.lockstep.v1.FactsH\x00R\x05factsB\t\n" +
@@ -2519,7 +2600,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"FactsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\v\n" +
-	"\tHeartbeat\"\xd2\x02\n" +
+	"\tHeartbeat\"\x85\x03\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x129\n" +
 	"\n" +
@@ -2528,9 +2609,10 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\areceipt\x18\x03 \x01(\v2\x14.lockstep.v1.ReceiptH\x00R\areceipt\x120\n" +
 	"\arefusal\x18\x04 \x01(\v2\x14.lockstep.v1.RefusalH\x00R\arefusal\x12*\n" +
 	"\x05chunk\x18\x05 \x01(\v2\x12.lockstep.v1.ChunkH\x00R\x05chunk\x12C\n" +
-	"\x0edrain_progress\x18\x06 \x01(\v2\x1a.lockstep.v1.DrainProgressH\x00R\rdrainProgress\x12\x14\n" +
+	"\x0edrain_progress\x18\x06 \x01(\v2\x1a.lockstep.v1.DrainProgressH\x00R\rdrainProgress\x121\n" +
+	"\bkey_list\x18\x1e \x01(\v2\x14.lockstep.v1.KeyListH\x00R\akeyList\x12\x14\n" +
 	"\x05proof\x18\a \x01(\fR\x05proofB\t\n" +
-	"\amessage\"\x9b\x06\n" +
+	"\amessage\"\xc7\x06\n" +
 	"\x05Hello\x12%\n" +
 	"\x0eprotocol_level\x18\x01 \x01(\x05R\rprotocolLevel\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x17\n" +
@@ -2550,7 +2632,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\aprocess\x18\x0f \x01(\tR\aprocess\x12\x14\n" +
 	"\x05patch\x18\x10 \x01(\tR\x05patch\x124\n" +
 	"\asecrets\x18\x11 \x03(\v2\x1a.lockstep.v1.SecretVersionR\asecrets\x123\n" +
-	"\x05facts\x18\x19 \x03(\v2\x1d.lockstep.v1.Hello.FactsEntryR\x05facts\x1a8\n" +
+	"\x05facts\x18\x19 \x03(\v2\x1d.lockstep.v1.Hello.FactsEntryR\x05facts\x12*\n" +
+	"\x04keys\x18\x1e \x01(\v2\x16.lockstep.v1.KeyReportR\x04keys\x1a8\n" +
 	"\n" +
 	"FactsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -2565,7 +2648,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"os_backend\x18\x03 \x01(\tR\tosBackend\x12'\n" +
 	"\x0fpackage_manager\x18\x04 \x01(\tR\x0epackageManager\x12\x1a\n" +
-	"\bplatform\x18\x05 \x01(\tR\bplatform\"\xfe\x06\n" +
+	"\bplatform\x18\x05 \x01(\tR\bplatform\"\xb6\a\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x120\n" +
@@ -2595,7 +2678,9 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\bmax_cost\x18\x14 \x01(\x0e2\x11.lockstep.v1.CostR\amaxCost\x12\x1d\n" +
 	"\n" +
 	"taken_away\x18\x15 \x01(\tR\ttakenAway\x12+\n" +
-	"\x06inputs\x18\x16 \x01(\v2\x13.lockstep.v1.InputsR\x06inputs\"9\n" +
+	"\x06inputs\x18\x16 \x01(\v2\x13.lockstep.v1.InputsR\x06inputs\x12\x19\n" +
+	"\bkey_list\x18\x1e \x01(\tR\akeyList\x12\x1b\n" +
+	"\tkeys_done\x18\x1f \x01(\bR\bkeysDone\"9\n" +
 	"\x06Reboot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vif_required\x18\x02 \x01(\bR\n" +
@@ -2765,16 +2850,19 @@ var file_lockstep_v1_node_proto_goTypes = []any{
 	nil,                         // 28: lockstep.v1.Hello.FactsEntry
 	(*Inventory)(nil),           // 29: lockstep.v1.Inventory
 	(*Survey)(nil),              // 30: lockstep.v1.Survey
-	(*RenderedRef)(nil),         // 31: lockstep.v1.RenderedRef
-	(Cost)(0),                   // 32: lockstep.v1.Cost
-	(*RolloutPolicy)(nil),       // 33: lockstep.v1.RolloutPolicy
-	(*DisruptionPolicy)(nil),    // 34: lockstep.v1.DisruptionPolicy
-	(*durationpb.Duration)(nil), // 35: google.protobuf.Duration
-	(*Patch)(nil),               // 36: lockstep.v1.Patch
-	(*Blob)(nil),                // 37: lockstep.v1.Blob
-	(*Inputs)(nil),              // 38: lockstep.v1.Inputs
-	(*PackageChange)(nil),       // 39: lockstep.v1.PackageChange
-	(*Action)(nil),              // 40: lockstep.v1.Action
+	(*KeyListRequest)(nil),      // 31: lockstep.v1.KeyListRequest
+	(*KeyReport)(nil),           // 32: lockstep.v1.KeyReport
+	(*KeyList)(nil),             // 33: lockstep.v1.KeyList
+	(*RenderedRef)(nil),         // 34: lockstep.v1.RenderedRef
+	(Cost)(0),                   // 35: lockstep.v1.Cost
+	(*RolloutPolicy)(nil),       // 36: lockstep.v1.RolloutPolicy
+	(*DisruptionPolicy)(nil),    // 37: lockstep.v1.DisruptionPolicy
+	(*durationpb.Duration)(nil), // 38: google.protobuf.Duration
+	(*Patch)(nil),               // 39: lockstep.v1.Patch
+	(*Blob)(nil),                // 40: lockstep.v1.Blob
+	(*Inputs)(nil),              // 41: lockstep.v1.Inputs
+	(*PackageChange)(nil),       // 42: lockstep.v1.PackageChange
+	(*Action)(nil),              // 43: lockstep.v1.Action
 }
 var file_lockstep_v1_node_proto_depIdxs = []int32{
 	11, // 0: lockstep.v1.SessionRequest.hello:type_name -> lockstep.v1.Hello
@@ -2785,59 +2873,63 @@ var file_lockstep_v1_node_proto_depIdxs = []int32{
 	9,  // 5: lockstep.v1.SessionRequest.heartbeat:type_name -> lockstep.v1.Heartbeat
 	29, // 6: lockstep.v1.SessionRequest.inventory:type_name -> lockstep.v1.Inventory
 	30, // 7: lockstep.v1.SessionRequest.survey:type_name -> lockstep.v1.Survey
-	12, // 8: lockstep.v1.SessionRequest.secret_request:type_name -> lockstep.v1.SecretVersion
-	8,  // 9: lockstep.v1.SessionRequest.facts:type_name -> lockstep.v1.Facts
-	27, // 10: lockstep.v1.Facts.facts:type_name -> lockstep.v1.Facts.FactsEntry
-	14, // 11: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
-	21, // 12: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
-	22, // 13: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
-	26, // 14: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
-	24, // 15: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
-	31, // 16: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
-	0,  // 17: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
-	13, // 18: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
-	18, // 19: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
-	31, // 20: lockstep.v1.Hello.target:type_name -> lockstep.v1.RenderedRef
-	32, // 21: lockstep.v1.Hello.cost:type_name -> lockstep.v1.Cost
-	0,  // 22: lockstep.v1.Hello.pending_phase:type_name -> lockstep.v1.Phase
-	31, // 23: lockstep.v1.Hello.former:type_name -> lockstep.v1.RenderedRef
-	12, // 24: lockstep.v1.Hello.secrets:type_name -> lockstep.v1.SecretVersion
-	28, // 25: lockstep.v1.Hello.facts:type_name -> lockstep.v1.Hello.FactsEntry
-	31, // 26: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
-	33, // 27: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
-	34, // 28: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	16, // 29: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
-	15, // 30: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
-	35, // 31: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
-	36, // 32: lockstep.v1.Assignment.patch:type_name -> lockstep.v1.Patch
-	37, // 33: lockstep.v1.Assignment.proven_versions:type_name -> lockstep.v1.Blob
-	36, // 34: lockstep.v1.Assignment.survey:type_name -> lockstep.v1.Patch
-	32, // 35: lockstep.v1.Assignment.max_cost:type_name -> lockstep.v1.Cost
-	38, // 36: lockstep.v1.Assignment.inputs:type_name -> lockstep.v1.Inputs
-	32, // 37: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
-	0,  // 38: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
-	31, // 39: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
-	32, // 40: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
-	1,  // 41: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
-	19, // 42: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
-	39, // 43: lockstep.v1.Acknowledgement.packages:type_name -> lockstep.v1.PackageChange
-	4,  // 44: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
-	19, // 45: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
-	32, // 46: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
-	20, // 47: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
-	40, // 48: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
-	2,  // 49: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
-	3,  // 50: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
-	32, // 51: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
-	5,  // 52: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
-	7,  // 53: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
-	6,  // 54: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
-	10, // 55: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
-	54, // [54:56] is the sub-list for method output_type
-	52, // [52:54] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	31, // 8: lockstep.v1.SessionRequest.key_list_request:type_name -> lockstep.v1.KeyListRequest
+	32, // 9: lockstep.v1.SessionRequest.key_report:type_name -> lockstep.v1.KeyReport
+	12, // 10: lockstep.v1.SessionRequest.secret_request:type_name -> lockstep.v1.SecretVersion
+	8,  // 11: lockstep.v1.SessionRequest.facts:type_name -> lockstep.v1.Facts
+	27, // 12: lockstep.v1.Facts.facts:type_name -> lockstep.v1.Facts.FactsEntry
+	14, // 13: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
+	21, // 14: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
+	22, // 15: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
+	26, // 16: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
+	24, // 17: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
+	33, // 18: lockstep.v1.SessionResponse.key_list:type_name -> lockstep.v1.KeyList
+	34, // 19: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
+	0,  // 20: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
+	13, // 21: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
+	18, // 22: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
+	34, // 23: lockstep.v1.Hello.target:type_name -> lockstep.v1.RenderedRef
+	35, // 24: lockstep.v1.Hello.cost:type_name -> lockstep.v1.Cost
+	0,  // 25: lockstep.v1.Hello.pending_phase:type_name -> lockstep.v1.Phase
+	34, // 26: lockstep.v1.Hello.former:type_name -> lockstep.v1.RenderedRef
+	12, // 27: lockstep.v1.Hello.secrets:type_name -> lockstep.v1.SecretVersion
+	28, // 28: lockstep.v1.Hello.facts:type_name -> lockstep.v1.Hello.FactsEntry
+	32, // 29: lockstep.v1.Hello.keys:type_name -> lockstep.v1.KeyReport
+	34, // 30: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
+	36, // 31: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
+	37, // 32: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	16, // 33: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
+	15, // 34: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
+	38, // 35: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
+	39, // 36: lockstep.v1.Assignment.patch:type_name -> lockstep.v1.Patch
+	40, // 37: lockstep.v1.Assignment.proven_versions:type_name -> lockstep.v1.Blob
+	39, // 38: lockstep.v1.Assignment.survey:type_name -> lockstep.v1.Patch
+	35, // 39: lockstep.v1.Assignment.max_cost:type_name -> lockstep.v1.Cost
+	41, // 40: lockstep.v1.Assignment.inputs:type_name -> lockstep.v1.Inputs
+	35, // 41: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
+	0,  // 42: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
+	34, // 43: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
+	35, // 44: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
+	1,  // 45: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
+	19, // 46: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
+	42, // 47: lockstep.v1.Acknowledgement.packages:type_name -> lockstep.v1.PackageChange
+	4,  // 48: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
+	19, // 49: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
+	35, // 50: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
+	20, // 51: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
+	43, // 52: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
+	2,  // 53: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
+	3,  // 54: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
+	35, // 55: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
+	5,  // 56: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
+	7,  // 57: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
+	6,  // 58: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
+	10, // 59: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
+	58, // [58:60] is the sub-list for method output_type
+	56, // [56:58] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_node_proto_init() }
@@ -2845,6 +2937,7 @@ func file_lockstep_v1_node_proto_init() {
 	if File_lockstep_v1_node_proto != nil {
 		return
 	}
+	file_lockstep_v1_keys_proto_init()
 	file_lockstep_v1_machine_proto_init()
 	file_lockstep_v1_packages_proto_init()
 	file_lockstep_v1_policy_proto_init()
@@ -2857,6 +2950,8 @@ func file_lockstep_v1_node_proto_init() {
 		(*SessionRequest_Heartbeat)(nil),
 		(*SessionRequest_Inventory)(nil),
 		(*SessionRequest_Survey)(nil),
+		(*SessionRequest_KeyListRequest)(nil),
+		(*SessionRequest_KeyReport)(nil),
 		(*SessionRequest_SecretRequest)(nil),
 		(*SessionRequest_Facts)(nil),
 	}
@@ -2866,6 +2961,7 @@ func file_lockstep_v1_node_proto_init() {
 		(*SessionResponse_Refusal)(nil),
 		(*SessionResponse_Chunk)(nil),
 		(*SessionResponse_DrainProgress)(nil),
+		(*SessionResponse_KeyList)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

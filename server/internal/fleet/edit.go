@@ -173,6 +173,7 @@ func (f *Fleet) SetServer(name string, lease int64) {
 func (f *Fleet) Copy() *Fleet {
 	c := New()
 	c.Head, c.Epoch, c.Nodes, c.Progress = f.Head, f.Epoch, maps.Clone(f.Nodes), maps.Clone(f.Progress)
+	c.Keys = f.Keys
 	c.servers, c.leases = maps.Clone(f.servers), maps.Clone(f.leases)
 	c.facts = maps.Clone(f.facts)
 	c.targets = maps.Clone(f.targets)

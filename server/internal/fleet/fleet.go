@@ -28,6 +28,8 @@ type Fleet struct {
 	Epoch    Epoch
 	// History is nil until a person makes a change.
 	History *record.History
+	// Keys are the revoked SSH keys.
+	Keys Keys
 
 	// Packages are what the records' lists of packages draw on.
 	Packages pkglist.Table

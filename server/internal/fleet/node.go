@@ -65,6 +65,7 @@ func ForgetMachine(rec *record.Node) {
 	rec.Session, rec.Current, rec.Report = nil, nil, nil
 	rec.HeartbeatAfter, rec.PostponeTime, rec.Trial = 0, nil, nil
 	rec.Process, rec.RecentProcesses, rec.Conflict = nil, nil, nil
+	rec.Keys = nil
 	rec.Patched, rec.UpgradedBy, rec.Undone, rec.Lacked, rec.RefetchedFor = "", "", false, "", ""
 }
 
@@ -89,6 +90,7 @@ func (n *Node) Draft() *record.Node {
 		Process: n.Process, RecentProcesses: n.RecentProcesses, Conflict: n.Conflict, Withheld: n.Withheld,
 		Patched: n.Patched, UpgradedBy: n.UpgradedBy, Undone: n.Undone, Lacked: n.Lacked, RefetchedFor: n.RefetchedFor, TakenAway: n.TakenAway,
 		Trial: n.Trial, LostSecrets: n.LostSecrets,
+		Keys: n.Keys,
 	}
 	keepUnknown(rec, n.Node)
 	if a := n.Attempt; a != nil {

@@ -179,8 +179,12 @@ func (e *Endpoint) build(r request, ref *pb.RenderedRef, v version) ([]byte, err
 	if err := e.State.Load(ctx, ref.GetSpec().GetDigest(), spec); err != nil {
 		return nil, err
 	}
+	load, err := e.leaveOutRevoked(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
 	j := joining{endpoint: e, secret: r.secret, name: r.token.GetReplace(), preinstalled: r.URL.Query().Has(preinstalledKey)}
-	return document(ref.GetName(), spec, v, j, func(b *pb.Blob) ([]byte, error) { return e.Store.Blob(ctx, b.GetDigest()) })
+	return document(ref.GetName(), spec, v, j, load)
 }
 
 func (e *Endpoint) serveDaemon(w http.ResponseWriter, r request) error {

@@ -1274,7 +1274,9 @@ type Node struct {
 	// Whether its last change was one that the steps have to judge. Unset if that is not known.
 	Trial *Trial `protobuf:"bytes,34,opt,name=trial,proto3" json:"trial,omitempty"`
 	// The secrets of which it had a version that the last restore lost.
-	LostSecrets   []string `protobuf:"bytes,35,rep,name=lost_secrets,json=lostSecrets,proto3" json:"lost_secrets,omitempty"`
+	LostSecrets []string `protobuf:"bytes,35,rep,name=lost_secrets,json=lostSecrets,proto3" json:"lost_secrets,omitempty"`
+	// Unset if its daemon cannot revoke keys, or has not said hello.
+	Keys          *KeyProgress `protobuf:"bytes,40,opt,name=keys,proto3" json:"keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1554,6 +1556,13 @@ func (x *Node) GetLostSecrets() []string {
 	return nil
 }
 
+func (x *Node) GetKeys() *KeyProgress {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
 // Trial says when a node's machine was last altered.
 type Trial struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1609,6 +1618,125 @@ func (x *Trial) GetProvenHash() string {
 	return ""
 }
 
+// KeyList is the list of revoked keys.
+type KeyList struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The entries, in the order in which this store took them in.
+	Entries []*v1.KeyEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	// The ids of the revocations in force whose keys were revoked once more.
+	RepeatedIds   []string `protobuf:"bytes,2,rep,name=repeated_ids,json=repeatedIds,proto3" json:"repeated_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyList) Reset() {
+	*x = KeyList{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyList) ProtoMessage() {}
+
+func (x *KeyList) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyList.ProtoReflect.Descriptor instead.
+func (*KeyList) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *KeyList) GetEntries() []*v1.KeyEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *KeyList) GetRepeatedIds() []string {
+	if x != nil {
+		return x.RepeatedIds
+	}
+	return nil
+}
+
+// KeyProgress is how far a node is with the revoked keys.
+type KeyProgress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many of the list's entries it has acknowledged.
+	Acknowledged int32 `protobuf:"varint,1,opt,name=acknowledged,proto3" json:"acknowledged,omitempty"`
+	// Why a revoked key may still log in, in the node's words.
+	Problem string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	// Its hello named a version of the list that the store did not have, and it has not reported since.
+	Ahead         bool `protobuf:"varint,3,opt,name=ahead,proto3" json:"ahead,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyProgress) Reset() {
+	*x = KeyProgress{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyProgress) ProtoMessage() {}
+
+func (x *KeyProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyProgress.ProtoReflect.Descriptor instead.
+func (*KeyProgress) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *KeyProgress) GetAcknowledged() int32 {
+	if x != nil {
+		return x.Acknowledged
+	}
+	return 0
+}
+
+func (x *KeyProgress) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *KeyProgress) GetAhead() bool {
+	if x != nil {
+		return x.Ahead
+	}
+	return false
+}
+
 // Process is one run of a daemon.
 type Process struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1622,7 +1750,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1634,7 +1762,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[15]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1647,7 +1775,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Process) GetId() string {
@@ -1683,7 +1811,7 @@ type Conflict struct {
 
 func (x *Conflict) Reset() {
 	*x = Conflict{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1695,7 +1823,7 @@ func (x *Conflict) String() string {
 func (*Conflict) ProtoMessage() {}
 
 func (x *Conflict) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[16]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1708,7 +1836,7 @@ func (x *Conflict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Conflict.ProtoReflect.Descriptor instead.
 func (*Conflict) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{16}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Conflict) GetProven() bool {
@@ -1763,7 +1891,7 @@ type Restored struct {
 
 func (x *Restored) Reset() {
 	*x = Restored{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1775,7 +1903,7 @@ func (x *Restored) String() string {
 func (*Restored) ProtoMessage() {}
 
 func (x *Restored) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[17]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1788,7 +1916,7 @@ func (x *Restored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restored.ProtoReflect.Descriptor instead.
 func (*Restored) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{17}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Restored) GetUnheard() bool {
@@ -1830,7 +1958,7 @@ type Retirement struct {
 
 func (x *Retirement) Reset() {
 	*x = Retirement{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1842,7 +1970,7 @@ func (x *Retirement) String() string {
 func (*Retirement) ProtoMessage() {}
 
 func (x *Retirement) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[18]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1855,7 +1983,7 @@ func (x *Retirement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retirement.ProtoReflect.Descriptor instead.
 func (*Retirement) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{18}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Retirement) GetTime() *timestamppb.Timestamp {
@@ -1878,7 +2006,7 @@ type Kubernetes struct {
 
 func (x *Kubernetes) Reset() {
 	*x = Kubernetes{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1890,7 +2018,7 @@ func (x *Kubernetes) String() string {
 func (*Kubernetes) ProtoMessage() {}
 
 func (x *Kubernetes) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[19]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1903,7 +2031,7 @@ func (x *Kubernetes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kubernetes.ProtoReflect.Descriptor instead.
 func (*Kubernetes) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{19}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Kubernetes) GetReady() bool {
@@ -1933,7 +2061,7 @@ type Stray struct {
 
 func (x *Stray) Reset() {
 	*x = Stray{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1945,7 +2073,7 @@ func (x *Stray) String() string {
 func (*Stray) ProtoMessage() {}
 
 func (x *Stray) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[20]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1958,7 +2086,7 @@ func (x *Stray) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stray.ProtoReflect.Descriptor instead.
 func (*Stray) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{20}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Stray) GetId() string {
@@ -1988,7 +2116,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2000,7 +2128,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[21]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2013,7 +2141,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{21}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Session) GetId() string {
@@ -2045,7 +2173,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2057,7 +2185,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[22]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2070,7 +2198,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{22}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Slot) GetPool() string {
@@ -2140,7 +2268,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2152,7 +2280,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[23]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2165,7 +2293,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{23}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Attempt) GetId() string {
@@ -2315,7 +2443,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2327,7 +2455,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[24]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2340,7 +2468,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{24}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Event) GetPhase() v1.Phase {
@@ -2406,7 +2534,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2418,7 +2546,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[25]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2431,7 +2559,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{25}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Failure) GetReason() v1.FailureReason {
@@ -2495,7 +2623,7 @@ type Package struct {
 
 func (x *Package) Reset() {
 	*x = Package{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2507,7 +2635,7 @@ func (x *Package) String() string {
 func (*Package) ProtoMessage() {}
 
 func (x *Package) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[26]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2520,7 +2648,7 @@ func (x *Package) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Package.ProtoReflect.Descriptor instead.
 func (*Package) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{26}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Package) GetName() string {
@@ -2569,7 +2697,7 @@ type PackagePage struct {
 
 func (x *PackagePage) Reset() {
 	*x = PackagePage{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[27]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2581,7 +2709,7 @@ func (x *PackagePage) String() string {
 func (*PackagePage) ProtoMessage() {}
 
 func (x *PackagePage) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[27]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2594,7 +2722,7 @@ func (x *PackagePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackagePage.ProtoReflect.Descriptor instead.
 func (*PackagePage) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{27}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *PackagePage) GetPackages() []*Package {
@@ -2615,7 +2743,7 @@ type PackageList struct {
 
 func (x *PackageList) Reset() {
 	*x = PackageList{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[28]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2627,7 +2755,7 @@ func (x *PackageList) String() string {
 func (*PackageList) ProtoMessage() {}
 
 func (x *PackageList) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[28]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2640,7 +2768,7 @@ func (x *PackageList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackageList.ProtoReflect.Descriptor instead.
 func (*PackageList) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{28}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *PackageList) GetPicks() []*PackagePick {
@@ -2663,7 +2791,7 @@ type PackagePick struct {
 
 func (x *PackagePick) Reset() {
 	*x = PackagePick{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[29]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2675,7 +2803,7 @@ func (x *PackagePick) String() string {
 func (*PackagePick) ProtoMessage() {}
 
 func (x *PackagePick) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[29]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2688,7 +2816,7 @@ func (x *PackagePick) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackagePick.ProtoReflect.Descriptor instead.
 func (*PackagePick) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{29}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *PackagePick) GetPage() int64 {
@@ -2724,7 +2852,7 @@ type Inventory struct {
 
 func (x *Inventory) Reset() {
 	*x = Inventory{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[30]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2736,7 +2864,7 @@ func (x *Inventory) String() string {
 func (*Inventory) ProtoMessage() {}
 
 func (x *Inventory) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[30]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2749,7 +2877,7 @@ func (x *Inventory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inventory.ProtoReflect.Descriptor instead.
 func (*Inventory) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{30}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Inventory) GetDigest() string {
@@ -2798,7 +2926,7 @@ type Facts struct {
 
 func (x *Facts) Reset() {
 	*x = Facts{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[31]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2810,7 +2938,7 @@ func (x *Facts) String() string {
 func (*Facts) ProtoMessage() {}
 
 func (x *Facts) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[31]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2823,7 +2951,7 @@ func (x *Facts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Facts.ProtoReflect.Descriptor instead.
 func (*Facts) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{31}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Facts) GetLines() string {
@@ -2844,7 +2972,7 @@ type Versions struct {
 
 func (x *Versions) Reset() {
 	*x = Versions{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[32]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2856,7 +2984,7 @@ func (x *Versions) String() string {
 func (*Versions) ProtoMessage() {}
 
 func (x *Versions) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[32]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2869,7 +2997,7 @@ func (x *Versions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Versions.ProtoReflect.Descriptor instead.
 func (*Versions) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{32}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Versions) GetRollouts() []*RolloutVersions {
@@ -2900,7 +3028,7 @@ type RolloutVersions struct {
 
 func (x *RolloutVersions) Reset() {
 	*x = RolloutVersions{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[33]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2912,7 +3040,7 @@ func (x *RolloutVersions) String() string {
 func (*RolloutVersions) ProtoMessage() {}
 
 func (x *RolloutVersions) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[33]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2925,7 +3053,7 @@ func (x *RolloutVersions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RolloutVersions.ProtoReflect.Descriptor instead.
 func (*RolloutVersions) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{33}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RolloutVersions) GetPatch() string {
@@ -2985,7 +3113,7 @@ type Survey struct {
 
 func (x *Survey) Reset() {
 	*x = Survey{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[34]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2997,7 +3125,7 @@ func (x *Survey) String() string {
 func (*Survey) ProtoMessage() {}
 
 func (x *Survey) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[34]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3010,7 +3138,7 @@ func (x *Survey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Survey.ProtoReflect.Descriptor instead.
 func (*Survey) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{34}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Survey) GetPatches() map[string]*v1.Patch {
@@ -3049,7 +3177,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[35]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3061,7 +3189,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[35]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3074,7 +3202,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{35}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Answer) GetChanges() *PackageList {
@@ -3113,7 +3241,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[36]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3125,7 +3253,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[36]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3138,7 +3266,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{36}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Token) GetInfo() *v1.Token {
@@ -3181,7 +3309,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[37]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3193,7 +3321,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[37]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3206,7 +3334,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{37}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *User) GetInfo() *v1.Principal {
@@ -3261,7 +3389,7 @@ type History struct {
 
 func (x *History) Reset() {
 	*x = History{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[38]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3273,7 +3401,7 @@ func (x *History) String() string {
 func (*History) ProtoMessage() {}
 
 func (x *History) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[38]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3286,7 +3414,7 @@ func (x *History) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use History.ProtoReflect.Descriptor instead.
 func (*History) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{38}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *History) GetCount() int64 {
@@ -3330,7 +3458,7 @@ type Removal struct {
 
 func (x *Removal) Reset() {
 	*x = Removal{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[39]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3342,7 +3470,7 @@ func (x *Removal) String() string {
 func (*Removal) ProtoMessage() {}
 
 func (x *Removal) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[39]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3355,7 +3483,7 @@ func (x *Removal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Removal.ProtoReflect.Descriptor instead.
 func (*Removal) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{39}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Removal) GetCount() int64 {
@@ -3393,7 +3521,7 @@ type Proof struct {
 
 func (x *Proof) Reset() {
 	*x = Proof{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[40]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3405,7 +3533,7 @@ func (x *Proof) String() string {
 func (*Proof) ProtoMessage() {}
 
 func (x *Proof) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[40]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3418,7 +3546,7 @@ func (x *Proof) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proof.ProtoReflect.Descriptor instead.
 func (*Proof) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{40}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Proof) GetCount() int64 {
@@ -3484,7 +3612,7 @@ type Epoch struct {
 
 func (x *Epoch) Reset() {
 	*x = Epoch{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[41]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3496,7 +3624,7 @@ func (x *Epoch) String() string {
 func (*Epoch) ProtoMessage() {}
 
 func (x *Epoch) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[41]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3509,7 +3637,7 @@ func (x *Epoch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Epoch.ProtoReflect.Descriptor instead.
 func (*Epoch) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{41}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Epoch) GetNumber() int32 {
@@ -3567,7 +3695,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[42]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3579,7 +3707,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[42]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3592,7 +3720,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{42}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Gap) GetStartTime() *timestamppb.Timestamp {
@@ -3626,7 +3754,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[43]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3638,7 +3766,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[43]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3651,7 +3779,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{43}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Audit) GetTime() *timestamppb.Timestamp {
@@ -3686,7 +3814,7 @@ var File_lockstep_record_v1_record_proto protoreflect.FileDescriptor
 
 const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1flockstep/record/v1/record.proto\x12\x12lockstep.record.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x1alockstep/v1/packages.proto\x1a\x18lockstep/v1/policy.proto\"L\n" +
+	"\x1flockstep/record/v1/record.proto\x12\x12lockstep.record.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x16lockstep/v1/keys.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x1alockstep/v1/packages.proto\x1a\x18lockstep/v1/policy.proto\"L\n" +
 	"\tAuthority\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x1d\n" +
 	"\n" +
@@ -3795,7 +3923,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x05patch\x18\n" +
 	" \x01(\tR\x05patch\x12\x1f\n" +
 	"\vtarget_hash\x18\v \x01(\tR\n" +
-	"targetHash\"\xa0\f\n" +
+	"targetHash\"\xd5\f\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
 	"\x06labels\x18\x02 \x03(\v2$.lockstep.record.v1.Node.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -3837,14 +3965,22 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06undone\x18  \x01(\bR\x06undone\x12\x16\n" +
 	"\x06lacked\x18! \x01(\tR\x06lacked\x12/\n" +
 	"\x05trial\x18\" \x01(\v2\x19.lockstep.record.v1.TrialR\x05trial\x12!\n" +
-	"\flost_secrets\x18# \x03(\tR\vlostSecrets\x1a9\n" +
+	"\flost_secrets\x18# \x03(\tR\vlostSecrets\x123\n" +
+	"\x04keys\x18( \x01(\v2\x1f.lockstep.record.v1.KeyProgressR\x04keys\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"<\n" +
 	"\x05Trial\x12\x12\n" +
 	"\x04open\x18\x01 \x01(\bR\x04open\x12\x1f\n" +
 	"\vproven_hash\x18\x02 \x01(\tR\n" +
-	"provenHash\"2\n" +
+	"provenHash\"]\n" +
+	"\aKeyList\x12/\n" +
+	"\aentries\x18\x01 \x03(\v2\x15.lockstep.v1.KeyEntryR\aentries\x12!\n" +
+	"\frepeated_ids\x18\x02 \x03(\tR\vrepeatedIds\"a\n" +
+	"\vKeyProgress\x12\"\n" +
+	"\facknowledged\x18\x01 \x01(\x05R\facknowledged\x12\x18\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x14\n" +
+	"\x05ahead\x18\x03 \x01(\bR\x05ahead\"2\n" +
 	"\aProcess\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
 	"\aboot_id\x18\x02 \x01(\tR\x06bootId\"\xa7\x01\n" +
@@ -4022,7 +4158,7 @@ func file_lockstep_record_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_record_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(AuditKind)(0),                // 0: lockstep.record.v1.AuditKind
 	(*Authority)(nil),             // 1: lockstep.record.v1.Authority
@@ -4040,143 +4176,148 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*Steps)(nil),                 // 13: lockstep.record.v1.Steps
 	(*Node)(nil),                  // 14: lockstep.record.v1.Node
 	(*Trial)(nil),                 // 15: lockstep.record.v1.Trial
-	(*Process)(nil),               // 16: lockstep.record.v1.Process
-	(*Conflict)(nil),              // 17: lockstep.record.v1.Conflict
-	(*Restored)(nil),              // 18: lockstep.record.v1.Restored
-	(*Retirement)(nil),            // 19: lockstep.record.v1.Retirement
-	(*Kubernetes)(nil),            // 20: lockstep.record.v1.Kubernetes
-	(*Stray)(nil),                 // 21: lockstep.record.v1.Stray
-	(*Session)(nil),               // 22: lockstep.record.v1.Session
-	(*Slot)(nil),                  // 23: lockstep.record.v1.Slot
-	(*Attempt)(nil),               // 24: lockstep.record.v1.Attempt
-	(*Event)(nil),                 // 25: lockstep.record.v1.Event
-	(*Failure)(nil),               // 26: lockstep.record.v1.Failure
-	(*Package)(nil),               // 27: lockstep.record.v1.Package
-	(*PackagePage)(nil),           // 28: lockstep.record.v1.PackagePage
-	(*PackageList)(nil),           // 29: lockstep.record.v1.PackageList
-	(*PackagePick)(nil),           // 30: lockstep.record.v1.PackagePick
-	(*Inventory)(nil),             // 31: lockstep.record.v1.Inventory
-	(*Facts)(nil),                 // 32: lockstep.record.v1.Facts
-	(*Versions)(nil),              // 33: lockstep.record.v1.Versions
-	(*RolloutVersions)(nil),       // 34: lockstep.record.v1.RolloutVersions
-	(*Survey)(nil),                // 35: lockstep.record.v1.Survey
-	(*Answer)(nil),                // 36: lockstep.record.v1.Answer
-	(*Token)(nil),                 // 37: lockstep.record.v1.Token
-	(*User)(nil),                  // 38: lockstep.record.v1.User
-	(*History)(nil),               // 39: lockstep.record.v1.History
-	(*Removal)(nil),               // 40: lockstep.record.v1.Removal
-	(*Proof)(nil),                 // 41: lockstep.record.v1.Proof
-	(*Epoch)(nil),                 // 42: lockstep.record.v1.Epoch
-	(*Gap)(nil),                   // 43: lockstep.record.v1.Gap
-	(*Audit)(nil),                 // 44: lockstep.record.v1.Audit
-	nil,                           // 45: lockstep.record.v1.Config.LabelsEntry
-	nil,                           // 46: lockstep.record.v1.NodeValues.ByNodeEntry
-	nil,                           // 47: lockstep.record.v1.Node.LabelsEntry
-	nil,                           // 48: lockstep.record.v1.Kubernetes.LabelsEntry
-	nil,                           // 49: lockstep.record.v1.Survey.PatchesEntry
-	(*v1.Revision)(nil),           // 50: lockstep.v1.Revision
-	(*v1.Blob)(nil),               // 51: lockstep.v1.Blob
-	(*v1.DisruptionPolicy)(nil),   // 52: lockstep.v1.DisruptionPolicy
-	(*v1.PoolSpec)(nil),           // 53: lockstep.v1.PoolSpec
-	(*v1.RenderedRef)(nil),        // 54: lockstep.v1.RenderedRef
-	(v1.Cost)(0),                  // 55: lockstep.v1.Cost
-	(*timestamppb.Timestamp)(nil), // 56: google.protobuf.Timestamp
-	(*v1.Origin)(nil),             // 57: lockstep.v1.Origin
-	(*v1.Reboot)(nil),             // 58: lockstep.v1.Reboot
-	(*v1.Patch)(nil),              // 59: lockstep.v1.Patch
-	(*durationpb.Duration)(nil),   // 60: google.protobuf.Duration
-	(*v1.Step)(nil),               // 61: lockstep.v1.Step
-	(*v1.Report)(nil),             // 62: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 63: lockstep.v1.Capabilities
-	(v1.Phase)(0),                 // 64: lockstep.v1.Phase
-	(v1.FailureReason)(0),         // 65: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 66: lockstep.v1.Token
-	(*v1.Principal)(nil),          // 67: lockstep.v1.Principal
+	(*KeyList)(nil),               // 16: lockstep.record.v1.KeyList
+	(*KeyProgress)(nil),           // 17: lockstep.record.v1.KeyProgress
+	(*Process)(nil),               // 18: lockstep.record.v1.Process
+	(*Conflict)(nil),              // 19: lockstep.record.v1.Conflict
+	(*Restored)(nil),              // 20: lockstep.record.v1.Restored
+	(*Retirement)(nil),            // 21: lockstep.record.v1.Retirement
+	(*Kubernetes)(nil),            // 22: lockstep.record.v1.Kubernetes
+	(*Stray)(nil),                 // 23: lockstep.record.v1.Stray
+	(*Session)(nil),               // 24: lockstep.record.v1.Session
+	(*Slot)(nil),                  // 25: lockstep.record.v1.Slot
+	(*Attempt)(nil),               // 26: lockstep.record.v1.Attempt
+	(*Event)(nil),                 // 27: lockstep.record.v1.Event
+	(*Failure)(nil),               // 28: lockstep.record.v1.Failure
+	(*Package)(nil),               // 29: lockstep.record.v1.Package
+	(*PackagePage)(nil),           // 30: lockstep.record.v1.PackagePage
+	(*PackageList)(nil),           // 31: lockstep.record.v1.PackageList
+	(*PackagePick)(nil),           // 32: lockstep.record.v1.PackagePick
+	(*Inventory)(nil),             // 33: lockstep.record.v1.Inventory
+	(*Facts)(nil),                 // 34: lockstep.record.v1.Facts
+	(*Versions)(nil),              // 35: lockstep.record.v1.Versions
+	(*RolloutVersions)(nil),       // 36: lockstep.record.v1.RolloutVersions
+	(*Survey)(nil),                // 37: lockstep.record.v1.Survey
+	(*Answer)(nil),                // 38: lockstep.record.v1.Answer
+	(*Token)(nil),                 // 39: lockstep.record.v1.Token
+	(*User)(nil),                  // 40: lockstep.record.v1.User
+	(*History)(nil),               // 41: lockstep.record.v1.History
+	(*Removal)(nil),               // 42: lockstep.record.v1.Removal
+	(*Proof)(nil),                 // 43: lockstep.record.v1.Proof
+	(*Epoch)(nil),                 // 44: lockstep.record.v1.Epoch
+	(*Gap)(nil),                   // 45: lockstep.record.v1.Gap
+	(*Audit)(nil),                 // 46: lockstep.record.v1.Audit
+	nil,                           // 47: lockstep.record.v1.Config.LabelsEntry
+	nil,                           // 48: lockstep.record.v1.NodeValues.ByNodeEntry
+	nil,                           // 49: lockstep.record.v1.Node.LabelsEntry
+	nil,                           // 50: lockstep.record.v1.Kubernetes.LabelsEntry
+	nil,                           // 51: lockstep.record.v1.Survey.PatchesEntry
+	(*v1.Revision)(nil),           // 52: lockstep.v1.Revision
+	(*v1.Blob)(nil),               // 53: lockstep.v1.Blob
+	(*v1.DisruptionPolicy)(nil),   // 54: lockstep.v1.DisruptionPolicy
+	(*v1.PoolSpec)(nil),           // 55: lockstep.v1.PoolSpec
+	(*v1.RenderedRef)(nil),        // 56: lockstep.v1.RenderedRef
+	(v1.Cost)(0),                  // 57: lockstep.v1.Cost
+	(*timestamppb.Timestamp)(nil), // 58: google.protobuf.Timestamp
+	(*v1.Origin)(nil),             // 59: lockstep.v1.Origin
+	(*v1.Reboot)(nil),             // 60: lockstep.v1.Reboot
+	(*v1.Patch)(nil),              // 61: lockstep.v1.Patch
+	(*durationpb.Duration)(nil),   // 62: google.protobuf.Duration
+	(*v1.Step)(nil),               // 63: lockstep.v1.Step
+	(*v1.Report)(nil),             // 64: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 65: lockstep.v1.Capabilities
+	(*v1.KeyEntry)(nil),           // 66: lockstep.v1.KeyEntry
+	(v1.Phase)(0),                 // 67: lockstep.v1.Phase
+	(v1.FailureReason)(0),         // 68: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 69: lockstep.v1.Token
+	(*v1.Principal)(nil),          // 70: lockstep.v1.Principal
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
-	50, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
-	51, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
+	52, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
+	53, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
 	4,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
 	5,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
-	52, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	45, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
-	51, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
-	53, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	54, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
-	51, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	55, // 10: lockstep.record.v1.Pool.max_cost:type_name -> lockstep.v1.Cost
+	54, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	47, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
+	53, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
+	55, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	56, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
+	53, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
+	57, // 10: lockstep.record.v1.Pool.max_cost:type_name -> lockstep.v1.Cost
 	6,  // 11: lockstep.record.v1.Pool.needs:type_name -> lockstep.record.v1.Needs
-	51, // 12: lockstep.record.v1.Pool.node_values:type_name -> lockstep.v1.Blob
+	53, // 12: lockstep.record.v1.Pool.node_values:type_name -> lockstep.v1.Blob
 	7,  // 13: lockstep.record.v1.Needs.secrets:type_name -> lockstep.record.v1.SecretUse
-	46, // 14: lockstep.record.v1.NodeValues.by_node:type_name -> lockstep.record.v1.NodeValues.ByNodeEntry
-	56, // 15: lockstep.record.v1.Secret.time:type_name -> google.protobuf.Timestamp
-	57, // 16: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	54, // 17: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	48, // 14: lockstep.record.v1.NodeValues.by_node:type_name -> lockstep.record.v1.NodeValues.ByNodeEntry
+	58, // 15: lockstep.record.v1.Secret.time:type_name -> google.protobuf.Timestamp
+	59, // 16: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	56, // 17: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
 	13, // 18: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
-	58, // 19: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
-	56, // 20: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
-	59, // 21: lockstep.record.v1.Progress.patch:type_name -> lockstep.v1.Patch
-	60, // 22: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
-	56, // 23: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
-	61, // 24: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
-	47, // 25: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	56, // 26: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	22, // 27: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	54, // 28: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
-	24, // 29: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
-	23, // 30: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	62, // 31: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	63, // 32: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	21, // 33: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
-	20, // 34: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
-	18, // 35: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
-	56, // 36: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
-	56, // 37: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
-	16, // 38: lockstep.record.v1.Node.process:type_name -> lockstep.record.v1.Process
-	16, // 39: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
-	17, // 40: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
+	60, // 19: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
+	58, // 20: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
+	61, // 21: lockstep.record.v1.Progress.patch:type_name -> lockstep.v1.Patch
+	62, // 22: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
+	58, // 23: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
+	63, // 24: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
+	49, // 25: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	58, // 26: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	24, // 27: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
+	56, // 28: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	26, // 29: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
+	25, // 30: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
+	64, // 31: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	65, // 32: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	23, // 33: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
+	22, // 34: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
+	20, // 35: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
+	58, // 36: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
+	58, // 37: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
+	18, // 38: lockstep.record.v1.Node.process:type_name -> lockstep.record.v1.Process
+	18, // 39: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
+	19, // 40: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
 	15, // 41: lockstep.record.v1.Node.trial:type_name -> lockstep.record.v1.Trial
-	56, // 42: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
-	48, // 43: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
-	64, // 44: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	56, // 45: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	54, // 46: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	55, // 47: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
-	25, // 48: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	29, // 49: lockstep.record.v1.Attempt.packages:type_name -> lockstep.record.v1.PackageList
-	29, // 50: lockstep.record.v1.Attempt.inventory:type_name -> lockstep.record.v1.PackageList
-	64, // 51: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	56, // 52: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	65, // 53: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	65, // 54: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	56, // 55: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	27, // 56: lockstep.record.v1.PackagePage.packages:type_name -> lockstep.record.v1.Package
-	30, // 57: lockstep.record.v1.PackageList.picks:type_name -> lockstep.record.v1.PackagePick
-	29, // 58: lockstep.record.v1.Inventory.packages:type_name -> lockstep.record.v1.PackageList
-	34, // 59: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
-	29, // 60: lockstep.record.v1.RolloutVersions.packages:type_name -> lockstep.record.v1.PackageList
-	29, // 61: lockstep.record.v1.RolloutVersions.kept:type_name -> lockstep.record.v1.PackageList
-	29, // 62: lockstep.record.v1.RolloutVersions.passed:type_name -> lockstep.record.v1.PackageList
-	49, // 63: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
-	56, // 64: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
-	29, // 65: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
-	55, // 66: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
-	66, // 67: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	67, // 68: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
-	40, // 69: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
-	56, // 70: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
-	56, // 71: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
-	43, // 72: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
-	56, // 73: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
-	56, // 74: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
-	56, // 75: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	0,  // 76: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
-	59, // 77: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
-	78, // [78:78] is the sub-list for method output_type
-	78, // [78:78] is the sub-list for method input_type
-	78, // [78:78] is the sub-list for extension type_name
-	78, // [78:78] is the sub-list for extension extendee
-	0,  // [0:78] is the sub-list for field type_name
+	17, // 42: lockstep.record.v1.Node.keys:type_name -> lockstep.record.v1.KeyProgress
+	66, // 43: lockstep.record.v1.KeyList.entries:type_name -> lockstep.v1.KeyEntry
+	58, // 44: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
+	50, // 45: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	67, // 46: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	58, // 47: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	56, // 48: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	57, // 49: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	27, // 50: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
+	31, // 51: lockstep.record.v1.Attempt.packages:type_name -> lockstep.record.v1.PackageList
+	31, // 52: lockstep.record.v1.Attempt.inventory:type_name -> lockstep.record.v1.PackageList
+	67, // 53: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	58, // 54: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	68, // 55: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	68, // 56: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	58, // 57: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	29, // 58: lockstep.record.v1.PackagePage.packages:type_name -> lockstep.record.v1.Package
+	32, // 59: lockstep.record.v1.PackageList.picks:type_name -> lockstep.record.v1.PackagePick
+	31, // 60: lockstep.record.v1.Inventory.packages:type_name -> lockstep.record.v1.PackageList
+	36, // 61: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
+	31, // 62: lockstep.record.v1.RolloutVersions.packages:type_name -> lockstep.record.v1.PackageList
+	31, // 63: lockstep.record.v1.RolloutVersions.kept:type_name -> lockstep.record.v1.PackageList
+	31, // 64: lockstep.record.v1.RolloutVersions.passed:type_name -> lockstep.record.v1.PackageList
+	51, // 65: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
+	58, // 66: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
+	31, // 67: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
+	57, // 68: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
+	69, // 69: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	70, // 70: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
+	42, // 71: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
+	58, // 72: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
+	58, // 73: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
+	45, // 74: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
+	58, // 75: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
+	58, // 76: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
+	58, // 77: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	0,  // 78: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
+	61, // 79: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
+	80, // [80:80] is the sub-list for method output_type
+	80, // [80:80] is the sub-list for method input_type
+	80, // [80:80] is the sub-list for extension type_name
+	80, // [80:80] is the sub-list for extension extendee
+	0,  // [0:80] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }
@@ -4190,7 +4331,7 @@ func file_lockstep_record_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_record_v1_record_proto_rawDesc), len(file_lockstep_record_v1_record_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   49,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

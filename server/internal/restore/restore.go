@@ -97,5 +97,6 @@ func unheard(old *record.Node) *record.Node {
 	n.Restored, n.Session, n.Current, n.Report = restored, nil, nil, nil
 	// The slots on record are out of date, so they are no reason to turn a process away.
 	n.Process = nil
+	n.Keys = nil
 	return n
 }

@@ -209,6 +209,7 @@ func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft,
 	}); err != nil {
 		return nil, err
 	}
+	d.diagnostics = append(d.diagnostics, d.revokedKeys(copied.Keys.Revoked)...)
 	d.setMaxCost(copied)
 	if err := r.setGuard(ctx, d); err != nil {
 		return nil, err

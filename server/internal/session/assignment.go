@@ -40,6 +40,7 @@ func Assignment(f *fleet.Fleet, n *fleet.Node, serverDrains bool) *pb.Assignment
 	if versions := f.ProvenVersions(n); versions != nil {
 		a.ProvenVersions = versions.Blob
 	}
+	a.KeyList, a.KeysDone = f.Keys.Version(), f.Keys.Done(n.GetKeys())
 	if a.GetWatchHealth() {
 		a.HealthRequest = f.Steps(n.Pool).GetHealthRequest()
 	}

@@ -28,6 +28,7 @@ func Greet(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, session *record.Session,
 	rec.Report = cleanReport(hello.GetReport())
 	rec.Version, rec.ProtocolLevel = cleanName(hello.GetVersion()), hello.GetProtocolLevel()
 	rec.BootId = from.GetBootId()
+	rec.Keys = keyProgress(f, hello.GetKeys())
 	can := hello.GetCapabilities()
 	rec.Capabilities = &pb.Capabilities{
 		Sandbox: can.GetSandbox(), BootLoader: cleanName(can.GetBootLoader()), OsBackend: cleanName(can.GetOsBackend()),

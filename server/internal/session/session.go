@@ -25,6 +25,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/server/internal/pkglist"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/restore"
+	"github.com/lockstep-fleet/lockstep/server/internal/revoke"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -41,6 +42,9 @@ type Service struct {
 	writers *writers
 	readers sync.WaitGroup
 	pending pendingEntries
+
+	// KeySigner checks the revoked keys that nodes hand back.
+	KeySigner revoke.Signer
 }
 
 // New returns the node service. The cluster may be nil.
@@ -214,6 +218,12 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 		err = c.update(ctx, func(_ *fleet.Fleet, tx *state.Tx, n *fleet.Node) error { tx.PutFacts(n, facts); return nil })
 	case *pb.SessionRequest_Survey:
 		err = c.takeSurvey(ctx, m.Survey)
+	case *pb.SessionRequest_KeyListRequest:
+		var list *pb.KeyList
+		list, err = c.keyList(ctx, m.KeyListRequest)
+		resp.Message = &pb.SessionResponse_KeyList{KeyList: list}
+	case *pb.SessionRequest_KeyReport:
+		err = c.update(ctx, func(f *fleet.Fleet, tx *state.Tx, n *fleet.Node) error { ReportKeys(f, tx, n, m.KeyReport); return nil })
 	case *pb.SessionRequest_ChunkRequest:
 		var data []byte
 		data, err = c.chunk(ctx, m.ChunkRequest)

@@ -86,6 +86,11 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*fleet.Flee
 		user, err := unmarshal[record.User](r, item)
 		return func(f *fleet.Fleet) { f.SetUser(name, user) }, err
 
+	case keyListKey + "/":
+		list, err := unmarshal[record.KeyList](r, item)
+		keys := fleet.NewKeys(list)
+		return func(f *fleet.Fleet) { f.Keys = keys }, err
+
 	case historyKey + "/":
 		history, err := unmarshal[record.History](r, item)
 		return func(f *fleet.Fleet) { f.History = history }, err

@@ -35,6 +35,8 @@ const (
 	// depends on the other's key.
 	pagesUsedKey      = mirrored + "pages-used"
 	pagesCollectedKey = mirrored + "pages-collected"
+	// keyListKey holds the revoked SSH keys, as a record.KeyList.
+	keyListKey = mirrored + "revoked-keys"
 	// revocationKey is touched when a user, a token or a node's key is revoked.
 	revocationKey = mirrored + "revocation"
 )

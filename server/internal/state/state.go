@@ -80,6 +80,8 @@ func Affected(update store.Update) (everyone bool, nodes []string) {
 			everyone = true
 		case secretPrefix:
 			everyone = everyone || secretAffects(item)
+		case keyListKey + "/":
+			everyone = true
 		case nodePrefix, failurePrefix, inventoryPrefix, answerPrefix:
 			nodes = append(nodes, item.Key[strings.LastIndexByte(item.Key, '/')+1:])
 		}

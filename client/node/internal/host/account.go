@@ -3,6 +3,8 @@ package host
 import (
 	"context"
 	"strings"
+
+	"github.com/lockstep-fleet/lockstep/internal/sshkey"
 )
 
 // Account is a user or a group.
@@ -104,6 +106,9 @@ type Defaults struct {
 // Skeleton holds what a new home is filled with.
 const Skeleton = "/etc/skel"
 
+// UserLister returns the users that a directory service lists, in the form of /etc/passwd.
+type UserLister func(context.Context) (string, error)
+
 // Accounts is the user database.
 type Accounts interface {
 	// Find is much cheaper than Get, which may have to ask sshd.
@@ -117,6 +122,8 @@ type Accounts interface {
 	Admit(ctx context.Context, proposal Proposal) (keysFile string, err error)
 	// PlaceKeys moves all keys that were set to where sshd reads them now. It must follow a change to sshd's config.
 	PlaceKeys(ctx context.Context) error
+	// ForgetKeys takes keys out of those that were set aside for an Exclusive user, so that they never come back.
+	ForgetKeys(ctx context.Context, user string, keys sshkey.Set) error
 	// Get returns all settings of an account, or nil if it does not exist.
 	Get(ctx context.Context, account Account) (Settings, error)
 	// Set changes the given settings, and first creates the account if need be.

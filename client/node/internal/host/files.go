@@ -74,6 +74,10 @@ type Files struct {
 	Owners Owners
 	// Stop ends every wait for a file system when it is closed. It may be nil.
 	Stop <-chan struct{}
+	// Background is for work beside the updater. It waits only briefly for a file system, and does not feed the watchdog.
+	Background bool
+	// KeyFilter is for the files of SSH keys, and may be nil. Use it through Keys.
+	KeyFilter KeyFilter
 
 	// hung holds the paths at which a walk is stuck.
 	hung sync.Map

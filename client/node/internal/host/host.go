@@ -24,6 +24,8 @@ type Host struct {
 	// Packages is nil if the machine has no package manager that Lockstep can use, and NoPackages then says why.
 	Packages   Packages
 	NoPackages error
+	// ListUsers is nil if all users are in the machine's own files.
+	ListUsers UserLister
 	// Relabel gives paths their SELinux labels.
 	Relabel func(ctx context.Context, paths ...string) error
 	// Facts returns what the machine says of itself, in a map that is the caller's own. A fact that cannot be known is left

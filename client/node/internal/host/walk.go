@@ -23,7 +23,9 @@ func (f *Files) in(op, p string, do func(dir int, name string) error) error {
 	if !path.IsAbs(p) || path.Clean(p) != p || p == "/" {
 		return &fs.PathError{Op: op, Path: p, Err: fs.ErrInvalid}
 	}
-	defer progress.Made()
+	if !f.Background {
+		defer progress.Made()
+	}
 	dir, err := f.reach(p)
 	if err == nil {
 		err = do(dir, path.Base(p))
@@ -56,6 +58,9 @@ func (f *Files) reach(p string) (int, error) {
 	}()
 	// A stop gives the walk a moment, so that only a mount that hangs makes an operation fail.
 	limit, stop := time.NewTimer(answerWithin), f.Stop
+	if f.Background {
+		limit.Reset(time.Second)
+	}
 	defer limit.Stop()
 	for waiting := true; waiting; {
 		select {

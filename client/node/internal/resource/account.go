@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
+	"github.com/lockstep-fleet/lockstep/internal/sshkey"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -210,8 +211,9 @@ func withoutGiven(setting host.Setting, original, given string) string {
 	if setting != host.Keys && setting != host.PasswordHash || host.Locked(original) {
 		return original
 	}
-	lines := strings.Split(given, "\n")
-	return strings.Join(slices.DeleteFunc(strings.Split(original, "\n"), func(line string) bool { return slices.Contains(lines, line) }), "\n")
+	lines, keys := strings.Split(given, "\n"), sshkey.In(given)
+	isGiven := func(line string) bool { return slices.Contains(lines, line) || keys.Has(line) }
+	return strings.Join(slices.DeleteFunc(strings.Split(original, "\n"), isGiven), "\n")
 }
 
 func same(setting host.Setting, a, b string) bool {

@@ -71,7 +71,7 @@ func (m Machine) putAccountFilesBack(ctx context.Context, back *Plan) (err error
 		ours = append(ours, strings.Fields(c.Name+" "+c.Before[host.Keys]+" "+c.After[host.Keys])...)
 	}
 	others := func(text []byte) []string {
-		return slices.DeleteFunc(strings.Split(string(text), "\n"), func(line string) bool {
+		return slices.DeleteFunc(strings.Split(m.Files.Keys().Strip(string(text)), "\n"), func(line string) bool {
 			words := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(":, ", r) })
 			return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(ours, word) })
 		})
@@ -89,7 +89,7 @@ func (m Machine) putAccountFilesBack(ctx context.Context, back *Plan) (err error
 		}
 		was, _ := m.Files.Read(m.Files.Preserved(file))
 		if now, unread := m.Files.Read(file); unread == nil && slices.Equal(others(was), others(now)) {
-			err = errors.Join(err, m.Files.PutBack(file))
+			err = errors.Join(err, m.putBack(file))
 		}
 	}
 	return err

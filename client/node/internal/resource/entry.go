@@ -57,7 +57,7 @@ func (m Machine) observe(ctx context.Context, path string, contents bool) (e Ent
 
 // Read writes a file to w, and returns its digest.
 func (m Machine) Read(ctx context.Context, path string, w io.Writer) (digest string, err error) {
-	file, err := m.Files.Open(path)
+	file, err := m.open(path)
 	if err != nil {
 		return "", err
 	}

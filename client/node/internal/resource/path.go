@@ -96,6 +96,9 @@ func (p *planner) adopt(ctx context.Context, name string, w desired.Path) error 
 	}
 	old, known := p.old.Paths[final]
 	original, err := p.original(ctx, final, w.Shared())
+	if err == nil {
+		original.Entry, err = p.withoutNamedKeys(ctx, name, final, w, original.Entry)
+	}
 	if err != nil {
 		return err
 	}
@@ -208,7 +211,7 @@ func (paths) reverse(p, back *Plan) {
 func (paths) summarize(ctx context.Context, p *planner) (lines []line) {
 	for _, c := range p.Paths {
 		l := line{Change: disruption.Change{Kind: disruption.Path, Name: c.Name, Rule: c.rule}, shown: []*pb.NodeChange{c.summary()}}
-		if p.rewrites(c) {
+		if p.rewrites(c) || p.onlyRevoked(ctx, c) {
 			l.Name = ""
 		}
 		l.Contents = func() (before, after []byte, err error) {

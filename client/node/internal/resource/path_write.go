@@ -112,7 +112,7 @@ func (w writer) clear(ctx context.Context) error {
 		err = w.makeWay(ctx)
 	}
 	if err == nil {
-		err = w.Files.Remove(w.Path)
+		err = w.Files.RemoveKeys(w.Path)
 	}
 	switch {
 	case !errors.Is(err, host.ErrNotEmpty):
@@ -148,7 +148,7 @@ func (w writer) write(ctx context.Context, written *[]string) error {
 		*written = append(*written, w.Path)
 	} else {
 		_ = w.makeWay(ctx)
-		_ = w.Files.PutBack(w.Path) // If that fails, the copy among the blobs serves.
+		_ = w.putBack(w.Path) // If that fails, the copy among the blobs serves.
 	}
 	// What already matches is not written, so a path that could not be changed does not also fail the rollback.
 	_, names := w.Files.Inode(w.Path)
@@ -172,6 +172,9 @@ func (w writer) write(ctx context.Context, written *[]string) error {
 		return w.Files.Symlink(w.Path, want.Info)
 	case want.Kind == hardlink:
 		return w.Files.Hardlink(w.Path, want.Target)
+	}
+	if text, ok := w.keysIn(ctx, w.Path, want); ok {
+		return w.Files.WriteKeys(w.Path, want.Info, text)
 	}
 	return w.Files.Write(w.Path, want.Info, func(out io.Writer) error {
 		if want.Digest == "" {

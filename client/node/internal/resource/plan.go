@@ -77,6 +77,8 @@ type Plan struct {
 	Packages     *PackagePlan           `json:"packages,omitempty"`
 	Live         []LiveChange           `json:"live,omitempty"`
 	Checks       []FileCheck            `json:"checks,omitempty"`
+	// Keys are those that the two configs name. It is nil unless the target drops one.
+	Keys *Swap[host.NamedKeys] `json:"keys,omitempty"`
 	Services
 
 	Cost pb.Cost `json:"cost"`
@@ -102,6 +104,8 @@ type Options struct {
 	Policy *pb.DisruptionPolicy
 	// Repair means that drift is put right. Otherwise a path that the update does not change is left as it is.
 	Repair bool
+	// Kept is the spec that the machine last kept, if that is known.
+	Kept *pb.MachineSpec
 	// Patch is the one that the update is also for, if any.
 	Patch *pb.Patch
 	// Fetch turns a request into a transaction whose archives are stored.
@@ -119,7 +123,9 @@ type planner struct {
 	want *desired.State
 	// accounts has the settings that each account that is or was managed will have. They are nil for one that will not exist.
 	accounts map[host.Account]host.Settings
-	notes    []string
+	// keys are the SSH keys that the target names.
+	keys  host.NamedKeys
+	notes []string
 	// lasting are the live settings that only a boot takes back.
 	lasting []string
 
@@ -157,6 +163,7 @@ func (m Machine) newPlanner(ctx context.Context, ledger *Ledger, want *desired.S
 }
 
 func (p *planner) run(ctx context.Context) error {
+	p.planDrop(ctx)
 	for _, k := range kinds {
 		if err := k.plan(ctx, p); err != nil {
 			return err
@@ -238,6 +245,7 @@ func (m Machine) Apply(ctx context.Context, p *Plan) error {
 		tasks = append(tasks, k.apply(ctx, m, p)...)
 	}
 	tasks = append(tasks, func() error { return m.Accounts.PlaceKeys(ctx) }) // The files may have changed where sshd reads them.
+	defer m.Files.Keys().Sweep(ctx)                                          // So may a file that has a revoked key, or a new home may have come with one.
 	var first error
 	for _, task := range tasks {
 		if ctx.Err() != nil || first != nil && !p.undo {

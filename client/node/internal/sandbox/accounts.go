@@ -149,7 +149,7 @@ func (a accounts) Get(_ context.Context, account host.Account) (host.Settings, e
 			settings[host.Member(group[passwd.Name])] = host.Yes
 		}
 	}
-	keys, err := a.read(a.final(row[passwd.Home], keysFile))
+	keys, err := a.readKeys(a.final(row[passwd.Home], keysFile))
 	settings[host.Keys] = strings.TrimSuffix(keys, "\n")
 	return settings, errors.Join(err, a.getExclusive(account.Name, row[passwd.Home], settings))
 }
@@ -203,7 +203,7 @@ func (a accounts) setHome(was, row []string, settings host.Settings, fresh bool)
 	if fresh {
 		oldHome = home
 	} else if !given && (home != oldHome || row[passwd.ID] != was[passwd.ID] || row[passwd.GID] != was[passwd.GID]) {
-		keys, err = a.read(path.Join(oldHome, keysFile))
+		keys, err = a.readKeys(path.Join(oldHome, keysFile))
 		keys, given = strings.TrimSuffix(keys, "\n"), keys != ""
 	}
 	if err == nil && fresh && settings[host.NoCreateHome] == "" {
@@ -272,7 +272,7 @@ func (a accounts) setKeys(home string, owner host.Owner, keys string) error {
 	file := path.Join(home, keysFile)
 	if keys == "" {
 		a.files.Tidy(file)
-		return a.files.Remove(file)
+		return a.files.RemoveKeys(file)
 	}
 	if err := a.makeHome(home, owner); err != nil {
 		return err
@@ -284,10 +284,19 @@ func (a accounts) setKeys(home string, owner host.Owner, keys string) error {
 	}
 	info := host.Info{Kind: host.File, Mode: 0o600, Owner: owner}
 	now, err := a.files.Stat(file)
-	if old, _ := a.read(file); err != nil || now == info && old == keys+"\n" {
+	if old, _ := a.readKeys(file); err != nil || now == info && old == keys+"\n" {
 		return err
 	}
-	return a.writeAs(file, keys+"\n", info)
+	a.files.Tidy(file)
+	return a.files.WriteKeys(file, info, keys+"\n")
+}
+
+// readKeys reads a file of keys as if none were revoked.
+func (a accounts) readKeys(file string) (string, error) {
+	if info, err := a.files.Stat(file); err != nil || info.Kind != host.File {
+		return "", err
+	}
+	return a.files.Keys().Read(file, host.AllLines, func() (string, error) { return a.read(file) })
 }
 
 func (a accounts) Delete(_ context.Context, account host.Account) error {

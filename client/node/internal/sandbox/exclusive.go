@@ -1,9 +1,11 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/sshkey"
 )
 
 // ownKeysFile, under a user's home, stands for all keys that Lockstep did not set.
@@ -18,28 +20,40 @@ func (a accounts) getExclusive(user, home string, settings host.Settings) error 
 		return err
 	}
 	settings[host.Exclusive] = host.Yes
-	others, err := a.read(a.final(home, ownKeysFile))
+	others, err := a.readKeys(a.final(home, ownKeysFile))
 	if others != "" {
 		settings[host.OtherKeys] = host.Yes
 	}
 	return err
 }
 
+func (a accounts) writeKeys(file, text string) error {
+	return a.files.Keys().Write(file, text, func(text string) error { return a.write(file, text) })
+}
+
+func (a accounts) ForgetKeys(_ context.Context, user string, keys sshkey.Set) error {
+	aside, err := a.read(setAsideFile(user))
+	if err != nil || keys.Strip(aside) == aside {
+		return err
+	}
+	return a.write(setAsideFile(user), keys.Strip(aside))
+}
+
 func (a accounts) setExclusive(user, home string, exclusive bool) error {
 	file := a.final(home, ownKeysFile)
 	aside, err1 := a.read(setAsideFile(user))
-	others, err2 := a.read(file)
+	others, err2 := a.readKeys(file)
 	err := errors.Join(err1, err2)
 	switch {
 	case err != nil:
 	case exclusive:
 		if err = a.write(setAsideFile(user), aside+others); err == nil && others != "" {
-			err = a.write(file, "")
+			err = a.writeKeys(file, "")
 		}
 	case aside == "":
 		err = a.files.Remove(setAsideFile(user))
 	default:
-		err = errors.Join(a.write(file, aside+others), a.files.Remove(setAsideFile(user)))
+		err = errors.Join(a.writeKeys(file, aside+others), a.files.Remove(setAsideFile(user)))
 	}
 	return err
 }

@@ -81,6 +81,9 @@ func (u *Updater) keep(ctx context.Context, a journal.Attempt) error {
 		err = u.Machine.CheckBoot(ctx, p)
 	}
 	if err == nil {
+		err = u.Machine.DropKeys(ctx, p)
+	}
+	if err == nil {
 		err = u.Machine.KeepBoot(ctx, p)
 	}
 	if err != nil {

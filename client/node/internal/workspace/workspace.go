@@ -193,6 +193,7 @@ func (d *Disk) planTarget(ctx context.Context, m resource.Machine, ledger *resou
 	if err != nil {
 		return nil, err
 	}
+	options.Kept = d.kept(ctx)
 	options.HasSecret = func(path string) bool { return len(e.Files[path].Secrets) > 0 }
 	for path, b := range blob.Remotes(spec) {
 		if b.GetDigest() == "" {
@@ -208,6 +209,15 @@ func (d *Disk) planTarget(ctx context.Context, m resource.Machine, ledger *resou
 		return nil, err
 	}
 	return m.PlanRest(ctx, ledger, desired.Of(spec), options, provisional)
+}
+
+// kept returns the spec that the node last kept, or nil if there is none or it is lost.
+func (d *Disk) kept(ctx context.Context) (spec *pb.MachineSpec) {
+	s, _ := d.Journal.Read()
+	if e, err := d.expansion(ctx, s.Expansion); err == nil && s.Current.Spec != "" {
+		spec, _ = d.expanded(ctx, s.Current, e)
+	}
+	return spec
 }
 
 // Drifted lists the paths that are no longer what the node's config made them.

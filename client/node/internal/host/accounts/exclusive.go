@@ -7,6 +7,9 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/sshkey"
 )
 
 // keyFiles lists the files from which sshd takes keys for this user alone, or would under its usual settings.
@@ -104,6 +107,19 @@ func (a accounts) returnKeys(ctx context.Context, u user, r *record) error {
 		delete(r.SetAside, file)
 	}
 	r.Exclusive = false
+	return r.save()
+}
+
+func (a accounts) ForgetKeys(_ context.Context, user string, keys sshkey.Set) error {
+	r, err := a.recall(host.Account{Name: user})
+	if err != nil {
+		return err
+	}
+	for file, lines := range r.SetAside {
+		if r.SetAside[file] = slices.DeleteFunc(lines, keys.Has); len(r.SetAside[file]) == 0 {
+			delete(r.SetAside, file)
+		}
+	}
 	return r.save()
 }
 

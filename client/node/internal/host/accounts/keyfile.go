@@ -8,16 +8,16 @@ import (
 	"io"
 	"path"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
+	"github.com/lockstep-fleet/lockstep/internal/sshkey"
 )
 
-// maxKeyFile keeps a user from filling the daemon's memory. It is room for thousands of keys.
-const maxKeyFile = 4 << 20
+// maxKeyFile keeps a user from filling the daemon's memory.
+const maxKeyFile = sshkey.MaxFile
 
 // keyFile is a place as it is on the disk.
 type keyFile struct {
@@ -58,8 +58,14 @@ func (a accounts) examine(u user, at place) (f keyFile, err error) {
 		case info.Kind == host.Symlink:
 			unreachable = fmt.Errorf("the link %s is not followed, because someone other than root could have placed it", p)
 		case p == f.path && info.Kind == host.File:
-			if unreachable, err = a.readKeyFile(u, &f); err != nil {
+			text, err := a.files.Keys().Read(f.path, host.AllLines, func() (_ string, err error) {
+				unreachable, err = a.readKeyFile(u, &f)
+				return f.text, err
+			})
+			if err != nil {
 				return f, err
+			} else if unreachable == nil {
+				f.text = text
 			}
 		case p == f.path || info.Kind != host.Directory:
 			unreachable = fmt.Errorf("%s is in the way, as a %s", p, info.Kind)
@@ -134,7 +140,7 @@ func (a accounts) clearWay(f keyFile, at place) error {
 func (a accounts) writeKeyFile(ctx context.Context, u user, f keyFile, text string) error {
 	a.files.Tidy(f.path)
 	if text == "" {
-		return a.files.Remove(f.path)
+		return a.files.RemoveKeys(f.path)
 	}
 	fresh := func(p string, private, public uint32) host.Info {
 		if host.Within(p, f.home) {
@@ -156,11 +162,7 @@ func (a accounts) writeKeyFile(ctx context.Context, u user, f keyFile, text stri
 	}
 	if text != f.text || len(f.loose) > 0 {
 		info := cmp.Or(f.info, fresh(f.path, 0o600, 0o644))
-		err := a.files.Write(f.path, info, func(w io.Writer) error {
-			_, err := io.Copy(w, strings.NewReader(text))
-			return err
-		})
-		if err != nil {
+		if err := a.files.WriteKeys(f.path, info, text); err != nil {
 			return err
 		}
 	}

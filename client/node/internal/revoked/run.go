@@ -1,0 +1,137 @@
+package revoked
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
+	"github.com/lockstep-fleet/lockstep/internal/sshkey"
+	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+)
+
+const (
+	// sweepEvery is how often the files are looked at while a key is revoked, which costs a few stats an account.
+	sweepEvery = 750 * time.Millisecond
+	// listEvery is how often a directory service is asked for its users.
+	listEvery = 5 * time.Minute
+)
+
+// listing is what a directory service last said.
+type listing struct {
+	asked bool
+	rows  string
+	err   error
+}
+
+// Watch sweeps now, and again and again until ctx ends. It needs no server.
+func (f *Filter) Watch(ctx context.Context) {
+	const restFactor, longestRest = 20, 10 * time.Second // On a machine with very many accounts, sweeps must not take a whole core.
+	f.Sweep(ctx)
+	for rest := sweepEvery; backoff.Sleep(ctx, rest); {
+		began := time.Now()
+		f.mu.Lock()
+		idle := len(f.revoked)+len(f.Removed) == 0 && f.unsaved == nil
+		f.mu.Unlock()
+		if !idle {
+			f.Sweep(ctx)
+		}
+		rest = min(max(sweepEvery, restFactor*(time.Since(began)-time.Second)), longestRest)
+	}
+}
+
+// WatchDirectory keeps the users of a directory service known while a key is revoked. No sweep waits for that service.
+func (f *Filter) WatchDirectory(ctx context.Context) {
+	for due := time.Now(); f.directory != nil && backoff.Sleep(ctx, sweepEvery/3); {
+		f.mu.Lock()
+		listed, inForce := f.listed, len(f.revoked) > 0
+		f.mu.Unlock()
+		if !inForce || listed.asked && time.Now().Before(due) {
+			continue
+		}
+		rows, err := f.directory(ctx)
+		if due = time.Now().Add(listEvery); err != nil {
+			rows, err, due = listed.rows, fmt.Errorf("listing the users: %w", err), time.Now().Add(listEvery/30)
+		}
+		f.mu.Lock()
+		f.listed = listing{true, rows, err}
+		f.mu.Unlock()
+		f.Sweep(ctx)
+	}
+}
+
+// Report says how far the machine is. It names a version only once a sweep has applied all of it.
+func (f *Filter) Report() *pb.KeyReport {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return &pb.KeyReport{Version: f.swept, Problem: f.problem}
+}
+
+func (f *Filter) list() List {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.List
+}
+
+// Take adds a server's answer to the list, and applies it.
+func (f *Filter) Take(ctx context.Context, answer *pb.KeyList) {
+	f.sweeping.Lock()
+	f.mu.Lock()
+	f.List = f.With(answer)
+	f.revoked, f.listed.asked = sshkey.Revoked(f.Entries), false
+	for p := range f.seen {
+		f.seen[p] = sighting{}
+	}
+	f.save()
+	f.mu.Unlock()
+	f.sweeping.Unlock()
+	f.Sweep(ctx)
+}
+
+// Follow keeps the list the same as the server's, and tells the server how far the machine is, until ctx ends.
+func (f *Filter) Follow(ctx context.Context, line *link.Link) {
+	var sent *pb.KeyReport
+	for ctx.Err() == nil {
+		assigned, changed := line.Assignment()
+		var err error
+		if assigned != nil && assigned.GetKeyList() != f.list().Version {
+			if err = f.fetch(ctx, line); err == nil {
+				continue
+			}
+		}
+		report := f.Report()
+		if link.Refused(err) {
+			report.Problem = "fetching the list: " + err.Error()
+		}
+		if assigned != nil && Owed(report, sent, assigned) {
+			if err := line.ReportKeys(ctx, report); err == nil || link.Refused(err) {
+				sent = report
+			}
+		}
+		if err != nil {
+			backoff.Sleep(ctx, sweepEvery)
+			continue
+		}
+		select {
+		case <-changed:
+		case <-f.sweeps:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (f *Filter) fetch(ctx context.Context, line *link.Link) error {
+	for _, handBack := range []bool{false, true} {
+		answer, err := line.KeyList(ctx, f.list().Request(handBack))
+		if err != nil {
+			return err
+		}
+		if !answer.GetUnknownVersion() {
+			f.Take(ctx, answer)
+			return nil
+		}
+	}
+	return errors.New("the server did not take the node's list")
+}
