@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockstep-fleet/lockstep/internal/blob"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/extras"
@@ -20,7 +21,7 @@ func (o *Objects) Blind() map[string]bool {
 	for _, c := range o.Configs {
 		b.changed = false
 		b.config(c)
-		blinded[c.Name()] = b.changed
+		blinded[c.Name()], c.config.Blinded = b.changed, b.changed
 	}
 	return blinded
 }
@@ -71,6 +72,15 @@ func (b *blinder) config(c *Config) {
 	blindArguments(b, spec.KernelArguments)
 	blindArguments(b, cfg.KernelArguments.ShouldExist)
 	blindArguments(b, cfg.KernelArguments.ShouldNotExist)
+	spec.Extras.Values = b.values(spec.Extras.Values)
+	for name, own := range spec.Extras.NodeValues {
+		spec.Extras.NodeValues[name] = b.values(own)
+	}
+	for i, source := range c.config.Sources {
+		if blob.Valid(source.Digest) {
+			c.config.Sources[i].Digest = b.digest(source.Digest)
+		}
+	}
 	for i := range spec.Extras.Rules {
 		rule := &spec.Extras.Rules[i]
 		// A default's command is changed too, since spec.lockstep can call any rule a default.
@@ -80,6 +90,14 @@ func (b *blinder) config(c *Config) {
 			rule.Actions[j].Command = b.command(rule.Actions[j].Command)
 		}
 	}
+}
+
+// values adds a key that no stored values have. Their own templates can still be tried with the others.
+func (b *blinder) values(values extras.Values) extras.Values {
+	if len(values) == 0 {
+		return values
+	}
+	return values.Over(extras.Values{b.digest(""): `""`})
 }
 
 // command changes the arguments, and how many there are. The program is no secret.
@@ -98,10 +116,10 @@ func (b *blinder) digest(of string) string {
 
 // reference gives contents another digest.
 func (b *blinder) reference(ref **string) {
-	if blob := content.Blob(*ref); blob != nil {
-		digest := b.digest(blob.GetDigest())
-		b.contents[digest] = b.contents[blob.GetDigest()]
-		*ref = new(strings.Replace(**ref, blob.GetDigest(), digest, 1))
+	if old := content.Blob(*ref).GetDigest(); old != "" {
+		digest := b.digest(old)
+		b.contents[digest] = b.contents[old]
+		*ref = new(strings.Replace(**ref, old, digest, 1))
 	}
 }
 

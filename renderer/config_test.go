@@ -32,7 +32,7 @@ func TestStoredFormAndHashNeverChange(t *testing.T) {
 
 func TestUnmarshalRefuses(t *testing.T) {
 	for data, want := range map[string]string{
-		`{"format":3,"spec":[]}`: "format 3, and this release reads only up to 2",
+		`{"format":4,"spec":[]}`: "format 4, and this release reads only up to 3",
 		`{"format":1,"spec":[]}`: "damaged",
 		`{}`:                     "damaged",
 		``:                       "damaged",

@@ -183,14 +183,10 @@ func TestBlindingHidesWhetherArgumentsWereGuessed(t *testing.T) {
 
 // nativeFindings each have one finding, on line 6.
 var nativeFindings = map[string]string{
-	"pakages: [a]":                                  `error: pakages: unknown key; did you mean "packages"?`,
-	"values: {}":                                    "error: values: unknown key",
-	"node_values: {a: {b: c}}":                      "error: node_values: unknown key",
-	"onChange: none":                                `error: onChange: …write "on_change"`,
-	"metadata: {name: a}":                           "error: metadata: …write name and pools",
-	files("{path: /a, template: true}"):             "error: storage.files[0].template: unknown key",
-	files("{path: /a, contents: {secret: SECRET}}"): "error: storage.files[0].contents.secret: unknown key",
-	units("{name: a.service, absent: true}"):        "error: systemd.units[0].absent: unknown key",
+	"pakages: [a]":                           `error: pakages: unknown key; did you mean "packages"?`,
+	"onChange: none":                         `error: onChange: …write "on_change"`,
+	"metadata: {name: a}":                    "error: metadata: …write name and pools",
+	units("{name: a.service, absent: true}"): "error: systemd.units[0].absent: unknown key",
 
 	"packages: nginx":                                 "error: packages: …write a list",
 	"packages: [-y]":                                  `error: packages[0]: "-y" is not a package's name`,

@@ -52,8 +52,12 @@ type Rendered struct {
 	Held string
 	// Contents has the blobs that rendering itself made, by digest: that of Spec.FirstBoot, if it is set.
 	Contents map[string][]byte
+	// NodeValues has the values of single nodes as JSON objects, by the nodes' names, if Spec has a template. They are in
+	// neither Spec nor Hash.
+	NodeValues map[string]string
 
-	merged machineconfig.Spec
+	merged  machineconfig.Spec
+	configs []*Config
 }
 
 // Render merges configs, which may be in any order or none at all. It reports only what is wrong with the whole, and
@@ -75,9 +79,12 @@ func Render(configs []*Config) (*Rendered, Diagnostics) {
 		return nil, report.Diagnostics()
 	}
 	machine.FillDefaults(&merged.Ignition)
-	r := &Rendered{Origins: sources.Origins(merged), Held: merge.Held(ordered), merged: merged}
+	r := &Rendered{Origins: sources.Origins(merged), Held: merge.Held(ordered), merged: merged, configs: configs}
 	r.Spec, r.Contents = machine.Spec(merged)
 	r.Hash = machine.Hash(r.Spec)
+	if machine.HasTemplate(r.Spec) {
+		r.NodeValues = nodeValuesOf(merged.Extras)
+	}
 	for _, c := range ordered {
 		r.Configs = append(r.Configs, c.Name)
 	}
@@ -92,12 +99,13 @@ func (r *Rendered) MachineConfig(name string, load Loader) ([]byte, error) {
 	return machineconfig.Config{Name: name, Spec: r.merged}.Document(ignition.Loader(load))
 }
 
-// HasExtras says whether the merge has anything that only `variant: lockstep` gives: packages, absent paths, rules or
+// HasExtras says whether the merge has anything that only `variant: lockstep` gives: packages, absent paths, rules, values or
 // ssh_keys_exclusive.
 func (r *Rendered) HasExtras() bool { return !canonical.IsUnset(r.merged.Extras) }
 
 // Ignition prints spec.config of [Rendered.MachineConfig] alone. The MachineConfig's own fields, such as the OS image
-// and spec.kernelArguments, are not part of it, nor is what [Rendered.HasExtras] tells of.
+// and spec.kernelArguments, are not part of it, nor is what [Rendered.HasExtras] tells of. Files and units with a template or
+// a secret are left out, unless [Rendered.ForNode] has expanded them.
 func (r *Rendered) Ignition(load Loader) ([]byte, error) {
 	cfg, err := ignition.ForIgnition(r.merged.Ignition, ignition.Loader(load))
 	if err != nil {

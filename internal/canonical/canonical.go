@@ -25,6 +25,15 @@ func Indented[T any](value T) []byte {
 	return append(w.out, '\n')
 }
 
+// Raw is JSON that is canonical already.
+type Raw string
+
+// UnmarshalJSON implements json.Unmarshaler, for what this package wrote.
+func (r *Raw) UnmarshalJSON(data []byte) error {
+	*r = Raw(data)
+	return nil
+}
+
 // IsUnset reports whether a struct field with this value would be left out.
 func IsUnset[T any](value T) bool { return unset(reflect.ValueOf(value)) }
 
@@ -59,7 +68,11 @@ func (w *writer) value(v reflect.Value, depth int) {
 	case reflect.Pointer:
 		w.value(v.Elem(), depth)
 	case reflect.String:
-		w.quote(v.String())
+		if v.Type() == reflect.TypeFor[Raw]() {
+			w.out = append(w.out, v.String()...)
+		} else {
+			w.quote(v.String())
+		}
 	case reflect.Int:
 		w.out = strconv.AppendInt(w.out, v.Int(), 10)
 	case reflect.Bool:

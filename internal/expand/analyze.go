@@ -69,7 +69,7 @@ func (a *analysis) list(l *parse.ListNode, dot role) {
 			a.list(n.ElseList, dot)
 		case *parse.WithNode:
 			inner := a.pipe(n.Pipe, dot)
-			if inner == labelsMap || inner == factsMap {
+			if inner != rootMap && inner != nodeMap {
 				a.readAll(inner) // Whether the block runs depends on every key.
 			}
 			a.list(n.List, inner)
@@ -89,6 +89,7 @@ func (a *analysis) readAll(r role) {
 	a.uses.Name = a.uses.Name || whole
 	a.uses.Labels.All = a.uses.Labels.All || whole || r == labelsMap
 	a.uses.Facts.All = a.uses.Facts.All || r == rootMap || r == factsMap
+	a.uses.Values.All = a.uses.Values.All || r == rootMap || r == valuesMap
 }
 
 func (a *analysis) pipe(p *parse.PipeNode, dot role) role {
@@ -194,6 +195,7 @@ func (a *analysis) field(node parse.Node, r role, key string) role {
 	case r == rootMap && key == "Facts":
 		return factsMap
 	case r == rootMap && key == "Values":
+		return valuesMap
 	case r == nodeMap && key == "Labels":
 		return labelsMap
 	case r == nodeMap && key == "Name":
@@ -202,6 +204,8 @@ func (a *analysis) field(node parse.Node, r role, key string) role {
 		a.fail(node, missing(r, key))
 	case r == labelsMap:
 		a.uses.Labels.Names = append(a.uses.Labels.Names, key)
+	case r == valuesMap:
+		a.uses.Values.Names = append(a.uses.Values.Names, key)
 	case r == factsMap:
 		a.uses.Facts.Names = append(a.uses.Facts.Names, key)
 	}

@@ -115,11 +115,16 @@ type Program struct {
 
 // Compile parses the templates and the values of a spec.
 func Compile(spec *pb.MachineSpec, load func(*pb.Blob) ([]byte, error)) (*Program, error) {
+	return CompileParts(spec, Parts(spec), load)
+}
+
+// CompileParts is Compile for only some parts of a spec. The program is for finding errors, and makes no whole spec.
+func CompileParts(spec *pb.MachineSpec, parts []Part, load func(*pb.Blob) ([]byte, error)) (*Program, error) {
 	values, err := decodeValues(spec.GetValues())
 	if err != nil {
 		return nil, err
 	}
-	p := &Program{Parts: Parts(spec), spec: spec, values: values}
+	p := &Program{Parts: parts, spec: spec, values: values}
 	parsed, code := map[string]*Template{}, 0
 	for i := range p.Parts {
 		part := &p.Parts[i]
@@ -198,8 +203,10 @@ func (p *Program) With(contents [][]byte) *Result {
 
 // Run expands parts for one node. They share the limits of a spec.
 type Run struct {
-	node  Node
-	root  *mapping
+	node Node
+	root *mapping
+	// own are the node's own values.
+	own   map[string]value
 	err   error
 	spent Cost
 }
@@ -215,18 +222,15 @@ type Output struct {
 func (p *Program) For(n Node) *Run {
 	own, err := decodeValues(n.Inputs.GetValues())
 	if err != nil {
-		return &Run{err: err}
+		return &Run{node: n, err: err}
 	}
 	own.role, own.under = valuesMap, p.values
 	node := &mapping{role: nodeMap, items: map[string]value{
 		"Name": str(n.Inputs.GetNode()), "Labels": stringMap(labelsMap, n.Inputs.GetLabels()),
 	}}
 	root := &mapping{role: rootMap, items: map[string]value{"Node": node, "Facts": stringMap(factsMap, n.Facts), "Values": own}}
-	return &Run{node: n, root: root}
+	return &Run{node: n, root: root, own: own.items}
 }
-
-// Spent returns what the run has cost so far.
-func (r *Run) Spent() Cost { return r.spent }
 
 // Expand expands one part. After an error, the run can go on with other parts.
 func (r *Run) Expand(part Part) (Output, error) {
@@ -291,7 +295,7 @@ func sorted(names []string) []string {
 	return slices.Compact(names)
 }
 
-// Keys are those of a node's labels or facts that a template can read.
+// Keys are those of a node's labels, facts or values that a template can read.
 type Keys struct {
 	// All means that it can read any.
 	All bool

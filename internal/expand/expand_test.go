@@ -180,7 +180,7 @@ func TestUses(t *testing.T) {
 		if err != nil {
 			t.Fatal(source, err)
 		}
-		if diff := cmp.Diff(want, parsed.Uses, cmpopts.EquateEmpty()); diff != "" {
+		if diff := cmp.Diff(want, parsed.Uses, cmpopts.EquateEmpty(), cmpopts.IgnoreFields(want, "Values")); diff != "" {
 			t.Errorf("%s:\n%s", source, diff)
 		}
 	}

@@ -65,11 +65,11 @@ func (t *Template) at(node parse.Node, err error) error {
 	return err
 }
 
-// Uses is what a template can read, besides values.
+// Uses is what a template can read.
 type Uses struct {
 	// Name is the node's.
-	Name          bool
-	Labels, Facts Keys
+	Name                  bool
+	Labels, Facts, Values Keys
 	// Secrets are sorted.
 	Secrets []string
 }
@@ -78,11 +78,12 @@ func (u *Uses) add(more Uses) {
 	u.Name = u.Name || more.Name
 	u.Labels = Keys{u.Labels.All || more.Labels.All, append(u.Labels.Names, more.Labels.Names...)}
 	u.Facts = Keys{u.Facts.All || more.Facts.All, append(u.Facts.Names, more.Facts.Names...)}
+	u.Values = Keys{u.Values.All || more.Values.All, append(u.Values.Names, more.Values.Names...)}
 	u.Secrets = append(u.Secrets, more.Secrets...)
 }
 
 func (u *Uses) tidy() {
-	for _, names := range []*[]string{&u.Labels.Names, &u.Facts.Names, &u.Secrets} {
+	for _, names := range []*[]string{&u.Labels.Names, &u.Facts.Names, &u.Values.Names, &u.Secrets} {
 		*names = slices.Clip(sorted(*names))
 	}
 }

@@ -8,6 +8,7 @@ import (
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/extras"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
 
@@ -28,6 +29,7 @@ type Translation struct {
 	// Extras is nil unless the variant is lockstep, which also has Pools and Metadata.Name.
 	Extras *extras.Written
 	Pools  []string
+	Marks  *ignition.Marks
 	// View leads from the fields of Ignition, and from "metadata" and "openshift", to the document's.
 	View manifest.Value
 }
@@ -38,6 +40,7 @@ type translator struct {
 	input input
 	// extras stays empty for all but the lockstep variant, since only that has their keys.
 	extras extras.Written
+	marks  ignition.Marks
 
 	files       list[types.File]
 	directories list[types.Directory]
@@ -56,13 +59,16 @@ func Translate(v manifest.Value, local Local, store *content.Store) (Translation
 	if !ok {
 		return Translation{}, false
 	}
-	v.DropNullItems("check", "run") // A command must not lose an argument that YAML takes for a null, such as ~.
+	// A command must not lose an argument that YAML takes for a null, such as ~, nor a list of values an item.
+	v.DropNullItems("check", "run", "values", "node_values")
 	if v = v.SnakeCase(declared.lacks); declared.variant == Lockstep {
 		v = v.Strict()
 	}
 	doc := manifest.Decode[document](v)
 	t := translator{spec: declared, input: newInput(local, store)}
 	t.extras = extras.Written{Document: v, OnChange: doc.OnChange, Packages: doc.Packages, Keys: map[extras.Subject]extras.Keys{}}
+	t.extras.Values, t.extras.NodeValues = doc.Values, doc.NodeValues
+	t.marks = ignition.Marks{Parts: map[ignition.Part]ignition.Mark{}, TreeModes: map[string]bool{}}
 
 	own, ownAt := t.ignition(doc.Ignition, v.Get("ignition"))
 	users := translate(doc.Passwd.Users, v.Get("passwd", "users"), t.user)
@@ -101,7 +107,7 @@ func Translate(v manifest.Value, local Local, store *content.Store) (Translation
 		With("passwd", v.Get("passwd").With("users", users.view())).
 		With("systemd", v.Get("systemd").With("units", t.units.view()))
 	out := Translation{
-		Ignition: cfg, View: view, SpecialBitsNeed: declared.specialBitsNeed(),
+		Ignition: cfg, View: view, Marks: &t.marks, SpecialBitsNeed: declared.specialBitsNeed(),
 		HasMetadata: declared.variant == openshift, Metadata: doc.Metadata, OpenShift: doc.OpenShift,
 	}
 	if declared.variant == Lockstep {

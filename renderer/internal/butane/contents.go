@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/extras"
+	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
 
@@ -61,13 +62,15 @@ func (t *translator) ignition(from ignitionSection, at manifest.Value) (types.Ig
 
 func (t *translator) file(from file, at manifest.Value) (types.File, manifest.Value) {
 	out := from.File
-	contents, contentsAt, ok := t.resource(from.Contents, at.Get("contents"))
+	own, appends := t.markFile(from, at)
+	contents, contentsAt, ok := t.resource(own, at.Get("contents"))
 	if !ok {
 		out.Overwrite = nil
+		delete(t.marks.Parts, ignition.Part{Entry: ignition.Entry{Kind: ignition.File, Name: from.Path}})
 	}
 	out.Contents, at = contents, at.With("contents", contentsAt)
 	if len(from.Append) > 0 {
-		fragments, fragmentsAt := t.resources(from.Append, at.Get("append"))
+		fragments, fragmentsAt := t.resources(appends, at.Get("append"))
 		out.Append, at = fragments, at.With("append", fragmentsAt)
 	}
 	return out, at
@@ -83,9 +86,11 @@ func (t *translator) volume(from luks, at manifest.Value) (types.Luks, manifest.
 func (t *translator) unit(from unit, at manifest.Value) (types.Unit, manifest.Value) {
 	out := from.Unit
 	t.extras.Give(extras.Subject{Unit: out.Name}, from.Keys)
+	t.markUnit(from.Template, ignition.Unit, out.Name, at)
 	out.Contents, at = t.unitText(from.Contents, from.ContentsLocal, at)
 	dropins := translate(from.Dropins, at.Get("dropins"), func(from dropin, at manifest.Value) (types.Dropin, manifest.Value) {
 		t.extras.Give(extras.Subject{Unit: out.Name, Dropin: from.Name}, from.Keys)
+		t.markUnit(from.Template, ignition.Dropin, out.Name+"/"+from.Name, at)
 		from.Contents, at = t.unitText(from.Contents, from.ContentsLocal, at)
 		return from.Dropin, at
 	})

@@ -20,6 +20,7 @@ type schema struct {
 	Enum                 []string          `json:"enum"`
 	Pattern              string            `json:"pattern"`
 	Properties           map[string]schema `json:"properties"`
+	PatternProperties    map[string]schema `json:"patternProperties"`
 	Required             []string          `json:"required"`
 	AdditionalProperties *bool             `json:"additionalProperties"`
 	Items                *schema           `json:"items"`
@@ -38,6 +39,10 @@ var descriptions = map[string]string{
 	"absent":             "Nothing may be at this path.",
 	"check":              "A program and its arguments, which must succeed once the files are in place. No shell runs it.",
 	"on_change":          "What follows a change: none, reboot, or a list of actions. At the top level, it is for entries with none.",
+	"values":             "Values for templates, which all nodes share. Configs' values are merged by key, and the later wins.",
+	"node_values":        "Values for single nodes, by their names. Each stands in place of the shared one of its key.",
+	"template":           "The contents are a Go template, which each node expands with its name, labels, facts and values.",
+	"secret":             "The name of the secret whose value the contents are. The file's mode is then 0600 by default.",
 	"ssh_keys_exclusive": "No other key than the configs' may log in as this user.",
 }
 
@@ -64,6 +69,10 @@ func (s spec) schemaOf(t reflect.Type, field string) schema {
 	switch t {
 	case reflect.TypeFor[extras.Command]():
 		return command
+	case reflect.TypeFor[extras.Values]():
+		return schema{Type: []string{"object"}}
+	case reflect.TypeFor[extras.NodeValues]():
+		return schema{Type: []string{"object"}, PatternProperties: map[string]schema{"": {Type: []string{"object", "null"}}}}
 	case reflect.TypeFor[extras.OnChange]():
 		return onChangeSchema(command)
 	case reflect.TypeFor[extras.Package]():

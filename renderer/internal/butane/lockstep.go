@@ -11,8 +11,8 @@ import (
 
 // The keys that only the lockstep variant has: at the top of a document, and wherever else the schema has them.
 var (
-	lockstepSections = []string{"name", "pools", "packages"}
-	lockstepKeys     = []string{"on_change", "check", "absent", "ssh_keys_exclusive"}
+	lockstepSections = []string{"name", "pools", "packages", "values", "node_values"}
+	lockstepKeys     = []string{"on_change", "check", "absent", "ssh_keys_exclusive", "template", "secret"}
 )
 
 func isLockstepKey(field string) bool {
@@ -54,7 +54,7 @@ func translatePaths[From pathEntry, To any](
 		}
 		t.extras.Absent = append(t.extras.Absent, extras.AbsentPath{Path: entry.Key(), At: at.Get("path")})
 		for key, value := range at.Fields() {
-			if key != "path" && !isLockstepKey(key) && value.IsSet() {
+			if !slices.Contains([]string{"path", "absent", "on_change", "check"}, key) && value.IsSet() {
 				value.Errorf("an absent path has only path, on_change and check; remove this key, or absent")
 			}
 		}

@@ -16,6 +16,8 @@ type document struct {
 	Pools           []string              `json:"pools"`
 	OnChange        extras.OnChange       `json:"onChange"`
 	Packages        []extras.Package      `json:"packages"`
+	Values          extras.Values         `json:"values"`
+	NodeValues      extras.NodeValues     `json:"nodeValues"`
 	Ignition        ignitionSection       `json:"ignition"`
 	KernelArguments types.KernelArguments `json:"kernelArguments"`
 	Storage         storage               `json:"storage"`
@@ -83,8 +85,9 @@ type storage struct {
 type file struct {
 	types.File
 	pathKeys
-	Contents resource   `json:"contents"`
-	Append   []resource `json:"append"`
+	Template bool           `json:"template"`
+	Contents fileResource   `json:"contents"`
+	Append   []fileResource `json:"append"`
 }
 
 type directory struct {
@@ -120,6 +123,7 @@ type filesystem struct {
 type unit struct {
 	types.Unit
 	extras.Keys
+	Template      bool     `json:"template"`
 	ContentsLocal string   `json:"contentsLocal"`
 	Dropins       []dropin `json:"dropins"`
 }
@@ -127,6 +131,7 @@ type unit struct {
 type dropin struct {
 	types.Dropin
 	extras.Keys
+	Template      bool   `json:"template"`
 	ContentsLocal string `json:"contentsLocal"`
 }
 

@@ -136,6 +136,7 @@ func (c *treeCopy) regularFile(node types.Node, entry *lockstepv1.LocalFile) {
 	}
 	file := &c.files.entries[i]
 	file.Contents.Source = new(content.DataURL(entry.GetData()))
+	c.marks.TreeModes[file.Path] = file.Mode == nil && c.FileMode == nil
 	switch {
 	case file.Mode != nil:
 	case c.FileMode != nil:

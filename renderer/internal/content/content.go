@@ -21,6 +21,37 @@ const MaxFile = 64 << 20
 // pass for one, since every data URL and every unit's contents is replaced when it is read.
 const refPrefix = "data:,sha256-"
 
+// A reference also says what the contents are, so that this goes with them in a merge.
+const (
+	secretPrefix   = "data:,secret-"
+	templateSuffix = ",template"
+	// withSecrets follows templateSuffix if the template names a secret.
+	withSecrets = ",secrets"
+)
+
+// SecretRef returns the reference to a secret's value.
+func SecretRef(name string) string { return secretPrefix + name }
+
+// AsTemplate returns the reference to the same bytes as a template.
+func AsTemplate(ref string, hasSecrets bool) string {
+	if hasSecrets {
+		return ref + templateSuffix + withSecrets
+	}
+	return ref + templateSuffix
+}
+
+// IsMarked says whether a reference is to a template or a secret.
+func IsMarked(ref *string) bool {
+	blob := Blob(ref)
+	return blob.GetTemplate() || blob.GetSecret() != ""
+}
+
+// HasSecret says whether a reference is to a secret, or to a template that names one.
+func HasSecret(ref *string) bool {
+	blob := Blob(ref)
+	return blob.GetSecret() != "" || blob.GetTemplate() && strings.HasSuffix(*ref, withSecrets)
+}
+
 var (
 	errFile  = fmt.Errorf("the contents are larger than the limit of %d MiB a file; ship them in the OS image", MaxFile>>20)
 	errTotal = manifest.InputLimit(fmt.Sprintf("the decoded contents are larger than the limit of %d MiB an input; apply it in parts",
@@ -74,11 +105,15 @@ func Blob(ref *string) *lockstepv1.Blob {
 	if ref == nil {
 		return nil
 	}
+	if name, ok := strings.CutPrefix(*ref, secretPrefix); ok {
+		return &lockstepv1.Blob{Secret: name}
+	}
 	rest, isRef := strings.CutPrefix(*ref, refPrefix)
+	rest, _, template := strings.Cut(rest, templateSuffix)
 	digest, length, _ := strings.Cut(rest, "-")
 	size, err := strconv.ParseInt(length, 10, 64)
 	if !isRef || err != nil || size < 0 || len(digest) != 2*sha256.Size {
 		return nil
 	}
-	return &lockstepv1.Blob{Digest: digest, Size: size}
+	return &lockstepv1.Blob{Digest: digest, Size: size, Template: template}
 }

@@ -1,5 +1,5 @@
-// Package extras is what `variant: lockstep` adds to Ignition: packages, absent paths, exclusive SSH keys, and the rules by which
-// a change of an entry is checked and takes effect. It reads them from users' files, and has their normal form.
+// Package extras is what `variant: lockstep` adds to Ignition: packages, absent paths, exclusive SSH keys, values, and the rules by
+// which a change of an entry is checked and takes effect. It reads them from users' files, and has their normal form.
 package extras
 
 import (
@@ -16,6 +16,11 @@ type Set struct {
 	Absent   []string  `json:"absent"`
 	Users    []User    `json:"users"`
 	Rules    []Rule    `json:"rules"`
+
+	Values     Values     `json:"values"`
+	NodeValues NodeValues `json:"nodeValues"`
+	// Marked is set only to be printed. The normal form has it in the references to the contents.
+	Marked []Marked `json:"contents"`
 }
 
 // Package is a package of the machine's own package manager.

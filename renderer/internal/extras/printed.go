@@ -19,6 +19,7 @@ func ReadPrinted(v manifest.Value, cfg types.Config, positions map[ignition.Entr
 	}
 	v = v.Strict()
 	set := manifest.Decode[Set](v)
+	set.Marked = nil
 	for i, p := range set.Packages {
 		if p.Name == "" {
 			checkPackageName("", v.Get("packages").Index(i).Get("name"))

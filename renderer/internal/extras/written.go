@@ -18,10 +18,12 @@ type Written struct {
 	// Document is the whole of it.
 	Document manifest.Value
 	// OnChange is the config's own.
-	OnChange OnChange
-	Packages []Package
-	Absent   []AbsentPath
-	Users    []User
+	OnChange   OnChange
+	Packages   []Package
+	Absent     []AbsentPath
+	Users      []User
+	Values     Values
+	NodeValues NodeValues
 	// Keys has those of the entries that have any.
 	Keys map[Subject]Keys
 }
@@ -50,7 +52,7 @@ func (w *Written) Give(subject Subject, keys Keys) {
 // well-known paths alters no stored config.
 func (w *Written) Normalize(cfg types.Config, store *content.Store, positions map[ignition.Entry]manifest.Position) Set {
 	notePackages(w.Packages, w.Document.Get("packages"), positions)
-	set := Set{Packages: w.Packages, Users: w.Users}
+	set := Set{Packages: w.Packages, Users: w.Users, Values: w.Values, NodeValues: w.NodeValues}
 	for _, absent := range w.Absent {
 		set.Absent = append(set.Absent, absent.Path)
 		noteAbsent(absent.Path, absent.At, positions)

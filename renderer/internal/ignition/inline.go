@@ -20,7 +20,7 @@ type Loader func(*lockstepv1.Blob) ([]byte, error)
 func Blobs(cfg types.Config) []*lockstepv1.Blob {
 	var blobs []*lockstepv1.Blob
 	add := func(ref *string) {
-		if blob := content.Blob(ref); blob != nil {
+		if blob := content.Blob(ref); blob.GetDigest() != "" {
 			blobs = append(blobs, blob)
 		}
 	}
@@ -39,8 +39,10 @@ func Blobs(cfg types.Config) []*lockstepv1.Blob {
 	return blobs
 }
 
-// ForIgnition is Inline for a config that Ignition runs as it is, where a link must not delete a directory.
+// ForIgnition is Inline for a config that Ignition runs as it is, where a link must not delete a directory, and nothing
+// expands a template.
 func ForIgnition(cfg types.Config, load Loader) (types.Config, error) {
+	cfg = WithoutMarked(cfg)
 	cfg.Storage.Links = slices.Clone(cfg.Storage.Links)
 	for i := range cfg.Storage.Links {
 		cfg.Storage.Links[i].Overwrite = nil

@@ -57,6 +57,8 @@ type Reader struct {
 	Positions map[Entry]manifest.Position
 	// Outside resolves what the config refers to.
 	Outside *Outside
+	// Marks may be nil.
+	Marks *Marks
 
 	// authorities are those of the config and of the configs that led to it, in PEM. Depth counts the latter.
 	authorities []string
@@ -91,6 +93,8 @@ func (r Reader) Normalize(cfg types.Config, v manifest.Value, specialBitsNeed st
 	// Until the validation, lists keep their indexes, by which Ignition says where a mistake is.
 	r.storage(&cfg.Storage, v.Get("storage"))
 	r.units(cfg.Systemd.Units, v.Get("systemd", "units"))
+	templates := r.markUnits(cfg.Systemd.Units, v.Get("systemd", "units"))
+	r.refuseUnusedMarks()
 	r.passwd(&cfg.Passwd, v.Get("passwd"))
 	r.firstBoot(&cfg, v)
 	arguments := r.kernelArguments(cfg.KernelArguments, v.Get("kernelArguments"))
@@ -99,7 +103,7 @@ func (r Reader) Normalize(cfg types.Config, v manifest.Value, specialBitsNeed st
 		finding.locate(v).Refusef(finding.Fatal, "%s", v.SpellKeys(finding.Message))
 	}
 	cfg.KernelArguments = arguments
-	r.settle(&cfg)
+	r.settle(&cfg, templates)
 	if len(fragments) > 0 {
 		return r.Outside.Merge(append([]types.Config{cfg}, fragments...))
 	}
@@ -129,7 +133,7 @@ func decode(v manifest.Value) (types.Config, manifest.Value) {
 }
 
 // settle finishes the normal form with the steps that would hide mistakes from the validation, or misplace them.
-func (r Reader) settle(cfg *types.Config) {
+func (r Reader) settle(cfg *types.Config, templates map[**string]string) {
 	storage := &cfg.Storage
 	for i := range storage.Files {
 		storage.Files[i].Append = slices.DeleteFunc(storage.Files[i].Append, func(a types.Resource) bool { return a.Source == nil })
@@ -151,6 +155,9 @@ func (r Reader) settle(cfg *types.Config) {
 		for _, dropin := range unit.Dropins {
 			r.keep(dropin.Contents)
 		}
+	}
+	for text, ref := range templates {
+		*text = new(ref)
 	}
 	Sort(cfg)
 }

@@ -32,6 +32,7 @@ func (r Reader) storage(storage *types.Storage, v manifest.Value) {
 		for j := range file.Append {
 			r.fileContents(&file.Append[j], file.Path, at.Get("append").Index(j))
 		}
+		r.markFile(file, at)
 	}
 	for i := range storage.Directories {
 		directory, at := &storage.Directories[i], v.Get("directories").Index(i)

@@ -84,6 +84,7 @@ func describe(spec *lockstepv1.MachineSpec) []byte {
 		f.line("absent-path", absent.GetPath())
 		f.rule(absent.GetRule())
 	}
+	plain(&f, "values", spec.GetValues())
 	return f
 }
 
@@ -110,8 +111,11 @@ func (f *form) blob(label string, blob *lockstepv1.Blob) {
 			f.line("header", header.GetName())
 			f.line("value", header.GetValue())
 		}
+	} else if blob.GetSecret() != "" {
+		f.line(label+"-secret", blob.GetSecret())
 	} else if blob != nil {
 		f.line(label, fmt.Sprintf("%s/%d", blob.GetDigest(), blob.GetSize()))
+		plain(f, "template", blob.GetTemplate())
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
 	"github.com/lockstep-fleet/lockstep/internal/canonical"
+	"github.com/lockstep-fleet/lockstep/internal/expand"
 	lockstepv1 "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/ignition"
@@ -20,7 +21,9 @@ import (
 func FillDefaults(cfg *types.Config) {
 	for i := range cfg.Storage.Files {
 		// A directory, and a file that keeps the machine's contents, have no default that holds on every machine.
-		if file := &cfg.Storage.Files[i]; file.Contents.Source != nil {
+		if file := &cfg.Storage.Files[i]; ignition.HasSecret(*file) {
+			file.Mode = cmp.Or(file.Mode, new(0o600))
+		} else if file.Contents.Source != nil {
 			file.Mode = cmp.Or(file.Mode, new(0o644))
 		}
 	}
@@ -62,6 +65,9 @@ func Spec(merged machineconfig.Spec) (*lockstepv1.MachineSpec, map[string][]byte
 		Fips:                  merged.FIPS,
 	}
 	addExtras(spec, merged.Extras)
+	if HasTemplate(spec) {
+		spec.Values = merged.Extras.Values.JSON()
+	}
 	if slices.ContainsFunc(spec.Files, hasRemote) {
 		spec.CertificateAuthorities = ignition.Authorities(cfg.Ignition.Security.TLS)
 	}
@@ -78,6 +84,11 @@ func Spec(merged machineconfig.Spec) (*lockstepv1.MachineSpec, map[string][]byte
 		blobs[spec.FirstBoot.Digest] = data
 	}
 	return spec, blobs
+}
+
+// HasTemplate says whether anything in a spec can read values.
+func HasTemplate(spec *lockstepv1.MachineSpec) bool {
+	return slices.ContainsFunc(expand.Parts(spec), func(part expand.Part) bool { return part.Blob.GetTemplate() })
 }
 
 func kernelArguments(merged machineconfig.Spec) []string {

@@ -40,8 +40,10 @@ func (r *Reader) ReadButane(doc manifest.Value) (Config, bool) {
 		KernelType:      from.OpenShift.KernelType,
 	}, from.View.Get("openshift"), c.Positions)
 	r.ignition(&c, func(in ignition.Reader) types.Config {
+		in.Marks = from.Marks
 		return in.Normalize(from.Ignition, from.View, from.SpecialBitsNeed)
 	})
+	c.Sources, c.NodeValuesAt = from.Marks.Sources, from.View.Get("nodeValues").Position()
 	if from.Extras != nil {
 		c.Spec.Extras = from.Extras.Normalize(c.Spec.Ignition, r.Store, c.Positions)
 		c.Unruled = c.Spec.unruled()

@@ -49,6 +49,11 @@ type Config struct {
 	Positions map[ignition.Entry]manifest.Position `json:"-"`
 	// Unruled are the paths with no rule, in a config of the lockstep variant that was just read.
 	Unruled []ignition.Entry `json:"-"`
+	// Sources and NodeValuesAt say where its templates and its node_values were read. They are not stored.
+	Sources      []ignition.Source `json:"-"`
+	NodeValuesAt manifest.Position `json:"-"`
+	// Blinded means that its secrets were changed for a viewer's plan. It is not stored.
+	Blinded bool `json:"-"`
 }
 
 // Spec is what a config, or the merge of several, asks of a machine.
@@ -105,8 +110,10 @@ func (s Spec) Paths() iter.Seq2[string, ignition.Entry] {
 // stored in the lowest that can hold it, so that an unchanged one keeps its bytes.
 const (
 	firstFormat = 1
-	// format adds the extras, and several roles.
-	format = 2
+	// extrasFormat adds the extras, and several roles.
+	extrasFormat = 2
+	// format adds templates, secrets and values.
+	format = 3
 )
 
 type header struct {
@@ -122,10 +129,15 @@ type stored struct {
 func (c Config) Marshal() []byte {
 	c.Role, c.File, c.Placed, c.Positions = "", "", manifest.Position{}, nil
 	c.Unnamed, c.Unruled = false, nil
-	if canonical.IsUnset(c.Spec.Extras) && len(placement.Roles(c.Labels)) <= 1 {
-		return canonical.JSON(stored{header{firstFormat}, c})
+	c.Sources, c.NodeValuesAt, c.Blinded = nil, manifest.Position{}, false
+	lowest := firstFormat
+	switch set := c.Spec.Extras; {
+	case len(set.Values)+len(set.NodeValues)+len(extras.MarkedIn(c.Spec.Ignition)) > 0:
+		lowest = format
+	case !canonical.IsUnset(set) || len(placement.Roles(c.Labels)) > 1:
+		lowest = extrasFormat
 	}
-	return canonical.JSON(stored{header{format}, c})
+	return canonical.JSON(stored{header{lowest}, c})
 }
 
 // Unmarshal reads what Marshal wrote, in this release or an earlier one.
@@ -159,6 +171,7 @@ func (c Config) Document(load ignition.Loader) ([]byte, error) {
 	if c.IsGenerated() {
 		return c.generatedDocument(doc.Metadata)
 	}
+	doc.Spec.Extras.Marked = extras.MarkedIn(c.Spec.Ignition)
 	var err error
 	if doc.Spec.Ignition, err = ignition.Inline(c.Spec.Ignition, load); err != nil {
 		return nil, err

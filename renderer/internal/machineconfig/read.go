@@ -54,7 +54,12 @@ func (r *Reader) Read(doc manifest.Value) (Config, bool) {
 	generated := meta.Annotations[generatedAnnotation] != ""
 	c.Spec.OSImage = r.image(c.Spec.OSImage, generated, spec.Get("osImageURL"))
 	c.Spec.ExtensionsImage = r.image(c.Spec.ExtensionsImage, generated, spec.Get("baseOSExtensionsContainerImage"))
-	r.ignition(&c, func(in ignition.Reader) types.Config { return in.Read(spec.Get("config")) })
+	marks := extras.ReadMarks(spec.Get("lockstep"))
+	r.ignition(&c, func(in ignition.Reader) types.Config {
+		in.Marks = marks
+		return in.Read(spec.Get("config"))
+	})
+	c.Sources, c.NodeValuesAt = marks.Sources, spec.Get("lockstep", "nodeValues").Position()
 	c.Spec.Extras = extras.ReadPrinted(spec.Get("lockstep"), c.Spec.Ignition, c.Positions)
 	return c, true
 }

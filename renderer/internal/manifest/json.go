@@ -74,9 +74,9 @@ func (r *jsonReader) value(depth int) (*node, error) {
 	case string:
 		n.text = token
 	case json.Number:
-		n.text = token.String()
+		n.text, n.bare = token.String(), true
 	case bool:
-		n.text = strconv.FormatBool(token)
+		n.text, n.bare = strconv.FormatBool(token), true
 	case json.Delim:
 		n.kind = list
 		if token == '{' {

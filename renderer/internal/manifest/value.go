@@ -27,6 +27,10 @@ type node struct {
 	children []*node
 	// binary is the bytes of a !!binary scalar that are not UTF-8. Its text is only a stand-in.
 	binary string
+	// bare means that a scalar has no quotes, no block and no tag.
+	bare bool
+	// firstLine is where a scalar's text begins, if its lines are the file's.
+	firstLine int
 	// misread is set once the node is refused for its type, so that nothing more is said about it or its parts.
 	misread bool
 	// dropped counts the items that DropNullItems took from before this one.
@@ -100,6 +104,17 @@ func (v Value) IsList() bool { return v.is(list) }
 
 // IsMapping reports whether the value is a mapping.
 func (v Value) IsMapping() bool { return v.is(mapping) }
+
+// IsBare reports whether the value is a scalar that is not marked as text, and so may be a number or a boolean.
+func (v Value) IsBare() bool { return v.is(scalar) && v.node.bare }
+
+// FirstLine is the line on which the text of a literal block begins. It is 0 for any other value.
+func (v Value) FirstLine() int {
+	if v.node == nil {
+		return 0
+	}
+	return v.node.firstLine
+}
 
 // Text is a scalar as it was spelt. It is empty for anything else.
 func (v Value) Text() string {

@@ -133,6 +133,10 @@ func readScalar(n *node, from *yaml.Node) error {
 		return errors.New("the value has a tag that only another tool can expand; expand it first, or quote the value")
 	default:
 		n.kind, n.text = scalar, from.Value
+		n.bare = from.Style == 0 || tag != "!!str"
+		if from.Style&yaml.LiteralStyle != 0 {
+			n.firstLine = n.line + 1
+		}
 	}
 	return nil
 }

@@ -23,6 +23,7 @@ func (s Sources) Check(merged machineconfig.Spec, report *manifest.Report) {
 	c.firstBoot(merged.Ignition)
 	c.generated()
 	c.exclusiveKeys(merged)
+	c.values(merged)
 	if merged.KernelType != "" && slices.Contains(merged.Extensions, "kernel-devel") {
 		c.clash(ignition.Entry{Kind: ignition.Extension, Name: "kernel-devel"}, "is for the default kernel, not for",
 			ignition.Entry{Kind: ignition.KernelType, Name: merged.KernelType}, "remove one of them")
@@ -63,6 +64,22 @@ func (c checker) paths(spec machineconfig.Spec) {
 			c.clash(ignition.Entry{Kind: ignition.Link, Name: link.Path}, "is a hard link to", claims[target], "make it a symbolic link")
 		}
 	}
+}
+
+// values tells a viewer nothing, since the size of a merge would give that of stored values away.
+func (c checker) values(merged machineconfig.Spec) {
+	excess := merged.Extras.Excess()
+	if excess == "" || slices.ContainsFunc(c.configs, func(config *machineconfig.Config) bool { return config.Blinded }) {
+		return
+	}
+	var at manifest.Position
+	var names []string
+	for _, config := range c.configs {
+		if set := config.Spec.Extras; len(set.Values)+len(set.NodeValues) > 0 {
+			at.File, names = cmp.Or(config.File, at.File), append(names, config.Name)
+		}
+	}
+	c.report.Errorf(at, "in %s, %s", listConfigs(names), excess)
 }
 
 // exclusiveKeys warns of a user whose keys all go, with none in their place.

@@ -57,8 +57,21 @@ func mergeExtras(configs []*machineconfig.Config) extras.Set {
 		Absent:   slices.Collect(maps.Keys(absent)),
 		Rules:    mergeRules(configs),
 	}
+	merged.Values, merged.NodeValues = mergeValues(configs)
 	merged.Sort()
 	return merged
+}
+
+// mergeValues goes by the keys at the top, and looks into no value.
+func mergeValues(configs []*machineconfig.Config) (extras.Values, extras.NodeValues) {
+	shared, byNode := extras.Values{}, extras.NodeValues{}
+	for _, c := range configs {
+		maps.Copy(shared, c.Spec.Extras.Values)
+		for name, own := range c.Spec.Extras.NodeValues {
+			byNode[name] = byNode[name].Over(own)
+		}
+	}
+	return shared, byNode
 }
 
 // mergeRules keeps a rule with its path or unit, whichever config gives the contents, because the program that reads them is

@@ -67,6 +67,9 @@ func mergeIgnition(configs []types.Config) types.Config {
 		}
 	}
 	merged := reduce(firstBoot, mergeFirstBoot)
+	for _, entries := range files {
+		yieldModes(entries)
+	}
 	merged.Storage.Files = files.merge(func(parent, child types.File) types.File {
 		yieldOwner(&parent.Node, child.Node)
 		yieldSource(&parent.Contents, child.Contents)
@@ -101,6 +104,21 @@ func yieldOwner(parent *types.Node, child types.Node) {
 	}
 	if child.Group != (types.NodeGroup{}) {
 		parent.Group = types.NodeGroup{}
+	}
+}
+
+// yieldModes keeps a mode that was meant for other contents from making a secret readable. The entries are of one file, in
+// merge order, and are copies.
+func yieldModes(entries []types.File) {
+	secret, replaced := false, false
+	for i, entry := range slices.Backward(entries) {
+		if secret {
+			entries[i].Mode = nil
+		}
+		if replaced {
+			entry.Contents = types.Resource{}
+		}
+		secret, replaced = secret || ignition.HasSecret(entry), replaced || entry.Contents.Source != nil
 	}
 }
 

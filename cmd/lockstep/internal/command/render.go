@@ -15,6 +15,7 @@ import (
 
 func (a *app) render() *cobra.Command {
 	var from sources
+	var node standIn
 	output := formatYAML
 	cmd := &cobra.Command{
 		Use:   "render -f PATH",
@@ -24,15 +25,25 @@ func (a *app) render() *cobra.Command {
 Without --pool, every config given is merged. With --pool, the MachineConfigPool of that name
 selects the configs if the input has one; otherwise those with that role, or none, are merged.
 KubeletConfigs and ContainerRuntimeConfigs are matched against the pools in the input, and
-against worker, master and the pool named.`,
+against worker, master and the pool named.
+
+With --node, templates are expanded as for a node of that name, with the labels and the facts that are
+given here. Secrets stay placeholders.`,
 		Example: `  # What would the workers run?
   lockstep render -f configs/ --pool worker
+
+  # What would one of them write?
+  lockstep render -f configs/ --pool worker --node web-1 --label rack=r7 --fact cpus=8
 
   # Only the Ignition config
   lockstep render -f chrony.yaml -f ssh.yaml -o ignition`,
 		Args: arguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			document, err := interruptible(cmd.Context(), func() ([]byte, error) { return a.merge(cmd.Context(), from, output) })
+			n, err := node.read(cmd)
+			if err != nil {
+				return err
+			}
+			document, err := interruptible(cmd.Context(), func() ([]byte, error) { return a.merge(cmd.Context(), from, n, output) })
 			if err != nil {
 				return err
 			}
@@ -40,12 +51,13 @@ against worker, master and the pool named.`,
 		},
 	}
 	a.sourceFlags(cmd, &from, "render for the pool `NAME`, which is also the role of configs that name none")
+	node.flags(cmd)
 	outputFlag(cmd, &output, formatIgnition)
 	return cmd
 }
 
-// merge returns the rendered config in JSON.
-func (a *app) merge(ctx context.Context, from sources, output format) ([]byte, error) {
+// merge returns the rendered config in JSON. The node may be nil.
+func (a *app) merge(ctx context.Context, from sources, node *renderer.Node, output format) ([]byte, error) {
 	objects, err := a.objects(ctx, from)
 	if err != nil {
 		return nil, err
@@ -55,6 +67,11 @@ func (a *app) merge(ctx context.Context, from sources, output format) ([]byte, e
 		return nil, err
 	}
 	rendered, found := renderer.Render(configs)
+	if rendered != nil {
+		var told renderer.Diagnostics
+		rendered, told = expanded(rendered, node, output, inputLoader(objects, rendered))
+		found = append(found, told...)
+	}
 	if rendered != nil && rendered.Held != "" {
 		found = append(found, warning("a pool with these configs would be held (ReleaseIncomplete): "+rendered.Held))
 	}
@@ -64,12 +81,20 @@ func (a *app) merge(ctx context.Context, from sources, output format) ([]byte, e
 	}
 	if rendered != nil && output == formatIgnition && rendered.HasExtras() {
 		found = append(found,
-			warning("an Ignition config has no place for packages, absent paths, rules, checks or ssh_keys_exclusive; -o yaml shows them"))
+			warning("an Ignition config has no place for packages, absent paths, rules, checks, values or ssh_keys_exclusive; -o yaml shows them"))
 	}
 	if err := a.diagnose(append(doubts, found...)); err != nil {
 		return nil, err
 	}
-	load := func(blob *pb.Blob) ([]byte, error) {
+	load := inputLoader(objects, rendered)
+	if output != formatIgnition {
+		return rendered.MachineConfig(rendered.Name(pool), load)
+	}
+	return rendered.Ignition(load)
+}
+
+func inputLoader(objects *renderer.Objects, rendered *renderer.Rendered) renderer.Loader {
+	return func(blob *pb.Blob) ([]byte, error) {
 		for _, contents := range []map[string][]byte{objects.Contents, rendered.Contents} {
 			if data, ok := contents[blob.GetDigest()]; ok {
 				return data, nil
@@ -77,10 +102,6 @@ func (a *app) merge(ctx context.Context, from sources, output format) ([]byte, e
 		}
 		return nil, fmt.Errorf("the contents with digest %s are not in the input", blob.GetDigest())
 	}
-	if output != formatIgnition {
-		return rendered.MachineConfig(rendered.Name(pool), load)
-	}
-	return rendered.Ignition(load)
 }
 
 func outsideIgnition(o *pb.Origin) bool {

@@ -60,6 +60,9 @@ func (a *app) check(ctx context.Context, from sources) (*renderer.Objects, error
 	said := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(groups)) {
 		rendered, found := renderer.Render(groups[name])
+		if rendered != nil {
+			found = append(found, rendered.TryTemplates(inputLoader(objects, rendered))...)
+		}
 		for _, d := range found {
 			if line := (renderer.Diagnostics{d}).String(); !said[line] {
 				said[line], all = true, append(all, d)
