@@ -28,6 +28,7 @@ func (r *Rendered) ForNode(n Node, load Loader) (*Rendered, Diagnostics) {
 		return nil, found
 	}
 	var store content.Store
+	sources := r.Sources()
 	refs, inputs := map[ignition.Part]*string{}, &lockstepv1.Inputs{Node: n.Name, Labels: n.Labels, Values: r.NodeValues[n.Name]}
 	for i, outcome := range program.Batch().Outcomes(inputs, n.Facts) {
 		part := program.Parts[i]
@@ -35,7 +36,7 @@ func (r *Rendered) ForNode(n Node, load Loader) (*Rendered, Diagnostics) {
 			refs[ignition.Part{Entry: entryOf(part), Index: part.Index}] = new(store.Put(outcome.Data))
 			continue
 		}
-		found = append(found, r.Sources().Diagnose(part, outcome.Err, "for node "+n.Name+": "))
+		found = append(found, sources.Diagnose(part, outcome.Err, "for node "+n.Name+": "))
 		switch last := found[len(found)-1]; outcome.Err.Kind {
 		case expand.Limit:
 			return nil, found
@@ -67,7 +68,15 @@ func (r *Rendered) TryTemplates(load Loader) Diagnostics {
 	if program == nil {
 		return found
 	}
-	return r.Sources().Tried(program.Batch().Try(r.NodeValues), "")
+	sources := r.Sources()
+	for _, f := range program.Batch().Try(r.NodeValues) {
+		d := sources.Diagnose(f.Part, f.Err, "")
+		if f.Err.Kind == expand.MissingValue { // A config that is not in the input may have it.
+			d.Severity = lockstepv1.Severity_SEVERITY_WARNING
+		}
+		found = append(found, d)
+	}
+	return found
 }
 
 func (r *Rendered) compile(load Loader) (*expand.Program, Diagnostics) {
@@ -84,7 +93,8 @@ func entryOf(part expand.Part) ignition.Entry {
 
 // Sources knows where some configs' templates and secrets were written. Only a config that was just read knows its lines.
 type Sources struct {
-	byPart map[sourceKey]ignition.Source
+	byPart  map[sourceKey]ignition.Source
+	configs map[sourceKey]string
 }
 
 type sourceKey struct {
@@ -94,8 +104,14 @@ type sourceKey struct {
 
 // SourcesOf indexes configs.
 func SourcesOf(configs []*Config) Sources {
-	s := Sources{byPart: map[sourceKey]ignition.Source{}}
+	s := Sources{byPart: map[sourceKey]ignition.Source{}, configs: map[sourceKey]string{}}
 	for _, c := range configs {
+		ignition.EditParts(c.config.Spec.Ignition, func(part ignition.Part, ref *string) *string {
+			if blob := content.Blob(ref); content.IsMarked(ref) {
+				s.configs[sourceKey{part.Entry, blob.GetDigest() + blob.GetSecret()}] = c.Name()
+			}
+			return ref
+		})
 		for _, source := range c.config.Sources {
 			s.byPart[sourceKey{source.Entry, source.Digest}] = source
 		}
@@ -106,11 +122,8 @@ func SourcesOf(configs []*Config) Sources {
 // Sources indexes the configs of the merge.
 func (r *Rendered) Sources() Sources { return SourcesOf(r.configs) }
 
-// Has says whether a template or a secret is in one of the configs.
-func (s Sources) Has(part expand.Part) bool {
-	_, ok := s.byPart[keyOf(part)]
-	return ok
-}
+// Config returns the name of a config that has a template or a secret, or "".
+func (s Sources) Config(part expand.Part) string { return s.configs[keyOf(part)] }
 
 func keyOf(part expand.Part) sourceKey {
 	return sourceKey{entryOf(part), part.Blob.GetDigest() + part.Blob.GetSecret()}
@@ -126,19 +139,6 @@ func (s Sources) Diagnose(part expand.Part, e *expand.Error, preface string) *lo
 		report.Errorf(manifest.Position{}, "%s%v", preface, e)
 	}
 	return report.Diagnostics()[0]
-}
-
-// Tried words what was found without a node. A missing value is only a warning, since the nodes to come may each get their own.
-func (s Sources) Tried(findings []expand.Finding, preface string) (found Diagnostics) {
-	for _, f := range findings {
-		d := s.Diagnose(f.Part, f.Err, preface)
-		if f.Err.Kind == expand.MissingValue {
-			d = s.Diagnose(f.Part, f.Err, preface+"a new node would be blocked: ")
-			d.Severity = lockstepv1.Severity_SEVERITY_WARNING
-		}
-		found = append(found, d)
-	}
-	return found
 }
 
 // UnknownNodes returns a notice if the config has node_values for names that are not among some nodes.

@@ -28,6 +28,8 @@ type Batch struct {
 type Outcome struct {
 	Data   []byte
 	Digest string
+	// Secrets are the names of those that it takes.
+	Secrets []string
 	// Err is nil if the part was expanded.
 	Err *Error
 
@@ -70,7 +72,7 @@ func (b *Batch) outcome(run *Run, i int) *Outcome {
 		}
 	}
 	out, err := run.Expand(b.Parts[i])
-	o := &Outcome{Data: out.Data, cost: Cost{run.spent.Steps - before.Steps, run.spent.Bytes - before.Bytes}}
+	o := &Outcome{Data: out.Data, Secrets: out.Secrets, cost: Cost{run.spent.Steps - before.Steps, run.spent.Bytes - before.Bytes}}
 	o.Digest = blob.Of(o.Data).GetDigest()
 	o.Err, _ = errors.AsType[*Error](err)
 	b.Work += o.cost.Work()

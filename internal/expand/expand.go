@@ -115,16 +115,11 @@ type Program struct {
 
 // Compile parses the templates and the values of a spec.
 func Compile(spec *pb.MachineSpec, load func(*pb.Blob) ([]byte, error)) (*Program, error) {
-	return CompileParts(spec, Parts(spec), load)
-}
-
-// CompileParts is Compile for only some parts of a spec. The program is for finding errors, and makes no whole spec.
-func CompileParts(spec *pb.MachineSpec, parts []Part, load func(*pb.Blob) ([]byte, error)) (*Program, error) {
 	values, err := decodeValues(spec.GetValues())
 	if err != nil {
 		return nil, err
 	}
-	p := &Program{Parts: parts, spec: spec, values: values}
+	p := &Program{Parts: Parts(spec), spec: spec, values: values}
 	parsed, code := map[string]*Template{}, 0
 	for i := range p.Parts {
 		part := &p.Parts[i]

@@ -24,7 +24,7 @@ const (
 type Config struct {
 	// Content is what the files hold for a want with inputs, and stands for the same Config. Otherwise they hold the hash.
 	Content string
-	OS string
+	OS      string
 	// Cost is that of changing the files to this config's.
 	Cost pb.Cost
 	Flaw Flaw

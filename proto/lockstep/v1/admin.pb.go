@@ -767,9 +767,11 @@ type PoolChange struct {
 	// Why it keeps its last target, if its configs are not one whole release.
 	Held string `protobuf:"bytes,4,opt,name=held,proto3" json:"held,omitempty"`
 	// Which nodes have failed on the new target before, and why. Empty if none has, or the target is not new.
-	FailedBefore  string `protobuf:"bytes,5,opt,name=failed_before,json=failedBefore,proto3" json:"failed_before,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	FailedBefore string `protobuf:"bytes,5,opt,name=failed_before,json=failedBefore,proto3" json:"failed_before,omitempty"`
+	// Whether the values of single nodes change, which gives those nodes an update even if the target stays.
+	NodeValuesChanged bool `protobuf:"varint,6,opt,name=node_values_changed,json=nodeValuesChanged,proto3" json:"node_values_changed,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *PoolChange) Reset() {
@@ -835,6 +837,13 @@ func (x *PoolChange) GetFailedBefore() string {
 		return x.FailedBefore
 	}
 	return ""
+}
+
+func (x *PoolChange) GetNodeValuesChanged() bool {
+	if x != nil {
+		return x.NodeValuesChanged
+	}
+	return false
 }
 
 // PlanRequest holds an apply to forecast.
@@ -1889,7 +1898,9 @@ type GetRenderedFileResponse struct {
 	// The next bytes.
 	Data []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
 	// Whether the pieces are only what is appended to the machine's own file.
-	Appended      bool `protobuf:"varint,2,opt,name=appended,proto3" json:"appended,omitempty"`
+	Appended bool `protobuf:"varint,2,opt,name=appended,proto3" json:"appended,omitempty"`
+	// Whether some of the pieces are a template, which each node expands. Set in the first response.
+	Template      bool `protobuf:"varint,3,opt,name=template,proto3" json:"template,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1934,6 +1945,13 @@ func (x *GetRenderedFileResponse) GetData() []byte {
 func (x *GetRenderedFileResponse) GetAppended() bool {
 	if x != nil {
 		return x.Appended
+	}
+	return false
+}
+
+func (x *GetRenderedFileResponse) GetTemplate() bool {
+	if x != nil {
+		return x.Template
 	}
 	return false
 }
@@ -5883,14 +5901,15 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\fObjectChange\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
-	"\x06result\x18\x03 \x01(\tR\x06result\"\x9a\x01\n" +
+	"\x06result\x18\x03 \x01(\tR\x06result\"\xca\x01\n" +
 	"\n" +
 	"PoolChange\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x0fprevious_target\x18\x02 \x01(\tR\x0epreviousTarget\x12\x16\n" +
 	"\x06target\x18\x03 \x01(\tR\x06target\x12\x12\n" +
 	"\x04held\x18\x04 \x01(\tR\x04held\x12#\n" +
-	"\rfailed_before\x18\x05 \x01(\tR\ffailedBefore\"s\n" +
+	"\rfailed_before\x18\x05 \x01(\tR\ffailedBefore\x12.\n" +
+	"\x13node_values_changed\x18\x06 \x01(\bR\x11nodeValuesChanged\"s\n" +
 	"\vPlanRequest\x12/\n" +
 	"\x05apply\x18\x01 \x01(\v2\x19.lockstep.v1.ApplyRequestR\x05apply\x123\n" +
 	"\bcontents\x18\x02 \x01(\x0e2\x17.lockstep.v1.DisclosureR\bcontents\"\xdd\x02\n" +
@@ -5948,10 +5967,11 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\brendered\x18\x01 \x03(\v2\x1b.lockstep.v1.RenderedConfigR\brendered\"@\n" +
 	"\x16GetRenderedFileRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
-	"\x04path\x18\x02 \x01(\tR\x04path\"I\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"e\n" +
 	"\x17GetRenderedFileResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x1a\n" +
-	"\bappended\x18\x02 \x01(\bR\bappended\"&\n" +
+	"\bappended\x18\x02 \x01(\bR\bappended\x12\x1a\n" +
+	"\btemplate\x18\x03 \x01(\bR\btemplate\"&\n" +
 	"\x10ListPoolsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x9c\x01\n" +
 	"\x11ListPoolsResponse\x12'\n" +

@@ -340,7 +340,8 @@ type Forecast struct {
 	Actions []*Action `protobuf:"bytes,7,rep,name=actions,proto3" json:"actions,omitempty"`
 	// Why the cost may be less, in words.
 	Doubts []string `protobuf:"bytes,8,rep,name=doubts,proto3" json:"doubts,omitempty"`
-	// Their differences that are not among the pool's, because they lag behind or come from another pool.
+	// Their differences that are not among the pool's, because they lag behind or come from another pool, and those of the files
+	// that they expand from templates.
 	Differences   []*Difference `protobuf:"bytes,9,rep,name=differences,proto3" json:"differences,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -498,7 +499,7 @@ func (x *Cause) GetChanges() []string {
 type Difference struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "file", "directory", "link", "absent", "unit", "dropin", "package", "user", "group", "kernelArguments", "os", "fips",
-	// "firstBoot" or "downloads".
+	// "firstBoot", "downloads" or "values".
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The entry's path or name. A drop-in's is "<unit>/<name>". Empty for the kinds of which there is only one.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`

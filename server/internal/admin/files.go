@@ -3,6 +3,7 @@ package admin
 import (
 	"errors"
 	"path"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -26,7 +27,8 @@ func (s *Service) GetRenderedFile(req *pb.GetRenderedFileRequest, stream pb.Admi
 	} else if err != nil {
 		return status.Errorf(codes.FailedPrecondition, "%.300s %.600v", req.GetPath(), err)
 	}
-	if err := stream.Send(&pb.GetRenderedFileResponse{Appended: appended}); err != nil {
+	first := &pb.GetRenderedFileResponse{Appended: appended, Template: slices.ContainsFunc(parts, (*pb.Blob).GetTemplate)}
+	if err := stream.Send(first); err != nil {
 		return err
 	}
 	for _, part := range parts {

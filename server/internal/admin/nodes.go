@@ -87,6 +87,13 @@ func (s *Service) LabelNode(ctx context.Context, req *pb.LabelNodeRequest) (resp
 		})
 		return resp, err
 	}
+	if !req.GetForce() {
+		if why, err := s.reviser.BlockedByLabels(ctx, relabel); err != nil {
+			return nil, err
+		} else if why != "" {
+			return nil, status.Errorf(codes.FailedPrecondition, "%s; --force goes ahead", why)
+		}
+	}
 	resp.Node, err = s.editNode(ctx, req.GetName(), func(o operate.Operator, n *fleet.Node) error {
 		if _, err := relabel(o.Fleet); err != nil {
 			return err

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
@@ -16,13 +17,21 @@ func (f *Fleet) MaxCost(n *Node) pb.Cost {
 	pool, current := f.Head.Pools[n.Pool], n.GetCurrent()
 	switch config := ConfigHash(current.GetHash()); {
 	case pool.GetMaxCost() == pb.Cost_COST_UNSPECIFIED:
-	case config == "", config == pool.GetTarget().GetHash(), config == pool.GetMaxCostFor():
+	case config == "", config == pool.GetTarget().GetHash() && !f.limitsValues(n), config == pool.GetMaxCostFor():
 	case f.Reboot(n) != nil:
 	case RenderedFor(current) != n.Pool && f.Progress[n.Pool].GetFinishedRevision() == pool.GetTargetRevision():
 	default:
 		return pool.GetMaxCost()
 	}
 	return pb.Cost_COST_UNSPECIFIED
+}
+
+// limitsValues says whether a node has yet to take values that came with its pool's limit.
+func (f *Fleet) limitsValues(n *Node) bool {
+	has, _ := InputsHash(n.GetCurrent().GetHash())
+	gets, _ := InputsHash(f.Want(n).GetHash())
+	_, limited := slices.BinarySearch(f.Head.Pools[n.Pool].GetMaxCostWants(), gets)
+	return limited && has != gets
 }
 
 // overLimit says that a node asks for a costlier grant than it may have, or returns "". An older daemon knows of no limit.

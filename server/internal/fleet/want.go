@@ -29,6 +29,13 @@ func BeyondConfig(hash string) string {
 	return hash
 }
 
+// InputsHash returns the parts of a want's hash that cover its values, with its name and labels, and its secrets.
+func InputsHash(hash string) (values, secrets string) {
+	rest, secrets := splitSecrets(hash)
+	_, values, _ = strings.Cut(rest, ".")
+	return values, secrets
+}
+
 // splitSecrets returns all of a hash but the part for secrets, and that part.
 func splitSecrets(hash string) (rest, secrets string) {
 	if i := strings.LastIndexByte(hash, '.'); i >= 0 {

@@ -6,6 +6,7 @@ import pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 // starts at the latest revision, as the nodes of any other day are not known.
 func Between(in Input, fromLatest bool) (changedRules []*pb.Detail, pools []*pb.PoolPlan, err error) {
 	f := newForecaster(in)
+	f.unexpanded = !fromLatest
 	members, moves := f.place()
 	for _, name := range union(in.Before.Pools, in.After.Pools) {
 		p := f.pool(name, members[name])

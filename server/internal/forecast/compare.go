@@ -69,32 +69,38 @@ type comparison struct {
 
 func (f *forecaster) compare(r route) *comparison {
 	if f.comparisons[r] == nil {
-		c := &comparison{forecaster: f, route: r, index: map[desired.Key]*pb.Difference{}, rewritten: map[string]bool{}}
-		c.compareOS()
-		c.compareKernel()
-		c.compareAccounts()
-		c.comparePackages()
-		c.comparePaths()
-		c.compareUnits()
-		c.compareRules()
-		c.compareRest()
-		slices.SortStableFunc(c.differences, func(a, b *pb.Difference) int {
-			return cmp.Or(cmp.Compare(sections[a.GetKind()], sections[b.GetKind()]), cmp.Compare(a.GetName(), b.GetName()))
-		})
-		for _, d := range c.differences {
-			if f.Blinded && d.GetResult() == changed && d.GetUncertain() && len(d.GetDetails()) == 0 {
-				d.Result = MayChange
-			}
-		}
-		f.comparisons[r] = c
-		f.remembered += len(c.differences)
+		f.comparisons[r] = f.newComparison(r)
+		f.remembered += len(f.comparisons[r].differences)
 	}
 	return f.comparisons[r]
 }
 
+func (f *forecaster) newComparison(r route) *comparison {
+	c := &comparison{forecaster: f, route: r, index: map[desired.Key]*pb.Difference{}, rewritten: map[string]bool{}}
+	c.compareOS()
+	c.compareKernel()
+	c.compareAccounts()
+	c.comparePackages()
+	c.compareValues()
+	c.comparePaths()
+	c.compareUnits()
+	c.compareRules()
+	c.compareRest()
+	slices.SortStableFunc(c.differences, func(a, b *pb.Difference) int {
+		return cmp.Or(cmp.Compare(sections[a.GetKind()], sections[b.GetKind()]), cmp.Compare(a.GetName(), b.GetName()))
+	})
+	for _, d := range c.differences {
+		if f.Blinded && d.GetResult() == changed && d.GetUncertain() && len(d.GetDetails()) == 0 {
+			d.Result = MayChange
+		}
+	}
+	return c
+}
+
 // sections orders the kinds. The OS and the kernel come first, as they matter most.
 var sections = map[string]int{
-	"os": 1, "kernelArguments": 2, "fips": 3, packageKind: 4, "file": 5, "directory": 5, "link": 5, "absent": 5, "unit": 6, "dropin": 6,
+	"os": 1, "kernelArguments": 2, "fips": 3, packageKind: 4, "values": 4,
+	"file": 5, "directory": 5, "link": 5, "absent": 5, "unit": 6, "dropin": 6,
 	"group": 7, "user": 8, "downloads": 9, "firstBoot": 10,
 }
 

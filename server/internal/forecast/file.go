@@ -27,6 +27,8 @@ func File(spec *pb.MachineSpec, path string) (parts []*pb.Blob, appended bool, e
 	case !local(p.Parts()):
 		source := text.RemoteURL(remotes(p.Parts())[0].GetUrl())
 		return nil, false, fmt.Errorf("is not on the server, as nodes download it from %s", source)
+	case len(secretsOf(p)) > 0:
+		return nil, false, fmt.Errorf("has the value of the secret %s, which no call gives to a person", secretsOf(p)[0])
 	default:
 		return p.Parts(), p.Contents == nil, nil
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
+	"github.com/lockstep-fleet/lockstep/server/internal/pernode"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
@@ -35,6 +36,10 @@ type Input struct {
 	Blinded bool
 	// Load returns a blob of either revision, or of a config that a node runs. It returns nil for one that does not exist.
 	Load func(digest string) ([]byte, error)
+	// Stop returns an error once the call is over. It may be nil.
+	Stop func() error
+	// Viewer means that the caller is one, and gets less time for expansions.
+	Viewer bool
 }
 
 // forecaster makes one plan.
@@ -52,14 +57,29 @@ type forecaster struct {
 	unsent, unlisted int
 	// remembered is how many entries the sides and comparisons have.
 	remembered int
+
+	expander *pernode.Expander
+	// unexpanded means that no template is expanded, and what one makes is taken to differ whenever it may.
+	unexpanded bool
+	// made has expanded contents by digest, and edits what changedLines made of pairs of contents.
+	made  map[string][]byte
+	edits map[string]string
+	// uncompared is how many bytes changedLines may yet be given.
+	uncompared int64
 }
 
 func newForecaster(in Input) *forecaster {
-	return &forecaster{
+	f := &forecaster{
 		Input: in, sides: map[string]*side{}, comparisons: map[route]*comparison{}, diffs: map[string]contentDiff{},
 		told:   map[telling][]told{},
 		unread: maxRead, unwritten: maxWritten, unsent: maxWritten, unlisted: maxListed,
+		unexpanded: in.Blinded, made: map[string][]byte{}, edits: map[string]string{}, uncompared: maxRead,
 	}
+	f.expander = &pernode.Expander{Stop: in.Stop, Viewer: in.Viewer, Load: func(b *pb.Blob) ([]byte, error) {
+		data := f.read([]*pb.Blob{b})
+		return data, f.err
+	}}
+	return f
 }
 
 // Make returns the plan.
@@ -176,6 +196,9 @@ func (f *forecaster) nearest(name string, members []*node) *record.Pool {
 func (f *forecaster) load(digest string) []byte {
 	if f.err != nil {
 		return nil
+	}
+	if data, made := f.made[digest]; made {
+		return data
 	}
 	data, err := f.Load(digest)
 	if f.err = err; err == nil && data == nil {

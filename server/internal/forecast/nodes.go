@@ -19,6 +19,9 @@ import (
 type start struct {
 	pool, current, underWay, drifted string
 	hasCore, levelOne                bool
+	// The rest tells apart nodes that have inputs of their own.
+	paths, lines, blocked     string
+	anyway, arrived, onItsWay bool
 }
 
 func alike(members []*node) [][]*node {
@@ -26,7 +29,9 @@ func alike(members []*node) [][]*node {
 	index := map[start]int{}
 	for _, n := range members {
 		key := start{
-			pool: n.from, current: n.GetCurrent().GetHash(), underWay: n.underWay().GetHash(),
+			pool: n.from, current: fleet.ConfigHash(n.GetCurrent().GetHash()), underWay: fleet.ConfigHash(n.underWay().GetHash()),
+			paths: n.paths, lines: n.lines, blocked: n.blocked,
+			anyway: n.wanted == n.want, arrived: n.GetCurrent().GetHash() == n.want, onItsWay: n.underWay().GetHash() == n.want,
 			drifted: strings.Join(n.GetReport().GetDrifted(), "\x00"), hasCore: n.hasCore(),
 		}
 		key.levelOne = fleet.ReportsOnlyChanges(n.Node)
@@ -40,14 +45,21 @@ func alike(members []*node) [][]*node {
 
 // forecast fills in what a pool's nodes would do.
 func (f *forecaster) forecast(p *pb.PoolPlan, target *side, members []*node) {
-	var busy, behind, freed []*node
+	var busy, behind, freed, blocked []*node
 	spec := f.After.Pools[p.GetName()].GetSpec()
 	sameRules := proto.Equal(f.Before.Disruption, f.After.Disruption)
+	// What would happen anyway needs no price, unless the rules or what holds nodes back may change.
+	f.sign(members, target, !sameRules || p.GetResult() != unchanged || len(p.GetSettings()) > 0)
 	for _, group := range alike(members) {
 		n := group[0]
 		// What a node would do anyway is not this apply's doing.
-		anyway := f.Before.Pools[n.from].GetTarget().GetHash() == target.hash
-		arrived := n.GetCurrent().GetHash() == target.hash
+		anyway := n.wanted == n.want
+		arrived := n.GetCurrent().GetHash() == n.want
+		if n.blocked != "" {
+			count(p.GetTally(), pb.Cost_COST_UNCHANGED, len(group))
+			blocked = append(blocked, group...)
+			continue
+		}
 		repair := len(n.GetReport().GetDrifted()) > 0 && repairsDrift(spec)
 		switch was := f.Before.Pools[n.from].GetSpec(); {
 		case !anyway:
@@ -58,9 +70,9 @@ func (f *forecaster) forecast(p *pb.PoolPlan, target *side, members []*node) {
 		}
 		var out *pb.Forecast
 		if !anyway || !sameRules {
-			out = f.price(n, target, repair, f.After.Disruption)
+			out = f.price(group, target, repair, f.After.Disruption)
 		}
-		if anyway && (sameRules || sameOutcome(out, f.price(n, target, repair, f.Before.Disruption))) {
+		if anyway && (sameRules || sameOutcome(out, f.price(group, target, repair, f.Before.Disruption))) {
 			if count(p.GetTally(), pb.Cost_COST_UNCHANGED, len(group)); !arrived {
 				behind = append(behind, group...)
 			}
@@ -84,6 +96,9 @@ func (f *forecaster) forecast(p *pb.PoolPlan, target *side, members []*node) {
 	if len(unknown) > 0 {
 		p.Notes = append(p.Notes, "Running a config that this server does not have, so that whatever of it is not in the target is "+
 			"removed or changed back, and is not listed here: "+some(names(unknown))+".")
+	}
+	if len(blocked) > 0 {
+		p.Notes = append(p.Notes, "Blocked, and counted as unchanged: "+some(names(blocked))+". On "+blocked[0].GetName()+": "+blocked[0].blocked+".")
 	}
 	if len(freed) > 0 {
 		p.Notes = append(p.Notes, "Still to reach the present target, and counted, as this apply changes what may hold them back: "+some(names(freed))+".")
@@ -125,12 +140,18 @@ func sameOutcome(a, b *pb.Forecast) bool {
 	return a.GetCost() == b.GetCost() && disruption.Spell(a.GetActions()) == disruption.Spell(b.GetActions())
 }
 
-// price forecasts one node's way to a target. With repair it puts all of its drift right, even if it has the target.
-func (f *forecaster) price(n *node, target *side, repair bool, policy *pb.DisruptionPolicy) *pb.Forecast {
+// price forecasts the way of alike nodes to a target. With repair they put all of their drift right, even if they have the target.
+func (f *forecaster) price(group []*node, target *side, repair bool, policy *pb.DisruptionPolicy) *pb.Forecast {
+	n := group[0]
+	var own *side
+	if n.paths != "" {
+		own, target = f.sidesOf(group, target)
+		defer clear(f.made)
+	}
 	out := &pb.Forecast{Current: n.GetCurrent().GetName(), PreviousPool: n.from}
 	var changes []change
 	from := func(ref *pb.RenderedRef) *comparison {
-		if ref.GetHash() == target.hash {
+		if ref.GetHash() == n.want {
 			return &comparison{} // The node does not even look at its disk.
 		}
 		side := f.running(ref)
@@ -138,12 +159,18 @@ func (f *forecaster) price(n *node, target *side, repair bool, policy *pb.Disrup
 			changes = append(changes, change{Change: disruption.Change{Kind: disruption.Other, Name: "a config that the server does not have"}})
 			side = nothing
 		}
-		return f.compare(route{side, target, n.hasCore()})
+		if own == nil {
+			return f.compare(route{side, target, n.hasCore()})
+		}
+		if ref == n.GetCurrent() {
+			side = own
+		}
+		return f.newComparison(route{side, target, n.hasCore()})
 	}
 	direct := from(n.GetCurrent())
 	changes, out.Differences = append(changes, direct.changes...), direct.differences
 	via := n.underWay()
-	if via != nil && via.GetHash() != target.hash && via.GetHash() != n.GetCurrent().GetHash() {
+	if via != nil && via.GetHash() != n.want && via.GetHash() != n.GetCurrent().GetHash() {
 		// It is not known which of the two it will start from.
 		later := from(via)
 		changes = append(changes, later.changes...)
@@ -155,8 +182,8 @@ func (f *forecaster) price(n *node, target *side, repair bool, policy *pb.Disrup
 		out.Doubts = append(out.Doubts, "with no config yet, a machine changes only what it does not already have")
 	}
 	// A daemon of level 1 puts all of its drift right in any update.
-	updates := len(changes) > 0 || n.GetCurrent().GetHash() != target.hash
-	changes = append(changes, repairs(n, target, changes, repair || updates && fleet.ReportsOnlyChanges(n.Node))...)
+	updates := len(changes) > 0 || n.GetCurrent().GetHash() != n.want
+	changes = append(changes, repairs(n, target, changes, updates, repair || updates && fleet.ReportsOnlyChanges(n.Node))...)
 	if fleet.ReportsOnlyChanges(n.Node) {
 		priceAsLevelOne(changes)
 	}
@@ -174,8 +201,8 @@ func priceAsLevelOne(changes []change) {
 }
 
 // repairs are the drifted paths and packages that a node puts right and pays for: all of them, or those that its update changes
-// anyway.
-func repairs(n *node, target *side, update []change, all bool) []change {
+// anyway. Any update expands templates with the facts as they are then.
+func repairs(n *node, target *side, update []change, updates, all bool) []change {
 	var changes []change
 	for _, label := range n.GetReport().GetDrifted() {
 		repair := disruption.Change{Kind: disruption.Path, Name: label, Rule: target.Paths[label].Rule}
@@ -186,7 +213,7 @@ func repairs(n *node, target *side, update []change, all bool) []change {
 		if i >= 0 {
 			repair.Rule = update[i].Rule // It may be a removal, of which the target knows nothing.
 		}
-		if all || i >= 0 {
+		if all || i >= 0 || updates && target.readsFacts[label] {
 			changes = append(changes, change{Change: repair, drift: true})
 		}
 	}

@@ -19,7 +19,9 @@ func (c *comparison) comparePaths() {
 	before, after := c.from.Paths, c.to.Paths
 	paths, verdicts, contents := union(before, after), map[string]likeness{}, map[string]likeness{}
 	for _, name := range paths {
-		contents[name] = c.compareContents(before[name], after[name])
+		if contents[name] = c.compareContents(before[name], after[name]); c.from.unsure[name] {
+			contents[name] = max(contents[name], maybe)
+		}
 		verdicts[name] = max(compareAttributes(before[name], after[name]), contents[name])
 	}
 	for _, name := range paths {
@@ -43,11 +45,12 @@ func (c *comparison) comparePaths() {
 		}
 		if contents[name] != same {
 			c.describeSources(d, a, b)
-			shown := c.diff(a.Parts(), b.Parts(), cmp.Or(secretPath(name, before), secretPath(name, after)))
+			describeParts(d, a, b)
+			shown := c.contentDiff(name, a, b, cmp.Or(secretPath(name, before), secretPath(name, after)))
 			d.Diff, d.Omitted = shown.hunks, shown.omitted
 		}
 		c.rewritten[disruption.UnitOf(name)] = true
-		priced := disruption.Change{Kind: disruption.Path, Name: name, Rule: pathRule(a, b), Contents: c.reader(a, b)}
+		priced := disruption.Change{Kind: disruption.Path, Name: name, Rule: pathRule(a, b), Contents: c.reader(name, a, b)}
 		c.price(d, change{Change: priced, sure: verdict == differs})
 	}
 }
@@ -87,7 +90,15 @@ func compareAttributes(a, b desired.Path) likeness {
 func numeric(s string) bool { return strings.Trim(s, "0123456789") == "" }
 
 // identity is a blob's hash, in one form whether the server has it or not.
-func identity(b *pb.Blob) string { return cmp.Or(b.GetRemote().GetHash(), "sha256-"+b.GetDigest()) }
+func identity(b *pb.Blob) string {
+	switch {
+	case b.GetSecret() != "":
+		return "secret-" + b.GetSecret()
+	case b.GetTemplate():
+		return "template-" + b.GetDigest()
+	}
+	return cmp.Or(b.GetRemote().GetHash(), "sha256-"+b.GetDigest())
+}
 
 func local(parts []*pb.Blob) bool {
 	return !slices.ContainsFunc(parts, func(b *pb.Blob) bool { return b.GetRemote() != nil })
@@ -107,7 +118,7 @@ func (c *comparison) compareContents(a, b desired.Path) likeness {
 		return maybe
 	case slices.EqualFunc(x, y, func(p, q *pb.Blob) bool { return identity(p) == identity(q) }):
 		return same
-	case len(x) == 0 || len(y) == 0, c.Blinded:
+	case len(x) == 0 || len(y) == 0, c.Blinded, unexpanded(a), unexpanded(b):
 		return maybe
 	case len(x) == 1 && len(y) == 1 && len(identity(x[0])) == len(identity(y[0])): // The same kind of hash.
 		return differs
@@ -129,9 +140,10 @@ func (f *forecaster) read(parts []*pb.Blob) []byte {
 	return data
 }
 
-// reader is disruption.Change.Contents, if the server has both sides whole and they are not too large.
-func (c *comparison) reader(a, b desired.Path) func() (before, after []byte, err error) {
-	if c.Blinded || a.Contents == nil || b.Contents == nil || !local(a.Parts()) || !local(b.Parts()) ||
+// reader is disruption.Change.Contents, if the server has both sides whole and they are not too large. What nodes expand
+// may differ among those of one group.
+func (c *comparison) reader(name string, a, b desired.Path) func() (before, after []byte, err error) {
+	if c.Blinded || c.from.dynamic[name] || c.to.dynamic[name] || a.Contents == nil || b.Contents == nil || !local(a.Parts()) || !local(b.Parts()) ||
 		max(size(a.Parts()), size(b.Parts())) > maxFile {
 		return nil
 	}

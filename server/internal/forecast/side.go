@@ -5,16 +5,45 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/blob"
 	"github.com/lockstep-fleet/lockstep/internal/desired"
+	"github.com/lockstep-fleet/lockstep/internal/expand"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
 // side is a rendered config, as one end of a comparison.
 type side struct {
-	hash string
 	*desired.State
 	// origins is empty for a config that is no pool's target any more.
 	origins map[desired.Key]*pb.Origin
+
+	// digest is that of the spec's blob.
+	digest string
+	// parts are its templates and secrets, partAt their indexes by their blobs, and dynamic their paths.
+	parts   []expand.Part
+	partAt  map[*pb.Blob]int
+	dynamic map[string]bool
+	// readsFacts has the paths whose templates may read facts.
+	readsFacts map[string]bool
+
+	// The rest is for an end of the way of one group of nodes. At its start, unsure is not nil, and is as in way.
+	unsure map[string]bool
+	// sample is the node whose contents it has, if the others' differ.
+	sample string
+	// varies means that the nodes do not have the same diff.
+	varies bool
+}
+
+func newSide(ref *pb.RenderedRef, spec *pb.MachineSpec) *side {
+	s := &side{
+		State: desired.Of(spec), origins: map[desired.Key]*pb.Origin{}, digest: ref.GetSpec().GetDigest(), parts: expand.Parts(spec),
+		partAt: map[*pb.Blob]int{}, dynamic: map[string]bool{}, readsFacts: map[string]bool{},
+	}
+	for i, part := range s.parts {
+		s.partAt[part.Blob], s.dynamic[part.Path] = i, true
+		s.readsFacts[part.Path] = s.readsFacts[part.Path] || part.Blob.GetTemplate()
+	}
+	return s
 }
 
 // configOf returns the config that an entry comes from, or "".
@@ -36,7 +65,7 @@ func (f *forecaster) side(pool *record.Pool) *side {
 		spec, provenance := &pb.MachineSpec{}, &record.Provenance{}
 		f.decode(target.GetSpec(), spec)
 		f.decode(pool.GetProvenance(), provenance)
-		s := &side{hash: target.GetHash(), State: desired.Of(spec), origins: map[desired.Key]*pb.Origin{}}
+		s := newSide(target, spec)
 		for _, origin := range provenance.GetOrigins() {
 			s.origins[desired.Key{Kind: origin.GetKind(), Name: origin.GetName()}] = origin
 		}
@@ -59,8 +88,9 @@ func (f *forecaster) running(ref *pb.RenderedRef) *side {
 		return nothing
 	}
 	var same *record.Pool
+	config := fleet.ConfigHash(ref.GetHash())
 	for _, pool := range f.Before.Catalog.GetPools() {
-		if target := pool.GetTarget(); target.GetName() == ref.GetName() || same == nil && target.GetHash() == ref.GetHash() {
+		if target := pool.GetTarget(); target.GetName() == ref.GetName() || same == nil && target.GetHash() == config {
 			same = pool
 		}
 	}
@@ -73,7 +103,7 @@ func (f *forecaster) running(ref *pb.RenderedRef) *side {
 		data, f.err = f.Load(digest)
 		f.sides[digest] = nil
 		if spec := (&pb.MachineSpec{}); data != nil && proto.Unmarshal(data, spec) == nil {
-			f.sides[digest] = &side{hash: ref.GetHash(), State: desired.Of(spec)}
+			f.sides[digest] = newSide(ref, spec)
 		}
 	}
 	return f.sides[digest]

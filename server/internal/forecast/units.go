@@ -50,7 +50,7 @@ var install = regexp.MustCompile(`(?m)^\[Install\][^\[]*^(WantedBy|RequiredBy)=\
 
 // installs says whether a config gives a unit a file with which enabling it makes a link.
 func (c *comparison) installs(u *pb.Unit) bool {
-	return u.GetContents() != nil && install.Match(c.read([]*pb.Blob{u.GetContents()}))
+	return u.GetContents() != nil && !u.GetContents().GetTemplate() && install.Match(c.read([]*pb.Blob{u.GetContents()}))
 }
 
 func enabled(u *pb.Unit) string {

@@ -399,7 +399,9 @@ type Pool struct {
 	NodeValues *v1.Blob `protobuf:"bytes,12,opt,name=node_values,json=nodeValues,proto3" json:"node_values,omitempty"`
 	// The digest of node_values after the last revision that changed those of more than one node, or "none" if that left
 	// none. Such a change goes through the steps, as one of the target does.
-	ValuesMark    string `protobuf:"bytes,13,opt,name=values_mark,json=valuesMark,proto3" json:"values_mark,omitempty"`
+	ValuesMark string `protobuf:"bytes,13,opt,name=values_mark,json=valuesMark,proto3" json:"values_mark,omitempty"`
+	// If max_cost is for a change that kept the target: the values' part of the hash of each want that the change made, sorted.
+	MaxCostWants  []string `protobuf:"bytes,14,rep,name=max_cost_wants,json=maxCostWants,proto3" json:"max_cost_wants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -516,6 +518,13 @@ func (x *Pool) GetValuesMark() string {
 		return x.ValuesMark
 	}
 	return ""
+}
+
+func (x *Pool) GetMaxCostWants() []string {
+	if x != nil {
+		return x.MaxCostWants
+	}
+	return nil
 }
 
 // Needs is what a rendered config takes from each node.
@@ -3840,7 +3849,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06origin\x18\b \x01(\fR\x06origin\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf5\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9b\x04\n" +
 	"\x04Pool\x12)\n" +
 	"\x04spec\x18\x01 \x01(\v2\x15.lockstep.v1.PoolSpecR\x04spec\x120\n" +
 	"\x06target\x18\x02 \x01(\v2\x18.lockstep.v1.RenderedRefR\x06target\x121\n" +
@@ -3859,7 +3868,8 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\vnode_values\x18\f \x01(\v2\x11.lockstep.v1.BlobR\n" +
 	"nodeValues\x12\x1f\n" +
 	"\vvalues_mark\x18\r \x01(\tR\n" +
-	"valuesMarkJ\x04\b\b\x10\t\"\x95\x01\n" +
+	"valuesMark\x12$\n" +
+	"\x0emax_cost_wants\x18\x0e \x03(\tR\fmaxCostWantsJ\x04\b\b\x10\t\"\x95\x01\n" +
 	"\x05Needs\x12\x1c\n" +
 	"\ttemplates\x18\x01 \x01(\bR\ttemplates\x12\x16\n" +
 	"\x06labels\x18\x02 \x03(\tR\x06labels\x12\x1d\n" +

@@ -62,7 +62,7 @@ func (d *draft) change() *pb.Change {
 		if d.bearing[name] {
 			c.Pools = append(c.Pools, &pb.PoolChange{
 				Name: name, PreviousTarget: before.GetTarget().GetName(), Target: after.GetTarget().GetName(), Held: after.GetHeld(),
-				FailedBefore: d.failedBefore[name],
+				FailedBefore: d.failedBefore[name], NodeValuesChanged: !proto.Equal(before.GetNodeValues(), after.GetNodeValues()),
 			})
 		}
 	}

@@ -168,7 +168,7 @@ func (m *marks) revision(ctx context.Context, revision *record.Revision) error {
 			continue
 		}
 		m.latches[fleet.Latch{Pool: pool.GetSpec().GetName(), Hash: pool.GetTarget().GetHash()}] = true
-		m.mark(pool.GetProvenance())
+		m.mark(pool.GetProvenance(), pool.GetNodeValues())
 		if err := m.spec(ctx, pool.GetTarget().GetSpec().GetDigest()); err != nil {
 			return err
 		}

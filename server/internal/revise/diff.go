@@ -44,7 +44,8 @@ func (r *Reviser) Diff(ctx context.Context, req *pb.DiffRevisionRequest, audienc
 			return nil, err
 		}
 	}
-	in := forecast.Input{Contents: disclosure(audience, req.GetContents()), Now: time.Now(), Load: r.loader(ctx, nil)}
+	in := forecast.Input{Contents: disclosure(audience, req.GetContents()), Now: time.Now(), Load: r.loader(ctx, nil), Stop: ctx.Err}
+	in.Viewer = audience != view.Admins
 	if in.Before, err = r.newHead(ctx, resp.GetBase(), before, nil); err != nil {
 		return nil, err
 	}

@@ -16,6 +16,7 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
+	"github.com/lockstep-fleet/lockstep/server/internal/pernode"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
@@ -60,6 +61,12 @@ type draft struct {
 	blinded map[string]bool
 	// guard is set once a guarded draft is rendered.
 	guard *guard.Guard
+	// expander serves all of the draft's expansions.
+	expander *pernode.Expander
+	// sent has, by pool, what a viewer's plan may expand.
+	sent map[string]*sent
+	// valuedIn has the pools that select each given config with node_values, by the config's name.
+	valuedIn map[string]map[string]bool
 	// strict makes errors of warnings.
 	strict bool
 	// maxCost is an apply's limit, if it has one.
@@ -71,6 +78,7 @@ func newDraft(base *fleet.Head) *draft {
 		base: base, disruption: base.Catalog.GetDisruption(), baseConfigs: map[string]*record.Config{}, pools: map[string]*record.Pool{},
 		given: map[string]*renderer.Config{}, givenPools: map[string]bool{}, bearing: map[string]bool{}, blobs: map[string][]byte{},
 		disruptionOwner: base.Catalog.GetDisruptionOwner(), failedBefore: map[string]string{},
+		sent: map[string]*sent{}, valuedIn: map[string]map[string]bool{},
 	}
 	for _, config := range base.Catalog.GetConfigs() {
 		d.baseConfigs[config.GetName()] = config
@@ -79,6 +87,9 @@ func newDraft(base *fleet.Head) *draft {
 	maps.Copy(d.pools, base.Pools)
 	return d
 }
+
+// viewer says whether the draft is a viewer's plan.
+func (d *draft) viewer() bool { return d.blinded != nil }
 
 func (d *draft) add(data []byte) *pb.Blob {
 	b := blob.Of(data)
@@ -96,7 +107,9 @@ func (d *draft) putConfig(config *renderer.Config, contents map[string][]byte) e
 	if err != nil {
 		return err
 	}
-	d.given[config.Name()] = config
+	if d.given[config.Name()] = config; config.HasNodeValues() {
+		d.valuedIn[config.Name()] = map[string]bool{}
+	}
 	if proto.Equal(blob.Of(body), d.configs[config.Name()].GetBody()) {
 		return nil
 	}
@@ -149,6 +162,7 @@ func (d *draft) stamp(pool *record.Pool) {
 	old := d.base.Pools[pool.GetSpec().GetName()]
 	if pool.TargetRevision = old.GetTargetRevision(); pool.GetTarget().GetHash() != old.GetTarget().GetHash() {
 		pool.TargetRevision, pool.MaxCost, pool.MaxCostFor = d.base.Number+1, pb.Cost_COST_UNSPECIFIED, ""
+		pool.MaxCostWants = nil
 	}
 }
 

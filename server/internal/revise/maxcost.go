@@ -22,8 +22,8 @@ const maxOverruns = 20
 
 // setMaxCost stores an apply's limit with the targets that it makes. A pool that keeps its target gets the new limit only while
 // its old one holds a node, so that to apply the same files again is a way out, and otherwise changes nothing. Only a new limit
-// lifts one that holds a node, since a later target brings that node the same change.
-func (d *draft) setMaxCost(f *fleet.Fleet) {
+// lifts one that holds a node, since a later target brings that node the same change. After is as fleetAfter returns it.
+func (d *draft) setMaxCost(f, after *fleet.Fleet) {
 	limitsANode := map[string]bool{}
 	for _, n := range f.Nodes {
 		if f.MaxCost(n) != pb.Cost_COST_UNSPECIFIED {
@@ -35,12 +35,16 @@ func (d *draft) setMaxCost(f *fleet.Fleet) {
 		set := func(limit pb.Cost, target string) {
 			d.pools[name] = proto.CloneOf(pool)
 			d.pools[name].MaxCost, d.pools[name].MaxCostFor = limit, target
+			if d.guarded && pool.GetTarget().GetHash() == old.GetTarget().GetHash() && after != nil {
+				d.pools[name].MaxCostWants = d.limitedWants(name, f, after)
+			}
 		}
 		moves := pool.GetTarget().GetHash() != old.GetTarget().GetHash()
+		otherValues := !proto.Equal(pool.GetNodeValues(), old.GetNodeValues())
 		switch {
 		case d.maxCost != pb.Cost_COST_UNSPECIFIED:
 			// New settings, such as the end of a pause, may be what lets nodes go.
-			if d.bearing[name] && (moves || limitsANode[name] || !proto.Equal(pool.GetSpec(), old.GetSpec())) {
+			if d.bearing[name] && (moves || otherValues || limitsANode[name] || !proto.Equal(pool.GetSpec(), old.GetSpec())) {
 				set(d.maxCost, "")
 			}
 		case limitsANode[name] && old.GetMaxCost() != pb.Cost_COST_REBOOT && (moves || d.guarded && d.bearing[name]):
@@ -51,8 +55,26 @@ func (d *draft) setMaxCost(f *fleet.Fleet) {
 			message := fmt.Sprintf("pool %s keeps the limit --max-cost %s, since nodes have yet to take the change that it was for; "+
 				"to lift it, apply with --max-cost reboot", name, disruption.CostName(old.GetMaxCost()))
 			d.diagnostics = append(d.diagnostics, &pb.Diagnostic{Severity: pb.Severity_SEVERITY_WARNING, Message: message})
+		case otherValues && len(pool.GetMaxCostWants()) > 0: // A node may come back to values that once had a limit.
+			d.pools[name] = proto.CloneOf(pool)
+			d.pools[name].MaxCostWants = nil
 		}
 	}
+}
+
+// limitedWants returns the max_cost_wants of a pool that keeps its target: those of the nodes that the old limit holds, and with a
+// new limit those that the draft changes.
+func (d *draft) limitedWants(pool string, before, after *fleet.Fleet) (wants []string) {
+	for name, n := range after.Members(pool) {
+		had, _ := fleet.InputsHash(before.Want(before.Nodes[name]).GetHash())
+		gets, _ := fleet.InputsHash(after.Want(n).GetHash())
+		held := before.MaxCost(before.Nodes[name]) != pb.Cost_COST_UNSPECIFIED
+		if gets != "" && (held || had != gets && d.maxCost != pb.Cost_COST_UNSPECIFIED) {
+			wants = append(wants, gets)
+		}
+	}
+	slices.Sort(wants)
+	return wants
 }
 
 // checkCost refuses a draft whose forecast is over its limit.

@@ -48,20 +48,20 @@ func (r *Reviser) Plan(ctx context.Context, req *pb.PlanRequest, audience view.A
 // forecast makes the plan of a draft that is prepared.
 func (r *Reviser) forecast(ctx context.Context, d *draft, contents pb.Disclosure) (_ *pb.PlanResponse, err error) {
 	in := forecast.Input{Before: d.base, Change: d.change(), Now: time.Now()}
-	in.Contents, in.Blinded = contents, d.blinded != nil
+	in.Contents, in.Blinded = contents, d.viewer()
 	if in.After, err = r.newHead(ctx, in.Change.GetRevision(), d.catalog(), d.blobs); err != nil {
 		return nil, err
 	}
 	if err := r.state.Read(ctx, func(f *fleet.Fleet) error { in.Fleet = f.Copy(); return nil }); err != nil {
 		return nil, err
 	}
-	in.Load = r.loader(ctx, d.blobs)
+	in.Load, in.Stop = r.loader(ctx, d.blobs), ctx.Err
 	return forecast.Make(in)
 }
 
 // PlanLabels says what other labels would make a node do. Relabel returns its record with those.
 func (r *Reviser) PlanLabels(ctx context.Context, relabel func(*fleet.Fleet) (*record.Node, error)) (*pb.PlanResponse, error) {
-	in := forecast.Input{Change: &pb.Change{Changed: true}, Now: time.Now(), Load: r.loader(ctx, nil)}
+	in := forecast.Input{Change: &pb.Change{Changed: true}, Now: time.Now(), Load: r.loader(ctx, nil), Stop: ctx.Err}
 	err := r.state.Read(ctx, func(f *fleet.Fleet) (err error) {
 		in.Before, in.After, in.Fleet = f.Head, f.Head, f.Copy()
 		in.Relabelled, err = relabel(f)

@@ -43,6 +43,7 @@ type merge struct {
 	hash, held       string
 	spec, provenance *pb.Blob
 	diagnostics      renderer.Diagnostics
+	inputs
 	// blinded means that it has a config whose secrets were changed.
 	blinded bool
 }
@@ -73,6 +74,9 @@ func (r *Reviser) render(ctx context.Context, d *draft) error {
 		for _, config := range after.Configs {
 			d.bearing[name] = d.bearing[name] || d.given[config.GetName()] != nil
 			delete(unselected, config.GetName())
+			if pools := d.valuedIn[config.GetName()]; pools != nil {
+				pools[name] = true
+			}
 		}
 		if same || d.restored {
 			continue
@@ -122,6 +126,9 @@ func (w *rendering) merge(ctx context.Context, pool *pb.PoolSpec, pools []*pb.Po
 	if m.spec, err = w.addMessage(rendered.Spec); err != nil {
 		return nil, err
 	}
+	if err := w.addInputs(m, rendered, configs); err != nil {
+		return nil, err
+	}
 	w.size += int(m.spec.GetSize() + m.provenance.GetSize() + rendered.Spec.GetFirstBoot().GetSize())
 	if w.size > maxRendered && w.grows {
 		return nil, status.Errorf(codes.ResourceExhausted, "the rendered configs that this changes come to more than the limit of %d MiB, "+
@@ -151,6 +158,7 @@ func (w *rendering) retarget(name string, m *merge) {
 	if pool.Held = m.held; m.held != "" {
 		return
 	}
+	w.setInputs(name, pool, m)
 	if pool.Provenance = m.provenance; pool.GetTarget().GetHash() != m.hash {
 		pool.Target = &pb.RenderedRef{Name: "rendered-" + name + "-" + w.id(m), Hash: m.hash, Spec: m.spec}
 		w.stamp(pool)

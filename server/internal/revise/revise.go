@@ -191,6 +191,7 @@ func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft,
 	if err := edit(d); err != nil {
 		return nil, err
 	}
+	d.expander = r.newExpander(ctx, d.blobs, d.viewer())
 	if err := d.guardOrder(); err != nil {
 		return nil, err
 	}
@@ -210,7 +211,18 @@ func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft,
 		return nil, err
 	}
 	d.diagnostics = append(d.diagnostics, d.revokedKeys(copied.Keys.Revoked)...)
-	d.setMaxCost(copied)
+	after, err := r.fleetAfter(ctx, d, copied)
+	if err != nil {
+		return nil, err
+	}
+	var excused renderer.Diagnostics
+	if after != nil {
+		if excused, err = r.tryTemplates(ctx, d, copied, after); err != nil {
+			return nil, err
+		}
+		d.diagnostics = append(d.diagnostics, d.unknownNodes(after)...)
+	}
+	d.setMaxCost(copied, after)
 	if err := r.setGuard(ctx, d); err != nil {
 		return nil, err
 	}
@@ -218,7 +230,7 @@ func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft,
 	if d.strict {
 		d.diagnostics = d.diagnostics.Strict()
 	}
-	if d.diagnostics.HasErrors() {
+	if d.diagnostics = append(d.diagnostics, excused...); d.diagnostics.HasErrors() {
 		return nil, &Refusal{d.diagnostics}
 	}
 	return d, nil

@@ -31,6 +31,10 @@ type rig struct {
 
 func newRig(t *testing.T, quota int64) *rig {
 	t.Parallel()
+	return newSerialRig(t, quota)
+}
+
+func newSerialRig(t *testing.T, quota int64) *rig {
 	r, dir := &rig{t: t}, t.TempDir()
 	s, err := store.Open(t.Context(), store.Config{Dir: filepath.Join(dir, "etcd"), SealKeyFile: filepath.Join(dir, "key"), Format: state.Format, Quota: quota})
 	r.must(err)

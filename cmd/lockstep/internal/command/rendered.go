@@ -43,6 +43,9 @@ func (a *app) printFile(ctx context.Context, f *fleet, req *pb.GetRenderedFileRe
 		if first && piece.GetAppended() {
 			a.warn("this is only what is appended to each machine's own " + req.GetPath())
 		}
+		if piece.GetTemplate() {
+			a.warn("this is a template, shown unexpanded; `lockstep render --node NAME` expands it")
+		}
 		first = false
 		data := piece.GetData()
 		if a.terminal != nil {

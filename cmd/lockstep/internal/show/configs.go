@@ -111,6 +111,8 @@ func Change(w io.Writer, change *pb.Change, dryRun bool) {
 		switch pool := "pool " + p.GetName() + ": "; {
 		case p.GetHeld() != "":
 			line(pool + "held at " + after + ": " + p.GetHeld())
+		case before == after && p.GetNodeValuesChanged():
+			line(pool + "stays at " + after + ", with other node_values")
 		case before == after:
 			line(pool + "stays at " + after)
 		default:

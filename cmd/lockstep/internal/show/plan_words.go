@@ -138,6 +138,8 @@ func (q quoter) origin(d *pb.Difference) string {
 
 func price(d *pb.Difference) string {
 	switch {
+	case d.GetKind() == "values":
+		return "no cost by itself"
 	case d.GetCost() <= pb.Cost_COST_UNCHANGED:
 		return "no cost"
 	case d.GetUncertain():
