@@ -71,6 +71,8 @@ type Truth struct {
 	Drifted   bool
 	// Packages are those that are installed, and KeptPackages those that its journal has.
 	Packages, KeptPackages Versions
+	// Keys is its list of revoked keys.
+	Keys []*pb.KeyEntry
 }
 
 // Node is a machine that runs the daemon's real steps.

@@ -28,6 +28,7 @@ type line struct {
 	inventory   *pb.Inventory
 	digest      string
 	inventoryOf [2]simulation.Versions
+	keyTalk
 }
 
 func (l *line) Assignment() (*pb.Assignment, <-chan struct{}) { return l.assignment, nil }
@@ -87,6 +88,7 @@ func (l *line) dial() {
 	})
 	hello := l.sender.Hello(p.journal)
 	hello.ProtocolLevel, hello.Process, hello.BootId = version.ProtocolLevel, p.updater.Process, p.bootID()
+	hello.Keys, l.keyTalk = l.keyReport(), keyTalk{reported: l.keyReport()}
 	if p.around.Mirror() != nil {
 		hello.Capabilities = &pb.Capabilities{PackageManager: "simulated", Platform: "simulated"}
 	}
@@ -111,6 +113,7 @@ func (l *line) receive(resp *pb.SessionResponse) {
 	if resp.GetId() == 0 || resp.GetId() != l.awaited {
 		return
 	}
+	l.takeKeys(resp.GetKeyList())
 	if l.awaited = 0; l.ack != nil {
 		ack := *l.ack
 		var refusal error
@@ -130,7 +133,9 @@ func (l *line) speak() {
 	if l.assignment == nil || l.awaited != 0 {
 		return
 	}
-	if list := l.process.unsentInventory(); list != nil {
+	if req := l.keyRequest(); req != nil {
+		l.send(nil, req)
+	} else if list := l.process.unsentInventory(); list != nil {
 		l.send(nil, &pb.SessionRequest{Message: &pb.SessionRequest_Inventory{Inventory: list}})
 	} else if ack, report := l.sender.Next(l.process.journal); ack != nil {
 		l.send(ack, &pb.SessionRequest{Message: &pb.SessionRequest_Acknowledgement{Acknowledgement: ack.Proto()}})

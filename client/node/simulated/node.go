@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/revoked"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/update"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/simulation"
@@ -41,6 +42,7 @@ type disk struct {
 	holdsLibraries bool
 	// ledgers are by the journal's name for them. The one with no name is the machine as it came.
 	ledgers map[string]ledger
+	keys    revoked.List
 }
 
 type node struct {
@@ -74,7 +76,7 @@ func (n *node) Truth() simulation.Truth {
 	return simulation.Truth{
 		Files: n.files, Current: n.journal.Current.Hash, OS: n.os, Serving: n.serving, Drained: n.drained,
 		Disrupted: n.drained || update.Switched(n.journal.Attempt), Drifted: n.files[1] == junk,
-		Packages: n.installed, KeptPackages: n.ledgers[n.journal.Ledger].versions,
+		Packages: n.installed, KeptPackages: n.ledgers[n.journal.Ledger].versions, Keys: n.keys.Entries,
 	}
 }
 

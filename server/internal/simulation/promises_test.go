@@ -155,6 +155,7 @@ func (r *run) checkCommit(f *fleet.Fleet, txn *store.Txn, why cause) {
 		r.checkVersions(f, n)
 	}
 	r.checkInputs(f, granted)
+	r.checkKeys(f)
 }
 
 // checkNode checks P3 and P6 for one write of a node's record, and says whether that is a grant.

@@ -163,9 +163,11 @@ func playDisaster(seed uint64, snapshot bool, trace func(string)) (violation str
 		d.pass(time.Second / 10)
 		goOn()
 	}
+	d.ruleSome()
 	latest := d.newConfig(sim.Sound)
 	roll(latest)
 	backup, lost := len(d.log), []string{latest}
+	d.ruleSome()
 	if d.OneIn(2) {
 		goOn()
 	}
@@ -188,6 +190,7 @@ func playDisaster(seed uint64, snapshot bool, trace func(string)) (violation str
 	if d.putBack(backup); !snapshot {
 		d.restore()
 	}
+	d.loseRulings()
 	// Some machine may be slow to come back, and the operator does not wait for it. One that is out of service matters most.
 	slow := sim.Pick(d.World, d.nodes...)
 	if i := slices.IndexFunc(d.nodes, func(n sim.Node) bool { return n.Truth().Disrupted }); i >= 0 && !snapshot {

@@ -30,6 +30,9 @@ func TestWithoutASafeguardTheSimulationFails(t *testing.T) {
 		{"the rebuilding of attempts", "server/internal/restore/rebuild.go", "recorded := receipted(hello)", "var recorded []pb.Phase", "went back"},
 		{"the wait for lost configs", "server/internal/rollout/gate.go", "case g.outdated:", "case false:", "went back"},
 		{"the nodes' proofs", "server/internal/restore/proof.go", "if proof == nil {", "if true {", "went back"},
+		{"a new machine's fresh start", "server/internal/fleet/node.go", "rec.Keys = nil", "", "accepts the revoked key"},
+		{"the handing back of revocations", "client/node/internal/revoked/list.go", "req.Entries = l.Entries", "req.Version = \"\"", "wrong idea"},
+		{"the revoking again after a restore", "server/internal/revoke/revoke.go", "e.GetLifted() && i >= 0", "false", "wrong idea"},
 		{"the counting of unheard nodes", "server/internal/rollout/pool.go", " && !n.Unheard", "", "out of service"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -51,7 +54,7 @@ func TestWithoutASafeguardTheSimulationFails(t *testing.T) {
 			must(os.WriteFile(overlay, replace, 0o600))
 
 			run := "^TestSimulation$"
-			if c.finds == "went back" || c.finds == "out of service" {
+			if c.finds == "went back" || c.finds == "out of service" || c.finds == "wrong idea" {
 				run = "AtAnyMoment"
 			}
 			out, _ := exec.Command("go", "test", "-overlay", overlay, "-vet", "off", "-cpu", "1", "-run", run, ".", "-seeds", "2000").CombinedOutput()

@@ -40,6 +40,7 @@ type run struct {
 	etcd
 	witness
 	patchWitness
+	rulings []ruling
 	inputWitness
 	// truth is a mirror that never lags.
 	truth   *state.Replica
@@ -207,7 +208,7 @@ func (r *run) unfinished(f *fleet.Fleet) string {
 			return fmt.Sprintf("%s is not in service on %s: %+v", name, r.due(f, n), truth)
 		}
 	}
-	return ""
+	return r.keysUnfinished(f)
 }
 
 func (r *run) calmDown() {
@@ -236,6 +237,9 @@ func play(seed uint64, trace func(string)) *run {
 	}
 	if r.withInputs {
 		r.every(sim.Pick(r.World, 2*time.Second, 6*time.Second), r.changeInputs)
+	}
+	if r.OneIn(2) {
+		r.every(3*time.Second, r.ruleAtRandom)
 	}
 	r.After(r.faultsFor, func() { r.Logf("world", "the faults stop"); r.calmDown() })
 	for !r.over && r.Step() {

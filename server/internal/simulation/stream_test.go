@@ -242,6 +242,10 @@ func (st *stream) handle(req *pb.SessionRequest) {
 			session.Heartbeat(tx, n, told)
 		case ack != nil:
 			err = session.Acknowledge(f, tx, n, ack)
+		case req.GetKeyListRequest() != nil:
+			err = keySigner.TakeBack(f, tx, st.node, req.GetKeyListRequest().GetEntries())
+		case req.GetKeyReport() != nil:
+			session.ReportKeys(f, tx, n, req.GetKeyReport())
 		case req.GetInventory() != nil:
 			var installed session.Installed
 			if installed, err = session.ReadInventory(req.GetInventory()); err == nil {
@@ -255,6 +259,8 @@ func (st *stream) handle(req *pb.SessionRequest) {
 		resp := &pb.SessionResponse{Id: req.GetId(), Message: &pb.SessionResponse_Receipt{Receipt: &pb.Receipt{}}}
 		if err != nil {
 			resp.Message = &pb.SessionResponse_Refusal{Refusal: &pb.Refusal{Message: err.Error()}}
+		} else if asked := req.GetKeyListRequest(); asked != nil {
+			st.replica.Peek(func(f *fleet.Fleet) { resp.Message = &pb.SessionResponse_KeyList{KeyList: session.KeyList(f, asked)} })
 		}
 		switch {
 		case errors.Is(err, errDeleted) || errors.Is(err, errSuperseded):
