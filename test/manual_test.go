@@ -97,6 +97,15 @@ func TestTheManualOnASandboxFleet(t *testing.T) {
 	r.follow(page, "Butane")
 	rig.Equal(t, "the tree's files", onNodes("etc/from-tree"), []string{"leaf", "leaf", "leaf"})
 
+	page = "docs/keys.md"
+	ada, byHand := rig.Read(filepath.Join(work, "keys/ada.pub")), filepath.Join(fleet, "web-1/root/.ssh/authorized_keys")
+	rig.Write(t, filepath.Join(work, "ada.pub"), ada, 0o644)
+	rig.Write(t, byHand, ada, 0o600)
+	r.follow(page, "A leaver", "(ada) revoked", "3/3 nodes have acknowledged")
+	rig.Equal(t, "a copy of the key", rig.Read(byHand), "")
+	r.follow(page, "Let a key in again", "(ada) unrevoked")
+	rig.Eventually(t, "the copy is back", func() bool { return rig.Read(byHand) == ada })
+
 	r.follow("README.md", "A sandbox fleet")
 	_, err := os.Stat(fleet)
 	rig.Equal(t, "the fleet is gone", os.IsNotExist(err), true)

@@ -15,7 +15,10 @@ import (
 // Drop implements host.KeyFilter. It passes over what a user has made unreadable, or that could stop the very update which drops
 // the user's key.
 func (f *Filter) Drop(ctx context.Context, before, after host.NamedKeys) (map[string]sshkey.Set, error) {
-	s := f.find()
+	s := f.search(f.patient)
+	if s.find(); len(s.failures) > 0 {
+		f.log.Warn("cannot look everywhere for the keys that the config has dropped", "error", s.failures[0])
+	}
 	written := map[string]bool{}
 	for name := range after.Files {
 		final, _ := s.follow(name)

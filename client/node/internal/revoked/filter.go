@@ -31,9 +31,10 @@ type stored struct {
 
 // Filter is a machine's host.KeyFilter.
 type Filter struct {
-	files *host.Files
-	file  string
-	log   *slog.Logger
+	// files gives up soon on a mount that hangs, and patient is the updater's.
+	files, patient *host.Files
+	file           string
+	log            *slog.Logger
 	// directory lists the users that are not in the machine's own files. It is nil if there can be none.
 	directory host.UserLister
 
@@ -62,7 +63,7 @@ type Filter struct {
 func Open(machine host.Host, stateDir string, log *slog.Logger) *Filter {
 	f := &Filter{
 		files: &host.Files{Root: machine.Files.Root, Owners: machine.Files.Owners, Background: true},
-		file:  filepath.Join(stateDir, FileName), log: log, directory: machine.ListUsers, sweeps: make(chan struct{}, 1),
+		file:  filepath.Join(stateDir, FileName), log: log, patient: machine.Files, directory: machine.ListUsers, sweeps: make(chan struct{}, 1),
 		stored: stored{Removed: map[string][]line{}}, patterns: sshkey.Usual(), seen: map[string]sighting{},
 	}
 	data, err := os.ReadFile(f.file)
@@ -81,7 +82,7 @@ func Open(machine host.Host, stateDir string, log *slog.Logger) *Filter {
 	}
 	f.revoked = sshkey.Revoked(f.Entries)
 	machine.Files.KeyFilter = f
-	(&search{Filter: f}).readSSHD()
+	f.search(f.files).readSSHD()
 	return f
 }
 

@@ -56,6 +56,7 @@ type keyFile struct {
 // user and one client at a time, and only while the config is sound.
 type search struct {
 	*Filter
+	tree  *host.Files
 	stats sync.Map
 
 	lock     sync.Mutex
@@ -63,6 +64,10 @@ type search struct {
 	found    map[string]*keyFile // by final path
 	// failures say where a file may have been missed.
 	failures []error
+}
+
+func (f *Filter) search(tree *host.Files) *search {
+	return &search{Filter: f, tree: tree, found: map[string]*keyFile{}}
 }
 
 func (s *search) fail(err error) {
@@ -81,7 +86,7 @@ func (s *search) stat(p string) (host.Info, error) {
 		if above, err := s.stat(path.Dir(p)); err != nil || above.Kind != host.Directory {
 			return host.Info{}, err
 		}
-		return s.files.Stat(p)
+		return s.tree.Stat(p)
 	}))
 	return look.(func() (host.Info, error))()
 }
@@ -122,7 +127,7 @@ func (s *search) glob(pattern string) (names []string) {
 }
 
 func (s *search) list(dir string) []string {
-	file, err := s.files.Open(dir)
+	file, err := s.tree.Open(dir)
 	if err != nil {
 		s.fail(err)
 		return nil
@@ -151,7 +156,7 @@ func (s *search) readSSHD() sshkey.Patterns {
 	const maxConfigs = 1000
 	queue := []string{"sshd_config*", "sshd_config.d/*.conf", "/usr/etc/ssh/sshd_config"}
 	var all strings.Builder
-	for i := 0; i < min(len(queue), maxConfigs); i++ {
+	for i := 0; i < len(queue) && i < maxConfigs; i++ {
 		pattern := queue[i]
 		if !path.IsAbs(pattern) {
 			pattern = host.SSHDir + "/" + pattern
@@ -197,11 +202,10 @@ func (s *search) readAccounts(directory string) {
 }
 
 // find looks at every place from which sshd may read a key.
-func (f *Filter) find() *search {
-	s := &search{Filter: f, found: map[string]*keyFile{}}
-	f.mu.Lock()
-	directory := f.listed.rows
-	f.mu.Unlock()
+func (s *search) find() {
+	s.mu.Lock()
+	directory := s.listed.rows
+	s.mu.Unlock()
 	patterns := s.readSSHD()
 	s.readAccounts(directory)
 	var group errgroup.Group
@@ -222,7 +226,6 @@ func (f *Filter) find() *search {
 		}
 	}
 	_ = group.Wait() // Failures are in the search.
-	return s
 }
 
 // add notes the files that a glob stands for, as those of a user if one is given.

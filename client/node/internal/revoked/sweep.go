@@ -7,7 +7,6 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/internal/sshkey"
@@ -32,9 +31,9 @@ func (f *Filter) Sweep(ctx context.Context) {
 	version, inForce, edited, listed := f.Version, len(f.revoked) > 0, slices.Sorted(maps.Keys(f.Removed)), f.listed
 	f.mu.Unlock()
 
-	s := &search{Filter: f}
+	s := f.search(f.files)
 	if inForce {
-		s = f.find()
+		s.find()
 		s.fail(listed.err)
 	} else {
 		s.readSSHD()
@@ -133,9 +132,6 @@ func (f *Filter) sweepFile(p, foreignLink string) error {
 func (f *Filter) edit(p, old string, dropped sshkey.Set, late bool) (string, error) {
 	all := slices.DeleteFunc(merge(old, f.Removed[p]), func(l line) bool { return dropped.Has(string(l.Text)) })
 	now, removed := split(all, f.revoked, late)
-	if strings.TrimSuffix(now, "\n") == old {
-		now = old // A line that is left out comes last, and the one before it has no end.
-	}
 	size := 0
 	removed = slices.DeleteFunc(removed, func(l line) bool { size += len(l.Text); return size > maxRemoved })
 	err := f.commit(p, removed, func() error {

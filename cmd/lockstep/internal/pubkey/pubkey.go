@@ -56,7 +56,7 @@ func readArgument(arg string, stdin io.Reader) ([]*pb.PublicKey, error) {
 	case arg != "-":
 		file, err := os.Open(arg)
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil, errors.New("there is no such file; give a public key's file, or a fingerprint that begins with SHA256:")
+			return nil, errors.New("there is no such file; give a public key's file, or its SHA256: fingerprint")
 		} else if err != nil {
 			return nil, errors.Unwrap(err)
 		}
