@@ -42,6 +42,29 @@ func TestAManagedFilesOriginalFollowsItsPackage(t *testing.T) {
 	})
 }
 
+func TestAPatchKeepsNoCopyOfAConfigurationFileWithASecret(t *testing.T) {
+	eachManager(t, func(t *testing.T, m *mirror) {
+		m.add(scripted("1.0-1", ":"))
+		script := ""
+		if m.name == "apt" { // With no archive of its own, the package is rebuilt from the machine.
+			script = m.byHand("app")
+		}
+		f, all := m.fleet(quickPool, script)
+		c := all[0]
+		f.SetSecret("db", "the-first-value", "--pool", "worker")
+		f.Roll(native("app", "packages: [app]", storage("{path: /etc/app/app.conf, contents: {secret: db}, on_change: none}")))
+		m.repository.Clear()
+		m.add(scripted("2.0-1", ":"))
+		f.OK("rollout", "patch", "worker", "--wait")
+		f.SetSecret("db", "the-second-value", "--pool", "worker", "--wait")
+		const search = `{ grep -rl the-first-value /etc /var/lib/lockstep; find /var/lib/lockstep -name '*.deb' -exec dpkg-deb --fsys-tarfile {} \; | grep -a the-first-value; } || echo nowhere`
+		c.expect(search, "nowhere")
+
+		f.OK("rollout", "patch", "worker", "--undo", "--wait")
+		c.expect("cat /run/app; stat -c %a /etc/app/app.conf; cat /etc/app/app.conf", "1.0-1\n600\nthe-second-value")
+	})
+}
+
 func TestServicesOfEveryKindComeAndGoWithPackages(t *testing.T) {
 	t.Parallel()
 	withManager(t, managers[0], func(t *testing.T, m *mirror) {

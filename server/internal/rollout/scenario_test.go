@@ -98,6 +98,10 @@ func (w *world) do(words []string) {
 		for _, n := range p.Nodes {
 			n.Task = args[0]
 		}
+	case "per-node":
+		p.PerNode = true
+	case "rotation":
+		p.Rotation = "`lockstep secret set db --pool db`"
 	case "patch-waits":
 		p.PatchWaits = true
 	case "clock":
@@ -185,6 +189,10 @@ func (w *world) doNode(verb string, n *Node) {
 		n.Report = &pb.Report{Unhealthy: map[string]string{"unhealthy": "health.d/db: exit status 1"}[verb]}
 	case "needless":
 		n.Attempt.Cost = pb.Cost_COST_UNCHANGED
+	case "unaltered":
+		n.Current, n.Unaltered = n.Want.Hash, true
+	case "lost-secret":
+		n.LostSecret, n.Obstacle = true, "the restore lost a later value of the secret db"
 	case "other-versions":
 		n.Attempt.Mismatched = true
 	case "unpatchable":

@@ -113,6 +113,16 @@ func (f *Fleet) Roll(documents ...string) {
 	f.OK("apply", "-f", f.File(documents...), "--wait")
 }
 
+// SetSecret sets a secret for the holders that flags name.
+func (f *Fleet) SetSecret(name, value string, flags ...string) {
+	f.t.Helper()
+	cmd := Command(f.t, "lockstep", append([]string{"secret", "set", name, "--config", f.Path("data/admin.yaml")}, flags...)...)
+	cmd.Stdin = strings.NewReader(value)
+	if result := Execute(f.t, cmd); result.Code != 0 {
+		f.t.Fatalf("secret set %s: %s", name, result.Stderr)
+	}
+}
+
 // Settle waits until the worker pool is updated.
 func (f *Fleet) Settle() {
 	f.t.Helper()

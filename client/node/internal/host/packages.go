@@ -29,6 +29,8 @@ type Transaction struct {
 	Changes []PackageChange `json:"changes,omitempty"`
 	// Saved names what the manager keeps of the machine from before the changes, such as its configuration files.
 	Saved string `json:"saved,omitempty"`
+	// Secret is the request's.
+	Secret []string `json:"secret,omitempty"`
 	// Undo means that the changes are another transaction's, reversed.
 	Undo bool `json:"undo,omitempty"`
 }
@@ -69,6 +71,8 @@ type PackageRequest struct {
 	Proven map[string]string
 	// AllowIrreversible goes on without the archives of old versions that cannot be had.
 	AllowIrreversible bool
+	// Secret are the files that hold one. No copy of them is kept, since it would outlast a rotation.
+	Secret []string
 }
 
 // Tree is a machine's files as an update will leave them.

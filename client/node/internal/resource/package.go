@@ -97,6 +97,7 @@ func (packages) plan(ctx context.Context, p *planner) error {
 		}
 	}
 	p.work = workFor(installed, p.old.Packages, p.wantedPackages(), p.Repair)
+	p.work.Secret = p.old.secretPaths()
 	return nil
 }
 

@@ -191,7 +191,7 @@ func (p *planner) pathsFirst(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		c := PathChange{Path: final, Name: old.Name, Swap: Swap[Entry]{now, now}}
+		c := PathChange{Path: final, Name: old.Name, Swap: Swap[Entry]{now, now}, Secret: old.Secret}
 		if p.shipped.goes(final) && old.Kind != host.Directory && now.Kind != host.Directory {
 			c.After, c.Edited = old.Entry, now.Kind == host.File && now.Digest != old.Want.Digest
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -64,6 +65,10 @@ func (l *Ledger) Blobs() (digests []string) {
 		}
 	}
 	return digests
+}
+
+func (l *Ledger) secretPaths() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(l.Paths)), func(final string) bool { return !l.Paths[final].Secret })
 }
 
 // followMoves returns a ledger in which the paths of a directory that root has moved behind a link are where they now are.

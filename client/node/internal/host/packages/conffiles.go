@@ -66,10 +66,12 @@ func (s *state) paths(name string) []string {
 	return slices.Concat(s.Saved[name].Paths, s.Saved[name].Leftovers)
 }
 
-// noteBefore keeps a package's configuration files as they are before its change.
+// noteBefore keeps a package's configuration files as they are before its change. Those with a secret are the update's to put back.
 func (s *state) noteBefore(name string) (err error) {
 	for _, path := range s.paths(name) {
-		delete(s.Left, path)
+		if delete(s.Left, path); slices.Contains(s.secret, path) {
+			continue
+		}
 		if s.Before[path], err = s.keep(path); err != nil {
 			return err
 		}
@@ -122,7 +124,7 @@ func (s *state) noteWanted(name string, shipped map[string][]string) error {
 		left, known := s.Left[path]
 		switch {
 		case s.Stages[name] == undoing && (passing || known && now == left):
-		case s.Stages[name] != undoing && (known && now == left || !known && passing):
+		case s.Stages[name] != undoing && !slices.Contains(s.secret, path) && (known && now == left || !known && passing):
 			s.Wanted[path] = s.Before[path]
 		default:
 			s.Wanted[path] = now

@@ -121,7 +121,7 @@ func (m *manager) Fetch(ctx context.Context, request host.PackageRequest, tree h
 	if err != nil || len(t.Changes) == 0 {
 		return t, err
 	}
-	t.Saved = rand.Text()
+	t.Saved, t.Secret = rand.Text(), request.Secret
 	return t, m.reserve(t)
 }
 

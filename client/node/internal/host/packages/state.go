@@ -28,6 +28,7 @@ func (s stage) open() bool { return s == changing || s == undoing }
 // state is what is kept of one transaction. It goes by package, since a rollback may take only some of them.
 type state struct {
 	dir    string
+	secret []string
 	Stages map[string]stage        `json:"stages"`
 	Saved  map[string]driver.Saved `json:"saved"`
 	// Before and Left have the configuration files as the change found them and as it left them, and Wanted has them as the
@@ -39,7 +40,7 @@ type state struct {
 
 func (m *manager) load(t host.Transaction) (*state, error) {
 	s := &state{
-		dir: m.store.Saved(t.Saved), Stages: map[string]stage{}, Saved: map[string]driver.Saved{},
+		dir: m.store.Saved(t.Saved), secret: t.Secret, Stages: map[string]stage{}, Saved: map[string]driver.Saved{},
 		Before: map[string]file{}, Left: map[string]file{}, Wanted: map[string]file{},
 	}
 	data, err := disk.ReadRewritten(s.path("state.json"))

@@ -87,7 +87,7 @@ func (r *resolution) fetch(ctx context.Context, changes []host.PackageChange) er
 		if c.Before.Archive = oldArchives[c.Name]; c.Before.Archive != "" {
 			continue
 		}
-		a, err := r.rebuild(ctx, dir, r.before[c.Name], "")
+		a, err := r.rebuild(ctx, dir, r.before[c.Name], "", r.Secret)
 		if err != nil && (!r.AllowIrreversible || ctx.Err() != nil) {
 			return fmt.Errorf("%s could not be rolled back: no repository has %s, and it cannot be rebuilt from this machine: %w",
 				c.Name, c.Before.Version, err)

@@ -25,16 +25,16 @@ import (
 //
 // A file that is gone, as path-exclude has it, stays out. An edited conffile goes in as it is, so dpkg records the wrong hash for
 // it. The archive's description has the true record, which Finish puts back.
-func (d *Driver) rebuild(ctx context.Context, dir string, p stanza, name string) (store.Archive, error) {
+func (d *Driver) rebuild(ctx context.Context, dir string, p stanza, name string, secret []string) (store.Archive, error) {
 	began, file := time.Now(), dir+"/rebuilt.deb"
-	if err := writeDeb(ctx, file, p); err != nil {
+	if err := writeDeb(ctx, file, p, secret); err != nil {
 		return store.Archive{}, err
 	}
 	a, err := d.describe(ctx, file)
 	if err != nil {
 		return store.Archive{}, err
 	}
-	a.Name, a.Rebuilt, a.Recorded = name, began, p.raw("Conffiles")
+	a.Name, a.Rebuilt, a.Recorded, a.Secret = name, began, p.raw("Conffiles"), secret
 	if a, err = d.store.Add(ctx, a, file); err != nil {
 		return store.Archive{}, err
 	}
@@ -42,7 +42,7 @@ func (d *Driver) rebuild(ctx context.Context, dir string, p stanza, name string)
 }
 
 // writeDeb writes an ar archive. The size of its last member is filled in afterwards, so that needs no copy of its own.
-func writeDeb(ctx context.Context, name string, p stanza) (err error) {
+func writeDeb(ctx context.Context, name string, p stanza, secret []string) (err error) {
 	out, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
@@ -60,7 +60,7 @@ func writeDeb(ctx context.Context, name string, p stanza) (err error) {
 	if _, err := out.WriteString(start + header("data.tar.gz", 0)); err != nil {
 		return err
 	}
-	if err := compressed(disk.Paced(out), func(w *tar.Writer) error { return packData(ctx, w, p) }); err != nil {
+	if err := compressed(disk.Paced(out), func(w *tar.Writer) error { return packData(ctx, w, p, secret) }); err != nil {
 		return err
 	}
 	end, err := out.Seek(0, io.SeekCurrent)
@@ -119,7 +119,7 @@ func packControl(w *tar.Writer, p stanza) error {
 	return nil
 }
 
-func packData(ctx context.Context, w *tar.Writer, p stanza) error {
+func packData(ctx context.Context, w *tar.Writer, p stanza, secret []string) error {
 	if _, err := os.Stat(infoPrefix(p) + "list"); err != nil {
 		return err
 	}
@@ -148,6 +148,8 @@ func packData(ctx context.Context, w *tar.Writer, p stanza) error {
 		case isConffile && (err != nil || !info.Mode().IsRegular()):
 			// It must be in the archive to stay a conffile. dpkg does not bring back one that was deleted.
 			err = packText(w, "."+name, 0o644, nil)
+		case slices.Contains(secret, place):
+			err = packText(w, "."+name, 0o600, nil)
 		case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
 			err = nil
 		case err == nil:

@@ -75,7 +75,7 @@ func (d *Driver) refresh(ctx context.Context, c host.PackageChange, p stanza, di
 		return err
 	}
 	defer done()
-	_, err = d.rebuild(ctx, dir, p, a.Name)
+	_, err = d.rebuild(ctx, dir, p, a.Name, a.Secret)
 	return err
 }
 

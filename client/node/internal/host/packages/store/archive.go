@@ -40,6 +40,8 @@ type Archive struct {
 	// Rebuilt is when a deb was made from the machine's files, and Recorded is dpkg's record of its conffiles at that time.
 	Rebuilt  time.Time `json:"rebuilt,omitzero"`
 	Recorded string    `json:"recorded,omitempty"`
+	// Secret are the files that a rebuilt deb has empty.
+	Secret []string `json:"secret,omitempty"`
 }
 
 // AddPath notes a file that the archive installs.

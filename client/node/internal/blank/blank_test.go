@@ -1,0 +1,41 @@
+package blank
+
+import (
+	"errors"
+	"log/slog"
+	"strings"
+	"testing"
+)
+
+func TestNoSpellingOfASecretShows(t *testing.T) {
+	for _, c := range []struct{ name, secret, said, want string }{
+		{"whole", "hunter2-and-more\n", "login hunter2-and-more failed", "login [secret] failed"},
+		{"short", "pw1\n", "pw1 is not pw2", "[secret] is not pw2"},
+		{"cut at its start", "0123456789abcdefghij", "…89abcdefghij!", "…[secret]!"},
+		{"lines joined", "first-line\nsecond-line\n", "got: first-line | second-line", "got: [secret]"},
+		{"one of its lines", "first-line\nsecond-line\n", "bad=second-line.", "bad=[secret]."},
+		{"quoted", `a"b\c`, `{"pw":"a\"b\\c"}`, `{"pw":"[secret]"}`},
+		{"base64", "hunter2", "auth aHVudGVyMg==", "auth [secret]"},
+		{"binary", "\x01\x02key\xff", "is \\x01\\x02key\ufffd", "is [secret]"},
+		{"only white space", " \n", "all is well", "all is well"},
+		{"not there", "hunter2-and-more", "exit status 1", "exit status 1"},
+	} {
+		var s Secrets
+		s.Add("db", []byte(c.secret))
+		if got := s.In(c.said); got != c.want {
+			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+		}
+	}
+}
+
+func TestTheLogHasNeitherASecretNorTheOneBeforeIt(t *testing.T) {
+	var s Secrets
+	var out strings.Builder
+	log := s.Logger(slog.New(slog.NewTextHandler(&out, nil))).With("node", "n1")
+	s.Add("db", []byte("the-first"))
+	s.Add("db", []byte("a-second-one"))
+	log.Warn("failed", "error", errors.New("tried the-first"), "paths", []string{"a-second-one"}, "tries", 2)
+	if _, got, _ := strings.Cut(out.String(), "msg="); got != "failed node=n1 error=\"tried [secret]\" paths=[[secret]] tries=2\n" {
+		t.Errorf("logged %q", got)
+	}
+}
