@@ -5,8 +5,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"math/rand/v2"
-	"runtime/debug"
-	"slices"
 	"testing"
 
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -14,9 +12,7 @@ import (
 
 func TestA50MiBFileReachesANodeIntact(t *testing.T) {
 	t.Parallel()
-	// The race detector multiplies the time and the memory that a program takes.
-	build, _ := debug.ReadBuildInfo()
-	data, race := make([]byte, 50<<20), slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	data, race := make([]byte, 50<<20), rig.Race()
 	if race {
 		data = data[:5<<20]
 	}

@@ -26,9 +26,9 @@ func templated(path, template string, more ...string) string {
 // grants returns the nodes that have been granted a slot, in order.
 func grants(t *testing.T, f *rig.Fleet) (nodes []string) {
 	t.Helper()
-	resp, err := f.API.ListEvents(t.Context(), &pb.ListEventsRequest{})
+	events, err := f.API.Events(t.Context(), &pb.ListEventsRequest{})
 	rig.Must(t, err)
-	for _, event := range resp.GetEvents() {
+	for _, event := range events {
 		if event.GetPhase() == phase.Granted {
 			nodes = append(nodes, event.GetNode())
 		}
@@ -82,7 +82,10 @@ func (c *crowd) run(ctx context.Context, name string, session *client.Session) {
 
 func TestInAPoolOfAThousandOneValueUpdatesOneNodeAndATemplateTakesTheSteps(t *testing.T) {
 	t.Parallel()
-	const nodes = 1000
+	nodes := 1000
+	if rig.Race() {
+		nodes = 100
+	}
 	f := rig.NewFleet(t)
 	config := func(template string, seventh int) string {
 		values := []string{"node_values:"}

@@ -62,9 +62,15 @@ func goBuild(env []string, args ...string) error {
 	return nil
 }
 
+// Race says whether the tests have the race detector, which multiplies the time and the memory that a program takes.
+func Race() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
 var build = sync.OnceValue(func() error {
 	args := []string{"-o", binDir + "/"}
-	if info, ok := debug.ReadBuildInfo(); ok && !NoRace && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if Race() && !NoRace {
 		args = append(args, "-race")
 	}
 	return goBuild(nil, append(args, "./cmd/...")...)
