@@ -17,6 +17,7 @@ func TestEachBenchmarkWorks(t *testing.T) {
 	bin := filepath.Dir(rig.Command(t, "lockstep").Path)
 	for line, want := range map[string]map[string]string{
 		"rollout --nodes 30 --max-unavailable 10% --idle 3s": {"maxUnavailable": "3", "idleWrites": "0"},
+		"rollout --nodes 10 --template --idle 1s":            {"expanded": "10", "idleWrites": "0"},
 		"reconnect --nodes 10":                               {"statusFailures": "0"},
 		"lists --nodes 10":                                   {"nodes": "10"},
 		"growth --nodes 5 --rollouts 3 --max-unavailable 2":  {"nodes": "5"},

@@ -49,6 +49,44 @@ spec:
 	return b.String()
 }
 
+// templated returns a config with a template of 1 KiB that no other has, and a value for each node.
+func templated(nodes int) string {
+	var b strings.Builder
+	filler := make([]byte, 720)
+	_, _ = rand.Read(filler)
+	fmt.Fprintf(&b, `variant: lockstep
+version: 1.0.0
+name: rollout
+pools: [worker]
+storage:
+  files:
+    - path: /etc/bench/rollout/0
+      template: true
+      on_change: reboot
+      contents:
+        inline: |
+          {{ .Values.id }} {{ .Node.Name }} {{ .Facts.address }}
+          %s
+node_values:
+`, base64.StdEncoding.EncodeToString(filler))
+	for i := range nodes {
+		fmt.Fprintf(&b, "  %s: {id: %s}\n", nodeName(i), valueOf(nodeName(i)))
+	}
+	return b.String()
+}
+
+func nodeName(i int) string { return fmt.Sprintf("node-%06d", i) }
+
+func valueOf(node string) string { return "id-of-" + node }
+
+// factsOf returns facts such as a real machine has.
+func factsOf(i int) map[string]string {
+	return map[string]string{
+		"os": "debian", "os_version": "12", "kernel": "6.1.0-28-amd64", "arch": "x86_64", "hostname": nodeName(i),
+		"address": fmt.Sprintf("10.%d.%d.%d", i>>16, i>>8&255, i&255), "cpus": "8", "memory_mib": "31744", "reboot_required": "false",
+	}
+}
+
 func configName(i int) string { return fmt.Sprintf("config-%05d", i) }
 
 func configs(count int) string {

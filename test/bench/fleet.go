@@ -29,6 +29,8 @@ type fleet struct {
 	out, mostOut atomic.Int64
 	firstGrant   atomic.Pointer[time.Time]
 	receipts     samples
+	// expanded counts the templates that came to their node's own value.
+	expanded atomic.Int64
 	// restarting allows nodes to lose their sessions, and returned counts those that have a new one.
 	restarting atomic.Bool
 	returned   atomic.Int64
@@ -53,7 +55,7 @@ func (b *bench) newFleet(ctx context.Context) (*fleet, error) {
 	}
 	nodes := make([]*node, f.size)
 	err = each(ctx, f.size, func(ctx context.Context, i int) (err error) {
-		n := &node{fleet: f, name: fmt.Sprintf("node-%06d", i), hello: &pb.Hello{BootId: rand.Text(), Version: "bench"}}
+		n := &node{fleet: f, name: nodeName(i), hello: &pb.Hello{BootId: rand.Text(), Version: "bench", Facts: factsOf(i)}}
 		nodes[i] = n
 		n.config, err = client.Join(ctx, client.Config{Servers: []string{f.address}}, n.name, f.token)
 		return err
@@ -110,6 +112,9 @@ func (f *fleet) roll(ctx context.Context) (rolled, error) {
 	f.firstGrant.Store(nil)
 	f.receipts.drain()
 	text := config("rollout", 1)
+	if f.bench.template {
+		text = templated(f.size)
+	}
 	began := time.Now()
 	if _, err := f.apply(ctx, text); err != nil {
 		return rolled{}, err

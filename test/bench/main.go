@@ -24,7 +24,7 @@ type options struct {
 	maxUnavailable           string
 	idle                     time.Duration
 	bin, profile             string
-	json                     bool
+	json, template           bool
 }
 
 func main() {
@@ -52,9 +52,12 @@ func root() *cobra.Command {
 		flags.DurationVar(&o.idle, "idle", 30*time.Second, "how long to watch with nothing to do")
 	}
 	rollouts := func(flags *pflag.FlagSet, o *options) { flags.IntVar(&o.rollouts, "rollouts", 200, "rollouts") }
+	template := func(flags *pflag.FlagSet, o *options) {
+		flags.BoolVar(&o.template, "template", false, "roll out a template with a value for each node, in place of a plain file")
+	}
 	cmd := &cobra.Command{Use: "bench", Short: "Measure Lockstep", SilenceUsage: true}
 	cmd.AddCommand(
-		benchmark("rollout", "Roll a reboot update out, and then watch the idle fleet", rollout, fleet, idle, profile),
+		benchmark("rollout", "Roll a reboot update out, and then watch the idle fleet", rollout, fleet, template, idle, profile),
 		benchmark("reconnect", "Restart the server under a fleet", reconnect, fleet, profile),
 		benchmark("lists", "Run status and get nodes, at rest and during a rollout", lists, fleet),
 		benchmark("growth", "Follow etcd's size and the server's memory over many rollouts", growth, fleet, rollouts),

@@ -15,6 +15,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/internal/backoff"
 	"github.com/lockstep-fleet/lockstep/internal/blob"
+	"github.com/lockstep-fleet/lockstep/internal/expand"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/ticket"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -46,8 +47,8 @@ func (n *node) run(ctx context.Context) error {
 	defer func() { n.session.Close() }()
 	for {
 		assignment, changed := n.session.Assignment()
-		if target := assignment.GetTarget(); target.GetHash() != n.hello.GetCurrent().GetHash() {
-			if err := n.update(ctx, target); err != nil {
+		if assignment.GetTarget().GetHash() != n.hello.GetCurrent().GetHash() {
+			if err := n.update(ctx, assignment.GetTarget(), assignment.GetInputs()); err != nil {
 				return err
 			}
 			continue
@@ -91,8 +92,8 @@ func (n *node) reconnect(ctx context.Context) error {
 }
 
 // update makes one attempt. The first target is empty, and needs no slot.
-func (n *node) update(ctx context.Context, target *pb.RenderedRef) error {
-	if err := n.fetch(ctx, target); err != nil {
+func (n *node) update(ctx context.Context, target *pb.RenderedRef, inputs *pb.Inputs) error {
+	if err := n.fetch(ctx, target, inputs); err != nil {
 		return err
 	}
 	cost, steps := pb.Cost_COST_UNCHANGED, []pb.Phase{phase.Fetched, phase.Done}
@@ -154,8 +155,8 @@ func (n *node) awaitGrant(ctx context.Context) error {
 	}
 }
 
-// fetch downloads the spec, and the contents that the node lacks.
-func (n *node) fetch(ctx context.Context, target *pb.RenderedRef) error {
+// fetch downloads the spec and the contents that the node lacks, and expands the templates.
+func (n *node) fetch(ctx context.Context, target *pb.RenderedRef, inputs *pb.Inputs) error {
 	var data bytes.Buffer
 	spec := &pb.MachineSpec{}
 	if err := n.session.Fetch(ctx, target.GetSpec(), &data); err != nil {
@@ -167,11 +168,33 @@ func (n *node) fetch(ctx context.Context, target *pb.RenderedRef) error {
 	had := n.blobs
 	n.blobs = map[string]bool{}
 	for _, b := range blob.Needed(spec) {
-		if n.blobs[b.GetDigest()] = true; !had[b.GetDigest()] {
+		if n.blobs[b.GetDigest()] = true; !had[b.GetDigest()] && !b.GetTemplate() {
 			if err := n.session.Fetch(ctx, b, io.Discard); err != nil {
 				return err
 			}
 		}
+	}
+	if !expand.Needed(spec) {
+		return nil
+	}
+	return n.expand(ctx, spec, inputs)
+}
+
+// expand downloads the templates, and holds that each comes to the node's own value.
+func (n *node) expand(ctx context.Context, spec *pb.MachineSpec, inputs *pb.Inputs) error {
+	result, err := expand.Spec(spec, func(b *pb.Blob) ([]byte, error) {
+		var source bytes.Buffer
+		err := n.session.Fetch(ctx, b, &source)
+		return source.Bytes(), err
+	}, expand.Node{Inputs: inputs, Facts: n.hello.GetFacts()})
+	if err != nil {
+		return err
+	}
+	for _, contents := range result.Contents {
+		if !bytes.HasPrefix(contents, []byte(valueOf(n.name)+" "+n.name)) {
+			return fmt.Errorf("the template came to %.60q", contents)
+		}
+		n.fleet.expanded.Add(1)
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ type rolloutFigures struct {
 	Nodes            int     `json:"nodes"`
 	MaxUnavailable   int     `json:"maxUnavailable"`
 	MostUnavailable  int64   `json:"mostUnavailable"`
+	Expanded         int64   `json:"expanded"`
 	ConnectSeconds   float64 `json:"connectSeconds"`
 	RolloutSeconds   float64 `json:"rolloutSeconds"`
 	FirstNodeSeconds float64 `json:"firstNodeSeconds"`
@@ -45,6 +46,7 @@ func rollout(ctx context.Context, b *bench) (r rolloutFigures, _ error) {
 	}
 	r = rolloutFigures{
 		Nodes: f.size, MaxUnavailable: f.limit, MostUnavailable: f.mostOut.Load(), ConnectSeconds: seconds(f.connectTook),
+		Expanded:       f.expanded.Load(),
 		RolloutSeconds: seconds(done.took), FirstNodeSeconds: seconds(done.toward), Acknowledgements: f.receipts.drain(),
 		ServerCPUSeconds: round(after.cpuSeconds - before.cpuSeconds), NodesCPUSeconds: round(own), IdleSeconds: seconds(b.idle),
 	}
