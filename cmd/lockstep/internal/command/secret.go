@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
 	"github.com/lockstep-fleet/lockstep/internal/expand"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -131,40 +132,42 @@ func (a *app) changeSecret(ctx context.Context, f *fleet, how waiting, done stri
 	} else if err != nil {
 		return err
 	}
-	var lines []string
 	var since time.Time
 	pools := map[string]bool{}
 	for _, change := range resp.GetChanges() {
-		s, result := change.GetSecret(), done
-		switch {
-		case !change.GetChanged():
-			result = "unchanged"
-		case len(s.GetUses()) == 0:
-			result += "; no config uses it there, so nothing rolls out"
-		case s.GetNode() != "":
-			result += "; the node updates under the policy of pool " + s.GetUses()[0].GetPool()
-		default:
-			result += "; the pool rolls it out"
+		if !how.output.structured() {
+			a.say(show.SecretChange(change, done))
 		}
-		lines = append(lines, fmt.Sprintf("secret %s of %s: %s", s.GetName(), show.Holder(s), result))
-		for _, use := range s.GetUses() {
+		for _, use := range change.GetSecret().GetUses() {
 			pools[use.GetPool()] = true
 		}
 		if _, isSet := resp.(*pb.SetSecretResponse); isSet {
-			since = s.GetTime().AsTime()
+			since = change.GetSecret().GetTime().AsTime()
 		}
 	}
-	if !how.output.structured() {
-		for _, line := range lines {
-			a.say(line)
-		}
-	} else if err := a.encode(how.output, resp); err != nil {
-		return err
+	if how.output.structured() {
+		err = a.encode(how.output, resp)
 	}
-	if how.wait && len(pools) > 0 {
+	switch {
+	case err != nil || len(pools) == 0:
+	case how.wait:
 		_, err = a.await(ctx, f, how, slices.Sorted(maps.Keys(pools)), since)
+	default:
+		a.warnOfStandstill(ctx, f, pools)
 	}
 	return err
+}
+
+// warnOfStandstill keeps an operator from taking a leaked value for replaced where no node will update.
+func (a *app) warnOfStandstill(ctx context.Context, f *fleet, names map[string]bool) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	pools, _ := f.Pools(ctx, nil) // The change has been made, so the command must not fail now.
+	for _, p := range pools {
+		if names[p.GetName()] && !client.Updated(p) && (p.GetPaused() || p.GetHalted()) {
+			a.warn("no node of pool " + p.GetName() + " starts yet: " + p.GetMessage())
+		}
+	}
 }
 
 func (a *app) secretList() *cobra.Command {
