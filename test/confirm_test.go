@@ -13,7 +13,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
-const question = "[y/N] "
+const question, hiddenQuestion = "[y/N] ", "not shown): "
 
 // onTerminal runs a command on a pseudo-terminal, and returns what it printed. If it asks, it gets what answer returns.
 func onTerminal(t *testing.T, f *rig.Fleet, answer func() string, args ...string) (screen string, ok bool) {
@@ -37,7 +37,14 @@ func onTerminal(t *testing.T, f *rig.Fleet, answer func() string, args ...string
 		if _, err := io.CopyN(&printed, master, 1); err != nil { // The read fails once the command has ended.
 			return printed.String(), cmd.Wait() == nil
 		}
-		if strings.HasSuffix(printed.String(), question) {
+		hidden := strings.HasSuffix(printed.String(), hiddenQuestion)
+		if hidden {
+			rig.Eventually(t, "the echo is off", func() bool {
+				settings, err := unix.IoctlGetTermios(int(master.Fd()), unix.TCGETS)
+				return err == nil && settings.Lflag&unix.ECHO == 0
+			})
+		}
+		if hidden || strings.HasSuffix(printed.String(), question) {
 			_, err := master.WriteString(answer() + "\n")
 			rig.Must(t, err)
 		}

@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"net/http/httptest"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -59,7 +57,16 @@ func planOf(contents pb.Disclosure, documents ...string) *pb.PlanRequest {
 }
 
 // ask makes a call, and returns its answers as text. Of a watch, that is the first.
-func ask(t *testing.T, conn *grpc.ClientConn, method protoreflect.MethodDescriptor, req proto.Message) (said string) {
+func ask(t *testing.T, conn *grpc.ClientConn, method protoreflect.MethodDescriptor, req proto.Message) string {
+	t.Helper()
+	said, err := tryAsking(t, conn, method, req)
+	if err != nil {
+		t.Fatalf("%s: %v", method.Name(), err)
+	}
+	return said
+}
+
+func tryAsking(t *testing.T, conn *grpc.ClientConn, method protoreflect.MethodDescriptor, req proto.Message) (said string, _ error) {
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
@@ -69,12 +76,12 @@ func ask(t *testing.T, conn *grpc.ClientConn, method protoreflect.MethodDescript
 	for {
 		resp := dynamicpb.NewMessage(method.Output())
 		if err := stream.RecvMsg(resp); errors.Is(err, io.EOF) {
-			return said
+			return said, nil
 		} else if err != nil {
-			t.Fatalf("%s: %v", method.Name(), err)
+			return said, err
 		}
 		if said += resp.String(); strings.HasPrefix(string(method.Name()), "Watch") {
-			return said
+			return said, nil
 		}
 	}
 }
@@ -200,12 +207,7 @@ func TestNoPlantedSecretReachesAViewerALogOrADisk(t *testing.T) {
 	public["metrics"] = strings.Join(f.Series("lockstep_pool_halted"), "") + seen["GetMetrics"]
 	f.Server.Kill()
 	public["the server's log"] = rig.Read(f.Path("server.log"))
-	rig.Must(t, filepath.WalkDir(f.Path("data"), func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
-			public[path] = rig.Read(path)
-		}
-		return err
-	}))
+	maps.Copy(public, filesUnder(t, f.Path("data")))
 	rig.Contains(t, public[f.Path("data/etcd/member/snap/db")], "fleet/nodes/"+failing.Name)
 	rig.Equal(t, "what is in the open", leaks(public, secrets), nil)
 

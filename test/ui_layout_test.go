@@ -43,7 +43,7 @@ func TestPageOnAPhone(t *testing.T) {
 	page.shows(workerCard, "1 of 1 updated")
 
 	page.tabTo("#search")
-	page.press("n3")
+	page.press("hostname=n3")
 	page.shows("#matches", "1 of 3 nodes")
 	page.inView(workerCard+".map", "")
 	page.await(`document.querySelector(".pool").matches('` + workerCard + `')`)

@@ -16,6 +16,7 @@ const (
 	Packages   Runner = "TestInstallPage"
 	Cluster    Runner = "TestServersInTheCluster"
 	FullStore  Runner = "TestTheManualFreesAFullStore"
+	Secrets    Runner = "TestTheManualsSecrets"
 	nobody     Runner = ""
 )
 
@@ -38,6 +39,7 @@ var exceptions = []exception{
 	{page: "docs/troubleshoot.md", has: "sudo ", runner: Packages},
 	{page: "docs/reference/kubernetes.md", has: "kubectl apply", runner: Cluster},
 	{page: "docs/roll-out.md", has: "jq ", runner: OtherTools},
+	{page: "docs/secrets.md", runner: Secrets},
 	{page: "docs/sdk.md", has: "grpcurl ", runner: OtherTools},
 	{page: "docs/reference/plans.md", has: "jq ", runner: OtherTools},
 	{page: "docs/reference/first-boot.md", has: "curl ", runner: OtherTools},
