@@ -61,7 +61,7 @@ func TestAPatchKeepsNoCopyOfAConfigurationFileWithASecret(t *testing.T) {
 		c.expect(search, "nowhere")
 
 		f.OK("rollout", "patch", "worker", "--undo", "--wait")
-		c.expect("cat /run/app; stat -c %a /etc/app/app.conf; cat /etc/app/app.conf", "1.0-1\n600\nthe-second-value")
+		c.expect(m.versions("app")+"; stat -c %a /etc/app/app.conf; cat /etc/app/app.conf", "1.0-1\n600\nthe-second-value")
 	})
 }
 
