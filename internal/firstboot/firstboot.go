@@ -9,6 +9,10 @@ const (
 	RecordFile = Dir + "/first-boot.json"
 )
 
+// Hold names a drop-in that keeps a service from starting before the daemon has written its templates and secrets. The record
+// has it, with the rule for its removal.
+const Hold = "zz-lockstep-first-boot.conf"
+
 // Marker names a user and a group that Ignition makes before the config's own. New accounts go to the end of /etc/passwd and
 // /etc/group, so those below the marker are the ones that the machine did not come with.
 const Marker = "lockstep-first-boot"

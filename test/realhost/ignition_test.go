@@ -3,6 +3,7 @@
 package realhost
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -150,4 +151,37 @@ func TestIgnitionProvisionsAMachineThatJoinsWithNoReboot(t *testing.T) {
 			c.expect("cat /etc/issue; echo; id -un games; systemctl is-enabled lockstep-node.service", "ours\ngames\nenabled")
 		})
 	}
+}
+
+func TestIgnitionStartsNoServiceBeforeItsTemplatesAndSecrets(t *testing.T) {
+	f := firstBootFleet(t)
+	set := rig.Command(t, "lockstep", "--config", f.Config, "secret", "set", "db", "--pool", "worker")
+	set.Stdin = strings.NewReader("s3cret")
+	rig.Equal(t, "secret set", rig.Execute(t, set).Code, 0)
+	// Each start of a service logs what it finds.
+	reads := func(name string) string {
+		return service("ExecStartPre=/bin/sh -c 'cat /etc/app/conf /etc/app/db >>/run/"+name+".log 2>&1; true'\n" +
+			"ExecStart=/bin/sleep infinity\nExecReload=/bin/true")
+	}
+	f.Apply(fmt.Sprintf(`{variant: lockstep, version: 1.0.0, name: web, pools: [worker],
+  storage: {files: [
+    {path: /etc/app/conf, template: true, contents: {inline: "{{ .Node.Name }} "}, on_change: [{reload: shipped}, {reload: idle}]},
+    {path: /etc/app/db, contents: {secret: db}, on_change: none}]},
+  systemd: {units: [{name: app.service, enabled: true, contents: %q}]}}`, reads("app")))
+	c := newContainer(t, f, "templates")
+	for _, name := range []string{"shipped", "idle"} {
+		rig.Write(t, filepath.Join(c.dir, "up/etc/systemd/system", name+".service"), reads(name), 0o644)
+	}
+	wants := filepath.Join(c.dir, "up/etc/systemd/system/multi-user.target.wants")
+	rig.Must(t, os.MkdirAll(wants, 0o755))
+	rig.Must(t, os.Symlink("../shipped.service", filepath.Join(wants, "shipped.service")))
+	if log, err := c.provision(f.OK("token", "create", "--ignition")); err != nil {
+		t.Fatalf("%v\n%s", err, log[max(len(log)-600, 0):])
+	}
+	c.boot()
+	c.Await(phase.Done)
+	rig.Equal(t, "events", c.Phases(f.Pool("worker").GetTarget()), "Fetched Granted Staged Verified Done")
+	c.expect("systemctl is-active app shipped idle; true", "active\nactive\ninactive")
+	c.expect("cat /run/app.log; echo; cat /run/shipped.log", c.Name+" s3cret\n"+c.Name+" s3cret")
+	c.expect("ls -d /etc/systemd/system/{app,shipped,idle}.service.d 2>/dev/null; stat -c %a /etc/app/db", "600")
 }

@@ -40,7 +40,11 @@ func document(name string, spec *pb.MachineSpec, v version, j joining, load func
 		left[link.Path] = true
 	}
 	spec.Links, b.cfg.Storage.Links = without(spec.GetLinks(), left), nil
+	held := leaveOutUnexpanded(spec)
 	postpone(spec)
+	for _, unit := range held {
+		hold(spec, unit)
+	}
 	v = v.settle(spec)
 	if !carriesArguments(spec.GetKernelArguments(), v) {
 		spec.KernelArguments = nil
@@ -77,6 +81,9 @@ func carriesArguments(arguments []string, v version) bool {
 }
 
 func (b *builder) bytes(blob *pb.Blob) (data []byte) {
+	if blob == holdBlob {
+		return []byte(holdText)
+	}
 	if blob.GetSize() > 0 && b.err == nil {
 		data, b.err = b.load(blob)
 	}

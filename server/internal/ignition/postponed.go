@@ -150,11 +150,7 @@ func (p *postponer) path(e pathEntry) bool {
 
 // unit takes out what waits of a unit, and says whether nothing of it is left.
 func (p *postponer) unit(u *pb.Unit) bool {
-	joining := slices.ContainsFunc(joiningUnits, func(pattern string) bool {
-		matches, _ := path.Match(pattern, u.GetName()) // The patterns are valid.
-		return matches
-	})
-	if !p.waits || joining || u.GetMask() {
+	if !p.waits || matchesAny(u.GetName(), joiningUnits) || u.GetMask() {
 		return false
 	}
 	u.Dropins = slices.DeleteFunc(u.Dropins, func(d *pb.Dropin) bool { return needsNoReboot(d.GetRule()) })
@@ -163,6 +159,13 @@ func (p *postponer) unit(u *pb.Unit) bool {
 		return len(u.GetDropins()) == 0
 	}
 	return false
+}
+
+func matchesAny(unit string, patterns []string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matches, _ := path.Match(pattern, unit) // The patterns are valid.
+		return matches
+	})
 }
 
 // ownName returns the part of a path that a package would have named after itself, or "".

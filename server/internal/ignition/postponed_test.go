@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/internal/desired"
+	"github.com/lockstep-fleet/lockstep/internal/expand"
 	"github.com/lockstep-fleet/lockstep/internal/firstboot"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer"
@@ -51,6 +52,9 @@ func doneByIgnition(t *testing.T, body string) []string {
 	}
 	if len(cfg.Storage.Files) != len(spec.GetFiles())+2 || len(spec.GetPackages()) > 0 {
 		t.Errorf("the record %v does not match %s", spec, served)
+	}
+	if expand.Needed(spec) || spec.GetValues() != "" || strings.Contains(string(served), "{{") {
+		t.Errorf("a template, a secret or a value is served: %s", served)
 	}
 	done := slices.Sorted(maps.Keys(desired.Of(spec).Paths))
 	for _, u := range spec.GetUnits() {

@@ -111,6 +111,8 @@ func (a *Activation) Act(ctx context.Context, action disruption.Action) error {
 		return a.Systemd.Reload(ctx, action.Unit)
 	case action.IfInUse && (u.Job || u.Scheduled): // Its next run has the new files, and one that is under way is not cut short.
 		return a.Systemd.ResetFailed(ctx, u.Name)
+	case action.IfInUse && u.Skipped && !u.Up() && !a.Back: // It was meant to run, and its condition may hold now.
+		return a.Systemd.QueueStart(ctx, u.Name)
 	case action.IfInUse && !u.Broken() && (!u.Up() || u.RefusesRestart):
 		return nil
 	case u.RefusesRestart && !u.Up():

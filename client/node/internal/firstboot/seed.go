@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
+	"github.com/lockstep-fleet/lockstep/internal/firstboot"
 	"github.com/lockstep-fleet/lockstep/internal/service"
 )
 
@@ -57,6 +58,9 @@ func (s *seeder) seedPath(ctx context.Context, name string, w desired.Path) erro
 		return nil
 	}
 	original := resource.ManagedPath{Name: name, Shared: w.Shared(), InPlace: w.Keep != nil}
+	if path.Base(name) == firstboot.Hold {
+		original.Rule = w.Rule
+	}
 	if original.Entry, err = s.before(ctx, w, final); err != nil || w.Shape == desired.Unmasked && original.Target != desired.DevNull {
 		return err
 	}
