@@ -46,6 +46,7 @@ func TestTheManualOnASandboxFleet(t *testing.T) {
 
 	page := "docs/configure.md"
 	r.follow(page, "Write a config", "kind: MachineConfig", "/etc/motd")
+	r.follow(page, "Give each host its own file", "name = web-1", "workers = 16")
 	r.follow(page, "Split the fleet into pools")
 
 	page = "docs/roll-out.md"

@@ -45,13 +45,15 @@ func TestNodesWriteWhatPlanAndRenderShow(t *testing.T) {
 	offline := func(args ...string) rig.Result {
 		return rig.Execute(t, rig.Command(t, "lockstep", append([]string{"render", "-f", f.Path("input.yaml")}, args...)...))
 	}
-	rig.Contains(t, offline("--node", a.Name, "--label", "rack=r1").Stdout, "workers%2016%20of%201.10")
+	rig.Equal(t, "what render prints", offline("--node", a.Name, "--label", "rack=r1", "--file", "/etc/app.conf").Stdout, want)
 	offline("--node", a.Name, "--label", "rack=r1\nuser root").Refused(t, `label "rack"`)
 	printed := offline()
 	rig.Contains(t, printed.Stderr, "unexpanded")
 	rig.Equal(t, "Ignition gets the template", strings.Contains(offline("-o", "ignition").Stdout, "app.conf"), false)
 	rig.Contains(t, f.Run("get", "rendered", "worker", "--file", "/etc/app.conf").Stderr, "unexpanded")
-	rig.Contains(t, f.OK("apply", "-f", f.File(f.OK("get", "configs", "web", "-o", "yaml"))), "no change")
+	reprinted := rig.Execute(t, rig.Command(t, "lockstep", "render", "-f", f.File(printed.Stdout),
+		"--node", a.Name, "--label", "rack=r1", "--file", "/etc/app.conf"))
+	rig.Equal(t, "what render prints of its own YAML", reprinted.Stdout, want)
 
 	rig.Contains(t, f.OK("plan", "-f", f.File(perHostConfig(values(8)))), "1 node would restart a service: "+a.Name, "+workers 8")
 	rig.Contains(t, f.OK("apply", "-f", f.Path("input.yaml"), "--wait", "--max-cost", "restart"), "with other node_values", "2/2")

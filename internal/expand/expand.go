@@ -257,7 +257,7 @@ func (r *Run) expand(part Part) (Output, error) {
 	switch {
 	case part.Kind == "dropin":
 		out.Data = nil // An empty drop-in is one that the machine does not have.
-	case path.Dir(part.Path) == disruption.UnitDir:
+	case path.Dir(part.Path) == disruption.UnitDir && part.Index == 0:
 		return out, mistake("the unit expands to nothing, which systemd takes for a mask: " +
 			"give it contents on every node, with a Condition…= line where it is not to run")
 	}

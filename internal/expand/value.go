@@ -97,7 +97,11 @@ var jsonNumber = regexp.MustCompile(`^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9
 
 // IsNumber says whether a spelling stands for a number. Others, such as 0644 and 0x1F, are kept as text.
 func IsNumber(spelling string) bool {
-	return len(spelling) <= maxNumber && jsonNumber.MatchString(spelling)
+	if spelling == "" || len(spelling) > maxNumber {
+		return false
+	}
+	whole := spelling[0] != '0' && !strings.ContainsFunc(spelling, func(r rune) bool { return r < '0' || r > '9' })
+	return whole || jsonNumber.MatchString(spelling) // The pattern is slow, and a loop asks in each round.
 }
 
 func spelled(s string) value {

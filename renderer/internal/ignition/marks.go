@@ -4,15 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
-	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/expand"
+	"github.com/lockstep-fleet/lockstep/internal/wellknown"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/manifest"
 )
@@ -88,13 +88,16 @@ func (r Reader) markFile(file *types.File, v manifest.Value) {
 	if r.Marks == nil || !HasSecret(*file) {
 		return
 	}
-	if disruption.UnitOf(file.Path) != "" && (path.Dir(file.Path) == disruption.UnitDir || path.Ext(file.Path) == ".conf") {
+	if unitFile.MatchString(file.Path) || wellknown.QuadletUnit(file.Path) != "" {
 		v.Get("path").Errorf(secretInUnit)
 	}
 	if file.Mode != nil && r.Marks.TreeModes[file.Path] {
 		file.Mode = new(*file.Mode & 0o700)
 	}
 }
+
+// unitFile matches what systemd reads as a unit or a drop-in.
+var unitFile = regexp.MustCompile(`/systemd/(system|user)/[^/]+\.(service|socket|timer|path|mount|automount|swap|target|slice|d/[^/]+\.conf)$`)
 
 const (
 	secretInUnit = "a unit or a drop-in cannot have a secret, since `systemctl show` tells it to every user; " +

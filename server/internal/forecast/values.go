@@ -73,7 +73,7 @@ func (c *comparison) contentDiff(name string, a, b desired.Path, secret string) 
 	case unexpanded(a) || unexpanded(b):
 		return contentDiff{omitted: "the server cannot tell how the contents differ on these nodes"}
 	case c.to.varies:
-		return contentDiff{omitted: "the diff differs from node to node; `lockstep render --node NAME` prints one node's files"}
+		return contentDiff{omitted: "the diff differs from node to node; `lockstep render --node NAME --file PATH` prints one node's file"}
 	}
 	shown := c.diff(a.Parts(), b.Parts(), secret)
 	if own && c.to.sample != "" && shown.hunks != "" && shown.omitted == "" {

@@ -14,8 +14,8 @@ import (
 const (
 	baseBudget = 20_000_000
 	nodeBudget = 20_000
-	// viewerBudget is the most that a viewer's call gets, however large the fleet is.
-	viewerBudget = 2 * baseBudget
+	// firstLook is spent before the rest is estimated. It is all that a viewer's call gets, however large the fleet is.
+	firstLook = 5_000_000
 	// maxBatches is how many compiled specs are kept at a time.
 	maxBatches = 4
 )
@@ -33,9 +33,13 @@ type Expander struct {
 	// Stop returns an error once the call is over. It may be nil.
 	Stop   func() error
 	Viewer bool
+	// Left is how many nodes of the same pool are still to come, if that is known.
+	Left int
 
 	batches      map[string]*expand.Batch
 	spent, nodes int
+	// latest is what the last two nodes cost. A pool's first also pays for what the others share.
+	latest [2]int
 }
 
 // Batch compiles a spec, which is known by the digest of its blob.
@@ -72,14 +76,16 @@ func (e *Expander) spend(b *expand.Batch, work func()) error {
 			return err
 		}
 	}
-	switch {
-	case e.spent > baseBudget+e.nodes*nodeBudget:
+	switch expected := e.spent + e.Left*min(e.latest[0], e.latest[1]); {
+	case e.spent <= firstLook:
+	case expected > baseBudget+(e.nodes+e.Left)*nodeBudget:
 		return ErrBudget
-	case e.Viewer && e.spent > viewerBudget:
+	case e.Viewer:
 		return ErrViewerBudget
 	}
 	before := b.Work
 	work()
 	e.spent, e.nodes = e.spent+b.Work-before, e.nodes+1
+	e.latest = [2]int{e.latest[1], b.Work - before}
 	return nil
 }

@@ -115,7 +115,11 @@ func (t *tryout) pool(ctx context.Context, name string) error {
 		return t.emptyPool(ctx, name, batch, byNode)
 	}
 	var found []*obstacle
-	for _, node := range names {
+	defer func() { t.expander.Left = 0 }()
+	for i, node := range names {
+		if i > 1 { // The cost of another pool's nodes says nothing of these.
+			t.expander.Left = len(names) - i
+		}
 		own, err := t.node(ctx, members[node], batch, byNode[node])
 		if err != nil {
 			return cmp.Or(t.tell(ctx, name, found), err)

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path"
 	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
 	"github.com/lockstep-fleet/lockstep/internal/placement"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer"
@@ -16,6 +18,7 @@ import (
 func (a *app) render() *cobra.Command {
 	var from sources
 	var node standIn
+	var file string
 	output := formatYAML
 	cmd := &cobra.Command{
 		Use:   "render -f PATH",
@@ -33,18 +36,30 @@ given here. Secrets stay placeholders.`,
   lockstep render -f configs/ --pool worker
 
   # What would one of them write?
-  lockstep render -f configs/ --pool worker --node web-1 --label rack=r7 --fact cpus=8
+  lockstep render -f configs/ --pool worker --node web-1 --label rack=r7 --file /etc/app.conf
 
   # Only the Ignition config
   lockstep render -f chrony.yaml -f ssh.yaml -o ignition`,
 		Args: arguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			n, err := node.read(cmd)
-			if err != nil {
+			switch {
+			case err != nil:
 				return err
+			case cmd.Flags().Changed("file") && !path.IsAbs(file):
+				return usageError("--file takes a path on the machine, such as /etc/chrony.conf; give the configs with -f")
+			case file != "" && cmd.Flags().Changed("output"):
+				return usageError("--file prints a file as it is; leave out --output")
 			}
-			document, err := interruptible(cmd.Context(), func() ([]byte, error) { return a.merge(cmd.Context(), from, n, output) })
-			if err != nil {
+			document, err := interruptible(cmd.Context(), func() ([]byte, error) { return a.merge(cmd.Context(), from, n, output, file) })
+			switch {
+			case err != nil:
+				return err
+			case file != "" && a.terminal != nil:
+				_, err = fmt.Fprint(a.stdout, show.Block(string(document)))
+				return err
+			case file != "":
+				_, err = a.stdout.Write(document)
 				return err
 			}
 			return a.document(output, document)
@@ -52,12 +67,14 @@ given here. Secrets stay placeholders.`,
 	}
 	a.sourceFlags(cmd, &from, "render for the pool `NAME`, which is also the role of configs that name none")
 	node.flags(cmd)
+	cmd.Flags().StringVar(&file, "file", "", "print the contents of the file at `PATH` on the machine, and nothing else")
+	must(cmd.RegisterFlagCompletionFunc("file", cobra.NoFileCompletions))
 	outputFlag(cmd, &output, formatIgnition)
 	return cmd
 }
 
-// merge returns the rendered config in JSON. The node may be nil.
-func (a *app) merge(ctx context.Context, from sources, node *renderer.Node, output format) ([]byte, error) {
+// merge returns the rendered config in JSON, or the contents of one of its files. The node may be nil.
+func (a *app) merge(ctx context.Context, from sources, node *renderer.Node, output format, file string) ([]byte, error) {
 	objects, err := a.objects(ctx, from)
 	if err != nil {
 		return nil, err
@@ -87,6 +104,9 @@ func (a *app) merge(ctx context.Context, from sources, node *renderer.Node, outp
 		return nil, err
 	}
 	load := inputLoader(objects, rendered)
+	if file != "" {
+		return a.renderedFile(rendered, file, load)
+	}
 	if output != formatIgnition {
 		return rendered.MachineConfig(rendered.Name(pool), load)
 	}

@@ -1,11 +1,14 @@
 package command
 
 import (
+	"fmt"
+	"path"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/expand"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -70,6 +73,33 @@ func expanded(r *renderer.Rendered, node *renderer.Node, output format, load ren
 	}
 	return r, append(r.TryTemplates(load), &pb.Diagnostic{
 		Severity: pb.Severity_SEVERITY_NOTICE,
-		Message:  "templates are shown unexpanded, and secrets as empty: " + some + "; --node NAME expands them",
+		Message:  "templates are shown unexpanded, and secrets without their values: " + some + "; --node NAME expands them",
 	})
+}
+
+// renderedFile returns the contents that a rendered config gives a file, a unit or a drop-in.
+func (a *app) renderedFile(r *renderer.Rendered, file string, load renderer.Loader) (contents []byte, err error) {
+	p := desired.Of(r.Spec).Paths[path.Clean(file)]
+	if len(p.Parts()) == 0 {
+		return nil, fmt.Errorf("the configs give %s no contents; without --file, this prints all that they have", file)
+	}
+	if p.Contents == nil {
+		a.warn("this is only what is appended to each machine's own " + file)
+	}
+	for _, part := range p.Parts() {
+		var data []byte
+		switch {
+		case part.GetRemote() != nil:
+			err = fmt.Errorf("nodes download %s from %s", file, text.RemoteURL(part.GetRemote().GetUrl()))
+		case part.GetSecret() != "":
+			data, _ = expand.Placeholder(part.GetSecret())
+		default:
+			data, err = load(part)
+		}
+		if err != nil {
+			return nil, err
+		}
+		contents = append(contents, data...)
+	}
+	return contents, nil
 }
