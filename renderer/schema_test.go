@@ -31,7 +31,7 @@ func TestTheSchemaTakesEveryExample(t *testing.T) {
 	for _, pattern := range []string{"../examples/*.yaml", "../examples/*/*.yaml", "../docs/*.md", "../docs/*/*.md", "../README.md"} {
 		for _, file := range must(filepath.Glob(pattern)) {
 			for _, rest := range strings.Split("\n"+string(must(os.ReadFile(file))), "\nvariant: lockstep")[1:] {
-				for _, end := range []string{"\n```", "\n---", "\nEND"} {
+				for _, end := range []string{"\n```", "\n---", "\nEND", "\nEOF"} {
 					rest, _, _ = strings.Cut(rest, end)
 				}
 				documents = append(documents, "variant: lockstep"+rest)

@@ -299,3 +299,35 @@ func keep(all map[string]string, keys expand.Keys) map[string]string {
 	}
 	return kept
 }
+
+func TestABatchGivesWhatEachNodeGetsAlone(t *testing.T) {
+	s, spec := sources{}, &pb.MachineSpec{Values: shared}
+	for i, source := range []string{
+		`{{ .Node.Name }}`, `{{ .Values.workers }}`, `{{ .Node.Labels.rack }}`, `{{ toJson .Facts }}`, `{{ toJson .Values }}`,
+		`{{ range 300000 }}{{ end }}{{ .Values.big }}`, `{{ with .Values }}{{ get . "own" | default 0 }}{{ end }}`,
+	} {
+		spec.Files = append(spec.Files, &pb.File{Path: fmt.Sprint("/etc/", i), Contents: s.template(source)})
+	}
+	program, err := expand.Compile(spec, s.load)
+	if err != nil {
+		t.Fatal(err)
+	}
+	batch := program.Batch()
+	for i := range 12 {
+		n := web1()
+		n.Inputs.Node, n.Inputs.Labels["rack"], n.Facts["cpus"] = fmt.Sprint("n", i), fmt.Sprint(i%2), fmt.Sprint(i%5)
+		n.Inputs.Values = []string{"", `{"workers":1}`, `{"own":2}`}[i%3]
+		alone, err := program.Expand(n)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for j, outcome := range batch.Outcomes(n.Inputs, n.Facts) {
+			if outcome.Digest != alone.Spec.GetFiles()[j].GetContents().GetDigest() {
+				t.Errorf("node %d gets %q for file %d", i, outcome.Data, j)
+			}
+		}
+	}
+	if batch.Work > 700_000 {
+		t.Errorf("the batch took %d steps, although its loop is the same for all nodes", batch.Work)
+	}
+}
