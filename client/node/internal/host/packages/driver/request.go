@@ -31,7 +31,7 @@ func NewRequest(asked host.PackageRequest, db Database, architectures ...string)
 	s := speller{architectures: architectures}
 	r := Request{DB: db, PackageRequest: host.PackageRequest{
 		Install: s.versions(asked.Install), Proven: s.versions(asked.Proven), Remove: s.names(asked.Remove), Own: s.names(asked.Own),
-		Restore: map[string]host.Release{}, AllowIrreversible: asked.AllowIrreversible,
+		Restore: map[string]host.Release{}, AllowIrreversible: asked.AllowIrreversible, Secret: asked.Secret,
 	}}
 	maps.DeleteFunc(r.Proven, func(_, version string) bool { return version == "" })
 	if asked.Upgrade != nil {
