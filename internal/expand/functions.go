@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/base64"
 	"math/big"
-	"net/url"
 	"slices"
 	"strings"
 	"text/template/parse"
@@ -81,7 +80,7 @@ var functions = map[string]function{
 	"toJson":     {"VALUE", 1, 1, keepsSecrets, toJSON},
 	"toYaml":     {"VALUE", 1, 1, keepsSecrets, toYAML},
 	"shellQuote": filter(func(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }),
-	"urlquery":   filter(func(s string) string { return strings.ReplaceAll(url.QueryEscape(s), "+", "%20") }),
+	"urlquery":   filter(percentEncoded),
 	"b64enc":     filter(func(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) }),
 
 	"add": arithmetic((*big.Int).Add, false),

@@ -63,6 +63,20 @@ func filter(f func(string) string) function {
 	}}
 }
 
+// percentEncoded leaves only what RFC 3986 calls unreserved, so the result is right in any part of a URL.
+func percentEncoded(s string) string {
+	const hex = "0123456789ABCDEF"
+	out := make([]byte, 0, len(s))
+	for _, c := range []byte(s) {
+		if c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || strings.IndexByte("-._~", c) >= 0 {
+			out = append(out, c)
+		} else {
+			out = append(out, '%', hex[c>>4], hex[c&15])
+		}
+	}
+	return string(out)
+}
+
 func test(f func(s, part string) bool) function {
 	return function{"PART TEXT", 2, 2, refusesSecrets, func(c call) (value, error) {
 		args, err := c.texts()
