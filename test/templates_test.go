@@ -59,6 +59,8 @@ func TestNodesWriteWhatPlanAndRenderShow(t *testing.T) {
 	rig.Contains(t, f.OK("apply", "-f", f.Path("input.yaml"), "--wait", "--max-cost", "restart"), "with other node_values", "2/2")
 	rig.Equal(t, "the file once the apply has waited", a.Read("/etc/app.conf"), strings.Replace(want, "16", "8", 1))
 
+	rig.Contains(t, f.OK("rollout", "history", "3"), "The node_values change.")
+
 	f.Run("node", "label", b.Name, "rack-").Refused(t, "would be blocked", `no label "rack"`, "--force")
 	f.OK("node", "label", b.Name, "rack-", "--force")
 	b.AwaitMessage(`no label "rack"`)

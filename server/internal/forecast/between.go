@@ -19,7 +19,11 @@ func Between(in Input, fromLatest bool) (changedRules []*pb.Detail, pools []*pb.
 		if !fromLatest {
 			p.Tally, p.Forecasts, p.Notes, moved = nil, nil, nil, false
 		}
-		if moved || len(p.GetForecasts()) > 0 || p.GetResult() != unchanged || p.GetTarget() != p.GetPreviousTarget() ||
+		otherValues := in.Before.Pools[name].GetNodeValues().GetDigest() != in.After.Pools[name].GetNodeValues().GetDigest()
+		if otherValues && p.GetTarget() != "" {
+			p.Notes = append(p.Notes, "The node_values change.")
+		}
+		if moved || otherValues || len(p.GetForecasts()) > 0 || p.GetResult() != unchanged || p.GetTarget() != p.GetPreviousTarget() ||
 			p.GetHeld() != in.Before.Pools[name].GetHeld() {
 			pools = append(pools, f.limit(p))
 		}

@@ -64,7 +64,13 @@ func expanded(r *renderer.Rendered, node *renderer.Node, output format, load ren
 	some := text.Some(slices.Compact(paths), 5, ", ")
 	switch {
 	case node != nil:
-		return r.ForNode(*node, load)
+		own, found := r.ForNode(*node, load)
+		if own != nil && output == formatIgnition && len(paths) > 0 {
+			found = append(found, &pb.Diagnostic{
+				Severity: pb.Severity_SEVERITY_NOTICE, Message: "this is for node " + node.Name + " alone, and any secret in it is a placeholder",
+			})
+		}
+		return own, found
 	case len(paths) == 0:
 		return r, nil
 	case output == formatIgnition:
