@@ -160,7 +160,7 @@ func TestIgnitionStartsNoServiceBeforeItsTemplatesAndSecrets(t *testing.T) {
 	rig.Equal(t, "secret set", rig.Execute(t, set).Code, 0)
 	// Each start of a service logs what it finds.
 	reads := func(name string) string {
-		return service("ExecStartPre=/bin/sh -c 'cat /etc/app/conf /etc/app/db >>/run/"+name+".log 2>&1; true'\n" +
+		return service("ExecStartPre=/bin/sh -c 'cat /etc/app/conf /etc/app/db >>/run/" + name + ".log 2>&1; true'\n" +
 			"ExecStart=/bin/sleep infinity\nExecReload=/bin/true")
 	}
 	f.Apply(fmt.Sprintf(`{variant: lockstep, version: 1.0.0, name: web, pools: [worker],
