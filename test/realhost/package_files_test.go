@@ -43,7 +43,7 @@ func TestAManagedFilesOriginalFollowsItsPackage(t *testing.T) {
 }
 
 func TestAPatchKeepsNoCopyOfAConfigurationFileWithASecret(t *testing.T) {
-	eachManager(t, func(t *testing.T, m *mirror) {
+	eachManager(t, func(_ *testing.T, m *mirror) {
 		m.add(scripted("1.0-1", ":"))
 		script := ""
 		if m.name == "apt" { // With no archive of its own, the package is rebuilt from the machine.
