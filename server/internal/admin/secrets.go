@@ -119,8 +119,14 @@ func (s *Service) noteCompleted(ctx context.Context, holders []fleet.Holder) err
 
 // DeleteSecret implements pb.AdminServiceServer.
 func (s *Service) DeleteSecret(ctx context.Context, req *pb.DeleteSecretRequest) (*pb.DeleteSecretResponse, error) {
+	// A revision that is being made may have found the secret, and come to depend on it.
+	lock, err := s.state.LockRevisions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Unlock()
 	name, holders, earlier := req.GetName(), operate.Holders(req.GetPools(), req.GetNodes()), map[string]bool{}
-	err := s.state.Read(ctx, func(f *fleet.Fleet) (err error) {
+	err = s.state.Read(ctx, func(f *fleet.Fleet) (err error) {
 		for _, n := range f.Nodes {
 			for _, config := range f.EarlierWithSecrets(n) {
 				earlier[config] = true
@@ -140,6 +146,7 @@ func (s *Service) DeleteSecret(ctx context.Context, req *pb.DeleteSecretRequest)
 	for err == nil && len(holders) > 0 {
 		var changes []*pb.SecretChange
 		err = s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
+			tx.Require(lock.Fence())
 			deleted, err := operate.Operator{Name: actor(ctx), Fleet: f, Tx: tx}.DeleteSecret(name, holders, usedBy)
 			changes = nil
 			for _, secret := range deleted {
