@@ -107,19 +107,36 @@ func yieldOwner(parent *types.Node, child types.Node) {
 	}
 }
 
-// yieldModes keeps a mode that was meant for other contents from making a secret readable. The entries are of one file, in
-// merge order, and are copies.
+// yieldModes keeps a mode that was meant for other contents from making a secret readable: any mode from before the secret,
+// and a later one that comes with contents of its own and lets every user read. The entries are of one file, in merge order,
+// and are copies.
 func yieldModes(entries []types.File) {
-	secret, replaced := false, false
-	for i, entry := range slices.Backward(entries) {
-		if secret {
+	last := lastWithSecret(entries)
+	if last < 0 {
+		return
+	}
+	for i, entry := range entries {
+		hasContents := entry.Contents.Source != nil || len(entry.Append) > 0
+		forAll := entry.Mode != nil && *entry.Mode&0o004 != 0
+		if i < last || i > last && hasContents && forAll {
 			entries[i].Mode = nil
 		}
+	}
+}
+
+// lastWithSecret returns the index of the last entry whose secret is in the merged file, or -1.
+func lastWithSecret(entries []types.File) int {
+	replaced := false
+	for i, entry := range slices.Backward(entries) {
 		if replaced {
 			entry.Contents = types.Resource{}
 		}
-		secret, replaced = secret || ignition.HasSecret(entry), replaced || entry.Contents.Source != nil
+		if ignition.HasSecret(entry) {
+			return i
+		}
+		replaced = replaced || entry.Contents.Source != nil
 	}
+	return -1
 }
 
 // yieldSource keeps a remote source's compression, hash and headers from being applied to another source.
