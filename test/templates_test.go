@@ -61,6 +61,7 @@ func TestNodesWriteWhatPlanAndRenderShow(t *testing.T) {
 
 	rig.Contains(t, f.OK("rollout", "history", "3"), "The node_values change.")
 
+	rig.Contains(t, f.OK("node", "label", b.Name, "rack-", "--dry-run"), `no label "rack"`, "1 node would be blocked.")
 	f.Run("node", "label", b.Name, "rack-").Refused(t, "would be blocked", `no label "rack"`, "--force")
 	f.OK("node", "label", b.Name, "rack-", "--force")
 	b.AwaitMessage(`no label "rack"`)

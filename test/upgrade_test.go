@@ -58,6 +58,23 @@ func TestTheReleasedDaemonIsACanaryThatCanHoldOrPassItsStep(t *testing.T) {
 	f.Settle()
 }
 
+func TestTheReleasedDaemonIsBlockedByATemplateUntilItIsUpgraded(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	m := joinReleased(t, f, "n1")
+	const config = `{variant: lockstep, version: 1.0.0, name: a, pools: [worker],
+  storage: {files: [{path: /etc/version, template: true, contents: {inline: "{{ .Node.Name }}"}}]}}`
+	rig.Contains(t, f.OK("plan", "-f", f.File(config)), "1 node would be blocked.", "upgrade lockstep-node")
+	f.Apply(config)
+	m.AwaitMessage("upgrade it")
+	rig.Equal(t, "the file", m.Read("/etc/version"), "original")
+	m.Kill()
+	m.Binary = "lockstep-node"
+	m.Start()
+	f.Settle()
+	rig.Equal(t, "the file", m.Read("/etc/version"), "n1")
+}
+
 func TestANodeThatIsUpgradedInMidUpdateCarriesOnOrRollsBack(t *testing.T) {
 	t.Parallel()
 	config := func(v string) string {

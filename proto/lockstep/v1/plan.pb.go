@@ -229,7 +229,9 @@ type Tally struct {
 	// Those that drain and reboot.
 	Reboot int32 `protobuf:"varint,7,opt,name=reboot,proto3" json:"reboot,omitempty"`
 	// Whether some may do less, or nothing for now.
-	UpperBound    bool `protobuf:"varint,8,opt,name=upper_bound,json=upperBound,proto3" json:"upper_bound,omitempty"`
+	UpperBound bool `protobuf:"varint,8,opt,name=upper_bound,json=upperBound,proto3" json:"upper_bound,omitempty"`
+	// Those among the unchanged that get another want, and cannot expand its templates or secrets.
+	Blocked       int32 `protobuf:"varint,9,opt,name=blocked,proto3" json:"blocked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -318,6 +320,13 @@ func (x *Tally) GetUpperBound() bool {
 		return x.UpperBound
 	}
 	return false
+}
+
+func (x *Tally) GetBlocked() int32 {
+	if x != nil {
+		return x.Blocked
+	}
+	return 0
 }
 
 // Forecast is what some nodes would do, which all start from the same config and go to the same target.
@@ -814,7 +823,7 @@ const file_lockstep_v1_plan_proto_rawDesc = "" +
 	"\x05tally\x18\t \x01(\v2\x12.lockstep.v1.TallyR\x05tally\x123\n" +
 	"\tforecasts\x18\n" +
 	" \x03(\v2\x15.lockstep.v1.ForecastR\tforecasts\x12\x14\n" +
-	"\x05notes\x18\v \x03(\tR\x05notes\"\xd2\x01\n" +
+	"\x05notes\x18\v \x03(\tR\x05notes\"\xec\x01\n" +
 	"\x05Tally\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\x05R\x05nodes\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x01(\x05R\tunchanged\x12\x14\n" +
@@ -824,7 +833,8 @@ const file_lockstep_v1_plan_proto_rawDesc = "" +
 	"\x05drain\x18\x06 \x01(\x05R\x05drain\x12\x16\n" +
 	"\x06reboot\x18\a \x01(\x05R\x06reboot\x12\x1f\n" +
 	"\vupper_bound\x18\b \x01(\bR\n" +
-	"upperBound\"\xe6\x02\n" +
+	"upperBound\x12\x18\n" +
+	"\ablocked\x18\t \x01(\x05R\ablocked\"\xe6\x02\n" +
 	"\bForecast\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x12\x18\n" +
 	"\acurrent\x18\x02 \x01(\tR\acurrent\x12#\n" +

@@ -100,7 +100,7 @@ func Make(in Input) (*pb.PlanResponse, error) {
 		pool := f.pool(name, members[name])
 		add(resp.GetTally(), pool.GetTally())
 		if moved[name] || pool.GetResult() != unchanged || pool.GetTarget() != pool.GetPreviousTarget() || len(pool.GetForecasts()) > 0 ||
-			f.poolChange(name) != nil {
+			pool.GetTally().GetBlocked() > 0 || f.poolChange(name) != nil {
 			resp.Pools = append(resp.Pools, f.limit(pool))
 		}
 	}
@@ -223,6 +223,7 @@ func add(sum, t *pb.Tally) {
 	sum.Restart += t.GetRestart()
 	sum.Drain += t.GetDrain()
 	sum.Reboot += t.GetReboot()
+	sum.Blocked += t.GetBlocked()
 	sum.UpperBound = sum.GetUpperBound() || t.GetUpperBound()
 }
 

@@ -58,6 +58,9 @@ func (f *forecaster) forecast(p *pb.PoolPlan, target *side, members []*node) {
 		if n.blocked != "" {
 			count(p.GetTally(), pb.Cost_COST_UNCHANGED, len(group))
 			blocked = append(blocked, group...)
+			if !anyway {
+				p.Tally.Blocked += int32(len(group))
+			}
 			continue
 		}
 		repair := len(n.GetReport().GetDrifted()) > 0 && repairsDrift(spec)

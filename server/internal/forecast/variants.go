@@ -71,8 +71,8 @@ func (f *forecaster) expandFor(s *side, inputs *pb.Inputs, n *node) (_ expansion
 func (f *forecaster) wayOf(n *node, target *side) way {
 	w, running := way{unsure: map[string]bool{}}, cmp.Or(f.running(n.GetCurrent()), nothing)
 	var failure *expand.Error
-	if w.to, failure = f.expandFor(target, n.inputs, n); failure != nil {
-		w.blocked = failure.Error()
+	w.to, failure = f.expandFor(target, n.inputs, n)
+	if w.blocked = obstacle(n, w.to, failure); w.blocked != "" {
 		return w
 	}
 	// The server keeps no old inputs, so it knows those of a node only if they are still its present ones.
@@ -97,6 +97,25 @@ func (f *forecaster) wayOf(n *node, target *side) way {
 		}
 	}
 	return w
+}
+
+// obstacle says why a node cannot expand its target, or returns "".
+func obstacle(n *node, to expansion, failure *expand.Error) string {
+	hasConnected := n.GetCapabilities() != nil
+	switch {
+	case len(to.parts) > 0 && hasConnected && fleet.ReportsOnlyChanges(n.Node):
+		return "its daemon is too old for templates and secrets; upgrade lockstep-node"
+	case failure != nil:
+		return failure.Error()
+	}
+	for i, outcome := range to.outcomes {
+		for _, name := range outcome.Secrets {
+			if n.inputs.GetSecrets()[name] == "" {
+				return fmt.Sprintf("%s: neither the node nor its pool has the secret %q", to.parts[i].Path, name)
+			}
+		}
+	}
+	return ""
 }
 
 // contents returns what a path is made of: the digests, and a function that reads the bytes.

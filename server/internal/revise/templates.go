@@ -234,22 +234,12 @@ func (t *tryout) emptyPool(ctx context.Context, name string, batch *expand.Batch
 	for _, part := range batch.Parts {
 		for _, secret := range part.Uses().Secrets {
 			if t.after.Secrets[fleet.Holder{Pool: name}][secret] == nil {
-				refuses := !t.restored && len(fleet.UsesOf(old, secret)) == 0 && !t.awaitsNode(secret)
+				refuses := !t.restored && len(fleet.UsesOf(old, secret)) == 0
 				found = append(found, &obstacle{Finding: lacksSecret(part, secret, name), refuses: refuses})
 			}
 		}
 	}
 	return cmp.Or(t.tell(ctx, name, found), err)
-}
-
-// awaitsNode says whether a secret is set for a node that has yet to join.
-func (t *tryout) awaitsNode(secret string) bool {
-	for holder, secrets := range t.after.Secrets {
-		if holder.Node != "" && secrets[secret] != nil && t.after.Nodes[holder.Node] == nil {
-			return true
-		}
-	}
-	return false
 }
 
 // tell words a pool's obstacles.
@@ -262,6 +252,9 @@ func (t *tryout) tell(ctx context.Context, name string, found []*obstacle) error
 		return err
 	}
 	for _, o := range found {
+		if o.Err.Kind == expand.MissingSecret && t.base.Pools[name] == nil {
+			o.Err.Problem += "; since the pool is new, apply it without this config before that"
+		}
 		preface, nodes := "in pool "+name, text.Some(o.nodes, 5, ", ")
 		switch {
 		case o.refuses && nodes == "":

@@ -72,6 +72,7 @@ func TestAnApplyIsTriedOnEveryNode(t *testing.T) {
 	r, none := newRig(t, 0), func() *pb.ApplyRequest { return &pb.ApplyRequest{} }
 	r.refuses(codes.InvalidArgument, "in.yaml:11: error", none(), templateDoc("a", "{{ range 1000000000000 }}{{ end }}", ""))
 	r.refuses(codes.InvalidArgument, "`lockstep secret set db --pool worker`", none(), templateDoc("a", `{{ secret "db" }}`, ""))
+	r.refuses(codes.InvalidArgument, "since the pool is new", none(), fmt.Sprintf(builtinPool, "web"), templateDoc("a", `{{ secret "db" }}`, "pools: [web]"))
 	r.does("created config a", "a new node would be blocked", none(), templateDoc("a", "{{ .Values.x }}", ""))
 
 	r.does("changed config a", "no node of the config's pools is named n1, n2", none(),
@@ -120,6 +121,36 @@ func TestANodeNeedsOnlyTheSecretsThatItTakes(t *testing.T) {
 		if r.must(err); strings.Contains(why, `no label "rack"`) != blocks {
 			t.Errorf("with the rack %q: %q", rack, why)
 		}
+	}
+}
+
+func TestAPlanCountsTheNodesThatLackASecretOrADaemonForIt(t *testing.T) {
+	r := newRig(t, 0)
+	r.arrive("n1", "n2")
+	doc := templateDoc("a", `{{ if eq .Node.Labels.rack "r2" }}{{ secret "db" }}{{ end }}`, "")
+	blocks := func(plan *pb.PlanResponse, err error) string {
+		r.must(err)
+		return fmt.Sprint(plan.GetTally().GetBlocked(), " ", plan.GetPools()[0].GetNotes())
+	}
+	r.update(func(f *fleet.Fleet, tx *state.Tx) {
+		rec := f.Nodes["n2"].Draft()
+		rec.ProtocolLevel, rec.Capabilities = 1, &pb.Capabilities{}
+		tx.PutNode(rec)
+	})
+	for _, audience := range []view.Audience{view.Admins, view.Viewers} {
+		if got := blocks(r.plan(audience, doc)); !strings.HasPrefix(got, "1 ") || !strings.Contains(got, "On n2: its daemon is too old") {
+			t.Errorf("with an old daemon: %s", got)
+		}
+	}
+	r.applies(doc)
+	r.arrive("n1")
+	got := blocks(r.PlanLabels(t.Context(), func(f *fleet.Fleet) (*record.Node, error) {
+		rec := f.Nodes["n1"].Draft()
+		rec.Labels = map[string]string{"node-role.kubernetes.io/worker": "", "rack": "r2"}
+		return rec, nil
+	}))
+	if !strings.HasPrefix(got, "1 ") || !strings.Contains(got, `On n1: /etc/a: neither the node nor its pool has the secret "db"`) {
+		t.Errorf("with a label that calls for a secret: %s", got)
 	}
 }
 

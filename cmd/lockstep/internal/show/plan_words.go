@@ -58,6 +58,12 @@ func headline(p *pb.PlanResponse) string {
 	if len(parts) > 0 && p.GetTally().GetReboot() == 0 {
 		line += " None would reboot."
 	}
+	if blocked := int(p.GetTally().GetBlocked()); blocked > 0 {
+		if len(parts) == 0 {
+			line = "No node would be updated."
+		}
+		line += " " + text.Count(blocked, "node") + " would be blocked."
+	}
 	moving := 0
 	for _, move := range p.GetMoves() {
 		moving += len(move.GetNodes())
