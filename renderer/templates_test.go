@@ -113,6 +113,11 @@ func TestTemplatesSecretsAndTheirModesGoWithTheContents(t *testing.T) {
 		{own("a", secret) + mco("b", `contents: {source: "data:,secret-s"}`), "644"},
 		{mco("a", `mode: 0644, contents: {source: "data:,x"}`) + own("b", secret), "600 secret"},
 		{mco("a", `mode: 0644, contents: {source: "data:,x"}`) + own("b", "append: [{secret: s}]"), "600"},
+		{own("a", "append: [{secret: s}]") + mco("b", `mode: 0644, contents: {source: "data:,x"}`), "600"},
+		{own("a", secret+", mode: 0640") + mco("b", `mode: 0644, append: [{source: "data:,x"}]`), "640 secret"},
+		{own("a", secret) + mco("b", `mode: 0440, append: [{source: "data:,x"}]`), "440 secret"},
+		{own("a", secret) + mco("b", "mode: 0644"), "644 secret"},
+		{own("a", secret+", mode: 0644"), "644 secret"},
 		{mco("a", "mode: 0755") + own("b", secret) + own("c", "contents: {inline: x}"), "755"},
 	} {
 		rendered, _ := render(t, c.configs)
@@ -159,17 +164,18 @@ func TestATemplateInALocalFileOrATree(t *testing.T) {
 
 func TestMistakesWithTemplates(t *testing.T) {
 	for body, finding := range map[string]string{
-		strings.Replace(templated, "toJson", "toXml", 1):                               `in.yaml:17: error: storage.files[0].contents.inline: there is no function "toXml"`,
-		files(`{path: /a, template: true, contents: {inline: "a\n{{ end }}"}}`):        "line 2 of the template: unexpected {{end}}",
-		files("{path: /a, template: true}"):                                            "template: there are no contents",
-		files("{path: /a, template: true, absent: true}"):                              "an absent path has only",
-		files("{path: /a, template: true, contents: {source: 'https://a.example/b'}}"): "remote contents cannot be a template",
-		files("{path: /a, template: true, contents: {secret: s}}"):                     "never a template",
-		files("{path: /a, contents: {secret: s, inline: x}}"):                          "a secret is the whole",
-		files("{path: /a, contents: {secret: 'hunter2!'}}"):                            "this is not a secret's name",
-		files("{path: /etc/systemd/system/a.service.d/a.conf, contents: {secret: s}}"): "LoadCredential=",
-		units(`{name: a.service, template: true, contents: '{{ secret "s" }}'}`):       "EnvironmentFile=",
-		units(`{name: a.service, dropins: [{name: a.conf, template: true}]}`):          "there are no contents",
+		strings.Replace(templated, "toJson", "toXml", 1):                                    `in.yaml:17: error: storage.files[0].contents.inline: there is no function "toXml"`,
+		files(`{path: /a, template: true, contents: {inline: "a\n{{ end }}"}}`):             "line 2 of the template: unexpected {{end}}",
+		files("{path: /a, template: true}"):                                                 "template: there are no contents",
+		files("{path: /a, template: true, absent: true}"):                                   "an absent path has only",
+		files("{path: /a, template: true, contents: {source: 'https://a.example/b'}}"):      "remote contents cannot be a template",
+		files("{path: /a, template: true, contents: {secret: s}}"):                          "never a template",
+		files("{path: /a, contents: {secret: s, inline: x}}"):                               "a secret is the whole",
+		files("{path: /a, contents: {secret: 'hunter2!'}}"):                                 "this is not a secret's name",
+		files("{path: /etc/systemd/system/a.service.d/a.conf, contents: {secret: s}}"):      "LoadCredential=",
+		units(`{name: a.service, template: true, contents: '{{ secret "s" }}'}`):            "EnvironmentFile=",
+		units(`{name: a.service, dropins: [{name: a.conf, template: true}]}`):               "there are no contents",
+		files("{path: /a, template: true, contents: {source: 'data:,%FF%FE%7B%00%7B%00'}}"): "save it as UTF-8",
 		"values: [a]":                "values are a mapping",
 		"values: {a: off}":           "warning: values.a: this is text",
 		"values: {a: !!binary /w==}": "UTF-8",
@@ -186,4 +192,23 @@ func TestMistakesWithTemplates(t *testing.T) {
 	}
 	_, found := renderer.Read(input("variant: fcos\nversion: 1.6.0\n"+files("{path: /a, template: true}")), renderer.Options{Pool: "worker"})
 	contains(t, found.String(), "declare the variant lockstep")
+}
+
+func TestWhatWouldBeWrittenUnexpandedIsPointedOut(t *testing.T) {
+	const forgotten = "notice: %s: this looks like a template"
+	for body, finding := range map[string]string{
+		files("{path: /a, contents: {inline: '{{ .Node.Name }}'}}"):                   fmt.Sprintf(forgotten, "storage.files[0].contents.inline"),
+		files(`{path: /a, append: [{inline: '{{- secret "s" }}'}]}`):                  fmt.Sprintf(forgotten, "storage.files[0].append[0].inline"),
+		units("{name: a.service, contents: '# {{ quote .Values.a }}'}"):               fmt.Sprintf(forgotten, "systemd.units[0].contents"),
+		files("{path: /a, template: false, contents: {inline: '{{ .Node.Name }}'}}"):  "",
+		files("{path: /a, contents: {inline: '{{ .Labels.job }} {% if a %}'}}"):       "",
+		files(`{path: /a, template: true, contents: {inline: "a\n{% if a %}"}}`):      "line 2 of the template: this looks like Jinja",
+		files(`{path: /a, template: true, contents: {inline: '{{ "{%" }} if a %}'}}`): "",
+		"values: {a: '{{ .Node.Name }}.example.com'}":                                 "notice: values.a: a value is never expanded",
+	} {
+		_, found := renderer.Read(input(native("a", "on_change: none\n"+body)), renderer.Options{})
+		if contains(t, found.String(), finding); finding == "" && len(found) > 0 || found.HasErrors() {
+			t.Errorf("%s gives %s", body, found)
+		}
+	}
 }

@@ -177,6 +177,10 @@ func (a *analysis) operand(node parse.Node, dot role) role {
 		return a.pipe(n, dot)
 	case *parse.IdentifierNode:
 		a.checkCall(n, nil, false)
+	case *parse.NumberNode:
+		if strings.HasPrefix(n.Text, "'") { // To Go, this is the number of a character.
+			a.fail(n, mistake("single quotes do not make text: use double quotes"))
+		}
 	}
 	return otherMap
 }

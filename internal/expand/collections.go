@@ -151,11 +151,11 @@ func has(c call) (value, error) {
 }
 
 func join(c call) (value, error) {
-	separator, err := asText(c.args[0])
+	l, err := c.listArg(1)
 	if err != nil {
 		return nil, err
 	}
-	l, err := c.listArg(1)
+	separator, err := asText(c.args[0])
 	if err != nil {
 		return nil, err
 	}

@@ -359,7 +359,8 @@ func missing(r role, key string) *Error {
 		e.Problem = fmt.Sprintf("the node has no value %q: add it to values or node_values, %s", key, optional(".Values"))
 	default:
 		e.Kind = MissingValue
-		e.Problem = fmt.Sprintf("a map in the node's values has no key %q: add it there, %s", key, optional("MAP"))
+		e.Problem = fmt.Sprintf("a map in the node's values has no key %q: add it there (a later map replaces an earlier one whole), %s",
+			key, optional("MAP"))
 	}
 	return e
 }

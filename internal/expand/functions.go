@@ -72,6 +72,7 @@ var functions = map[string]function{
 	"upper":      filter(strings.ToUpper),
 	"replace":    {"OLD NEW TEXT", 3, 3, keepsSecrets, replace},
 	"indent":     {"SPACES TEXT", 2, 2, keepsSecrets, indent},
+	"nindent":    {"SPACES TEXT", 2, 2, keepsSecrets, indentOnNewLine},
 	"print":      {"VALUE…", 0, many, keepsSecrets, func(c call) (value, error) { return c.print(false) }},
 	"println":    {"VALUE…", 0, many, keepsSecrets, func(c call) (value, error) { return c.print(true) }},
 	"printf":     {"FORMAT VALUE…", 1, many, keepsSecrets, printf},
@@ -83,6 +84,7 @@ var functions = map[string]function{
 	"urlquery":   filter(percentEncoded),
 	"b64enc":     filter(func(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) }),
 
+	"int": {"VALUE", 1, 1, refusesSecrets, toInteger},
 	"add": arithmetic((*big.Int).Add, false),
 	"sub": arithmetic((*big.Int).Sub, false),
 	"mul": arithmetic((*big.Int).Mul, false),
@@ -120,17 +122,17 @@ func takeSecret(c call) (value, error) {
 	return secret(data), nil
 }
 
-// compare orders two texts as text, and a number with anything as numbers.
+// compare orders whole numbers by their size, even if both are text, as facts and labels are. Other texts are ordered as text.
 func compare(a, b value) (int, error) {
-	if a, ok := a.(str); ok {
-		if b, ok := b.(str); ok {
-			return cmp.Compare(a, b), nil
-		}
-	}
 	i, errA := asInteger(a)
 	j, errB := asInteger(b)
 	if errA == nil && errB == nil {
 		return cmp.Compare(i, j), nil
+	}
+	if a, ok := a.(str); ok {
+		if b, ok := b.(str); ok {
+			return cmp.Compare(a, b), nil
+		}
 	}
 	x, errA := asFloat(a)
 	y, errB := asFloat(b)
@@ -144,8 +146,11 @@ func equal(a, b value) (bool, error) {
 	if a == (null{}) || b == (null{}) {
 		return a == b, nil
 	}
-	if _, ok := a.(boolean); ok && a.noun() == b.noun() {
-		return a == b, nil
+	switch a.(type) {
+	case boolean, str:
+		if a.noun() == b.noun() {
+			return a == b, nil
+		}
 	}
 	order, err := compare(a, b)
 	return order == 0, err
@@ -179,6 +184,11 @@ func ordering(holds func(order int) bool) function {
 		order, err := compare(c.args[0], c.args[1])
 		return boolean(holds(order)), err
 	}}
+}
+
+func toInteger(c call) (value, error) {
+	i, err := asInteger(c.args[0])
+	return integer(i), err
 }
 
 func arithmetic(op func(z, a, b *big.Int) *big.Int, divides bool) function {

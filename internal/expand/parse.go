@@ -1,6 +1,7 @@
 package expand
 
 import (
+	"bytes"
 	"errors"
 	"regexp"
 	"slices"
@@ -29,6 +30,9 @@ var parserError = regexp.MustCompile(`(?s)^template: ` + mainName + `:(\d+): (.*
 
 // Parse reads a template, and finds the mistakes that show without a node. Its error is an *Error.
 func Parse(source []byte) (*Template, error) {
+	if bytes.HasPrefix(source, []byte("\xff\xfe")) || bytes.HasPrefix(source, []byte("\xfe\xff")) {
+		return nil, mistake("the template is in UTF-16, in which nothing would be expanded: save it as UTF-8")
+	}
 	t := &Template{source: string(source), trees: map[string]*parse.Tree{}}
 	var err error
 	if t.Code, err = measure(t.source); err != nil {
@@ -45,6 +49,15 @@ func Parse(source []byte) (*Template, error) {
 	return t, nil
 }
 
+var readsInput = regexp.MustCompile(`\{\{[^{}\n]*(\.(Node\.(Name|Labels)|Facts|Values)\b|\bsecret ")`)
+
+// Resembles says whether some text reads as a template that takes something from a node. The templates of other programs
+// seldom do.
+func Resembles(source []byte) bool { return readsInput.Match(source[:min(len(source), maxResembling)]) }
+
+// maxResembling keeps the search short, since every file of an input is searched.
+const maxResembling = 16 << 10
+
 func syntaxError(err error) error {
 	e := mistake("%s", err)
 	if m := parserError.FindStringSubmatch(err.Error()); m != nil {
@@ -52,7 +65,7 @@ func syntaxError(err error) error {
 		e.Problem = strings.ReplaceAll(m[2], " at "+mainName+":", " at line ")
 	}
 	e.Problem = text.Clip(text.Line(e.Problem), 200) +
-		`: correct the template (a key with a dash or a slash needs index, and {{ "{{" }} prints two braces)`
+		`: correct the template (text goes in double quotes, a key with a dash or a slash needs index, and {{ "{{" }} prints two braces)`
 	return e
 }
 

@@ -126,6 +126,14 @@ func indent(c call) (value, error) {
 	return c.replaced(margin+s, "\n", "\n"+margin)
 }
 
+func indentOnNewLine(c call) (value, error) {
+	indented, err := indent(c)
+	if err != nil {
+		return nil, err
+	}
+	return "\n" + indented.(str), nil
+}
+
 // print spaces its arguments as fmt.Sprint and fmt.Sprintln do.
 func (c call) print(line bool) (value, error) {
 	isText := func(v value) bool {

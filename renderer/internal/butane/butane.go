@@ -68,7 +68,7 @@ func Translate(v manifest.Value, local Local, store *content.Store) (Translation
 	t := translator{spec: declared, input: newInput(local, store)}
 	t.extras = extras.Written{Document: v, OnChange: doc.OnChange, Packages: doc.Packages, Keys: map[extras.Subject]extras.Keys{}}
 	t.extras.Values, t.extras.NodeValues = doc.Values, doc.NodeValues
-	t.marks = ignition.Marks{Parts: map[ignition.Part]ignition.Mark{}, TreeModes: map[string]bool{}}
+	t.marks = ignition.Marks{Parts: map[ignition.Part]ignition.Mark{}, TreeModes: map[string]bool{}, Undeclared: map[ignition.Entry]bool{}}
 
 	own, ownAt := t.ignition(doc.Ignition, v.Get("ignition"))
 	users := translate(doc.Passwd.Users, v.Get("passwd", "users"), t.user)

@@ -14,6 +14,7 @@ type fileResource struct {
 
 // markFile notes which of a file's parts are templates and secrets, and returns the parts with empty contents for each secret.
 func (t *translator) markFile(from file, at manifest.Value) (contents resource, appends []resource) {
+	t.noteUndeclared(ignition.Entry{Kind: ignition.File, Name: from.Path}, at)
 	templates := 0
 	mark := func(index int, part fileResource, partAt manifest.Value) resource {
 		key := ignition.Part{Entry: ignition.Entry{Kind: ignition.File, Name: from.Path}, Index: index}
@@ -43,7 +44,15 @@ func (t *translator) markFile(from file, at manifest.Value) (contents resource, 
 }
 
 func (t *translator) markUnit(template bool, kind ignition.Kind, name string, at manifest.Value) {
+	entry := ignition.Entry{Kind: kind, Name: name}
+	t.noteUndeclared(entry, at)
 	if template {
-		t.marks.Parts[ignition.Part{Entry: ignition.Entry{Kind: kind, Name: name}}] = ignition.Mark{At: at.Get("template")}
+		t.marks.Parts[ignition.Part{Entry: entry}] = ignition.Mark{At: at.Get("template")}
+	}
+}
+
+func (t *translator) noteUndeclared(entry ignition.Entry, at manifest.Value) {
+	if t.spec.variant == Lockstep && !at.Get("template").IsSet() {
+		t.marks.Undeclared[entry] = true
 	}
 }

@@ -108,6 +108,9 @@ func readJSON(at manifest.Value, depth int) canonical.Raw {
 		if at.IsBare() && (strings.EqualFold(word, "no") || strings.EqualFold(word, "off")) {
 			at.Warnf("this is text, which `if` takes for true; write false, or put it in quotes if the text is meant")
 		}
+		if expand.Resembles([]byte(word)) {
+			at.Noticef("a value is never expanded, so a template prints these braces as they are; move them into the template")
+		}
 		return canonical.Raw(canonical.JSON(manifest.Decode[string](at)))
 	}
 	return "null"

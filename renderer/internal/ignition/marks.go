@@ -1,6 +1,7 @@
 package ignition
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"maps"
@@ -38,6 +39,8 @@ type Marks struct {
 	Parts map[Part]Mark
 	// TreeModes has the files whose mode is only the default of a tree.
 	TreeModes map[string]bool
+	// Undeclared has the entries that could say whether they are templates, and do not.
+	Undeclared map[Entry]bool
 	// Sources receives the places of the templates.
 	Sources []Source
 }
@@ -108,7 +111,9 @@ const (
 func (r Reader) markResource(res *types.Resource, part Part, at manifest.Value) {
 	mark, ok := r.take(part)
 	switch blob := content.Blob(res.Source); {
-	case !ok, res.Source == nil && mark.Optional:
+	case !ok:
+		r.noticeUndeclared(part.Entry, r.Store.Blobs()[blob.GetDigest()], at)
+	case res.Source == nil && mark.Optional:
 	case isRemote(res):
 		mark.At.Errorf("remote contents cannot be a template or a secret, since the server never sees them; use inline or local")
 	case blob == nil:
@@ -139,6 +144,10 @@ func (r Reader) parse(entry Entry, text []byte, at manifest.Value) expand.Uses {
 		r.Outside.Parser.Report.Errorf(position, "%s%s", within, e.Problem)
 		t = &expand.Template{Code: min(len(text), expand.MaxSpecCode)}
 	}
+	if found := jinjaTag.FindIndex(text); found != nil {
+		position, within := source.Locate(1 + bytes.Count(text[:found[0]], []byte("\n")))
+		r.Outside.Parser.Report.Warnf(position, "%s%s", within, isJinja)
+	}
 	// Parsing is much slower than copying, so it counts for more against the limit of the input.
 	if err := r.Store.Charge(parseCost * t.Code); err != nil {
 		at.Errorf("%v", err)
@@ -148,12 +157,26 @@ func (r Reader) parse(entry Entry, text []byte, at manifest.Value) expand.Uses {
 
 const parseCost = 16
 
+var jinjaTag = regexp.MustCompile(`\{%[-+]?\s*(if|for|set|include|raw)\s`)
+
+const isJinja = `this looks like Jinja, and nodes would write it as it is; templates are Go's, as in {{ if … }}…{{ end }} ` +
+	`and {{ range … }}…{{ end }}, and {{ "{%" }} prints these two characters`
+
+// noticeUndeclared tells of contents that were probably meant to be a template.
+func (r Reader) noticeUndeclared(entry Entry, text []byte, at manifest.Value) {
+	if r.Marks != nil && r.depth == 0 && r.Marks.Undeclared[entry] && expand.Resembles(text) {
+		at.Noticef("this looks like a template, but nodes write it as it is; add template: true, or template: false if that is meant")
+	}
+}
+
 // markUnits takes the templates out of units and drop-ins, since Ignition would judge them as units. It returns their
 // references, by where those belong.
 func (r Reader) markUnits(units []types.Unit, v manifest.Value) map[**string]string {
 	refs := map[**string]string{}
 	mark := func(text **string, entry Entry, at manifest.Value) {
 		switch mark, ok := r.take(Part{entry, 0}); {
+		case !ok && *text != nil:
+			r.noticeUndeclared(entry, []byte(**text), at)
 		case !ok:
 		case *text == nil:
 			mark.At.Errorf(noContents)
