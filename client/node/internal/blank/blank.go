@@ -5,9 +5,12 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
+	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"unicode"
 
 	"github.com/lockstep-fleet/lockstep/internal/text"
 )
@@ -19,6 +22,9 @@ const (
 	// run is how many bytes in a row must be a secret's to be taken for part of it. Output is cut, joined and quoted on its way
 	// here, so a search for whole values would miss most of a key.
 	run = 8
+	// tiny is the length up to which a value is blanked only as a word of its own. Other words have it by chance, and to blank it
+	// there would garble them, and so tell the value.
+	tiny = 3
 	// kept is how many values of one secret are remembered. A service that was not restarted still has an earlier one.
 	kept = 3
 )
@@ -32,13 +38,28 @@ type Secrets struct {
 // spellings are the forms in which one value may be printed. The first is the value itself.
 type spellings []string
 
+// spell has each form that a template can give a value, since an escape every few bytes leaves no run to be found.
 func spell(value []byte) spellings {
 	trimmed := string(bytes.TrimSpace(value))
-	quoted, _ := json.Marshal(trimmed) // A string always can be.
-	return slices.Compact(spellings{
-		string(value), trimmed, text.Line(trimmed), string(quoted[1 : len(quoted)-1]),
+	inJSON, _ := json.Marshal(trimmed) // A string always can be.
+	inQuotes := strconv.Quote(trimmed)
+	all := spellings{
+		string(value), trimmed, text.Line(trimmed), string(inJSON[1 : len(inJSON)-1]), inQuotes[1 : len(inQuotes)-1],
+		strings.ReplaceAll(trimmed, "'", `'\''`), strings.ReplaceAll(url.QueryEscape(trimmed), "+", "%20"),
 		base64.StdEncoding.EncodeToString(value), base64.StdEncoding.EncodeToString([]byte(trimmed)),
-	})
+	}
+	// Within a longer text, such as the user and password of an HTTP header, base64 depends on where the value starts.
+	for skip := range min(3, len(trimmed)) {
+		rest := trimmed[skip:]
+		all = append(all, base64.StdEncoding.EncodeToString([]byte(rest[:len(rest)/3*3])))
+	}
+	var distinct spellings
+	for _, spelling := range all {
+		if !slices.Contains(distinct, spelling) {
+			distinct = append(distinct, spelling)
+		}
+	}
+	return distinct
 }
 
 // Add makes a value one that must not show.
@@ -97,7 +118,7 @@ func newFinder(message string) *finder {
 func (f *finder) look(spelling string) {
 	if len(spelling) < run {
 		for i := range f.message {
-			if strings.HasPrefix(f.message[i:], spelling) {
+			if strings.HasPrefix(f.message[i:], spelling) && (len(spelling) > tiny || !f.inWord(i-1) && !f.inWord(i+len(spelling))) {
 				f.hide(i, len(spelling))
 			}
 		}
@@ -108,6 +129,11 @@ func (f *finder) look(spelling string) {
 		}
 		delete(f.starts, spelling[i:i+run])
 	}
+}
+
+// inWord says whether the message has an ASCII letter or digit at a place.
+func (f *finder) inWord(i int) bool {
+	return i >= 0 && i < len(f.message) && f.message[i] <= unicode.MaxASCII && unicode.In(rune(f.message[i]), unicode.Letter, unicode.Digit)
 }
 
 func (f *finder) hide(start, length int) {
