@@ -140,3 +140,117 @@ func TestAfterARestoreASecretThatWasRotatedMustBeSetAgain(t *testing.T) {
 	rig.Equal(t, "the file", machines[0].Read(passwordFile), "password=the-second-value")
 	rig.Equal(t, "the grants", len(grants(t, f)), before)
 }
+
+// pickyPool is three nodes on a first password that turn a wrong one down, and may all go at once after one canary.
+func pickyPool(t *testing.T) (*rig.Fleet, []*rig.Machine) {
+	t.Helper()
+	f := rig.NewFleet(t)
+	machines := f.Join(3)
+	for _, m := range machines {
+		m.Hook("health", "10-db", `! grep wrong "$LOCKSTEP_ROOT`+passwordFile+`"`)
+	}
+	f.SetSecret("db", "the-first-value", "--pool", "worker")
+	f.SetSecret("api", "a-token-that-stays", "--pool", "worker")
+	f.Roll(templated(passwordFile, `{{ secret "db" }} {{ secret "api" }}`))
+	f.Roll(rig.Pool("worker", "maxUnavailable: 3", "rollout: {healthTimeout: 1s, steps: [{nodes: 1}]}"))
+	return f, machines
+}
+
+func awaitHalt(t *testing.T, f *rig.Fleet) {
+	t.Helper()
+	rig.Eventually(t, "the pool halts", func() bool { p := f.Pool("worker"); return p.GetHalted() && p.GetUpdatingCount() == 0 })
+}
+
+func TestACanaryThatIsMendedWithASecretOfItsOwnDoesNotPassThePoolsBadOne(t *testing.T) {
+	t.Parallel()
+	f, _ := pickyPool(t)
+	f.SetSecret("db", "a-wrong-value", "--pool", "worker")
+	awaitHalt(t, f)
+	before := grants(t, f)
+	f.SetSecret("db", "one-of-its-own", "--node", before[len(before)-1])
+	awaitHalt(t, f)
+	rig.Equal(t, "the grants, of which one is for the mended node", len(grants(t, f))-len(before), 2)
+}
+
+func TestANodeThatRotatesItsOwnSecretIsNoCanaryForThePools(t *testing.T) {
+	t.Parallel()
+	f, machines := pickyPool(t)
+	f.OK("rollout", "pause", "worker")
+	f.SetSecret("db", "a-wrong-value", "--pool", "worker")
+	f.SetSecret("db", "one-of-its-own", "--node", "n1")
+	f.SetSecret("api", "a-token-that-stays", "--pool", "worker")
+	rig.Eventually(t, "n1 is the first in line", func() bool {
+		status := machines[0].Status()
+		return status.GetPhase() == phase.Fetched && len(filesWith(t, machines[0], "one-of-its-own")) > 0
+	})
+	before := len(grants(t, f))
+	f.OK("rollout", "resume", "worker")
+	awaitHalt(t, f)
+	rig.Equal(t, "the nodes that failed", f.Pool("worker").GetFailedCount(), 1)
+	rig.Equal(t, "at most n1 and one canary went", len(grants(t, f))-before <= 2, true)
+}
+
+func TestStatusNamesTheSecretThatChangedAndNotOneThatWasSetAgain(t *testing.T) {
+	t.Parallel()
+	f, _ := pickyPool(t)
+	f.SetSecret("db", "a-wrong-value", "--pool", "worker")
+	f.SetSecret("api", "a-token-that-stays", "--pool", "worker")
+	awaitHalt(t, f)
+	rig.Contains(t, f.Pool("worker").GetMessage(), "`lockstep secret set db --pool worker`")
+}
+
+func TestStatusOffersAnUndoForAConfigThatBringsAnotherSecret(t *testing.T) {
+	t.Parallel()
+	f, machines := pickyPool(t)
+	f.Roll(rig.Pool("worker", "rollout: {steps: [{nodes: 1, approve: true}]}"))
+	f.SetSecret("tls", "a-key-for-later", "--pool", "worker")
+	f.Apply(templated(passwordFile, `{{ secret "db" }} {{ secret "api" }} {{ secret "tls" }}`))
+	rig.Eventually(t, "the step waits", func() bool { return f.Pool("worker").GetAwaitingApproval() })
+	for _, m := range machines {
+		m.Hook("health", "10-db", "false")
+	}
+	rig.Eventually(t, "the step is held", func() bool { return strings.Contains(f.Pool("worker").GetMessage(), "is held") })
+	rig.Contains(t, f.Pool("worker").GetMessage(), "`lockstep rollout undo`", "`lockstep secret set tls --pool worker`")
+}
+
+func TestMendingTheFirstPoolAloneDoesNotLetItsBadValueIntoTheNext(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	machines := f.Join(2)
+	machines[0].Hook("health", "10-db", `! grep wrong "$LOCKSTEP_ROOT`+passwordFile+`"`)
+	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 1s}"), rig.Pool("infra", "rollout: {after: [worker]}"))
+	f.OK("node", "label", "n2", "node-role.kubernetes.io/infra=")
+	both := []string{"--pool", "worker", "--pool", "infra"}
+	f.SetSecret("db", "the-first-value", both...)
+	f.Roll(withPassword)
+
+	f.SetSecret("db", "a-wrong-value", both...)
+	awaitHalt(t, f)
+	const command = "`lockstep secret set db --pool worker --pool infra`"
+	rig.Contains(t, f.Pool("worker").GetMessage(), command)
+	pipeSecret(t, f, "the-third-value", "db", "--pool", "worker").Refused(t, "pool infra would go on", command)
+	f.SetSecret("db", "the-third-value", append(both, "--wait")...)
+	rig.Equal(t, "the file in the next pool", machines[1].Read(passwordFile), "password=the-third-value")
+	f.SetSecret("db", "the-fourth-value", "--pool", "worker") // Once a value is proved, the pools may differ.
+}
+
+func TestAfterARestoreThePoolsValueDoesNotReplaceANodesOwn(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	m := f.Join(1)[0]
+	f.SetSecret("db", "the-pool's", "--pool", "worker")
+	f.Roll(withPassword)
+	backUp(t, f)
+	f.SetSecret("db", "its-own", "--node", m.Name, "--wait")
+	loseDisk(t, f)
+	restore(t, f)
+	m.AwaitMessage("`lockstep secret set db --node n1`")
+	f.OK("rollout", "resume", "worker")
+	f.SetSecret("db", "the-pool's", "--pool", "worker")
+	rig.Contains(t, f.Pool("worker").GetMessage(), "`lockstep secret set db --node n1`")
+
+	f.SetSecret("db", "its-own", "--node", m.Name, "--wait")
+	rig.Equal(t, "the file", m.Read(passwordFile), "password=its-own")
+	f.OK("secret", "delete", "db", "--node", m.Name, "--wait")
+	rig.Equal(t, "the file once its own is deleted", m.Read(passwordFile), "password=the-pool's")
+}

@@ -106,6 +106,7 @@ func TestASecretFromSetToDelete(t *testing.T) {
 	f.OK("secret", "delete", "db", "--node", "n1", "--wait")
 	rig.Equal(t, "the node has its pool's value again", nodes[0].Read("/etc/db") == binary, true)
 	f.OK("node", "hold", "n2")
+	rig.Contains(t, rollSecret(t, f, "not for n2").Stderr, "pool worker has 1 held node")
 	f.OK("delete", "config", "db", "--wait")
 	f.Run("secret", "delete", "db").Refused(t, "earlier config on 1 node (n2)")
 	f.OK("node", "unhold", "n2")

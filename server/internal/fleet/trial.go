@@ -1,6 +1,8 @@
 package fleet
 
 import (
+	"slices"
+
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
@@ -13,11 +15,30 @@ func (f *Fleet) TrialAfter(n *Node) *record.Trial {
 	case a.GetTarget().GetHash() == n.GetCurrent().GetHash():
 		return n.GetTrial()
 	case a.GetCost() > pb.Cost_COST_UNCHANGED, RenderedFor(n.GetCurrent()) != n.Pool:
-		return &record.Trial{Open: f.TargetLatchOf(a).Hash != proven, ProvenHash: proven}
+		latch := f.TargetLatchOf(a)
+		open := latch.Hash != proven
+		return &record.Trial{Open: open, ProvenHash: proven, OwnInputs: open && (f.mended(n, latch) || f.missesRotation(n, latch))}
 	case n.GetTrial() == nil:
 		return &record.Trial{}
 	}
 	return n.GetTrial()
+}
+
+// mended says whether a node has failed on a target, and its attempt is with other inputs. Those may hide the target's fault.
+func (f *Fleet) mended(n *Node, latch Latch) bool {
+	failedOn := f.Failures[latch][n.GetName()].GetWant()
+	return failedOn != "" && failedOn != n.GetAttempt().GetTarget().GetHash()
+}
+
+// missesRotation says whether all that is new in a target is secrets of which a node has values of its own.
+func (f *Fleet) missesRotation(n *Node, latch Latch) bool {
+	progress := f.Progress[n.Pool]
+	getsNewValue := func(use *record.SecretUse) bool {
+		secret := f.Secret(n, use.GetName())
+		return secret != nil && secret.Holder.Pool != "" && secret.GetChangedAt() > progress.GetProvenAt()
+	}
+	return sameButForSecrets(latch.Hash, progress.GetProvenHash()) &&
+		!slices.ContainsFunc(f.Head.Pools[n.Pool].GetNeeds().GetSecrets(), getsNewValue)
 }
 
 // unaltered says whether a node has had no change since its pool last passed its steps, so that its health proves nothing.

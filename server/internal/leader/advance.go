@@ -156,8 +156,9 @@ func grant(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, p *rollout.Pool) {
 func note(f *fleet.Fleet, pool string, d *rollout.Decision, progress *record.Progress) {
 	rec, target := f.Head.Pools[pool], f.Target(pool)
 	tried := d.Updated > 0
-	if d.Step == 0 && tried && (d.TargetFinished || len(rec.GetSpec().GetRollout().GetSteps()) > 0) {
-		progress.ProvenHash = target.GetHash()
+	proven := d.Step == 0 && tried && (d.TargetFinished || len(rec.GetSpec().GetRollout().GetSteps()) > 0)
+	if proven && progress.GetProvenHash() != target.GetHash() {
+		progress.ProvenHash, progress.ProvenAt = target.GetHash(), f.History.GetCount()
 	}
 	if d.Finished {
 		fleet.NotePatch(progress, d)

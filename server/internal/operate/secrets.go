@@ -51,12 +51,32 @@ func (o Operator) SetSecret(name string, value []byte, holders []fleet.Holder, s
 			o.Tx.ConfirmSecret(old, o.Name)
 			changed, words = append(changed, false), append(words, h.String()+" (unchanged)")
 		default:
+			if err := checkNoneLeftWaiting(o.Fleet, old, holders); err != nil {
+				return nil, err
+			}
 			o.Tx.PutSecret(h, name, value, o.Name)
 			changed, words = append(changed, true), append(words, h.String())
 		}
 	}
 	o.Tx.Audit(o.Name, fmt.Sprintf("set secret %s for %s", name, strings.Join(words, ", ")))
 	return changed, nil
+}
+
+// checkNoneLeftWaiting refuses to replace a value in a pool that was to prove it for others. The pool would finish with the new
+// value, and so let the others go on with one that has failed, or that nothing has tried. Old may be nil.
+func checkNoneLeftWaiting(f *fleet.Fleet, old *fleet.Secret, holders []fleet.Holder) error {
+	if old == nil {
+		return nil
+	}
+	waiting := f.WaitingWith(old)
+	for _, pool := range waiting {
+		if !slices.Contains(holders, fleet.Holder{Pool: pool}) {
+			return status.Errorf(codes.FailedPrecondition,
+				"pool %s would go on with the value of %s that %s has not proved; set both with %s, or set the one of pool %[1]s first",
+				pool, old.Name, old.Holder, old.Command(waiting...))
+		}
+	}
+	return nil
 }
 
 // FindSecret returns the holders if each has a secret, or if none is given, all that have it. A pool that was deleted keeps

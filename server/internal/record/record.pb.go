@@ -720,7 +720,9 @@ type Secret struct {
 	// Who gave it.
 	Author string `protobuf:"bytes,3,opt,name=author,proto3" json:"author,omitempty"`
 	// The History's count then.
-	SetAt         int64 `protobuf:"varint,4,opt,name=set_at,json=setAt,proto3" json:"set_at,omitempty"`
+	SetAt int64 `protobuf:"varint,4,opt,name=set_at,json=setAt,proto3" json:"set_at,omitempty"`
+	// The History's count when it got this version.
+	ChangedAt     int64 `protobuf:"varint,5,opt,name=changed_at,json=changedAt,proto3" json:"changed_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -779,6 +781,13 @@ func (x *Secret) GetAuthor() string {
 func (x *Secret) GetSetAt() int64 {
 	if x != nil {
 		return x.SetAt
+	}
+	return 0
+}
+
+func (x *Secret) GetChangedAt() int64 {
+	if x != nil {
+		return x.ChangedAt
 	}
 	return 0
 }
@@ -928,7 +937,9 @@ type Progress struct {
 	// How often its failures have been forgotten.
 	Retries int64 `protobuf:"varint,15,opt,name=retries,proto3" json:"retries,omitempty"`
 	// The hash of the pool's target in the rollout of finished_revision, if that is more than the rendered config's.
-	FinishedHash  string `protobuf:"bytes,16,opt,name=finished_hash,json=finishedHash,proto3" json:"finished_hash,omitempty"`
+	FinishedHash string `protobuf:"bytes,16,opt,name=finished_hash,json=finishedHash,proto3" json:"finished_hash,omitempty"`
+	// The History's count when proven_hash was noted.
+	ProvenAt      int64 `protobuf:"varint,17,opt,name=proven_at,json=provenAt,proto3" json:"proven_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1073,6 +1084,13 @@ func (x *Progress) GetFinishedHash() string {
 		return x.FinishedHash
 	}
 	return ""
+}
+
+func (x *Progress) GetProvenAt() int64 {
+	if x != nil {
+		return x.ProvenAt
+	}
+	return 0
 }
 
 // Steps is how far one rollout has come.
@@ -1282,8 +1300,8 @@ type Node struct {
 	Lacked string `protobuf:"bytes,33,opt,name=lacked,proto3" json:"lacked,omitempty"`
 	// Whether its last change was one that the steps have to judge. Unset if that is not known.
 	Trial *Trial `protobuf:"bytes,34,opt,name=trial,proto3" json:"trial,omitempty"`
-	// The secrets of which it had a version that the last restore lost.
-	LostSecrets []string `protobuf:"bytes,35,rep,name=lost_secrets,json=lostSecrets,proto3" json:"lost_secrets,omitempty"`
+	// The versions of secrets that it had, and that the last restore lost.
+	LostSecrets []*v1.SecretVersion `protobuf:"bytes,35,rep,name=lost_secrets,json=lostSecrets,proto3" json:"lost_secrets,omitempty"`
 	// Unset if its daemon cannot revoke keys, or has not said hello.
 	Keys          *KeyProgress `protobuf:"bytes,40,opt,name=keys,proto3" json:"keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1558,7 +1576,7 @@ func (x *Node) GetTrial() *Trial {
 	return nil
 }
 
-func (x *Node) GetLostSecrets() []string {
+func (x *Node) GetLostSecrets() []*v1.SecretVersion {
 	if x != nil {
 		return x.LostSecrets
 	}
@@ -1578,7 +1596,9 @@ type Trial struct {
 	// Whether its pool's target had yet to pass the steps then.
 	Open bool `protobuf:"varint,1,opt,name=open,proto3" json:"open,omitempty"`
 	// The pool's proven_hash then. The trial is over once that has changed.
-	ProvenHash    string `protobuf:"bytes,2,opt,name=proven_hash,json=provenHash,proto3" json:"proven_hash,omitempty"`
+	ProvenHash string `protobuf:"bytes,2,opt,name=proven_hash,json=provenHash,proto3" json:"proven_hash,omitempty"`
+	// The node took inputs of its own in place of what the steps have to judge.
+	OwnInputs     bool `protobuf:"varint,3,opt,name=own_inputs,json=ownInputs,proto3" json:"own_inputs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1625,6 +1645,13 @@ func (x *Trial) GetProvenHash() string {
 		return x.ProvenHash
 	}
 	return ""
+}
+
+func (x *Trial) GetOwnInputs() bool {
+	if x != nil {
+		return x.OwnInputs
+	}
+	return false
 }
 
 // KeyList is the list of revoked keys.
@@ -3885,19 +3912,21 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\aby_node\x18\x01 \x03(\v2*.lockstep.record.v1.NodeValues.ByNodeEntryR\x06byNode\x1a9\n" +
 	"\vByNodeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x81\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa0\x01\n" +
 	"\x06Secret\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
 	"\x06author\x18\x03 \x01(\tR\x06author\x12\x15\n" +
-	"\x06set_at\x18\x04 \x01(\x03R\x05setAt\"=\n" +
+	"\x06set_at\x18\x04 \x01(\x03R\x05setAt\x12\x1d\n" +
+	"\n" +
+	"changed_at\x18\x05 \x01(\x03R\tchangedAt\"=\n" +
 	"\vSecretValue\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\"U\n" +
 	"\n" +
 	"Provenance\x12\x18\n" +
 	"\aconfigs\x18\x01 \x03(\tR\aconfigs\x12-\n" +
-	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"\x8f\x05\n" +
+	"\aorigins\x18\x02 \x03(\v2\x13.lockstep.v1.OriginR\aorigins\"\xac\x05\n" +
 	"\bProgress\x126\n" +
 	"\tcompleted\x18\x01 \x01(\v2\x18.lockstep.v1.RenderedRefR\tcompleted\x12\x1b\n" +
 	"\tpaused_by\x18\x02 \x01(\tR\bpausedBy\x12+\n" +
@@ -3918,7 +3947,8 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\fpassed_patch\x18\r \x01(\tR\vpassedPatch\x12!\n" +
 	"\fundone_patch\x18\x0e \x01(\tR\vundonePatch\x12\x18\n" +
 	"\aretries\x18\x0f \x01(\x03R\aretries\x12#\n" +
-	"\rfinished_hash\x18\x10 \x01(\tR\ffinishedHash\"\x92\x03\n" +
+	"\rfinished_hash\x18\x10 \x01(\tR\ffinishedHash\x12\x1b\n" +
+	"\tproven_at\x18\x11 \x01(\x03R\bprovenAt\"\x92\x03\n" +
 	"\x05Steps\x12'\n" +
 	"\x0ftarget_revision\x18\x01 \x01(\x05R\x0etargetRevision\x12\x16\n" +
 	"\x06reboot\x18\x02 \x01(\tR\x06reboot\x12\x16\n" +
@@ -3933,7 +3963,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x05patch\x18\n" +
 	" \x01(\tR\x05patch\x12\x1f\n" +
 	"\vtarget_hash\x18\v \x01(\tR\n" +
-	"targetHash\"\xd5\f\n" +
+	"targetHash\"\xf1\f\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
 	"\x06labels\x18\x02 \x03(\v2$.lockstep.record.v1.Node.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -3974,16 +4004,18 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"taken_away\x18\x1f \x01(\tR\ttakenAway\x12\x16\n" +
 	"\x06undone\x18  \x01(\bR\x06undone\x12\x16\n" +
 	"\x06lacked\x18! \x01(\tR\x06lacked\x12/\n" +
-	"\x05trial\x18\" \x01(\v2\x19.lockstep.record.v1.TrialR\x05trial\x12!\n" +
-	"\flost_secrets\x18# \x03(\tR\vlostSecrets\x123\n" +
+	"\x05trial\x18\" \x01(\v2\x19.lockstep.record.v1.TrialR\x05trial\x12=\n" +
+	"\flost_secrets\x18# \x03(\v2\x1a.lockstep.v1.SecretVersionR\vlostSecrets\x123\n" +
 	"\x04keys\x18( \x01(\v2\x1f.lockstep.record.v1.KeyProgressR\x04keys\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"<\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"[\n" +
 	"\x05Trial\x12\x12\n" +
 	"\x04open\x18\x01 \x01(\bR\x04open\x12\x1f\n" +
 	"\vproven_hash\x18\x02 \x01(\tR\n" +
-	"provenHash\"]\n" +
+	"provenHash\x12\x1d\n" +
+	"\n" +
+	"own_inputs\x18\x03 \x01(\bR\townInputs\"]\n" +
 	"\aKeyList\x12/\n" +
 	"\aentries\x18\x01 \x03(\v2\x15.lockstep.v1.KeyEntryR\aentries\x12!\n" +
 	"\frepeated_ids\x18\x02 \x03(\tR\vrepeatedIds\"a\n" +
@@ -4236,11 +4268,12 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*v1.Step)(nil),               // 63: lockstep.v1.Step
 	(*v1.Report)(nil),             // 64: lockstep.v1.Report
 	(*v1.Capabilities)(nil),       // 65: lockstep.v1.Capabilities
-	(*v1.KeyEntry)(nil),           // 66: lockstep.v1.KeyEntry
-	(v1.Phase)(0),                 // 67: lockstep.v1.Phase
-	(v1.FailureReason)(0),         // 68: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 69: lockstep.v1.Token
-	(*v1.Principal)(nil),          // 70: lockstep.v1.Principal
+	(*v1.SecretVersion)(nil),      // 66: lockstep.v1.SecretVersion
+	(*v1.KeyEntry)(nil),           // 67: lockstep.v1.KeyEntry
+	(v1.Phase)(0),                 // 68: lockstep.v1.Phase
+	(v1.FailureReason)(0),         // 69: lockstep.v1.FailureReason
+	(*v1.Token)(nil),              // 70: lockstep.v1.Token
+	(*v1.Principal)(nil),          // 71: lockstep.v1.Principal
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
 	52, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
@@ -4285,49 +4318,50 @@ var file_lockstep_record_v1_record_proto_depIdxs = []int32{
 	18, // 39: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
 	19, // 40: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
 	15, // 41: lockstep.record.v1.Node.trial:type_name -> lockstep.record.v1.Trial
-	17, // 42: lockstep.record.v1.Node.keys:type_name -> lockstep.record.v1.KeyProgress
-	66, // 43: lockstep.record.v1.KeyList.entries:type_name -> lockstep.v1.KeyEntry
-	58, // 44: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
-	50, // 45: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
-	67, // 46: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	58, // 47: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	56, // 48: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	57, // 49: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
-	27, // 50: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	31, // 51: lockstep.record.v1.Attempt.packages:type_name -> lockstep.record.v1.PackageList
-	31, // 52: lockstep.record.v1.Attempt.inventory:type_name -> lockstep.record.v1.PackageList
-	67, // 53: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	58, // 54: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	68, // 55: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	68, // 56: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	58, // 57: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	29, // 58: lockstep.record.v1.PackagePage.packages:type_name -> lockstep.record.v1.Package
-	32, // 59: lockstep.record.v1.PackageList.picks:type_name -> lockstep.record.v1.PackagePick
-	31, // 60: lockstep.record.v1.Inventory.packages:type_name -> lockstep.record.v1.PackageList
-	36, // 61: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
-	31, // 62: lockstep.record.v1.RolloutVersions.packages:type_name -> lockstep.record.v1.PackageList
-	31, // 63: lockstep.record.v1.RolloutVersions.kept:type_name -> lockstep.record.v1.PackageList
-	31, // 64: lockstep.record.v1.RolloutVersions.passed:type_name -> lockstep.record.v1.PackageList
-	51, // 65: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
-	58, // 66: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
-	31, // 67: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
-	57, // 68: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
-	69, // 69: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	70, // 70: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
-	42, // 71: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
-	58, // 72: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
-	58, // 73: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
-	45, // 74: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
-	58, // 75: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
-	58, // 76: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
-	58, // 77: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	0,  // 78: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
-	61, // 79: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
-	80, // [80:80] is the sub-list for method output_type
-	80, // [80:80] is the sub-list for method input_type
-	80, // [80:80] is the sub-list for extension type_name
-	80, // [80:80] is the sub-list for extension extendee
-	0,  // [0:80] is the sub-list for field type_name
+	66, // 42: lockstep.record.v1.Node.lost_secrets:type_name -> lockstep.v1.SecretVersion
+	17, // 43: lockstep.record.v1.Node.keys:type_name -> lockstep.record.v1.KeyProgress
+	67, // 44: lockstep.record.v1.KeyList.entries:type_name -> lockstep.v1.KeyEntry
+	58, // 45: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
+	50, // 46: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	68, // 47: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	58, // 48: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	56, // 49: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	57, // 50: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	27, // 51: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
+	31, // 52: lockstep.record.v1.Attempt.packages:type_name -> lockstep.record.v1.PackageList
+	31, // 53: lockstep.record.v1.Attempt.inventory:type_name -> lockstep.record.v1.PackageList
+	68, // 54: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	58, // 55: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	69, // 56: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	69, // 57: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	58, // 58: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	29, // 59: lockstep.record.v1.PackagePage.packages:type_name -> lockstep.record.v1.Package
+	32, // 60: lockstep.record.v1.PackageList.picks:type_name -> lockstep.record.v1.PackagePick
+	31, // 61: lockstep.record.v1.Inventory.packages:type_name -> lockstep.record.v1.PackageList
+	36, // 62: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
+	31, // 63: lockstep.record.v1.RolloutVersions.packages:type_name -> lockstep.record.v1.PackageList
+	31, // 64: lockstep.record.v1.RolloutVersions.kept:type_name -> lockstep.record.v1.PackageList
+	31, // 65: lockstep.record.v1.RolloutVersions.passed:type_name -> lockstep.record.v1.PackageList
+	51, // 66: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
+	58, // 67: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
+	31, // 68: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
+	57, // 69: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
+	70, // 70: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	71, // 71: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
+	42, // 72: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
+	58, // 73: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
+	58, // 74: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
+	45, // 75: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
+	58, // 76: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
+	58, // 77: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
+	58, // 78: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	0,  // 79: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
+	61, // 80: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
+	81, // [81:81] is the sub-list for method output_type
+	81, // [81:81] is the sub-list for method input_type
+	81, // [81:81] is the sub-list for extension type_name
+	81, // [81:81] is the sub-list for extension extendee
+	0,  // [0:81] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }

@@ -35,6 +35,8 @@ type Node struct {
 	Want Ref
 	// Unaltered means that nothing has changed on it since its pool last passed its steps.
 	Unaltered bool
+	// OwnInputs means that when it last changed, it took inputs of its own in place of what was new in its pool's target.
+	OwnInputs bool
 	// Task is the id of its pool's task, while it is asked to do that.
 	Task string
 	// Upgraded means that the last patch that it took changed any of its packages.

@@ -31,6 +31,8 @@ type Pool struct {
 	PerNode bool
 	// Rotation is the command that sets the secret which is being rolled out, if one is.
 	Rotation string
+	// OnlySecrets means that nothing else is new since a target last passed the steps.
+	OnlySecrets bool
 	// PausedBy names the operator who paused the pool, if one did.
 	PausedBy   string
 	SpecPaused bool

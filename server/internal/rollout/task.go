@@ -42,9 +42,17 @@ func (p *Pool) spared(n *Node) bool {
 	return n.Unaltered && !p.Proven
 }
 
-// standsIn says whether a node has only the versions of an earlier patch that did not pass. The steps watch it, but it is a
-// canary only if no node has anything to upgrade.
-func (p *Pool) standsIn(n *Node) bool { return p.Task.Kind == Patch && !n.Upgraded }
+// standsIn says whether a node has something else than what is being rolled out: the versions of an earlier patch that did not
+// pass, or inputs of its own. The steps watch it, but it is a canary only if no other node can be one.
+func (p *Pool) standsIn(n *Node) bool {
+	switch p.Task.Kind {
+	case Reboot:
+		return false
+	case Patch:
+		return !n.Upgraded
+	}
+	return n.OwnInputs
+}
 
 // late says whether a node has yet to take a target that its pool has finished with. It does that first, apart from the patch.
 func (p *Pool) late(n *Node) bool { return p.Task.Kind == Patch && n.Current != n.Want.Hash }
@@ -98,8 +106,12 @@ func (p *Pool) wayBack() string {
 	if p.Task.Kind == Patch {
 		return "go back with `lockstep rollout patch " + p.Name + " --undo`"
 	}
-	if p.Rotation != "" { // An undo brings no value back.
-		return "set a value that works with " + p.Rotation
+	undo, set := "go back with `lockstep rollout undo`", "set a value that works with "+p.Rotation
+	switch {
+	case p.Rotation == "":
+		return undo
+	case p.OnlySecrets: // An undo brings no value back.
+		return set
 	}
-	return "go back with `lockstep rollout undo`"
+	return undo + ", " + set
 }

@@ -164,7 +164,7 @@ func keep(f *fleet.Fleet, n *fleet.Node, rec *record.Node) {
 		}
 	}
 	rec.Current, rec.RefetchedFor, rec.Trial = attempt.GetTarget(), "", f.TrialAfter(n)
-	rec.LostSecrets = slices.DeleteFunc(slices.Clone(n.GetLostSecrets()), func(name string) bool { return f.SetSinceRestore(f.Secret(n, name)) })
+	rec.LostSecrets = f.StillLost(n)
 }
 
 // blamesTarget says whether an attempt's failure counts against its target.

@@ -234,3 +234,8 @@ func (r *run) forgive(name string) {
 func unaltered(f *fleet.Fleet, n *fleet.Node) bool {
 	return !f.Task(n.Pool).HasSteps() && arrived(f, n) && f.RolloutNode(n, n.Pool).Unaltered
 }
+
+// standsIn says whether a node has arrived with inputs of its own, and so leaves its place in a step to another.
+func standsIn(f *fleet.Fleet, n *fleet.Node) bool {
+	return !f.Task(n.Pool).HasSteps() && arrived(f, n) && n.GetTrial().GetOwnInputs()
+}

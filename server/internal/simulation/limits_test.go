@@ -218,7 +218,7 @@ func (r *run) checkTurn(f *fleet.Fleet, n *fleet.Node, broken func(limit string)
 		taken := howMany(f, func(m *fleet.Node) bool {
 			a := m.GetAttempt()
 			granted := slices.ContainsFunc(a.GetEvents(), func(e *record.Event) bool { return e.GetPhase() == phase.Granted })
-			canary := granted && r.wentIll[m.GetName()] != a.GetId() && !r.nothingToUpgrade(f, m) && !unaltered(f, m)
+			canary := granted && r.wentIll[m.GetName()] != a.GetId() && !r.nothingToUpgrade(f, m) && !unaltered(f, m) && !standsIn(f, m)
 			return counts(m, pool) && canary && a.GetTarget().GetHash() == f.Want(m).GetHash() &&
 				(arrived(f, m) || fleet.IsOpen(a) && a.GetReboot()+a.GetPatch() == f.OwedTask(m))
 		})

@@ -39,19 +39,20 @@ func parseSecretPath(path string) (h fleet.Holder, name string) {
 // PutSecret gives a holder a value under a new version. The earlier value is gone with that. A transaction changes at most one
 // secret of each holder.
 func (tx *Tx) PutSecret(h fleet.Holder, name string, value []byte, author string) {
-	version := strings.ToLower(rand.Text())
+	version := h.Version(rand.Text())
 	tx.put(secretValuePrefix+secretPath(h, name), &record.SecretValue{Version: version, Value: value})
-	tx.putSecret(h, name, version, author)
+	tx.putSecret(h, name, &record.Secret{Version: version, ChangedAt: tx.Mark(), Author: author})
 }
 
 // ConfirmSecret records that a holder has been given the value that it has. After a restore, that counts as setting it again.
 func (tx *Tx) ConfirmSecret(s *fleet.Secret, author string) {
-	tx.putSecret(s.Holder, s.Name, s.GetVersion(), author)
+	tx.putSecret(s.Holder, s.Name, &record.Secret{Version: s.GetVersion(), ChangedAt: s.GetChangedAt(), Author: author})
 }
 
-func (tx *Tx) putSecret(h fleet.Holder, name, version, author string) {
+func (tx *Tx) putSecret(h fleet.Holder, name string, rec *record.Secret) {
 	tx.touchSecret(h, name)
-	tx.put(secretPrefix+secretPath(h, name), &record.Secret{Version: version, Time: timestamppb.New(tx.Now), Author: author, SetAt: tx.Mark()})
+	rec.Time, rec.SetAt = timestamppb.New(tx.Now), tx.Mark()
+	tx.put(secretPrefix+secretPath(h, name), rec)
 }
 
 // DeleteSecret takes a secret from a holder.

@@ -15,6 +15,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
 	"github.com/lockstep-fleet/lockstep/internal/expand"
+	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -148,24 +149,32 @@ func (a *app) changeSecret(ctx context.Context, f *fleet, how waiting, done stri
 	if how.output.structured() {
 		err = a.encode(how.output, resp)
 	}
-	switch {
-	case err != nil || len(pools) == 0:
-	case how.wait:
+	if err != nil || len(pools) == 0 {
+		return err
+	}
+	a.warnOfStandstill(ctx, f, pools, how.wait)
+	if how.wait {
 		_, err = a.await(ctx, f, how, slices.Sorted(maps.Keys(pools)), since)
-	default:
-		a.warnOfStandstill(ctx, f, pools)
 	}
 	return err
 }
 
-// warnOfStandstill keeps an operator from taking a leaked value for replaced where no node will update.
-func (a *app) warnOfStandstill(ctx context.Context, f *fleet, names map[string]bool) {
+// warnOfStandstill keeps an operator from taking a leaked value for replaced where nodes will not update. A wait
+// tells of a pause or a halt itself, but ends without the nodes that are held.
+func (a *app) warnOfStandstill(ctx context.Context, f *fleet, names map[string]bool, waits bool) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	pools, _ := f.Pools(ctx, nil) // The change has been made, so the command must not fail now.
 	for _, p := range pools {
-		if names[p.GetName()] && !client.Updated(p) && (p.GetPaused() || p.GetHalted()) {
+		if !names[p.GetName()] {
+			continue
+		}
+		if !waits && !client.Updated(p) && (p.GetPaused() || p.GetHalted()) {
 			a.warn("no node of pool " + p.GetName() + " starts yet: " + p.GetMessage())
+		}
+		if held := int(p.GetHeldCount()); held > 0 {
+			a.warn(fmt.Sprintf("pool %s has %s, and a held node keeps the value that it has until `lockstep node unhold`",
+				p.GetName(), text.Count(held, "held node")))
 		}
 	}
 }
