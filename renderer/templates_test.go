@@ -60,6 +60,15 @@ func TestTemplatesAreExpandedForANode(t *testing.T) {
 	}
 }
 
+func TestIgnitionIsGivenNoHardLinkToAFileThatItIsNotGiven(t *testing.T) {
+	rendered, objects := render(t, native("a", `storage:
+  files: [{path: /etc/own, template: true, contents: {inline: "{{ .Node.Name }}"}}, {path: /etc/plain, contents: {inline: x}}]
+  links: [{path: /etc/to-own, target: /etc/own, hard: true}, {path: /etc/to-plain, target: /etc/plain, hard: true}]
+`))
+	document := string(must(rendered.Ignition(loader(objects))))
+	equal(t, []bool{strings.Contains(document, "/etc/to-own"), strings.Contains(document, "/etc/to-plain")}, []bool{false, true})
+}
+
 func TestTemplatesAndValuesAreStoredAndPrinted(t *testing.T) {
 	rendered, objects := render(t, native("a", templated))
 	saved := stored(t, native("a", templated))

@@ -10,8 +10,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/coreos/ignition/v2/config/util"
 	"github.com/coreos/ignition/v2/config/v3_6_experimental/types"
 
+	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/expand"
 	"github.com/lockstep-fleet/lockstep/internal/wellknown"
 	"github.com/lockstep-fleet/lockstep/renderer/internal/content"
@@ -241,9 +243,14 @@ func EditParts(cfg types.Config, edit func(Part, *string) *string) types.Config 
 
 // WithoutMarked returns a config in normal form less the files and the units that have a template or a secret.
 func WithoutMarked(cfg types.Config) types.Config {
+	marked := map[string]bool{}
 	cfg.Storage.Files = slices.DeleteFunc(slices.Clone(cfg.Storage.Files), func(f types.File) bool {
-		return content.IsMarked(f.Contents.Source) ||
+		marked[f.Path] = content.IsMarked(f.Contents.Source) ||
 			slices.ContainsFunc(f.Append, func(res types.Resource) bool { return content.IsMarked(res.Source) })
+		return marked[f.Path]
+	})
+	cfg.Storage.Links = slices.DeleteFunc(slices.Clone(cfg.Storage.Links), func(l types.Link) bool {
+		return util.IsTrue(l.Hard) && l.Target != nil && marked[desired.Linked(l.Path, *l.Target)] // Ignition would fail on it.
 	})
 	cfg.Systemd.Units = slices.DeleteFunc(slices.Clone(cfg.Systemd.Units), func(u types.Unit) bool {
 		return content.IsMarked(u.Contents) ||

@@ -68,6 +68,8 @@ func unexpanded(p desired.Path) bool { return hasTemplate(p) || len(secretsOf(p)
 func (c *comparison) contentDiff(name string, a, b desired.Path, secret string) contentDiff {
 	own := c.from.dynamic[name] || c.to.dynamic[name]
 	switch ofNodes := c.from.unsure != nil; {
+	case own && secret != "" && c.Contents == pb.Disclosure_DISCLOSURE_UNSPECIFIED: // A size would be that of a placeholder.
+		return contentDiff{omitted: "contents are hidden, as " + secret}
 	case !own || !ofNodes:
 	case c.Contents == pb.Disclosure_DISCLOSURE_NONE:
 	case unexpanded(a) || unexpanded(b):

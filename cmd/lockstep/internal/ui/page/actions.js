@@ -98,7 +98,7 @@ const verbs = {
 
 // work says what the nodes of some pools will do, by the server's tallies.
 function work(pools) {
-  const parts = Object.entries(verbs)
+  const parts = Object.entries({ ...verbs, blocked: "be blocked" })
     .map(([cost, verb]) => [pools.reduce((sum, pool) => sum + (pool.tally?.[cost] ?? 0), 0), verb])
     .filter(([nodes]) => nodes > 0)
     .map(([nodes, verb]) => `${count(nodes, "node")} will ${verb}`);
