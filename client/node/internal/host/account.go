@@ -106,7 +106,7 @@ type Defaults struct {
 // Skeleton holds what a new home is filled with.
 const Skeleton = "/etc/skel"
 
-// UserLister returns the users that a directory service lists, in the form of /etc/passwd.
+// UserLister returns the users of a directory service, in the form of /etc/passwd. With an error it may return some.
 type UserLister func(context.Context) (string, error)
 
 // Accounts is the user database.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
@@ -53,7 +55,8 @@ func (f *Filter) WatchDirectory(ctx context.Context) {
 		}
 		rows, err := f.directory(ctx)
 		if due = time.Now().Add(listEvery); err != nil {
-			rows, err, due = listed.rows, fmt.Errorf("listing the users: %w", err), time.Now().Add(listEvery/30)
+			err, due = fmt.Errorf("listing the users: %w", err), time.Now().Add(listEvery/30)
+			rows = strings.Join(slices.Compact(slices.Sorted(slices.Values(strings.Split(listed.rows+"\n"+rows, "\n")))), "\n")
 		}
 		f.mu.Lock()
 		f.listed = listing{true, rows, err}

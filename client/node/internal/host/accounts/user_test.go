@@ -152,6 +152,19 @@ func TestAccountsFromElsewhere(t *testing.T) {
 	})
 }
 
+func TestAUserWithKeysIsListedThoughTheDirectoryListsNoOne(t *testing.T) {
+	inContainer(t, func(m machine) {
+		const row = "remote:*:70000:100::/srv/remote:"
+		m.sh(`sed -i -E 's/^passwd:.*/& sss/' /etc/nsswitch.conf; install -d -o 70000 /srv/remote
+			printf '#!/bin/sh\n[ "$*" = passwd ] && exit\n[ "$2 $3" = "passwd remote" ] && echo "` + row + `" || exit 2' >/usr/local/sbin/getent
+			chmod +x /usr/local/sbin/getent`)
+		m.must(m.Set(m.t.Context(), named("remote"), host.Settings{host.Keys: "one"}))
+		if rows, err := Directory(stateDir)(m.t.Context()); err != nil || rows != row+"\n" {
+			m.t.Errorf("the users are %q; %v", rows, err)
+		}
+	})
+}
+
 // life is every kind of operation, in an order in which each has something to do.
 func life(m machine) (steps []func(context.Context) error) {
 	set := func(account host.Account, settings host.Settings) {

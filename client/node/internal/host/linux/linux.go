@@ -41,7 +41,7 @@ func Open(ctx context.Context, stateDir string) (host.Host, error) {
 		Programs: programs.Real{}, Fallback: grub.Fallback(loader), Facts: new(facts.Machine).Read,
 		Loader: loader, LoaderName: loader.Name(), Relabel: tool.Relabel, Unmanageable: image.CheckEtc("/"),
 	}
-	h.ListUsers = accounts.Directory()
+	h.ListUsers = accounts.Directory(stateDir)
 	if ostree := image.New("/", units); ostree != nil {
 		h.Loader, h.LoaderName, h.OSName = ostree, "ostree", ostree.Name
 	}
