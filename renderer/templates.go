@@ -156,6 +156,12 @@ func (c *Config) UnknownNodes(isNode func(name string) bool) Diagnostics {
 // HasNodeValues says whether the config has values for single nodes.
 func (c *Config) HasNodeValues() bool { return len(c.config.Spec.Extras.NodeValues) > 0 }
 
+// AllValues returns JSON objects: the values that the config gives all nodes, and then those of single nodes.
+func (c *Config) AllValues() []string {
+	set := c.config.Spec.Extras
+	return slices.AppendSeq([]string{set.Values.JSON()}, maps.Values(nodeValuesOf(set)))
+}
+
 func nodeValuesOf(set extras.Set) map[string]string {
 	byNode := make(map[string]string, len(set.NodeValues))
 	for name, values := range set.NodeValues {

@@ -288,3 +288,99 @@ func TestADroppedKeyComesBackNeitherFromBeingSetAsideNorByAnUnrevoke(t *testing.
 	awaitFile(t, m, handKeys, own.line)
 	awaitFile(t, m, lockstepKeys, own.line)
 }
+
+// keysVariant is a config of the variant that has templates and exclusive keys.
+func keysVariant(body string) string {
+	return "variant: lockstep\nversion: 1.0.0\nname: keys\npools: [worker]\n" + body + "\n"
+}
+
+func keyFile(path, text string) string {
+	return fmt.Sprintf("storage: {files: [{path: %s, contents: {inline: %q}}]}", path, text)
+}
+
+func userKeys(user, more string, key publicKey) string {
+	return fmt.Sprintf("passwd: {users: [{name: %s, ssh_authorized_keys: [%q], %s}]}", user, strings.TrimSpace(key.line), more)
+}
+
+func TestADroppedKeyStaysOutOfEveryFileThatItsUserCouldLogInBy(t *testing.T) {
+	t.Parallel()
+	ann, own := newPublicKey(t, "ann"), newPublicKey(t, "own")
+	const elsewhere, second = "/etc/ssh/keys/core", handKeys + "2"
+	for _, c := range []struct {
+		name, file string
+		// The file is written by hand after this many of the configs.
+		after   int
+		configs []string
+	}{
+		{"a file that only the machine's own sshd_config names", elsewhere, 0, []string{keyFile(elsewhere, ann.line), keyFile(elsewhere, "# none\n"), ""}},
+		{"a file that is taken over as the key is dropped", second, 0, []string{userKeys("core", "", ann), keyFile(second, "# none\n"), ""}},
+		{"a file outside the home, which a config holds meanwhile", elsewhere, 0,
+			[]string{userKeys("core", "", ann) + "\n" + keyFile(elsewhere, "# none\n"), keyFile(elsewhere, "# none\n"), ""}},
+		{"a home outside /home, whose user comes back", "/srv/app/.ssh/authorized_keys", 1,
+			[]string{userKeys("ann", "home_dir: /srv/app", ann), "", "passwd: {users: [{name: ann, home_dir: /srv/app}]}"}},
+		{"a home of another name", "/home/a.smith/.ssh/authorized_keys", 1, []string{userKeys("ann", "home_dir: /home/a.smith", ann), ""}},
+		{"a config's file that was edited by hand", second, 1,
+			[]string{userKeys("core", "", ann) + "\n" + keyFile(second, own.line), keyFile(second, own.line)}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			f := rig.NewFleet(t)
+			m := f.Join(1)[0]
+			rig.Write(t, m.Root+"/etc/ssh/sshd_config", "AuthorizedKeysFile /etc/ssh/keys/%u\n", 0o644)
+			for i, config := range c.configs {
+				if i == c.after {
+					rig.Write(t, m.Root+c.file, ann.byHand()+own.line, 0o644)
+				}
+				f.Roll(keysVariant(config))
+			}
+			rig.Equal(t, c.file, m.Read(c.file), own.line)
+		})
+	}
+}
+
+func TestARevokedKeyIsAddedToAndDroppedFromAFileHoweverAConfigWritesIt(t *testing.T) {
+	t.Parallel()
+	ann, bob := newPublicKey(t, "ann"), newPublicKey(t, "bob")
+	for name, write := range map[string]func(f *rig.Fleet, text string) string{
+		"plain": func(_ *rig.Fleet, text string) string { return keyFile(rootKeys, text) },
+		"appended": func(_ *rig.Fleet, text string) string {
+			return fmt.Sprintf("storage: {files: [{path: %s, append: [{inline: %q}]}]}", rootKeys, text)
+		},
+		"values": func(_ *rig.Fleet, text string) string {
+			return fmt.Sprintf("values: {admins: {keys: [%q]}}\n", text) +
+				"storage: {files: [{path: " + rootKeys + ", template: true, contents: {inline: '{{ index .Values.admins.keys 0 }}'}}]}"
+		},
+		"node_values": func(_ *rig.Fleet, text string) string {
+			return fmt.Sprintf("node_values: {n1: {keys: %q}}\n", text) +
+				"storage: {files: [{path: " + rootKeys + ", template: true, contents: {inline: '{{ .Values.keys }}'}}]}"
+		},
+		"secret": func(f *rig.Fleet, text string) string {
+			f.SetSecret("keys", text, "--pool", "worker")
+			return "storage: {files: [{path: " + rootKeys + ", contents: {secret: keys}}]}"
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := rig.NewFleet(t)
+			m := f.Join(1)[0]
+			roll := func(text string) {
+				t.Helper()
+				r := f.Run("apply", "--wait", "-f", f.File(keysVariant(write(f, text))))
+				rig.Equal(t, "the exit code, with "+r.Stderr, r.Code, 0)
+				f.Settle()
+				rig.Equal(t, "the file", m.Read(rootKeys), bob.line)
+				rig.Equal(t, "drift", m.Status().GetDrifted(), nil)
+				rig.Equal(t, "whether there is a notice in "+r.Stderr, strings.Contains(r.Stderr, ann.fingerprint), text != bob.line && name != "secret")
+			}
+			roll(bob.line)
+			f.OK("key", "revoke", ann.fingerprint, "--wait")
+			roll(ann.line + bob.line)
+			roll(bob.line)
+			rig.Write(t, m.Root+handKeys, ann.line, 0o600)
+			awaitFile(t, m, handKeys, "")
+			f.OK("key", "unrevoke", ann.fingerprint)
+			awaitFile(t, m, handKeys, ann.line)
+			rig.Steadily(t, "the dropped key stays out", func() bool { return m.Read(rootKeys) == bob.line })
+		})
+	}
+}

@@ -1,12 +1,14 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,18 +21,13 @@ import (
 
 func TestAHomeThatHangsIsReportedAndSavesNoRevokedKeyElsewhere(t *testing.T) {
 	inOwnMounts(t, func(t *testing.T) {
-		server, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
-		if err != nil {
-			t.Skip(err)
-		}
 		const key = "ssh-ed25519 AAAA ann\n"
 		root := t.TempDir()
-		file, home := root+"/root/.ssh/authorized_keys", root+"/home/nfs"
+		file := root + "/root/.ssh/authorized_keys"
 		machine, err := sandbox.Open(root)
-		must(t, errors.Join(err, os.MkdirAll(root+host.StateDir, 0o700), os.MkdirAll(root+"/root/.ssh", 0o700), os.Mkdir(home, 0o700)))
+		must(t, errors.Join(err, os.MkdirAll(root+host.StateDir, 0o700), os.MkdirAll(root+"/root/.ssh", 0o700)))
 		must(t, os.WriteFile(file, []byte(key), 0o600))
-		must(t, unix.Mount("hung", home, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", server.Fd())))
-		defer func() { must(t, errors.Join(server.Close(), unix.Unmount(home, unix.MNT_DETACH))) }()
+		hang(t, root+"/home/nfs")
 
 		keys := revoked.Open(machine, root+host.StateDir, slog.New(slog.DiscardHandler))
 		keys.Take(t.Context(), &pb.KeyList{Version: "1", Entries: []*pb.KeyEntry{{Fingerprint: sshkey.Parse(key).Fingerprint}}})
@@ -41,4 +38,37 @@ func TestAHomeThatHangsIsReportedAndSavesNoRevokedKeyElsewhere(t *testing.T) {
 			t.Errorf("the problem is %q", problem)
 		}
 	})
+}
+
+func TestASweepStopsInTimeAmongHomesThatHang(t *testing.T) {
+	inOwnMounts(t, func(t *testing.T) {
+		root := t.TempDir()
+		machine, err := sandbox.Open(root)
+		must(t, errors.Join(err, os.MkdirAll(root+host.StateDir, 0o700)))
+		for i := range 6 {
+			hang(t, fmt.Sprint(root, "/home/nfs", i))
+		}
+		keys := revoked.Open(machine, root+host.StateDir, slog.New(slog.DiscardHandler))
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+		began := time.Now()
+		keys.Take(ctx, &pb.KeyList{Version: "1", Entries: []*pb.KeyEntry{{Fingerprint: "any"}}})
+		if took := time.Since(began); took > 2*time.Second {
+			t.Errorf("it took %s", took)
+		}
+		if version := keys.Report().GetVersion(); version != "" {
+			t.Errorf("the sweep was cut short, and the report names version %s", version)
+		}
+	})
+}
+
+// hang mounts a file system that never answers.
+func hang(t *testing.T, dir string) {
+	server, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
+	if err != nil {
+		t.Skip(err)
+	}
+	must(t, os.MkdirAll(dir, 0o700))
+	must(t, unix.Mount("hung", dir, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", server.Fd())))
+	t.Cleanup(func() { must(t, errors.Join(server.Close(), unix.Unmount(dir, unix.MNT_DETACH))) })
 }

@@ -4,6 +4,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -54,6 +55,20 @@ func (p Patterns) With(config string) Patterns {
 	return p
 }
 
+// Expand returns the path, or the glob, that sshd makes of a pattern for a user.
+func Expand(pattern, user, home string, uid uint32) string {
+	name := strings.NewReplacer("%%", "%", "%h", home, "%u", user, "%U", strconv.FormatUint(uint64(uid), 10)).Replace(pattern)
+	if path.IsAbs(name) {
+		return name
+	}
+	return "/" + strings.Trim(home, "/") + "/" + name // It is not cleaned, since a link may come before "..".
+}
+
+// Personal says whether a pattern names a file for each user, and not one for all.
+func Personal(pattern string) bool {
+	return !path.IsAbs(pattern) || strings.Contains(strings.ReplaceAll(pattern, "%%", ""), "%")
+}
+
 // AnyUser turns a pattern's tokens for a user's name and id into a glob.
 var AnyUser = strings.NewReplacer("%%", "%", "%u", "*", "%U", "[0-9]*")
 
@@ -73,17 +88,20 @@ func (p Patterns) Match(file string) bool {
 	})
 }
 
-// Files returns the files of a spec that hold keys, by the usual patterns and by those in the spec's own config for sshd. Read
-// returns a blob's text, or nothing if that is not to be had.
-func Files(spec *pb.MachineSpec, read func(*pb.Blob) string) (files []*pb.File) {
-	patterns := Usual()
+// WithSpec adds the patterns in a spec's own config for sshd. Read returns a blob's text, or nothing if that is not to be had.
+func (p Patterns) WithSpec(spec *pb.MachineSpec, read func(*pb.Blob) string) Patterns {
 	for _, f := range spec.GetFiles() {
 		if strings.HasPrefix(f.GetPath(), "/etc/ssh/sshd_config") {
-			patterns = patterns.With(Text(f, read))
+			p = p.With(Text(f, read))
 		}
 	}
+	return p
+}
+
+// Files returns the files of a spec that hold keys.
+func (p Patterns) Files(spec *pb.MachineSpec) (files []*pb.File) {
 	for _, f := range spec.GetFiles() {
-		if patterns.Match(f.GetPath()) {
+		if p.Match(f.GetPath()) {
 			files = append(files, f)
 		}
 	}

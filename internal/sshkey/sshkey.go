@@ -132,6 +132,20 @@ func In(text string) Set {
 	return keys
 }
 
+// encodedKey matches the base64 of a key, which begins with the length of its type's name.
+var encodedKey = regexp.MustCompile(`AAAA[A-Za-z0-9+/]+=*`)
+
+// Anywhere returns the keys in a text that does not have one to a line, such as JSON.
+func Anywhere(text string) Set {
+	keys := Set{}
+	for _, encoded := range encodedKey.FindAllString(text, -1) {
+		if key := Parse("ssh-key " + encoded); key.Sound {
+			keys[key.Fingerprint] = true
+		}
+	}
+	return keys
+}
+
 // Has says whether a line's key is in the set.
 func (s Set) Has(line string) bool { return len(s) > 0 && s[Parse(line).Fingerprint] }
 

@@ -52,7 +52,7 @@ func stripKeys(spec *pb.MachineSpec, revoked sshkey.Set, load loader) (_ loader,
 		return string(data)
 	}
 	stripped := map[string][]byte{}
-	for _, file := range sshkey.Files(spec, read) {
+	for _, file := range sshkey.Usual().WithSpec(spec, read).Files(spec) {
 		for _, part := range append([]*pb.Blob{file.GetContents()}, file.GetAppends()...) {
 			if part.GetRemote() != nil { // Only the machine sees what that holds, so the daemon writes it.
 				spec.Files = slices.DeleteFunc(spec.Files, func(other *pb.File) bool { return other == file })

@@ -17,32 +17,37 @@ func (d *draft) revokedKeys(revoked sshkey.Set) (found renderer.Diagnostics) {
 	if len(revoked) == 0 {
 		return nil
 	}
-	for _, name := range slices.Sorted(maps.Keys(d.given)) {
-		config := d.given[name]
-		alone, _ := renderer.Render([]*renderer.Config{config}) // Its mistakes are found in its pools' merges.
-		if alone == nil {
-			continue
+	specs, made := map[string]*pb.MachineSpec{}, map[string][]byte{}
+	read := func(b *pb.Blob) string {
+		if data, given := d.blobs[b.GetDigest()]; given {
+			return string(data)
 		}
-		look := func(where, text string) {
-			for _, key := range slices.Sorted(maps.Keys(sshkey.In(text))) {
+		return string(made[b.GetDigest()])
+	}
+	patterns := sshkey.Usual() // One config may set up sshd, and another write the keys.
+	for name, config := range d.given {
+		if alone, _ := renderer.Render([]*renderer.Config{config}); alone != nil { // Its mistakes are found in its pools' merges.
+			maps.Copy(made, alone.Contents)
+			specs[name], patterns = alone.Spec, patterns.WithSpec(alone.Spec, read)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(specs)) {
+		config := d.given[name]
+		look := func(where string, keys sshkey.Set) {
+			for _, key := range slices.Sorted(maps.Keys(keys)) {
 				if revoked[key] && len(found) < maxFindings {
 					found = append(found, &pb.Diagnostic{Severity: pb.Severity_SEVERITY_NOTICE, File: config.File(), Message: fmt.Sprintf(
 						"the key %s %s is revoked, so nodes leave it out; drop it from config %s", key, where, name)})
 				}
 			}
 		}
-		for _, user := range alone.Spec.GetUsers() {
-			look("of user "+user.GetName(), strings.Join(user.GetSshAuthorizedKeys(), "\n"))
+		for _, user := range specs[name].GetUsers() {
+			look("of user "+user.GetName(), sshkey.In(strings.Join(user.GetSshAuthorizedKeys(), "\n")))
 		}
-		read := func(b *pb.Blob) string {
-			if data, given := d.blobs[b.GetDigest()]; given {
-				return string(data)
-			}
-			return string(alone.Contents[b.GetDigest()])
+		for _, file := range patterns.Files(specs[name]) {
+			look("in "+file.GetPath(), sshkey.In(sshkey.Text(file, read)))
 		}
-		for _, file := range sshkey.Files(alone.Spec, read) {
-			look("in "+file.GetPath(), sshkey.Text(file, read))
-		}
+		look("among the values", sshkey.Anywhere(strings.Join(config.AllValues(), "\n")))
 	}
 	return found
 }

@@ -10,6 +10,8 @@ import (
 // KeyFilter stands between the daemon and the files from which sshd reads keys. It keeps the lines of revoked keys off the disk,
 // and shows each file as if they were still in it. So no plan, check or look for drift has to know of revocations.
 type KeyFilter interface {
+	// Patterns reads the machine's config for sshd again, and returns the patterns that name such files.
+	Patterns() sshkey.Patterns
 	// Covers says whether a final path is such a file.
 	Covers(p string) bool
 	// Read returns what read does, with the lines that were left out.
@@ -41,6 +43,8 @@ const (
 type NamedKeys struct {
 	Users map[string]sshkey.Set `json:"users,omitempty"`
 	Files map[string]sshkey.Set `json:"files,omitempty"`
+	// Accounts are the users as they were before the update. It may delete one, and a directory service may not list one.
+	Accounts []Identity `json:"accounts,omitempty"`
 }
 
 // Keys returns the tree's filter, or else one that changes nothing.
@@ -68,9 +72,10 @@ func (f *Files) RemoveKeys(p string) error {
 
 type unfiltered struct{ *Files }
 
-func (unfiltered) Covers(string) bool       { return false }
-func (unfiltered) Strip(text string) string { return text }
-func (unfiltered) Sweep(context.Context)    {}
+func (unfiltered) Patterns() sshkey.Patterns { return sshkey.Usual() }
+func (unfiltered) Covers(string) bool        { return false }
+func (unfiltered) Strip(text string) string  { return text }
+func (unfiltered) Sweep(context.Context)     {}
 
 func (unfiltered) Read(_ string, _ KeyView, read func() (string, error)) (string, error) {
 	return read()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -66,16 +67,12 @@ func (p *planner) onlyRevoked(ctx context.Context, c PathChange) bool {
 		c.Before.Mode == c.After.Mode && c.Before.Owner == c.After.Owner
 }
 
-func (p *planner) namedKeys(ctx context.Context, spec *pb.MachineSpec) host.NamedKeys {
+func namedKeys(spec *pb.MachineSpec, patterns sshkey.Patterns, read func(*pb.Blob) string) host.NamedKeys {
 	named := host.NamedKeys{Users: map[string]sshkey.Set{}, Files: map[string]sshkey.Set{}}
 	for _, user := range spec.GetUsers() {
 		named.Users[user.GetName()] = sshkey.In(strings.Join(user.GetSshAuthorizedKeys(), "\n"))
 	}
-	read := func(b *pb.Blob) string {
-		data, _ := p.settings(ctx, b.GetDigest()) // The target's are on the disk. Of the old config's, what is lost names no key.
-		return string(data)
-	}
-	for _, file := range sshkey.Files(spec, read) {
+	for _, file := range patterns.Files(spec) {
 		if file.GetContents() != nil || len(file.GetAppends()) > 0 {
 			named.Files[file.GetPath()] = sshkey.In(sshkey.Text(file, read))
 		}
@@ -85,7 +82,13 @@ func (p *planner) namedKeys(ctx context.Context, spec *pb.MachineSpec) host.Name
 
 // planDrop notes the keys that both configs name, if the target lacks one that the machine's config has.
 func (p *planner) planDrop(ctx context.Context) {
-	before := p.namedKeys(ctx, p.Kept)
+	read := func(b *pb.Blob) string {
+		data, _ := p.settings(ctx, b.GetDigest()) // The target's are on the disk. Of the old config's, what is lost names no key.
+		return string(data)
+	}
+	patterns := p.Files.Keys().Patterns().WithSpec(p.Kept, read).WithSpec(p.want.Spec, read)
+	before, after := namedKeys(p.Kept, patterns, read), namedKeys(p.want.Spec, patterns, read)
+	p.keys, p.keyPatterns = []host.NamedKeys{before, after}, patterns
 	lacks := func(before, after map[string]sshkey.Set) bool {
 		for name, keys := range before {
 			if slices.ContainsFunc(slices.Collect(maps.Keys(keys)), func(key string) bool { return !after[name][key] }) {
@@ -94,22 +97,31 @@ func (p *planner) planDrop(ctx context.Context) {
 		}
 		return false
 	}
-	if p.keys = p.namedKeys(ctx, p.want.Spec); lacks(before.Users, p.keys.Users) || lacks(before.Files, p.keys.Files) {
-		p.Keys = &Swap[host.NamedKeys]{before, p.keys}
+	if !lacks(before.Users, after.Users) && !lacks(before.Files, after.Files) {
+		return
 	}
+	for _, user := range slices.Sorted(maps.Keys(before.Users)) {
+		if found, _ := p.Machine.Accounts.Find(ctx, host.Account{Name: user}); found.Name != "" { // The accounts' plan has any error.
+			before.Accounts = append(before.Accounts, found)
+		}
+	}
+	p.Keys = &Swap[host.NamedKeys]{before, after}
 }
 
-// withoutNamedKeys takes the keys that the target names out of the original of a file of keys, so that giving the file back does
-// not give back a key that has been dropped by then.
+// withoutNamedKeys takes the keys that either config names out of the original of a file of keys, so that giving the file back
+// does not give back a key that has been dropped by then.
 func (p *planner) withoutNamedKeys(ctx context.Context, name, final string, w desired.Path, original Entry) (Entry, error) {
 	text, ok := p.keysIn(ctx, final, original)
 	if !ok || w.Shared() {
 		return original, nil
 	}
-	stripped := p.keys.Files[name].Strip(text)
-	for user, keys := range p.keys.Users {
-		if found, _ := p.Machine.Accounts.Find(ctx, host.Account{Name: user}); found.Home != "" && host.Within(name, found.Home) {
-			stripped = keys.Strip(stripped)
+	stripped := text
+	for _, named := range p.keys {
+		stripped = named.Files[name].Strip(stripped)
+		for user, keys := range named.Users {
+			if p.holdsKeysOf(ctx, user, final) {
+				stripped = keys.Strip(stripped)
+			}
 		}
 	}
 	var err error
@@ -120,6 +132,16 @@ func (p *planner) withoutNamedKeys(ctx context.Context, name, final string, w de
 		})
 	}
 	return original, err
+}
+
+// holdsKeysOf says whether a final path is one of a user's own files of keys.
+func (p *planner) holdsKeysOf(ctx context.Context, user, final string) bool {
+	found, _ := p.Machine.Accounts.Find(ctx, host.Account{Name: user}) // The accounts' plan has any error.
+	return found.Name != "" && slices.ContainsFunc(p.keyPatterns, func(pattern string) bool {
+		glob, err := p.Resolve(sshkey.Expand(pattern, user, found.Home, found.ID), true)
+		matches, _ := path.Match(glob, final)
+		return err == nil && matches && sshkey.Personal(pattern)
+	})
 }
 
 // DropKeys takes out every other copy of the keys that a plan drops. No rollback undoes that, so it is for a plan that is kept.

@@ -16,6 +16,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
+	"github.com/lockstep-fleet/lockstep/internal/sshkey"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -123,9 +124,10 @@ type planner struct {
 	want *desired.State
 	// accounts has the settings that each account that is or was managed will have. They are nil for one that will not exist.
 	accounts map[host.Account]host.Settings
-	// keys are the SSH keys that the target names.
-	keys  host.NamedKeys
-	notes []string
+	// keys are the SSH keys that the machine's config and the target name, and keyPatterns say which files hold keys.
+	keyPatterns sshkey.Patterns
+	keys        []host.NamedKeys
+	notes       []string
 	// lasting are the live settings that only a boot takes back.
 	lasting []string
 

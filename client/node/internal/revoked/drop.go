@@ -15,18 +15,18 @@ import (
 // Drop implements host.KeyFilter. It passes over what a user has made unreadable, or that could stop the very update which drops
 // the user's key.
 func (f *Filter) Drop(ctx context.Context, before, after host.NamedKeys) (map[string]sshkey.Set, error) {
-	s := f.search(f.patient)
-	if s.find(); len(s.failures) > 0 {
-		f.log.Warn("cannot look everywhere for the keys that the config has dropped", "error", s.failures[0])
+	s := f.search(f.patient, ctx.Done())
+	for _, was := range before.Accounts {
+		s.accounts = append(s.accounts, account{was.Name, was.Home, was.ID})
 	}
-	written := map[string]bool{}
-	for name := range after.Files {
-		final, _ := s.follow(name)
-		written[final] = true
+	if s.find(); ctx.Err() != nil {
+		return nil, ctx.Err()
+	} else if len(s.failures) > 0 {
+		f.log.Warn("cannot look everywhere for the keys that the config has dropped", "error", s.failures[0])
 	}
 	for _, p := range slices.Sorted(maps.Keys(s.found)) {
 		dropped := s.dropped(before, after, s.found[p].users...)
-		if len(dropped) == 0 || written[p] {
+		if len(dropped) == 0 {
 			continue
 		}
 		if err := errors.Join(f.dropFrom(p, dropped), ctx.Err()); err != nil {
@@ -39,7 +39,7 @@ func (f *Filter) Drop(ctx context.Context, before, after host.NamedKeys) (map[st
 			byUser[a.name] = dropped
 		}
 	}
-	return byUser, nil
+	return byUser, ctx.Err()
 }
 
 func (f *Filter) dropFrom(p string, dropped sshkey.Set) error {
@@ -73,7 +73,7 @@ func (s *search) named(keys host.NamedKeys, users []account) sshkey.Set {
 			if slices.ContainsFunc(patterns, func(pattern string) bool {
 				glob, _ := s.follow(user.expand(pattern))
 				matches, _ := path.Match(glob, final)
-				return matches && personal(pattern)
+				return matches && sshkey.Personal(pattern)
 			}) {
 				maps.Copy(named, inFile)
 			}

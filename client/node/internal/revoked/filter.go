@@ -82,7 +82,7 @@ func Open(machine host.Host, stateDir string, log *slog.Logger) *Filter {
 	}
 	f.revoked = sshkey.Revoked(f.Entries)
 	machine.Files.KeyFilter = f
-	f.search(f.files).readSSHD()
+	f.Patterns()
 	return f
 }
 
@@ -126,6 +126,9 @@ func (f *Filter) commit(p string, removed []line, write func() error) error {
 	f.setRemoved(p, removed)
 	return nil
 }
+
+// Patterns implements host.KeyFilter.
+func (f *Filter) Patterns() sshkey.Patterns { return f.search(f.files, nil).readSSHD() }
 
 // Covers implements host.KeyFilter.
 func (f *Filter) Covers(p string) bool {

@@ -1,6 +1,7 @@
 package revoked
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"math/rand/v2"
@@ -113,5 +114,26 @@ func TestLinesGoBackToTheirPlacesWhateverIsRevokedInBetween(t *testing.T) {
 		if back := join(merge(text, removed)); back != original {
 			t.Fatalf("%q came back as %q", original, back)
 		}
+	}
+}
+
+func TestAnUnrevokeWaitsForAnUnmountedHomeButNotForADeletedFile(t *testing.T) {
+	for deleted, want := range map[string]string{rootKeys: bob, "/root": bob, "/root/.ssh": ann + bob} {
+		h, f, file := machine(t)
+		rule(t, f, ann, false)
+		must(t, os.RemoveAll(h.Files.Root+deleted)) // Without .ssh the home is empty, as a mount point is.
+		rule(t, f, ann, true)
+		must(t, os.MkdirAll(filepath.Dir(file), 0o700), os.WriteFile(file, []byte(bob), 0o600))
+		f.Sweep(t.Context())
+		expect(t, file, want)
+	}
+}
+
+func TestADropThatIsStoppedDoesNotPassForDone(t *testing.T) {
+	_, f, _ := machine(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := f.Drop(ctx, host.NamedKeys{Users: map[string]sshkey.Set{"core": sshkey.In(ann)}}, host.NamedKeys{}); !errors.Is(err, context.Canceled) {
+		t.Fatalf("the error is %v", err)
 	}
 }

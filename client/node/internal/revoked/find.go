@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"path"
 	"slices"
 	"strconv"
@@ -30,19 +31,7 @@ type account struct {
 	uid        uint32
 }
 
-// expand returns the path, or the glob, that sshd makes of a pattern for the account.
-func (a account) expand(pattern string) string {
-	name := strings.NewReplacer("%%", "%", "%h", a.home, "%u", a.name, "%U", strconv.FormatUint(uint64(a.uid), 10)).Replace(pattern)
-	if path.IsAbs(name) {
-		return name
-	}
-	return "/" + strings.Trim(a.home, "/") + "/" + name // It is not cleaned, since a link may come before "..".
-}
-
-// personal says whether a pattern names a file for each user, and not one for all.
-func personal(pattern string) bool {
-	return !path.IsAbs(pattern) || strings.Contains(strings.ReplaceAll(pattern, "%%", ""), "%")
-}
+func (a account) expand(pattern string) string { return sshkey.Expand(pattern, a.name, a.home, a.uid) }
 
 // keyFile is a regular file from which sshd reads keys.
 type keyFile struct {
@@ -58,6 +47,8 @@ type search struct {
 	*Filter
 	tree  *host.Files
 	stats sync.Map
+	// stop cuts the search short when it is closed. What has been found by then is not to be relied on.
+	stop <-chan struct{}
 
 	lock     sync.Mutex
 	accounts []account
@@ -66,8 +57,8 @@ type search struct {
 	failures []error
 }
 
-func (f *Filter) search(tree *host.Files) *search {
-	return &search{Filter: f, tree: tree, found: map[string]*keyFile{}}
+func (f *Filter) search(tree *host.Files, stop <-chan struct{}) *search {
+	return &search{Filter: f, tree: tree, stop: stop, found: map[string]*keyFile{}}
 }
 
 func (s *search) fail(err error) {
@@ -86,7 +77,12 @@ func (s *search) stat(p string) (host.Info, error) {
 		if above, err := s.stat(path.Dir(p)); err != nil || above.Kind != host.Directory {
 			return host.Info{}, err
 		}
-		return s.tree.Stat(p)
+		select {
+		case <-s.stop:
+			return host.Info{}, nil
+		default:
+			return s.tree.Stat(p)
+		}
 	}))
 	return look.(func() (host.Info, error))()
 }
@@ -133,8 +129,10 @@ func (s *search) list(dir string) []string {
 		return nil
 	}
 	defer func() { _ = file.Close() }()
-	names, _ := file.Readdirnames(maxNames + 1) // An empty directory is an error.
-	if len(names) > maxNames {
+	names, err := file.Readdirnames(maxNames + 1)
+	if err != nil && !errors.Is(err, io.EOF) {
+		s.fail(err)
+	} else if len(names) > maxNames {
 		s.fail(fmt.Errorf("%s is not read to its end, because it has more than %d entries", dir, maxNames))
 	}
 	return names
@@ -177,9 +175,12 @@ func (s *search) readSSHD() sshkey.Patterns {
 	return s.patterns
 }
 
-// readAccounts finds the users in the machine's files and in the given rows of its directory service.
+// readAccounts adds the users in the machine's files and in the given rows of its directory service.
 func (s *search) readAccounts(directory string) {
 	known, homes := map[account]bool{}, map[string]bool{}
+	for _, a := range s.accounts {
+		known[a] = true
+	}
 	for row := range strings.Lines(s.read(passwd.Users) + "\n" + s.read("/usr/lib/passwd") + "\n" + directory) {
 		columns := strings.Split(strings.TrimSpace(row), ":")
 		if len(columns) <= passwd.Home {
@@ -213,7 +214,7 @@ func (s *search) find() {
 	for _, a := range s.accounts {
 		group.Go(func() error {
 			for _, pattern := range patterns {
-				if personal(pattern) {
+				if sshkey.Personal(pattern) {
 					s.add(a.expand(pattern), &a)
 				}
 			}

@@ -31,7 +31,7 @@ func (f *Filter) Sweep(ctx context.Context) {
 	version, inForce, edited, listed := f.Version, len(f.revoked) > 0, slices.Sorted(maps.Keys(f.Removed)), f.listed
 	f.mu.Unlock()
 
-	s := f.search(f.files)
+	s := f.search(f.files, ctx.Done())
 	if inForce {
 		s.find()
 		s.fail(listed.err)
@@ -40,15 +40,17 @@ func (f *Filter) Sweep(ctx context.Context) {
 		s.failures = nil
 	}
 	for _, p := range slices.Sorted(maps.Keys(s.found)) {
-		if ctx.Err() != nil {
-			return
+		if ctx.Err() == nil {
+			s.fail(f.sweepFile(p, s.found[p].foreignLink))
 		}
-		s.fail(f.sweepFile(p, s.found[p].foreignLink))
 	}
 	for _, p := range edited {
-		if s.found[p] == nil {
+		if ctx.Err() == nil && s.found[p] == nil {
 			f.revisit(p)
 		}
+	}
+	if ctx.Err() != nil {
+		return
 	}
 
 	f.mu.Lock()
@@ -71,15 +73,35 @@ func (f *Filter) Sweep(ctx context.Context) {
 
 // revisit looks after a file that has had lines taken out, and that the search did not find.
 func (f *Filter) revisit(p string) {
-	if path.Base(path.Dir(p)) == host.UndoDir {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		if info, err := f.files.Stat(p); err == nil && info.Kind == host.Absent {
-			f.setRemoved(p, nil) // The update that preserved it is over.
-		}
-	} else if info, _ := f.files.Stat(p); info.Kind == host.File {
+	preserved := path.Base(path.Dir(p)) == host.UndoDir
+	if info, _ := f.files.Stat(p); info.Kind == host.File && !preserved {
 		_ = f.sweepFile(p, "") // sshd does not read it, and the next sweep tries again.
+		return
 	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	lifted := func(l line) bool { return !f.revoked.Has(string(l.Text)) }
+	switch info, err := f.files.Stat(p); {
+	case err != nil, info.Kind != host.Absent:
+	case preserved:
+		f.setRemoved(p, nil) // The update that preserved it is over.
+	case slices.ContainsFunc(f.Removed[p], lifted) && !f.mayBeUnmounted(p):
+		// Otherwise the key would come back in the file of whoever next has that home, however much later.
+		f.setRemoved(p, slices.DeleteFunc(slices.Clone(f.Removed[p]), lifted))
+	}
+}
+
+// mayBeUnmounted says whether the way to a missing file ends at an empty directory above the file's own, as it does at a mount point.
+func (f *Filter) mayBeUnmounted(p string) bool {
+	for dir := path.Dir(p); dir != "/"; dir = path.Dir(dir) {
+		info, err := f.files.Stat(dir)
+		if err != nil {
+			return true
+		} else if info.Kind == host.Directory {
+			return dir != path.Dir(p) && len(f.search(f.files, nil).list(dir)) == 0
+		}
+	}
+	return false
 }
 
 func (f *Filter) noteProblem(failures []error) {
