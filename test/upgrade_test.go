@@ -127,3 +127,22 @@ func TestANodeThatIsUpgradedInMidUpdateCarriesOnOrRollsBack(t *testing.T) {
 		})
 	}
 }
+
+func TestTheReleasedDaemonIsNotDoneWithAKeyUntilItIsUpgraded(t *testing.T) {
+	t.Parallel()
+	f, ann, bob, own := rig.NewFleet(t), newPublicKey(t, "ann"), newPublicKey(t, "bob"), newPublicKey(t, "own")
+	m := joinReleased(t, f, "n1")
+	rig.Write(t, m.Root+rootKeys, bob.byHand()+own.line, 0o600)
+	f.Roll(coreKeys("", ann, own), rig.Config("file", rig.Files(rootKeys, bob.line)))
+	f.Run("key", "revoke", ann.fingerprint, "--wait", "--timeout", "1s").Refused(t, "n1 (its daemon cannot revoke keys")
+	m.Kill()
+	m.Binary = "lockstep-node"
+	m.Start()
+	f.OK("key", "revoke", ann.fingerprint, "--wait")
+	rig.Equal(t, "the config's keys", m.Read(lockstepKeys), own.line)
+
+	t.Log("the original that the released daemon kept loses a key that is dropped later")
+	f.Roll(rig.Config("file", rig.Files(rootKeys, "# none\n")))
+	f.OK("delete", "config", "file", "--wait")
+	rig.Equal(t, "the file that is given back", m.Read(rootKeys), own.line)
+}
