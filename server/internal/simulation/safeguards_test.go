@@ -38,6 +38,7 @@ func TestWithoutASafeguardTheSimulationFails(t *testing.T) {
 		{"the counting of unheard nodes", "server/internal/rollout/pool.go", " && !n.Unheard", "", "out of service"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
 			must := func(err error) {
 				if t.Helper(); err != nil {
 					t.Fatal(err)

@@ -95,7 +95,9 @@ func (a Audience) decide(f *fleet.Fleet, pool string, now time.Time) (*rollout.P
 			}
 		}
 		for name, failed := range f.PoolFailures(pool) {
-			p.Failures[name] = rollout.Failure{Message: a.Failure(failed), Retry: failed.GetRetry()}
+			quiet := p.Failures[name]
+			quiet.Message = a.Failure(failed)
+			p.Failures[name] = quiet
 		}
 	}
 	return p, rollout.Decide(p, now)
