@@ -51,6 +51,8 @@ type Filter struct {
 	unsaved error
 	// patterns only grow, since a running sshd may go by a config that is no longer on the disk.
 	patterns sshkey.Patterns
+	// denyLists are the files of sshd's RevokedKeys, by final path. A pattern may match one, which must keep its keys.
+	denyLists map[string]bool
 	// seen has the files that the sweeps have found since the list last changed.
 	seen map[string]sighting
 	// swept is the version of the list that the last sweep applied, and problem is what that sweep could not do.
@@ -135,7 +137,7 @@ func (f *Filter) Covers(p string) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	_, found := f.seen[p]
-	return found || len(f.Removed[p]) > 0 || f.patterns.Match(p)
+	return found || len(f.Removed[p]) > 0 || f.patterns.Match(p) && !f.denyLists[p]
 }
 
 // Strip implements host.KeyFilter.

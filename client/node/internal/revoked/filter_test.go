@@ -78,6 +78,20 @@ func TestAFileThatIsPutBackHasLostItsRevokedKeysBeforehand(t *testing.T) {
 	expect(t, file, ann+bob)
 }
 
+func TestTheListOfKeysThatSSHDRefusesKeepsARevokedKey(t *testing.T) {
+	h, f, _ := machine(t)
+	dir := h.Files.Root + host.SSHDir
+	must(t, os.MkdirAll(dir+"/keys", 0o755),
+		os.WriteFile(dir+"/sshd_config", []byte("AuthorizedKeysFile /etc/ssh/keys/%u\nRevokedKeys /etc/ssh/keys/refused\n"), 0o644),
+		os.WriteFile(dir+"/keys/refused", []byte(ann), 0o644), os.WriteFile(dir+"/keys/root", []byte(ann+bob), 0o644))
+	rule(t, f, ann, false)
+	expect(t, dir+"/keys/root", bob)
+	expect(t, dir+"/keys/refused", ann)
+	if f.Covers("/etc/ssh/keys/refused") {
+		t.Error("a write of that list would be filtered")
+	}
+}
+
 func TestAFileThatIsTooLargeToReadIsAProblem(t *testing.T) {
 	_, f, file := machine(t)
 	must(t, os.Truncate(file, sshkey.MaxFile+1))

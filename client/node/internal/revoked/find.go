@@ -169,9 +169,14 @@ func (s *search) readSSHD() sshkey.Patterns {
 			}
 		}
 	}
+	denyLists := map[string]bool{}
+	for _, name := range sshkey.Arguments(all.String(), "RevokedKeys") {
+		final, _ := s.follow(name)
+		denyLists[final] = true
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.patterns = s.patterns.With(all.String())
+	s.patterns, s.denyLists = s.patterns.With(all.String()), denyLists
 	return s.patterns
 }
 
@@ -227,6 +232,11 @@ func (s *search) find() {
 		}
 	}
 	_ = group.Wait() // Failures are in the search.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for p := range s.denyLists {
+		delete(s.found, p)
+	}
 }
 
 // add notes the files that a glob stands for, as those of a user if one is given.
