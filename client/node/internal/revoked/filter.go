@@ -101,8 +101,11 @@ func Forget(stateDir string) error {
 // save does not fail its caller, since a key must go from a full disk too. Every sweep tries again.
 func (f *Filter) save() {
 	data, err := json.Marshal(f.stored)
-	if err == nil {
-		err = disk.Rewrite(f.file, data)
+	// The second write covers the file's twin, which would keep a line that came from a secret after its rotation.
+	for range 2 {
+		if err == nil {
+			err = disk.Rewrite(f.file, data)
+		}
 	}
 	f.unsaved = err
 }

@@ -2,6 +2,7 @@ package revoked
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"log/slog"
 	"math/rand/v2"
@@ -61,6 +62,25 @@ func TestAFileKeepsItsAttributesAndAnotherNameOfItIsLeftAlone(t *testing.T) {
 	expect(t, other, ann+bob)
 	if size, _ := unix.Getxattr(file, "user.note", nil); labelled && size != len("mine") {
 		t.Error("the extended attribute is lost")
+	}
+}
+
+func TestNoCopyStaysOfARevokedLineThatItsFileNoLongerHas(t *testing.T) {
+	h, f, _ := machine(t)
+	copies := func() (count int) {
+		for _, name := range []string{f.file, f.file + ".next"} {
+			data, err := os.ReadFile(name)
+			must(t, err)
+			count += strings.Count(string(data), base64.StdEncoding.EncodeToString([]byte(ann)))
+		}
+		return count
+	}
+	if rule(t, f, ann, false); copies() == 0 {
+		t.Fatal("the revoked line was not saved")
+	}
+	must(t, h.Files.WriteKeys(rootKeys, host.Info{Mode: 0o600}, bob))
+	if left := copies(); left > 0 {
+		t.Errorf("%d copies of the line are left", left)
 	}
 }
 
