@@ -19,6 +19,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/revoked"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -288,7 +289,7 @@ func (f *fuse) run(ctx context.Context, cfg Config) error {
 	ctx, f.stop = context.WithCancel(ctx)
 	defer f.stop()
 	return (&daemon{
-		Config: cfg,
+		Config: cfg, followKeys: (*revoked.Filter).Follow,
 		openHost: func(_ context.Context, root string) (host.Host, error) {
 			machine, err := sandbox.Open(root)
 			if err == nil {

@@ -82,7 +82,7 @@ var proofMember = regexp.MustCompile(`"proof": ?"[^"]*",?`)
 
 // start runs a daemon on the disk, and waits until it has the workers' config.
 func (d *smallDisk) start(ctx context.Context, t *testing.T, f *fleet, name string) (stop func()) {
-	daemon := &daemon{Config: Config{Servers: []string{f.address}, Token: f.token, Name: name, Root: d.root, Sandbox: true}}
+	daemon := newDaemon(Config{Servers: []string{f.address}, Token: f.token, Name: name, Root: d.root, Sandbox: true})
 	daemon.openHost = func(_ context.Context, root string) (host.Host, error) {
 		machine, err := sandbox.Open(root)
 		if err == nil {

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
@@ -27,7 +26,7 @@ func (f *fleet) runUntil(t *testing.T, root string, last pb.Phase, edit func(*ho
 	defer running.Wait()
 	defer cancel()
 	running.Go(func() {
-		d := &daemon{Config: Config{Servers: []string{f.address}, Token: f.token, Name: "n", Root: root, Sandbox: true}, openJournal: journal.Open}
+		d := newDaemon(Config{Servers: []string{f.address}, Token: f.token, Name: "n", Root: root, Sandbox: true})
 		d.openHost = func(_ context.Context, root string) (host.Host, error) {
 			machine, err := sandbox.Open(root)
 			edit(&machine)

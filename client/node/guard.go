@@ -56,8 +56,9 @@ func Guard(ctx context.Context, cfg Config, occasion string) error {
 		j, err = d.openJournal(d.stateDir())
 	}
 	if err == nil {
-		revoked.Open(machine, d.stateDir(), d.Logger).Sweep(ctx)
-		u, _ := d.updater(ctx, machine, j, link.New(j, nil, d.Logger), "")
+		keys := revoked.Open(machine, d.stateDir(), d.Logger)
+		keys.Sweep(ctx)
+		u, _ := d.updater(ctx, machine, j, link.New(j, nil, d.Logger), keys, "")
 		err = work(u, ctx)
 	}
 	if unlock(); ctx.Err() != nil {

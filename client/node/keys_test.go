@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/revoked"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
 	"github.com/lockstep-fleet/lockstep/internal/sshkey"
@@ -38,6 +39,27 @@ func TestAHomeThatHangsIsReportedAndSavesNoRevokedKeyElsewhere(t *testing.T) {
 			t.Errorf("the problem is %q", problem)
 		}
 	})
+}
+
+func TestANewNodeNeverWritesARevokedKeyHoweverLateItFollowsTheList(t *testing.T) {
+	t.Parallel()
+	const ann, bob = "ssh-ed25519 AAAA ann", "ssh-ed25519 BBBB bob"
+	f, root := startFleet(t), t.TempDir()
+	f.apply(t, document("MachineConfig", "keys", "worker",
+		`config: {ignition: {version: 3.4.0}, passwd: {users: [{name: core, sshAuthorizedKeys: [`+ann+`, `+bob+`]}]}}`))
+	_, err := f.Admin().RevokeKeys(t.Context(), &pb.RevokeKeysRequest{Keys: []*pb.PublicKey{{Fingerprint: sshkey.Parse(ann).Fingerprint}}})
+	must(t, err)
+
+	d := newDaemon(Config{Servers: []string{f.address}, Token: f.token, Name: "n", Root: root, Sandbox: true})
+	d.followKeys = func(*revoked.Filter, context.Context, *link.Link) {}
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	ended := make(chan error, 1)
+	go func() { ended <- d.run(ctx) }()
+	defer func() { cancel(); must(t, <-ended) }()
+	f.attempt(ctx, t, "n", "worker")
+	if keys, err := os.ReadFile(root + "/home/core/.ssh/authorized_keys.d/ignition"); err != nil || string(keys) != bob+"\n" {
+		t.Errorf("core's keys are %q; %v", keys, err)
+	}
 }
 
 func TestASweepStopsInTimeAmongHomesThatHang(t *testing.T) {

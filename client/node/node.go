@@ -40,6 +40,7 @@ type daemon struct {
 	Config
 	openHost    func(ctx context.Context, root string) (host.Host, error)
 	openJournal func(dir string) (*journal.Journal, error)
+	followKeys  func(*revoked.Filter, context.Context, *link.Link)
 	// trialServers means that new addresses are kept only once they have answered.
 	trialServers bool
 }
@@ -49,7 +50,7 @@ type daemon struct {
 func Run(ctx context.Context, cfg Config) error { return newDaemon(cfg).run(ctx) }
 
 func newDaemon(cfg Config) *daemon {
-	d := &daemon{Config: cfg, openJournal: journal.Open}
+	d := &daemon{Config: cfg, openJournal: journal.Open, followKeys: (*revoked.Filter).Follow}
 	d.openHost = func(ctx context.Context, root string) (host.Host, error) {
 		if cfg.Sandbox {
 			return sandbox.Open(root)
@@ -179,7 +180,7 @@ func (d *daemon) boot(ctx context.Context) error {
 	running.Go(func() { <-ctx.Done(); contact.close() })
 	line := link.New(j, contact.noting(self.open), d.Logger.With("node", self.Name))
 	line.Facts = machine.Facts
-	u, packages := d.updater(ctx, machine, j, line, self.Name)
+	u, packages := d.updater(ctx, machine, j, line, keys, self.Name)
 	self.process, self.keys = u.Process, keys.Report
 	// On a real host the early unit has seen to this, unless it could not run. It comes before any word to the server.
 	if err = u.AtBoot(ctx); err != nil && !errors.Is(err, host.ErrRebooted) && ctx.Err() == nil {
@@ -189,7 +190,7 @@ func (d *daemon) boot(ctx context.Context) error {
 		return err
 	}
 	running.Go(func() { line.Run(ctx) })
-	running.Go(func() { keys.Follow(ctx, line) })
+	running.Go(func() { d.followKeys(keys, ctx, line) })
 	if packages != nil {
 		running.Go(func() { packages.Run(ctx) })
 	}
@@ -202,7 +203,9 @@ func (d *daemon) boot(ctx context.Context) error {
 }
 
 // updater also returns what tells the server of the machine's packages, or nil if it has no package manager.
-func (d *daemon) updater(ctx context.Context, machine host.Host, j *journal.Journal, line *link.Link, name string) (*update.Updater, *stock.Keeper) {
+func (d *daemon) updater(
+	ctx context.Context, machine host.Host, j *journal.Journal, line *link.Link, keys *revoked.Filter, name string,
+) (*update.Updater, *stock.Keeper) {
 	secrets := &blank.Secrets{}
 	log := secrets.Logger(d.Logger)
 	if name != "" {
@@ -210,6 +213,7 @@ func (d *daemon) updater(ctx context.Context, machine host.Host, j *journal.Jour
 	}
 	changing, random := resource.Machine{Host: machine, Blobs: j.Blobs}, func() string { return strings.ToLower(rand.Text()) }
 	space := &workspace.Disk{Machine: changing, Journal: j, Fetch: line.Fetch, FetchSecret: line.FetchSecret, Secrets: secrets, Log: log}
+	space.FetchKeys = func(ctx context.Context) error { return keys.CatchUp(ctx, line) }
 	space.RecallSecrets(ctx)
 	var packages *stock.Keeper
 	if machine.Packages != nil {

@@ -125,6 +125,19 @@ func (f *Filter) Follow(ctx context.Context, line *link.Link) {
 	}
 }
 
+// CatchUp fetches the list unless it is the server's already. An update calls it first, so that it does not race with Follow
+// and write a key that was revoked while the node was away.
+func (f *Filter) CatchUp(ctx context.Context, line *link.Link) error {
+	assigned, _ := line.Assignment()
+	if version := assigned.GetKeyList(); version == "" || version == f.list().Version {
+		return nil
+	}
+	if err := f.fetch(ctx, line); err != nil {
+		return fmt.Errorf("fetching the list of revoked keys: %w", err)
+	}
+	return nil
+}
+
 func (f *Filter) fetch(ctx context.Context, line *link.Link) error {
 	for _, handBack := range []bool{false, true} {
 		answer, err := line.KeyList(ctx, f.list().Request(handBack))

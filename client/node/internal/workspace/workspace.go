@@ -36,6 +36,8 @@ type Disk struct {
 	// FetchSecret returns a value, which is then added to Secrets.
 	FetchSecret func(context.Context, *pb.SecretVersion) ([]byte, error)
 	Secrets     *blank.Secrets
+	// FetchKeys returns once the machine has the server's list of revoked keys.
+	FetchKeys func(context.Context) error
 	// Publish returns once the server has the machine's packages. It is nil on a machine with no package manager.
 	Publish func(context.Context) error
 	Log     *slog.Logger
@@ -58,6 +60,9 @@ type Disk struct {
 // Download puts all that a target needs on the disk, and deletes what is no longer needed.
 func (d *Disk) Download(ctx context.Context, s journal.State, target journal.Ref) error {
 	if err := d.adoptFirstBoot(ctx, &s); err != nil {
+		return err
+	}
+	if err := d.FetchKeys(ctx); err != nil {
 		return err
 	}
 	if err := d.download(ctx, target.Proto().GetSpec()); err != nil {
