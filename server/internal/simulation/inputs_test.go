@@ -230,9 +230,11 @@ func (r *run) forgive(name string) {
 	})
 }
 
-// unaltered says whether a node has arrived, and the steps take no notice of it.
-func unaltered(f *fleet.Fleet, n *fleet.Node) bool {
-	return !f.Task(n.Pool).HasSteps() && arrived(f, n) && f.RolloutNode(n, n.Pool).Unaltered
+// unaltered says whether a node has arrived, and the steps take no notice of it. The commit that passes the last step ends the
+// trial of every canary, which must still be judged as one.
+func (r *run) unaltered(f *fleet.Fleet, n *fleet.Node) bool {
+	wasOnTrial := n.GetTrial().GetOpen() && n.GetTrial().GetProvenHash() == r.lastProven[n.Pool]
+	return !f.Task(n.Pool).HasSteps() && arrived(f, n) && f.RolloutNode(n, n.Pool).Unaltered && !wasOnTrial
 }
 
 // standsIn says whether a node has arrived with inputs of its own, and so leaves its place in a step to another.

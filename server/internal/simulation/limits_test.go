@@ -66,7 +66,7 @@ func (r *run) stepSize(f *fleet.Fleet, pool string, step *pb.Step, all bool) int
 	reboot := f.Progress[pool].GetReboot().GetId()
 	size := howMany(f, func(n *fleet.Node) bool {
 		spared := reboot != "" && n.GetRebooted() == reboot && n.GetAttempt().GetCost() == pb.Cost_COST_UNCHANGED
-		spared = spared || r.nothingToUpgrade(f, n) || unaltered(f, n)
+		spared = spared || r.nothingToUpgrade(f, n) || r.unaltered(f, n)
 		return counts(n, pool) && (all || !spared)
 	})
 	return max(min(share(step.GetNodes(), size), size), 1)
@@ -118,8 +118,9 @@ func (r *run) checkPool(f *fleet.Fleet, pool string, why cause) {
 		case why.kind != byLeader:
 			r.Violatef("P6: %s passed a step of %s", why.kind, pool)
 		case r.everProven[fleet.Latch{Pool: pool, Hash: f.Target(pool).GetHash()}] && !now.task.HasSteps():
-		case howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && !unaltered(f, n) }) == 0: // There is nothing to judge.
-		case howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && r.tried[n.GetName()] }) == 0 && !now.task.HasSteps():
+		case howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && !r.unaltered(f, n) }) == 0: // There is nothing to judge.
+		case howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && arrived(f, n) && r.tried[n.GetName()] }) == 0 &&
+			!now.task.HasSteps():
 			r.Violatef("P6: %s passed step %d with nodes that the change did not alter", pool, number)
 		case howMany(f, func(n *fleet.Node) bool { return counts(n, pool) && arrived(f, n) && r.hasUntried(f, n) }) == 0 &&
 			now.task.Kind == rollout.Patch:
@@ -218,9 +219,10 @@ func (r *run) checkTurn(f *fleet.Fleet, n *fleet.Node, broken func(limit string)
 		taken := howMany(f, func(m *fleet.Node) bool {
 			a := m.GetAttempt()
 			granted := slices.ContainsFunc(a.GetEvents(), func(e *record.Event) bool { return e.GetPhase() == phase.Granted })
-			canary := granted && r.wentIll[m.GetName()] != a.GetId() && !r.nothingToUpgrade(f, m) && !unaltered(f, m) && !standsIn(f, m)
-			return counts(m, pool) && canary && a.GetTarget().GetHash() == f.Want(m).GetHash() &&
-				(arrived(f, m) || fleet.IsOpen(a) && a.GetReboot()+a.GetPatch() == f.OwedTask(m))
+			canary := granted && r.wentIll[m.GetName()] != a.GetId() && !r.nothingToUpgrade(f, m) && !r.unaltered(f, m) && !standsIn(f, m)
+			// A node that is still on its way to its own inputs is no canary of the pool's patch.
+			forTask := a.GetReboot()+a.GetPatch() == f.OwedTask(m) && (f.OwedTask(m) != "" || !now.task.HasSteps())
+			return counts(m, pool) && canary && a.GetTarget().GetHash() == f.Want(m).GetHash() && (arrived(f, m) || fleet.IsOpen(a) && forTask)
 		})
 		ill := r.wentIll[n.GetName()] == n.GetAttempt().GetId()
 		if !ill && taken > r.stepSize(f, pool, policy.GetSteps()[passed], true) {

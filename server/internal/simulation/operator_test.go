@@ -62,6 +62,9 @@ func (r *run) newSpec(pool string) *pb.PoolSpec {
 	if r.mirror != nil && len(policy.GetSteps()) == 0 && r.OneIn(3) { // Patches need steps more often, since they first wait for the target's.
 		policy.Steps = []*pb.Step{{Nodes: &pb.Amount{Value: 1}, Soak: durationpb.New(r.Within(2 * time.Second))}}
 	}
+	if r.withInputs && len(policy.GetSteps()) == 0 && r.OneIn(2) { // With no soak, nothing but its count of canaries holds a step.
+		policy.Steps = []*pb.Step{{Nodes: &pb.Amount{Value: 1}}}
+	}
 	if r.Fault(8) {
 		policy.Windows = []*pb.Window{{Start: "00:00", Length: durationpb.New(windowLength)}}
 	}

@@ -88,7 +88,14 @@ func (r *run) keepPatch(node, attempt, patch string) {
 	}
 }
 
-// checkVersions checks that no two nodes of a rollout are granted different versions of a package, unless the first failed.
+// provesNothing says whether an attempt failed, was abandoned, or went with its deleted node before it was done.
+func (r *run) provesNothing(f *fleet.Fleet, attempt string) bool {
+	onRecord := howMany(f, func(n *fleet.Node) bool { return n.GetAttempt().GetId() == attempt }) > 0
+	gone := !onRecord && !r.recorded[step{attempt, phase.Done}]
+	return gone || r.recorded[step{attempt, phase.Failed}] || r.recorded[step{attempt, phase.Abandoned}]
+}
+
+// checkVersions checks that no two nodes of a rollout are granted different versions of a package, unless the first proves nothing.
 func (r *run) checkVersions(f *fleet.Fleet, n *fleet.Node) {
 	a, progress := n.GetAttempt(), f.Progress[n.Pool]
 	key := grantedIn{patch: a.GetPatch()}
@@ -112,7 +119,7 @@ func (r *run) checkVersions(f *fleet.Fleet, n *fleet.Node) {
 			continue
 		}
 		for attempt, other := range r.granted[key] {
-			if other != c.GetAfter() && !r.recorded[step{attempt, phase.Failed}] && !r.recorded[step{attempt, phase.Abandoned}] {
+			if other != c.GetAfter() && !r.provesNothing(f, attempt) {
 				r.Violatef("%s was granted %s %s, and another node of its rollout %s", n.GetName(), c.GetName(), c.GetAfter(), other)
 			}
 		}

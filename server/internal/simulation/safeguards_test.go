@@ -34,7 +34,7 @@ func TestWithoutASafeguardTheSimulationFails(t *testing.T) {
 		{"the handing back of revocations", "client/node/internal/revoked/list.go", "req.Entries = l.Entries", "req.Version = \"\"", "wrong idea"},
 		{"the revoking again after a restore", "server/internal/revoke/revoke.go", "e.GetLifted() && i >= 0", "false", "wrong idea"},
 		{"the wait for lost secrets", "server/internal/restore/rebuild.go", "f.UnknownSecrets(&fleet.Node{Node: rec, Pool: pool}, hello)", "nil", "went back"},
-		{"the sparing of unaltered nodes", "server/internal/rollout/task.go", "return n.Unaltered && !p.Proven", "return false", "did not alter"},
+		{"the sparing of unaltered nodes", "server/internal/rollout/task.go", "return n.Unaltered && !p.Proven", "return false", "did not alter|waits for a health report"},
 		{"the counting of unheard nodes", "server/internal/rollout/pool.go", " && !n.Unheard", "", "out of service"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -229,8 +229,13 @@ func (r *run) calmDown() {
 // play runs a seed, and returns the promise that it broke, if any.
 func play(seed uint64, trace func(string)) *run {
 	r := newRun(seed, trace)
-	r.every(sim.Pick(r.World, time.Second, 2*time.Second, 6*time.Second), r.command)
-	r.every(sim.Pick(r.World, time.Second, 4*time.Second, 15*time.Second), r.fault)
+	commands := sim.Pick(r.World, time.Second, 2*time.Second, 6*time.Second)
+	faults := sim.Pick(r.World, time.Second, 4*time.Second, 15*time.Second)
+	if r.withInputs && r.OneIn(3) { // Only in a quiet run does a pool pass its steps before new inputs alter some of its nodes.
+		commands, faults, r.faultsFor = time.Minute, time.Minute, 2*time.Minute
+	}
+	r.every(commands, r.command)
+	r.every(faults, r.fault)
 	if r.mirror != nil {
 		r.every(2*time.Second, r.publish)
 		r.every(3*time.Second, r.patchAtRandom)

@@ -41,7 +41,7 @@ func (r *run) watchSoak(f *fleet.Fleet, now round) {
 		}
 		there++
 		spared := now.task.Kind == rollout.Reboot && n.GetAttempt().GetCost() == pb.Cost_COST_UNCHANGED || r.nothingToUpgrade(f, n)
-		if _, known := s.canaries[name]; spared || unaltered(f, n) || n.GetSlot() != nil {
+		if _, known := s.canaries[name]; spared || r.unaltered(f, n) || n.GetSlot() != nil {
 			delete(s.canaries, name) // It proves nothing, or may be on its way to another target.
 		} else if !known {
 			s.canaries[name] = r.Now
