@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"testing"
 	"text/template"
@@ -192,6 +194,10 @@ func TestUses(t *testing.T) {
 }
 
 func TestLimits(t *testing.T) {
+	mostMiB := uint64(24)
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		mostMiB *= 4 // The race detector makes sync.Pool drop what regexp puts in it.
+	}
 	const double = `{{ $s := "0123456789" }}{{ range 15 }}{{ $s = print $s $s }}{{ end }}`
 	for name, source := range map[string]string{
 		"a long loop":          `{{ range 1000000000000 }}{{ end }}`,
@@ -221,7 +227,7 @@ func TestLimits(t *testing.T) {
 		if e == nil || e.Kind != expand.Limit {
 			t.Errorf("%s: %v", name, e)
 		}
-		if allocated := (after.TotalAlloc - before.TotalAlloc) >> 20; allocated > 24 {
+		if allocated := (after.TotalAlloc - before.TotalAlloc) >> 20; allocated > mostMiB {
 			t.Errorf("%s allocates %d MiB, garbage included", name, allocated)
 		}
 	}
