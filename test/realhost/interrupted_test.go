@@ -82,7 +82,8 @@ func TestOnlyAForcedReleaseKillsThePackageManager(t *testing.T) {
 		hanging := scripted("1.0-1", ":")
 		hanging.Postinst = "touch /run/at; sleep infinity"
 		m.add(hanging)
-		f, all := m.fleet("rollout: {healthTimeout: 2s}", "")
+		// A rollback gives way once healthTimeout is up, and logind takes 3 s to count as steady after a reload of systemd.
+		f, all := m.fleet("rollout: {healthTimeout: 10s}", "")
 		c := all[0]
 		f.Apply(native("app", "packages: [app]"))
 		c.AwaitMessage("waiting for the package manager")
