@@ -9,7 +9,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -81,6 +83,27 @@ func TestNoCopyStaysOfARevokedLineThatItsFileNoLongerHas(t *testing.T) {
 	must(t, h.Files.WriteKeys(rootKeys, host.Info{Mode: 0o600}, bob))
 	if left := copies(); left > 0 {
 		t.Errorf("%d copies of the line are left", left)
+	}
+}
+
+func TestAListIsAcknowledgedAlthoughTheUpdateThatFetchedItWasInterrupted(t *testing.T) {
+	_, f, _ := machine(t)
+	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer stop()
+	watching.Go(func() { f.Watch(ctx) })
+	<-f.sweeps
+
+	interrupted, cancel := context.WithCancel(ctx)
+	cancel()
+	f.Take(interrupted, &pb.KeyList{Version: "1"})
+	select {
+	case <-f.sweeps:
+	case <-ctx.Done():
+	}
+	if version := f.Report().GetVersion(); version != "1" {
+		t.Errorf("the node reports the version %q", version)
 	}
 }
 

@@ -35,7 +35,7 @@ func (f *Filter) Watch(ctx context.Context) {
 	for rest := sweepEvery; backoff.Sleep(ctx, rest); {
 		began := time.Now()
 		f.mu.Lock()
-		idle := len(f.revoked)+len(f.Removed) == 0 && f.unsaved == nil
+		idle := len(f.revoked)+len(f.Removed) == 0 && f.unsaved == nil && f.swept == f.Version
 		f.mu.Unlock()
 		if !idle {
 			f.Sweep(ctx)
