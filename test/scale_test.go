@@ -87,7 +87,10 @@ func TestHeartbeatsKeepAQuietSessionAndTheirAbsenceEndsIt(t *testing.T) {
 	thaw := frozen.Freeze()
 	rig.Eventually(t, "the frozen node is offline", func() bool { return !frozen.Status().GetConnected() })
 	rig.Must(t, quiet.Err())
-	rig.Contains(t, strings.Join(f.Series("lockstep_sessions_ended_total"), "\n")+"\n", `{grpc_code="DeadlineExceeded"} 1`+"\n")
+	// A session is counted after its node is marked offline.
+	rig.Eventually(t, "one session has ended in silence", func() bool {
+		return slices.Contains(f.Series("lockstep_sessions_ended_total"), `lockstep_sessions_ended_total{grpc_code="DeadlineExceeded"} 1`)
+	})
 	thaw()
 	rig.Eventually(t, "it is back", func() bool { return frozen.Status().GetConnected() })
 }
