@@ -3,6 +3,7 @@
 package realhost
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -19,6 +20,9 @@ import (
 
 // gateway is the tests' own address on the bridge. It exists only in the network namespace that run makes.
 const gateway = "10.99.0.1"
+
+// debian is the image that containers boot, unless a test needs another.
+var debian = "debian-" + cmp.Or(os.Getenv("LOCKSTEP_DEBIAN"), "13")
 
 const networkFile = "/etc/systemd/network/10-host0.network"
 
@@ -55,7 +59,7 @@ func network(address string) string {
 
 // newContainer prepares one, and does not boot it.
 func newContainer(t *testing.T, f *rig.Fleet, name string) *container {
-	c := &container{dir: t.TempDir(), address: fmt.Sprint("10.99.0.", 1+serial.Add(1))}
+	c := &container{dir: t.TempDir(), image: debian, address: fmt.Sprint("10.99.0.", 1+serial.Add(1))}
 	c.machine = &machine{Node: f.Node(name), t: t, shell: func(script string) *exec.Cmd {
 		// A shell forks in nsenter's place. nsenter stops itself when a shutdown stops its child, and then never reaps it, so the
 		// container could not end.

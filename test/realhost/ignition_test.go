@@ -37,7 +37,7 @@ func (c *container) provision(pointer string) (string, error) {
 	for _, dir := range []string{c.dir, filepath.Dir(c.dir)} { // Ignition writes a user's keys as that user.
 		rig.Must(c.t, os.Chmod(dir, 0o711))
 	}
-	cmd := exec.Command("unshare", "--mount", "--propagation", "private", "sh", "-ec", ignitionStages, "sh", image(c.t, "container"))
+	cmd := exec.Command("unshare", "--mount", "--propagation", "private", "sh", "-ec", ignitionStages, "sh", image(c.t, debian))
 	cmd.Dir = c.dir
 	out, err := cmd.CombinedOutput()
 	return string(out), err
@@ -97,7 +97,7 @@ func TestALinkThatIgnitionLeavesReplacesAFileAfterTheJoin(t *testing.T) {
 	c.Await(phase.Done)
 	c.expect("readlink /etc/issue.net", "issue")
 	drop(f, "a")
-	c.expect("cat /etc/issue.net", strings.TrimSpace(rig.Read(image(t, "container/root/etc/issue.net"))))
+	c.expect("cat /etc/issue.net", strings.TrimSpace(rig.Read(image(t, debian+"/root/etc/issue.net"))))
 }
 
 func TestIgnitionProvisionsAMachineThatJoinsWithNoReboot(t *testing.T) {
@@ -147,7 +147,7 @@ func TestIgnitionProvisionsAMachineThatJoinsWithNoReboot(t *testing.T) {
 			c.expect("ls -d /etc/app /etc/app.link /srv/app 2>/dev/null; getent passwd alice; getent group ops", "")
 			c.expect("find /etc/systemd/system -name 'app.*' -o -name 'aliased*' -o -lname /dev/null -name fstrim.timer", "")
 			c.expect("grep -r FirstBoot /root/.ssh /home/alice/.ssh", "")
-			c.expect("cat /etc/host.conf", strings.TrimSpace(rig.Read(image(t, "container/root/etc/host.conf"))))
+			c.expect("cat /etc/host.conf", strings.TrimSpace(rig.Read(image(t, debian+"/root/etc/host.conf"))))
 			c.expect("cat /etc/issue; echo; id -un games; systemctl is-enabled lockstep-node.service", "ours\ngames\nenabled")
 		})
 	}

@@ -20,7 +20,7 @@ func TestANewKernelGetsOneTrial(t *testing.T) {
 	address := rig.FreeAddress(t)
 	serve(t, address, repository.Dir)
 	read := func(pattern string) string {
-		names, _ := filepath.Glob(image(t, "vm-root/root/boot/"+pattern)) // The pattern is valid.
+		names, _ := filepath.Glob(image(t, "vm-12/root/boot/"+pattern)) // The pattern is valid.
 		data, err := os.ReadFile(names[0])
 		rig.Must(t, err)
 		return string(data)

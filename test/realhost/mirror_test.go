@@ -42,7 +42,7 @@ func serve(t *testing.T, address, dir string) *httptest.Server {
 // manager is a package manager, and the image that has it.
 type manager struct{ name, image string }
 
-var managers = []manager{{"apt", "container"}, {"dnf", "container"}, {"dnf5", "container-next"}}
+var managers = []manager{{"apt", debian}, {"dnf", debian}, {"dnf5", "debian-14"}}
 
 // eachManager runs a test once with each package manager. A short run leaves dnf5 to the tests of the managers themselves.
 func eachManager(t *testing.T, test func(*testing.T, *mirror)) {

@@ -77,7 +77,7 @@ func (o *oracle) snapshots(t *testing.T, uppers ...string) (all []snapshot) {
 		}))
 	}
 	for _, upper := range uppers {
-		root, s := layers{upper, filepath.Join(o.dir, "base"), image(t, "container/root")}, snapshot{}
+		root, s := layers{upper, filepath.Join(o.dir, "base"), image(t, debian+"/root")}, snapshot{}
 		s.addAccounts(root)
 		s.addPaths(t, root, slices.Sorted(maps.Keys(written)))
 		all = append(all, s)

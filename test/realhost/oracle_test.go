@@ -162,7 +162,7 @@ func (o *oracle) inRoot(t *testing.T, dir, script string, stdin []byte) error {
 	}
 	cmd := exec.CommandContext(t.Context(), "nsenter", "--target", o.leader, "--pid", "--net",
 		"timeout", "60", "unshare", "--mount-proc", "sh", "-ec", "umask 022"+mountRoot+script)
-	cmd.Env = []string{"ORACLE=" + o.dir, "IMAGE=" + image(t, "container"), "PATH=" + o.dir + "/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+	cmd.Env = []string{"ORACLE=" + o.dir, "IMAGE=" + image(t, debian), "PATH=" + o.dir + "/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
 	cmd.Dir, cmd.Stdin = dir, bytes.NewReader(stdin)
 	out, err := cmd.CombinedOutput()
 	switch {

@@ -100,7 +100,7 @@ func TestTheExamplesComeAndGo(t *testing.T) {
 	t.Parallel()
 	f, all := containers(t, 1)
 	c := all[0]
-	c.sh("echo 'deb [trusted=yes] " + serve(t, bridgeAddress(t), image(t, "container/mirror")).URL + " ./' >/etc/apt/sources.list")
+	c.sh("echo 'deb [trusted=yes] " + serve(t, bridgeAddress(t), image(t, debian+"/mirror")).URL + " ./' >/etc/apt/sources.list")
 	c.sh("SUDO_FORCE_REMOVE=yes dpkg --purge sudo")
 	for range 2 {
 		f.OK("apply", "-f", "../../examples/baseline.yaml", "-f", "../../examples/web-server.yaml", "--max-cost", "restart")

@@ -119,7 +119,7 @@ func TestARealUpgradeOfLibcAndSystemd(t *testing.T) {
 	t.Parallel()
 	f, all := containers(t, 1)
 	c := all[0]
-	c.sh("echo 'deb [trusted=yes] " + serve(t, bridgeAddress(t), image(t, "container/mirror-upgrades")).URL + " ./' >/etc/apt/sources.list")
+	c.sh("echo 'deb [trusted=yes] " + serve(t, bridgeAddress(t), image(t, debian+"/mirror-upgrades")).URL + " ./' >/etc/apt/sources.list")
 	const versions = "dpkg --audit; dpkg-query -W libc6 systemd | grep -c +test1; systemctl is-system-running --wait"
 	boot := c.bootID()
 	f.OK("rollout", "patch", "worker", "--wait")

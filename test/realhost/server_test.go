@@ -49,7 +49,7 @@ func stopsAtOne(two []*container, document string) string {
 func TestDebiansNginxFromInstallToRemoval(t *testing.T) {
 	t.Parallel()
 	f, all := containers(t, 2)
-	source := "deb [trusted=yes] " + serve(t, bridgeAddress(t), image(t, "container/mirror")).URL + " ./\n"
+	source := "deb [trusted=yes] " + serve(t, bridgeAddress(t), image(t, debian+"/mirror")).URL + " ./\n"
 	site := func(body string) string {
 		return native("30-web", "packages: [nginx]", storage(
 			inline("/etc/apt/sources.list.d/web.list", source),

@@ -44,7 +44,7 @@ func startVM(t *testing.T, name string, forwards map[int]string) *vm {
 		"-drive", "if=virtio,format=qcow2,cache=unsafe,file=" + filepath.Join(dir, "disk"), "-device", "virtio-net-pci,netdev=n,romfile=", "-netdev", nic,
 	}}
 	v.machine = &machine{Node: f.Node(name), t: t, shell: func(script string) *exec.Cmd {
-		return exec.Command("ssh", append(sshOptions(image(t, "vm-root/key")), "-p", port, "root@"+host, script)...)
+		return exec.Command("ssh", append(sshOptions(image(t, name+"/key")), "-p", port, "root@"+host, script)...)
 	}}
 	v.powerOn()
 	t.Cleanup(func() {

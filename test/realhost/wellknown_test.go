@@ -16,7 +16,7 @@ func TestTheTableFitsDebiansPrograms(t *testing.T) {
 	f, all := containers(t, 1)
 	c := all[0]
 	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 60s}"))
-	c.sh("echo 'deb [trusted=yes] " + serve(t, bridgeAddress(t), image(t, "container/mirror")).URL + " ./' >/etc/apt/sources.list")
+	c.sh("echo 'deb [trusted=yes] " + serve(t, bridgeAddress(t), image(t, debian+"/mirror")).URL + " ./' >/etc/apt/sources.list")
 	boot := c.bootID()
 	f.Roll(native("10-programs", "packages: [chrony, cron, haproxy, logrotate, nftables, rsyslog]", units("{name: nftables.service, enabled: true}")))
 

@@ -57,6 +57,7 @@ func (machine) Disarm(context.Context) error                     { return nil }
 func (machine) Confinement() []string                            { return nil }
 func (machine) Updaters(context.Context) ([]host.Updater, error) { return nil, nil }
 func (machine) Spell(argument string) (string, error)            { return argument, nil }
+func (machine) CanFallBack(context.Context) error                { return nil }
 func (machine) Pull(context.Context, host.System) error          { return nil }
 
 func (m machine) Reboot(context.Context) error {

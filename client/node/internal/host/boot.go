@@ -73,6 +73,8 @@ type Loader interface {
 	Updaters(ctx context.Context) ([]Updater, error)
 	// Spell returns an argument as Boot.Arguments would show it, or says why the machine cannot be given it.
 	Spell(argument string) (string, error)
+	// CanFallBack says why a system that fails to boot would be booted again, and not the one from before.
+	CanFallBack(ctx context.Context) error
 
 	// Pull downloads what a system needs and changes nothing, or says why the machine cannot boot it.
 	Pull(ctx context.Context, s System) error

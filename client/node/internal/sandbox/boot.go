@@ -105,6 +105,7 @@ func (o images) Booted(context.Context) (host.Deployment, error) {
 
 func (images) Updaters(context.Context) ([]host.Updater, error) { return nil, nil }
 func (images) Spell(argument string) (string, error)            { return argument, nil }
+func (images) CanFallBack(context.Context) error                { return nil }
 func (images) FellBack(context.Context) (bool, error)           { return false, nil }
 func (images) Keep(context.Context, host.System) error          { return nil }
 

@@ -30,7 +30,7 @@ type machine struct {
 
 // inContainer runs the test again in new mount, process and network namespaces, and there calls body on an overlay.
 func inContainer(t *testing.T, body func(m machine)) {
-	image := filepath.Join(cmp.Or(os.Getenv("LOCKSTEP_IMAGES"), "/var/cache/lockstep-test"), "container")
+	image := filepath.Join(cmp.Or(os.Getenv("LOCKSTEP_IMAGES"), "/var/cache/lockstep-test"), "debian-"+cmp.Or(os.Getenv("LOCKSTEP_DEBIAN"), "13"))
 	if _, err := os.Stat(image + "/stamp"); err != nil {
 		t.Fatalf("test/realhost/run builds the image that this test needs: %v", err)
 	}

@@ -87,6 +87,9 @@ func (l Loader) Spell(argument string) (string, error) {
 	return w.spell(argument)
 }
 
+// CanFallBack implements host.Loader.
+func (l Loader) CanFallBack(ctx context.Context) error { return Fallback(l).Possible(ctx) }
+
 // Pull has nothing to download.
 func (l Loader) Pull(_ context.Context, s host.System) error {
 	if s.Kernel && s.Arguments == nil {

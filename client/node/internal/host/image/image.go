@@ -107,6 +107,15 @@ func (l *Loader) Booted(ctx context.Context) (host.Deployment, error) {
 // Spell implements host.Loader.
 func (*Loader) Spell(argument string) (string, error) { return grub.SpellPlain(argument) }
 
+// CanFallBack implements host.Loader.
+func (l *Loader) CanFallBack(context.Context) error {
+	dir := grub.Find(l.root)
+	if dir == "" {
+		return errors.New("this machine does not boot with GRUB")
+	}
+	return dir.CanFallBack()
+}
+
 // Pull implements host.Loader.
 func (l *Loader) Pull(ctx context.Context, s host.System) error {
 	if _, _, err := bootEntries(l.root); err != nil || s.OS == nil {

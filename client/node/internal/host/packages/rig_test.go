@@ -37,7 +37,7 @@ type (
 )
 
 var (
-	apts   = []string{"apt", "apt3"}
+	apts   = []string{"apt", "apt2"}
 	dnfs   = []string{"dnf", "dnf5"}
 	all    = slices.Concat(apts, dnfs)
 	images = cmp.Or(os.Getenv("LOCKSTEP_IMAGES"), "/var/cache/lockstep-test")
@@ -87,7 +87,7 @@ type container struct {
 }
 
 func boot(t *testing.T, manager string) *container {
-	image := map[string]string{"apt": "container", "dnf": "container", "apt3": "container-next", "dnf5": "container-next"}[manager]
+	image := "debian-" + cmp.Or(map[string]string{"apt2": "12", "dnf5": "14"}[manager], os.Getenv("LOCKSTEP_DEBIAN"), "13")
 	if _, err := os.Stat(filepath.Join(images, image, "stamp")); err != nil {
 		t.Fatalf("test/realhost/run builds the image that this test needs: %v", err)
 	}
@@ -96,7 +96,7 @@ func boot(t *testing.T, manager string) *container {
 	must(t, err)
 	must(t, os.MkdirAll(c.dir+"/up/srv", 0o755))
 	must(t, exec.Command("cp", self, c.dir+"/up/srv/test").Run())
-	must(t, exec.Command("cp", "-r", images+"/container/mirror", images+"/container/mirror-upgrades", c.dir+"/up/srv").Run())
+	must(t, exec.Command("cp", "-r", filepath.Join(images, image, "mirror"), filepath.Join(images, image, "mirror-upgrades"), c.dir+"/up/srv").Run())
 	cmd := exec.Command("../../../../../test/realhost/boot-container", c.dir, "packages")
 	cmd.Env = append(os.Environ(), "IMAGE="+image, "LOCKSTEP_IMAGES="+images)
 	must(t, cmd.Start())
