@@ -14,10 +14,12 @@ const (
 	// GuardTimer starts Guard, which rolls an update back when the daemon does not run.
 	GuardTimer = "lockstep-guard.timer"
 	Guard      = "lockstep-guard.service"
+	// Flush is transient. It freezes and thaws /boot, so that GRUB can read what was written there.
+	Flush = "lockstep-flush.service"
 )
 
 // Units lists them.
-var Units = []string{Daemon, Early, GuardTimer, Guard}
+var Units = []string{Daemon, Early, GuardTimer, Guard, Flush}
 
 // Executable is where the daemon is put on a machine that does not come with it.
 const Executable = "/usr/local/bin/lockstep-node"

@@ -1,17 +1,13 @@
 package grub
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
@@ -95,17 +91,12 @@ func (d debian) persist(ctx context.Context, change host.Arguments) error {
 	if err := writeText(filepath.Join(d.root, dropIn), dropInText(change)); err != nil {
 		return err
 	}
-	if standard, err := d.standard(); err == nil && change.MadeIn(standard.commandLine().arguments()) {
-		return nil
+	if standard, err := d.standard(); err != nil || !change.MadeIn(standard.commandLine().arguments()) {
+		if _, err := tool.Run(ctx, "update-grub"); err != nil {
+			return err
+		}
 	}
-	if _, err := tool.Run(ctx, "update-grub"); err != nil {
-		return err
-	}
-	menu, err := os.Open(d.dir.path("grub.cfg"))
-	if err != nil {
-		return err
-	}
-	return cmp.Or(unix.Syncfs(int(menu.Fd())), menu.Close())
+	return flush(string(d.dir))
 }
 
 // dropInText edits the machine's own settings and does not replace them, so a later change to those still counts.

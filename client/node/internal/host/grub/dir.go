@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
@@ -69,6 +70,9 @@ func (d Dir) CanFallBack() error {
 	layered, _ := filepath.Glob(fmt.Sprintf("/sys/dev/block/%d:%d/[dm][md]", unix.Major(st.Dev), unix.Minor(st.Dev)))
 	if kind := uint32(volume.Type); kind == unix.BTRFS_SUPER_MAGIC || kind == zfs || len(layered) > 0 {
 		return fmt.Errorf("%s is on LVM, RAID, LUKS, Btrfs or ZFS, where GRUB cannot note that it has tried an entry; give /boot a plain partition", d)
+	}
+	if uint32(volume.Type) == unix.XFS_SUPER_MAGIC && inBoot(string(d)) && !tool.Has("fsfreeze") {
+		return errNoFreeze
 	}
 	return nil
 }
@@ -167,8 +171,16 @@ func (d Dir) Clear() error {
 	return writeText(d.path(envFile), "")
 }
 
-// writeText replaces a file if its text differs, and keeps its mode. No text means no file.
+// writeText replaces a file if its text differs, and keeps its mode. No text means no file. When it returns, GRUB can read
+// the file and all that was written to /boot before it.
 func writeText(path, text string) error {
+	if err := replace(path, text); err != nil {
+		return err
+	}
+	return flush(filepath.Dir(path)) // Also if nothing differed: the daemon may have been killed before the last flush.
+}
+
+func replace(path, text string) error {
 	if old, err := disk.ReadText(path); err != nil || old == text {
 		return err
 	}
@@ -191,7 +203,7 @@ func writeText(path, text string) error {
 // writable runs write with /boot mounted for writing. Where it is read-only, as on Fedora CoreOS, it stays so for
 // everyone else: the remount is in a mount namespace that ends with its thread.
 func writable(dir string, write func() error) error {
-	if !strings.HasPrefix(dir, "/boot/") || !errors.Is(unix.Access(dir, unix.W_OK), unix.EROFS) {
+	if !inBoot(dir) || !errors.Is(unix.Access(dir, unix.W_OK), unix.EROFS) {
 		return write()
 	}
 	done := make(chan error)

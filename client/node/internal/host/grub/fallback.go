@@ -62,6 +62,9 @@ func (f Fallback) Hold(ctx context.Context) error {
 		}
 		script.WriteString("\n")
 	}
+	if err := flush(string(f.dir)); err != nil { // GRUB must find the copies before it finds the entry that names them.
+		return err
+	}
 	return f.dir.setBlock(fallbackBlock, "menuentry 'Lockstep: the kernel from before the update' --id lockstep-fallback --unrestricted {\n"+
 		script.String()+"}\nset default=lockstep-fallback\n")
 }
@@ -89,10 +92,13 @@ func (f Fallback) Release(context.Context) error {
 		return err
 	}
 	copies, err := filepath.Glob(filepath.Join(f.root, "boot", copyPrefix+"*"))
+	if len(copies) == 0 {
+		return err
+	}
 	for _, file := range copies {
 		err = errors.Join(err, os.Remove(file))
 	}
-	return err
+	return errors.Join(err, flush(string(f.dir)))
 }
 
 // Booted implements host.Fallback.
