@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -28,9 +29,17 @@ type Deployment struct {
 
 // Equal says whether two deployments are the same.
 func (d Deployment) Equal(other Deployment) bool {
-	return d.Image == other.Image && d.ExtensionsImage == other.ExtensionsImage && d.KernelType == other.KernelType &&
+	return SameImage(d.Image, other.Image) && d.ExtensionsImage == other.ExtensionsImage && d.KernelType == other.KernelType &&
 		slices.Equal(d.Extensions, other.Extensions)
 }
+
+// SameImage says whether two names are of one image. Beside a digest, a tag is only a remark.
+func SameImage(a, b string) bool { return WithoutTag(a) == WithoutTag(b) }
+
+var tagBesideDigest = regexp.MustCompile(`(/[^/:]+):[^/:@]+@`)
+
+// WithoutTag turns REGISTRY/NAME:TAG@DIGEST into REGISTRY/NAME@DIGEST. The library that pulls an OS refuses a name with both.
+func WithoutTag(image string) string { return tagBesideDigest.ReplaceAllString(image, "$1@") }
 
 func (d Deployment) String() string {
 	if layers := strings.TrimSpace(d.KernelType + " " + strings.Join(d.Extensions, " ")); layers != "" {

@@ -63,7 +63,7 @@ func imageSummary(s Swap[host.Deployment]) *pb.NodeChange {
 		Subject: pb.NodeChangeSubject_NODE_CHANGE_SUBJECT_IMAGE, Name: s.After.String(), Effect: changed,
 		Detail: "from " + cmp.Or(s.Before.String(), "the one that it came with"),
 	}
-	if s.Before.Image != s.After.Image {
+	if !host.SameImage(s.Before.Image, s.After.Image) {
 		out.Aspects = append(out.Aspects, "image")
 	}
 	if s.Before.ExtensionsImage != s.After.ExtensionsImage || !slices.Equal(s.Before.Extensions, s.After.Extensions) {

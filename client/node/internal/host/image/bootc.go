@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
 // bootc manages deployments with bootc, and with ostree where bootc has no command: to drop a staged deployment, and
@@ -49,7 +48,7 @@ func (b bootc) switchTo(booted *bootcEntry, want *host.Deployment) ([]string, er
 	case want.KernelType != "":
 		return nil, fmt.Errorf("bootc cannot switch to the %s kernel; build it into the OS image", want.KernelType)
 	}
-	if image, err := booted.pinned(b.root); err != nil || image == want.Image {
+	if image, err := booted.pinned(b.root); err != nil || host.SameImage(image, want.Image) {
 		return nil, err
 	}
 	name, _, err := splitPinned(want.Image)
@@ -64,9 +63,9 @@ func (b bootc) switchTo(booted *bootcEntry, want *host.Deployment) ([]string, er
 	}
 	switch check := booted.reference().check; check {
 	case checkLeniently:
-		return []string{"switch", "--quiet", want.Image}, nil
+		return []string{"switch", "--quiet", host.WithoutTag(want.Image)}, nil
 	case checkByPolicy:
-		return []string{"switch", "--quiet", "--enforce-container-sigpolicy", want.Image}, nil
+		return []string{"switch", "--quiet", "--enforce-container-sigpolicy", host.WithoutTag(want.Image)}, nil
 	default:
 		return nil, errors.New("this host checks its images with an ostree remote's keys, which `bootc switch` would stop doing; " +
 			"run `bootc switch --enforce-container-sigpolicy` on it once")
@@ -85,7 +84,7 @@ func (b bootc) pull(ctx context.Context, want host.Deployment) error {
 		return err
 	}
 	if s.Staged != nil {
-		if image, err := s.Staged.pinned(b.root); err != nil || image == want.Image {
+		if image, err := s.Staged.pinned(b.root); err != nil || host.SameImage(image, want.Image) {
 			return err
 		}
 		// A pull that was cut short leaves the lock file. Without it, the deployment is someone else's to drop.
@@ -104,13 +103,33 @@ func (b bootc) runSwitch(ctx context.Context, command []string) error {
 	if err := lockStaged(b.root); err != nil {
 		return err
 	}
-	// bootc makes this file to ask for a reboot, and daemons such as kured obey it.
-	request := filepath.Join(b.root, "run/reboot-required")
-	if _, err := os.Stat(request); errors.Is(err, fs.ErrNotExist) {
-		defer func() { _ = os.Remove(request) }() // It is not there if bootc failed.
+	return b.run(ctx, command...)
+}
+
+// rebootRequest is a file that bootc writes after a switch or a rollback. Daemons such as kured then reboot, with no slot.
+const rebootRequest = "run/reboot-required"
+
+// run leaves a request for a reboot only if something other than bootc had made one.
+func (b bootc) run(ctx context.Context, command ...string) error {
+	if err := b.withdrawRebootRequest(); err != nil {
+		return err
 	}
+	file := filepath.Join(b.root, rebootRequest)
+	others, absent := os.ReadFile(file)
 	_, err := tool.Run(ctx, "bootc", command...)
-	return err
+	if absent == nil {
+		return errors.Join(err, os.WriteFile(file, others, 0o644))
+	}
+	return errors.Join(err, b.withdrawRebootRequest())
+}
+
+func (b bootc) withdrawRebootRequest() error {
+	file := filepath.Join(b.root, rebootRequest)
+	text, err := disk.ReadText(file)
+	if err != nil || !strings.HasPrefix(text, "bootc:") {
+		return err
+	}
+	return os.Remove(file)
 }
 
 func (b bootc) stage(ctx context.Context, want *host.Deployment, arguments []string) error {
@@ -147,43 +166,15 @@ func (b bootc) build(ctx context.Context, want *host.Deployment, arguments []str
 	if arguments == nil {
 		return nil
 	}
-	if err := b.sameImageArguments(s.Booted, s.Staged); err != nil {
+	if same, err := sameImageArguments(ctx, s.Booted.OSTree.Commit, s.Staged.OSTree.Commit); err != nil {
 		return err
+	} else if !same {
+		return errMixedArguments
 	}
 	if err := b.discard(ctx); err != nil {
 		return err
 	}
 	return b.redeploy(ctx, s.Staged, arguments)
-}
-
-// sameImageArguments refuses images that bring different kernel arguments of their own. bootc applies only the
-// difference between two images, so what a command line given to ostree left out would never be made up for.
-func (b bootc) sameImageArguments(booted, staged *bootcEntry) error {
-	var files [2]map[string]string
-	for i, e := range []*bootcEntry{booted, staged} {
-		directory, err := e.directory(b.root)
-		if err != nil {
-			return err
-		}
-		dropIns := os.DirFS(filepath.Join(directory, "usr/lib/bootc/kargs.d"))
-		names, err := fs.Glob(dropIns, "*.toml")
-		if err != nil {
-			return err
-		}
-		files[i] = map[string]string{}
-		for _, name := range names {
-			content, err := fs.ReadFile(dropIns, name)
-			if err != nil {
-				return err
-			}
-			files[i][name] = string(content)
-		}
-	}
-	if !maps.Equal(files[0], files[1]) {
-		return errors.New("the new image changes /usr/lib/bootc/kargs.d, which bootc cannot combine with other kernel arguments; " +
-			"roll out the image first, and the arguments after it")
-	}
-	return nil
 }
 
 // redeploy stages an entry's commit with ostree, under the origin that bootc gives it.
@@ -230,7 +221,7 @@ func (b bootc) discard(ctx context.Context) error {
 			return err
 		}
 	}
-	return unlockStaged(b.root)
+	return errors.Join(unlockStaged(b.root), b.withdrawRebootRequest())
 }
 
 // prefer looks before it acts, because `bootc rollback` swaps the booted and the rollback deployment each time.
@@ -251,6 +242,5 @@ func (b bootc) prefer(ctx context.Context, id string) error {
 	case s.Rollback.Image == nil:
 		return fmt.Errorf("%w: bootc rolls back only to a container image", errNoRollback)
 	}
-	_, err = tool.Run(ctx, "bootc", "rollback")
-	return err
+	return b.run(ctx, "rollback")
 }

@@ -2,6 +2,7 @@ package image
 
 import (
 	"errors"
+	"os"
 	"slices"
 	"testing"
 
@@ -68,5 +69,31 @@ func TestBootcOnAHostThatFollowsARefspec(t *testing.T) {
 	h.runs(host.Deployment{Image: "fleet@sha256:" + old.Commit})
 	if err := h.prefer(t.Context(), old.id()); !errors.Is(err, errNoRollback) {
 		t.Fatalf("going back: %v", err)
+	}
+}
+
+func TestBootcLeavesNoRequestForAReboot(t *testing.T) {
+	for _, request := range []string{"", "*** System restart required ***\n"} {
+		h := newStandInHost(t, "bootc", newOSTree)
+		old := h.running().id()
+		h.update(&host.Deployment{Image: secondOS}, nil)
+		if request != "" {
+			h.must(h.world().write("run/reboot-required", request))
+		}
+		check := func(after string) {
+			text, err := os.ReadFile(h.world().path("run/reboot-required"))
+			if string(text) != request || (err == nil) != (request != "") {
+				t.Fatalf("after %s the request is %q (%v), want %q", after, text, err, request)
+			}
+		}
+		h.must(h.pull(t.Context(), host.Deployment{Image: tunedOS}))
+		check("a pull")
+		h.must(h.prefer(t.Context(), old))
+		check("a rollback")
+		if request == "" {
+			h.edit(func(w *world) { h.must(w.bootcAsksForReboot(h.running().Base)) })
+			h.must(h.discard(t.Context()))
+			check("a daemon that was killed")
+		}
 	}
 }

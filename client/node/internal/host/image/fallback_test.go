@@ -22,7 +22,7 @@ type grubHost struct {
 // newGRUBHost returns a host that has taken two images, and so runs images[1].
 func newGRUBHost(t *testing.T, program, ostreeVersion string) grubHost {
 	h := grubHost{standInHost: newStandInHost(t, program, ostreeVersion)}
-	h.loader = New(h.root, nil)
+	h.loader = h.daemon()
 	h.edit(func(w *world) {
 		h.must(w.write("boot/grub2/grub.cfg", "blscfg\nsource $prefix/custom.cfg\n"))
 		for i := range 3 {
@@ -221,9 +221,7 @@ func TestATrialThatTheReleasedDaemonPreparedFallsBack(t *testing.T) {
 		h.must(h.unlock(ctx))
 		h.must(h.loader.Try(ctx, bad))
 		h.restartsInto(bad)
-		if h.loader.Name != "bootc" {
-			h.same("arguments", h.running().Arguments, slices.Concat(installedArguments, []string{"lockstep.trial", "panic=10"})...)
-		}
+		h.same("arguments", h.running().Arguments, slices.Concat(installedArguments, []string{"lockstep.trial", "panic=10"})...)
 		h.resetsInto(good)
 	})
 }

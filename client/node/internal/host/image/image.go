@@ -20,11 +20,10 @@ import (
 
 // Loader implements host.Loader.
 type Loader struct {
-	// Name is the program that manages the deployments.
-	Name    string
-	root    string
-	manager manager
-	units   Units
+	// Name is the program that manages the booted deployment.
+	Name  string
+	root  string
+	units Units
 }
 
 // New returns the loader of a root, or nil if ostree did not boot it.
@@ -32,21 +31,16 @@ func New(root string, units Units) *Loader {
 	if _, err := os.Stat(filepath.Join(root, "run/ostree-booted")); err != nil {
 		return nil
 	}
-	l := &Loader{Name: "ostree", root: root, manager: plain{root}, units: units}
-	if tool.Has("rpm-ostree") {
-		l.Name, l.manager = "rpm-ostree", newRPMOSTree(root)
-	} else if tool.Has("bootc") {
-		l.Name, l.manager = "bootc", newBootc(root)
-	}
-	return l
+	return &Loader{Name: string(bootedProgram(root)), root: root, units: units}
 }
 
 // notes is what Lockstep knows of deployments. It is in /var, which they all share, and has the journal's format.
 type notes struct {
-	// From, To and System are those of the change that is under way.
-	From   *noted      `json:"from,omitempty"`
-	To     *noted      `json:"to,omitempty"`
-	System host.System `json:"system,omitzero"`
+	// Manager, From, To and System are those of the change that is under way.
+	Manager program     `json:"manager,omitempty"`
+	From    *noted      `json:"from,omitempty"`
+	To      *noted      `json:"to,omitempty"`
+	System  host.System `json:"system,omitzero"`
 	// ExtensionsImages are by deployment, since no manager records them.
 	ExtensionsImages map[string]string `json:"extensionsImages,omitempty"`
 }
@@ -63,6 +57,9 @@ func (l *Loader) notesFile() string {
 
 func (l *Loader) load() (n notes, err error) {
 	err = disk.ReadJSON(l.notesFile(), &n)
+	if n.Manager == "" && n.To != nil && rpmOSTreeProgram.installed() {
+		n.Manager = rpmOSTreeProgram // The daemons that did not note it used rpm-ostree wherever it was.
+	}
 	return n, err
 }
 
@@ -77,7 +74,7 @@ func (l *Loader) save(n notes) error {
 // survey returns the notes, the deployments, and the booted one.
 func (l *Loader) survey(ctx context.Context) (n notes, all []deployment, booted deployment, err error) {
 	if n, err = l.load(); err == nil {
-		all, err = l.manager.deployments(ctx)
+		all, err = l.manager().deployments(ctx)
 	}
 	for i := range all {
 		if all[i].ExtensionsImage = n.ExtensionsImages[all[i].id]; all[i].booted {
@@ -85,7 +82,7 @@ func (l *Loader) survey(ctx context.Context) (n notes, all []deployment, booted 
 		}
 	}
 	if err == nil && !booted.booted {
-		err = fmt.Errorf("%s lists no booted deployment", l.Name)
+		err = errors.New("no deployment is listed as booted")
 	}
 	return n, all, booted, err
 }
@@ -121,7 +118,25 @@ func (l *Loader) Pull(ctx context.Context, s host.System) error {
 	if _, _, err := bootEntries(l.root); err != nil || s.OS == nil {
 		return err
 	}
-	return l.manager.pull(ctx, *s.OS)
+	chosen, notBootc, err := l.programFor(ctx, s.OS)
+	if err == nil && chosen == rpmOSTreeProgram {
+		err = l.checkPolicy(ctx, s.OS.Image)
+	}
+	if err != nil {
+		return err
+	}
+	m := chosen.manager(l.root)
+	if notBootc == "" && (chosen != bootcProgram || s.Arguments == nil) { // No image's own arguments can be lost.
+		return m.pull(ctx, *s.OS)
+	}
+	// A blocked node looks again every few seconds, and need not ask the registry to be refused again.
+	if err := checkImageArguments(ctx, m, s, notBootc); errors.Is(err, errImageArguments) {
+		return err
+	}
+	if err := m.pull(ctx, *s.OS); err != nil {
+		return err
+	}
+	return checkImageArguments(ctx, m, s, notBootc)
 }
 
 // Stage does nothing if the system is staged already.
@@ -130,14 +145,25 @@ func (l *Loader) Stage(ctx context.Context, s host.System) error {
 	if err != nil || all[0].staged && n.To != nil && n.To.ID == all[0].id && sameSystem(n.System, s) {
 		return err
 	}
+	chosen := n.Manager
+	if !sameSystem(n.System, s) || chosen == "" {
+		if chosen, _, err = l.programFor(ctx, s.OS); err != nil {
+			return err
+		}
+	}
 	// Ids are used again, so a deployment that is left half made must not pass for the noted one.
-	if err := l.save(notes{ExtensionsImages: n.ExtensionsImages}); err != nil {
+	if err := l.save(notes{Manager: chosen, System: s, ExtensionsImages: n.ExtensionsImages}); err != nil {
 		return err
+	}
+	if s.OS != nil {
+		if err := l.stopUpdaters(ctx); err != nil {
+			return err
+		}
 	}
 	if err := l.stage(ctx, s, l.fallback() != ""); err != nil {
 		return err
 	}
-	if all, err = l.manager.deployments(ctx); err != nil {
+	if all, err = l.manager().deployments(ctx); err != nil {
 		return err
 	}
 	staged := all[0]
@@ -145,7 +171,7 @@ func (l *Loader) Stage(ctx context.Context, s host.System) error {
 		staged.ExtensionsImage = s.OS.ExtensionsImage
 	}
 	if !staged.staged || s.OS != nil && !staged.Equal(*s.OS) {
-		return fmt.Errorf("%s did not stage what it was asked to, and has %s first", l.Name, staged.Deployment)
+		return fmt.Errorf("%s did not stage what it was asked to, and has %s first", chosen, staged.Deployment)
 	}
 	if s.OS != nil && turnsEtcTransient(l.root, staged.id) {
 		return errTransientImage
@@ -155,7 +181,8 @@ func (l *Loader) Stage(ctx context.Context, s host.System) error {
 		images[d.id] = n.ExtensionsImages[d.id]
 	}
 	maps.DeleteFunc(images, func(_, image string) bool { return image == "" })
-	return l.save(notes{From: &noted{booted.id, booted.Deployment}, To: &noted{staged.id, staged.Deployment}, System: s, ExtensionsImages: images})
+	from, to := &noted{booted.id, booted.Deployment}, &noted{staged.id, staged.Deployment}
+	return l.save(notes{Manager: chosen, From: from, To: to, System: s, ExtensionsImages: images})
 }
 
 func sameSystem(a, b host.System) bool {
@@ -166,9 +193,8 @@ func sameSystem(a, b host.System) bool {
 
 func (l *Loader) stage(ctx context.Context, s host.System, trial bool) error {
 	var arguments []string
-	// To set arguments along with an image, bootc must be bypassed, which is not done for the trial's own alone.
 	// A rollback leaves the trial's own out. Its entry then differs from the failed one, so ostree writes the entries anew.
-	if s.Arguments != nil || l.fallback() != "" && l.Name != "bootc" {
+	if s.Arguments != nil || l.fallback() != "" {
 		entries, booted, err := bootEntries(l.root)
 		if err != nil {
 			return err
@@ -180,10 +206,14 @@ func (l *Loader) stage(ctx context.Context, s host.System, trial bool) error {
 			arguments = host.ForTrial(arguments, true)
 		}
 	}
-	if err := l.manager.discard(ctx); err != nil {
+	if err := l.manager().discard(ctx); err != nil {
 		return err
 	}
-	return l.manager.stage(ctx, s.OS, arguments)
+	err := l.manager().stage(ctx, s.OS, arguments)
+	if errors.Is(err, errMixedArguments) && s.Arguments == nil { // The image's own arguments matter more than the trial's.
+		return l.manager().stage(ctx, s.OS, nil)
+	}
+	return err
 }
 
 // fallback returns GRUB's directory, if the machine has one that can boot an entry just once.
@@ -196,21 +226,24 @@ func (l *Loader) fallback() grub.Dir {
 
 // Discard implements host.Loader.
 func (l *Loader) Discard(ctx context.Context) error {
-	if err := l.manager.discard(ctx); err != nil {
+	if err := l.manager().discard(ctx); err != nil {
 		return err
 	}
-	return l.finish()
+	return l.finish(ctx)
 }
 
 // finish ends a change, once the first deployment is the one to boot.
-func (l *Loader) finish() error {
+func (l *Loader) finish(ctx context.Context) error {
 	if dir := grub.Find(l.root); dir != "" {
 		if err := dir.Clear(); err != nil {
 			return err
 		}
 	}
+	if err := l.resumeUpdaters(ctx); err != nil {
+		return err
+	}
 	n, err := l.load()
-	if err != nil || n.To == nil {
+	if err != nil || n.To == nil && n.Manager == "" {
 		return err
 	}
 	return l.save(notes{ExtensionsImages: n.ExtensionsImages})
@@ -229,7 +262,7 @@ func (l *Loader) Try(ctx context.Context, s host.System) error {
 			return err
 		}
 	}
-	return l.manager.unlock(ctx)
+	return l.manager().unlock(ctx)
 }
 
 // dropOthers removes the deployments that the next update would remove. That update then changes the number of entries, so
@@ -276,7 +309,7 @@ func (l *Loader) Stay(context.Context) error {
 }
 
 // Keep leaves the old deployment where it is, for whoever wants to go back by hand.
-func (l *Loader) Keep(context.Context, host.System) error { return l.finish() }
+func (l *Loader) Keep(ctx context.Context, _ host.System) error { return l.finish(ctx) }
 
 // Revert implements host.Loader.
 func (l *Loader) Revert(ctx context.Context, s host.System) error {
@@ -293,7 +326,7 @@ func (l *Loader) Revert(ctx context.Context, s host.System) error {
 }
 
 func (l *Loader) revert(ctx context.Context, s host.System) error {
-	if err := l.manager.discard(ctx); err != nil {
+	if err := l.manager().discard(ctx); err != nil {
 		return err
 	}
 	n, all, booted, err := l.survey(ctx)
@@ -306,19 +339,19 @@ func (l *Loader) revert(ctx context.Context, s host.System) error {
 			err = l.dropOthers(ctx, dir, 0)
 		}
 		if err == nil && all[0].id != booted.id {
-			err = l.manager.prefer(ctx, booted.id)
+			err = l.manager().prefer(ctx, booted.id)
 		}
 		if err != nil {
 			return err
 		}
-		return l.finish()
+		return l.finish(ctx)
 	}
 	if err = errNoRollback; slices.ContainsFunc(all, func(d deployment) bool { return d.id == n.From.ID }) {
-		err = l.manager.prefer(ctx, n.From.ID)
+		err = l.manager().prefer(ctx, n.From.ID)
 	}
 	if errors.Is(err, errNoRollback) {
 		if err = l.stage(ctx, s, false); err == nil {
-			err = l.manager.unlock(ctx)
+			err = l.manager().unlock(ctx)
 		}
 		// The new OS may be unable to finish the deployment at shutdown, and the old one is still there.
 		if err == nil && dir != "" && len(all) > 1 && all[0].booted && all[1].id == n.From.ID {

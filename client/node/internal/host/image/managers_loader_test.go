@@ -17,7 +17,7 @@ type loaderChange struct {
 func newLoaderChange(h standInHost) loaderChange {
 	arguments := append(slices.Clone(installedArguments), "hugepages=4")
 	c := loaderChange{
-		standInHost: h, loader: New(h.root, nil),
+		standInHost: h, loader: h.daemon(),
 		old:  host.System{OS: &host.Deployment{Image: firstOS}, Arguments: &host.Arguments{From: arguments, To: installedArguments}},
 		next: host.System{OS: &host.Deployment{Image: secondOS}, Arguments: &host.Arguments{From: installedArguments, To: arguments}},
 	}
@@ -75,5 +75,21 @@ func TestLoaderStaysBackAfterAFallbackWithEachManager(t *testing.T) {
 		}
 		c.must(c.loader.Revert(ctx, c.old))
 		c.boots(c.old)
+	})
+}
+
+func TestATagBesideTheDigestMakesNoOtherOS(t *testing.T) {
+	onEachStandIn(t, func(h standInHost) {
+		h.update(&host.Deployment{Image: secondOS}, nil)
+		booted, err := h.daemon().Booted(h.t.Context())
+		h.must(err)
+		for image, same := range map[string]bool{
+			secondOS: true, secondUntagged: true, osName + ":v3@sha256:" + hashOf("list"): true,
+			osName + ":v2@sha256:" + hashOf("first"): false, "registry.example:5001/fleet/os@sha256:" + hashOf("list"): false,
+		} {
+			if booted.Equal(host.Deployment{Image: image}) != same {
+				h.t.Errorf("%s is the booted OS: %t", image, !same)
+			}
+		}
 	})
 }

@@ -106,7 +106,7 @@ func TestManagersKeepVerifyingSignatures(t *testing.T) {
 			w.StrictPolicy, w.Deployments[0].Reference = true, "ostree-image-signed:docker://"+osTag
 		})
 		h.update(&host.Deployment{Image: secondOS}, append(slices.Clone(installedArguments), "quiet"))
-		h.same("origin", []string{h.running().Reference}, "ostree-image-signed:docker://"+secondOS)
+		h.same("origin", []string{h.running().Reference}, "ostree-image-signed:docker://"+secondUntagged)
 	})
 }
 

@@ -35,6 +35,8 @@ type rpmChange struct {
 	// target is empty if the image stays.
 	target             string
 	install, uninstall []string
+	// bypassDriver is for Zincati, which runs until the node has its slot. A config that names the OS has switched it off.
+	bypassDriver bool
 }
 
 // changeTo works out the image and the extensions, but not the kernel.
@@ -42,11 +44,12 @@ func (r rpmOSTree) changeTo(s rpmStatus, want host.Deployment) (c rpmChange, err
 	if err := checkPackages(want); err != nil {
 		return c, err
 	}
-	if s.Deployments[0].os().Image != want.Image {
+	if !host.SameImage(s.Deployments[0].os().Image, want.Image) {
 		if c.target, err = s.Deployments[s.booted()].rebaseTarget(want.Image); err != nil {
 			return c, err
 		}
 	}
+	c.bypassDriver = s.Driver != nil && s.Driver.Unit == zincatiUnit
 	c.install, c.uninstall, err = extensionChanges(r.root, s.Deployments[0], want.Extensions)
 	return c, err
 }
@@ -56,7 +59,11 @@ func (c rpmChange) command() []string {
 	uninstall := flagEach("--uninstall=", c.uninstall)
 	switch {
 	case c.target != "":
-		return slices.Concat([]string{"rebase", "--experimental", c.target}, flagEach("--install=", c.install), uninstall)
+		rebase := []string{"rebase", "--experimental", c.target}
+		if c.bypassDriver {
+			rebase = append(rebase, "--bypass-driver")
+		}
+		return slices.Concat(rebase, flagEach("--install=", c.install), uninstall)
 	case len(c.install) > 0:
 		return slices.Concat([]string{"install", "--allow-inactive"}, c.install, uninstall)
 	case len(c.uninstall) > 0:
@@ -105,7 +112,7 @@ func explainPull(err error, s rpmStatus, want host.Deployment) error {
 	case err == nil:
 		return nil
 	case s.Driver != nil && strings.Contains(err.Error(), "--bypass-driver"):
-		// Going round the driver would leave it free to stage and boot an OS of its own choice.
+		// Going round a driver that Lockstep does not know would leave it free to stage and boot an OS of its own choice.
 		return fmt.Errorf("%s drives this host's OS updates; switch it off with `systemctl mask --now %s`", s.Driver.Name, s.Driver.Unit)
 	case strings.Contains(err.Error(), "insecureAcceptAnything"):
 		return fmt.Errorf("this host verifies its OS, so /etc/containers/policy.json must reject by default, and have a rule for the image: %w", err)
@@ -191,7 +198,9 @@ func (r rpmOSTree) stageChange(ctx context.Context, c rpmChange) error {
 	if c.target == "" || !inImageAlready(err) {
 		return err
 	}
-	if err := r.stageStep(ctx, rpmChange{target: c.target, uninstall: c.uninstall}.command()); err != nil {
+	rebase := c
+	rebase.install = nil
+	if err := r.stageStep(ctx, rebase.command()); err != nil {
 		return err
 	}
 	return r.stageStep(ctx, rpmChange{install: c.install}.command())

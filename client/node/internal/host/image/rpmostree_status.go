@@ -108,7 +108,7 @@ func (d rpmDeployment) rebaseTarget(image string) (string, error) {
 	case !strings.Contains(name, "/"):
 		return name + ":" + digest, nil
 	}
-	target := containerReference{check: checkLeniently, transport: fromRegistry, name: image}
+	target := containerReference{check: checkLeniently, transport: fromRegistry, name: host.WithoutTag(image)}
 	if d.Reference != "" {
 		target.check = parseContainerReference(d.Reference).check
 	} else if d.Signed {

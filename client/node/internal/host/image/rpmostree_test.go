@@ -76,8 +76,8 @@ func TestRPMOSTreeRefusesInPull(t *testing.T) {
 			t.Fatalf("%s: the repository is left", reason)
 		}
 	}
-	h.edit(func(w *world) { w.Driver = "Zincati" })
-	h.refused(h.pull(t.Context(), host.Deployment{Image: secondOS}), "systemctl mask --now zincati.service")
+	h.edit(func(w *world) { w.Driver, w.Running = "Other", []string{"other.service"} })
+	h.refused(h.pull(t.Context(), host.Deployment{Image: secondOS}), "systemctl mask --now other.service")
 }
 
 func TestRPMOSTreeDropsAHalfMadeDeployment(t *testing.T) {
@@ -95,7 +95,7 @@ func TestRPMOSTreeLeavesASignedRefspecAndReturnsToIt(t *testing.T) {
 	h.refused(h.pull(t.Context(), host.Deployment{Image: secondOS}), "must reject by default")
 	h.edit(func(w *world) { w.StrictPolicy = true })
 	h.update(&host.Deployment{Image: secondOS}, nil)
-	h.same("origin", []string{h.running().Reference}, "ostree-image-signed:docker://"+secondOS)
+	h.same("origin", []string{h.running().Reference}, "ostree-image-signed:docker://"+secondUntagged)
 	h.update(&host.Deployment{Image: installed}, nil)
 }
 

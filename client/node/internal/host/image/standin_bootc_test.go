@@ -70,6 +70,9 @@ func (w *world) bootcSwitch(c call) error {
 		reference = "ostree-image-signed:docker://" + c.operands[0]
 	}
 	booted := w.Deployments[w.booted()]
+	if len(booted.Packages) > 0 {
+		return errors.New("the deployment has local rpm-ostree modifications")
+	}
 	current := booted
 	if w.Deployments[0].Staged {
 		current = w.Deployments[0]
@@ -85,7 +88,7 @@ func (w *world) bootcSwitch(c call) error {
 	arguments := slices.Concat(notAmong(booted.Arguments, notAmong(before, after)), notAmong(after, before))
 	err = w.stage(worldDeployment{Commit: commit, Base: commit, Reference: reference, Arguments: arguments})
 	w.prune()
-	return errors.Join(err, w.write("run/reboot-required", ""))
+	return errors.Join(err, w.bootcAsksForReboot(commit))
 }
 
 func (w *world) bootcRollback(call) error {
@@ -95,9 +98,14 @@ func (w *world) bootcRollback(call) error {
 		}
 	}
 	rollback := w.bootcRollbackIndex()
-	if rollback < 0 || w.Deployments[rollback].Reference == "" {
+	if rollback < 0 || w.Deployments[rollback].Reference == "" || len(w.Deployments[rollback].Packages) > 0 {
 		return errors.New("there is no container image to roll back to")
 	}
+	commit := w.Deployments[rollback].Base
 	w.moveFirst(max(rollback, w.booted()))
-	return nil
+	return w.bootcAsksForReboot(commit)
+}
+
+func (w *world) bootcAsksForReboot(commit string) error {
+	return w.write("run/reboot-required", "bootc: Reboot required for image: "+w.Commits[commit].Digest)
 }

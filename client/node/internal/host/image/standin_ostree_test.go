@@ -24,6 +24,29 @@ var ostreeStandIn = map[string]standInCommand{
 		fmt.Printf("libostree:\n Version: '%s'\n Features:\n  - systemd\n", w.OSTree)
 		return nil
 	}},
+	"refs": {run: func(w *world, _ call) error {
+		for ref, commit := range w.Refs {
+			if slices.Contains(w.Cached, commit) {
+				fmt.Println(ref)
+			}
+		}
+		return nil
+	}},
+	"ls": {operands: 2, run: func(w *world, c call) error {
+		text, err := w.imageArguments(c.operands[0])
+		if err == nil {
+			fmt.Printf("d00755 0 0      0 %s\n-00644 0 0 %6d %[1]s/10-image.toml\n", c.operands[1], len(text))
+		}
+		return err
+	}},
+	"cat": {operands: 2, run: func(w *world, c call) error {
+		if c.operands[1] != "/usr/lib/bootc/kargs.d/10-image.toml" {
+			return errors.New("opening the file: No such file or directory")
+		}
+		text, err := w.imageArguments(c.operands[0])
+		fmt.Print(text)
+		return err
+	}},
 	"admin status": {run: (*world).ostreeStatus},
 	"admin deploy": {"--stage --origin-file= --karg-none --karg-append=", 1, (*world).ostreeDeploy},
 	"admin undeploy": {operands: 1, run: func(w *world, c call) error {
@@ -57,6 +80,22 @@ var ostreeStandIn = map[string]standInCommand{
 		}
 		return w.write(worldLockFile, "")
 	}},
+}
+
+// imageArguments returns the one file in kargs.d of a commit or a ref.
+func (w *world) imageArguments(revision string) (string, error) {
+	commit := cmp.Or(w.Refs[revision], revision)
+	if at := slices.IndexFunc(w.Deployments, func(d worldDeployment) bool { return d.Commit == commit }); at >= 0 {
+		commit = w.Deployments[at].Base
+	}
+	switch arguments := w.Commits[commit].Arguments; {
+	case !slices.Contains(w.Cached, commit):
+		return "", errors.New("no such metadata object")
+	case arguments == nil:
+		return "", errors.New("inspecting the path: No such file or directory: /usr/lib/bootc")
+	default:
+		return "# Built as " + commit + "\nkargs = " + string(encoded(arguments)), nil
+	}
 }
 
 func (w *world) index(c call) (int, error) {
@@ -129,6 +168,9 @@ func (w *world) checkOut(d *worldDeployment) error {
 	if d.Reference != "" {
 		origin = "container-image-reference=" + d.Reference
 	}
+	if len(d.Packages) > 0 {
+		origin += "\n\n[packages]\nrequested=" + strings.Join(d.Packages, ";") + ";"
+	}
 	if d.Pinned {
 		origin += "\n\n[libostree-transient]\npinned=true"
 	}
@@ -136,9 +178,6 @@ func (w *world) checkOut(d *worldDeployment) error {
 	err := errors.Join(w.write(directory+".origin", "[origin]\n"+origin+"\n"), os.MkdirAll(w.path(directory+"/etc"), 0o755))
 	if text := w.Commits[d.Base].Root; text != "" {
 		err = errors.Join(err, w.write(directory+"/usr/lib/ostree/prepare-root.conf", text))
-	}
-	if arguments := w.Commits[d.Base].Arguments; arguments != nil {
-		err = errors.Join(err, w.write(directory+"/usr/lib/bootc/kargs.d/10-image.toml", "kargs = "+string(encoded(arguments))))
 	}
 	return err
 }

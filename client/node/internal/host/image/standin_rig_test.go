@@ -20,8 +20,9 @@ const (
 
 var (
 	firstOS = osName + "@sha256:" + hashOf("first")
-	// secondOS is pinned by the digest of a manifest list.
-	secondOS = osName + ":v2@sha256:" + hashOf("list")
+	// secondOS is pinned by the digest of a manifest list, and has a tag too.
+	secondOS       = osName + ":v2@sha256:" + hashOf("list")
+	secondUntagged = osName + "@sha256:" + hashOf("list")
 	// tunedOS brings a kernel argument of its own.
 	tunedOS         = osName + "@sha256:" + hashOf("tuned")
 	someExtensions  = "registry.example/fleet/extensions@sha256:" + hashOf("some")
@@ -36,20 +37,18 @@ type standInHost struct {
 	manager
 	t    *testing.T
 	root string
+	bin  string
 }
 
 func newStandInHost(t *testing.T, program, ostreeVersion string) standInHost {
-	h := standInHost{t: t, root: t.TempDir()}
+	h := standInHost{t: t, root: t.TempDir(), bin: t.TempDir()}
 	if h.manager = (plain{h.root}); program != "ostree" {
 		h.manager = managerKinds[program](h.root)
 	}
-	self, err := os.Executable()
-	h.must(err)
-	bin := t.TempDir()
 	for _, name := range slices.Compact([]string{program, "ostree", "podman"}) {
-		h.must(os.Symlink(self, filepath.Join(bin, name)))
+		h.install(name)
 	}
-	t.Setenv("PATH", bin)
+	t.Setenv("PATH", h.bin)
 	t.Setenv(standInRootVariable, h.root)
 	t.Setenv("GORACE", "atexit_sleep_ms=0")
 
@@ -57,15 +56,16 @@ func newStandInHost(t *testing.T, program, ostreeVersion string) standInHost {
 	offered := worldImage{Packages: []string{"usbguard", "kata-containers", "kernel-rt-core", "kernel-rt-modules", "kernel-rt-modules-extra"}}
 	first := worldImage{Digest: "sha256:" + hashOf("first"), Packages: base}
 	w := &world{
-		root: h.root, OSTree: ostreeVersion, Commits: map[string]worldImage{},
+		root: h.root, OSTree: ostreeVersion, Commits: map[string]worldImage{}, Refs: map[string]string{},
 		Repositories: []string{"sysstat", "usbguard", "krb5-workstation", "pacemaker", "pcs", "fence-agents-all", "tmux"},
 		Registry: map[string]worldImage{
 			osTag: first, firstOS: first, someExtensions: offered, newerExtensions: offered,
-			secondOS: {Digest: "sha256:" + hashOf("second"), Packages: base},
-			tunedOS:  {Digest: "sha256:" + hashOf("tuned"), Packages: base, Arguments: []string{"nosmt"}},
+			secondUntagged: {Digest: "sha256:" + hashOf("second"), Packages: base},
+			tunedOS:        {Digest: "sha256:" + hashOf("tuned"), Packages: base, Arguments: []string{"nosmt"}},
 		},
 	}
 	d := worldDeployment{Reference: "ostree-unverified-image:docker://" + osTag, Arguments: installedArguments, Booted: true}
+	var err error
 	d.Commit, err = w.pullImage(d.Reference)
 	h.must(err)
 	if d.Base = d.Commit; program == "ostree" {
@@ -82,6 +82,15 @@ func newStandInHost(t *testing.T, program, ostreeVersion string) standInHost {
 	})
 	return h
 }
+
+func (h standInHost) install(program string) {
+	self, err := os.Executable()
+	h.must(err)
+	h.must(os.Symlink(self, filepath.Join(h.bin, program)))
+}
+
+// daemon returns the loader of a daemon that has just started.
+func (h standInHost) daemon() *Loader { return New(h.root, standInUnits{h}) }
 
 // onEachStandIn runs a test with each program, on an ostree from before its locking commands and on one with them.
 func onEachStandIn(t *testing.T, test func(standInHost)) {

@@ -25,7 +25,7 @@ var rpmOSTreeStandIn = map[string]standInCommand{
 		}
 		return nil
 	}},
-	"rebase": {"--experimental --install= --uninstall= --download-only --lock-finalization", 1, transaction((*world).rpmRebase)},
+	"rebase": {"--experimental --bypass-driver --install= --uninstall= --download-only --lock-finalization", 1, transaction((*world).rpmRebase)},
 	"install": {"--allow-inactive --uninstall= --download-only --lock-finalization", -1, transaction(func(w *world, c call) error {
 		c.flags["--install"] = c.operands
 		return w.rpmDeploy(c, nil)
@@ -121,7 +121,7 @@ func (w *world) rpmStatus(c call) error {
 }
 
 func (w *world) rpmRebase(c call) error {
-	if w.Driver != "" {
+	if slices.Contains(w.Running, strings.ToLower(w.Driver)+".service") && !c.has("--bypass-driver") {
 		return fmt.Errorf("%s is in charge of updates; see --bypass-driver", w.Driver)
 	}
 	target := c.operands[0]

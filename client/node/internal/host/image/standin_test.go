@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -73,8 +74,10 @@ type world struct {
 	StrictPolicy bool
 	// OSTree is its version. Before 2023.8 there is only the lock file, and quotes do not hold an argument together.
 	OSTree string
-	// Driver is the name of an update driver that is registered and running.
-	Driver string
+	// Driver is the name of an update driver that is registered. It counts while its unit is among the Running.
+	Driver  string
+	Running []string
+	Masked  []string
 	// Busy is for how many more looks at the status a transaction runs. It then stages Leftover, if there is one.
 	Busy     int
 	Leftover *worldDeployment
@@ -86,6 +89,7 @@ type world struct {
 	// Entries are the command lines in /boot/loader, in order.
 	Entries []string
 	Commits map[string]worldImage
+	Refs    map[string]string
 	// Cached are the images and packages that need no download.
 	Cached       []string
 	PodmanImages []string
@@ -196,11 +200,16 @@ func (w *world) download(what string) error {
 	return nil
 }
 
+// tagAndDigest is what newReference refuses, in docker_transport.go of containers/image.
+var tagAndDigest = regexp.MustCompile(`:[^/]*@`)
+
 // pullImage returns the commit of the image in an ostree container reference. It always asks for the manifest.
 func (w *world) pullImage(reference string) (string, error) {
 	check, name, _ := strings.Cut(reference, "docker://")
 	image, known := w.Registry[name]
 	switch {
+	case tagAndDigest.MatchString(name):
+		return "", errors.New("a reference with both a tag and a digest is not supported")
 	case check == "ostree-image-signed:" && !w.StrictPolicy:
 		return "", errors.New("the policy's default is insecureAcceptAnything")
 	case w.Offline:
@@ -210,6 +219,8 @@ func (w *world) pullImage(reference string) (string, error) {
 	}
 	commit := hashOf("commit", image.Digest)
 	w.Commits[commit] = image
+	escaped := strings.NewReplacer(".", "_2E_", ":", "_3A_", "@", "_40_").Replace(name)
+	w.Refs["ostree/container/image/docker_3A__2F__2F_"+escaped] = commit
 	return commit, w.download(commit)
 }
 

@@ -8,17 +8,28 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
-// Units is what the loader needs to know from systemd.
+// Units is what the loader needs from systemd.
 type Units interface {
 	FileState(ctx context.Context, unit string) (string, error)
 	Active(ctx context.Context, unit string) (bool, error)
+	MainPID(ctx context.Context, unit string) (uint32, error)
+	Stop(ctx context.Context, unit string) error
+	QueueStart(ctx context.Context, units ...string) error
 }
+
+const (
+	zincatiUnit = "zincati.service"
+	// stoppedFile lists the updaters that were stopped for a change. A reboot ends their stop, and the file with it.
+	stoppedFile = "run/lockstep-stopped-updaters"
+)
 
 var stagesUpdates = regexp.MustCompile(`(?m)^\s*AutomaticUpdatePolicy\s*=\s*(stage|ex-stage|apply)\b`)
 
@@ -33,7 +44,7 @@ func (l *Loader) Updaters(ctx context.Context) ([]host.Updater, error) {
 	for _, u := range []struct {
 		unit    string
 		updates bool
-	}{{"zincati.service", zincati}, {"bootc-fetch-apply-updates.timer", true}, {"rpm-ostreed-automatic.timer", stagesUpdates.Match(settings)}} {
+	}{{zincatiUnit, zincati}, {"bootc-fetch-apply-updates.timer", true}, {"rpm-ostreed-automatic.timer", stagesUpdates.Match(settings)}} {
 		if !u.updates {
 			continue
 		}
@@ -50,6 +61,53 @@ func (l *Loader) Updaters(ctx context.Context) ([]host.Updater, error) {
 		}
 	}
 	return on, nil
+}
+
+// stopUpdaters keeps them from replacing a deployment that is about to be staged, or rebooting into it. The config masks them,
+// but its files change only at the shutdown.
+func (l *Loader) stopUpdaters(ctx context.Context) error {
+	updaters, err := l.Updaters(ctx)
+	if err != nil {
+		return err
+	}
+	file := filepath.Join(l.root, stoppedFile)
+	stopped, err := disk.ReadText(file)
+	if err != nil {
+		return err
+	}
+	for _, updater := range updaters {
+		if active, err := l.units.Active(ctx, updater.Unit); err != nil {
+			return err
+		} else if active {
+			stopped += updater.Unit + "\n"
+			if err := disk.Write(file, []byte(stopped), 0o600); err != nil {
+				return err
+			}
+		}
+		if err := l.units.Stop(ctx, updater.Unit); err != nil { // One that is still starting is not active.
+			return err
+		}
+	}
+	return nil
+}
+
+// resumeUpdaters undoes stopUpdaters, for a change that ends with no reboot.
+func (l *Loader) resumeUpdaters(ctx context.Context) error {
+	file := filepath.Join(l.root, stoppedFile)
+	stopped, err := disk.ReadText(file)
+	if err != nil || stopped == "" {
+		return err
+	}
+	for unit := range strings.FieldsSeq(stopped) {
+		state, err := l.units.FileState(ctx, unit)
+		if err == nil && !strings.HasPrefix(state, "masked") {
+			err = l.units.QueueStart(ctx, unit)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return os.Remove(file)
 }
 
 // zincatiUpdates reads Zincati's settings: fragments in the order of their names, and of two with one name, that in the

@@ -6,12 +6,17 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 )
 
-type enabledUnits []string
+type enabledUnits struct {
+	Units
+	names []string
+}
 
 func (u enabledUnits) FileState(_ context.Context, unit string) (string, error) {
-	if slices.Contains(u, unit) {
+	if slices.Contains(u.names, unit) {
 		return "enabled", nil
 	}
 	return "", nil
@@ -44,9 +49,30 @@ func TestAnUpdaterCountsOnlyIfItWouldUpdate(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		got, err := (&Loader{root: root, units: enabledUnits{c.unit}}).Updaters(t.Context())
+		got, err := (&Loader{root: root, units: enabledUnits{names: []string{c.unit}}}).Updaters(t.Context())
 		if err != nil || (len(got) == 1) != c.counts {
 			t.Errorf("%s: got %v, %v", name, got, err)
 		}
 	}
+}
+
+func TestZincatiRunsUntilAnOSIsStaged(t *testing.T) {
+	onEachStandIn(t, func(h standInHost) {
+		ctx, next := h.t.Context(), host.System{OS: &host.Deployment{Image: secondOS}}
+		h.edit(func(w *world) { w.Driver, w.Running = "Zincati", []string{"zincati.service"} })
+		h.must(h.daemon().Stage(ctx, host.System{Arguments: withQuiet}))
+		h.must(h.daemon().Discard(ctx))
+		h.must(h.daemon().Pull(ctx, next))
+		h.same("running before the slot", h.world().Running, "zincati.service")
+
+		h.must(h.daemon().Stage(ctx, next))
+		h.same("running once staged", h.world().Running)
+		h.must(h.daemon().Discard(ctx))
+		h.same("running once the update is dropped", h.world().Running, "zincati.service")
+
+		h.must(h.daemon().Stage(ctx, next))
+		h.edit(func(w *world) { w.Masked = []string{"zincati.service"} })
+		h.must(h.daemon().Discard(ctx))
+		h.same("running once masked", h.world().Running)
+	})
 }
