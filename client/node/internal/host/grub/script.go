@@ -103,12 +103,25 @@ func (e entry) commandLine() commandLine {
 	return nil
 }
 
+func (e entry) calls(function string) bool {
+	return slices.ContainsFunc(e, func(line string) bool { return strings.TrimSpace(line) == function })
+}
+
 // trial returns the entry with a change to its arguments, for one boot.
 func (e entry) trial(change host.Arguments) string {
 	var script strings.Builder
+	// Ubuntu's recordfail would otherwise have the boot after a failed trial wait at the menu.
+	if e.calls("recordfail") {
+		script.WriteString("  set boot_once=true\n")
+	}
+	// With GRUB_FORCE_PARTUUID, Ubuntu first boots with no initrd, and after the panic that this may always end in, with one. Its
+	// way to repeat a one-time entry leaves the initrd out again. So the trial takes the initrd at once, and notes nothing.
+	if slices.ContainsFunc(e, func(line string) bool { return strings.Contains(line, "${initrdfail}") }) {
+		script.WriteString("  set initrdfail=1\n")
+	}
 	for _, line := range e {
 		switch w := words(line); {
-		case len(w) == 0, w[0].text == "savedefault":
+		case len(w) == 0, w[0].text == "savedefault", w[0].text == "initrdfail":
 			continue
 		case loadsKernel(w):
 			own := commandLine(w[2:])
