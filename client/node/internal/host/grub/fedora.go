@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
@@ -89,22 +91,12 @@ func (f fedora) standard() (entry, error) {
 	return body, nil
 }
 
-var (
-	optionsLine = regexp.MustCompile(`(?m)^[ \t]*options[ \t].*\n?`)
-	defaultLine = regexp.MustCompile(`(?m)^GRUB_CMDLINE_LINUX="((?:[^"\\\n]|\\.)*)"`)
-)
+var optionsLine = regexp.MustCompile(`(?m)^[ \t]*options[ \t].*\n?`)
 
 func (f fedora) persist(ctx context.Context, change host.Arguments) error {
-	changed := func(line string) string {
-		own := commandLine(words(line))
-		if change.MadeIn(own.arguments()) {
-			return line
-		}
-		return own.write(change.Onto(own.arguments()))
-	}
 	entries, _, err := f.entries()
 	for _, e := range entries {
-		if options := changed(e.Field("options")); err == nil && options != e.Field("options") {
+		if options := changedLine(e.Field("options"), change); err == nil && options != e.Field("options") {
 			at := len(e.text)
 			if first := optionsLine.FindStringIndex(e.text); first != nil {
 				at = first[0]
@@ -116,22 +108,37 @@ func (f fedora) persist(ctx context.Context, change host.Arguments) error {
 		return err
 	}
 
-	// kernel-install takes a new kernel's arguments from the first of these, and grub2-mkconfig from the second.
+	return f.persistForNewKernels(ctx, change)
+}
+
+// persistForNewKernels edits /etc/default/grub, from which grub2-mkconfig makes every entry's arguments anew, and
+// /etc/kernel/cmdline, from which kernel-install takes a new kernel's.
+func (f fedora) persistForNewKernels(ctx context.Context, change host.Arguments) error {
 	kernel, defaults := filepath.Join(f.root, "etc/kernel/cmdline"), filepath.Join(f.root, "etc/default/grub")
-	line, err := disk.ReadText(kernel)
-	if line = strings.TrimSpace(line); err == nil && line != "" && changed(line) != line {
-		err = writeText(kernel, changed(line)+"\n")
-	}
-	settings, unread := disk.ReadText(defaults)
-	if err := errors.Join(err, unread); err != nil {
+	settings, err1 := disk.ReadText(defaults)
+	line, err2 := disk.ReadText(kernel)
+	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
-	if all := defaultLine.FindAllStringSubmatchIndex(settings, -1); all != nil {
-		from, to := all[len(all)-1][2], all[len(all)-1][3]
-		line := strings.ReplaceAll(changed(strings.ReplaceAll(settings[from:to], `\"`, `"`)), `"`, `\"`)
-		if err := writeText(defaults, settings[:from]+line+settings[to:]); err != nil {
+	if err := writeText(defaults, changedSettings(settings, change)); err != nil {
+		return err
+	}
+	if line = strings.TrimSpace(line); line != "" {
+		if err := writeText(kernel, changedLine(line, change)+"\n"); err != nil {
 			return err
+		}
+		// If this file is the older one, kernel-install runs grub2-mkconfig, which replaces it and every entry's arguments.
+		if err := unix.UtimesNano(kernel, nil); err != nil {
+			return fmt.Errorf("touching %s: %w", kernel, err)
 		}
 	}
 	return tool.Relabel(ctx, kernel, defaults)
+}
+
+func changedLine(line string, change host.Arguments) string {
+	own := commandLine(words(line))
+	if change.MadeIn(own.arguments()) {
+		return line
+	}
+	return own.write(change.Onto(own.arguments()))
 }
