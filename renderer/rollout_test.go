@@ -14,7 +14,7 @@ import (
 func policy(rollout string) string { return pool(selectors + "rollout: {" + rollout + "}") }
 
 func TestWholePolicy(t *testing.T) {
-	objects := read(t, policy(`maxFailures: 5%, offlineNodes: Ignore, after: [staging, canary, staging], orderBy: example.com/order,
+	objects := read(t, policy(`maxFailures: 5%, offlineNodes: Ignore, after: [staging, canary, staging], orderBy: example.com/order, bootFallback: Optional,
   steps: [{nodes: 3, soak: 1.5d}, {nodes: 2%, approve: true, soak: 0}, {nodes: 3}],
   topology: {label: zone, maxUnavailable: 1, oneAtATime: yes},
   windows: [{days: [sunday, SAT, Tues], start: 22:00, length: 1d4h, timeZone: Europe/Berlin},
@@ -22,6 +22,7 @@ func TestWholePolicy(t *testing.T) {
 	equal(t, objects.Pools[0].GetRollout(), &lockstepv1.RolloutPolicy{
 		MaxFailures: &lockstepv1.Amount{Value: 5, Percent: true}, OfflineNodes: lockstepv1.OfflinePolicy_OFFLINE_POLICY_IGNORE,
 		After: []string{"canary", "staging"}, OrderBy: "example.com/order",
+		BootFallback: lockstepv1.BootFallbackPolicy_BOOT_FALLBACK_POLICY_OPTIONAL,
 		Steps: []*lockstepv1.Step{
 			{Nodes: &lockstepv1.Amount{Value: 3}, Soak: durationpb.New(36 * time.Hour)},
 			{Nodes: &lockstepv1.Amount{Value: 2, Percent: true}, Approve: true},
@@ -37,7 +38,7 @@ func TestWholePolicy(t *testing.T) {
 }
 
 func TestDefaultsSpeltOutAreNoPolicy(t *testing.T) {
-	objects := read(t, policy(`maxFailures: 0, offlineNodes: Count, after: [], steps: [], topology: {}, orderBy: "", windows: null`))
+	objects := read(t, policy(`maxFailures: 0, offlineNodes: Count, bootFallback: Required, after: [], steps: [], topology: {}, orderBy: "", windows: null`))
 	equal(t, objects.Pools[0].GetRollout(), nil)
 }
 
@@ -47,6 +48,7 @@ func TestPoliciesThatMakeNoSense(t *testing.T) {
 		"maxFailures: -1":        `maxFailures: "-1" is not an amount`,
 		"maxFailures: [1]":       "maxFailures: a list does not fit",
 		"offlineNodes: Skip":     `offlineNodes: "Skip" is not a policy`,
+		"bootFallback: None":     `bootFallback: "None" is not a policy`,
 		"after: [infra]":         "after[0]: pool infra would wait for itself",
 		"after: [Staging]":       `after[0]: "Staging" is not the name`,
 		"orderBy: 'a b'":         `orderBy: "a b" is not a label key`,

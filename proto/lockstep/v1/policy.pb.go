@@ -22,6 +22,55 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// BootFallbackPolicy says what becomes of a node whose boot loader cannot give a new system just one boot.
+type BootFallbackPolicy int32
+
+const (
+	// It is blocked.
+	BootFallbackPolicy_BOOT_FALLBACK_POLICY_UNSPECIFIED BootFallbackPolicy = 0
+	// It goes ahead, and if the new system does not boot, someone must choose the old one at its console.
+	BootFallbackPolicy_BOOT_FALLBACK_POLICY_OPTIONAL BootFallbackPolicy = 1
+)
+
+// Enum value maps for BootFallbackPolicy.
+var (
+	BootFallbackPolicy_name = map[int32]string{
+		0: "BOOT_FALLBACK_POLICY_UNSPECIFIED",
+		1: "BOOT_FALLBACK_POLICY_OPTIONAL",
+	}
+	BootFallbackPolicy_value = map[string]int32{
+		"BOOT_FALLBACK_POLICY_UNSPECIFIED": 0,
+		"BOOT_FALLBACK_POLICY_OPTIONAL":    1,
+	}
+)
+
+func (x BootFallbackPolicy) Enum() *BootFallbackPolicy {
+	p := new(BootFallbackPolicy)
+	*p = x
+	return p
+}
+
+func (x BootFallbackPolicy) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (BootFallbackPolicy) Descriptor() protoreflect.EnumDescriptor {
+	return file_lockstep_v1_policy_proto_enumTypes[0].Descriptor()
+}
+
+func (BootFallbackPolicy) Type() protoreflect.EnumType {
+	return &file_lockstep_v1_policy_proto_enumTypes[0]
+}
+
+func (x BootFallbackPolicy) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use BootFallbackPolicy.Descriptor instead.
+func (BootFallbackPolicy) EnumDescriptor() ([]byte, []int) {
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{0}
+}
+
 // OfflinePolicy says what offline nodes with no slot mean for a rollout.
 type OfflinePolicy int32
 
@@ -55,11 +104,11 @@ func (x OfflinePolicy) String() string {
 }
 
 func (OfflinePolicy) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_policy_proto_enumTypes[0].Descriptor()
+	return file_lockstep_v1_policy_proto_enumTypes[1].Descriptor()
 }
 
 func (OfflinePolicy) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_policy_proto_enumTypes[0]
+	return &file_lockstep_v1_policy_proto_enumTypes[1]
 }
 
 func (x OfflinePolicy) Number() protoreflect.EnumNumber {
@@ -68,7 +117,7 @@ func (x OfflinePolicy) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OfflinePolicy.Descriptor instead.
 func (OfflinePolicy) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{0}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{1}
 }
 
 // KubernetesPolicy says whether a pool's nodes are Kubernetes nodes.
@@ -104,11 +153,11 @@ func (x KubernetesPolicy) String() string {
 }
 
 func (KubernetesPolicy) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_policy_proto_enumTypes[1].Descriptor()
+	return file_lockstep_v1_policy_proto_enumTypes[2].Descriptor()
 }
 
 func (KubernetesPolicy) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_policy_proto_enumTypes[1]
+	return &file_lockstep_v1_policy_proto_enumTypes[2]
 }
 
 func (x KubernetesPolicy) Number() protoreflect.EnumNumber {
@@ -117,7 +166,7 @@ func (x KubernetesPolicy) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use KubernetesPolicy.Descriptor instead.
 func (KubernetesPolicy) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{1}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{2}
 }
 
 // DriftPolicy says what is done about drift.
@@ -153,11 +202,11 @@ func (x DriftPolicy) String() string {
 }
 
 func (DriftPolicy) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_policy_proto_enumTypes[2].Descriptor()
+	return file_lockstep_v1_policy_proto_enumTypes[3].Descriptor()
 }
 
 func (DriftPolicy) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_policy_proto_enumTypes[2]
+	return &file_lockstep_v1_policy_proto_enumTypes[3]
 }
 
 func (x DriftPolicy) Number() protoreflect.EnumNumber {
@@ -166,7 +215,7 @@ func (x DriftPolicy) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use DriftPolicy.Descriptor instead.
 func (DriftPolicy) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{2}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{3}
 }
 
 // Cost is the most disruptive thing that an update does. A higher number costs more, and the gaps are for later costs.
@@ -222,11 +271,11 @@ func (x Cost) String() string {
 }
 
 func (Cost) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_policy_proto_enumTypes[3].Descriptor()
+	return file_lockstep_v1_policy_proto_enumTypes[4].Descriptor()
 }
 
 func (Cost) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_policy_proto_enumTypes[3]
+	return &file_lockstep_v1_policy_proto_enumTypes[4]
 }
 
 func (x Cost) Number() protoreflect.EnumNumber {
@@ -235,7 +284,7 @@ func (x Cost) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Cost.Descriptor instead.
 func (Cost) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{3}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{4}
 }
 
 // ActionType is the kind of an Action. A node takes a kind that it does not know for a reboot.
@@ -296,11 +345,11 @@ func (x ActionType) String() string {
 }
 
 func (ActionType) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_policy_proto_enumTypes[4].Descriptor()
+	return file_lockstep_v1_policy_proto_enumTypes[5].Descriptor()
 }
 
 func (ActionType) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_policy_proto_enumTypes[4]
+	return &file_lockstep_v1_policy_proto_enumTypes[5]
 }
 
 func (x ActionType) Number() protoreflect.EnumNumber {
@@ -309,7 +358,7 @@ func (x ActionType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ActionType.Descriptor instead.
 func (ActionType) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{4}
+	return file_lockstep_v1_policy_proto_rawDescGZIP(), []int{5}
 }
 
 // PoolSpec is what a MachineConfigPool asks for.
@@ -493,7 +542,9 @@ type RolloutPolicy struct {
 	// The key of a node label. Nodes with lower values finish before those with higher ones start.
 	OrderBy string `protobuf:"bytes,11,opt,name=order_by,json=orderBy,proto3" json:"order_by,omitempty"`
 	// When updates that drain or reboot may start. Empty means always.
-	Windows       []*Window `protobuf:"bytes,12,rep,name=windows,proto3" json:"windows,omitempty"`
+	Windows []*Window `protobuf:"bytes,12,rep,name=windows,proto3" json:"windows,omitempty"`
+	// Whether a node may take a new OS, kernel or kernel arguments if it could not go back by itself from a boot that fails.
+	BootFallback  BootFallbackPolicy `protobuf:"varint,13,opt,name=boot_fallback,json=bootFallback,proto3,enum=lockstep.v1.BootFallbackPolicy" json:"boot_fallback,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -610,6 +661,13 @@ func (x *RolloutPolicy) GetWindows() []*Window {
 		return x.Windows
 	}
 	return nil
+}
+
+func (x *RolloutPolicy) GetBootFallback() BootFallbackPolicy {
+	if x != nil {
+		return x.BootFallback
+	}
+	return BootFallbackPolicy_BOOT_FALLBACK_POLICY_UNSPECIFIED
 }
 
 // Step is a point at which a rollout waits.
@@ -1024,7 +1082,7 @@ const file_lockstep_v1_policy_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"8\n" +
 	"\x06Amount\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\x05R\x05value\x12\x18\n" +
-	"\apercent\x18\x02 \x01(\bR\apercent\"\xf9\x04\n" +
+	"\apercent\x18\x02 \x01(\bR\apercent\"\xbf\x05\n" +
 	"\rRolloutPolicy\x12>\n" +
 	"\rdrain_timeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\fdrainTimeout\x12@\n" +
 	"\x0ehealth_timeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\rhealthTimeout\x12B\n" +
@@ -1040,7 +1098,8 @@ const file_lockstep_v1_policy_proto_rawDesc = "" +
 	"\btopology\x18\n" +
 	" \x01(\v2\x15.lockstep.v1.TopologyR\btopology\x12\x19\n" +
 	"\border_by\x18\v \x01(\tR\aorderBy\x12-\n" +
-	"\awindows\x18\f \x03(\v2\x13.lockstep.v1.WindowR\awindows\"z\n" +
+	"\awindows\x18\f \x03(\v2\x13.lockstep.v1.WindowR\awindows\x12D\n" +
+	"\rboot_fallback\x18\r \x01(\x0e2\x1f.lockstep.v1.BootFallbackPolicyR\fbootFallback\"z\n" +
 	"\x04Step\x12)\n" +
 	"\x05nodes\x18\x01 \x01(\v2\x13.lockstep.v1.AmountR\x05nodes\x12-\n" +
 	"\x04soak\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04soak\x12\x18\n" +
@@ -1066,7 +1125,10 @@ const file_lockstep_v1_policy_proto_rawDesc = "" +
 	"\x04type\x18\x01 \x01(\x0e2\x17.lockstep.v1.ActionTypeR\x04type\x12\x12\n" +
 	"\x04unit\x18\x02 \x01(\tR\x04unit\x12\x18\n" +
 	"\acommand\x18\x03 \x03(\tR\acommand\x12\x1a\n" +
-	"\tif_in_use\x18\x04 \x01(\bR\aifInUse*J\n" +
+	"\tif_in_use\x18\x04 \x01(\bR\aifInUse*]\n" +
+	"\x12BootFallbackPolicy\x12$\n" +
+	" BOOT_FALLBACK_POLICY_UNSPECIFIED\x10\x00\x12!\n" +
+	"\x1dBOOT_FALLBACK_POLICY_OPTIONAL\x10\x01*J\n" +
 	"\rOfflinePolicy\x12\x1e\n" +
 	"\x1aOFFLINE_POLICY_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15OFFLINE_POLICY_IGNORE\x10\x01*S\n" +
@@ -1110,54 +1172,56 @@ func file_lockstep_v1_policy_proto_rawDescGZIP() []byte {
 	return file_lockstep_v1_policy_proto_rawDescData
 }
 
-var file_lockstep_v1_policy_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_lockstep_v1_policy_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
 var file_lockstep_v1_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_lockstep_v1_policy_proto_goTypes = []any{
-	(OfflinePolicy)(0),          // 0: lockstep.v1.OfflinePolicy
-	(KubernetesPolicy)(0),       // 1: lockstep.v1.KubernetesPolicy
-	(DriftPolicy)(0),            // 2: lockstep.v1.DriftPolicy
-	(Cost)(0),                   // 3: lockstep.v1.Cost
-	(ActionType)(0),             // 4: lockstep.v1.ActionType
-	(*PoolSpec)(nil),            // 5: lockstep.v1.PoolSpec
-	(*Amount)(nil),              // 6: lockstep.v1.Amount
-	(*RolloutPolicy)(nil),       // 7: lockstep.v1.RolloutPolicy
-	(*Step)(nil),                // 8: lockstep.v1.Step
-	(*Topology)(nil),            // 9: lockstep.v1.Topology
-	(*Window)(nil),              // 10: lockstep.v1.Window
-	(*DisruptionPolicy)(nil),    // 11: lockstep.v1.DisruptionPolicy
-	(*DisruptionRule)(nil),      // 12: lockstep.v1.DisruptionRule
-	(*Action)(nil),              // 13: lockstep.v1.Action
-	nil,                         // 14: lockstep.v1.PoolSpec.LabelsEntry
-	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
+	(BootFallbackPolicy)(0),     // 0: lockstep.v1.BootFallbackPolicy
+	(OfflinePolicy)(0),          // 1: lockstep.v1.OfflinePolicy
+	(KubernetesPolicy)(0),       // 2: lockstep.v1.KubernetesPolicy
+	(DriftPolicy)(0),            // 3: lockstep.v1.DriftPolicy
+	(Cost)(0),                   // 4: lockstep.v1.Cost
+	(ActionType)(0),             // 5: lockstep.v1.ActionType
+	(*PoolSpec)(nil),            // 6: lockstep.v1.PoolSpec
+	(*Amount)(nil),              // 7: lockstep.v1.Amount
+	(*RolloutPolicy)(nil),       // 8: lockstep.v1.RolloutPolicy
+	(*Step)(nil),                // 9: lockstep.v1.Step
+	(*Topology)(nil),            // 10: lockstep.v1.Topology
+	(*Window)(nil),              // 11: lockstep.v1.Window
+	(*DisruptionPolicy)(nil),    // 12: lockstep.v1.DisruptionPolicy
+	(*DisruptionRule)(nil),      // 13: lockstep.v1.DisruptionRule
+	(*Action)(nil),              // 14: lockstep.v1.Action
+	nil,                         // 15: lockstep.v1.PoolSpec.LabelsEntry
+	(*durationpb.Duration)(nil), // 16: google.protobuf.Duration
 }
 var file_lockstep_v1_policy_proto_depIdxs = []int32{
-	14, // 0: lockstep.v1.PoolSpec.labels:type_name -> lockstep.v1.PoolSpec.LabelsEntry
-	6,  // 1: lockstep.v1.PoolSpec.max_unavailable:type_name -> lockstep.v1.Amount
-	7,  // 2: lockstep.v1.PoolSpec.rollout:type_name -> lockstep.v1.RolloutPolicy
-	15, // 3: lockstep.v1.RolloutPolicy.drain_timeout:type_name -> google.protobuf.Duration
-	15, // 4: lockstep.v1.RolloutPolicy.health_timeout:type_name -> google.protobuf.Duration
-	15, // 5: lockstep.v1.RolloutPolicy.confirm_timeout:type_name -> google.protobuf.Duration
-	2,  // 6: lockstep.v1.RolloutPolicy.drift:type_name -> lockstep.v1.DriftPolicy
-	1,  // 7: lockstep.v1.RolloutPolicy.kubernetes:type_name -> lockstep.v1.KubernetesPolicy
-	6,  // 8: lockstep.v1.RolloutPolicy.max_failures:type_name -> lockstep.v1.Amount
-	0,  // 9: lockstep.v1.RolloutPolicy.offline_nodes:type_name -> lockstep.v1.OfflinePolicy
-	8,  // 10: lockstep.v1.RolloutPolicy.steps:type_name -> lockstep.v1.Step
-	9,  // 11: lockstep.v1.RolloutPolicy.topology:type_name -> lockstep.v1.Topology
-	10, // 12: lockstep.v1.RolloutPolicy.windows:type_name -> lockstep.v1.Window
-	6,  // 13: lockstep.v1.Step.nodes:type_name -> lockstep.v1.Amount
-	15, // 14: lockstep.v1.Step.soak:type_name -> google.protobuf.Duration
-	6,  // 15: lockstep.v1.Topology.max_unavailable:type_name -> lockstep.v1.Amount
-	15, // 16: lockstep.v1.Window.length:type_name -> google.protobuf.Duration
-	12, // 17: lockstep.v1.DisruptionPolicy.files:type_name -> lockstep.v1.DisruptionRule
-	12, // 18: lockstep.v1.DisruptionPolicy.units:type_name -> lockstep.v1.DisruptionRule
-	12, // 19: lockstep.v1.DisruptionPolicy.ssh_keys:type_name -> lockstep.v1.DisruptionRule
-	13, // 20: lockstep.v1.DisruptionRule.actions:type_name -> lockstep.v1.Action
-	4,  // 21: lockstep.v1.Action.type:type_name -> lockstep.v1.ActionType
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	15, // 0: lockstep.v1.PoolSpec.labels:type_name -> lockstep.v1.PoolSpec.LabelsEntry
+	7,  // 1: lockstep.v1.PoolSpec.max_unavailable:type_name -> lockstep.v1.Amount
+	8,  // 2: lockstep.v1.PoolSpec.rollout:type_name -> lockstep.v1.RolloutPolicy
+	16, // 3: lockstep.v1.RolloutPolicy.drain_timeout:type_name -> google.protobuf.Duration
+	16, // 4: lockstep.v1.RolloutPolicy.health_timeout:type_name -> google.protobuf.Duration
+	16, // 5: lockstep.v1.RolloutPolicy.confirm_timeout:type_name -> google.protobuf.Duration
+	3,  // 6: lockstep.v1.RolloutPolicy.drift:type_name -> lockstep.v1.DriftPolicy
+	2,  // 7: lockstep.v1.RolloutPolicy.kubernetes:type_name -> lockstep.v1.KubernetesPolicy
+	7,  // 8: lockstep.v1.RolloutPolicy.max_failures:type_name -> lockstep.v1.Amount
+	1,  // 9: lockstep.v1.RolloutPolicy.offline_nodes:type_name -> lockstep.v1.OfflinePolicy
+	9,  // 10: lockstep.v1.RolloutPolicy.steps:type_name -> lockstep.v1.Step
+	10, // 11: lockstep.v1.RolloutPolicy.topology:type_name -> lockstep.v1.Topology
+	11, // 12: lockstep.v1.RolloutPolicy.windows:type_name -> lockstep.v1.Window
+	0,  // 13: lockstep.v1.RolloutPolicy.boot_fallback:type_name -> lockstep.v1.BootFallbackPolicy
+	7,  // 14: lockstep.v1.Step.nodes:type_name -> lockstep.v1.Amount
+	16, // 15: lockstep.v1.Step.soak:type_name -> google.protobuf.Duration
+	7,  // 16: lockstep.v1.Topology.max_unavailable:type_name -> lockstep.v1.Amount
+	16, // 17: lockstep.v1.Window.length:type_name -> google.protobuf.Duration
+	13, // 18: lockstep.v1.DisruptionPolicy.files:type_name -> lockstep.v1.DisruptionRule
+	13, // 19: lockstep.v1.DisruptionPolicy.units:type_name -> lockstep.v1.DisruptionRule
+	13, // 20: lockstep.v1.DisruptionPolicy.ssh_keys:type_name -> lockstep.v1.DisruptionRule
+	14, // 21: lockstep.v1.DisruptionRule.actions:type_name -> lockstep.v1.Action
+	5,  // 22: lockstep.v1.Action.type:type_name -> lockstep.v1.ActionType
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_policy_proto_init() }
@@ -1170,7 +1234,7 @@ func file_lockstep_v1_policy_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_policy_proto_rawDesc), len(file_lockstep_v1_policy_proto_rawDesc)),
-			NumEnums:      5,
+			NumEnums:      6,
 			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,

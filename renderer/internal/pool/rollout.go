@@ -12,7 +12,7 @@ import (
 // rollout reads spec.rollout. Defaults come out unset, so that to spell one out changes nothing.
 func rollout(v manifest.Value) *lockstepv1.RolloutPolicy {
 	if blank(v) || !mapping(v, "a rollout policy", "drainTimeout", "healthTimeout", "confirmTimeout", "drift", "kubernetes",
-		"maxFailures", "offlineNodes", "after", "steps", "topology", "orderBy", "windows") {
+		"maxFailures", "offlineNodes", "after", "steps", "topology", "orderBy", "windows", "bootFallback") {
 		return nil
 	}
 	policy := &lockstepv1.RolloutPolicy{
@@ -47,6 +47,12 @@ func rollout(v manifest.Value) *lockstepv1.RolloutPolicy {
 		policy.OfflineNodes = lockstepv1.OfflinePolicy_OFFLINE_POLICY_IGNORE
 	case at.Text() != "Count" && !at.IsEmpty():
 		at.Errorf("%s is not a policy for offline nodes; write Count or Ignore", manifest.Quote(at.Text()))
+	}
+	switch at := v.Get("bootFallback"); {
+	case at.Text() == "Optional":
+		policy.BootFallback = lockstepv1.BootFallbackPolicy_BOOT_FALLBACK_POLICY_OPTIONAL
+	case at.Text() != "Required" && !at.IsEmpty():
+		at.Errorf("%s is not a policy for the boot fallback; write Required or Optional", manifest.Quote(at.Text()))
 	}
 	if proto.Size(policy) == 0 {
 		return nil

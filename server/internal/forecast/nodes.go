@@ -126,7 +126,7 @@ func (f *forecaster) frees(before, after *pb.PoolSpec) bool {
 		r := spec.GetRollout()
 		return &pb.RolloutPolicy{
 			MaxFailures: r.GetMaxFailures(), OfflineNodes: r.GetOfflineNodes(), After: r.GetAfter(), Steps: r.GetSteps(),
-			Topology: r.GetTopology(), Windows: r.GetWindows(),
+			Topology: r.GetTopology(), Windows: r.GetWindows(), BootFallback: r.GetBootFallback(),
 		}
 	}
 	return !f.paused(after) && (f.paused(before) || before.GetName() != after.GetName() ||

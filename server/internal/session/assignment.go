@@ -35,6 +35,7 @@ func Assignment(f *fleet.Fleet, n *fleet.Node, serverDrains bool) *pb.Assignment
 			HealthTimeout:  cmp.Or(policy.GetHealthTimeout(), defaultHealthTimeout),
 			ConfirmTimeout: cmp.Or(policy.GetConfirmTimeout(), defaultConfirmTimeout),
 			Drift:          policy.GetDrift(), Kubernetes: policy.GetKubernetes(),
+			BootFallback: policy.GetBootFallback(),
 		},
 	}
 	if versions := f.ProvenVersions(n); versions != nil {

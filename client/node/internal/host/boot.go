@@ -54,6 +54,8 @@ type System struct {
 	Arguments *Arguments  `json:"arguments,omitempty"`
 	// Kernel means that packages change which kernel the boot loader prefers.
 	Kernel bool `json:"kernel,omitempty"`
+	// NoFallback means that the system gets no trial, and is that of every boot from its first.
+	NoFallback bool `json:"noFallback,omitempty"`
 }
 
 // Fallback keeps the kernel that has booted so far, while packages bring another.
@@ -65,6 +67,10 @@ type Fallback interface {
 	Release(ctx context.Context) error
 	// Booted says whether that copy runs.
 	Booted(ctx context.Context) (bool, error)
+	// Flush makes what packages have written to /boot readable for the boot loader, also after a power cut.
+	Flush(ctx context.Context) error
+	// Script is the file in which the boot loader is told of a trial, for the OS's too, or "" if there is none.
+	Script() string
 }
 
 // Updater is a unit other than Lockstep's that changes the OS.

@@ -29,11 +29,35 @@ func (boot) plan(ctx context.Context, p *planner) error {
 	return p.planKernel(ctx)
 }
 
-func (boot) vet(_ context.Context, p *planner) error {
-	if p.Kernel == nil {
-		return nil
+func (boot) vet(ctx context.Context, p *planner) error {
+	if err := p.vetFallback(ctx); err != nil || p.Kernel == nil {
+		return err
 	}
 	return storable("the kernel's command line", p.Kernel.Before...)
+}
+
+// acceptNoFallback ends the message of a node that is blocked for want of a fallback.
+const acceptNoFallback = "set rollout.bootFallback: Optional in its pool, if someone can reach its console when it does not boot"
+
+// vetFallback keeps a machine from a system that it could not come back from. A rollback is not planned, and so never gets here.
+func (p *planner) vetFallback(ctx context.Context) error {
+	// With no boot loader at all, Pull says what is missing. A kernel's package has been judged with the other packages.
+	if (p.OS != nil || p.Kernel != nil) && p.LoaderName != "" {
+		err := p.Loader.CanFallBack(ctx)
+		if err != nil && !p.FallbackOptional {
+			return fmt.Errorf("a new OS or new kernel arguments could not be tried safely: %w; or %s", err, acceptNoFallback)
+		}
+		if p.NoFallback = err != nil; p.NoFallback {
+			p.note("it has no fallback if the boot fails")
+		}
+	}
+	if _, changes := p.System(); changes && !p.NoFallback {
+		if script := p.Fallback.Script(); p.changes(script) {
+			return fmt.Errorf("the config changes %s, which is where GRUB is told of this update's trial boot; "+
+				"change that file in an update of its own", script)
+		}
+	}
+	return nil
 }
 
 func (boot) summarize(_ context.Context, p *planner) (lines []line) {
@@ -134,7 +158,9 @@ func (p *Plan) System() (s host.System, changes bool) {
 		s.Arguments = &host.Arguments{From: p.Kernel.Before, To: p.Kernel.After, Added: own.Added, Displaced: own.Displaced}
 	}
 	s.Kernel = p.Packages != nil && p.Packages.Kernel
-	return s, s != host.System{}
+	changes = s != host.System{}
+	s.NoFallback = p.NoFallback
+	return s, changes
 }
 
 func (p *Plan) withSystem(ctx context.Context, doing string, do func(context.Context, host.System) error) error {

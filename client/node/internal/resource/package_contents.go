@@ -88,8 +88,10 @@ func (p *planner) planInstall(ctx context.Context) (err error) {
 	}
 	if hasKernel(p.shipped.Before) || hasKernel(p.shipped.After) {
 		err := p.Fallback.Possible(ctx)
-		if err != nil && !p.Patch.GetAllowIrreversible() {
-			return fmt.Errorf("a new kernel could not be tried safely: %w; hold its package, or patch with --allow-irreversible", err)
+		// An undo goes back to a kernel that has booted here.
+		if err != nil && !p.FallbackOptional && !p.Patch.GetAllowIrreversible() && p.Patch.GetUndo() == "" {
+			return fmt.Errorf("a new kernel could not be tried safely: %w; or hold its package, patch with --allow-irreversible, or %s",
+				err, acceptNoFallback)
 		}
 		plan.Kernel = err == nil
 	}

@@ -50,6 +50,9 @@ func (m Machine) Install(ctx context.Context, p *Plan) error {
 	if err := m.Packages.Apply(ctx, p.Packages.Transaction); err != nil {
 		return err
 	}
+	if err := m.Fallback.Flush(ctx); err != nil { // Many packages besides a kernel's have the initramfs made again.
+		return err
+	}
 	return m.Packages.Check(ctx, p.Packages.Transaction)
 }
 
@@ -61,6 +64,7 @@ func (m Machine) Uninstall(ctx context.Context, back *Plan) error {
 	if len(back.Packages.Irreversible()) > 0 { // The operator has accepted that those stay.
 		t.Changes, err = slices.DeleteFunc(slices.Clone(t.Changes), lacksArchive), nil
 	}
+	_ = m.Fallback.Flush(ctx) // A failure to flush must not hold up a rollback.
 	if err == nil {
 		err = m.Packages.Check(ctx, t)
 	}

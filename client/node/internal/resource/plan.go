@@ -78,6 +78,8 @@ type Plan struct {
 	Packages     *PackagePlan           `json:"packages,omitempty"`
 	Live         []LiveChange           `json:"live,omitempty"`
 	Checks       []FileCheck            `json:"checks,omitempty"`
+	// NoFallback means that the machine cannot fall back from the new OS or kernel arguments, and that its pool accepts that.
+	NoFallback bool `json:"noFallback,omitempty"`
 	// Keys are those that the two configs name. It is nil unless the target drops one.
 	Keys *Swap[host.NamedKeys] `json:"keys,omitempty"`
 	Services
@@ -105,6 +107,8 @@ type Options struct {
 	Policy *pb.DisruptionPolicy
 	// Repair means that drift is put right. Otherwise a path that the update does not change is left as it is.
 	Repair bool
+	// FallbackOptional lets a machine take a new system even if it could not fall back to the old one.
+	FallbackOptional bool
 	// Kept is the spec that the machine last kept, if that is known.
 	Kept *pb.MachineSpec
 	// Patch is the one that the update is also for, if any.

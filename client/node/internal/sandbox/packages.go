@@ -119,4 +119,6 @@ type fallback struct{}
 func (fallback) Possible(context.Context) error       { return nil }
 func (fallback) Hold(context.Context) error           { return nil }
 func (fallback) Booted(context.Context) (bool, error) { return false, nil }
+func (fallback) Flush(context.Context) error          { return nil }
+func (fallback) Script() string                       { return "" }
 func (fallback) Release(context.Context) error        { return nil }

@@ -112,5 +112,8 @@ func (u *Updater) prepare(ctx context.Context, s journal.State, a *journal.Attem
 
 func (u *Updater) options(a journal.Attempt) resource.Options {
 	policy := u.policy(a)
-	return resource.Options{Policy: policy.GetDisruption(), Repair: a.Repair || repairsDrift(policy), Proven: policy.GetProvenVersions()}
+	return resource.Options{
+		Policy: policy.GetDisruption(), Repair: a.Repair || repairsDrift(policy), Proven: policy.GetProvenVersions(),
+		FallbackOptional: policy.GetRollout().GetBootFallback() == pb.BootFallbackPolicy_BOOT_FALLBACK_POLICY_OPTIONAL,
+	}
 }

@@ -33,13 +33,17 @@ func reboot(p *pb.Pool) string {
 
 // policyFields gives the single values of a policy. Defaults are empty.
 func policyFields(policy *pb.RolloutPolicy) [][2]string {
-	var offline string
+	var offline, fallback string
 	if policy.GetOfflineNodes() == pb.OfflinePolicy_OFFLINE_POLICY_IGNORE {
 		offline = "Ignore"
+	}
+	if policy.GetBootFallback() == pb.BootFallbackPolicy_BOOT_FALLBACK_POLICY_OPTIONAL {
+		fallback = "Optional"
 	}
 	return [][2]string{
 		{"Max failures", amount(policy.GetMaxFailures())},
 		{"Offline nodes", offline},
+		{"Boot fallback", fallback},
 		{"After", strings.Join(policy.GetAfter(), ", ")},
 		{"Topology", topology(policy.GetTopology())},
 		{"Order by", policy.GetOrderBy()},

@@ -1,13 +1,13 @@
 package grub
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,10 +18,6 @@ import (
 )
 
 const (
-	// These name Lockstep's blocks in custom.cfg. A trial's is written last, and so has the last word.
-	trialBlock    = "lockstep"
-	fallbackBlock = "lockstep fallback"
-
 	// envFile is an environment block of Lockstep's own, so that no one else's variables are ever rewritten.
 	envFile  = "lockstep.env"
 	envSize  = 1024
@@ -36,8 +32,8 @@ const (
 	spent = "spent"
 )
 
-// Dir is GRUB's directory under /boot. Lockstep keeps a marked block in its custom.cfg during a trial, and never edits
-// grub.cfg.
+// Dir is GRUB's directory under /boot. During a trial Lockstep keeps a marked block in a script there that grub.cfg
+// reads, and it never edits grub.cfg.
 type Dir string
 
 // Find returns the directory of a root's GRUB, or "" if it has none.
@@ -52,14 +48,15 @@ func Find(root string) Dir {
 
 func (d Dir) path(name string) string { return filepath.Join(string(d), name) }
 
-// CanFallBack says why GRUB could not boot something just once.
-func (d Dir) CanFallBack() error {
-	menu, err := os.ReadFile(d.path("grub.cfg"))
-	if err != nil {
+// CanFallBack says why GRUB could not boot one of ostree's entries just once.
+func (d Dir) CanFallBack() error { return d.canFallBackThrough(customScript, userScript) }
+
+func (d Dir) canFallBackThrough(scripts ...string) error {
+	if name, err := d.script(); err != nil {
 		return err
-	}
-	if !bytes.Contains(menu, []byte("custom.cfg")) {
-		return fmt.Errorf("%s does not read custom.cfg; make /etc/grub.d/41_custom executable, and generate it again", d.path("grub.cfg"))
+	} else if !slices.Contains(scripts, name) {
+		return fmt.Errorf("%s does not read custom.cfg; make /etc/grub.d/41_custom executable and generate it again, "+
+			"or if it is not generated, end it with `source $prefix/custom.cfg`", d.path("grub.cfg"))
 	}
 	var volume unix.Statfs_t
 	var st unix.Stat_t
@@ -98,28 +95,6 @@ func (d Dir) Spent() (bool, error) {
 func (d Dir) setState(state string) error {
 	block := "# GRUB Environment Block\n" + variable + "=" + state + "\n"
 	return writeText(d.path(envFile), block+strings.Repeat("#", envSize-len(block)))
-}
-
-func (d Dir) setScript(script string) error { return d.setBlock(trialBlock, script) }
-
-// setBlock replaces one of Lockstep's blocks in custom.cfg, and leaves the rest as it is.
-func (d Dir) setBlock(name, script string) error {
-	beginMark, endMark := "### BEGIN "+name+" ###\n", "### END "+name+" ###\n"
-	text, err := disk.ReadText(d.path("custom.cfg"))
-	if err != nil {
-		return err
-	}
-	if before, rest, found := strings.Cut(text, beginMark); found {
-		_, after, _ := strings.Cut(rest, endMark)
-		text = before + after
-	}
-	if script != "" {
-		if text != "" && !strings.HasSuffix(text, "\n") {
-			text += "\n"
-		}
-		text += beginMark + script + endMark
-	}
-	return writeText(d.path("custom.cfg"), text)
 }
 
 // tryEntry has GRUB boot an entry once. If GRUB cannot note that it did, it does not boot it at all.
@@ -185,6 +160,9 @@ func replace(path, text string) error {
 		return err
 	}
 	mode := fs.FileMode(0o644)
+	if filepath.Base(path) == userScript { // A password's hash may be added to it later.
+		mode = 0o600
+	}
 	if info, err := os.Stat(path); err == nil {
 		mode = info.Mode().Perm()
 	}

@@ -3,6 +3,7 @@ package grub
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -24,11 +25,27 @@ func (f Fallback) Possible(context.Context) error {
 	if f.dir == "" {
 		return errors.New("this machine does not boot with GRUB")
 	}
-	if err := f.dir.CanFallBack(); err != nil {
+	// An entry in user.cfg would come before all others, and so become the default.
+	if err := f.dir.canFallBackThrough(customScript); err != nil {
 		return err
 	}
 	_, err := Loader(f).standard()
 	return err
+}
+
+// Flush implements host.Fallback.
+func (f Fallback) Flush(context.Context) error { return flush(string(f.dir)) }
+
+// Script implements host.Fallback.
+func (f Fallback) Script() string {
+	if f.dir == "" {
+		return ""
+	}
+	name, _ := f.dir.script() // Without a grub.cfg to read there is no trial either.
+	if name == "" {
+		return ""
+	}
+	return path.Join("/boot", filepath.Base(string(f.dir)), name)
 }
 
 // Hold implements host.Fallback.
@@ -77,7 +94,8 @@ func (f Fallback) copyOf(file word) (string, error) {
 	if err != nil || !strings.HasSuffix(file.raw, name) {
 		return file.raw, nil
 	}
-	if os.Link(from, to) != nil { // FAT has no links.
+	// An entry may name a file twice. FAT has no links.
+	if err := os.Link(from, to); err != nil && !errors.Is(err, fs.ErrExist) {
 		data, err := os.ReadFile(from)
 		if err := errors.Join(err, disk.Write(to, data, 0o600)); err != nil {
 			return "", err

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"strings"
 
@@ -99,9 +98,6 @@ func (l Loader) Pull(_ context.Context, s host.System) error {
 	if err != nil {
 		return err
 	}
-	if err := l.dir.CanFallBack(); err != nil {
-		return fmt.Errorf("new kernel arguments could not be tried safely: %w", err)
-	}
 	if _, err := w.standard(); err != nil {
 		return err
 	}
@@ -115,7 +111,10 @@ func (Loader) Stage(context.Context, host.System) error { return nil }
 func (Loader) Discard(context.Context) error { return nil }
 
 // Try implements host.Loader.
-func (l Loader) Try(_ context.Context, s host.System) error {
+func (l Loader) Try(ctx context.Context, s host.System) error {
+	if s.NoFallback {
+		return l.Keep(ctx, s)
+	}
 	standard, err := l.standard()
 	if err != nil {
 		return err

@@ -2,9 +2,11 @@ package grub
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/internal/disk"
@@ -179,9 +181,132 @@ func TestFedora(t *testing.T) {
 	}
 }
 
-func TestWithNoWayToFallBackNothingIsTried(t *testing.T) {
+func TestAMenuThatReadsNoScriptCannotFallBack(t *testing.T) {
 	m := newMachine(t, "boot/grub/grub.cfg", "menuentry a {\n linux /vmlinuz\n}\n")
-	if err := New(m.root).Pull(t.Context(), change("", "a", "a", "")); err == nil || !strings.Contains(err.Error(), "does not read custom.cfg") {
+	if err := New(m.root).CanFallBack(t.Context()); err == nil || !strings.Contains(err.Error(), "does not read custom.cfg") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestWithNoFallbackTheLastingEntryChangesBeforeTheBoot(t *testing.T) {
+	m := newMachine(t, "boot/grub/grub.cfg", "menuentry a {\n linux /vmlinuz ro\n}\n", "bin/update-grub", updateGrub, "etc/default/grub", "")
+	t.Setenv("PATH", m.root+"/bin:"+os.Getenv("PATH"))
+	l, forward := New(m.root), change("ro", "ro a", "a", "")
+	forward.NoFallback = true
+	m.must(l.Pull(t.Context(), forward))
+	m.must(l.Try(t.Context(), forward))
+	m.has("boot/grub/grub.cfg", " a\n")
+	m.is("boot/grub/custom.cfg", "")
+	m.must(l.Revert(t.Context(), change("ro a", "ro", "", "")))
+	m.has("boot/grub/grub.cfg", " ro  \n")
+}
+
+const staticMenu = "# custom.cfg is not read.\nif [ -f $prefix/user.cfg ]; then\n  source $prefix/user.cfg\nfi\nblscfg\n"
+
+func TestAStaticMenuFallsBackThroughUserCfg(t *testing.T) {
+	const user = "boot/grub2/user.cfg"
+	for own, mode := range map[string]os.FileMode{"": 0o600, "GRUB2_PASSWORD=grub.pbkdf2.x\n": 0o640, "GRUB2_PASSWORD=grub.pbkdf2.x": 0o600} {
+		m := newMachine(t, "boot/grub2/grub.cfg", staticMenu)
+		if own != "" {
+			m.must(os.WriteFile(filepath.Join(m.root, user), []byte(own), 0o600))
+			m.must(os.Chmod(filepath.Join(m.root, user), mode))
+		}
+		dir := Find(m.root)
+		m.must(dir.CanFallBack())
+		m.must(dir.BootUntilRewritten(1))
+		m.must(dir.TryNextFirst())
+		m.has(user, "set default=1")
+		m.has("boot/grub2/"+envFile, armed)
+		m.is("boot/grub2/custom.cfg", "")
+		info, err := os.Stat(filepath.Join(m.root, user))
+		m.must(err)
+		if text := m.read(user); info.Mode() != mode || own != "" && !strings.HasPrefix(text, strings.TrimSpace(own)+"\n### BEGIN") {
+			t.Errorf("user.cfg has the mode %v, and holds:\n%s", info.Mode(), text)
+		}
+		// bootupd may bring a grub.cfg that reads custom.cfg in the middle of the trial.
+		m.must(os.WriteFile(dir.path("grub.cfg"), []byte(staticMenu+"source $prefix/custom.cfg\n"), 0o644))
+		m.must(dir.Clear())
+		m.is(user, own)
+	}
+}
+
+func TestWhereUserCfgWillNotDo(t *testing.T) {
+	if Find(newMachine(t, "boot/grub2/grub.cfg", staticMenu+"set default=0\n").root).CanFallBack() == nil {
+		t.Error("it passes for a fallback, though grub.cfg overrides its choice")
+	}
+	m := newMachine(t, "boot/grub2/grub.cfg", staticMenu, "boot/loader/entries/a.conf", "linux /vmlinuz\n")
+	if New(m.root).CanFallBack(t.Context()) == nil {
+		t.Error("it is to hold an entry, which would come first in the menu")
+	}
+}
+
+func TestUbuntusTrialHasItsInitrdAndLeavesNoNote(t *testing.T) {
+	m := newMachine(t, "boot/grub/grub.cfg", `menuentry Ubuntu {
+	recordfail
+	if [ "${initrdfail}" = 1 ]; then
+		linux /vmlinuz ro
+		initrd /initrd
+	else
+		linux /vmlinuz ro panic=-1
+	fi
+	initrdfail
+}
+source $prefix/custom.cfg
+`)
+	m.must(New(m.root).Try(t.Context(), change("ro", "ro a", "a", "")))
+	_, body, _ := strings.Cut(m.read("boot/grub/custom.cfg"), "{\n")
+	body, _, _ = strings.Cut(body, "\n}\n")
+	out, err := exec.Command("/bin/sh", "-ec", `alias set=export
+linux() { echo "$@"; }
+initrd() { echo "$@"; }
+recordfail() { [ -n "$boot_once" ] || echo saves recordfail; }
+initrdfail() { echo saves initrdfail; }
+`+body).Output()
+	m.must(err)
+	if want := "/vmlinuz ro a lockstep.trial panic=10 rd.shell=0 rd.emergency=reboot\n/initrd\n"; string(out) != want {
+		t.Errorf("the trial does:\n%s", out)
+	}
+}
+
+func TestFedorasSettingsGiveWhatTheEntriesHave(t *testing.T) {
+	const from, to = "ro a quiet b", `ro a b new="x y"`
+	for name, settings := range map[string]string{
+		"both variables":    "GRUB_CMDLINE_LINUX=\"a\"\nGRUB_CMDLINE_LINUX_DEFAULT=\"quiet b\"\n",
+		"the other order":   "GRUB_CMDLINE_LINUX_DEFAULT=\"b\"\nGRUB_CMDLINE_LINUX=\"a quiet\"\n",
+		"the second alone":  "GRUB_CMDLINE_LINUX_DEFAULT=\"a quiet b\"\n",
+		"an empty second":   "GRUB_CMDLINE_LINUX=\"a quiet b\"\nGRUB_CMDLINE_LINUX_DEFAULT=\n",
+		"other quotes":      "export GRUB_CMDLINE_LINUX='a quiet'\n GRUB_CMDLINE_LINUX_DEFAULT=b # ours\n",
+		"one replaces one":  "GRUB_CMDLINE_LINUX=\"old quiet\"\nGRUB_CMDLINE_LINUX=\"a \\\n  quiet b\"\n",
+		"one builds on one": "GRUB_CMDLINE_LINUX=\"a quiet\"\nGRUB_CMDLINE_LINUX=\"${GRUB_CMDLINE_LINUX} b\"\n",
+		"no line":           "GRUB_TIMEOUT=5\n",
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newMachine(t, "boot/grub2/grub.cfg", "blscfg\n", "boot/loader/entries/a.conf", "linux /vmlinuz\noptions "+from+"\n",
+				"etc/kernel/cmdline", from+"\n", "etc/default/grub", settings)
+			// This is how grub2-mkconfig makes an entry's options, and how kernel-install decides to run it.
+			gives := func(want string) {
+				t.Helper()
+				cmd := exec.Command("/bin/sh", "-ec", `. ./default/grub; echo ro $GRUB_CMDLINE_LINUX $GRUB_CMDLINE_LINUX_DEFAULT
+					[ ! kernel/cmdline -ot default/grub ] || echo and the command line is older`)
+				cmd.Dir = m.root + "/etc"
+				if out, err := cmd.Output(); err != nil || string(out) != want+"\n" {
+					t.Errorf("got %q and %v, want %q, from:\n%s", out, err, want, m.read("etc/default/grub"))
+				}
+			}
+			l, forward, back, wantNew := New(m.root), change(from, to, `new="x y"`, "quiet"), change(to, from, "", ""), to
+			if name == "no line" {
+				forward, back, wantNew = change(from, from+" new", "new", ""), change(from+" new", from, "", ""), "ro new"
+			}
+			m.must(l.Keep(t.Context(), forward))
+			m.must(os.Chtimes(m.root+"/etc/kernel/cmdline", time.Time{}, time.Unix(1, 0))) // As if the daemon was killed before it.
+			m.must(l.Keep(t.Context(), forward))
+			gives(wantNew)
+			m.must(l.Revert(t.Context(), back))
+			if name == "no line" {
+				m.is("etc/default/grub", settings)
+			} else {
+				gives(from)
+			}
+		})
 	}
 }
