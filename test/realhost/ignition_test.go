@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -115,6 +116,7 @@ func TestIgnitionProvisionsAMachineThatJoinsWithNoReboot(t *testing.T) {
 			}
 			f.Apply(rig.Config("a", rig.Ignition(units(entries...)+`,
   storage: {files: [{path: /etc/app/conf, mode: 0640, user: {name: alice}, group: {name: ops}, contents: {source: "data:,conf"}},
+      {path: /etc/by-hand, contents: {source: "data:,ours"}}, {path: /opt/by-hand/conf, contents: {source: "data:,ours"}},
       {path: /etc/issue, contents: {source: "data:,ours"}}, {path: /etc/host.conf, append: [{source: "data:,%23 more%0A"}]}],
     directories: [{path: /srv/app}], links: [{path: /etc/app.link, target: app/conf}]},
   passwd: {groups: [{name: ops}], users: [{name: alice, groups: [ops], passwordHash: $6$a$b, sshAuthorizedKeys: [`+key+`]},
@@ -126,6 +128,10 @@ func TestIgnitionProvisionsAMachineThatJoinsWithNoReboot(t *testing.T) {
 				rig.Write(t, filepath.Join(c.dir, "up/etc/machine-id"), "uninitialized\n", 0o644)
 				rig.Must(t, os.Symlink("/dev/null", filepath.Join(c.dir, "up/etc/systemd/system/systemd-firstboot.service")))
 			}
+			rig.Write(t, filepath.Join(c.dir, "up/etc/by-hand"), "the builder's", 0o644)
+			rig.Write(t, filepath.Join(c.dir, "up/opt/by-hand/conf"), "the builder's", 0o644)
+			built := time.Now()
+			rig.Eventually(t, "the image is older than Ignition's run", func() bool { return time.Since(built) > time.Second })
 			log, err := c.provision(pointer)
 			if err != nil {
 				t.Fatalf("%v\n%s", err, log[max(len(log)-600, 0):])
@@ -146,6 +152,7 @@ func TestIgnitionProvisionsAMachineThatJoinsWithNoReboot(t *testing.T) {
 			drop(f, "a")
 			c.expect("ls -d /etc/app /etc/app.link /srv/app 2>/dev/null; getent passwd alice; getent group ops", "")
 			c.expect("find /etc/systemd/system -name 'app.*' -o -name 'aliased*' -o -lname /dev/null -name fstrim.timer", "")
+			c.expect("cat /etc/by-hand /opt/by-hand/conf", "oursours")
 			c.expect("grep -r FirstBoot /root/.ssh /home/alice/.ssh", "")
 			c.expect("cat /etc/host.conf", strings.TrimSpace(rig.Read(image(t, debian+"/root/etc/host.conf"))))
 			c.expect("cat /etc/issue; echo; id -un games; systemctl is-enabled lockstep-node.service", "ours\ngames\nenabled")

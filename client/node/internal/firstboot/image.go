@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
+	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 )
 
@@ -40,10 +41,11 @@ type image struct {
 	copies map[string][]string
 	// packaged is every path that dpkg's packages list or their scripts mention. It is nil where there is no dpkg.
 	packaged map[string]bool
+	ignition ignitionRun
 }
 
-func readImage(m *resource.View) (i image, err error) {
-	i = image{View: m, ostree: m.OSTree(), copies: map[string][]string{}}
+func readImage(m *resource.View, want *desired.State) (i image, err error) {
+	i = image{View: m, ostree: m.OSTree(), copies: map[string][]string{}, ignition: findRun(m, want)}
 	if i.ostree {
 		deployed := i.matching("/sysroot/ostree/deploy/*/deploy/*/var")
 		i.copies["/etc"], i.copies["/var"] = []string{"/usr/etc"}, append(deployed, "/usr/share/factory/var")
@@ -86,11 +88,25 @@ func packagedPaths(files *host.Files) (map[string]bool, error) {
 	return paths, nil
 }
 
+func (i image) isPackaged(final string) bool {
+	return i.packaged[final] || i.packaged[strings.TrimPrefix(final, "/usr")] // dpkg lists /lib/x for a merged /usr's /usr/lib/x.
+}
+
 // find returns where the image's own version of a final path is, or else whether the image is known to have lacked it.
-func (i image) find(final string) (pristine string, lacked bool, err error) {
-	// dpkg lists /lib/x for what a merged /usr has as /usr/lib/x.
-	lacked = i.packaged != nil && !i.packaged[final] && !i.packaged[strings.TrimPrefix(final, "/usr")] ||
-		i.packaged == nil && strings.HasPrefix(final, disruption.UnitDir+"/") // An OS has its units under /usr.
+// Replaced means that Ignition would have deleted whatever was at the path.
+func (i image) find(final string, replaced bool) (pristine string, lacked bool, err error) {
+	switch {
+	case i.isPackaged(final):
+	case strings.HasPrefix(final, disruption.UnitDir+"/"): // An OS has its units under /usr.
+		lacked = true
+	case i.packaged != nil:
+		// That no package has a path proves nothing, since the image's builder may have put it there by hand.
+		witness := final
+		if replaced {
+			witness = path.Dir(final)
+		}
+		lacked = !i.isPackaged(witness) && i.ignition.made(witness)
+	}
 	for dir, copies := range i.copies {
 		if !host.Within(final, dir) {
 			continue

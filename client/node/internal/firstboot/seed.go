@@ -29,7 +29,7 @@ type seeder struct {
 // known what a path held, what it holds now stands as the original, and so is never deleted. Appended is as in the record that
 // the first boot leaves, and the remote fragments that it lacks must be on disk.
 func Seed(ctx context.Context, m resource.Machine, want *desired.State, appended map[string][]byte) (*resource.Ledger, error) {
-	image, err := readImage(m.Disk())
+	image, err := readImage(m.Disk(), want)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func (s *seeder) seedPath(ctx context.Context, name string, w desired.Path) erro
 	s.ledger.Paths[final] = original
 	for dir := path.Dir(final); original.Kind == host.Absent && s.ledger.Paths[dir].Name == ""; dir = path.Dir(dir) {
 		// On ostree, systemd-tmpfiles makes the directories of /var, so one may be the OS's without being in the image.
-		if _, lacked, err := s.image.find(dir); err != nil || !lacked || s.image.ostree && !host.Within(dir, "/etc") {
+		if _, lacked, err := s.image.find(dir, false); err != nil || !lacked || s.image.ostree && !host.Within(dir, "/etc") {
 			return err
 		}
 		s.ledger.Paths[dir] = resource.ManagedPath{}
@@ -77,7 +77,7 @@ func (s *seeder) seedPath(ctx context.Context, name string, w desired.Path) erro
 
 // before returns what a path held.
 func (s *seeder) before(ctx context.Context, w desired.Path, final string) (resource.Entry, error) {
-	pristine, lacked, err := s.image.find(final)
+	pristine, lacked, err := s.image.find(final, replaces(w, final))
 	switch {
 	case err != nil:
 		return resource.Entry{}, err
@@ -89,6 +89,19 @@ func (s *seeder) before(ctx context.Context, w desired.Path, final string) (reso
 		return resource.Entry{}, nil
 	}
 	return s.Capture(ctx, final, true)
+}
+
+// replaces says whether Ignition may have been told to delete what was at a path.
+func replaces(w desired.Path, final string) bool {
+	switch w.Shape {
+	case desired.Directory:
+		return false
+	case desired.File:
+		return w.Contents != nil
+	case desired.Symlink: // The other names at which a link replaces something are those of packages or installers.
+		return host.Within(final, "/etc/systemd")
+	}
+	return true
 }
 
 // beforeEdit is before for a path that Ignition changed in place, and so still shows most of what it was.

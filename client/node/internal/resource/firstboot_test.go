@@ -4,6 +4,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -28,6 +29,7 @@ func (r *rig) provision(sections string) {
 	r.must(err)
 	r.must(r.Accounts.Set(ctx, host.Account{Name: firstboot.Marker, Group: true}, host.Settings{host.ID: "61100"}))
 	r.must(r.Accounts.Set(ctx, host.Account{Name: firstboot.Marker}, host.Settings{host.ID: "61100", host.NoCreateHome: host.Yes}))
+	r.file(firstboot.RecordFile, "{}")
 	r.must(r.Apply(ctx, p))
 	r.Release(p)
 	r.must(r.Blobs.Keep(nil))
@@ -74,9 +76,9 @@ func TestWhatIgnitionWroteGoesWithItsConfig(t *testing.T) {
 	}{
 		"ostree":      {map[string]string{"/run/ostree-booted": "", "/usr/etc/shipped": "theirs"}, "theirs", "gone", "gone"},
 		"a copy":      {map[string]string{"/usr/share/lockstep/etc/shipped": "theirs"}, "theirs", "gone", "v"},
-		"dpkg's list": {map[string]string{"/var/lib/dpkg/info/p.list": "/etc\n/etc/shipped\n"}, "ours", "gone", "gone"},
-		"a script":    {map[string]string{"/var/lib/dpkg/info/p.postinst": "cp x \"$DPKG_ROOT/etc/shipped\"\n"}, "ours", "gone", "gone"},
-		"ucf":         {map[string]string{"/var/lib/dpkg/info/p.list": "", "/var/lib/ucf/registry": "p \t /etc/shipped\n"}, "ours", "gone", "gone"},
+		"dpkg's list": {map[string]string{"/var/lib/dpkg/info/p.list": "/etc\n/etc/shipped\n/var\n"}, "ours", "gone", "v"},
+		"a script":    {map[string]string{"/var/lib/dpkg/info/p.postinst": "cp x \"$DPKG_ROOT/etc/shipped\" /var\n"}, "ours", "gone", "v"},
+		"ucf":         {map[string]string{"/var/lib/dpkg/info/p.list": "/var\n", "/var/lib/ucf/registry": "p \t /etc/shipped\n"}, "ours", "gone", "v"},
 		"no record":   {map[string]string{"/usr/etc/shipped": "a vendor default"}, "ours", "a", "v"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -99,6 +101,19 @@ func TestWhatIgnitionWroteGoesWithItsConfig(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestWhatWasPutInADpkgImageByHandStays(t *testing.T) {
+	r := newRig(t)
+	r.file("/var/lib/dpkg/info/p.list", "/etc\n")
+	r.file("/etc/shipped", "theirs")
+	r.file("/etc/new/deep/a", "theirs")
+	r.file("/etc/touched", "")
+	r.must(os.Mkdir(r.root+"/etc/made", 0o755))
+	time.Sleep(1100 * time.Millisecond) // Birth times cannot be set, and an image is older than its first boot.
+	r.provision(provisioned)
+	r.take("")
+	r.holds(map[string]string{"/etc/shipped": "ours", "/etc/new/deep/a": "a", "/etc/touched": "", "/etc/made": "", "/etc/link": "gone", "/etc/fresh": "gone"})
 }
 
 func TestAUnitOfTheImageGoesBackToItsPreset(t *testing.T) {
