@@ -58,6 +58,9 @@ type System struct {
 	NoFallback bool `json:"noFallback,omitempty"`
 }
 
+// FallbackPrefix begins the names of Fallback's copies in /boot. No generator of entries takes them for a kernel.
+const FallbackPrefix = "lockstep-fallback-"
+
 // Fallback keeps the kernel that has booted so far, while packages bring another.
 type Fallback interface {
 	// Possible says why the machine could not give a new kernel just one boot.

@@ -14,9 +14,6 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
-// copyPrefix begins the names of the copies of a kernel and its initramfs. No generator of entries takes them for a kernel.
-const copyPrefix = "lockstep-fallback-"
-
 // Fallback implements host.Fallback. The copies are needed because a package may replace a kernel's files under their own names.
 type Fallback Loader
 
@@ -89,7 +86,7 @@ func (f Fallback) Hold(ctx context.Context) error {
 // copyOf copies a file of /boot that an entry names, and returns the copy's name. Any other word stays as it is.
 func (f Fallback) copyOf(file word) (string, error) {
 	name := path.Base(file.text)
-	from, to := filepath.Join(f.root, "boot", name), filepath.Join(f.root, "boot", copyPrefix+name)
+	from, to := filepath.Join(f.root, "boot", name), filepath.Join(f.root, "boot", host.FallbackPrefix+name)
 	from, err := filepath.EvalSymlinks(from)
 	if err != nil || !strings.HasSuffix(file.raw, name) {
 		return file.raw, nil
@@ -101,7 +98,7 @@ func (f Fallback) copyOf(file word) (string, error) {
 			return "", err
 		}
 	}
-	return strings.TrimSuffix(file.raw, name) + copyPrefix + name, disk.SyncDir(filepath.Dir(to))
+	return strings.TrimSuffix(file.raw, name) + host.FallbackPrefix + name, disk.SyncDir(filepath.Dir(to))
 }
 
 // Release implements host.Fallback.
@@ -109,7 +106,7 @@ func (f Fallback) Release(context.Context) error {
 	if err := f.dir.setBlock(fallbackBlock, ""); err != nil {
 		return err
 	}
-	copies, err := filepath.Glob(filepath.Join(f.root, "boot", copyPrefix+"*"))
+	copies, err := filepath.Glob(filepath.Join(f.root, "boot", host.FallbackPrefix+"*"))
 	if len(copies) == 0 {
 		return err
 	}

@@ -118,6 +118,9 @@ func (l *Loader) Pull(ctx context.Context, s host.System) error {
 	if _, _, err := bootEntries(l.root); err != nil || s.OS == nil {
 		return err
 	}
+	if err := l.checkRoom(); err != nil {
+		return err
+	}
 	chosen, notBootc, err := l.programFor(ctx, s.OS)
 	if err == nil && chosen == rpmOSTreeProgram {
 		err = l.checkPolicy(ctx, s.OS.Image)
@@ -261,6 +264,8 @@ func (l *Loader) Try(ctx context.Context, s host.System) error {
 		if err := dir.TryNextFirst(); err != nil {
 			return err
 		}
+	} else if err := l.makeRoom(ctx); err != nil {
+		return err
 	}
 	return l.manager().unlock(ctx)
 }

@@ -88,6 +88,7 @@ func commitOf(dir string) string {
 type bootEntry struct {
 	id, dir   string
 	arguments []string
+	file      grub.Entry
 }
 
 // outlastsUpdate says whether ostree keeps a deployment when it finishes a staged one.
@@ -109,7 +110,7 @@ func bootEntries(root string) (all []bootEntry, booted int, err error) {
 		for _, argument := range line {
 			if link, ok := strings.CutPrefix(argument, "ostree="); ok {
 				target, _ := filepath.EvalSymlinks(filepath.Join(root, "sysroot", link)) // One that leads nowhere still has its place.
-				all = append(all, bootEntry{filepath.Base(target), target, host.Lasting(line)})
+				all = append(all, bootEntry{filepath.Base(target), target, host.Lasting(line), file})
 			}
 		}
 	}

@@ -126,6 +126,19 @@ func TestRoom(t *testing.T) {
 	})
 }
 
+func TestRoomForTheFallbackOfAReplacedKernel(t *testing.T) {
+	on(t, []string{"apt"}, func(m *machine) { // dnf installs kernels side by side.
+		const name = "linux-image-9"
+		m.preinstall(p(name, "1-1"))
+		m.publish(p(name, "2-1"))
+		// A new initramfs fits beside the old one. A third, which a rollback makes while the fallback has the first, does not.
+		m.sh("mount -t tmpfs -o size=2m tmpfs /boot; head -c 800000 /dev/zero >/boot/initrd.img-9")
+		m.refuses(patch, "too little room for /boot")
+		m.sh("mount -o remount,size=3m /boot")
+		m.change(patch, name+" 1-1>2-1")
+	})
+}
+
 func TestReplaceAndRestore(t *testing.T) {
 	on(t, all, func(m *machine) {
 		old, replacement, base := p("timesyncd", "1-1"), p("clockd", "1-1"), p("base", "1-1", "time-daemon")

@@ -28,6 +28,8 @@ type Needs struct {
 	growth, passing store.Sizes
 	// shrinkage and largest are the same for the rollback, in all.
 	shrinkage, largest int64
+	// kernelChanges says whether a kernel comes, goes or is replaced, and kernelReplaced whether one is replaced.
+	kernelChanges, kernelReplaced bool
 }
 
 // Add counts one package. The sizes of a side on which it is not installed are nil.
@@ -43,13 +45,27 @@ func (n *Needs) Add(name string, before, after store.Sizes) {
 		n.shrinkage += max(size-after[dir], 0)
 		n.largest = max(n.largest, size)
 	}
-	if kernel.MatchString(name) && after != nil {
+	if !kernel.MatchString(name) {
+		return
+	}
+	n.kernelChanges, n.kernelReplaced = true, n.kernelReplaced || before != nil && after != nil
+	if after != nil {
 		// Its scripts make an initramfs, and may copy the kernel there. Those that the machine has are the best guess.
 		n.growth["/boot"] += largestFile("/boot/init*")
 		if after["/boot"] == 0 {
 			n.growth["/boot"] += largestFile("/boot/vmlinu*")
 		}
 	}
+}
+
+// fallback is the room that the copies of the old kernel and its initramfs take. Where they are hard links that is none, unless
+// the package replaces those files: their blocks then stay taken, also while a rollback writes them again.
+func (n *Needs) fallback(boot host.Room) int64 {
+	copied := boot.FAT && n.kernelChanges && largestFile("/boot/"+host.FallbackPrefix+"*") == 0
+	if copied || !boot.FAT && n.kernelReplaced {
+		return largestFile("/boot/init*") + largestFile("/boot/vmlinu*")
+	}
+	return 0
 }
 
 func largestFile(pattern string) (size int64) {
@@ -74,12 +90,20 @@ func (n *Needs) Check(s store.Store, undo bool) error {
 	for dir, size := range n.growth {
 		needs[dir] += size + n.passing[dir]
 	}
+	files := &host.Files{Root: "/", Owners: host.RealOwners{}}
+	if n.kernelChanges && !undo {
+		boot, err := files.Room("/boot/lockstep", false)
+		if err != nil {
+			return err
+		}
+		needs["/boot"] += n.fallback(boot)
+	}
 	type place struct {
 		host.Room
 		dirs []string
 		need int64
 	}
-	places, files := map[uint64]*place{}, &host.Files{Root: "/", Owners: host.RealOwners{}}
+	places := map[uint64]*place{}
 	for _, dir := range slices.Sorted(maps.Keys(needs)) {
 		room, err := files.Room(dir+"/lockstep", false)
 		if err != nil {
