@@ -105,3 +105,21 @@ func TestNoKillLeavesBootFrozen(t *testing.T) {
 		b.expectGRUBSeesAll("a kill of " + killed)
 	}
 }
+
+func TestAHostWithNoFallbackWaitsForItsPoolsWord(t *testing.T) {
+	t.Parallel()
+	f, all := containers(t, 1)
+	c := all[0]
+	c.put("/usr/local/bin/update-grub", strings.Replace(writesMenu, `source $prefix/custom.cfg\n`, "", 1)+"cat /boot/grub/grub.cfg >> /var/menus\n")
+	c.sh("mkdir -p /boot/grub && update-grub && systemctl restart lockstep-node")
+	config := rig.Config("a", "kernelArguments: [lockstep.test]")
+	f.Apply(config)
+	c.AwaitMessage("set rollout.bootFallback: Optional")
+	rig.Equal(t, "events", c.Phases(f.Pool("worker").GetTarget()), "")
+
+	t.Log("with it, the lasting entry changes, and changes back since a container never gets the argument")
+	why := c.rollsBack(1, config, rig.Pool("worker", "rollout: {healthTimeout: 20s, confirmTimeout: 15s, bootFallback: Optional}"))
+	rig.Contains(t, why, "other kernel arguments")
+	rig.Contains(t, c.sh("cat /var/menus"), "lockstep.test")
+	c.expect("grep -c lockstep /boot/grub/grub.cfg; ls /boot/grub", "0\ngrub.cfg")
+}
