@@ -166,3 +166,8 @@ func (m manager) Check(_ context.Context, t host.Transaction) error {
 type programs struct{ host.Programs }
 
 func (programs) Stale(context.Context, []string) ([]string, error) { return nil, nil }
+
+// noKernels is host.Fallback for a machine whose packages write nothing to /boot.
+type noKernels struct{ host.Fallback }
+
+func (noKernels) Flush(context.Context) error { return nil }

@@ -48,7 +48,7 @@ func (n *node) spawn(program func(*process), ended func()) {
 	p.updater = &update.Updater{
 		Machine: resource.Machine{Host: host.Host{
 			Systemd: systemd{machine: m}, Accounts: files{machine: m}, Boot: m, Loader: m, Guard: m,
-			Packages: manager{machine: m}, Programs: programs{},
+			Packages: manager{machine: m}, Fallback: noKernels{}, Programs: programs{},
 			Relabel: func(context.Context, ...string) error { return nil },
 		}},
 		Journal: p, Link: &p.line, Workspace: planner{p}, Hooks: func(string, string) update.Hooks { return scripts{p} }, Clock: p, Log: silent,

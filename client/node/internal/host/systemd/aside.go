@@ -32,7 +32,7 @@ func (m Manager) RunAside(ctx context.Context, a Aside) error {
 		{Name: "TimeoutStopUSec", Value: dbus.MakeVariant(uint64(math.MaxUint64))},
 		{Name: "OOMScoreAdjust", Value: dbus.MakeVariant(int32(-1000))},
 	}
-	start := func(conn *sd.Conn, ctx context.Context, unit, _ string, result chan<- string) (int, error) { //nolint:revive // It is a method.
+	start := func(conn *sd.Conn, ctx context.Context, unit, _ string, result chan<- string) (int, error) {
 		return conn.StartTransientUnitContext(ctx, unit, "fail", properties, result)
 	}
 	for {
