@@ -25,6 +25,7 @@ type vm struct {
 	dir  string
 	args []string
 	qemu *exec.Cmd
+	ssh  func(key, user, script string) *exec.Cmd
 }
 
 // startVM boots a copy of an image. Forwards are further addresses of the test's, by the port that the VM sees.
@@ -43,9 +44,16 @@ func startVM(t *testing.T, name string, forwards map[int]string) *vm {
 		"-chardev", "file,id=s,append=on,path=" + filepath.Join(dir, "console"), "-serial", "chardev:s",
 		"-drive", "if=virtio,format=qcow2,cache=unsafe,file=" + filepath.Join(dir, "disk"), "-device", "virtio-net-pci,netdev=n,romfile=", "-netdev", nic,
 	}}
-	v.machine = &machine{Node: f.Node(name), t: t, shell: func(script string) *exec.Cmd {
-		return exec.Command("ssh", append(sshOptions(image(t, name+"/key")), "-p", port, "root@"+host, script)...)
-	}}
+	if name == "uefi" { // Secure Boot is on, with Microsoft's keys.
+		variables := filepath.Join(dir, "variables")
+		run(t, "cp", "/usr/share/OVMF/OVMF_VARS_4M.ms.fd", variables)
+		v.args = append(v.args, "-M", "q35,smm=on", "-drive", "if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.ms.fd",
+			"-drive", "if=pflash,format=raw,file="+variables)
+	}
+	v.ssh = func(key, user, script string) *exec.Cmd {
+		return exec.Command("ssh", append(sshOptions(key), "-p", port, user+"@"+host, script)...)
+	}
+	v.machine = &machine{Node: f.Node(name), t: t, shell: func(script string) *exec.Cmd { return v.ssh(image(t, name+"/key"), "root", script) }}
 	v.powerOn()
 	t.Cleanup(func() {
 		if v.logIfFailed(); t.Failed() {

@@ -19,7 +19,7 @@ func TestSharedFile(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inContainer(t, func(m machine) {
-				m.sh("useradd -m ann; cd ~ann; mkdir .ssh; printf 'hers' >" + annsFile + "; chown -R ann: .; chmod -R g+w .;" + prepare)
+				m.sh("useradd -m ann; cd ~ann; mkdir .ssh; printf 'hers' >" + annsFile + "; chown -R ann: .; chmod 755 .; chmod -R g+w .;" + prepare)
 				file, err := m.Admit(m.t.Context(), host.Proposal{Account: named("ann"), Settings: keys("one"), HasKeys: true})
 				if m.must(err); file != annsFile {
 					m.t.Errorf("the keys would go to %q", file)

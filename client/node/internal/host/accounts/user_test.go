@@ -74,6 +74,7 @@ func TestAReturningUserSharesNoSubordinateIDsAndAgesANewPasswordAfresh(t *testin
 
 func TestADeletedUsersIDIsNotInherited(t *testing.T) {
 	inContainer(t, func(m machine) {
+		m.sh("echo 'HOME_MODE 0750' >>/etc/login.defs")
 		m.set(named("ann"), host.Settings{})
 		m.delete(named("ann"))
 		m.set(named("bob"), host.Settings{})
@@ -83,7 +84,7 @@ func TestADeletedUsersIDIsNotInherited(t *testing.T) {
 		m.set(named("eve"), host.Settings{host.ID: "1000"})
 		m.want("stat -c '%a %U' /home/ann", "700 root")
 		m.set(named("ann"), host.Settings{host.Keys: "one"})
-		m.want("stat -c '%a %U' /home/ann /home/ann/.bashrc", "755 ann\n644 ann")
+		m.want("stat -c '%a %U' /home/ann /home/ann/.bashrc", "750 ann\n644 ann")
 	})
 }
 

@@ -164,7 +164,7 @@ func newMachine(t *testing.T, manager string) *machine {
 		m.write("/etc/apt/apt.conf.d/retries", `Acquire::Retries "0";`)
 	}
 	m.restart()
-	if m.Name() != strings.TrimSuffix(manager, "3") {
+	if m.Name() != strings.TrimSuffix(manager, "2") {
 		t.Fatalf("the manager is %s", m.Name())
 	}
 	return m
