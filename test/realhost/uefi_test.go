@@ -59,6 +59,8 @@ func TestSecureBootAndSELinux(t *testing.T) {
 	v.install(outside + ":7443")
 	t.Log(f.OK("get", "nodes", v.Name))
 	boot := v.bootID()
+	// restorecon leaves this type alone, as one that administrators set.
+	v.sh("echo theirs >/srv/shared; chcon -t public_content_t /srv/shared")
 
 	t.Log("files, keys, a package and a quadlet arrive with no reboot, and confined services read them")
 	quadlet := func(seconds string) string {
@@ -69,6 +71,7 @@ func TestSecureBootAndSELinux(t *testing.T) {
 		fmt.Sprintf("passwd: {users: [{name: ann, ssh_authorized_keys: [%q]}]}", strings.TrimSpace(rig.Read(key+".pub"))),
 		storage(
 			inline("/var/www/html/index.html", "ours", "on_change: none"),
+			inline("/srv/shared", "ours", "on_change: none"),
 			inline("/etc/hosts", "127.0.0.1 localhost vm web\n"),
 			inline("/etc/ssh/sshd_config.d/own.conf", "SetEnv FLEET=ours\n"),
 			inline("/etc/modules-load.d/own.conf", "dummy\n"),
@@ -83,6 +86,7 @@ func TestSecureBootAndSELinux(t *testing.T) {
 		rig.Equal(t, fmt.Sprint("over SSH, with the error ", err), string(out), "ours ann\n")
 	}
 	serves()
+	v.expect("stat -c %C /srv/shared | cut -d: -f3; cat /srv/shared", "public_content_t\nours")
 	v.expect("ls /sys/module/dummy/initstate /dev/own; sysctl -n fs.xfs.xfssyncd_centisecs", "/dev/own\n/sys/module/dummy/initstate\n720000")
 	const running = "podman ps --format '{{.Command}}' --no-trunc"
 	v.expect(running, "/usr/bin/busybox sleep 10000")

@@ -88,6 +88,13 @@ func packagedPaths(files *host.Files) (map[string]bool, error) {
 	return paths, nil
 }
 
+// granting are the directories whose files give someone rights. Whatever the image had at such a path is lost already, and to leave
+// the config's text there would keep a grant that its author has withdrawn.
+var granting = []string{
+	"/etc/sudoers.d", "/etc/polkit-1/rules.d", "/etc/cron.d", "/etc/cron.hourly", "/etc/cron.daily", "/etc/cron.weekly", "/etc/cron.monthly",
+	"/usr/local/share/ca-certificates",
+}
+
 func (i image) isPackaged(final string) bool {
 	return i.packaged[final] || i.packaged[strings.TrimPrefix(final, "/usr")] // dpkg lists /lib/x for a merged /usr's /usr/lib/x.
 }
@@ -98,6 +105,8 @@ func (i image) find(final string, replaced bool) (pristine string, lacked bool, 
 	switch {
 	case i.isPackaged(final):
 	case strings.HasPrefix(final, disruption.UnitDir+"/"): // An OS has its units under /usr.
+		lacked = true
+	case i.packaged != nil && replaced && slices.ContainsFunc(granting, func(dir string) bool { return host.Within(path.Dir(final), dir) }):
 		lacked = true
 	case i.packaged != nil:
 		// That no package has a path proves nothing, since the image's builder may have put it there by hand.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -65,6 +66,7 @@ func (f *Files) Write(p string, info Info, fill func(io.Writer) error) error {
 			return err
 		}
 		file := os.NewFile(uintptr(fd), p)
+		carryLabel(dir, path.Base(p), fd)
 		if err = fill(disk.Paced(file)); err == nil {
 			err = f.attribute(fd, p, info)
 		}

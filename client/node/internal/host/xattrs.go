@@ -3,6 +3,7 @@ package host
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"maps"
 	"net/url"
 	"slices"
@@ -18,10 +19,13 @@ type Xattrs string
 // NoXattrs makes a write remove all. The empty value leaves them to the file system.
 const NoXattrs Xattrs = "&"
 
-const accessACL = "system.posix_acl_access"
+const (
+	accessACL    = "system.posix_acl_access"
+	selinuxLabel = "security.selinux"
+)
 
 // derived are the attributes that the kernel or the SELinux policy works out for each file.
-var derived = []string{"security.selinux", "security.ima", "security.evm"}
+var derived = []string{selinuxLabel, "security.ima", "security.evm"}
 
 // Xattrs returns those of a file or a directory.
 func (f *Files) Xattrs(p string) (Xattrs, error) {
@@ -55,6 +59,17 @@ func getXattrs(fd int) (Xattrs, error) {
 		all.Set(name, string(buf[:size]))
 	}
 	return Xattrs(all.Encode()), nil
+}
+
+// carryLabel gives a new file the SELinux label of the one that it is to replace, if that has one. Files are relabelled only once
+// all are written, and until then a confined service must be able to read just what it could before.
+func carryLabel(dir int, name string, fd int) {
+	label := make([]byte, 1024)
+	var st unix.Stat_t
+	size, err := unix.Lgetxattr(fmt.Sprintf("/proc/self/fd/%d/%s", dir, name), selinuxLabel, label)
+	if err == nil && unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG {
+		_ = unix.Fsetxattr(fd, selinuxLabel, label[:size], 0) // The policy has the last word in any case.
+	}
 }
 
 // blankMode clears the entries of an ACL that only repeat the file's mode, so that a change of mode is no change of the ACL.

@@ -116,6 +116,15 @@ func TestWhatWasPutInADpkgImageByHandStays(t *testing.T) {
 	r.holds(map[string]string{"/etc/shipped": "ours", "/etc/new/deep/a": "a", "/etc/touched": "", "/etc/made": "", "/etc/link": "gone", "/etc/fresh": "gone"})
 }
 
+func TestAGrantFromTheFirstBootGoesWithItsConfig(t *testing.T) {
+	r := newRig(t)
+	r.file("/var/lib/dpkg/info/p.list", "/etc\n/etc/sudoers.d\n/etc/sudoers.d/README\n")
+	r.file("/etc/sudoers.d/README", "theirs")
+	r.provision(`storage: {files: [{path: /etc/sudoers.d/ann, contents: {source: "data:,ours"}}, {path: /etc/sudoers.d/README, contents: {source: "data:,ours"}}]}`)
+	r.take("")
+	r.holds(map[string]string{"/etc/sudoers.d/ann": "gone", "/etc/sudoers.d/README": "ours"})
+}
+
 func TestAUnitOfTheImageGoesBackToItsPreset(t *testing.T) {
 	r := newRig(t)
 	r.file("/usr/lib/systemd/system-preset/90-os.preset", "# The OS's own.\nenable on.*\ndisable *\n")

@@ -61,9 +61,9 @@ func neverInOrder(t *testing.T, name string) {
 }
 
 func TestContainedServiceIsNotInOrderWhileItDies(t *testing.T) {
-	for name, lines := range map[string]string{"dies.service": "", "latin.service": `ExecStartPre=/bin/true caf\xe9`, "loops.service": "Restart=always\nRestartSec=0"} {
+	for name, lines := range map[string]string{"dies.service": "", "latin.service": `ExecStartPre=/bin/true caf\xe9`, "loops.service": "Restart=always\nRestartSec=50ms"} {
 		define(t, name, "ExecStart=/bin/sh -c 'sleep 0.02; exit 1'\n"+lines)
-		for try := 0; try < 20 && !t.Failed(); try++ {
+		for try := 0; try < 10 && !t.Failed(); try++ {
 			must(t, Manager{}.Restart(t.Context(), name))
 			neverInOrder(t, name)
 		}

@@ -36,7 +36,9 @@ func (Manager) Units(ctx context.Context, names ...string) (units host.Units, er
 		units = host.Units{}
 		for _, name := range slices.Concat(names, listed) {
 			if _, seen := units[name]; !seen {
-				if units[name], err = describe(ctx, conn, name, booted); err != nil {
+				if units[name], err = describe(ctx, conn, name, booted); err != nil && ctx.Err() != nil {
+					return fmt.Errorf("asking systemd about its units: %w", err) // This unit is no more to blame than the others.
+				} else if err != nil {
 					return fmt.Errorf("unit %s: %w", name, err)
 				}
 			}
