@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
 )
 
 // destination is where a user's keys go.
@@ -50,7 +51,7 @@ func (a accounts) locate(ctx context.Context, u user, r *record, config string) 
 		if s["strictmodes"] == "no" {
 			f.refused = nil
 		}
-		reason := cmp.Or(f.unreachable, f.refused, f.readOnly())
+		reason := cmp.Or(f.unreachable, f.refused, f.readOnly(), rebuilt(u, at))
 		if reason == nil {
 			d.place = at
 			return d, nil
@@ -63,6 +64,15 @@ func (a accounts) locate(ctx context.Context, u user, r *record, config string) 
 	d.unread = fmt.Errorf("sshd reads its keys from no file that Lockstep can write: %s; change that, or drop the keys from the config",
 		strings.Join(reasons, "; "))
 	return d, nil
+}
+
+// rebuilt says so if another program would drop the keys from a place. Flatcar's makes the file anew from the fragments in
+// authorized_keys.d, at boot among other times.
+func rebuilt(u user, at place) error {
+	if at != u.place(defaultFile) || !tool.Has("update-ssh-keys") {
+		return nil
+	}
+	return fmt.Errorf("update-ssh-keys overwrites %s unless the keys are in %s, which AuthorizedKeysFile does not name", defaultFile, ignitionFile)
 }
 
 // otherPlaces lists where keys may have been left, apart from one place. The usual two are there for keys that Ignition

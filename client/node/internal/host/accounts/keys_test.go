@@ -134,3 +134,24 @@ func TestWhatAUserPlants(t *testing.T) {
 		}
 	}
 }
+
+// The stand-in does what Flatcar's program does at each boot.
+func TestKeysOutlastUpdateSSHKeys(t *testing.T) {
+	inContainer(t, func(m machine) {
+		m.sh(`useradd -m ann; install -d -o ann ~ann/.ssh ~ann/.ssh/authorized_keys.d; echo cloud >~ann/.ssh/authorized_keys.d/metadata
+			printf '#!/bin/sh\ncd ~ann/.ssh && cat authorized_keys.d/* >authorized_keys\n' >/usr/bin/update-ssh-keys; chmod +x /usr/bin/update-ssh-keys`)
+		m.sshd("AuthorizedKeysFile .ssh/authorized_keys")
+		_, err := m.Admit(m.t.Context(), host.Proposal{Account: named("ann"), Settings: keys("one"), HasKeys: true})
+		if err == nil || !strings.Contains(err.Error(), "update-ssh-keys") {
+			m.t.Errorf("keys that would be lost gave %v", err)
+		}
+		for _, other := range []string{".ssh/authorized_keys2", ignitionFile} {
+			m.sshd("AuthorizedKeysFile .ssh/authorized_keys " + other)
+			m.set(named("ann"), keys("one"))
+			m.sh("update-ssh-keys")
+			if now := m.get(named("ann"))[host.Keys]; now != "one" {
+				m.t.Errorf("with %s, the keys are %q", other, now)
+			}
+		}
+	})
+}

@@ -83,8 +83,9 @@ func (m *remnant) restore(ctx context.Context, name string) error {
 		}
 		options = append(options, ageingOptions[i]+value)
 	}
-	if options != nil {
-		if err := shadow(ctx, "chage", name, options...); err != nil {
+	for _, option := range options {
+		// Release 4.20 knows no least age of a password.
+		if err := shadow(ctx, "chage", name, option); err != nil && !strings.Contains(err.Error(), "unrecognized option '--mindays") {
 			return err
 		}
 	}

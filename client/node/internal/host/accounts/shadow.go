@@ -80,8 +80,16 @@ func setHash(ctx context.Context, account host.Account, hash string) error {
 	if err != nil || now == hash || !found.local && !present && hash == noPassword {
 		return err
 	}
-	clearStaleLocks()
-	_, err = tool.Command{Name: program, Args: []string{"--encrypted"}, Stdin: strings.NewReader(account.Name + ":" + hash + "\n")}.Run(ctx)
+	store := func(option string) error {
+		clearStaleLocks()
+		_, err := tool.Command{Name: program, Args: []string{option}, Stdin: strings.NewReader(account.Name + ":" + hash + "\n")}.Run(ctx)
+		return err
+	}
+	// From release 4.19 on, --encrypted refuses what it does not take for a hash: at first even "*" and sound hashes. The method
+	// NONE stores the text as it is, too. usermod would show the hash in the list of processes.
+	if err = store("--encrypted"); err != nil && strings.Contains(err.Error(), "invalid password hash") {
+		err = store("--crypt-method=NONE")
+	}
 	if err != nil && !host.Locked(hash) && strings.Contains(err.Error(), hash) {
 		return errors.New(strings.ReplaceAll(err.Error(), hash, "(the hash)"))
 	}

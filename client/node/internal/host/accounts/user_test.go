@@ -45,10 +45,14 @@ func TestUserComesAndGoes(t *testing.T) {
 
 func TestDeletionCanBeUndone(t *testing.T) {
 	inContainer(t, func(m machine) {
-		const entries = database + " | tr '!' '*' | sort"
+		entries := database + " | tr '!' '*' | sort"
+		if !strings.Contains(m.sh("chage --help"), "--mindays") { // Release 4.20 has no means to put that column back.
+			entries += ` | awk -F: -v OFS=: 'NF == 9 { $4 = "" } 1'`
+		}
 		m.sh("groupadd ops; useradd -m -G ops ann; useradd -g ann -G ops bob")
 		m.sh("usermod -p '" + hash + "' --del-subuids 100000-165535 --add-subuids 900000-900009 --add-subgids 800000-800009 ann")
-		m.sh("chage --lastday 0 --mindays 2 --maxdays -1 --inactive 4 --expiredate 2020-01-01 ann")
+		m.sh(`sed -Ei 's/^(ann:[^:]*:[^:]*):[^:]*/\1:2/' /etc/shadow`)
+		m.sh("chage --lastday 0 --maxdays -1 --inactive 4 --expiredate 2020-01-01 ann")
 		before, ann, ops := m.sh(entries), m.get(named("ann")), m.get(groupNamed("ops"))
 		m.delete(named("ann"))
 		m.want("id -gn bob", "ann")
@@ -233,5 +237,28 @@ func TestToolKilledBetweenItsFiles(t *testing.T) {
 			defer m.t.Setenv("CUT", "")
 			return step(m.t.Context()) == nil
 		})
+	})
+}
+
+// From release 4.19 on, chpasswd judges what it is told is a hash, and a rollback must put back whatever was there. The wrapper
+// refuses all, as 4.19.0 does "*" and many a sound hash. Debian 14's own chpasswd refuses some of these.
+func TestAHashThatChpasswdRefusesIsStoredAsItIs(t *testing.T) {
+	const wrapper = `#!/bin/sh
+echo "$*" >>/arguments
+[ "$1" != --encrypted ] || { echo 'chpasswd: (line 1, user ann) invalid password hash' >&2; exit 1; }
+exec /usr/sbin/chpasswd "$@"
+`
+	inContainer(t, func(m machine) {
+		m.sh("useradd -m ann")
+		for _, wrapped := range []bool{false, true} {
+			if wrapped {
+				m.must(os.WriteFile("/usr/local/sbin/chpasswd", []byte(wrapper), 0o755))
+			}
+			for given, stored := range map[string]string{"": "*", "!" + hash: "!" + hash, hash: hash, "NP": "NP"} {
+				m.set(named("ann"), host.Settings{host.PasswordHash: given})
+				m.want("getent shadow ann | cut -d: -f2", stored)
+			}
+		}
+		m.want("sort -u /arguments", "--crypt-method=NONE\n--encrypted")
 	})
 }
