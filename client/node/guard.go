@@ -18,7 +18,8 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/service"
 )
 
-// sighting is where the guard notes the journal that it last saw, and since when. It ends with the boot.
+// sighting is where the guard notes the journal that it last saw, and since when. It ends with the boot. A soft reboot
+// keeps it, but then the early unit writes the journal.
 const sighting = "/run/lockstep-guard"
 
 // Guard is what the daemon's own units run during an update. They run a copy of the program that called Run, with the
@@ -46,7 +47,8 @@ func Guard(ctx context.Context, cfg Config, occasion string) error {
 	}
 	unlock, err := disk.Lock(filepath.Join(d.stateDir(), "lock"))
 	if errors.Is(err, disk.ErrLocked) {
-		return nil // The daemon runs, and its watchdog sees to it that it does not hang.
+		// The daemon runs, and its watchdog sees to it that it does not hang. Its next restart must not pass for a long absence.
+		return os.RemoveAll(sighting)
 	} else if err != nil {
 		return err
 	}

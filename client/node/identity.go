@@ -147,6 +147,7 @@ func (id *identity) open(ctx context.Context, hello *pb.Hello) (_ *client.Sessio
 	if hello.BootId, err = id.machine.Boot.ID(ctx); err != nil {
 		return nil, err
 	}
+	hello.BootId = host.KernelID(hello.GetBootId())
 	if cert, unreadable := pki.ParseCertificate([]byte(id.Certificate)); unreadable != nil || pki.Due(cert, time.Now()) {
 		if err = id.certify(ctx, ""); status.Code(err) == codes.Unauthenticated {
 			return nil, id.rejoin(ctx, status.Errorf(codes.PermissionDenied,

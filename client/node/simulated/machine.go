@@ -52,6 +52,8 @@ func (n *node) bootID() string { return n.label + "-boot" + strconv.Itoa(n.boot)
 func (m machine) ID(context.Context) (string, error)             { return m.bootID(), nil }
 func (machine) Arguments(context.Context) ([]string, error)      { return nil, nil }
 func (machine) FIPS(context.Context) (bool, error)               { return false, nil }
+func (machine) Inhibited(context.Context) error                  { return nil }
+func (machine) GoingDown(context.Context) bool                   { return false }
 func (machine) Arm(context.Context) error                        { return nil }
 func (machine) Disarm(context.Context) error                     { return nil }
 func (machine) Confinement() []string                            { return nil }

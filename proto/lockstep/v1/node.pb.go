@@ -352,6 +352,8 @@ const (
 	Problem_PROBLEM_POSTPONED Problem = 6
 	// The daemon waits for something that does not answer, such as a file system.
 	Problem_PROBLEM_STUCK Problem = 7
+	// The reboot waits for the boot to end, or for a program's lock on shutdown. It goes ahead once a timeout is up.
+	Problem_PROBLEM_REBOOT_WAITS Problem = 8
 )
 
 // Enum value maps for Problem.
@@ -365,6 +367,7 @@ var (
 		5: "PROBLEM_NOT_HEALTHY_YET",
 		6: "PROBLEM_POSTPONED",
 		7: "PROBLEM_STUCK",
+		8: "PROBLEM_REBOOT_WAITS",
 	}
 	Problem_value = map[string]int32{
 		"PROBLEM_UNSPECIFIED":      0,
@@ -375,6 +378,7 @@ var (
 		"PROBLEM_NOT_HEALTHY_YET":  5,
 		"PROBLEM_POSTPONED":        6,
 		"PROBLEM_STUCK":            7,
+		"PROBLEM_REBOOT_WAITS":     8,
 	}
 )
 
@@ -2790,7 +2794,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x1eNODE_CHANGE_EFFECT_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aNODE_CHANGE_EFFECT_CREATED\x10\x01\x12\x1e\n" +
 	"\x1aNODE_CHANGE_EFFECT_CHANGED\x10\x02\x12\x1e\n" +
-	"\x1aNODE_CHANGE_EFFECT_REMOVED\x10\x03*\xd4\x01\n" +
+	"\x1aNODE_CHANGE_EFFECT_REMOVED\x10\x03*\xee\x01\n" +
 	"\aProblem\x12\x17\n" +
 	"\x13PROBLEM_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fPROBLEM_BLOCKED\x10\x01\x12\x19\n" +
@@ -2799,7 +2803,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x18PROBLEM_ROLLBACK_FAILING\x10\x04\x12\x1b\n" +
 	"\x17PROBLEM_NOT_HEALTHY_YET\x10\x05\x12\x15\n" +
 	"\x11PROBLEM_POSTPONED\x10\x06\x12\x11\n" +
-	"\rPROBLEM_STUCK\x10\a2\x94\x01\n" +
+	"\rPROBLEM_STUCK\x10\a\x12\x18\n" +
+	"\x14PROBLEM_REBOOT_WAITS\x10\b2\x94\x01\n" +
 	"\vNodeService\x12;\n" +
 	"\x04Join\x12\x18.lockstep.v1.JoinRequest\x1a\x19.lockstep.v1.JoinResponse\x12H\n" +
 	"\aSession\x12\x1b.lockstep.v1.SessionRequest\x1a\x1c.lockstep.v1.SessionResponse(\x010\x01BAZ?github.com/lockstep-fleet/lockstep/proto/lockstep/v1;lockstepv1b\x06proto3"

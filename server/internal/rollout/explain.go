@@ -138,6 +138,8 @@ func Trouble(r *pb.Report) string {
 		return "postponed, and will ask again: " + r.GetMessage()
 	case pb.Problem_PROBLEM_STUCK:
 		return "stuck: " + r.GetMessage()
+	case pb.Problem_PROBLEM_REBOOT_WAITS:
+		return "the reboot waits: " + r.GetMessage()
 	}
 	return r.GetMessage()
 }
@@ -156,6 +158,7 @@ func (d *Decision) Remedy(n *Node) string {
 	case problem == pb.Problem_PROBLEM_DRAIN_FAILING:
 		return fmt.Sprintf("`lockstep node release %s` lets the next node go", n.Name)
 	case problem == pb.Problem_PROBLEM_NOT_HEALTHY_YET, problem == pb.Problem_PROBLEM_POSTPONED:
+	case problem == pb.Problem_PROBLEM_REBOOT_WAITS:
 	case problem != pb.Problem_PROBLEM_UNSPECIFIED:
 		return fmt.Sprintf("mend it, or free its slot with `lockstep node release --force %s`", n.Name)
 	}

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -9,15 +10,36 @@ import (
 
 // Boot is the running kernel.
 type Boot interface {
-	// ID differs from one boot to the next.
+	// ID differs from one boot to the next. A soft reboot counts too, since it starts every service anew; see SameKernel.
 	ID(ctx context.Context) (string, error)
 	// Arguments returns the kernel's, without those that the boot loader adds for one boot.
 	Arguments(ctx context.Context) ([]string, error)
 	// FIPS says whether the machine runs in FIPS mode, which is fixed when it is installed.
 	FIPS(ctx context.Context) (bool, error)
-	// Reboot returns only with an error, which may be ErrRebooted.
+	// Inhibited says which program holds a lock that asks for no reboot now. It returns nil if that cannot be known.
+	Inhibited(ctx context.Context) error
+	// Reboot starts the kernel anew, whatever Inhibited says. It returns only with an error, which may be ErrRebooted.
 	Reboot(ctx context.Context) error
+	// GoingDown says whether a shutdown has been asked for, and waits for programs to get ready.
+	GoingDown(ctx context.Context) bool
 }
+
+// BootID returns a Boot's ID from the kernel's id, and the number of soft reboots since the kernel started.
+func BootID(kernel string, softReboots uint32) string {
+	if softReboots == 0 {
+		return kernel
+	}
+	return fmt.Sprintf("%s+%d", kernel, softReboots)
+}
+
+// KernelID returns the kernel's part of a Boot's ID.
+func KernelID(boot string) string {
+	kernel, _, _ := strings.Cut(boot, "+")
+	return kernel
+}
+
+// SameKernel says whether nothing but soft reboots lies between two boots. Those change no kernel, arguments or deployment.
+func SameKernel(a, b string) bool { return KernelID(a) == KernelID(b) }
 
 // Deployment is a bootable OS.
 type Deployment struct {

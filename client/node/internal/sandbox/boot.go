@@ -65,6 +65,9 @@ func (b boot) FIPS(context.Context) (bool, error) {
 	return strings.TrimSpace(text) == "1", err
 }
 
+func (boot) Inhibited(context.Context) error { return nil }
+func (boot) GoingDown(context.Context) bool  { return false }
+
 func (b boot) Reboot(context.Context) error {
 	if err := b.edit(func(l *loader) error { l.Booting = newBootID(); return b.log("reboot") }); err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/activate"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
@@ -124,21 +125,25 @@ func (u *Updater) restoreReboot(ctx context.Context, a journal.Attempt) error {
 	return u.advance(restoreActivate, nil)
 }
 
-// bootBack returns nil only in a later boot than the attempt's RebootFrom, with the old kernel arguments and OS.
+// bootBack returns nil only after a real reboot since the attempt's RebootFrom, with the old kernel arguments and OS.
 func (u *Updater) bootBack(ctx context.Context, back *resource.Plan) error {
 	s, _ := u.Journal.Read()
 	boot, err := u.Machine.Boot.ID(ctx)
 	if err != nil {
 		return err
 	}
-	if a := s.Attempt; boot != a.RebootFrom {
+	a := s.Attempt
+	if !host.SameKernel(boot, a.RebootFrom) {
 		if err := u.Machine.CheckBoot(ctx, back); err == nil {
 			return u.Machine.PrepareBoot(ctx, back) // If the boot loader fell back by itself, its default is still the new entry.
 		} else if a.Reboots >= maxReboots {
 			return err
 		}
+		a.Reboots++
+	}
+	if boot != a.RebootFrom {
 		err := u.Journal.Update(func(s *journal.State) {
-			s.Attempt.RebootFrom, s.Attempt.Reboots, s.Attempt.Leaving = boot, a.Reboots+1, false
+			s.Attempt.RebootFrom, s.Attempt.Reboots, s.Attempt.Leaving = boot, a.Reboots, false
 		})
 		if err != nil {
 			return err

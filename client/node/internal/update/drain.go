@@ -66,6 +66,9 @@ func (u *Updater) undrainToCheck(ctx context.Context, a journal.Attempt) error {
 // undrain puts the node back in service, however long that takes, and ends the attempt. The config that the node runs may
 // be what broke the undrain, so in the end it gives way to another target that the node can take, on the same slot.
 func (u *Updater) undrain(ctx context.Context, a journal.Attempt) error {
+	if err := u.awaitShutdown(ctx, a); err != nil {
+		return err
+	}
 	began, ack := u.Clock.Now(), journal.Ack{Phase: a.Outcome, Message: a.Message}
 	err := u.insist(ctx, pb.Problem_PROBLEM_UNDRAIN_FAILING, a.Target, func() error {
 		err := u.returnToService(ctx, a)

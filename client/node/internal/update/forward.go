@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
@@ -187,6 +188,8 @@ func (u *Updater) reboot(ctx context.Context, a journal.Attempt) error {
 	case err != nil:
 	case boot == a.RebootFrom:
 		err = u.leave(ctx, p)
+	case host.SameKernel(boot, a.RebootFrom): // A soft reboot has tried nothing, and so uses up no try.
+		return u.advance(switchOver, func(s *journal.State) { s.Attempt.Reboots-- })
 	default:
 		if err = u.Machine.CheckBoot(ctx, p); err == nil {
 			return u.advance(act, nil)
@@ -198,22 +201,6 @@ func (u *Updater) reboot(ctx context.Context, a journal.Attempt) error {
 		}
 	}
 	return u.fail(ctx, pb.FailureReason_FAILURE_REASON_SWITCH, err)
-}
-
-// leave reboots into a plan's system, and returns only with an error.
-func (u *Updater) leave(ctx context.Context, p *resource.Plan) error {
-	s, _ := u.Journal.Read()
-	if err := u.awaitPackages(ctx, s.Attempt, p); err != nil {
-		return err
-	}
-	if err := errors.Join(u.Machine.PrepareBoot(ctx, p), ctx.Err()); err != nil {
-		return err
-	}
-	if err := u.Journal.Update(func(s *journal.State) { s.Attempt.Leaving = true }); err != nil {
-		return err
-	}
-	u.Log.Info("rebooting")
-	return u.Machine.Boot.Reboot(ctx)
 }
 
 // act carries out the plan's actions, or after a reboot those that the boot has left undone.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
@@ -31,11 +32,18 @@ func (u *Updater) AtBoot(ctx context.Context) error {
 	if err != nil || boot == a.SeenBoot {
 		return err
 	}
+	if a.Leaving && host.SameKernel(boot, a.RebootFrom) { // Its shutdown has left all as the real reboot needs it.
+		u.Log.Info("rebooting, since a soft reboot has taken the place of the real one")
+		return u.Machine.Boot.Reboot(ctx)
+	}
 	p, err := u.Workspace.Stored(ctx, a)
 	if err != nil {
 		return err
 	}
 	other := u.Machine.CheckBoot(ctx, p)
+	if system, _ := p.System(); other == nil && system.Kernel && host.SameKernel(boot, a.SwitchBoot) {
+		other = fmt.Errorf("%w the old kernel, in a soft reboot", resource.ErrOtherSystem)
+	}
 	if other != nil && !errors.Is(other, resource.ErrOtherSystem) {
 		return other
 	}

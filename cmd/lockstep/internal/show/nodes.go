@@ -21,7 +21,7 @@ func Updated(n *pb.Node) bool {
 func Stuck(n *pb.Node) bool {
 	switch n.GetProblem() {
 	case pb.Problem_PROBLEM_UNSPECIFIED, pb.Problem_PROBLEM_BLOCKED, pb.Problem_PROBLEM_NOT_HEALTHY_YET,
-		pb.Problem_PROBLEM_POSTPONED:
+		pb.Problem_PROBLEM_POSTPONED, pb.Problem_PROBLEM_REBOOT_WAITS:
 		return false
 	}
 	return true

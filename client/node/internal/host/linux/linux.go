@@ -37,7 +37,7 @@ func Check() error {
 func Open(ctx context.Context, stateDir string) (host.Host, error) {
 	files, units, loader := &host.Files{Root: "/", Owners: host.RealOwners{}}, systemd.Manager{}, grub.New("/")
 	h := host.Host{
-		Files: files, Systemd: units, Accounts: accounts.New(files, stateDir), Boot: boot{units}, Guard: guard.Guard{Systemd: units},
+		Files: files, Systemd: units, Accounts: accounts.New(files, stateDir), Guard: guard.Guard{Systemd: units},
 		Programs: programs.Real{}, Fallback: grub.Fallback(loader), Facts: new(facts.Machine).Read,
 		Loader: loader, LoaderName: loader.Name(), Relabel: tool.Relabel, Unmanageable: image.CheckEtc("/"),
 	}
@@ -46,6 +46,11 @@ func Open(ctx context.Context, stateDir string) (host.Host, error) {
 		h.Loader, h.LoaderName, h.OSName = ostree, "ostree", ostree.Name
 	}
 	h.Packages, h.NoPackages = packages.Open(stateDir)
+	softReboots, err := units.SoftReboots(ctx)
+	if err != nil {
+		return host.Host{}, err
+	}
+	h.Boot = boot{units, softReboots}
 	pid, err := units.MainPID(ctx, service.Daemon)
 	if err == nil && int(pid) == os.Getpid() {
 		h.Daemon = &host.Daemon{Unit: service.Daemon}
@@ -54,11 +59,15 @@ func Open(ctx context.Context, stateDir string) (host.Host, error) {
 	return h, err
 }
 
-type boot struct{ systemd.Manager }
+type boot struct {
+	systemd.Manager
+	// softReboots is read once, since this process does not outlive one.
+	softReboots uint32
+}
 
-func (boot) ID(context.Context) (string, error) {
+func (b boot) ID(context.Context) (string, error) {
 	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return strings.TrimSpace(string(id)), err
+	return host.BootID(strings.TrimSpace(string(id)), b.softReboots), err
 }
 
 func (boot) Arguments(context.Context) ([]string, error) {

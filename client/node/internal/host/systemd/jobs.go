@@ -14,13 +14,10 @@ import (
 	"github.com/godbus/dbus/v5"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
-	"github.com/lockstep-fleet/lockstep/client/node/internal/progress"
 	"github.com/lockstep-fleet/lockstep/internal/backoff"
 )
 
 const (
-	// downWithin is how long a shutdown may take to get round to this process.
-	downWithin = 30 * time.Minute
 	// helperPrefix begins the names of the transient units through which other units are started, stopped or remembered.
 	helperPrefix = "lockstep-helper-"
 	memory       = helperPrefix + "memory.service"
@@ -192,21 +189,4 @@ func (Manager) Active(ctx context.Context, unit string) (active bool, err error)
 		return err
 	})
 	return active, err
-}
-
-// Reboot waits to be stopped by the shutdown.
-func (Manager) Reboot(ctx context.Context) error {
-	err := call(ctx, func(ctx context.Context, conn *sd.Conn) error {
-		_, err := conn.StartUnitContext(ctx, "reboot.target", "replace-irreversibly", nil)
-		return err
-	})
-	// A transaction is destructive if a shutdown is under way already.
-	if err != nil && !is(err, "systemd1.TransactionIsDestructive", "systemd1.ShuttingDown") {
-		return fmt.Errorf("rebooting: %w", err)
-	}
-	defer progress.Awaiting(ctx)()
-	if !backoff.Sleep(ctx, downWithin) {
-		return ctx.Err()
-	}
-	return fmt.Errorf("the machine is still up %s after it was told to reboot", downWithin)
 }

@@ -1,0 +1,121 @@
+package systemd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	sd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/progress"
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
+)
+
+const (
+	// downWithin is how long logind may delay a shutdown, and then how long that may take to get round to this process.
+	downWithin = 30 * time.Minute
+	// logindWithin bounds a call to logind, which a bad config can make hang.
+	logindWithin = 10 * time.Second
+	logind       = "org.freedesktop.login1"
+	// skipInhibitors is the flag without which logind refuses even root while there is a block lock, from systemd 257 on.
+	skipInhibitors uint64 = 1 << 4
+)
+
+// askLogind makes one call on the system bus. It starts neither logind nor the bus: early in boot that would wait for the caller,
+// and in emergency mode it would start the boot again.
+func askLogind(ctx context.Context, method string, args []any, results ...any) error {
+	defer progress.Awaiting(ctx)()
+	ctx, cancel := context.WithTimeout(ctx, logindWithin)
+	defer cancel()
+	err := session(ctx, func(conn *sd.Conn) error {
+		for _, unit := range []string{"dbus.service", "systemd-logind.service"} {
+			state, err := conn.GetUnitPropertyContext(ctx, unit, "ActiveState")
+			if err != nil {
+				return err
+			}
+			if state.Value.Value() != "active" {
+				return errors.New(unit + " does not run")
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	bus, err := dbus.Connect("unix:path=/run/dbus/system_bus_socket", dbus.WithContext(ctx))
+	if err != nil {
+		return err
+	}
+	answer := bus.Object(logind, "/org/freedesktop/login1").CallWithContext(ctx, method, dbus.FlagNoAutoStart, args...)
+	return answer.Store(results...) // The end of ctx closes the connection.
+}
+
+// Inhibited implements host.Boot.
+func (Manager) Inhibited(ctx context.Context) error {
+	var locks []struct {
+		What, Who, Why, Mode string
+		UID, PID             uint32
+	}
+	_ = askLogind(ctx, logind+".Manager.ListInhibitors", nil, &locks) // Without logind there are no locks.
+	for _, lock := range locks {
+		// A lock of the mode block-weak is not meant to bind root.
+		if lock.Mode == "block" && slices.Contains(strings.Split(lock.What, ":"), "shutdown") {
+			return fmt.Errorf("%s holds a lock on shutdown (%s), in process %d", lock.Who, lock.Why, lock.PID)
+		}
+	}
+	return nil
+}
+
+// GoingDown implements host.Boot.
+func (Manager) GoingDown(ctx context.Context) bool {
+	var preparing bool
+	err := askLogind(ctx, "org.freedesktop.DBus.Properties.Get", []any{logind + ".Manager", "PreparingForShutdown"}, &preparing)
+	return err == nil && preparing
+}
+
+// Reboot waits to be stopped by the shutdown. It asks logind first, which gives the holders of delay locks their time, as the
+// kubelet needs to stop its pods. Unlike `systemctl reboot`, neither way turns into a soft reboot or a kexec.
+func (m Manager) Reboot(ctx context.Context) error {
+	defer progress.Awaiting(ctx)()
+	const interactive = false
+	if askLogind(ctx, logind+".Manager.Reboot", []any{interactive}) != nil {
+		_ = askLogind(ctx, logind+".Manager.RebootWithFlags", []any{skipInhibitors})
+	}
+	for began := time.Now(); m.GoingDown(ctx) && time.Since(began) < downWithin; {
+		backoff.Sleep(ctx, time.Second)
+	}
+	// This is for a logind that is not there, that has refused, or that has forgotten the reboot in a restart.
+	err := call(ctx, func(ctx context.Context, conn *sd.Conn) error {
+		_, err := conn.StartUnitContext(ctx, "reboot.target", "replace-irreversibly", nil)
+		return err
+	})
+	// A transaction is destructive if a shutdown is under way already.
+	if err != nil && !is(err, "systemd1.TransactionIsDestructive", "systemd1.ShuttingDown") {
+		return fmt.Errorf("rebooting: %w", err)
+	}
+	if !backoff.Sleep(ctx, downWithin) {
+		return ctx.Err()
+	}
+	return fmt.Errorf("the machine is still up %s after it was told to reboot", downWithin)
+}
+
+// SoftReboots counts those since the kernel started. Before release 256, systemd does not count them.
+func (Manager) SoftReboots(ctx context.Context) (count uint32, err error) {
+	err = call(ctx, func(ctx context.Context, conn *sd.Conn) error {
+		text, err := conn.GetManagerPropertyContext(ctx, "SoftRebootsCount")
+		if is(err, "DBus.Error.UnknownProperty") {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		n, err := strconv.ParseUint(strings.TrimPrefix(text, "@u "), 10, 32)
+		count = uint32(n)
+		return err
+	})
+	return count, err
+}
