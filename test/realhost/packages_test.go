@@ -18,9 +18,12 @@ import (
 )
 
 // bareContainer boots one with nothing of Lockstep's, and a user "me" who may use sudo.
-func bareContainer(t *testing.T, name string) *container {
+func bareContainer(t *testing.T, name string) *container { return bareContainerOf(t, name, debian) }
+
+func bareContainerOf(t *testing.T, name, image string) *container {
 	bridgeAddress(t)
 	c := newContainer(t, nil, name)
+	c.image = image
 	c.boot()
 	c.sh(`useradd --create-home me && echo 'me ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/me && echo '127.0.0.1 localhost ` + name + `' >/etc/hosts`)
 	return c
@@ -291,34 +294,63 @@ func TestInstallPage(t *testing.T) {
 	}
 }
 
-// TestRPMs uses Debian's rpm, which runs the packages' scripts as Fedora's would, but knows of no installed systemd.
+// providesSystemd stands in for Fedora's package in Debian's rpm database, which knows of nothing that dpkg has installed.
+const providesSystemd = `Name: systemd
+Version: 1
+Release: 1
+Summary: What lockstep-node needs
+License: none
+BuildArch: noarch
+%description
+%files
+`
+
 func TestRPMs(t *testing.T) {
 	t.Parallel()
-	c := bareContainer(t, "rpm")
-	c.upload(filepath.Join(checkout(t), "dist"), "dist")
-	c.upload(filepath.Join(checkout(t), "later"), "later")
+	for dnf, image := range map[string]string{"dnf": "debian-13", "dnf5": "debian-14"} {
+		t.Run(dnf, func(t *testing.T) {
+			t.Parallel()
+			testRPMs(t, dnf+" --assumeyes --refresh ", bareContainerOf(t, "rpm", image))
+		})
+	}
+}
+
+func testRPMs(t *testing.T, dnf string, c *container) {
 	const (
-		upgrade = "rpm --upgrade --nodeps "
-		states  = "systemctl is-enabled lockstep lockstep-node; systemctl is-active lockstep lockstep-node"
-		join    = `export LOCKSTEP_CONFIG=/var/lib/lockstep-server/admin.yaml; systemctl enable --now lockstep &&
+		states = "systemctl is-enabled lockstep lockstep-node; systemctl is-active lockstep lockstep-node"
+		join   = `export LOCKSTEP_CONFIG=/var/lib/lockstep-server/admin.yaml; systemctl enable --now lockstep &&
 			lockstep-node install --server localhost:7443 --token "$(lockstep token create)" && lockstep rollout status worker --wait`
 		keys = `sha256sum /var/lib/lockstep-server/seal.key && grep '"key"' /var/lib/lockstep/identity.json | sha256sum`
 	)
-	c.sh(upgrade + "~me/dist/*.rpm && systemctl preset lockstep lockstep-node")
-	c.expect(states, "disabled\ndisabled\ninactive\ninactive")
+	publish := func(build string) {
+		rpms, err := filepath.Glob(filepath.Join(checkout(t), build, "*.rpm"))
+		rig.Must(t, err)
+		for _, rpm := range rpms {
+			c.put("/srv/rpms/"+filepath.Base(rpm), rig.Read(rpm))
+		}
+		c.sh("createrepo_c /srv/rpms")
+	}
+	c.put("/etc/yum.repos.d/lockstep.repo", "[lockstep]\nname=Lockstep\nbaseurl=file:///srv/rpms\ngpgcheck=0\n")
+	c.put("/tmp/systemd.spec", providesSystemd)
+	c.sh("rpmbuild --quiet -bb -D '_topdir /tmp/rpm' -D '_rpmdir /srv/rpms' /tmp/systemd.spec")
+	publish("dist")
+	c.sh(dnf + "install lockstep lockstep-node && systemctl preset lockstep lockstep-node")
+	c.expect(states+"; rpm --query systemd; rpm --verify lockstep lockstep-node", "disabled\ndisabled\ninactive\ninactive\nsystemd-1-1.noarch")
 	c.expect(`for name in lockstep lockstep-node; do
 		grep -l "__complete" /usr/share/bash-completion/completions/$name /usr/share/zsh/site-functions/_$name /usr/share/fish/vendor_completions.d/$name.fish
 	done | wc -l`, "6")
 	c.sh("echo '# mine' >>/etc/lockstep/server.env; " + join)
 	before := c.sh(keys)
 
-	c.sh(upgrade + "~me/later/*.rpm")
+	publish("later")
+	c.sh(dnf + "upgrade")
 	c.expect(states+"; tail -1 /etc/lockstep/server.env", "enabled\nenabled\nactive\nactive\n# mine")
 	rig.Contains(t, c.runs("lockstep"), laterVersion)
 	rig.Contains(t, c.runs("lockstep-node"), laterVersion)
 
-	c.expect("rpm --erase lockstep lockstep-node; pgrep lockstep; "+leftUnits, "")
-	c.sh(upgrade + "~me/later/*.rpm && " + join)
+	c.sh(dnf + "remove lockstep lockstep-node")
+	c.expect("rpm --query --all 'lockstep*'; pgrep lockstep; "+leftUnits, "")
+	c.sh(dnf + "install lockstep lockstep-node && " + join)
 	c.expect(keys, before)
 }
 
