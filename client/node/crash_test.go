@@ -64,13 +64,22 @@ storage:
 	failingCheck = `{path: /etc/lockstep/hooks/health.d/no, mode: 0755, contents: {source: "data:,%23!/bin/sh%0Aexit%201"}},`
 )
 
+// interruption is what stops along with the daemon.
+type interruption int
+
+const (
+	daemonOnly interruption = iota
+	powerCut
+	softReboot
+)
+
 // TestStoppingAnywhereEndsWhollyOnOneConfig stops the daemon just before and just after each write of its journal, and in
 // each write to the machine. It goes on to the next point until a run has none left.
 func TestStoppingAnywhereEndsWhollyOnOneConfig(t *testing.T) {
 	const before = "Fetched Granted Drained Staged Rebooting "
 	for _, c := range []struct {
 		name, spec, events string
-		powerCut           bool
+		stop               interruption
 		has                map[string]string
 	}{
 		{name: "update", spec: fmt.Sprintf(newSpec, ""), events: before + "Verified Done", has: map[string]string{
@@ -79,14 +88,16 @@ func TestStoppingAnywhereEndsWhollyOnOneConfig(t *testing.T) {
 			"/proc/cmdline": "0644 0 root=LABEL=root rw hugepages=4\n", "/home/core/.ssh/authorized_keys.d/ignition": "0600 1000 key\n",
 			"/run/os-image": "0644 0 registry.example/os@sha256:" + digest + "\n", "/drained": "",
 		}},
-		{name: "update with power cuts", spec: fmt.Sprintf(newSpec, ""), events: before + "Verified Done", powerCut: true},
+		{name: "update with power cuts", spec: fmt.Sprintf(newSpec, ""), events: before + "Verified Done", stop: powerCut},
+		{name: "update with soft reboots", spec: fmt.Sprintf(newSpec, ""), events: before + "Verified Done", stop: softReboot},
+		{name: "rollback with soft reboots", spec: fmt.Sprintf(newSpec, failingCheck), events: before + "Failed RolledBack", stop: softReboot},
 		{name: "rollback", spec: fmt.Sprintf(newSpec, failingCheck), events: before + "Failed RolledBack"},
-		{name: "rollback with power cuts", spec: fmt.Sprintf(newSpec, failingCheck), events: before + "Failed RolledBack", powerCut: true},
+		{name: "rollback with power cuts", spec: fmt.Sprintf(newSpec, failingCheck), events: before + "Failed RolledBack", stop: powerCut},
 		{
-			name: "packages with power cuts", spec: fmt.Sprintf(nativeSpec, ""), events: "Fetched Granted Staged Verified Done", powerCut: true,
+			name: "packages with power cuts", spec: fmt.Sprintf(nativeSpec, ""), events: "Fetched Granted Staged Verified Done", stop: powerCut,
 			has: map[string]string{"/etc/app.conf": "0644 1500 ours", "/etc/app.default": "", "/etc/changed": "0644 0 old", packages: "app 1"},
 		},
-		{name: "rollback of packages with power cuts", spec: fmt.Sprintf(nativeSpec, failingCheck), events: "Fetched Granted Staged Failed RolledBack", powerCut: true},
+		{name: "rollback of packages with power cuts", spec: fmt.Sprintf(nativeSpec, failingCheck), events: "Fetched Granted Staged Failed RolledBack", stop: powerCut},
 		{
 			name: "update with no reboot", spec: strings.Replace(oldSpec, `json, contents: {source: "data:,old"`, `json, contents: {source: "data:,new"`, 1),
 			events: "Fetched Granted Staged Verified Done", has: map[string]string{"/etc/containers/policy.json": "0644 0 new"},
@@ -99,7 +110,7 @@ func TestStoppingAnywhereEndsWhollyOnOneConfig(t *testing.T) {
 				c.spec = document("MachineConfig", "new", "new", c.spec)
 			}
 			f.apply(t, document("MachineConfig", "old", "worker", oldSpec), c.spec)
-			old, want, _ := f.move(t, "undisturbed", 0, false, c.events)
+			old, want, _ := f.move(t, "undisturbed", 0, daemonOnly, c.events)
 			if strings.HasSuffix(c.events, "RolledBack") {
 				compare(t, "after a rollback", want, old)
 			}
@@ -117,7 +128,7 @@ func TestStoppingAnywhereEndsWhollyOnOneConfig(t *testing.T) {
 						point := int(next.Add(1))
 						t.Run(fmt.Sprint(point), func(t *testing.T) {
 							var got map[string]string
-							_, got, stopped = f.move(t, fmt.Sprint("stopped-", point), point, c.powerCut, c.events)
+							_, got, stopped = f.move(t, fmt.Sprint("stopped-", point), point, c.stop, c.events)
 							if compare(t, "at the end", got, want); stopped {
 								stops.Add(1)
 							}
@@ -228,7 +239,7 @@ func (f *fleet) ownPool(t *testing.T, name string, fails bool) {
 
 // move brings a new node to the old config, and then to the new one, stopping its daemon once at the given point. It returns
 // the machine before and after, and whether there was such a point.
-func (f *fleet) move(t *testing.T, name string, point int, powerCut bool, wantEvents string) (before, after map[string]string, stopped bool) {
+func (f *fleet) move(t *testing.T, name string, point int, stop interruption, wantEvents string) (before, after map[string]string, stopped bool) {
 	root := withHooks(t, t.TempDir())
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	var running sync.WaitGroup
@@ -238,8 +249,11 @@ func (f *fleet) move(t *testing.T, name string, point int, powerCut bool, wantEv
 	running.Go(func() {
 		cfg := Config{Servers: []string{f.address}, Token: f.token, Name: name, Root: root, Sandbox: true}
 		err := fuse.run(ctx, cfg)
-		if machine, _ := sandbox.Open(root); powerCut && ctx.Err() == nil {
+		if machine, _ := sandbox.Open(root); stop == powerCut && ctx.Err() == nil {
 			_ = machine.Boot.Reboot(ctx) // It returns host.ErrRebooted.
+		}
+		if id := root + "/proc/sys/kernel/random/boot_id"; stop == softReboot && ctx.Err() == nil {
+			err = errors.Join(err, os.WriteFile(id, []byte(host.BootID(text(id), 1)), 0o644))
 		}
 		if err := errors.Join(err, Run(ctx, cfg)); err != nil {
 			t.Error(err)
