@@ -48,10 +48,10 @@ type identity struct {
 	// process tells this run of the daemon from every other, and so from that of a machine with a copy of the identity.
 	process string
 	// keys says how far the machine is with the revoked keys.
-	keys    func() *pb.KeyReport
-	machine host.Host
-	sandbox bool
-	log     *slog.Logger
+	keys         func() *pb.KeyReport
+	capabilities func() *pb.Capabilities
+	machine      host.Host
+	log          *slog.Logger
 }
 
 // loadIdentity returns one with no certificate if the machine has not joined.
@@ -75,7 +75,7 @@ func (d *daemon) enrol(ctx context.Context, machine host.Host) (*identity, error
 	if err != nil {
 		return nil, err
 	}
-	id.token, id.machine, id.sandbox, id.log = d.Token, machine, d.Sandbox, d.Logger
+	id.token, id.machine, id.log = d.Token, machine, d.Logger
 	moved := len(d.Servers) > 0 && !slices.Equal(id.Servers, d.Servers)
 	if moved {
 		id.Servers, id.Learned = d.Servers, nil
@@ -138,10 +138,7 @@ func (id *identity) certify(ctx context.Context, token string) error {
 
 // open opens a session, with a fresh certificate if the old one is past half of its life.
 func (id *identity) open(ctx context.Context, hello *pb.Hello) (_ *client.Session, err error) {
-	hello.Version, hello.Capabilities = version.String(), &pb.Capabilities{Sandbox: id.sandbox, BootLoader: id.machine.LoaderName, OsBackend: id.machine.OSName}
-	if packages := id.machine.Packages; packages != nil {
-		hello.Capabilities.PackageManager, hello.Capabilities.Platform = packages.Name(), packages.Platform()
-	}
+	hello.Version, hello.Capabilities = version.String(), id.capabilities()
 	hello.ProtocolLevel, hello.Process = version.ProtocolLevel, id.process
 	hello.Keys = id.keys()
 	if hello.BootId, err = id.machine.Boot.ID(ctx); err != nil {

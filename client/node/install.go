@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -17,7 +16,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/guard"
-	"github.com/lockstep-fleet/lockstep/client/node/internal/host/image"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/linux"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/systemd"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
@@ -35,16 +34,24 @@ const (
 )
 
 // Install joins this machine to a fleet, and has systemd run the calling program as its daemon, now and at every boot.
-// If it cannot join, it installs nothing. On a machine that has joined, it upgrades the daemon. It returns the node's name.
+// If Check finds the machine unmanageable, it spends no token and changes nothing. If it cannot join, it installs nothing.
+// On a machine that has joined, it upgrades the daemon. It returns the node's name.
 func Install(ctx context.Context, cfg Config) (name string, err error) {
 	d, units := newDaemon(cfg), systemd.Manager{}
 	if cfg.Sandbox {
 		return "", errors.New("a sandbox has no systemd to install into; use `lockstep-node run`")
 	}
-	if err := d.settle(); err != nil {
+	if err := d.settleRoot(); err != nil {
 		return "", err
 	}
-	if err := image.CheckEtc("/"); err != nil {
+	found, err := Check(ctx, cfg)
+	if err == nil {
+		err = Manageable(found)
+	}
+	if err == nil {
+		err = d.settle()
+	}
+	if err != nil {
 		return "", err
 	}
 	var program string
@@ -99,21 +106,21 @@ func Install(ctx context.Context, cfg Config) (name string, err error) {
 
 // settleProgram returns where the daemon is to be run from, and copies it there unless it is in a directory for programs.
 func settleProgram(ctx context.Context) (string, error) {
-	self, err := os.Executable()
-	if err != nil || slices.Contains([]string{"/usr/bin", "/usr/sbin", "/usr/libexec"}, filepath.Dir(self)) {
-		return self, err
+	path, inPlace, err := linux.Program()
+	if err != nil || inPlace {
+		return path, err
 	}
-	program, err := os.ReadFile(self)
+	program, err := os.ReadFile("/proc/self/exe")
 	if err == nil {
-		err = os.MkdirAll(filepath.Dir(service.Executable), 0o755)
+		err = os.MkdirAll(filepath.Dir(path), 0o755)
 	}
 	if err == nil {
-		err = disk.Write(service.Executable, program, 0o755)
+		err = disk.Write(path, program, 0o755)
 	}
 	if err != nil {
-		return "", fmt.Errorf("%w; where that is read-only, build lockstep-node into the image as /usr/bin/lockstep-node, and install from there", err)
+		return "", fmt.Errorf("copying the daemon: %w", err)
 	}
-	return service.Executable, tool.Relabel(ctx, service.Executable)
+	return path, tool.Relabel(ctx, path)
 }
 
 // whileStopped does work with the daemon's lock. A daemon that systemd runs is stopped for it, and started if it fails.

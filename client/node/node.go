@@ -85,6 +85,10 @@ func (d *daemon) run(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return nil
 		}
+		if errors.Is(err, errHostChanged) {
+			d.Logger.Info("starting afresh", "reason", err)
+			continue
+		}
 		if !errors.Is(err, host.ErrRebooted) {
 			return err
 		}
@@ -151,10 +155,10 @@ func (d *daemon) boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ctx, stop := context.WithCancel(ctx)
+	ctx, stop := context.WithCancelCause(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
-	defer stop()
+	defer stop(nil)
 	s, _ := j.Read()
 	if err := update.Confined(s.Attempt, machine.Guard.Confinement()); err != nil {
 		return err
@@ -189,6 +193,11 @@ func (d *daemon) boot(ctx context.Context) error {
 	if errors.Is(err, host.ErrRebooted) {
 		return err
 	}
+	checks := newChecker(ctx, machine, d.Sandbox)
+	self.capabilities = checks.latest.Load
+	if !d.Sandbox {
+		running.Go(func() { stop(checks.follow(ctx, j, d.stateDir(), line.Redial)) })
+	}
 	running.Go(func() { line.Run(ctx) })
 	running.Go(func() { d.followKeys(keys, ctx, line) })
 	if packages != nil {
@@ -199,7 +208,7 @@ func (d *daemon) boot(ctx context.Context) error {
 			u.Log.Error("cannot switch the files at shutdown", "error", err)
 		}
 	}
-	return err
+	return cmp.Or(err, context.Cause(ctx))
 }
 
 // updater also returns what tells the server of the machine's packages, or nil if it has no package manager.

@@ -15,10 +15,16 @@ func install() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "install", Short: "Join a fleet, and run the daemon under systemd from now on", Args: cobra.NoArgs,
 		Long: "Join this machine to a fleet, copy this program to /usr/local/bin unless it is under /usr already, and write, enable and\n" +
-			"start lockstep-node.service. The token is not stored. On a machine that has joined, it upgrades the daemon.",
+			"start lockstep-node.service. The token is not stored. On a machine that has joined, it upgrades the daemon.\n" +
+			"It first looks at the machine as `check` does, prints what is missing, and refuses one that cannot be managed at all.",
 		Example: "  sudo ./lockstep-node install --server lockstep.example.com:7443 --token-file token",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return s.use(func(cfg node.Config) error {
+				if found, err := node.Check(cmd.Context(), cfg); err == nil { // Install says what is fatal, and why it cannot check.
+					if err := printLimits(cmd.ErrOrStderr(), found); err != nil {
+						return err
+					}
+				}
 				name, err := node.Install(cmd.Context(), cfg)
 				if err == nil {
 					fmt.Fprintf(cmd.OutOrStdout(), "%s has joined, and runs lockstep-node %s. `lockstep-node status` tells where it stands.\n", text.Line(name), version.String())

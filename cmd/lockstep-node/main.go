@@ -69,7 +69,7 @@ func root() *cobra.Command {
 		Version: version.String(), SilenceErrors: true, SilenceUsage: true, Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error { return errors.New("a command is needed, such as `run`") },
 	}
-	cmd.AddCommand(install(), run(), status(), leave(), guard(), &cobra.Command{
+	cmd.AddCommand(check(), install(), run(), status(), leave(), guard(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs, Example: "  lockstep-node version",
 		Run: func(cmd *cobra.Command, _ []string) {
 			fmt.Fprintln(cmd.OutOrStdout(), "lockstep-node", version.String())

@@ -622,7 +622,10 @@ type Node struct {
 	// Whether it runs its target, but has yet to take a change of its own values, its labels or a secret.
 	InputsPending bool `protobuf:"varint,30,opt,name=inputs_pending,json=inputsPending,proto3" json:"inputs_pending,omitempty"`
 	// What it last said of its machine: os, os_version, kernel, arch, hostname, address, cpus, memory_mib and reboot_required.
-	Facts         map[string]string `protobuf:"bytes,31,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Facts map[string]string `protobuf:"bytes,31,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// What can be managed on its machine, as `lockstep-node check` tells it. Only ListNodes for one name returns it, and only
+	// for a daemon that has that command.
+	Findings      []*Finding `protobuf:"bytes,32,rep,name=findings,proto3" json:"findings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -870,6 +873,13 @@ func (x *Node) GetInputsPending() bool {
 func (x *Node) GetFacts() map[string]string {
 	if x != nil {
 		return x.Facts
+	}
+	return nil
+}
+
+func (x *Node) GetFindings() []*Finding {
+	if x != nil {
+		return x.Findings
 	}
 	return nil
 }
@@ -1809,7 +1819,8 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\bR\x06status\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage\"\xe1\t\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\x93\n" +
+	"\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x125\n" +
@@ -1843,7 +1854,8 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x16security_upgrade_count\x18\x1c \x01(\x05R\x14securityUpgradeCount\x12\x1a\n" +
 	"\bupdaters\x18\x1d \x03(\tR\bupdaters\x12%\n" +
 	"\x0einputs_pending\x18\x1e \x01(\bR\rinputsPending\x122\n" +
-	"\x05facts\x18\x1f \x03(\v2\x1c.lockstep.v1.Node.FactsEntryR\x05facts\x1a9\n" +
+	"\x05facts\x18\x1f \x03(\v2\x1c.lockstep.v1.Node.FactsEntryR\x05facts\x120\n" +
+	"\bfindings\x18  \x03(\v2\x14.lockstep.v1.FindingR\bfindings\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
@@ -1991,9 +2003,10 @@ var file_lockstep_v1_fleet_proto_goTypes = []any{
 	(Problem)(0),                  // 25: lockstep.v1.Problem
 	(*Capabilities)(nil),          // 26: lockstep.v1.Capabilities
 	(*NodePlan)(nil),              // 27: lockstep.v1.NodePlan
-	(FailureReason)(0),            // 28: lockstep.v1.FailureReason
-	(*PackageChange)(nil),         // 29: lockstep.v1.PackageChange
-	(*MachineSpec)(nil),           // 30: lockstep.v1.MachineSpec
+	(*Finding)(nil),               // 28: lockstep.v1.Finding
+	(FailureReason)(0),            // 29: lockstep.v1.FailureReason
+	(*PackageChange)(nil),         // 30: lockstep.v1.PackageChange
+	(*MachineSpec)(nil),           // 31: lockstep.v1.MachineSpec
 }
 var file_lockstep_v1_fleet_proto_depIdxs = []int32{
 	4,  // 0: lockstep.v1.Pool.conditions:type_name -> lockstep.v1.Condition
@@ -2013,27 +2026,28 @@ var file_lockstep_v1_fleet_proto_depIdxs = []int32{
 	22, // 14: lockstep.v1.Node.join_time:type_name -> google.protobuf.Timestamp
 	27, // 15: lockstep.v1.Node.plan:type_name -> lockstep.v1.NodePlan
 	16, // 16: lockstep.v1.Node.facts:type_name -> lockstep.v1.Node.FactsEntry
-	23, // 17: lockstep.v1.Event.phase:type_name -> lockstep.v1.Phase
-	22, // 18: lockstep.v1.Event.time:type_name -> google.protobuf.Timestamp
-	28, // 19: lockstep.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	29, // 20: lockstep.v1.Event.packages:type_name -> lockstep.v1.PackageChange
-	17, // 21: lockstep.v1.Config.labels:type_name -> lockstep.v1.Config.LabelsEntry
-	9,  // 22: lockstep.v1.RenderedConfig.origins:type_name -> lockstep.v1.Origin
-	30, // 23: lockstep.v1.RenderedConfig.spec:type_name -> lockstep.v1.MachineSpec
-	22, // 24: lockstep.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	18, // 25: lockstep.v1.Token.labels:type_name -> lockstep.v1.Token.LabelsEntry
-	22, // 26: lockstep.v1.Token.create_time:type_name -> google.protobuf.Timestamp
-	22, // 27: lockstep.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
-	0,  // 28: lockstep.v1.Principal.role:type_name -> lockstep.v1.Role
-	22, // 29: lockstep.v1.Principal.create_time:type_name -> google.protobuf.Timestamp
-	22, // 30: lockstep.v1.Principal.expire_time:type_name -> google.protobuf.Timestamp
-	22, // 31: lockstep.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
-	1,  // 32: lockstep.v1.Diagnostic.severity:type_name -> lockstep.v1.Severity
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	28, // 17: lockstep.v1.Node.findings:type_name -> lockstep.v1.Finding
+	23, // 18: lockstep.v1.Event.phase:type_name -> lockstep.v1.Phase
+	22, // 19: lockstep.v1.Event.time:type_name -> google.protobuf.Timestamp
+	29, // 20: lockstep.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	30, // 21: lockstep.v1.Event.packages:type_name -> lockstep.v1.PackageChange
+	17, // 22: lockstep.v1.Config.labels:type_name -> lockstep.v1.Config.LabelsEntry
+	9,  // 23: lockstep.v1.RenderedConfig.origins:type_name -> lockstep.v1.Origin
+	31, // 24: lockstep.v1.RenderedConfig.spec:type_name -> lockstep.v1.MachineSpec
+	22, // 25: lockstep.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	18, // 26: lockstep.v1.Token.labels:type_name -> lockstep.v1.Token.LabelsEntry
+	22, // 27: lockstep.v1.Token.create_time:type_name -> google.protobuf.Timestamp
+	22, // 28: lockstep.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
+	0,  // 29: lockstep.v1.Principal.role:type_name -> lockstep.v1.Role
+	22, // 30: lockstep.v1.Principal.create_time:type_name -> google.protobuf.Timestamp
+	22, // 31: lockstep.v1.Principal.expire_time:type_name -> google.protobuf.Timestamp
+	22, // 32: lockstep.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
+	1,  // 33: lockstep.v1.Diagnostic.severity:type_name -> lockstep.v1.Severity
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_fleet_proto_init() }

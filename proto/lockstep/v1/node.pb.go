@@ -22,6 +22,156 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// HostPart is something that a machine needs in order to be managed, in whole or in part.
+type HostPart int32
+
+const (
+	// Not known to this release.
+	HostPart_HOST_PART_UNSPECIFIED HostPart = 0
+	// The service manager.
+	HostPart_HOST_PART_SYSTEMD HostPart = 1
+	// A place for the daemon's program and its state.
+	HostPart_HOST_PART_DAEMON HostPart = 2
+	// An /etc that can be written, and lasts through a reboot.
+	HostPart_HOST_PART_ETC HostPart = 3
+	// The package manager.
+	HostPart_HOST_PART_PACKAGES HostPart = 4
+	// What changes the kernel's arguments.
+	HostPart_HOST_PART_BOOT_LOADER HostPart = 5
+	// What changes the OS image.
+	HostPart_HOST_PART_OS HostPart = 6
+	// Whether a boot that fails is followed by the system from before.
+	HostPart_HOST_PART_FALLBACK HostPart = 7
+	// Other programs that change the OS or its packages.
+	HostPart_HOST_PART_UPDATERS HostPart = 8
+	// Whether sshd would read the keys that a config gives.
+	HostPart_HOST_PART_SSHD HostPart = 9
+	// SELinux and its tools.
+	HostPart_HOST_PART_SELINUX HostPart = 10
+	// The stand-in that plays all of these in a sandbox.
+	HostPart_HOST_PART_SANDBOX HostPart = 11
+)
+
+// Enum value maps for HostPart.
+var (
+	HostPart_name = map[int32]string{
+		0:  "HOST_PART_UNSPECIFIED",
+		1:  "HOST_PART_SYSTEMD",
+		2:  "HOST_PART_DAEMON",
+		3:  "HOST_PART_ETC",
+		4:  "HOST_PART_PACKAGES",
+		5:  "HOST_PART_BOOT_LOADER",
+		6:  "HOST_PART_OS",
+		7:  "HOST_PART_FALLBACK",
+		8:  "HOST_PART_UPDATERS",
+		9:  "HOST_PART_SSHD",
+		10: "HOST_PART_SELINUX",
+		11: "HOST_PART_SANDBOX",
+	}
+	HostPart_value = map[string]int32{
+		"HOST_PART_UNSPECIFIED": 0,
+		"HOST_PART_SYSTEMD":     1,
+		"HOST_PART_DAEMON":      2,
+		"HOST_PART_ETC":         3,
+		"HOST_PART_PACKAGES":    4,
+		"HOST_PART_BOOT_LOADER": 5,
+		"HOST_PART_OS":          6,
+		"HOST_PART_FALLBACK":    7,
+		"HOST_PART_UPDATERS":    8,
+		"HOST_PART_SSHD":        9,
+		"HOST_PART_SELINUX":     10,
+		"HOST_PART_SANDBOX":     11,
+	}
+)
+
+func (x HostPart) Enum() *HostPart {
+	p := new(HostPart)
+	*p = x
+	return p
+}
+
+func (x HostPart) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (HostPart) Descriptor() protoreflect.EnumDescriptor {
+	return file_lockstep_v1_node_proto_enumTypes[0].Descriptor()
+}
+
+func (HostPart) Type() protoreflect.EnumType {
+	return &file_lockstep_v1_node_proto_enumTypes[0]
+}
+
+func (x HostPart) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use HostPart.Descriptor instead.
+func (HostPart) EnumDescriptor() ([]byte, []int) {
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{0}
+}
+
+// PartState is how a part of a machine stands.
+type PartState int32
+
+const (
+	// Not known to this release.
+	PartState_PART_STATE_UNSPECIFIED PartState = 0
+	// It can be managed.
+	PartState_PART_STATE_OK PartState = 1
+	// The machine does without it, and nothing is wrong with that.
+	PartState_PART_STATE_UNUSED PartState = 2
+	// A config that needs it blocks the node, or is less safe there. Other configs work.
+	PartState_PART_STATE_LIMITED PartState = 3
+	// The machine cannot be managed at all.
+	PartState_PART_STATE_FATAL PartState = 4
+)
+
+// Enum value maps for PartState.
+var (
+	PartState_name = map[int32]string{
+		0: "PART_STATE_UNSPECIFIED",
+		1: "PART_STATE_OK",
+		2: "PART_STATE_UNUSED",
+		3: "PART_STATE_LIMITED",
+		4: "PART_STATE_FATAL",
+	}
+	PartState_value = map[string]int32{
+		"PART_STATE_UNSPECIFIED": 0,
+		"PART_STATE_OK":          1,
+		"PART_STATE_UNUSED":      2,
+		"PART_STATE_LIMITED":     3,
+		"PART_STATE_FATAL":       4,
+	}
+)
+
+func (x PartState) Enum() *PartState {
+	p := new(PartState)
+	*p = x
+	return p
+}
+
+func (x PartState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PartState) Descriptor() protoreflect.EnumDescriptor {
+	return file_lockstep_v1_node_proto_enumTypes[1].Descriptor()
+}
+
+func (PartState) Type() protoreflect.EnumType {
+	return &file_lockstep_v1_node_proto_enumTypes[1]
+}
+
+func (x PartState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PartState.Descriptor instead.
+func (PartState) EnumDescriptor() ([]byte, []int) {
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{1}
+}
+
 // Phase is how far an attempt has come.
 type Phase int32
 
@@ -92,11 +242,11 @@ func (x Phase) String() string {
 }
 
 func (Phase) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_node_proto_enumTypes[0].Descriptor()
+	return file_lockstep_v1_node_proto_enumTypes[2].Descriptor()
 }
 
 func (Phase) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_node_proto_enumTypes[0]
+	return &file_lockstep_v1_node_proto_enumTypes[2]
 }
 
 func (x Phase) Number() protoreflect.EnumNumber {
@@ -105,7 +255,7 @@ func (x Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Phase.Descriptor instead.
 func (Phase) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{0}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{2}
 }
 
 // FailureReason says which step of an attempt failed.
@@ -186,11 +336,11 @@ func (x FailureReason) String() string {
 }
 
 func (FailureReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_node_proto_enumTypes[1].Descriptor()
+	return file_lockstep_v1_node_proto_enumTypes[3].Descriptor()
 }
 
 func (FailureReason) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_node_proto_enumTypes[1]
+	return &file_lockstep_v1_node_proto_enumTypes[3]
 }
 
 func (x FailureReason) Number() protoreflect.EnumNumber {
@@ -199,7 +349,7 @@ func (x FailureReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FailureReason.Descriptor instead.
 func (FailureReason) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{1}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{3}
 }
 
 // NodeChangeSubject is the kind of thing that a NodeChange is to.
@@ -259,11 +409,11 @@ func (x NodeChangeSubject) String() string {
 }
 
 func (NodeChangeSubject) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_node_proto_enumTypes[2].Descriptor()
+	return file_lockstep_v1_node_proto_enumTypes[4].Descriptor()
 }
 
 func (NodeChangeSubject) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_node_proto_enumTypes[2]
+	return &file_lockstep_v1_node_proto_enumTypes[4]
 }
 
 func (x NodeChangeSubject) Number() protoreflect.EnumNumber {
@@ -272,7 +422,7 @@ func (x NodeChangeSubject) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeChangeSubject.Descriptor instead.
 func (NodeChangeSubject) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{2}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 // NodeChangeEffect is what a NodeChange does.
@@ -316,11 +466,11 @@ func (x NodeChangeEffect) String() string {
 }
 
 func (NodeChangeEffect) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_node_proto_enumTypes[3].Descriptor()
+	return file_lockstep_v1_node_proto_enumTypes[5].Descriptor()
 }
 
 func (NodeChangeEffect) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_node_proto_enumTypes[3]
+	return &file_lockstep_v1_node_proto_enumTypes[5]
 }
 
 func (x NodeChangeEffect) Number() protoreflect.EnumNumber {
@@ -329,7 +479,7 @@ func (x NodeChangeEffect) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeChangeEffect.Descriptor instead.
 func (NodeChangeEffect) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{5}
 }
 
 // Problem is the kind of a Report. The node keeps trying in every case.
@@ -393,11 +543,11 @@ func (x Problem) String() string {
 }
 
 func (Problem) Descriptor() protoreflect.EnumDescriptor {
-	return file_lockstep_v1_node_proto_enumTypes[4].Descriptor()
+	return file_lockstep_v1_node_proto_enumTypes[6].Descriptor()
 }
 
 func (Problem) Type() protoreflect.EnumType {
-	return &file_lockstep_v1_node_proto_enumTypes[4]
+	return &file_lockstep_v1_node_proto_enumTypes[6]
 }
 
 func (x Problem) Number() protoreflect.EnumNumber {
@@ -406,7 +556,7 @@ func (x Problem) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Problem.Descriptor instead.
 func (Problem) EnumDescriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 // JoinRequest asks for a node certificate.
@@ -1330,7 +1480,11 @@ type Capabilities struct {
 	// What changes packages. Empty if nothing can.
 	PackageManager string `protobuf:"bytes,4,opt,name=package_manager,json=packageManager,proto3" json:"package_manager,omitempty"`
 	// The OS release and the architecture, such as "debian 12 amd64". Set only with a package manager.
-	Platform      string `protobuf:"bytes,5,opt,name=platform,proto3" json:"platform,omitempty"`
+	Platform string `protobuf:"bytes,5,opt,name=platform,proto3" json:"platform,omitempty"`
+	// The node has looked at each part of its machine. An older daemon does not.
+	Checked bool `protobuf:"varint,6,opt,name=checked,proto3" json:"checked,omitempty"`
+	// What it found, less all that is as the fields above lead one to expect. The admin API has Node.findings instead.
+	Unusual       []*Finding `protobuf:"bytes,7,rep,name=unusual,proto3" json:"unusual,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1400,6 +1554,84 @@ func (x *Capabilities) GetPlatform() string {
 	return ""
 }
 
+func (x *Capabilities) GetChecked() bool {
+	if x != nil {
+		return x.Checked
+	}
+	return false
+}
+
+func (x *Capabilities) GetUnusual() []*Finding {
+	if x != nil {
+		return x.Unusual
+	}
+	return nil
+}
+
+// Finding says how far one part of a machine can be managed.
+type Finding struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Which part.
+	Part HostPart `protobuf:"varint,1,opt,name=part,proto3,enum=lockstep.v1.HostPart" json:"part,omitempty"`
+	// How it stands.
+	State PartState `protobuf:"varint,2,opt,name=state,proto3,enum=lockstep.v1.PartState" json:"state,omitempty"`
+	// What is there or, if something is wrong, why and what to do. At most 512 bytes, and shown to admins only.
+	Detail        string `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Finding) Reset() {
+	*x = Finding{}
+	mi := &file_lockstep_v1_node_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Finding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Finding) ProtoMessage() {}
+
+func (x *Finding) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_node_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Finding.ProtoReflect.Descriptor instead.
+func (*Finding) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Finding) GetPart() HostPart {
+	if x != nil {
+		return x.Part
+	}
+	return HostPart_HOST_PART_UNSPECIFIED
+}
+
+func (x *Finding) GetState() PartState {
+	if x != nil {
+		return x.State
+	}
+	return PartState_PART_STATE_UNSPECIFIED
+}
+
+func (x *Finding) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
 // Assignment is all that the server wants of a node. Each one replaces the one before.
 type Assignment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1462,7 +1694,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[9]
+	mi := &file_lockstep_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1474,7 +1706,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[9]
+	mi := &file_lockstep_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1487,7 +1719,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Assignment) GetPool() string {
@@ -1671,7 +1903,7 @@ type Reboot struct {
 
 func (x *Reboot) Reset() {
 	*x = Reboot{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[10]
+	mi := &file_lockstep_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1683,7 +1915,7 @@ func (x *Reboot) String() string {
 func (*Reboot) ProtoMessage() {}
 
 func (x *Reboot) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[10]
+	mi := &file_lockstep_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1696,7 +1928,7 @@ func (x *Reboot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reboot.ProtoReflect.Descriptor instead.
 func (*Reboot) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Reboot) GetId() string {
@@ -1728,7 +1960,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1740,7 +1972,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1753,7 +1985,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Grant) GetAttempt() string {
@@ -1815,7 +2047,7 @@ type Acknowledgement struct {
 
 func (x *Acknowledgement) Reset() {
 	*x = Acknowledgement{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1827,7 +2059,7 @@ func (x *Acknowledgement) String() string {
 func (*Acknowledgement) ProtoMessage() {}
 
 func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1840,7 +2072,7 @@ func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Acknowledgement.ProtoReflect.Descriptor instead.
 func (*Acknowledgement) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Acknowledgement) GetAttempt() string {
@@ -1971,7 +2203,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1983,7 +2215,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1996,7 +2228,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Report) GetProblem() Problem {
@@ -2085,7 +2317,7 @@ type NodePlan struct {
 
 func (x *NodePlan) Reset() {
 	*x = NodePlan{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[14]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2097,7 +2329,7 @@ func (x *NodePlan) String() string {
 func (*NodePlan) ProtoMessage() {}
 
 func (x *NodePlan) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[14]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2110,7 +2342,7 @@ func (x *NodePlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodePlan.ProtoReflect.Descriptor instead.
 func (*NodePlan) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *NodePlan) GetConfig() string {
@@ -2189,7 +2421,7 @@ type NodeChange struct {
 
 func (x *NodeChange) Reset() {
 	*x = NodeChange{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[15]
+	mi := &file_lockstep_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2201,7 +2433,7 @@ func (x *NodeChange) String() string {
 func (*NodeChange) ProtoMessage() {}
 
 func (x *NodeChange) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[15]
+	mi := &file_lockstep_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2214,7 +2446,7 @@ func (x *NodeChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeChange.ProtoReflect.Descriptor instead.
 func (*NodeChange) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *NodeChange) GetSubject() NodeChangeSubject {
@@ -2275,7 +2507,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[16]
+	mi := &file_lockstep_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2287,7 +2519,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[16]
+	mi := &file_lockstep_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2300,7 +2532,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 // Refusal says that a request is not allowed. After a refused acknowledgement the node must undo the attempt.
@@ -2314,7 +2546,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[17]
+	mi := &file_lockstep_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2326,7 +2558,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[17]
+	mi := &file_lockstep_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2339,7 +2571,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Refusal) GetMessage() string {
@@ -2362,7 +2594,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[18]
+	mi := &file_lockstep_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2374,7 +2606,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[18]
+	mi := &file_lockstep_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2387,7 +2619,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DrainRequest) GetAttempt() string {
@@ -2419,7 +2651,7 @@ type DrainProgress struct {
 
 func (x *DrainProgress) Reset() {
 	*x = DrainProgress{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[19]
+	mi := &file_lockstep_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2431,7 +2663,7 @@ func (x *DrainProgress) String() string {
 func (*DrainProgress) ProtoMessage() {}
 
 func (x *DrainProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[19]
+	mi := &file_lockstep_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2444,7 +2676,7 @@ func (x *DrainProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainProgress.ProtoReflect.Descriptor instead.
 func (*DrainProgress) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DrainProgress) GetDone() bool {
@@ -2481,7 +2713,7 @@ type ChunkRequest struct {
 
 func (x *ChunkRequest) Reset() {
 	*x = ChunkRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[20]
+	mi := &file_lockstep_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2493,7 +2725,7 @@ func (x *ChunkRequest) String() string {
 func (*ChunkRequest) ProtoMessage() {}
 
 func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[20]
+	mi := &file_lockstep_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2506,7 +2738,7 @@ func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChunkRequest.ProtoReflect.Descriptor instead.
 func (*ChunkRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ChunkRequest) GetDigest() string {
@@ -2534,7 +2766,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[21]
+	mi := &file_lockstep_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2546,7 +2778,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[21]
+	mi := &file_lockstep_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2559,7 +2791,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -2644,7 +2876,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"=\n" +
 	"\rSecretVersion\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\xad\x01\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\"\xf7\x01\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\bR\asandbox\x12\x1f\n" +
 	"\vboot_loader\x18\x02 \x01(\tR\n" +
@@ -2652,7 +2884,13 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"os_backend\x18\x03 \x01(\tR\tosBackend\x12'\n" +
 	"\x0fpackage_manager\x18\x04 \x01(\tR\x0epackageManager\x12\x1a\n" +
-	"\bplatform\x18\x05 \x01(\tR\bplatform\"\xb6\a\n" +
+	"\bplatform\x18\x05 \x01(\tR\bplatform\x12\x18\n" +
+	"\achecked\x18\x06 \x01(\bR\achecked\x12.\n" +
+	"\aunusual\x18\a \x03(\v2\x14.lockstep.v1.FindingR\aunusual\"z\n" +
+	"\aFinding\x12)\n" +
+	"\x04part\x18\x01 \x01(\x0e2\x15.lockstep.v1.HostPartR\x04part\x12,\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x16.lockstep.v1.PartStateR\x05state\x12\x16\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"\xb6\a\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x120\n" +
@@ -2751,7 +2989,27 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"\x1b\n" +
 	"\x05Chunk\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data*\xe0\x01\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data*\x9c\x02\n" +
+	"\bHostPart\x12\x19\n" +
+	"\x15HOST_PART_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11HOST_PART_SYSTEMD\x10\x01\x12\x14\n" +
+	"\x10HOST_PART_DAEMON\x10\x02\x12\x11\n" +
+	"\rHOST_PART_ETC\x10\x03\x12\x16\n" +
+	"\x12HOST_PART_PACKAGES\x10\x04\x12\x19\n" +
+	"\x15HOST_PART_BOOT_LOADER\x10\x05\x12\x10\n" +
+	"\fHOST_PART_OS\x10\x06\x12\x16\n" +
+	"\x12HOST_PART_FALLBACK\x10\a\x12\x16\n" +
+	"\x12HOST_PART_UPDATERS\x10\b\x12\x12\n" +
+	"\x0eHOST_PART_SSHD\x10\t\x12\x15\n" +
+	"\x11HOST_PART_SELINUX\x10\n" +
+	"\x12\x15\n" +
+	"\x11HOST_PART_SANDBOX\x10\v*\x7f\n" +
+	"\tPartState\x12\x1a\n" +
+	"\x16PART_STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rPART_STATE_OK\x10\x01\x12\x15\n" +
+	"\x11PART_STATE_UNUSED\x10\x02\x12\x16\n" +
+	"\x12PART_STATE_LIMITED\x10\x03\x12\x14\n" +
+	"\x10PART_STATE_FATAL\x10\x04*\xe0\x01\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rPHASE_FETCHED\x10\x01\x12\x11\n" +
@@ -2821,120 +3079,126 @@ func file_lockstep_v1_node_proto_rawDescGZIP() []byte {
 	return file_lockstep_v1_node_proto_rawDescData
 }
 
-var file_lockstep_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_lockstep_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
+var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_lockstep_v1_node_proto_goTypes = []any{
-	(Phase)(0),                  // 0: lockstep.v1.Phase
-	(FailureReason)(0),          // 1: lockstep.v1.FailureReason
-	(NodeChangeSubject)(0),      // 2: lockstep.v1.NodeChangeSubject
-	(NodeChangeEffect)(0),       // 3: lockstep.v1.NodeChangeEffect
-	(Problem)(0),                // 4: lockstep.v1.Problem
-	(*JoinRequest)(nil),         // 5: lockstep.v1.JoinRequest
-	(*JoinResponse)(nil),        // 6: lockstep.v1.JoinResponse
-	(*SessionRequest)(nil),      // 7: lockstep.v1.SessionRequest
-	(*Facts)(nil),               // 8: lockstep.v1.Facts
-	(*Heartbeat)(nil),           // 9: lockstep.v1.Heartbeat
-	(*SessionResponse)(nil),     // 10: lockstep.v1.SessionResponse
-	(*Hello)(nil),               // 11: lockstep.v1.Hello
-	(*SecretVersion)(nil),       // 12: lockstep.v1.SecretVersion
-	(*Capabilities)(nil),        // 13: lockstep.v1.Capabilities
-	(*Assignment)(nil),          // 14: lockstep.v1.Assignment
-	(*Reboot)(nil),              // 15: lockstep.v1.Reboot
-	(*Grant)(nil),               // 16: lockstep.v1.Grant
-	(*Acknowledgement)(nil),     // 17: lockstep.v1.Acknowledgement
-	(*Report)(nil),              // 18: lockstep.v1.Report
-	(*NodePlan)(nil),            // 19: lockstep.v1.NodePlan
-	(*NodeChange)(nil),          // 20: lockstep.v1.NodeChange
-	(*Receipt)(nil),             // 21: lockstep.v1.Receipt
-	(*Refusal)(nil),             // 22: lockstep.v1.Refusal
-	(*DrainRequest)(nil),        // 23: lockstep.v1.DrainRequest
-	(*DrainProgress)(nil),       // 24: lockstep.v1.DrainProgress
-	(*ChunkRequest)(nil),        // 25: lockstep.v1.ChunkRequest
-	(*Chunk)(nil),               // 26: lockstep.v1.Chunk
-	nil,                         // 27: lockstep.v1.Facts.FactsEntry
-	nil,                         // 28: lockstep.v1.Hello.FactsEntry
-	(*Inventory)(nil),           // 29: lockstep.v1.Inventory
-	(*Survey)(nil),              // 30: lockstep.v1.Survey
-	(*KeyListRequest)(nil),      // 31: lockstep.v1.KeyListRequest
-	(*KeyReport)(nil),           // 32: lockstep.v1.KeyReport
-	(*KeyList)(nil),             // 33: lockstep.v1.KeyList
-	(*RenderedRef)(nil),         // 34: lockstep.v1.RenderedRef
-	(Cost)(0),                   // 35: lockstep.v1.Cost
-	(*RolloutPolicy)(nil),       // 36: lockstep.v1.RolloutPolicy
-	(*DisruptionPolicy)(nil),    // 37: lockstep.v1.DisruptionPolicy
-	(*durationpb.Duration)(nil), // 38: google.protobuf.Duration
-	(*Patch)(nil),               // 39: lockstep.v1.Patch
-	(*Blob)(nil),                // 40: lockstep.v1.Blob
-	(*Inputs)(nil),              // 41: lockstep.v1.Inputs
-	(*PackageChange)(nil),       // 42: lockstep.v1.PackageChange
-	(*Action)(nil),              // 43: lockstep.v1.Action
+	(HostPart)(0),               // 0: lockstep.v1.HostPart
+	(PartState)(0),              // 1: lockstep.v1.PartState
+	(Phase)(0),                  // 2: lockstep.v1.Phase
+	(FailureReason)(0),          // 3: lockstep.v1.FailureReason
+	(NodeChangeSubject)(0),      // 4: lockstep.v1.NodeChangeSubject
+	(NodeChangeEffect)(0),       // 5: lockstep.v1.NodeChangeEffect
+	(Problem)(0),                // 6: lockstep.v1.Problem
+	(*JoinRequest)(nil),         // 7: lockstep.v1.JoinRequest
+	(*JoinResponse)(nil),        // 8: lockstep.v1.JoinResponse
+	(*SessionRequest)(nil),      // 9: lockstep.v1.SessionRequest
+	(*Facts)(nil),               // 10: lockstep.v1.Facts
+	(*Heartbeat)(nil),           // 11: lockstep.v1.Heartbeat
+	(*SessionResponse)(nil),     // 12: lockstep.v1.SessionResponse
+	(*Hello)(nil),               // 13: lockstep.v1.Hello
+	(*SecretVersion)(nil),       // 14: lockstep.v1.SecretVersion
+	(*Capabilities)(nil),        // 15: lockstep.v1.Capabilities
+	(*Finding)(nil),             // 16: lockstep.v1.Finding
+	(*Assignment)(nil),          // 17: lockstep.v1.Assignment
+	(*Reboot)(nil),              // 18: lockstep.v1.Reboot
+	(*Grant)(nil),               // 19: lockstep.v1.Grant
+	(*Acknowledgement)(nil),     // 20: lockstep.v1.Acknowledgement
+	(*Report)(nil),              // 21: lockstep.v1.Report
+	(*NodePlan)(nil),            // 22: lockstep.v1.NodePlan
+	(*NodeChange)(nil),          // 23: lockstep.v1.NodeChange
+	(*Receipt)(nil),             // 24: lockstep.v1.Receipt
+	(*Refusal)(nil),             // 25: lockstep.v1.Refusal
+	(*DrainRequest)(nil),        // 26: lockstep.v1.DrainRequest
+	(*DrainProgress)(nil),       // 27: lockstep.v1.DrainProgress
+	(*ChunkRequest)(nil),        // 28: lockstep.v1.ChunkRequest
+	(*Chunk)(nil),               // 29: lockstep.v1.Chunk
+	nil,                         // 30: lockstep.v1.Facts.FactsEntry
+	nil,                         // 31: lockstep.v1.Hello.FactsEntry
+	(*Inventory)(nil),           // 32: lockstep.v1.Inventory
+	(*Survey)(nil),              // 33: lockstep.v1.Survey
+	(*KeyListRequest)(nil),      // 34: lockstep.v1.KeyListRequest
+	(*KeyReport)(nil),           // 35: lockstep.v1.KeyReport
+	(*KeyList)(nil),             // 36: lockstep.v1.KeyList
+	(*RenderedRef)(nil),         // 37: lockstep.v1.RenderedRef
+	(Cost)(0),                   // 38: lockstep.v1.Cost
+	(*RolloutPolicy)(nil),       // 39: lockstep.v1.RolloutPolicy
+	(*DisruptionPolicy)(nil),    // 40: lockstep.v1.DisruptionPolicy
+	(*durationpb.Duration)(nil), // 41: google.protobuf.Duration
+	(*Patch)(nil),               // 42: lockstep.v1.Patch
+	(*Blob)(nil),                // 43: lockstep.v1.Blob
+	(*Inputs)(nil),              // 44: lockstep.v1.Inputs
+	(*PackageChange)(nil),       // 45: lockstep.v1.PackageChange
+	(*Action)(nil),              // 46: lockstep.v1.Action
 }
 var file_lockstep_v1_node_proto_depIdxs = []int32{
-	11, // 0: lockstep.v1.SessionRequest.hello:type_name -> lockstep.v1.Hello
-	17, // 1: lockstep.v1.SessionRequest.acknowledgement:type_name -> lockstep.v1.Acknowledgement
-	18, // 2: lockstep.v1.SessionRequest.report:type_name -> lockstep.v1.Report
-	25, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
-	23, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
-	9,  // 5: lockstep.v1.SessionRequest.heartbeat:type_name -> lockstep.v1.Heartbeat
-	29, // 6: lockstep.v1.SessionRequest.inventory:type_name -> lockstep.v1.Inventory
-	30, // 7: lockstep.v1.SessionRequest.survey:type_name -> lockstep.v1.Survey
-	31, // 8: lockstep.v1.SessionRequest.key_list_request:type_name -> lockstep.v1.KeyListRequest
-	32, // 9: lockstep.v1.SessionRequest.key_report:type_name -> lockstep.v1.KeyReport
-	12, // 10: lockstep.v1.SessionRequest.secret_request:type_name -> lockstep.v1.SecretVersion
-	8,  // 11: lockstep.v1.SessionRequest.facts:type_name -> lockstep.v1.Facts
-	27, // 12: lockstep.v1.Facts.facts:type_name -> lockstep.v1.Facts.FactsEntry
-	14, // 13: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
-	21, // 14: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
-	22, // 15: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
-	26, // 16: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
-	24, // 17: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
-	33, // 18: lockstep.v1.SessionResponse.key_list:type_name -> lockstep.v1.KeyList
-	34, // 19: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
-	0,  // 20: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
-	13, // 21: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
-	18, // 22: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
-	34, // 23: lockstep.v1.Hello.target:type_name -> lockstep.v1.RenderedRef
-	35, // 24: lockstep.v1.Hello.cost:type_name -> lockstep.v1.Cost
-	0,  // 25: lockstep.v1.Hello.pending_phase:type_name -> lockstep.v1.Phase
-	34, // 26: lockstep.v1.Hello.former:type_name -> lockstep.v1.RenderedRef
-	12, // 27: lockstep.v1.Hello.secrets:type_name -> lockstep.v1.SecretVersion
-	28, // 28: lockstep.v1.Hello.facts:type_name -> lockstep.v1.Hello.FactsEntry
-	32, // 29: lockstep.v1.Hello.keys:type_name -> lockstep.v1.KeyReport
-	34, // 30: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
-	36, // 31: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
-	37, // 32: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	16, // 33: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
-	15, // 34: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
-	38, // 35: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
-	39, // 36: lockstep.v1.Assignment.patch:type_name -> lockstep.v1.Patch
-	40, // 37: lockstep.v1.Assignment.proven_versions:type_name -> lockstep.v1.Blob
-	39, // 38: lockstep.v1.Assignment.survey:type_name -> lockstep.v1.Patch
-	35, // 39: lockstep.v1.Assignment.max_cost:type_name -> lockstep.v1.Cost
-	41, // 40: lockstep.v1.Assignment.inputs:type_name -> lockstep.v1.Inputs
-	35, // 41: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
-	0,  // 42: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
-	34, // 43: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
-	35, // 44: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
-	1,  // 45: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
-	19, // 46: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
-	42, // 47: lockstep.v1.Acknowledgement.packages:type_name -> lockstep.v1.PackageChange
-	4,  // 48: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
-	19, // 49: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
-	35, // 50: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
-	20, // 51: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
-	43, // 52: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
-	2,  // 53: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
-	3,  // 54: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
-	35, // 55: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
-	5,  // 56: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
-	7,  // 57: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
-	6,  // 58: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
-	10, // 59: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
-	58, // [58:60] is the sub-list for method output_type
-	56, // [56:58] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	13, // 0: lockstep.v1.SessionRequest.hello:type_name -> lockstep.v1.Hello
+	20, // 1: lockstep.v1.SessionRequest.acknowledgement:type_name -> lockstep.v1.Acknowledgement
+	21, // 2: lockstep.v1.SessionRequest.report:type_name -> lockstep.v1.Report
+	28, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
+	26, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
+	11, // 5: lockstep.v1.SessionRequest.heartbeat:type_name -> lockstep.v1.Heartbeat
+	32, // 6: lockstep.v1.SessionRequest.inventory:type_name -> lockstep.v1.Inventory
+	33, // 7: lockstep.v1.SessionRequest.survey:type_name -> lockstep.v1.Survey
+	34, // 8: lockstep.v1.SessionRequest.key_list_request:type_name -> lockstep.v1.KeyListRequest
+	35, // 9: lockstep.v1.SessionRequest.key_report:type_name -> lockstep.v1.KeyReport
+	14, // 10: lockstep.v1.SessionRequest.secret_request:type_name -> lockstep.v1.SecretVersion
+	10, // 11: lockstep.v1.SessionRequest.facts:type_name -> lockstep.v1.Facts
+	30, // 12: lockstep.v1.Facts.facts:type_name -> lockstep.v1.Facts.FactsEntry
+	17, // 13: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
+	24, // 14: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
+	25, // 15: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
+	29, // 16: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
+	27, // 17: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
+	36, // 18: lockstep.v1.SessionResponse.key_list:type_name -> lockstep.v1.KeyList
+	37, // 19: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
+	2,  // 20: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
+	15, // 21: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
+	21, // 22: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
+	37, // 23: lockstep.v1.Hello.target:type_name -> lockstep.v1.RenderedRef
+	38, // 24: lockstep.v1.Hello.cost:type_name -> lockstep.v1.Cost
+	2,  // 25: lockstep.v1.Hello.pending_phase:type_name -> lockstep.v1.Phase
+	37, // 26: lockstep.v1.Hello.former:type_name -> lockstep.v1.RenderedRef
+	14, // 27: lockstep.v1.Hello.secrets:type_name -> lockstep.v1.SecretVersion
+	31, // 28: lockstep.v1.Hello.facts:type_name -> lockstep.v1.Hello.FactsEntry
+	35, // 29: lockstep.v1.Hello.keys:type_name -> lockstep.v1.KeyReport
+	16, // 30: lockstep.v1.Capabilities.unusual:type_name -> lockstep.v1.Finding
+	0,  // 31: lockstep.v1.Finding.part:type_name -> lockstep.v1.HostPart
+	1,  // 32: lockstep.v1.Finding.state:type_name -> lockstep.v1.PartState
+	37, // 33: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
+	39, // 34: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
+	40, // 35: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	19, // 36: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
+	18, // 37: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
+	41, // 38: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
+	42, // 39: lockstep.v1.Assignment.patch:type_name -> lockstep.v1.Patch
+	43, // 40: lockstep.v1.Assignment.proven_versions:type_name -> lockstep.v1.Blob
+	42, // 41: lockstep.v1.Assignment.survey:type_name -> lockstep.v1.Patch
+	38, // 42: lockstep.v1.Assignment.max_cost:type_name -> lockstep.v1.Cost
+	44, // 43: lockstep.v1.Assignment.inputs:type_name -> lockstep.v1.Inputs
+	38, // 44: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
+	2,  // 45: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
+	37, // 46: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
+	38, // 47: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
+	3,  // 48: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
+	22, // 49: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
+	45, // 50: lockstep.v1.Acknowledgement.packages:type_name -> lockstep.v1.PackageChange
+	6,  // 51: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
+	22, // 52: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
+	38, // 53: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
+	23, // 54: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
+	46, // 55: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
+	4,  // 56: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
+	5,  // 57: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
+	38, // 58: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
+	7,  // 59: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
+	9,  // 60: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
+	8,  // 61: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
+	12, // 62: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
+	61, // [61:63] is the sub-list for method output_type
+	59, // [59:61] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_node_proto_init() }
@@ -2973,8 +3237,8 @@ func file_lockstep_v1_node_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_node_proto_rawDesc), len(file_lockstep_v1_node_proto_rawDesc)),
-			NumEnums:      5,
-			NumMessages:   24,
+			NumEnums:      7,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

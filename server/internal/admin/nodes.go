@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/internal/findings"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
@@ -35,6 +36,7 @@ func (s *Service) ListNodes(ctx context.Context, req *pb.ListNodesRequest) (resp
 		resp = &pb.ListNodesResponse{Nodes: audience(ctx).Nodes(f, req.GetName(), req.GetPool(), time.Now())}
 		if req.GetName() != "" && len(resp.GetNodes()) == 1 {
 			resp.Nodes[0].Plan = audience(ctx).Plan(f, f.Nodes[req.GetName()])
+			resp.Nodes[0].Findings = findings.All(f.Nodes[req.GetName()].GetCapabilities())
 		}
 		return checkPoolFilter(f, req.GetPool())
 	})

@@ -4,6 +4,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/lockstep-fleet/lockstep/internal/findings"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/clones"
@@ -32,8 +33,9 @@ func Greet(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, session *record.Session,
 	can := hello.GetCapabilities()
 	rec.Capabilities = &pb.Capabilities{
 		Sandbox: can.GetSandbox(), BootLoader: cleanName(can.GetBootLoader()), OsBackend: cleanName(can.GetOsBackend()),
-		PackageManager: cleanName(can.GetPackageManager()), Platform: cleanName(can.GetPlatform()),
+		PackageManager: cleanName(can.GetPackageManager()), Platform: cleanName(can.GetPlatform()), Checked: can.GetChecked(),
 	}
+	rec.Capabilities.Unusual = findings.Unusual(rec.GetCapabilities(), can.GetUnusual())
 	if rec.GetRestored().GetUnheard() {
 		restore.Rebuild(f, tx, rec, n.Pool, cleanAttempt(hello))
 	}

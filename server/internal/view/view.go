@@ -112,7 +112,7 @@ func (a Audience) status(f *fleet.Fleet, d *rollout.Decision, n *fleet.Node) *pb
 		Phase: last.GetPhase(), PhaseTime: last.GetTime(), Connected: seen.Connected, SlotPool: n.GetSlot().GetPool(),
 		Cost: cmp.Or(Admins.Plan(f, n).GetCost(), n.GetAttempt().GetCost()), FailingChecks: n.GetAttempt().GetFailingChecks(), Failed: failed,
 		Problem: f.Problem(n), Version: n.GetVersion(), BootId: n.GetBootId(),
-		Capabilities: n.GetCapabilities(), JoinTime: n.GetJoinTime(), Drifted: n.GetReport().GetDrifted(), NotReady: seen.NotReady,
+		Capabilities: brief(n.GetCapabilities()), JoinTime: n.GetJoinTime(), Drifted: n.GetReport().GetDrifted(), NotReady: seen.NotReady,
 		HeldBy: seen.HeldBy, Unhealthy: seen.Report.GetUnhealthy(), RebootPending: f.Reboot(n) != nil,
 		TwoMachines: seen.Identity == rollout.TwoMachines, PatchPending: f.PatchPending(n), Updaters: inventory.GetUpdaters(),
 		Facts:        f.Facts(n),
@@ -135,4 +135,15 @@ func (a Audience) status(f *fleet.Fleet, d *rollout.Decision, n *fleet.Node) *pb
 		out.Message = join(rollout.Hold(&seen), rollout.Conflict(&seen), n.Unplaced)
 	}
 	return out
+}
+
+// brief leaves out a node's findings, which would swell a list.
+func brief(can *pb.Capabilities) *pb.Capabilities {
+	if len(can.GetUnusual()) == 0 {
+		return can
+	}
+	return &pb.Capabilities{
+		Sandbox: can.GetSandbox(), BootLoader: can.GetBootLoader(), OsBackend: can.GetOsBackend(),
+		PackageManager: can.GetPackageManager(), Platform: can.GetPlatform(), Checked: can.GetChecked(),
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
+	"github.com/lockstep-fleet/lockstep/internal/findings"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -103,6 +104,11 @@ func Node(w io.Writer, n *pb.Node, now time.Time) {
 	if n.GetCapabilities().GetSandbox() {
 		host = "sandbox"
 	}
+	tools, found := n.GetCapabilities(), Table{Header: findings.Header}
+	for _, f := range n.GetFindings() {
+		tools = nil // The findings name them.
+		found.add("", findings.Row(f)...)
+	}
 	fields(w,
 		[2]string{"Name", n.GetName()},
 		[2]string{"Pool", cmp.Or(n.GetPool(), none)},
@@ -123,13 +129,14 @@ func Node(w io.Writer, n *pb.Node, now time.Time) {
 		[2]string{"Upgraded also by", strings.Join(n.GetUpdaters(), ", ")},
 		[2]string{"Version", n.GetVersion()},
 		[2]string{"Host", host},
-		[2]string{"Boot loader", n.GetCapabilities().GetBootLoader()},
-		[2]string{"OS backend", n.GetCapabilities().GetOsBackend()},
-		[2]string{"Packages", n.GetCapabilities().GetPackageManager()},
+		[2]string{"Boot loader", tools.GetBootLoader()},
+		[2]string{"OS backend", tools.GetOsBackend()},
+		[2]string{"Packages", tools.GetPackageManager()},
 		[2]string{"Platform", n.GetCapabilities().GetPlatform()},
 		[2]string{"Boot id", n.GetBootId()},
 		[2]string{"Joined", moment(n.GetJoinTime(), now)},
 	)
+	section(w, "What can be managed", found)
 	section(w, "Labels", list(labelPairs(n.GetLabels())))
 	section(w, "Facts", list(labelPairs(n.GetFacts())))
 	section(w, "Checks that failed before its latest attempt", list(n.GetFailingChecks()))

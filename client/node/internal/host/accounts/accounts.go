@@ -18,11 +18,13 @@ type accounts struct {
 	files *host.Files
 	// state is the daemon's own directory.
 	state string
+	// onlyLook means that not even what sshd needs for an answer may be made.
+	onlyLook bool
 }
 
 // New returns the accounts of the machine that the process runs on. The root of files must be "/".
 func New(files *host.Files, stateDir string) host.Accounts {
-	return accounts{files, stateDir}
+	return accounts{files: files, state: stateDir}
 }
 
 func (accounts) Find(ctx context.Context, account host.Account) (host.Identity, error) {

@@ -1,6 +1,7 @@
 package accounts
 
 import (
+	"cmp"
 	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -25,6 +26,7 @@ const (
 	// fails if a block tests something that is left out.
 	connection   = ",host=client.invalid,addr=192.0.2.1,laddr=192.0.2.2,rdomain=none,lport="
 	throwawayKey = "/accounts-throwaway-key"
+	noHostKeys   = "no hostkeys available"
 )
 
 var missingDirectory = regexp.MustCompile(`Missing privilege separation directory: (/(?:var/)?run/\S+)`)
@@ -63,12 +65,15 @@ func (a accounts) askSSHD(ctx context.Context, name, config string) (sshdConfig,
 			return s, err
 		case err == nil:
 			port = s["port"]
+		case a.onlyLook && args[0] == "-T" && (missingDirectory.MatchString(err.Error()) || strings.Contains(err.Error(), noHostKeys)):
+			args[0], err = "-G", nil // It skips that check, and came with release 9.3.
+		case a.onlyLook:
 		case missingDirectory.MatchString(err.Error()):
 			dir := missingDirectory.FindStringSubmatch(err.Error())[1]
 			if err = os.MkdirAll(dir, 0o755); err == nil {
 				err = tool.Relabel(ctx, dir)
 			}
-		case strings.Contains(err.Error(), "no hostkeys available"):
+		case strings.Contains(err.Error(), noHostKeys):
 			args, err = append(args, "-h", path.Join(a.state, throwawayKey)), a.makeThrowawayKey()
 		}
 		if err != nil {
@@ -133,5 +138,6 @@ func (s sshdConfig) explain() string {
 	if s["pubkeyauthentication"] == "no" {
 		return "PubkeyAuthentication is no"
 	}
-	return fmt.Sprintf("AuthorizedKeysFile is %q, which names no file for this user alone", s["authorizedkeysfile"])
+	files := cmp.Or(s["authorizedkeysfile"], "none") // Later releases print nothing for that.
+	return fmt.Sprintf("AuthorizedKeysFile is %q, which names no file for this user alone", files)
 }

@@ -4,6 +4,7 @@ package linux
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 
@@ -28,24 +29,30 @@ func Check() error {
 		return errors.New("only root can manage this machine" + otherwise)
 	}
 	if !systemd.Running() {
-		return errors.New("systemd does not run this machine, so it cannot be managed" + otherwise)
+		return fmt.Errorf("%w%s", errNoSystemd, otherwise)
 	}
 	return nil
 }
 
-// Open returns the machine, and changes nothing.
-func Open(ctx context.Context, stateDir string) (host.Host, error) {
+// Look returns all of the machine that takes no answer from systemd, which leaves out its Boot and its Daemon.
+func Look(stateDir string) host.Host {
 	files, units, loader := &host.Files{Root: "/", Owners: host.RealOwners{}}, systemd.Manager{}, grub.New("/")
 	h := host.Host{
 		Files: files, Systemd: units, Accounts: accounts.New(files, stateDir), Guard: guard.Guard{Systemd: units},
 		Programs: programs.Real{}, Fallback: grub.Fallback(loader), Facts: new(facts.Machine).Read,
-		Loader: loader, LoaderName: loader.Name(), Relabel: tool.Relabel, Unmanageable: image.CheckEtc("/"),
+		Loader: loader, LoaderName: loader.Name(), Relabel: tool.Relabel, Unmanageable: errors.Join(lastingEtc(), selinuxTools()),
 	}
 	h.ListUsers = accounts.Directory(stateDir)
 	if ostree := image.New("/", units); ostree != nil {
 		h.Loader, h.LoaderName, h.OSName = ostree, "ostree", ostree.Name
 	}
 	h.Packages, h.NoPackages = packages.Open(stateDir)
+	return h
+}
+
+// Open returns the machine, and changes nothing.
+func Open(ctx context.Context, stateDir string) (host.Host, error) {
+	h, units := Look(stateDir), systemd.Manager{}
 	softReboots, err := units.SoftReboots(ctx)
 	if err != nil {
 		return host.Host{}, err

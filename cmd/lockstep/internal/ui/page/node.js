@@ -65,6 +65,11 @@ function details(n) {
     Host: [host.sandbox && "sandbox", host.bootLoader, host.osBackend]
       .filter((word, i, all) => word && all.indexOf(word) === i)
       .join(", "),
+    "Not manageable": list(
+      (n.findings ?? [])
+        .filter(({ state }) => state === "PART_STATE_LIMITED" || state === "PART_STATE_FATAL")
+        .map(({ part, detail }) => detail || part.replace("HOST_PART_", "").replace("_", " ").toLowerCase()),
+    ),
     Joined: n.joinTime && moment(n.joinTime),
   };
   return h(
