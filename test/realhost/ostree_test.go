@@ -20,6 +20,9 @@ func TestOSTree(t *testing.T) {
 	f := v.Fleet
 	v.sh("ostree remote add --no-gpg-verify fleet http://" + outside + "; printf 1 > /etc/release; printf 1 > /var/release")
 	v.sh(keepJournal)
+	v.sh("ostree admin pin 0") // So the entry to fall back to is not also the last one.
+	const mounts = "findmnt -no FSTYPE /; for m in /sysroot /boot; do findmnt -no VFS-OPTIONS $m | cut -d, -f1; done"
+	v.expect(mounts, "overlay\nro\nro")
 
 	t.Log("install refuses an /etc that is mounted as ostree mounts a transient one")
 	v.put("/tmp/lockstep-node", rig.Read(rig.StaticBinary(t, "lockstep-node")))
@@ -60,7 +63,7 @@ func TestOSTree(t *testing.T) {
 
 	t.Log("a top-level directory that the OS does not have blocks the node")
 	f.Apply(rig.Config("data", rig.Files("/data/empty", "")))
-	v.AwaitMessage("/ is immutable")
+	v.AwaitMessage("/ is on a read-only file system")
 	drop(f, "data")
 
 	t.Log("a file and a unit that move from the config into the image are as the image has them")
@@ -91,4 +94,5 @@ func TestOSTree(t *testing.T) {
 	v.survivesBadArgument()
 	v.expect(release, "3\n3\n3")
 	v.expect("ostree admin status | grep -c -e pending -e staged", "0")
+	v.expect(mounts, "overlay\nro\nro")
 }

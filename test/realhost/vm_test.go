@@ -109,5 +109,5 @@ func (v *vm) fallsBack(document string) string {
 func (v *vm) survivesBadArgument() {
 	v.t.Helper()
 	rig.Contains(v.t, v.fallsBack(rig.Config("panic", "kernelArguments: [rdinit=/bin/false]", rig.Files("/etc/with-panic", ""))), "rdinit")
-	v.expect("grep -o rdinit /proc/cmdline; ls /etc/with-panic /boot/grub/custom.cfg", "")
+	v.expect("grep -o rdinit /proc/cmdline; ls /etc/with-panic /boot/grub*/custom.cfg", "")
 }
