@@ -24,6 +24,8 @@ const (
 	logind       = "org.freedesktop.login1"
 	// skipInhibitors is the flag without which logind refuses even root while there is a block lock, from systemd 257 on.
 	skipInhibitors uint64 = 1 << 4
+	// firstUserID is where the ids of root and the system's accounts end.
+	firstUserID = 1000
 )
 
 // askLogind makes one call on the system bus. It starts neither logind nor the bus: early in boot that would wait for the caller,
@@ -55,18 +57,24 @@ func askLogind(ctx context.Context, method string, args []any, results ...any) e
 	return answer.Store(results...) // The end of ctx closes the connection.
 }
 
+// lock is one of logind's inhibitors.
+type lock struct {
+	What, Who, Why, Mode string
+	UID, PID             uint32
+}
+
+// holdsReboot says whether a reboot waits for the lock. The mode block-weak is not meant to bind root. Nor does the lock of an
+// ordinary user count: polkit lets anyone at the console take one, who could then keep a drained node out of service.
+func (l lock) holdsReboot() bool {
+	return l.Mode == "block" && l.UID < firstUserID && slices.Contains(strings.Split(l.What, ":"), "shutdown")
+}
+
 // Inhibited implements host.Boot.
 func (Manager) Inhibited(ctx context.Context) error {
-	var locks []struct {
-		What, Who, Why, Mode string
-		UID, PID             uint32
-	}
+	var locks []lock
 	_ = askLogind(ctx, logind+".Manager.ListInhibitors", nil, &locks) // Without logind there are no locks.
-	for _, lock := range locks {
-		// A lock of the mode block-weak is not meant to bind root.
-		if lock.Mode == "block" && slices.Contains(strings.Split(lock.What, ":"), "shutdown") {
-			return fmt.Errorf("%s holds a lock on shutdown (%s), in process %d", lock.Who, lock.Why, lock.PID)
-		}
+	if i := slices.IndexFunc(locks, lock.holdsReboot); i >= 0 {
+		return fmt.Errorf("%s holds a lock on shutdown (%s), in process %d", locks[i].Who, locks[i].Why, locks[i].PID)
 	}
 	return nil
 }
