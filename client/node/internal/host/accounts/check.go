@@ -19,7 +19,7 @@ func CheckSSHD(ctx context.Context, files *host.Files) error {
 	case err != nil:
 		return err
 	case d.unknown != nil:
-		return fmt.Errorf("sshd cannot say where it reads keys; mend its config, or start it once: %w", d.unknown)
+		return fmt.Errorf("sshd cannot say where it reads keys; mend its config: %w", d.unknown)
 	}
 	return d.unread
 }

@@ -1,6 +1,7 @@
 package accounts
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/ecdsa"
@@ -16,7 +17,6 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
-	"github.com/lockstep-fleet/lockstep/internal/disk"
 )
 
 const (
@@ -24,9 +24,7 @@ const (
 	nobody = "lockstep-no-such-user"
 	// connection describes a client that no Match block is likely to be about. Nothing connects: sshd only compares it, and
 	// fails if a block tests something that is left out.
-	connection   = ",host=client.invalid,addr=192.0.2.1,laddr=192.0.2.2,rdomain=none,lport="
-	throwawayKey = "/accounts-throwaway-key"
-	noHostKeys   = "no hostkeys available"
+	connection = ",host=client.invalid,addr=192.0.2.1,laddr=192.0.2.2,rdomain=none,lport="
 )
 
 var missingDirectory = regexp.MustCompile(`Missing privilege separation directory: (/(?:var/)?run/\S+)`)
@@ -57,24 +55,27 @@ func (a accounts) askSSHD(ctx context.Context, name, config string) (sshdConfig,
 		args = append(args, "-f", config)
 	}
 	// sshd -T also checks that sshd could start, which it cannot before its service has been prepared.
+	sshd := tool.Command{Name: "sshd"}
+	var hostKey []byte
 	for tries := 0; ; tries++ {
-		out, err := tool.Run(ctx, "sshd", append(args, "-C", "user="+name+connection+port)...)
+		sshd.Args, sshd.Stdin = slices.Concat(args, []string{"-C", "user=" + name + connection + port}), bytes.NewReader(hostKey)
+		out, err := sshd.Run(ctx)
 		s := parseSSHD(string(out))
 		switch {
 		case tries == 3, err == nil && (s["port"] == port || s["port"] == ""):
 			return s, err
 		case err == nil:
 			port = s["port"]
-		case a.onlyLook && args[0] == "-T" && (missingDirectory.MatchString(err.Error()) || strings.Contains(err.Error(), noHostKeys)):
-			args[0], err = "-G", nil // It skips that check, and came with release 9.3.
-		case a.onlyLook:
+		case missingDirectory.MatchString(err.Error()) && a.onlyLook:
+			sshd.AsReader, err = true, nil // sshd needs the directory only as root.
 		case missingDirectory.MatchString(err.Error()):
 			dir := missingDirectory.FindStringSubmatch(err.Error())[1]
 			if err = os.MkdirAll(dir, 0o755); err == nil {
 				err = tool.Relabel(ctx, dir)
 			}
-		case strings.Contains(err.Error(), noHostKeys):
-			args, err = append(args, "-h", path.Join(a.state, throwawayKey)), a.makeThrowawayKey()
+		case strings.Contains(err.Error(), "no hostkeys available"):
+			args = append(args, "-h", "/proc/self/fd/0")
+			hostKey, err = throwawayKey()
 		}
 		if err != nil {
 			return nil, err
@@ -82,21 +83,14 @@ func (a accounts) askSSHD(ctx context.Context, name, config string) (sshdConfig,
 	}
 }
 
-// makeThrowawayKey makes a host key that never serves a connection.
-func (a accounts) makeThrowawayKey() error {
-	file := path.Join(a.state, throwawayKey)
-	if _, err := os.Stat(file); err == nil {
-		return nil
-	}
+// throwawayKey returns a host key that never serves a connection.
+func throwawayKey() ([]byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	der, err := x509.MarshalECPrivateKey(key)
-	if err != nil {
-		return err
-	}
-	return disk.Write(file, pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der}), 0o600)
+	return pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der}), err
 }
 
 // places lists the files that sshd reads for this user alone, the best first. others gives the settings for other users.

@@ -3,6 +3,7 @@ package tool
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lockstep-fleet/lockstep/client/node/internal/progress"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 )
@@ -25,6 +28,8 @@ const (
 	grace = 700 * time.Millisecond
 	// tailSize is how much of a failed program's output becomes the message.
 	tailSize = 600
+	// nobody is the id of the user, and of the group, that owns nothing.
+	nobody = 65534
 )
 
 // Command is one run of one of the host's programs.
@@ -33,6 +38,8 @@ type Command struct {
 	Args []string
 	// Stdin is for what must not show in the process list, such as a password hash.
 	Stdin io.Reader
+	// AsReader runs the program as nobody, with leave to read every file.
+	AsReader bool
 }
 
 // Run runs a program that is found on the PATH, and returns its standard output.
@@ -46,6 +53,11 @@ func (c Command) Run(ctx context.Context) ([]byte, error) {
 	var stderr Tail
 	cmd := exec.CommandContext(ctx, c.Name, c.Args...)
 	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = append(Environment(), "LC_ALL=C.UTF-8"), c.Stdin, &stdout, &stderr
+	if c.AsReader {
+		cmd.SysProcAttr = &syscall.SysProcAttr{
+			Credential: &syscall.Credential{Uid: nobody, Gid: nobody}, AmbientCaps: []uintptr{unix.CAP_DAC_READ_SEARCH},
+		}
+	}
 	err := Execute(ctx, cmd)
 	if said := text.Line(string(stderr)); err != nil && said != "" {
 		err = fmt.Errorf("%w: %s", err, said)
@@ -72,7 +84,8 @@ func Environment() []string {
 
 // Execute runs a command that was made with ctx. When ctx ends, the command and all that it started are stopped.
 func Execute(ctx context.Context, cmd *exec.Cmd) error {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
+	cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Pdeathsig = true, syscall.SIGKILL
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
 	cmd.WaitDelay = grace
 
