@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/blank"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/linux"
 	"github.com/lockstep-fleet/lockstep/internal/findings"
@@ -22,7 +23,7 @@ func Check(ctx context.Context, cfg Config) ([]*pb.Finding, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("only root can see all that there is to check; run this with sudo")
 	}
-	return findings.All(checked(ctx, linux.Look(host.StateDir))), ctx.Err()
+	return findings.All(checked(ctx, linux.Look(host.StateDir), nil)), ctx.Err()
 }
 
 // Manageable returns an error if some findings say that a machine cannot be managed at all.
@@ -48,10 +49,14 @@ func capabilities(machine host.Host) *pb.Capabilities {
 	return can
 }
 
-// checked returns a real machine's capabilities, with its findings unless ctx has cut the look short.
-func checked(ctx context.Context, machine host.Host) *pb.Capabilities {
+// checked returns a real machine's capabilities, with its findings unless ctx has cut the look short. A finding may quote a
+// program that quotes its config, so secrets are taken out.
+func checked(ctx context.Context, machine host.Host, secrets *blank.Secrets) *pb.Capabilities {
 	can := capabilities(machine)
 	if found := linux.Findings(ctx, machine); ctx.Err() == nil {
+		for _, f := range found {
+			f.Detail = secrets.In(f.GetDetail())
+		}
 		can.Checked, can.Unusual = true, findings.Unusual(can, found)
 	}
 	return can

@@ -193,7 +193,7 @@ func (d *daemon) boot(ctx context.Context) error {
 	if errors.Is(err, host.ErrRebooted) {
 		return err
 	}
-	checks := newChecker(ctx, machine, d.Sandbox)
+	checks := newChecker(ctx, machine, u.Secrets, d.Sandbox)
 	self.capabilities = checks.latest.Load
 	if !d.Sandbox {
 		running.Go(func() { stop(checks.follow(ctx, j, d.stateDir(), line.Redial)) })

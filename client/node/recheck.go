@@ -10,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/blank"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/linux"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
@@ -37,14 +38,15 @@ var errHostChanged = errors.New("the machine's package manager, boot loader or O
 // checker keeps the capabilities that a hello tells of up to date.
 type checker struct {
 	machine host.Host
+	secrets *blank.Secrets
 	latest  atomic.Pointer[pb.Capabilities]
 	// stamp and when are those of the latest check that came to its end.
 	stamp string
 	when  time.Time
 }
 
-func newChecker(ctx context.Context, machine host.Host, sandbox bool) *checker {
-	c, can := &checker{machine: machine}, capabilities(machine)
+func newChecker(ctx context.Context, machine host.Host, secrets *blank.Secrets, sandbox bool) *checker {
+	c, can := &checker{machine: machine, secrets: secrets}, capabilities(machine)
 	can.Sandbox = sandbox
 	c.latest.Store(can)
 	if !sandbox {
@@ -57,7 +59,7 @@ func newChecker(ctx context.Context, machine host.Host, sandbox bool) *checker {
 func (c *checker) check(ctx context.Context, stamp string, within time.Duration) bool {
 	ctx, cancel := context.WithTimeout(ctx, within)
 	defer cancel()
-	can := checked(ctx, c.machine)
+	can := checked(ctx, c.machine, c.secrets)
 	if !can.GetChecked() {
 		return false
 	}

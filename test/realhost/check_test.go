@@ -44,9 +44,16 @@ func TestCheckTellsWhatCanBeManaged(t *testing.T) {
 	rig.Contains(t, out, "daemon ok /usr/local/bin/lockstep-node", "packages ok apt", "boot loader limited ", "OS image unused ",
 		"fallback limited ", "other updaters ok ", "sshd ok ", "SELinux unused off")
 	c.sh("systemctl stop ssh; rm -rf /run/sshd; mkdir /keys; mv /etc/ssh/ssh_host_* /keys")
-	_, err = unchanged("/opt/lockstep-node check")
+	out, err = unchanged("/opt/lockstep-node check")
 	rig.Must(t, err)
+	rig.Contains(t, out, "sshd ok ")
 	c.sh("mv /keys/* /etc/ssh; rmdir /keys; systemctl start ssh")
+
+	t.Log("SELinux needs its tools")
+	out, err = c.try(`rm -f /usr/sbin/restorecon
+		unshare --mount sh -c 'mount -t tmpfs none /sys/fs && install -D /dev/null /sys/fs/selinux/enforce && /opt/lockstep-node check'`)
+	rig.Contains(t, fmt.Sprint(err), "exit status 1")
+	rig.Contains(t, squeezed(out), "SELinux fatal ", "install policycoreutils")
 
 	t.Log("install spends no token on a machine that cannot have the daemon")
 	install := fmt.Sprintf("/opt/lockstep-node install --server %s --token %s 2>&1", f.Address, strings.TrimSpace(f.OK("token", "create", "--uses", "1")))
@@ -67,7 +74,7 @@ func TestCheckTellsWhatCanBeManaged(t *testing.T) {
 		}
 		var local node
 		var remote struct{ Nodes []node }
-		rig.Must(t, json.Unmarshal([]byte(c.sh("lockstep-node check -o json")), &local))
+		rig.Must(t, json.Unmarshal([]byte(c.sh("lockstep-node check -o json 2>/dev/null || true")), &local))
 		rig.Eventually(t, fmt.Sprint("the server has ", local), func() bool {
 			rig.Must(t, json.Unmarshal([]byte(f.OK("get", "nodes", c.Name, "-o", "json")), &remote))
 			return fmt.Sprint(remote.Nodes[0]) == fmt.Sprint(local)
@@ -82,4 +89,19 @@ func TestCheckTellsWhatCanBeManaged(t *testing.T) {
 	agree("sshd limited ", "PubkeyAuthentication is no", "other updaters limited unattended-upgrades.service")
 	c.sh("mv /usr/bin/apt-get /usr/bin/rpm /opt")
 	agree("packages limited this machine has neither apt nor dnf")
+
+	t.Log("an /etc in memory blocks the node for as long as it is there")
+	c.sh("cp -a /etc /run/etc && mount --bind /run/etc /etc")
+	agree("/etc fatal ")
+	f.SetSecret("db", "the-secret-value", "--pool", "worker")
+	f.Apply(native("app", storage("{path: /etc/app/db, contents: {secret: db}, on_change: none}")))
+	c.AwaitMessage("/etc is in memory")
+	c.sh("umount --lazy /etc")
+	c.await("the config is written", "test -e /etc/app/db")
+	f.Settle()
+
+	t.Log("a finding that quotes a secret reaches the server without it")
+	c.sh("ln -s /etc/app/db /etc/ssh/sshd_config.d/db.conf")
+	rig.Eventually(t, "the server hears of sshd's config", func() bool { return strings.Contains(f.OK("get", "nodes", c.Name), "db.conf") })
+	rig.Contains(t, f.OK("get", "nodes", c.Name), "[secret]")
 }

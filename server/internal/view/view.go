@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -142,8 +143,7 @@ func brief(can *pb.Capabilities) *pb.Capabilities {
 	if len(can.GetUnusual()) == 0 {
 		return can
 	}
-	return &pb.Capabilities{
-		Sandbox: can.GetSandbox(), BootLoader: can.GetBootLoader(), OsBackend: can.GetOsBackend(),
-		PackageManager: can.GetPackageManager(), Platform: can.GetPlatform(), Checked: can.GetChecked(),
-	}
+	can = proto.CloneOf(can)
+	can.Unusual = nil
+	return can
 }

@@ -43,7 +43,7 @@ func Findings(ctx context.Context, h host.Host) []*pb.Finding {
 	}
 	note(findings.BootLoader, findings.Limited, h.Loader.Pull(ctx, host.System{Arguments: &host.Arguments{}}))
 	if err := h.Loader.CanFallBack(ctx); err != nil {
-		const consequence = "with no fallback, a new OS, kernel or kernel arguments need rollout.bootFallback: Optional"
+		const consequence = "an update that needs a trial boot, as a new kernel does, is blocked unless the pool has rollout.bootFallback: Optional"
 		note(findings.Fallback, findings.Limited, fmt.Errorf("%w; %s", err, consequence))
 	}
 	if tool.Has("sshd") {
