@@ -59,7 +59,8 @@ func (d Dir) setBlock(name, script string) error {
 			return err
 		}
 	}
-	return flush(string(d))
+	tryFlush(string(d))
+	return nil
 }
 
 func marks(name string) (begin, end string) {

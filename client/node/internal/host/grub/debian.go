@@ -96,7 +96,8 @@ func (d debian) persist(ctx context.Context, change host.Arguments) error {
 			return err
 		}
 	}
-	return flush(string(d.dir))
+	tryFlush(string(d.dir))
+	return nil
 }
 
 // dropInText edits the machine's own settings and does not replace them, so a later change to those still counts.

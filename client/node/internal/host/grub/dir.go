@@ -101,7 +101,7 @@ func (d Dir) setState(state string) error {
 func (d Dir) tryEntry(body string) error {
 	return errors.Join(d.setScript("menuentry 'Lockstep: an update, on trial' --id lockstep-trial --unrestricted {\n"+body+"}\n"+loadEnv+
 		`if [ "${`+variable+`}" = `+armed+" ]; then\n  set "+variable+"="+spent+"\n  if "+saveEnv+"; then set default=lockstep-trial; fi\nfi\n"),
-		d.setState(armed))
+		d.setState(armed), d.Flush())
 }
 
 // unordered is a mark in ostree's directory of entries. It goes when ostree writes them anew, in another directory. ostree
@@ -115,7 +115,10 @@ func (d Dir) TryNextFirst() error {
 	if err := writeText(d.path(unordered), "The new deployment has no entry yet.\n"); err != nil {
 		return err
 	}
-	return d.TryFirst()
+	if err := d.TryFirst(); err != nil {
+		return err
+	}
+	return d.Flush()
 }
 
 // TryFirst has GRUB boot the first entry once, and the second from then on.
@@ -146,13 +149,13 @@ func (d Dir) Clear() error {
 	return writeText(d.path(envFile), "")
 }
 
-// writeText replaces a file if its text differs, and keeps its mode. No text means no file. When it returns, GRUB can read
-// the file and all that was written to /boot before it.
+// writeText replaces a file if its text differs, and keeps its mode. No text means no file.
 func writeText(path, text string) error {
 	if err := replace(path, text); err != nil {
 		return err
 	}
-	return flush(filepath.Dir(path)) // Also if nothing differed: the daemon may have been killed before the last flush.
+	tryFlush(filepath.Dir(path)) // Also if nothing differed: the daemon may have been killed before the last flush.
+	return nil
 }
 
 func replace(path, text string) error {

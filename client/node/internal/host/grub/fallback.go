@@ -31,7 +31,7 @@ func (f Fallback) Possible(context.Context) error {
 }
 
 // Flush implements host.Fallback.
-func (f Fallback) Flush(context.Context) error { return flush(string(f.dir)) }
+func (f Fallback) Flush(context.Context) error { return f.dir.Flush() }
 
 // Script implements host.Fallback.
 func (f Fallback) Script() string {
@@ -76,11 +76,12 @@ func (f Fallback) Hold(ctx context.Context) error {
 		}
 		script.WriteString("\n")
 	}
-	if err := flush(string(f.dir)); err != nil { // GRUB must find the copies before it finds the entry that names them.
+	if err := f.dir.Flush(); err != nil { // GRUB must find the copies before it finds the entry that names them.
 		return err
 	}
-	return f.dir.setBlock(fallbackBlock, "menuentry 'Lockstep: the kernel from before the update' --id lockstep-fallback --unrestricted {\n"+
+	err = f.dir.setBlock(fallbackBlock, "menuentry 'Lockstep: the kernel from before the update' --id lockstep-fallback --unrestricted {\n"+
 		script.String()+"}\nset default=lockstep-fallback\n")
+	return errors.Join(err, f.dir.Flush())
 }
 
 // copyOf copies a file of /boot that an entry names, and returns the copy's name. Any other word stays as it is.
@@ -113,7 +114,8 @@ func (f Fallback) Release(context.Context) error {
 	for _, file := range copies {
 		err = errors.Join(err, os.Remove(file))
 	}
-	return errors.Join(err, flush(string(f.dir)))
+	tryFlush(string(f.dir))
+	return err
 }
 
 // Booted implements host.Fallback.

@@ -30,8 +30,19 @@ const (
 // inBoot says whether a path is under this machine's own /boot, and not under a directory that stands for a root.
 func inBoot(path string) bool { return strings.HasPrefix(path+"/", "/boot/") }
 
-// flush makes all that has been written to /boot and to a directory in it, by any program, readable for GRUB.
-func flush(dir string) error {
+// Flush makes all that has been written to /boot, by any program, readable for GRUB. A step that leads to a new system ends with
+// it, and fails if it does.
+func (d Dir) Flush() error { return flush(string(d)) }
+
+// tryFlush follows each write. It does not fail, since a rollback and the early unit write too, and must go on: what is synced
+// is readable after a clean shutdown in any case.
+func tryFlush(dir string) { _ = flush(dir) }
+
+// flush is a variable because no test may freeze the /boot of the machine that runs it.
+var flush = flushBoot
+
+// flushBoot flushes /boot, and a directory in it that may be a file system of its own.
+func flushBoot(dir string) error {
 	if !inBoot(dir) {
 		return nil
 	}

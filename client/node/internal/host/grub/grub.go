@@ -143,7 +143,7 @@ func (l Loader) Stay(context.Context) error {
 // Keep implements host.Loader.
 func (l Loader) Keep(ctx context.Context, s host.System) error {
 	if s.Arguments == nil {
-		return l.dir.Clear()
+		return errors.Join(l.dir.Clear(), l.dir.Flush())
 	}
 	w, err := l.way()
 	if err != nil {
@@ -158,6 +158,9 @@ func (l Loader) Keep(ctx context.Context, s host.System) error {
 	}
 	if !s.Arguments.MadeIn(standard.commandLine().arguments()) {
 		return errors.New("GRUB's lasting entry did not take the kernel's arguments; something in /etc/default/grub.d or /etc/grub.d overrides them")
+	}
+	if err := l.dir.Flush(); err != nil {
+		return err
 	}
 	return l.dir.Clear()
 }

@@ -1,6 +1,7 @@
 package grub
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -309,4 +310,25 @@ func TestFedorasSettingsGiveWhatTheEntriesHave(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAFailedFlushStopsAnUpdateAndNoRollback(t *testing.T) {
+	m := newMachine(t, "boot/grub/grub.cfg", "menuentry a {\n linux /vmlinuz ro\n}\nsource $prefix/custom.cfg\n",
+		"bin/update-grub", updateGrub, "etc/default/grub", "", "boot/vmlinuz", "old")
+	t.Setenv("PATH", m.root+"/bin:"+os.Getenv("PATH"))
+	l, ctx, forward := New(m.root), t.Context(), change("ro", "ro a", "a", "")
+	m.must(Fallback(l).Hold(ctx))
+	flush = func(string) error { return errNoFreeze }
+	t.Cleanup(func() { flush = flushBoot })
+	for step, err := range map[string]error{"try": l.Try(ctx, forward), "ostree's try": l.dir.TryNextFirst(), "keep": l.Keep(ctx, forward)} {
+		if !errors.Is(err, errNoFreeze) {
+			t.Errorf("%s says %v", step, err)
+		}
+	}
+	m.has("boot/grub/grub.cfg", " a\n")
+	m.must(l.Stay(ctx))
+	m.must(l.Revert(ctx, change("ro a", "ro", "", "")))
+	m.must(Fallback(l).Release(ctx))
+	m.has("boot/grub/grub.cfg", " ro  \n")
+	m.is("boot/grub/custom.cfg", "")
 }
