@@ -78,6 +78,16 @@ type System struct {
 	Kernel bool `json:"kernel,omitempty"`
 	// NoFallback means that the system gets no trial, and is that of every boot from its first.
 	NoFallback bool `json:"noFallback,omitempty"`
+	// Files are given to Pull alone.
+	Files PlannedFiles `json:"-"`
+}
+
+// PlannedFiles are a machine's files as an update will leave them. Links are followed.
+type PlannedFiles interface {
+	// Read returns fs.ErrNotExist if there will be no such file.
+	Read(ctx context.Context, name string) ([]byte, error)
+	// List returns the names in a directory, with those that the update removes.
+	List(ctx context.Context, dir string) ([]string, error)
 }
 
 // FallbackPrefix begins the names of Fallback's copies in /boot. No generator of entries takes them for a kernel.
@@ -92,7 +102,7 @@ type Fallback interface {
 	Release(ctx context.Context) error
 	// Booted says whether that copy runs.
 	Booted(ctx context.Context) (bool, error)
-	// Flush makes what packages have written to /boot readable for the boot loader, also after a power cut.
+	// Flush makes what packages or a config have written to /boot readable for the boot loader, also after a power cut.
 	Flush(ctx context.Context) error
 	// Script is the file in which the boot loader is told of a trial, for the OS's too, or "" if there is none.
 	Script() string

@@ -172,7 +172,21 @@ func (p *Plan) withSystem(ctx context.Context, doing string, do func(context.Con
 
 // Pull downloads the plan's OS, or says why the machine cannot boot what the plan wants.
 func (m Machine) Pull(ctx context.Context, p *Plan) error {
-	return p.withSystem(ctx, "it cannot boot what the config names", m.Loader.Pull)
+	return p.withSystem(ctx, "it cannot boot what the config names", func(ctx context.Context, s host.System) error {
+		s.Files = plannedFiles{m, p}
+		return m.Loader.Pull(ctx, s)
+	})
+}
+
+// flushBoot makes the plan's own files under /boot readable for the boot loader. A failure must not hold up a rollback.
+func (m Machine) flushBoot(ctx context.Context, p *Plan) error {
+	if !slices.ContainsFunc(p.Paths, func(c PathChange) bool { return host.Within(c.Path, "/boot") }) {
+		return nil
+	}
+	if err := m.Fallback.Flush(ctx); !p.undo {
+		return err
+	}
+	return nil
 }
 
 // Stage prepares the plan's system, so that a reboot still ignores it.

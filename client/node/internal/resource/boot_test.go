@@ -3,6 +3,7 @@ package resource_test
 import (
 	"context"
 	"errors"
+	"os"
 	"strings"
 	"testing"
 
@@ -77,4 +78,70 @@ func TestATrialsScriptIsNotOverwrittenByItsOwnUpdate(t *testing.T) {
 	password := files(file("/boot/grub2/user.cfg", "x"))
 	r.blocked(password+", kernelArguments: {shouldExist: [nosmt]}", "in an update of its own")
 	r.take(password)
+}
+
+// failingFlush notes what a file held at each flush.
+type failingFlush struct {
+	host.Fallback
+	file string
+	seen *[]string
+}
+
+func (f failingFlush) Flush(context.Context) error {
+	text, _ := os.ReadFile(f.file)
+	*f.seen = append(*f.seen, string(text))
+	return errOnLVM
+}
+
+func TestAConfigsFilesUnderBootAreFlushed(t *testing.T) {
+	r, seen := newRig(t), []string{}
+	r.file("/boot/grub2/user.cfg", "old")
+	r.Fallback = failingFlush{r.Fallback, r.root + "/boot/grub2/user.cfg", &seen}
+	r.take(files(file("/etc/a", "a")))
+	p, err := r.plan(files(file("/boot/grub2/user.cfg", "new")))
+	r.must(err)
+	if err := r.Apply(t.Context(), p); !errors.Is(err, errOnLVM) {
+		t.Errorf("the update says %v", err)
+	}
+	r.must(r.Apply(t.Context(), p.Reverse()))
+	if got := strings.Join(seen, " "); got != "new old" {
+		t.Errorf("the flushes saw %q", got)
+	}
+}
+
+type pullingLoader struct {
+	host.Loader
+	files *host.PlannedFiles
+}
+
+func (l pullingLoader) Pull(_ context.Context, s host.System) error {
+	*l.files = s.Files
+	return nil
+}
+
+func TestAPullSeesTheFilesAsTheUpdateLeavesThem(t *testing.T) {
+	r := newRig(t)
+	var planned host.PlannedFiles
+	r.Loader = pullingLoader{r.Loader, &planned}
+	r.file("/etc/d/own", "own")
+	r.take(files(file("/etc/d/gone", "gone"), file("/etc/d/changed", "old")))
+	p, err := r.plan(`kernelArguments: {shouldExist: [nosmt]}, storage: {
+		files: [` + file("/etc/d/changed", "new") + `, ` + file("/etc/e/added", "added") + `],
+		links: [{path: /etc/d/soft, target: ../e/added}, {path: /etc/d/hard, target: /etc/e/added, hard: true}]}`)
+	r.must(err)
+	r.must(r.Pull(t.Context(), p))
+	var got []string
+	for _, dir := range []string{"/etc/d", "/etc/e"} {
+		names, err := planned.List(t.Context(), dir)
+		r.must(err)
+		for _, name := range names {
+			if text, err := planned.Read(t.Context(), dir+"/"+name); !errors.Is(err, os.ErrNotExist) {
+				r.must(err)
+				got = append(got, name+"="+string(text))
+			}
+		}
+	}
+	if got := strings.Join(got, " "); got != "changed=new hard=added own=own soft=added added=added" {
+		t.Errorf("the files are %s", got)
+	}
 }

@@ -252,6 +252,7 @@ func (m Machine) Apply(ctx context.Context, p *Plan) error {
 	}
 	tasks = append(tasks, func() error { return m.Accounts.PlaceKeys(ctx) }) // The files may have changed where sshd reads them.
 	defer m.Files.Keys().Sweep(ctx)                                          // So may a file that has a revoked key, or a new home may have come with one.
+	tasks = append(tasks, func() error { return m.flushBoot(ctx, p) })
 	var first error
 	for _, task := range tasks {
 		if ctx.Err() != nil || first != nil && !p.undo {

@@ -1,8 +1,8 @@
 package image
 
 import (
-	"context"
 	"os"
+	"path/filepath"
 	"regexp"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
@@ -58,30 +58,26 @@ func bootedProgram(root string) program {
 }
 
 // programFor chooses for a new change. If it passes over an installed bootc, it says why.
-func (l *Loader) programFor(ctx context.Context, want *host.Deployment) (chosen program, why string, err error) {
+func (l *Loader) programFor(want *host.Deployment) (chosen program, why string) {
 	if want == nil || !hasBothPrograms() {
-		return bootedProgram(l.root), "", nil
+		return bootedProgram(l.root), ""
 	}
 	switch why := beyondBootc(l.root); {
 	case why != "":
-		return rpmOSTreeProgram, why, nil
+		return rpmOSTreeProgram, why
 	case len(want.Extensions) > 0 || want.KernelType != "":
-		return rpmOSTreeProgram, "the config has extensions or a kernelType", nil
+		return rpmOSTreeProgram, "the config has extensions or a kernelType"
 	case commitName.MatchString(want.Image):
-		return rpmOSTreeProgram, "the config names an ostree commit", nil
+		return rpmOSTreeProgram, "the config names an ostree commit"
 	}
-	// bootc would not check the signatures that such a policy asks for.
-	hosts, daemons, err := l.policies(ctx)
-	if err != nil || hosts != daemons {
-		return rpmOSTreeProgram, "rpm-ostreed has a policy.json of its own", err
-	}
-	return bootcProgram, "", nil
+	return bootcProgram, ""
 }
 
 var (
 	// localChanges are the groups of an origin for which bootc calls a deployment incompatible.
 	localChanges    = regexp.MustCompile(`(?m)^\[(rpmostree|packages|overrides|modules)\]`)
 	containerOrigin = regexp.MustCompile(`(?m)^container-image-reference=(.*)`)
+	bindsPolicy     = regexp.MustCompile(`(?m)^\s*Bind\w*Paths\s*=.*:/etc/containers/policy\.json`)
 )
 
 // beyondBootc says why bootc could not update the booted deployment, or nothing if it could.
@@ -103,5 +99,25 @@ func beyondBootc(root string) string {
 	if check := parseContainerReference(string(reference[1])).check; check != checkLeniently && check != checkByPolicy {
 		return "it checks its images with an ostree remote's keys"
 	}
+	if hasServicePolicy(root) { // bootc would not check the signatures that such a policy asks for.
+		return "rpm-ostreed has a policy.json of its own"
+	}
 	return ""
+}
+
+// hasServicePolicy says whether a drop-in mounts another file over policy.json for rpm-ostreed, as Fedora CoreOS's does.
+func hasServicePolicy(root string) bool {
+	dropIns := map[string]string{}
+	for _, dir := range []string{"usr/lib", "run", "etc"} { // Of two with one name, the later counts.
+		files, _ := filepath.Glob(filepath.Join(root, dir, "systemd/system/rpm-ostreed.service.d/*.conf"))
+		for _, file := range files {
+			dropIns[filepath.Base(file)] = file
+		}
+	}
+	for _, file := range dropIns {
+		if text, _ := os.ReadFile(file); bindsPolicy.Match(text) { // systemd, too, passes over one that it cannot read.
+			return true
+		}
+	}
+	return false
 }

@@ -33,7 +33,7 @@ func (h standInHost) setOrigin(change func(*worldDeployment)) {
 // try takes the host into a system, with a new daemon for each step.
 func (h standInHost) try(s host.System) {
 	h.t.Helper()
-	h.must(h.daemon().Pull(h.t.Context(), s))
+	h.must(pullPlain(h.t.Context(), h.daemon(), s))
 	h.must(h.daemon().Stage(h.t.Context(), s))
 	h.must(h.daemon().Try(h.t.Context(), s))
 	h.reboot()
@@ -62,13 +62,13 @@ func TestWhatBootcCannotDoIsLeftToRPMOSTree(t *testing.T) {
 		"an ostree remote's keys": {setUp: func(h standInHost) {
 			h.setOrigin(func(d *worldDeployment) { d.Reference = "ostree-remote-image:fedora:docker://" + osTag })
 		}},
-		"a policy.json of its own": {setUp: func(h standInHost) { h.bindPolicy(coreOSPolicy) }},
+		"a policy.json of its own": {setUp: standInHost.bindPolicy},
 	} {
 		t.Run(reason, func(t *testing.T) {
 			h := newHostWithBoth(t)
 			c.setUp(h)
 			c.want.Image = tunedOS
-			err := h.daemon().Pull(t.Context(), host.System{OS: &c.want})
+			err := pullPlain(t.Context(), h.daemon(), host.System{OS: &c.want})
 			h.refused(err, "kargs.d")
 			h.refused(err, reason)
 			h.nothingStaged()
@@ -89,16 +89,16 @@ func TestAnImageWithTheSameOwnArgumentsIsNotBlocked(t *testing.T) {
 		image.Digest = "sha256:" + hashOf("later")
 		w.Registry[later] = image
 	})
-	h.refused(h.daemon().Pull(t.Context(), host.System{OS: &host.Deployment{Image: secondOS, Extensions: []string{"sysstat"}}}), "kargs.d")
+	h.refused(pullPlain(t.Context(), h.daemon(), host.System{OS: &host.Deployment{Image: secondOS, Extensions: []string{"sysstat"}}}), "kargs.d")
 	h.try(host.System{OS: &host.Deployment{Image: later, Extensions: []string{"sysstat"}}})
 }
 
 func TestBootcIsBlockedFromMixingAnImagesArgumentsWithOthers(t *testing.T) {
 	h := newHostWithBoth(t)
 	mixed := host.System{OS: &host.Deployment{Image: tunedOS}, Arguments: withQuiet}
-	h.refused(h.daemon().Pull(t.Context(), mixed), "roll out the image first")
+	h.refused(pullPlain(t.Context(), h.daemon(), mixed), "roll out the image first")
 	h.edit(func(w *world) { w.Offline = true })
-	h.refused(h.daemon().Pull(t.Context(), mixed), "roll out the image first")
+	h.refused(pullPlain(t.Context(), h.daemon(), mixed), "roll out the image first")
 }
 
 // Without its extension the host is one for bootc, which could not go back to the layered deployment.
@@ -146,4 +146,26 @@ func TestATrialOfAnImageWithItsOwnArgumentsKeepsThem(t *testing.T) {
 	h.must(h.loader.Try(t.Context(), tuned))
 	h.restartsInto(tuned)
 	h.same("arguments", h.running().Arguments, slices.Concat(installedArguments, []string{"lockstep.trial", "panic=10", "nosmt"})...)
+}
+
+func TestRPMOSTreeIsBlockedFromAnImageThatBindsMore(t *testing.T) {
+	h := newHostWithBoth(t)
+	binding := func(label, bound string) string {
+		name := osName + "@sha256:" + hashOf(label)
+		h.edit(func(w *world) {
+			image := w.Registry[firstOS]
+			image.Digest, image.Bound = "sha256:"+hashOf(label), bound
+			w.Registry[name] = image
+		})
+		return name
+	}
+	layered := func(image string) host.System {
+		return host.System{OS: &host.Deployment{Image: image, Extensions: []string{"sysstat"}}}
+	}
+	first := host.System{OS: &host.Deployment{Image: binding("one", "registry.example/agent:1")}}
+	h.refused(pullPlain(t.Context(), h.daemon(), layered(first.OS.Image)), "bound-images.d (registry.example/agent:1)")
+	h.try(first)
+	h.must(h.daemon().Keep(t.Context(), first))
+	h.refused(pullPlain(t.Context(), h.daemon(), layered(binding("two", "registry.example/agent:2"))), "agent:2")
+	h.try(layered(binding("three", "registry.example/agent:1")))
 }

@@ -20,7 +20,7 @@ import (
 
 // Loader implements host.Loader.
 type Loader struct {
-	// Name is the program that manages the booted deployment.
+	// Name is the program that updates the booted deployment, unless a config asks for what bootc cannot do.
 	Name  string
 	root  string
 	units Units
@@ -121,25 +121,21 @@ func (l *Loader) Pull(ctx context.Context, s host.System) error {
 	if err := l.checkRoom(); err != nil {
 		return err
 	}
-	chosen, notBootc, err := l.programFor(ctx, s.OS)
-	if err == nil && chosen == rpmOSTreeProgram {
-		err = l.checkPolicy(ctx, s.OS.Image)
-	}
-	if err != nil {
-		return err
-	}
+	chosen, notBootc := l.programFor(s.OS)
 	m := chosen.manager(l.root)
-	if notBootc == "" && (chosen != bootcProgram || s.Arguments == nil) { // No image's own arguments can be lost.
-		return m.pull(ctx, *s.OS)
+	mayLose := notBootc != "" || chosen == bootcProgram && s.Arguments != nil
+	if mayLose { // A blocked node looks again every few seconds, and need not ask the registry to be refused again.
+		if err := checkNothingLost(ctx, m, s, notBootc); errors.Is(err, errImageArguments) || errors.Is(err, errBoundImages) {
+			return err
+		}
 	}
-	// A blocked node looks again every few seconds, and need not ask the registry to be refused again.
-	if err := checkImageArguments(ctx, m, s, notBootc); errors.Is(err, errImageArguments) {
+	if err := l.checkSignatures(ctx, s); err != nil {
 		return err
 	}
-	if err := m.pull(ctx, *s.OS); err != nil {
+	if err := m.pull(ctx, *s.OS); err != nil || !mayLose {
 		return err
 	}
-	return checkImageArguments(ctx, m, s, notBootc)
+	return checkNothingLost(ctx, m, s, notBootc)
 }
 
 // Stage does nothing if the system is staged already.
@@ -150,9 +146,7 @@ func (l *Loader) Stage(ctx context.Context, s host.System) error {
 	}
 	chosen := n.Manager
 	if !sameSystem(n.System, s) || chosen == "" {
-		if chosen, _, err = l.programFor(ctx, s.OS); err != nil {
-			return err
-		}
+		chosen, _ = l.programFor(s.OS)
 	}
 	// Ids are used again, so a deployment that is left half made must not pass for the noted one.
 	if err := l.save(notes{Manager: chosen, System: s, ExtensionsImages: n.ExtensionsImages}); err != nil {
@@ -314,7 +308,15 @@ func (l *Loader) Stay(context.Context) error {
 }
 
 // Keep leaves the old deployment where it is, for whoever wants to go back by hand.
-func (l *Loader) Keep(ctx context.Context, _ host.System) error { return l.finish(ctx) }
+func (l *Loader) Keep(ctx context.Context, _ host.System) error {
+	// A spent trial that GRUB still finds boots the old deployment. If this fails, the notes must be there for the rollback.
+	if dir := l.fallback(); dir != "" {
+		if err := errors.Join(dir.Clear(), dir.Flush()); err != nil {
+			return err
+		}
+	}
+	return l.finish(ctx)
+}
 
 // Revert implements host.Loader.
 func (l *Loader) Revert(ctx context.Context, s host.System) error {

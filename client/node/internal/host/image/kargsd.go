@@ -24,8 +24,9 @@ var (
 		"roll out the image first, and the arguments after it", errImageArguments)
 )
 
-// checkImageArguments refuses a pulled image whose own kernel arguments would be lost. notBootc is why bootc is passed over.
-func checkImageArguments(ctx context.Context, m manager, s host.System, notBootc string) error {
+// checkNothingLost refuses a pulled image whose own kernel arguments or bound images would be lost. notBootc is why bootc is
+// passed over.
+func checkNothingLost(ctx context.Context, m manager, s host.System, notBootc string) error {
 	all, err := m.deployments(ctx)
 	if err != nil {
 		return err
@@ -45,8 +46,10 @@ func checkImageArguments(ctx context.Context, m manager, s host.System, notBootc
 		}
 	}
 	switch same, err := sameImageArguments(ctx, booted, pulled); {
-	case err != nil || same:
+	case err != nil || same && notBootc == "":
 		return err
+	case same:
+		return checkBoundImages(ctx, booted, pulled, notBootc)
 	case notBootc == "":
 		return errMixedArguments
 	default:
@@ -90,14 +93,23 @@ type kargsFile struct {
 // listedKargsFile is a line of `ostree ls`: the mode of a regular file, its owner, group and size, and its path.
 var listedKargsFile = regexp.MustCompile(`(?m)^-[\d ]+ (/.*\.toml)$`)
 
+// listInImage lists a directory under /usr/lib of a commit or a ref. One that is not there is empty.
+func listInImage(ctx context.Context, revision, dir string) (string, error) {
+	listing, err := tool.Run(ctx, "ostree", "ls", revision, dir)
+	if err != nil && strings.Contains(err.Error(), "No such file or directory: /usr/lib") {
+		return "", nil
+	}
+	return string(listing), err
+}
+
 // imageArguments reads the files of a commit or a ref, in the order of their names.
 func imageArguments(ctx context.Context, revision string) ([]kargsFile, error) {
-	listing, err := tool.Run(ctx, "ostree", "ls", revision, kargsDir)
-	if err != nil && !strings.Contains(err.Error(), "No such file or directory: /usr/lib") {
+	listing, err := listInImage(ctx, revision, kargsDir)
+	if err != nil {
 		return nil, err
 	}
 	var files []kargsFile
-	for _, line := range listedKargsFile.FindAllStringSubmatch(string(listing), -1) {
+	for _, line := range listedKargsFile.FindAllStringSubmatch(listing, -1) {
 		text, err := tool.Run(ctx, "ostree", "cat", revision, line[1])
 		if err != nil {
 			return nil, err

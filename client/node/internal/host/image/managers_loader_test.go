@@ -24,7 +24,7 @@ func newLoaderChange(h standInHost) loaderChange {
 	if c.loader.Name == "rpm-ostree" {
 		c.next.OS.Extensions, c.next.OS.ExtensionsImage = []string{"sandboxed-containers"}, someExtensions
 	}
-	h.must(c.loader.Pull(h.t.Context(), c.next))
+	h.must(pullPlain(h.t.Context(), c.loader, c.next))
 	h.must(c.loader.Stage(h.t.Context(), c.next))
 	return c
 }

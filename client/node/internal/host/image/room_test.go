@@ -39,7 +39,7 @@ func TestANewOSNeedsRoomForItsKernel(t *testing.T) {
 	h := newGRUBHost(t, "ostree", newOSTree)
 	sizes := map[string]int64{"booted": 2, "older": 2}
 	h.giveKernels([]string{"booted", "booted"}, sizes)
-	if err := h.loader.Pull(t.Context(), h.images[2]); err == nil || !strings.Contains(err.Error(), "too little room in /boot") {
+	if err := pullPlain(t.Context(), h.loader, h.images[2]); err == nil || !strings.Contains(err.Error(), "too little room in /boot") {
 		t.Fatalf("with one kernel that fills /boot, Pull says %v", err)
 	}
 

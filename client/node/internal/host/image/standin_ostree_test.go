@@ -33,6 +33,13 @@ var ostreeStandIn = map[string]standInCommand{
 		return nil
 	}},
 	"ls": {operands: 2, run: func(w *world, c call) error {
+		if c.operands[1] == "/usr/lib/bootc/bound-images.d" {
+			if w.Commits[w.base(c.operands[0])].Bound == "" {
+				return errors.New("inspecting the path: No such file or directory: /usr/lib/bootc")
+			}
+			fmt.Printf("d00755 0 0      0 %s\nl00777 0 0      0 %[1]s/a.image -> ../../../share/containers/systemd/a.image\n", c.operands[1])
+			return nil
+		}
 		text, err := w.imageArguments(c.operands[0])
 		if err == nil {
 			fmt.Printf("d00755 0 0      0 %s\n-00644 0 0 %6d %[1]s/10-image.toml\n", c.operands[1], len(text))
@@ -40,6 +47,10 @@ var ostreeStandIn = map[string]standInCommand{
 		return err
 	}},
 	"cat": {operands: 2, run: func(w *world, c call) error {
+		if c.operands[1] == "/usr/share/containers/systemd/a.image" {
+			fmt.Printf("[Image]\nImage=%s\n", w.Commits[w.base(c.operands[0])].Bound)
+			return nil
+		}
 		if c.operands[1] != "/usr/lib/bootc/kargs.d/10-image.toml" {
 			return errors.New("opening the file: No such file or directory")
 		}
@@ -82,12 +93,18 @@ var ostreeStandIn = map[string]standInCommand{
 	}},
 }
 
-// imageArguments returns the one file in kargs.d of a commit or a ref.
-func (w *world) imageArguments(revision string) (string, error) {
+// base returns the commit of the image that a commit or a ref was made from.
+func (w *world) base(revision string) string {
 	commit := cmp.Or(w.Refs[revision], revision)
 	if at := slices.IndexFunc(w.Deployments, func(d worldDeployment) bool { return d.Commit == commit }); at >= 0 {
 		commit = w.Deployments[at].Base
 	}
+	return commit
+}
+
+// imageArguments returns the one file in kargs.d of a commit or a ref.
+func (w *world) imageArguments(revision string) (string, error) {
+	commit := w.base(revision)
 	switch arguments := w.Commits[commit].Arguments; {
 	case !slices.Contains(w.Cached, commit):
 		return "", errors.New("no such metadata object")

@@ -3,8 +3,6 @@ package image
 import (
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
 	"slices"
 )
 
@@ -36,19 +34,4 @@ func (u standInUnits) QueueStart(_ context.Context, units ...string) error {
 	}
 	u.edit(func(w *world) { w.Running = append(w.Running, units...) })
 	return nil
-}
-
-// MainPID is rpm-ostreed's. It sees the host's files, unless bindPolicy has given it a root of its own.
-func (u standInUnits) MainPID(context.Context, string) (uint32, error) {
-	w := u.world()
-	if w.exists("proc/7/root") {
-		return 7, nil
-	}
-	return 7, errors.Join(os.MkdirAll(w.path("proc/7"), 0o755), os.Symlink(u.root, w.path("proc/7/root")))
-}
-
-// bindPolicy does what Fedora CoreOS's coreos-containers-policy.conf does to rpm-ostreed.
-func (h standInHost) bindPolicy(text string) {
-	h.must(os.RemoveAll(filepath.Join(h.root, "proc/7")))
-	h.must(h.world().write("proc/7/root/etc/containers/policy.json", text))
 }

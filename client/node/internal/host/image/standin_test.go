@@ -1,7 +1,7 @@
 package image
 
 // bootc and rpm-ostree cannot be installed where these tests run, so the test binary stands in for them, and for
-// ostree and podman, through links on the PATH. Each stand-in's file names the upstream source that it follows.
+// ostree, podman and skopeo, through links on the PATH. Each stand-in's file names the upstream source that it follows.
 
 import (
 	"crypto/sha256"
@@ -21,7 +21,7 @@ const (
 )
 
 var standIns = map[string]map[string]standInCommand{
-	"bootc": bootcStandIn, "rpm-ostree": rpmOSTreeStandIn, "ostree": ostreeStandIn, "podman": podmanStandIn,
+	"bootc": bootcStandIn, "rpm-ostree": rpmOSTreeStandIn, "ostree": ostreeStandIn, "podman": podmanStandIn, "skopeo": skopeoStandIn,
 }
 
 func init() {
@@ -72,6 +72,8 @@ type world struct {
 	Offline      bool
 	// StrictPolicy is a policy.json that rejects by default.
 	StrictPolicy bool
+	// Proxy is the version of the protocol of a skopeo that checks no signatures. It is empty for one that does.
+	Proxy string
 	// OSTree is its version. Before 2023.8 there is only the lock file, and quotes do not hold an argument together.
 	OSTree string
 	// Driver is the name of an update driver that is registered. It counts while its unit is among the Running.
@@ -108,6 +110,9 @@ type worldImage struct {
 	Packages []string
 	// Arguments are in /usr/lib/bootc/kargs.d.
 	Arguments []string
+	// Bound is the image in /usr/lib/bootc/bound-images.d, if any.
+	Bound    string
+	SignedBy string
 	// Root is the text of /usr/lib/ostree/prepare-root.conf.
 	Root string
 }

@@ -20,7 +20,6 @@ import (
 type Units interface {
 	FileState(ctx context.Context, unit string) (string, error)
 	Active(ctx context.Context, unit string) (bool, error)
-	MainPID(ctx context.Context, unit string) (uint32, error)
 	Stop(ctx context.Context, unit string) error
 	QueueStart(ctx context.Context, units ...string) error
 }

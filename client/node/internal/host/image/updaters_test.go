@@ -62,7 +62,7 @@ func TestZincatiRunsUntilAnOSIsStaged(t *testing.T) {
 		h.edit(func(w *world) { w.Driver, w.Running = "Zincati", []string{"zincati.service"} })
 		h.must(h.daemon().Stage(ctx, host.System{Arguments: withQuiet}))
 		h.must(h.daemon().Discard(ctx))
-		h.must(h.daemon().Pull(ctx, next))
+		h.must(pullPlain(ctx, h.daemon(), next))
 		h.same("running before the slot", h.world().Running, "zincati.service")
 
 		h.must(h.daemon().Stage(ctx, next))
