@@ -83,6 +83,24 @@ func TestGRUBReadsEachStepWithNoJournal(t *testing.T) {
 	}
 }
 
+// The early unit writes to /boot in both places. At shutdown, systemd refuses any unit that has default dependencies.
+func TestBootIsFlushedEarlyInABootAndLateInAShutdown(t *testing.T) {
+	t.Parallel()
+	b := newBootDisk(t, "xfs")
+	b.put("/usr/local/bin/step", fmt.Sprintf(`#!/bin/sh
+mountpoint -q /boot || { mknod /dev/boot b %s && mount /dev/boot /boot; }
+%s && echo "$1" >> /var/flushed
+`, b.sh("stat --format '%Hr %Lr' /dev/boot"), bootStep("try")))
+	b.sh(`printf '%s\n' [Unit] DefaultDependencies=no Conflicts=shutdown.target After=local-fs.target 'Before=basic.target shutdown.target' \
+		[Service] Type=oneshot RemainAfterExit=yes 'ExecStart=step start' 'ExecStop=step stop' [Install] WantedBy=sysinit.target \
+		> /etc/systemd/system/early.service && systemctl enable --now early`)
+	_, _ = b.try("systemctl reboot") // The reboot may take the shell with it.
+	rig.Eventually(t, "each step has flushed", func() bool {
+		steps, _ := b.try("cat /var/flushed")
+		return slices.Equal(strings.Fields(steps), []string{"start", "stop", "start"})
+	})
+}
+
 func TestNoKillLeavesBootFrozen(t *testing.T) {
 	t.Parallel()
 	b := newBootDisk(t, "xfs")
