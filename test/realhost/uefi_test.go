@@ -51,10 +51,14 @@ func TestSecureBootAndSELinux(t *testing.T) {
 	t.Logf("before the join, the log has %d kinds of denial", len(stock))
 	isClean := func() {
 		t.Helper()
-		v.expect("restorecon -nvR -e /boot/efi /etc /home /root /boot /usr/local /var/www /var/lib/lockstep /var/lib/dpkg /var/lib/apt /var/cache/apt /var/log", "")
+		if wrong := v.sh("restorecon -nvR -e /boot/efi /etc /home /root /boot /usr/local /var/www /var/lib/{lockstep,dpkg,apt} /var/cache/apt /var/log"); wrong != "" {
+			t.Errorf("wrong labels:\n%s", wrong)
+		}
 		added := v.denials()
 		maps.DeleteFunc(added, func(kind, _ string) bool { return stock[kind] != "" })
-		rig.Equal(t, "new denials", slices.Sorted(maps.Values(added)), nil)
+		if len(added) > 0 {
+			t.Errorf("new denials:\n%s", slices.Sorted(maps.Values(added)))
+		}
 	}
 	v.install(outside + ":7443")
 	t.Log(f.OK("get", "nodes", v.Name))
