@@ -44,7 +44,7 @@ var (
 	patch  = request{Upgrade: &host.Upgrade{}}
 )
 
-// some are those on which a slow test runs. A short run leaves out apt 3, and dnf 4, which is slow to start. Either changes
+// some are those on which a slow test runs. A short run leaves out apt 2, and dnf 4, which is slow to start. Either changes
 // packages with the same code as its sibling.
 func some() []string {
 	if testing.Short() {
