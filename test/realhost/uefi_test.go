@@ -40,7 +40,7 @@ func TestSecureBootAndSELinux(t *testing.T) {
 	f := v.Fleet
 	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 20m}"))
 	v.sh("echo 'deb [trusted=yes] http://" + outside + " ./' >/etc/apt/sources.list; update-grub")
-	v.sh("tar -c /usr/bin/busybox | podman import -q - localhost/demo:1; restorecon -R /var/lib/containers")
+	v.sh("tar -c /usr/bin/busybox | podman import -q - localhost/demo:1")
 	v.reboot()
 	v.expect("getenforce; dmesg | grep -om1 'Secure boot enabled'; findmnt -no FSTYPE /boot", "Enforcing\nSecure boot enabled\nxfs")
 
@@ -61,7 +61,9 @@ func TestSecureBootAndSELinux(t *testing.T) {
 		}
 	}
 	v.install(outside + ":7443")
-	t.Log(f.OK("get", "nodes", v.Name))
+	if found := f.OK("get", "nodes", v.Name); strings.Contains(found, "limited") || !regexp.MustCompile(`SELinux +ok`).MatchString(found) {
+		t.Errorf("not all can be managed:\n%s", found)
+	}
 	boot := v.bootID()
 	// restorecon leaves this type alone, as one that administrators set.
 	v.sh("echo theirs >/srv/shared; chcon -t public_content_t /srv/shared")
@@ -69,6 +71,7 @@ func TestSecureBootAndSELinux(t *testing.T) {
 	t.Log("files, keys, a package and a quadlet arrive with no reboot, and confined services read them")
 	quadlet := func(seconds string) string {
 		return native("20-quadlet", storage(inline("/etc/containers/systemd/demo.container", "[Container]\nImage=localhost/demo:1\nPull=never\nNetwork=none\n"+
+			"SecurityLabelDisable=true\n"+
 			"Exec=/usr/bin/busybox sleep "+seconds+"\nStopSignal=SIGKILL\n[Service]\nSuccessExitStatus=137\n[Install]\nWantedBy=multi-user.target\n")))
 	}
 	f.Roll(quadlet("10000"), native("10-base", "packages: [nginx]",
