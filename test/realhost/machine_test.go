@@ -108,7 +108,8 @@ func (m *machine) install(server string) {
 
 func (m *machine) logIfFailed() {
 	if m.t.Failed() {
-		out, _ := m.try("journalctl --no-pager -n 25 -o cat -t lockstep-node -t ostree; systemctl --failed --no-legend; systemctl list-jobs; grep -a denied /var/log/audit/audit.log | tail")
+		out, _ := m.try("journalctl --no-pager -n 25 -o cat -t lockstep-node -t ostree; systemctl status --failed; systemctl list-jobs; " +
+			"grep -a denied /var/log/audit/audit.log | tail")
 		m.t.Logf("on %s:\n%s", m.Name, out)
 	}
 }

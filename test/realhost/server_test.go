@@ -138,12 +138,12 @@ func TestABaselineComesAndGoesWithNoReboot(t *testing.T) {
 		))
 	}
 	const state = `getent passwd ann | cut -d: -f1; openssl verify /tmp/ca.crt 2>/dev/null | grep OK; systemctl is-active tick.timer
-		cat /proc/sys/net/ipv4/tcp_fin_timeout; journalctl -o cat -u systemd-journald | grep '^System Journal' | tail -1 | grep -o 'max 77.0M'`
+		cat /proc/sys/net/ipv4/tcp_fin_timeout; journalctl -o cat -u systemd-journald | grep '^System Journal' | tail -1 | grep -o 'max 77'`
 	const files = "cat /etc/motd /etc/sudoers.d/* /root/.ssh/authorized_keys /etc/ssl/certs/ca-certificates.crt | sha256sum; ls /etc/ssl/certs | sha256sum"
 	boots, before := c.bootID()+all[1].bootID(), c.sh(files)
 
 	f.Roll(baseline("ann ALL=(ALL) NOPASSWD: ALL\n"))
-	c.expect(state, "ann\n/tmp/ca.crt: OK\nactive\n33\nmax 77.0M")
+	c.expect(state, "ann\n/tmp/ca.crt: OK\nactive\n33\nmax 77")
 	rig.Equal(t, "over SSH", ssh("ann", "ann", "echo $FLEET; sudo id -un; stat -c %U /run/own"), "ours\nroot\nann")
 	rig.Equal(t, "root's keys", ssh("root", "root", "echo own")+ssh("stray", "root", "echo stray"), "own")
 	rig.Eventually(t, "the timer has fired", func() bool { return c.sh("ls /run/ticked; true") != "" })

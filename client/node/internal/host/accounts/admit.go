@@ -101,6 +101,8 @@ func (a accounts) admitKeys(ctx context.Context, u user, p host.Proposal, regrou
 	}
 	if !draft.differs {
 		config = ""
+	} else if err := tool.LabelLike(ctx, "/etc", draft.dir); err != nil { // Even sshd -T is confined.
+		return "", err
 	}
 	d, err := a.locate(ctx, u, r, config)
 	_, keysChange := p.Settings[host.Keys]

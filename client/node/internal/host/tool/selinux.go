@@ -20,6 +20,15 @@ func Relabel(ctx context.Context, paths ...string) error {
 	return restorecon(ctx, paths)
 }
 
+// LabelLike gives a directory, and all that is in it, the label of another path.
+func LabelLike(ctx context.Context, model, dir string) error {
+	if !SELinux() {
+		return nil
+	}
+	_, err := Run(ctx, "chcon", "--recursive", "--reference="+model, dir)
+	return err
+}
+
 func restorecon(ctx context.Context, paths []string) error {
 	list := strings.NewReader(strings.Join(paths, "\x00") + "\x00")
 	_, err := Command{Name: "restorecon", Args: []string{"-i", "-0", "-f", "-"}, Stdin: list}.Run(ctx)
