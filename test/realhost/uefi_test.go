@@ -40,7 +40,8 @@ func TestSecureBootAndSELinux(t *testing.T) {
 	f := v.Fleet
 	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 20m}"))
 	v.sh("echo 'deb [trusted=yes] http://" + outside + " ./' >/etc/apt/sources.list; update-grub")
-	v.sh("tar -c /usr/bin/busybox | podman import -q - localhost/demo:1")
+	// Debian's policy denies podman things that it needs, whoever starts it, so it runs unconfined.
+	v.sh("chcon -t bin_t /usr/bin/{podman,conmon,crun}; tar -c /usr/bin/busybox | podman import -q - localhost/demo:1")
 	v.reboot()
 	v.expect("getenforce; dmesg | grep -om1 'Secure boot enabled'; findmnt -no FSTYPE /boot", "Enforcing\nSecure boot enabled\nxfs")
 
