@@ -26,13 +26,13 @@ func (Real) Has(program string) bool { return tool.Has(program) }
 
 // Run implements host.Programs. Its error has no argument, since one may be a secret.
 func (Real) Run(ctx context.Context, _ host.Purpose, command []string) error {
-	var output tool.Tail
+	var output, errs tool.Tail // Apart, since podman's generator goes on printing units after its error.
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = tool.Environment(), &output, &output
+	cmd.Env, cmd.Stdout, cmd.Stderr = tool.Environment(), &output, &errs
 	err := tool.Execute(ctx, cmd)
 	if err == nil {
 		return nil
-	} else if said := text.Line(string(output)); said != "" {
+	} else if said := text.Line(string(errs) + string(output)); said != "" {
 		err = fmt.Errorf("%w: %s", err, said)
 	}
 	return fmt.Errorf("%s: %w", command[0], err)

@@ -2,8 +2,18 @@ package programs
 
 import (
 	"slices"
+	"strings"
 	"testing"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 )
+
+func TestMuchOutputDoesNotHideTheError(t *testing.T) {
+	err := Real{}.Run(t.Context(), host.Check, []string{"sh", "-c", "echo unsupported key >&2; seq 10000; exit 1"})
+	if err == nil || !strings.HasPrefix(err.Error(), "sh: exit status 1: unsupported key | ") || !strings.HasSuffix(err.Error(), "10000") {
+		t.Errorf("got %v", err)
+	}
+}
 
 func TestOnlyDeletedCodeCounts(t *testing.T) {
 	got := deleted(`55d0-55d1 r-xp 00000000 fe:00 12   /usr/sbin/nginx (deleted)
