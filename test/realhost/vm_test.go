@@ -3,11 +3,13 @@
 package realhost
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -24,8 +26,9 @@ type vm struct {
 	*machine
 	dir  string
 	args []string
-	qemu *exec.Cmd
-	ssh  func(key, user, script string) *exec.Cmd
+	// cutPower loses all that the VM has not synced.
+	cutPower func()
+	ssh      func(key, user, script string) *exec.Cmd
 }
 
 // startVM boots a copy of an image. Forwards are further addresses of the test's, by the port that the VM sees.
@@ -49,6 +52,7 @@ func startVM(t *testing.T, name string, forwards map[int]string) *vm {
 		run(t, "cp", "/usr/share/OVMF/OVMF_VARS_4M.ms.fd", variables)
 		v.args = append(v.args, "-M", "q35,smm=on", "-drive", "if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.ms.fd",
 			"-drive", "if=pflash,format=raw,file="+variables)
+		v.args = append(v.args, "-no-reboot") // After a warm reset the firmware sometimes hangs before GRUB, so QEMU is started anew.
 	}
 	v.ssh = func(key, user, script string) *exec.Cmd {
 		return exec.Command("ssh", append(sshOptions(key), "-p", port, user+"@"+host, script)...)
@@ -67,12 +71,18 @@ func startVM(t *testing.T, name string, forwards map[int]string) *vm {
 }
 
 func (v *vm) powerOn() {
-	v.qemu = exec.Command("qemu-system-x86_64", v.args...)
-	rig.Must(v.t, v.qemu.Start())
+	power, cut := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		for power.Err() == nil {
+			if out, err := exec.CommandContext(power, "qemu-system-x86_64", v.args...).CombinedOutput(); err != nil && power.Err() == nil {
+				v.t.Errorf("QEMU: %v\n%s", err, out)
+				return
+			}
+		}
+	})
+	v.cutPower = func() { cut(); running.Wait() }
 }
-
-// cutPower loses all that the VM has not synced.
-func (v *vm) cutPower() { _, _ = v.qemu.Process.Kill(), v.qemu.Wait() }
 
 func (v *vm) console() string { return rig.Read(filepath.Join(v.dir, "console")) }
 
