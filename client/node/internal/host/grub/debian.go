@@ -88,7 +88,11 @@ func (d debian) standard() (entry, error) {
 }
 
 func (d debian) persist(ctx context.Context, change host.Arguments) error {
-	if err := writeText(filepath.Join(d.root, dropIn), dropInText(change)); err != nil {
+	file := filepath.Join(d.root, dropIn)
+	if err := writeText(file, dropInText(change)); err != nil {
+		return err
+	}
+	if err := tool.Relabel(ctx, filepath.Dir(file), file); err != nil {
 		return err
 	}
 	if standard, err := d.standard(); err != nil || !change.MadeIn(standard.commandLine().arguments()) {
