@@ -261,7 +261,7 @@ func playDisasters(t *testing.T, snapshot bool) {
 	caught := map[pb.Phase]int{}
 	for seed := *from; seed < *from+max(*seeds/2, 100); seed++ {
 		violation, phases := playDisaster(seed, snapshot, nil)
-		if violation != "" {
+		if fails(violation) {
 			var lines []string
 			playDisaster(seed, snapshot, func(line string) { lines = append(lines, line) })
 			t.Fatalf("seed %d: %s\n%s", seed, violation, strings.Join(lines[max(len(lines)-80, 0):], "\n"))

@@ -60,7 +60,9 @@ func TestWithoutASafeguardTheSimulationFails(t *testing.T) {
 			if c.finds == "went back" || c.finds == "out of service" || c.finds == "wrong idea" {
 				run = "AtAnyMoment"
 			}
-			out, _ := exec.Command("go", "test", "-overlay", overlay, "-vet", "off", "-cpu", "1", "-run", run, ".", "-seeds", "2000").CombinedOutput()
+			// A cut can break several promises, and which of them breaks first changes with every new random draw.
+			out, _ := exec.Command("go", "test", "-overlay", overlay, "-vet", "off", "-cpu", "1", "-run", run, ".",
+				"-seeds", "2000", "-finding", c.finds).CombinedOutput()
 			found := regexp.MustCompile(`seed \d+: .*(` + c.finds + `).*`).Find(out)
 			if found == nil {
 				t.Fatalf("the simulation did not find %q:\n%s", c.finds, out)

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"regexp"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -29,7 +30,12 @@ var (
 	from   = flag.Uint64("from", 1, "the first of them")
 	enough = flag.Int("failures", 1, "stop once so many seeds have failed")
 	only   = flag.Uint64("seed", 0, "run this seed alone, and print its whole trace")
+	sought = flag.String("finding", "", "pass over seeds whose violation does not match this regular expression")
 )
+
+func fails(violation string) bool {
+	return violation != "" && regexp.MustCompile(*sought).MatchString(violation)
+}
 
 // endsWithin is how long the rollouts may take once the faults have stopped.
 const endsWithin = 30 * time.Minute
@@ -281,7 +287,7 @@ func TestSimulation(t *testing.T) {
 					t.Logf("%d seeds so far", i+1)
 				}
 				phases.Add(uint64(len(r.recorded)))
-				if commits.Add(uint64(len(r.log))); r.Violation != "" {
+				if commits.Add(uint64(len(r.log))); fails(r.Violation) {
 					mu.Lock()
 					if failed = append(failed, *from+i); len(failed) >= *enough {
 						next.Store(*seeds)
