@@ -42,14 +42,17 @@ func TestSecureBootAndSELinux(t *testing.T) {
 	v.sh("echo 'deb [trusted=yes] http://" + outside + " ./' >/etc/apt/sources.list; update-grub")
 	// Debian's policy denies podman things that it needs, whoever starts it, so it runs unconfined.
 	v.sh("chcon -t bin_t /usr/bin/{podman,conmon,crun} /usr/libexec/podman/quadlet; tar -c /usr/bin/busybox | podman import -q - localhost/demo:1")
-	v.reboot()
+	// It also denies networkd the saving of its state, and logind a look at any service that asks for a reboot.
+	boot := v.bootID()
+	_, _ = v.try("systemd-run sh -c 'systemctl restart systemd-networkd; systemctl reboot'")
+	v.awaitBoot(boot)
 	v.expect("getenforce; dmesg | grep -om1 'Secure boot enabled'; findmnt -no FSTYPE /boot", "Enforcing\nSecure boot enabled\nxfs")
 
 	// Debian's policy denies some things to Debian's own programs. This one shows that a denial would be seen.
 	v.expect("runcon system_u:system_r:sshd_t:s0 true 2>&1 | grep -o 'Permission denied'", "Permission denied")
 	stock := v.denials()
 	rig.Contains(t, fmt.Sprint(stock), `comm="runcon"`)
-	t.Logf("before the join, the log has %d kinds of denial", len(stock))
+	t.Logf("denials before the join:\n%s", strings.Join(slices.Sorted(maps.Keys(stock)), "\n"))
 	isClean := func() {
 		t.Helper()
 		// apt makes auxfiles beside any indexes, with a label of its own.
@@ -68,7 +71,7 @@ func TestSecureBootAndSELinux(t *testing.T) {
 	if found := f.OK("get", "nodes", v.Name); strings.Contains(found, "limited") || !regexp.MustCompile(`SELinux +ok`).MatchString(found) {
 		t.Errorf("not all can be managed:\n%s", found)
 	}
-	boot := v.bootID()
+	boot = v.bootID()
 	// restorecon leaves this type alone, as one that administrators set.
 	v.sh("echo theirs >/srv/shared; chcon -t public_content_t /srv/shared")
 
