@@ -100,6 +100,11 @@ func TestCheckTellsWhatCanBeManaged(t *testing.T) {
 	c.await("the config is written", "test -e /etc/app/db")
 	f.Settle()
 
+	t.Log("so does an overlay that keeps its changes in memory")
+	c.sh("mkdir /run/up /run/work && mount -t overlay overlay -o lowerdir=/etc,upperdir=/run/up,workdir=/run/work /etc")
+	rig.Contains(t, c.sh("! lockstep-node check"), "/etc is in memory")
+	c.sh("umount --lazy /etc")
+
 	t.Log("a finding that quotes a secret reaches the server without it")
 	c.sh("ln -s /etc/app/db /etc/ssh/sshd_config.d/db.conf")
 	rig.Eventually(t, "the server hears of sshd's config", func() bool { return strings.Contains(f.OK("get", "nodes", c.Name), "db.conf") })

@@ -6,11 +6,8 @@ import (
 	"fmt"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/accounts"
-	"github.com/lockstep-fleet/lockstep/client/node/internal/host/image"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/systemd"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
@@ -91,18 +88,6 @@ func otherUpdaters(ctx context.Context, h host.Host) error {
 		return nil
 	}
 	return errors.New(strings.Join(said, "; "))
-}
-
-// lastingEtc says why a reboot would lose the machine's config.
-func lastingEtc() error {
-	if err := image.CheckEtc("/"); err != nil {
-		return err
-	}
-	var volume unix.Statfs_t
-	if unix.Statfs("/etc", &volume) == nil && (volume.Type == unix.TMPFS_MAGIC || volume.Type == unix.RAMFS_MAGIC) {
-		return errors.New("this machine's /etc is in memory, so a reboot would lose its config and the daemon's unit; put /etc on a disk")
-	}
-	return nil
 }
 
 // selinuxTools says why nothing that the daemon writes could get its label.
