@@ -100,6 +100,7 @@ func (s *settings) use(work func(node.Config) error) (err error) {
 	if s.Logger, err = logger(s.logLevel, s.logFormat); err != nil {
 		return err
 	}
+	slog.SetDefault(s.Logger)
 	if s.Token, err = token(s.Token, s.tokenFile, s.Logger); err == nil {
 		err = work(s.Config)
 	}

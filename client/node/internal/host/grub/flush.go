@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"strings"
@@ -36,7 +37,11 @@ func (d Dir) Flush() error { return flush(string(d)) }
 
 // tryFlush follows each write. It does not fail, since a rollback and the early unit write too, and must go on: what is synced
 // is readable after a clean shutdown in any case.
-func tryFlush(dir string) { _ = flush(dir) }
+func tryFlush(dir string) {
+	if err := flush(dir); err != nil {
+		slog.Warn("GRUB may not see the last write if the power is cut now", "error", err)
+	}
+}
 
 // flush is a variable because no test may freeze the /boot of the machine that runs it.
 var flush = flushBoot
