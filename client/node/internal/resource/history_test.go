@@ -1,6 +1,7 @@
 package resource_test
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -256,8 +257,16 @@ func TestARollbackRemakesADirectoryThatHasGone(t *testing.T) {
 		if inItsPlace != host.Absent {
 			r.put("/home/core/app", host.Info{Kind: inItsPlace, Target: "/etc", Owner: core})
 		}
+		var labelled []string
+		r.Relabel = func(_ context.Context, paths ...string) error {
+			labelled = append(labelled, paths...)
+			return nil
+		}
 		r.switchTo(stored(r, p).Reverse())
 		r.want("/home/core/app", "0750 1000:1000 directory", "/home/core/app/conf", "0644 0:0 own", "/etc/conf", "")
+		if !slices.Contains(labelled, "/home/core/app") {
+			t.Errorf("the new directory is not among those that got a label: %q", labelled)
+		}
 	}
 }
 

@@ -72,12 +72,12 @@ type writer struct {
 }
 
 // remake brings back a directory that has gone since the switch. What a user has put in its place is set aside.
-func (w writer) remake(dir string) error {
+func (w writer) remake(ctx context.Context, dir string) error {
 	was := w.parents[dir]
 	if was.Kind != host.Directory {
 		return nil
 	}
-	if err := w.remake(path.Dir(dir)); err != nil {
+	if err := w.remake(ctx, path.Dir(dir)); err != nil {
 		return err
 	}
 	now, err := w.Files.Stat(dir)
@@ -87,7 +87,7 @@ func (w writer) remake(dir string) error {
 	if now.Kind != host.Absent {
 		err = w.Files.SetAside(dir)
 	}
-	return errors.Join(err, w.Files.Mkdir(dir, was))
+	return errors.Join(err, w.Files.Mkdir(dir, was), w.Relabel(ctx, dir))
 }
 
 // makeWay comes before what a path holds is replaced or removed.
@@ -140,15 +140,18 @@ func (w writer) write(ctx context.Context, written *[]string) error {
 	if dir, _ := w.Files.Stat(path.Dir(w.Path)); !w.undo && volatile(path.Dir(w.Path)) && dir.Kind == host.Absent {
 		return nil // A boot has taken its directory away.
 	}
-	if !w.undo {
+	original := false // Only the inode from before the update keeps its label. All else gets the policy's.
+	if w.undo {
+		if err := w.remake(ctx, path.Dir(w.Path)); err != nil {
+			return err
+		}
+		if kept, _ := w.Files.Stat(w.Files.Preserved(w.Path)); kept.Kind != host.Absent {
+			_ = w.makeWay(ctx)
+			original = w.putBack(w.Path) == nil // If that fails, the copy among the blobs serves.
+		}
+	}
+	if !original {
 		*written = append(*written, w.Path)
-	} else if err := w.remake(path.Dir(w.Path)); err != nil {
-		return err
-	} else if kept, _ := w.Files.Stat(w.Files.Preserved(w.Path)); kept.Kind == host.Absent {
-		*written = append(*written, w.Path)
-	} else {
-		_ = w.makeWay(ctx)
-		_ = w.putBack(w.Path) // If that fails, the copy among the blobs serves.
 	}
 	// What already matches is not written, so a path that could not be changed does not also fail the rollback.
 	_, names := w.Files.Inode(w.Path)

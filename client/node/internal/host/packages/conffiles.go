@@ -133,36 +133,43 @@ func (s *state) noteWanted(name string, shipped map[string][]string) error {
 	return nil
 }
 
-// restore gives a package's configuration files what noteWanted decided.
+// restore gives a package's configuration files what noteWanted decided. It labels those too that are right already, since a try
+// that was cut short may have written them.
 func (s *state) restore(ctx context.Context, name string) error {
-	var written []string
 	for _, path := range s.paths(name) {
 		now, _, err := examine(path)
 		if err != nil {
 			return err
 		}
 		if wanted, decided := s.Wanted[path]; decided && now != wanted && !now.Other && !wanted.Other {
-			if err := s.put(path, wanted); err != nil {
+			if err := s.put(ctx, path, wanted); err != nil {
 				return fmt.Errorf("putting %s back: %w", path, err)
 			}
-			written = append(written, path)
 		}
 	}
-	return tool.Relabel(ctx, written...)
+	return tool.Relabel(ctx, s.paths(name)...)
 }
 
-func (s *state) put(path string, f file) error {
+func (s *state) put(ctx context.Context, path string, f file) error {
 	dir, temporary := filepath.Dir(path), path+".lockstep-new"
 	if f == (file{}) {
 		return errors.Join(os.Remove(path), disk.SyncDir(dir))
 	}
-	if err := errors.Join(os.MkdirAll(dir, 0o755), os.RemoveAll(temporary)); err != nil {
+	if err := errors.Join(makeDir(ctx, dir), os.RemoveAll(temporary)); err != nil {
 		return err
 	}
 	if err := s.create(temporary, f); err != nil {
 		return errors.Join(err, os.RemoveAll(temporary))
 	}
 	return errors.Join(os.Rename(temporary, path), disk.SyncDir(dir))
+}
+
+// makeDir is os.MkdirAll with a label for each directory that it makes.
+func makeDir(ctx context.Context, dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return errors.Join(makeDir(ctx, filepath.Dir(dir)), os.Mkdir(dir, 0o755), tool.Relabel(ctx, dir))
 }
 
 func (s *state) create(path string, f file) error {
