@@ -55,7 +55,7 @@ func TestSecureBootAndSELinux(t *testing.T) {
 	t.Logf("denials before the join:\n%s", strings.Join(slices.Sorted(maps.Keys(stock)), "\n"))
 	isClean := func() {
 		t.Helper()
-		// apt makes auxfiles beside any indexes, with a label of its own.
+		// apt makes auxfiles beside any indexes, with a label of its own. nginx's script makes /var/www and labels nothing.
 		const check = `restorecon -nvR -e /boot/efi -e /var/lib/lockstep/packages/lists/auxfiles \
 			/etc /home /root /boot /usr/local /var/www/html/index.html /var/lib/{lockstep,dpkg,apt} /var/cache/apt /var/log`
 		if wrong := v.sh(check); wrong != "" {
@@ -88,7 +88,7 @@ func TestSecureBootAndSELinux(t *testing.T) {
 			inline("/srv/shared", "ours", "on_change: none"),
 			inline("/etc/hosts", "127.0.0.1 localhost vm web\n"),
 			inline("/etc/ssh/sshd_config.d/own.conf", "SetEnv FLEET=ours\n"),
-			inline("/etc/modules-load.d/own.conf", "dummy\n"),
+			inline("/etc/modules-load.d/own.conf", "dummy\nxfs\n"),
 			inline("/etc/udev/rules.d/90-own.rules", `KERNEL=="vda", SYMLINK+="own"`+"\n"),
 			// XFS then leaves changes in its journal, where GRUB does not look, for two hours.
 			inline("/etc/sysctl.d/50-own.conf", "fs.xfs.xfssyncd_centisecs = 720000\n"),
@@ -125,6 +125,7 @@ func TestSecureBootAndSELinux(t *testing.T) {
 	f.Roll(rig.Config("arguments", "kernelArguments: [a=1, b]"))
 	const arguments = "sed 's/.* quiet //' /proc/cmdline"
 	v.expect(arguments, "a=1 b lockstep.trial panic=10 rd.shell=0 rd.emergency=reboot")
+	v.expect("sysctl -n fs.xfs.xfssyncd_centisecs", "720000")
 	boot = v.bootID()
 	v.cutPower()
 	v.powerOn()
