@@ -19,7 +19,7 @@ import (
 func repeatable(method string) bool {
 	switch method {
 	case pb.AdminService_Plan_FullMethodName, pb.AdminService_DiffRevision_FullMethodName,
-		pb.AdminService_SurveyPools_FullMethodName,
+		pb.AdminService_SurveyPools_FullMethodName, pb.AdminService_RenewUser_FullMethodName, pb.AdminService_DiffNode_FullMethodName,
 		pb.AdminService_PausePool_FullMethodName, pb.AdminService_ResumePool_FullMethodName,
 		pb.AdminService_HoldNode_FullMethodName, pb.AdminService_UnholdNode_FullMethodName:
 		return true

@@ -2,7 +2,6 @@ package client
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -17,7 +16,7 @@ import (
 type Config struct {
 	// Servers are HOST:PORT addresses, in order of preference.
 	Servers []string `yaml:"servers"`
-	// CA is the fleet's CA certificate, in PEM.
+	// CA is the fleet's CA certificate, in PEM. While that is being replaced, the new one follows it.
 	CA string `yaml:"ca"`
 	// Certificate and Key are the caller's, in PEM.
 	Certificate string `yaml:"certificate"`
@@ -63,17 +62,19 @@ func checkServers(servers []string) error {
 	return nil
 }
 
-// serverTLS checks the server, and presents no certificate.
-func (c Config) serverTLS() (*tls.Config, error) {
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM([]byte(c.CA)) {
+// serverTLS checks the server against every CA of the config, and presents no certificate.
+func (c Config) serverTLS() (*trust, error) {
+	cas := pki.ParseBundle([]byte(c.CA))
+	if len(cas) == 0 {
 		return nil, errors.New("ca: not a certificate in PEM")
 	}
-	return &tls.Config{RootCAs: roots, ServerName: pki.ServerName, MinVersion: tls.VersionTLS13}, nil
+	return trusting(cas, c.Certificate), nil
 }
 
-func (c Config) tls() (*tls.Config, error) {
-	config, err := c.serverTLS()
+// tls trusts only the CA of the caller's own certificate. So whoever has renewed no longer trusts the old CA, though
+// their file keeps it for programs that cannot ask a server for the new one.
+func (c Config) tls() (*trust, error) {
+	t, err := c.serverTLS()
 	if err != nil {
 		return nil, err
 	}
@@ -81,6 +82,9 @@ func (c Config) tls() (*tls.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("certificate and key: %w", err)
 	}
-	config.Certificates = []tls.Certificate{pair}
-	return config, nil
+	if own := pki.ParseBundle([]byte(c.CA)).Issuer(pair.Leaf); own != nil {
+		t = trusting(pki.Bundle{own}, c.Certificate)
+	}
+	t.Certificates = []tls.Certificate{pair}
+	return t, nil
 }

@@ -27,7 +27,8 @@ import (
 )
 
 // dial prepares a connection to one server.
-func dial(server string, config *tls.Config) (*grpc.ClientConn, error) {
+func dial(server string, t *trust) (*grpc.ClientConn, error) {
+	config := t.Config
 	secure, ping := credentials.NewTLS(config), keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}
 	if forSession(config) {
 		secure, ping = probedTLS{secure}, keepalive.ClientParameters{Time: wire.LastPing, Timeout: wire.Patience}
@@ -37,7 +38,7 @@ func dial(server string, config *tls.Config) (*grpc.ClientConn, error) {
 	return grpc.NewClient("lockstep:///"+url.PathEscape(server), // The target is what NO_PROXY is held against.
 		grpc.WithAuthority(pki.ServerName),
 		grpc.WithResolvers(list),
-		grpc.WithTransportCredentials(secure),
+		grpc.WithTransportCredentials(watchedTLS{secure, t}),
 		grpc.WithKeepaliveParams(ping),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second},

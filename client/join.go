@@ -8,13 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -24,7 +24,8 @@ const joinHeadStart = time.Second
 //
 // If cfg has no key, Join makes one. Store a key of your own first (PKCS #8 in PEM) if the call must be safe to repeat:
 // the name is bound to the key, and only that key can join under it again. With the credentials of an earlier Join and no
-// token, it renews the certificate, even an expired one.
+// token, it renews the certificate, even an expired one. With those and a token, it trusts the CA that the token pins,
+// if that is of the same fleet.
 //
 // Only errors with the code Unavailable, DeadlineExceeded or ResourceExhausted are worth retrying.
 func Join(ctx context.Context, cfg Config, name, token string) (Config, error) {
@@ -43,12 +44,12 @@ func Join(ctx context.Context, cfg Config, name, token string) (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
-	var config *tls.Config
-	var stranger atomic.Bool
-	if token == "" && cfg.CA != "" {
+	var config *trust
+	renewal := token == "" && cfg.CA != ""
+	if renewal {
 		config, err = cfg.serverTLS()
 	} else {
-		config, err = pinnedTLS(token, &stranger)
+		config, err = pinnedTLS(token, pki.ParseBundle([]byte(cfg.CA)))
 	}
 	if err != nil {
 		return Config{}, err
@@ -67,38 +68,47 @@ func Join(ctx context.Context, cfg Config, name, token string) (Config, error) {
 		answers[i], err = pb.NewNodeServiceClient(conn).Join(ctx, &pb.JoinRequest{Token: token, Name: name, CertificateRequest: request})
 		return err
 	})
-	if status.Code(err) == codes.Unavailable && !unfit(err) && stranger.Load() {
-		err = status.Errorf(codes.Unauthenticated, "the join token is wrong for the server at %s, which has another CA; "+
-			"check the address, or make a token for this fleet with `lockstep token create`", strings.Join(cfg.Servers, ", "))
+	if other := config.untrusted(err); other != nil && !renewal {
+		since := ""
+		if pki.Generation(other) > 0 {
+			since = ", perhaps since its CA was replaced"
+		}
+		err = status.Errorf(codes.Unauthenticated, "the join token is wrong for the server at %s, which has another CA%s; "+
+			"check the address, or make a token for this fleet with `lockstep token create`", strings.Join(cfg.Servers, ", "), since)
 	}
 	if err != nil {
-		return Config{}, explain(cfg.Servers, err)
+		return Config{}, config.explain(cfg.Servers, explain(cfg.Servers, err))
 	}
-	cfg.CA, cfg.Certificate = answers[winner].GetCaCertificate(), answers[winner].GetCertificate()
-	return cfg, nil
+	if !renewal {
+		cfg.CA = "" // An admin's token may lead back to a CA that was dropped.
+	}
+	return cfg.renewed(answers[winner].GetCertificate(), answers[winner].GetCaCertificate())
 }
 
-// pinnedTLS trusts the CA that a token pins, which the server sends along. It sets stranger on meeting any other.
-func pinnedTLS(token string, stranger *atomic.Bool) (*tls.Config, error) {
+// pinnedTLS trusts the CA that a token pins, which the server sends along. A machine that has CAs stays within their fleet.
+func pinnedTLS(token string, own pki.Bundle) (*trust, error) {
 	parsed, err := pki.ParseToken(token)
 	if err != nil {
 		return nil, err
 	}
-	return &tls.Config{
-		MinVersion: tls.VersionTLS13,
+	t := &trust{}
+	t.Config = &tls.Config{
+		MinVersion: tls.VersionTLS13, NextProtos: wire.Trusting(parsed.Authority()),
 		// The usual check needs the CA beforehand. VerifyConnection makes it, with the CA that has the pin.
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
-			for _, ca := range state.PeerCertificates[1:] {
-				if pki.Pin(ca) == parsed.Pin {
+			chain := state.PeerCertificates
+			for _, ca := range chain[1:] {
+				if pki.Pin(ca) == parsed.Pin && (len(own) == 0 || pki.Fleet(ca) == pki.Fleet(own[0])) {
 					roots := x509.NewCertPool()
 					roots.AddCert(ca)
-					_, err := state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: pki.ServerName})
+					_, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: pki.ServerName})
 					return err
 				}
 			}
-			stranger.Store(true)
+			t.other.Store(chain[len(chain)-1])
 			return errors.New("the server's CA is not the one that the token pins")
 		},
-	}, nil
+	}
+	return t, nil
 }

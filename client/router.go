@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"slices"
 	"sync"
@@ -34,7 +33,7 @@ var errNotServing = wire.CannotServe.Errorf("the server is not ready")
 // router chooses among a fleet's servers. gRPC's own choice passes over only those that refuse a connection, and not one
 // that froze while connected or that has lost etcd.
 type router struct {
-	config *tls.Config
+	trust *trust
 
 	mu sync.Mutex
 	// servers has the one that last served first.
@@ -48,8 +47,8 @@ type endpoint struct {
 	conn    *grpc.ClientConn // nil until it is needed; under the router's lock
 }
 
-func newRouter(addresses []string, config *tls.Config) (*router, error) {
-	r := &router{config: config}
+func newRouter(addresses []string, t *trust) (*router, error) {
+	r := &router{trust: t}
 	for _, address := range addresses {
 		r.servers = append(r.servers, &endpoint{address: address})
 	}
@@ -63,7 +62,7 @@ func (r *router) connect(server *endpoint) (_ *grpc.ClientConn, err error) {
 		return nil, status.Error(codes.Canceled, "the client is closed")
 	}
 	if server.conn == nil {
-		server.conn, err = dial(server.address, r.config)
+		server.conn, err = dial(server.address, r.trust)
 	}
 	return server.conn, err
 }
@@ -114,7 +113,7 @@ func (r *router) check(ctx context.Context, server *endpoint, service string) er
 // choose returns the first of some servers to show that it can serve. Failing that, it returns one that at least
 // answered, along with errNotServing: a call to that one brings the reason.
 func (r *router) choose(ctx context.Context, servers []*endpoint) (*endpoint, error) {
-	timeout := handshakeTimeout(r.config) + chooseSlack
+	timeout := handshakeTimeout(r.trust.Config) + chooseSlack
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	i, err := race(limited, len(servers), headStart, func(ctx context.Context, i int) error {
@@ -145,7 +144,7 @@ func (r *router) inTurn(ctx context.Context, try func(*endpoint) (again bool, er
 	servers := r.besides()
 	if len(servers) == 1 {
 		_, err := try(servers[0])
-		return explain(addresses(servers), err)
+		return r.trust.explain(addresses(servers), explain(addresses(servers), err))
 	}
 	var tried []*endpoint
 	var failure error
@@ -164,7 +163,7 @@ func (r *router) inTurn(ctx context.Context, try func(*endpoint) (again bool, er
 		}
 		tried = append(tried, server)
 	}
-	return failure
+	return r.trust.explain(addresses(r.besides()), failure)
 }
 
 func addresses(servers []*endpoint) []string {

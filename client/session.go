@@ -81,7 +81,7 @@ func OpenSession(ctx context.Context, cfg Config, hello *pb.Hello) (*Session, er
 	if err != nil {
 		return nil, err
 	}
-	config.NextProtos = []string{"h2", wire.NodeProtocol}
+	config.NextProtos = append(config.NextProtos, wire.NodeProtocol)
 	config.ClientSessionCache = ticket.Cache(ctx, config.Certificates[0].Certificate[0])
 	r, err := newRouter(cfg.Servers, config)
 	if err != nil {

@@ -14,12 +14,13 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 )
 
 // authorize is what every call passes, a node's session too. It finds out who is calling, whether they may call the
-// method, and whether their credentials still count. The context that it returns has the caller.
+// method, and whether their credentials still count. The context that it returns has the caller and their pools.
 func (s *server) authorize(ctx context.Context) (context.Context, error) {
 	method, _ := grpc.Method(ctx)
 	ctx, err := identity.Identify(ctx, method)
@@ -32,7 +33,23 @@ func (s *server) authorize(ctx context.Context) (context.Context, error) {
 	if err := s.checkCredentials(ctx, identity.Caller(ctx), method); err != nil {
 		return nil, s.withCode(ctx, err)
 	}
-	return ctx, nil
+	return s.confine(ctx, method)
+}
+
+// confine adds a user's pools to the context. They are on record with the credentials, and are read together with their standing.
+func (s *server) confine(ctx context.Context, method string) (_ context.Context, err error) {
+	caller := identity.Caller(ctx)
+	if !caller.Role.AtLeast(pki.Viewer) {
+		return ctx, nil
+	}
+	var scope access.Scope
+	s.state.Peek(func(f *fleet.Fleet) {
+		scope, err = f.Users[caller.Name].GetInfo().GetPools(), identity.Standing(f, caller)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return access.WithScope(ctx, scope), identity.CheckScope(scope, method)
 }
 
 // checkCredentials refuses a user who has been revoked, or a node that has been deleted or replaced, through whichever
@@ -43,8 +60,10 @@ func (s *server) checkCredentials(ctx context.Context, caller pki.Identity, meth
 	}
 	// What tells nothing of the fleet is answered also while etcd is away. A node asks for a server's health before it
 	// opens its session, and must get as far as that to be readmitted, or to learn that it was deleted.
-	if !needsStore(method) && (caller.Role == pki.Node || s.standing(caller) == nil) {
-		return nil
+	if !needsStore(method) {
+		if err := s.standing(caller); err == nil || caller.Role == pki.Node && status.Code(err) == codes.PermissionDenied {
+			return nil
+		}
 	}
 	if err := s.state.Sync(ctx); err != nil {
 		return err
@@ -53,6 +72,9 @@ func (s *server) checkCredentials(ctx context.Context, caller pki.Identity, meth
 		return err
 	}
 	err := s.standing(caller)
+	if caller.Role != pki.Node && err == nil {
+		s.noteCredentials(ctx, caller)
+	}
 	if caller.Role != pki.Node || status.Code(err) != codes.PermissionDenied {
 		return err
 	}

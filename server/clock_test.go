@@ -44,11 +44,9 @@ func authorityIn(t *testing.T, dir string) *pki.Authority {
 	s, err := store.Open(t.Context(), store.Config{Dir: filepath.Join(dir, "etcd"), SealKeyFile: filepath.Join(dir, "seal.key"), Format: state.Format})
 	check(t, err)
 	defer s.Close()
-	certificate, key, err := state.New(s).Authority(t.Context(), nil)
+	authorities, err := state.New(s).ReadAuthorities(t.Context())
 	check(t, err)
-	ca, err := pki.LoadAuthority(certificate, key)
-	check(t, err)
-	return ca
+	return authorities.Current()
 }
 
 func TestCertificatesFromAClockThatWasAheadAreRenewed(t *testing.T) {

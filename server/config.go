@@ -25,6 +25,9 @@ type Config struct {
 	// SealKeyFile holds the key that seals contents and the CA key. Empty means seal.key in DataDir, which an external
 	// cluster does not allow.
 	SealKeyFile string
+	// NewSealKeyFile holds a key with which the store is sealed anew before the server starts, unless it has that key already.
+	// Other servers of the fleet then stop. It does not go with RestoreFile.
+	NewSealKeyFile string
 	// RestoreFile is a backup to start from, if the store is new. It must have been sealed with the key in SealKeyFile.
 	RestoreFile string
 	// RestoreOnly makes Run return once that is done. It opens no port.

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"fmt"
 	"io/fs"
@@ -10,7 +11,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/client"
@@ -82,38 +82,15 @@ func (s *server) hosts(addresses []string) []string {
 	return slices.Compact(hosts)
 }
 
-// tlsConfig verifies a client certificate if there is one. Which calls may go without is for identity.Identify to say. That
-// also checks the dates, since a handshake that fails tells the client nothing of why.
-func (s *server) tlsConfig(hosts []string) *tls.Config {
-	var mu sync.Mutex
-	var current *tls.Certificate
-	return &tls.Config{
-		MinVersion: tls.VersionTLS13, ClientAuth: tls.RequestClientCert,
-		VerifyConnection: func(state tls.ConnectionState) error {
-			if len(state.PeerCertificates) == 0 {
-				return nil
-			}
-			return s.ca.VerifyClient(state.PeerCertificates[0])
-		},
-		GetCertificate: func(*tls.ClientHelloInfo) (_ *tls.Certificate, err error) {
-			mu.Lock()
-			defer mu.Unlock()
-			if current == nil || pki.Due(current.Leaf, time.Now()) {
-				current, err = s.ca.IssueServer(hosts, time.Now())
-			}
-			return current, err
-		},
-	}
-}
-
 // writeAdminFiles brings the admin's credentials in the data directory up to date. admin.yaml comes last, so whoever
 // waits for it finds the others too.
-func (s *server) writeAdminFiles(addresses []string) error {
-	certificate, key, err := s.adminPair()
+func (s *server) writeAdminFiles(ctx context.Context, addresses []string) error {
+	authorities := s.state.Authorities()
+	certificate, key, err := s.adminPair(authorities.Current())
 	if err != nil {
 		return err
 	}
-	ca := pki.EncodeCertificate(s.ca.Certificate)
+	ca := authorities.Bundle.Encode()
 	config, err := client.Config{Servers: union(addresses, s.peers.all()), CA: string(ca), Certificate: string(certificate), Key: string(key)}.Marshal()
 	if err != nil {
 		return err
@@ -130,21 +107,22 @@ func (s *server) writeAdminFiles(addresses []string) error {
 			return err
 		}
 	}
+	s.noteFollowed(ctx, authorities.Current().ID)
 	return nil
 }
 
 // adminPair returns the admin's certificate and key from the data directory, or new ones if those will not do.
-func (s *server) adminPair() (certificate, key []byte, err error) {
+func (s *server) adminPair(ca *pki.Authority) (certificate, key []byte, err error) {
 	certificate, _ = os.ReadFile(s.path("admin.crt")) // What cannot be read does not parse, and is replaced.
 	key, _ = os.ReadFile(s.path("admin.key"))
 	admin := pki.Identity{Role: pki.Admin, Name: fleet.AdminUser}
 	s.state.Peek(func(f *fleet.Fleet) { admin.Serial = f.Users[admin.Name].GetSerial() })
 	pair, err := tls.X509KeyPair(certificate, key)
 	now := time.Now()
-	if err == nil && pair.Leaf.CheckSignatureFrom(s.ca.Certificate) == nil && !pki.Due(pair.Leaf, now) {
+	if err == nil && pair.Leaf.CheckSignatureFrom(ca.Certificate) == nil && !pki.Due(pair.Leaf, now) {
 		if held := pki.IdentityOf(pair.Leaf); held.Name == admin.Name && held.Serial == admin.Serial {
 			return certificate, key, nil
 		}
 	}
-	return s.ca.IssueUser(admin, now, now.Add(pki.Year))
+	return ca.IssueUser(admin, now, now.Add(pki.Year))
 }

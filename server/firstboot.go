@@ -10,7 +10,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/lockstep-fleet/lockstep/internal/pki"
 	"github.com/lockstep-fleet/lockstep/server/internal/ignition"
 )
 
@@ -19,7 +18,7 @@ func (s *server) firstBoot(ports ports) (_ *ignition.Endpoint, err error) {
 	if ports.ignition == nil {
 		return nil, nil
 	}
-	e := &ignition.Endpoint{State: s.state, Joins: s.joins, Store: s.store, Log: s.log, CA: pki.EncodeCertificate(s.ca.Certificate)}
+	e := &ignition.Endpoint{State: s.state, Joins: s.joins, Store: s.store, Log: s.log}
 	var advertised string
 	for _, address := range s.cfg.Advertise {
 		if address, err = withPort(address, ports.grpc); err != nil {
@@ -57,7 +56,7 @@ func boundHost(address string) string {
 }
 
 func (s *server) firstBootServer(e *ignition.Endpoint, addresses []string) *http.Server {
-	config := s.tlsConfig(s.hosts(append([]string{e.Address, s.cfg.Ignition.Listen}, addresses...)))
+	config := tlsConfig(s.authoritiesFor, s.hosts(append([]string{e.Address, s.cfg.Ignition.Listen}, addresses...)))
 	config.ClientAuth = tls.NoClientCert
 	return &http.Server{
 		Handler: e.Handler(), TLSConfig: config, MaxHeaderBytes: 16 << 10,

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	"github.com/lockstep-fleet/lockstep/internal/wire"
+	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 )
 
 // deaf is the connection of a peer that sends its hello and then stalls.
@@ -37,7 +38,7 @@ func TestNodesTakeTurnsAtHandshakesAndNoOneElseWaits(t *testing.T) {
 		}
 		roots := x509.NewCertPool()
 		roots.AddCert(ca.Certificate)
-		gate := newOrderlyTLS((&server{ca: ca}).tlsConfig(nil))
+		gate := newOrderlyTLS(tlsConfig(func(*tls.ClientHelloInfo) fleet.Authorities { return fleet.Authorities{All: []*pki.Authority{ca}} }, nil))
 		var peers sync.WaitGroup
 		t.Cleanup(peers.Wait)
 		handshake := func(stalls bool, protocols ...string) error {

@@ -27,7 +27,7 @@ func (s *server) gatherers(serving *tls.Config, counters ...prometheus.Collector
 
 // certificates returns those that the next connection would use.
 func (s *server) certificates(serving *tls.Config) map[string]*x509.Certificate {
-	all := map[string]*x509.Certificate{"ca": s.ca.Certificate, "server": nil}
+	all := map[string]*x509.Certificate{"ca": s.state.Authorities().Oldest().Certificate, "server": nil}
 	if own, err := serving.GetCertificate(&tls.ClientHelloInfo{}); err == nil {
 		all["server"] = own.Leaf
 	}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/internal/disk"
-	"github.com/lockstep-fleet/lockstep/internal/pki"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -26,10 +25,9 @@ func (s *server) openBackup(cfg store.Config) (*store.Backup, error) {
 	if err != nil {
 		return nil, err
 	}
-	if known, err := pki.ParseCertificate(s.knownCA()); err == nil && pki.Pin(known) != backup.Label {
+	if err := s.checkLabel(backup.Label); err != nil {
 		backup.Close()
-		return nil, fmt.Errorf("%s belongs to another fleet than the backup, as it does if a server was started on it after a loss; "+
-			"move it away, or pass an empty --data-dir", s.cfg.DataDir)
+		return nil, err
 	}
 	// Later starts would find that key first.
 	if own := s.path("seal.key"); cfg.Dir != "" && own != cfg.SealKeyFile && exists(own) {
@@ -52,9 +50,15 @@ func exists(path string) bool {
 // restore fills the store from a backup. A second start with the same backup changes nothing.
 func (s *server) restore(ctx context.Context, backup *store.Backup, cfg store.Config) error {
 	restored, err := backup.Restore(ctx, cfg, func(st *store.Store) error {
-		ca, _, err := state.New(st).Authority(ctx, func() ([]byte, []byte, error) { return nil, nil, errors.New("the backup has no CA") })
+		authorities, err := state.New(st).ReadAuthorities(ctx)
+		if err == nil && len(authorities.All) == 0 {
+			err = errors.New("the backup has no CA")
+		}
 		if err == nil { // With that in the data directory, a start on the wrong etcd is refused.
-			err = disk.Write(s.path("ca.crt"), ca, 0o644)
+			err = disk.Write(s.path("ca.crt"), authorities.Bundle.Encode(), 0o644)
+		}
+		if authorities.Rotating() {
+			s.log.Warn("the backup was taken while the CA was being replaced, so the old CA is trusted again until `lockstep ca finish`")
 		}
 		return cmp.Or(err, state.Rewrite(ctx, st, func(f *fleet.Fleet, tx *state.Tx) error {
 			restore.FromBackup(f, tx, backup.Time)

@@ -23,7 +23,6 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/admin"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
-	"github.com/lockstep-fleet/lockstep/server/internal/revoke"
 	"github.com/lockstep-fleet/lockstep/server/internal/session"
 )
 
@@ -51,7 +50,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	}
 	calls := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram())
 	sessions := newSessionCounter()
-	secure := s.tlsConfig(s.hosts(addresses))
+	secure := tlsConfig(s.authoritiesFor, s.hosts(addresses))
 	scraped, asked := s.gatherers(secure, calls, sessions)
 	api := grpc.NewServer(append(s.interceptors(calls, sessions),
 		grpc.Creds(newOrderlyTLS(secure)),
@@ -65,9 +64,8 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 		grpc.WaitForHandlers(true),
 		grpc.ForceServerCodecV2(budget.Codec()),
 	)...)
-	nodes, status := session.New(s.state, s.store, s.joins, s.epochs.Signer, s.cluster, s.log), health.NewServer()
-	nodes.KeySigner = revoke.SignerOf(s.ca)
-	pb.RegisterAdminServiceServer(api, admin.New(s.state, s.store, s.reviser, s.ca, firstBoot, asked))
+	nodes, status := session.New(s.state, s.store, s.joins, s.cluster, s.log), health.NewServer()
+	pb.RegisterAdminServiceServer(api, admin.New(s.state, s.store, s.reviser, firstBoot, asked))
 	pb.RegisterNodeServiceServer(api, nodes)
 	healthpb.RegisterHealthServer(api, liveHealth{status, s})
 	reflection.Register(api)
@@ -99,7 +97,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	s.reportHealth(ctx, status)
 	adminChanged, stopWatching := s.state.WatchUser(fleet.AdminUser)
 	defer stopWatching()
-	if err := s.writeAdminFiles(addresses); err != nil {
+	if err := s.writeAdminFiles(ctx, addresses); err != nil {
 		return fmt.Errorf("writing the admin's credentials: %w", err)
 	}
 	s.log.Info("serving", "address", ports.grpc.Addr().String(), "config", s.path("admin.yaml"))
@@ -108,7 +106,7 @@ func (s *server) serve(ctx context.Context, ports ports, endTenure func()) error
 	}
 	check, renew := time.Tick(readyEvery), time.Tick(renewEvery)
 	rewrite := func() {
-		if err := s.writeAdminFiles(addresses); err != nil {
+		if err := s.writeAdminFiles(ctx, addresses); err != nil {
 			s.log.Warn("cannot bring the admin's files up to date", "error", err)
 		}
 	}

@@ -5,7 +5,6 @@
 package server
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -16,13 +15,12 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/lockstep-fleet/lockstep/internal/disk"
-	"github.com/lockstep-fleet/lockstep/internal/pki"
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 	"github.com/lockstep-fleet/lockstep/server/internal/kube"
+	"github.com/lockstep-fleet/lockstep/server/internal/notify"
 	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/revise"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -35,7 +33,6 @@ type server struct {
 	store   *store.Store
 	state   *state.State
 	reviser *revise.Reviser
-	ca      *pki.Authority
 	joins   *identity.Joins
 	epochs  *restore.Epochs
 	cluster *kube.Cluster // nil if there is none
@@ -73,6 +70,9 @@ func (s *server) run(ctx context.Context) error {
 	}
 	if s.cfg.RestoreOnly && s.cfg.RestoreFile == "" {
 		return errors.New("--restore-only needs --restore FILE")
+	}
+	if s.cfg.NewSealKeyFile != "" && s.cfg.RestoreFile != "" {
+		return errors.New("--new-seal-key does not go with --restore; restore with --restore-only first, and then replace the key")
 	}
 	storage, err := s.storeConfig()
 	if err != nil {
@@ -115,13 +115,15 @@ func (s *server) run(ctx context.Context) error {
 			return err
 		}
 	}
-	if s.store, err = store.Open(ctx, storage); errors.Is(err, store.ErrEmpty) {
+	resealed, err := s.openStore(ctx, storage)
+	if errors.Is(err, store.ErrEmpty) {
 		return s.otherFleet()
 	} else if err != nil {
 		return err
 	}
 	defer s.store.Close()
 	s.state = state.New(s.store)
+	s.state.RecordNews = notify.RecordAll
 	s.reviser = revise.New(s.state, s.store)
 
 	// The mirror outlives all that uses it, and the lease ends before the streams do: that marks all of this server's
@@ -140,6 +142,11 @@ func (s *server) run(ctx context.Context) error {
 	if err := s.setUp(ctx); err != nil {
 		return err
 	}
+	if resealed {
+		if err := s.auditResealing(ctx); err != nil {
+			return err
+		}
+	}
 	return s.serve(ctx, ports, endTenure)
 }
 
@@ -156,25 +163,12 @@ func start(ctx context.Context, task func(context.Context)) (stop func()) {
 
 // setUp loads the CA, and gives a new store one, along with its first revision.
 func (s *server) setUp(ctx context.Context) error {
-	known := s.knownCA()
-	certificate, key, err := s.state.Authority(ctx, func() ([]byte, []byte, error) {
-		if known != nil {
-			return nil, nil, s.otherFleet()
-		}
-		return pki.NewAuthority(time.Now())
-	})
-	if err != nil {
+	if err := s.loadAuthorities(ctx); err != nil {
 		return err
 	}
-	if known != nil && !bytes.Equal(known, certificate) {
-		return s.otherFleet()
-	}
-	if s.ca, err = pki.LoadAuthority(certificate, key); err != nil {
-		return fmt.Errorf("the stored CA: %w", err)
-	}
-	s.joins = identity.NewJoins(s.state, s.ca)
-	s.epochs = &restore.Epochs{State: s.state, Signer: s.ca.Secret("proofs")}
-	s.reviser.NameWith(s.ca.Secret("rendered names"))
+	s.joins = identity.NewJoins(s.state)
+	s.epochs = &restore.Epochs{State: s.state}
+	s.reviser.NameWith(s.state.Authorities().GetNamesKey())
 	return s.reviser.Bootstrap(ctx)
 }
 

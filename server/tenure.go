@@ -8,6 +8,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/backoff"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/leader"
+	"github.com/lockstep-fleet/lockstep/server/internal/notify"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
@@ -26,7 +27,7 @@ func (s *server) takeLease(ctx context.Context) (*store.Lease, error) {
 		if errors.Is(err, store.ErrFull) {
 			return nil, nil
 		}
-		if err == nil || ctx.Err() != nil || errors.Is(err, store.ErrFormat) {
+		if err == nil || ctx.Err() != nil || errors.Is(err, store.ErrFormat) || errors.Is(err, store.ErrResealed) {
 			return lease, err
 		}
 		if err.Error() != said {
@@ -88,6 +89,7 @@ func (s *server) lead(ctx context.Context) {
 	s.log.Info("elected leader")
 	defer start(ctx, s.collect)()
 	defer start(ctx, s.migrate)()
+	defer start(ctx, func(ctx context.Context) { notify.Deliver(ctx, s.state, lock.Fence(), s.log) })()
 	if s.cluster != nil {
 		defer start(ctx, func(ctx context.Context) { s.cluster.Follow(ctx, s.state, lock.Fence(), s.log) })()
 	}

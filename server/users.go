@@ -65,7 +65,7 @@ func (u userStream) SendMsg(m any) error {
 
 // visible returns what the caller may see of a response. Every response to a user passes through it.
 func visible(ctx context.Context, resp any) any {
-	if identity.Caller(ctx).Role == pki.Viewer {
+	if role := identity.Caller(ctx).Role; role == pki.Viewer || role == pki.Operator {
 		return access.ForViewer(resp.(proto.Message))
 	}
 	return resp

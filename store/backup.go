@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,11 @@ func (s *Store) WriteBackup(ctx context.Context, w io.Writer, label string) erro
 		_, err = s.scan(ctx, blobPrefix, revision, func(kv *mvccpb.KeyValue) { chunks = append(chunks, string(kv.Key)) }, clientv3.WithKeysOnly())
 	}
 	if err != nil {
+		return err
+	}
+	// A backup with values under two keys would pass every check, and could never be read.
+	found, _, err := s.readMark(ctx, clientv3.WithRev(revision))
+	if err = cmp.Or(err, found.checkReplaced(s.sealer)); err != nil {
 		return err
 	}
 	out, err := newBackupWriter(w, s.sealer, header)

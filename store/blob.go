@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"iter"
 	"strings"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -41,16 +42,27 @@ func (s *Store) putBlob(ctx context.Context, digest string, data []byte) error {
 	if resp, err := s.get(ctx, chunkKey(name, 0), clientv3.WithCountOnly()); err != nil || resp.Count > 0 {
 		return err
 	}
-	for index := max(len(data)-1, 0) / chunkSize; index >= 0; index-- {
-		key := chunkKey(name, int64(index))
-		chunk := data[index*chunkSize : min((index+1)*chunkSize, len(data))]
+	for op := range s.sealer.chunks(name, data) {
 		p := newPending(nil)
-		p.add(clientv3.OpPut(key, string(s.Seal(key, chunk))))
+		p.add(op)
 		if _, err := s.commit(ctx, p); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// chunks yields the writes that store a blob, in the order in which they must be made.
+func (s *sealer) chunks(name string, data []byte) iter.Seq[clientv3.Op] {
+	return func(yield func(clientv3.Op) bool) {
+		for index := max(len(data)-1, 0) / chunkSize; index >= 0; index-- {
+			key := chunkKey(name, int64(index))
+			chunk := data[index*chunkSize : min((index+1)*chunkSize, len(data))]
+			if !yield(clientv3.OpPut(key, string(s.Seal(key, chunk)))) {
+				return
+			}
+		}
+	}
 }
 
 // Blob reads a whole blob and checks it against its digest.

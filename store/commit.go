@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
@@ -54,7 +55,7 @@ type pending struct {
 func (s *Store) Commit(ctx context.Context, txn Txn) (int64, error) {
 	p := newPending(txn.If)
 	for _, item := range txn.Put {
-		op := clientv3.OpPut(keyPrefix+item.Key, "")
+		op := clientv3.OpPut(keyPrefix+item.Key, "", clientv3.WithLease(clientv3.LeaseID(item.Lease)))
 		op.WithValueBytes(bytes.Clone(item.Value))
 		p.add(op)
 	}
@@ -63,6 +64,9 @@ func (s *Store) Commit(ctx context.Context, txn Txn) (int64, error) {
 	}
 	for _, key := range txn.Touch {
 		p.touches = append(p.touches, keyPrefix+key)
+	}
+	if slices.ContainsFunc(txn.Put, func(item Item) bool { return item.Lease != 0 }) {
+		return s.commitAlone(ctx, p)
 	}
 	return s.commit(ctx, p)
 }
@@ -184,12 +188,15 @@ func (s *Store) write(ctx context.Context, g *group) {
 	resp, err := request(ctx, s, func(ctx context.Context, etcd *clientv3.Client) (*clientv3.TxnResponse, error) {
 		return etcd.Txn(ctx).If(unchanged(formatKey, s.formatVersion.Load())).Then(ops...).Commit()
 	})
+	if err != nil {
+		err = fmt.Errorf("writing to etcd: %w", err)
+	} else if !resp.Succeeded {
+		err = s.whyRefused(ctx)
+	}
 	for i, p := range g.members {
 		switch {
 		case err != nil:
-			p.err = fmt.Errorf("writing to etcd: %w", err)
-		case !resp.Succeeded:
-			p.err = fmt.Errorf("%w; upgrade this server", ErrFormat)
+			p.err = err
 		case !resp.Responses[i].GetResponseTxn().Succeeded:
 			p.err = ErrConflict
 		default:

@@ -48,6 +48,9 @@ type embedded struct {
 
 // startEmbedded returns once the member serves.
 func startEmbedded(ctx context.Context, cfg Config, log *slog.Logger) (*embedded, error) {
+	if err := settleCopy(cfg.Dir, func() error { return nil }); err != nil {
+		return nil, err
+	}
 	if err := inspect(cfg.Dir); err != nil {
 		return nil, err
 	}

@@ -1,11 +1,13 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
@@ -18,11 +20,56 @@ type mark struct {
 	// Restoring is set while a restore is unfinished, and Restored afterwards, to the backup's sum.
 	Restoring bool   `json:"restoring,omitempty"`
 	Restored  string `json:"restored,omitempty"`
+	// Change is set in place of KeyCheck while the key is being replaced.
+	Change *keyChange `json:"keyChange,omitempty"`
+	// FormerKeyChecks are those of the keys that have been replaced.
+	FormerKeyChecks []string `json:"formerKeyChecks,omitempty"`
+}
+
+// errMarkMoved means that a write was refused only because the mark has been written since it was last checked.
+var errMarkMoved = errors.New("the store's format or key has changed")
+
+func (m mark) checkUsable(format int) error {
+	if m.Restoring {
+		return errors.New("a restore into this store has not finished; wait for it, or begin it again")
+	}
+	if m.Format > format {
+		return fmt.Errorf("%w (it has %d, this release knows %d); run the release that wrote it, or a later one", ErrFormat, m.Format, format)
+	}
+	return nil
+}
+
+// checkReplaced returns ErrResealed if any key is being replaced, or this one has been. The key may be nil.
+func (m mark) checkReplaced(key *sealer) error {
+	switch {
+	case m.Change != nil:
+		return fmt.Errorf("%w only in part so far; to finish that, start the server with the old key as --seal-key "+
+			"and the new one as --new-seal-key", ErrResealed)
+	case key != nil && slices.Contains(m.FormerKeyChecks, key.check()):
+		return fmt.Errorf("%w, and this server has the old one; start it with the new key as --new-seal-key", ErrResealed)
+	}
+	return nil
+}
+
+func (m mark) checkKey(key *sealer, path string) error {
+	if err := m.checkReplaced(key); err != nil || key.check() == m.KeyCheck {
+		return err
+	}
+	return fmt.Errorf("%s is not the key that sealed this store; copy the right one from the server that made the store", path)
+}
+
+// whyRefused says what has become of a mark that a write depended on.
+func (s *Store) whyRefused(ctx context.Context) error {
+	if s.sealer == nil { // Only Reseal has no key of its own.
+		return errMarkMoved
+	}
+	found, _, _ := s.readMark(ctx)
+	return cmp.Or(found.checkReplaced(s.sealer), fmt.Errorf("%w; upgrade this server", ErrFormat))
 }
 
 // readMark returns the mark and its version, which is 0 for a new store.
-func (s *Store) readMark(ctx context.Context) (found mark, version int64, err error) {
-	resp, err := s.get(ctx, formatKey)
+func (s *Store) readMark(ctx context.Context, opts ...clientv3.OpOption) (found mark, version int64, err error) {
+	resp, err := s.get(ctx, formatKey, opts...)
 	if err != nil || len(resp.Kvs) == 0 {
 		return found, 0, err
 	}
@@ -46,11 +93,8 @@ func (s *Store) checkFormat(ctx context.Context, cfg Config) error {
 		}
 		return s.checkFormat(ctx, cfg)
 	}
-	if found.Restoring {
-		return errors.New("a restore into this store has not finished; wait for it, or begin it again")
-	}
-	if found.Format > cfg.Format {
-		return fmt.Errorf("%w (it has %d, this release knows %d); run the release that wrote it, or a later one", ErrFormat, found.Format, cfg.Format)
+	if err := cmp.Or(found.checkUsable(cfg.Format), found.checkReplaced(nil)); err != nil {
+		return err
 	}
 	s.sealer, err = loadSealer(cfg.SealKeyFile)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -59,8 +103,8 @@ func (s *Store) checkFormat(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	if s.sealer.check() != found.KeyCheck {
-		return fmt.Errorf("%s is not the key that sealed this store; copy the right one from the server that made the store", cfg.SealKeyFile)
+	if err := found.checkKey(s.sealer, cfg.SealKeyFile); err != nil {
+		return err
 	}
 	s.format = cfg.Format
 	s.formatVersion.Store(version)
@@ -79,6 +123,8 @@ func (s *Store) Upgrade(ctx context.Context, leases string) error {
 			return err
 		case found.Format > s.format:
 			return fmt.Errorf("%w; upgrade this server", ErrFormat)
+		case found.checkReplaced(s.sealer) != nil:
+			return found.checkReplaced(s.sealer)
 		case found.Restoring || found.KeyCheck != s.sealer.check():
 			return errors.New("etcd no longer holds the store that this server opened; start the server again")
 		}

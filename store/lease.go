@@ -57,7 +57,7 @@ func (s *Store) NewLease(ctx context.Context, key string, ttl time.Duration) (*L
 	return l, nil
 }
 
-// revokeUpTo ends the leases on those keys with a prefix that have not been written since a revision.
+// revokeUpTo ends the leases on those keys with a prefix that have not been written since a revision. With 0, it ends all.
 func (s *Store) revokeUpTo(ctx context.Context, prefix string, revision int64) error {
 	held, err := s.get(ctx, keyPrefix+prefix, clientv3.WithPrefix(), clientv3.WithMaxModRev(revision))
 	if err != nil {
@@ -84,7 +84,9 @@ func (s *Store) revoke(ctx context.Context, id clientv3.LeaseID) error {
 
 // commitAlone keeps a write that names a lease out of any group, because an expired lease fails the whole request.
 func (s *Store) commitAlone(ctx context.Context, p *pending) (int64, error) {
-	s.write(ctx, &group{members: []*pending{p}})
+	g := group{written: map[string]bool{}, touched: map[string]bool{}}
+	g.admit(p)
+	s.write(ctx, &g)
 	return p.revision, p.err
 }
 

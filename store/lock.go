@@ -100,7 +100,7 @@ func (l *Lease) settle(write func() error) error {
 		if err == nil {
 			return nil
 		}
-		if try == settleTries || errors.Is(err, ErrFormat) || !pause(l.life, 250*time.Millisecond) {
+		if try == settleTries || errors.Is(err, ErrFormat) || errors.Is(err, ErrResealed) || !pause(l.life, 250*time.Millisecond) {
 			if l.life.Err() != nil {
 				return ErrLeaseLost
 			}

@@ -63,7 +63,8 @@ func (b *Backup) check(cfg Config) (err error) {
 		return err
 	}
 	if r.header.KeyCheck != b.sealer.check() {
-		return fmt.Errorf("was not sealed with the key in %s; pass the seal.key of the fleet that it is of", cfg.SealKeyFile)
+		return fmt.Errorf("was not sealed with the key in %s; pass the seal.key that its fleet had when it was taken, "+
+			"even if that has been replaced since", cfg.SealKeyFile)
 	}
 	b.Time, b.Label, b.id = r.header.Time, r.header.Label, hex.EncodeToString(sum)
 	b.mark = mark{Format: cfg.Format, KeyCheck: r.header.KeyCheck}

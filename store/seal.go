@@ -26,14 +26,26 @@ type sealer struct {
 	nameKey []byte
 }
 
-// Seal encrypts a value with the store's key. Unseal needs the same label.
-func (s *Store) Seal(label string, value []byte) []byte {
-	return s.sealer.aead.Seal(nil, nil, value, []byte(label))
+// Sealer encrypts values with one key. Unseal needs the same label as Seal had.
+type Sealer interface {
+	Seal(label string, value []byte) []byte
+	Unseal(label string, sealed []byte) ([]byte, error)
 }
+
+// Seal encrypts a value with the store's key.
+func (s *Store) Seal(label string, value []byte) []byte { return s.sealer.Seal(label, value) }
 
 // Unseal decrypts what Seal returned.
 func (s *Store) Unseal(label string, sealed []byte) ([]byte, error) {
-	value, err := s.sealer.aead.Open(nil, nil, sealed, []byte(label))
+	return s.sealer.Unseal(label, sealed)
+}
+
+func (s *sealer) Seal(label string, value []byte) []byte {
+	return s.aead.Seal(nil, nil, value, []byte(label))
+}
+
+func (s *sealer) Unseal(label string, sealed []byte) ([]byte, error) {
+	value, err := s.aead.Open(nil, nil, sealed, []byte(label))
 	if err != nil {
 		return nil, fmt.Errorf("unsealing %s: it is damaged, or was sealed with another key", label)
 	}
@@ -48,6 +60,8 @@ func (s *sealer) name(of string) string {
 
 func (s *sealer) check() string { return s.name("key check") }
 
+var errNotAKey = errors.New("is not a seal key, which is 64 hex digits")
+
 func loadSealer(path string) (*sealer, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -55,11 +69,11 @@ func loadSealer(path string) (*sealer, error) {
 	}
 	digits, err := text.Decode(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s is not a seal key, which is 64 hex digits: %w", path, err)
+		return nil, fmt.Errorf("%s %w: %w", path, errNotAKey, err)
 	}
 	secret, err := hex.DecodeString(string(bytes.TrimSpace(digits)))
 	if err != nil || len(secret) != keySize {
-		return nil, fmt.Errorf("%s is not a seal key, which is 64 hex digits; use the fleet's seal.key, or for a new fleet `openssl rand -hex 32`", path)
+		return nil, fmt.Errorf("%s %w; use the fleet's seal.key, or for a new fleet `openssl rand -hex 32`", path, errNotAKey)
 	}
 	keys, err := hkdf.Key(sha256.New, secret, nil, "lockstep store", 2*keySize)
 	if err != nil {
@@ -71,6 +85,14 @@ func loadSealer(path string) (*sealer, error) {
 	}
 	aead, err := cipher.NewGCMWithRandomNonce(block)
 	return &sealer{aead: aead, nameKey: keys[keySize:]}, err
+}
+
+func copyKeyFile(from, to string) error {
+	key, err := os.ReadFile(from)
+	if err != nil {
+		return err
+	}
+	return disk.Write(to, key, 0o600)
 }
 
 // createKeyFile makes a key unless there is one. Of two servers that race, both end up with the winner's.

@@ -103,6 +103,8 @@ type Item struct {
 	Value []byte
 	// Version is the store revision that last wrote the key, or 0 if there is no such key.
 	Version int64
+	// Lease is for a write only. If it is set, the key vanishes with that lease, which Expiry gave.
+	Lease int64
 }
 
 // Open opens a store, and sets it up if it is new.

@@ -24,72 +24,99 @@ import (
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
-// access says who may call each method that the server offers. A new method needs an entry.
+// access says who may call each method that the server offers. A new method needs an entry. A user's role stands for
+// those above it too, and "unconfined" leaves out users who have only some pools.
 var access = map[string]string{
-	"AdminService/Apply":            "admin",
-	"AdminService/ApplyStream":      "admin",
-	"AdminService/ApprovePool":      "admin",
+	"AdminService/Apply":            "editor",
+	"AdminService/ApplyStream":      "editor",
+	"AdminService/ApprovePool":      "operator",
 	"AdminService/Backup":           "admin",
-	"AdminService/CreateToken":      "admin",
+	"AdminService/CreateReceiver":   "admin",
+	"AdminService/ListReceivers":    "admin",
+	"AdminService/TestReceiver":     "admin",
+	"AdminService/DeleteReceiver":   "admin",
+	"AdminService/CreateToken":      "editor",
 	"AdminService/CreateUser":       "admin",
-	"AdminService/DeleteConfig":     "admin",
-	"AdminService/DeleteNode":       "admin",
-	"AdminService/DeletePool":       "admin",
-	"AdminService/DeleteSecret":     "admin",
-	"AdminService/DiffRevision":     "admin viewer",
+	"AdminService/DeleteConfig":     "editor",
+	"AdminService/DeleteNode":       "operator",
+	"AdminService/DeletePool":       "editor",
+	"AdminService/DeleteSecret":     "editor",
+	"AdminService/DiffNode":         "editor",
+	"AdminService/GetNodeLogs":      "editor",
+	"AdminService/RepairNode":       "operator",
+	"AdminService/DiffRevision":     "viewer",
 	"AdminService/EnableUser":       "admin",
-	"AdminService/GetCaller":        "admin viewer",
-	"AdminService/GetMetrics":       "admin viewer",
-	"AdminService/GetRenderedFile":  "admin",
-	"AdminService/GetVersion":       "admin viewer",
-	"AdminService/HoldNode":         "admin",
-	"AdminService/LabelNode":        "admin",
-	"AdminService/ListAuditRecords": "admin viewer",
-	"AdminService/ListConfigs":      "admin viewer",
-	"AdminService/ListEvents":       "admin viewer",
-	"AdminService/ListNodes":        "admin viewer",
-	"AdminService/ListPackages":     "admin viewer",
-	"AdminService/ListPools":        "admin viewer",
-	"AdminService/ListRendered":     "admin viewer",
-	"AdminService/ListRevisions":    "admin viewer",
-	"AdminService/ListSecrets":      "admin viewer",
-	"AdminService/ListTokens":       "admin",
+	"AdminService/GetCaller":        "viewer",
+	"AdminService/GetMetrics":       "viewer unconfined",
+	"AdminService/GetRenderedFile":  "editor",
+	"AdminService/GetVersion":       "viewer",
+	"AdminService/HoldNode":         "operator",
+	"AdminService/LabelNode":        "operator",
+	"AdminService/ListAuditRecords": "viewer",
+	"AdminService/ListConfigs":      "viewer",
+	"AdminService/ListEvents":       "viewer",
+	"AdminService/ListNodes":        "viewer",
+	"AdminService/ListPackages":     "viewer",
+	"AdminService/ListPools":        "viewer",
+	"AdminService/ListRendered":     "viewer",
+	"AdminService/ListRevisions":    "viewer",
+	"AdminService/ListSecrets":      "viewer",
+	"AdminService/ListTokens":       "editor",
 	"AdminService/ListUsers":        "admin",
-	"AdminService/PausePool":        "admin",
-	"AdminService/PatchPools":       "admin",
-	"AdminService/Plan":             "admin viewer",
-	"AdminService/PlanStream":       "admin viewer",
-	"AdminService/RebootPool":       "admin",
-	"AdminService/ReleaseNode":      "admin",
-	"AdminService/ResumePool":       "admin",
-	"AdminService/RetryNode":        "admin",
-	"AdminService/RetryPool":        "admin",
-	"AdminService/RevokeKeys":       "admin",
+	"AdminService/PausePool":        "operator",
+	"AdminService/PatchPools":       "operator",
+	"AdminService/Plan":             "viewer",
+	"AdminService/PlanStream":       "viewer",
+	"AdminService/RebootPool":       "operator",
+	"AdminService/ReleaseNode":      "operator",
+	"AdminService/ResumePool":       "operator",
+	"AdminService/RetryNode":        "operator",
+	"AdminService/RetryPool":        "operator",
+	"AdminService/RevokeKeys":       "operator unconfined",
 	"AdminService/UnrevokeKeys":     "admin",
-	"AdminService/ListKeys":         "admin",
-	"AdminService/RevokeToken":      "admin",
+	"AdminService/ListKeys":         "operator unconfined",
+	"AdminService/RevokeToken":      "editor",
 	"AdminService/RevokeUser":       "admin",
-	"AdminService/SetSecret":        "admin",
-	"AdminService/SkipDrain":        "admin",
-	"AdminService/SurveyPools":      "admin",
-	"AdminService/Undo":             "admin",
-	"AdminService/UnholdNode":       "admin",
-	"AdminService/WatchEvents":      "admin viewer",
-	"AdminService/WatchNodes":       "admin viewer",
-	"AdminService/WatchPools":       "admin viewer",
+	"AdminService/SetSecret":        "editor",
+	"AdminService/SkipDrain":        "operator",
+	"AdminService/SurveyPools":      "operator",
+	"AdminService/Undo":             "editor",
+	"AdminService/UndoConfigs":      "editor",
+	"AdminService/PlanUndo":         "editor",
+	"AdminService/UnholdNode":       "operator",
+	"AdminService/WatchEvents":      "viewer",
+	"AdminService/WatchNodes":       "viewer",
+	"AdminService/WatchPools":       "viewer",
+
+	"AdminService/RotateAuthority":    "admin",
+	"AdminService/GetAuthorityStatus": "admin",
+	"AdminService/FinishRotation":     "admin",
+	"AdminService/RenewUser":          "viewer",
 
 	// Join asks for a token, whoever calls.
-	"NodeService/Join":    "admin viewer node deleted revoked replaced none",
+	"NodeService/Join":    "viewer node deleted revoked replaced none",
 	"NodeService/Session": "node",
 
 	// A deleted node must find a server, to be told that it is deleted.
-	"grpc.health.v1.Health/Check": "admin viewer node deleted",
-	"grpc.health.v1.Health/List":  "admin viewer node deleted",
-	"grpc.health.v1.Health/Watch": "admin viewer",
+	"grpc.health.v1.Health/Check": "viewer node deleted",
+	"grpc.health.v1.Health/List":  "viewer node deleted",
+	"grpc.health.v1.Health/Watch": "viewer",
 
-	"grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      "admin viewer",
-	"grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": "admin viewer",
+	"grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      "viewer",
+	"grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": "viewer",
 }
+
+// mayCall says whether the table lets an identity call a method.
+func mayCall(who string, confined bool, method string) bool {
+	allowed := strings.Fields(access[method])
+	if confined && slices.Contains(allowed, "unconfined") {
+		return false
+	}
+	rank := slices.Index(userRoles, who)
+	return slices.Contains(allowed, who) || slices.ContainsFunc(userRoles[:rank+1], func(role string) bool { return slices.Contains(allowed, role) })
+}
+
+var userRoles = []string{"viewer", "operator", "editor", "admin"}
 
 func TestEveryCallAgainstEveryIdentity(t *testing.T) {
 	t.Parallel()
@@ -113,18 +140,20 @@ func TestEveryCallAgainstEveryIdentity(t *testing.T) {
 		{"node", node, codes.PermissionDenied},
 		{"deleted", deleted, codes.PermissionDenied},
 		{"viewer", loadConfig(t, f.User("oncall", "viewer")), codes.PermissionDenied},
+		{"operator", loadConfig(t, f.User("sre", "operator")), codes.PermissionDenied},
+		{"editor", loadConfig(t, f.User("ci", "editor")), codes.PermissionDenied},
 		{"admin", admin, codes.PermissionDenied},
 		{"revoked", revoked, codes.Unauthenticated},
 		{"replaced", replaced, codes.Unauthenticated},
 		{"stranger", loadConfig(t, rig.NewFleet(t).Path("data/admin.yaml")), codes.Unavailable},
 	} {
 		conn := dialAs(t, f.Address, admin.CA, who.cfg)
-		for name, allowed := range access {
+		for name := range access {
 			got, want := callEmpty(t, conn, methods[name]), who.refusal
 			if name == "NodeService/Session" && (who.name == "revoked" || who.name == "replaced") {
 				want = codes.PermissionDenied
 			}
-			if slices.Contains(strings.Fields(allowed), who.name) {
+			if mayCall(who.name, false, name) {
 				// An empty request is often a wrong one, which only the method itself can say.
 				if !slices.Contains([]codes.Code{codes.OK, codes.InvalidArgument, codes.NotFound, codes.FailedPrecondition}, status.Code(got)) {
 					t.Errorf("%s as %s: %v, want it let through", name, who.name, got)

@@ -54,7 +54,7 @@ func TestImportRules(t *testing.T) {
 	const pure = `^(os|io/fs|net|syscall|log|context|sync|math/rand|crypto/rand|golang\.org/x/sys|google\.golang\.org/grpc)(/|$)|^` +
 		module + `/(store|client|server|internal/disk)`
 	forbid(t, "what does no I/O", imports("server/internal/rollout", "internal/disruption", "internal/desired", "internal/phase", "internal/text",
-		"internal/wellknown", "internal/findings", "internal/inventory", "internal/expand"), pure)
+		"internal/wellknown", "internal/findings", "internal/inventory", "internal/expand", "internal/inspection", "internal/sensitive"), pure)
 	forbid(t, "the fleet's rules", imports("server/internal/fleet", "server/internal/clones"),
 		`^(os|net|context|sync|google\.golang\.org/grpc)(/|$)|^`+module+`/(store|server/internal/state)`)
 	forbid(t, "the renderer", imports("renderer/..."), `^(os|net|net/http|os/exec|syscall)$`)

@@ -88,7 +88,7 @@ func TestTheManualOnASandboxFleet(t *testing.T) {
 	r.Await("cat ui.out", "/#secret=")
 	rig.Contains(t, fetch(t, regexp.MustCompile(`http://[\d.:]+/`).FindString(r.Type("cat ui.out"))), "<title>Lockstep")
 
-	r.follow("docs/troubleshoot.md", "Where to look first", "web-1", "Done")
+	r.follow("docs/troubleshoot.md", "Where to look first", "web-1", "Done", "msg=connected", "The files of node web-1 are as")
 	rig.Contains(t, r.Type("tar -tzf bundle.tar.gz"), "status.txt")
 
 	page = "docs/reference/butane.md"

@@ -23,6 +23,7 @@ import (
 // troubled gives a fleet one of every series. Its worker n1 fails to drain until the gate "budget" is opened.
 func troubled(t *testing.T, f *rig.Fleet) *rig.Machine {
 	t.Helper()
+	f.OK("notify", "add", "down", "http://"+rig.FreeAddress(t))
 	n := f.Join(1)[0]
 	n.Shut("budget")
 	n.Hook("drain", "20-evict", fmt.Sprintf("[ ! -e %s ]", n.Gate("budget")))

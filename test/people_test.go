@@ -1,6 +1,7 @@
 package test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -79,6 +80,29 @@ func TestRevokingEndsStreamsOnEveryServer(t *testing.T) {
 	for _, f := range []*rig.Fleet{a, b} {
 		rig.Eventually(t, "the server writes new credentials", func() bool { return f.Run("user", "list").Code == 0 })
 	}
+}
+
+func TestReplacingCredentialsKeepsTheRoleAndThePools(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	f.User("web", "editor", "--pool", "worker")
+	for _, step := range [][2]string{
+		{"", "ROLE_EDITOR [worker]"},
+		{"--role operator", "ROLE_OPERATOR [worker]"},
+		{"--all-pools", "ROLE_OPERATOR []"},
+		{"--pool master", "ROLE_OPERATOR [master]"},
+		{"--role admin", "ROLE_ADMIN []"},
+	} {
+		rig.Write(t, f.Path("web.yaml"), f.OK(strings.Fields("user create web --replace "+step[0])...), 0o600)
+		api, err := client.Connect(loadConfig(t, f.Path("web.yaml")))
+		rig.Must(t, err)
+		caller, err := api.Admin().GetCaller(t.Context(), &pb.GetCallerRequest{})
+		rig.Must(t, errors.Join(err, api.Close()))
+		rig.Equal(t, "the user after --replace "+step[0], fmt.Sprint(caller.GetRole(), caller.GetPools()), step[1])
+	}
+	f.Run("user", "create", "web", "--replace", "--pool", "worker").Refused(t, "cannot be confined")
+	f.Run("user", "create", "web", "--replace", "--pool", "worker", "--all-pools").Refused(t, "either --pool or --all-pools")
+	f.Run("user", "create", "typo", "--replace").Refused(t, "there is no user")
 }
 
 func TestStreamsEndWithTheirCertificate(t *testing.T) {

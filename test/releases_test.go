@@ -89,17 +89,17 @@ func TestWhatEachReleaseStoredOpensWhole(t *testing.T) {
 	folders, err := os.ReadDir(releases)
 	rig.Must(t, err)
 	for _, folder := range folders {
-		for _, from := range []string{"store", "backup"} {
+		for _, from := range []string{"store", "backup", "resealed"} {
 			t.Run(folder.Name()+"/"+from, func(t *testing.T) {
 				t.Parallel()
-				openRelease(t, filepath.Join(releases, folder.Name()), from == "backup")
+				openRelease(t, filepath.Join(releases, folder.Name()), from)
 			})
 		}
 	}
 }
 
-func openRelease(t *testing.T, dir string, fromBackup bool) {
-	f := rig.NewFleet(t)
+func openRelease(t *testing.T, dir, from string) {
+	f, fromBackup := rig.NewFleet(t), from == "backup"
 	loseDisk(t, f)
 	for _, archive := range []string{"store.tar.gz", "node.tar.gz"} {
 		run(t, "tar", "--no-same-owner", "-xpzf", filepath.Join(dir, archive), "-C", f.Dir)
@@ -108,6 +108,8 @@ func openRelease(t *testing.T, dir string, fromBackup bool) {
 	if fromBackup {
 		rig.Must(t, os.Rename(f.Path("data"), f.Path("lost")))
 		f.Server.Args = append(f.Server.Args, "--restore", filepath.Join(dir, "backup"), "--seal-key", f.Path("lost/seal.key"))
+	} else if from == "resealed" {
+		f.Server.Args = append(f.Server.Args, "--new-seal-key", newSealKey(t, f))
 	}
 	f.Server.Start()
 	f.Connect()
@@ -147,6 +149,11 @@ func openRelease(t *testing.T, dir string, fromBackup bool) {
 	f.OK("delete", "config", "a")
 	f.Settle()
 	rig.Equal(t, "the machine's own file", m.Read("/etc/version"), "original")
+
+	current := rotate(t, f)
+	rig.Eventually(t, "the node renews", func() bool { return !strings.Contains(f.OK("ca", "status"), " n1 ") })
+	f.OK("ca", "finish", "--force")
+	awaitTrust(t, m, current)
 }
 
 func TestAServerServesEveryProtocolLevel(t *testing.T) {

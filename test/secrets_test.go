@@ -56,6 +56,8 @@ func planOf(contents pb.Disclosure, documents ...string) *pb.PlanRequest {
 	return &pb.PlanRequest{Contents: contents, Apply: &pb.ApplyRequest{Manifests: []*pb.Manifest{{Name: "in.yaml", Text: text}}}}
 }
 
+var adminMethods = pb.File_lockstep_v1_admin_proto.Services().Get(0).Methods()
+
 // ask makes a call, and returns its answers as text. Of a watch, that is the first.
 func ask(t *testing.T, conn *grpc.ClientConn, method protoreflect.MethodDescriptor, req proto.Message) string {
 	t.Helper()
@@ -72,7 +74,7 @@ func tryAsking(t *testing.T, conn *grpc.ClientConn, method protoreflect.MethodDe
 	defer cancel()
 	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/lockstep.v1.AdminService/"+string(method.Name()))
 	rig.Must(t, err)
-	rig.Must(t, errors.Join(stream.SendMsg(req), stream.CloseSend()))
+	_, _ = stream.SendMsg(req), stream.CloseSend() // If the call is over, receiving says why.
 	for {
 		resp := dynamicpb.NewMessage(method.Output())
 		if err := stream.RecvMsg(resp); errors.Is(err, io.EOF) {
@@ -158,8 +160,8 @@ func TestNoPlantedSecretReachesAViewerALogOrADisk(t *testing.T) {
 			&pb.DiffRevisionRequest{Number: 3, Contents: all}, &pb.DiffRevisionRequest{Number: 1, Base: 3, Contents: all},
 		},
 		"ListConfigs": {&pb.ListConfigsRequest{IncludeContents: true}}, "ListRevisions": {&pb.ListRevisionsRequest{}},
-		"ListSecrets": {&pb.ListSecretsRequest{}},
-		"ListPools":   {&pb.ListPoolsRequest{}}, "WatchPools": {&pb.WatchPoolsRequest{}}, "WatchNodes": {&pb.WatchNodesRequest{}},
+		"ListSecrets": {&pb.ListSecretsRequest{}}, "RenewUser": {&pb.RenewUserRequest{}},
+		"ListPools": {&pb.ListPoolsRequest{}}, "WatchPools": {&pb.WatchPoolsRequest{}}, "WatchNodes": {&pb.WatchNodesRequest{}},
 		"ListEvents": {&pb.ListEventsRequest{}}, "WatchEvents": {&pb.WatchEventsRequest{}},
 		"ListPackages":     {&pb.ListPackagesRequest{}},
 		"ListAuditRecords": {&pb.ListAuditRecordsRequest{}}, "GetCaller": {&pb.GetCallerRequest{}},
@@ -167,17 +169,19 @@ func TestNoPlantedSecretReachesAViewerALogOrADisk(t *testing.T) {
 	}
 	answers := func(config string) map[string]string {
 		cfg, said := loadConfig(t, config), map[string]string{}
-		conn, methods := dialAs(t, f.Address, cfg.CA, cfg), pb.File_lockstep_v1_admin_proto.Services().Get(0).Methods()
+		conn, methods := dialAs(t, f.Address, cfg.CA, cfg), adminMethods
 		for i := range methods.Len() {
 			method := methods.Get(i)
-			if !strings.Contains(access["AdminService/"+string(method.Name())], "viewer") {
+			name := "AdminService/" + string(method.Name())
+			fields := unclassed(rig.Read("../server/internal/access/fields.txt"), method.Output())
+			if len(fields) > 0 && mayCall("operator", false, name) {
+				t.Errorf("server/internal/access/fields.txt must say whether a viewer or an operator may see %s", fields)
+			}
+			if !mayCall("viewer", false, name) {
 				continue
 			}
 			if len(requests[method.Name()]) == 0 {
 				t.Errorf("a viewer may call %s, so this test needs a request for it", method.Name())
-			}
-			if fields := unclassed(rig.Read("../server/internal/access/fields.txt"), method.Output()); len(fields) > 0 {
-				t.Errorf("server/internal/access/fields.txt must say whether a viewer may see %s", fields)
 			}
 			for _, req := range requests[method.Name()] {
 				said[string(method.Name())] += ask(t, conn, method, req)
@@ -189,6 +193,26 @@ func TestNoPlantedSecretReachesAViewerALogOrADisk(t *testing.T) {
 	secrets["digest"], secrets["hash of a download"] = blob.Of([]byte(markers["contents"])).GetDigest(), blob.Of(nil).GetDigest()
 	seen := answers(viewer)
 	rig.Equal(t, "what a viewer gets", leaks(seen, secrets), nil)
+	operator := f.User("sre", "operator")
+	steered := answers(operator)
+	for _, command := range []string{
+		"rollout pause worker", "rollout approve worker", "rollout approve draining", "rollout pause draining", "rollout reboot ill --cancel",
+		"node hold " + held.Name, "node label " + failing.Name + " rack=1", "node label " + ill.Name + " rack=1",
+		"node label " + held.Name + " node-role.kubernetes.io/master= --dry-run", "node label " + failing.Name + " rack=2 --dry-run",
+	} {
+		result := f.As(operator, strings.Fields(command)...)
+		steered[command] = result.Stdout + result.Stderr
+	}
+	for method, req := range map[protoreflect.Name]proto.Message{
+		"PausePool": &pb.PausePoolRequest{Name: "worker"}, "UnholdNode": &pb.UnholdNodeRequest{Name: failing.Name},
+		"LabelNode": &pb.LabelNodeRequest{Name: blocked.Name, Set: map[string]string{"node-role.kubernetes.io/worker": ""},
+			Remove: []string{"node-role.kubernetes.io/master"}, DryRun: true},
+	} {
+		cfg := loadConfig(t, operator)
+		steered[string(method)] = ask(t, dialAs(t, f.Address, cfg.CA, cfg), adminMethods.ByName(method), req)
+	}
+	rig.Equal(t, "what an operator gets", leaks(steered, secrets), nil)
+	rig.Contains(t, steered["LabelNode"], "/etc/app.conf", "rd.iscsi.in=(hidden)")
 	rig.Contains(t, seen["ListNodes"], "a pre-reboot hook failed: pre-reboot.d/20-careless", "drain.d/20-careless", "rd.iscsi.in=(hidden)")
 	rig.Contains(t, seen["ListRendered"], "hugepages=4", "/etc/app.conf", halted)
 	// The same search finds them in an admin's answers, which is how it is known to work.

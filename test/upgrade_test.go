@@ -67,6 +67,7 @@ func TestTheReleasedDaemonIsBlockedByATemplateUntilItIsUpgraded(t *testing.T) {
 	rig.Contains(t, f.OK("plan", "-f", f.File(config)), "1 node would be blocked.", "upgrade lockstep-node")
 	f.Apply(config)
 	m.AwaitMessage("upgrade it")
+	f.Run("node", "logs", "n1").Refused(t, "upgrade lockstep-node first")
 	rig.Equal(t, "the file", m.Read("/etc/version"), "original")
 	m.Kill()
 	m.Binary = "lockstep-node"
@@ -145,4 +146,21 @@ func TestTheReleasedDaemonIsNotDoneWithAKeyUntilItIsUpgraded(t *testing.T) {
 	f.Roll(rig.Config("file", rig.Files(rootKeys, "# none\n")))
 	f.OK("delete", "config", "file", "--wait")
 	rig.Equal(t, "the file that is given back", m.Read(rootKeys), own.line)
+}
+
+func TestTheReleasedDaemonHoldsUpAChangeOfCAUntilItIsUpgraded(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	m := joinReleased(t, f, "n1")
+	f.OK("token", "revoke", f.Token)
+	current := rotate(t, f)
+	f.Roll(versioned("1"))
+	awaitLeft(t, f, "n1 UNSUPPORTED")
+	f.Run("ca", "finish").Refused(t, "node n1")
+	m.Kill()
+	m.Binary = "lockstep-node"
+	m.Start()
+	awaitLeft(t, f)
+	f.OK("ca", "finish")
+	awaitTrust(t, m, current)
 }

@@ -42,7 +42,7 @@ func Manageable(found []*pb.Finding) error {
 
 // capabilities returns those that take no look at the machine.
 func capabilities(machine host.Host) *pb.Capabilities {
-	can := &pb.Capabilities{BootLoader: machine.LoaderName, OsBackend: machine.OSName}
+	can := &pb.Capabilities{BootLoader: machine.LoaderName, OsBackend: machine.OSName, Answers: true}
 	if packages := machine.Packages; packages != nil {
 		can.PackageManager, can.Platform = packages.Name(), packages.Platform()
 	}

@@ -162,6 +162,7 @@ func must(t *testing.T, err error) {
 type fleet struct {
 	*client.Client
 	address, token string
+	config         client.Config
 }
 
 func startFleet(t *testing.T) *fleet {
@@ -179,6 +180,7 @@ func startFleet(t *testing.T) *fleet {
 	t.Cleanup(func() { must(t, <-ended) })
 	cfg, err := client.LoadConfig(filepath.Join(dir, "admin.yaml"))
 	must(t, err)
+	f.config = cfg
 	f.Client, err = client.Connect(cfg)
 	must(t, err)
 	t.Cleanup(func() { _ = f.Close() })

@@ -60,7 +60,10 @@ func Guard(ctx context.Context, cfg Config, occasion string) error {
 	if err == nil {
 		keys := revoked.Open(machine, d.stateDir(), d.Logger)
 		keys.Sweep(ctx)
-		u, _ := d.updater(ctx, machine, j, link.New(j, nil, d.Logger), keys, "")
+		u, _, _ := d.updater(ctx, machine, j, link.New(j, nil, d.Logger), keys, "")
+		if self, err := loadIdentity(d.stateDir()); err == nil {
+			u.Name = self.Name
+		}
 		err = work(u, ctx)
 	}
 	if unlock(); ctx.Err() != nil {

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -25,6 +26,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	"github.com/lockstep-fleet/lockstep/internal/ticket"
 	"github.com/lockstep-fleet/lockstep/internal/version"
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -43,6 +45,8 @@ type identity struct {
 	// TokenID is that of the last token that the daemon was started with while it was a member.
 	TokenID string `json:"tokenId,omitempty"`
 
+	// mu is held by whatever reads or changes the credentials while the link runs.
+	mu    sync.Mutex
 	path  string
 	token string
 	// process tells this run of the daemon from every other, and so from that of a machine with a copy of the identity.
@@ -131,13 +135,13 @@ func (id *identity) certify(ctx context.Context, token string) error {
 	if err != nil {
 		return err
 	}
-	id.CA, id.Certificate, id.TokenID = cfg.CA, cfg.Certificate, cmp.Or(tokenID(token), id.TokenID)
-	id.log.Info("got a certificate", "node", id.Name)
-	return id.save()
+	return id.adopt(cfg, token)
 }
 
 // open opens a session, with a fresh certificate if the old one is past half of its life.
 func (id *identity) open(ctx context.Context, hello *pb.Hello) (_ *client.Session, err error) {
+	id.mu.Lock()
+	defer id.mu.Unlock()
 	hello.Version, hello.Capabilities = version.String(), id.capabilities()
 	hello.ProtocolLevel, hello.Process = version.ProtocolLevel, id.process
 	hello.Keys = id.keys()
@@ -153,12 +157,16 @@ func (id *identity) open(ctx context.Context, hello *pb.Hello) (_ *client.Sessio
 			id.log.Warn("cannot renew the node's certificate", "error", err)
 		}
 	}
+	hello.Authorities = id.config().Authorities()
 	session, err := client.OpenSession(ticket.With(ctx, ticket.File(id.ticketPath())), id.config(), hello)
 	switch status.Code(err) {
 	case codes.PermissionDenied:
 		return nil, id.rejoin(ctx, err)
 	case codes.Unauthenticated: // By the server's clock, the certificate is not valid.
 		return nil, errors.Join(err, id.certify(ctx, ""))
+	}
+	if wire.ReasonOf(err) == wire.OtherCA {
+		return nil, id.regainTrust(ctx, err)
 	}
 	if err == nil && !slices.Equal(id.Learned, session.Servers()) {
 		id.Learned = session.Servers()
@@ -189,12 +197,12 @@ func (id *identity) rejoin(ctx context.Context, denial error) error {
 
 // confirm makes sure that a member can reach its servers and is still one. If it is not, it joins again with a new token.
 func (id *identity) confirm(ctx context.Context) error {
-	if token, err := pki.ParseToken(id.token); err == nil {
-		if ca, err := pki.ParseCertificate([]byte(id.CA)); err == nil && pki.Pin(ca) != token.Pin {
-			return fmt.Errorf("node %s belongs to another fleet than this token; to move it, run `lockstep-node leave` first", id.Name)
-		}
-	}
 	switch err := id.certify(ctx, ""); {
+	case wire.ReasonOf(err) == wire.OtherCA && id.tokenIsNew():
+		return id.certify(ctx, id.token)
+	case id.tokenIsNew() && id.tokenIsForeign():
+		return fmt.Errorf("node %s belongs to another fleet than this token, or the token's CA has been replaced; "+
+			"to move the node, run `lockstep-node leave` first", id.Name)
 	case status.Code(err) == codes.Unauthenticated && id.tokenIsNew():
 		return id.certify(ctx, id.token)
 	case status.Code(err) == codes.Unauthenticated:

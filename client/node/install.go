@@ -93,7 +93,9 @@ func Install(ctx context.Context, cfg Config) (name string, err error) {
 			err = step(ctx, service.Daemon)
 		}
 	}
-	if err != nil {
+	if _, failed := errors.AsType[host.UnitError](err); failed { // With no daemon, `lockstep node logs` has no one to ask.
+		return "", fmt.Errorf("%w; `journalctl -u %s` says why", err, service.Daemon)
+	} else if err != nil {
 		return "", err
 	}
 	pid, err := units.MainPID(ctx, service.Daemon)

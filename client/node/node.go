@@ -20,6 +20,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/linux"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/inspect"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/progress"
@@ -80,6 +81,9 @@ func (d *daemon) run(ctx context.Context) error {
 		return err
 	}
 	defer unlock()
+	if d.Sandbox {
+		d.Logger = sandbox.Logger(d.Root, d.Logger)
+	}
 	for {
 		err := d.boot(ctx)
 		if ctx.Err() != nil {
@@ -184,7 +188,8 @@ func (d *daemon) boot(ctx context.Context) error {
 	running.Go(func() { <-ctx.Done(); contact.close() })
 	line := link.New(j, contact.noting(self.open), d.Logger.With("node", self.Name))
 	line.Facts = machine.Facts
-	u, packages := d.updater(ctx, machine, j, line, keys, self.Name)
+	u, space, packages := d.updater(ctx, machine, j, line, keys, self.Name)
+	u.ReadsLogs = true
 	self.process, self.keys = u.Process, keys.Report
 	// On a real host the early unit has seen to this, unless it could not run. It comes before any word to the server.
 	if err = u.AtBoot(ctx); err != nil && !errors.Is(err, host.ErrRebooted) && ctx.Err() == nil {
@@ -199,7 +204,9 @@ func (d *daemon) boot(ctx context.Context) error {
 		running.Go(func() { stop(checks.follow(ctx, j, d.stateDir(), line.Redial)) })
 	}
 	running.Go(func() { line.Run(ctx) })
+	running.Go(func() { line.FollowCA(ctx, self.renew) })
 	running.Go(func() { d.followKeys(keys, ctx, line) })
+	running.Go(func() { inspect.New(space, line).Run(ctx) })
 	if packages != nil {
 		running.Go(func() { packages.Run(ctx) })
 	}
@@ -211,10 +218,10 @@ func (d *daemon) boot(ctx context.Context) error {
 	return cmp.Or(err, context.Cause(ctx))
 }
 
-// updater also returns what tells the server of the machine's packages, or nil if it has no package manager.
+// updater also returns its workspace, and what tells the server of the machine's packages, or nil if it has no package manager.
 func (d *daemon) updater(
 	ctx context.Context, machine host.Host, j *journal.Journal, line *link.Link, keys *revoked.Filter, name string,
-) (*update.Updater, *stock.Keeper) {
+) (*update.Updater, *workspace.Disk, *stock.Keeper) {
 	secrets := &blank.Secrets{}
 	log := secrets.Logger(d.Logger)
 	if name != "" {
@@ -231,9 +238,9 @@ func (d *daemon) updater(
 	}
 	return &update.Updater{
 		Machine: changing, Journal: j, Link: line, Clock: update.RealClock{}, NewID: random, Process: random(), Log: log,
-		Workspace: space, Secrets: secrets,
+		Workspace: space, Secrets: secrets, Name: name,
 		Hooks: func(from, to string) update.Hooks {
 			return hooks.Runner{Dir: d.HooksDir, Node: name, Root: d.Root, From: from, To: to, Log: log}
 		},
-	}, packages
+	}, space, packages
 }

@@ -272,8 +272,20 @@ groups:
         annotations:
           summary: >-
             The certificate of user {{ $labels.user }} expires within 14 days. Run `lockstep user create {{ $labels.user }}
-            --role ROLE --replace`, or revoke them.
+            --replace`, or revoke them.
           runbook_url: https://github.com/lockstep-fleet/lockstep/blob/main/docs/troubleshoot.md#lockstepuserexpiring
+
+      - alert: LockstepNotificationsUndelivered
+        expr: |
+          time() - max by (job, receiver) (lockstep_notifications_oldest_time_seconds) > 10 * 60
+          or max by (job, receiver) (ALERTS{alertname="LockstepNotificationsUndelivered"})
+            and on (job) job:lockstep_fleet:known unless on (job) lockstep_revision
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            A notification has waited for the receiver {{ $labels.receiver }} for over 10 minutes. Run `lockstep notify list`,
+            which says why.
+          runbook_url: https://github.com/lockstep-fleet/lockstep/blob/main/docs/troubleshoot.md#lockstepnotificationsundelivered
 
       - alert: LockstepBackupOld
         expr: |

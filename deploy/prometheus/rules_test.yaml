@@ -204,6 +204,24 @@ tests:
       - {eval_time: 34m, expr: *firing, exp_samples: *NodesDrifted}
       - {eval_time: 35m, expr: *firing, exp_samples: []}
 
+  - name: NotificationsUndelivered
+    interval: 1m
+    input_series:
+      - {series: 'lockstep_leader{job="f", instance="a"}', values: '1'}
+      - {series: 'lockstep_revision{job="f", instance="a"}', values: 1x12 stale}
+      - {series: 'lockstep_revision{job="f", instance="b"}', values: _x15 1x9}
+      - {series: 'lockstep_notifications_oldest_time_seconds{job="f", instance="a", receiver="r"}', values: 0x12 stale}
+      - {series: 'lockstep_notifications_oldest_time_seconds{job="f", instance="b", receiver="r"}', values: _x15 0 stale}
+    promql_expr_test:
+      - {eval_time: 10m, expr: *firing, exp_samples: []}
+      - eval_time: 11m
+        expr: *firing
+        exp_samples: &NotificationsUndelivered
+          - {labels: '{alertname="LockstepNotificationsUndelivered", severity="warning", job="f", receiver="r"}', value: 1}
+      - {eval_time: 14m, expr: *firing, exp_samples: *NotificationsUndelivered}
+      - {eval_time: 15m, expr: *firing, exp_samples: *NotificationsUndelivered}
+      - {eval_time: 16m, expr: *firing, exp_samples: []}
+
   - name: BackupOld
     interval: 1m
     input_series:

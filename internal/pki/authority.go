@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/url"
 	"slices"
+	"strconv"
 	"time"
 )
 
@@ -27,8 +28,10 @@ const (
 // written is a time before which no clock can be right.
 var written = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
-// Authority is the fleet's CA.
+// Authority is a CA of the fleet.
 type Authority struct {
+	// ID is that of its certificate.
+	ID          string
 	Certificate *x509.Certificate
 	key         crypto.Signer
 	// secret is the digest of the key.
@@ -37,13 +40,25 @@ type Authority struct {
 
 // NewAuthority makes a CA, and returns its certificate and key in PEM.
 func NewAuthority(now time.Time) (certificate, key []byte, err error) {
+	return newAuthority(pkix.Name{}, now)
+}
+
+// Successor makes the CA that is to replace this one. Its subject gives its [Fleet] and its [Generation].
+func (a *Authority) Successor(now time.Time) (certificate, key []byte, err error) {
+	return newAuthority(pkix.Name{
+		OrganizationalUnit: []string{Fleet(a.Certificate)}, SerialNumber: strconv.Itoa(Generation(a.Certificate) + 1),
+	}, now)
+}
+
+func newAuthority(subject pkix.Name, now time.Time) (certificate, key []byte, err error) {
 	signer, key, err := NewKey()
 	if err != nil {
 		return nil, nil, err
 	}
+	subject.CommonName = "Lockstep CA " + rand.Text()[:8]
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "Lockstep CA " + rand.Text()[:8]},
-		// Nodes keep this certificate for good, so a clock that is wrong at the first start must not spoil it.
+		Subject: subject,
+		// Nodes keep this certificate for years, so a clock that is wrong at the first start must not spoil it.
 		NotBefore: time.Unix(0, 0).Add(-backdate), NotAfter: slices.MaxFunc([]time.Time{now, written}, time.Time.Compare).Add(20 * Year),
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true,
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
@@ -62,10 +77,10 @@ func LoadAuthority(certificate, key []byte) (*Authority, error) {
 		return nil, err
 	}
 	signer, err := ParseKey(key)
-	return &Authority{Certificate: cert, key: signer, secret: sha256.Sum256(key)}, err
+	return &Authority{ID: ID(cert), Certificate: cert, key: signer, secret: sha256.Sum256(key)}, err
 }
 
-// Secret returns a key of its own for each purpose. Every copy of a fleet's store gives the same, whatever seals it.
+// Secret returns a key of its own for each purpose. Every store that has this CA gives the same, whatever seals it.
 func (a *Authority) Secret(purpose string) []byte {
 	mac := hmac.New(sha256.New, a.secret[:])
 	mac.Write([]byte(purpose))
@@ -105,11 +120,16 @@ func (a *Authority) IssueUser(user Identity, now, until time.Time) (certificate,
 	if err != nil {
 		return nil, nil, err
 	}
-	cert, err := sign(clientTemplate(user, now, until), a.Certificate, signer.Public(), a.key)
+	cert, err := a.CertifyUser(user, signer.Public(), now, until)
 	if err != nil {
 		return nil, nil, err
 	}
 	return EncodeCertificate(cert), key, nil
+}
+
+// CertifyUser makes a certificate for a key that a user has.
+func (a *Authority) CertifyUser(user Identity, key crypto.PublicKey, now, until time.Time) (*x509.Certificate, error) {
+	return sign(clientTemplate(user, now, until), a.Certificate, key, a.key)
 }
 
 func clientTemplate(holder Identity, now, until time.Time) *x509.Certificate {

@@ -11,6 +11,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // ServerName is in every server certificate, and is what Lockstep's own clients check. A server is thereby trusted for
@@ -22,10 +23,20 @@ type Role string
 
 // The roles.
 const (
-	Admin  Role = "admin"
-	Viewer Role = "viewer"
-	Node   Role = "node"
+	Viewer   Role = "viewer"
+	Operator Role = "operator"
+	Editor   Role = "editor"
+	Admin    Role = "admin"
+	Node     Role = "node"
 )
+
+// UserRoles are the roles of people and tools. Each may do all that those before it may.
+var UserRoles = []Role{Viewer, Operator, Editor, Admin}
+
+// AtLeast says whether a role may do all that a user's role may.
+func (r Role) AtLeast(least Role) bool {
+	return slices.Contains(UserRoles, least) && slices.Index(UserRoles, r) >= slices.Index(UserRoles, least)
+}
 
 // Identity is who holds a client certificate.
 type Identity struct {

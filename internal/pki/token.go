@@ -53,6 +53,9 @@ func ParseToken(s string) (Token, error) {
 // Encode returns the token as a node is given it.
 func (t Token) Encode() string { return "lks1." + t.ID + "." + t.Secret + "." + t.Pin }
 
+// Authority returns the ID of the CA that the token pins.
+func (t Token) Authority() string { return t.Pin[:idDigits] }
+
 // SecretDigest is what the server keeps of the secret.
 func (t Token) SecretDigest() []byte {
 	sum := sha256.Sum256([]byte(t.Secret))

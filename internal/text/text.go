@@ -29,6 +29,19 @@ func Line(s string) string {
 	return b.String()
 }
 
+// Block is Line for text of many lines: it keeps newlines, tabs and indentation.
+func Block(s string) string {
+	var out strings.Builder
+	for _, r := range s {
+		if r == '\n' || r == '\t' || unicode.IsGraphic(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(fmt.Sprintf("%+q", r), "'"))
+		}
+	}
+	return out.String()
+}
+
 // Clip shortens s to at most limit bytes, and marks the cut.
 func Clip(s string, limit int) string {
 	if len(s) <= limit {

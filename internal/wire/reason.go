@@ -25,6 +25,8 @@ const (
 	CannotServe Reason = "CANNOT_SERVE"
 	// NoAnswer means that the client gave up on a silent server.
 	NoAnswer Reason = "NO_ANSWER"
+	// OtherCA means that the client did not trust a server which says that it has an earlier or a later CA of the same fleet.
+	OtherCA Reason = "OTHER_CA"
 )
 
 // Errorf returns an error with the code Unavailable and this reason.

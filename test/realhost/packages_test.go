@@ -292,6 +292,25 @@ func TestInstallPage(t *testing.T) {
 	for _, c := range []*container{server, node} {
 		c.expect("test ! -e "+data+"/etcd && cat "+data+"/ca.crt", authority)
 	}
+
+	t.Log("the seal key is replaced twice, and no key is lost")
+	node.sh("systemctl stop lockstep")
+	const sealPage, sealHeading, newKeyFlag = "docs/seal-key.md", "Replace the seal key", " --new-seal-key /etc/lockstep/new-seal.key"
+	install, move := s.Next(sealPage, sealHeading), s.Next(sealPage, sealHeading)
+	for _, digit := range []string{"1", "2"} {
+		server.typed("printf '%064d' " + digit + " >new-seal.key\n" + install)
+		server.refuses("printf '%064d' 9 >new-seal.key\n"+install, "differ")
+		server.sh(`sed -i '/^LOCKSTEP_SERVER_FLAGS=/ s#"$#` + newKeyFlag + `"#' /etc/lockstep/server.env; systemctl restart lockstep`)
+		server.typed(move)
+		server.sh("sed -i 's#" + newKeyFlag + "##' /etc/lockstep/server.env; systemctl restart lockstep")
+	}
+	server.expect("cd /etc/lockstep; cmp seal.key.~1~ ~me/seal.key && cat seal.key.~2~ seal.key | tr -d 0", "12")
+
+	t.Log("a backup from before a change of CA is refused")
+	const asAdmin = "LOCKSTEP_CONFIG=" + data + "/admin.yaml lockstep "
+	server.sh(asAdmin + "ca rotate")
+	server.await("the old CA is dropped", asAdmin+"ca finish --force && test $(grep -c BEGIN "+data+"/ca.crt) = 1")
+	server.refuses(restore, "from before the fleet's CA was replaced")
 }
 
 // providesSystemd stands in for Fedora's package in Debian's rpm database, which knows of nothing that dpkg has installed.

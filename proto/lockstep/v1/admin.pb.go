@@ -350,7 +350,9 @@ type ApplyRequest struct {
 	// For a prune: the names of the files that were found beside the manifests, and left out as they hold no objects.
 	SkippedFiles []string `protobuf:"bytes,10,rep,name=skipped_files,json=skippedFiles,proto3" json:"skipped_files,omitempty"`
 	// Refuse if the forecast is costlier for any node, and block a node that finds it costlier all the same. Unset is no limit.
-	MaxCost       Cost `protobuf:"varint,11,opt,name=max_cost,json=maxCost,proto3,enum=lockstep.v1.Cost" json:"max_cost,omitempty"`
+	MaxCost Cost `protobuf:"varint,11,opt,name=max_cost,json=maxCost,proto3,enum=lockstep.v1.Cost" json:"max_cost,omitempty"`
+	// Why the change is made, in at most 1,024 bytes. It is kept with the revision, and viewers can read it.
+	Message       string `protobuf:"bytes,12,opt,name=message,proto3" json:"message,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -460,6 +462,13 @@ func (x *ApplyRequest) GetMaxCost() Cost {
 		return x.MaxCost
 	}
 	return Cost_COST_UNSPECIFIED
+}
+
+func (x *ApplyRequest) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
 }
 
 // ApplyResponse says what an apply did.
@@ -621,7 +630,9 @@ type Change struct {
 	// The pools that those objects bear on.
 	Pools []*PoolChange `protobuf:"bytes,4,rep,name=pools,proto3" json:"pools,omitempty"`
 	// Warnings and notices.
-	Warnings      []*Diagnostic `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []*Diagnostic `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// The message that is kept with the revision.
+	Message       string `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -689,6 +700,13 @@ func (x *Change) GetWarnings() []*Diagnostic {
 		return x.Warnings
 	}
 	return nil
+}
+
+func (x *Change) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
 }
 
 // ObjectChange says what happened to one config or pool.
@@ -1414,6 +1432,226 @@ func (x *UndoResponse) GetChange() *Change {
 	return nil
 }
 
+// UndoConfigsRequest names configs to take back. One that did not exist then is deleted, and a deleted one comes back.
+type UndoConfigsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The configs' names. There must be at least one.
+	Configs []string `protobuf:"bytes,1,rep,name=configs,proto3" json:"configs,omitempty"`
+	// The revision to take them from. With 0, each goes back to what it was before its last change.
+	To int32 `protobuf:"varint,2,opt,name=to,proto3" json:"to,omitempty"`
+	// Go ahead even if a pool loses a config that it had then, and has now.
+	Force bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
+	// If not 0: refuse with ABORTED unless this is the latest revision.
+	IfRevision    int32 `protobuf:"varint,4,opt,name=if_revision,json=ifRevision,proto3" json:"if_revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndoConfigsRequest) Reset() {
+	*x = UndoConfigsRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndoConfigsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndoConfigsRequest) ProtoMessage() {}
+
+func (x *UndoConfigsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndoConfigsRequest.ProtoReflect.Descriptor instead.
+func (*UndoConfigsRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *UndoConfigsRequest) GetConfigs() []string {
+	if x != nil {
+		return x.Configs
+	}
+	return nil
+}
+
+func (x *UndoConfigsRequest) GetTo() int32 {
+	if x != nil {
+		return x.To
+	}
+	return 0
+}
+
+func (x *UndoConfigsRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+func (x *UndoConfigsRequest) GetIfRevision() int32 {
+	if x != nil {
+		return x.IfRevision
+	}
+	return 0
+}
+
+// UndoConfigsResponse says what an undo of some configs did.
+type UndoConfigsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What changed.
+	Change        *Change `protobuf:"bytes,1,opt,name=change,proto3" json:"change,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndoConfigsResponse) Reset() {
+	*x = UndoConfigsResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndoConfigsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndoConfigsResponse) ProtoMessage() {}
+
+func (x *UndoConfigsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndoConfigsResponse.ProtoReflect.Descriptor instead.
+func (*UndoConfigsResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *UndoConfigsResponse) GetChange() *Change {
+	if x != nil {
+		return x.Change
+	}
+	return nil
+}
+
+// PlanUndoRequest holds an undo to forecast.
+type PlanUndoRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The undo. Without configs it is that of a whole revision, as Undo makes it.
+	Undo *UndoConfigsRequest `protobuf:"bytes,1,opt,name=undo,proto3" json:"undo,omitempty"`
+	// How much of files' contents the plan has.
+	Contents      Disclosure `protobuf:"varint,2,opt,name=contents,proto3,enum=lockstep.v1.Disclosure" json:"contents,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanUndoRequest) Reset() {
+	*x = PlanUndoRequest{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanUndoRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanUndoRequest) ProtoMessage() {}
+
+func (x *PlanUndoRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanUndoRequest.ProtoReflect.Descriptor instead.
+func (*PlanUndoRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *PlanUndoRequest) GetUndo() *UndoConfigsRequest {
+	if x != nil {
+		return x.Undo
+	}
+	return nil
+}
+
+func (x *PlanUndoRequest) GetContents() Disclosure {
+	if x != nil {
+		return x.Contents
+	}
+	return Disclosure_DISCLOSURE_UNSPECIFIED
+}
+
+// PlanUndoResponse says what an undo would do.
+type PlanUndoResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The plan.
+	Plan          *PlanResponse `protobuf:"bytes,1,opt,name=plan,proto3" json:"plan,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanUndoResponse) Reset() {
+	*x = PlanUndoResponse{}
+	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanUndoResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanUndoResponse) ProtoMessage() {}
+
+func (x *PlanUndoResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanUndoResponse.ProtoReflect.Descriptor instead.
+func (*PlanUndoResponse) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *PlanUndoResponse) GetPlan() *PlanResponse {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
+}
+
 // ListRevisionsRequest asks for the revisions.
 type ListRevisionsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1423,7 +1661,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[20]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1435,7 +1673,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[20]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1448,7 +1686,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 // ListRevisionsResponse holds revisions.
@@ -1462,7 +1700,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[21]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1474,7 +1712,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[21]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1487,7 +1725,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -1512,7 +1750,7 @@ type DiffRevisionRequest struct {
 
 func (x *DiffRevisionRequest) Reset() {
 	*x = DiffRevisionRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1524,7 +1762,7 @@ func (x *DiffRevisionRequest) String() string {
 func (*DiffRevisionRequest) ProtoMessage() {}
 
 func (x *DiffRevisionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[22]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1537,7 +1775,7 @@ func (x *DiffRevisionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffRevisionRequest.ProtoReflect.Descriptor instead.
 func (*DiffRevisionRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DiffRevisionRequest) GetNumber() int32 {
@@ -1580,7 +1818,7 @@ type DiffRevisionResponse struct {
 
 func (x *DiffRevisionResponse) Reset() {
 	*x = DiffRevisionResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1592,7 +1830,7 @@ func (x *DiffRevisionResponse) String() string {
 func (*DiffRevisionResponse) ProtoMessage() {}
 
 func (x *DiffRevisionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[23]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1605,7 +1843,7 @@ func (x *DiffRevisionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffRevisionResponse.ProtoReflect.Descriptor instead.
 func (*DiffRevisionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DiffRevisionResponse) GetRevision() *Revision {
@@ -1656,7 +1894,7 @@ type ListConfigsRequest struct {
 
 func (x *ListConfigsRequest) Reset() {
 	*x = ListConfigsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1668,7 +1906,7 @@ func (x *ListConfigsRequest) String() string {
 func (*ListConfigsRequest) ProtoMessage() {}
 
 func (x *ListConfigsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[24]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1681,7 +1919,7 @@ func (x *ListConfigsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListConfigsRequest.ProtoReflect.Descriptor instead.
 func (*ListConfigsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListConfigsRequest) GetName() string {
@@ -1709,7 +1947,7 @@ type ListConfigsResponse struct {
 
 func (x *ListConfigsResponse) Reset() {
 	*x = ListConfigsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1721,7 +1959,7 @@ func (x *ListConfigsResponse) String() string {
 func (*ListConfigsResponse) ProtoMessage() {}
 
 func (x *ListConfigsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[25]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1734,7 +1972,7 @@ func (x *ListConfigsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListConfigsResponse.ProtoReflect.Descriptor instead.
 func (*ListConfigsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListConfigsResponse) GetConfigs() []*Config {
@@ -1755,7 +1993,7 @@ type ListRenderedRequest struct {
 
 func (x *ListRenderedRequest) Reset() {
 	*x = ListRenderedRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1767,7 +2005,7 @@ func (x *ListRenderedRequest) String() string {
 func (*ListRenderedRequest) ProtoMessage() {}
 
 func (x *ListRenderedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[26]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1780,7 +2018,7 @@ func (x *ListRenderedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRenderedRequest.ProtoReflect.Descriptor instead.
 func (*ListRenderedRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListRenderedRequest) GetName() string {
@@ -1801,7 +2039,7 @@ type ListRenderedResponse struct {
 
 func (x *ListRenderedResponse) Reset() {
 	*x = ListRenderedResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1813,7 +2051,7 @@ func (x *ListRenderedResponse) String() string {
 func (*ListRenderedResponse) ProtoMessage() {}
 
 func (x *ListRenderedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[27]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1826,7 +2064,7 @@ func (x *ListRenderedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRenderedResponse.ProtoReflect.Descriptor instead.
 func (*ListRenderedResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListRenderedResponse) GetRendered() []*RenderedConfig {
@@ -1850,7 +2088,7 @@ type GetRenderedFileRequest struct {
 
 func (x *GetRenderedFileRequest) Reset() {
 	*x = GetRenderedFileRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1862,7 +2100,7 @@ func (x *GetRenderedFileRequest) String() string {
 func (*GetRenderedFileRequest) ProtoMessage() {}
 
 func (x *GetRenderedFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[28]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1875,7 +2113,7 @@ func (x *GetRenderedFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRenderedFileRequest.ProtoReflect.Descriptor instead.
 func (*GetRenderedFileRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetRenderedFileRequest) GetName() string {
@@ -1907,7 +2145,7 @@ type GetRenderedFileResponse struct {
 
 func (x *GetRenderedFileResponse) Reset() {
 	*x = GetRenderedFileResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1919,7 +2157,7 @@ func (x *GetRenderedFileResponse) String() string {
 func (*GetRenderedFileResponse) ProtoMessage() {}
 
 func (x *GetRenderedFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[29]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1932,7 +2170,7 @@ func (x *GetRenderedFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRenderedFileResponse.ProtoReflect.Descriptor instead.
 func (*GetRenderedFileResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetRenderedFileResponse) GetData() []byte {
@@ -1967,7 +2205,7 @@ type ListPoolsRequest struct {
 
 func (x *ListPoolsRequest) Reset() {
 	*x = ListPoolsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1979,7 +2217,7 @@ func (x *ListPoolsRequest) String() string {
 func (*ListPoolsRequest) ProtoMessage() {}
 
 func (x *ListPoolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[30]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1992,7 +2230,7 @@ func (x *ListPoolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoolsRequest.ProtoReflect.Descriptor instead.
 func (*ListPoolsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListPoolsRequest) GetName() string {
@@ -2019,7 +2257,7 @@ type ListPoolsResponse struct {
 
 func (x *ListPoolsResponse) Reset() {
 	*x = ListPoolsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2031,7 +2269,7 @@ func (x *ListPoolsResponse) String() string {
 func (*ListPoolsResponse) ProtoMessage() {}
 
 func (x *ListPoolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[31]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2044,7 +2282,7 @@ func (x *ListPoolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoolsResponse.ProtoReflect.Descriptor instead.
 func (*ListPoolsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListPoolsResponse) GetPools() []*Pool {
@@ -2086,7 +2324,7 @@ type WatchPoolsRequest struct {
 
 func (x *WatchPoolsRequest) Reset() {
 	*x = WatchPoolsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2098,7 +2336,7 @@ func (x *WatchPoolsRequest) String() string {
 func (*WatchPoolsRequest) ProtoMessage() {}
 
 func (x *WatchPoolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[32]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2111,7 +2349,7 @@ func (x *WatchPoolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPoolsRequest.ProtoReflect.Descriptor instead.
 func (*WatchPoolsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *WatchPoolsRequest) GetName() string {
@@ -2134,7 +2372,7 @@ type WatchPoolsResponse struct {
 
 func (x *WatchPoolsResponse) Reset() {
 	*x = WatchPoolsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2146,7 +2384,7 @@ func (x *WatchPoolsResponse) String() string {
 func (*WatchPoolsResponse) ProtoMessage() {}
 
 func (x *WatchPoolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[33]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2159,7 +2397,7 @@ func (x *WatchPoolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPoolsResponse.ProtoReflect.Descriptor instead.
 func (*WatchPoolsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *WatchPoolsResponse) GetPools() []*Pool {
@@ -2187,7 +2425,7 @@ type PausePoolRequest struct {
 
 func (x *PausePoolRequest) Reset() {
 	*x = PausePoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2199,7 +2437,7 @@ func (x *PausePoolRequest) String() string {
 func (*PausePoolRequest) ProtoMessage() {}
 
 func (x *PausePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[34]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2212,7 +2450,7 @@ func (x *PausePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PausePoolRequest.ProtoReflect.Descriptor instead.
 func (*PausePoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *PausePoolRequest) GetName() string {
@@ -2233,7 +2471,7 @@ type PausePoolResponse struct {
 
 func (x *PausePoolResponse) Reset() {
 	*x = PausePoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2245,7 +2483,7 @@ func (x *PausePoolResponse) String() string {
 func (*PausePoolResponse) ProtoMessage() {}
 
 func (x *PausePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[35]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2258,7 +2496,7 @@ func (x *PausePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PausePoolResponse.ProtoReflect.Descriptor instead.
 func (*PausePoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *PausePoolResponse) GetPool() *Pool {
@@ -2281,7 +2519,7 @@ type ResumePoolRequest struct {
 
 func (x *ResumePoolRequest) Reset() {
 	*x = ResumePoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2293,7 +2531,7 @@ func (x *ResumePoolRequest) String() string {
 func (*ResumePoolRequest) ProtoMessage() {}
 
 func (x *ResumePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[36]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2306,7 +2544,7 @@ func (x *ResumePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumePoolRequest.ProtoReflect.Descriptor instead.
 func (*ResumePoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ResumePoolRequest) GetName() string {
@@ -2334,7 +2572,7 @@ type ResumePoolResponse struct {
 
 func (x *ResumePoolResponse) Reset() {
 	*x = ResumePoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2346,7 +2584,7 @@ func (x *ResumePoolResponse) String() string {
 func (*ResumePoolResponse) ProtoMessage() {}
 
 func (x *ResumePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[37]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2359,7 +2597,7 @@ func (x *ResumePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumePoolResponse.ProtoReflect.Descriptor instead.
 func (*ResumePoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ResumePoolResponse) GetPool() *Pool {
@@ -2380,7 +2618,7 @@ type RetryPoolRequest struct {
 
 func (x *RetryPoolRequest) Reset() {
 	*x = RetryPoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2392,7 +2630,7 @@ func (x *RetryPoolRequest) String() string {
 func (*RetryPoolRequest) ProtoMessage() {}
 
 func (x *RetryPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[38]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2405,7 +2643,7 @@ func (x *RetryPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryPoolRequest.ProtoReflect.Descriptor instead.
 func (*RetryPoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RetryPoolRequest) GetName() string {
@@ -2428,7 +2666,7 @@ type RetryPoolResponse struct {
 
 func (x *RetryPoolResponse) Reset() {
 	*x = RetryPoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2440,7 +2678,7 @@ func (x *RetryPoolResponse) String() string {
 func (*RetryPoolResponse) ProtoMessage() {}
 
 func (x *RetryPoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[39]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2453,7 +2691,7 @@ func (x *RetryPoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryPoolResponse.ProtoReflect.Descriptor instead.
 func (*RetryPoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RetryPoolResponse) GetPool() *Pool {
@@ -2485,7 +2723,7 @@ type ApprovePoolRequest struct {
 
 func (x *ApprovePoolRequest) Reset() {
 	*x = ApprovePoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2497,7 +2735,7 @@ func (x *ApprovePoolRequest) String() string {
 func (*ApprovePoolRequest) ProtoMessage() {}
 
 func (x *ApprovePoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[40]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2510,7 +2748,7 @@ func (x *ApprovePoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovePoolRequest.ProtoReflect.Descriptor instead.
 func (*ApprovePoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ApprovePoolRequest) GetName() string {
@@ -2547,7 +2785,7 @@ type ApprovePoolResponse struct {
 
 func (x *ApprovePoolResponse) Reset() {
 	*x = ApprovePoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2559,7 +2797,7 @@ func (x *ApprovePoolResponse) String() string {
 func (*ApprovePoolResponse) ProtoMessage() {}
 
 func (x *ApprovePoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[41]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2572,7 +2810,7 @@ func (x *ApprovePoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovePoolResponse.ProtoReflect.Descriptor instead.
 func (*ApprovePoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ApprovePoolResponse) GetPool() *Pool {
@@ -2604,7 +2842,7 @@ type RebootPoolRequest struct {
 
 func (x *RebootPoolRequest) Reset() {
 	*x = RebootPoolRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2616,7 +2854,7 @@ func (x *RebootPoolRequest) String() string {
 func (*RebootPoolRequest) ProtoMessage() {}
 
 func (x *RebootPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[42]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2629,7 +2867,7 @@ func (x *RebootPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootPoolRequest.ProtoReflect.Descriptor instead.
 func (*RebootPoolRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *RebootPoolRequest) GetName() string {
@@ -2664,7 +2902,7 @@ type RebootPoolResponse struct {
 
 func (x *RebootPoolResponse) Reset() {
 	*x = RebootPoolResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2676,7 +2914,7 @@ func (x *RebootPoolResponse) String() string {
 func (*RebootPoolResponse) ProtoMessage() {}
 
 func (x *RebootPoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[43]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2689,7 +2927,7 @@ func (x *RebootPoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootPoolResponse.ProtoReflect.Descriptor instead.
 func (*RebootPoolResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RebootPoolResponse) GetPool() *Pool {
@@ -2720,7 +2958,7 @@ type PatchPoolsRequest struct {
 
 func (x *PatchPoolsRequest) Reset() {
 	*x = PatchPoolsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2732,7 +2970,7 @@ func (x *PatchPoolsRequest) String() string {
 func (*PatchPoolsRequest) ProtoMessage() {}
 
 func (x *PatchPoolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[44]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2745,7 +2983,7 @@ func (x *PatchPoolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PatchPoolsRequest.ProtoReflect.Descriptor instead.
 func (*PatchPoolsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *PatchPoolsRequest) GetPools() []string {
@@ -2809,7 +3047,7 @@ type PatchPoolsResponse struct {
 
 func (x *PatchPoolsResponse) Reset() {
 	*x = PatchPoolsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2821,7 +3059,7 @@ func (x *PatchPoolsResponse) String() string {
 func (*PatchPoolsResponse) ProtoMessage() {}
 
 func (x *PatchPoolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[45]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2834,7 +3072,7 @@ func (x *PatchPoolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PatchPoolsResponse.ProtoReflect.Descriptor instead.
 func (*PatchPoolsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *PatchPoolsResponse) GetPools() []*Pool {
@@ -2885,7 +3123,7 @@ type Updater struct {
 
 func (x *Updater) Reset() {
 	*x = Updater{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2897,7 +3135,7 @@ func (x *Updater) String() string {
 func (*Updater) ProtoMessage() {}
 
 func (x *Updater) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[46]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2910,7 +3148,7 @@ func (x *Updater) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Updater.ProtoReflect.Descriptor instead.
 func (*Updater) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Updater) GetUnit() string {
@@ -2940,7 +3178,7 @@ type SurveyPoolsRequest struct {
 
 func (x *SurveyPoolsRequest) Reset() {
 	*x = SurveyPoolsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2952,7 +3190,7 @@ func (x *SurveyPoolsRequest) String() string {
 func (*SurveyPoolsRequest) ProtoMessage() {}
 
 func (x *SurveyPoolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[47]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2965,7 +3203,7 @@ func (x *SurveyPoolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyPoolsRequest.ProtoReflect.Descriptor instead.
 func (*SurveyPoolsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *SurveyPoolsRequest) GetPatch() *PatchPoolsRequest {
@@ -3001,7 +3239,7 @@ type SurveyPoolsResponse struct {
 
 func (x *SurveyPoolsResponse) Reset() {
 	*x = SurveyPoolsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3013,7 +3251,7 @@ func (x *SurveyPoolsResponse) String() string {
 func (*SurveyPoolsResponse) ProtoMessage() {}
 
 func (x *SurveyPoolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[48]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3026,7 +3264,7 @@ func (x *SurveyPoolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyPoolsResponse.ProtoReflect.Descriptor instead.
 func (*SurveyPoolsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *SurveyPoolsResponse) GetGroups() []*SurveyGroup {
@@ -3081,7 +3319,7 @@ type SurveyGroup struct {
 
 func (x *SurveyGroup) Reset() {
 	*x = SurveyGroup{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3093,7 +3331,7 @@ func (x *SurveyGroup) String() string {
 func (*SurveyGroup) ProtoMessage() {}
 
 func (x *SurveyGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[49]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3106,7 +3344,7 @@ func (x *SurveyGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SurveyGroup.ProtoReflect.Descriptor instead.
 func (*SurveyGroup) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *SurveyGroup) GetNodes() []string {
@@ -3150,7 +3388,7 @@ type ListPackagesRequest struct {
 
 func (x *ListPackagesRequest) Reset() {
 	*x = ListPackagesRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3162,7 +3400,7 @@ func (x *ListPackagesRequest) String() string {
 func (*ListPackagesRequest) ProtoMessage() {}
 
 func (x *ListPackagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[50]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3175,7 +3413,7 @@ func (x *ListPackagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPackagesRequest.ProtoReflect.Descriptor instead.
 func (*ListPackagesRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListPackagesRequest) GetName() string {
@@ -3207,7 +3445,7 @@ type ListPackagesResponse struct {
 
 func (x *ListPackagesResponse) Reset() {
 	*x = ListPackagesResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3219,7 +3457,7 @@ func (x *ListPackagesResponse) String() string {
 func (*ListPackagesResponse) ProtoMessage() {}
 
 func (x *ListPackagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[51]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3232,7 +3470,7 @@ func (x *ListPackagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPackagesResponse.ProtoReflect.Descriptor instead.
 func (*ListPackagesResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{51}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ListPackagesResponse) GetPackages() []*PackageVersion {
@@ -3281,7 +3519,7 @@ type PackageVersion struct {
 
 func (x *PackageVersion) Reset() {
 	*x = PackageVersion{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3293,7 +3531,7 @@ func (x *PackageVersion) String() string {
 func (*PackageVersion) ProtoMessage() {}
 
 func (x *PackageVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[52]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3306,7 +3544,7 @@ func (x *PackageVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PackageVersion.ProtoReflect.Descriptor instead.
 func (*PackageVersion) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{52}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *PackageVersion) GetName() string {
@@ -3382,7 +3620,7 @@ type NodeUpgrades struct {
 
 func (x *NodeUpgrades) Reset() {
 	*x = NodeUpgrades{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3394,7 +3632,7 @@ func (x *NodeUpgrades) String() string {
 func (*NodeUpgrades) ProtoMessage() {}
 
 func (x *NodeUpgrades) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[53]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3407,7 +3645,7 @@ func (x *NodeUpgrades) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeUpgrades.ProtoReflect.Descriptor instead.
 func (*NodeUpgrades) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{53}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *NodeUpgrades) GetNode() string {
@@ -3451,7 +3689,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3463,7 +3701,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[54]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3476,7 +3714,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{54}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ListNodesRequest) GetName() string {
@@ -3504,7 +3742,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3516,7 +3754,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[55]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3529,7 +3767,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{55}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -3552,7 +3790,7 @@ type WatchNodesRequest struct {
 
 func (x *WatchNodesRequest) Reset() {
 	*x = WatchNodesRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3564,7 +3802,7 @@ func (x *WatchNodesRequest) String() string {
 func (*WatchNodesRequest) ProtoMessage() {}
 
 func (x *WatchNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[56]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3577,7 +3815,7 @@ func (x *WatchNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodesRequest.ProtoReflect.Descriptor instead.
 func (*WatchNodesRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{56}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *WatchNodesRequest) GetName() string {
@@ -3608,7 +3846,7 @@ type WatchNodesResponse struct {
 
 func (x *WatchNodesResponse) Reset() {
 	*x = WatchNodesResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3620,7 +3858,7 @@ func (x *WatchNodesResponse) String() string {
 func (*WatchNodesResponse) ProtoMessage() {}
 
 func (x *WatchNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[57]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3633,7 +3871,7 @@ func (x *WatchNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodesResponse.ProtoReflect.Descriptor instead.
 func (*WatchNodesResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{57}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *WatchNodesResponse) GetNodes() []*Node {
@@ -3669,7 +3907,7 @@ type LabelNodeRequest struct {
 
 func (x *LabelNodeRequest) Reset() {
 	*x = LabelNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3681,7 +3919,7 @@ func (x *LabelNodeRequest) String() string {
 func (*LabelNodeRequest) ProtoMessage() {}
 
 func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[58]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3694,7 +3932,7 @@ func (x *LabelNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeRequest.ProtoReflect.Descriptor instead.
 func (*LabelNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{58}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *LabelNodeRequest) GetName() string {
@@ -3747,7 +3985,7 @@ type LabelNodeResponse struct {
 
 func (x *LabelNodeResponse) Reset() {
 	*x = LabelNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3759,7 +3997,7 @@ func (x *LabelNodeResponse) String() string {
 func (*LabelNodeResponse) ProtoMessage() {}
 
 func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[59]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3772,7 +4010,7 @@ func (x *LabelNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNodeResponse.ProtoReflect.Descriptor instead.
 func (*LabelNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{59}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *LabelNodeResponse) GetNode() *Node {
@@ -3807,7 +4045,7 @@ type RetryNodeRequest struct {
 
 func (x *RetryNodeRequest) Reset() {
 	*x = RetryNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3819,7 +4057,7 @@ func (x *RetryNodeRequest) String() string {
 func (*RetryNodeRequest) ProtoMessage() {}
 
 func (x *RetryNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[60]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3832,7 +4070,7 @@ func (x *RetryNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryNodeRequest.ProtoReflect.Descriptor instead.
 func (*RetryNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{60}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *RetryNodeRequest) GetName() string {
@@ -3853,7 +4091,7 @@ type RetryNodeResponse struct {
 
 func (x *RetryNodeResponse) Reset() {
 	*x = RetryNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3865,7 +4103,7 @@ func (x *RetryNodeResponse) String() string {
 func (*RetryNodeResponse) ProtoMessage() {}
 
 func (x *RetryNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[61]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3878,7 +4116,7 @@ func (x *RetryNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryNodeResponse.ProtoReflect.Descriptor instead.
 func (*RetryNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{61}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *RetryNodeResponse) GetNode() *Node {
@@ -3899,7 +4137,7 @@ type HoldNodeRequest struct {
 
 func (x *HoldNodeRequest) Reset() {
 	*x = HoldNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3911,7 +4149,7 @@ func (x *HoldNodeRequest) String() string {
 func (*HoldNodeRequest) ProtoMessage() {}
 
 func (x *HoldNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[62]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3924,7 +4162,7 @@ func (x *HoldNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldNodeRequest.ProtoReflect.Descriptor instead.
 func (*HoldNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{62}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *HoldNodeRequest) GetName() string {
@@ -3945,7 +4183,7 @@ type HoldNodeResponse struct {
 
 func (x *HoldNodeResponse) Reset() {
 	*x = HoldNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3957,7 +4195,7 @@ func (x *HoldNodeResponse) String() string {
 func (*HoldNodeResponse) ProtoMessage() {}
 
 func (x *HoldNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[63]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3970,7 +4208,7 @@ func (x *HoldNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldNodeResponse.ProtoReflect.Descriptor instead.
 func (*HoldNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{63}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *HoldNodeResponse) GetNode() *Node {
@@ -3991,7 +4229,7 @@ type UnholdNodeRequest struct {
 
 func (x *UnholdNodeRequest) Reset() {
 	*x = UnholdNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4003,7 +4241,7 @@ func (x *UnholdNodeRequest) String() string {
 func (*UnholdNodeRequest) ProtoMessage() {}
 
 func (x *UnholdNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[64]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4016,7 +4254,7 @@ func (x *UnholdNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnholdNodeRequest.ProtoReflect.Descriptor instead.
 func (*UnholdNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{64}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *UnholdNodeRequest) GetName() string {
@@ -4037,7 +4275,7 @@ type UnholdNodeResponse struct {
 
 func (x *UnholdNodeResponse) Reset() {
 	*x = UnholdNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4049,7 +4287,7 @@ func (x *UnholdNodeResponse) String() string {
 func (*UnholdNodeResponse) ProtoMessage() {}
 
 func (x *UnholdNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[65]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4062,7 +4300,7 @@ func (x *UnholdNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnholdNodeResponse.ProtoReflect.Descriptor instead.
 func (*UnholdNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{65}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *UnholdNodeResponse) GetNode() *Node {
@@ -4085,7 +4323,7 @@ type ReleaseNodeRequest struct {
 
 func (x *ReleaseNodeRequest) Reset() {
 	*x = ReleaseNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4097,7 +4335,7 @@ func (x *ReleaseNodeRequest) String() string {
 func (*ReleaseNodeRequest) ProtoMessage() {}
 
 func (x *ReleaseNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[66]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4110,7 +4348,7 @@ func (x *ReleaseNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseNodeRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{66}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ReleaseNodeRequest) GetName() string {
@@ -4138,7 +4376,7 @@ type ReleaseNodeResponse struct {
 
 func (x *ReleaseNodeResponse) Reset() {
 	*x = ReleaseNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[67]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4150,7 +4388,7 @@ func (x *ReleaseNodeResponse) String() string {
 func (*ReleaseNodeResponse) ProtoMessage() {}
 
 func (x *ReleaseNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[67]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4163,7 +4401,7 @@ func (x *ReleaseNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseNodeResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{67}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *ReleaseNodeResponse) GetNode() *Node {
@@ -4184,7 +4422,7 @@ type SkipDrainRequest struct {
 
 func (x *SkipDrainRequest) Reset() {
 	*x = SkipDrainRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[68]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4196,7 +4434,7 @@ func (x *SkipDrainRequest) String() string {
 func (*SkipDrainRequest) ProtoMessage() {}
 
 func (x *SkipDrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[68]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4209,7 +4447,7 @@ func (x *SkipDrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipDrainRequest.ProtoReflect.Descriptor instead.
 func (*SkipDrainRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{68}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *SkipDrainRequest) GetName() string {
@@ -4230,7 +4468,7 @@ type SkipDrainResponse struct {
 
 func (x *SkipDrainResponse) Reset() {
 	*x = SkipDrainResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[69]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4242,7 +4480,7 @@ func (x *SkipDrainResponse) String() string {
 func (*SkipDrainResponse) ProtoMessage() {}
 
 func (x *SkipDrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[69]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4255,7 +4493,7 @@ func (x *SkipDrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkipDrainResponse.ProtoReflect.Descriptor instead.
 func (*SkipDrainResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{69}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *SkipDrainResponse) GetNode() *Node {
@@ -4278,7 +4516,7 @@ type DeleteNodeRequest struct {
 
 func (x *DeleteNodeRequest) Reset() {
 	*x = DeleteNodeRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[70]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4290,7 +4528,7 @@ func (x *DeleteNodeRequest) String() string {
 func (*DeleteNodeRequest) ProtoMessage() {}
 
 func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[70]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4303,7 +4541,7 @@ func (x *DeleteNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeRequest.ProtoReflect.Descriptor instead.
 func (*DeleteNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{70}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *DeleteNodeRequest) GetName() string {
@@ -4329,7 +4567,7 @@ type DeleteNodeResponse struct {
 
 func (x *DeleteNodeResponse) Reset() {
 	*x = DeleteNodeResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4341,7 +4579,7 @@ func (x *DeleteNodeResponse) String() string {
 func (*DeleteNodeResponse) ProtoMessage() {}
 
 func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[71]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4354,7 +4592,7 @@ func (x *DeleteNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNodeResponse.ProtoReflect.Descriptor instead.
 func (*DeleteNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{71}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{75}
 }
 
 // ListEventsRequest selects events.
@@ -4363,14 +4601,16 @@ type ListEventsRequest struct {
 	// Only events of this node.
 	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	// Only events of attempts made in this pool.
-	Pool          string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
+	Pool string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
+	// Only events from this time on.
+	StartTime     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4382,7 +4622,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[72]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4395,7 +4635,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{72}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *ListEventsRequest) GetNode() string {
@@ -4412,6 +4652,13 @@ func (x *ListEventsRequest) GetPool() string {
 	return ""
 }
 
+func (x *ListEventsRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
 // ListEventsResponse holds events.
 type ListEventsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4423,7 +4670,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4435,7 +4682,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[73]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4448,7 +4695,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{73}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -4466,14 +4713,16 @@ type WatchEventsRequest struct {
 	// Only events of attempts made in this pool.
 	Pool string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
 	// Leave out the events so far. The first response is then empty.
-	OnlyNew       bool `protobuf:"varint,3,opt,name=only_new,json=onlyNew,proto3" json:"only_new,omitempty"`
+	OnlyNew bool `protobuf:"varint,3,opt,name=only_new,json=onlyNew,proto3" json:"only_new,omitempty"`
+	// Only events from this time on.
+	StartTime     *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4485,7 +4734,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[74]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4498,7 +4747,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{74}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *WatchEventsRequest) GetNode() string {
@@ -4522,6 +4771,13 @@ func (x *WatchEventsRequest) GetOnlyNew() bool {
 	return false
 }
 
+func (x *WatchEventsRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
 // WatchEventsResponse holds the events so far at first, and afterwards the new ones.
 type WatchEventsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4533,7 +4789,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[75]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4545,7 +4801,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[75]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4558,7 +4814,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{75}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *WatchEventsResponse) GetEvents() []*Event {
@@ -4590,7 +4846,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[76]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4602,7 +4858,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[76]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4615,7 +4871,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{76}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *CreateTokenRequest) GetLabels() map[string]string {
@@ -4671,7 +4927,7 @@ type IgnitionOptions struct {
 
 func (x *IgnitionOptions) Reset() {
 	*x = IgnitionOptions{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[77]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4683,7 +4939,7 @@ func (x *IgnitionOptions) String() string {
 func (*IgnitionOptions) ProtoMessage() {}
 
 func (x *IgnitionOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[77]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4696,7 +4952,7 @@ func (x *IgnitionOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IgnitionOptions.ProtoReflect.Descriptor instead.
 func (*IgnitionOptions) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{77}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *IgnitionOptions) GetPreinstalled() bool {
@@ -4721,7 +4977,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[78]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4733,7 +4989,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[78]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4746,7 +5002,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{78}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *CreateTokenResponse) GetSecret() string {
@@ -4779,7 +5035,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[79]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4791,7 +5047,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[79]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4804,7 +5060,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{79}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{83}
 }
 
 // ListTokensResponse holds join tokens.
@@ -4818,7 +5074,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[80]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4830,7 +5086,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[80]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4843,7 +5099,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{80}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -4864,7 +5120,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4876,7 +5132,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[81]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4889,7 +5145,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{81}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -4910,7 +5166,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4922,7 +5178,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[82]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4935,7 +5191,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{82}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *RevokeTokenResponse) GetToken() *Token {
@@ -4954,7 +5210,7 @@ type GetMetricsRequest struct {
 
 func (x *GetMetricsRequest) Reset() {
 	*x = GetMetricsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4966,7 +5222,7 @@ func (x *GetMetricsRequest) String() string {
 func (*GetMetricsRequest) ProtoMessage() {}
 
 func (x *GetMetricsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[83]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4979,7 +5235,7 @@ func (x *GetMetricsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMetricsRequest.ProtoReflect.Descriptor instead.
 func (*GetMetricsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{83}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{87}
 }
 
 // GetMetricsResponse is one piece of the metrics.
@@ -4993,7 +5249,7 @@ type GetMetricsResponse struct {
 
 func (x *GetMetricsResponse) Reset() {
 	*x = GetMetricsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5005,7 +5261,7 @@ func (x *GetMetricsResponse) String() string {
 func (*GetMetricsResponse) ProtoMessage() {}
 
 func (x *GetMetricsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[84]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5018,7 +5274,7 @@ func (x *GetMetricsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMetricsResponse.ProtoReflect.Descriptor instead.
 func (*GetMetricsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{84}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *GetMetricsResponse) GetText() string {
@@ -5033,19 +5289,23 @@ type CreateUserRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The name that the audit trail shows: at most 64 letters, digits and ".", "_", "@", "+" or "-".
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// What the user may do.
+	// What the user may do. With replace, unset keeps the role that they have.
 	Role Role `protobuf:"varint,2,opt,name=role,proto3,enum=lockstep.v1.Role" json:"role,omitempty"`
 	// How long the credentials work. Unset is a year.
 	Ttl *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// If the name has credentials that still work, revoke those. Without this the answer is then ALREADY_EXISTS.
-	Replace       bool `protobuf:"varint,4,opt,name=replace,proto3" json:"replace,omitempty"`
+	Replace bool `protobuf:"varint,4,opt,name=replace,proto3" json:"replace,omitempty"`
+	// Confine the user to these pools, which must exist. Empty means all, or with replace those that they have. An admin cannot be confined.
+	Pools []string `protobuf:"bytes,5,rep,name=pools,proto3" json:"pools,omitempty"`
+	// With replace, lift the user's confinement to pools. The role ROLE_ADMIN implies it.
+	AllPools      bool `protobuf:"varint,6,opt,name=all_pools,json=allPools,proto3" json:"all_pools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5057,7 +5317,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[85]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5070,7 +5330,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{85}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *CreateUserRequest) GetName() string {
@@ -5101,6 +5361,20 @@ func (x *CreateUserRequest) GetReplace() bool {
 	return false
 }
 
+func (x *CreateUserRequest) GetPools() []string {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
+func (x *CreateUserRequest) GetAllPools() bool {
+	if x != nil {
+		return x.AllPools
+	}
+	return false
+}
+
 // CreateUserResponse holds a user's credentials. The server does not keep them.
 type CreateUserResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -5118,7 +5392,7 @@ type CreateUserResponse struct {
 
 func (x *CreateUserResponse) Reset() {
 	*x = CreateUserResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5130,7 +5404,7 @@ func (x *CreateUserResponse) String() string {
 func (*CreateUserResponse) ProtoMessage() {}
 
 func (x *CreateUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[86]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5143,7 +5417,7 @@ func (x *CreateUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserResponse.ProtoReflect.Descriptor instead.
 func (*CreateUserResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{86}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *CreateUserResponse) GetUser() *Principal {
@@ -5183,7 +5457,7 @@ type ListUsersRequest struct {
 
 func (x *ListUsersRequest) Reset() {
 	*x = ListUsersRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[87]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5195,7 +5469,7 @@ func (x *ListUsersRequest) String() string {
 func (*ListUsersRequest) ProtoMessage() {}
 
 func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[87]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5208,7 +5482,7 @@ func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersRequest.ProtoReflect.Descriptor instead.
 func (*ListUsersRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{87}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{91}
 }
 
 // ListUsersResponse holds users.
@@ -5222,7 +5496,7 @@ type ListUsersResponse struct {
 
 func (x *ListUsersResponse) Reset() {
 	*x = ListUsersResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[88]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5234,7 +5508,7 @@ func (x *ListUsersResponse) String() string {
 func (*ListUsersResponse) ProtoMessage() {}
 
 func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[88]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5247,7 +5521,7 @@ func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersResponse.ProtoReflect.Descriptor instead.
 func (*ListUsersResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{88}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *ListUsersResponse) GetUsers() []*Principal {
@@ -5268,7 +5542,7 @@ type RevokeUserRequest struct {
 
 func (x *RevokeUserRequest) Reset() {
 	*x = RevokeUserRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[89]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5280,7 +5554,7 @@ func (x *RevokeUserRequest) String() string {
 func (*RevokeUserRequest) ProtoMessage() {}
 
 func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[89]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5293,7 +5567,7 @@ func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
 func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{89}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *RevokeUserRequest) GetName() string {
@@ -5316,7 +5590,7 @@ type RevokeUserResponse struct {
 
 func (x *RevokeUserResponse) Reset() {
 	*x = RevokeUserResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[90]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5328,7 +5602,7 @@ func (x *RevokeUserResponse) String() string {
 func (*RevokeUserResponse) ProtoMessage() {}
 
 func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[90]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5341,7 +5615,7 @@ func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserResponse.ProtoReflect.Descriptor instead.
 func (*RevokeUserResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{90}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{94}
 }
 
 func (x *RevokeUserResponse) GetUser() *Principal {
@@ -5369,7 +5643,7 @@ type EnableUserRequest struct {
 
 func (x *EnableUserRequest) Reset() {
 	*x = EnableUserRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[91]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5381,7 +5655,7 @@ func (x *EnableUserRequest) String() string {
 func (*EnableUserRequest) ProtoMessage() {}
 
 func (x *EnableUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[91]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5394,7 +5668,7 @@ func (x *EnableUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnableUserRequest.ProtoReflect.Descriptor instead.
 func (*EnableUserRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{91}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *EnableUserRequest) GetName() string {
@@ -5415,7 +5689,7 @@ type EnableUserResponse struct {
 
 func (x *EnableUserResponse) Reset() {
 	*x = EnableUserResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[92]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[96]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5427,7 +5701,7 @@ func (x *EnableUserResponse) String() string {
 func (*EnableUserResponse) ProtoMessage() {}
 
 func (x *EnableUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[92]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[96]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5440,7 +5714,7 @@ func (x *EnableUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnableUserResponse.ProtoReflect.Descriptor instead.
 func (*EnableUserResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{92}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{96}
 }
 
 func (x *EnableUserResponse) GetUser() *Principal {
@@ -5459,7 +5733,7 @@ type GetCallerRequest struct {
 
 func (x *GetCallerRequest) Reset() {
 	*x = GetCallerRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[93]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[97]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5471,7 +5745,7 @@ func (x *GetCallerRequest) String() string {
 func (*GetCallerRequest) ProtoMessage() {}
 
 func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[93]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[97]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5484,7 +5758,7 @@ func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerRequest.ProtoReflect.Descriptor instead.
 func (*GetCallerRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{93}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{97}
 }
 
 // GetCallerResponse says who is calling.
@@ -5495,14 +5769,16 @@ type GetCallerResponse struct {
 	// What the user may do.
 	Role Role `protobuf:"varint,2,opt,name=role,proto3,enum=lockstep.v1.Role" json:"role,omitempty"`
 	// When the credentials stop working.
-	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	// The pools that the user is confined to, by name. Empty means all.
+	Pools         []string `protobuf:"bytes,4,rep,name=pools,proto3" json:"pools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetCallerResponse) Reset() {
 	*x = GetCallerResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[94]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[98]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5514,7 +5790,7 @@ func (x *GetCallerResponse) String() string {
 func (*GetCallerResponse) ProtoMessage() {}
 
 func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[94]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[98]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5527,7 +5803,7 @@ func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerResponse.ProtoReflect.Descriptor instead.
 func (*GetCallerResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{94}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{98}
 }
 
 func (x *GetCallerResponse) GetName() string {
@@ -5551,6 +5827,13 @@ func (x *GetCallerResponse) GetExpireTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *GetCallerResponse) GetPools() []string {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
 // ListAuditRecordsRequest selects audit records.
 type ListAuditRecordsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -5564,7 +5847,7 @@ type ListAuditRecordsRequest struct {
 
 func (x *ListAuditRecordsRequest) Reset() {
 	*x = ListAuditRecordsRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[95]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[99]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5576,7 +5859,7 @@ func (x *ListAuditRecordsRequest) String() string {
 func (*ListAuditRecordsRequest) ProtoMessage() {}
 
 func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[95]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[99]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5589,7 +5872,7 @@ func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{95}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{99}
 }
 
 func (x *ListAuditRecordsRequest) GetActor() string {
@@ -5617,7 +5900,7 @@ type ListAuditRecordsResponse struct {
 
 func (x *ListAuditRecordsResponse) Reset() {
 	*x = ListAuditRecordsResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[96]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[100]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5629,7 +5912,7 @@ func (x *ListAuditRecordsResponse) String() string {
 func (*ListAuditRecordsResponse) ProtoMessage() {}
 
 func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[96]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[100]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5642,7 +5925,7 @@ func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{96}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{100}
 }
 
 func (x *ListAuditRecordsResponse) GetRecords() []*AuditRecord {
@@ -5663,7 +5946,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[97]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[101]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5675,7 +5958,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[97]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[101]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5688,7 +5971,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{97}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{101}
 }
 
 func (x *BackupRequest) GetSavedReceipt() []byte {
@@ -5711,7 +5994,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[98]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[102]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5723,7 +6006,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[98]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[102]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5736,7 +6019,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{98}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{102}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -5762,7 +6045,7 @@ type GetVersionRequest struct {
 
 func (x *GetVersionRequest) Reset() {
 	*x = GetVersionRequest{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[99]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[103]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5774,7 +6057,7 @@ func (x *GetVersionRequest) String() string {
 func (*GetVersionRequest) ProtoMessage() {}
 
 func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[99]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[103]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5787,7 +6070,7 @@ func (x *GetVersionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionRequest.ProtoReflect.Descriptor instead.
 func (*GetVersionRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{99}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{103}
 }
 
 // GetVersionResponse holds the server's version.
@@ -5803,7 +6086,7 @@ type GetVersionResponse struct {
 
 func (x *GetVersionResponse) Reset() {
 	*x = GetVersionResponse{}
-	mi := &file_lockstep_v1_admin_proto_msgTypes[100]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[104]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5815,7 +6098,7 @@ func (x *GetVersionResponse) String() string {
 func (*GetVersionResponse) ProtoMessage() {}
 
 func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_admin_proto_msgTypes[100]
+	mi := &file_lockstep_v1_admin_proto_msgTypes[104]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5828,7 +6111,7 @@ func (x *GetVersionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVersionResponse.ProtoReflect.Descriptor instead.
 func (*GetVersionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{100}
+	return file_lockstep_v1_admin_proto_rawDescGZIP(), []int{104}
 }
 
 func (x *GetVersionResponse) GetVersion() string {
@@ -5849,7 +6132,7 @@ var File_lockstep_v1_admin_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x16lockstep/v1/keys.proto\x1a\x1alockstep/v1/packages.proto\x1a\x16lockstep/v1/plan.proto\x1a\x18lockstep/v1/policy.proto\x1a\x19lockstep/v1/secrets.proto\"\xba\x01\n" +
+	"\x17lockstep/v1/admin.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1blockstep/v1/authority.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x19lockstep/v1/inspect.proto\x1a\x16lockstep/v1/keys.proto\x1a\x18lockstep/v1/notify.proto\x1a\x1alockstep/v1/packages.proto\x1a\x16lockstep/v1/plan.proto\x1a\x18lockstep/v1/policy.proto\x1a\x19lockstep/v1/secrets.proto\"\xba\x01\n" +
 	"\bManifest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x12\n" +
@@ -5870,7 +6153,7 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\x0e2\x14.lockstep.v1.PinKindR\x04kind\x12\x1c\n" +
 	"\treference\x18\x02 \x01(\tR\treference\x12\x16\n" +
 	"\x06digest\x18\x03 \x01(\tR\x06digest\x12\x12\n" +
-	"\x04data\x18\x04 \x01(\fR\x04data\"\xe4\x02\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\"\xfe\x02\n" +
 	"\fApplyRequest\x123\n" +
 	"\tmanifests\x18\x01 \x03(\v2\x15.lockstep.v1.ManifestR\tmanifests\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x12\x12\n" +
@@ -5884,20 +6167,22 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x05force\x18\t \x01(\bR\x05force\x12#\n" +
 	"\rskipped_files\x18\n" +
 	" \x03(\tR\fskippedFiles\x12,\n" +
-	"\bmax_cost\x18\v \x01(\x0e2\x11.lockstep.v1.CostR\amaxCost\"<\n" +
+	"\bmax_cost\x18\v \x01(\x0e2\x11.lockstep.v1.CostR\amaxCost\x12\x18\n" +
+	"\amessage\x18\f \x01(\tR\amessage\"<\n" +
 	"\rApplyResponse\x12+\n" +
 	"\x06change\x18\x01 \x01(\v2\x13.lockstep.v1.ChangeR\x06change\"(\n" +
 	"\x12ApplyStreamRequest\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"u\n" +
 	"\x13ApplyStreamResponse\x12+\n" +
 	"\x06change\x18\x01 \x01(\v2\x13.lockstep.v1.ChangeR\x06change\x121\n" +
-	"\arefusal\x18\x02 \x03(\v2\x17.lockstep.v1.DiagnosticR\arefusal\"\xd7\x01\n" +
+	"\arefusal\x18\x02 \x03(\v2\x17.lockstep.v1.DiagnosticR\arefusal\"\xf1\x01\n" +
 	"\x06Change\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x05R\brevision\x12\x18\n" +
 	"\achanged\x18\x02 \x01(\bR\achanged\x123\n" +
 	"\aobjects\x18\x03 \x03(\v2\x19.lockstep.v1.ObjectChangeR\aobjects\x12-\n" +
 	"\x05pools\x18\x04 \x03(\v2\x17.lockstep.v1.PoolChangeR\x05pools\x123\n" +
-	"\bwarnings\x18\x05 \x03(\v2\x17.lockstep.v1.DiagnosticR\bwarnings\"N\n" +
+	"\bwarnings\x18\x05 \x03(\v2\x17.lockstep.v1.DiagnosticR\bwarnings\x12\x18\n" +
+	"\amessage\x18\x06 \x01(\tR\amessage\"N\n" +
 	"\fObjectChange\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
@@ -5942,7 +6227,20 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\vif_revision\x18\x03 \x01(\x05R\n" +
 	"ifRevision\";\n" +
 	"\fUndoResponse\x12+\n" +
-	"\x06change\x18\x01 \x01(\v2\x13.lockstep.v1.ChangeR\x06change\"\x16\n" +
+	"\x06change\x18\x01 \x01(\v2\x13.lockstep.v1.ChangeR\x06change\"u\n" +
+	"\x12UndoConfigsRequest\x12\x18\n" +
+	"\aconfigs\x18\x01 \x03(\tR\aconfigs\x12\x0e\n" +
+	"\x02to\x18\x02 \x01(\x05R\x02to\x12\x14\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\x12\x1f\n" +
+	"\vif_revision\x18\x04 \x01(\x05R\n" +
+	"ifRevision\"B\n" +
+	"\x13UndoConfigsResponse\x12+\n" +
+	"\x06change\x18\x01 \x01(\v2\x13.lockstep.v1.ChangeR\x06change\"{\n" +
+	"\x0fPlanUndoRequest\x123\n" +
+	"\x04undo\x18\x01 \x01(\v2\x1f.lockstep.v1.UndoConfigsRequestR\x04undo\x123\n" +
+	"\bcontents\x18\x02 \x01(\x0e2\x17.lockstep.v1.DisclosureR\bcontents\"A\n" +
+	"\x10PlanUndoResponse\x12-\n" +
+	"\x04plan\x18\x01 \x01(\v2\x19.lockstep.v1.PlanResponseR\x04plan\"\x16\n" +
 	"\x14ListRevisionsRequest\"L\n" +
 	"\x15ListRevisionsResponse\x123\n" +
 	"\trevisions\x18\x01 \x03(\v2\x15.lockstep.v1.RevisionR\trevisions\"v\n" +
@@ -6115,16 +6413,20 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x11DeleteNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\"\x14\n" +
-	"\x12DeleteNodeResponse\";\n" +
+	"\x12DeleteNodeResponse\"v\n" +
 	"\x11ListEventsRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
-	"\x04pool\x18\x02 \x01(\tR\x04pool\"@\n" +
+	"\x04pool\x18\x02 \x01(\tR\x04pool\x129\n" +
+	"\n" +
+	"start_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"@\n" +
 	"\x12ListEventsResponse\x12*\n" +
-	"\x06events\x18\x01 \x03(\v2\x12.lockstep.v1.EventR\x06events\"W\n" +
+	"\x06events\x18\x01 \x03(\v2\x12.lockstep.v1.EventR\x06events\"\x92\x01\n" +
 	"\x12WatchEventsRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x19\n" +
-	"\bonly_new\x18\x03 \x01(\bR\aonlyNew\"A\n" +
+	"\bonly_new\x18\x03 \x01(\bR\aonlyNew\x129\n" +
+	"\n" +
+	"start_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"A\n" +
 	"\x13WatchEventsResponse\x12*\n" +
 	"\x06events\x18\x01 \x03(\v2\x12.lockstep.v1.EventR\x06events\"\xc4\x02\n" +
 	"\x12CreateTokenRequest\x12C\n" +
@@ -6152,12 +6454,14 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x05token\x18\x01 \x01(\v2\x12.lockstep.v1.TokenR\x05token\"\x13\n" +
 	"\x11GetMetricsRequest\"(\n" +
 	"\x12GetMetricsResponse\x12\x12\n" +
-	"\x04text\x18\x01 \x01(\tR\x04text\"\x95\x01\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\"\xc8\x01\n" +
 	"\x11CreateUserRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x11.lockstep.v1.RoleR\x04role\x12+\n" +
 	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x18\n" +
-	"\areplace\x18\x04 \x01(\bR\areplace\"\x9b\x01\n" +
+	"\areplace\x18\x04 \x01(\bR\areplace\x12\x14\n" +
+	"\x05pools\x18\x05 \x03(\tR\x05pools\x12\x1b\n" +
+	"\tall_pools\x18\x06 \x01(\bR\ballPools\"\x9b\x01\n" +
 	"\x12CreateUserResponse\x12*\n" +
 	"\x04user\x18\x01 \x01(\v2\x16.lockstep.v1.PrincipalR\x04user\x12 \n" +
 	"\vcertificate\x18\x02 \x01(\tR\vcertificate\x12\x10\n" +
@@ -6176,12 +6480,13 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"@\n" +
 	"\x12EnableUserResponse\x12*\n" +
 	"\x04user\x18\x01 \x01(\v2\x16.lockstep.v1.PrincipalR\x04user\"\x12\n" +
-	"\x10GetCallerRequest\"\x8b\x01\n" +
+	"\x10GetCallerRequest\"\xa1\x01\n" +
 	"\x11GetCallerResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x11.lockstep.v1.RoleR\x04role\x12;\n" +
 	"\vexpire_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"expireTime\"j\n" +
+	"expireTime\x12\x14\n" +
+	"\x05pools\x18\x04 \x03(\tR\x05pools\"j\n" +
 	"\x17ListAuditRecordsRequest\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x129\n" +
 	"\n" +
@@ -6201,7 +6506,7 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x14PIN_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0ePIN_KIND_IMAGE\x10\x01\x12\x11\n" +
 	"\rPIN_KIND_FILE\x10\x02\x12\x13\n" +
-	"\x0fPIN_KIND_CONFIG\x10\x032\xdb\x1f\n" +
+	"\x0fPIN_KIND_CONFIG\x10\x032\xaf(\n" +
 	"\fAdminService\x12>\n" +
 	"\x05Apply\x12\x19.lockstep.v1.ApplyRequest\x1a\x1a.lockstep.v1.ApplyResponse\x12R\n" +
 	"\vApplyStream\x12\x1f.lockstep.v1.ApplyStreamRequest\x1a .lockstep.v1.ApplyStreamResponse(\x01\x12;\n" +
@@ -6211,7 +6516,9 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\fDeleteConfig\x12 .lockstep.v1.DeleteConfigRequest\x1a!.lockstep.v1.DeleteConfigResponse\x12M\n" +
 	"\n" +
 	"DeletePool\x12\x1e.lockstep.v1.DeletePoolRequest\x1a\x1f.lockstep.v1.DeletePoolResponse\x12;\n" +
-	"\x04Undo\x12\x18.lockstep.v1.UndoRequest\x1a\x19.lockstep.v1.UndoResponse\x12V\n" +
+	"\x04Undo\x12\x18.lockstep.v1.UndoRequest\x1a\x19.lockstep.v1.UndoResponse\x12P\n" +
+	"\vUndoConfigs\x12\x1f.lockstep.v1.UndoConfigsRequest\x1a .lockstep.v1.UndoConfigsResponse\x12G\n" +
+	"\bPlanUndo\x12\x1c.lockstep.v1.PlanUndoRequest\x1a\x1d.lockstep.v1.PlanUndoResponse\x12V\n" +
 	"\rListRevisions\x12!.lockstep.v1.ListRevisionsRequest\x1a\".lockstep.v1.ListRevisionsResponse\x12S\n" +
 	"\fDiffRevision\x12 .lockstep.v1.DiffRevisionRequest\x1a!.lockstep.v1.DiffRevisionResponse\x12P\n" +
 	"\vListConfigs\x12\x1f.lockstep.v1.ListConfigsRequest\x1a .lockstep.v1.ListConfigsResponse\x12S\n" +
@@ -6245,6 +6552,10 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\vReleaseNode\x12\x1f.lockstep.v1.ReleaseNodeRequest\x1a .lockstep.v1.ReleaseNodeResponse\x12J\n" +
 	"\tSkipDrain\x12\x1d.lockstep.v1.SkipDrainRequest\x1a\x1e.lockstep.v1.SkipDrainResponse\x12M\n" +
 	"\n" +
+	"RepairNode\x12\x1e.lockstep.v1.RepairNodeRequest\x1a\x1f.lockstep.v1.RepairNodeResponse\x12P\n" +
+	"\vGetNodeLogs\x12\x1f.lockstep.v1.GetNodeLogsRequest\x1a .lockstep.v1.GetNodeLogsResponse\x12G\n" +
+	"\bDiffNode\x12\x1c.lockstep.v1.DiffNodeRequest\x1a\x1d.lockstep.v1.DiffNodeResponse\x12M\n" +
+	"\n" +
 	"DeleteNode\x12\x1e.lockstep.v1.DeleteNodeRequest\x1a\x1f.lockstep.v1.DeleteNodeResponse\x12M\n" +
 	"\n" +
 	"ListEvents\x12\x1e.lockstep.v1.ListEventsRequest\x1a\x1f.lockstep.v1.ListEventsResponse\x12R\n" +
@@ -6256,7 +6567,11 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"RevokeKeys\x12\x1e.lockstep.v1.RevokeKeysRequest\x1a\x1f.lockstep.v1.RevokeKeysResponse\x12S\n" +
 	"\fUnrevokeKeys\x12 .lockstep.v1.UnrevokeKeysRequest\x1a!.lockstep.v1.UnrevokeKeysResponse\x12G\n" +
-	"\bListKeys\x12\x1c.lockstep.v1.ListKeysRequest\x1a\x1d.lockstep.v1.ListKeysResponse\x12M\n" +
+	"\bListKeys\x12\x1c.lockstep.v1.ListKeysRequest\x1a\x1d.lockstep.v1.ListKeysResponse\x12Y\n" +
+	"\x0eCreateReceiver\x12\".lockstep.v1.CreateReceiverRequest\x1a#.lockstep.v1.CreateReceiverResponse\x12V\n" +
+	"\rListReceivers\x12!.lockstep.v1.ListReceiversRequest\x1a\".lockstep.v1.ListReceiversResponse\x12S\n" +
+	"\fTestReceiver\x12 .lockstep.v1.TestReceiverRequest\x1a!.lockstep.v1.TestReceiverResponse\x12Y\n" +
+	"\x0eDeleteReceiver\x12\".lockstep.v1.DeleteReceiverRequest\x1a#.lockstep.v1.DeleteReceiverResponse\x12M\n" +
 	"\n" +
 	"CreateUser\x12\x1e.lockstep.v1.CreateUserRequest\x1a\x1f.lockstep.v1.CreateUserResponse\x12J\n" +
 	"\tListUsers\x12\x1d.lockstep.v1.ListUsersRequest\x1a\x1e.lockstep.v1.ListUsersResponse\x12M\n" +
@@ -6265,7 +6580,11 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"EnableUser\x12\x1e.lockstep.v1.EnableUserRequest\x1a\x1f.lockstep.v1.EnableUserResponse\x12J\n" +
 	"\tGetCaller\x12\x1d.lockstep.v1.GetCallerRequest\x1a\x1e.lockstep.v1.GetCallerResponse\x12_\n" +
-	"\x10ListAuditRecords\x12$.lockstep.v1.ListAuditRecordsRequest\x1a%.lockstep.v1.ListAuditRecordsResponse\x12C\n" +
+	"\x10ListAuditRecords\x12$.lockstep.v1.ListAuditRecordsRequest\x1a%.lockstep.v1.ListAuditRecordsResponse\x12\\\n" +
+	"\x0fRotateAuthority\x12#.lockstep.v1.RotateAuthorityRequest\x1a$.lockstep.v1.RotateAuthorityResponse\x12e\n" +
+	"\x12GetAuthorityStatus\x12&.lockstep.v1.GetAuthorityStatusRequest\x1a'.lockstep.v1.GetAuthorityStatusResponse\x12Y\n" +
+	"\x0eFinishRotation\x12\".lockstep.v1.FinishRotationRequest\x1a#.lockstep.v1.FinishRotationResponse\x12J\n" +
+	"\tRenewUser\x12\x1d.lockstep.v1.RenewUserRequest\x1a\x1e.lockstep.v1.RenewUserResponse\x12C\n" +
 	"\x06Backup\x12\x1a.lockstep.v1.BackupRequest\x1a\x1b.lockstep.v1.BackupResponse0\x01\x12M\n" +
 	"\n" +
 	"GetVersion\x12\x1e.lockstep.v1.GetVersionRequest\x1a\x1f.lockstep.v1.GetVersionResponse\x12O\n" +
@@ -6285,331 +6604,389 @@ func file_lockstep_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 103)
+var file_lockstep_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 107)
 var file_lockstep_v1_admin_proto_goTypes = []any{
-	(PinKind)(0),                     // 0: lockstep.v1.PinKind
-	(*Manifest)(nil),                 // 1: lockstep.v1.Manifest
-	(*LocalFile)(nil),                // 2: lockstep.v1.LocalFile
-	(*Pin)(nil),                      // 3: lockstep.v1.Pin
-	(*ApplyRequest)(nil),             // 4: lockstep.v1.ApplyRequest
-	(*ApplyResponse)(nil),            // 5: lockstep.v1.ApplyResponse
-	(*ApplyStreamRequest)(nil),       // 6: lockstep.v1.ApplyStreamRequest
-	(*ApplyStreamResponse)(nil),      // 7: lockstep.v1.ApplyStreamResponse
-	(*Change)(nil),                   // 8: lockstep.v1.Change
-	(*ObjectChange)(nil),             // 9: lockstep.v1.ObjectChange
-	(*PoolChange)(nil),               // 10: lockstep.v1.PoolChange
-	(*PlanRequest)(nil),              // 11: lockstep.v1.PlanRequest
-	(*PlanResponse)(nil),             // 12: lockstep.v1.PlanResponse
-	(*PlanStreamRequest)(nil),        // 13: lockstep.v1.PlanStreamRequest
-	(*PlanStreamResponse)(nil),       // 14: lockstep.v1.PlanStreamResponse
-	(*DeleteConfigRequest)(nil),      // 15: lockstep.v1.DeleteConfigRequest
-	(*DeleteConfigResponse)(nil),     // 16: lockstep.v1.DeleteConfigResponse
-	(*DeletePoolRequest)(nil),        // 17: lockstep.v1.DeletePoolRequest
-	(*DeletePoolResponse)(nil),       // 18: lockstep.v1.DeletePoolResponse
-	(*UndoRequest)(nil),              // 19: lockstep.v1.UndoRequest
-	(*UndoResponse)(nil),             // 20: lockstep.v1.UndoResponse
-	(*ListRevisionsRequest)(nil),     // 21: lockstep.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil),    // 22: lockstep.v1.ListRevisionsResponse
-	(*DiffRevisionRequest)(nil),      // 23: lockstep.v1.DiffRevisionRequest
-	(*DiffRevisionResponse)(nil),     // 24: lockstep.v1.DiffRevisionResponse
-	(*ListConfigsRequest)(nil),       // 25: lockstep.v1.ListConfigsRequest
-	(*ListConfigsResponse)(nil),      // 26: lockstep.v1.ListConfigsResponse
-	(*ListRenderedRequest)(nil),      // 27: lockstep.v1.ListRenderedRequest
-	(*ListRenderedResponse)(nil),     // 28: lockstep.v1.ListRenderedResponse
-	(*GetRenderedFileRequest)(nil),   // 29: lockstep.v1.GetRenderedFileRequest
-	(*GetRenderedFileResponse)(nil),  // 30: lockstep.v1.GetRenderedFileResponse
-	(*ListPoolsRequest)(nil),         // 31: lockstep.v1.ListPoolsRequest
-	(*ListPoolsResponse)(nil),        // 32: lockstep.v1.ListPoolsResponse
-	(*WatchPoolsRequest)(nil),        // 33: lockstep.v1.WatchPoolsRequest
-	(*WatchPoolsResponse)(nil),       // 34: lockstep.v1.WatchPoolsResponse
-	(*PausePoolRequest)(nil),         // 35: lockstep.v1.PausePoolRequest
-	(*PausePoolResponse)(nil),        // 36: lockstep.v1.PausePoolResponse
-	(*ResumePoolRequest)(nil),        // 37: lockstep.v1.ResumePoolRequest
-	(*ResumePoolResponse)(nil),       // 38: lockstep.v1.ResumePoolResponse
-	(*RetryPoolRequest)(nil),         // 39: lockstep.v1.RetryPoolRequest
-	(*RetryPoolResponse)(nil),        // 40: lockstep.v1.RetryPoolResponse
-	(*ApprovePoolRequest)(nil),       // 41: lockstep.v1.ApprovePoolRequest
-	(*ApprovePoolResponse)(nil),      // 42: lockstep.v1.ApprovePoolResponse
-	(*RebootPoolRequest)(nil),        // 43: lockstep.v1.RebootPoolRequest
-	(*RebootPoolResponse)(nil),       // 44: lockstep.v1.RebootPoolResponse
-	(*PatchPoolsRequest)(nil),        // 45: lockstep.v1.PatchPoolsRequest
-	(*PatchPoolsResponse)(nil),       // 46: lockstep.v1.PatchPoolsResponse
-	(*Updater)(nil),                  // 47: lockstep.v1.Updater
-	(*SurveyPoolsRequest)(nil),       // 48: lockstep.v1.SurveyPoolsRequest
-	(*SurveyPoolsResponse)(nil),      // 49: lockstep.v1.SurveyPoolsResponse
-	(*SurveyGroup)(nil),              // 50: lockstep.v1.SurveyGroup
-	(*ListPackagesRequest)(nil),      // 51: lockstep.v1.ListPackagesRequest
-	(*ListPackagesResponse)(nil),     // 52: lockstep.v1.ListPackagesResponse
-	(*PackageVersion)(nil),           // 53: lockstep.v1.PackageVersion
-	(*NodeUpgrades)(nil),             // 54: lockstep.v1.NodeUpgrades
-	(*ListNodesRequest)(nil),         // 55: lockstep.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),        // 56: lockstep.v1.ListNodesResponse
-	(*WatchNodesRequest)(nil),        // 57: lockstep.v1.WatchNodesRequest
-	(*WatchNodesResponse)(nil),       // 58: lockstep.v1.WatchNodesResponse
-	(*LabelNodeRequest)(nil),         // 59: lockstep.v1.LabelNodeRequest
-	(*LabelNodeResponse)(nil),        // 60: lockstep.v1.LabelNodeResponse
-	(*RetryNodeRequest)(nil),         // 61: lockstep.v1.RetryNodeRequest
-	(*RetryNodeResponse)(nil),        // 62: lockstep.v1.RetryNodeResponse
-	(*HoldNodeRequest)(nil),          // 63: lockstep.v1.HoldNodeRequest
-	(*HoldNodeResponse)(nil),         // 64: lockstep.v1.HoldNodeResponse
-	(*UnholdNodeRequest)(nil),        // 65: lockstep.v1.UnholdNodeRequest
-	(*UnholdNodeResponse)(nil),       // 66: lockstep.v1.UnholdNodeResponse
-	(*ReleaseNodeRequest)(nil),       // 67: lockstep.v1.ReleaseNodeRequest
-	(*ReleaseNodeResponse)(nil),      // 68: lockstep.v1.ReleaseNodeResponse
-	(*SkipDrainRequest)(nil),         // 69: lockstep.v1.SkipDrainRequest
-	(*SkipDrainResponse)(nil),        // 70: lockstep.v1.SkipDrainResponse
-	(*DeleteNodeRequest)(nil),        // 71: lockstep.v1.DeleteNodeRequest
-	(*DeleteNodeResponse)(nil),       // 72: lockstep.v1.DeleteNodeResponse
-	(*ListEventsRequest)(nil),        // 73: lockstep.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),       // 74: lockstep.v1.ListEventsResponse
-	(*WatchEventsRequest)(nil),       // 75: lockstep.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),      // 76: lockstep.v1.WatchEventsResponse
-	(*CreateTokenRequest)(nil),       // 77: lockstep.v1.CreateTokenRequest
-	(*IgnitionOptions)(nil),          // 78: lockstep.v1.IgnitionOptions
-	(*CreateTokenResponse)(nil),      // 79: lockstep.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),        // 80: lockstep.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),       // 81: lockstep.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),       // 82: lockstep.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),      // 83: lockstep.v1.RevokeTokenResponse
-	(*GetMetricsRequest)(nil),        // 84: lockstep.v1.GetMetricsRequest
-	(*GetMetricsResponse)(nil),       // 85: lockstep.v1.GetMetricsResponse
-	(*CreateUserRequest)(nil),        // 86: lockstep.v1.CreateUserRequest
-	(*CreateUserResponse)(nil),       // 87: lockstep.v1.CreateUserResponse
-	(*ListUsersRequest)(nil),         // 88: lockstep.v1.ListUsersRequest
-	(*ListUsersResponse)(nil),        // 89: lockstep.v1.ListUsersResponse
-	(*RevokeUserRequest)(nil),        // 90: lockstep.v1.RevokeUserRequest
-	(*RevokeUserResponse)(nil),       // 91: lockstep.v1.RevokeUserResponse
-	(*EnableUserRequest)(nil),        // 92: lockstep.v1.EnableUserRequest
-	(*EnableUserResponse)(nil),       // 93: lockstep.v1.EnableUserResponse
-	(*GetCallerRequest)(nil),         // 94: lockstep.v1.GetCallerRequest
-	(*GetCallerResponse)(nil),        // 95: lockstep.v1.GetCallerResponse
-	(*ListAuditRecordsRequest)(nil),  // 96: lockstep.v1.ListAuditRecordsRequest
-	(*ListAuditRecordsResponse)(nil), // 97: lockstep.v1.ListAuditRecordsResponse
-	(*BackupRequest)(nil),            // 98: lockstep.v1.BackupRequest
-	(*BackupResponse)(nil),           // 99: lockstep.v1.BackupResponse
-	(*GetVersionRequest)(nil),        // 100: lockstep.v1.GetVersionRequest
-	(*GetVersionResponse)(nil),       // 101: lockstep.v1.GetVersionResponse
-	nil,                              // 102: lockstep.v1.LabelNodeRequest.SetEntry
-	nil,                              // 103: lockstep.v1.CreateTokenRequest.LabelsEntry
-	(Cost)(0),                        // 104: lockstep.v1.Cost
-	(*Diagnostic)(nil),               // 105: lockstep.v1.Diagnostic
-	(Disclosure)(0),                  // 106: lockstep.v1.Disclosure
-	(*Detail)(nil),                   // 107: lockstep.v1.Detail
-	(*PoolPlan)(nil),                 // 108: lockstep.v1.PoolPlan
-	(*PoolMove)(nil),                 // 109: lockstep.v1.PoolMove
-	(*Tally)(nil),                    // 110: lockstep.v1.Tally
-	(*Revision)(nil),                 // 111: lockstep.v1.Revision
-	(*Config)(nil),                   // 112: lockstep.v1.Config
-	(*RenderedConfig)(nil),           // 113: lockstep.v1.RenderedConfig
-	(*Pool)(nil),                     // 114: lockstep.v1.Pool
-	(*durationpb.Duration)(nil),      // 115: google.protobuf.Duration
-	(*PackageChange)(nil),            // 116: lockstep.v1.PackageChange
-	(*Node)(nil),                     // 117: lockstep.v1.Node
-	(*Event)(nil),                    // 118: lockstep.v1.Event
-	(*Token)(nil),                    // 119: lockstep.v1.Token
-	(Role)(0),                        // 120: lockstep.v1.Role
-	(*Principal)(nil),                // 121: lockstep.v1.Principal
-	(*timestamppb.Timestamp)(nil),    // 122: google.protobuf.Timestamp
-	(*AuditRecord)(nil),              // 123: lockstep.v1.AuditRecord
-	(*SetSecretRequest)(nil),         // 124: lockstep.v1.SetSecretRequest
-	(*ListSecretsRequest)(nil),       // 125: lockstep.v1.ListSecretsRequest
-	(*DeleteSecretRequest)(nil),      // 126: lockstep.v1.DeleteSecretRequest
-	(*RevokeKeysRequest)(nil),        // 127: lockstep.v1.RevokeKeysRequest
-	(*UnrevokeKeysRequest)(nil),      // 128: lockstep.v1.UnrevokeKeysRequest
-	(*ListKeysRequest)(nil),          // 129: lockstep.v1.ListKeysRequest
-	(*SetSecretResponse)(nil),        // 130: lockstep.v1.SetSecretResponse
-	(*ListSecretsResponse)(nil),      // 131: lockstep.v1.ListSecretsResponse
-	(*DeleteSecretResponse)(nil),     // 132: lockstep.v1.DeleteSecretResponse
-	(*RevokeKeysResponse)(nil),       // 133: lockstep.v1.RevokeKeysResponse
-	(*UnrevokeKeysResponse)(nil),     // 134: lockstep.v1.UnrevokeKeysResponse
-	(*ListKeysResponse)(nil),         // 135: lockstep.v1.ListKeysResponse
+	(PinKind)(0),                       // 0: lockstep.v1.PinKind
+	(*Manifest)(nil),                   // 1: lockstep.v1.Manifest
+	(*LocalFile)(nil),                  // 2: lockstep.v1.LocalFile
+	(*Pin)(nil),                        // 3: lockstep.v1.Pin
+	(*ApplyRequest)(nil),               // 4: lockstep.v1.ApplyRequest
+	(*ApplyResponse)(nil),              // 5: lockstep.v1.ApplyResponse
+	(*ApplyStreamRequest)(nil),         // 6: lockstep.v1.ApplyStreamRequest
+	(*ApplyStreamResponse)(nil),        // 7: lockstep.v1.ApplyStreamResponse
+	(*Change)(nil),                     // 8: lockstep.v1.Change
+	(*ObjectChange)(nil),               // 9: lockstep.v1.ObjectChange
+	(*PoolChange)(nil),                 // 10: lockstep.v1.PoolChange
+	(*PlanRequest)(nil),                // 11: lockstep.v1.PlanRequest
+	(*PlanResponse)(nil),               // 12: lockstep.v1.PlanResponse
+	(*PlanStreamRequest)(nil),          // 13: lockstep.v1.PlanStreamRequest
+	(*PlanStreamResponse)(nil),         // 14: lockstep.v1.PlanStreamResponse
+	(*DeleteConfigRequest)(nil),        // 15: lockstep.v1.DeleteConfigRequest
+	(*DeleteConfigResponse)(nil),       // 16: lockstep.v1.DeleteConfigResponse
+	(*DeletePoolRequest)(nil),          // 17: lockstep.v1.DeletePoolRequest
+	(*DeletePoolResponse)(nil),         // 18: lockstep.v1.DeletePoolResponse
+	(*UndoRequest)(nil),                // 19: lockstep.v1.UndoRequest
+	(*UndoResponse)(nil),               // 20: lockstep.v1.UndoResponse
+	(*UndoConfigsRequest)(nil),         // 21: lockstep.v1.UndoConfigsRequest
+	(*UndoConfigsResponse)(nil),        // 22: lockstep.v1.UndoConfigsResponse
+	(*PlanUndoRequest)(nil),            // 23: lockstep.v1.PlanUndoRequest
+	(*PlanUndoResponse)(nil),           // 24: lockstep.v1.PlanUndoResponse
+	(*ListRevisionsRequest)(nil),       // 25: lockstep.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),      // 26: lockstep.v1.ListRevisionsResponse
+	(*DiffRevisionRequest)(nil),        // 27: lockstep.v1.DiffRevisionRequest
+	(*DiffRevisionResponse)(nil),       // 28: lockstep.v1.DiffRevisionResponse
+	(*ListConfigsRequest)(nil),         // 29: lockstep.v1.ListConfigsRequest
+	(*ListConfigsResponse)(nil),        // 30: lockstep.v1.ListConfigsResponse
+	(*ListRenderedRequest)(nil),        // 31: lockstep.v1.ListRenderedRequest
+	(*ListRenderedResponse)(nil),       // 32: lockstep.v1.ListRenderedResponse
+	(*GetRenderedFileRequest)(nil),     // 33: lockstep.v1.GetRenderedFileRequest
+	(*GetRenderedFileResponse)(nil),    // 34: lockstep.v1.GetRenderedFileResponse
+	(*ListPoolsRequest)(nil),           // 35: lockstep.v1.ListPoolsRequest
+	(*ListPoolsResponse)(nil),          // 36: lockstep.v1.ListPoolsResponse
+	(*WatchPoolsRequest)(nil),          // 37: lockstep.v1.WatchPoolsRequest
+	(*WatchPoolsResponse)(nil),         // 38: lockstep.v1.WatchPoolsResponse
+	(*PausePoolRequest)(nil),           // 39: lockstep.v1.PausePoolRequest
+	(*PausePoolResponse)(nil),          // 40: lockstep.v1.PausePoolResponse
+	(*ResumePoolRequest)(nil),          // 41: lockstep.v1.ResumePoolRequest
+	(*ResumePoolResponse)(nil),         // 42: lockstep.v1.ResumePoolResponse
+	(*RetryPoolRequest)(nil),           // 43: lockstep.v1.RetryPoolRequest
+	(*RetryPoolResponse)(nil),          // 44: lockstep.v1.RetryPoolResponse
+	(*ApprovePoolRequest)(nil),         // 45: lockstep.v1.ApprovePoolRequest
+	(*ApprovePoolResponse)(nil),        // 46: lockstep.v1.ApprovePoolResponse
+	(*RebootPoolRequest)(nil),          // 47: lockstep.v1.RebootPoolRequest
+	(*RebootPoolResponse)(nil),         // 48: lockstep.v1.RebootPoolResponse
+	(*PatchPoolsRequest)(nil),          // 49: lockstep.v1.PatchPoolsRequest
+	(*PatchPoolsResponse)(nil),         // 50: lockstep.v1.PatchPoolsResponse
+	(*Updater)(nil),                    // 51: lockstep.v1.Updater
+	(*SurveyPoolsRequest)(nil),         // 52: lockstep.v1.SurveyPoolsRequest
+	(*SurveyPoolsResponse)(nil),        // 53: lockstep.v1.SurveyPoolsResponse
+	(*SurveyGroup)(nil),                // 54: lockstep.v1.SurveyGroup
+	(*ListPackagesRequest)(nil),        // 55: lockstep.v1.ListPackagesRequest
+	(*ListPackagesResponse)(nil),       // 56: lockstep.v1.ListPackagesResponse
+	(*PackageVersion)(nil),             // 57: lockstep.v1.PackageVersion
+	(*NodeUpgrades)(nil),               // 58: lockstep.v1.NodeUpgrades
+	(*ListNodesRequest)(nil),           // 59: lockstep.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),          // 60: lockstep.v1.ListNodesResponse
+	(*WatchNodesRequest)(nil),          // 61: lockstep.v1.WatchNodesRequest
+	(*WatchNodesResponse)(nil),         // 62: lockstep.v1.WatchNodesResponse
+	(*LabelNodeRequest)(nil),           // 63: lockstep.v1.LabelNodeRequest
+	(*LabelNodeResponse)(nil),          // 64: lockstep.v1.LabelNodeResponse
+	(*RetryNodeRequest)(nil),           // 65: lockstep.v1.RetryNodeRequest
+	(*RetryNodeResponse)(nil),          // 66: lockstep.v1.RetryNodeResponse
+	(*HoldNodeRequest)(nil),            // 67: lockstep.v1.HoldNodeRequest
+	(*HoldNodeResponse)(nil),           // 68: lockstep.v1.HoldNodeResponse
+	(*UnholdNodeRequest)(nil),          // 69: lockstep.v1.UnholdNodeRequest
+	(*UnholdNodeResponse)(nil),         // 70: lockstep.v1.UnholdNodeResponse
+	(*ReleaseNodeRequest)(nil),         // 71: lockstep.v1.ReleaseNodeRequest
+	(*ReleaseNodeResponse)(nil),        // 72: lockstep.v1.ReleaseNodeResponse
+	(*SkipDrainRequest)(nil),           // 73: lockstep.v1.SkipDrainRequest
+	(*SkipDrainResponse)(nil),          // 74: lockstep.v1.SkipDrainResponse
+	(*DeleteNodeRequest)(nil),          // 75: lockstep.v1.DeleteNodeRequest
+	(*DeleteNodeResponse)(nil),         // 76: lockstep.v1.DeleteNodeResponse
+	(*ListEventsRequest)(nil),          // 77: lockstep.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),         // 78: lockstep.v1.ListEventsResponse
+	(*WatchEventsRequest)(nil),         // 79: lockstep.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),        // 80: lockstep.v1.WatchEventsResponse
+	(*CreateTokenRequest)(nil),         // 81: lockstep.v1.CreateTokenRequest
+	(*IgnitionOptions)(nil),            // 82: lockstep.v1.IgnitionOptions
+	(*CreateTokenResponse)(nil),        // 83: lockstep.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),          // 84: lockstep.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),         // 85: lockstep.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),         // 86: lockstep.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),        // 87: lockstep.v1.RevokeTokenResponse
+	(*GetMetricsRequest)(nil),          // 88: lockstep.v1.GetMetricsRequest
+	(*GetMetricsResponse)(nil),         // 89: lockstep.v1.GetMetricsResponse
+	(*CreateUserRequest)(nil),          // 90: lockstep.v1.CreateUserRequest
+	(*CreateUserResponse)(nil),         // 91: lockstep.v1.CreateUserResponse
+	(*ListUsersRequest)(nil),           // 92: lockstep.v1.ListUsersRequest
+	(*ListUsersResponse)(nil),          // 93: lockstep.v1.ListUsersResponse
+	(*RevokeUserRequest)(nil),          // 94: lockstep.v1.RevokeUserRequest
+	(*RevokeUserResponse)(nil),         // 95: lockstep.v1.RevokeUserResponse
+	(*EnableUserRequest)(nil),          // 96: lockstep.v1.EnableUserRequest
+	(*EnableUserResponse)(nil),         // 97: lockstep.v1.EnableUserResponse
+	(*GetCallerRequest)(nil),           // 98: lockstep.v1.GetCallerRequest
+	(*GetCallerResponse)(nil),          // 99: lockstep.v1.GetCallerResponse
+	(*ListAuditRecordsRequest)(nil),    // 100: lockstep.v1.ListAuditRecordsRequest
+	(*ListAuditRecordsResponse)(nil),   // 101: lockstep.v1.ListAuditRecordsResponse
+	(*BackupRequest)(nil),              // 102: lockstep.v1.BackupRequest
+	(*BackupResponse)(nil),             // 103: lockstep.v1.BackupResponse
+	(*GetVersionRequest)(nil),          // 104: lockstep.v1.GetVersionRequest
+	(*GetVersionResponse)(nil),         // 105: lockstep.v1.GetVersionResponse
+	nil,                                // 106: lockstep.v1.LabelNodeRequest.SetEntry
+	nil,                                // 107: lockstep.v1.CreateTokenRequest.LabelsEntry
+	(Cost)(0),                          // 108: lockstep.v1.Cost
+	(*Diagnostic)(nil),                 // 109: lockstep.v1.Diagnostic
+	(Disclosure)(0),                    // 110: lockstep.v1.Disclosure
+	(*Detail)(nil),                     // 111: lockstep.v1.Detail
+	(*PoolPlan)(nil),                   // 112: lockstep.v1.PoolPlan
+	(*PoolMove)(nil),                   // 113: lockstep.v1.PoolMove
+	(*Tally)(nil),                      // 114: lockstep.v1.Tally
+	(*Revision)(nil),                   // 115: lockstep.v1.Revision
+	(*Config)(nil),                     // 116: lockstep.v1.Config
+	(*RenderedConfig)(nil),             // 117: lockstep.v1.RenderedConfig
+	(*Pool)(nil),                       // 118: lockstep.v1.Pool
+	(*durationpb.Duration)(nil),        // 119: google.protobuf.Duration
+	(*PackageChange)(nil),              // 120: lockstep.v1.PackageChange
+	(*Node)(nil),                       // 121: lockstep.v1.Node
+	(*timestamppb.Timestamp)(nil),      // 122: google.protobuf.Timestamp
+	(*Event)(nil),                      // 123: lockstep.v1.Event
+	(*Token)(nil),                      // 124: lockstep.v1.Token
+	(Role)(0),                          // 125: lockstep.v1.Role
+	(*Principal)(nil),                  // 126: lockstep.v1.Principal
+	(*AuditRecord)(nil),                // 127: lockstep.v1.AuditRecord
+	(*SetSecretRequest)(nil),           // 128: lockstep.v1.SetSecretRequest
+	(*ListSecretsRequest)(nil),         // 129: lockstep.v1.ListSecretsRequest
+	(*DeleteSecretRequest)(nil),        // 130: lockstep.v1.DeleteSecretRequest
+	(*RepairNodeRequest)(nil),          // 131: lockstep.v1.RepairNodeRequest
+	(*GetNodeLogsRequest)(nil),         // 132: lockstep.v1.GetNodeLogsRequest
+	(*DiffNodeRequest)(nil),            // 133: lockstep.v1.DiffNodeRequest
+	(*RevokeKeysRequest)(nil),          // 134: lockstep.v1.RevokeKeysRequest
+	(*UnrevokeKeysRequest)(nil),        // 135: lockstep.v1.UnrevokeKeysRequest
+	(*ListKeysRequest)(nil),            // 136: lockstep.v1.ListKeysRequest
+	(*CreateReceiverRequest)(nil),      // 137: lockstep.v1.CreateReceiverRequest
+	(*ListReceiversRequest)(nil),       // 138: lockstep.v1.ListReceiversRequest
+	(*TestReceiverRequest)(nil),        // 139: lockstep.v1.TestReceiverRequest
+	(*DeleteReceiverRequest)(nil),      // 140: lockstep.v1.DeleteReceiverRequest
+	(*RotateAuthorityRequest)(nil),     // 141: lockstep.v1.RotateAuthorityRequest
+	(*GetAuthorityStatusRequest)(nil),  // 142: lockstep.v1.GetAuthorityStatusRequest
+	(*FinishRotationRequest)(nil),      // 143: lockstep.v1.FinishRotationRequest
+	(*RenewUserRequest)(nil),           // 144: lockstep.v1.RenewUserRequest
+	(*SetSecretResponse)(nil),          // 145: lockstep.v1.SetSecretResponse
+	(*ListSecretsResponse)(nil),        // 146: lockstep.v1.ListSecretsResponse
+	(*DeleteSecretResponse)(nil),       // 147: lockstep.v1.DeleteSecretResponse
+	(*RepairNodeResponse)(nil),         // 148: lockstep.v1.RepairNodeResponse
+	(*GetNodeLogsResponse)(nil),        // 149: lockstep.v1.GetNodeLogsResponse
+	(*DiffNodeResponse)(nil),           // 150: lockstep.v1.DiffNodeResponse
+	(*RevokeKeysResponse)(nil),         // 151: lockstep.v1.RevokeKeysResponse
+	(*UnrevokeKeysResponse)(nil),       // 152: lockstep.v1.UnrevokeKeysResponse
+	(*ListKeysResponse)(nil),           // 153: lockstep.v1.ListKeysResponse
+	(*CreateReceiverResponse)(nil),     // 154: lockstep.v1.CreateReceiverResponse
+	(*ListReceiversResponse)(nil),      // 155: lockstep.v1.ListReceiversResponse
+	(*TestReceiverResponse)(nil),       // 156: lockstep.v1.TestReceiverResponse
+	(*DeleteReceiverResponse)(nil),     // 157: lockstep.v1.DeleteReceiverResponse
+	(*RotateAuthorityResponse)(nil),    // 158: lockstep.v1.RotateAuthorityResponse
+	(*GetAuthorityStatusResponse)(nil), // 159: lockstep.v1.GetAuthorityStatusResponse
+	(*FinishRotationResponse)(nil),     // 160: lockstep.v1.FinishRotationResponse
+	(*RenewUserResponse)(nil),          // 161: lockstep.v1.RenewUserResponse
 }
 var file_lockstep_v1_admin_proto_depIdxs = []int32{
 	2,   // 0: lockstep.v1.Manifest.local_files:type_name -> lockstep.v1.LocalFile
 	0,   // 1: lockstep.v1.Pin.kind:type_name -> lockstep.v1.PinKind
 	1,   // 2: lockstep.v1.ApplyRequest.manifests:type_name -> lockstep.v1.Manifest
 	3,   // 3: lockstep.v1.ApplyRequest.pins:type_name -> lockstep.v1.Pin
-	104, // 4: lockstep.v1.ApplyRequest.max_cost:type_name -> lockstep.v1.Cost
+	108, // 4: lockstep.v1.ApplyRequest.max_cost:type_name -> lockstep.v1.Cost
 	8,   // 5: lockstep.v1.ApplyResponse.change:type_name -> lockstep.v1.Change
 	8,   // 6: lockstep.v1.ApplyStreamResponse.change:type_name -> lockstep.v1.Change
-	105, // 7: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	109, // 7: lockstep.v1.ApplyStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	9,   // 8: lockstep.v1.Change.objects:type_name -> lockstep.v1.ObjectChange
 	10,  // 9: lockstep.v1.Change.pools:type_name -> lockstep.v1.PoolChange
-	105, // 10: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
+	109, // 10: lockstep.v1.Change.warnings:type_name -> lockstep.v1.Diagnostic
 	4,   // 11: lockstep.v1.PlanRequest.apply:type_name -> lockstep.v1.ApplyRequest
-	106, // 12: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
+	110, // 12: lockstep.v1.PlanRequest.contents:type_name -> lockstep.v1.Disclosure
 	9,   // 13: lockstep.v1.PlanResponse.objects:type_name -> lockstep.v1.ObjectChange
-	107, // 14: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
-	108, // 15: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
-	109, // 16: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
-	110, // 17: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
-	105, // 18: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
+	111, // 14: lockstep.v1.PlanResponse.rules:type_name -> lockstep.v1.Detail
+	112, // 15: lockstep.v1.PlanResponse.pools:type_name -> lockstep.v1.PoolPlan
+	113, // 16: lockstep.v1.PlanResponse.moves:type_name -> lockstep.v1.PoolMove
+	114, // 17: lockstep.v1.PlanResponse.tally:type_name -> lockstep.v1.Tally
+	109, // 18: lockstep.v1.PlanResponse.warnings:type_name -> lockstep.v1.Diagnostic
 	12,  // 19: lockstep.v1.PlanStreamResponse.plan:type_name -> lockstep.v1.PlanResponse
-	105, // 20: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
+	109, // 20: lockstep.v1.PlanStreamResponse.refusal:type_name -> lockstep.v1.Diagnostic
 	8,   // 21: lockstep.v1.DeleteConfigResponse.change:type_name -> lockstep.v1.Change
 	8,   // 22: lockstep.v1.DeletePoolResponse.change:type_name -> lockstep.v1.Change
 	8,   // 23: lockstep.v1.UndoResponse.change:type_name -> lockstep.v1.Change
-	111, // 24: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
-	106, // 25: lockstep.v1.DiffRevisionRequest.contents:type_name -> lockstep.v1.Disclosure
-	111, // 26: lockstep.v1.DiffRevisionResponse.revision:type_name -> lockstep.v1.Revision
-	9,   // 27: lockstep.v1.DiffRevisionResponse.objects:type_name -> lockstep.v1.ObjectChange
-	107, // 28: lockstep.v1.DiffRevisionResponse.rules:type_name -> lockstep.v1.Detail
-	108, // 29: lockstep.v1.DiffRevisionResponse.pools:type_name -> lockstep.v1.PoolPlan
-	112, // 30: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
-	113, // 31: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
-	114, // 32: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	114, // 33: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	114, // 34: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
-	114, // 35: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
-	114, // 36: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
-	114, // 37: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
-	114, // 38: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
-	114, // 39: lockstep.v1.PatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
-	47,  // 40: lockstep.v1.PatchPoolsResponse.updaters:type_name -> lockstep.v1.Updater
-	45,  // 41: lockstep.v1.SurveyPoolsRequest.patch:type_name -> lockstep.v1.PatchPoolsRequest
-	115, // 42: lockstep.v1.SurveyPoolsRequest.timeout:type_name -> google.protobuf.Duration
-	50,  // 43: lockstep.v1.SurveyPoolsResponse.groups:type_name -> lockstep.v1.SurveyGroup
-	47,  // 44: lockstep.v1.SurveyPoolsResponse.updaters:type_name -> lockstep.v1.Updater
-	116, // 45: lockstep.v1.SurveyGroup.changes:type_name -> lockstep.v1.PackageChange
-	104, // 46: lockstep.v1.SurveyGroup.cost:type_name -> lockstep.v1.Cost
-	53,  // 47: lockstep.v1.ListPackagesResponse.packages:type_name -> lockstep.v1.PackageVersion
-	54,  // 48: lockstep.v1.ListPackagesResponse.waiting:type_name -> lockstep.v1.NodeUpgrades
-	117, // 49: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
-	117, // 50: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
-	102, // 51: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
-	117, // 52: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
-	12,  // 53: lockstep.v1.LabelNodeResponse.plan:type_name -> lockstep.v1.PlanResponse
-	117, // 54: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
-	117, // 55: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
-	117, // 56: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
-	117, // 57: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
-	117, // 58: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
-	118, // 59: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
-	118, // 60: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
-	103, // 61: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
-	115, // 62: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	78,  // 63: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
-	119, // 64: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
-	119, // 65: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
-	119, // 66: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
-	120, // 67: lockstep.v1.CreateUserRequest.role:type_name -> lockstep.v1.Role
-	115, // 68: lockstep.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
-	121, // 69: lockstep.v1.CreateUserResponse.user:type_name -> lockstep.v1.Principal
-	121, // 70: lockstep.v1.ListUsersResponse.users:type_name -> lockstep.v1.Principal
-	121, // 71: lockstep.v1.RevokeUserResponse.user:type_name -> lockstep.v1.Principal
-	121, // 72: lockstep.v1.RevokeUserResponse.made_users:type_name -> lockstep.v1.Principal
-	121, // 73: lockstep.v1.EnableUserResponse.user:type_name -> lockstep.v1.Principal
-	120, // 74: lockstep.v1.GetCallerResponse.role:type_name -> lockstep.v1.Role
-	122, // 75: lockstep.v1.GetCallerResponse.expire_time:type_name -> google.protobuf.Timestamp
-	122, // 76: lockstep.v1.ListAuditRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
-	123, // 77: lockstep.v1.ListAuditRecordsResponse.records:type_name -> lockstep.v1.AuditRecord
-	4,   // 78: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
-	6,   // 79: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
-	11,  // 80: lockstep.v1.AdminService.Plan:input_type -> lockstep.v1.PlanRequest
-	13,  // 81: lockstep.v1.AdminService.PlanStream:input_type -> lockstep.v1.PlanStreamRequest
-	15,  // 82: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
-	17,  // 83: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
-	19,  // 84: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
-	21,  // 85: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
-	23,  // 86: lockstep.v1.AdminService.DiffRevision:input_type -> lockstep.v1.DiffRevisionRequest
-	25,  // 87: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
-	27,  // 88: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
-	29,  // 89: lockstep.v1.AdminService.GetRenderedFile:input_type -> lockstep.v1.GetRenderedFileRequest
-	124, // 90: lockstep.v1.AdminService.SetSecret:input_type -> lockstep.v1.SetSecretRequest
-	125, // 91: lockstep.v1.AdminService.ListSecrets:input_type -> lockstep.v1.ListSecretsRequest
-	126, // 92: lockstep.v1.AdminService.DeleteSecret:input_type -> lockstep.v1.DeleteSecretRequest
-	31,  // 93: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
-	33,  // 94: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
-	35,  // 95: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
-	37,  // 96: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
-	39,  // 97: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
-	41,  // 98: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
-	43,  // 99: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
-	45,  // 100: lockstep.v1.AdminService.PatchPools:input_type -> lockstep.v1.PatchPoolsRequest
-	48,  // 101: lockstep.v1.AdminService.SurveyPools:input_type -> lockstep.v1.SurveyPoolsRequest
-	51,  // 102: lockstep.v1.AdminService.ListPackages:input_type -> lockstep.v1.ListPackagesRequest
-	55,  // 103: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
-	57,  // 104: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
-	59,  // 105: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
-	61,  // 106: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
-	63,  // 107: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
-	65,  // 108: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
-	67,  // 109: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
-	69,  // 110: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
-	71,  // 111: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
-	73,  // 112: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
-	75,  // 113: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
-	77,  // 114: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
-	80,  // 115: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
-	82,  // 116: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
-	127, // 117: lockstep.v1.AdminService.RevokeKeys:input_type -> lockstep.v1.RevokeKeysRequest
-	128, // 118: lockstep.v1.AdminService.UnrevokeKeys:input_type -> lockstep.v1.UnrevokeKeysRequest
-	129, // 119: lockstep.v1.AdminService.ListKeys:input_type -> lockstep.v1.ListKeysRequest
-	86,  // 120: lockstep.v1.AdminService.CreateUser:input_type -> lockstep.v1.CreateUserRequest
-	88,  // 121: lockstep.v1.AdminService.ListUsers:input_type -> lockstep.v1.ListUsersRequest
-	90,  // 122: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
-	92,  // 123: lockstep.v1.AdminService.EnableUser:input_type -> lockstep.v1.EnableUserRequest
-	94,  // 124: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
-	96,  // 125: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
-	98,  // 126: lockstep.v1.AdminService.Backup:input_type -> lockstep.v1.BackupRequest
-	100, // 127: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
-	84,  // 128: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
-	5,   // 129: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
-	7,   // 130: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
-	12,  // 131: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
-	14,  // 132: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
-	16,  // 133: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
-	18,  // 134: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
-	20,  // 135: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
-	22,  // 136: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
-	24,  // 137: lockstep.v1.AdminService.DiffRevision:output_type -> lockstep.v1.DiffRevisionResponse
-	26,  // 138: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
-	28,  // 139: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
-	30,  // 140: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
-	130, // 141: lockstep.v1.AdminService.SetSecret:output_type -> lockstep.v1.SetSecretResponse
-	131, // 142: lockstep.v1.AdminService.ListSecrets:output_type -> lockstep.v1.ListSecretsResponse
-	132, // 143: lockstep.v1.AdminService.DeleteSecret:output_type -> lockstep.v1.DeleteSecretResponse
-	32,  // 144: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
-	34,  // 145: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
-	36,  // 146: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
-	38,  // 147: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
-	40,  // 148: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
-	42,  // 149: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
-	44,  // 150: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
-	46,  // 151: lockstep.v1.AdminService.PatchPools:output_type -> lockstep.v1.PatchPoolsResponse
-	49,  // 152: lockstep.v1.AdminService.SurveyPools:output_type -> lockstep.v1.SurveyPoolsResponse
-	52,  // 153: lockstep.v1.AdminService.ListPackages:output_type -> lockstep.v1.ListPackagesResponse
-	56,  // 154: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
-	58,  // 155: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
-	60,  // 156: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
-	62,  // 157: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
-	64,  // 158: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
-	66,  // 159: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
-	68,  // 160: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
-	70,  // 161: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
-	72,  // 162: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
-	74,  // 163: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
-	76,  // 164: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
-	79,  // 165: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
-	81,  // 166: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
-	83,  // 167: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
-	133, // 168: lockstep.v1.AdminService.RevokeKeys:output_type -> lockstep.v1.RevokeKeysResponse
-	134, // 169: lockstep.v1.AdminService.UnrevokeKeys:output_type -> lockstep.v1.UnrevokeKeysResponse
-	135, // 170: lockstep.v1.AdminService.ListKeys:output_type -> lockstep.v1.ListKeysResponse
-	87,  // 171: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
-	89,  // 172: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
-	91,  // 173: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
-	93,  // 174: lockstep.v1.AdminService.EnableUser:output_type -> lockstep.v1.EnableUserResponse
-	95,  // 175: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
-	97,  // 176: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
-	99,  // 177: lockstep.v1.AdminService.Backup:output_type -> lockstep.v1.BackupResponse
-	101, // 178: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
-	85,  // 179: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
-	129, // [129:180] is the sub-list for method output_type
-	78,  // [78:129] is the sub-list for method input_type
-	78,  // [78:78] is the sub-list for extension type_name
-	78,  // [78:78] is the sub-list for extension extendee
-	0,   // [0:78] is the sub-list for field type_name
+	8,   // 24: lockstep.v1.UndoConfigsResponse.change:type_name -> lockstep.v1.Change
+	21,  // 25: lockstep.v1.PlanUndoRequest.undo:type_name -> lockstep.v1.UndoConfigsRequest
+	110, // 26: lockstep.v1.PlanUndoRequest.contents:type_name -> lockstep.v1.Disclosure
+	12,  // 27: lockstep.v1.PlanUndoResponse.plan:type_name -> lockstep.v1.PlanResponse
+	115, // 28: lockstep.v1.ListRevisionsResponse.revisions:type_name -> lockstep.v1.Revision
+	110, // 29: lockstep.v1.DiffRevisionRequest.contents:type_name -> lockstep.v1.Disclosure
+	115, // 30: lockstep.v1.DiffRevisionResponse.revision:type_name -> lockstep.v1.Revision
+	9,   // 31: lockstep.v1.DiffRevisionResponse.objects:type_name -> lockstep.v1.ObjectChange
+	111, // 32: lockstep.v1.DiffRevisionResponse.rules:type_name -> lockstep.v1.Detail
+	112, // 33: lockstep.v1.DiffRevisionResponse.pools:type_name -> lockstep.v1.PoolPlan
+	116, // 34: lockstep.v1.ListConfigsResponse.configs:type_name -> lockstep.v1.Config
+	117, // 35: lockstep.v1.ListRenderedResponse.rendered:type_name -> lockstep.v1.RenderedConfig
+	118, // 36: lockstep.v1.ListPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	118, // 37: lockstep.v1.WatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	118, // 38: lockstep.v1.PausePoolResponse.pool:type_name -> lockstep.v1.Pool
+	118, // 39: lockstep.v1.ResumePoolResponse.pool:type_name -> lockstep.v1.Pool
+	118, // 40: lockstep.v1.RetryPoolResponse.pool:type_name -> lockstep.v1.Pool
+	118, // 41: lockstep.v1.ApprovePoolResponse.pool:type_name -> lockstep.v1.Pool
+	118, // 42: lockstep.v1.RebootPoolResponse.pool:type_name -> lockstep.v1.Pool
+	118, // 43: lockstep.v1.PatchPoolsResponse.pools:type_name -> lockstep.v1.Pool
+	51,  // 44: lockstep.v1.PatchPoolsResponse.updaters:type_name -> lockstep.v1.Updater
+	49,  // 45: lockstep.v1.SurveyPoolsRequest.patch:type_name -> lockstep.v1.PatchPoolsRequest
+	119, // 46: lockstep.v1.SurveyPoolsRequest.timeout:type_name -> google.protobuf.Duration
+	54,  // 47: lockstep.v1.SurveyPoolsResponse.groups:type_name -> lockstep.v1.SurveyGroup
+	51,  // 48: lockstep.v1.SurveyPoolsResponse.updaters:type_name -> lockstep.v1.Updater
+	120, // 49: lockstep.v1.SurveyGroup.changes:type_name -> lockstep.v1.PackageChange
+	108, // 50: lockstep.v1.SurveyGroup.cost:type_name -> lockstep.v1.Cost
+	57,  // 51: lockstep.v1.ListPackagesResponse.packages:type_name -> lockstep.v1.PackageVersion
+	58,  // 52: lockstep.v1.ListPackagesResponse.waiting:type_name -> lockstep.v1.NodeUpgrades
+	121, // 53: lockstep.v1.ListNodesResponse.nodes:type_name -> lockstep.v1.Node
+	121, // 54: lockstep.v1.WatchNodesResponse.nodes:type_name -> lockstep.v1.Node
+	106, // 55: lockstep.v1.LabelNodeRequest.set:type_name -> lockstep.v1.LabelNodeRequest.SetEntry
+	121, // 56: lockstep.v1.LabelNodeResponse.node:type_name -> lockstep.v1.Node
+	12,  // 57: lockstep.v1.LabelNodeResponse.plan:type_name -> lockstep.v1.PlanResponse
+	121, // 58: lockstep.v1.RetryNodeResponse.node:type_name -> lockstep.v1.Node
+	121, // 59: lockstep.v1.HoldNodeResponse.node:type_name -> lockstep.v1.Node
+	121, // 60: lockstep.v1.UnholdNodeResponse.node:type_name -> lockstep.v1.Node
+	121, // 61: lockstep.v1.ReleaseNodeResponse.node:type_name -> lockstep.v1.Node
+	121, // 62: lockstep.v1.SkipDrainResponse.node:type_name -> lockstep.v1.Node
+	122, // 63: lockstep.v1.ListEventsRequest.start_time:type_name -> google.protobuf.Timestamp
+	123, // 64: lockstep.v1.ListEventsResponse.events:type_name -> lockstep.v1.Event
+	122, // 65: lockstep.v1.WatchEventsRequest.start_time:type_name -> google.protobuf.Timestamp
+	123, // 66: lockstep.v1.WatchEventsResponse.events:type_name -> lockstep.v1.Event
+	107, // 67: lockstep.v1.CreateTokenRequest.labels:type_name -> lockstep.v1.CreateTokenRequest.LabelsEntry
+	119, // 68: lockstep.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	82,  // 69: lockstep.v1.CreateTokenRequest.ignition:type_name -> lockstep.v1.IgnitionOptions
+	124, // 70: lockstep.v1.CreateTokenResponse.token:type_name -> lockstep.v1.Token
+	124, // 71: lockstep.v1.ListTokensResponse.tokens:type_name -> lockstep.v1.Token
+	124, // 72: lockstep.v1.RevokeTokenResponse.token:type_name -> lockstep.v1.Token
+	125, // 73: lockstep.v1.CreateUserRequest.role:type_name -> lockstep.v1.Role
+	119, // 74: lockstep.v1.CreateUserRequest.ttl:type_name -> google.protobuf.Duration
+	126, // 75: lockstep.v1.CreateUserResponse.user:type_name -> lockstep.v1.Principal
+	126, // 76: lockstep.v1.ListUsersResponse.users:type_name -> lockstep.v1.Principal
+	126, // 77: lockstep.v1.RevokeUserResponse.user:type_name -> lockstep.v1.Principal
+	126, // 78: lockstep.v1.RevokeUserResponse.made_users:type_name -> lockstep.v1.Principal
+	126, // 79: lockstep.v1.EnableUserResponse.user:type_name -> lockstep.v1.Principal
+	125, // 80: lockstep.v1.GetCallerResponse.role:type_name -> lockstep.v1.Role
+	122, // 81: lockstep.v1.GetCallerResponse.expire_time:type_name -> google.protobuf.Timestamp
+	122, // 82: lockstep.v1.ListAuditRecordsRequest.start_time:type_name -> google.protobuf.Timestamp
+	127, // 83: lockstep.v1.ListAuditRecordsResponse.records:type_name -> lockstep.v1.AuditRecord
+	4,   // 84: lockstep.v1.AdminService.Apply:input_type -> lockstep.v1.ApplyRequest
+	6,   // 85: lockstep.v1.AdminService.ApplyStream:input_type -> lockstep.v1.ApplyStreamRequest
+	11,  // 86: lockstep.v1.AdminService.Plan:input_type -> lockstep.v1.PlanRequest
+	13,  // 87: lockstep.v1.AdminService.PlanStream:input_type -> lockstep.v1.PlanStreamRequest
+	15,  // 88: lockstep.v1.AdminService.DeleteConfig:input_type -> lockstep.v1.DeleteConfigRequest
+	17,  // 89: lockstep.v1.AdminService.DeletePool:input_type -> lockstep.v1.DeletePoolRequest
+	19,  // 90: lockstep.v1.AdminService.Undo:input_type -> lockstep.v1.UndoRequest
+	21,  // 91: lockstep.v1.AdminService.UndoConfigs:input_type -> lockstep.v1.UndoConfigsRequest
+	23,  // 92: lockstep.v1.AdminService.PlanUndo:input_type -> lockstep.v1.PlanUndoRequest
+	25,  // 93: lockstep.v1.AdminService.ListRevisions:input_type -> lockstep.v1.ListRevisionsRequest
+	27,  // 94: lockstep.v1.AdminService.DiffRevision:input_type -> lockstep.v1.DiffRevisionRequest
+	29,  // 95: lockstep.v1.AdminService.ListConfigs:input_type -> lockstep.v1.ListConfigsRequest
+	31,  // 96: lockstep.v1.AdminService.ListRendered:input_type -> lockstep.v1.ListRenderedRequest
+	33,  // 97: lockstep.v1.AdminService.GetRenderedFile:input_type -> lockstep.v1.GetRenderedFileRequest
+	128, // 98: lockstep.v1.AdminService.SetSecret:input_type -> lockstep.v1.SetSecretRequest
+	129, // 99: lockstep.v1.AdminService.ListSecrets:input_type -> lockstep.v1.ListSecretsRequest
+	130, // 100: lockstep.v1.AdminService.DeleteSecret:input_type -> lockstep.v1.DeleteSecretRequest
+	35,  // 101: lockstep.v1.AdminService.ListPools:input_type -> lockstep.v1.ListPoolsRequest
+	37,  // 102: lockstep.v1.AdminService.WatchPools:input_type -> lockstep.v1.WatchPoolsRequest
+	39,  // 103: lockstep.v1.AdminService.PausePool:input_type -> lockstep.v1.PausePoolRequest
+	41,  // 104: lockstep.v1.AdminService.ResumePool:input_type -> lockstep.v1.ResumePoolRequest
+	43,  // 105: lockstep.v1.AdminService.RetryPool:input_type -> lockstep.v1.RetryPoolRequest
+	45,  // 106: lockstep.v1.AdminService.ApprovePool:input_type -> lockstep.v1.ApprovePoolRequest
+	47,  // 107: lockstep.v1.AdminService.RebootPool:input_type -> lockstep.v1.RebootPoolRequest
+	49,  // 108: lockstep.v1.AdminService.PatchPools:input_type -> lockstep.v1.PatchPoolsRequest
+	52,  // 109: lockstep.v1.AdminService.SurveyPools:input_type -> lockstep.v1.SurveyPoolsRequest
+	55,  // 110: lockstep.v1.AdminService.ListPackages:input_type -> lockstep.v1.ListPackagesRequest
+	59,  // 111: lockstep.v1.AdminService.ListNodes:input_type -> lockstep.v1.ListNodesRequest
+	61,  // 112: lockstep.v1.AdminService.WatchNodes:input_type -> lockstep.v1.WatchNodesRequest
+	63,  // 113: lockstep.v1.AdminService.LabelNode:input_type -> lockstep.v1.LabelNodeRequest
+	65,  // 114: lockstep.v1.AdminService.RetryNode:input_type -> lockstep.v1.RetryNodeRequest
+	67,  // 115: lockstep.v1.AdminService.HoldNode:input_type -> lockstep.v1.HoldNodeRequest
+	69,  // 116: lockstep.v1.AdminService.UnholdNode:input_type -> lockstep.v1.UnholdNodeRequest
+	71,  // 117: lockstep.v1.AdminService.ReleaseNode:input_type -> lockstep.v1.ReleaseNodeRequest
+	73,  // 118: lockstep.v1.AdminService.SkipDrain:input_type -> lockstep.v1.SkipDrainRequest
+	131, // 119: lockstep.v1.AdminService.RepairNode:input_type -> lockstep.v1.RepairNodeRequest
+	132, // 120: lockstep.v1.AdminService.GetNodeLogs:input_type -> lockstep.v1.GetNodeLogsRequest
+	133, // 121: lockstep.v1.AdminService.DiffNode:input_type -> lockstep.v1.DiffNodeRequest
+	75,  // 122: lockstep.v1.AdminService.DeleteNode:input_type -> lockstep.v1.DeleteNodeRequest
+	77,  // 123: lockstep.v1.AdminService.ListEvents:input_type -> lockstep.v1.ListEventsRequest
+	79,  // 124: lockstep.v1.AdminService.WatchEvents:input_type -> lockstep.v1.WatchEventsRequest
+	81,  // 125: lockstep.v1.AdminService.CreateToken:input_type -> lockstep.v1.CreateTokenRequest
+	84,  // 126: lockstep.v1.AdminService.ListTokens:input_type -> lockstep.v1.ListTokensRequest
+	86,  // 127: lockstep.v1.AdminService.RevokeToken:input_type -> lockstep.v1.RevokeTokenRequest
+	134, // 128: lockstep.v1.AdminService.RevokeKeys:input_type -> lockstep.v1.RevokeKeysRequest
+	135, // 129: lockstep.v1.AdminService.UnrevokeKeys:input_type -> lockstep.v1.UnrevokeKeysRequest
+	136, // 130: lockstep.v1.AdminService.ListKeys:input_type -> lockstep.v1.ListKeysRequest
+	137, // 131: lockstep.v1.AdminService.CreateReceiver:input_type -> lockstep.v1.CreateReceiverRequest
+	138, // 132: lockstep.v1.AdminService.ListReceivers:input_type -> lockstep.v1.ListReceiversRequest
+	139, // 133: lockstep.v1.AdminService.TestReceiver:input_type -> lockstep.v1.TestReceiverRequest
+	140, // 134: lockstep.v1.AdminService.DeleteReceiver:input_type -> lockstep.v1.DeleteReceiverRequest
+	90,  // 135: lockstep.v1.AdminService.CreateUser:input_type -> lockstep.v1.CreateUserRequest
+	92,  // 136: lockstep.v1.AdminService.ListUsers:input_type -> lockstep.v1.ListUsersRequest
+	94,  // 137: lockstep.v1.AdminService.RevokeUser:input_type -> lockstep.v1.RevokeUserRequest
+	96,  // 138: lockstep.v1.AdminService.EnableUser:input_type -> lockstep.v1.EnableUserRequest
+	98,  // 139: lockstep.v1.AdminService.GetCaller:input_type -> lockstep.v1.GetCallerRequest
+	100, // 140: lockstep.v1.AdminService.ListAuditRecords:input_type -> lockstep.v1.ListAuditRecordsRequest
+	141, // 141: lockstep.v1.AdminService.RotateAuthority:input_type -> lockstep.v1.RotateAuthorityRequest
+	142, // 142: lockstep.v1.AdminService.GetAuthorityStatus:input_type -> lockstep.v1.GetAuthorityStatusRequest
+	143, // 143: lockstep.v1.AdminService.FinishRotation:input_type -> lockstep.v1.FinishRotationRequest
+	144, // 144: lockstep.v1.AdminService.RenewUser:input_type -> lockstep.v1.RenewUserRequest
+	102, // 145: lockstep.v1.AdminService.Backup:input_type -> lockstep.v1.BackupRequest
+	104, // 146: lockstep.v1.AdminService.GetVersion:input_type -> lockstep.v1.GetVersionRequest
+	88,  // 147: lockstep.v1.AdminService.GetMetrics:input_type -> lockstep.v1.GetMetricsRequest
+	5,   // 148: lockstep.v1.AdminService.Apply:output_type -> lockstep.v1.ApplyResponse
+	7,   // 149: lockstep.v1.AdminService.ApplyStream:output_type -> lockstep.v1.ApplyStreamResponse
+	12,  // 150: lockstep.v1.AdminService.Plan:output_type -> lockstep.v1.PlanResponse
+	14,  // 151: lockstep.v1.AdminService.PlanStream:output_type -> lockstep.v1.PlanStreamResponse
+	16,  // 152: lockstep.v1.AdminService.DeleteConfig:output_type -> lockstep.v1.DeleteConfigResponse
+	18,  // 153: lockstep.v1.AdminService.DeletePool:output_type -> lockstep.v1.DeletePoolResponse
+	20,  // 154: lockstep.v1.AdminService.Undo:output_type -> lockstep.v1.UndoResponse
+	22,  // 155: lockstep.v1.AdminService.UndoConfigs:output_type -> lockstep.v1.UndoConfigsResponse
+	24,  // 156: lockstep.v1.AdminService.PlanUndo:output_type -> lockstep.v1.PlanUndoResponse
+	26,  // 157: lockstep.v1.AdminService.ListRevisions:output_type -> lockstep.v1.ListRevisionsResponse
+	28,  // 158: lockstep.v1.AdminService.DiffRevision:output_type -> lockstep.v1.DiffRevisionResponse
+	30,  // 159: lockstep.v1.AdminService.ListConfigs:output_type -> lockstep.v1.ListConfigsResponse
+	32,  // 160: lockstep.v1.AdminService.ListRendered:output_type -> lockstep.v1.ListRenderedResponse
+	34,  // 161: lockstep.v1.AdminService.GetRenderedFile:output_type -> lockstep.v1.GetRenderedFileResponse
+	145, // 162: lockstep.v1.AdminService.SetSecret:output_type -> lockstep.v1.SetSecretResponse
+	146, // 163: lockstep.v1.AdminService.ListSecrets:output_type -> lockstep.v1.ListSecretsResponse
+	147, // 164: lockstep.v1.AdminService.DeleteSecret:output_type -> lockstep.v1.DeleteSecretResponse
+	36,  // 165: lockstep.v1.AdminService.ListPools:output_type -> lockstep.v1.ListPoolsResponse
+	38,  // 166: lockstep.v1.AdminService.WatchPools:output_type -> lockstep.v1.WatchPoolsResponse
+	40,  // 167: lockstep.v1.AdminService.PausePool:output_type -> lockstep.v1.PausePoolResponse
+	42,  // 168: lockstep.v1.AdminService.ResumePool:output_type -> lockstep.v1.ResumePoolResponse
+	44,  // 169: lockstep.v1.AdminService.RetryPool:output_type -> lockstep.v1.RetryPoolResponse
+	46,  // 170: lockstep.v1.AdminService.ApprovePool:output_type -> lockstep.v1.ApprovePoolResponse
+	48,  // 171: lockstep.v1.AdminService.RebootPool:output_type -> lockstep.v1.RebootPoolResponse
+	50,  // 172: lockstep.v1.AdminService.PatchPools:output_type -> lockstep.v1.PatchPoolsResponse
+	53,  // 173: lockstep.v1.AdminService.SurveyPools:output_type -> lockstep.v1.SurveyPoolsResponse
+	56,  // 174: lockstep.v1.AdminService.ListPackages:output_type -> lockstep.v1.ListPackagesResponse
+	60,  // 175: lockstep.v1.AdminService.ListNodes:output_type -> lockstep.v1.ListNodesResponse
+	62,  // 176: lockstep.v1.AdminService.WatchNodes:output_type -> lockstep.v1.WatchNodesResponse
+	64,  // 177: lockstep.v1.AdminService.LabelNode:output_type -> lockstep.v1.LabelNodeResponse
+	66,  // 178: lockstep.v1.AdminService.RetryNode:output_type -> lockstep.v1.RetryNodeResponse
+	68,  // 179: lockstep.v1.AdminService.HoldNode:output_type -> lockstep.v1.HoldNodeResponse
+	70,  // 180: lockstep.v1.AdminService.UnholdNode:output_type -> lockstep.v1.UnholdNodeResponse
+	72,  // 181: lockstep.v1.AdminService.ReleaseNode:output_type -> lockstep.v1.ReleaseNodeResponse
+	74,  // 182: lockstep.v1.AdminService.SkipDrain:output_type -> lockstep.v1.SkipDrainResponse
+	148, // 183: lockstep.v1.AdminService.RepairNode:output_type -> lockstep.v1.RepairNodeResponse
+	149, // 184: lockstep.v1.AdminService.GetNodeLogs:output_type -> lockstep.v1.GetNodeLogsResponse
+	150, // 185: lockstep.v1.AdminService.DiffNode:output_type -> lockstep.v1.DiffNodeResponse
+	76,  // 186: lockstep.v1.AdminService.DeleteNode:output_type -> lockstep.v1.DeleteNodeResponse
+	78,  // 187: lockstep.v1.AdminService.ListEvents:output_type -> lockstep.v1.ListEventsResponse
+	80,  // 188: lockstep.v1.AdminService.WatchEvents:output_type -> lockstep.v1.WatchEventsResponse
+	83,  // 189: lockstep.v1.AdminService.CreateToken:output_type -> lockstep.v1.CreateTokenResponse
+	85,  // 190: lockstep.v1.AdminService.ListTokens:output_type -> lockstep.v1.ListTokensResponse
+	87,  // 191: lockstep.v1.AdminService.RevokeToken:output_type -> lockstep.v1.RevokeTokenResponse
+	151, // 192: lockstep.v1.AdminService.RevokeKeys:output_type -> lockstep.v1.RevokeKeysResponse
+	152, // 193: lockstep.v1.AdminService.UnrevokeKeys:output_type -> lockstep.v1.UnrevokeKeysResponse
+	153, // 194: lockstep.v1.AdminService.ListKeys:output_type -> lockstep.v1.ListKeysResponse
+	154, // 195: lockstep.v1.AdminService.CreateReceiver:output_type -> lockstep.v1.CreateReceiverResponse
+	155, // 196: lockstep.v1.AdminService.ListReceivers:output_type -> lockstep.v1.ListReceiversResponse
+	156, // 197: lockstep.v1.AdminService.TestReceiver:output_type -> lockstep.v1.TestReceiverResponse
+	157, // 198: lockstep.v1.AdminService.DeleteReceiver:output_type -> lockstep.v1.DeleteReceiverResponse
+	91,  // 199: lockstep.v1.AdminService.CreateUser:output_type -> lockstep.v1.CreateUserResponse
+	93,  // 200: lockstep.v1.AdminService.ListUsers:output_type -> lockstep.v1.ListUsersResponse
+	95,  // 201: lockstep.v1.AdminService.RevokeUser:output_type -> lockstep.v1.RevokeUserResponse
+	97,  // 202: lockstep.v1.AdminService.EnableUser:output_type -> lockstep.v1.EnableUserResponse
+	99,  // 203: lockstep.v1.AdminService.GetCaller:output_type -> lockstep.v1.GetCallerResponse
+	101, // 204: lockstep.v1.AdminService.ListAuditRecords:output_type -> lockstep.v1.ListAuditRecordsResponse
+	158, // 205: lockstep.v1.AdminService.RotateAuthority:output_type -> lockstep.v1.RotateAuthorityResponse
+	159, // 206: lockstep.v1.AdminService.GetAuthorityStatus:output_type -> lockstep.v1.GetAuthorityStatusResponse
+	160, // 207: lockstep.v1.AdminService.FinishRotation:output_type -> lockstep.v1.FinishRotationResponse
+	161, // 208: lockstep.v1.AdminService.RenewUser:output_type -> lockstep.v1.RenewUserResponse
+	103, // 209: lockstep.v1.AdminService.Backup:output_type -> lockstep.v1.BackupResponse
+	105, // 210: lockstep.v1.AdminService.GetVersion:output_type -> lockstep.v1.GetVersionResponse
+	89,  // 211: lockstep.v1.AdminService.GetMetrics:output_type -> lockstep.v1.GetMetricsResponse
+	148, // [148:212] is the sub-list for method output_type
+	84,  // [84:148] is the sub-list for method input_type
+	84,  // [84:84] is the sub-list for extension type_name
+	84,  // [84:84] is the sub-list for extension extendee
+	0,   // [0:84] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_admin_proto_init() }
@@ -6617,8 +6994,11 @@ func file_lockstep_v1_admin_proto_init() {
 	if File_lockstep_v1_admin_proto != nil {
 		return
 	}
+	file_lockstep_v1_authority_proto_init()
 	file_lockstep_v1_fleet_proto_init()
+	file_lockstep_v1_inspect_proto_init()
 	file_lockstep_v1_keys_proto_init()
+	file_lockstep_v1_notify_proto_init()
 	file_lockstep_v1_packages_proto_init()
 	file_lockstep_v1_plan_proto_init()
 	file_lockstep_v1_policy_proto_init()
@@ -6629,7 +7009,7 @@ func file_lockstep_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_admin_proto_rawDesc), len(file_lockstep_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   103,
+			NumMessages:   107,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

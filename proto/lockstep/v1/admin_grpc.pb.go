@@ -19,57 +19,70 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AdminService_Apply_FullMethodName            = "/lockstep.v1.AdminService/Apply"
-	AdminService_ApplyStream_FullMethodName      = "/lockstep.v1.AdminService/ApplyStream"
-	AdminService_Plan_FullMethodName             = "/lockstep.v1.AdminService/Plan"
-	AdminService_PlanStream_FullMethodName       = "/lockstep.v1.AdminService/PlanStream"
-	AdminService_DeleteConfig_FullMethodName     = "/lockstep.v1.AdminService/DeleteConfig"
-	AdminService_DeletePool_FullMethodName       = "/lockstep.v1.AdminService/DeletePool"
-	AdminService_Undo_FullMethodName             = "/lockstep.v1.AdminService/Undo"
-	AdminService_ListRevisions_FullMethodName    = "/lockstep.v1.AdminService/ListRevisions"
-	AdminService_DiffRevision_FullMethodName     = "/lockstep.v1.AdminService/DiffRevision"
-	AdminService_ListConfigs_FullMethodName      = "/lockstep.v1.AdminService/ListConfigs"
-	AdminService_ListRendered_FullMethodName     = "/lockstep.v1.AdminService/ListRendered"
-	AdminService_GetRenderedFile_FullMethodName  = "/lockstep.v1.AdminService/GetRenderedFile"
-	AdminService_SetSecret_FullMethodName        = "/lockstep.v1.AdminService/SetSecret"
-	AdminService_ListSecrets_FullMethodName      = "/lockstep.v1.AdminService/ListSecrets"
-	AdminService_DeleteSecret_FullMethodName     = "/lockstep.v1.AdminService/DeleteSecret"
-	AdminService_ListPools_FullMethodName        = "/lockstep.v1.AdminService/ListPools"
-	AdminService_WatchPools_FullMethodName       = "/lockstep.v1.AdminService/WatchPools"
-	AdminService_PausePool_FullMethodName        = "/lockstep.v1.AdminService/PausePool"
-	AdminService_ResumePool_FullMethodName       = "/lockstep.v1.AdminService/ResumePool"
-	AdminService_RetryPool_FullMethodName        = "/lockstep.v1.AdminService/RetryPool"
-	AdminService_ApprovePool_FullMethodName      = "/lockstep.v1.AdminService/ApprovePool"
-	AdminService_RebootPool_FullMethodName       = "/lockstep.v1.AdminService/RebootPool"
-	AdminService_PatchPools_FullMethodName       = "/lockstep.v1.AdminService/PatchPools"
-	AdminService_SurveyPools_FullMethodName      = "/lockstep.v1.AdminService/SurveyPools"
-	AdminService_ListPackages_FullMethodName     = "/lockstep.v1.AdminService/ListPackages"
-	AdminService_ListNodes_FullMethodName        = "/lockstep.v1.AdminService/ListNodes"
-	AdminService_WatchNodes_FullMethodName       = "/lockstep.v1.AdminService/WatchNodes"
-	AdminService_LabelNode_FullMethodName        = "/lockstep.v1.AdminService/LabelNode"
-	AdminService_RetryNode_FullMethodName        = "/lockstep.v1.AdminService/RetryNode"
-	AdminService_HoldNode_FullMethodName         = "/lockstep.v1.AdminService/HoldNode"
-	AdminService_UnholdNode_FullMethodName       = "/lockstep.v1.AdminService/UnholdNode"
-	AdminService_ReleaseNode_FullMethodName      = "/lockstep.v1.AdminService/ReleaseNode"
-	AdminService_SkipDrain_FullMethodName        = "/lockstep.v1.AdminService/SkipDrain"
-	AdminService_DeleteNode_FullMethodName       = "/lockstep.v1.AdminService/DeleteNode"
-	AdminService_ListEvents_FullMethodName       = "/lockstep.v1.AdminService/ListEvents"
-	AdminService_WatchEvents_FullMethodName      = "/lockstep.v1.AdminService/WatchEvents"
-	AdminService_CreateToken_FullMethodName      = "/lockstep.v1.AdminService/CreateToken"
-	AdminService_ListTokens_FullMethodName       = "/lockstep.v1.AdminService/ListTokens"
-	AdminService_RevokeToken_FullMethodName      = "/lockstep.v1.AdminService/RevokeToken"
-	AdminService_RevokeKeys_FullMethodName       = "/lockstep.v1.AdminService/RevokeKeys"
-	AdminService_UnrevokeKeys_FullMethodName     = "/lockstep.v1.AdminService/UnrevokeKeys"
-	AdminService_ListKeys_FullMethodName         = "/lockstep.v1.AdminService/ListKeys"
-	AdminService_CreateUser_FullMethodName       = "/lockstep.v1.AdminService/CreateUser"
-	AdminService_ListUsers_FullMethodName        = "/lockstep.v1.AdminService/ListUsers"
-	AdminService_RevokeUser_FullMethodName       = "/lockstep.v1.AdminService/RevokeUser"
-	AdminService_EnableUser_FullMethodName       = "/lockstep.v1.AdminService/EnableUser"
-	AdminService_GetCaller_FullMethodName        = "/lockstep.v1.AdminService/GetCaller"
-	AdminService_ListAuditRecords_FullMethodName = "/lockstep.v1.AdminService/ListAuditRecords"
-	AdminService_Backup_FullMethodName           = "/lockstep.v1.AdminService/Backup"
-	AdminService_GetVersion_FullMethodName       = "/lockstep.v1.AdminService/GetVersion"
-	AdminService_GetMetrics_FullMethodName       = "/lockstep.v1.AdminService/GetMetrics"
+	AdminService_Apply_FullMethodName              = "/lockstep.v1.AdminService/Apply"
+	AdminService_ApplyStream_FullMethodName        = "/lockstep.v1.AdminService/ApplyStream"
+	AdminService_Plan_FullMethodName               = "/lockstep.v1.AdminService/Plan"
+	AdminService_PlanStream_FullMethodName         = "/lockstep.v1.AdminService/PlanStream"
+	AdminService_DeleteConfig_FullMethodName       = "/lockstep.v1.AdminService/DeleteConfig"
+	AdminService_DeletePool_FullMethodName         = "/lockstep.v1.AdminService/DeletePool"
+	AdminService_Undo_FullMethodName               = "/lockstep.v1.AdminService/Undo"
+	AdminService_UndoConfigs_FullMethodName        = "/lockstep.v1.AdminService/UndoConfigs"
+	AdminService_PlanUndo_FullMethodName           = "/lockstep.v1.AdminService/PlanUndo"
+	AdminService_ListRevisions_FullMethodName      = "/lockstep.v1.AdminService/ListRevisions"
+	AdminService_DiffRevision_FullMethodName       = "/lockstep.v1.AdminService/DiffRevision"
+	AdminService_ListConfigs_FullMethodName        = "/lockstep.v1.AdminService/ListConfigs"
+	AdminService_ListRendered_FullMethodName       = "/lockstep.v1.AdminService/ListRendered"
+	AdminService_GetRenderedFile_FullMethodName    = "/lockstep.v1.AdminService/GetRenderedFile"
+	AdminService_SetSecret_FullMethodName          = "/lockstep.v1.AdminService/SetSecret"
+	AdminService_ListSecrets_FullMethodName        = "/lockstep.v1.AdminService/ListSecrets"
+	AdminService_DeleteSecret_FullMethodName       = "/lockstep.v1.AdminService/DeleteSecret"
+	AdminService_ListPools_FullMethodName          = "/lockstep.v1.AdminService/ListPools"
+	AdminService_WatchPools_FullMethodName         = "/lockstep.v1.AdminService/WatchPools"
+	AdminService_PausePool_FullMethodName          = "/lockstep.v1.AdminService/PausePool"
+	AdminService_ResumePool_FullMethodName         = "/lockstep.v1.AdminService/ResumePool"
+	AdminService_RetryPool_FullMethodName          = "/lockstep.v1.AdminService/RetryPool"
+	AdminService_ApprovePool_FullMethodName        = "/lockstep.v1.AdminService/ApprovePool"
+	AdminService_RebootPool_FullMethodName         = "/lockstep.v1.AdminService/RebootPool"
+	AdminService_PatchPools_FullMethodName         = "/lockstep.v1.AdminService/PatchPools"
+	AdminService_SurveyPools_FullMethodName        = "/lockstep.v1.AdminService/SurveyPools"
+	AdminService_ListPackages_FullMethodName       = "/lockstep.v1.AdminService/ListPackages"
+	AdminService_ListNodes_FullMethodName          = "/lockstep.v1.AdminService/ListNodes"
+	AdminService_WatchNodes_FullMethodName         = "/lockstep.v1.AdminService/WatchNodes"
+	AdminService_LabelNode_FullMethodName          = "/lockstep.v1.AdminService/LabelNode"
+	AdminService_RetryNode_FullMethodName          = "/lockstep.v1.AdminService/RetryNode"
+	AdminService_HoldNode_FullMethodName           = "/lockstep.v1.AdminService/HoldNode"
+	AdminService_UnholdNode_FullMethodName         = "/lockstep.v1.AdminService/UnholdNode"
+	AdminService_ReleaseNode_FullMethodName        = "/lockstep.v1.AdminService/ReleaseNode"
+	AdminService_SkipDrain_FullMethodName          = "/lockstep.v1.AdminService/SkipDrain"
+	AdminService_RepairNode_FullMethodName         = "/lockstep.v1.AdminService/RepairNode"
+	AdminService_GetNodeLogs_FullMethodName        = "/lockstep.v1.AdminService/GetNodeLogs"
+	AdminService_DiffNode_FullMethodName           = "/lockstep.v1.AdminService/DiffNode"
+	AdminService_DeleteNode_FullMethodName         = "/lockstep.v1.AdminService/DeleteNode"
+	AdminService_ListEvents_FullMethodName         = "/lockstep.v1.AdminService/ListEvents"
+	AdminService_WatchEvents_FullMethodName        = "/lockstep.v1.AdminService/WatchEvents"
+	AdminService_CreateToken_FullMethodName        = "/lockstep.v1.AdminService/CreateToken"
+	AdminService_ListTokens_FullMethodName         = "/lockstep.v1.AdminService/ListTokens"
+	AdminService_RevokeToken_FullMethodName        = "/lockstep.v1.AdminService/RevokeToken"
+	AdminService_RevokeKeys_FullMethodName         = "/lockstep.v1.AdminService/RevokeKeys"
+	AdminService_UnrevokeKeys_FullMethodName       = "/lockstep.v1.AdminService/UnrevokeKeys"
+	AdminService_ListKeys_FullMethodName           = "/lockstep.v1.AdminService/ListKeys"
+	AdminService_CreateReceiver_FullMethodName     = "/lockstep.v1.AdminService/CreateReceiver"
+	AdminService_ListReceivers_FullMethodName      = "/lockstep.v1.AdminService/ListReceivers"
+	AdminService_TestReceiver_FullMethodName       = "/lockstep.v1.AdminService/TestReceiver"
+	AdminService_DeleteReceiver_FullMethodName     = "/lockstep.v1.AdminService/DeleteReceiver"
+	AdminService_CreateUser_FullMethodName         = "/lockstep.v1.AdminService/CreateUser"
+	AdminService_ListUsers_FullMethodName          = "/lockstep.v1.AdminService/ListUsers"
+	AdminService_RevokeUser_FullMethodName         = "/lockstep.v1.AdminService/RevokeUser"
+	AdminService_EnableUser_FullMethodName         = "/lockstep.v1.AdminService/EnableUser"
+	AdminService_GetCaller_FullMethodName          = "/lockstep.v1.AdminService/GetCaller"
+	AdminService_ListAuditRecords_FullMethodName   = "/lockstep.v1.AdminService/ListAuditRecords"
+	AdminService_RotateAuthority_FullMethodName    = "/lockstep.v1.AdminService/RotateAuthority"
+	AdminService_GetAuthorityStatus_FullMethodName = "/lockstep.v1.AdminService/GetAuthorityStatus"
+	AdminService_FinishRotation_FullMethodName     = "/lockstep.v1.AdminService/FinishRotation"
+	AdminService_RenewUser_FullMethodName          = "/lockstep.v1.AdminService/RenewUser"
+	AdminService_Backup_FullMethodName             = "/lockstep.v1.AdminService/Backup"
+	AdminService_GetVersion_FullMethodName         = "/lockstep.v1.AdminService/GetVersion"
+	AdminService_GetMetrics_FullMethodName         = "/lockstep.v1.AdminService/GetMetrics"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -77,8 +90,9 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // AdminService is what people and their tools call. Every answer is read at one store revision, and is never older
-// than a change that was answered before the call began. A viewer may make the calls that change nothing, and gets only
-// the fields that can hold no secret. An admin who sends the header "lockstep-as: viewer" is a viewer for that call.
+// than a change that was answered before the call began. Viewers and operators get only the fields that can hold no
+// secret. A user who is confined to pools sees those alone, and gets PERMISSION_DENIED for a call that reaches past them.
+// A user who sends the header "lockstep-as: viewer" is a viewer for that call.
 type AdminServiceClient interface {
 	// Apply stores configs and pools as one new revision, or refuses them all with INVALID_ARGUMENT.
 	Apply(ctx context.Context, in *ApplyRequest, opts ...grpc.CallOption) (*ApplyResponse, error)
@@ -94,6 +108,10 @@ type AdminServiceClient interface {
 	DeletePool(ctx context.Context, in *DeletePoolRequest, opts ...grpc.CallOption) (*DeletePoolResponse, error)
 	// Undo makes a new revision from an older one.
 	Undo(ctx context.Context, in *UndoRequest, opts ...grpc.CallOption) (*UndoResponse, error)
+	// UndoConfigs makes a new revision in which some configs are as they once were, and all else stays.
+	UndoConfigs(ctx context.Context, in *UndoConfigsRequest, opts ...grpc.CallOption) (*UndoConfigsResponse, error)
+	// PlanUndo says what Undo or UndoConfigs would do. It stores nothing, and refuses what they would.
+	PlanUndo(ctx context.Context, in *PlanUndoRequest, opts ...grpc.CallOption) (*PlanUndoResponse, error)
 	// ListRevisions lists the revisions that are kept, oldest first.
 	ListRevisions(ctx context.Context, in *ListRevisionsRequest, opts ...grpc.CallOption) (*ListRevisionsResponse, error)
 	// DiffRevision says how a revision differs from the one before it, or from another; NOT_FOUND if either is not kept.
@@ -146,6 +164,12 @@ type AdminServiceClient interface {
 	ReleaseNode(ctx context.Context, in *ReleaseNodeRequest, opts ...grpc.CallOption) (*ReleaseNodeResponse, error)
 	// SkipDrain lets a node that is draining go on without finishing that, in this attempt only.
 	SkipDrain(ctx context.Context, in *SkipDrainRequest, opts ...grpc.CallOption) (*SkipDrainResponse, error)
+	// RepairNode has a node put its drift right once, under its pool's policy.
+	RepairNode(ctx context.Context, in *RepairNodeRequest, opts ...grpc.CallOption) (*RepairNodeResponse, error)
+	// GetNodeLogs asks a node for the end of a unit's journal; FAILED_PRECONDITION if the node cannot be asked or cannot answer.
+	GetNodeLogs(ctx context.Context, in *GetNodeLogsRequest, opts ...grpc.CallOption) (*GetNodeLogsResponse, error)
+	// DiffNode asks a node how its files differ from its want. It fails as GetNodeLogs does.
+	DiffNode(ctx context.Context, in *DiffNodeRequest, opts ...grpc.CallOption) (*DiffNodeResponse, error)
 	// DeleteNode forgets a node and cuts it off.
 	DeleteNode(ctx context.Context, in *DeleteNodeRequest, opts ...grpc.CallOption) (*DeleteNodeResponse, error)
 	// ListEvents lists acknowledged phases, oldest first.
@@ -164,6 +188,14 @@ type AdminServiceClient interface {
 	UnrevokeKeys(ctx context.Context, in *UnrevokeKeysRequest, opts ...grpc.CallOption) (*UnrevokeKeysResponse, error)
 	// ListKeys lists the revoked keys, and the nodes that have yet to acknowledge them.
 	ListKeys(ctx context.Context, in *ListKeysRequest, opts ...grpc.CallOption) (*ListKeysResponse, error)
+	// CreateReceiver adds a webhook that is told of halts, approvals that wait, finished rollouts and stuck nodes from now on.
+	CreateReceiver(ctx context.Context, in *CreateReceiverRequest, opts ...grpc.CallOption) (*CreateReceiverResponse, error)
+	// ListReceivers lists the receivers by name, with what waits for each and how its last delivery went.
+	ListReceivers(ctx context.Context, in *ListReceiversRequest, opts ...grpc.CallOption) (*ListReceiversResponse, error)
+	// TestReceiver posts one notification at once, ahead of any that wait; FAILED_PRECONDITION if the receiver does not take it.
+	TestReceiver(ctx context.Context, in *TestReceiverRequest, opts ...grpc.CallOption) (*TestReceiverResponse, error)
+	// DeleteReceiver forgets a receiver, and what waits for it.
+	DeleteReceiver(ctx context.Context, in *DeleteReceiverRequest, opts ...grpc.CallOption) (*DeleteReceiverResponse, error)
 	// CreateUser makes credentials for a person or a tool.
 	CreateUser(ctx context.Context, in *CreateUserRequest, opts ...grpc.CallOption) (*CreateUserResponse, error)
 	// ListUsers lists users by name, revoked and expired ones too.
@@ -176,6 +208,14 @@ type AdminServiceClient interface {
 	GetCaller(ctx context.Context, in *GetCallerRequest, opts ...grpc.CallOption) (*GetCallerResponse, error)
 	// ListAuditRecords lists who changed what, oldest first.
 	ListAuditRecords(ctx context.Context, in *ListAuditRecordsRequest, opts ...grpc.CallOption) (*ListAuditRecordsResponse, error)
+	// RotateAuthority makes a new CA, which the fleet trusts beside the old one. During a rotation it changes nothing.
+	RotateAuthority(ctx context.Context, in *RotateAuthorityRequest, opts ...grpc.CallOption) (*RotateAuthorityResponse, error)
+	// GetAuthorityStatus describes the CA, and names all that still depends on an old one.
+	GetAuthorityStatus(ctx context.Context, in *GetAuthorityStatusRequest, opts ...grpc.CallOption) (*GetAuthorityStatusResponse, error)
+	// FinishRotation drops the old CA; FAILED_PRECONDITION if anything still depends on it, unless forced.
+	FinishRotation(ctx context.Context, in *FinishRotationRequest, opts ...grpc.CallOption) (*FinishRotationResponse, error)
+	// RenewUser certifies the caller's key with the current CA. Every user may call it.
+	RenewUser(ctx context.Context, in *RenewUserRequest, opts ...grpc.CallOption) (*RenewUserResponse, error)
 	// Backup sends all that the servers know, as of one moment and sealed with their key, in pieces. A backup counts
 	// for lockstep_backup_time_seconds once the client has saved it, and has handed its receipt back in a second call.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
@@ -264,6 +304,26 @@ func (c *adminServiceClient) Undo(ctx context.Context, in *UndoRequest, opts ...
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(UndoResponse)
 	err := c.cc.Invoke(ctx, AdminService_Undo_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) UndoConfigs(ctx context.Context, in *UndoConfigsRequest, opts ...grpc.CallOption) (*UndoConfigsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UndoConfigsResponse)
+	err := c.cc.Invoke(ctx, AdminService_UndoConfigs_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) PlanUndo(ctx context.Context, in *PlanUndoRequest, opts ...grpc.CallOption) (*PlanUndoResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PlanUndoResponse)
+	err := c.cc.Invoke(ctx, AdminService_PlanUndo_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -557,6 +617,36 @@ func (c *adminServiceClient) SkipDrain(ctx context.Context, in *SkipDrainRequest
 	return out, nil
 }
 
+func (c *adminServiceClient) RepairNode(ctx context.Context, in *RepairNodeRequest, opts ...grpc.CallOption) (*RepairNodeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RepairNodeResponse)
+	err := c.cc.Invoke(ctx, AdminService_RepairNode_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) GetNodeLogs(ctx context.Context, in *GetNodeLogsRequest, opts ...grpc.CallOption) (*GetNodeLogsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetNodeLogsResponse)
+	err := c.cc.Invoke(ctx, AdminService_GetNodeLogs_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) DiffNode(ctx context.Context, in *DiffNodeRequest, opts ...grpc.CallOption) (*DiffNodeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DiffNodeResponse)
+	err := c.cc.Invoke(ctx, AdminService_DiffNode_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) DeleteNode(ctx context.Context, in *DeleteNodeRequest, opts ...grpc.CallOption) (*DeleteNodeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteNodeResponse)
@@ -656,6 +746,46 @@ func (c *adminServiceClient) ListKeys(ctx context.Context, in *ListKeysRequest, 
 	return out, nil
 }
 
+func (c *adminServiceClient) CreateReceiver(ctx context.Context, in *CreateReceiverRequest, opts ...grpc.CallOption) (*CreateReceiverResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateReceiverResponse)
+	err := c.cc.Invoke(ctx, AdminService_CreateReceiver_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListReceivers(ctx context.Context, in *ListReceiversRequest, opts ...grpc.CallOption) (*ListReceiversResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListReceiversResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListReceivers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) TestReceiver(ctx context.Context, in *TestReceiverRequest, opts ...grpc.CallOption) (*TestReceiverResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TestReceiverResponse)
+	err := c.cc.Invoke(ctx, AdminService_TestReceiver_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) DeleteReceiver(ctx context.Context, in *DeleteReceiverRequest, opts ...grpc.CallOption) (*DeleteReceiverResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteReceiverResponse)
+	err := c.cc.Invoke(ctx, AdminService_DeleteReceiver_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) CreateUser(ctx context.Context, in *CreateUserRequest, opts ...grpc.CallOption) (*CreateUserResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CreateUserResponse)
@@ -716,6 +846,46 @@ func (c *adminServiceClient) ListAuditRecords(ctx context.Context, in *ListAudit
 	return out, nil
 }
 
+func (c *adminServiceClient) RotateAuthority(ctx context.Context, in *RotateAuthorityRequest, opts ...grpc.CallOption) (*RotateAuthorityResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RotateAuthorityResponse)
+	err := c.cc.Invoke(ctx, AdminService_RotateAuthority_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) GetAuthorityStatus(ctx context.Context, in *GetAuthorityStatusRequest, opts ...grpc.CallOption) (*GetAuthorityStatusResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetAuthorityStatusResponse)
+	err := c.cc.Invoke(ctx, AdminService_GetAuthorityStatus_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) FinishRotation(ctx context.Context, in *FinishRotationRequest, opts ...grpc.CallOption) (*FinishRotationResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FinishRotationResponse)
+	err := c.cc.Invoke(ctx, AdminService_FinishRotation_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) RenewUser(ctx context.Context, in *RenewUserRequest, opts ...grpc.CallOption) (*RenewUserResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RenewUserResponse)
+	err := c.cc.Invoke(ctx, AdminService_RenewUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[6], AdminService_Backup_FullMethodName, cOpts...)
@@ -769,8 +939,9 @@ type AdminService_GetMetricsClient = grpc.ServerStreamingClient[GetMetricsRespon
 // for forward compatibility.
 //
 // AdminService is what people and their tools call. Every answer is read at one store revision, and is never older
-// than a change that was answered before the call began. A viewer may make the calls that change nothing, and gets only
-// the fields that can hold no secret. An admin who sends the header "lockstep-as: viewer" is a viewer for that call.
+// than a change that was answered before the call began. Viewers and operators get only the fields that can hold no
+// secret. A user who is confined to pools sees those alone, and gets PERMISSION_DENIED for a call that reaches past them.
+// A user who sends the header "lockstep-as: viewer" is a viewer for that call.
 type AdminServiceServer interface {
 	// Apply stores configs and pools as one new revision, or refuses them all with INVALID_ARGUMENT.
 	Apply(context.Context, *ApplyRequest) (*ApplyResponse, error)
@@ -786,6 +957,10 @@ type AdminServiceServer interface {
 	DeletePool(context.Context, *DeletePoolRequest) (*DeletePoolResponse, error)
 	// Undo makes a new revision from an older one.
 	Undo(context.Context, *UndoRequest) (*UndoResponse, error)
+	// UndoConfigs makes a new revision in which some configs are as they once were, and all else stays.
+	UndoConfigs(context.Context, *UndoConfigsRequest) (*UndoConfigsResponse, error)
+	// PlanUndo says what Undo or UndoConfigs would do. It stores nothing, and refuses what they would.
+	PlanUndo(context.Context, *PlanUndoRequest) (*PlanUndoResponse, error)
 	// ListRevisions lists the revisions that are kept, oldest first.
 	ListRevisions(context.Context, *ListRevisionsRequest) (*ListRevisionsResponse, error)
 	// DiffRevision says how a revision differs from the one before it, or from another; NOT_FOUND if either is not kept.
@@ -838,6 +1013,12 @@ type AdminServiceServer interface {
 	ReleaseNode(context.Context, *ReleaseNodeRequest) (*ReleaseNodeResponse, error)
 	// SkipDrain lets a node that is draining go on without finishing that, in this attempt only.
 	SkipDrain(context.Context, *SkipDrainRequest) (*SkipDrainResponse, error)
+	// RepairNode has a node put its drift right once, under its pool's policy.
+	RepairNode(context.Context, *RepairNodeRequest) (*RepairNodeResponse, error)
+	// GetNodeLogs asks a node for the end of a unit's journal; FAILED_PRECONDITION if the node cannot be asked or cannot answer.
+	GetNodeLogs(context.Context, *GetNodeLogsRequest) (*GetNodeLogsResponse, error)
+	// DiffNode asks a node how its files differ from its want. It fails as GetNodeLogs does.
+	DiffNode(context.Context, *DiffNodeRequest) (*DiffNodeResponse, error)
 	// DeleteNode forgets a node and cuts it off.
 	DeleteNode(context.Context, *DeleteNodeRequest) (*DeleteNodeResponse, error)
 	// ListEvents lists acknowledged phases, oldest first.
@@ -856,6 +1037,14 @@ type AdminServiceServer interface {
 	UnrevokeKeys(context.Context, *UnrevokeKeysRequest) (*UnrevokeKeysResponse, error)
 	// ListKeys lists the revoked keys, and the nodes that have yet to acknowledge them.
 	ListKeys(context.Context, *ListKeysRequest) (*ListKeysResponse, error)
+	// CreateReceiver adds a webhook that is told of halts, approvals that wait, finished rollouts and stuck nodes from now on.
+	CreateReceiver(context.Context, *CreateReceiverRequest) (*CreateReceiverResponse, error)
+	// ListReceivers lists the receivers by name, with what waits for each and how its last delivery went.
+	ListReceivers(context.Context, *ListReceiversRequest) (*ListReceiversResponse, error)
+	// TestReceiver posts one notification at once, ahead of any that wait; FAILED_PRECONDITION if the receiver does not take it.
+	TestReceiver(context.Context, *TestReceiverRequest) (*TestReceiverResponse, error)
+	// DeleteReceiver forgets a receiver, and what waits for it.
+	DeleteReceiver(context.Context, *DeleteReceiverRequest) (*DeleteReceiverResponse, error)
 	// CreateUser makes credentials for a person or a tool.
 	CreateUser(context.Context, *CreateUserRequest) (*CreateUserResponse, error)
 	// ListUsers lists users by name, revoked and expired ones too.
@@ -868,6 +1057,14 @@ type AdminServiceServer interface {
 	GetCaller(context.Context, *GetCallerRequest) (*GetCallerResponse, error)
 	// ListAuditRecords lists who changed what, oldest first.
 	ListAuditRecords(context.Context, *ListAuditRecordsRequest) (*ListAuditRecordsResponse, error)
+	// RotateAuthority makes a new CA, which the fleet trusts beside the old one. During a rotation it changes nothing.
+	RotateAuthority(context.Context, *RotateAuthorityRequest) (*RotateAuthorityResponse, error)
+	// GetAuthorityStatus describes the CA, and names all that still depends on an old one.
+	GetAuthorityStatus(context.Context, *GetAuthorityStatusRequest) (*GetAuthorityStatusResponse, error)
+	// FinishRotation drops the old CA; FAILED_PRECONDITION if anything still depends on it, unless forced.
+	FinishRotation(context.Context, *FinishRotationRequest) (*FinishRotationResponse, error)
+	// RenewUser certifies the caller's key with the current CA. Every user may call it.
+	RenewUser(context.Context, *RenewUserRequest) (*RenewUserResponse, error)
 	// Backup sends all that the servers know, as of one moment and sealed with their key, in pieces. A backup counts
 	// for lockstep_backup_time_seconds once the client has saved it, and has handed its receipt back in a second call.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
@@ -906,6 +1103,12 @@ func (UnimplementedAdminServiceServer) DeletePool(context.Context, *DeletePoolRe
 }
 func (UnimplementedAdminServiceServer) Undo(context.Context, *UndoRequest) (*UndoResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Undo not implemented")
+}
+func (UnimplementedAdminServiceServer) UndoConfigs(context.Context, *UndoConfigsRequest) (*UndoConfigsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UndoConfigs not implemented")
+}
+func (UnimplementedAdminServiceServer) PlanUndo(context.Context, *PlanUndoRequest) (*PlanUndoResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PlanUndo not implemented")
 }
 func (UnimplementedAdminServiceServer) ListRevisions(context.Context, *ListRevisionsRequest) (*ListRevisionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListRevisions not implemented")
@@ -985,6 +1188,15 @@ func (UnimplementedAdminServiceServer) ReleaseNode(context.Context, *ReleaseNode
 func (UnimplementedAdminServiceServer) SkipDrain(context.Context, *SkipDrainRequest) (*SkipDrainResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SkipDrain not implemented")
 }
+func (UnimplementedAdminServiceServer) RepairNode(context.Context, *RepairNodeRequest) (*RepairNodeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RepairNode not implemented")
+}
+func (UnimplementedAdminServiceServer) GetNodeLogs(context.Context, *GetNodeLogsRequest) (*GetNodeLogsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetNodeLogs not implemented")
+}
+func (UnimplementedAdminServiceServer) DiffNode(context.Context, *DiffNodeRequest) (*DiffNodeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DiffNode not implemented")
+}
 func (UnimplementedAdminServiceServer) DeleteNode(context.Context, *DeleteNodeRequest) (*DeleteNodeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteNode not implemented")
 }
@@ -1012,6 +1224,18 @@ func (UnimplementedAdminServiceServer) UnrevokeKeys(context.Context, *UnrevokeKe
 func (UnimplementedAdminServiceServer) ListKeys(context.Context, *ListKeysRequest) (*ListKeysResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListKeys not implemented")
 }
+func (UnimplementedAdminServiceServer) CreateReceiver(context.Context, *CreateReceiverRequest) (*CreateReceiverResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateReceiver not implemented")
+}
+func (UnimplementedAdminServiceServer) ListReceivers(context.Context, *ListReceiversRequest) (*ListReceiversResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListReceivers not implemented")
+}
+func (UnimplementedAdminServiceServer) TestReceiver(context.Context, *TestReceiverRequest) (*TestReceiverResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method TestReceiver not implemented")
+}
+func (UnimplementedAdminServiceServer) DeleteReceiver(context.Context, *DeleteReceiverRequest) (*DeleteReceiverResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteReceiver not implemented")
+}
 func (UnimplementedAdminServiceServer) CreateUser(context.Context, *CreateUserRequest) (*CreateUserResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateUser not implemented")
 }
@@ -1029,6 +1253,18 @@ func (UnimplementedAdminServiceServer) GetCaller(context.Context, *GetCallerRequ
 }
 func (UnimplementedAdminServiceServer) ListAuditRecords(context.Context, *ListAuditRecordsRequest) (*ListAuditRecordsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListAuditRecords not implemented")
+}
+func (UnimplementedAdminServiceServer) RotateAuthority(context.Context, *RotateAuthorityRequest) (*RotateAuthorityResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RotateAuthority not implemented")
+}
+func (UnimplementedAdminServiceServer) GetAuthorityStatus(context.Context, *GetAuthorityStatusRequest) (*GetAuthorityStatusResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetAuthorityStatus not implemented")
+}
+func (UnimplementedAdminServiceServer) FinishRotation(context.Context, *FinishRotationRequest) (*FinishRotationResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FinishRotation not implemented")
+}
+func (UnimplementedAdminServiceServer) RenewUser(context.Context, *RenewUserRequest) (*RenewUserResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RenewUser not implemented")
 }
 func (UnimplementedAdminServiceServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
@@ -1160,6 +1396,42 @@ func _AdminService_Undo_Handler(srv interface{}, ctx context.Context, dec func(i
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).Undo(ctx, req.(*UndoRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_UndoConfigs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UndoConfigsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).UndoConfigs(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_UndoConfigs_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).UndoConfigs(ctx, req.(*UndoConfigsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_PlanUndo_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PlanUndoRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).PlanUndo(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_PlanUndo_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).PlanUndo(ctx, req.(*PlanUndoRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1611,6 +1883,60 @@ func _AdminService_SkipDrain_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_RepairNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RepairNodeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).RepairNode(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_RepairNode_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).RepairNode(ctx, req.(*RepairNodeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_GetNodeLogs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetNodeLogsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).GetNodeLogs(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_GetNodeLogs_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).GetNodeLogs(ctx, req.(*GetNodeLogsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_DiffNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DiffNodeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DiffNode(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DiffNode_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DiffNode(ctx, req.(*DiffNodeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_DeleteNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DeleteNodeRequest)
 	if err := dec(in); err != nil {
@@ -1766,6 +2092,78 @@ func _AdminService_ListKeys_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_CreateReceiver_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateReceiverRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).CreateReceiver(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_CreateReceiver_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).CreateReceiver(ctx, req.(*CreateReceiverRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ListReceivers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListReceiversRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListReceivers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListReceivers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListReceivers(ctx, req.(*ListReceiversRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_TestReceiver_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TestReceiverRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).TestReceiver(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_TestReceiver_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).TestReceiver(ctx, req.(*TestReceiverRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_DeleteReceiver_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteReceiverRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DeleteReceiver(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DeleteReceiver_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DeleteReceiver(ctx, req.(*DeleteReceiverRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_CreateUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CreateUserRequest)
 	if err := dec(in); err != nil {
@@ -1874,6 +2272,78 @@ func _AdminService_ListAuditRecords_Handler(srv interface{}, ctx context.Context
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_RotateAuthority_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RotateAuthorityRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).RotateAuthority(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_RotateAuthority_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).RotateAuthority(ctx, req.(*RotateAuthorityRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_GetAuthorityStatus_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetAuthorityStatusRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).GetAuthorityStatus(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_GetAuthorityStatus_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).GetAuthorityStatus(ctx, req.(*GetAuthorityStatusRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_FinishRotation_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FinishRotationRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).FinishRotation(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_FinishRotation_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).FinishRotation(ctx, req.(*FinishRotationRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_RenewUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RenewUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).RenewUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_RenewUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).RenewUser(ctx, req.(*RenewUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(BackupRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -1940,6 +2410,14 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Undo",
 			Handler:    _AdminService_Undo_Handler,
+		},
+		{
+			MethodName: "UndoConfigs",
+			Handler:    _AdminService_UndoConfigs_Handler,
+		},
+		{
+			MethodName: "PlanUndo",
+			Handler:    _AdminService_PlanUndo_Handler,
 		},
 		{
 			MethodName: "ListRevisions",
@@ -2034,6 +2512,18 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _AdminService_SkipDrain_Handler,
 		},
 		{
+			MethodName: "RepairNode",
+			Handler:    _AdminService_RepairNode_Handler,
+		},
+		{
+			MethodName: "GetNodeLogs",
+			Handler:    _AdminService_GetNodeLogs_Handler,
+		},
+		{
+			MethodName: "DiffNode",
+			Handler:    _AdminService_DiffNode_Handler,
+		},
+		{
 			MethodName: "DeleteNode",
 			Handler:    _AdminService_DeleteNode_Handler,
 		},
@@ -2066,6 +2556,22 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _AdminService_ListKeys_Handler,
 		},
 		{
+			MethodName: "CreateReceiver",
+			Handler:    _AdminService_CreateReceiver_Handler,
+		},
+		{
+			MethodName: "ListReceivers",
+			Handler:    _AdminService_ListReceivers_Handler,
+		},
+		{
+			MethodName: "TestReceiver",
+			Handler:    _AdminService_TestReceiver_Handler,
+		},
+		{
+			MethodName: "DeleteReceiver",
+			Handler:    _AdminService_DeleteReceiver_Handler,
+		},
+		{
 			MethodName: "CreateUser",
 			Handler:    _AdminService_CreateUser_Handler,
 		},
@@ -2088,6 +2594,22 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListAuditRecords",
 			Handler:    _AdminService_ListAuditRecords_Handler,
+		},
+		{
+			MethodName: "RotateAuthority",
+			Handler:    _AdminService_RotateAuthority_Handler,
+		},
+		{
+			MethodName: "GetAuthorityStatus",
+			Handler:    _AdminService_GetAuthorityStatus_Handler,
+		},
+		{
+			MethodName: "FinishRotation",
+			Handler:    _AdminService_FinishRotation_Handler,
+		},
+		{
+			MethodName: "RenewUser",
+			Handler:    _AdminService_RenewUser_Handler,
 		},
 		{
 			MethodName: "GetVersion",

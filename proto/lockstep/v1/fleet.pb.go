@@ -32,6 +32,10 @@ const (
 	Role_ROLE_VIEWER Role = 1
 	// Everything.
 	Role_ROLE_ADMIN Role = 2
+	// What a viewer may, and steer rollouts and nodes.
+	Role_ROLE_OPERATOR Role = 3
+	// What an operator may, and read and change configs, set secrets and make join tokens.
+	Role_ROLE_EDITOR Role = 4
 )
 
 // Enum value maps for Role.
@@ -40,11 +44,15 @@ var (
 		0: "ROLE_UNSPECIFIED",
 		1: "ROLE_VIEWER",
 		2: "ROLE_ADMIN",
+		3: "ROLE_OPERATOR",
+		4: "ROLE_EDITOR",
 	}
 	Role_value = map[string]int32{
 		"ROLE_UNSPECIFIED": 0,
 		"ROLE_VIEWER":      1,
 		"ROLE_ADMIN":       2,
+		"ROLE_OPERATOR":    3,
+		"ROLE_EDITOR":      4,
 	}
 )
 
@@ -184,7 +192,9 @@ type Pool struct {
 	// Whether some of its nodes run a config that a restore lost, so that the target may be older.
 	AheadOfBackup bool `protobuf:"varint,24,opt,name=ahead_of_backup,json=aheadOfBackup,proto3" json:"ahead_of_backup,omitempty"`
 	// The patch, or the undo of one, that is under way, if any.
-	Patch         *Patch `protobuf:"bytes,25,opt,name=patch,proto3" json:"patch,omitempty"`
+	Patch *Patch `protobuf:"bytes,25,opt,name=patch,proto3" json:"patch,omitempty"`
+	// What brought its failures, if it has any. Only ListPools and WatchPools return it.
+	Culprit       *Culprit `protobuf:"bytes,26,opt,name=culprit,proto3" json:"culprit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -394,6 +404,13 @@ func (x *Pool) GetPatch() *Patch {
 	return nil
 }
 
+func (x *Pool) GetCulprit() *Culprit {
+	if x != nil {
+		return x.Culprit
+	}
+	return nil
+}
+
 // Slot is a node's permission to be unavailable.
 type Slot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -579,6 +596,10 @@ type Node struct {
 	Connected bool `protobuf:"varint,8,opt,name=connected,proto3" json:"connected,omitempty"`
 	// Managed paths that the node reported as changed by other means, at most 100.
 	Drifted []string `protobuf:"bytes,9,rep,name=drifted,proto3" json:"drifted,omitempty"`
+	// The id of the repair that was asked of it, until that is done.
+	Repair string `protobuf:"bytes,50,opt,name=repair,proto3" json:"repair,omitempty"`
+	// What the units had logged that failed its latest attempt and that attempt's rollback. Only ListNodes for one name returns it.
+	FailureLogs []*FailureLog `protobuf:"bytes,51,rep,name=failure_logs,json=failureLogs,proto3" json:"failure_logs,omitempty"`
 	// When that phase was recorded.
 	PhaseTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=phase_time,json=phaseTime,proto3" json:"phase_time,omitempty"`
 	// The pool that its slot is charged to. Empty if it holds none.
@@ -625,7 +646,9 @@ type Node struct {
 	Facts map[string]string `protobuf:"bytes,31,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// What can be managed on its machine, as `lockstep-node check` tells it. Only ListNodes for one name returns it, and only
 	// for a daemon that has that command.
-	Findings      []*Finding `protobuf:"bytes,32,rep,name=findings,proto3" json:"findings,omitempty"`
+	Findings []*Finding `protobuf:"bytes,32,rep,name=findings,proto3" json:"findings,omitempty"`
+	// What brought its failure, if it has failed. Only ListNodes and WatchNodes return it.
+	Culprit       *Culprit `protobuf:"bytes,33,opt,name=culprit,proto3" json:"culprit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -719,6 +742,20 @@ func (x *Node) GetConnected() bool {
 func (x *Node) GetDrifted() []string {
 	if x != nil {
 		return x.Drifted
+	}
+	return nil
+}
+
+func (x *Node) GetRepair() string {
+	if x != nil {
+		return x.Repair
+	}
+	return ""
+}
+
+func (x *Node) GetFailureLogs() []*FailureLog {
+	if x != nil {
+		return x.FailureLogs
 	}
 	return nil
 }
@@ -884,6 +921,13 @@ func (x *Node) GetFindings() []*Finding {
 	return nil
 }
 
+func (x *Node) GetCulprit() *Culprit {
+	if x != nil {
+		return x.Culprit
+	}
+	return nil
+}
+
 // Event is one phase of one attempt.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -903,6 +947,10 @@ type Event struct {
 	Attempt string `protobuf:"bytes,7,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// With Failed: which step failed.
 	Reason FailureReason `protobuf:"varint,8,opt,name=reason,proto3,enum=lockstep.v1.FailureReason" json:"reason,omitempty"`
+	// With Failed: what the unit that failed had logged. With the phase that ends the attempt: the same for a unit that failed the
+	// rollback. It is kept for a node's last 3 such attempts, and an answer has it for its last 20 such events. A node sends it a
+	// moment after Failed, so a watch may not have it.
+	UnitLog *UnitLog `protobuf:"bytes,50,opt,name=unit_log,json=unitLog,proto3" json:"unit_log,omitempty"`
 	// The id of the patch that the attempt is for, if any.
 	Patch string `protobuf:"bytes,9,opt,name=patch,proto3" json:"patch,omitempty"`
 	// With Done: the packages that changed, by name. With Failed: those that were to change. Unless the events of one node were
@@ -910,8 +958,10 @@ type Event struct {
 	Packages []*PackageChange `protobuf:"bytes,10,rep,name=packages,proto3" json:"packages,omitempty"`
 	// How many more packages there are.
 	OmittedPackages int32 `protobuf:"varint,11,opt,name=omitted_packages,json=omittedPackages,proto3" json:"omitted_packages,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The revision that brought the attempt's target, or its nodes' values. 0 if that is not on record.
+	Revision      int32 `protobuf:"varint,12,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
@@ -1000,6 +1050,13 @@ func (x *Event) GetReason() FailureReason {
 	return FailureReason_FAILURE_REASON_UNSPECIFIED
 }
 
+func (x *Event) GetUnitLog() *UnitLog {
+	if x != nil {
+		return x.UnitLog
+	}
+	return nil
+}
+
 func (x *Event) GetPatch() string {
 	if x != nil {
 		return x.Patch
@@ -1017,6 +1074,13 @@ func (x *Event) GetPackages() []*PackageChange {
 func (x *Event) GetOmittedPackages() int32 {
 	if x != nil {
 		return x.OmittedPackages
+	}
+	return 0
+}
+
+func (x *Event) GetRevision() int32 {
+	if x != nil {
+		return x.Revision
 	}
 	return 0
 }
@@ -1324,7 +1388,9 @@ type Revision struct {
 	// Who made it.
 	Author string `protobuf:"bytes,3,opt,name=author,proto3" json:"author,omitempty"`
 	// What changed, in words.
-	Summary       string `protobuf:"bytes,4,opt,name=summary,proto3" json:"summary,omitempty"`
+	Summary string `protobuf:"bytes,4,opt,name=summary,proto3" json:"summary,omitempty"`
+	// What its author said of it, if anything.
+	Message       string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1387,6 +1453,13 @@ func (x *Revision) GetSummary() string {
 	return ""
 }
 
+func (x *Revision) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 // Token describes a join token, without its secret.
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1411,7 +1484,9 @@ type Token struct {
 	// Whether its nodes are held when they join.
 	Hold bool `protobuf:"varint,10,opt,name=hold,proto3" json:"hold,omitempty"`
 	// Whether it may fetch its pool's config for first boot.
-	Ignition      bool `protobuf:"varint,11,opt,name=ignition,proto3" json:"ignition,omitempty"`
+	Ignition bool `protobuf:"varint,11,opt,name=ignition,proto3" json:"ignition,omitempty"`
+	// The pools that its author was confined to, by name. It admits no machine to any other. Empty means all.
+	Pools         []string `protobuf:"bytes,12,rep,name=pools,proto3" json:"pools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1523,6 +1598,13 @@ func (x *Token) GetIgnition() bool {
 	return false
 }
 
+func (x *Token) GetPools() []string {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
 // Principal is a user of Lockstep: a person or a tool that may call the admin API.
 type Principal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1539,7 +1621,11 @@ type Principal struct {
 	// Who revoked them. Empty if no one has.
 	RevokedBy string `protobuf:"bytes,6,opt,name=revoked_by,json=revokedBy,proto3" json:"revoked_by,omitempty"`
 	// Whether the credentials date from before a restore, and have not been enabled since.
-	Suspended     bool `protobuf:"varint,7,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	Suspended bool `protobuf:"varint,7,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	// The pools that the user is confined to, by name. Empty means all.
+	Pools []string `protobuf:"bytes,8,rep,name=pools,proto3" json:"pools,omitempty"`
+	// Whether a change of CA was finished before the user had renewed.
+	CutOff        bool `protobuf:"varint,9,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1619,6 +1705,20 @@ func (x *Principal) GetRevokedBy() string {
 func (x *Principal) GetSuspended() bool {
 	if x != nil {
 		return x.Suspended
+	}
+	return false
+}
+
+func (x *Principal) GetPools() []string {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
+func (x *Principal) GetCutOff() bool {
+	if x != nil {
+		return x.CutOff
 	}
 	return false
 }
@@ -1773,7 +1873,7 @@ var File_lockstep_v1_fleet_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\n" +
-	"\x17lockstep/v1/fleet.proto\x12\vlockstep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x1alockstep/v1/packages.proto\x1a\x18lockstep/v1/policy.proto\"\xf4\x06\n" +
+	"\x17lockstep/v1/fleet.proto\x12\vlockstep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19lockstep/v1/culprit.proto\x1a\x19lockstep/v1/inspect.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x1alockstep/v1/packages.proto\x1a\x18lockstep/v1/policy.proto\"\xa4\a\n" +
 	"\x04Pool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x18\n" +
@@ -1805,7 +1905,8 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x06reboot\x18\x16 \x01(\v2\x13.lockstep.v1.RebootR\x06reboot\x12'\n" +
 	"\x05slots\x18\x17 \x03(\v2\x11.lockstep.v1.SlotR\x05slots\x12&\n" +
 	"\x0fahead_of_backup\x18\x18 \x01(\bR\raheadOfBackup\x12(\n" +
-	"\x05patch\x18\x19 \x01(\v2\x12.lockstep.v1.PatchR\x05patch\"\xee\x01\n" +
+	"\x05patch\x18\x19 \x01(\v2\x12.lockstep.v1.PatchR\x05patch\x12.\n" +
+	"\aculprit\x18\x1a \x01(\v2\x14.lockstep.v1.CulpritR\aculprit\"\xee\x01\n" +
 	"\x04Slot\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x129\n" +
 	"\n" +
@@ -1819,8 +1920,7 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\bR\x06status\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage\"\x93\n" +
-	"\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\x97\v\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x125\n" +
@@ -1830,7 +1930,9 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x05phase\x18\x06 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x12\x18\n" +
 	"\amessage\x18\a \x01(\tR\amessage\x12\x1c\n" +
 	"\tconnected\x18\b \x01(\bR\tconnected\x12\x18\n" +
-	"\adrifted\x18\t \x03(\tR\adrifted\x129\n" +
+	"\adrifted\x18\t \x03(\tR\adrifted\x12\x16\n" +
+	"\x06repair\x182 \x01(\tR\x06repair\x12:\n" +
+	"\ffailure_logs\x183 \x03(\v2\x17.lockstep.v1.FailureLogR\vfailureLogs\x129\n" +
 	"\n" +
 	"phase_time\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\tphaseTime\x12\x1b\n" +
@@ -1855,14 +1957,15 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\bupdaters\x18\x1d \x03(\tR\bupdaters\x12%\n" +
 	"\x0einputs_pending\x18\x1e \x01(\bR\rinputsPending\x122\n" +
 	"\x05facts\x18\x1f \x03(\v2\x1c.lockstep.v1.Node.FactsEntryR\x05facts\x120\n" +
-	"\bfindings\x18  \x03(\v2\x14.lockstep.v1.FindingR\bfindings\x1a9\n" +
+	"\bfindings\x18  \x03(\v2\x14.lockstep.v1.FindingR\bfindings\x12.\n" +
+	"\aculprit\x18! \x01(\v2\x14.lockstep.v1.CulpritR\aculprit\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
 	"\n" +
 	"FactsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x82\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcf\x03\n" +
 	"\x05Event\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12(\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x12\x16\n" +
@@ -1871,11 +1974,13 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x12\n" +
 	"\x04pool\x18\x06 \x01(\tR\x04pool\x12\x18\n" +
 	"\aattempt\x18\a \x01(\tR\aattempt\x122\n" +
-	"\x06reason\x18\b \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\x12\x14\n" +
+	"\x06reason\x18\b \x01(\x0e2\x1a.lockstep.v1.FailureReasonR\x06reason\x12/\n" +
+	"\bunit_log\x182 \x01(\v2\x14.lockstep.v1.UnitLogR\aunitLog\x12\x14\n" +
 	"\x05patch\x18\t \x01(\tR\x05patch\x126\n" +
 	"\bpackages\x18\n" +
 	" \x03(\v2\x1a.lockstep.v1.PackageChangeR\bpackages\x12)\n" +
-	"\x10omitted_packages\x18\v \x01(\x05R\x0fomittedPackages\"\xdd\x02\n" +
+	"\x10omitted_packages\x18\v \x01(\x05R\x0fomittedPackages\x12\x1a\n" +
+	"\brevision\x18\f \x01(\x05R\brevision\"\xdd\x02\n" +
 	"\x06Config\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x127\n" +
 	"\x06labels\x18\x02 \x03(\v2\x1f.lockstep.v1.Config.LabelsEntryR\x06labels\x12\x14\n" +
@@ -1902,12 +2007,13 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
 	"\x06config\x18\x03 \x01(\tR\x06config\x12\x1c\n" +
-	"\toverrides\x18\x04 \x03(\tR\toverrides\"\x84\x01\n" +
+	"\toverrides\x18\x04 \x03(\tR\toverrides\"\x9e\x01\n" +
 	"\bRevision\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
 	"\x06author\x18\x03 \x01(\tR\x06author\x12\x18\n" +
-	"\asummary\x18\x04 \x01(\tR\asummary\"\xb4\x03\n" +
+	"\asummary\x18\x04 \x01(\tR\asummary\x12\x18\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage\"\xca\x03\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x126\n" +
 	"\x06labels\x18\x02 \x03(\v2\x1e.lockstep.v1.Token.LabelsEntryR\x06labels\x12;\n" +
@@ -1923,10 +2029,11 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\areplace\x18\t \x01(\tR\areplace\x12\x12\n" +
 	"\x04hold\x18\n" +
 	" \x01(\bR\x04hold\x12\x1a\n" +
-	"\bignition\x18\v \x01(\bR\bignition\x1a9\n" +
+	"\bignition\x18\v \x01(\bR\bignition\x12\x14\n" +
+	"\x05pools\x18\f \x03(\tR\x05pools\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x95\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc4\x02\n" +
 	"\tPrincipal\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x11.lockstep.v1.RoleR\x04role\x12;\n" +
@@ -1937,7 +2044,9 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x06author\x18\x05 \x01(\tR\x06author\x12\x1d\n" +
 	"\n" +
 	"revoked_by\x18\x06 \x01(\tR\trevokedBy\x12\x1c\n" +
-	"\tsuspended\x18\a \x01(\bR\tsuspended\"k\n" +
+	"\tsuspended\x18\a \x01(\bR\tsuspended\x12\x14\n" +
+	"\x05pools\x18\b \x03(\tR\x05pools\x12\x17\n" +
+	"\acut_off\x18\t \x01(\bR\x06cutOff\"k\n" +
 	"\vAuditRecord\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x16\n" +
@@ -1948,12 +2057,14 @@ const file_lockstep_v1_fleet_proto_rawDesc = "" +
 	"\x04file\x18\x02 \x01(\tR\x04file\x12\x12\n" +
 	"\x04line\x18\x03 \x01(\x05R\x04line\x12\x14\n" +
 	"\x05field\x18\x04 \x01(\tR\x05field\x12\x18\n" +
-	"\amessage\x18\x05 \x01(\tR\amessage*=\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage*a\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vROLE_VIEWER\x10\x01\x12\x0e\n" +
 	"\n" +
-	"ROLE_ADMIN\x10\x02*c\n" +
+	"ROLE_ADMIN\x10\x02\x12\x11\n" +
+	"\rROLE_OPERATOR\x10\x03\x12\x0f\n" +
+	"\vROLE_EDITOR\x10\x04*c\n" +
 	"\bSeverity\x12\x18\n" +
 	"\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10SEVERITY_WARNING\x10\x01\x12\x12\n" +
@@ -1997,16 +2108,19 @@ var file_lockstep_v1_fleet_proto_goTypes = []any{
 	(*PoolSpec)(nil),              // 19: lockstep.v1.PoolSpec
 	(*Reboot)(nil),                // 20: lockstep.v1.Reboot
 	(*Patch)(nil),                 // 21: lockstep.v1.Patch
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(Phase)(0),                    // 23: lockstep.v1.Phase
-	(Cost)(0),                     // 24: lockstep.v1.Cost
-	(Problem)(0),                  // 25: lockstep.v1.Problem
-	(*Capabilities)(nil),          // 26: lockstep.v1.Capabilities
-	(*NodePlan)(nil),              // 27: lockstep.v1.NodePlan
-	(*Finding)(nil),               // 28: lockstep.v1.Finding
-	(FailureReason)(0),            // 29: lockstep.v1.FailureReason
-	(*PackageChange)(nil),         // 30: lockstep.v1.PackageChange
-	(*MachineSpec)(nil),           // 31: lockstep.v1.MachineSpec
+	(*Culprit)(nil),               // 22: lockstep.v1.Culprit
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(Phase)(0),                    // 24: lockstep.v1.Phase
+	(*FailureLog)(nil),            // 25: lockstep.v1.FailureLog
+	(Cost)(0),                     // 26: lockstep.v1.Cost
+	(Problem)(0),                  // 27: lockstep.v1.Problem
+	(*Capabilities)(nil),          // 28: lockstep.v1.Capabilities
+	(*NodePlan)(nil),              // 29: lockstep.v1.NodePlan
+	(*Finding)(nil),               // 30: lockstep.v1.Finding
+	(FailureReason)(0),            // 31: lockstep.v1.FailureReason
+	(*UnitLog)(nil),               // 32: lockstep.v1.UnitLog
+	(*PackageChange)(nil),         // 33: lockstep.v1.PackageChange
+	(*MachineSpec)(nil),           // 34: lockstep.v1.MachineSpec
 }
 var file_lockstep_v1_fleet_proto_depIdxs = []int32{
 	4,  // 0: lockstep.v1.Pool.conditions:type_name -> lockstep.v1.Condition
@@ -2014,40 +2128,44 @@ var file_lockstep_v1_fleet_proto_depIdxs = []int32{
 	20, // 2: lockstep.v1.Pool.reboot:type_name -> lockstep.v1.Reboot
 	3,  // 3: lockstep.v1.Pool.slots:type_name -> lockstep.v1.Slot
 	21, // 4: lockstep.v1.Pool.patch:type_name -> lockstep.v1.Patch
-	22, // 5: lockstep.v1.Slot.grant_time:type_name -> google.protobuf.Timestamp
-	23, // 6: lockstep.v1.Slot.phase:type_name -> lockstep.v1.Phase
-	22, // 7: lockstep.v1.Slot.phase_time:type_name -> google.protobuf.Timestamp
-	15, // 8: lockstep.v1.Node.labels:type_name -> lockstep.v1.Node.LabelsEntry
-	23, // 9: lockstep.v1.Node.phase:type_name -> lockstep.v1.Phase
-	22, // 10: lockstep.v1.Node.phase_time:type_name -> google.protobuf.Timestamp
-	24, // 11: lockstep.v1.Node.cost:type_name -> lockstep.v1.Cost
-	25, // 12: lockstep.v1.Node.problem:type_name -> lockstep.v1.Problem
-	26, // 13: lockstep.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
-	22, // 14: lockstep.v1.Node.join_time:type_name -> google.protobuf.Timestamp
-	27, // 15: lockstep.v1.Node.plan:type_name -> lockstep.v1.NodePlan
-	16, // 16: lockstep.v1.Node.facts:type_name -> lockstep.v1.Node.FactsEntry
-	28, // 17: lockstep.v1.Node.findings:type_name -> lockstep.v1.Finding
-	23, // 18: lockstep.v1.Event.phase:type_name -> lockstep.v1.Phase
-	22, // 19: lockstep.v1.Event.time:type_name -> google.protobuf.Timestamp
-	29, // 20: lockstep.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	30, // 21: lockstep.v1.Event.packages:type_name -> lockstep.v1.PackageChange
-	17, // 22: lockstep.v1.Config.labels:type_name -> lockstep.v1.Config.LabelsEntry
-	9,  // 23: lockstep.v1.RenderedConfig.origins:type_name -> lockstep.v1.Origin
-	31, // 24: lockstep.v1.RenderedConfig.spec:type_name -> lockstep.v1.MachineSpec
-	22, // 25: lockstep.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	18, // 26: lockstep.v1.Token.labels:type_name -> lockstep.v1.Token.LabelsEntry
-	22, // 27: lockstep.v1.Token.create_time:type_name -> google.protobuf.Timestamp
-	22, // 28: lockstep.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
-	0,  // 29: lockstep.v1.Principal.role:type_name -> lockstep.v1.Role
-	22, // 30: lockstep.v1.Principal.create_time:type_name -> google.protobuf.Timestamp
-	22, // 31: lockstep.v1.Principal.expire_time:type_name -> google.protobuf.Timestamp
-	22, // 32: lockstep.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
-	1,  // 33: lockstep.v1.Diagnostic.severity:type_name -> lockstep.v1.Severity
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	22, // 5: lockstep.v1.Pool.culprit:type_name -> lockstep.v1.Culprit
+	23, // 6: lockstep.v1.Slot.grant_time:type_name -> google.protobuf.Timestamp
+	24, // 7: lockstep.v1.Slot.phase:type_name -> lockstep.v1.Phase
+	23, // 8: lockstep.v1.Slot.phase_time:type_name -> google.protobuf.Timestamp
+	15, // 9: lockstep.v1.Node.labels:type_name -> lockstep.v1.Node.LabelsEntry
+	24, // 10: lockstep.v1.Node.phase:type_name -> lockstep.v1.Phase
+	25, // 11: lockstep.v1.Node.failure_logs:type_name -> lockstep.v1.FailureLog
+	23, // 12: lockstep.v1.Node.phase_time:type_name -> google.protobuf.Timestamp
+	26, // 13: lockstep.v1.Node.cost:type_name -> lockstep.v1.Cost
+	27, // 14: lockstep.v1.Node.problem:type_name -> lockstep.v1.Problem
+	28, // 15: lockstep.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	23, // 16: lockstep.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	29, // 17: lockstep.v1.Node.plan:type_name -> lockstep.v1.NodePlan
+	16, // 18: lockstep.v1.Node.facts:type_name -> lockstep.v1.Node.FactsEntry
+	30, // 19: lockstep.v1.Node.findings:type_name -> lockstep.v1.Finding
+	22, // 20: lockstep.v1.Node.culprit:type_name -> lockstep.v1.Culprit
+	24, // 21: lockstep.v1.Event.phase:type_name -> lockstep.v1.Phase
+	23, // 22: lockstep.v1.Event.time:type_name -> google.protobuf.Timestamp
+	31, // 23: lockstep.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	32, // 24: lockstep.v1.Event.unit_log:type_name -> lockstep.v1.UnitLog
+	33, // 25: lockstep.v1.Event.packages:type_name -> lockstep.v1.PackageChange
+	17, // 26: lockstep.v1.Config.labels:type_name -> lockstep.v1.Config.LabelsEntry
+	9,  // 27: lockstep.v1.RenderedConfig.origins:type_name -> lockstep.v1.Origin
+	34, // 28: lockstep.v1.RenderedConfig.spec:type_name -> lockstep.v1.MachineSpec
+	23, // 29: lockstep.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	18, // 30: lockstep.v1.Token.labels:type_name -> lockstep.v1.Token.LabelsEntry
+	23, // 31: lockstep.v1.Token.create_time:type_name -> google.protobuf.Timestamp
+	23, // 32: lockstep.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
+	0,  // 33: lockstep.v1.Principal.role:type_name -> lockstep.v1.Role
+	23, // 34: lockstep.v1.Principal.create_time:type_name -> google.protobuf.Timestamp
+	23, // 35: lockstep.v1.Principal.expire_time:type_name -> google.protobuf.Timestamp
+	23, // 36: lockstep.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
+	1,  // 37: lockstep.v1.Diagnostic.severity:type_name -> lockstep.v1.Severity
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_fleet_proto_init() }
@@ -2055,6 +2173,8 @@ func file_lockstep_v1_fleet_proto_init() {
 	if File_lockstep_v1_fleet_proto != nil {
 		return
 	}
+	file_lockstep_v1_culprit_proto_init()
+	file_lockstep_v1_inspect_proto_init()
 	file_lockstep_v1_machine_proto_init()
 	file_lockstep_v1_node_proto_init()
 	file_lockstep_v1_packages_proto_init()

@@ -628,7 +628,7 @@ type JoinResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The node's certificate, in PEM.
 	Certificate string `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
-	// The fleet's CA certificate, in PEM.
+	// The CAs that the fleet trusts, in PEM. There are two while the CA is being replaced.
 	CaCertificate string `protobuf:"bytes,2,opt,name=ca_certificate,json=caCertificate,proto3" json:"ca_certificate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -678,6 +678,43 @@ func (x *JoinResponse) GetCaCertificate() string {
 	return ""
 }
 
+// RenewalRequest asks for a certificate of the current CA, for the key that the session was opened with.
+type RenewalRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewalRequest) Reset() {
+	*x = RenewalRequest{}
+	mi := &file_lockstep_v1_node_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewalRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewalRequest) ProtoMessage() {}
+
+func (x *RenewalRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_v1_node_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewalRequest.ProtoReflect.Descriptor instead.
+func (*RenewalRequest) Descriptor() ([]byte, []int) {
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{2}
+}
+
 // SessionRequest is one message from a node. Each is answered once, in order.
 type SessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -699,6 +736,9 @@ type SessionRequest struct {
 	//	*SessionRequest_KeyReport
 	//	*SessionRequest_SecretRequest
 	//	*SessionRequest_Facts
+	//	*SessionRequest_AnswerPiece
+	//	*SessionRequest_FailureLog
+	//	*SessionRequest_RenewalRequest
 	Message       isSessionRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -706,7 +746,7 @@ type SessionRequest struct {
 
 func (x *SessionRequest) Reset() {
 	*x = SessionRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[2]
+	mi := &file_lockstep_v1_node_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -718,7 +758,7 @@ func (x *SessionRequest) String() string {
 func (*SessionRequest) ProtoMessage() {}
 
 func (x *SessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[2]
+	mi := &file_lockstep_v1_node_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -731,7 +771,7 @@ func (x *SessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRequest.ProtoReflect.Descriptor instead.
 func (*SessionRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{2}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SessionRequest) GetId() uint64 {
@@ -856,6 +896,33 @@ func (x *SessionRequest) GetFacts() *Facts {
 	return nil
 }
 
+func (x *SessionRequest) GetAnswerPiece() *AnswerPiece {
+	if x != nil {
+		if x, ok := x.Message.(*SessionRequest_AnswerPiece); ok {
+			return x.AnswerPiece
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetFailureLog() *FailureLog {
+	if x != nil {
+		if x, ok := x.Message.(*SessionRequest_FailureLog); ok {
+			return x.FailureLog
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetRenewalRequest() *RenewalRequest {
+	if x != nil {
+		if x, ok := x.Message.(*SessionRequest_RenewalRequest); ok {
+			return x.RenewalRequest
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Message interface {
 	isSessionRequest_Message()
 }
@@ -920,6 +987,21 @@ type SessionRequest_Facts struct {
 	Facts *Facts `protobuf:"bytes,25,opt,name=facts,proto3,oneof"`
 }
 
+type SessionRequest_AnswerPiece struct {
+	// Answers one of Assignment.questions. Answered with a Refusal, or with a Receipt that does not wait for etcd.
+	AnswerPiece *AnswerPiece `protobuf:"bytes,50,opt,name=answer_piece,json=answerPiece,proto3,oneof"`
+}
+
+type SessionRequest_FailureLog struct {
+	// Adds a unit's last lines to an attempt whose Failed has a receipt. Answered with a Receipt or a Refusal.
+	FailureLog *FailureLog `protobuf:"bytes,51,opt,name=failure_log,json=failureLog,proto3,oneof"`
+}
+
+type SessionRequest_RenewalRequest struct {
+	// Follows Assignment.renew. Answered with a renewal.
+	RenewalRequest *RenewalRequest `protobuf:"bytes,60,opt,name=renewal_request,json=renewalRequest,proto3,oneof"`
+}
+
 func (*SessionRequest_Hello) isSessionRequest_Message() {}
 
 func (*SessionRequest_Acknowledgement) isSessionRequest_Message() {}
@@ -944,6 +1026,12 @@ func (*SessionRequest_SecretRequest) isSessionRequest_Message() {}
 
 func (*SessionRequest_Facts) isSessionRequest_Message() {}
 
+func (*SessionRequest_AnswerPiece) isSessionRequest_Message() {}
+
+func (*SessionRequest_FailureLog) isSessionRequest_Message() {}
+
+func (*SessionRequest_RenewalRequest) isSessionRequest_Message() {}
+
 // Facts are what a machine says of itself. They may fill its own files, and never choose its pool.
 type Facts struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -956,7 +1044,7 @@ type Facts struct {
 
 func (x *Facts) Reset() {
 	*x = Facts{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[3]
+	mi := &file_lockstep_v1_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -968,7 +1056,7 @@ func (x *Facts) String() string {
 func (*Facts) ProtoMessage() {}
 
 func (x *Facts) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[3]
+	mi := &file_lockstep_v1_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -981,7 +1069,7 @@ func (x *Facts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Facts.ProtoReflect.Descriptor instead.
 func (*Facts) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Facts) GetFacts() map[string]string {
@@ -1000,7 +1088,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[4]
+	mi := &file_lockstep_v1_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1012,7 +1100,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[4]
+	mi := &file_lockstep_v1_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1025,7 +1113,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{5}
 }
 
 // SessionResponse is one message from the server.
@@ -1043,6 +1131,7 @@ type SessionResponse struct {
 	//	*SessionResponse_Chunk
 	//	*SessionResponse_DrainProgress
 	//	*SessionResponse_KeyList
+	//	*SessionResponse_Renewal
 	Message isSessionResponse_Message `protobuf_oneof:"message"`
 	// If set: the server's signed word on how far its store has come. The node keeps the latest before it acts on this
 	// message, and opens each session with it in the header "lockstep-proof-bin". A store that has gone back in time is
@@ -1054,7 +1143,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[5]
+	mi := &file_lockstep_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1155,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[5]
+	mi := &file_lockstep_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1168,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SessionResponse) GetId() uint64 {
@@ -1150,6 +1239,15 @@ func (x *SessionResponse) GetKeyList() *KeyList {
 	return nil
 }
 
+func (x *SessionResponse) GetRenewal() *JoinResponse {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_Renewal); ok {
+			return x.Renewal
+		}
+	}
+	return nil
+}
+
 func (x *SessionResponse) GetProof() []byte {
 	if x != nil {
 		return x.Proof
@@ -1191,6 +1289,11 @@ type SessionResponse_KeyList struct {
 	KeyList *KeyList `protobuf:"bytes,30,opt,name=key_list,json=keyList,proto3,oneof"`
 }
 
+type SessionResponse_Renewal struct {
+	// A new certificate, and the CAs to trust.
+	Renewal *JoinResponse `protobuf:"bytes,60,opt,name=renewal,proto3,oneof"`
+}
+
 func (*SessionResponse_Assignment) isSessionResponse_Message() {}
 
 func (*SessionResponse_Receipt) isSessionResponse_Message() {}
@@ -1202,6 +1305,8 @@ func (*SessionResponse_Chunk) isSessionResponse_Message() {}
 func (*SessionResponse_DrainProgress) isSessionResponse_Message() {}
 
 func (*SessionResponse_KeyList) isSessionResponse_Message() {}
+
+func (*SessionResponse_Renewal) isSessionResponse_Message() {}
 
 // Hello says where a node stands.
 type Hello struct {
@@ -1245,14 +1350,16 @@ type Hello struct {
 	// What its machine says of itself. See Facts.
 	Facts map[string]string `protobuf:"bytes,25,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// How far the node is with the revoked keys. Unset means that it cannot revoke keys.
-	Keys          *KeyReport `protobuf:"bytes,30,opt,name=keys,proto3" json:"keys,omitempty"`
+	Keys *KeyReport `protobuf:"bytes,30,opt,name=keys,proto3" json:"keys,omitempty"`
+	// The ids of the CAs that the node trusts, as it has them on disk. Empty means that it does not follow Assignment.renew.
+	Authorities   []string `protobuf:"bytes,60,rep,name=authorities,proto3" json:"authorities,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[6]
+	mi := &file_lockstep_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1264,7 +1371,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[6]
+	mi := &file_lockstep_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1277,7 +1384,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Hello) GetProtocolLevel() int32 {
@@ -1413,6 +1520,13 @@ func (x *Hello) GetKeys() *KeyReport {
 	return nil
 }
 
+func (x *Hello) GetAuthorities() []string {
+	if x != nil {
+		return x.Authorities
+	}
+	return nil
+}
+
 // SecretVersion names one value of a secret, and tells nothing of that value.
 type SecretVersion struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1426,7 +1540,7 @@ type SecretVersion struct {
 
 func (x *SecretVersion) Reset() {
 	*x = SecretVersion{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[7]
+	mi := &file_lockstep_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1438,7 +1552,7 @@ func (x *SecretVersion) String() string {
 func (*SecretVersion) ProtoMessage() {}
 
 func (x *SecretVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[7]
+	mi := &file_lockstep_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1451,7 +1565,7 @@ func (x *SecretVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretVersion.ProtoReflect.Descriptor instead.
 func (*SecretVersion) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SecretVersion) GetName() string {
@@ -1484,14 +1598,16 @@ type Capabilities struct {
 	// The node has looked at each part of its machine. An older daemon does not.
 	Checked bool `protobuf:"varint,6,opt,name=checked,proto3" json:"checked,omitempty"`
 	// What it found, less all that is as the fields above lead one to expect. The admin API has Node.findings instead.
-	Unusual       []*Finding `protobuf:"bytes,7,rep,name=unusual,proto3" json:"unusual,omitempty"`
+	Unusual []*Finding `protobuf:"bytes,7,rep,name=unusual,proto3" json:"unusual,omitempty"`
+	// The daemon heeds Assignment.questions and Assignment.repair. Without this it is sent neither.
+	Answers       bool `protobuf:"varint,8,opt,name=answers,proto3" json:"answers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Capabilities) Reset() {
 	*x = Capabilities{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[8]
+	mi := &file_lockstep_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1503,7 +1619,7 @@ func (x *Capabilities) String() string {
 func (*Capabilities) ProtoMessage() {}
 
 func (x *Capabilities) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[8]
+	mi := &file_lockstep_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1516,7 +1632,7 @@ func (x *Capabilities) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capabilities.ProtoReflect.Descriptor instead.
 func (*Capabilities) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Capabilities) GetSandbox() bool {
@@ -1568,6 +1684,13 @@ func (x *Capabilities) GetUnusual() []*Finding {
 	return nil
 }
 
+func (x *Capabilities) GetAnswers() bool {
+	if x != nil {
+		return x.Answers
+	}
+	return false
+}
+
 // Finding says how far one part of a machine can be managed.
 type Finding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1583,7 +1706,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[9]
+	mi := &file_lockstep_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +1718,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[9]
+	mi := &file_lockstep_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +1731,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Finding) GetPart() HostPart {
@@ -1687,14 +1810,20 @@ type Assignment struct {
 	// The version of the list of revoked keys. A node that has another asks for the list at once, whatever else it is doing.
 	KeyList string `protobuf:"bytes,30,opt,name=key_list,json=keyList,proto3" json:"key_list,omitempty"`
 	// The node is on record as done with that version. It sends a KeyReport whenever that is not the truth.
-	KeysDone      bool `protobuf:"varint,31,opt,name=keys_done,json=keysDone,proto3" json:"keys_done,omitempty"`
+	KeysDone bool `protobuf:"varint,31,opt,name=keys_done,json=keysDone,proto3" json:"keys_done,omitempty"`
+	// What people wait to hear, at most 4. The node answers each once, whatever else it is doing.
+	Questions []*Question `protobuf:"bytes,50,rep,name=questions,proto3" json:"questions,omitempty"`
+	// The id of a repair that was asked for. The node makes an attempt even at the config that it runs, and puts drift right in it.
+	Repair string `protobuf:"bytes,51,opt,name=repair,proto3" json:"repair,omitempty"`
+	// The fleet's CAs have changed. The node must ask for a renewal, save it, and only then open a new session with it.
+	Renew         bool `protobuf:"varint,60,opt,name=renew,proto3" json:"renew,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[10]
+	mi := &file_lockstep_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1706,7 +1835,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[10]
+	mi := &file_lockstep_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1719,7 +1848,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Assignment) GetPool() string {
@@ -1890,6 +2019,27 @@ func (x *Assignment) GetKeysDone() bool {
 	return false
 }
 
+func (x *Assignment) GetQuestions() []*Question {
+	if x != nil {
+		return x.Questions
+	}
+	return nil
+}
+
+func (x *Assignment) GetRepair() string {
+	if x != nil {
+		return x.Repair
+	}
+	return ""
+}
+
+func (x *Assignment) GetRenew() bool {
+	if x != nil {
+		return x.Renew
+	}
+	return false
+}
+
 // Reboot is a request for a rolling reboot.
 type Reboot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1903,7 +2053,7 @@ type Reboot struct {
 
 func (x *Reboot) Reset() {
 	*x = Reboot{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1915,7 +2065,7 @@ func (x *Reboot) String() string {
 func (*Reboot) ProtoMessage() {}
 
 func (x *Reboot) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[11]
+	mi := &file_lockstep_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1928,7 +2078,7 @@ func (x *Reboot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reboot.ProtoReflect.Descriptor instead.
 func (*Reboot) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Reboot) GetId() string {
@@ -1960,7 +2110,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1972,7 +2122,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[12]
+	mi := &file_lockstep_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1985,7 +2135,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Grant) GetAttempt() string {
@@ -2040,14 +2190,16 @@ type Acknowledgement struct {
 	// With Fetched: the id of the patch that the attempt is for, if any.
 	Patch string `protobuf:"bytes,13,opt,name=patch,proto3" json:"patch,omitempty"`
 	// With Fetched: the packages that the attempt changes, ordered by name. They are at most 20,000.
-	Packages      []*PackageChange `protobuf:"bytes,14,rep,name=packages,proto3" json:"packages,omitempty"`
+	Packages []*PackageChange `protobuf:"bytes,14,rep,name=packages,proto3" json:"packages,omitempty"`
+	// With Fetched: the id of the repair that the attempt is for, if one was asked for.
+	Repair        string `protobuf:"bytes,50,opt,name=repair,proto3" json:"repair,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Acknowledgement) Reset() {
 	*x = Acknowledgement{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2059,7 +2211,7 @@ func (x *Acknowledgement) String() string {
 func (*Acknowledgement) ProtoMessage() {}
 
 func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[13]
+	mi := &file_lockstep_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2072,7 +2224,7 @@ func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Acknowledgement.ProtoReflect.Descriptor instead.
 func (*Acknowledgement) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Acknowledgement) GetAttempt() string {
@@ -2173,6 +2325,13 @@ func (x *Acknowledgement) GetPackages() []*PackageChange {
 	return nil
 }
 
+func (x *Acknowledgement) GetRepair() string {
+	if x != nil {
+		return x.Repair
+	}
+	return ""
+}
+
 // Report is what holds a node up between two phases. A new phase clears its problem, and Done also clears its drift.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2203,7 +2362,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[14]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2215,7 +2374,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[14]
+	mi := &file_lockstep_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2228,7 +2387,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Report) GetProblem() Problem {
@@ -2317,7 +2476,7 @@ type NodePlan struct {
 
 func (x *NodePlan) Reset() {
 	*x = NodePlan{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[15]
+	mi := &file_lockstep_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2329,7 +2488,7 @@ func (x *NodePlan) String() string {
 func (*NodePlan) ProtoMessage() {}
 
 func (x *NodePlan) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[15]
+	mi := &file_lockstep_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2342,7 +2501,7 @@ func (x *NodePlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodePlan.ProtoReflect.Descriptor instead.
 func (*NodePlan) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *NodePlan) GetConfig() string {
@@ -2421,7 +2580,7 @@ type NodeChange struct {
 
 func (x *NodeChange) Reset() {
 	*x = NodeChange{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[16]
+	mi := &file_lockstep_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2433,7 +2592,7 @@ func (x *NodeChange) String() string {
 func (*NodeChange) ProtoMessage() {}
 
 func (x *NodeChange) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[16]
+	mi := &file_lockstep_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2446,7 +2605,7 @@ func (x *NodeChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeChange.ProtoReflect.Descriptor instead.
 func (*NodeChange) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *NodeChange) GetSubject() NodeChangeSubject {
@@ -2507,7 +2666,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[17]
+	mi := &file_lockstep_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2519,7 +2678,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[17]
+	mi := &file_lockstep_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2532,7 +2691,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 // Refusal says that a request is not allowed. After a refused acknowledgement the node must undo the attempt.
@@ -2546,7 +2705,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[18]
+	mi := &file_lockstep_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2558,7 +2717,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[18]
+	mi := &file_lockstep_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2571,7 +2730,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Refusal) GetMessage() string {
@@ -2594,7 +2753,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[19]
+	mi := &file_lockstep_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2606,7 +2765,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[19]
+	mi := &file_lockstep_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2619,7 +2778,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DrainRequest) GetAttempt() string {
@@ -2651,7 +2810,7 @@ type DrainProgress struct {
 
 func (x *DrainProgress) Reset() {
 	*x = DrainProgress{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[20]
+	mi := &file_lockstep_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2663,7 +2822,7 @@ func (x *DrainProgress) String() string {
 func (*DrainProgress) ProtoMessage() {}
 
 func (x *DrainProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[20]
+	mi := &file_lockstep_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2676,7 +2835,7 @@ func (x *DrainProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainProgress.ProtoReflect.Descriptor instead.
 func (*DrainProgress) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DrainProgress) GetDone() bool {
@@ -2713,7 +2872,7 @@ type ChunkRequest struct {
 
 func (x *ChunkRequest) Reset() {
 	*x = ChunkRequest{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[21]
+	mi := &file_lockstep_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2725,7 +2884,7 @@ func (x *ChunkRequest) String() string {
 func (*ChunkRequest) ProtoMessage() {}
 
 func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[21]
+	mi := &file_lockstep_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2738,7 +2897,7 @@ func (x *ChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChunkRequest.ProtoReflect.Descriptor instead.
 func (*ChunkRequest) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ChunkRequest) GetDigest() string {
@@ -2766,7 +2925,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_lockstep_v1_node_proto_msgTypes[22]
+	mi := &file_lockstep_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2778,7 +2937,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_v1_node_proto_msgTypes[22]
+	mi := &file_lockstep_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2791,7 +2950,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_lockstep_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -2805,14 +2964,15 @@ var File_lockstep_v1_node_proto protoreflect.FileDescriptor
 
 const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\n" +
-	"\x16lockstep/v1/node.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16lockstep/v1/keys.proto\x1a\x19lockstep/v1/machine.proto\x1a\x1alockstep/v1/packages.proto\x1a\x18lockstep/v1/policy.proto\"h\n" +
+	"\x16lockstep/v1/node.proto\x12\vlockstep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x19lockstep/v1/inspect.proto\x1a\x16lockstep/v1/keys.proto\x1a\x19lockstep/v1/machine.proto\x1a\x1alockstep/v1/packages.proto\x1a\x18lockstep/v1/policy.proto\"h\n" +
 	"\vJoinRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12/\n" +
 	"\x13certificate_request\x18\x03 \x01(\fR\x12certificateRequest\"W\n" +
 	"\fJoinResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x12%\n" +
-	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\xe6\x05\n" +
+	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\x10\n" +
+	"\x0eRenewalRequest\"\xa9\a\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12*\n" +
 	"\x05hello\x18\x02 \x01(\v2\x12.lockstep.v1.HelloH\x00R\x05hello\x12H\n" +
@@ -2828,7 +2988,11 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"key_report\x18\x1f \x01(\v2\x16.lockstep.v1.KeyReportH\x00R\tkeyReport\x12C\n" +
 	"\x0esecret_request\x18\n" +
 	" \x01(\v2\x1a.lockstep.v1.SecretVersionH\x00R\rsecretRequest\x12*\n" +
-	"\x05facts\x18\x19 \x01(\v2\x12.lockstep.v1.FactsH\x00R\x05factsB\t\n" +
+	"\x05facts\x18\x19 \x01(\v2\x12.lockstep.v1.FactsH\x00R\x05facts\x12=\n" +
+	"\fanswer_piece\x182 \x01(\v2\x18.lockstep.v1.AnswerPieceH\x00R\vanswerPiece\x12:\n" +
+	"\vfailure_log\x183 \x01(\v2\x17.lockstep.v1.FailureLogH\x00R\n" +
+	"failureLog\x12F\n" +
+	"\x0frenewal_request\x18< \x01(\v2\x1b.lockstep.v1.RenewalRequestH\x00R\x0erenewalRequestB\t\n" +
 	"\amessage\"v\n" +
 	"\x05Facts\x123\n" +
 	"\x05facts\x18\x01 \x03(\v2\x1d.lockstep.v1.Facts.FactsEntryR\x05facts\x1a8\n" +
@@ -2836,7 +3000,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"FactsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\v\n" +
-	"\tHeartbeat\"\x85\x03\n" +
+	"\tHeartbeat\"\xbc\x03\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x129\n" +
 	"\n" +
@@ -2846,9 +3010,10 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\arefusal\x18\x04 \x01(\v2\x14.lockstep.v1.RefusalH\x00R\arefusal\x12*\n" +
 	"\x05chunk\x18\x05 \x01(\v2\x12.lockstep.v1.ChunkH\x00R\x05chunk\x12C\n" +
 	"\x0edrain_progress\x18\x06 \x01(\v2\x1a.lockstep.v1.DrainProgressH\x00R\rdrainProgress\x121\n" +
-	"\bkey_list\x18\x1e \x01(\v2\x14.lockstep.v1.KeyListH\x00R\akeyList\x12\x14\n" +
+	"\bkey_list\x18\x1e \x01(\v2\x14.lockstep.v1.KeyListH\x00R\akeyList\x125\n" +
+	"\arenewal\x18< \x01(\v2\x19.lockstep.v1.JoinResponseH\x00R\arenewal\x12\x14\n" +
 	"\x05proof\x18\a \x01(\fR\x05proofB\t\n" +
-	"\amessage\"\xc7\x06\n" +
+	"\amessage\"\xe9\x06\n" +
 	"\x05Hello\x12%\n" +
 	"\x0eprotocol_level\x18\x01 \x01(\x05R\rprotocolLevel\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x17\n" +
@@ -2869,14 +3034,15 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x05patch\x18\x10 \x01(\tR\x05patch\x124\n" +
 	"\asecrets\x18\x11 \x03(\v2\x1a.lockstep.v1.SecretVersionR\asecrets\x123\n" +
 	"\x05facts\x18\x19 \x03(\v2\x1d.lockstep.v1.Hello.FactsEntryR\x05facts\x12*\n" +
-	"\x04keys\x18\x1e \x01(\v2\x16.lockstep.v1.KeyReportR\x04keys\x1a8\n" +
+	"\x04keys\x18\x1e \x01(\v2\x16.lockstep.v1.KeyReportR\x04keys\x12 \n" +
+	"\vauthorities\x18< \x03(\tR\vauthorities\x1a8\n" +
 	"\n" +
 	"FactsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"=\n" +
 	"\rSecretVersion\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\tR\aversion\"\xf7\x01\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\"\x91\x02\n" +
 	"\fCapabilities\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\bR\asandbox\x12\x1f\n" +
 	"\vboot_loader\x18\x02 \x01(\tR\n" +
@@ -2886,11 +3052,12 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\x0fpackage_manager\x18\x04 \x01(\tR\x0epackageManager\x12\x1a\n" +
 	"\bplatform\x18\x05 \x01(\tR\bplatform\x12\x18\n" +
 	"\achecked\x18\x06 \x01(\bR\achecked\x12.\n" +
-	"\aunusual\x18\a \x03(\v2\x14.lockstep.v1.FindingR\aunusual\"z\n" +
+	"\aunusual\x18\a \x03(\v2\x14.lockstep.v1.FindingR\aunusual\x12\x18\n" +
+	"\aanswers\x18\b \x01(\bR\aanswers\"z\n" +
 	"\aFinding\x12)\n" +
 	"\x04part\x18\x01 \x01(\x0e2\x15.lockstep.v1.HostPartR\x04part\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.lockstep.v1.PartStateR\x05state\x12\x16\n" +
-	"\x06detail\x18\x03 \x01(\tR\x06detail\"\xb6\a\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"\x99\b\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x120\n" +
@@ -2922,7 +3089,10 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"taken_away\x18\x15 \x01(\tR\ttakenAway\x12+\n" +
 	"\x06inputs\x18\x16 \x01(\v2\x13.lockstep.v1.InputsR\x06inputs\x12\x19\n" +
 	"\bkey_list\x18\x1e \x01(\tR\akeyList\x12\x1b\n" +
-	"\tkeys_done\x18\x1f \x01(\bR\bkeysDone\"9\n" +
+	"\tkeys_done\x18\x1f \x01(\bR\bkeysDone\x123\n" +
+	"\tquestions\x182 \x03(\v2\x15.lockstep.v1.QuestionR\tquestions\x12\x16\n" +
+	"\x06repair\x183 \x01(\tR\x06repair\x12\x14\n" +
+	"\x05renew\x18< \x01(\bR\x05renew\"9\n" +
 	"\x06Reboot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vif_required\x18\x02 \x01(\bR\n" +
@@ -2931,7 +3101,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12%\n" +
 	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x1d\n" +
 	"\n" +
-	"skip_drain\x18\x03 \x01(\bR\tskipDrain\"\x8b\x04\n" +
+	"skip_drain\x18\x03 \x01(\bR\tskipDrain\"\xa3\x04\n" +
 	"\x0fAcknowledgement\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\tR\aattempt\x12(\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x120\n" +
@@ -2947,7 +3117,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\tpostponed\x18\v \x01(\bR\tpostponed\x12\x12\n" +
 	"\x04hook\x18\f \x01(\tR\x04hook\x12\x14\n" +
 	"\x05patch\x18\r \x01(\tR\x05patch\x126\n" +
-	"\bpackages\x18\x0e \x03(\v2\x1a.lockstep.v1.PackageChangeR\bpackages\"\x9c\x02\n" +
+	"\bpackages\x18\x0e \x03(\v2\x1a.lockstep.v1.PackageChangeR\bpackages\x12\x16\n" +
+	"\x06repair\x182 \x01(\tR\x06repair\"\x9c\x02\n" +
 	"\x06Report\x12.\n" +
 	"\aproblem\x18\x01 \x01(\x0e2\x14.lockstep.v1.ProblemR\aproblem\x12\x16\n" +
 	"\x06config\x18\x02 \x01(\tR\x06config\x12\x18\n" +
@@ -3080,7 +3251,7 @@ func file_lockstep_v1_node_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_v1_node_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_lockstep_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_lockstep_v1_node_proto_goTypes = []any{
 	(HostPart)(0),               // 0: lockstep.v1.HostPart
 	(PartState)(0),              // 1: lockstep.v1.PartState
@@ -3091,114 +3262,123 @@ var file_lockstep_v1_node_proto_goTypes = []any{
 	(Problem)(0),                // 6: lockstep.v1.Problem
 	(*JoinRequest)(nil),         // 7: lockstep.v1.JoinRequest
 	(*JoinResponse)(nil),        // 8: lockstep.v1.JoinResponse
-	(*SessionRequest)(nil),      // 9: lockstep.v1.SessionRequest
-	(*Facts)(nil),               // 10: lockstep.v1.Facts
-	(*Heartbeat)(nil),           // 11: lockstep.v1.Heartbeat
-	(*SessionResponse)(nil),     // 12: lockstep.v1.SessionResponse
-	(*Hello)(nil),               // 13: lockstep.v1.Hello
-	(*SecretVersion)(nil),       // 14: lockstep.v1.SecretVersion
-	(*Capabilities)(nil),        // 15: lockstep.v1.Capabilities
-	(*Finding)(nil),             // 16: lockstep.v1.Finding
-	(*Assignment)(nil),          // 17: lockstep.v1.Assignment
-	(*Reboot)(nil),              // 18: lockstep.v1.Reboot
-	(*Grant)(nil),               // 19: lockstep.v1.Grant
-	(*Acknowledgement)(nil),     // 20: lockstep.v1.Acknowledgement
-	(*Report)(nil),              // 21: lockstep.v1.Report
-	(*NodePlan)(nil),            // 22: lockstep.v1.NodePlan
-	(*NodeChange)(nil),          // 23: lockstep.v1.NodeChange
-	(*Receipt)(nil),             // 24: lockstep.v1.Receipt
-	(*Refusal)(nil),             // 25: lockstep.v1.Refusal
-	(*DrainRequest)(nil),        // 26: lockstep.v1.DrainRequest
-	(*DrainProgress)(nil),       // 27: lockstep.v1.DrainProgress
-	(*ChunkRequest)(nil),        // 28: lockstep.v1.ChunkRequest
-	(*Chunk)(nil),               // 29: lockstep.v1.Chunk
-	nil,                         // 30: lockstep.v1.Facts.FactsEntry
-	nil,                         // 31: lockstep.v1.Hello.FactsEntry
-	(*Inventory)(nil),           // 32: lockstep.v1.Inventory
-	(*Survey)(nil),              // 33: lockstep.v1.Survey
-	(*KeyListRequest)(nil),      // 34: lockstep.v1.KeyListRequest
-	(*KeyReport)(nil),           // 35: lockstep.v1.KeyReport
-	(*KeyList)(nil),             // 36: lockstep.v1.KeyList
-	(*RenderedRef)(nil),         // 37: lockstep.v1.RenderedRef
-	(Cost)(0),                   // 38: lockstep.v1.Cost
-	(*RolloutPolicy)(nil),       // 39: lockstep.v1.RolloutPolicy
-	(*DisruptionPolicy)(nil),    // 40: lockstep.v1.DisruptionPolicy
-	(*durationpb.Duration)(nil), // 41: google.protobuf.Duration
-	(*Patch)(nil),               // 42: lockstep.v1.Patch
-	(*Blob)(nil),                // 43: lockstep.v1.Blob
-	(*Inputs)(nil),              // 44: lockstep.v1.Inputs
-	(*PackageChange)(nil),       // 45: lockstep.v1.PackageChange
-	(*Action)(nil),              // 46: lockstep.v1.Action
+	(*RenewalRequest)(nil),      // 9: lockstep.v1.RenewalRequest
+	(*SessionRequest)(nil),      // 10: lockstep.v1.SessionRequest
+	(*Facts)(nil),               // 11: lockstep.v1.Facts
+	(*Heartbeat)(nil),           // 12: lockstep.v1.Heartbeat
+	(*SessionResponse)(nil),     // 13: lockstep.v1.SessionResponse
+	(*Hello)(nil),               // 14: lockstep.v1.Hello
+	(*SecretVersion)(nil),       // 15: lockstep.v1.SecretVersion
+	(*Capabilities)(nil),        // 16: lockstep.v1.Capabilities
+	(*Finding)(nil),             // 17: lockstep.v1.Finding
+	(*Assignment)(nil),          // 18: lockstep.v1.Assignment
+	(*Reboot)(nil),              // 19: lockstep.v1.Reboot
+	(*Grant)(nil),               // 20: lockstep.v1.Grant
+	(*Acknowledgement)(nil),     // 21: lockstep.v1.Acknowledgement
+	(*Report)(nil),              // 22: lockstep.v1.Report
+	(*NodePlan)(nil),            // 23: lockstep.v1.NodePlan
+	(*NodeChange)(nil),          // 24: lockstep.v1.NodeChange
+	(*Receipt)(nil),             // 25: lockstep.v1.Receipt
+	(*Refusal)(nil),             // 26: lockstep.v1.Refusal
+	(*DrainRequest)(nil),        // 27: lockstep.v1.DrainRequest
+	(*DrainProgress)(nil),       // 28: lockstep.v1.DrainProgress
+	(*ChunkRequest)(nil),        // 29: lockstep.v1.ChunkRequest
+	(*Chunk)(nil),               // 30: lockstep.v1.Chunk
+	nil,                         // 31: lockstep.v1.Facts.FactsEntry
+	nil,                         // 32: lockstep.v1.Hello.FactsEntry
+	(*Inventory)(nil),           // 33: lockstep.v1.Inventory
+	(*Survey)(nil),              // 34: lockstep.v1.Survey
+	(*KeyListRequest)(nil),      // 35: lockstep.v1.KeyListRequest
+	(*KeyReport)(nil),           // 36: lockstep.v1.KeyReport
+	(*AnswerPiece)(nil),         // 37: lockstep.v1.AnswerPiece
+	(*FailureLog)(nil),          // 38: lockstep.v1.FailureLog
+	(*KeyList)(nil),             // 39: lockstep.v1.KeyList
+	(*RenderedRef)(nil),         // 40: lockstep.v1.RenderedRef
+	(Cost)(0),                   // 41: lockstep.v1.Cost
+	(*RolloutPolicy)(nil),       // 42: lockstep.v1.RolloutPolicy
+	(*DisruptionPolicy)(nil),    // 43: lockstep.v1.DisruptionPolicy
+	(*durationpb.Duration)(nil), // 44: google.protobuf.Duration
+	(*Patch)(nil),               // 45: lockstep.v1.Patch
+	(*Blob)(nil),                // 46: lockstep.v1.Blob
+	(*Inputs)(nil),              // 47: lockstep.v1.Inputs
+	(*Question)(nil),            // 48: lockstep.v1.Question
+	(*PackageChange)(nil),       // 49: lockstep.v1.PackageChange
+	(*Action)(nil),              // 50: lockstep.v1.Action
 }
 var file_lockstep_v1_node_proto_depIdxs = []int32{
-	13, // 0: lockstep.v1.SessionRequest.hello:type_name -> lockstep.v1.Hello
-	20, // 1: lockstep.v1.SessionRequest.acknowledgement:type_name -> lockstep.v1.Acknowledgement
-	21, // 2: lockstep.v1.SessionRequest.report:type_name -> lockstep.v1.Report
-	28, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
-	26, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
-	11, // 5: lockstep.v1.SessionRequest.heartbeat:type_name -> lockstep.v1.Heartbeat
-	32, // 6: lockstep.v1.SessionRequest.inventory:type_name -> lockstep.v1.Inventory
-	33, // 7: lockstep.v1.SessionRequest.survey:type_name -> lockstep.v1.Survey
-	34, // 8: lockstep.v1.SessionRequest.key_list_request:type_name -> lockstep.v1.KeyListRequest
-	35, // 9: lockstep.v1.SessionRequest.key_report:type_name -> lockstep.v1.KeyReport
-	14, // 10: lockstep.v1.SessionRequest.secret_request:type_name -> lockstep.v1.SecretVersion
-	10, // 11: lockstep.v1.SessionRequest.facts:type_name -> lockstep.v1.Facts
-	30, // 12: lockstep.v1.Facts.facts:type_name -> lockstep.v1.Facts.FactsEntry
-	17, // 13: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
-	24, // 14: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
-	25, // 15: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
-	29, // 16: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
-	27, // 17: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
-	36, // 18: lockstep.v1.SessionResponse.key_list:type_name -> lockstep.v1.KeyList
-	37, // 19: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
-	2,  // 20: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
-	15, // 21: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
-	21, // 22: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
-	37, // 23: lockstep.v1.Hello.target:type_name -> lockstep.v1.RenderedRef
-	38, // 24: lockstep.v1.Hello.cost:type_name -> lockstep.v1.Cost
-	2,  // 25: lockstep.v1.Hello.pending_phase:type_name -> lockstep.v1.Phase
-	37, // 26: lockstep.v1.Hello.former:type_name -> lockstep.v1.RenderedRef
-	14, // 27: lockstep.v1.Hello.secrets:type_name -> lockstep.v1.SecretVersion
-	31, // 28: lockstep.v1.Hello.facts:type_name -> lockstep.v1.Hello.FactsEntry
-	35, // 29: lockstep.v1.Hello.keys:type_name -> lockstep.v1.KeyReport
-	16, // 30: lockstep.v1.Capabilities.unusual:type_name -> lockstep.v1.Finding
-	0,  // 31: lockstep.v1.Finding.part:type_name -> lockstep.v1.HostPart
-	1,  // 32: lockstep.v1.Finding.state:type_name -> lockstep.v1.PartState
-	37, // 33: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
-	39, // 34: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
-	40, // 35: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	19, // 36: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
-	18, // 37: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
-	41, // 38: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
-	42, // 39: lockstep.v1.Assignment.patch:type_name -> lockstep.v1.Patch
-	43, // 40: lockstep.v1.Assignment.proven_versions:type_name -> lockstep.v1.Blob
-	42, // 41: lockstep.v1.Assignment.survey:type_name -> lockstep.v1.Patch
-	38, // 42: lockstep.v1.Assignment.max_cost:type_name -> lockstep.v1.Cost
-	44, // 43: lockstep.v1.Assignment.inputs:type_name -> lockstep.v1.Inputs
-	38, // 44: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
-	2,  // 45: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
-	37, // 46: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
-	38, // 47: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
-	3,  // 48: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
-	22, // 49: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
-	45, // 50: lockstep.v1.Acknowledgement.packages:type_name -> lockstep.v1.PackageChange
-	6,  // 51: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
-	22, // 52: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
-	38, // 53: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
-	23, // 54: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
-	46, // 55: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
-	4,  // 56: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
-	5,  // 57: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
-	38, // 58: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
-	7,  // 59: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
-	9,  // 60: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
-	8,  // 61: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
-	12, // 62: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
-	61, // [61:63] is the sub-list for method output_type
-	59, // [59:61] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	14, // 0: lockstep.v1.SessionRequest.hello:type_name -> lockstep.v1.Hello
+	21, // 1: lockstep.v1.SessionRequest.acknowledgement:type_name -> lockstep.v1.Acknowledgement
+	22, // 2: lockstep.v1.SessionRequest.report:type_name -> lockstep.v1.Report
+	29, // 3: lockstep.v1.SessionRequest.chunk_request:type_name -> lockstep.v1.ChunkRequest
+	27, // 4: lockstep.v1.SessionRequest.drain_request:type_name -> lockstep.v1.DrainRequest
+	12, // 5: lockstep.v1.SessionRequest.heartbeat:type_name -> lockstep.v1.Heartbeat
+	33, // 6: lockstep.v1.SessionRequest.inventory:type_name -> lockstep.v1.Inventory
+	34, // 7: lockstep.v1.SessionRequest.survey:type_name -> lockstep.v1.Survey
+	35, // 8: lockstep.v1.SessionRequest.key_list_request:type_name -> lockstep.v1.KeyListRequest
+	36, // 9: lockstep.v1.SessionRequest.key_report:type_name -> lockstep.v1.KeyReport
+	15, // 10: lockstep.v1.SessionRequest.secret_request:type_name -> lockstep.v1.SecretVersion
+	11, // 11: lockstep.v1.SessionRequest.facts:type_name -> lockstep.v1.Facts
+	37, // 12: lockstep.v1.SessionRequest.answer_piece:type_name -> lockstep.v1.AnswerPiece
+	38, // 13: lockstep.v1.SessionRequest.failure_log:type_name -> lockstep.v1.FailureLog
+	9,  // 14: lockstep.v1.SessionRequest.renewal_request:type_name -> lockstep.v1.RenewalRequest
+	31, // 15: lockstep.v1.Facts.facts:type_name -> lockstep.v1.Facts.FactsEntry
+	18, // 16: lockstep.v1.SessionResponse.assignment:type_name -> lockstep.v1.Assignment
+	25, // 17: lockstep.v1.SessionResponse.receipt:type_name -> lockstep.v1.Receipt
+	26, // 18: lockstep.v1.SessionResponse.refusal:type_name -> lockstep.v1.Refusal
+	30, // 19: lockstep.v1.SessionResponse.chunk:type_name -> lockstep.v1.Chunk
+	28, // 20: lockstep.v1.SessionResponse.drain_progress:type_name -> lockstep.v1.DrainProgress
+	39, // 21: lockstep.v1.SessionResponse.key_list:type_name -> lockstep.v1.KeyList
+	8,  // 22: lockstep.v1.SessionResponse.renewal:type_name -> lockstep.v1.JoinResponse
+	40, // 23: lockstep.v1.Hello.current:type_name -> lockstep.v1.RenderedRef
+	2,  // 24: lockstep.v1.Hello.phase:type_name -> lockstep.v1.Phase
+	16, // 25: lockstep.v1.Hello.capabilities:type_name -> lockstep.v1.Capabilities
+	22, // 26: lockstep.v1.Hello.report:type_name -> lockstep.v1.Report
+	40, // 27: lockstep.v1.Hello.target:type_name -> lockstep.v1.RenderedRef
+	41, // 28: lockstep.v1.Hello.cost:type_name -> lockstep.v1.Cost
+	2,  // 29: lockstep.v1.Hello.pending_phase:type_name -> lockstep.v1.Phase
+	40, // 30: lockstep.v1.Hello.former:type_name -> lockstep.v1.RenderedRef
+	15, // 31: lockstep.v1.Hello.secrets:type_name -> lockstep.v1.SecretVersion
+	32, // 32: lockstep.v1.Hello.facts:type_name -> lockstep.v1.Hello.FactsEntry
+	36, // 33: lockstep.v1.Hello.keys:type_name -> lockstep.v1.KeyReport
+	17, // 34: lockstep.v1.Capabilities.unusual:type_name -> lockstep.v1.Finding
+	0,  // 35: lockstep.v1.Finding.part:type_name -> lockstep.v1.HostPart
+	1,  // 36: lockstep.v1.Finding.state:type_name -> lockstep.v1.PartState
+	40, // 37: lockstep.v1.Assignment.target:type_name -> lockstep.v1.RenderedRef
+	42, // 38: lockstep.v1.Assignment.rollout:type_name -> lockstep.v1.RolloutPolicy
+	43, // 39: lockstep.v1.Assignment.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	20, // 40: lockstep.v1.Assignment.grant:type_name -> lockstep.v1.Grant
+	19, // 41: lockstep.v1.Assignment.reboot:type_name -> lockstep.v1.Reboot
+	44, // 42: lockstep.v1.Assignment.heartbeat:type_name -> google.protobuf.Duration
+	45, // 43: lockstep.v1.Assignment.patch:type_name -> lockstep.v1.Patch
+	46, // 44: lockstep.v1.Assignment.proven_versions:type_name -> lockstep.v1.Blob
+	45, // 45: lockstep.v1.Assignment.survey:type_name -> lockstep.v1.Patch
+	41, // 46: lockstep.v1.Assignment.max_cost:type_name -> lockstep.v1.Cost
+	47, // 47: lockstep.v1.Assignment.inputs:type_name -> lockstep.v1.Inputs
+	48, // 48: lockstep.v1.Assignment.questions:type_name -> lockstep.v1.Question
+	41, // 49: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
+	2,  // 50: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
+	40, // 51: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
+	41, // 52: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
+	3,  // 53: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
+	23, // 54: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
+	49, // 55: lockstep.v1.Acknowledgement.packages:type_name -> lockstep.v1.PackageChange
+	6,  // 56: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
+	23, // 57: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
+	41, // 58: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
+	24, // 59: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
+	50, // 60: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
+	4,  // 61: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
+	5,  // 62: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
+	41, // 63: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
+	7,  // 64: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
+	10, // 65: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
+	8,  // 66: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
+	13, // 67: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
+	66, // [66:68] is the sub-list for method output_type
+	64, // [64:66] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_node_proto_init() }
@@ -3206,11 +3386,12 @@ func file_lockstep_v1_node_proto_init() {
 	if File_lockstep_v1_node_proto != nil {
 		return
 	}
+	file_lockstep_v1_inspect_proto_init()
 	file_lockstep_v1_keys_proto_init()
 	file_lockstep_v1_machine_proto_init()
 	file_lockstep_v1_packages_proto_init()
 	file_lockstep_v1_policy_proto_init()
-	file_lockstep_v1_node_proto_msgTypes[2].OneofWrappers = []any{
+	file_lockstep_v1_node_proto_msgTypes[3].OneofWrappers = []any{
 		(*SessionRequest_Hello)(nil),
 		(*SessionRequest_Acknowledgement)(nil),
 		(*SessionRequest_Report)(nil),
@@ -3223,14 +3404,18 @@ func file_lockstep_v1_node_proto_init() {
 		(*SessionRequest_KeyReport)(nil),
 		(*SessionRequest_SecretRequest)(nil),
 		(*SessionRequest_Facts)(nil),
+		(*SessionRequest_AnswerPiece)(nil),
+		(*SessionRequest_FailureLog)(nil),
+		(*SessionRequest_RenewalRequest)(nil),
 	}
-	file_lockstep_v1_node_proto_msgTypes[5].OneofWrappers = []any{
+	file_lockstep_v1_node_proto_msgTypes[6].OneofWrappers = []any{
 		(*SessionResponse_Assignment)(nil),
 		(*SessionResponse_Receipt)(nil),
 		(*SessionResponse_Refusal)(nil),
 		(*SessionResponse_Chunk)(nil),
 		(*SessionResponse_DrainProgress)(nil),
 		(*SessionResponse_KeyList)(nil),
+		(*SessionResponse_Renewal)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3238,7 +3423,7 @@ func file_lockstep_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_v1_node_proto_rawDesc), len(file_lockstep_v1_node_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,4 +1,5 @@
-// Package access says what a viewer may see. It is an allow-list of fields, so a new field stays hidden until someone lists it.
+// Package access says which pools a user has, and which fields a viewer or an operator may see. Those are an allow-list, so a
+// new field stays hidden until someone lists it.
 package access
 
 import (

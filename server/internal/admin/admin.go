@@ -15,9 +15,9 @@ import (
 	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
-	"github.com/lockstep-fleet/lockstep/internal/pki"
 	"github.com/lockstep-fleet/lockstep/internal/version"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/culprit"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 	"github.com/lockstep-fleet/lockstep/server/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/server/internal/revise"
@@ -36,10 +36,10 @@ const (
 // Service is the admin service.
 type Service struct {
 	pb.UnimplementedAdminServiceServer
-	state   *state.State
-	store   *store.Store
-	reviser *revise.Reviser
-	ca      *pki.Authority
+	state    *state.State
+	store    *store.Store
+	reviser  *revise.Reviser
+	culprits *culprit.Finder
 	// firstBoot is nil if this server does not serve it.
 	firstBoot *ignition.Endpoint
 	metrics   prometheus.Gatherer
@@ -47,8 +47,8 @@ type Service struct {
 }
 
 // New returns the admin service.
-func New(st *state.State, s *store.Store, reviser *revise.Reviser, ca *pki.Authority, firstBoot *ignition.Endpoint, metrics prometheus.Gatherer) *Service {
-	return &Service{state: st, store: s, reviser: reviser, ca: ca, firstBoot: firstBoot, metrics: metrics}
+func New(st *state.State, s *store.Store, reviser *revise.Reviser, firstBoot *ignition.Endpoint, metrics prometheus.Gatherer) *Service {
+	return &Service{state: st, store: s, reviser: reviser, culprits: culprit.NewFinder(st), firstBoot: firstBoot, metrics: metrics}
 }
 
 // GetVersion implements pb.AdminServiceServer.

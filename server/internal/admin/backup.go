@@ -33,7 +33,7 @@ func (s *Service) Backup(req *pb.BackupRequest, stream pb.AdminService_BackupSer
 		return err
 	}
 	s.note(ctx, func(tx *state.Tx) { tx.Audit(actor(ctx), "take a backup") })
-	err = s.store.WriteBackup(ctx, pieces{stream}, pki.Pin(s.ca.Certificate))
+	err = s.store.WriteBackup(ctx, pieces{stream}, pki.Label(s.state.Authorities().Current().Certificate))
 	if errors.Is(err, store.ErrConflict) {
 		return status.Error(codes.Aborted, "old revisions were collected while the backup was being read; take it again")
 	} else if err != nil {

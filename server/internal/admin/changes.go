@@ -128,3 +128,19 @@ func (s *Service) Undo(ctx context.Context, req *pb.UndoRequest) (*pb.UndoRespon
 	})
 	return &pb.UndoResponse{Change: change}, err
 }
+
+// UndoConfigs implements pb.AdminServiceServer.
+func (s *Service) UndoConfigs(ctx context.Context, req *pb.UndoConfigsRequest) (*pb.UndoConfigsResponse, error) {
+	change, err := inTurn(ctx, s, budget.Change, proto.Size(req), func(ctx context.Context) (*pb.Change, error) {
+		return s.reviser.UndoConfigs(ctx, actor(ctx), req)
+	})
+	return &pb.UndoConfigsResponse{Change: change}, err
+}
+
+// PlanUndo implements pb.AdminServiceServer.
+func (s *Service) PlanUndo(ctx context.Context, req *pb.PlanUndoRequest) (*pb.PlanUndoResponse, error) {
+	plan, err := inTurn(ctx, s, budget.Plan, proto.Size(req), func(ctx context.Context) (*pb.PlanResponse, error) {
+		return s.reviser.PlanUndo(ctx, req, audience(ctx))
+	})
+	return &pb.PlanUndoResponse{Plan: plan}, err
+}

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/budget"
 
 	"github.com/lockstep-fleet/lockstep/server/internal/view"
@@ -49,7 +50,11 @@ func (s *Service) listConfigs(ctx context.Context, req *pb.ListConfigsRequest) (
 	if err := s.state.Read(ctx, func(f *fleet.Fleet) error { catalog = f.Head.Catalog; return nil }); err != nil {
 		return nil, err
 	}
-	records := catalog.GetConfigs()
+	scope := access.ScopeOf(ctx)
+	records, err := revise.Readable(catalog, scope)
+	if err != nil {
+		return nil, err
+	}
 	if name := req.GetName(); name != "" {
 		records = slices.DeleteFunc(slices.Clone(records), func(c *record.Config) bool { return c.GetName() != name })
 		if len(records) == 0 {
@@ -66,7 +71,7 @@ func (s *Service) listConfigs(ctx context.Context, req *pb.ListConfigsRequest) (
 			Name: rec.GetName(), Labels: rec.GetLabels(), Revision: rec.GetRevision(), File: rec.GetFile(), Owner: rec.GetOwner(),
 			Paths: configs[i].Paths(), Release: configs[i].Release(), PoolSelector: rec.GetPoolSelector(),
 		}
-		if req.GetIncludeContents() && audience(ctx) == view.Admins {
+		if req.GetIncludeContents() && audience(ctx) == view.Editors {
 			if out.Manifest, err = s.manifest(ctx, configs[i]); err != nil {
 				return nil, err
 			}
@@ -76,6 +81,9 @@ func (s *Service) listConfigs(ctx context.Context, req *pb.ListConfigsRequest) (
 	var size listSize
 	selections := fleet.SelectionsOf(catalog)
 	for _, pool := range selections.Pools {
+		if !scope.Has(pool.GetName()) {
+			continue
+		}
 		selected, err := selections.Of(pool)
 		if err != nil {
 			return nil, err

@@ -4,7 +4,11 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/view"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
@@ -20,14 +24,21 @@ func (s *Service) ListEvents(ctx context.Context, req *pb.ListEventsRequest) (*p
 	if err := s.state.Sync(ctx); err != nil {
 		return nil, err
 	}
-	events, err := (&eventReader{state: s.state, audience: audience(ctx), node: req.GetNode(), pool: req.GetPool()}).all(ctx)
+	reader, err := s.newEventReader(ctx, req.GetNode(), req.GetPool(), req.GetStartTime())
+	if err != nil {
+		return nil, err
+	}
+	events, err := reader.all(ctx)
 	return &pb.ListEventsResponse{Events: events}, err
 }
 
 // WatchEvents implements pb.AdminServiceServer.
 func (s *Service) WatchEvents(req *pb.WatchEventsRequest, stream pb.AdminService_WatchEventsServer) error {
 	ctx := stream.Context()
-	reader := &eventReader{state: s.state, audience: audience(ctx), node: req.GetNode(), pool: req.GetPool()}
+	reader, err := s.newEventReader(ctx, req.GetNode(), req.GetPool(), req.GetStartTime())
+	if err != nil {
+		return err
+	}
 	return s.follow(ctx, func(bool) (err error) {
 		resp, first := &pb.WatchEventsResponse{}, reader.seen == nil
 		switch {
@@ -49,14 +60,25 @@ func (s *Service) WatchEvents(req *pb.WatchEventsRequest, stream pb.AdminService
 type eventReader struct {
 	state      *state.State
 	audience   view.Audience
+	scope      access.Scope
 	node, pool string
+	start      time.Time
 	// seen holds each node's record as of the last read.
 	seen map[string]*record.Node
+}
+
+func (s *Service) newEventReader(ctx context.Context, node, pool string, start *timestamppb.Timestamp) (*eventReader, error) {
+	scope := access.ScopeOf(ctx)
+	if err := scope.CheckPool(pool); pool != "" && err != nil {
+		return nil, err
+	}
+	return &eventReader{state: s.state, audience: audience(ctx), scope: scope, node: node, pool: pool, start: start.AsTime()}, nil
 }
 
 type sequenced struct {
 	sequence int64
 	event    *pb.Event
+	attempt  *record.Attempt
 }
 
 func (r *eventReader) snapshot() map[string]*record.Node {
@@ -88,7 +110,7 @@ func (r *eventReader) all(ctx context.Context) ([]*pb.Event, error) {
 	for name, n := range r.seen {
 		events = r.collect(events, name, n.GetAttempt(), 0)
 	}
-	return inOrder(events), nil
+	return r.withLogs(ctx, events)
 }
 
 // fresh returns the events since the last read.
@@ -110,7 +132,7 @@ func (r *eventReader) fresh(ctx context.Context) (_ []*pb.Event, err error) {
 			}
 		}
 	}
-	return inOrder(events), nil
+	return r.withLogs(ctx, events)
 }
 
 // since adds the events between two records of a node. The first is nil for a new node, and the second for a deleted one.
@@ -145,18 +167,21 @@ func (r *eventReader) since(ctx context.Context, events []sequenced, name string
 }
 
 func (r *eventReader) collect(events []sequenced, node string, a *record.Attempt, skip int) []sequenced {
-	if r.pool != "" && a.GetPool() != r.pool {
+	if r.pool != "" && a.GetPool() != r.pool || !r.scope.Has(a.GetPool()) {
 		return events
 	}
 	for _, e := range a.GetEvents()[min(skip, len(a.GetEvents())):] {
+		if e.GetTime().AsTime().Before(r.start) {
+			continue
+		}
 		event := &pb.Event{
 			Node: node, Phase: e.GetPhase(), Config: a.GetTarget().GetName(), Time: e.GetTime(), Message: r.audience.Message(e),
-			Pool: a.GetPool(), Attempt: a.GetId(), Reason: e.GetReason(), Patch: a.GetPatch(),
+			Pool: a.GetPool(), Attempt: a.GetId(), Reason: e.GetReason(), Patch: a.GetPatch(), Revision: a.GetRevision(),
 		}
 		if a.GetPackages() != nil && (e.GetPhase() == phase.Done || e.GetPhase() == phase.Failed) {
 			r.addPackages(event, a.GetPackages())
 		}
-		events = append(events, sequenced{e.GetSequence(), event})
+		events = append(events, sequenced{e.GetSequence(), event, a})
 	}
 	return events
 }

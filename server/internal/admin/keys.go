@@ -47,7 +47,7 @@ func (s *Service) RevokeKeys(ctx context.Context, req *pb.RevokeKeysRequest) (*p
 	}
 	resp := &pb.RevokeKeysResponse{}
 	return resp, s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) (err error) {
-		resp.AlreadyRevoked, err = revoke.SignerOf(s.ca).Revoke(f, tx, actor(ctx), req.GetKeys())
+		resp.AlreadyRevoked, err = revoke.SignerOf(f).Revoke(f, tx, actor(ctx), req.GetKeys())
 		return err
 	})
 }
@@ -61,7 +61,7 @@ func (s *Service) UnrevokeKeys(ctx context.Context, req *pb.UnrevokeKeysRequest)
 		return nil, errNoKey
 	}
 	return &pb.UnrevokeKeysResponse{}, s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
-		return revoke.SignerOf(s.ca).Unrevoke(f, tx, actor(ctx), fingerprints)
+		return revoke.SignerOf(f).Unrevoke(f, tx, actor(ctx), fingerprints)
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/budget"
 	"github.com/lockstep-fleet/lockstep/server/internal/guard"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
@@ -20,36 +21,41 @@ import (
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 	"github.com/lockstep-fleet/lockstep/server/internal/operate"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
-	"github.com/lockstep-fleet/lockstep/server/internal/view"
 )
-
-func noNode(name string) error {
-	return status.Errorf(codes.NotFound, "there is no node %q; `lockstep get nodes` lists them", name)
-}
 
 // ListNodes implements pb.AdminServiceServer.
 func (s *Service) ListNodes(ctx context.Context, req *pb.ListNodesRequest) (resp *pb.ListNodesResponse, err error) {
+	var attempt *record.Attempt
 	err = s.state.Read(ctx, func(f *fleet.Fleet) error {
-		if name := req.GetName(); name != "" && f.Nodes[name] == nil {
-			return noNode(name)
+		if _, err := findNode(ctx, f, req.GetName()); req.GetName() != "" && err != nil {
+			return err
 		}
-		resp = &pb.ListNodesResponse{Nodes: audience(ctx).Nodes(f, req.GetName(), req.GetPool(), time.Now())}
+		resp = &pb.ListNodesResponse{Nodes: audience(ctx).Nodes(f, access.ScopeOf(ctx), req.GetName(), req.GetPool(), time.Now())}
 		if req.GetName() != "" && len(resp.GetNodes()) == 1 {
 			resp.Nodes[0].Plan = audience(ctx).Plan(f, f.Nodes[req.GetName()])
 			resp.Nodes[0].Findings = findings.All(f.Nodes[req.GetName()].GetCapabilities())
+			attempt = f.Nodes[req.GetName()].GetAttempt()
 		}
-		return checkPoolFilter(f, req.GetPool())
+		return checkPoolFilter(ctx, f, req.GetPool())
 	})
+	s.culprits.Nodes(ctx, resp.GetNodes())
+	if err == nil && attempt != nil {
+		resp.Nodes[0].FailureLogs, err = s.failureLogs(ctx, req.GetName(), attempt)
+	}
 	return resp, err
 }
 
 // WatchNodes implements pb.AdminServiceServer.
 func (s *Service) WatchNodes(req *pb.WatchNodesRequest, stream pb.AdminService_WatchNodesServer) error {
 	var sent map[string]*pb.Node
-	who := audience(stream.Context())
+	who, scope := audience(stream.Context()), access.ScopeOf(stream.Context())
+	if err := scope.CheckPool(req.GetPool()); req.GetPool() != "" && err != nil {
+		return err
+	}
 	return s.follow(stream.Context(), func(bool) error {
 		var nodes []*pb.Node
-		s.state.Peek(func(f *fleet.Fleet) { nodes = who.Nodes(f, req.GetName(), req.GetPool(), time.Now()) })
+		s.state.Peek(func(f *fleet.Fleet) { nodes = who.Nodes(f, scope, req.GetName(), req.GetPool(), time.Now()) })
+		s.culprits.Nodes(stream.Context(), nodes)
 		resp, now, first := &pb.WatchNodesResponse{}, make(map[string]*pb.Node, len(nodes)), sent == nil
 		for _, n := range nodes {
 			if now[n.GetName()] = n; !proto.Equal(n, sent[n.GetName()]) {
@@ -69,12 +75,15 @@ func (s *Service) WatchNodes(req *pb.WatchNodesRequest, stream pb.AdminService_W
 func (s *Service) LabelNode(ctx context.Context, req *pb.LabelNodeRequest) (resp *pb.LabelNodeResponse, err error) {
 	resp = &pb.LabelNodeResponse{}
 	relabel := func(f *fleet.Fleet) (*record.Node, error) {
-		n := f.Nodes[req.GetName()]
-		if n == nil {
-			return nil, noNode(req.GetName())
+		n, err := findNode(ctx, f, req.GetName())
+		if err != nil {
+			return nil, err
 		}
 		rec, err := operate.Relabel(n, req)
 		if err != nil {
+			return nil, err
+		}
+		if err := checkPlace(ctx, f, n.Node, rec); err != nil {
 			return nil, err
 		}
 		resp.Loss = ""
@@ -85,12 +94,12 @@ func (s *Service) LabelNode(ctx context.Context, req *pb.LabelNodeRequest) (resp
 	}
 	if req.GetDryRun() {
 		resp.Plan, err = inTurn(ctx, s, budget.Plan, proto.Size(req), func(ctx context.Context) (*pb.PlanResponse, error) {
-			return s.reviser.PlanLabels(ctx, relabel)
+			return s.reviser.PlanLabels(ctx, relabel, audience(ctx))
 		})
 		return resp, err
 	}
 	if !req.GetForce() {
-		if why, err := s.reviser.BlockedByLabels(ctx, relabel); err != nil {
+		if why, err := s.reviser.BlockedByLabels(ctx, relabel, audience(ctx)); err != nil {
 			return nil, err
 		} else if why != "" {
 			return nil, status.Errorf(codes.FailedPrecondition, "%s; --force goes ahead", why)
@@ -141,11 +150,12 @@ func (s *Service) DeleteNode(ctx context.Context, req *pb.DeleteNodeRequest) (*p
 		return nil, err
 	}
 	return &pb.DeleteNodeResponse{}, s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
-		switch name := req.GetName(); {
-		case f.Nodes[name] != nil:
-			return operate.Operator{Name: actor(ctx), Fleet: f, Tx: tx}.Delete(f.Nodes[name], req.GetForce())
-		case !f.Epoch.Readmitting(tx.Now) || !identity.IsNodeName(name):
-			return noNode(name)
+		name := req.GetName()
+		switch n, err := findNodeToChange(ctx, f, tx, name); {
+		case err == nil:
+			return operator(ctx, f, tx).Delete(n, req.GetForce())
+		case status.Code(err) != codes.NotFound || !f.Epoch.Readmitting(tx.Now) || !identity.IsNodeName(name):
+			return err
 		case !req.GetForce():
 			return status.Errorf(codes.NotFound, "there is no node %q; if it joined after the restored backup and must stay out, pass --force", name)
 		default:
@@ -162,16 +172,17 @@ func (s *Service) editNode(ctx context.Context, name string, edit func(operate.O
 		return nil, err
 	}
 	err = s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
-		if f.Nodes[name] == nil {
-			return noNode(name)
+		n, err := findNodeToChange(ctx, f, tx, name)
+		if err != nil {
+			return err
 		}
-		return edit(operate.Operator{Name: actor(ctx), Fleet: f, Tx: tx}, f.Nodes[name])
+		return edit(operator(ctx, f, tx), n)
 	})
 	if err != nil {
 		return nil, err
 	}
 	s.state.Peek(func(f *fleet.Fleet) {
-		if found := view.Admins.Nodes(f, name, "", time.Now()); len(found) > 0 {
+		if found := audience(ctx).Nodes(f, access.ScopeOf(ctx), name, "", time.Now()); len(found) > 0 {
 			node = found[0]
 		}
 	})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/pkgname"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/operate"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
@@ -35,11 +36,11 @@ func (s *Service) editPools(ctx context.Context, req *pb.PatchPoolsRequest, edit
 	}
 	return s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 		for _, pool := range req.GetPools() {
-			if err := checkPool(f, pool); err != nil {
+			if err := checkPool(ctx, f, pool); err != nil {
 				return err
 			}
 		}
-		return edit(operate.Operator{Name: actor(ctx), Fleet: f, Tx: tx})
+		return edit(operator(ctx, f, tx))
 	})
 }
 
@@ -56,7 +57,7 @@ func (s *Service) PatchPools(ctx context.Context, req *pb.PatchPoolsRequest) (*p
 		return nil, err
 	}
 	for _, pool := range operate.PoolsOf(req) {
-		resp.Pools = append(resp.Pools, s.pool(pool))
+		resp.Pools = append(resp.Pools, s.pool(ctx, pool))
 	}
 	return resp, nil
 }
@@ -90,7 +91,7 @@ func (s *Service) SurveyPools(ctx context.Context, req *pb.SurveyPoolsRequest) (
 	if err := s.awaitAnswers(ctx, lease, id, wait); err != nil {
 		return nil, err
 	}
-	s.state.Peek(func(f *fleet.Fleet) { resp = view.Survey(f, id) })
+	s.state.Peek(func(f *fleet.Fleet) { resp = audience(ctx).Survey(f, id) })
 	return resp, nil
 }
 
@@ -132,8 +133,8 @@ func (s *Service) ListPackages(ctx context.Context, req *pb.ListPackagesRequest)
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 	err = s.state.Read(ctx, func(f *fleet.Fleet) error {
-		resp = view.Packages(f, req.GetName(), req.GetPool())
-		return checkPoolFilter(f, req.GetPool())
+		resp = view.Packages(f, access.ScopeOf(ctx), req.GetName(), req.GetPool())
+		return checkPoolFilter(ctx, f, req.GetPool())
 	})
 	return resp, err
 }

@@ -11,56 +11,48 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/operate"
-	"github.com/lockstep-fleet/lockstep/server/internal/revise"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
-	"github.com/lockstep-fleet/lockstep/server/internal/view"
 	"github.com/lockstep-fleet/lockstep/store"
 )
-
-// checkPool refuses a pool that does not exist.
-func checkPool(f *fleet.Fleet, name string) error {
-	if f.Head.Pools[name] == nil {
-		return revise.NoPool(name)
-	}
-	return nil
-}
-
-// checkPoolFilter is checkPool for a name that may be empty.
-func checkPoolFilter(f *fleet.Fleet, name string) error {
-	if name == "" {
-		return nil
-	}
-	return checkPool(f, name)
-}
 
 // ListPools implements pb.AdminServiceServer.
 func (s *Service) ListPools(ctx context.Context, req *pb.ListPoolsRequest) (resp *pb.ListPoolsResponse, err error) {
 	err = s.state.Read(ctx, func(f *fleet.Fleet) error {
-		resp = &pb.ListPoolsResponse{Pools: audience(ctx).Pools(f, req.GetName(), time.Now()), Revision: f.Head.Number, UnplacedCount: int32(len(f.Members("")))}
+		scope := access.ScopeOf(ctx)
+		resp = &pb.ListPoolsResponse{Pools: audience(ctx).Pools(f, scope, req.GetName(), time.Now()), Revision: f.Head.Number}
+		if scope.Has("") {
+			resp.UnplacedCount = int32(len(f.Members("")))
+		}
 		if full := s.store.Full(); full != nil {
 			resp.ReadOnly = full.Error()
 		}
-		return checkPoolFilter(f, req.GetName())
+		return checkPoolFilter(ctx, f, req.GetName())
 	})
+	s.culprits.Pools(ctx, resp.GetPools())
 	return resp, err
 }
 
 // WatchPools implements pb.AdminServiceServer.
 func (s *Service) WatchPools(req *pb.WatchPoolsRequest, stream pb.AdminService_WatchPoolsServer) error {
 	var sent, sentTimeless *pb.WatchPoolsResponse
-	who := audience(stream.Context())
-	return s.follow(stream.Context(), func(refresh bool) (err error) {
+	ctx := stream.Context()
+	who, scope := audience(ctx), access.ScopeOf(ctx)
+	return s.follow(ctx, func(refresh bool) (err error) {
 		// Seen from the start of time, every duration is 0, so the passing of time alone makes no difference.
 		var now, timeless *pb.WatchPoolsResponse
 		s.state.Peek(func(f *fleet.Fleet) {
-			err = checkPoolFilter(f, req.GetName())
-			timeless = &pb.WatchPoolsResponse{Pools: who.Pools(f, req.GetName(), time.Time{}), Revision: f.Head.Number}
+			err = checkPoolFilter(ctx, f, req.GetName())
+			timeless = &pb.WatchPoolsResponse{Pools: who.Pools(f, scope, req.GetName(), time.Time{}), Revision: f.Head.Number}
 			if now = sent; refresh || !proto.Equal(timeless, sentTimeless) {
-				now = &pb.WatchPoolsResponse{Pools: who.Pools(f, req.GetName(), time.Now()), Revision: f.Head.Number}
+				now = &pb.WatchPoolsResponse{Pools: who.Pools(f, scope, req.GetName(), time.Now()), Revision: f.Head.Number}
 			}
 		})
+		if now != sent {
+			s.culprits.Pools(ctx, now.GetPools())
+		}
 		if err != nil || proto.Equal(now, sent) {
 			return err
 		}
@@ -120,15 +112,15 @@ func (s *Service) RebootPool(ctx context.Context, req *pb.RebootPoolRequest) (*p
 // editPool changes a pool that exists, and returns it afterwards.
 func (s *Service) editPool(ctx context.Context, name string, edit func(operate.Operator) error) (*pb.Pool, error) {
 	err := s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
-		if err := checkPool(f, name); err != nil {
+		if err := checkPool(ctx, f, name); err != nil {
 			return err
 		}
-		return edit(operate.Operator{Name: actor(ctx), Fleet: f, Tx: tx})
+		return edit(operator(ctx, f, tx))
 	})
 	if err != nil {
 		return nil, err
 	}
-	return s.pool(name), nil
+	return s.pool(ctx, name), nil
 }
 
 // RetryPool implements pb.AdminServiceServer.
@@ -141,7 +133,7 @@ func (s *Service) RetryPool(ctx context.Context, req *pb.RetryPoolRequest) (*pb.
 			failed[latch] = slices.Sorted(maps.Keys(f.Failures[latch]))
 		}
 		count = len(f.PoolFailures(name))
-		return checkPool(f, name)
+		return checkPool(ctx, f, name)
 	})
 	if err != nil {
 		return nil, err
@@ -153,10 +145,10 @@ func (s *Service) RetryPool(ctx context.Context, req *pb.RetryPoolRequest) (*pb.
 			}
 		}
 	}
-	return &pb.RetryPoolResponse{Pool: s.pool(name), ForgottenCount: int32(count)}, nil
+	return &pb.RetryPoolResponse{Pool: s.pool(ctx, name), ForgottenCount: int32(count)}, nil
 }
 
-func (s *Service) pool(name string) (pool *pb.Pool) {
-	s.state.Peek(func(f *fleet.Fleet) { pool = view.Admins.Pool(f, name, time.Now()) })
+func (s *Service) pool(ctx context.Context, name string) (pool *pb.Pool) {
+	s.state.Peek(func(f *fleet.Fleet) { pool = audience(ctx).Pool(f, name, time.Now()) })
 	return pool
 }

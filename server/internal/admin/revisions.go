@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/budget"
 
 	"google.golang.org/grpc/codes"
@@ -17,11 +18,12 @@ import (
 )
 
 // ListRevisions implements pb.AdminServiceServer.
-func (s *Service) ListRevisions(ctx context.Context, _ *pb.ListRevisionsRequest) (*pb.ListRevisionsResponse, error) {
-	revisions, err := s.state.Revisions(ctx)
-	resp := &pb.ListRevisionsResponse{}
-	for _, revision := range revisions {
-		resp.Revisions = append(resp.Revisions, revision.GetInfo())
+func (s *Service) ListRevisions(ctx context.Context, _ *pb.ListRevisionsRequest) (resp *pb.ListRevisionsResponse, err error) {
+	resp = &pb.ListRevisionsResponse{}
+	if access.ScopeOf(ctx).Confined() { // That compares each revision with the one before.
+		resp.Revisions, err = inTurn(ctx, s, budget.Plan, 0, s.reviser.History)
+	} else {
+		resp.Revisions, err = s.reviser.History(ctx)
 	}
 	return resp, err
 }
@@ -49,7 +51,7 @@ func (s *Service) listRendered(ctx context.Context, req *pb.ListRenderedRequest)
 		for _, pool := range slices.Backward(catalog.GetPools()) {
 			target := pool.GetTarget().GetName()
 			wanted := name == "" || name == target || name == pool.GetSpec().GetName() && i == len(revisions)-1
-			if !wanted || target == "" || seen[target] {
+			if !wanted || target == "" || seen[target] || !access.ScopeOf(ctx).Has(pool.GetSpec().GetName()) {
 				continue
 			}
 			seen[target] = true
@@ -70,7 +72,7 @@ func (s *Service) listRendered(ctx context.Context, req *pb.ListRenderedRequest)
 				if err := s.state.Load(ctx, pool.GetTarget().GetSpec().GetDigest(), out.GetSpec()); err != nil {
 					return nil, err
 				}
-				if audience(ctx) != view.Admins {
+				if audience(ctx) != view.Editors {
 					mask(out.GetSpec(), out.GetOrigins())
 				}
 				return resp, nil

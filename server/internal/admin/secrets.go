@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/expand"
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/leader"
 	"github.com/lockstep-fleet/lockstep/server/internal/operate"
@@ -25,7 +26,7 @@ import (
 // ListSecrets implements pb.AdminServiceServer.
 func (s *Service) ListSecrets(ctx context.Context, _ *pb.ListSecretsRequest) (*pb.ListSecretsResponse, error) {
 	resp := &pb.ListSecretsResponse{}
-	return resp, s.state.Read(ctx, func(f *fleet.Fleet) error { resp.Secrets = view.Secrets(f); return nil })
+	return resp, s.state.Read(ctx, func(f *fleet.Fleet) error { resp.Secrets = view.Secrets(f, access.ScopeOf(ctx)); return nil })
 }
 
 // SetSecret implements pb.AdminServiceServer.
@@ -46,8 +47,8 @@ func (s *Service) SetSecret(ctx context.Context, req *pb.SetSecretRequest) (*pb.
 	}
 	var changed []bool
 	err = s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) (err error) {
-		if err = checkHolders(f, holders); err == nil {
-			changed, err = operate.Operator{Name: actor(ctx), Fleet: f, Tx: tx}.SetSecret(name, req.GetValue(), holders, same)
+		if err = checkHolders(ctx, f, holders); err == nil {
+			changed, err = operator(ctx, f, tx).SetSecret(name, req.GetValue(), holders, same)
 		}
 		return err
 	})
@@ -65,15 +66,14 @@ func (s *Service) SetSecret(ctx context.Context, req *pb.SetSecretRequest) (*pb.
 	return resp, nil
 }
 
-func checkHolders(f *fleet.Fleet, holders []fleet.Holder) error {
+func checkHolders(ctx context.Context, f *fleet.Fleet, holders []fleet.Holder) error {
 	for _, h := range holders {
-		switch {
-		case h.Node == "":
-			if err := checkPool(f, h.Pool); err != nil {
-				return err
-			}
-		case f.Nodes[h.Node] == nil:
-			return noNode(h.Node)
+		err := checkPool(ctx, f, h.Pool)
+		if h.Node != "" {
+			_, err = findNode(ctx, f, h.Node)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
@@ -88,7 +88,7 @@ func (s *Service) versionsOf(ctx context.Context, name string, value []byte, hol
 				present = append(present, secret)
 			}
 		}
-		return checkHolders(f, holders)
+		return checkHolders(ctx, f, holders)
 	})
 	if err != nil {
 		return nil, err
@@ -132,7 +132,7 @@ func (s *Service) DeleteSecret(ctx context.Context, req *pb.DeleteSecretRequest)
 				earlier[config] = true
 			}
 		}
-		holders, err = operate.FindSecret(f, name, holders)
+		holders, err = operate.FindSecret(f, access.ScopeOf(ctx), name, holders)
 		return err
 	})
 	if err != nil {
@@ -147,7 +147,7 @@ func (s *Service) DeleteSecret(ctx context.Context, req *pb.DeleteSecretRequest)
 		var changes []*pb.SecretChange
 		err = s.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 			tx.Require(lock.Fence())
-			deleted, err := operate.Operator{Name: actor(ctx), Fleet: f, Tx: tx}.DeleteSecret(name, holders, usedBy)
+			deleted, err := operator(ctx, f, tx).DeleteSecret(name, holders, usedBy)
 			changes = nil
 			for _, secret := range deleted {
 				changes = append(changes, &pb.SecretChange{Secret: view.Secret(f, secret), Changed: true})

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/identity"
 
 	"google.golang.org/grpc/codes"
@@ -44,11 +45,11 @@ func (s *Service) CreateToken(ctx context.Context, req *pb.CreateTokenRequest) (
 		}
 		uses = 1
 		err := s.state.Read(ctx, func(f *fleet.Fleet) error {
-			if f.Nodes[replace] == nil {
-				return noNode(replace)
+			n, err := findNode(ctx, f, replace)
+			if err == nil {
+				maps.Copy(labels, n.GetLabels())
 			}
-			maps.Copy(labels, f.Nodes[replace].GetLabels())
-			return nil
+			return err
 		})
 		if err != nil {
 			return nil, err
@@ -72,17 +73,27 @@ func (s *Service) CreateToken(ctx context.Context, req *pb.CreateTokenRequest) (
 		if err := identity.Standing(f, identity.Caller(ctx)); err != nil {
 			return err
 		}
-		token := pki.NewToken(s.ca.Certificate)
+		var replaced *record.Node
+		joined := &record.Node{Labels: labels}
+		if n := f.Nodes[replace]; n != nil {
+			replaced, joined.Kubernetes = n.Node, n.GetKubernetes()
+		}
+		if err := checkPlace(ctx, f, replaced, joined); err != nil {
+			return err
+		}
+		token := pki.NewToken(f.Authorities.Current().Certificate)
 		resp.Secret, resp.Token = token.Encode(), &pb.Token{
 			Id: token.ID, Labels: labels, MaxUses: uses, Replace: replace, Hold: req.GetHold(), Author: actor(ctx),
-			Ignition:   req.GetIgnition() != nil,
+			Ignition: req.GetIgnition() != nil, Pools: access.ScopeOf(ctx),
 			CreateTime: timestamppb.New(tx.Now), ExpireTime: timestamppb.New(tx.Now.Add(ttl)),
 		}
 		if req.GetIgnition() != nil {
-			resp.Ignition = string(s.firstBoot.Pointer(resp.GetSecret(), req.GetIgnition().GetPreinstalled()))
+			resp.Ignition = string(s.firstBoot.Pointer(resp.GetSecret(), f.Authorities.Bundle.Encode(), req.GetIgnition().GetPreinstalled()))
 		}
-		tx.PutToken(state.Token{Token: &record.Token{Info: resp.GetToken(), SecretDigest: token.SecretDigest(), MadeAt: tx.Mark()}})
-		tx.Audit(actor(ctx), "create token "+token.ID)
+		tx.PutToken(state.Token{Token: &record.Token{
+			Info: resp.GetToken(), SecretDigest: token.SecretDigest(), MadeAt: tx.Mark(), Authority: token.Authority(),
+		}})
+		tx.Audit(actor(ctx), "create token "+token.ID, f.TokenPools(resp.GetToken())...)
 		return nil
 	})
 	return resp, err
@@ -112,7 +123,9 @@ func (s *Service) ListTokens(ctx context.Context, _ *pb.ListTokensRequest) (*pb.
 	resp := &pb.ListTokensResponse{}
 	s.state.Peek(func(f *fleet.Fleet) {
 		for _, token := range tokens {
-			resp.Tokens = append(resp.Tokens, f.Token(token))
+			if access.ScopeOf(ctx).HasAll(f.TokenPools(token.GetInfo())) {
+				resp.Tokens = append(resp.Tokens, f.Token(token))
+			}
 		}
 	})
 	slices.SortFunc(resp.Tokens, func(a, b *pb.Token) int { return a.GetCreateTime().AsTime().Compare(b.GetCreateTime().AsTime()) })
@@ -130,16 +143,17 @@ func (s *Service) RevokeToken(ctx context.Context, req *pb.RevokeTokenRequest) (
 		if err != nil {
 			return nil, err
 		}
-		if token.Token == nil {
-			// The id is not repeated: it may be most of a secret.
-			return nil, status.Error(codes.NotFound, "there is no such token; `lockstep token list` gives the ids")
-		}
-		_, err = s.state.Try(ctx, func(_ *fleet.Fleet, tx *state.Tx) error {
+		_, err = s.state.Try(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
+			pools := f.TokenPools(token.GetInfo())
+			if token.Token == nil || !access.ScopeOf(ctx).HasAll(pools) {
+				// The id is not repeated: it may be most of a secret.
+				return status.Error(codes.NotFound, "there is no such token; `lockstep token list` gives the ids")
+			}
 			if token.GetInfo().GetRevokedBy() == "" {
 				token.Info.RevokedBy = actor(ctx)
 				tx.PutToken(token)
 				tx.MarkRevocation()
-				tx.Audit(actor(ctx), "revoke token "+id)
+				tx.Audit(actor(ctx), "revoke token "+id, pools...)
 			}
 			return nil
 		})

@@ -13,8 +13,8 @@ import (
 // audience is who is calling. Package access takes from a viewer's answer the fields that are not for them, so this
 // matters only for the fields that they get with another value.
 func audience(ctx context.Context) view.Audience {
-	if identity.Caller(ctx).Role == pki.Admin {
-		return view.Admins
+	if identity.Caller(ctx).Role.AtLeast(pki.Editor) {
+		return view.Editors
 	}
 	return view.Viewers
 }

@@ -19,6 +19,7 @@ func New() *Fleet {
 		Users:        map[string]*record.User{AdminUser: builtInAdmin},
 		Surveys:      map[string]*record.Survey{},
 		Answers:      map[string]map[string]*record.Answer{},
+		Questions:    map[string]map[string]*record.Question{},
 		Secrets:      map[Holder]map[string]*Secret{},
 		targets:      map[string]*pb.RenderedRef{},
 		inventories:  map[string]*record.Inventory{},
@@ -29,6 +30,8 @@ func New() *Fleet {
 		controlPlane: map[string]*Node{},
 		servers:      map[string]int64{},
 		leases:       map[int64]bool{},
+
+		Notifications: newNotifications(),
 	}
 }
 

@@ -30,6 +30,11 @@ type Fleet struct {
 	History *record.History
 	// Keys are the revoked SSH keys.
 	Keys Keys
+	// Authorities are the CAs. Rotation is nil until a server or a user has followed the rotation that is under way.
+	Authorities Authorities
+	Rotation    *record.Rotation
+
+	Notifications Notifications
 
 	// Packages are what the records' lists of packages draw on.
 	Packages pkglist.Table
@@ -37,6 +42,8 @@ type Fleet struct {
 	Versions *record.Versions
 	Surveys  map[string]*record.Survey            // by id
 	Answers  map[string]map[string]*record.Answer // by a survey's id, and by node name
+	// Questions wait for their answers. They are by node name, and by id.
+	Questions map[string]map[string]*record.Question
 
 	targets      map[string]*pb.RenderedRef   // by pool
 	inventories  map[string]*record.Inventory // by node name

@@ -66,6 +66,8 @@ func ForgetMachine(rec *record.Node) {
 	rec.HeartbeatAfter, rec.PostponeTime, rec.Trial = 0, nil, nil
 	rec.Process, rec.RecentProcesses, rec.Conflict = nil, nil, nil
 	rec.Keys = nil
+	rec.Trust = nil
+	rec.Repair = ""
 	rec.Patched, rec.UpgradedBy, rec.Undone, rec.Lacked, rec.RefetchedFor = "", "", false, "", ""
 }
 
@@ -90,7 +92,8 @@ func (n *Node) Draft() *record.Node {
 		Process: n.Process, RecentProcesses: n.RecentProcesses, Conflict: n.Conflict, Withheld: n.Withheld,
 		Patched: n.Patched, UpgradedBy: n.UpgradedBy, Undone: n.Undone, Lacked: n.Lacked, RefetchedFor: n.RefetchedFor, TakenAway: n.TakenAway,
 		Trial: n.Trial, LostSecrets: n.LostSecrets,
-		Keys: n.Keys,
+		Repair: n.Repair, LoggedAttempts: n.LoggedAttempts,
+		Keys: n.Keys, Trust: n.Trust,
 	}
 	keepUnknown(rec, n.Node)
 	if a := n.Attempt; a != nil {
@@ -98,7 +101,8 @@ func (n *Node) Draft() *record.Node {
 			Id: a.Id, Pool: a.Pool, Target: a.Target, Cost: a.Cost, FailingChecks: a.FailingChecks, Events: slices.Clip(a.Events),
 			Evicted: a.Evicted, DrainSkippedBy: a.DrainSkippedBy, Reboot: a.Reboot, ReleasedBy: a.ReleasedBy,
 			GrantedIll: a.GrantedIll, Forgotten: a.Forgotten, PoolTarget: a.PoolTarget, Patch: a.Patch, Packages: a.Packages,
-			Inventory: a.Inventory, Undo: a.Undo, Retries: a.Retries,
+			Repair: a.Repair, LogNumber: a.LogNumber,
+			Inventory: a.Inventory, Undo: a.Undo, Retries: a.Retries, Revision: a.Revision,
 		}
 		keepUnknown(rec.Attempt, a)
 	}

@@ -62,6 +62,14 @@ func (f *Fleet) holdsBack(pool string, later rollout.Task, now time.Time) bool {
 	return !rollout.Decide(f.alone(pool), now).TargetFinished
 }
 
+// WaitingOnFailure returns the pools that come after a pool whose target has failed, and have nodes that are yet to take their own.
+func (f *Fleet) WaitingOnFailure(pool string) []string {
+	if len(f.Failures[f.Latch(pool)]) == 0 {
+		return nil
+	}
+	return slices.DeleteFunc(f.Downstream(pool), func(later string) bool { return len(f.members[later]) == 0 || f.targetFinished(later) })
+}
+
 // finished says whether a pool's rollout has been noted as finished. What its nodes do afterwards does not undo that.
 func (f *Fleet) finished(pool string) bool {
 	return f.targetFinished(pool) && !HasTask(f.Progress[pool])
@@ -169,7 +177,7 @@ func (f *Fleet) RolloutNode(n *Node, pool string) rollout.Node {
 			Target: ref(attempt.GetTarget()), Task: cmp.Or(attempt.GetReboot(), attempt.GetPatch()),
 			Phase: last.GetPhase(), Since: last.GetTime().AsTime(), Cost: attempt.GetCost(),
 			Released: attempt.GetReleasedBy() != "", GrantedIll: attempt.GetGrantedIll(),
-			Mismatched: f.Mismatch(n) != "" || f.predatesRetry(n),
+			Mismatched: f.Mismatch(n) != "" || f.predatesRetry(n) || attempt.GetRepair() != OwedRepair(n.Node),
 		},
 	}
 }

@@ -142,3 +142,12 @@ func (f *Fleet) InputsPending(n *Node) bool {
 	current, want := n.GetCurrent().GetHash(), f.Want(n).GetHash()
 	return current != want && ConfigHash(current) == ConfigHash(want)
 }
+
+// RevisionOf returns the revision that brought a want to a pool, with its nodes' values. It returns 0 if the pool has moved on.
+func (f *Fleet) RevisionOf(pool string, want *pb.RenderedRef) int32 {
+	rec := f.Head.Pools[pool]
+	if ConfigHash(want.GetHash()) != rec.GetTarget().GetHash() {
+		return 0
+	}
+	return max(rec.GetTargetRevision(), rec.GetValuesRevision())
+}

@@ -44,8 +44,3 @@ func owner(o *pb.Owner) string {
 	}
 	return cmp.Or(o.GetName(), strconv.FormatUint(uint64(o.GetId()), 10))
 }
-
-// private says whether a path is a file that not everyone may read, or a directory that not everyone may enter.
-func private(p desired.Path) bool {
-	return p.Shape == desired.File && p.Mode&0o004 == 0 || p.Shape == desired.Directory && p.Mode&0o001 == 0
-}

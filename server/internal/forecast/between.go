@@ -8,7 +8,7 @@ func Between(in Input, fromLatest bool) (changedRules []*pb.Detail, pools []*pb.
 	f := newForecaster(in)
 	f.unexpanded = !fromLatest
 	members, moves := f.place()
-	for _, name := range union(in.Before.Pools, in.After.Pools) {
+	for _, name := range f.pools() {
 		p := f.pool(name, members[name])
 		moved := false
 		for _, move := range moves {

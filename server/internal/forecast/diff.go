@@ -9,6 +9,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 
 	"github.com/lockstep-fleet/lockstep/internal/blob"
+	"github.com/lockstep-fleet/lockstep/internal/sensitive"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -63,7 +64,7 @@ func (f *forecaster) diffOf(key string, before, after int64, secret string, read
 	f.unread -= before + after
 	var out contentDiff
 	switch x, y := read(); {
-	case f.Contents != pb.Disclosure_DISCLOSURE_ALL && (hasCredential(x) || hasCredential(y)):
+	case f.Contents != pb.Disclosure_DISCLOSURE_ALL && (sensitive.HasCredential(x) || sensitive.HasCredential(y)):
 		out = summary("contents are hidden, as they hold a key or a credential")
 	case binary(x) || binary(y):
 		out.omitted = "contents are binary (" + sizes(before, after) + ", sha256 " + arrow(fingerprint(x), fingerprint(y)) + ")"

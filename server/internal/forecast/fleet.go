@@ -60,10 +60,16 @@ func (f *forecaster) complete(n *node, placed *fleet.Node) {
 
 // place makes the fleet what the change would make it. It returns the nodes of each pool by name, and the moves that this takes.
 func (f *forecaster) place() (map[string][]*node, []*pb.PoolMove) {
+	own := make(map[string]bool, len(f.Fleet.Nodes))
+	for name, n := range f.Fleet.Nodes {
+		own[name] = f.Scope.Has(n.Pool)
+	}
 	f.Fleet.SetHead(f.Before)
 	before := make(map[string]*node, len(f.Fleet.Nodes))
 	for name, n := range f.Fleet.Nodes {
-		before[name] = &node{from: n.Pool, wanted: wantOf(f.Fleet, n), hadInputs: f.Fleet.Inputs(n)}
+		if own[name] && f.Scope.Has(n.Pool) {
+			before[name] = &node{from: n.Pool, wanted: wantOf(f.Fleet, n), hadInputs: f.Fleet.Inputs(n)}
+		}
 	}
 	if f.Relabelled != nil {
 		f.Fleet.SetNode(f.Relabelled.GetName(), f.Relabelled)

@@ -16,6 +16,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/pernode"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
@@ -40,6 +41,8 @@ type Input struct {
 	Stop func() error
 	// Viewer means that the caller is one, and gets less time for expansions.
 	Viewer bool
+	// Scope is the caller's pools. The forecast reads no config of any other, and counts none of its nodes.
+	Scope access.Scope
 }
 
 // forecaster makes one plan.
@@ -96,7 +99,7 @@ func Make(in Input) (*pb.PlanResponse, error) {
 	for _, move := range moves {
 		moved[move.GetFrom()], moved[move.GetTo()] = true, true
 	}
-	for _, name := range union(in.Before.Pools, in.After.Pools) {
+	for _, name := range f.pools() {
 		pool := f.pool(name, members[name])
 		add(resp.GetTally(), pool.GetTally())
 		if moved[name] || pool.GetResult() != unchanged || pool.GetTarget() != pool.GetPreviousTarget() || len(pool.GetForecasts()) > 0 ||
@@ -116,6 +119,11 @@ const (
 	// MayChange is said in a viewer's plan of what differs only if its secrets do.
 	MayChange = "may change"
 )
+
+// pools returns the caller's pools in either revision, by name.
+func (f *forecaster) pools() []string {
+	return slices.DeleteFunc(union(f.Before.Pools, f.After.Pools), func(name string) bool { return !f.Scope.Has(name) })
+}
 
 func (f *forecaster) poolChange(name string) *pb.PoolChange {
 	for _, change := range f.Change.GetPools() {
@@ -186,7 +194,7 @@ func (f *forecaster) nearest(name string, members []*node) *record.Pool {
 	switch {
 	case len(counts) > 0:
 		return f.Before.Pools[slices.MaxFunc(slices.Sorted(maps.Keys(counts)), func(a, b string) int { return cmp.Compare(counts[a], counts[b]) })]
-	case name == fleet.Worker:
+	case name == fleet.Worker || !f.Scope.Has(fleet.Worker):
 		return nil
 	}
 	return f.After.Pools[fleet.Worker]

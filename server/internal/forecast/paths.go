@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
+	"github.com/lockstep-fleet/lockstep/internal/sensitive"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -46,7 +47,7 @@ func (c *comparison) comparePaths() {
 		if contents[name] != same {
 			c.describeSources(d, a, b)
 			describeParts(d, a, b)
-			shown := c.contentDiff(name, a, b, cmp.Or(secretPath(name, before), secretPath(name, after)))
+			shown := c.contentDiff(name, a, b, cmp.Or(sensitive.Path(name, before), sensitive.Path(name, after)))
 			d.Diff, d.Omitted = shown.hunks, shown.omitted
 		}
 		c.rewritten[disruption.UnitOf(name)] = true

@@ -90,12 +90,18 @@ func (f *forecaster) running(ref *pb.RenderedRef) *side {
 	var same *record.Pool
 	config := fleet.ConfigHash(ref.GetHash())
 	for _, pool := range f.Before.Catalog.GetPools() {
+		if !f.Scope.Has(pool.GetSpec().GetName()) {
+			continue
+		}
 		if target := pool.GetTarget(); target.GetName() == ref.GetName() || same == nil && target.GetHash() == config {
 			same = pool
 		}
 	}
 	if same != nil {
 		return f.side(same)
+	}
+	if !f.Scope.Has(fleet.RenderedFor(ref)) {
+		return nil
 	}
 	digest := ref.GetSpec().GetDigest()
 	if _, tried := f.sides[digest]; !tried && blob.Valid(digest) && f.err == nil {

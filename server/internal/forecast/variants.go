@@ -13,6 +13,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/desired"
 	"github.com/lockstep-fleet/lockstep/internal/expand"
+	"github.com/lockstep-fleet/lockstep/internal/sensitive"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/pernode"
@@ -178,7 +179,7 @@ func (f *forecaster) shows(w way, path string) bool {
 	case w.from.dynamic[path] && w.from.outcomes == nil, w.to.dynamic[path] && w.to.outcomes == nil:
 		return false
 	case f.Contents == pb.Disclosure_DISCLOSURE_UNSPECIFIED:
-		return secretPath(path, w.from.Paths) == "" && secretPath(path, w.to.Paths) == ""
+		return sensitive.Path(path, w.from.Paths) == "" && sensitive.Path(path, w.to.Paths) == ""
 	}
 	return f.Contents == pb.Disclosure_DISCLOSURE_ALL
 }

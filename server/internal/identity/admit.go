@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto"
 	"crypto/subtle"
 	"crypto/x509"
 	"errors"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/guard"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
@@ -69,19 +71,24 @@ func (j *Joins) Join(ctx context.Context, req *pb.JoinRequest, lookup func() (*r
 	if err != nil {
 		return nil, err
 	}
+	return j.Certify(req.GetName(), request.PublicKey)
+}
+
+// Certify gives a member's key a certificate of the current CA. The caller has checked that the key is the node's.
+func (j *Joins) Certify(name string, key crypto.PublicKey) (*pb.JoinResponse, error) {
 	var labels map[string]string
+	var a fleet.Authorities
 	j.state.Peek(func(f *fleet.Fleet) {
-		if n := f.Nodes[req.GetName()]; n != nil {
+		if n := f.Nodes[name]; n != nil {
 			labels = n.GetLabels()
 		}
+		a = f.Authorities
 	})
-	cert, err := j.ca.IssueNode(req.GetName(), labels, request.PublicKey, time.Now())
+	cert, err := a.Current().IssueNode(name, labels, key, time.Now())
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "cannot certify this key: %v", err)
 	}
-	return &pb.JoinResponse{
-		Certificate: string(pki.EncodeCertificate(cert)), CaCertificate: string(pki.EncodeCertificate(j.ca.Certificate)),
-	}, nil
+	return &pb.JoinResponse{Certificate: string(pki.EncodeCertificate(cert)), CaCertificate: string(a.Bundle.Encode())}, nil
 }
 
 func (j *Joins) admit(ctx context.Context, req *pb.JoinRequest, key []byte, room func() bool, lookup func() (*record.Kubernetes, error)) error {
@@ -104,6 +111,11 @@ func (j *Joins) admit(ctx context.Context, req *pb.JoinRequest, key []byte, room
 	_, err := st.Try(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 		existing := f.Nodes[req.GetName()]
 		if existing != nil && bytes.Equal(existing.GetKeyDigest(), key) {
+			// A node that a change of CA cut off needs only its token's pin. The token must not stay good for another machine.
+			if stored.GetInfo().GetReplace() == req.GetName() && checkToken(f, given, stored, tx.Now) == nil {
+				tx.AuditJoin("token "+given.ID, "take node "+req.GetName()+" back, with the key that it had", existing.Pool)
+				use(tx, stored)
+			}
 			return nil
 		}
 		if malformed != nil {
@@ -131,6 +143,11 @@ func (j *Joins) admit(ctx context.Context, req *pb.JoinRequest, key []byte, room
 			return status.Errorf(codes.ResourceExhausted, "this server admits %d machines at once and %d a second after that; try again", admissionBurst, admissionRate)
 		}
 		rec.Kubernetes = cmp.Or(kubernetes, rec.GetKubernetes())
+		pool, _ := f.Head.Place(fleet.Labels(rec))
+		if scope := access.Scope(stored.GetInfo().GetPools()); !scope.Has(pool) {
+			return status.Errorf(codes.PermissionDenied, "this join token is only for %s, and Kubernetes has a node %s with other labels; "+
+				"choose another --name, or another token", scope, req.GetName())
+		}
 		action := verb + " node " + req.GetName()
 		// A token that replaces a node was made for that very name, wherever Kubernetes has it.
 		if why := guard.Unvouched(f, rec); why != "" && existing == nil {
@@ -141,17 +158,22 @@ func (j *Joins) admit(ctx context.Context, req *pb.JoinRequest, key []byte, room
 			rec.HeldBy = cmp.Or(rec.GetHeldBy(), stored.GetInfo().GetAuthor())
 		}
 		tx.PutNode(rec)
-		tx.AuditJoin("token "+given.ID, action)
+		tx.AuditJoin("token "+given.ID, action, pool)
 		tx.RequireEpoch()
-		tx.RequireToken(stored)
-		if stored.GetInfo().GetMaxUses() > 0 {
-			stored.Token = proto.CloneOf(stored.Token)
-			stored.Info.Uses++
-			tx.PutToken(stored)
-		}
+		use(tx, stored)
 		return nil
 	})
 	return err
+}
+
+// use counts one use of a token.
+func use(tx *state.Tx, token state.Token) {
+	tx.RequireToken(token)
+	if token.GetInfo().GetMaxUses() > 0 {
+		token.Token = proto.CloneOf(token.Token)
+		token.Info.Uses++
+		tx.PutToken(token)
+	}
 }
 
 // Bearer returns the description of a token that a machine could join with now. It uses nothing up.
@@ -193,6 +215,8 @@ func checkToken(f *fleet.Fleet, given pki.Token, stored state.Token, now time.Ti
 		fault = "expired at " + info.GetExpireTime().AsTime().Format(time.RFC3339)
 	case info.GetMaxUses() > 0 && info.GetUses() >= info.GetMaxUses():
 		fault = "is used up"
+	case !access.Scope(info.GetPools()).HasAll(f.TokenPools(info)):
+		fault = "is only for " + access.Scope(info.GetPools()).String() + ", and now leads elsewhere"
 	default:
 		return nil
 	}

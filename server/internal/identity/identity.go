@@ -5,9 +5,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/x509"
-	"path"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -24,6 +22,14 @@ import (
 
 type callerKey struct{}
 
+// UserRoles has a certificate's name for each role of the API.
+var UserRoles = map[pb.Role]pki.Role{
+	pb.Role_ROLE_VIEWER: pki.Viewer, pb.Role_ROLE_OPERATOR: pki.Operator, pb.Role_ROLE_EDITOR: pki.Editor, pb.Role_ROLE_ADMIN: pki.Admin,
+}
+
+var errOldCA = status.Error(codes.Unauthenticated, "the fleet's CA was replaced, and this connection has a certificate of the old one; "+
+	"connect again with renewed credentials, or have an admin make new ones")
+
 // CheckDates refuses a certificate that has expired, or is not valid yet.
 func CheckDates(cert *x509.Certificate, now time.Time) error {
 	var fault string
@@ -36,7 +42,7 @@ func CheckDates(cert *x509.Certificate, now time.Time) error {
 		return nil
 	}
 	return status.Errorf(codes.Unauthenticated, "the client certificate %s, and the server's clock says %s; if that clock is right, "+
-		"copy admin.yaml from the server's data directory again, or have an admin run `lockstep user create --replace`",
+		"copy admin.yaml from the server's data directory again, or have an admin run `lockstep user create NAME --replace`",
 		fault, now.UTC().Format(time.RFC3339))
 }
 
@@ -58,20 +64,20 @@ func Identify(ctx context.Context, method string) (context.Context, error) {
 		return nil, err
 	}
 	caller := pki.IdentityOf(cert)
-	if caller.Role == pki.Admin && slices.Contains(metadata.ValueFromIncomingContext(ctx, wire.ViewerHeader), string(pki.Viewer)) {
+	if caller.Role.AtLeast(pki.Viewer) && slices.Contains(metadata.ValueFromIncomingContext(ctx, wire.ViewerHeader), string(pki.Viewer)) {
 		caller.Role = pki.Viewer
 	}
-	if allowed := roles[method]; !slices.Contains(allowed, caller.Role) {
-		if caller.Role == pki.Viewer && slices.Contains(allowed, pki.Admin) {
-			return nil, status.Errorf(codes.PermissionDenied, "user %s is a viewer, and %s needs an admin", caller.Name, path.Base(method))
-		}
-		return nil, status.Errorf(codes.PermissionDenied, "%s %q may not call %s", caller.Role, caller.Name, strings.TrimPrefix(method, "/"))
+	if err := checkRole(caller, method); err != nil {
+		return nil, err
 	}
 	return context.WithValue(ctx, callerKey{}, caller), nil
 }
 
 // Standing says why a certificate no longer counts, if it does not.
 func Standing(f *fleet.Fleet, caller pki.Identity) error {
+	if f.Authorities.Issuer(caller.Certificate) == nil { // The connection is older than the end of its CA.
+		return errOldCA
+	}
 	if caller.Role == pki.Node {
 		return nodeStanding(f, caller)
 	}
@@ -98,6 +104,8 @@ func userStanding(f *fleet.Fleet, caller pki.Identity) error {
 		fault = "were revoked, and the user has newer ones"
 	case user.GetInfo().GetRevokedBy() != "":
 		fault = "were revoked by " + user.GetInfo().GetRevokedBy()
+	case exceeds(caller.Certificate, user.GetInfo()):
+		fault = "have a higher role or a later expiry than the fleet gave them"
 	case f.Suspended(user):
 		return status.Errorf(codes.Unauthenticated, "user %[1]s is suspended since the store was restored; "+
 			"an admin lets them in again with `lockstep user enable %[1]s`", caller.Name)
@@ -105,6 +113,12 @@ func userStanding(f *fleet.Fleet, caller pki.Identity) error {
 		return nil
 	}
 	return status.Errorf(codes.Unauthenticated, "these credentials of user %s %s; an admin makes new ones with `lockstep user create`", caller.Name, fault)
+}
+
+// exceeds says whether a certificate claims more than its user's record. Whoever has a CA's key can write anything in one.
+func exceeds(cert *x509.Certificate, user *pb.Principal) bool {
+	outlasts := user.GetExpireTime() != nil && cert.NotAfter.After(user.GetExpireTime().AsTime())
+	return outlasts || !UserRoles[user.GetRole()].AtLeast(pki.IdentityOf(cert).Role)
 }
 
 // Caller returns who Identify let through.

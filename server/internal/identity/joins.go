@@ -28,7 +28,6 @@ const (
 // bad ones, since a whole fleet may share one address with a machine that is misconfigured.
 type Joins struct {
 	state      *state.State
-	ca         *pki.Authority
 	admissions *rate.Limiter
 	// refusals are shared by the addresses that hash alike, which keeps them bounded.
 	refusals [4096]*rate.Limiter
@@ -40,8 +39,8 @@ type Joins struct {
 }
 
 // NewJoins returns a server's Joins.
-func NewJoins(st *state.State, ca *pki.Authority) *Joins {
-	j := &Joins{state: st, ca: ca, admissions: rate.NewLimiter(admissionRate, admissionBurst), seed: maphash.MakeSeed()}
+func NewJoins(st *state.State) *Joins {
+	j := &Joins{state: st, admissions: rate.NewLimiter(admissionRate, admissionBurst), seed: maphash.MakeSeed()}
 	for i := range j.refusals {
 		j.refusals[i] = rate.NewLimiter(refusalRate, refusalBurst)
 	}

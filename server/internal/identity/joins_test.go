@@ -48,11 +48,12 @@ func TestTheLimitOnNewNodesCountsEachOnceThoughTheyConflict(t *testing.T) {
 	// A token with a number of uses is written by every join, so joins at the same time conflict.
 	token := pki.NewToken(ca.Certificate)
 	must(st.Update(ctx, func(_ *fleet.Fleet, tx *state.Tx) error {
+		tx.PutAuthorities(&record.Authorities{Pairs: []*record.KeyPair{{Certificate: certificate, Key: caKey}}})
 		info := &pb.Token{Id: token.ID, MaxUses: 100, ExpireTime: timestamppb.New(tx.Now.Add(time.Hour))}
 		tx.PutToken(state.Token{Token: &record.Token{Info: info, SecretDigest: token.SecretDigest()}})
 		return nil
 	}))
-	joins := NewJoins(st, ca)
+	joins := NewJoins(st)
 	joins.admissions = rate.NewLimiter(0, 10)
 	var mu sync.Mutex
 	got := map[codes.Code]int{}

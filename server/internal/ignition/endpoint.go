@@ -36,8 +36,6 @@ type Endpoint struct {
 	Joins *identity.Joins
 	Store *store.Store
 	Log   *slog.Logger
-	// CA is the fleet's, in PEM.
-	CA []byte
 	// Address is the HOST:PORT under which machines reach the endpoint, and Servers are those that they join.
 	Address string
 	Servers []string
@@ -184,6 +182,7 @@ func (e *Endpoint) build(r request, ref *pb.RenderedRef, v version) ([]byte, err
 		return nil, err
 	}
 	j := joining{endpoint: e, secret: r.secret, name: r.token.GetReplace(), preinstalled: r.URL.Query().Has(preinstalledKey)}
+	j.cas = e.State.Authorities().Bundle.Encode()
 	return document(ref.GetName(), spec, v, j, load)
 }
 

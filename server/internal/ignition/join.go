@@ -46,7 +46,7 @@ func LoadBinary(file string) (*Binary, error) {
 
 // Pointer returns the config that a machine boots with. Its version is the first that can send a header, and does not limit
 // that of the config that it points to.
-func (e *Endpoint) Pointer(secret string, preinstalled bool) []byte {
+func (e *Endpoint) Pointer(secret string, cas []byte, preinstalled bool) []byte {
 	url := e.URL()
 	if preinstalled {
 		url += "?" + preinstalledKey
@@ -54,7 +54,7 @@ func (e *Endpoint) Pointer(secret string, preinstalled bool) []byte {
 	var cfg types.Config
 	cfg.Ignition.Version = withHeaders.String()
 	cfg.Ignition.Config.Merge = []types.Resource{authorized(url, secret)}
-	cfg.Ignition.Security.TLS.CertificateAuthorities = []types.Resource{inline(e.CA)}
+	cfg.Ignition.Security.TLS.CertificateAuthorities = []types.Resource{inline(cas)}
 	return canonical.Indented(cfg)
 }
 
@@ -66,6 +66,8 @@ func authorized(url, secret string) types.Resource {
 type joining struct {
 	endpoint *Endpoint
 	secret   string
+	// cas are the fleet's CAs, in PEM.
+	cas []byte
 	// name is empty unless the token replaces a node.
 	name         string
 	preinstalled bool
@@ -109,7 +111,7 @@ func (b *builder) daemon(j joining, v version) string {
 		download.Verification.Hash = new("sha512-" + e.Daemon.digest)
 		b.file(service.Executable, 0o755, download)
 		// The pointer has the CA too, but a machine may be handed this config directly.
-		b.trust(e.CA)
+		b.trust(j.cas)
 	}
 	return service.Executable
 }

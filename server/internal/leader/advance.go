@@ -15,6 +15,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
+	"github.com/lockstep-fleet/lockstep/server/internal/notify"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -38,6 +39,8 @@ type Tenure struct {
 
 	// behind is set when a pool has more grants to make than one transaction holds.
 	behind bool
+	// halted is set when a pool has a halt that receivers have yet to be told of.
+	halted bool
 	// orphaned is when each lease was first seen to be gone with sessions under it.
 	orphaned map[int64]time.Time
 	// sightings has the last sign of a second machine for each node with a conflict.
@@ -58,6 +61,11 @@ func (t *Tenure) Advance(f *fleet.Fleet, tx *state.Tx, pool string) time.Duratio
 		p.Progress.Soaked += steady.Sub(steps.GetSoakTime().AsTime())
 	}
 	d := rollout.Decide(p, tx.Now)
+	news := notify.Record(f, tx, pool, d)
+	t.halted = t.halted || news.Halted
+	if news.Wrote {
+		return 0 // The rest follows in the next transaction.
+	}
 	if len(d.Forgiven) > 0 {
 		for _, latch := range f.Latches(pool) {
 			tx.DeleteFailure(latch, d.Forgiven[0])
@@ -106,11 +114,20 @@ func (t *Tenure) Advance(f *fleet.Fleet, tx *state.Tx, pool string) time.Duratio
 		versions = f.Pass(versions, pool)
 	}
 	tx.PutVersions(versions)
-	wake := min(d.Wake, noteSoakEvery) // A window goes by the wall clock, which may jump.
+	wake := min(Sooner(d.Wake, news.Wake), noteSoakEvery) // A window goes by the wall clock, which may jump.
 	if len(d.Grants) == 0 && p.Policy.GetOfflineNodes() == pb.OfflinePolicy_OFFLINE_POLICY_IGNORE {
 		wake = Sooner(wake, t.giveUpOrphans(f, tx, pool, steady))
 	}
 	return wake
+}
+
+// RecordHalts records the news of the halts that Advance has come across.
+func (t *Tenure) RecordHalts(ctx context.Context, st *state.State) error {
+	if !t.halted {
+		return nil
+	}
+	t.halted = false
+	return notify.RecordAll(ctx, st)
 }
 
 // grantAll grants as many as the transaction holds, and returns the record of versions with theirs.
@@ -148,6 +165,7 @@ func grant(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, p *rollout.Pool) {
 	}
 	rec.Attempt.Pool, rec.Attempt.PoolTarget = pool, p.Target.Hash
 	rec.Attempt.Target, rec.Attempt.Inventory = f.Want(n), nil
+	rec.Attempt.Revision = f.RevisionOf(pool, f.Want(n))
 	tx.Record(rec.GetAttempt(), phase.Granted, "")
 	tx.PutDraft(rec)
 }

@@ -58,6 +58,11 @@ func Run(ctx context.Context, st *state.State, fence store.Condition, log *slog.
 		}
 		try("the end of a rollout's proven versions", tenure.EndPatches)
 		try("the end of a conflict over a node's identity", tenure.EndConflicts)
+		if err := tenure.RecordHalts(ctx, st); err != nil && ctx.Err() == nil {
+			if wake = Sooner(wake, time.Second); !errors.Is(err, store.ErrFull) {
+				log.Warn("cannot record the news of a halt", "error", err)
+			}
+		}
 		var retry <-chan time.Time
 		if wake > 0 {
 			retry = time.After(wake)

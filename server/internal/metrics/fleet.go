@@ -62,11 +62,12 @@ func (g *gauges) fleet(f *fleet.Fleet, now time.Time) {
 			g.add(userExpiry, float64(info.GetExpireTime().GetSeconds()), name)
 		}
 	}
-	for _, p := range view.Viewers.Pools(f, "", now) {
+	for _, p := range view.Viewers.Pools(f, nil, "", now) {
 		g.pool(p)
 		g.upgrades(f, p.GetName())
 	}
 	g.waiting(f, now)
+	g.receivers(f)
 	for _, n := range f.Nodes {
 		g.node(f, n)
 	}

@@ -21,7 +21,8 @@ func (o Operator) editNode(n *fleet.Node, action string, edit func(*record.Node)
 	rec := proto.CloneOf(n.Node)
 	if edit(rec); !proto.Equal(rec, n.Node) {
 		o.Tx.PutNode(rec)
-		o.Tx.Audit(o.Name, text.Clip(action, 1024))
+		to, _ := o.Fleet.Head.Place(fleet.Labels(rec))
+		o.Tx.Audit(o.Name, text.Clip(action, 1024), slices.Compact([]string{n.Pool, to})...)
 	}
 }
 
@@ -50,6 +51,9 @@ func (o Operator) Label(n *fleet.Node, req *pb.LabelNodeRequest) error {
 	if loss := guard.Move(o.Fleet.Head, n, fleet.Labels(labelled)); loss != nil && !req.GetForce() && n.GetHeldBy() == "" {
 		return status.Errorf(codes.FailedPrecondition, "%s; --dry-run shows the plan, and --force goes ahead", loss)
 	}
+	if to, _ := o.Fleet.Head.Place(fleet.Labels(labelled)); to != n.Pool {
+		o.KeepOthersWaiting(n.Pool)
+	}
 	action := "label node " + n.GetName()
 	for _, key := range slices.Sorted(maps.Keys(req.GetSet())) {
 		action += " " + key + "=" + req.GetSet()[key]
@@ -77,7 +81,7 @@ func (o Operator) Retry(n *fleet.Node) error {
 			o.Tx.PutFailure(latch, n.GetName(), failure)
 		}
 	}
-	o.Tx.Audit(o.Name, "retry node "+n.GetName())
+	o.Tx.Audit(o.Name, "retry node "+n.GetName(), n.Pool)
 	return nil
 }
 
@@ -139,8 +143,9 @@ func (o Operator) Delete(n *fleet.Node, force bool) error {
 			"wait for it, or pass --force to free the slot for another node", n.GetName(), slot.GetPool(),
 			text.Age(o.Tx.Now.Sub(slot.GetTime().AsTime())), phase.Name(fleet.LastEvent(n.GetAttempt()).GetPhase()))
 	}
+	o.KeepOthersWaiting(n.Pool)
 	o.Tx.DeleteNode(n, o.Name)
-	o.Tx.Audit(o.Name, "delete node "+n.GetName()+forced(force))
+	o.Tx.Audit(o.Name, "delete node "+n.GetName()+forced(force), n.Pool)
 	return nil
 }
 

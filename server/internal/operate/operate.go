@@ -14,24 +14,34 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/server/internal/view"
 )
 
-// Operator is someone at work in one transaction. The pools and nodes that it is given exist.
+// Operator is someone at work in one transaction. The pools and nodes that it is given exist, and are in its scope.
 type Operator struct {
 	Name  string
-	Fleet *fleet.Fleet
-	Tx    *state.Tx
+	Scope access.Scope
+	// Audience says whether its errors may quote nodes.
+	Audience view.Audience
+	Fleet    *fleet.Fleet
+	Tx       *state.Tx
 }
 
 func (o Operator) edit(pool, action string, edit func(*record.Progress)) {
 	if o.Tx.EditProgress(pool, edit) {
-		o.Tx.Audit(o.Name, action)
+		o.Tx.Audit(o.Name, action, pool)
 	}
+}
+
+// doing says what a pool is doing or waits for.
+func (o Operator) doing(pool string) string {
+	return o.Audience.Pool(o.Fleet, pool, o.Tx.Now).GetMessage()
 }
 
 // Pause stops new grants.
@@ -56,7 +66,7 @@ func (o Operator) GoBack(pool string) bool {
 	if len(released) == 0 {
 		return false
 	}
-	o.Tx.Audit(o.Name, fmt.Sprintf("send nodes that are ahead of the backup to the target of pool %s: %s", pool, strings.Join(released, ", ")))
+	o.Tx.Audit(o.Name, fmt.Sprintf("send nodes that are ahead of the backup to the target of pool %s: %s", pool, strings.Join(released, ", ")), pool)
 	return true
 }
 
@@ -66,7 +76,7 @@ func (o Operator) Forget(latch fleet.Latch, nodes []string) {
 		o.Tx.DeleteFailure(latch, node)
 	}
 	o.Tx.EditProgress(latch.Pool, func(p *record.Progress) { p.Retries++ })
-	o.Tx.Audit(o.Name, "retry pool "+latch.Pool)
+	o.Tx.Audit(o.Name, "retry pool "+latch.Pool, latch.Pool)
 }
 
 // Approve approves the step whose nodes are done, and returns its number.
@@ -80,7 +90,7 @@ func (o Operator) Approve(req *pb.ApprovePoolRequest) (int32, error) {
 		return 0, status.Errorf(codes.Aborted, "pool %s is at step %d, not %d; look at it before you approve", pool, d.Step, step)
 	}
 	if !d.Approvable {
-		return 0, status.Errorf(codes.FailedPrecondition, "no step of pool %s waits for approval (%s)", pool, d.Message())
+		return 0, status.Errorf(codes.FailedPrecondition, "no step of pool %s waits for approval (%s)", pool, o.doing(pool))
 	}
 	o.Tx.RequirePool(pool)
 	if o.Fleet.Task(pool).Kind == rollout.Patch {
@@ -107,7 +117,7 @@ func (o Operator) Reboot(req *pb.RebootPoolRequest) error {
 	case o.Fleet.Target(pool) == nil:
 		return status.Errorf(codes.FailedPrecondition, "pool %s has no target yet, so its nodes make no attempts", pool)
 	case !o.Fleet.Proven(pool) && d.Step > 0 && len(o.Fleet.Members(pool)) > 0:
-		return status.Errorf(codes.FailedPrecondition, "the target of pool %s has yet to pass its steps (%s); reboot once it has", pool, d.Message())
+		return status.Errorf(codes.FailedPrecondition, "the target of pool %s has yet to pass its steps (%s); reboot once it has", pool, o.doing(pool))
 	default:
 		reboot := &pb.Reboot{Id: strconv.FormatInt(o.Tx.Sequence(), 36), IfRequired: req.GetIfRequired()}
 		o.edit(pool, "reboot pool "+pool, func(p *record.Progress) {

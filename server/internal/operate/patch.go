@@ -138,10 +138,14 @@ func (o Operator) Patch(req *pb.PatchPoolsRequest) (resp *pb.PatchPoolsResponse,
 		// Those pools wait only for these to finish, and would then take what has been given up.
 		resp.AlsoCancelled = o.followers(pools)
 	}
-	if len(pools)+len(resp.GetAlsoCancelled()) > maxPatchedPools {
+	changed := slices.Concat(pools, resp.GetAlsoCancelled())
+	if !o.Scope.HasAll(changed) {
+		return nil, o.Scope.Refuse("that would also cancel the patch of a pool that comes after yours, where `lockstep rollout pause` would not")
+	}
+	if len(changed) > maxPatchedPools {
 		return nil, status.Errorf(codes.InvalidArgument, "that would change more than %d pools; name fewer at a time", maxPatchedPools)
 	}
-	for _, pool := range slices.Concat(pools, resp.GetAlsoCancelled()) {
+	for _, pool := range changed {
 		if req.GetUndo() && patches[pool] == nil && slices.Contains(pools, pool) {
 			resp.NothingToUndo = append(resp.NothingToUndo, pool)
 		}
@@ -153,7 +157,7 @@ func (o Operator) Patch(req *pb.PatchPoolsRequest) (resp *pb.PatchPoolsResponse,
 			}
 		})
 	}
-	o.Tx.Audit(o.Name, text.Clip(describePatch(req, resp.GetAlsoCancelled()), 1024))
+	o.Tx.Audit(o.Name, text.Clip(describePatch(req, resp.GetAlsoCancelled()), 1024), changed...)
 	return resp, nil
 }
 

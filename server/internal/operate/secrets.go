@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-fleet/lockstep/internal/text"
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
@@ -34,6 +35,21 @@ func compareHolders(a, b fleet.Holder) int {
 	return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Pool, b.Pool))
 }
 
+// poolsOf returns the pools of some holders. A confined operator's transaction then fails if a node has moved meanwhile.
+func (o Operator) poolsOf(holders []fleet.Holder) []string {
+	var pools []string
+	for _, h := range holders {
+		pools = append(pools, o.Fleet.PoolOfHolder(h))
+	}
+	pools = sortedSet(pools)
+	for _, pool := range pools {
+		if o.Scope.Confined() {
+			o.Tx.RequirePool(pool)
+		}
+	}
+	return pools
+}
+
 // SetSecret gives all holders a value, or none of them. Same has the versions that are known to be of that value. A holder
 // with one of those keeps it, so that nothing rolls out. The result says for each holder whether it has a new version.
 func (o Operator) SetSecret(name string, value []byte, holders []fleet.Holder, same map[string]bool) (changed []bool, err error) {
@@ -51,25 +67,28 @@ func (o Operator) SetSecret(name string, value []byte, holders []fleet.Holder, s
 			o.Tx.ConfirmSecret(old, o.Name)
 			changed, words = append(changed, false), append(words, h.String()+" (unchanged)")
 		default:
-			if err := checkNoneLeftWaiting(o.Fleet, old, holders); err != nil {
+			if err := o.checkNoneLeftWaiting(old, holders); err != nil {
 				return nil, err
 			}
 			o.Tx.PutSecret(h, name, value, o.Name)
 			changed, words = append(changed, true), append(words, h.String())
 		}
 	}
-	o.Tx.Audit(o.Name, fmt.Sprintf("set secret %s for %s", name, strings.Join(words, ", ")))
+	o.Tx.Audit(o.Name, fmt.Sprintf("set secret %s for %s", name, strings.Join(words, ", ")), o.poolsOf(holders)...)
 	return changed, nil
 }
 
 // checkNoneLeftWaiting refuses to replace a value in a pool that was to prove it for others. The pool would finish with the new
 // value, and so let the others go on with one that has failed, or that nothing has tried. Old may be nil.
-func checkNoneLeftWaiting(f *fleet.Fleet, old *fleet.Secret, holders []fleet.Holder) error {
+func (o Operator) checkNoneLeftWaiting(old *fleet.Secret, holders []fleet.Holder) error {
 	if old == nil {
 		return nil
 	}
-	waiting := f.WaitingWith(old)
+	waiting := o.Fleet.WaitingWith(old)
 	for _, pool := range waiting {
+		if !o.Scope.Has(pool) {
+			return o.Scope.Refuse("a pool that comes after %s waits for it to prove the present value of %s", old.Holder, old.Name)
+		}
 		if !slices.Contains(holders, fleet.Holder{Pool: pool}) {
 			return status.Errorf(codes.FailedPrecondition,
 				"pool %s would go on with the value of %s that %s has not proved; set both with %s, or set the one of pool %[1]s first",
@@ -79,10 +98,13 @@ func checkNoneLeftWaiting(f *fleet.Fleet, old *fleet.Secret, holders []fleet.Hol
 	return nil
 }
 
-// FindSecret returns the holders if each has a secret, or if none is given, all that have it. A pool that was deleted keeps
+// FindSecret returns the holders if each has a secret, or if none is given, all in the scope that have it. A pool that was deleted keeps
 // its secrets, since an undo may bring it back.
-func FindSecret(f *fleet.Fleet, name string, holders []fleet.Holder) ([]fleet.Holder, error) {
+func FindSecret(f *fleet.Fleet, scope access.Scope, name string, holders []fleet.Holder) ([]fleet.Holder, error) {
 	for _, h := range holders {
+		if !scope.Has(f.PoolOfHolder(h)) {
+			return nil, scope.Refuse("%.300s is not yours", h)
+		}
 		if f.Secrets[h][name] == nil {
 			return nil, status.Errorf(codes.NotFound, "%.300s has no secret %.300q; `lockstep secret list` says who has", h, name)
 		}
@@ -91,7 +113,7 @@ func FindSecret(f *fleet.Fleet, name string, holders []fleet.Holder) ([]fleet.Ho
 		return holders, nil
 	}
 	for h, held := range f.Secrets {
-		if held[name] != nil {
+		if held[name] != nil && scope.Has(f.PoolOfHolder(h)) {
 			holders = append(holders, h)
 		}
 	}
@@ -105,7 +127,7 @@ func FindSecret(f *fleet.Fleet, name string, holders []fleet.Holder) ([]fleet.Ho
 // DeleteSecret takes a secret from the first of some holders, as many as one transaction holds, and returns what they had.
 // It refuses unless all could do without. UsedBy has the names of the earlier rendered configs that use the secret.
 func (o Operator) DeleteSecret(name string, holders []fleet.Holder, usedBy map[string]bool) (deleted []*fleet.Secret, err error) {
-	if _, err := FindSecret(o.Fleet, name, holders); err != nil {
+	if _, err := FindSecret(o.Fleet, o.Scope, name, holders); err != nil {
 		return nil, err
 	}
 	if err := checkUnused(o.Fleet, name, holders, usedBy); err != nil {
@@ -116,7 +138,7 @@ func (o Operator) DeleteSecret(name string, holders []fleet.Holder, usedBy map[s
 		o.Tx.DeleteSecret(h, name)
 		deleted, words = append(deleted, o.Fleet.Secrets[h][name]), append(words, h.String())
 	}
-	o.Tx.Audit(o.Name, fmt.Sprintf("delete secret %s of %s", name, strings.Join(words, ", ")))
+	o.Tx.Audit(o.Name, fmt.Sprintf("delete secret %s of %s", name, strings.Join(words, ", ")), o.poolsOf(holders[:len(deleted)])...)
 	return deleted, nil
 }
 

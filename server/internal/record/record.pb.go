@@ -36,6 +36,8 @@ const (
 	AuditKind_AUDIT_KIND_PERSON AuditKind = 1
 	// A machine joined, or was readmitted.
 	AuditKind_AUDIT_KIND_MACHINE AuditKind = 2
+	// A person read a node's logs or files, which changes nothing.
+	AuditKind_AUDIT_KIND_READING AuditKind = 5
 )
 
 // Enum value maps for AuditKind.
@@ -44,11 +46,13 @@ var (
 		0: "AUDIT_KIND_UNSPECIFIED",
 		1: "AUDIT_KIND_PERSON",
 		2: "AUDIT_KIND_MACHINE",
+		5: "AUDIT_KIND_READING",
 	}
 	AuditKind_value = map[string]int32{
 		"AUDIT_KIND_UNSPECIFIED": 0,
 		"AUDIT_KIND_PERSON":      1,
 		"AUDIT_KIND_MACHINE":     2,
+		"AUDIT_KIND_READING":     5,
 	}
 )
 
@@ -79,7 +83,7 @@ func (AuditKind) EnumDescriptor() ([]byte, []int) {
 	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{0}
 }
 
-// Authority is the fleet's CA.
+// Authority is the CA of a fleet that an earlier release began.
 type Authority struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The certificate, in PEM.
@@ -401,9 +405,11 @@ type Pool struct {
 	// none. Such a change goes through the steps, as one of the target does.
 	ValuesMark string `protobuf:"bytes,13,opt,name=values_mark,json=valuesMark,proto3" json:"values_mark,omitempty"`
 	// If max_cost is for a change that kept the target: the values' part of the hash of each want that the change made, sorted.
-	MaxCostWants  []string `protobuf:"bytes,14,rep,name=max_cost_wants,json=maxCostWants,proto3" json:"max_cost_wants,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MaxCostWants []string `protobuf:"bytes,14,rep,name=max_cost_wants,json=maxCostWants,proto3" json:"max_cost_wants,omitempty"`
+	// The revision in which node_values last changed. 0 if that is not known.
+	ValuesRevision int32 `protobuf:"varint,15,opt,name=values_revision,json=valuesRevision,proto3" json:"values_revision,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Pool) Reset() {
@@ -525,6 +531,13 @@ func (x *Pool) GetMaxCostWants() []string {
 		return x.MaxCostWants
 	}
 	return nil
+}
+
+func (x *Pool) GetValuesRevision() int32 {
+	if x != nil {
+		return x.ValuesRevision
+	}
+	return 0
 }
 
 // Needs is what a rendered config takes from each node.
@@ -1303,7 +1316,13 @@ type Node struct {
 	// The versions of secrets that it had, and that the last restore lost.
 	LostSecrets []*v1.SecretVersion `protobuf:"bytes,35,rep,name=lost_secrets,json=lostSecrets,proto3" json:"lost_secrets,omitempty"`
 	// Unset if its daemon cannot revoke keys, or has not said hello.
-	Keys          *KeyProgress `protobuf:"bytes,40,opt,name=keys,proto3" json:"keys,omitempty"`
+	Keys *KeyProgress `protobuf:"bytes,40,opt,name=keys,proto3" json:"keys,omitempty"`
+	// The id of the repair that was asked of it, until an attempt for that is done.
+	Repair string `protobuf:"bytes,50,opt,name=repair,proto3" json:"repair,omitempty"`
+	// How many of its attempts have had a FailureLog.
+	LoggedAttempts int64 `protobuf:"varint,51,opt,name=logged_attempts,json=loggedAttempts,proto3" json:"logged_attempts,omitempty"`
+	// Unset until it says hello with its present key, and again from a restore until it does.
+	Trust         *NodeTrust `protobuf:"bytes,60,opt,name=trust,proto3" json:"trust,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1586,6 +1605,27 @@ func (x *Node) GetLostSecrets() []*v1.SecretVersion {
 func (x *Node) GetKeys() *KeyProgress {
 	if x != nil {
 		return x.Keys
+	}
+	return nil
+}
+
+func (x *Node) GetRepair() string {
+	if x != nil {
+		return x.Repair
+	}
+	return ""
+}
+
+func (x *Node) GetLoggedAttempts() int64 {
+	if x != nil {
+		return x.LoggedAttempts
+	}
+	return 0
+}
+
+func (x *Node) GetTrust() *NodeTrust {
+	if x != nil {
+		return x.Trust
 	}
 	return nil
 }
@@ -2273,6 +2313,10 @@ type Attempt struct {
 	FailingChecks []string `protobuf:"bytes,5,rep,name=failing_checks,json=failingChecks,proto3" json:"failing_checks,omitempty"`
 	// The phases on record, in order.
 	Events []*Event `protobuf:"bytes,6,rep,name=events,proto3" json:"events,omitempty"`
+	// The id of the repair that it is for, if one was asked for.
+	Repair string `protobuf:"bytes,50,opt,name=repair,proto3" json:"repair,omitempty"`
+	// The node's logged_attempts when it got its first FailureLog, which says under which keys they are. 0 if it has none.
+	LogNumber int64 `protobuf:"varint,51,opt,name=log_number,json=logNumber,proto3" json:"log_number,omitempty"`
 	// Whether the server has seen its pods gone.
 	Evicted bool `protobuf:"varint,7,opt,name=evicted,proto3" json:"evicted,omitempty"`
 	// Who let it skip its drain. Empty if no one did.
@@ -2297,7 +2341,9 @@ type Attempt struct {
 	// Whether its patch is an undo.
 	Undo bool `protobuf:"varint,17,opt,name=undo,proto3" json:"undo,omitempty"`
 	// Its pool's retries when it said Fetched.
-	Retries       int64 `protobuf:"varint,18,opt,name=retries,proto3" json:"retries,omitempty"`
+	Retries int64 `protobuf:"varint,18,opt,name=retries,proto3" json:"retries,omitempty"`
+	// The revision that brought its target, or its pool's node_values. 0 if that is not known.
+	Revision      int32 `protobuf:"varint,19,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2372,6 +2418,20 @@ func (x *Attempt) GetEvents() []*Event {
 		return x.Events
 	}
 	return nil
+}
+
+func (x *Attempt) GetRepair() string {
+	if x != nil {
+		return x.Repair
+	}
+	return ""
+}
+
+func (x *Attempt) GetLogNumber() int64 {
+	if x != nil {
+		return x.LogNumber
+	}
+	return 0
 }
 
 func (x *Attempt) GetEvicted() bool {
@@ -2454,6 +2514,13 @@ func (x *Attempt) GetUndo() bool {
 func (x *Attempt) GetRetries() int64 {
 	if x != nil {
 		return x.Retries
+	}
+	return 0
+}
+
+func (x *Attempt) GetRevision() int32 {
+	if x != nil {
+		return x.Revision
 	}
 	return 0
 }
@@ -3262,6 +3329,70 @@ func (x *Answer) GetObstacle() string {
 	return ""
 }
 
+// Question waits for one node's answer.
+type Question struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the node is asked.
+	Question *v1.Question `protobuf:"bytes,1,opt,name=question,proto3" json:"question,omitempty"`
+	// Who asks.
+	User string `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	// The lease with which the question and its answer vanish.
+	Lease         int64 `protobuf:"varint,3,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Question) Reset() {
+	*x = Question{}
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Question) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Question) ProtoMessage() {}
+
+func (x *Question) ProtoReflect() protoreflect.Message {
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Question.ProtoReflect.Descriptor instead.
+func (*Question) Descriptor() ([]byte, []int) {
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *Question) GetQuestion() *v1.Question {
+	if x != nil {
+		return x.Question
+	}
+	return nil
+}
+
+func (x *Question) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Question) GetLease() int64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
+}
+
 // Token is a join token.
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3270,14 +3401,16 @@ type Token struct {
 	// The SHA-256 of its secret.
 	SecretDigest []byte `protobuf:"bytes,2,opt,name=secret_digest,json=secretDigest,proto3" json:"secret_digest,omitempty"`
 	// The History's count when it was made. It is 0 for a token of the first release.
-	MadeAt        int64 `protobuf:"varint,3,opt,name=made_at,json=madeAt,proto3" json:"made_at,omitempty"`
+	MadeAt int64 `protobuf:"varint,3,opt,name=made_at,json=madeAt,proto3" json:"made_at,omitempty"`
+	// The id of the CA that it pins. Empty stands for the CA that the fleet began with.
+	Authority     string `protobuf:"bytes,60,opt,name=authority,proto3" json:"authority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[38]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3289,7 +3422,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[38]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3302,7 +3435,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{38}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Token) GetInfo() *v1.Token {
@@ -3326,6 +3459,13 @@ func (x *Token) GetMadeAt() int64 {
 	return 0
 }
 
+func (x *Token) GetAuthority() string {
+	if x != nil {
+		return x.Authority
+	}
+	return ""
+}
+
 // User is a user's latest credentials.
 type User struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3345,7 +3485,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[39]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3357,7 +3497,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[39]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3370,7 +3510,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{39}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *User) GetInfo() *v1.Principal {
@@ -3425,7 +3565,7 @@ type History struct {
 
 func (x *History) Reset() {
 	*x = History{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[40]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3437,7 +3577,7 @@ func (x *History) String() string {
 func (*History) ProtoMessage() {}
 
 func (x *History) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[40]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3450,7 +3590,7 @@ func (x *History) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use History.ProtoReflect.Descriptor instead.
 func (*History) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{40}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *History) GetCount() int64 {
@@ -3494,7 +3634,7 @@ type Removal struct {
 
 func (x *Removal) Reset() {
 	*x = Removal{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[41]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3506,7 +3646,7 @@ func (x *Removal) String() string {
 func (*Removal) ProtoMessage() {}
 
 func (x *Removal) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[41]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3519,7 +3659,7 @@ func (x *Removal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Removal.ProtoReflect.Descriptor instead.
 func (*Removal) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{41}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Removal) GetCount() int64 {
@@ -3557,7 +3697,7 @@ type Proof struct {
 
 func (x *Proof) Reset() {
 	*x = Proof{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[42]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3569,7 +3709,7 @@ func (x *Proof) String() string {
 func (*Proof) ProtoMessage() {}
 
 func (x *Proof) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[42]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3582,7 +3722,7 @@ func (x *Proof) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proof.ProtoReflect.Descriptor instead.
 func (*Proof) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{42}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Proof) GetCount() int64 {
@@ -3648,7 +3788,7 @@ type Epoch struct {
 
 func (x *Epoch) Reset() {
 	*x = Epoch{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[43]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3660,7 +3800,7 @@ func (x *Epoch) String() string {
 func (*Epoch) ProtoMessage() {}
 
 func (x *Epoch) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[43]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3673,7 +3813,7 @@ func (x *Epoch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Epoch.ProtoReflect.Descriptor instead.
 func (*Epoch) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{43}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Epoch) GetNumber() int32 {
@@ -3731,7 +3871,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[44]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3743,7 +3883,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[44]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3756,7 +3896,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{44}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Gap) GetStartTime() *timestamppb.Timestamp {
@@ -3783,14 +3923,16 @@ type Audit struct {
 	// What, in words.
 	Action string `protobuf:"bytes,3,opt,name=action,proto3" json:"action,omitempty"`
 	// Whether a person or a machine did it. Unset in the records of the first release.
-	Kind          AuditKind `protobuf:"varint,4,opt,name=kind,proto3,enum=lockstep.record.v1.AuditKind" json:"kind,omitempty"`
+	Kind AuditKind `protobuf:"varint,4,opt,name=kind,proto3,enum=lockstep.record.v1.AuditKind" json:"kind,omitempty"`
+	// The pools that it tells of. A confined user reads it if there are some, and all are theirs. "" stands for no pool.
+	Pools         []string `protobuf:"bytes,5,rep,name=pools,proto3" json:"pools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[45]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3802,7 +3944,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_lockstep_record_v1_record_proto_msgTypes[45]
+	mi := &file_lockstep_record_v1_record_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3815,7 +3957,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{45}
+	return file_lockstep_record_v1_record_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Audit) GetTime() *timestamppb.Timestamp {
@@ -3846,11 +3988,18 @@ func (x *Audit) GetKind() AuditKind {
 	return AuditKind_AUDIT_KIND_UNSPECIFIED
 }
 
+func (x *Audit) GetPools() []string {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
 var File_lockstep_record_v1_record_proto protoreflect.FileDescriptor
 
 const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x1flockstep/record/v1/record.proto\x12\x12lockstep.record.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x16lockstep/v1/keys.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x1alockstep/v1/packages.proto\x1a\x18lockstep/v1/policy.proto\"L\n" +
+	"\x1flockstep/record/v1/record.proto\x12\x12lockstep.record.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"lockstep/record/v1/authority.proto\x1a\x17lockstep/v1/fleet.proto\x1a\x19lockstep/v1/inspect.proto\x1a\x16lockstep/v1/keys.proto\x1a\x19lockstep/v1/machine.proto\x1a\x16lockstep/v1/node.proto\x1a\x1alockstep/v1/packages.proto\x1a\x18lockstep/v1/policy.proto\"L\n" +
 	"\tAuthority\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x1d\n" +
 	"\n" +
@@ -3876,7 +4025,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06origin\x18\b \x01(\fR\x06origin\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9b\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc4\x04\n" +
 	"\x04Pool\x12)\n" +
 	"\x04spec\x18\x01 \x01(\v2\x15.lockstep.v1.PoolSpecR\x04spec\x120\n" +
 	"\x06target\x18\x02 \x01(\v2\x18.lockstep.v1.RenderedRefR\x06target\x121\n" +
@@ -3896,7 +4045,8 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"nodeValues\x12\x1f\n" +
 	"\vvalues_mark\x18\r \x01(\tR\n" +
 	"valuesMark\x12$\n" +
-	"\x0emax_cost_wants\x18\x0e \x03(\tR\fmaxCostWantsJ\x04\b\b\x10\t\"\x95\x01\n" +
+	"\x0emax_cost_wants\x18\x0e \x03(\tR\fmaxCostWants\x12'\n" +
+	"\x0fvalues_revision\x18\x0f \x01(\x05R\x0evaluesRevisionJ\x04\b\b\x10\t\"\x95\x01\n" +
 	"\x05Needs\x12\x1c\n" +
 	"\ttemplates\x18\x01 \x01(\bR\ttemplates\x12\x16\n" +
 	"\x06labels\x18\x02 \x03(\tR\x06labels\x12\x1d\n" +
@@ -3963,7 +4113,7 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x05patch\x18\n" +
 	" \x01(\tR\x05patch\x12\x1f\n" +
 	"\vtarget_hash\x18\v \x01(\tR\n" +
-	"targetHash\"\xf1\f\n" +
+	"targetHash\"\xe7\r\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
 	"\x06labels\x18\x02 \x03(\v2$.lockstep.record.v1.Node.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -4006,7 +4156,10 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06lacked\x18! \x01(\tR\x06lacked\x12/\n" +
 	"\x05trial\x18\" \x01(\v2\x19.lockstep.record.v1.TrialR\x05trial\x12=\n" +
 	"\flost_secrets\x18# \x03(\v2\x1a.lockstep.v1.SecretVersionR\vlostSecrets\x123\n" +
-	"\x04keys\x18( \x01(\v2\x1f.lockstep.record.v1.KeyProgressR\x04keys\x1a9\n" +
+	"\x04keys\x18( \x01(\v2\x1f.lockstep.record.v1.KeyProgressR\x04keys\x12\x16\n" +
+	"\x06repair\x182 \x01(\tR\x06repair\x12'\n" +
+	"\x0flogged_attempts\x183 \x01(\x03R\x0eloggedAttempts\x123\n" +
+	"\x05trust\x18< \x01(\v2\x1d.lockstep.record.v1.NodeTrustR\x05trust\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"[\n" +
@@ -4058,14 +4211,17 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x04Slot\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
-	"\x05stray\x18\x03 \x01(\tR\x05stray\"\xfd\x04\n" +
+	"\x05stray\x18\x03 \x01(\tR\x05stray\"\xd0\x05\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x120\n" +
 	"\x06target\x18\x03 \x01(\v2\x18.lockstep.v1.RenderedRefR\x06target\x12%\n" +
 	"\x04cost\x18\x04 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12%\n" +
 	"\x0efailing_checks\x18\x05 \x03(\tR\rfailingChecks\x121\n" +
-	"\x06events\x18\x06 \x03(\v2\x19.lockstep.record.v1.EventR\x06events\x12\x18\n" +
+	"\x06events\x18\x06 \x03(\v2\x19.lockstep.record.v1.EventR\x06events\x12\x16\n" +
+	"\x06repair\x182 \x01(\tR\x06repair\x12\x1d\n" +
+	"\n" +
+	"log_number\x183 \x01(\x03R\tlogNumber\x12\x18\n" +
 	"\aevicted\x18\a \x01(\bR\aevicted\x12(\n" +
 	"\x10drain_skipped_by\x18\b \x01(\tR\x0edrainSkippedBy\x12\x16\n" +
 	"\x06reboot\x18\t \x01(\tR\x06reboot\x12\x1f\n" +
@@ -4081,7 +4237,8 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\bpackages\x18\x0f \x01(\v2\x1f.lockstep.record.v1.PackageListR\bpackages\x12=\n" +
 	"\tinventory\x18\x10 \x01(\v2\x1f.lockstep.record.v1.PackageListR\tinventory\x12\x12\n" +
 	"\x04undo\x18\x11 \x01(\bR\x04undo\x12\x18\n" +
-	"\aretries\x18\x12 \x01(\x03R\aretries\"\xdf\x01\n" +
+	"\aretries\x18\x12 \x01(\x03R\aretries\x12\x1a\n" +
+	"\brevision\x18\x13 \x01(\x05R\brevision\"\xdf\x01\n" +
 	"\x05Event\x12(\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x12.lockstep.v1.PhaseR\x05phase\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
@@ -4136,11 +4293,16 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x06Answer\x129\n" +
 	"\achanges\x18\x01 \x01(\v2\x1f.lockstep.record.v1.PackageListR\achanges\x12%\n" +
 	"\x04cost\x18\x02 \x01(\x0e2\x11.lockstep.v1.CostR\x04cost\x12\x1a\n" +
-	"\bobstacle\x18\x03 \x01(\tR\bobstacle\"m\n" +
+	"\bobstacle\x18\x03 \x01(\tR\bobstacle\"g\n" +
+	"\bQuestion\x121\n" +
+	"\bquestion\x18\x01 \x01(\v2\x15.lockstep.v1.QuestionR\bquestion\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
+	"\x05lease\x18\x03 \x01(\x03R\x05lease\"\x8b\x01\n" +
 	"\x05Token\x12&\n" +
 	"\x04info\x18\x01 \x01(\v2\x12.lockstep.v1.TokenR\x04info\x12#\n" +
 	"\rsecret_digest\x18\x02 \x01(\fR\fsecretDigest\x12\x17\n" +
-	"\amade_at\x18\x03 \x01(\x03R\x06madeAt\"\xb0\x01\n" +
+	"\amade_at\x18\x03 \x01(\x03R\x06madeAt\x12\x1c\n" +
+	"\tauthority\x18< \x01(\tR\tauthority\"\xb0\x01\n" +
 	"\x04User\x12*\n" +
 	"\x04info\x18\x01 \x01(\v2\x16.lockstep.v1.PrincipalR\x04info\x12\x16\n" +
 	"\x06serial\x18\x02 \x01(\tR\x06serial\x12\x1d\n" +
@@ -4176,16 +4338,18 @@ const file_lockstep_record_v1_record_proto_rawDesc = "" +
 	"\x03Gap\x129\n" +
 	"\n" +
 	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
-	"\bend_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\"\x98\x01\n" +
+	"\bend_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\"\xae\x01\n" +
 	"\x05Audit\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
 	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x16\n" +
 	"\x06action\x18\x03 \x01(\tR\x06action\x121\n" +
-	"\x04kind\x18\x04 \x01(\x0e2\x1d.lockstep.record.v1.AuditKindR\x04kind*V\n" +
+	"\x04kind\x18\x04 \x01(\x0e2\x1d.lockstep.record.v1.AuditKindR\x04kind\x12\x14\n" +
+	"\x05pools\x18\x05 \x03(\tR\x05pools*n\n" +
 	"\tAuditKind\x12\x1a\n" +
 	"\x16AUDIT_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11AUDIT_KIND_PERSON\x10\x01\x12\x16\n" +
-	"\x12AUDIT_KIND_MACHINE\x10\x02B;Z9github.com/lockstep-fleet/lockstep/server/internal/recordb\x06proto3"
+	"\x12AUDIT_KIND_MACHINE\x10\x02\x12\x16\n" +
+	"\x12AUDIT_KIND_READING\x10\x05B;Z9github.com/lockstep-fleet/lockstep/server/internal/recordb\x06proto3"
 
 var (
 	file_lockstep_record_v1_record_proto_rawDescOnce sync.Once
@@ -4200,7 +4364,7 @@ func file_lockstep_record_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_lockstep_record_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
+var file_lockstep_record_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(AuditKind)(0),                // 0: lockstep.record.v1.AuditKind
 	(*Authority)(nil),             // 1: lockstep.record.v1.Authority
@@ -4241,127 +4405,132 @@ var file_lockstep_record_v1_record_proto_goTypes = []any{
 	(*RolloutVersions)(nil),       // 36: lockstep.record.v1.RolloutVersions
 	(*Survey)(nil),                // 37: lockstep.record.v1.Survey
 	(*Answer)(nil),                // 38: lockstep.record.v1.Answer
-	(*Token)(nil),                 // 39: lockstep.record.v1.Token
-	(*User)(nil),                  // 40: lockstep.record.v1.User
-	(*History)(nil),               // 41: lockstep.record.v1.History
-	(*Removal)(nil),               // 42: lockstep.record.v1.Removal
-	(*Proof)(nil),                 // 43: lockstep.record.v1.Proof
-	(*Epoch)(nil),                 // 44: lockstep.record.v1.Epoch
-	(*Gap)(nil),                   // 45: lockstep.record.v1.Gap
-	(*Audit)(nil),                 // 46: lockstep.record.v1.Audit
-	nil,                           // 47: lockstep.record.v1.Config.LabelsEntry
-	nil,                           // 48: lockstep.record.v1.NodeValues.ByNodeEntry
-	nil,                           // 49: lockstep.record.v1.Node.LabelsEntry
-	nil,                           // 50: lockstep.record.v1.Kubernetes.LabelsEntry
-	nil,                           // 51: lockstep.record.v1.Survey.PatchesEntry
-	(*v1.Revision)(nil),           // 52: lockstep.v1.Revision
-	(*v1.Blob)(nil),               // 53: lockstep.v1.Blob
-	(*v1.DisruptionPolicy)(nil),   // 54: lockstep.v1.DisruptionPolicy
-	(*v1.PoolSpec)(nil),           // 55: lockstep.v1.PoolSpec
-	(*v1.RenderedRef)(nil),        // 56: lockstep.v1.RenderedRef
-	(v1.Cost)(0),                  // 57: lockstep.v1.Cost
-	(*timestamppb.Timestamp)(nil), // 58: google.protobuf.Timestamp
-	(*v1.Origin)(nil),             // 59: lockstep.v1.Origin
-	(*v1.Reboot)(nil),             // 60: lockstep.v1.Reboot
-	(*v1.Patch)(nil),              // 61: lockstep.v1.Patch
-	(*durationpb.Duration)(nil),   // 62: google.protobuf.Duration
-	(*v1.Step)(nil),               // 63: lockstep.v1.Step
-	(*v1.Report)(nil),             // 64: lockstep.v1.Report
-	(*v1.Capabilities)(nil),       // 65: lockstep.v1.Capabilities
-	(*v1.SecretVersion)(nil),      // 66: lockstep.v1.SecretVersion
-	(*v1.KeyEntry)(nil),           // 67: lockstep.v1.KeyEntry
-	(v1.Phase)(0),                 // 68: lockstep.v1.Phase
-	(v1.FailureReason)(0),         // 69: lockstep.v1.FailureReason
-	(*v1.Token)(nil),              // 70: lockstep.v1.Token
-	(*v1.Principal)(nil),          // 71: lockstep.v1.Principal
+	(*Question)(nil),              // 39: lockstep.record.v1.Question
+	(*Token)(nil),                 // 40: lockstep.record.v1.Token
+	(*User)(nil),                  // 41: lockstep.record.v1.User
+	(*History)(nil),               // 42: lockstep.record.v1.History
+	(*Removal)(nil),               // 43: lockstep.record.v1.Removal
+	(*Proof)(nil),                 // 44: lockstep.record.v1.Proof
+	(*Epoch)(nil),                 // 45: lockstep.record.v1.Epoch
+	(*Gap)(nil),                   // 46: lockstep.record.v1.Gap
+	(*Audit)(nil),                 // 47: lockstep.record.v1.Audit
+	nil,                           // 48: lockstep.record.v1.Config.LabelsEntry
+	nil,                           // 49: lockstep.record.v1.NodeValues.ByNodeEntry
+	nil,                           // 50: lockstep.record.v1.Node.LabelsEntry
+	nil,                           // 51: lockstep.record.v1.Kubernetes.LabelsEntry
+	nil,                           // 52: lockstep.record.v1.Survey.PatchesEntry
+	(*v1.Revision)(nil),           // 53: lockstep.v1.Revision
+	(*v1.Blob)(nil),               // 54: lockstep.v1.Blob
+	(*v1.DisruptionPolicy)(nil),   // 55: lockstep.v1.DisruptionPolicy
+	(*v1.PoolSpec)(nil),           // 56: lockstep.v1.PoolSpec
+	(*v1.RenderedRef)(nil),        // 57: lockstep.v1.RenderedRef
+	(v1.Cost)(0),                  // 58: lockstep.v1.Cost
+	(*timestamppb.Timestamp)(nil), // 59: google.protobuf.Timestamp
+	(*v1.Origin)(nil),             // 60: lockstep.v1.Origin
+	(*v1.Reboot)(nil),             // 61: lockstep.v1.Reboot
+	(*v1.Patch)(nil),              // 62: lockstep.v1.Patch
+	(*durationpb.Duration)(nil),   // 63: google.protobuf.Duration
+	(*v1.Step)(nil),               // 64: lockstep.v1.Step
+	(*v1.Report)(nil),             // 65: lockstep.v1.Report
+	(*v1.Capabilities)(nil),       // 66: lockstep.v1.Capabilities
+	(*v1.SecretVersion)(nil),      // 67: lockstep.v1.SecretVersion
+	(*NodeTrust)(nil),             // 68: lockstep.record.v1.NodeTrust
+	(*v1.KeyEntry)(nil),           // 69: lockstep.v1.KeyEntry
+	(v1.Phase)(0),                 // 70: lockstep.v1.Phase
+	(v1.FailureReason)(0),         // 71: lockstep.v1.FailureReason
+	(*v1.Question)(nil),           // 72: lockstep.v1.Question
+	(*v1.Token)(nil),              // 73: lockstep.v1.Token
+	(*v1.Principal)(nil),          // 74: lockstep.v1.Principal
 }
 var file_lockstep_record_v1_record_proto_depIdxs = []int32{
-	52, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
-	53, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
+	53, // 0: lockstep.record.v1.Revision.info:type_name -> lockstep.v1.Revision
+	54, // 1: lockstep.record.v1.Revision.catalog:type_name -> lockstep.v1.Blob
 	4,  // 2: lockstep.record.v1.Catalog.configs:type_name -> lockstep.record.v1.Config
 	5,  // 3: lockstep.record.v1.Catalog.pools:type_name -> lockstep.record.v1.Pool
-	54, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
-	47, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
-	53, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
-	55, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
-	56, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
-	53, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
-	57, // 10: lockstep.record.v1.Pool.max_cost:type_name -> lockstep.v1.Cost
+	55, // 4: lockstep.record.v1.Catalog.disruption:type_name -> lockstep.v1.DisruptionPolicy
+	48, // 5: lockstep.record.v1.Config.labels:type_name -> lockstep.record.v1.Config.LabelsEntry
+	54, // 6: lockstep.record.v1.Config.body:type_name -> lockstep.v1.Blob
+	56, // 7: lockstep.record.v1.Pool.spec:type_name -> lockstep.v1.PoolSpec
+	57, // 8: lockstep.record.v1.Pool.target:type_name -> lockstep.v1.RenderedRef
+	54, // 9: lockstep.record.v1.Pool.provenance:type_name -> lockstep.v1.Blob
+	58, // 10: lockstep.record.v1.Pool.max_cost:type_name -> lockstep.v1.Cost
 	6,  // 11: lockstep.record.v1.Pool.needs:type_name -> lockstep.record.v1.Needs
-	53, // 12: lockstep.record.v1.Pool.node_values:type_name -> lockstep.v1.Blob
+	54, // 12: lockstep.record.v1.Pool.node_values:type_name -> lockstep.v1.Blob
 	7,  // 13: lockstep.record.v1.Needs.secrets:type_name -> lockstep.record.v1.SecretUse
-	48, // 14: lockstep.record.v1.NodeValues.by_node:type_name -> lockstep.record.v1.NodeValues.ByNodeEntry
-	58, // 15: lockstep.record.v1.Secret.time:type_name -> google.protobuf.Timestamp
-	59, // 16: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
-	56, // 17: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
+	49, // 14: lockstep.record.v1.NodeValues.by_node:type_name -> lockstep.record.v1.NodeValues.ByNodeEntry
+	59, // 15: lockstep.record.v1.Secret.time:type_name -> google.protobuf.Timestamp
+	60, // 16: lockstep.record.v1.Provenance.origins:type_name -> lockstep.v1.Origin
+	57, // 17: lockstep.record.v1.Progress.completed:type_name -> lockstep.v1.RenderedRef
 	13, // 18: lockstep.record.v1.Progress.steps:type_name -> lockstep.record.v1.Steps
-	60, // 19: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
-	58, // 20: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
-	61, // 21: lockstep.record.v1.Progress.patch:type_name -> lockstep.v1.Patch
-	62, // 22: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
-	58, // 23: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
-	63, // 24: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
-	49, // 25: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
-	58, // 26: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
+	61, // 19: lockstep.record.v1.Progress.reboot:type_name -> lockstep.v1.Reboot
+	59, // 20: lockstep.record.v1.Progress.reboot_time:type_name -> google.protobuf.Timestamp
+	62, // 21: lockstep.record.v1.Progress.patch:type_name -> lockstep.v1.Patch
+	63, // 22: lockstep.record.v1.Steps.soaked:type_name -> google.protobuf.Duration
+	59, // 23: lockstep.record.v1.Steps.soak_time:type_name -> google.protobuf.Timestamp
+	64, // 24: lockstep.record.v1.Steps.policy:type_name -> lockstep.v1.Step
+	50, // 25: lockstep.record.v1.Node.labels:type_name -> lockstep.record.v1.Node.LabelsEntry
+	59, // 26: lockstep.record.v1.Node.join_time:type_name -> google.protobuf.Timestamp
 	24, // 27: lockstep.record.v1.Node.session:type_name -> lockstep.record.v1.Session
-	56, // 28: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
+	57, // 28: lockstep.record.v1.Node.current:type_name -> lockstep.v1.RenderedRef
 	26, // 29: lockstep.record.v1.Node.attempt:type_name -> lockstep.record.v1.Attempt
 	25, // 30: lockstep.record.v1.Node.slot:type_name -> lockstep.record.v1.Slot
-	64, // 31: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
-	65, // 32: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
+	65, // 31: lockstep.record.v1.Node.report:type_name -> lockstep.v1.Report
+	66, // 32: lockstep.record.v1.Node.capabilities:type_name -> lockstep.v1.Capabilities
 	23, // 33: lockstep.record.v1.Node.stray:type_name -> lockstep.record.v1.Stray
 	22, // 34: lockstep.record.v1.Node.kubernetes:type_name -> lockstep.record.v1.Kubernetes
 	20, // 35: lockstep.record.v1.Node.restored:type_name -> lockstep.record.v1.Restored
-	58, // 36: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
-	58, // 37: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
+	59, // 36: lockstep.record.v1.Node.key_time:type_name -> google.protobuf.Timestamp
+	59, // 37: lockstep.record.v1.Node.postpone_time:type_name -> google.protobuf.Timestamp
 	18, // 38: lockstep.record.v1.Node.process:type_name -> lockstep.record.v1.Process
 	18, // 39: lockstep.record.v1.Node.recent_processes:type_name -> lockstep.record.v1.Process
 	19, // 40: lockstep.record.v1.Node.conflict:type_name -> lockstep.record.v1.Conflict
 	15, // 41: lockstep.record.v1.Node.trial:type_name -> lockstep.record.v1.Trial
-	66, // 42: lockstep.record.v1.Node.lost_secrets:type_name -> lockstep.v1.SecretVersion
+	67, // 42: lockstep.record.v1.Node.lost_secrets:type_name -> lockstep.v1.SecretVersion
 	17, // 43: lockstep.record.v1.Node.keys:type_name -> lockstep.record.v1.KeyProgress
-	67, // 44: lockstep.record.v1.KeyList.entries:type_name -> lockstep.v1.KeyEntry
-	58, // 45: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
-	50, // 46: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
-	68, // 47: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
-	58, // 48: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
-	56, // 49: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
-	57, // 50: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
-	27, // 51: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
-	31, // 52: lockstep.record.v1.Attempt.packages:type_name -> lockstep.record.v1.PackageList
-	31, // 53: lockstep.record.v1.Attempt.inventory:type_name -> lockstep.record.v1.PackageList
-	68, // 54: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
-	58, // 55: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
-	69, // 56: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
-	69, // 57: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
-	58, // 58: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	29, // 59: lockstep.record.v1.PackagePage.packages:type_name -> lockstep.record.v1.Package
-	32, // 60: lockstep.record.v1.PackageList.picks:type_name -> lockstep.record.v1.PackagePick
-	31, // 61: lockstep.record.v1.Inventory.packages:type_name -> lockstep.record.v1.PackageList
-	36, // 62: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
-	31, // 63: lockstep.record.v1.RolloutVersions.packages:type_name -> lockstep.record.v1.PackageList
-	31, // 64: lockstep.record.v1.RolloutVersions.kept:type_name -> lockstep.record.v1.PackageList
-	31, // 65: lockstep.record.v1.RolloutVersions.passed:type_name -> lockstep.record.v1.PackageList
-	51, // 66: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
-	58, // 67: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
-	31, // 68: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
-	57, // 69: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
-	70, // 70: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
-	71, // 71: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
-	42, // 72: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
-	58, // 73: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
-	58, // 74: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
-	45, // 75: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
-	58, // 76: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
-	58, // 77: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
-	58, // 78: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
-	0,  // 79: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
-	61, // 80: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
-	81, // [81:81] is the sub-list for method output_type
-	81, // [81:81] is the sub-list for method input_type
-	81, // [81:81] is the sub-list for extension type_name
-	81, // [81:81] is the sub-list for extension extendee
-	0,  // [0:81] is the sub-list for field type_name
+	68, // 44: lockstep.record.v1.Node.trust:type_name -> lockstep.record.v1.NodeTrust
+	69, // 45: lockstep.record.v1.KeyList.entries:type_name -> lockstep.v1.KeyEntry
+	59, // 46: lockstep.record.v1.Retirement.time:type_name -> google.protobuf.Timestamp
+	51, // 47: lockstep.record.v1.Kubernetes.labels:type_name -> lockstep.record.v1.Kubernetes.LabelsEntry
+	70, // 48: lockstep.record.v1.Stray.phases:type_name -> lockstep.v1.Phase
+	59, // 49: lockstep.record.v1.Slot.time:type_name -> google.protobuf.Timestamp
+	57, // 50: lockstep.record.v1.Attempt.target:type_name -> lockstep.v1.RenderedRef
+	58, // 51: lockstep.record.v1.Attempt.cost:type_name -> lockstep.v1.Cost
+	27, // 52: lockstep.record.v1.Attempt.events:type_name -> lockstep.record.v1.Event
+	31, // 53: lockstep.record.v1.Attempt.packages:type_name -> lockstep.record.v1.PackageList
+	31, // 54: lockstep.record.v1.Attempt.inventory:type_name -> lockstep.record.v1.PackageList
+	70, // 55: lockstep.record.v1.Event.phase:type_name -> lockstep.v1.Phase
+	59, // 56: lockstep.record.v1.Event.time:type_name -> google.protobuf.Timestamp
+	71, // 57: lockstep.record.v1.Event.reason:type_name -> lockstep.v1.FailureReason
+	71, // 58: lockstep.record.v1.Failure.reason:type_name -> lockstep.v1.FailureReason
+	59, // 59: lockstep.record.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	29, // 60: lockstep.record.v1.PackagePage.packages:type_name -> lockstep.record.v1.Package
+	32, // 61: lockstep.record.v1.PackageList.picks:type_name -> lockstep.record.v1.PackagePick
+	31, // 62: lockstep.record.v1.Inventory.packages:type_name -> lockstep.record.v1.PackageList
+	36, // 63: lockstep.record.v1.Versions.rollouts:type_name -> lockstep.record.v1.RolloutVersions
+	31, // 64: lockstep.record.v1.RolloutVersions.packages:type_name -> lockstep.record.v1.PackageList
+	31, // 65: lockstep.record.v1.RolloutVersions.kept:type_name -> lockstep.record.v1.PackageList
+	31, // 66: lockstep.record.v1.RolloutVersions.passed:type_name -> lockstep.record.v1.PackageList
+	52, // 67: lockstep.record.v1.Survey.patches:type_name -> lockstep.record.v1.Survey.PatchesEntry
+	59, // 68: lockstep.record.v1.Survey.end_time:type_name -> google.protobuf.Timestamp
+	31, // 69: lockstep.record.v1.Answer.changes:type_name -> lockstep.record.v1.PackageList
+	58, // 70: lockstep.record.v1.Answer.cost:type_name -> lockstep.v1.Cost
+	72, // 71: lockstep.record.v1.Question.question:type_name -> lockstep.v1.Question
+	73, // 72: lockstep.record.v1.Token.info:type_name -> lockstep.v1.Token
+	74, // 73: lockstep.record.v1.User.info:type_name -> lockstep.v1.Principal
+	43, // 74: lockstep.record.v1.History.removals:type_name -> lockstep.record.v1.Removal
+	59, // 75: lockstep.record.v1.Proof.time:type_name -> google.protobuf.Timestamp
+	59, // 76: lockstep.record.v1.Epoch.backup_time:type_name -> google.protobuf.Timestamp
+	46, // 77: lockstep.record.v1.Epoch.gaps:type_name -> lockstep.record.v1.Gap
+	59, // 78: lockstep.record.v1.Gap.start_time:type_name -> google.protobuf.Timestamp
+	59, // 79: lockstep.record.v1.Gap.end_time:type_name -> google.protobuf.Timestamp
+	59, // 80: lockstep.record.v1.Audit.time:type_name -> google.protobuf.Timestamp
+	0,  // 81: lockstep.record.v1.Audit.kind:type_name -> lockstep.record.v1.AuditKind
+	62, // 82: lockstep.record.v1.Survey.PatchesEntry.value:type_name -> lockstep.v1.Patch
+	83, // [83:83] is the sub-list for method output_type
+	83, // [83:83] is the sub-list for method input_type
+	83, // [83:83] is the sub-list for extension type_name
+	83, // [83:83] is the sub-list for extension extendee
+	0,  // [0:83] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_record_v1_record_proto_init() }
@@ -4369,13 +4538,14 @@ func file_lockstep_record_v1_record_proto_init() {
 	if File_lockstep_record_v1_record_proto != nil {
 		return
 	}
+	file_lockstep_record_v1_authority_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lockstep_record_v1_record_proto_rawDesc), len(file_lockstep_record_v1_record_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   51,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,8 +20,7 @@ const countMargin = 1 << 20
 
 // Epochs begins and finishes a server's epochs.
 type Epochs struct {
-	State  *state.State
-	Signer Signer
+	State *state.State
 	// mu keeps a whole fleet that comes back at once from all doing the same work.
 	mu sync.Mutex
 }
@@ -45,7 +45,10 @@ func (e *Epochs) Finish(ctx context.Context) error {
 
 // Notice begins an epoch if what a node shows proves that the store went back in time, and says whether it did.
 func (e *Epochs) Notice(ctx context.Context, name string, nodeKey, shown []byte) (began bool, err error) {
-	proof := e.Signer.Open(nodeKey, shown)
+	var proof *record.Proof
+	for _, key := range e.State.Authorities().ProofKeys {
+		proof = cmp.Or(proof, Signer(key).Open(nodeKey, shown))
+	}
 	lost := func(f *fleet.Fleet) bool { return Lost(f, name, nodeKey, proof) }
 	if !e.holds(lost) {
 		return false, nil

@@ -15,8 +15,11 @@ import (
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 )
 
-// Signer signs the proofs that nodes keep. It is a key that every copy of a fleet's store has, however old.
+// Signer signs the proofs that nodes keep. It is a key of one of the fleet's CAs.
 type Signer []byte
+
+// SignerOf returns that of the oldest CA, so that during a rotation a copy of the store from before can open the proofs.
+func SignerOf(f *fleet.Fleet) Signer { return f.Authorities.ProofKeys[0] }
 
 // signature binds a proof to a node's key, so that no other node can show it.
 func (s Signer) signature(nodeKey, body []byte) []byte {

@@ -97,6 +97,7 @@ func unheard(old *record.Node) *record.Node {
 	n.Restored, n.Session, n.Current, n.Report = restored, nil, nil, nil
 	// The slots on record are out of date, so they are no reason to turn a process away.
 	n.Process = nil
-	n.Keys = nil
+	n.Keys, n.Trust = nil, nil
+	n.Repair = "" // It may have been made since, or called off.
 	return n
 }

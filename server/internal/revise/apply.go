@@ -3,6 +3,7 @@ package revise
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/lockstep-fleet/lockstep/server/internal/view"
 
@@ -15,13 +16,14 @@ import (
 )
 
 const (
-	maxOwner  = 253
-	maxOrigin = 32
+	maxOwner   = 253
+	maxOrigin  = 32
+	maxMessage = 1024
 )
 
 // Apply adds and replaces configs and pools, and with req.Prune deletes the rest of req.Owner's.
 func (r *Reviser) Apply(ctx context.Context, actor string, req *pb.ApplyRequest) (*pb.Change, error) {
-	edit, err := applying(req, view.Admins)
+	edit, err := applying(req, view.Editors)
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +57,7 @@ func applying(req *pb.ApplyRequest, audience view.Audience) (func(*draft) error,
 		origins[m.GetName()] = m.GetOrigin()[:min(len(m.GetOrigin()), maxOrigin)]
 	}
 	var blinded map[string]bool
-	if audience != view.Admins {
+	if audience != view.Editors {
 		blinded = objects.Blind()
 	}
 	return func(d *draft) error {
@@ -65,7 +67,7 @@ func applying(req *pb.ApplyRequest, audience view.Audience) (func(*draft) error,
 		d.diagnostics, d.grows, d.strict = slices.Clone(diagnostics), true, req.GetStrict()
 		d.guarded, d.force, d.maxCost = true, req.GetForce(), req.GetMaxCost()
 		d.emptyFiles, d.skippedFiles = objects.Empty, slices.Concat(objects.Skipped, req.GetSkippedFiles())
-		d.blinded, d.origins = blinded, origins
+		d.blinded, d.origins, d.message = blinded, origins, strings.TrimSpace(req.GetMessage())
 		if err := d.put(objects); err != nil {
 			return err
 		}
@@ -107,6 +109,8 @@ func admit(req *pb.ApplyRequest) ([]renderer.File, error) {
 		return nil, status.Error(codes.InvalidArgument, "max_cost is not a limit; give one from COST_WRITE to COST_REBOOT, or none")
 	case req.GetPrune() && owner == "":
 		return nil, status.Error(codes.InvalidArgument, "prune deletes what one owner applied before, so it needs an owner")
+	case len(req.GetMessage()) > maxMessage:
+		return nil, status.Errorf(codes.InvalidArgument, "the message has %d bytes; shorten it to %d", len(req.GetMessage()), maxMessage)
 	case len(owner) > maxOwner || text.Line(owner) != owner:
 		return nil, status.Errorf(codes.InvalidArgument, "the owner is not a name; give at most %d printable characters, with no space at either end", maxOwner)
 	}

@@ -17,6 +17,8 @@ const (
 	unchanged = "unchanged"
 	// policyName is the only name that a disruption policy can have.
 	policyName = "cluster"
+	// maxAuditedPools keeps an audit record small. One about more pools is for those who have the whole fleet.
+	maxAuditedPools = 100
 )
 
 // version is an object in one revision. Its content is a nil pointer if that revision does not have it.
@@ -29,7 +31,7 @@ type version struct {
 func (d *draft) change() *pb.Change {
 	c := &pb.Change{Revision: d.base.Number, Warnings: d.diagnostics, Changed: !proto.Equal(d.catalog(), d.base.Catalog)}
 	if c.GetChanged() {
-		c.Revision++
+		c.Revision, c.Message = c.Revision+1, d.message
 	}
 	note := func(kind, name string, given bool, before, after version) {
 		result := "changed"
@@ -67,6 +69,26 @@ func (d *draft) change() *pb.Change {
 		}
 	}
 	return c
+}
+
+// poolsOf returns the pools that a change bears on, with "" if it also has an object of no pool.
+func (d *draft) poolsOf(change *pb.Change) (pools []string) {
+	for _, pool := range change.GetPools() {
+		pools = append(pools, pool.GetName())
+	}
+	for _, o := range change.GetObjects() {
+		switch {
+		case o.GetResult() == unchanged:
+		case o.GetKind() == "pool":
+			pools = append(pools, o.GetName())
+		case o.GetKind() == "policy", o.GetKind() == "config" && !d.selected[o.GetName()]:
+			pools = append(pools, "")
+		}
+	}
+	if pools = slices.Compact(slices.Sorted(slices.Values(pools))); len(pools) > maxAuditedPools {
+		return nil
+	}
+	return pools
 }
 
 // recallFailures notes the failures that are latched on the pools' new targets.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/view"
 
 	"google.golang.org/grpc/codes"
@@ -36,6 +37,9 @@ func (r *Reviser) Diff(ctx context.Context, req *pb.DiffRevisionRequest, audienc
 	if resp.Revision, after, err = r.kept(ctx, revisions, number); err != nil {
 		return nil, err
 	}
+	if resp.Revision, _, err = r.describe(ctx, revisions, resp.GetRevision()); err != nil {
+		return nil, err
+	}
 	if resp.GetBase() > 0 {
 		if _, before, err = r.kept(ctx, revisions, resp.GetBase()); status.Code(err) == codes.NotFound && req.GetBase() == 0 {
 			return nil, status.Errorf(codes.NotFound, "revision %d is no longer kept, so revision %d cannot be compared with it; its summary is: %s",
@@ -45,7 +49,7 @@ func (r *Reviser) Diff(ctx context.Context, req *pb.DiffRevisionRequest, audienc
 		}
 	}
 	in := forecast.Input{Contents: disclosure(audience, req.GetContents()), Now: time.Now(), Load: r.loader(ctx, nil), Stop: ctx.Err}
-	in.Viewer = audience != view.Admins
+	in.Viewer, in.Scope = audience != view.Editors, access.ScopeOf(ctx)
 	if in.Before, err = r.newHead(ctx, resp.GetBase(), before, nil); err != nil {
 		return nil, err
 	}
@@ -67,7 +71,9 @@ func (r *Reviser) Diff(ctx context.Context, req *pb.DiffRevisionRequest, audienc
 		return nil, err
 	}
 	in.Change = d.change()
-	resp.Objects = in.Change.GetObjects()
+	if resp.Objects, err = within(in.Scope, in.Change.GetObjects(), before, after); err != nil {
+		return nil, err
+	}
 	resp.Rules, resp.Pools, err = forecast.Between(in, resp.GetBase() == head.Number)
 	return resp, err
 }

@@ -32,7 +32,7 @@ func TestDiffSaysWhatARevisionChanged(t *testing.T) {
 		{&pb.DiffRevisionRequest{Base: 3, Number: 1}, "3>1 deleted:motd worker tally removed:/etc/motd"},
 		{&pb.DiffRevisionRequest{Base: 2, Number: 2}, "2>2"},
 	} {
-		diff, err := r.Diff(t.Context(), c.req, view.Admins)
+		diff, err := r.Diff(t.Context(), c.req, view.Editors)
 		r.must(err)
 		got := []string{fmt.Sprintf("%d>%d", diff.GetBase(), diff.GetRevision().GetNumber())}
 		for _, o := range diff.GetObjects() {
@@ -64,7 +64,7 @@ func TestDiffSaysWhichRevisionIsNotKept(t *testing.T) {
 	for number, want := range map[int32]string{
 		-1: "counted from 1", 1: "there is no revision 1", 2: "revision 1 is no longer kept", 999: "there is no revision 999",
 	} {
-		if _, err := r.Diff(t.Context(), &pb.DiffRevisionRequest{Number: number}, view.Admins); !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := r.Diff(t.Context(), &pb.DiffRevisionRequest{Number: number}, view.Editors); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("revision %d: got %v, want %q", number, err, want)
 		}
 	}
@@ -93,7 +93,7 @@ func TestDiffFromTheLatestRevisionTellsAllThatBearsOnNodes(t *testing.T) {
 	}
 	back := func(base, number int32) *pb.PoolPlan {
 		t.Helper()
-		diff, err := r.Diff(t.Context(), &pb.DiffRevisionRequest{Base: base, Number: number}, view.Admins)
+		diff, err := r.Diff(t.Context(), &pb.DiffRevisionRequest{Base: base, Number: number}, view.Editors)
 		if r.must(err); len(diff.GetPools()) != 1 {
 			t.Fatalf("from %d to %d: %v", base, number, diff)
 		}

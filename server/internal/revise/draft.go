@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/guard"
 	"github.com/lockstep-fleet/lockstep/server/internal/view"
 
@@ -45,6 +46,8 @@ type draft struct {
 	// restored means that the pools' targets come from an older revision, and are not rendered again.
 	restored bool
 	preface  string
+	// message is what its author says of it.
+	message string
 	// force allows the deletion of a pool that has nodes, and whatever else the guard refuses.
 	force bool
 	// guarded is true of an apply. A delete or an undo says what it means.
@@ -57,6 +60,10 @@ type draft struct {
 	emptyFiles, skippedFiles []string
 	// audience is who reads the result.
 	audience view.Audience
+	// scope is the pools of its author.
+	scope access.Scope
+	// selected holds the configs that some pool selects, before or after.
+	selected map[string]bool
 	// blinded holds the given configs whose secrets were changed for a viewer's plan. It is nil otherwise.
 	blinded map[string]bool
 	// guard is set once a guarded draft is rendered.
@@ -78,7 +85,7 @@ func newDraft(base *fleet.Head) *draft {
 		base: base, disruption: base.Catalog.GetDisruption(), baseConfigs: map[string]*record.Config{}, pools: map[string]*record.Pool{},
 		given: map[string]*renderer.Config{}, givenPools: map[string]bool{}, bearing: map[string]bool{}, blobs: map[string][]byte{},
 		disruptionOwner: base.Catalog.GetDisruptionOwner(), failedBefore: map[string]string{},
-		sent: map[string]*sent{}, valuedIn: map[string]map[string]bool{},
+		sent: map[string]*sent{}, valuedIn: map[string]map[string]bool{}, selected: map[string]bool{},
 	}
 	for _, config := range base.Catalog.GetConfigs() {
 		d.baseConfigs[config.GetName()] = config
@@ -156,10 +163,13 @@ func (d *draft) restore(old *record.Catalog, number int32) {
 	}
 }
 
-// stamp notes the revision in which a pool's target last changed. To come back to an older target is a new rollout,
-// which starts with no limit.
+// stamp notes the revisions in which a pool's target and its nodes' values last changed. To come back to an older target is a new
+// rollout, which starts with no limit.
 func (d *draft) stamp(pool *record.Pool) {
 	old := d.base.Pools[pool.GetSpec().GetName()]
+	if pool.ValuesRevision = old.GetValuesRevision(); !proto.Equal(pool.GetNodeValues(), old.GetNodeValues()) {
+		pool.ValuesRevision = d.base.Number + 1
+	}
 	if pool.TargetRevision = old.GetTargetRevision(); pool.GetTarget().GetHash() != old.GetTarget().GetHash() {
 		pool.TargetRevision, pool.MaxCost, pool.MaxCostFor = d.base.Number+1, pb.Cost_COST_UNSPECIFIED, ""
 		pool.MaxCostWants = nil

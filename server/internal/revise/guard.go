@@ -42,12 +42,24 @@ func (d *draft) guardPools(f *fleet.Fleet) error {
 			return status.Errorf(codes.FailedPrecondition, "this would delete pool %s, which has %s; move them with `lockstep node label`, "+
 				"or pass --force to let them fall to the next pool that selects them", name, text.Count(n, "node"))
 		}
+		if d.scope.Confined() && !d.force {
+			return status.Errorf(codes.FailedPrecondition, "this would delete pool %s, which only a user of every pool could bring back; "+
+				"--force goes ahead", name)
+		}
 	}
 	return nil
 }
 
 // guardCommit asks the guards again, in the transaction that swaps the head, since nodes may have moved meanwhile.
 func (d *draft) guardCommit(f *fleet.Fleet, tx *state.Tx) error {
+	if d.scope.Confined() {
+		for _, name := range d.replaced() {
+			tx.RequirePool(name)
+		}
+		if err := d.checkMoves(f); err != nil {
+			return err
+		}
+	}
 	if d.force {
 		return nil
 	}

@@ -7,11 +7,12 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/view"
 )
 
 // BlockedByLabels returns why other labels would block a node whose templates and secrets are in order now, or "". Relabel
 // returns its record with those.
-func (r *Reviser) BlockedByLabels(ctx context.Context, relabel func(*fleet.Fleet) (*record.Node, error)) (string, error) {
+func (r *Reviser) BlockedByLabels(ctx context.Context, relabel func(*fleet.Fleet) (*record.Node, error), audience view.Audience) (string, error) {
 	var alone *fleet.Fleet
 	var before, after *fleet.Node
 	err := r.state.Read(ctx, func(f *fleet.Fleet) error {
@@ -37,7 +38,11 @@ func (r *Reviser) BlockedByLabels(ctx context.Context, relabel func(*fleet.Fleet
 	if had, err := r.blockersOf(ctx, alone, before); len(had) > 0 && before.Pool == after.Pool || err != nil {
 		return "", err
 	}
-	return "node " + after.GetName() + " would be blocked in pool " + after.Pool + ": " + found[0].Err.Error(), nil
+	why := found[0].Err.Error()
+	if audience != view.Editors { // A template's error may quote its values.
+		why = found[0].Err.Path + " cannot be made for it"
+	}
+	return "node " + after.GetName() + " would be blocked in pool " + after.Pool + ": " + why, nil
 }
 
 func (r *Reviser) blockersOf(ctx context.Context, f *fleet.Fleet, n *fleet.Node) ([]expand.Finding, error) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/view"
 
@@ -27,7 +28,10 @@ func (r *Reviser) Plan(ctx context.Context, req *pb.PlanRequest, audience view.A
 	if err != nil {
 		return nil, err
 	}
-	contents := disclosure(audience, req.GetContents())
+	return r.plan(ctx, edit, disclosure(audience, req.GetContents()))
+}
+
+func (r *Reviser) plan(ctx context.Context, edit func(*draft) error, contents pb.Disclosure) (*pb.PlanResponse, error) {
 	d, err := r.prepare(ctx, func(d *draft) error {
 		d.audience = readers(contents)
 		return edit(d)
@@ -48,7 +52,7 @@ func (r *Reviser) Plan(ctx context.Context, req *pb.PlanRequest, audience view.A
 // forecast makes the plan of a draft that is prepared.
 func (r *Reviser) forecast(ctx context.Context, d *draft, contents pb.Disclosure) (_ *pb.PlanResponse, err error) {
 	in := forecast.Input{Before: d.base, Change: d.change(), Now: time.Now()}
-	in.Contents, in.Blinded = contents, d.viewer()
+	in.Contents, in.Blinded, in.Scope = contents, d.viewer(), d.scope
 	if in.After, err = r.newHead(ctx, in.Change.GetRevision(), d.catalog(), d.blobs); err != nil {
 		return nil, err
 	}
@@ -60,8 +64,10 @@ func (r *Reviser) forecast(ctx context.Context, d *draft, contents pb.Disclosure
 }
 
 // PlanLabels says what other labels would make a node do. Relabel returns its record with those.
-func (r *Reviser) PlanLabels(ctx context.Context, relabel func(*fleet.Fleet) (*record.Node, error)) (*pb.PlanResponse, error) {
+func (r *Reviser) PlanLabels(ctx context.Context, relabel func(*fleet.Fleet) (*record.Node, error), audience view.Audience) (*pb.PlanResponse, error) {
 	in := forecast.Input{Change: &pb.Change{Changed: true}, Now: time.Now(), Load: r.loader(ctx, nil), Stop: ctx.Err}
+	in.Contents, in.Viewer = disclosure(audience, pb.Disclosure_DISCLOSURE_UNSPECIFIED), audience != view.Editors
+	in.Scope = access.ScopeOf(ctx)
 	err := r.state.Read(ctx, func(f *fleet.Fleet) (err error) {
 		in.Before, in.After, in.Fleet = f.Head, f.Head, f.Copy()
 		in.Relabelled, err = relabel(f)
@@ -75,7 +81,7 @@ func (r *Reviser) PlanLabels(ctx context.Context, relabel func(*fleet.Fleet) (*r
 
 // disclosure returns as much of what was asked for as an audience may see.
 func disclosure(audience view.Audience, asked pb.Disclosure) pb.Disclosure {
-	if audience == view.Admins {
+	if audience == view.Editors {
 		return asked
 	}
 	return pb.Disclosure_DISCLOSURE_NONE
@@ -86,7 +92,7 @@ func readers(contents pb.Disclosure) view.Audience {
 	if contents == pb.Disclosure_DISCLOSURE_NONE {
 		return view.Viewers
 	}
-	return view.Admins
+	return view.Editors
 }
 
 // newHead prepares a catalog whose blobs are a draft's, or else the store's.

@@ -60,6 +60,9 @@ func (r *Reviser) render(ctx context.Context, d *draft) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
+		if !d.scope.Has(name) { // It keeps its record, whatever a confined user's draft has.
+			continue
+		}
 		pool, old := d.pools[name], d.base.Pools[name]
 		before, err := was.Of(old.GetSpec())
 		if err != nil {
@@ -69,8 +72,11 @@ func (r *Reviser) render(ctx context.Context, d *draft) error {
 		if err != nil {
 			return err
 		}
-		same := old != nil && slices.EqualFunc(before.Configs, after.Configs, sameBody) && maps.Equal(before.Roles, after.Roles)
+		same := old != nil && sameInputs(before, after)
 		d.bearing[name] = !same || d.givenPools[name] || !proto.Equal(old, pool)
+		for _, config := range slices.Concat(before.Configs, after.Configs) {
+			d.selected[config.GetName()] = true
+		}
 		for _, config := range after.Configs {
 			d.bearing[name] = d.bearing[name] || d.given[config.GetName()] != nil
 			delete(unselected, config.GetName())
@@ -161,8 +167,8 @@ func (w *rendering) retarget(name string, m *merge) {
 	w.setInputs(name, pool, m)
 	if pool.Provenance = m.provenance; pool.GetTarget().GetHash() != m.hash {
 		pool.Target = &pb.RenderedRef{Name: "rendered-" + name + "-" + w.id(m), Hash: m.hash, Spec: m.spec}
-		w.stamp(pool)
 	}
+	w.stamp(pool)
 }
 
 // id ends a rendered config's name. It is keyed, since the hash itself would let a viewer test a guess at a secret.

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/view"
 
 	"google.golang.org/grpc/codes"
@@ -24,6 +25,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/renderer"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/leader"
+	"github.com/lockstep-fleet/lockstep/server/internal/operate"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/restore"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
@@ -119,6 +121,9 @@ func (r *Reviser) DeleteConfig(ctx context.Context, actor, name string) (*pb.Cha
 // DeletePool removes a pool. Without force, it must have no nodes.
 func (r *Reviser) DeletePool(ctx context.Context, actor, name string, force bool) (*pb.Change, error) {
 	return r.revise(ctx, actor, func(d *draft) error {
+		if err := d.scope.CheckPool(name); err != nil {
+			return err
+		}
 		if d.pools[name] == nil {
 			return NoPool(name)
 		}
@@ -136,33 +141,6 @@ func NoConfig(name string) error {
 // NoPool is the error for a pool that does not exist.
 func NoPool(name string) error {
 	return status.Errorf(codes.NotFound, "there is no pool %q; `lockstep get pools` lists them", name)
-}
-
-// Undo makes a new revision with the contents of an older one: that numbered req.To, or with 0 the one before the head.
-// Without req.Force, it must delete no pool that has nodes.
-func (r *Reviser) Undo(ctx context.Context, actor string, req *pb.UndoRequest) (*pb.Change, error) {
-	return r.revise(ctx, actor, func(d *draft) error {
-		if err := d.expect(req.GetIfRevision()); err != nil {
-			return err
-		}
-		number := req.GetTo()
-		if number == 0 {
-			if number = d.base.Number - 1; number == 0 {
-				return status.Error(codes.FailedPrecondition, "there is nothing to undo: this is the first revision")
-			}
-		}
-		revisions, err := r.state.Revisions(ctx)
-		if err != nil {
-			return err
-		}
-		_, old, err := r.kept(ctx, revisions, number)
-		if err != nil {
-			return err
-		}
-		d.restore(old, number)
-		d.force = req.GetForce()
-		return nil
-	})
 }
 
 // kept returns one of some revisions, and its catalog.
@@ -187,8 +165,11 @@ func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft,
 		return nil, err
 	}
 	d := newDraft(head)
-	d.audience = view.Admins
+	d.audience, d.scope = view.Editors, access.ScopeOf(ctx)
 	if err := edit(d); err != nil {
+		return nil, err
+	}
+	if err := d.checkScope(); err != nil {
 		return nil, err
 	}
 	d.expander = r.newExpander(ctx, d.blobs, d.viewer())
@@ -205,7 +186,11 @@ func (r *Reviser) prepare(ctx context.Context, edit func(*draft) error) (*draft,
 	var copied *fleet.Fleet
 	if err := r.state.Read(ctx, func(f *fleet.Fleet) error {
 		d.recallFailures(f)
+		d.diagnostics = append(d.diagnostics, d.scopeNotices(f)...)
 		copied = f.Copy()
+		if err := d.checkMoves(f); err != nil {
+			return err
+		}
 		return d.guardPools(f)
 	}); err != nil {
 		return nil, err
@@ -271,9 +256,15 @@ func (r *Reviser) revise(ctx context.Context, actor string, edit func(*draft) er
 		_, err := r.state.Try(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 			tx.Require(lock.Fence())
 			tx.PutRevision(d.base, &record.Revision{
-				Catalog: catalog, Info: &pb.Revision{Number: change.GetRevision(), Time: timestamppb.New(tx.Now), Author: actor, Summary: summary},
+				Catalog: catalog,
+				Info: &pb.Revision{
+					Number: change.GetRevision(), Time: timestamppb.New(tx.Now), Author: actor, Summary: summary, Message: d.message,
+				},
 			})
-			tx.Audit(actor, fmt.Sprintf("revision %d: %s", change.GetRevision(), summary))
+			tx.Audit(actor, fmt.Sprintf("revision %d: %s", change.GetRevision(), summary), d.poolsOf(change)...)
+			for _, pool := range d.unsettled() {
+				operate.Operator{Name: actor, Scope: d.scope, Fleet: f, Tx: tx}.KeepOthersWaiting(pool)
+			}
 			return d.guardCommit(f, tx)
 		})
 		if err == nil {

@@ -72,7 +72,7 @@ func (d *draft) surprises(f *fleet.Fleet) (found renderer.Diagnostics) {
 		add(pb.Severity_SEVERITY_ERROR, d.failedFile(), "the file has no objects, as if whatever writes it had failed, and --prune would delete "+
 			text.Some(pruned, 10, ", "), "restore its contents, remove the file")
 	}
-	losses := d.guard.Fleet(f)
+	losses := slices.DeleteFunc(d.guard.Fleet(f), func(loss guard.Loss) bool { return !d.scope.Has(loss.From) })
 	for _, loss := range losses[:min(len(losses), mostSurprises)] {
 		file, advice := d.advice(loss)
 		add(pb.Severity_SEVERITY_ERROR, file, loss.String(), advice)

@@ -117,7 +117,7 @@ func TestANodeNeedsOnlyTheSecretsThatItTakes(t *testing.T) {
 				rec.Labels["rack"] = rack
 			}
 			return rec, nil
-		})
+		}, view.Editors)
 		if r.must(err); strings.Contains(why, `no label "rack"`) != blocks {
 			t.Errorf("with the rack %q: %q", rack, why)
 		}
@@ -137,7 +137,7 @@ func TestAPlanCountsTheNodesThatLackASecretOrADaemonForIt(t *testing.T) {
 		rec.ProtocolLevel, rec.Capabilities = 1, &pb.Capabilities{}
 		tx.PutNode(rec)
 	})
-	for _, audience := range []view.Audience{view.Admins, view.Viewers} {
+	for _, audience := range []view.Audience{view.Editors, view.Viewers} {
 		if got := blocks(r.plan(audience, doc)); !strings.HasPrefix(got, "1 ") || !strings.Contains(got, "On n2: its daemon is too old") {
 			t.Errorf("with an old daemon: %s", got)
 		}
@@ -148,7 +148,7 @@ func TestAPlanCountsTheNodesThatLackASecretOrADaemonForIt(t *testing.T) {
 		rec := f.Nodes["n1"].Draft()
 		rec.Labels = map[string]string{"node-role.kubernetes.io/worker": "", "rack": "r2"}
 		return rec, nil
-	}))
+	}, view.Editors))
 	if !strings.HasPrefix(got, "1 ") || !strings.Contains(got, `On n1: /etc/a: neither the node nor its pool has the secret "db"`) {
 		t.Errorf("with a label that calls for a secret: %s", got)
 	}
@@ -207,7 +207,7 @@ func TestAPlanGroupsNodesByTheirDiff(t *testing.T) {
 	r.applies(templateDoc("a", source, "values: {w: 4}\nnode_values: {n000: {w: 16}, n001: {w: 2}}"))
 	r.arrive(numbered(60)...)
 	groups := func(doc string) (all []string, pool *pb.PoolPlan) {
-		plan, err := r.plan(view.Admins, doc)
+		plan, err := r.plan(view.Editors, doc)
 		r.must(err)
 		for _, f := range plan.GetPools()[0].GetForecasts() {
 			told := fmt.Sprint(len(f.GetNodes()), " ", f.GetCost())

@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/lockstep-fleet/lockstep/internal/pki"
 	"github.com/lockstep-fleet/lockstep/internal/sshkey"
 	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -30,19 +29,63 @@ const (
 	maxComment = 60
 )
 
-// Signer signs the entries. It is a key that every copy of a fleet's store has, however old.
-type Signer []byte
+// Signer signs the entries, each half of a signature with another key: that of the CA before the last change of CA, and
+// that of the current CA. So a backup from either side of that change takes the entry back.
+type Signer struct {
+	// Trusted are the keys of the CAs that the fleet trusts, oldest first. Only those are believed.
+	Trusted [][]byte
+	// Former is the key of the last CA that was dropped, if any was.
+	Former []byte
+}
 
 // SignerOf returns a fleet's.
-func SignerOf(ca *pki.Authority) Signer { return ca.Secret("revoked keys") }
+func SignerOf(f *fleet.Fleet) Signer {
+	return Signer{Trusted: f.Authorities.RevocationKeys, Former: f.Authorities.GetFormerRevocationKey()}
+}
 
-func (s Signer) signature(e *pb.KeyEntry) []byte {
-	mac := hmac.New(sha256.New, s)
+const half = sha256.Size / 2
+
+func digest(key []byte, e *pb.KeyEntry) []byte {
+	mac := hmac.New(sha256.New, key)
 	for _, field := range []string{e.GetId(), e.GetFingerprint(), e.GetComment(), e.GetAuthor()} {
 		fmt.Fprintf(mac, "%d:%s", len(field), field)
 	}
 	fmt.Fprintf(mac, "%t %d", e.GetLifted(), e.GetTime().GetSeconds())
 	return mac.Sum(nil)
+}
+
+func (s Signer) signature(e *pb.KeyEntry) []byte {
+	before, current := s.Trusted[0], s.Trusted[len(s.Trusted)-1]
+	if len(s.Trusted) == 1 && len(s.Former) > 0 {
+		before = s.Former
+	}
+	return slices.Concat(digest(before, e)[:half], digest(current, e)[half:])
+}
+
+func (s Signer) believes(e *pb.KeyEntry) bool {
+	shown := e.GetSignature()
+	return len(shown) == sha256.Size && slices.ContainsFunc(s.Trusted, func(key []byte) bool {
+		right := digest(key, e)
+		return hmac.Equal(shown[:half], right[:half]) || hmac.Equal(shown[half:], right[half:])
+	})
+}
+
+// lost returns those of a node's entries that this fleet signed and that a list lacks, signed anew. One entry may have
+// several signatures, so entries are compared as they would be signed now.
+func (s Signer) lost(list, offered []*pb.KeyEntry) []*pb.KeyEntry {
+	var believed, have []*pb.KeyEntry
+	for _, e := range sshkey.Missing(list, offered) {
+		if s.believes(e) {
+			believed = append(believed, s.signed(e))
+		}
+	}
+	if len(believed) == 0 {
+		return nil
+	}
+	for _, e := range list {
+		have = append(have, s.signed(e))
+	}
+	return sshkey.Missing(have, believed)
 }
 
 // signed returns the fields of an entry that a signature covers, with that signature.
@@ -119,11 +162,8 @@ func (s Signer) Unrevoke(f *fleet.Fleet, tx *state.Tx, author string, fingerprin
 // TakeBack adds those of a node's entries that this fleet signed and that the store has lost.
 func (s Signer) TakeBack(f *fleet.Fleet, tx *state.Tx, node string, entries []*pb.KeyEntry) error {
 	list := draft(f)
-	for _, e := range sshkey.Missing(f.Keys.GetEntries(), entries) {
-		if !hmac.Equal(e.GetSignature(), s.signature(e)) {
-			continue
-		}
-		list.Entries = append(list.Entries, s.signed(e))
+	for _, e := range s.lost(f.Keys.GetEntries(), entries) {
+		list.Entries = append(list.Entries, e)
 		// An admin may have revoked the key again since this lift was lost, and been told that it is revoked already.
 		if i := slices.Index(list.GetRepeatedIds(), e.GetId()); e.GetLifted() && i >= 0 {
 			old := list.Entries[slices.IndexFunc(list.Entries, func(other *pb.KeyEntry) bool { return other.GetId() == e.GetId() })]

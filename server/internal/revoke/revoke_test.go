@@ -20,7 +20,14 @@ type unsealed struct{}
 func (unsealed) Seal(_ string, value []byte) []byte             { return value }
 func (unsealed) Unseal(_ string, sealed []byte) ([]byte, error) { return sealed, nil }
 
-var signer = Signer("the fleet's key")
+var signer = signerWith("the fleet's key")
+
+func signerWith(keys ...string) (s Signer) {
+	for _, key := range keys {
+		s.Trusted = append(s.Trusted, []byte(key))
+	}
+	return s
+}
 
 // prepare makes one change to an empty store.
 func prepare(change func(*fleet.Fleet, *state.Tx) error) (*store.Txn, error) {
@@ -31,10 +38,28 @@ func TestANodeCanHandBackOnlyWhatItsFleetSigned(t *testing.T) {
 	sound := func() *pb.KeyEntry { return signer.signed(&pb.KeyEntry{Id: "1", Fingerprint: "a"}) }
 	lifted, another := sound(), sound()
 	lifted.Lifted, another.Fingerprint = true, "b"
-	for e, taken := range map[*pb.KeyEntry]bool{sound(): true, lifted: false, another: false, Signer("another").signed(sound()): false} {
+	for e, taken := range map[*pb.KeyEntry]bool{sound(): true, lifted: false, another: false, signerWith("another").signed(sound()): false} {
 		txn, err := prepare(func(f *fleet.Fleet, tx *state.Tx) error { return signer.TakeBack(f, tx, "n1", []*pb.KeyEntry{e}) })
 		if err != nil || (txn != nil) != taken {
 			t.Errorf("%v is taken: %t, %v", e, txn != nil, err)
+		}
+	}
+}
+
+func TestAnEntryIsTakenBackAcrossAChangeOfCAButNotOnTheOldKeyAlone(t *testing.T) {
+	before, during, after := signerWith("old"), signerWith("old", "new"), signerWith("new")
+	after.Former = []byte("old")
+	signers := map[string]Signer{"before": before, "during": during, "after": after}
+	for made, maker := range signers {
+		for restored, taker := range signers {
+			entry := &pb.KeyEntry{Id: "1", Fingerprint: "a"}
+			offered := []*pb.KeyEntry{maker.signed(entry)}
+			if taken := len(taker.lost(nil, offered)) == 1; taken == (made == "before" && restored == "after") {
+				t.Errorf("an entry from %s is taken %s: %t", made, restored, taken)
+			}
+			if len(taker.lost([]*pb.KeyEntry{taker.signed(entry)}, offered)) > 0 {
+				t.Errorf("an entry from %s is taken twice %s", made, restored)
+			}
 		}
 	}
 }

@@ -75,6 +75,7 @@ type Attempt struct {
 	// GrantedIll means that the node was ill when it got its slot.
 	GrantedIll bool
 	// Mismatched means that it has fetched other versions of packages than the rollout has granted to other nodes, or did so before a retry.
+	// It also means that a repair has been asked for since, or called off.
 	Mismatched bool
 }
 

@@ -49,7 +49,7 @@ func Acknowledge(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, ack *pb.Acknowledg
 			return err
 		}
 		a, progress := rec.GetAttempt(), f.Progress[n.Pool]
-		a.Retries = progress.GetRetries()
+		a.Retries, a.Revision = progress.GetRetries(), f.RevisionOf(n.Pool, a.GetTarget())
 		if f.ProvenVersions(n) == nil || f.ProvenVersions(n).Blob.GetDigest() != rec.GetRefetchedFor() {
 			rec.RefetchedFor = "" // This attempt was not made for those versions, which may yet come back.
 		}
@@ -98,7 +98,7 @@ func begin(tx *state.Tx, rec *record.Node, pool string, ack *pb.Acknowledgement)
 	rec.Attempt = &record.Attempt{
 		Id: ack.GetAttempt(), Pool: pool, Target: cleanRef(ack.GetTarget()), Cost: ack.GetCost(),
 		FailingChecks: cleanNames(ack.GetFailingChecks()), Reboot: cleanName(ack.GetReboot()),
-		Patch: ack.GetPatch(), Packages: packages,
+		Patch: ack.GetPatch(), Packages: packages, Repair: cleanID(ack.GetRepair()),
 	}
 	rec.TakenAway = ""
 	tx.Record(rec.GetAttempt(), phase.Fetched, clean(ack.GetMessage()))
@@ -165,6 +165,9 @@ func keep(f *fleet.Fleet, n *fleet.Node, rec *record.Node) {
 	}
 	rec.Current, rec.RefetchedFor, rec.Trial = attempt.GetTarget(), "", f.TrialAfter(n)
 	rec.LostSecrets = f.StillLost(n)
+	if attempt.GetRepair() == rec.GetRepair() {
+		rec.Repair = ""
+	}
 }
 
 // blamesTarget says whether an attempt's failure counts against its target.

@@ -41,7 +41,9 @@ func Assignment(f *fleet.Fleet, n *fleet.Node, serverDrains bool) *pb.Assignment
 	if versions := f.ProvenVersions(n); versions != nil {
 		a.ProvenVersions = versions.Blob
 	}
+	a.Questions, a.Repair = f.QuestionsTo(n), fleet.OwedRepair(n.Node)
 	a.KeyList, a.KeysDone = f.Keys.Version(), f.Keys.Done(n.GetKeys())
+	a.Renew = f.Authorities.MustRenew(n.GetTrust())
 	if a.GetWatchHealth() {
 		a.HealthRequest = f.Steps(n.Pool).GetHealthRequest()
 	}

@@ -16,7 +16,7 @@ import (
 
 // Greet records a hello, and says whether its session is now the node's. If it is not, the hello may come from a second
 // machine: the transaction must still be committed, and the stream must then end.
-func Greet(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, session *record.Session, hello *pb.Hello) (admitted bool) {
+func Greet(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, session *record.Session, hello *pb.Hello, trust *record.NodeTrust) (admitted bool) {
 	rec := n.Draft()
 	from := &record.Process{Id: cleanName(hello.GetProcess()), BootId: cleanName(hello.GetBootId())}
 	if !clones.Admit(rec, clones.Hello{Hello: hello, From: from, Live: f.Connected(n), Sighting: tx.Sequence()}) {
@@ -28,12 +28,13 @@ func Greet(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, session *record.Session,
 	rec.Session, rec.LastSession = session, session.GetId()
 	rec.Report = cleanReport(hello.GetReport())
 	rec.Version, rec.ProtocolLevel = cleanName(hello.GetVersion()), hello.GetProtocolLevel()
-	rec.BootId = from.GetBootId()
+	rec.BootId, rec.Trust = from.GetBootId(), trust
 	rec.Keys = keyProgress(f, hello.GetKeys())
 	can := hello.GetCapabilities()
 	rec.Capabilities = &pb.Capabilities{
 		Sandbox: can.GetSandbox(), BootLoader: cleanName(can.GetBootLoader()), OsBackend: cleanName(can.GetOsBackend()),
 		PackageManager: cleanName(can.GetPackageManager()), Platform: cleanName(can.GetPlatform()), Checked: can.GetChecked(),
+		Answers: can.GetAnswers(),
 	}
 	rec.Capabilities.Unusual = findings.Unusual(rec.GetCapabilities(), can.GetUnusual())
 	if rec.GetRestored().GetUnheard() {

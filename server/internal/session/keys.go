@@ -11,6 +11,7 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/revoke"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
@@ -47,7 +48,7 @@ func KeyList(f *fleet.Fleet, req *pb.KeyListRequest) *pb.KeyList {
 func (c *session) keyList(ctx context.Context, req *pb.KeyListRequest) (list *pb.KeyList, err error) {
 	if len(req.GetEntries()) > 0 {
 		err = c.update(ctx, func(f *fleet.Fleet, tx *state.Tx, n *fleet.Node) error {
-			err := c.KeySigner.TakeBack(f, tx, n.GetName(), req.GetEntries())
+			err := revoke.SignerOf(f).TakeBack(f, tx, n.GetName(), req.GetEntries())
 			if status.Code(err) == codes.ResourceExhausted {
 				return refusal(status.Convert(err).Message())
 			}

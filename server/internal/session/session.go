@@ -3,6 +3,7 @@
 package session
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -25,7 +26,6 @@ import (
 	"github.com/lockstep-fleet/lockstep/server/internal/pkglist"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/restore"
-	"github.com/lockstep-fleet/lockstep/server/internal/revoke"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -35,22 +35,18 @@ type Service struct {
 	pb.UnimplementedNodeServiceServer
 	state   *state.State
 	joins   *identity.Joins
-	signer  restore.Signer
 	blobs   *blobs
 	cluster *kube.Cluster // nil if there is none
 	log     *slog.Logger
 	writers *writers
 	readers sync.WaitGroup
 	pending pendingEntries
-
-	// KeySigner checks the revoked keys that nodes hand back.
-	KeySigner revoke.Signer
 }
 
 // New returns the node service. The cluster may be nil.
-func New(st *state.State, s *store.Store, joins *identity.Joins, signer restore.Signer, cluster *kube.Cluster, log *slog.Logger) *Service {
+func New(st *state.State, s *store.Store, joins *identity.Joins, cluster *kube.Cluster, log *slog.Logger) *Service {
 	return &Service{
-		state: st, joins: joins, signer: signer, cluster: cluster, log: log, writers: startWriters(st),
+		state: st, joins: joins, cluster: cluster, log: log, writers: startWriters(st),
 		pending: pendingEntries{done: map[pkglist.Entry]chan struct{}{}},
 		blobs:   &blobs{state: st, chunks: chunkCache{read: s.Chunk}, needed: map[string]map[string]bool{}},
 	}
@@ -95,6 +91,8 @@ type session struct {
 	prover restore.Prover
 	// versions are the proven versions that the last assignment names, or nil.
 	versions *fleet.ProvenVersions
+	// answers are by the id of a question in the last assignment.
+	answers map[string]partialAnswer
 }
 
 // Session implements pb.NodeServiceServer.
@@ -105,7 +103,6 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 		return err
 	}
 	c := &session{Service: s, stream: stream, node: identity.Caller(ctx), record: &record.Session{Id: rand.Text(), Lease: lease.ID()}}
-	c.prover.Signer = s.signer
 	if err := c.invite(); err != nil {
 		return err
 	}
@@ -218,12 +215,20 @@ func (c *session) handle(ctx context.Context, req *pb.SessionRequest) error {
 		err = c.update(ctx, func(_ *fleet.Fleet, tx *state.Tx, n *fleet.Node) error { tx.PutFacts(n, facts); return nil })
 	case *pb.SessionRequest_Survey:
 		err = c.takeSurvey(ctx, m.Survey)
+	case *pb.SessionRequest_AnswerPiece:
+		err = c.takePiece(ctx, m.AnswerPiece)
+	case *pb.SessionRequest_FailureLog:
+		err = c.update(ctx, func(_ *fleet.Fleet, tx *state.Tx, n *fleet.Node) error { return KeepFailureLog(tx, n, m.FailureLog) })
 	case *pb.SessionRequest_KeyListRequest:
 		var list *pb.KeyList
 		list, err = c.keyList(ctx, m.KeyListRequest)
 		resp.Message = &pb.SessionResponse_KeyList{KeyList: list}
 	case *pb.SessionRequest_KeyReport:
 		err = c.update(ctx, func(f *fleet.Fleet, tx *state.Tx, n *fleet.Node) error { ReportKeys(f, tx, n, m.KeyReport); return nil })
+	case *pb.SessionRequest_RenewalRequest:
+		var renewal *pb.JoinResponse
+		renewal, err = c.joins.Certify(c.node.Name, c.node.Certificate.PublicKey)
+		resp.Message = &pb.SessionResponse_Renewal{Renewal: renewal}
 	case *pb.SessionRequest_ChunkRequest:
 		var data []byte
 		data, err = c.chunk(ctx, m.ChunkRequest)
@@ -295,7 +300,7 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 		if Late(n, c.former) {
 			return status.Errorf(codes.Aborted, "another session of node %s began while this hello was on its way", c.node.Name)
 		}
-		admitted = Greet(f, tx, n, c.record, hello)
+		admitted = Greet(f, tx, n, c.record, hello, trustOf(f, c.node, hello))
 		return nil
 	})
 	if err == nil && !admitted {
@@ -315,7 +320,8 @@ func (c *session) close(ctx context.Context, lease *store.Lease, hungUp bool) {
 	// If etcd is unreachable the lease is lost too, which ends the retries.
 	for ctx = context.WithoutCancel(ctx); ; {
 		err := c.writers.update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
-			if n, err := c.member(f); err == nil {
+			// The session may have ended because its CA was dropped, so only the key counts here.
+			if n := f.Nodes[c.node.Name]; bytes.Equal(n.Key(), c.node.KeyDigest) {
 				End(tx, n, c.record, hungUp)
 			}
 			return nil
@@ -376,6 +382,7 @@ func (c *session) assign(id uint64) (err error) {
 				inputs = f.Inputs(n)
 			}
 			c.versions = f.ProvenVersions(n)
+			c.prover.Signer = restore.SignerOf(f)
 			news, err = c.prover.Look(f, n, time.Now())
 		}
 	})

@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	keySigner = revoke.Signer("the fleet's other key")
+	keySigner = revoke.Signer{Trusted: [][]byte{[]byte("the fleet's other key")}}
 	// sshKeys are few, so that each is revoked and unrevoked again and again.
 	sshKeys = []string{"ann's", "bob's"}
 )

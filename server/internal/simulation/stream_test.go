@@ -237,7 +237,7 @@ func (st *stream) handle(req *pb.SessionRequest) {
 		case hello != nil && session.Late(n, st.former):
 			err = errSuperseded
 		case hello != nil:
-			admitted = session.Greet(f, tx, n, st.record, hello)
+			admitted = session.Greet(f, tx, n, st.record, hello, nil)
 		case req.GetHeartbeat() != nil:
 			session.Heartbeat(tx, n, told)
 		case ack != nil:

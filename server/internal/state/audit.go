@@ -15,20 +15,21 @@ import (
 // keptAudits holds for people and for machines apart, so that a fleet's joining pushes out nothing that a person did.
 const keptAudits = 10_000
 
-// Audit records who makes this change, and marks it in the history.
-func (tx *Tx) Audit(actor, action string) {
+// Audit records who makes this change, and marks it in the history. The pools are all that the action tells of. Without
+// any, no user who is confined to pools reads the record.
+func (tx *Tx) Audit(actor, action string, pools ...string) {
 	tx.Mark()
-	tx.audit(record.AuditKind_AUDIT_KIND_PERSON, actor, action)
+	tx.audit(record.AuditKind_AUDIT_KIND_PERSON, actor, action, pools)
 }
 
 // AuditJoin records that a machine has let itself in, or has fetched its config for that.
-func (tx *Tx) AuditJoin(actor, action string) {
-	tx.audit(record.AuditKind_AUDIT_KIND_MACHINE, actor, action)
+func (tx *Tx) AuditJoin(actor, action string, pools ...string) {
+	tx.audit(record.AuditKind_AUDIT_KIND_MACHINE, actor, action, pools)
 }
 
-func (tx *Tx) audit(kind record.AuditKind, actor, action string) {
+func (tx *Tx) audit(kind record.AuditKind, actor, action string, pools []string) {
 	key := fmt.Sprintf("%s%020d-%s", auditPrefix, tx.Now.UnixNano(), rand.Text()[:6])
-	tx.put(key, &record.Audit{Time: timestamppb.New(tx.Now), Actor: actor, Action: action, Kind: kind})
+	tx.put(key, &record.Audit{Time: timestamppb.New(tx.Now), Actor: actor, Action: action, Kind: kind, Pools: pools})
 }
 
 // Audits reads the audit trail, oldest first.

@@ -73,6 +73,14 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*fleet.Flee
 		answer, err := unmarshal[record.Answer](r, item)
 		return func(f *fleet.Fleet) { f.SetAnswer(survey, node, answer) }, err
 
+	case questionPrefix:
+		id, node, _ := strings.Cut(name, "/")
+		question, err := unmarshal[record.Question](r, item)
+		if err != nil { // A change of the seal key passes over keys that are about to expire.
+			question = nil
+		}
+		return func(f *fleet.Fleet) { f.SetQuestion(node, id, question) }, nil
+
 	case secretPrefix:
 		holder, name := parseSecretPath(name)
 		secret, err := unmarshal[record.Secret](r, item)
@@ -82,6 +90,17 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*fleet.Flee
 		lease, _ := strconv.ParseInt(string(item.Value), 10, 64) // A deleted key has no value.
 		return func(f *fleet.Fleet) { f.SetServer(name, lease) }, nil
 
+	case receiverPrefix:
+		receiver, err := unmarshal[record.Receiver](r, item)
+		return func(f *fleet.Fleet) { f.Notifications.SetReceiver(name, receiver) }, err
+
+	case queuePrefix:
+		return r.decodeQueued(name, item)
+
+	case announcedPrefix:
+		announced, err := unmarshal[record.Announced](r, item)
+		return func(f *fleet.Fleet) { f.Notifications.SetAnnounced(name, announced) }, err
+
 	case userPrefix:
 		user, err := unmarshal[record.User](r, item)
 		return func(f *fleet.Fleet) { f.SetUser(name, user) }, err
@@ -90,6 +109,17 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*fleet.Flee
 		list, err := unmarshal[record.KeyList](r, item)
 		keys := fleet.NewKeys(list)
 		return func(f *fleet.Fleet) { f.Keys = keys }, err
+
+	case authoritiesKey + "/":
+		if item.Version == 0 { // The store is being emptied. Handshakes go on with the last CAs.
+			return func(*fleet.Fleet) {}, nil
+		}
+		authorities, err := r.decodeAuthorities(item)
+		return func(f *fleet.Fleet) { f.Authorities = authorities }, err
+
+	case rotationKey + "/":
+		rotation, err := unmarshal[record.Rotation](r, item)
+		return func(f *fleet.Fleet) { f.Rotation = rotation }, err
 
 	case historyKey + "/":
 		history, err := unmarshal[record.History](r, item)

@@ -30,20 +30,27 @@ const (
 	provenKey       = mirrored + "proven"       // record.Versions
 	surveyPrefix    = mirrored + "surveys/"     // <id>: record.Survey
 	answerPrefix    = mirrored + "answers/"     // <id>/<node>: record.Answer
+	questionPrefix  = mirrored + "questions/"   // <id>/<node>: record.Question
 	secretPrefix    = mirrored + "secrets/"     // pool/<pool>/<name>, node/<node>/<name>: record.Secret
+	receiverPrefix  = mirrored + "receivers/"   // <name>: record.Receiver
+	queuePrefix     = mirrored + "queues/"      // <receiver's id>/<sequence>-<id>: record.Notification
+	announcedPrefix = mirrored + "announced/"   // <pool>: record.Announced
 	// pagesUsedKey is touched when a list of packages is stored, and pagesCollectedKey when pages are deleted. Each of those
 	// depends on the other's key.
 	pagesUsedKey      = mirrored + "pages-used"
 	pagesCollectedKey = mirrored + "pages-collected"
 	// keyListKey holds the revoked SSH keys, as a record.KeyList.
 	keyListKey = mirrored + "revoked-keys"
+	// authoritiesKey holds the CAs, as a record.Authorities, and rotationKey a record.Rotation while there are two.
+	authoritiesKey = mirrored + "authorities"
+	rotationKey    = mirrored + "rotation"
 	// revocationKey is touched when a user, a token or a node's key is revoked.
 	revocationKey = mirrored + "revocation"
 )
 
 // The other keys are read when they are needed.
 const (
-	authorityKey   = "authority"  // record.Authority
+	authorityKey   = "authority"  // record.Authority, from an earlier release
 	tokenPrefix    = "tokens/"    // <id>: record.Token
 	revisionPrefix = "revisions/" // <number>: record.Revision
 	attemptPrefix  = "attempts/"  // <node>/<number>: record.Attempt
@@ -51,6 +58,10 @@ const (
 	retiredPrefix  = "retired/"   // keys/<digest>, names/<node>: record.Retirement
 	auditPrefix    = "audit/"     // <time>-<random>: record.Audit
 	sealedKey      = "sealed"     // exists once the records of format 1 are sealed
+	// replyPrefix + <id of a question> has a lockstep.v1.Answer.
+	replyPrefix = "replies/"
+	// failureLogPrefix + <node>/<number>/update, or rollback, has a lockstep.v1.FailureLog.
+	failureLogPrefix = "failure-logs/"
 	// secretValuePrefix has a record.SecretValue for each key under secretPrefix.
 	secretValuePrefix = "secret-values/"
 	leaderLock        = "locks/leader"

@@ -2,16 +2,13 @@ package state
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
-	"github.com/lockstep-fleet/lockstep/store"
 )
 
 // Token is a join token's record. In the zero value, the record is nil.
@@ -70,35 +67,6 @@ func (s *State) Archive(ctx context.Context, node string) ([]Archived, error) {
 		archive[i] = Archived{name, number, attempt}
 	}
 	return archive, err
-}
-
-// Authority reads the CA's certificate and key. The first server to ask stores what create returns.
-func (s *State) Authority(ctx context.Context, create func() (certificate, key []byte, err error)) (certificate, key []byte, err error) {
-	for {
-		item, err := s.store.Get(ctx, authorityKey)
-		if err != nil {
-			return nil, nil, err
-		}
-		if item.Version != 0 {
-			rec := &record.Authority{}
-			if err := s.open(item, rec); err != nil {
-				return nil, nil, fmt.Errorf("the stored CA: %w", err)
-			}
-			key, err := s.store.Unseal(authorityKey, rec.GetSealedKey())
-			return rec.GetCertificate(), key, err
-		}
-		if certificate, key, err = create(); err != nil {
-			return nil, nil, err
-		}
-		_, err = s.Try(ctx, func(_ *fleet.Fleet, tx *Tx) error {
-			tx.Require(store.Condition{Key: authorityKey})
-			tx.put(authorityKey, &record.Authority{Certificate: certificate, SealedKey: s.store.Seal(authorityKey, key)})
-			return nil
-		})
-		if err != nil && !errors.Is(err, store.ErrConflict) {
-			return nil, nil, err
-		}
-	}
 }
 
 func list[R any, P interface {

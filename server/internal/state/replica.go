@@ -64,7 +64,9 @@ func (r *Replica) Apply(edits Edits) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if edits.reset {
+		last := r.fleet.Authorities // Handshakes need a CA even while the store is empty.
 		r.fleet = fleet.New()
+		r.fleet.Authorities = last
 		clear(r.versions)
 	}
 	for _, edit := range edits.each {

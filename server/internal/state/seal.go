@@ -14,10 +14,7 @@ import (
 const sealedMark = 0
 
 // Sealer encrypts records. They hold what nodes' hooks and tools printed, and the hashes of rendered configs.
-type Sealer interface {
-	Seal(label string, value []byte) []byte
-	Unseal(label string, sealed []byte) ([]byte, error)
-}
+type Sealer = store.Sealer
 
 func (r *Replica) seal(key string, value []byte) []byte {
 	return append([]byte{sealedMark}, r.sealer.Seal(key, value)...)

@@ -22,6 +22,9 @@ import (
 // State is the fleet's records.
 type State struct {
 	*Replica
+	// RecordNews is called before each transaction that could wipe out news. It may be nil.
+	RecordNews func(context.Context, *State) error
+
 	store *store.Store
 	lease atomic.Pointer[store.Lease]
 
@@ -60,12 +63,15 @@ func (s *State) Mirror(ctx context.Context) {
 		s.signals.Unlock()
 		s.store.Watch(watch, mirrored, func(update store.Update) error {
 			edits, err := s.Decode(ctx, update)
+			if err == nil {
+				err = s.addFormerAuthority(ctx, &edits)
+			}
 			if err != nil {
 				return err
 			}
 			s.Apply(edits)
 			everyone, nodes := Affected(update)
-			s.signal(update.Revision, everyone, append(nodes, changedUsers(update)...))
+			s.signal(update.Revision, everyone, slices.Concat(nodes, changedUsers(update), changedQueues(update)))
 			return nil
 		})
 		reread()
@@ -80,9 +86,9 @@ func Affected(update store.Update) (everyone bool, nodes []string) {
 			everyone = true
 		case secretPrefix:
 			everyone = everyone || secretAffects(item)
-		case keyListKey + "/":
+		case keyListKey + "/", authoritiesKey + "/":
 			everyone = true
-		case nodePrefix, failurePrefix, inventoryPrefix, answerPrefix:
+		case nodePrefix, failurePrefix, inventoryPrefix, answerPrefix, questionPrefix:
 			nodes = append(nodes, item.Key[strings.LastIndexByte(item.Key, '/')+1:])
 		}
 	}
@@ -186,6 +192,9 @@ func (s *State) Try(ctx context.Context, change func(*fleet.Fleet, *Tx) error) (
 }
 
 func (s *State) commit(ctx context.Context, txn *store.Txn) error {
+	if err := s.recordNewsBefore(ctx, txn); err != nil {
+		return err
+	}
 	txn.Touch = append(txn.Touch, clockKey)
 	revision, err := s.store.Commit(ctx, *txn)
 	if err != nil {

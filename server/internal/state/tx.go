@@ -44,7 +44,7 @@ type Tx struct {
 	err     error
 }
 
-func (tx *Tx) empty() bool { return len(tx.txn.Put)+len(tx.txn.Delete) == 0 }
+func (tx *Tx) empty() bool { return tx.Writes() == 0 }
 
 // Full says whether a batch of records should end here, since the next might not fit.
 func (tx *Tx) Full() bool {
@@ -134,6 +134,7 @@ func (tx *Tx) DeleteNode(n *fleet.Node, actor string) {
 	tx.delete(nodePrefix + n.GetName())
 	tx.delete(inventoryPrefix + n.GetName())
 	tx.delete(factsPrefix + n.GetName())
+	tx.deleteFailureLogs(n.GetName())
 	for _, name := range slices.Sorted(maps.Keys(tx.fleet.Secrets[fleet.Holder{Node: n.GetName()}])) {
 		tx.deleteSecret(fleet.Holder{Node: n.GetName()}, name)
 	}

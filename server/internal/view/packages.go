@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/pkglist"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
@@ -23,12 +24,15 @@ func nodesOf(f *fleet.Fleet, pools ...string) (nodes []*fleet.Node) {
 	return nodes
 }
 
-// Packages returns the versions of the package with a name, on the nodes of a pool. An empty filter passes all.
-func Packages(f *fleet.Fleet, name, pool string) *pb.ListPackagesResponse {
+// Packages returns the versions of the package with a name, on the nodes of a pool. An empty filter passes all in the scope.
+func Packages(f *fleet.Fleet, scope access.Scope, name, pool string) *pb.ListPackagesResponse {
 	resp, versions := &pb.ListPackagesResponse{}, packageVersions{}
 	named := f.Packages.Matching(func(e pkglist.Entry) bool { return e.Name == name || strings.HasPrefix(e.Name, name+":") })
 	var lists []*record.PackageList
 	for _, n := range nodesOf(f, pool) {
+		if !scope.Has(n.Pool) {
+			continue
+		}
 		inventory, upgrades := f.Inventory(n), &pb.NodeUpgrades{Node: n.GetName(), Pool: n.Pool}
 		switch {
 		case inventory == nil:

@@ -5,12 +5,16 @@ import (
 	"slices"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 )
 
-// Secrets returns all secrets by name, and of each name those of pools first.
-func Secrets(f *fleet.Fleet) (secrets []*pb.Secret) {
-	for _, held := range f.Secrets {
+// Secrets returns the secrets of a scope by name, and of each name those of pools first.
+func Secrets(f *fleet.Fleet, scope access.Scope) (secrets []*pb.Secret) {
+	for holder, held := range f.Secrets {
+		if !scope.Has(f.PoolOfHolder(holder)) {
+			continue
+		}
 		for _, secret := range held {
 			secrets = append(secrets, Secret(f, secret))
 		}

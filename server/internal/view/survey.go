@@ -36,8 +36,8 @@ func AwaitsAnswers(f *fleet.Fleet, survey string) bool {
 	return false
 }
 
-// Survey returns the answers to a survey so far. It quotes nodes, and so is for admins.
-func Survey(f *fleet.Fleet, survey string) *pb.SurveyPoolsResponse {
+// Survey returns the answers to a survey so far.
+func (a Audience) Survey(f *fleet.Fleet, survey string) *pb.SurveyPoolsResponse {
 	pools := slices.Collect(maps.Keys(f.Surveys[survey].GetPatches()))
 	resp, groups := &pb.SurveyPoolsResponse{Updaters: Updaters(f, pools)}, map[string]*pb.SurveyGroup{}
 	for _, n := range nodesOf(f, pools...) {
@@ -46,9 +46,13 @@ func Survey(f *fleet.Fleet, survey string) *pb.SurveyPoolsResponse {
 			resp.Held = append(resp.Held, n.GetName())
 		case answer != nil:
 			changes := f.Packages.Entries(answer.GetChanges())
-			key := fmt.Sprintf("%d %q %v", answer.GetCost(), answer.GetObstacle(), changes)
+			obstacle := answer.GetObstacle()
+			if a != Editors && obstacle != "" {
+				obstacle = cmp.Or(fleet.Unpatchable(n), editorsOnly)
+			}
+			key := fmt.Sprintf("%d %q %v", answer.GetCost(), obstacle, changes)
 			if groups[key] == nil {
-				groups[key] = &pb.SurveyGroup{Changes: pkglist.Changes(changes), Cost: answer.GetCost(), Obstacle: answer.GetObstacle()}
+				groups[key] = &pb.SurveyGroup{Changes: pkglist.Changes(changes), Cost: answer.GetCost(), Obstacle: obstacle}
 				resp.Groups = append(resp.Groups, groups[key])
 			}
 			groups[key].Nodes = append(groups[key].Nodes, n.GetName())

@@ -11,15 +11,16 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 )
 
-// Pools returns the status of every pool, or of the named one, by name.
-func (a Audience) Pools(f *fleet.Fleet, name string, now time.Time) []*pb.Pool {
+// Pools returns the status of every pool in a scope, or of the named one, by name.
+func (a Audience) Pools(f *fleet.Fleet, scope access.Scope, name string, now time.Time) []*pb.Pool {
 	var pools []*pb.Pool
 	for _, pool := range f.Head.Catalog.GetPools() {
-		if own := pool.GetSpec().GetName(); name == "" || name == own {
+		if own := pool.GetSpec().GetName(); (name == "" || name == own) && scope.Has(own) {
 			pools = append(pools, a.Pool(f, own, now))
 		}
 	}
@@ -84,8 +85,8 @@ func join(parts ...string) string {
 	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), "; ")
 }
 
-// Nodes returns the status of the nodes with a name or in a pool, by name. An empty filter passes all.
-func (a Audience) Nodes(f *fleet.Fleet, name, pool string, now time.Time) []*pb.Node {
+// Nodes returns the status of the nodes with a name or in a pool, by name. An empty filter passes all in the scope.
+func (a Audience) Nodes(f *fleet.Fleet, scope access.Scope, name, pool string, now time.Time) []*pb.Node {
 	candidates := f.Nodes
 	if name != "" {
 		candidates = map[string]*fleet.Node{name: f.Nodes[name]}
@@ -93,7 +94,7 @@ func (a Audience) Nodes(f *fleet.Fleet, name, pool string, now time.Time) []*pb.
 	decisions := map[string]*rollout.Decision{}
 	var nodes []*pb.Node
 	for _, n := range candidates {
-		if n == nil || pool != "" && n.Pool != pool {
+		if n == nil || pool != "" && n.Pool != pool || !scope.Has(n.Pool) {
 			continue
 		}
 		if decisions[n.Pool] == nil {
@@ -111,12 +112,12 @@ func (a Audience) status(f *fleet.Fleet, d *rollout.Decision, n *fleet.Node) *pb
 	out := &pb.Node{
 		Name: n.GetName(), Pool: n.Pool, Labels: fleet.Labels(n.Node), Current: n.GetCurrent().GetName(), Target: target.GetName(),
 		Phase: last.GetPhase(), PhaseTime: last.GetTime(), Connected: seen.Connected, SlotPool: n.GetSlot().GetPool(),
-		Cost: cmp.Or(Admins.Plan(f, n).GetCost(), n.GetAttempt().GetCost()), FailingChecks: n.GetAttempt().GetFailingChecks(), Failed: failed,
+		Cost: cmp.Or(Editors.Plan(f, n).GetCost(), n.GetAttempt().GetCost()), FailingChecks: n.GetAttempt().GetFailingChecks(), Failed: failed,
 		Problem: f.Problem(n), Version: n.GetVersion(), BootId: n.GetBootId(),
 		Capabilities: brief(n.GetCapabilities()), JoinTime: n.GetJoinTime(), Drifted: n.GetReport().GetDrifted(), NotReady: seen.NotReady,
 		HeldBy: seen.HeldBy, Unhealthy: seen.Report.GetUnhealthy(), RebootPending: f.Reboot(n) != nil,
 		TwoMachines: seen.Identity == rollout.TwoMachines, PatchPending: f.PatchPending(n), Updaters: inventory.GetUpdaters(),
-		Facts:        f.Facts(n),
+		Facts: f.Facts(n), Repair: fleet.OwedRepair(n.Node),
 		UpgradeCount: inventory.GetUpgrades(), SecurityUpgradeCount: inventory.GetSecurityUpgrades(), InputsPending: f.InputsPending(n),
 	}
 	if seen.Current != "" && fleet.ConfigHash(seen.Current) == fleet.ConfigHash(seen.Want.Hash) {
@@ -134,6 +135,9 @@ func (a Audience) status(f *fleet.Fleet, d *rollout.Decision, n *fleet.Node) *pb
 		out.Message = join(rollout.Conflict(&seen), rollout.Doing(&seen), "then "+n.Unplaced)
 	default:
 		out.Message = join(rollout.Hold(&seen), rollout.Conflict(&seen), n.Unplaced)
+	}
+	if out.GetRepair() != "" && !seen.Slot {
+		out.Message = join(out.GetMessage(), "a repair is asked for")
 	}
 	return out
 }

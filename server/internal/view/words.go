@@ -21,10 +21,11 @@ type Audience int
 // The audiences.
 const (
 	Viewers Audience = iota
-	Admins
+	// Editors are all who may read contents: admins too.
+	Editors
 )
 
-const adminsOnly = "an admin can read why"
+const editorsOnly = "an editor or an admin can read why"
 
 var failures = map[pb.FailureReason]string{
 	pb.FailureReason_FAILURE_REASON_DRAIN:           "the drain did not succeed in time",
@@ -42,7 +43,7 @@ var failures = map[pb.FailureReason]string{
 }
 
 func failure(reason pb.FailureReason, hook string) string {
-	words := cmp.Or(failures[reason], adminsOnly)
+	words := cmp.Or(failures[reason], editorsOnly)
 	if hook != "" {
 		words += ": " + hook
 	}
@@ -52,7 +53,7 @@ func failure(reason pb.FailureReason, hook string) string {
 // Message returns what happened in a phase, in words.
 func (a Audience) Message(e *record.Event) string {
 	switch {
-	case a == Admins:
+	case a == Editors:
 		return e.GetMessage()
 	case e.GetPhase() == phase.Failed || e.GetReason() != pb.FailureReason_FAILURE_REASON_UNSPECIFIED:
 		return failure(e.GetReason(), e.GetHook())
@@ -62,7 +63,7 @@ func (a Audience) Message(e *record.Event) string {
 
 // Failure says why a node failed.
 func (a Audience) Failure(f *record.Failure) string {
-	if a == Admins {
+	if a == Editors {
 		return f.GetMessage()
 	}
 	return failure(f.GetReason(), f.GetHook())
@@ -71,13 +72,13 @@ func (a Audience) Failure(f *record.Failure) string {
 // node returns a node of the rollout core with no more in its report than the audience may read.
 func (a Audience) node(n *rollout.Node) *rollout.Node {
 	r := n.Report
-	if a == Admins || r == nil {
+	if a == Editors || r == nil {
 		return n
 	}
 	quiet := *n
 	quiet.Report = &pb.Report{
 		Problem: r.GetProblem(), Config: r.GetConfig(), Hash: r.GetHash(), Drifted: r.GetDrifted(), HealthRequest: r.GetHealthRequest(),
-		Message: cmp.Or(r.GetHook(), adminsOnly),
+		Message: cmp.Or(r.GetHook(), editorsOnly),
 	}
 	if r.GetUnhealthy() != "" {
 		quiet.Report.Unhealthy = "a health check fails"
@@ -88,7 +89,7 @@ func (a Audience) node(n *rollout.Node) *rollout.Node {
 // decide gives the rollout core only what the audience may read, so that none of its sentences can hold anything else.
 func (a Audience) decide(f *fleet.Fleet, pool string, now time.Time) (*rollout.Pool, *rollout.Decision) {
 	p := f.AsOf(pool, now)
-	if a != Admins {
+	if a != Editors {
 		for _, nodes := range [][]*rollout.Node{p.Nodes, p.Movers} {
 			for i, n := range nodes {
 				nodes[i] = a.node(n)
@@ -109,12 +110,12 @@ func (a Audience) Plan(f *fleet.Fleet, n *fleet.Node) *pb.NodePlan {
 	if plan == nil || n.GetHeldBy() == "" || plan.GetConfig() != f.Want(n).GetName() {
 		return nil
 	}
-	if a == Admins {
+	if a == Editors {
 		return plan
 	}
 	plan = proto.CloneOf(plan)
 	if plan.GetObstacle() != "" {
-		plan.Obstacle = adminsOnly
+		plan.Obstacle = editorsOnly
 	}
 	for _, change := range plan.GetChanges() {
 		if change.GetSubject() == pb.NodeChangeSubject_NODE_CHANGE_SUBJECT_ARGUMENT {

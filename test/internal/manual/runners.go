@@ -17,6 +17,8 @@ const (
 	Cluster    Runner = "TestServersInTheCluster"
 	FullStore  Runner = "TestTheManualFreesAFullStore"
 	Secrets    Runner = "TestTheManualsSecrets"
+	Chat       Runner = "TestAChatIsToldWhatToDo"
+	Journal    Runner = "TestARealJournalAndTheDaemonsUpgrade"
 	nobody     Runner = ""
 )
 
@@ -33,12 +35,16 @@ var exceptions = []exception{
 	{page: "docs/install.md", runner: Packages},
 	{page: "docs/configure.md", has: "sudo ", runner: Packages},
 	{page: "docs/operate.md", has: "sudo ", runner: Packages},
+	{page: "docs/operate.md", has: "10-lockstep-node", runner: Journal},
+	{page: "docs/operate.md", has: "rollout approve", runner: Journal},
+	{page: "docs/seal-key.md", runner: Packages},
 	{page: "docs/troubleshoot.md", has: "full.backup", runner: FullStore},
 	{page: "docs/troubleshoot.md", has: "etcdctl ", runner: FullStore},
 	{page: "docs/troubleshoot.md", has: "--etcd-quota", runner: FullStore},
 	{page: "docs/troubleshoot.md", has: "sudo ", runner: Packages},
 	{page: "docs/reference/kubernetes.md", has: "kubectl apply", runner: Cluster},
 	{page: "docs/roll-out.md", has: "jq ", runner: OtherTools},
+	{page: "docs/notifications.md", runner: Chat},
 	{page: "docs/secrets.md", runner: Secrets},
 	{page: "docs/sdk.md", has: "grpcurl ", runner: OtherTools},
 	{page: "docs/reference/plans.md", has: "jq ", runner: OtherTools},

@@ -80,7 +80,12 @@ func NewCluster(t testing.TB, members, servers int) *Cluster {
 // AddServer starts one more server.
 func (c *Cluster) AddServer() *ClusterServer {
 	c.t.Helper()
-	address := FreeAddress(c.t)
+	return c.AddServerAt(FreeAddress(c.t))
+}
+
+// AddServerAt starts one more server, which listens on HOST:PORT.
+func (c *Cluster) AddServerAt(address string) *ClusterServer {
+	c.t.Helper()
 	s := &ClusterServer{Front: NewProxy(c.t, address)}
 	var urls []string
 	for _, m := range c.Members {

@@ -25,8 +25,9 @@ const (
 	// tiny is the length up to which a value is blanked only as a word of its own. Other words have it by chance, and to blank it
 	// there would garble them, and so tell the value.
 	tiny = 3
-	// kept is how many values of one secret are remembered. A service that was not restarted still has an earlier one.
-	kept = 3
+	// kept is how many values of one secret are remembered. A service that was not restarted still has an earlier one, and
+	// so does the machine's journal.
+	kept = 8
 )
 
 // Secrets are the values that must not show. The zero value has none, and so has nil.
@@ -53,14 +54,23 @@ func spell(value []byte) spellings {
 		rest := trimmed[skip:]
 		all = append(all, base64.StdEncoding.EncodeToString([]byte(rest[:len(rest)/3*3])))
 	}
+	// A journal takes each line by itself, and a short one has no run. One of punctuation alone, such as a brace, tells nothing.
+	for line := range strings.Lines(trimmed) {
+		if line = strings.TrimSpace(line); len(line) < run && strings.IndexFunc(line, isAlphanumeric) >= 0 {
+			all = append(all, line)
+		}
+	}
 	var distinct spellings
+	seen := map[string]bool{}
 	for _, spelling := range all {
-		if !slices.Contains(distinct, spelling) {
-			distinct = append(distinct, spelling)
+		if !seen[spelling] {
+			distinct, seen[spelling] = append(distinct, spelling), true
 		}
 	}
 	return distinct
 }
+
+func isAlphanumeric(r rune) bool { return unicode.In(r, unicode.Letter, unicode.Digit) }
 
 // Add makes a value one that must not show.
 func (s *Secrets) Add(name string, value []byte) {
@@ -74,30 +84,44 @@ func (s *Secrets) Add(name string, value []byte) {
 }
 
 // In returns a message with Mark in place of each stretch that comes from a secret.
-func (s *Secrets) In(message string) string {
+func (s *Secrets) In(message string) string { return s.Lines([]string{message})[0] }
+
+// Lines is In for many lines at the cost of one, and also finds a secret that goes on from one line to the next.
+func (s *Secrets) Lines(lines []string) []string {
+	known := s.spellings()
+	if len(known) == 0 {
+		return lines
+	}
+	found := newFinder(strings.Join(lines, "\n"))
+	for _, spelling := range known {
+		found.look(spelling)
+	}
+	blanked, hidden := make([]string, len(lines)), found.hidden
+	for n, line := range lines {
+		var out strings.Builder
+		for i := range len(line) {
+			if !hidden[i] {
+				out.WriteByte(line[i])
+			} else if i == 0 || !hidden[i-1] {
+				out.WriteString(Mark)
+			}
+		}
+		blanked[n], hidden = strings.ToValidUTF8(out.String(), "?"), hidden[min(len(line)+1, len(hidden)):]
+	}
+	return blanked
+}
+
+// spellings is a copy, so that a long search keeps no one else from logging.
+func (s *Secrets) spellings() (all spellings) {
 	if s == nil {
-		return message
+		return nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.byName) == 0 {
-		return message
-	}
-	found := newFinder(message)
 	for _, values := range s.byName {
-		for _, spelling := range slices.Concat(values...) {
-			found.look(spelling)
-		}
+		all = append(all, slices.Concat(values...)...)
 	}
-	var out strings.Builder
-	for i, hidden := range found.hidden {
-		if !hidden {
-			out.WriteByte(message[i])
-		} else if i == 0 || !found.hidden[i-1] {
-			out.WriteString(Mark)
-		}
-	}
-	return strings.ToValidUTF8(out.String(), "?")
+	return all
 }
 
 // finder notes which bytes of a message are a secret's. It indexes the message, which is far shorter than a secret may be.
@@ -116,7 +140,7 @@ func newFinder(message string) *finder {
 }
 
 func (f *finder) look(spelling string) {
-	if len(spelling) < run {
+	if len(spelling) < run && strings.Contains(f.message, spelling) {
 		for i := range f.message {
 			if strings.HasPrefix(f.message[i:], spelling) && (len(spelling) > tiny || !f.inWord(i-1) && !f.inWord(i+len(spelling))) {
 				f.hide(i, len(spelling))
@@ -133,7 +157,7 @@ func (f *finder) look(spelling string) {
 
 // inWord says whether the message has an ASCII letter or digit at a place.
 func (f *finder) inWord(i int) bool {
-	return i >= 0 && i < len(f.message) && f.message[i] <= unicode.MaxASCII && unicode.In(rune(f.message[i]), unicode.Letter, unicode.Digit)
+	return i >= 0 && i < len(f.message) && f.message[i] <= unicode.MaxASCII && isAlphanumeric(rune(f.message[i]))
 }
 
 func (f *finder) hide(start, length int) {

@@ -31,6 +31,8 @@ type Host struct {
 	// Facts returns what the machine says of itself, in a map that is the caller's own. A fact that cannot be known is left
 	// out. It is cheap enough to call every second, and nil in a test's host that has none.
 	Facts func(context.Context) map[string]string
+	// Logs is nil in a test's host that has no journal.
+	Logs Logs
 	// Daemon is nil unless systemd runs the daemon.
 	Daemon *Daemon
 	// LoaderName and OSName say what changes the kernel's arguments and the OS. Each is empty if nothing can.

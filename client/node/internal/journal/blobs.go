@@ -164,7 +164,7 @@ func ReadJSON[T any](ctx context.Context, b *Blobs, digest string, strict bool) 
 // Digest reads r to its end, or until ctx ends, and returns the digest of what it read.
 func Digest(ctx context.Context, r io.Reader) (string, error) {
 	hash := sha256.New()
-	for ; ctx.Err() == nil; progress.Made() {
+	for ; ctx.Err() == nil; progress.MadeIn(ctx) {
 		if _, err := io.CopyN(hash, r, 1<<20); errors.Is(err, io.EOF) {
 			return hex.EncodeToString(hash.Sum(nil)), nil
 		} else if err != nil {

@@ -44,8 +44,30 @@ type State struct {
 	UndrainOwed bool `json:"undrainOwed,omitempty"`
 	// UnmetBaseline is the baseline of a rollback that gave way before it had converged. The node is out of service until it is met.
 	UnmetBaseline *Baseline `json:"unmetBaseline,omitempty"`
+	// FailedUnits are those whose logs the server has yet to get.
+	FailedUnits []FailedUnit `json:"failedUnits,omitempty"`
 	// Last is how the last attempt ended. It is only for people.
 	Last Ending `json:"last,omitzero"`
+}
+
+// FailedUnit is a unit that failed an attempt, or its rollback.
+type FailedUnit struct {
+	Attempt  string    `json:"attempt"`
+	Rollback bool      `json:"rollback,omitempty"`
+	Unit     string    `json:"unit"`
+	Time     time.Time `json:"time"`
+	// Since is when the attempt began. Earlier lines may have a secret's former value, which the daemon no longer knows to blank.
+	Since time.Time `json:"since,omitzero"`
+	// Log is a serialized UnitLog, once that has been read.
+	Log []byte `json:"log,omitempty"`
+}
+
+// Unread says whether the unit's log has yet to be read.
+func (f FailedUnit) Unread() bool { return len(f.Log) == 0 }
+
+// Is says whether two notes are of one failure.
+func (f FailedUnit) Is(other FailedUnit) bool {
+	return f.Attempt == other.Attempt && f.Rollback == other.Rollback && f.Time.Equal(other.Time)
 }
 
 // Ending is the end of an attempt.
@@ -111,8 +133,9 @@ type Attempt struct {
 	Expansion Expansion `json:"expansion,omitzero"`
 	// Began is when the target was fetched.
 	Began time.Time `json:"began,omitzero"`
-	// Repair means that the target is what the node runs, and has drifted from.
-	Repair bool `json:"repair,omitempty"`
+	// Repair means that the attempt is to put drift right. RepairID is set if a person asked for that.
+	Repair   bool   `json:"repair,omitempty"`
+	RepairID string `json:"repairId,omitempty"`
 	// Reboot is the rolling reboot that the attempt is for, if any.
 	Reboot Reboot `json:"reboot,omitzero"`
 	// Patch is the one that the attempt is for, if any.
@@ -229,6 +252,7 @@ type Ack struct {
 	Failing []string         `json:"failing,omitempty"`
 	Reason  pb.FailureReason `json:"reason,omitempty"`
 	Reboot  string           `json:"reboot,omitempty"`
+	Repair  string           `json:"repair,omitempty"`
 	Hook    string           `json:"hook,omitempty"`
 	Patch   string           `json:"patch,omitempty"`
 	// Packages is a serialized Survey with the changes of packages.

@@ -28,7 +28,7 @@ func (a Ack) Proto() *pb.Acknowledgement {
 	versions := &pb.Survey{}
 	_ = proto.Unmarshal(a.Packages, versions) // The daemon encoded it.
 	return &pb.Acknowledgement{
-		Patch: a.Patch, Packages: versions.GetChanges(),
+		Patch: a.Patch, Packages: versions.GetChanges(), Repair: a.Repair,
 		Attempt: a.Attempt, Phase: a.Phase, Target: a.Target.Proto(), Message: a.Message, Cost: a.Cost, FailingChecks: a.Failing, Reason: a.Reason,
 		StillDrained: a.StillDrained, Postponed: a.Postponed, Reboot: a.Reboot, Plan: previewed(a.Preview), Hook: a.Hook,
 	}

@@ -16,9 +16,24 @@ var (
 // Made notes that a piece of work has ended.
 func Made() { last.Store(int64(time.Since(start))) }
 
+type besideKey struct{}
+
+// Beside returns a context for work beside the updater, which is no sign that the updater moves.
+func Beside(ctx context.Context) context.Context { return context.WithValue(ctx, besideKey{}, true) }
+
+// MadeIn is Made, unless the work is beside the updater.
+func MadeIn(ctx context.Context) {
+	if ctx.Value(besideKey{}) == nil {
+		Made()
+	}
+}
+
 // Awaiting notes a wait for something that is alive, such as a job, a program or a timer. That counts as progress until done
 // is called. It no longer does once ctx has ended, since the wait should then be over.
 func Awaiting(ctx context.Context) (done func()) {
+	if ctx.Value(besideKey{}) != nil {
+		return func() {}
+	}
 	waits.Add(1)
 	end := func() {
 		Made()

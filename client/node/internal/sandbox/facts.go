@@ -23,7 +23,8 @@ func Facts(files *host.Files, node string) func(context.Context) map[string]stri
 			"os": cmp.Or(release["ID"], "sandbox"), "os_version": cmp.Or(release["VERSION_ID"], "1"),
 			"hostname":        cmp.Or(strings.TrimSpace(read("/etc/hostname")), node),
 			"reboot_required": strconv.FormatBool(err == nil && flag.Kind != host.Absent),
-			"kernel":          "6.12.0-sandbox", "arch": "x86_64", "address": "192.0.2.1", "cpus": "2", "memory_mib": "4096",
+			"arch":            cmp.Or(strings.TrimSpace(read("/proc/sys/kernel/arch")), "x86_64"),
+			"kernel":          "6.12.0-sandbox", "address": "192.0.2.1", "cpus": "2", "memory_mib": "4096",
 		}
 	}
 }

@@ -49,12 +49,12 @@ func Open(root string) (host.Host, error) {
 		Files: files, Systemd: systemd{s}, Accounts: accounts{s}, Boot: b, Loader: images{b}, Guard: unguarded{},
 		Programs: programs{s}, Packages: packages{s}, Fallback: fallback{}, Facts: Facts(files, "sandbox"),
 		Relabel: func(context.Context, ...string) error { return nil }, LoaderName: "sandbox", OSName: "sandbox",
-		AssumedUnit: "[Install]\nWantedBy=multi-user.target\n", Announce: s.log,
+		AssumedUnit: "[Install]\nWantedBy=multi-user.target\n", Announce: s.log, Logs: s.logs,
 	}, nil
 }
 
 func (s sandbox) furnish() error {
-	for _, dir := range []string{stateDir, disruption.UnitDir, path.Dir(logFile)} {
+	for _, dir := range []string{logsDir, disruption.UnitDir, path.Dir(logFile)} {
 		if err := s.mkdirAll(dir); err != nil {
 			return err
 		}

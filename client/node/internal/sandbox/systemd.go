@@ -158,6 +158,7 @@ func (s systemd) Units(_ context.Context, names ...string) (host.Units, error) {
 func (s systemd) job(verb, name string, do func(*manager)) error {
 	return s.with(func(m *manager) error {
 		do(m)
+		s.logJob(verb, name, slices.Contains(m.failed, name))
 		return s.log(fmt.Sprint(verb, " ", name))
 	})
 }
@@ -177,8 +178,11 @@ func (s systemd) QueueStop(_ context.Context, name string) error {
 	return s.job("stop", name, func(m *manager) { m.stop(name) })
 }
 
-func (s systemd) Reload(_ context.Context, name string) error { return s.log("reload " + name) }
-func (s systemd) DaemonReload(context.Context) error          { return s.log("daemon-reload") }
-func (systemd) ResetFailed(context.Context, string) error     { return nil }
-func (systemd) Remember(context.Context, ...string) error     { return nil }
-func (systemd) Booting(context.Context) (bool, error)         { return false, nil }
+func (s systemd) Reload(_ context.Context, name string) error {
+	return s.job("reload", name, func(*manager) {})
+}
+
+func (s systemd) DaemonReload(context.Context) error      { return s.log("daemon-reload") }
+func (systemd) ResetFailed(context.Context, string) error { return nil }
+func (systemd) Remember(context.Context, ...string) error { return nil }
+func (systemd) Booting(context.Context) (bool, error)     { return false, nil }

@@ -118,6 +118,7 @@ func (u *Updater) putBack(ctx context.Context, back *resource.Plan) error {
 }
 
 func (u *Updater) restoreReboot(ctx context.Context, a journal.Attempt) error {
+	u.awaitFailureLog(ctx)
 	err := u.undoing(ctx, a, func(back *resource.Plan, _ *activate.Activation) error { return u.bootBack(ctx, back) })
 	if err != nil {
 		return err

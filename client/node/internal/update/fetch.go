@@ -35,7 +35,7 @@ func (u *Updater) fetch(ctx context.Context, s journal.State, m Move) error {
 	assigned, _ := u.Link.Assignment()
 	a := journal.Attempt{
 		ID: u.NewID(), From: s.Current.Name, Target: target, Step: awaitGrant, Began: u.Clock.Now(),
-		Repair: m.repair, Reboot: m.reboot, Patch: m.patch, Policy: policyOf(assigned),
+		Repair: m.repair, RepairID: m.repairID, Reboot: m.reboot, Patch: m.patch, Policy: policyOf(assigned),
 	}
 	if assigned.GetGrant() != nil || s.UndrainOwed { // The attempt that left this slot behind may have drained.
 		a.Drained, a.Cordoned = true, true
@@ -74,7 +74,7 @@ func (u *Updater) fetch(ctx context.Context, s journal.State, m Move) error {
 		s.Attempt, s.Preview = a, preview
 		u.reach(s, journal.Ack{
 			Phase: phase.Fetched, Message: message, Cost: a.Cost, Failing: a.Failing, Preview: preview,
-			Reboot: a.Reboot.ID, Patch: a.Patch.ID, Packages: encodeVersions(p),
+			Reboot: a.Reboot.ID, Patch: a.Patch.ID, Packages: encodeVersions(p), Repair: a.RepairID,
 		})
 	})
 }

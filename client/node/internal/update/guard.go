@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
+	"github.com/lockstep-fleet/lockstep/internal/service"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -179,8 +180,8 @@ func (u *Updater) TakeOver(ctx context.Context) error {
 		var err error
 		switch a := s.Attempt; {
 		case Switched(a) && a.Outcome == phase.None:
-			err = u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNCONFIRMED, fmt.Errorf(
-				"the daemon did not run after the switch, so its guard rolled back (confirmTimeout of %s is up)", GuardTimeout(a)))
+			err = u.fail(ctx, pb.FailureReason_FAILURE_REASON_UNCONFIRMED, host.UnitError{Unit: service.Daemon, Err: fmt.Errorf(
+				"the daemon did not run after the switch, so its guard rolled back (confirmTimeout of %s is up)", GuardTimeout(a))})
 		case a.Step == restore, a.Step == restorePackages, a.Step == restoreActivate, a.Step == restoreReboot:
 			err = u.Do(ctx, Move{step: a.Step}, s)
 		default:

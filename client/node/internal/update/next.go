@@ -12,13 +12,14 @@ import (
 
 // Move is the next thing to do. While it is being done, another answer from next interrupts it.
 type Move struct {
-	step   journal.Step
-	target journal.Ref      // for fetch, and for a clearReport that comes before one
-	repair bool             // for fetch
-	reboot journal.Reboot   // for fetch
-	patch  journal.Patch    // for fetch
-	why    string           // for giveUp
-	reason pb.FailureReason // for giveUp
+	step     journal.Step
+	target   journal.Ref      // for fetch, and for a clearReport that comes before one
+	repair   bool             // for fetch
+	repairID string           // for fetch
+	reboot   journal.Reboot   // for fetch
+	patch    journal.Patch    // for fetch
+	why      string           // for giveUp
+	reason   pb.FailureReason // for giveUp
 }
 
 func because(why string) Move {
@@ -52,6 +53,8 @@ func next(s journal.State, assigned *pb.Assignment) Move {
 		return because("another node was granted other versions of its packages")
 	case assigned != nil && differ(target, a.Target) && mayAbandon(a) && (target.Hash != a.Target.Hash || a.Step == awaitGrant && !granted(a, assigned)):
 		return because("the target changed")
+	case a.Step == awaitGrant && assigned != nil && !granted(a, assigned) && assigned.GetRepair() != a.RepairID:
+		return because("a repair was asked for, or called off")
 	case a.Repair && a.Step == awaitGrant && assigned != nil && !granted(a, assigned) && !repairs(s, assigned):
 		return because("no repair is called for any more")
 	case a.Step == awaitGrant && assigned != nil && !granted(a, assigned) && mayCostLess(a, assigned):
@@ -88,7 +91,7 @@ func idle(s journal.State, assigned *pb.Assignment) Move {
 	case s.Report != journal.Report{} && wanted && !s.Report.IsAbout(target):
 		return Move{step: clearReport, target: target}
 	case wanted:
-		return Move{step: fetch, target: target, repair: repair, reboot: reboot, patch: patch}
+		return Move{step: fetch, target: target, repair: repair, repairID: assigned.GetRepair(), reboot: reboot, patch: patch}
 	case s.UndrainOwed:
 		return Move{step: undrainAlone}
 	}
@@ -105,8 +108,11 @@ func successor(s journal.State, assigned *pb.Assignment) (journal.Ref, bool) {
 	return target, len(s.Outbox) == 0 && target.Hash != "" && target.Hash != s.Current.Hash && !assigned.GetBarred()
 }
 
-// repairs says whether the node has drifted from its target, in a pool that wants that put right.
+// repairs says whether a person has asked for a repair, or the node has drifted from its target in a pool that wants that put right.
 func repairs(s journal.State, assigned *pb.Assignment) bool {
+	if assigned.GetRepair() != "" {
+		return true
+	}
 	repairable := func(path string) bool { return !slices.Contains(s.Unrepairable, path) }
 	return slices.ContainsFunc(s.Drifted, repairable) && assigned.GetTarget().GetHash() == s.Current.Hash && repairsDrift(assigned)
 }

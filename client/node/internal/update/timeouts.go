@@ -120,10 +120,14 @@ func (u *Updater) insist(ctx context.Context, problem pb.Problem, want journal.R
 // reporter returns a function that makes an error the node's report.
 func (u *Updater) reporter(problem pb.Problem, want journal.Ref) func(error) {
 	return func(cause error) {
-		report := journal.Report{Problem: problem, Config: want.Name, Hash: want.Hash, Message: u.tidy(cause.Error()), Hook: hooks.Behind(cause)}
+		report := journal.Report{Problem: problem, Config: want.Name, Hash: want.Hash, Message: u.tidy(u.describe(cause)), Hook: hooks.Behind(cause)}
 		if s, _ := u.Journal.Read(); s.Report != report {
 			u.Log.Warn("trying again", "problem", problem, "error", report.Message)
-			u.Journal.Note(func(s *journal.State) { s.Report = report })
+			u.Journal.Note(func(s *journal.State) {
+				if s.Report = report; problem == pb.Problem_PROBLEM_ROLLBACK_FAILING {
+					u.noteFailedUnit(s, cause, true)
+				}
+			})
 		}
 	}
 }

@@ -39,6 +39,10 @@ type Updater struct {
 	// Secrets are taken out of all that the node says.
 	Secrets *blank.Secrets
 	Log     *slog.Logger
+	// Name is the node's, if that is known.
+	Name string
+	// ReadsLogs means that something beside the updater reads the logs of the journal's FailedUnits.
+	ReadsLogs bool
 
 	// brief means that a step which keeps failing is given up on.
 	brief bool
@@ -170,7 +174,8 @@ func (u *Updater) fail(ctx context.Context, reason pb.FailureReason, cause error
 	return u.advance(restore, func(s *journal.State) {
 		// Verified is no longer true, and must not be said late.
 		s.Outbox = slices.DeleteFunc(s.Outbox, func(ack journal.Ack) bool { return ack.Phase == phase.Verified })
-		u.reach(s, journal.Ack{Phase: phase.Failed, Reason: reason, Message: cause.Error(), Hook: hooks.Behind(cause)})
+		u.reach(s, journal.Ack{Phase: phase.Failed, Reason: reason, Message: u.describe(cause), Hook: hooks.Behind(cause)})
+		u.noteFailedUnit(s, cause, false)
 		s.Attempt.Outcome, s.Attempt.Failure, s.Attempt.Reason = phase.RolledBack, u.tidy(cause.Error()), reason
 		if reason == pb.FailureReason_FAILURE_REASON_STILL_UNHEALTHY {
 			s.StayedUnhealthy = s.Attempt.Target.Hash

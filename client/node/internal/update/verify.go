@@ -109,6 +109,9 @@ func (u *Updater) keep(ctx context.Context, a journal.Attempt) error {
 		s.Unrepairable = slices.DeleteFunc(slices.Clone(drifted), func(path string) bool {
 			return !repaired && slices.Contains(s.Drifted, path) && !slices.Contains(s.Unrepairable, path)
 		})
+		if a.Repair && a.Target.Hash == s.Current.Hash { // A soak may still depend on the units that the update itself touched.
+			services, running = union(services, s.Services), union(running, s.Running)
+		}
 		s.Current, s.Former, s.Ledger, s.Drifted = a.Target, journal.Ref{}, a.Ledger, drifted
 		s.Expansion = a.Expansion
 		s.Services, s.Running, s.Unhealthy, s.StayedUnhealthy = services, running, "", ""

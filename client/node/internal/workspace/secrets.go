@@ -42,6 +42,7 @@ func (d *Disk) secret(ctx context.Context, name, version string) ([]byte, error)
 		d.values = map[string]secretValue{}
 	}
 	d.values[name] = secretValue{version, value}
+	d.RecallSecrets(ctx) // Many rotations that the node does not take must not push out the value that it runs.
 	d.Secrets.Add(name, value)
 	return value, nil
 }

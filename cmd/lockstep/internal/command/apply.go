@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
@@ -40,7 +42,7 @@ config changes start to roll it out. Applying the same files again changes nothi
 It is refused if nodes would lose configs that it does not delete, or be left in no pool.
 On a terminal, an apply that would reboot nodes says how many, and asks.`,
 		Example: `  # Apply a folder, and follow the rollout
-  lockstep apply -f configs/ --wait
+  lockstep apply -f configs/ -m "Raise the limit of open files" --wait
 
   # See what would change
   lockstep apply -f chrony.yaml --dry-run
@@ -63,6 +65,8 @@ On a terminal, an apply that would reboot nodes says how many, and asks.`,
 				return usageError("--dry-run starts no rollout to --wait for; give one or the other")
 			case cmd.Flags().Changed("owner") && req.GetOwner() == "":
 				return usageError("--owner is empty; give a name, such as that of the repository")
+			case !utf8.ValidString(req.GetMessage()):
+				return usageError("--message is not UTF-8")
 			case req.GetPrune() && req.GetOwner() == "":
 				return usageError("--prune deletes what one owner applied before, so it needs --owner NAME")
 			case cmd.Flags().Changed("if-revision") && req.GetIfRevision() < 1:
@@ -84,7 +88,13 @@ On a terminal, an apply that would reboot nodes says how many, and asks.`,
 					}
 				}
 				req.DryRun, how.upload = how.dryRun, time.Duration(proto.Size(&req)>>20)*5*time.Second
-				return a.revise(ctx, f, how, func(ctx context.Context) (*pb.Change, error) { return f.Apply(ctx, &req) })
+				return a.revise(ctx, f, how, func(ctx context.Context) (*pb.Change, error) {
+					change, err := f.Apply(ctx, &req)
+					if change.GetChanged() && change.GetMessage() == "" && strings.TrimSpace(req.GetMessage()) != "" {
+						a.warn("the server is too old to keep --message; upgrade it")
+					}
+					return change, err
+				})
 			})(cmd, args)
 		},
 	}
@@ -94,6 +104,8 @@ On a terminal, an apply that would reboot nodes says how many, and asks.`,
 	cmd.Flags().Int32Var(&req.IfRevision, "if-revision", 0, "refuse unless `N` is the latest revision")
 	must(cmd.RegisterFlagCompletionFunc("if-revision", a.complete(revisionNumbers)))
 	a.nameFlag(cmd, &req.Owner, "owner", "record that the objects belong to `NAME`, such as a repository", ownerNames)
+	cmd.Flags().StringVarP(&req.Message, "message", "m", "", "keep `TEXT` with the revision, to say why it was made; viewers can read it")
+	noCompletion(cmd, "message")
 	cmd.Flags().BoolVar(&req.Prune, "prune", false, "also delete the objects of --owner that are not among those given")
 	cmd.Flags().BoolVar(&req.Force, "force", false, forceUsage)
 	maxCostFlag(cmd, &maxCost, "refuse a change that may cost any node more than this, and block a node that finds it costlier")

@@ -64,16 +64,21 @@ func (a *app) confirmReboots(ctx context.Context, f *fleet, req *pb.PlanRequest)
 		return 0, err
 	}
 	show.Reboots(a.stderr, plan)
-	fmt.Fprintf(a.stderr, "Go ahead, and reboot %s? [y/N] ", text.Count(reboots, "node"))
+	return plan.GetRevision(), a.confirm(ctx, "Go ahead, and reboot "+text.Count(reboots, "node")+"?")
+}
+
+// confirm asks a question, and returns nil for a yes.
+func (a *app) confirm(ctx context.Context, question string) error {
+	fmt.Fprint(a.stderr, question+" [y/N] ")
 	answer, err := interruptible(ctx, func() (string, error) { return bufio.NewReader(a.stdin).ReadString('\n') })
 	if err != nil {
 		fmt.Fprintln(a.stderr)
 	}
 	if ctx.Err() != nil {
-		return 0, errInterrupted
+		return errInterrupted
 	}
 	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
-		return 0, errors.New("not confirmed")
+		return errors.New("not confirmed")
 	}
-	return plan.GetRevision(), nil
+	return nil
 }

@@ -26,6 +26,9 @@ const callTimeout = 25 * time.Second
 type fleet struct {
 	*client.Client
 	servers []string
+	config  client.Config
+	// renewed is set once the config's file has newer credentials than this connection.
+	renewed bool
 }
 
 type runFunc = func(cmd *cobra.Command, args []string) error
@@ -40,7 +43,7 @@ func (a *app) connect() (*fleet, error) {
 		return nil, err
 	}
 	a.warnOfExpiry(cfg)
-	return &fleet{c, cfg.Servers}, nil
+	return &fleet{Client: c, servers: cfg.Servers, config: cfg}, nil
 }
 
 // expiryNotice is how long before the end of their credentials a user is warned.
@@ -68,7 +71,11 @@ func (a *app) connected(run func(ctx context.Context, f *fleet, args []string) e
 			return err
 		}
 		defer func() { _ = f.Close() }()
-		return run(cmd.Context(), f, args)
+		err = run(cmd.Context(), f, args)
+		if f.RenewalDue() && !f.renewed {
+			a.warn("the fleet's CA is being replaced, and these credentials will stop working; run `lockstep user renew`")
+		}
+		return err
 	}
 }
 

@@ -143,7 +143,7 @@ func (a *app) getConfigs(q *query) *cobra.Command {
 		describe: func(r *pb.ListConfigsResponse) {
 			for _, c := range r.GetConfigs() {
 				if show.Config(a.stdout, c); c.GetManifest() == "" {
-					a.note("Only admins see a config's contents.")
+					a.note("Only editors and admins see a config's contents.")
 				}
 			}
 		},
@@ -224,22 +224,32 @@ func noticeDeleted[L any](table func(L) show.Table) func(L) show.Table {
 
 func (a *app) getEvents(q *query) *cobra.Command {
 	var seen watch.Events
+	var from since
+	// A server of the last release sends them all.
+	recent := func(events []*pb.Event) []*pb.Event {
+		return slices.DeleteFunc(events, func(e *pb.Event) bool { return e.GetTime().AsTime().Before(from.start.AsTime()) })
+	}
 	cmd := listing[*pb.ListEventsResponse, *pb.WatchEventsResponse]{
 		list: func(ctx context.Context, f *fleet) (*pb.ListEventsResponse, error) {
-			return f.Admin().ListEvents(ctx, &pb.ListEventsRequest{Node: q.name, Pool: q.pool})
+			events, err := f.Events(ctx, &pb.ListEventsRequest{Node: q.name, Pool: q.pool, StartTime: from.start})
+			return &pb.ListEventsResponse{Events: recent(events)}, err
 		},
 		table: func(r *pb.ListEventsResponse) show.Table { return show.Events(r.GetEvents()) },
+		after: func(r *pb.ListEventsResponse) { show.EventLogs(a.stdout, r.GetEvents()) },
 		empty: func() string {
+			if from.start != nil {
+				return "No event matches since then. Leave out --since to see earlier ones."
+			}
 			if q.name != "" || q.pool != "" {
 				return "No event matches. `lockstep get nodes` shows the nodes and their pools."
 			}
 			return "There are no events. They come once a node has joined; `lockstep get nodes` shows which have."
 		},
 		watch: func(ctx context.Context, f *fleet) iter.Seq2[*pb.WatchEventsResponse, error] {
-			return f.WatchEvents(ctx, &pb.WatchEventsRequest{Node: q.name, Pool: q.pool})
+			return f.WatchEvents(ctx, &pb.WatchEventsRequest{Node: q.name, Pool: q.pool, StartTime: from.start})
 		},
 		news: func(u watch.Update[*pb.WatchEventsResponse]) bool {
-			u.Response.Events = seen.Unseen(u.Response.GetEvents())
+			u.Response.Events = seen.Unseen(recent(u.Response.GetEvents()))
 			return len(u.Response.GetEvents()) > 0
 		},
 		changes: func(r *pb.WatchEventsResponse) show.Table { return show.Events(r.GetEvents()) },
@@ -248,7 +258,7 @@ func (a *app) getEvents(q *query) *cobra.Command {
 		Aliases: []string{"event"},
 		Short:   "List the phases that nodes went through, oldest first",
 		Example: `  lockstep get events web-1
-  lockstep get events --pool worker --watch`,
+  lockstep get events --pool worker --since 1h --watch`,
 	}, q, nodeNames)
 	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
 		if node := optional(args); node != "" && q.name != "" && node != q.name {
@@ -258,5 +268,6 @@ func (a *app) getEvents(q *query) *cobra.Command {
 	}
 	a.nameFlag(cmd, &q.name, "node", "only events of the node `NAME`", nodeNames)
 	a.nameFlag(cmd, &q.pool, "pool", "only events in the pool `NAME`", poolNames)
+	sinceFlag(cmd, &from, "events")
 	return cmd
 }

@@ -15,12 +15,13 @@ import (
 func (a *app) node() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "node",
-		Short: "Label, hold, release, retry or delete a node, or skip its drain",
+		Short: "Read a node's logs and diff; label, hold, release, retry, repair or delete it",
 		Example: `  lockstep node label web-1 node-role.kubernetes.io/infra=
   lockstep node hold web-1
   lockstep node retry web-1`,
 	}
 	cmd.AddCommand(a.nodeLabel(), a.nodeHold(), a.nodeUnhold(), a.nodeRelease(), a.nodeRetry(), a.nodeSkipDrain(), a.nodeDelete())
+	cmd.AddCommand(a.nodeLogs(), a.nodeDiff(), a.nodeRepair())
 	return cmd
 }
 

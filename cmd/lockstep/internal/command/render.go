@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
 	"github.com/lockstep-fleet/lockstep/internal/placement"
+	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/renderer"
 )
@@ -56,7 +56,7 @@ given here. Secrets stay placeholders.`,
 			case err != nil:
 				return err
 			case file != "" && a.terminal != nil:
-				_, err = fmt.Fprint(a.stdout, show.Block(string(document)))
+				_, err = fmt.Fprint(a.stdout, text.Block(string(document)))
 				return err
 			case file != "":
 				_, err = a.stdout.Write(document)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
+	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -50,13 +50,13 @@ func (a *app) printFile(ctx context.Context, f *fleet, req *pb.GetRenderedFileRe
 		data := piece.GetData()
 		if a.terminal != nil {
 			held.Write(data)
-			data = []byte(show.Block(string(held.Next(bytes.LastIndexByte(held.Bytes(), '\n') + 1))))
+			data = []byte(text.Block(string(held.Next(bytes.LastIndexByte(held.Bytes(), '\n') + 1))))
 		}
 		_, err := a.stdout.Write(data)
 		return err
 	})
 	if err == nil {
-		fmt.Fprint(a.stdout, show.Block(held.String()))
+		fmt.Fprint(a.stdout, text.Block(held.String()))
 	}
 	return err
 }

@@ -21,7 +21,7 @@ func (a *app) rollout() *cobra.Command {
 		Short: "Follow, pause, approve, retry or undo a rollout, or patch or reboot a pool",
 		Example: `  lockstep rollout status worker --wait
   lockstep rollout pause worker
-  lockstep rollout undo`,
+  lockstep rollout undo 50-chrony`,
 	}
 	cmd.AddCommand(a.rolloutStatus(), a.rolloutPause(), a.rolloutResume(), a.rolloutApprove(), a.rolloutRetry(), a.rolloutReboot(),
 		a.rolloutPatch(), a.rolloutHistory(), a.rolloutUndo())
@@ -159,42 +159,4 @@ To let only one failed node try again, use 'lockstep node retry'.`,
 			return nil
 		}),
 	}
-}
-
-func (a *app) rolloutUndo() *cobra.Command {
-	var (
-		how revising
-		req pb.UndoRequest
-	)
-	cmd := &cobra.Command{
-		Use:   "undo",
-		Short: "Go back to an earlier revision",
-		Long: `Make a new revision with all the configs and pools of an earlier one, and roll it out.
-As that is itself a revision, a second undo takes the first one back.`,
-		Example: `  lockstep rollout undo --wait
-  lockstep rollout undo --to 12`,
-		Args: arguments,
-		PreRunE: func(cmd *cobra.Command, _ []string) error {
-			if cmd.Flags().Changed("to") && req.GetTo() < 1 {
-				return usageError("--to takes a revision's number, from 1 up; `lockstep rollout history` lists them")
-			}
-			if cmd.Flags().Changed("if-revision") && req.GetIfRevision() < 1 {
-				return usageError("--if-revision takes a revision's number, from 1 up; `lockstep rollout history` lists them")
-			}
-			return nil
-		},
-		RunE: a.connected(func(ctx context.Context, f *fleet, _ []string) error {
-			return a.revise(ctx, f, how, func(ctx context.Context) (*pb.Change, error) {
-				resp, err := f.Admin().Undo(ctx, &req)
-				return resp.GetChange(), err
-			})
-		}),
-	}
-	cmd.Flags().Int32Var(&req.To, "to", 0, "go back to revision `N` (default the one before the latest)")
-	cmd.Flags().BoolVar(&req.Force, "force", false, "go back even if that deletes a pool that has nodes")
-	cmd.Flags().Int32Var(&req.IfRevision, "if-revision", 0, "refuse unless the latest revision is `N`")
-	noCompletion(cmd, "if-revision")
-	must(cmd.RegisterFlagCompletionFunc("to", a.complete(revisionNumbers)))
-	how.flags(cmd)
-	return cmd
 }

@@ -107,11 +107,11 @@ Linux machines, a few machines at a time, and rolls back what turns out bad.`,
 			root.AddCommand(cmd)
 		}
 	}
-	section("Start", a.demo(), a.server(), a.backup())
+	section("Start", a.demo(), a.server(), a.backup(), a.ca())
 	section("Change a fleet", a.plan(), a.apply(), a.delete(), a.rollout(), a.secret())
 	section("Look at a fleet", a.status(), a.get(), a.ui(), a.supportBundle())
 	section("Manage machines", a.node(), a.token())
-	section("Manage people", a.user(), a.key(), a.audit())
+	section("Manage people", a.user(), a.key(), a.notify(), a.audit())
 	section("Work on files, with no server", a.render(), a.validate(), a.schema())
 	root.AddCommand(a.version())
 	addCompletion(root)

@@ -92,6 +92,7 @@ client config for every other command, and it holds the administrator's key.`,
 	flags.StringVar(&cfg.Ignition.NodeBinary, "ignition-node-binary", "", "the lockstep-node `FILE` that they download (default: the one beside this program)")
 	flags.StringVar(&cfg.Kubeconfig, "kubeconfig", "", "drain nodes in the Kubernetes cluster of this `FILE`; in a pod, write in-cluster")
 	flags.StringVar(&cfg.SealKeyFile, "seal-key", "", "`FILE` with the key that seals stored contents (default DIR/seal.key; required with --etcd)")
+	flags.StringVar(&cfg.NewSealKeyFile, "new-seal-key", "", "first seal the store anew with the key in `FILE`, which stops the other servers")
 	flags.StringVar(&cfg.RestoreFile, "restore", "", "start from the backup in `FILE`, with every pool paused; needs --seal-key, and a new store")
 	flags.BoolVar(&cfg.RestoreOnly, "restore-only", false, "with --restore: exit once it is done, and serve nothing")
 	flags.StringSliceVar(&cfg.Etcd.Endpoints, "etcd", nil, "client `URL`s of an external etcd (repeatable, or a comma list)")
@@ -150,6 +151,8 @@ func checkServer(flags *pflag.FlagSet, cfg server.Config) error {
 		return usageError("--etcd is empty; give its URLs, or leave it out for the embedded etcd")
 	case external && cfg.SealKeyFile == "":
 		return usageError("--etcd needs --seal-key FILE, with the same key on every server; the first server creates a missing file")
+	case flags.Changed("new-seal-key") && cfg.NewSealKeyFile == "":
+		return usageError("--new-seal-key is empty; give the new key's file")
 	case flags.Changed("restore") && cfg.RestoreFile == "":
 		return usageError("--restore is empty; give the backup's file")
 	case cfg.RestoreOnly && cfg.RestoreFile == "":

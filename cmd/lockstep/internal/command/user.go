@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
@@ -18,11 +17,11 @@ import (
 func (a *app) user() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "user",
-		Short: "Create, list, revoke or enable the credentials of people and tools",
+		Short: "Create, list, revoke, enable or renew the credentials of people and tools",
 		Example: `  (umask 077; lockstep user create oncall --role viewer > oncall.yaml)
   lockstep user list`,
 	}
-	cmd.AddCommand(a.userCreate(), a.userList(), a.userRevoke(), a.userEnable())
+	cmd.AddCommand(a.userCreate(), a.userList(), a.userRevoke(), a.userEnable(), a.userRenew())
 	return cmd
 }
 
@@ -38,17 +37,26 @@ func (a *app) userCreate() *cobra.Command {
 		Long: `Make a user, and print only their client config. It holds a private key, and cannot be
 shown again. It names the servers that your own config names.
 
-An admin may do everything. A viewer may look and plan, and sees no file contents or
-password hashes.`,
+Each role may do all that the one before it may:
+  viewer    looks and plans, and sees no contents of files and no logs
+  operator  steers rollouts and nodes: pauses, approves, retries, patches, labels
+  editor    reads contents and logs, applies, undoes, sets secrets, makes join tokens
+  admin     also manages users, backups, notifications and the CA
+
+--pool confines all but an admin. They then see only those pools, and can do nothing that
+changes a node of another.`,
 		Example: `  (umask 077; lockstep user create oncall --role viewer > oncall.yaml)
 
-  # New credentials in place of those that a pipeline has
-  (umask 077; lockstep user create ci --role admin --ttl 2160h --replace > ci.yaml)`,
+  # Someone who may change the pool web, and nothing else
+  (umask 077; lockstep user create web-team --role editor --pool web > web-team.yaml)
+
+  # New credentials in place of those that a pipeline has, with the same role and pools
+  (umask 077; lockstep user create ci --ttl 2160h --replace > ci.yaml)`,
 		Args:              arguments,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE: func(*cobra.Command, []string) error {
-			if role == "" {
-				return usageError("say what the user may do, with --role admin or --role viewer")
+			if role == "" && !req.GetReplace() {
+				return usageError("say what the user may do, with --role viewer, operator, editor or admin")
 			}
 			if ttl < time.Second {
 				return usageError("--ttl must be at least 1s, as all credentials expire; write 8760h for a year")
@@ -69,9 +77,12 @@ password hashes.`,
 			return err
 		}),
 	}
-	choiceFlag(cmd, &role, "role", "", "what the user may do", pki.Admin, pki.Viewer)
+	choiceFlag(cmd, &role, "role", "", "what the user may do", pki.UserRoles...)
+	cmd.Flags().StringArrayVar(&req.Pools, "pool", nil, "confine the user to the pool `NAME`; can be repeated")
+	must(cmd.RegisterFlagCompletionFunc("pool", a.complete(poolNames)))
 	durationFlag(cmd, &ttl, "ttl", "how long the credentials work")
-	cmd.Flags().BoolVar(&req.Replace, "replace", false, "if the user has credentials that still work, revoke those")
+	cmd.Flags().BoolVar(&req.Replace, "replace", false, "revoke the user's present credentials, and keep their role and pools unless given")
+	cmd.Flags().BoolVar(&req.AllPools, "all-pools", false, "with --replace, lift the user's confinement to pools")
 	return cmd
 }
 
@@ -149,7 +160,7 @@ leaked, make new ones with 'lockstep user create --replace' instead.`,
 func (a *app) audit() *cobra.Command {
 	var (
 		req    pb.ListAuditRecordsRequest
-		since  time.Duration
+		from   since
 		output format
 	)
 	cmd := &cobra.Command{
@@ -159,9 +170,7 @@ func (a *app) audit() *cobra.Command {
   lockstep audit --actor ci -o json`,
 		Args: arguments,
 		RunE: a.oneShot(func(ctx context.Context, f *fleet, _ []string) error {
-			if since > 0 {
-				req.StartTime = timestamppb.New(time.Now().Add(-since))
-			}
+			req.StartTime = from.start
 			resp, err := f.Admin().ListAuditRecords(ctx, &req)
 			if err != nil {
 				return err
@@ -174,7 +183,7 @@ func (a *app) audit() *cobra.Command {
 		}),
 	}
 	a.nameFlag(cmd, &req.Actor, "actor", "only what the user `NAME` did", userNames)
-	durationFlag(cmd, &since, "since", "only what was done within this time")
+	sinceFlag(cmd, &from, "changes")
 	outputFlag(cmd, &output)
 	return cmd
 }

@@ -42,6 +42,9 @@ func (a *app) await(ctx context.Context, f *fleet, how waiting, names []string, 
 		switch {
 		case p.GetHalted():
 			halted = append(halted, standing)
+			for _, line := range show.Culprit(p.GetCulprit()) {
+				a.note("pool " + p.GetName() + ": " + line)
+			}
 		case client.Updated(p):
 			a.updated(p, how.output)
 		case p.GetSpec() == nil:

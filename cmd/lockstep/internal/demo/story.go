@@ -30,7 +30,7 @@ type story struct {
 	goodTarget string
 }
 
-func (s *story) say(line string) { fmt.Fprintln(s.Out, show.Block(line)) }
+func (s *story) say(line string) { fmt.Fprintln(s.Out, text.Block(line)) }
 
 func (s *story) heading(line string) {
 	if s.Screen != nil && s.Screen.Color {

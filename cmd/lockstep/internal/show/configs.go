@@ -36,7 +36,7 @@ func Config(w io.Writer, c *pb.Config) {
 		[2]string{"File", c.GetFile()},
 	)
 	section(w, "Paths", list(c.GetPaths()))
-	if manifest := strings.TrimSuffix(Block(c.GetManifest()), "\n"); manifest != "" {
+	if manifest := strings.TrimSuffix(text.Block(c.GetManifest()), "\n"); manifest != "" {
 		fmt.Fprintf(w, "\nManifest:\n  %s\n", strings.ReplaceAll(manifest, "\n", "\n  "))
 	}
 }
@@ -81,9 +81,9 @@ func downloads(spec *pb.MachineSpec) Table {
 
 // Revisions lists revisions.
 func Revisions(revisions []*pb.Revision) Table {
-	t := Table{Header: []string{"REVISION", "TIME", "AUTHOR", "SUMMARY"}}
+	t := Table{Header: []string{"REVISION", "TIME", "AUTHOR", "SUMMARY", "MESSAGE"}}
 	for _, r := range revisions {
-		t.add(number(r.GetNumber()), number(r.GetNumber()), clock(r.GetTime()), r.GetAuthor(), r.GetSummary())
+		t.add(number(r.GetNumber()), number(r.GetNumber()), clock(r.GetTime()), r.GetAuthor(), r.GetSummary(), r.GetMessage())
 	}
 	return t
 }

@@ -136,19 +136,27 @@ func Node(w io.Writer, n *pb.Node, now time.Time) {
 		[2]string{"Boot id", n.GetBootId()},
 		[2]string{"Joined", moment(n.GetJoinTime(), now)},
 	)
+	section(w, "Cause", list(Culprit(n.GetCulprit())))
 	section(w, "What can be managed", found)
 	section(w, "Labels", list(labelPairs(n.GetLabels())))
 	section(w, "Facts", list(labelPairs(n.GetFacts())))
 	section(w, "Checks that failed before its latest attempt", list(n.GetFailingChecks()))
 	section(w, "Drifted", list(n.GetDrifted()))
+	for _, log := range n.GetFailureLogs() {
+		failureLog(w, log.GetLog(), log.GetRollback(), "")
+	}
 	heldPlan(w, n)
 }
 
 // Events lists events. A row's name is its node's.
 func Events(events []*pb.Event) Table {
-	t := Table{Header: []string{"TIME", "NODE", "PHASE", "CONFIG", "MESSAGE"}}
+	t := Table{Header: []string{"TIME", "NODE", "PHASE", "CONFIG", "REVISION", "MESSAGE"}}
 	for _, e := range events {
-		t.add(e.GetNode(), clock(e.GetTime()), e.GetNode(), phase.Name(e.GetPhase()), Short(e.GetConfig()), EventMessage(e))
+		var revision string
+		if e.GetRevision() > 0 {
+			revision = number(e.GetRevision())
+		}
+		t.add(e.GetNode(), clock(e.GetTime()), e.GetNode(), phase.Name(e.GetPhase()), Short(e.GetConfig()), revision, EventMessage(e))
 	}
 	return t
 }

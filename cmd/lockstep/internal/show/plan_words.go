@@ -305,5 +305,5 @@ func diffLines(d *pb.Difference) []string {
 	if d.GetDiff() == "" {
 		return nil
 	}
-	return strings.Split(strings.TrimSuffix(Block(d.GetDiff()), "\n"), "\n")
+	return strings.Split(strings.TrimSuffix(text.Block(d.GetDiff()), "\n"), "\n")
 }

@@ -81,7 +81,7 @@ func Stage(p *pb.Pool) string {
 	return s
 }
 
-// Status prints a line for each pool, a second one if it waits for something, and one for each of its oldest slots.
+// Status prints a line for each pool, a second one if it waits for something, the cause of its failures, and one for each of its oldest slots.
 func Status(w io.Writer, pools []*pb.Pool, maxSlots int, now time.Time) {
 	var t Table
 	for _, p := range pools {
@@ -94,6 +94,9 @@ func Status(w io.Writer, pools []*pb.Pool, maxSlots int, now time.Time) {
 		fmt.Fprintln(w, lines[i])
 		if State(p) != "Updated" && p.GetMessage() != "" {
 			fmt.Fprintln(w, "  "+text.Line(p.GetMessage()))
+		}
+		for _, line := range Culprit(p.GetCulprit()) {
+			fmt.Fprintln(w, "  "+line)
 		}
 		shown := p.GetSlots()[:min(len(p.GetSlots()), maxSlots)]
 		(&Columns{Indent: "    "}).Write(w, slots(shown, now))
@@ -168,6 +171,7 @@ func Pool(w io.Writer, p *pb.Pool, now time.Time) {
 		{"Node selector", cmp.Or(spec.GetNodeSelector(), none)},
 		{"Max unavailable", limit},
 	}, policyFields(spec.GetRollout())...)...)
+	section(w, "Cause", list(Culprit(p.GetCulprit())))
 	section(w, "Steps", steps(p))
 	section(w, "Windows", windows(spec.GetRollout()))
 	section(w, "Slots", slots(p.GetSlots(), now))

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/charmbracelet/lipgloss"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -106,19 +105,6 @@ func list(items []string) Table {
 		t.add(item, item)
 	}
 	return t
-}
-
-// Block is text.Line for text of many lines: it keeps newlines, tabs and indentation.
-func Block(s string) string {
-	var out strings.Builder
-	for _, r := range s {
-		if r == '\n' || r == '\t' || unicode.IsGraphic(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(fmt.Sprintf("%+q", r), "'"))
-		}
-	}
-	return out.String()
 }
 
 // Labels spells labels as K=V,K=V, sorted.

@@ -1,6 +1,7 @@
 package show
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -9,7 +10,7 @@ import (
 
 // Users lists users.
 func Users(users []*pb.Principal, now time.Time) Table {
-	t := Table{Header: []string{"NAME", "ROLE", "STATE", "EXPIRES", "AUTHOR"}}
+	t := Table{Header: []string{"NAME", "ROLE", "STATE", "EXPIRES", "AUTHOR", "POOLS"}}
 	for _, u := range users {
 		state, expires := "Valid", "(renewed by the servers)"
 		if u.GetExpireTime() != nil {
@@ -17,13 +18,17 @@ func Users(users []*pb.Principal, now time.Time) Table {
 				state = "Expired"
 			}
 		}
+		if u.GetCutOff() && state == "Valid" {
+			state = "CutOff"
+		}
 		if u.GetSuspended() && state == "Valid" {
 			state = "Suspended"
 		}
 		if u.GetRevokedBy() != "" {
 			state = "Revoked"
 		}
-		t.add(u.GetName(), u.GetName(), strings.ToLower(strings.TrimPrefix(u.GetRole().String(), "ROLE_")), state, expires, u.GetAuthor())
+		t.add(u.GetName(), u.GetName(), strings.ToLower(strings.TrimPrefix(u.GetRole().String(), "ROLE_")), state, expires, u.GetAuthor(),
+			cmp.Or(strings.Join(u.GetPools(), ","), "(all)"))
 	}
 	return t
 }

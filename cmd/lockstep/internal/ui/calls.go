@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	maxRequest  = 4 << 10
+	maxRequest  = 32 << 10
 	callTimeout = time.Minute
 )
 
@@ -35,7 +35,15 @@ func (s *Server) calls() map[string]http.Handler {
 		"ResumePool":   proxy(api.ResumePool, named[*pb.ResumePoolRequest]),
 		"ApprovePool":  proxy(api.ApprovePool, func(r *pb.ApprovePoolRequest) bool { return r.GetTarget() != "" && r.GetStep() > 0 }),
 		"Undo":         proxy(api.Undo, func(r *pb.UndoRequest) bool { return r.GetTo() > 0 && r.GetIfRevision() > 0 && !r.GetForce() }),
+		"UndoConfigs":  proxy(api.UndoConfigs, func(r *pb.UndoConfigsRequest) bool { return narrow(r) && r.GetIfRevision() > 0 }),
+		"PlanUndo": proxy(api.PlanUndo, func(r *pb.PlanUndoRequest) bool {
+			return narrow(r.GetUndo()) && r.GetContents() == pb.Disclosure_DISCLOSURE_UNSPECIFIED
+		}),
 	}
+}
+
+func narrow(r *pb.UndoConfigsRequest) bool {
+	return len(r.GetConfigs()) > 0 && r.GetTo() > 0 && !r.GetForce()
 }
 
 func named[Req interface{ GetName() string }](req Req) bool { return req.GetName() != "" }

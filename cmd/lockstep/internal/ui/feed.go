@@ -25,7 +25,9 @@ type line struct {
 	Caller    json.RawMessage `json:"caller,omitempty"`
 	Revisions json.RawMessage `json:"revisions,omitempty"`
 	Pools     []pool          `json:"pools,omitzero"`
-	Nodes     *nodes          `json:"nodes,omitempty"`
+	// Head comes with the pools. It is the latest revision, which a confined user's list may lack.
+	Head  int32  `json:"head,omitempty"`
+	Nodes *nodes `json:"nodes,omitempty"`
 	// Silence is how many milliseconds ago the server last showed that it is current.
 	Silence *int64 `json:"silence,omitempty"`
 	// Lost is why the feed ends.
@@ -168,7 +170,7 @@ func (f *follower) followPools(ctx context.Context) error {
 			}
 			pools = append(pools, pool{show.State(p), data})
 		}
-		if err := f.send(line{Pools: pools}); err != nil {
+		if err := f.send(line{Pools: pools, Head: resp.GetRevision()}); err != nil {
 			return err
 		}
 	}

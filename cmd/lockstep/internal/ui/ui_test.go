@@ -224,6 +224,8 @@ func TestOnlyThePagesRequestsArePassedOn(t *testing.T) {
 	for _, request := range [][2]string{
 		{"DiffRevision", `{"contents": "DISCLOSURE_ALL"}`}, {"Undo", `{"to": 1}`}, {"Undo", `{"to": 1, "ifRevision": 1, "force": true}`},
 		{"ApprovePool", worker}, {"ApprovePool", `{"name": "worker", "target": "t"}`}, {"ListEvents", "{}"},
+		{"UndoConfigs", `{"configs": ["a"], "to": 1}`}, {"UndoConfigs", `{"configs": ["a"], "to": 1, "ifRevision": 1, "force": true}`},
+		{"PlanUndo", `{"undo": {"configs": ["a"], "to": 1}, "contents": "DISCLOSURE_ALL"}`},
 		{"PausePool", "worker"}, {"PausePool", worker + strings.Repeat(" ", maxRequest)},
 	} {
 		r.expect(http.StatusBadRequest, "POST", "/api/"+request[0], request[1])

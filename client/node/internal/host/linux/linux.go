@@ -14,6 +14,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/grub"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/guard"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/image"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host/journald"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/packages"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/programs"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/systemd"
@@ -39,7 +40,7 @@ func Look(stateDir string) host.Host {
 	files, units, loader := &host.Files{Root: "/", Owners: host.RealOwners{}}, systemd.Manager{}, grub.New("/")
 	h := host.Host{
 		Files: files, Systemd: units, Accounts: accounts.New(files, stateDir), Guard: guard.Guard{Systemd: units},
-		Programs: programs.Real{}, Fallback: grub.Fallback(loader), Facts: new(facts.Machine).Read,
+		Programs: programs.Real{}, Fallback: grub.Fallback(loader), Facts: new(facts.Machine).Read, Logs: journald.Read,
 		Loader: loader, LoaderName: loader.Name(), Relabel: tool.Relabel, Unmanageable: errors.Join(lastingEtc(), selinuxTools()),
 	}
 	h.ListUsers = accounts.Directory(stateDir)

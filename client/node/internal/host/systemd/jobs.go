@@ -81,7 +81,7 @@ func jobError(result, unit string) error {
 	if result == "done" {
 		return nil
 	}
-	return fmt.Errorf("the job's result is %q; `journalctl -u %s` says why", result, unit)
+	return host.UnitError{Unit: unit, Err: fmt.Errorf("the job's result is %q", result)}
 }
 
 const reloading = "reloading"

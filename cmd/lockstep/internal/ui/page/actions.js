@@ -1,4 +1,4 @@
-// What an admin can do, and the words that say what will come of it.
+// What operators and editors can do, and the words that say what will come of it.
 
 import { call } from "./api.js";
 import { confirm } from "./confirm.js";
@@ -111,18 +111,24 @@ function outcome(pool) {
   return pool.tally ? work([pool]) : "changes";
 }
 
+// costs comes first in a question, above all that may need scrolling. Only the server's notes speak of steps, approvals
+// and windows: a pool's policy does not tell whether they apply to this target.
+const costs = (pools) => [
+  pools.length > 1 && h("p", h("strong", "In all: "), work(pools), "."),
+  pools.map((pool) => [
+    h("p", h("strong", `Pool ${pool.name}: `), outcome(pool), "."),
+    pool.notes.map((note) => warning(message(note))),
+    pool.result === "changed" && settings(pool.settings),
+  ]),
+];
+
+const superseded = (head) => fleet.head > head && `Revision ${fleet.head} has appeared since this opened. Cancel, and look at it.`;
+
 export function undo(digits) {
   const to = Number(digits);
-  const head = fleet.revisions[0].number;
-  // What it costs comes first, above all that may need scrolling. Only the server's notes speak of steps, approvals
-  // and windows: a pool's policy does not tell whether they apply to this target.
+  const { head } = fleet;
   const tell = (diff) => [
-    diff.pools.length > 1 && h("p", h("strong", "In all: "), work(diff.pools), "."),
-    diff.pools.map((pool) => [
-      h("p", h("strong", `Pool ${pool.name}: `), outcome(pool), "."),
-      pool.notes.map((note) => warning(message(note))),
-      pool.result === "changed" && settings(pool.settings),
-    ]),
+    costs(diff.pools),
     h("p", `A new revision gets all the configs and pools of revision ${to}.`),
     objects(diff.objects),
     settings(diff.rules),
@@ -131,15 +137,37 @@ export function undo(digits) {
     title: `Go back from revision ${head} to ${to}?`,
     verb: `Roll out revision ${to}`,
     body: () => call("DiffRevision", { base: head, number: to }).then(tell),
-    lapsed: () =>
-      fleet.revisions[0].number !== head &&
-      `Revision ${fleet.revisions[0].number} has appeared since this opened. Cancel, and look at it.`,
+    lapsed: () => superseded(head),
     async run() {
       const { change } = await call("Undo", { to, ifRevision: head });
       location.hash = revisionLink(change.revision);
       return change.changed
         ? `Revision ${change.revision} goes back to ${to}.`
         : `Nothing changed: revision ${head} is the same as ${to}.`;
+    },
+  });
+}
+
+// undoConfigs takes a revision's number and the names of configs, with spaces between them.
+export function undoConfigs(words) {
+  const [digits, ...configs] = words.split(" ");
+  const what = configs.length === 1 ? configs[0] : count(configs.length, "config");
+  const request = { configs, to: Number(digits), ifRevision: fleet.head };
+  const tell = ({ plan }) => [
+    costs(plan.pools),
+    plan.warnings.map((w) => warning(message(w.message))),
+    h("p", `A new revision gets ${what} as of revision ${digits}. All else stays as it is.`),
+    objects(plan.objects),
+  ];
+  confirm({
+    title: `Undo ${what}?`,
+    verb: "Undo",
+    body: () => call("PlanUndo", { undo: request }).then(tell),
+    lapsed: () => superseded(request.ifRevision),
+    async run() {
+      const { change } = await call("UndoConfigs", request);
+      location.hash = revisionLink(change.revision);
+      return change.changed ? `Revision ${change.revision} takes back ${what}.` : "Nothing changed: that was undone already.";
     },
   });
 }

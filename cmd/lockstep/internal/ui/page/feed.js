@@ -39,6 +39,7 @@ export async function follow(changed) {
       if (line.lost) throw new Refusal(line.lost);
       if (line.caller) fleet.caller = line.caller;
       if (line.revisions) fleet.revisions = line.revisions.revisions.toReversed();
+      if (line.head) fleet.head = line.head;
       if (line.pools) updatePools(line.pools);
       if (line.nodes) updateNodes(line.nodes, missing.has("nodes"));
       if (missing.delete(Object.keys(line)[0]) && missing.size === 0) {

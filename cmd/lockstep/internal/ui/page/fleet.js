@@ -5,8 +5,9 @@ import { classify } from "./looks.js";
 export const fleet = {
   caller: null,
   pools: [],
-  // revisions has the latest first.
+  // revisions has the latest first. For a confined user it has only those that changed their pools, and so may lack head.
   revisions: [],
+  head: 0,
   nodes: new Map(),
   // members has each pool's nodes in order. Those in none are under "".
   members: new Map(),
@@ -19,7 +20,11 @@ export const fleet = {
   trouble: "",
 };
 
-export const isAdmin = () => fleet.caller?.role === "ROLE_ADMIN";
+// These say what to offer. The server decides what is allowed.
+export const mayEdit = () => ["ROLE_EDITOR", "ROLE_ADMIN"].includes(fleet.caller?.role);
+export const maySteer = () => mayEdit() || fleet.caller?.role === "ROLE_OPERATOR";
+export const confined = () => fleet.caller?.pools.length > 0;
+
 export const poolNamed = (name) => fleet.pools.find((pool) => pool.name === name);
 
 // now stands still while the page is stale, so that no age claims more than is known.

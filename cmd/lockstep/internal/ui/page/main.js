@@ -1,13 +1,13 @@
 // Wires the page together. It is drawn from the fleet and the address, at most once a frame.
 
-import { approve, pause, resume, undo } from "./actions.js";
+import { approve, pause, resume, undo, undoConfigs } from "./actions.js";
 import { takeSecret } from "./api.js";
 import { drawAttention } from "./attention.js";
 import { drawConfirm } from "./confirm.js";
 import { byId, h, message, patch } from "./dom.js";
 import { follow } from "./feed.js";
 import { clearFilter, drawLegend, filter, toggleLook } from "./filter.js";
-import { fleet } from "./fleet.js";
+import { confined, fleet } from "./fleet.js";
 import { dark } from "./map.js";
 import { drawNode } from "./node.js";
 import { drawPools } from "./pools.js";
@@ -38,7 +38,8 @@ function drawFreshness() {
     ],
   );
   const role = plain(caller?.role, "ROLE_");
-  patch(byId("caller"), caller && [h("strong", caller.name), role !== caller.name && ` ${role}`]);
+  const pools = confined() && ` of ${caller.pools.join(", ")}`;
+  patch(byId("caller"), caller && [h("strong", caller.name), (pools || role !== caller.name) && ` ${role}`, pools]);
 }
 
 function draw() {
@@ -69,6 +70,7 @@ const actions = {
   pause,
   resume,
   undo,
+  undoConfigs,
   look: toggleLook,
   clear: clearFilter,
   only(look) {

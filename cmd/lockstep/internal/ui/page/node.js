@@ -4,6 +4,8 @@ import { call, Latest } from "./api.js";
 import { byId, h, message, patch } from "./dom.js";
 import { fleet, now } from "./fleet.js";
 import { glyph, phaseGlyph } from "./looks.js";
+import { culprit } from "./revisions.js";
+import { revisionLink } from "./route.js";
 import { age, clock, costs, moment, phaseName, plain, short, span } from "./words.js";
 
 async function ask(name) {
@@ -37,7 +39,7 @@ export function drawNode(name, redraw) {
         message(node.message),
       ),
     error && h("p.note", { "data-tone": "bad" }, message(error)),
-    value && [details(value.status), plan(value.status.plan), timeline(value.events)],
+    value && [culprit(value.status.culprit), details(value.status), plan(value.status.plan), timeline(value.events)],
   );
 }
 
@@ -115,6 +117,7 @@ function timeline(events) {
         "h4",
         h("span.target", { title: own[0].config }, short(own[0].config)),
         " ",
+        own[0].revision > 0 && [h("a.revision", { href: revisionLink(own[0].revision) }, `#${own[0].revision}`), " "],
         h("span.aside", { title: moment(own[0].time) }, `${age(own[0].time, now())} ago`),
       ),
       h("ol.timeline", own.map(item)),

@@ -1,9 +1,10 @@
 // A card for each pool: its progress, what it waits for, its steps, slots and conditions, and its map.
 
 import { byId, h, message, patch } from "./dom.js";
-import { fleet, isAdmin, now } from "./fleet.js";
+import { fleet, maySteer, now } from "./fleet.js";
 import { looks, phaseGlyph } from "./looks.js";
 import { NodeMap } from "./map.js";
+import { culprit } from "./revisions.js";
 import { nodeLink } from "./route.js";
 import { age, amount, count, number, phaseName, short, span } from "./words.js";
 
@@ -63,7 +64,7 @@ function head(pool, members) {
     pool.patch && h("span.badge", { "data-tone": "busy" }, pool.patch.undo ? "Undoing the patch" : "Patching"),
     h("span.target", { title: pool.target }, short(pool.target) || "no target"),
     pool.nodeCount === 0 && h("span.muted", "no nodes"),
-    h("div.actions", isAdmin() && buttons(pool)),
+    h("div.actions", maySteer() && buttons(pool)),
   );
   const note =
     pool.state !== "Updated" &&
@@ -77,6 +78,7 @@ function head(pool, members) {
     top,
     pool.nodeCount > 0 && [progress(pool, members), steps(pool)],
     note,
+    culprit(pool.culprit),
     pool.nodeCount > 0 && h("div.facts", { "data-key": "facts" }, facts(pool)),
   ];
 }
