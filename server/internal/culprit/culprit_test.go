@@ -30,31 +30,31 @@ var scenarios = []scenario{
 		r.fail("n1")
 		r.apply("other", config("m", "2", "pools: [master]"))
 	}},
-	{name: "a harmless revision after the failure", suspects: "bad: b", undo: "b", notes: []string{"was there before"}, leaves: true, play: func(r *rig) {
+	{name: "a harmless revision after the failure", suspects: "bad: b", undo: "b", notes: []string{"was there before", "takes away b,"}, leaves: true, play: func(r *rig) {
 		r.apply("bad", config("b", "bad"))
 		r.fail("n1")
 		r.apply("harmless", config("c", "1"))
 		r.fail("n2")
 	}},
-	{name: "two revisions before any node tried", suspects: "one: b; two: c", undo: "b c", notes: []string{"which of these"}, play: func(r *rig) {
+	{name: "two revisions before any node tried", suspects: "one: b; two: c", undo: "b c", notes: []string{"which of these", "away b, c,"}, play: func(r *rig) {
 		r.apply("one", config("b", "1"))
 		r.apply("two", config("c", "1"))
 		r.fail("n1")
 	}},
-	{name: "an earlier failure of another kind", suspects: "one: b; two: c", undo: "b c", notes: []string{"which of these"}, play: func(r *rig) {
+	{name: "an earlier failure of another kind", suspects: "one: b; two: c", undo: "b c", notes: []string{"which of these", "away b, c,"}, play: func(r *rig) {
 		r.apply("one", config("b", "1"))
 		r.failIn("n1", pb.FailureReason_FAILURE_REASON_DRAIN)
 		r.apply("two", config("c", "1"))
 		r.fail("n1")
 	}},
-	{name: "an unfinished revision that the node ran", suspects: "bad: c", undo: "c", play: func(r *rig) {
+	{name: "an unfinished revision that the node ran", suspects: "bad: c", undo: "c", notes: []string{"takes away c,"}, play: func(r *rig) {
 		r.apply("harmless", config("b", "1"))
 		r.arrive("n1")
 		r.apply("bad", config("c", "bad"))
 		r.fail("n1")
 		r.fail("n2")
 	}},
-	{name: "a revision that only another node ran", suspects: "bad: c", undo: "c", notes: []string{"Another node runs"}, leaves: true, play: func(r *rig) {
+	{name: "a revision that only another node ran", suspects: "bad: c", undo: "c", notes: []string{"Another node runs", "away c,"}, leaves: true, play: func(r *rig) {
 		r.apply("harmless", config("b", "1"))
 		r.arrive("n2")
 		r.apply("bad", config("c", "bad"))
@@ -66,7 +66,7 @@ var scenarios = []scenario{
 		r.apply("fix", config("a", "worse"))
 		r.fail("n1")
 	}},
-	{name: "a change that was taken back", suspects: "bad: b", undo: "b", play: func(r *rig) {
+	{name: "a change that was taken back", suspects: "bad: b", undo: "b", notes: []string{"takes away b,"}, play: func(r *rig) {
 		r.apply("first", config("a", "bad"))
 		r.fail("n1")
 		r.apply("bad", config("b", "bad"))
@@ -78,7 +78,7 @@ var scenarios = []scenario{
 		r.must(err)
 		r.fail("n1")
 	}},
-	{name: "a shared config", suspects: "bad: s", undo: "s", notes: []string{"other pools that select s"}, play: func(r *rig) {
+	{name: "a shared config", suspects: "bad: s", undo: "s", notes: []string{"takes away s,", "other pools that select s"}, play: func(r *rig) {
 		r.apply("bad", config("s", "bad", "pools: [worker, master]"))
 		r.fail("n1")
 	}},
@@ -87,11 +87,11 @@ var scenarios = []scenario{
 		r.apply("select", pool("worker", workerLabel+`: ""`, "worker, extra"))
 		r.fail("n1")
 	}},
-	{name: "a new pool that takes nodes", suspects: "split: w", undo: "w", play: func(r *rig) {
+	{name: "a new pool that takes nodes", suspects: "split: w", undo: "w", notes: []string{"takes away w,"}, play: func(r *rig) {
 		r.apply("split", pool("web", "rack: r1", "worker, web"), config("w", "bad", "pools: [web]"))
 		r.fail("n1")
 	}},
-	{name: "node_values", suspects: "mine: v", undo: "v", play: func(r *rig) {
+	{name: "node_values", suspects: "mine: v", undo: "v", notes: []string{"takes away v,"}, play: func(r *rig) {
 		r.roll(config("t", "{{ .Values.x }}", "values: {x: 0}"))
 		r.apply("mine", config("v", "", "node_values: {n1: {x: 1}}"))
 		r.fail("n1")
@@ -110,7 +110,7 @@ var scenarios = []scenario{
 		r.apply("harmless", config("c", "1"))
 		r.fail("n1")
 	}},
-	{name: "a config that begins to use a secret", suspects: "bad: t", undo: "t", play: func(r *rig) {
+	{name: "a config that begins to use a secret", suspects: "bad: t", undo: "t", notes: []string{"takes away t,"}, play: func(r *rig) {
 		r.setSecret("any")
 		r.apply("bad", config("t", `{{ secret "db" }}`))
 		r.fail("n1")
@@ -130,6 +130,27 @@ var scenarios = []scenario{
 	{name: "a new node", notes: []string{"new to the pool"}, play: func(r *rig) {
 		r.apply("harmless", config("c", "1"))
 		r.join("n3")
+		r.fail("n3")
+	}},
+	{name: "the first node of a pool with a shared config", notes: []string{"new to the pool"}, play: func(r *rig) {
+		r.roll(config("s", "good", "pools: [worker, master]"))
+		r.joinAs("n3", "master")
+		r.fail("n3")
+	}},
+	{name: "that node, deleted", notes: []string{"has left the pool"}, play: func(r *rig) {
+		r.roll(config("s", "good", "pools: [worker, master]"))
+		r.joinAs("n3", "master")
+		r.fail("n3")
+		r.update(func(f *fleet.Fleet, tx *state.Tx) { tx.DeleteNode(f.Nodes["n3"], "tester") })
+	}},
+	{name: "the first node of a new pool", notes: []string{"new to the pool"}, play: func(r *rig) {
+		r.apply("new", pool("web", `node-role.kubernetes.io/web: ""`, "worker, web"), config("w", "bad", "pools: [web]"))
+		r.joinAs("n3", "web")
+		r.fail("n3")
+	}},
+	{name: "a node that waited for its first config", suspects: "first: m", undo: "m", notes: []string{"takes away m,"}, play: func(r *rig) {
+		r.joinAs("n3", "master")
+		r.apply("first", config("m", "bad", "pools: [master]"))
 		r.fail("n3")
 	}},
 	{name: "a node that was away", suspects: "missed: b", notes: []string{"without node n1"}, play: func(r *rig) {

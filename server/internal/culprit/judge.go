@@ -42,6 +42,8 @@ func judge(s subject, t *trail, e *evidence, scope access.Scope) *pb.Culprit {
 		v.note("What failed is a patch of packages, which no revision brought.")
 	case t == nil:
 		v.note("The revisions could not be read, so the cause is not known; ask again.")
+	case s.untried():
+		v.note("The node that failed has left the pool, and the pool has finished no rollout, so the cause is not known.")
 	case !t.whole && s.newcomer:
 		v.note("Node %s is new to the pool, so any of the pool's configs may be the cause, or the machine itself.", s.node)
 	case !t.whole:
@@ -190,6 +192,10 @@ func (v *verdict) offerUndo(configs []string) {
 	v.UndoConfigs, v.UndoCommand = configs, fmt.Sprintf("lockstep rollout undo %s --to %d", strings.Join(configs, " "), good.number())
 	if len(v.Suspects) > 1 {
 		v.note("No node has shown which of these revisions is at fault, so the undo takes back the configs of them all.")
+	}
+	added := slices.DeleteFunc(slices.Clone(configs), func(name string) bool { return good.configs[name] != version{} })
+	if len(added) > 0 {
+		v.note("The undo takes away %s, which revision %d did not give the pool.", text.Some(added, 5, ", "), good.number())
 	}
 	var others []int32
 	for i := 1; i < len(v.stages); i++ {

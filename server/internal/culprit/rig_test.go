@@ -76,9 +76,11 @@ func (r *rig) reset() {
 	r.roll(config("a", "good"))
 }
 
-func (r *rig) join(name string) {
+func (r *rig) join(name string) { r.joinAs(name, fleet.Worker) }
+
+func (r *rig) joinAs(name, role string) {
 	r.update(func(_ *fleet.Fleet, tx *state.Tx) {
-		tx.PutNode(tx.NewNode(name, map[string]string{"node-role.kubernetes.io/worker": "", "rack": "r1"}, nil))
+		tx.PutNode(tx.NewNode(name, map[string]string{"node-role.kubernetes.io/" + role: "", "rack": "r1"}, nil))
 	})
 }
 

@@ -2,6 +2,7 @@ package culprit
 
 import (
 	"maps"
+	"time"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
@@ -16,6 +17,8 @@ type subject struct {
 	ran, want, target string
 	// newcomer means that the node has run no config of this pool.
 	newcomer bool
+	// joined is when the node joined the fleet.
+	joined time.Time
 	// finished is the revision of the last target that the pool's nodes all ran, or 0.
 	finished int32
 	patch    bool
@@ -39,10 +42,13 @@ func subjectOf(f *fleet.Fleet, pool, node string, failure *record.Failure) subje
 	}
 	if n := f.Members(pool)[node]; n != nil {
 		s.node, s.ran, s.want = node, n.GetCurrent().GetHash(), f.Want(n).GetHash()
-		s.newcomer = fleet.RenderedFor(n.GetCurrent()) != pool
+		s.newcomer, s.joined = fleet.RenderedFor(n.GetCurrent()) != pool, n.GetJoinTime().AsTime()
 	}
 	return s
 }
+
+// untried means that the node has left a pool which has finished nothing, so no revision is known to be good.
+func (s subject) untried() bool { return s.node == "" && s.finished == 0 }
 
 // evidence is what a pool's nodes have shown of its targets.
 type evidence struct {

@@ -114,8 +114,10 @@ func (t *trail) extend(s subject, older *stage, r *revision) (done bool) {
 	}
 	t.stages = slices.Insert(t.stages, 0, older)
 	switch {
-	case s.newcomer && older.number() < s.finished:
+	case s.untried(), s.newcomer && older.number() < s.finished:
 		return true
+	case s.node != "" && s.ran == "" && len(t.stages) > 1 && t.stages[1].info.GetTime().AsTime().Before(s.joined):
+		return true // A machine was never as a revision says that was over before it joined.
 	case older.held():
 		return false
 	case s.ranExactly(older):
@@ -136,7 +138,7 @@ func (t *trail) extend(s subject, older *stage, r *revision) (done bool) {
 // ranExactly says whether a stage is what the subject ran, secrets aside.
 func (s subject) ranExactly(st *stage) bool {
 	switch {
-	case s.node == "" && s.finished != 0:
+	case s.node == "":
 		return st.pool.GetTargetRevision() == s.finished
 	case s.ran == "":
 		return len(st.configs) == 0
