@@ -149,6 +149,10 @@ func TestTheCAIsReplacedInMidRolloutWithANodeOffAndAServerKilled(t *testing.T) {
 	before, after := pki.ParseBundle([]byte(oldUser.Certificate))[0], pki.ParseBundle([]byte(loadConfig(t, oncall).Certificate))[0]
 	rig.Equal(t, "the user's name and role", after.Subject.String(), before.Subject.String())
 	rig.Equal(t, "the user's expiry", after.NotAfter, before.NotAfter)
+	// The admin's own calls do not hide that an old copy has opened those streams.
+	awaitLeft(t, f, "admin NOT_RENEWED", liveToken, "n3 OFFLINE")
+	f.Run("ca", "finish").Refused(t, "user admin", "node n3")
+	f.OK("user", "renew")
 	awaitLeft(t, f, liveToken, "n3 OFFLINE")
 	f.Run("ca", "finish").Refused(t, "node n3")
 	off.Start()

@@ -97,7 +97,7 @@ const (
 	StragglerReason_STRAGGLER_REASON_UNSUPPORTED StragglerReason = 3
 	// Two machines have the node's identity, or may have, and only one of them is heard.
 	StragglerReason_STRAGGLER_REASON_TWO_MACHINES StragglerReason = 4
-	// The user's latest call was not made with a certificate of the new CA, or the token pins the old CA.
+	// The user may still use a certificate of the old CA, or the token pins the old CA.
 	StragglerReason_STRAGGLER_REASON_NOT_RENEWED StragglerReason = 5
 	// A restore has suspended the user, who cannot renew until they are enabled.
 	StragglerReason_STRAGGLER_REASON_SUSPENDED StragglerReason = 6

@@ -96,6 +96,7 @@ func (s *Service) RenewUser(ctx context.Context, _ *pb.RenewUserRequest) (*pb.Re
 			// Any user can repeat this, so it must not push people's changes out of the audit trail.
 			tx.AuditJoin(caller.Name, "renew the credentials of user "+caller.Name)
 		}
+		tx.NoteRenewal(caller)
 		resp.Certificate, resp.CaCertificate = string(pki.EncodeCertificate(cert)), string(a.Bundle.Encode())
 		return nil
 	})

@@ -182,7 +182,7 @@ type Rotation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The ids of the servers whose data directories have the new CA.
 	Servers []string `protobuf:"bytes,1,rep,name=servers,proto3" json:"servers,omitempty"`
-	// What each user last called with, by name.
+	// What each user has called with, by name.
 	Users         map[string]*UserCredentials `protobuf:"bytes,2,rep,name=users,proto3" json:"users,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -237,8 +237,10 @@ type UserCredentials struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The serial number in its subject.
 	Serial string `protobuf:"bytes,1,opt,name=serial,proto3" json:"serial,omitempty"`
-	// Whether the new CA issued it.
-	Renewed       bool `protobuf:"varint,2,opt,name=renewed,proto3" json:"renewed,omitempty"`
+	// Whether the new CA issued the one of their latest call.
+	Renewed bool `protobuf:"varint,2,opt,name=renewed,proto3" json:"renewed,omitempty"`
+	// Whether one of the old CA has called since they last asked for a renewal.
+	OldCopyInUse  bool `protobuf:"varint,3,opt,name=old_copy_in_use,json=oldCopyInUse,proto3" json:"old_copy_in_use,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -283,6 +285,13 @@ func (x *UserCredentials) GetSerial() string {
 func (x *UserCredentials) GetRenewed() bool {
 	if x != nil {
 		return x.Renewed
+	}
+	return false
+}
+
+func (x *UserCredentials) GetOldCopyInUse() bool {
+	if x != nil {
+		return x.OldCopyInUse
 	}
 	return false
 }
@@ -369,10 +378,11 @@ const file_lockstep_record_v1_authority_proto_rawDesc = "" +
 	"\n" +
 	"UsersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x129\n" +
-	"\x05value\x18\x02 \x01(\v2#.lockstep.record.v1.UserCredentialsR\x05value:\x028\x01\"C\n" +
+	"\x05value\x18\x02 \x01(\v2#.lockstep.record.v1.UserCredentialsR\x05value:\x028\x01\"j\n" +
 	"\x0fUserCredentials\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\tR\x06serial\x12\x18\n" +
-	"\arenewed\x18\x02 \x01(\bR\arenewed\"E\n" +
+	"\arenewed\x18\x02 \x01(\bR\arenewed\x12%\n" +
+	"\x0fold_copy_in_use\x18\x03 \x01(\bR\foldCopyInUse\"E\n" +
 	"\tNodeTrust\x12\x16\n" +
 	"\x06issuer\x18\x01 \x01(\tR\x06issuer\x12 \n" +
 	"\vauthorities\x18\x02 \x03(\tR\vauthoritiesB;Z9github.com/lockstep-fleet/lockstep/server/internal/recordb\x06proto3"

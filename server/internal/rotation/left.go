@@ -102,15 +102,17 @@ func server(f *fleet.Fleet, id string) (pb.StragglerReason, string) {
 	return working, "has yet to write its new admin.yaml; if that lasts, see its log"
 }
 
+const renewEachCopy = "then run `lockstep user renew` with each copy that is kept"
+
 func user(f *fleet.Fleet, u *record.User, now time.Time) (pb.StragglerReason, string) {
 	info := u.GetInfo()
 	name, last := info.GetName(), f.Rotation.GetUsers()[info.GetName()]
 	called := last != nil && last.GetSerial() == u.GetSerial()
 	switch {
-	case called && last.GetRenewed():
+	case called && last.GetRenewed() && !last.GetOldCopyInUse():
 		return 0, ""
 	case name == fleet.AdminUser && called:
-		return notRenewed, "last called with an old copy of admin.yaml; run `lockstep user renew` with that copy, and restart what uses it"
+		return notRenewed, "an old copy of admin.yaml has called; stop what uses it, and " + renewEachCopy
 	case name == fleet.AdminUser: // The servers renew their own files.
 		return 0, ""
 	case info.GetRevokedBy() != "", !now.Before(info.GetExpireTime().AsTime()):
@@ -120,7 +122,7 @@ func user(f *fleet.Fleet, u *record.User, now time.Time) (pb.StragglerReason, st
 	case f.Suspended(u):
 		return suspended, "is suspended; run `lockstep user enable " + name + "` and have them renew, or `lockstep user revoke " + name + "`"
 	case called:
-		return notRenewed, "last called with the old credentials; they run `lockstep user renew`, and restart what uses those"
+		return notRenewed, "has called with old credentials; they stop what uses those, and " + renewEachCopy
 	}
 	return notRenewed, "has not renewed; they run `lockstep user renew`, or you run `lockstep user revoke " + name + "`"
 }

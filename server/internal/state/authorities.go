@@ -94,7 +94,7 @@ func (tx *Tx) NoteServer(id, authority string) {
 
 // NoteUser records which CA issued a user's certificate, if a rotation is under way and that is news.
 func (tx *Tx) NoteUser(user pki.Identity, issuer *pki.Authority) {
-	a, old := tx.fleet.Authorities, tx.fleet.Rotation
+	a := tx.fleet.Authorities
 	if _, found := a.GetCutOffUsers()[user.Name]; found && issuer != nil { // They have new credentials, or had renewed unseen.
 		rec := proto.CloneOf(a.Authorities)
 		delete(rec.CutOffUsers, user.Name)
@@ -104,13 +104,27 @@ func (tx *Tx) NoteUser(user pki.Identity, issuer *pki.Authority) {
 	if !a.Rotating() || issuer == nil {
 		return
 	}
-	shown := &record.UserCredentials{Serial: user.Serial, Renewed: issuer.ID == a.Current().ID}
-	if before := old.GetUsers()[user.Name]; before != nil && proto.Equal(before, shown) {
+	before, renewed := tx.fleet.Rotation.GetUsers()[user.Name], issuer.ID == a.Current().ID
+	// A call with one copy of the credentials says nothing of another.
+	stillInUse := before.GetOldCopyInUse() && before.GetSerial() == user.Serial
+	tx.putUserCredentials(user.Name, &record.UserCredentials{Serial: user.Serial, Renewed: renewed, OldCopyInUse: !renewed || stillInUse})
+}
+
+// NoteRenewal takes a user's renewal as their word that the old copies which have called are dealt with.
+func (tx *Tx) NoteRenewal(user pki.Identity) {
+	if a := tx.fleet.Authorities; a.Rotating() {
+		tx.putUserCredentials(user.Name, &record.UserCredentials{Serial: user.Serial, Renewed: a.Issuer(user.Certificate) == a.Current()})
+	}
+}
+
+func (tx *Tx) putUserCredentials(name string, shown *record.UserCredentials) {
+	old := tx.fleet.Rotation
+	if before := old.GetUsers()[name]; before != nil && proto.Equal(before, shown) {
 		return
 	}
 	users := map[string]*record.UserCredentials{}
 	maps.Copy(users, old.GetUsers())
-	users[user.Name] = shown
+	users[name] = shown
 	tx.putRotation(&record.Rotation{Servers: old.GetServers(), Users: users})
 }
 
