@@ -1,6 +1,3 @@
-// Package ignition reads an Ignition config of any supported version into one normal form of spec 3.6, in which equal
-// meanings are equal values: contents are references (see package content), entries are sorted, and what has no effect
-// on a machine is gone. It refuses what a node could not apply safely, and fetches nothing itself.
 package ignition
 
 import (

@@ -1,7 +1,3 @@
-// Package forecast says what a new revision would change in each pool, and what that would make each node do.
-//
-// It mirrors how a node turns its config and its target into changes, and prices them with the node's own package plan. It
-// cannot see a node's disk, so where the answer depends on that, it gives the least and the most. It does no I/O of its own.
 package forecast
 
 import (
