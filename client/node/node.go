@@ -1,7 +1,3 @@
-// Package node is the daemon that runs on each machine. It dials out, listens on no port, and takes each step of an
-// update only once the one before is on record.
-//
-// It links no etcd, Kubernetes or Ignition: all that it knows of a config is the rendered result.
 package node
 
 import (

@@ -173,6 +173,17 @@ func (PartState) EnumDescriptor() ([]byte, []int) {
 }
 
 // Phase is how far an attempt has come.
+//
+// A node sends each phase in an Acknowledgement, and goes forward only once it has the Receipt. The phases may follow each other
+// thus:
+//
+//   - Fetched, Granted, Drained, Staged, Rebooting, Verified, Done. Drained is skipped if the plan needs no drain, and Rebooting
+//     if it needs no reboot. Verified is sent on a connection that was dialled after the switch.
+//   - Done follows Fetched if nothing differs.
+//   - Failed follows any phase from Granted to Verified, and RolledBack follows Failed. A rollback waits for no Receipt.
+//   - Abandoned follows any phase from Fetched to Staged, and with still_drained also Failed. A node abandons an attempt if its
+//     target changed, its plan grew costlier, its repair, reboot or patch is no longer called for, it must fetch the proven
+//     versions, it was released, or a drain hook put the update off.
 type Phase int32
 
 const (
@@ -1079,7 +1090,8 @@ func (x *Facts) GetFacts() map[string]string {
 	return nil
 }
 
-// Heartbeat is what a node sends when it has had nothing else to say for Assignment.heartbeat. It is not stored.
+// Heartbeat is what a node sends when it has had nothing else to say for Assignment.heartbeat. It is stored only if
+// the server waits for it as evidence.
 type Heartbeat struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1313,6 +1325,9 @@ type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The highest protocol level that the node speaks. This file describes level 2. A node of level 1 sets no process,
 	// answers no health request, and knows nothing of packages.
+	// Its soak ends on a heartbeat that arrives after Assignment.health_request was sent, and two such machines differ only in
+	// boot_id. A node of level 2 keeps Report.unhealthy current, and says Done only once its health checks pass. A server serves
+	// every earlier level, and a later level as its own.
 	ProtocolLevel int32 `protobuf:"varint,1,opt,name=protocol_level,json=protocolLevel,proto3" json:"protocol_level,omitempty"`
 	// The daemon's version.
 	Version string `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
@@ -1342,14 +1357,17 @@ type Hello struct {
 	// Until it has a current config: the one that it ran when it left a fleet. If it is not of its new pool, it is held.
 	Former *RenderedRef `protobuf:"bytes,14,opt,name=former,proto3" json:"former,omitempty"`
 	// Random, and new each time that the daemon starts. It tells two machines with one identity apart.
+	// Agents that name neither this nor boot_id cannot be told apart.
 	Process string `protobuf:"bytes,15,opt,name=process,proto3" json:"process,omitempty"`
 	// The id of the patch that the attempt is for, if any.
 	Patch string `protobuf:"bytes,16,opt,name=patch,proto3" json:"patch,omitempty"`
 	// The secrets of its current config, and those of an attempt that it has been granted.
+	// A restored server knows by these that its own versions are older.
 	Secrets []*SecretVersion `protobuf:"bytes,17,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	// What its machine says of itself. See Facts.
 	Facts map[string]string `protobuf:"bytes,25,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// How far the node is with the revoked keys. Unset means that it cannot revoke keys.
+	// After a restore or a replacement, a node is done with no key until it has reported again.
 	Keys *KeyReport `protobuf:"bytes,30,opt,name=keys,proto3" json:"keys,omitempty"`
 	// The ids of the CAs that the node trusts, as it has them on disk. Empty means that it does not follow Assignment.renew.
 	Authorities   []string `protobuf:"bytes,60,rep,name=authorities,proto3" json:"authorities,omitempty"`
@@ -1592,6 +1610,7 @@ type Capabilities struct {
 	// What changes the OS image. Empty if nothing can.
 	OsBackend string `protobuf:"bytes,3,opt,name=os_backend,json=osBackend,proto3" json:"os_backend,omitempty"`
 	// What changes packages. Empty if nothing can.
+	// Without one, the node is sent no patch and no survey.
 	PackageManager string `protobuf:"bytes,4,opt,name=package_manager,json=packageManager,proto3" json:"package_manager,omitempty"`
 	// The OS release and the architecture, such as "debian 12 amd64". Set only with a package manager.
 	Platform string `protobuf:"bytes,5,opt,name=platform,proto3" json:"platform,omitempty"`
@@ -1761,6 +1780,7 @@ type Assignment struct {
 	// The node's pool. Empty if it has none.
 	Pool string `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
 	// What the node should run. Unset means that it stays as it is.
+	// Compare its hash as well as its name. The hash covers the inputs, though not the node's facts.
 	Target *RenderedRef `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
 	// The timeouts, all set.
 	Rollout *RolloutPolicy `protobuf:"bytes,3,opt,name=rollout,proto3" json:"rollout,omitempty"`
@@ -1768,11 +1788,15 @@ type Assignment struct {
 	Disruption *DisruptionPolicy `protobuf:"bytes,4,opt,name=disruption,proto3" json:"disruption,omitempty"`
 	// Set while the node holds a slot. If the node has no attempt open, the slot is left from an earlier one:
 	// it then makes an attempt even at the config that it runs, and undrains at its end.
+	// That happens after still_drained, or when a node opens an attempt without ending the last, as after losing its journal. If
+	// the new attempt is not granted soon, Lockstep's daemon undrains and abandons it, to give the slot back.
 	Grant *Grant `protobuf:"bytes,5,opt,name=grant,proto3" json:"grant,omitempty"`
 	// The node failed on this target, and must not try it again while this is set.
 	Barred bool `protobuf:"varint,6,opt,name=barred,proto3" json:"barred,omitempty"`
 	// The id of the attempt that the server has open for the node, if any. A node that has the receipt for Fetched of
 	// another attempt must undo that one.
+	// It holds a slot until it has. Its closing acknowledgements are recorded, but count as no failure, and Done counts only for
+	// the attempt that its Hello named.
 	Attempt string `protobuf:"bytes,7,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// The node must have the server drain it before it says Drained, and undrain it before it ends the attempt.
 	ServerDrains bool `protobuf:"varint,8,opt,name=server_drains,json=serverDrains,proto3" json:"server_drains,omitempty"`
@@ -1790,10 +1814,14 @@ type Assignment struct {
 	// the report of their result. Each request has another number.
 	HealthRequest int64 `protobuf:"varint,14,opt,name=health_request,json=healthRequest,proto3" json:"health_request,omitempty"`
 	// Set while the node owes its pool's patch. It then makes an attempt even at the config that it runs.
+	// A patch comes once the node has its target, but an undo goes in one attempt with the target. If nothing would change, the
+	// node says Fetched with COST_UNCHANGED.
 	Patch *Patch `protobuf:"bytes,15,opt,name=patch,proto3" json:"patch,omitempty"`
 	// A serialized ProvenVersions for the node's platform, which it downloads like a blob of its target. Unset if there are none.
 	ProvenVersions *Blob `protobuf:"bytes,16,opt,name=proven_versions,json=provenVersions,proto3" json:"proven_versions,omitempty"`
 	// The attempt that waits for a grant has fetched other versions than those. The node must abandon it, and fetch again.
+	// A grant records its attempt's versions as proven in the same transaction. A node that comes back with other versions again is
+	// shown as blocked, and is not told a second time until the proven versions change.
 	FetchAgain bool `protobuf:"varint,17,opt,name=fetch_again,json=fetchAgain,proto3" json:"fetch_again,omitempty"`
 	// Set until the node has said in a Survey what this patch would do.
 	Survey *Patch `protobuf:"bytes,18,opt,name=survey,proto3" json:"survey,omitempty"`
@@ -1808,14 +1836,18 @@ type Assignment struct {
 	// of the same hash.
 	Inputs *Inputs `protobuf:"bytes,22,opt,name=inputs,proto3" json:"inputs,omitempty"`
 	// The version of the list of revoked keys. A node that has another asks for the list at once, whatever else it is doing.
+	// It sends a KeyReport once the list is on its disk and every file is clean.
 	KeyList string `protobuf:"bytes,30,opt,name=key_list,json=keyList,proto3" json:"key_list,omitempty"`
 	// The node is on record as done with that version. It sends a KeyReport whenever that is not the truth.
 	KeysDone bool `protobuf:"varint,31,opt,name=keys_done,json=keysDone,proto3" json:"keys_done,omitempty"`
 	// What people wait to hear, at most 4. The node answers each once, whatever else it is doing.
 	Questions []*Question `protobuf:"bytes,50,rep,name=questions,proto3" json:"questions,omitempty"`
 	// The id of a repair that was asked for. The node makes an attempt even at the config that it runs, and puts drift right in it.
+	// It names the repair in Fetched, and Done ends the repair.
 	Repair string `protobuf:"bytes,51,opt,name=repair,proto3" json:"repair,omitempty"`
 	// The fleet's CAs have changed. The node must ask for a renewal, save it, and only then open a new session with it.
+	// It is set if Hello.authorities has a CA that the fleet has dropped, or the node's certificate is not of the newest CA. The
+	// certificate and the CAs must be saved in one write.
 	Renew         bool `protobuf:"varint,60,opt,name=renew,proto3" json:"renew,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2190,6 +2222,7 @@ type Acknowledgement struct {
 	// With Fetched: the id of the patch that the attempt is for, if any.
 	Patch string `protobuf:"bytes,13,opt,name=patch,proto3" json:"patch,omitempty"`
 	// With Fetched: the packages that the attempt changes, ordered by name. They are at most 20,000.
+	// A malformed name or version gets a Refusal, whereas an Inventory is stored without such an entry.
 	Packages []*PackageChange `protobuf:"bytes,14,rep,name=packages,proto3" json:"packages,omitempty"`
 	// With Fetched: the id of the repair that the attempt is for, if one was asked for.
 	Repair        string `protobuf:"bytes,50,opt,name=repair,proto3" json:"repair,omitempty"`
@@ -2333,6 +2366,7 @@ func (x *Acknowledgement) GetRepair() string {
 }
 
 // Report is what holds a node up between two phases. A new phase clears its problem, and Done also clears its drift.
+// The server writes it only when it has changed.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What is wrong.
@@ -2741,6 +2775,7 @@ func (x *Refusal) GetMessage() string {
 }
 
 // DrainRequest asks the server to cordon the node in Kubernetes and evict its pods, or to uncordon it.
+// If Assignment.server_drains is set, Drained is refused until the drain is done.
 type DrainRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The attempt's id. To drain, it must have been granted at the cost of a drain or more.
@@ -2859,7 +2894,8 @@ func (x *DrainProgress) GetMessage() string {
 	return ""
 }
 
-// ChunkRequest asks for part of a blob of the node's present target.
+// ChunkRequest asks for part of a blob of the node's present target, or of its proven versions. A blob with Blob.remote set
+// is not on the server.
 type ChunkRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The blob's digest.
@@ -2917,7 +2953,7 @@ func (x *ChunkRequest) GetOffset() int64 {
 // Chunk is part of a blob.
 type Chunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// At least one byte and at most 1 MiB, from the offset on.
+	// At least one byte and at most 1 MiB, from the offset on. This release sends at most 256 KiB.
 	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

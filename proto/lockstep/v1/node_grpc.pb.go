@@ -34,6 +34,21 @@ type NodeServiceClient interface {
 	Join(ctx context.Context, in *JoinRequest, opts ...grpc.CallOption) (*JoinResponse, error)
 	// Session is a node's one stream. The node is the one named in the client certificate. The first request is a Hello,
 	// which an Assignment answers; a new Assignment follows whenever it changes.
+	//
+	// An Assignment always comes before the receipt for the request that changed it.
+	//
+	// The node awaits the stream's header before it sends its Hello. If another of its sessions begins in between, the Hello is
+	// stale and gets ABORTED. The header "lockstep-servers" lists the addresses of all servers.
+	//
+	// Only a node's newest session may acknowledge, or mark the node offline. An older session ends with ABORTED, and so does that
+	// of a second machine with the node's identity. A deleted node's session ends with PERMISSION_DENIED.
+	//
+	// A node offers "lockstep-node" in ALPN beside "h2". A busy server makes those handshakes take turns, so that other callers get
+	// through.
+	//
+	// The Go SDK has Session.Proof and WithProof for SessionResponse.proof, Session.KeyList and Session.ReportKeys for revoked
+	// keys, and Config.Authorities and Session.Renew for a change of CA. It fills in the disruption policy and the inputs where an
+	// Assignment leaves them out.
 	Session(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SessionRequest, SessionResponse], error)
 }
 
@@ -79,6 +94,21 @@ type NodeServiceServer interface {
 	Join(context.Context, *JoinRequest) (*JoinResponse, error)
 	// Session is a node's one stream. The node is the one named in the client certificate. The first request is a Hello,
 	// which an Assignment answers; a new Assignment follows whenever it changes.
+	//
+	// An Assignment always comes before the receipt for the request that changed it.
+	//
+	// The node awaits the stream's header before it sends its Hello. If another of its sessions begins in between, the Hello is
+	// stale and gets ABORTED. The header "lockstep-servers" lists the addresses of all servers.
+	//
+	// Only a node's newest session may acknowledge, or mark the node offline. An older session ends with ABORTED, and so does that
+	// of a second machine with the node's identity. A deleted node's session ends with PERMISSION_DENIED.
+	//
+	// A node offers "lockstep-node" in ALPN beside "h2". A busy server makes those handshakes take turns, so that other callers get
+	// through.
+	//
+	// The Go SDK has Session.Proof and WithProof for SessionResponse.proof, Session.KeyList and Session.ReportKeys for revoked
+	// keys, and Config.Authorities and Session.Renew for a change of CA. It fills in the disruption policy and the inputs where an
+	// Assignment leaves them out.
 	Session(grpc.BidiStreamingServer[SessionRequest, SessionResponse]) error
 	mustEmbedUnimplementedNodeServiceServer()
 }

@@ -1,8 +1,3 @@
-// Package resource compares a machine with what a spec asks of it, and moves it from one to the other and back.
-//
-// A plan is worked out from the spec and from the machine as it would be without Lockstep, which the ledger remembers, so the
-// configs that came before leave no trace. It holds the state before and after for all that differs, so applying it, or its
-// reverse, ends in the same place from wherever a crash left off. Making a plan changes nothing but the daemon's own blobs.
 package resource
 
 import (

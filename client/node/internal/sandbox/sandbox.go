@@ -1,6 +1,3 @@
-// Package sandbox is a stand-in for systemd, accounts, packages, the boot loader and the OS, kept in plain files under a root.
-//
-// It runs no program of a unit and boots nothing. It is for trying and testing, and proves nothing about a real host.
 package sandbox
 
 import (

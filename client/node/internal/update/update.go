@@ -1,7 +1,3 @@
-// Package update takes a node through the phases of an attempt.
-//
-// The journal names the step that is to be done. A step may be cut short anywhere and done again, and its last act is to
-// journal the next one. Nothing else is remembered, so a restart alone changes nothing.
 package update
 
 import (

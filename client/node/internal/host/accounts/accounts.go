@@ -1,5 +1,3 @@
-// Package accounts is a real host's users, groups and SSH keys. It reads the account files itself, changes them only
-// through shadow-utils, and asks sshd where keys belong. It deletes no home, and follows no link that a user could place.
 package accounts
 
 import (

@@ -1,6 +1,3 @@
-// Package grub changes the kernel's arguments on a host that GRUB boots and a package manager updates.
-//
-// New arguments, and a new kernel, first get one boot from an entry of their own. The lasting entries change only once that boot is kept.
 package grub
 
 import (

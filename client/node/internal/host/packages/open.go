@@ -1,7 +1,3 @@
-// Package packages changes a machine's packages with its own apt or dnf, and takes the change back with no network.
-//
-// apt and dnf only resolve and download, and do so on private copies of their state. The change itself is made by dpkg or rpm,
-// from the store's archives, so it cannot come to more than what was resolved.
 package packages
 
 import (
