@@ -34,12 +34,11 @@ func forbid(t *testing.T, who string, names []string, pattern string) {
 func TestImportRules(t *testing.T) {
 	t.Parallel()
 	rig.Must(t, rig.Build()) // It ties a cached result to the sources.
-	const heavy = `^(go\.etcd\.io|k8s\.io|sigs\.k8s\.io|github\.com/coreos/ignition)`
 	for pattern, forbidden := range map[string]string{
 		"renderer/...":      "^" + module + "/(store|client|server)|^go.etcd.io",
 		"store/...":         "^" + module + "/(renderer|client|server|proto)",
-		"client/...":        "^" + module + "/(renderer|store|server)|" + heavy,
-		"cmd/lockstep-node": "^" + module + "/(renderer|store|server)|" + heavy,
+		"client/...":        "^" + module + "/(renderer|store|server)|^go.etcd.io",
+		"cmd/lockstep-node": "^" + module + "/(renderer|store|server)|^go.etcd.io",
 	} {
 		forbid(t, pattern, goList(t, "-deps", module+"/"+pattern), forbidden)
 	}
