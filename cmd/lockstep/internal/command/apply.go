@@ -20,11 +20,6 @@ import (
 // reviseTimeout is longer than a plain call's, as the server renders pools before it answers, and one request at a time.
 const reviseTimeout = 3 * time.Minute
 
-const (
-	forceUsage = "go ahead even if nodes lose configs or their pool as a side effect"
-	yesUsage   = "do not ask on a terminal before a change that reboots nodes"
-)
-
 func (a *app) apply() *cobra.Command {
 	var (
 		from    sources
@@ -36,11 +31,37 @@ func (a *app) apply() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "apply -f PATH",
 		Short: "Store configs and pools, and start rolling them out",
-		Long: `Store configs and pools as one new revision, or refuse them all. Pools whose rendered
-config changes start to roll it out. Applying the same files again changes nothing.
+		Long: `Store configs and pools as one new revision, or refuse them all. Pools whose rendered config
+changes start to roll it out. Applying the same files again changes nothing. The command prints
+each object's result, the revision, and each pool's old and new target, or why the pool is held.
+--wait waits for every pool that the objects bear on, even if nothing changed. It cannot be
+combined with --dry-run.
 
-It is refused if nodes would lose configs that it does not delete, or be left in no pool.
-On a terminal, an apply that would reboot nodes says how many, and asks.`,
+An apply is refused if nodes would lose configs that it does not delete, or be left in no pool.
+--force overrides that. If standard input, output and error are all a terminal, an apply that
+would reboot nodes says how many, and asks first.
+
+--max-cost refuses the apply if the forecast for any node is costlier than the limit. A node
+that later finds the change costlier all the same is blocked. The number for --if-revision is
+"revision" in the JSON of 'lockstep plan' and 'lockstep status'. A --message has at most 1,024
+bytes, and viewers can read it.
+
+A config, a pool and the disruption policy each belong to the last --owner that applied them:
+
+  - An object that another owner applies passes to that owner, with a warning. It counts as
+    changed, but no rollout starts for that.
+  - An object that is applied with no --owner keeps its owner. If it changes, a warning says
+    that the owner may change it back.
+  - --prune needs --owner, and deletes that owner's other objects in the same revision. The
+    pools worker and master go back to their built-in spec instead, and have no owner.
+  - If --prune would delete a pool that has nodes, the whole apply is refused unless you pass
+    --force. If another pool names that pool in spec.rollout.after, it is always refused.
+    A dry run is refused in the same way.
+  - --prune is refused if the input has no objects, so that a generator that prints nothing
+    deletes nothing. Use 'lockstep delete' for that.
+
+JSON and YAML have "change", with revision, changed, objects (kind, name, result), pools (name,
+previousTarget, target, held, failedBefore) and warnings.` + inputHelp + failedBeforeHelp + waitHelp,
 		Example: `  # Apply a folder, and follow the rollout
   lockstep apply -f configs/ -m "Raise the limit of open files" --wait
 
@@ -104,12 +125,12 @@ On a terminal, an apply that would reboot nodes says how many, and asks.`,
 	cmd.Flags().Int32Var(&req.IfRevision, "if-revision", 0, "refuse unless `N` is the latest revision")
 	must(cmd.RegisterFlagCompletionFunc("if-revision", a.complete(revisionNumbers)))
 	a.nameFlag(cmd, &req.Owner, "owner", "record that the objects belong to `NAME`, such as a repository", ownerNames)
-	cmd.Flags().StringVarP(&req.Message, "message", "m", "", "keep `TEXT` with the revision, to say why it was made; viewers can read it")
+	cmd.Flags().StringVarP(&req.Message, "message", "m", "", "keep `TEXT` with the revision, to say why it was made")
 	noCompletion(cmd, "message")
-	cmd.Flags().BoolVar(&req.Prune, "prune", false, "also delete the objects of --owner that are not among those given")
-	cmd.Flags().BoolVar(&req.Force, "force", false, forceUsage)
-	maxCostFlag(cmd, &maxCost, "refuse a change that may cost any node more than this, and block a node that finds it costlier")
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, yesUsage)
+	cmd.Flags().BoolVar(&req.Prune, "prune", false, "delete the objects of --owner that the input lacks")
+	cmd.Flags().BoolVar(&req.Force, "force", false, "go ahead even if nodes lose configs or their pool")
+	maxCostFlag(cmd, &maxCost, "refuse a change that may cost any node more than this")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask before nodes reboot")
 	how.flags(cmd)
 	outputFlag(cmd, &how.output)
 	return cmd

@@ -16,8 +16,8 @@ func (a *app) rolloutApprove() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "approve POOL",
 		Short: "Let a rollout past the step that waits for approval",
-		Long: `Let a rollout past the step that waits for approval. An approval is for one step of one
-target, and is taken only once that step's nodes are done.`,
+		Long: `Let a rollout past the step that waits for approval, or exit 1 if no step does. An approval is
+for one step of one target, and is taken only once that step's nodes are done.`,
 		Example: `  lockstep rollout approve worker
 
   # Only if nobody has applied another target since you looked

@@ -22,11 +22,14 @@ func (a *app) backup() *cobra.Command {
 	return &cobra.Command{
 		Use:   "backup FILE",
 		Short: "Save all that the servers know to one file",
-		Long: `Save all that the servers know to one file, while they go on working. "-" is standard output.
-An earlier backup under that name is replaced, once the new one is whole.
+		Long: `Save all that the servers know to one file, while they go on working. "-" is standard output. An
+earlier backup under that name is replaced once the new one is whole. Any other file is refused.
 
 The file is sealed with the fleet's seal key, which is not in it. Keep a copy of seal.key
-somewhere else: 'lockstep server --restore' needs both.`,
+somewhere else: 'lockstep server --restore' needs both.
+
+The server's metric lockstep_backup_time_seconds moves only once the file is synced to its disk
+or, in a pipe, has been written to the end.`,
 		Example: `  lockstep backup "fleet-$(date +%F).backup"`,
 		Args:    arguments,
 		RunE: a.connected(func(ctx context.Context, f *fleet, args []string) error {

@@ -22,9 +22,24 @@ func (a *app) supportBundle() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "support-bundle FILE",
 		Short: "Save status, events, versions and metrics for a bug report",
-		Long: `Save the fleet's status, pools, nodes, events, revisions, configs' paths, audit trail, versions
-and metrics as one .tar.gz. It has no contents, keys, tokens or password hashes, and by default
-nothing that a hook printed. A part that cannot be had is a warning. FILE may be - for standard output.`,
+		Long: `Write one .tar.gz for a bug report. The file has mode 0600, and is written whole or not at all.
+FILE may be - for standard output. Viewers may make a bundle.
+
+  status.txt, pools.json,      Every pool, slot and node
+  nodes.txt, nodes.json
+  events.json                  The latest 100,000 events
+  revisions.json, audit.json   Who changed what
+  configs.json                 The configs' names, labels and paths
+  versions.json                This binary's version, the server's, and how many daemons run each
+  metrics.txt                  The metrics of the fleet, and of one server
+
+Whoever makes it, the bundle has only what a viewer gets: the names of nodes, users and paths,
+labels, facts, and which step or hook failed. It has no contents, keys, tokens or password
+hashes, and nothing that a node said in its own words. An editor can keep those words, hooks'
+output included, with --hook-output. Read them before you pass such a bundle on.
+
+A part that cannot be had within 2 minutes is a warning, and is noted in the archive's
+README.txt. If no part can be had, the command exits 1.`,
 		Example: `  lockstep support-bundle bundle.tar.gz
   lockstep support-bundle - | tar -tz`,
 		Args:              arguments,
@@ -53,7 +68,7 @@ nothing that a hook printed. A part that cannot be had is a warning. FILE may be
 		}),
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "replace FILE if it exists")
-	cmd.Flags().BoolVar(&hookOutput, "hook-output", false, "keep what hooks and other programs printed on nodes, which may be secret")
+	cmd.Flags().BoolVar(&hookOutput, "hook-output", false, "keep what programs printed on nodes, which may be secret")
 	return cmd
 }
 

@@ -35,8 +35,9 @@ func (a *app) caRotate() *cobra.Command {
 	return &cobra.Command{
 		Use:   "rotate",
 		Short: "Make a new CA, and trust it beside the old one",
-		Long: `Make a new CA, and trust it beside the old one. Servers and nodes renew by themselves, and
-users with 'lockstep user renew'. Nothing is cut off until 'lockstep ca finish'.`,
+		Long: `Make a new CA, and trust it beside the old one. Servers and nodes renew by themselves, and users
+with 'lockstep user renew'. Nothing is cut off until 'lockstep ca finish'. While a rotation is
+under way, this command changes nothing.`,
 		Example: "  lockstep ca rotate",
 		Args:    arguments,
 		RunE: a.oneShot(func(ctx context.Context, f *fleet, _ []string) error {
@@ -60,8 +61,13 @@ users with 'lockstep user renew'. Nothing is cut off until 'lockstep ca finish'.
 func (a *app) caStatus() *cobra.Command {
 	var output format
 	cmd := &cobra.Command{
-		Use:     "status",
-		Short:   "Show the CA, and the servers, users, tokens and nodes that are left on the old one",
+		Use:   "status",
+		Short: "Show the CA, and who is left on the old one",
+		Long: `Show the CA, the servers, users, tokens and nodes that are left on the old CA, and what to do
+for each of them.
+
+JSON and YAML have current and old (id, expireTime), startTime, author, finishTime and left
+(kind, name, reason, advice).`,
 		Example: "  lockstep ca status",
 		Args:    arguments,
 		RunE: a.oneShot(func(ctx context.Context, f *fleet, _ []string) error {
@@ -85,9 +91,11 @@ func (a *app) caFinish() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "finish",
 		Short: "Drop the old CA",
-		Long: `Drop the old CA and its key, and refuse its certificates from then on. It changes nothing
-while 'lockstep ca status' names a node, a server or a user, unless it is forced. Join tokens
-from before 'lockstep ca rotate' end.`,
+		Long: `Drop the old CA and its key, and refuse its certificates from then on. Join tokens from before
+'lockstep ca rotate' end.
+
+The command is refused while 'lockstep ca status' names a node, a server or a user, unless
+--force cuts them off. It never cuts off the user who runs it.`,
 		Example: "  lockstep ca finish",
 		Args:    arguments,
 		RunE: a.oneShot(func(ctx context.Context, f *fleet, _ []string) error {

@@ -28,6 +28,8 @@ func addCompletion(root *cobra.Command) {
 	for _, cmd := range root.Commands() {
 		if cmd.Name() == "completion" {
 			cmd.Short, cmd.Example = "Print a shell's completion script", examples["bash"]+"\n"+examples["zsh"]
+			cmd.Long = `Print a shell's completion script. The names of pools, nodes, configs, secrets and tokens come
+from the server, if it answers within a second.`
 			for _, shell := range cmd.Commands() {
 				shell.Example = examples[shell.Name()]
 			}

@@ -27,8 +27,8 @@ func (a *app) deleteConfig() *cobra.Command {
 		Use:     "config NAME",
 		Aliases: []string{"configs", "mc"},
 		Short:   "Delete a config, and take it off its nodes",
-		Long: `Make a revision without the config. Its pools roll that out like any other change, and
-each path gets back what it held before Lockstep wrote it.`,
+		Long: `Make a revision without the config. Its pools roll that out like any other change, and each path
+gets back what it held before Lockstep wrote it.` + failedBeforeHelp + waitHelp,
 		Example:           "  lockstep delete config 50-chrony --wait",
 		Args:              arguments,
 		ValidArgsFunction: a.completeArgument(configNames),
@@ -52,8 +52,11 @@ func (a *app) deletePool() *cobra.Command {
 		Use:     "pool NAME",
 		Aliases: []string{"pools", "mcp"},
 		Short:   "Delete a pool",
-		Long: `Make a revision without the pool. A pool that has nodes needs --force; they then move to
-the next pool that selects them, or stay as they are.`,
+		Long: `Make a revision without the pool. A pool that has nodes needs --force. The nodes then move to
+the next pool that selects them, or stay as they are, and --wait waits for the pools that they
+move to. A user who is confined to some pools needs --force for any pool.
+
+A pool that another pool names in spec.rollout.after cannot be deleted, even with --force.` + failedBeforeHelp + waitHelp,
 		Example: `  lockstep delete pool infra
   lockstep delete pool infra --force --wait`,
 		Args:              arguments,

@@ -19,9 +19,11 @@ func (a *app) demo() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Watch a rollout and a rollback on a fleet of sandboxes",
-		Long: `Start a server and sandbox nodes in this one process, install a service with no reboot, roll
-out a change that needs one, and then a bad change that is rolled back. It needs no privileges,
-and writes only to a temporary folder that it removes.`,
+		Long: `Start a server and sandbox nodes in this one process, on loopback. The demo installs a service
+with no reboot, rolls out a change that needs a reboot, and then rolls out a bad change that is
+rolled back. It exits 1 if anything turns out differently from what it says.
+
+It needs no privileges, and writes only to a temporary folder that it removes.`,
 		Example: `  lockstep demo
 
   # Leave a larger fleet running, to try commands on
@@ -38,7 +40,7 @@ and writes only to a temporary folder that it removes.`,
 			return demo.Run(ctx, opts)
 		},
 	}
-	cmd.Flags().IntVar(&opts.Nodes, "nodes", 3, "start `N` sandbox nodes")
+	cmd.Flags().IntVar(&opts.Nodes, "nodes", 3, fmt.Sprintf("start `N` sandbox nodes, from 1 to %d", maxDemoNodes))
 	cmd.Flags().BoolVar(&opts.Keep, "keep", false, "stay up afterwards, and print a live page's address and commands to try")
 	noCompletion(cmd, "nodes")
 	return cmd

@@ -19,6 +19,11 @@ func (a *app) get() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "get",
 		Short: "List or describe pools, nodes, configs, rendered configs, events or packages",
+		Long: `List objects, or with a name describe one. The singular forms work too, as do mcp for pools and
+mc for configs. -o name prints bare names, one a line.
+
+--watch keeps running, also through a restart of the server. It prints the rows that change, or
+one JSON or YAML document for each response.`,
 		Example: `  lockstep get nodes --pool worker
   lockstep get configs 50-chrony
   lockstep get events --watch
@@ -51,6 +56,11 @@ func (a *app) getPools(q *query) *cobra.Command {
 		Use:     "pools [NAME]",
 		Aliases: []string{"pool", "mcp"},
 		Short:   "List pools, or describe one",
+		Long: `List pools. With a name, show that pool's selectors, policy, steps, slots and conditions.
+
+HELD counts the held nodes, and STEP is the step that the rollout is at. During a rolling
+reboot, REBOOT is all or if-required. During a patch, PATCH is all, security, the named
+packages, or undo.` + poolFieldsHelp,
 		Example: `  lockstep get pools -o wide
   lockstep get pools worker`,
 	}, q, poolNames, formatWide)
@@ -105,12 +115,33 @@ func (a *app) getNodes(q *query) *cobra.Command {
 		Use:     "nodes [NAME]",
 		Aliases: []string{"node"},
 		Short:   "List nodes, or describe one",
+		Long: `List nodes, or describe one. With a name or -o wide, the output also has the facts that a node
+reports of its machine. With the name of a held node, it also has what that node would change on
+its disk.
+
+A node's state is the first that applies of Cloned, Failed, Updating, Held, Offline, NoPool,
+Blocked, Stuck, Postponed, Unhealthy, Updated and Waiting.
+
+--selector takes terms in Kubernetes' syntax, separated by commas, and all of them must hold. A
+key is that of the node's label or, if the node has no such label, of its fact. fact:KEY always
+means the fact. In a watch, a node that stops matching is shown as Removed.
+
+  rack=a    os in (debian,ubuntu)           The node has one of those values.
+  rack!=a   fact:os notin (debian,ubuntu)   It has another value, or none.
+  rack      !rack                           It has the key, or lacks it.
+  cpus>8    memory_mib<4096                 It has a whole number above or below that.
+
+JSON and YAML have the list "nodes", and in a watch also "removed". A node has name, pool,
+labels, facts, current, target, inputsPending, phase, phaseTime, message, culprit, connected,
+notReady, heldBy, unhealthy, twoMachines, rebootPending, patchPending, upgradeCount,
+securityUpgradeCount, updaters, drifted, slotPool, cost, problem, failed, failingChecks,
+version, bootId, capabilities and joinTime. A held node that is asked for by name also has plan.`,
 		Example: `  lockstep get nodes --pool worker --watch
   lockstep get nodes -l 'os=debian,rack in (a,b)' -o wide
   lockstep get nodes web-1`,
 	}, q, nodeNames, formatWide)
 	a.nameFlag(cmd, &q.pool, "pool", "only nodes of the pool `NAME`", poolNames)
-	cmd.Flags().VarP(&chosen, "selector", "l", "only nodes whose labels or facts match, such as rack=a,os=debian; fact:KEY is always a fact")
+	cmd.Flags().VarP(&chosen, "selector", "l", "only nodes whose labels or facts match, such as rack=a,os=debian")
 	noCompletion(cmd, "selector")
 	return cmd
 }
@@ -152,6 +183,10 @@ func (a *app) getConfigs(q *query) *cobra.Command {
 		Use:     "configs [NAME]",
 		Aliases: []string{"config", "mc"},
 		Short:   "List configs, or show one with its contents",
+		Long: `List configs. With a name, show that config's paths, and its manifest with the contents.
+
+JSON and YAML have the list "configs", with name, labels, pools, paths, release, revision, file
+and owner. With a name they also have manifest.`,
 		Example: `  lockstep get configs
   lockstep get configs 50-chrony -o json | jq -r '.configs[0].manifest'`,
 	}, q, configNames)
@@ -175,7 +210,21 @@ func (a *app) getRendered(q *query) *cobra.Command {
 	}.finish(a, &cobra.Command{
 		Use:   "rendered [NAME]",
 		Short: "List rendered configs, or show where each entry of one came from, or print a file",
-		Long:  "List rendered configs, or show where each entry of one came from. A pool's name stands for its target.",
+		Long: `List rendered configs, each of which is the merge of one pool's configs. With a name, show each
+entry, the config that it came from and the configs that it overrides, and then what nodes
+download. A pool's name stands for its target.
+
+--file prints one file, unit file or drop-in instead, byte for byte. On a terminal, control
+characters are escaped. For a file that is only appended to, it prints what is appended, and
+warns. A template is printed unexpanded, with a warning. Remote contents are not on the server,
+so for those it names the URL and exits 1. It also exits 1 for a file that is a secret.
+
+Unlike a plan, this command hides no secrets from editors. With a name, JSON and YAML include
+password hashes, and the headers and URL queries of remote files. Keep that output out of pull
+requests and CI logs.
+
+JSON and YAML have the list "rendered", with name, pool, revision and configs. With a name they
+also have origins and spec.`,
 		Example: `  lockstep get rendered
   lockstep get rendered worker
   lockstep get rendered worker --file /etc/chrony.conf`,
@@ -257,6 +306,14 @@ func (a *app) getEvents(q *query) *cobra.Command {
 		Use:     "events [NODE]",
 		Aliases: []string{"event"},
 		Short:   "List the phases that nodes went through, oldest first",
+		Long: `List one event for each phase that a node went through, oldest first. REVISION is the revision
+that brought the target, or its node_values. -o name prints the events' nodes.
+
+Done and Failed list the packages that changed, or were to change. They list all of them if you
+name a node, and otherwise the first 20.
+
+JSON and YAML have the list "events", with node, phase, config, revision, time, message, pool,
+attempt, reason, patch, packages (name, before, after, fixed) and omittedPackages.` + sinceHelp,
 		Example: `  lockstep get events web-1
   lockstep get events --pool worker --since 1h --watch`,
 	}, q, nodeNames)

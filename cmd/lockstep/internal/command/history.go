@@ -20,8 +20,11 @@ func (a *app) rolloutHistory() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "history [N]",
 		Short: "List the revisions, or show what one changed",
-		Long: `List the revisions that are kept, oldest first. A revision covers all configs and pools.
-With a number, show how that revision differs from the one before it.`,
+		Long: `List the revisions that are kept, oldest first. A revision covers all configs and pools. With a
+number, show how that revision differs from the one before it, in the form of a plan.
+
+JSON and YAML have the list "revisions", with number, time, author, summary and message. With a
+number they have revision, base, objects, rules and pools.`,
 		Example: `  lockstep rollout history
   lockstep rollout history 12`,
 		Args:              arguments,

@@ -36,7 +36,7 @@ func (a *app) nodeUnhold() *cobra.Command {
 	return &cobra.Command{
 		Use:               "unhold NAME",
 		Short:             "Let a held node take part in rollouts again",
-		Long:              "Lift the hold that 'node hold', 'node release' or 'token create --hold' set.",
+		Long:              `Lift the hold that 'node hold', 'node release', 'token create --hold' or the server set.`,
 		Example:           "  lockstep node unhold db-1",
 		Args:              arguments,
 		ValidArgsFunction: a.completeArgument(heldNodeNames),
@@ -59,10 +59,12 @@ func (a *app) nodeRelease() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "release NAME",
 		Short: "End a node's update, free its slot, and hold it",
-		Long: `End a node's update, so that the next node can go, and hold the node.
+		Long: `End a node's update so that the next node can go, hold the node, and say when its slot is free.
 
-A connected node first undoes what it has done and returns to service. For an offline node,
-or with --force, the slot is freed at once, although the node may still be out of service.`,
+A connected node first undoes what it has done and returns to service, which does not count as a
+failure of the pool. For an offline node, or with --force, the slot is freed at once, ALTHOUGH
+THE NODE MAY STILL BE OUT OF SERVICE. The node then undoes its attempt when it can. --force also
+kills the node's package manager.`,
 		Example: `  lockstep node release db-1
 
   # If it cannot even undo its attempt

@@ -20,8 +20,9 @@ func (a *app) nodeLogs() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "logs NAME",
 		Short: "Print the end of a unit's journal on a node",
-		Long: `Print the end of a unit's journal on a node: by default that of the daemon and its guard.
-The node sends it over its own connection, with its secrets blanked. The audit trail records who asked.`,
+		Long: `Print the end of a unit's journal on a node: by default that of the daemon and its guard. A
+unit's name with no suffix is a service's. The node sends the lines over its own connection,
+with its secrets blanked. The audit trail records who asked.` + sinceHelp,
 		Example: `  lockstep node logs web-1
   lockstep node logs web-1 --unit nginx --since 10m --lines 500`,
 		Args:              arguments,
@@ -60,7 +61,7 @@ The node sends it over its own connection, with its secrets blanked. The audit t
 			return nil
 		}),
 	}
-	cmd.Flags().StringVarP(&req.Unit, "unit", "u", "", "the `UNIT` whose journal to read; a name with no suffix is a service's")
+	cmd.Flags().StringVarP(&req.Unit, "unit", "u", "", "the `UNIT` whose journal to read")
 	cmd.Flags().Int32VarP(&req.Lines, "lines", "n", inspection.DefaultLines, fmt.Sprintf("print the last `N` lines, at most %d", inspection.MaxLines))
 	sinceFlag(cmd, &from, "lines")
 	noCompletion(cmd, "unit")
@@ -75,8 +76,12 @@ func (a *app) nodeDiff() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "diff NAME",
 		Short: "Show how a node's files differ from what it should run",
-		Long: `Show how a node's files differ from what it should run: its drift, and what it has yet to take.
-Contents that may be secret are hidden. Secrets and password hashes are never shown.`,
+		Long: `Show how a node's files differ from what it should run, and what a repair would cost. That
+covers edits on the machine, and changes that the node has yet to take. The command exits 0 even
+if files differ.
+
+Contents that only look secret are hidden unless you pass --show-secrets. Secrets and password
+hashes are never shown.`,
 		Example:           "  lockstep node diff web-1",
 		Args:              arguments,
 		ValidArgsFunction: a.completeArgument(nodeNames),

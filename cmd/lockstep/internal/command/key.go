@@ -48,10 +48,14 @@ func (a *app) keyRevoke() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "revoke KEY...",
 		Short: "Take SSH keys out of every account on every node",
-		Long: `Take SSH keys out of every account on every node, at once and with no slot, whatever holds
-a pool or a node. They stay out through every update, rollback, undo and restore.
+		Long: `Take SSH keys out of every account on every node, at once and with no slot, whatever holds a
+pool or a node. They stay out through every update, rollback, undo and restore.
 
-KEY is a SHA256: fingerprint, or a file of public keys ("-" is standard input).`,
+KEY is a SHA256: fingerprint, a public key, a file of either, or - for standard input. A
+certificate stands for its key. A private key is refused.
+
+--wait also waits for nodes that are offline. If --timeout runs out, the revocation still
+stands.`,
 		Example: `  lockstep key revoke ann.pub --wait
   lockstep key revoke SHA256:uNiVztksCsDhcc0u9e8BujQXVUpKZIDTMczCvj3tD2s`,
 		Args: arguments,

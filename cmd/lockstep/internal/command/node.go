@@ -31,8 +31,11 @@ func (a *app) nodeLabel() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "label NAME KEY=VALUE|KEY-...",
 		Short: "Set or remove a node's labels",
-		Long: "Set labels with KEY=VALUE, and remove them with KEY-. Pools select nodes by label, so this may move the node.\n" +
-			"A move by which it would lose configs, or be in no pool, needs --force unless the node is held.",
+		Long: `Set labels with KEY=VALUE, and remove them with KEY-. KEY= sets an empty value. Pools select
+nodes by label, so this may move the node to another pool.
+
+Unless the node is held, a move by which it would lose configs, or be in no pool, needs --force.
+So do labels with which the node's templates would block it.`,
 		Example: `  # Move a node to the pool infra, and back
   lockstep node label web-1 node-role.kubernetes.io/infra=
   lockstep node label web-1 node-role.kubernetes.io/infra- --dry-run
@@ -104,9 +107,10 @@ func labelRequest(node string, changes []string) (*pb.LabelNodeRequest, error) {
 
 func (a *app) nodeRetry() *cobra.Command {
 	return &cobra.Command{
-		Use:               "retry NAME",
-		Short:             "Let a failed node try its target again",
-		Long:              "Let one failed node try its target again, even in a halted pool. If it succeeds, its failure is cleared.",
+		Use:   "retry NAME",
+		Short: "Let a failed node try its target again",
+		Long: `Let one failed node try its target or its patch again, even in a halted pool. If it succeeds,
+its failure is cleared. This also asks a node again that lacks one of the patch's versions.`,
 		Example:           "  lockstep node retry web-1",
 		Args:              arguments,
 		ValidArgsFunction: a.completeArgument(nodeNames),
@@ -123,9 +127,11 @@ func (a *app) nodeRetry() *cobra.Command {
 
 func (a *app) nodeSkipDrain() *cobra.Command {
 	return &cobra.Command{
-		Use:               "skip-drain NAME",
-		Short:             "Let a node go on although its drain is stuck",
-		Long:              "Let a node go on with its update although its drain has not finished, this once. What still runs on it is not evicted.\nIts Drained event says who allowed that.",
+		Use:   "skip-drain NAME",
+		Short: "Let a node go on although its drain is stuck",
+		Long: `Let a draining node go on with its update without finishing its evictions and drain hooks, in
+this attempt only. What still runs on the node is not evicted. Its Drained event says who
+allowed that.`,
 		Example:           "  lockstep node skip-drain web-1",
 		Args:              arguments,
 		ValidArgsFunction: a.completeArgument(nodeNames),
@@ -145,8 +151,9 @@ func (a *app) nodeDelete() *cobra.Command {
 		Use:   "delete NAME",
 		Short: "Forget a node, and cut it off",
 		Long: `Forget a node, and cut it off at once. The machine stays as it is.
-A node in the middle of an update needs --force, which frees its slot for the next node.
-After a restore, --force also keeps out a machine that joined since the backup.`,
+
+A node that holds a slot needs --force, which frees the slot for the next node. A node that a
+restored server has no record of needs --force too, which keeps that machine out.`,
 		Example: `  lockstep node delete web-1
   lockstep node delete web-1 --force`,
 		Args:              arguments,

@@ -83,8 +83,12 @@ has it. That cannot be shown again either. A chat does not need it.`,
 func (a *app) notifyList() *cobra.Command {
 	var output format
 	cmd := &cobra.Command{
-		Use:     "list",
-		Short:   "List receivers, with what waits for each and how its last delivery went",
+		Use:   "list",
+		Short: "List receivers, with what waits for each and how its last delivery went",
+		Long: `List receivers, with the notifications that wait for each, and its last delivery or failure.
+
+JSON and YAML have the list "receivers", with name, pools, author, createTime, waitingCount,
+waitingTime, deliveryTime, failure, failureTime and droppedCount.`,
 		Example: "  lockstep notify list",
 		Args:    arguments,
 		RunE: a.oneShot(func(ctx context.Context, f *fleet, _ []string) error {
@@ -107,6 +111,7 @@ func (a *app) notifyTest() *cobra.Command {
 	return &cobra.Command{
 		Use:               "test NAME",
 		Short:             "Send a receiver one test now, and say whether it took it",
+		Long:              `Post a test to a receiver now. If the receiver does not take it, exit 1 with the reason.`,
 		Example:           "  lockstep notify test oncall",
 		Args:              arguments,
 		ValidArgsFunction: a.completeArgument(receiverNames),

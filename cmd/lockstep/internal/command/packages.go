@@ -33,6 +33,13 @@ func (a *app) getPackages(q *query) *cobra.Command {
 		Use:     "packages [NAME]",
 		Aliases: []string{"package"},
 		Short:   "List the installed versions of packages, and the nodes on which upgrades wait",
+		Long: `List each installed version of a package, how many nodes have it, and which upgrade waits for
+it. The nodes on which upgrades wait follow. With a name, also show which nodes have each
+version. An offline node counts with what it last reported. This list cannot be watched.
+
+JSON and YAML have the list "packages", with name, version, nodeCount, upgrades, upgradeCount,
+securityUpgradeCount and heldCount, and with a name also nodes. Beside it are unreportedCount
+and the list "waiting", with node, pool, upgradeCount and securityUpgradeCount.`,
 		Example: `  lockstep get packages --pool web
   lockstep get packages openssl`,
 	}, q, packageNames)

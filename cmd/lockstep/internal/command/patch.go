@@ -33,10 +33,31 @@ func (a *app) rolloutPatch() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "patch POOL...",
 		Short: "Upgrade the installed packages of pools' nodes, a few nodes at a time",
-		Long: `Upgrade the packages that the pools' nodes have installed, as an update would go: under each pool's
-limits, steps, windows and order among pools, and with its health checks. Later nodes get the versions
-that the first one got. A node that fails goes back to the versions that it had. Held packages, and
-those whose version a config gives, are left alone.`,
+		Long: `Upgrade the packages that the nodes of up to 24 pools have installed, as an update would go:
+under each pool's limits, steps, windows and order among pools, and with its health checks.
+Later nodes get the versions that the first one got. A node that fails goes back to the versions
+that it had. Held packages, and packages whose version a config gives, are left alone.
+
+The patch starts in all of the pools or in none. It is refused while one of them has a rolling
+reboot or another patch under way. The command warns if nodes run unattended-upgrades or
+dnf-automatic, and if no node has a --package. That flag can be given 100 times.
+
+A node is blocked if an old version cannot be had for a rollback, or if a new kernel would have
+no fallback at boot. --allow-irreversible lets such a node go on.
+
+--dry-run asks the nodes what would change and at what cost, and groups the nodes that give the
+same answer. It names the nodes that are blocked, held or offline. It waits for 2 minutes, or
+for a --timeout of up to an hour, and exits 1 if a connected node has not answered by then.
+
+--cancel withdraws the patch, or its undo. Nodes that have started finish, and nodes that have
+the patch keep it. --undo takes back the patch that is under way, or else the last patch that
+changed a node. It names the pools in which no node has that patch. If no pool has such a node,
+it only cancels the patch, or fails if there is none to cancel. Both flags also cancel any patch
+in the pools that follow the named ones by spec.rollout.after.
+
+JSON and YAML have pools, alsoCancelled and updaters (unit, nodes). With --dry-run they have the
+list "groups", beside held, offline, unanswered and updaters. A group has nodes, changes (name,
+before, after, fixed), cost and obstacle.` + waitHelp,
 		Example: `  # What would change, and what would it cost?
   lockstep rollout patch staging production --dry-run
 
@@ -58,12 +79,11 @@ those whose version a config gives, are left alone.`,
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&req.Security, "security", false, "take only the upgrades that the distribution marks as for security")
-	flags.StringArrayVar(&req.Packages, "package", nil, "upgrade only the package `NAME`, and what it needs; can be repeated")
-	flags.BoolVar(&req.AllowIrreversible, "allow-irreversible", false,
-		"go on where an old version cannot be had, although the upgrade could then not be rolled back")
-	flags.BoolVar(&dryRun, "dry-run", false, "ask the nodes what would change, for up to 2m or --timeout, and change nothing")
-	flags.BoolVar(&req.Cancel, "cancel", false, "withdraw the patch that is under way; nodes that have it keep it")
-	flags.BoolVar(&req.Undo, "undo", false, "take back the last patch, on the nodes that kept it")
+	flags.StringArrayVar(&req.Packages, "package", nil, "upgrade only the package `NAME`, and what it needs (repeatable)")
+	flags.BoolVar(&req.AllowIrreversible, "allow-irreversible", false, "go on where the upgrade could not be rolled back")
+	flags.BoolVar(&dryRun, "dry-run", false, "ask the nodes what would change, and change nothing")
+	flags.BoolVar(&req.Cancel, "cancel", false, "withdraw the patch that is under way")
+	flags.BoolVar(&req.Undo, "undo", false, "take back the last patch")
 	must(cmd.RegisterFlagCompletionFunc("package", a.complete(packageNames)))
 	how.flags(cmd)
 	outputFlag(cmd, &how.output)

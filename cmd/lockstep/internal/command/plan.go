@@ -34,11 +34,20 @@ func (a *app) plan() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan -f PATH",
 		Short: "Show what an apply would change, and which nodes would restart, drain or reboot",
-		Long: `Show what applying these files would change in each pool, which config each change comes
-from, and what each node would do about it under which rule. Nothing is stored.
+		Long: `Show what applying these files would change in each pool, which config each change comes from,
+and which nodes would reload, restart, drain or reboot under which rule. Nothing is stored. A
+plan is refused whenever the apply would be. --pool, --owner, --prune, --force and --max-cost
+mean what they do for 'lockstep apply'.
 
-Contents that may be secret are hidden, and password hashes are never shown. Markdown has no
-contents unless --show-contents asks for them.`,
+Contents that may be secret are hidden unless you pass --show-secrets, and password hashes are
+never shown. Markdown, which is meant for a pull request, has no contents unless you pass
+--show-contents. By default, text has colour on a terminal, unless NO_COLOR is set.
+
+With --detailed-exitcode, the exit code is 0 if the apply would make no revision, 2 if it would
+make one, and 1 for any error. Wrong usage then exits 1 too, so that it never passes for a plan
+with changes.
+
+JSON and YAML have revision, changed, objects, rules, pools, moves, tally and warnings.` + inputHelp,
 		Example: `  # Would this reboot anything?
   lockstep plan -f configs/
 
@@ -65,9 +74,9 @@ contents unless --show-contents asks for them.`,
 	a.sourceFlags(cmd, &from, roleUsage)
 	a.pinFlags(cmd, &from)
 	a.nameFlag(cmd, &how.owner, "owner", "plan an apply by the owner `NAME`", ownerNames)
-	cmd.Flags().BoolVar(&how.prune, "prune", false, "plan to delete the objects of --owner that are not among those given")
-	cmd.Flags().BoolVar(&how.detailed, detailedFlag, false, "exit 0 for no changes, 2 for changes, and 1 for any error, wrong usage included")
-	cmd.Flags().BoolVar(&how.force, "force", false, "plan to "+forceUsage)
+	cmd.Flags().BoolVar(&how.prune, "prune", false, "plan an apply with --prune")
+	cmd.Flags().BoolVar(&how.detailed, detailedFlag, false, "exit 0 for no changes, 2 for changes, and 1 for any error")
+	cmd.Flags().BoolVar(&how.force, "force", false, "plan an apply with --force")
 	maxCostFlag(cmd, &how.maxCost, "fail if the change may cost any node more than this")
 	cmd.Flags().BoolVar(&how.showContents, "show-contents", false, "show contents in Markdown too")
 	cmd.Flags().BoolVar(&how.secrets, "show-secrets", false, "also show contents that may be secret")

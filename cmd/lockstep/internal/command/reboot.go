@@ -21,8 +21,15 @@ func (a *app) rolloutReboot() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "reboot POOL",
 		Short: "Reboot a pool's nodes, a few at a time",
-		Long: `Drain and reboot each node of a pool, as an update would: under the pool's limits, steps and
-windows, and with its health checks.`,
+		Long: `Drain and reboot each node of a pool once, as an update would: under the pool's limits, steps
+and windows, and with its health checks. A node misses the reboot if it is held, or is offline
+and ignored, until the rolling reboot ends.
+
+The command is refused until the pool's target has passed its steps, and while a patch or
+another rolling reboot is under way in the pool.
+
+With --if-required, the steps count only the nodes that need a reboot. After --cancel, nodes
+that have started finish.` + waitHelp,
 		Example: `  lockstep rollout reboot worker --wait
 
   # After package upgrades

@@ -23,15 +23,20 @@ func (a *app) render() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "render -f PATH",
 		Short: "Merge configs into one, and print it",
-		Long: `Merge configs into one rendered config, and print it. No server is needed.
+		Long: `Merge configs, and print the result as one MachineConfig. No server is needed. A warning says if
+a pool with these configs would be held.
 
 Without --pool, every config given is merged. With --pool, the MachineConfigPool of that name
-selects the configs if the input has one; otherwise those with that role, or none, are merged.
-KubeletConfigs and ContainerRuntimeConfigs are matched against the pools in the input, and
-against worker, master and the pool named.
+selects the configs if the input has one. Otherwise the configs with that role are merged. A
+config that names no role gets that one. KubeletConfigs and ContainerRuntimeConfigs are matched
+against the pools in the input, and against worker, master and the pool named.
 
-With --node, templates are expanded as for a node of that name, with the labels and the facts that are
-given here. Secrets stay placeholders.`,
+With --node, templates are expanded as for a node of that name, with its node_values and the
+labels and facts that are given here. Secrets stay placeholders. Without --node, templates are
+shown unexpanded.
+
+-o ignition prints spec.config alone. Without --node, that leaves out the files and units that
+have a template or a secret. --file prints only one file, unit file or drop-in.` + inputHelp,
 		Example: `  # What would the workers run?
   lockstep render -f configs/ --pool worker
 
@@ -65,9 +70,9 @@ given here. Secrets stay placeholders.`,
 			return a.document(output, document)
 		},
 	}
-	a.sourceFlags(cmd, &from, "render for the pool `NAME`, which is also the role of configs that name none")
+	a.sourceFlags(cmd, &from, "render for the pool `NAME`")
 	node.flags(cmd)
-	cmd.Flags().StringVar(&file, "file", "", "print the contents of the file at `PATH` on the machine, and nothing else")
+	cmd.Flags().StringVar(&file, "file", "", "print only the contents of the file at `PATH`")
 	must(cmd.RegisterFlagCompletionFunc("file", cobra.NoFileCompletions))
 	outputFlag(cmd, &output, formatIgnition)
 	return cmd

@@ -23,8 +23,8 @@ type standIn struct {
 
 func (s *standIn) flags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&s.name, "node", "", "expand templates for a node of this `NAME`")
-	cmd.Flags().StringArrayVar(&s.labels, "label", nil, "a label of that node, as `KEY=VALUE`; can be repeated")
-	cmd.Flags().StringArrayVar(&s.facts, "fact", nil, "a fact of that node, as `KEY=VALUE`; can be repeated")
+	cmd.Flags().StringArrayVar(&s.labels, "label", nil, "give --node the label `KEY=VALUE` (repeatable)")
+	cmd.Flags().StringArrayVar(&s.facts, "fact", nil, "give --node the fact `KEY=VALUE` (repeatable)")
 	for _, name := range []string{"node", "label", "fact"} {
 		must(cmd.RegisterFlagCompletionFunc(name, cobra.NoFileCompletions))
 	}

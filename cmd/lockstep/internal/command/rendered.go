@@ -15,7 +15,7 @@ import (
 // offerFile gives get rendered its --file.
 func (a *app) offerFile(cmd *cobra.Command, q *query) *cobra.Command {
 	var file string
-	cmd.Flags().StringVar(&file, "file", "", "print the contents of the file at `PATH`, and nothing else")
+	cmd.Flags().StringVar(&file, "file", "", "print only the contents of the file at `PATH`")
 	must(cmd.RegisterFlagCompletionFunc("file", cobra.NoFileCompletions))
 	list := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -33,9 +33,12 @@ func (a *app) nodeRepair() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "repair NAME",
 		Short: "Put a node's drift right, once",
-		Long: `Put a node's drift right, once, also in a pool that only reports drift. It is an update like any other:
-it waits for a slot, a window and the end of a pause or a halt, and costs what a change of those paths does.
-Edits by hand are saved on the node. On a terminal, a repair that would reboot the node asks first.`,
+		Long: `Put a node's drift right, once, also in a pool that only reports drift. Drift is whatever on the
+machine differs from its config. Edits by hand are saved on the node.
+
+A repair is an update like any other: it waits for a slot, a window and the end of a pause or a
+halt, and costs what a change of those paths does. The command says what it costs and waits for.
+On a terminal, a repair that would reboot the node asks first.`,
 		Example: `  lockstep node repair web-1 --dry-run
   lockstep node repair web-1 --wait`,
 		Args:              arguments,

@@ -33,8 +33,10 @@ func (a *app) rolloutStatus() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status POOL",
 		Short: "Show a pool's rollout, or wait for it",
-		Long: "Show a pool, what it waits for, who holds each slot, and its nodes that are not yet updated.\n" +
-			"With --wait, follow the rollout to its end, through soaks, approvals and windows.",
+		Long: `Show a pool as 'lockstep status' does, but with every slot. Below that come the config that its
+new machines get, and its nodes that are held, unhealthy or not yet updated. Without --wait, the
+command exits 0 whatever their state. After a wait, JSON and YAML have the pool as it was last
+seen.` + poolFieldsHelp + waitHelp,
 		Example: `  lockstep rollout status worker
   lockstep rollout status worker --wait --timeout 30m`,
 		Args:              arguments,
@@ -108,8 +110,13 @@ Only 'lockstep rollout resume' lifts this pause; an apply does not.`,
 func (a *app) rolloutResume() *cobra.Command {
 	var goBack bool
 	cmd := &cobra.Command{
-		Use:               "resume POOL",
-		Short:             "Lift the pause that 'rollout pause' or a restore set",
+		Use:   "resume POOL",
+		Short: "Lift the pause that 'rollout pause' or a restore set",
+		Long: `Lift the pause that 'lockstep rollout pause' or a restore set. The pool's own spec.paused is
+separate, and a warning says if that still pauses the pool.
+
+After a restore, some nodes may run a config that is newer than the backup. --go-back sends
+those nodes to the pool's target, even if that target is older.`,
 		Example:           "  lockstep rollout resume worker",
 		Args:              arguments,
 		ValidArgsFunction: a.completeArgument(poolNames),
@@ -133,7 +140,7 @@ func (a *app) rolloutResume() *cobra.Command {
 			return nil
 		}),
 	}
-	cmd.Flags().BoolVar(&goBack, "go-back", false, "after a restore: send nodes that are ahead of the backup to the pool's target, even if that is older")
+	cmd.Flags().BoolVar(&goBack, "go-back", false, "send nodes that are ahead of a restored backup to the pool's target")
 	return cmd
 }
 
@@ -141,8 +148,8 @@ func (a *app) rolloutRetry() *cobra.Command {
 	return &cobra.Command{
 		Use:   "retry POOL",
 		Short: "Forget a pool's failures, and try its target again",
-		Long: `Forget the failures on a pool's target, so that a halted rollout goes on.
-To let only one failed node try again, use 'lockstep node retry'.`,
+		Long: `Forget the failures on a pool's target and on its patch, so that a halted rollout goes on. To
+let only one failed node try again, use 'lockstep node retry'.`,
 		Example:           "  lockstep rollout retry worker",
 		Args:              arguments,
 		ValidArgsFunction: a.completeArgument(poolNames),

@@ -82,8 +82,13 @@ func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "lockstep",
 		Short: "Roll MachineConfigs out to a fleet of Linux machines",
-		Long: `Lockstep changes the files, units, users, kernel arguments and OS image of a fleet of
-Linux machines, a few machines at a time, and rolls back what turns out bad.`,
+		Long: `Lockstep changes the files, units, users, kernel arguments and OS image of a fleet of Linux
+machines, a few machines at a time, and rolls back what turns out bad.
+
+A config describes part of a machine. A node is a machine that has joined the fleet, and a pool
+is a group of nodes that get the same configs. The merge of a pool's configs is a rendered
+config, and the one that its nodes should run is the pool's target. A slot is one node's
+permission to be out of service. Each change to configs or pools makes a numbered revision.`,
 		Example: `  # See it work, with nothing to set up
   lockstep demo
 

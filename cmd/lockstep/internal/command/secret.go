@@ -46,11 +46,15 @@ func (a *app) secretSet() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "set NAME",
 		Short: "Give pools or nodes a secret's value, and roll it out",
-		Long: `Give pools or nodes a secret's value, which is standard input, byte for byte. On a terminal
-it asks for one line, and does not show it. A node's own value beats its pool's.
+		Long: `Give pools or nodes a secret's value. Either all that are named get it, or none does. At least
+one --pool or --node is required, and a node's own value beats its pool's.
 
-A new value rolls out as a config does, under each pool's policy. Setting the same value again
-changes nothing. No command gives a value back.`,
+The value is standard input, byte for byte, from 1 byte to 256 KiB. On a terminal the command
+asks for one line, and does not show it. No command gives a value back.
+
+The command prints whether each holder's value is set or unchanged, and what rolls out. A new
+value rolls out as a config does, under each pool's policy. --wait waits for the holders' pools
+that use the secret, even if nothing changed.` + secretChangesHelp + waitHelp,
 		Example: `  lockstep secret set db/password --pool web --pool batch --wait < password.txt
 
   # A key of its own for one machine
@@ -95,9 +99,10 @@ func (a *app) secretDelete() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "delete NAME",
-		Short: "Delete a secret that is no longer in use",
-		Long: `Delete a secret, from all pools and nodes unless some are named. It is refused while a target
-or a node would be left without it. A node that loses its own value gets its pool's.`,
+		Short: "Delete a secret that is not in use",
+		Long: `Delete a secret, from all pools and nodes unless some are named. This is refused if it would
+leave a pool without a secret that its target uses, or a node without a secret of a config that
+it still runs. A node that loses its own value updates to its pool's value.` + secretChangesHelp + waitHelp,
 		Example: `  lockstep secret delete db/old-password
   lockstep secret delete db/password --node web-1 --wait`,
 		Args:              arguments,
@@ -109,7 +114,7 @@ or a node would be left without it. A node that loses its own value gets its poo
 			})
 		}),
 	}
-	a.holderFlags(cmd, &req.Pools, &req.Nodes, "only that of the %s `NAME` (repeatable)")
+	a.holderFlags(cmd, &req.Pools, &req.Nodes, "delete it only from the %s `NAME` (repeatable)")
 	how.flags(cmd)
 	outputFlag(cmd, &how.output)
 	return cmd
@@ -182,8 +187,13 @@ func (a *app) warnOfStandstill(ctx context.Context, f *fleet, names map[string]b
 func (a *app) secretList() *cobra.Command {
 	var output format
 	cmd := &cobra.Command{
-		Use:     "list",
-		Short:   "List secrets and where each is used, without their values",
+		Use:   "list",
+		Short: "List secrets and where each is used, without their values",
+		Long: `List each secret's holder, version, time and author, and the files and configs that use it. The
+list shows no value, size or hash, so viewers may see it.
+
+JSON and YAML have the list "secrets", with name, pool, node, version, time, author and uses
+(pool, config, path).`,
 		Example: "  lockstep secret list",
 		Args:    arguments,
 		RunE: a.oneShot(func(ctx context.Context, f *fleet, _ []string) error {

@@ -34,11 +34,33 @@ func (a *app) server() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "server --data-dir DIR",
 		Short: "Run the server that nodes and this command talk to",
-		Long: `Run the server. It keeps its data in an embedded etcd, which opens no port, or with --etcd in
-an external cluster that several servers can share.
+		Long: `Run the server, which logs to standard error. It keeps its data in an embedded etcd, which opens
+no port, or with --etcd in an external cluster. Servers that share that cluster and the seal key
+form one control plane.
 
-The first start makes a CA and writes admin.yaml to the data directory. That file is the
-client config for every other command, and it holds the administrator's key.`,
+The first start makes a CA and writes admin.yaml to the data directory. That file is the client
+config for every other command, and it holds the administrator's key. The directory also holds
+the server's certificates and, by default, the embedded etcd and seal.key. The addresses of
+--advertise go into the server's certificate and into admin.yaml. --advertise and --etcd can be
+repeated, or take a list with commas.
+
+The seal key encrypts what is stored. --new-seal-key encrypts the store again with another key
+before the server starts, unless the store has that key already. The other servers then stop.
+--restore fills a new, empty store from a backup and pauses every pool. It needs the --seal-key
+of the fleet that the backup came from.
+
+--cacert, --cert, --key and --user are for an external etcd, and can also be written
+--etcd-cacert, --etcd-cert, --etcd-key and --etcd-user. To keep etcd's password off the command
+line, put it in $LOCKSTEP_ETCD_PASSWORD. For an external etcd, --etcd-quota is needed only if
+that etcd does not tell its own quota.
+
+Ignition is the program that sets a new machine up at its first boot. By default, such a machine
+reaches --ignition-listen under the host of the first --advertise, and downloads the
+lockstep-node that lies beside this program. With an empty --ignition-node-binary it downloads
+none.
+
+Anyone who can reach --metrics-listen can read the profiles of --profiling. In a pod,
+--kubeconfig in-cluster uses the pod's service account.`,
 		Example: `  lockstep server --data-dir /var/lib/lockstep-server --advertise lockstep.example.com
 
   # One of several servers over an external etcd; nodes and admin.yaml learn what each advertises
@@ -84,26 +106,25 @@ client config for every other command, and it holds the administrator's key.`,
 	})
 	flags.StringVar(&cfg.DataDir, "data-dir", "", "`DIR` for the server's data and admin.yaml (required)")
 	flags.StringVar(&cfg.Listen, "listen", ":7443", "`HOST:PORT` for nodes and clients")
-	flags.StringSliceVar(&cfg.Advertise, "advertise", nil, "`HOST[:PORT]` under which others reach this server (repeatable, or a comma list)")
+	flags.StringSliceVar(&cfg.Advertise, "advertise", nil, "`HOST[:PORT]` under which others reach this server (repeatable)")
 	flags.StringVar(&cfg.MetricsListen, "metrics-listen", "", "`HOST:PORT` for /metrics, /healthz and /readyz over plain HTTP")
-	flags.BoolVar(&cfg.Profiling, "profiling", false, "also serve Go's profiles there, under /debug/pprof/")
+	flags.BoolVar(&cfg.Profiling, "profiling", false, "add Go's /debug/pprof/ to --metrics-listen")
 	flags.StringVar(&cfg.Ignition.Listen, "ignition-listen", "", "`HOST:PORT` on which new machines get their Ignition config, over HTTPS")
-	flags.StringVar(&cfg.Ignition.Advertise, "ignition-advertise", "", "`HOST[:PORT]` under which they reach that (default: the host of --advertise)")
-	flags.StringVar(&cfg.Ignition.NodeBinary, "ignition-node-binary", "", "the lockstep-node `FILE` that they download (default: the one beside this program)")
-	flags.StringVar(&cfg.Kubeconfig, "kubeconfig", "", "drain nodes in the Kubernetes cluster of this `FILE`; in a pod, write in-cluster")
+	flags.StringVar(&cfg.Ignition.Advertise, "ignition-advertise", "", "`HOST[:PORT]` under which new machines reach --ignition-listen")
+	flags.StringVar(&cfg.Ignition.NodeBinary, "ignition-node-binary", "", "the lockstep-node `FILE` that new machines download")
+	flags.StringVar(&cfg.Kubeconfig, "kubeconfig", "", "drain nodes in the Kubernetes cluster of this `FILE`, or in-cluster")
 	flags.StringVar(&cfg.SealKeyFile, "seal-key", "", "`FILE` with the key that seals stored contents (default DIR/seal.key; required with --etcd)")
-	flags.StringVar(&cfg.NewSealKeyFile, "new-seal-key", "", "first seal the store anew with the key in `FILE`, which stops the other servers")
-	flags.StringVar(&cfg.RestoreFile, "restore", "", "start from the backup in `FILE`, with every pool paused; needs --seal-key, and a new store")
-	flags.BoolVar(&cfg.RestoreOnly, "restore-only", false, "with --restore: exit once it is done, and serve nothing")
-	flags.StringSliceVar(&cfg.Etcd.Endpoints, "etcd", nil, "client `URL`s of an external etcd (repeatable, or a comma list)")
-	flags.StringVar(&cfg.Etcd.CAFile, "cacert", "", "CA `FILE` that verifies etcd (also --etcd-cacert)")
-	flags.StringVar(&cfg.Etcd.CertFile, "cert", "", "certificate `FILE` to present to etcd (also --etcd-cert)")
-	flags.StringVar(&cfg.Etcd.KeyFile, "key", "", "key `FILE` of that certificate (also --etcd-key)")
-	flags.StringVar(&user, "user", "", "`NAME[:PASSWORD]` for etcd; the password may be in $LOCKSTEP_ETCD_PASSWORD (also --etcd-user)")
-	flags.Var((*quotaFlag)(&cfg.EtcdQuota), "etcd-quota",
-		"quota, such as 8GiB, of the embedded etcd (default 4GiB), or of an external one that does not tell its own")
+	flags.StringVar(&cfg.NewSealKeyFile, "new-seal-key", "", "first seal the store anew with the key in `FILE`")
+	flags.StringVar(&cfg.RestoreFile, "restore", "", "start a new store from the backup in `FILE`")
+	flags.BoolVar(&cfg.RestoreOnly, "restore-only", false, "exit after --restore, and open no port")
+	flags.StringSliceVar(&cfg.Etcd.Endpoints, "etcd", nil, "client `URL` of an external etcd (repeatable)")
+	flags.StringVar(&cfg.Etcd.CAFile, "cacert", "", "CA `FILE` that verifies etcd")
+	flags.StringVar(&cfg.Etcd.CertFile, "cert", "", "certificate `FILE` to present to etcd")
+	flags.StringVar(&cfg.Etcd.KeyFile, "key", "", "key `FILE` of --cert")
+	flags.StringVar(&user, "user", "", "`NAME[:PASSWORD]` for etcd")
+	flags.Var((*quotaFlag)(&cfg.EtcdQuota), "etcd-quota", "etcd's quota, such as 8GiB (default 4GiB if it is embedded)")
 	choiceFlag(cmd, &level, "log-level", "", "least level to log", "debug", "info", "warn", "error")
-	choiceFlag(cmd, &logFormat, "log-format", "", "format of the log on standard error", "text", "json")
+	choiceFlag(cmd, &logFormat, "log-format", "", "format of the log", "text", "json")
 	must(cmd.MarkFlagDirname("data-dir"))
 	noCompletion(cmd, "listen", "advertise", "metrics-listen", "ignition-listen", "ignition-advertise")
 	noCompletion(cmd, "etcd", "user", "etcd-quota")

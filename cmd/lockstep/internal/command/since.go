@@ -25,7 +25,7 @@ func (s *since) Set(value string) error {
 }
 
 func sinceFlag(cmd *cobra.Command, from *since, what string) {
-	cmd.Flags().Var(from, "since", "only "+what+" from this time on, such as 1h, 2d or 2026-05-01T14:30:00Z")
+	cmd.Flags().Var(from, "since", "only "+what+" from this time on, such as 2d or 2026-05-01")
 	noCompletion(cmd, "since")
 }
 

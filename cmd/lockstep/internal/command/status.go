@@ -26,7 +26,17 @@ func (a *app) status() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show where every pool stands",
-		Long:  "Show every pool in a line or two: its state, its counts, its target, and what it waits for.\nBelow that is who holds each slot, in which phase and for how long.",
+		Long: `Show each pool's state, counts and target. A second line says what the pool waits for, and which
+command would move it on. A pool with failures also has their cause, and the command that undoes
+it. The pool's ten oldest slots follow, each with its node, its age, the node's phase and what
+the node is doing. Nodes that are in no pool are counted at the end.
+
+  worker  Updating  1/4 updated, 1 updating, 1 held, step 2/2  rendered-worker-5f1c0e9a…
+    web-2 holds the only slot: Drained for 4s
+      web-2  slot for 11m  Drained for 4s  staging
+
+A pool's state is the first that applies of Halted, Paused, Held, Degraded, Updated and
+Updating.` + poolFieldsHelp,
 		Example: `  lockstep status
   lockstep status -o json | jq -r '.pools[] | select(.halted) | .name'`,
 		Args: arguments,

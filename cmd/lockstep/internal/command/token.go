@@ -35,13 +35,19 @@ func (a *app) tokenCreate() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create",
 		Short: "Make a join token, and print it",
-		Long: `Make a join token, and print only that. It cannot be shown again.
+		Long: `Make a join token, and print only that on standard output. It cannot be shown again.
 
 The token fixes the labels of the nodes that join with it. With no node-role.kubernetes.io/
-label, they get the worker one.
+label, they get the worker one. With --hold, nothing changes on those nodes until 'lockstep node
+unhold'.
 
-With --ignition it prints an Ignition config that holds the token. A machine that boots with
-it gets its pool's config from the server, and joins.`,
+--replace is for a reinstalled machine. The token then works once, for that name alone, and cuts
+off the machine that has the name. The node keeps its labels, slot, failures and events.
+
+Ignition is the program that sets a new machine up at its first boot. With --ignition, the
+command prints an Ignition config that holds the token. A machine that boots with it gets its
+pool's config from the server, and joins. Add --preinstalled if the machines' image has
+lockstep-node, so that they download none.`,
 		Example: `  # For any number of workers, for a day
   lockstep token create
 
@@ -95,10 +101,10 @@ it gets its pool's config from the server, and joins.`,
 	cmd.Flags().StringArrayVar(&labels, "label", nil, "give its nodes the label `KEY=VALUE` (repeatable)")
 	durationFlag(cmd, &ttl, "ttl", "how long it works")
 	cmd.Flags().Int32Var(&req.MaxUses, "uses", 0, "let only `N` nodes join with it (default any number)")
-	cmd.Flags().BoolVar(&req.Hold, "hold", false, "hold its nodes when they join, so that nothing changes on them until 'node unhold'")
-	cmd.Flags().StringVar(&req.Replace, "replace", "", "let one reinstalled machine take over the node `NAME`, with its labels, slot and history")
-	cmd.Flags().BoolVar(&ignition, "ignition", false, "print an Ignition config with which a new machine provisions itself and joins")
-	cmd.Flags().BoolVar(&preinstalled, "preinstalled", false, "with --ignition: the machines' image has lockstep-node, so they download none")
+	cmd.Flags().BoolVar(&req.Hold, "hold", false, "hold its nodes when they join")
+	cmd.Flags().StringVar(&req.Replace, "replace", "", "let one reinstalled machine take over the node `NAME`")
+	cmd.Flags().BoolVar(&ignition, "ignition", false, "print an Ignition config that holds the token")
+	cmd.Flags().BoolVar(&preinstalled, "preinstalled", false, "with --ignition, do not download lockstep-node")
 	must(cmd.RegisterFlagCompletionFunc("replace", a.complete(nodeNames)))
 	noCompletion(cmd, "label", "uses")
 	return cmd
@@ -107,8 +113,12 @@ it gets its pool's config from the server, and joins.`,
 func (a *app) tokenList() *cobra.Command {
 	var output format
 	cmd := &cobra.Command{
-		Use:     "list",
-		Short:   "List join tokens, without their secrets",
+		Use:   "list",
+		Short: "List join tokens, without their secrets",
+		Long: `List join tokens, without their secrets.
+
+JSON and YAML have the list "tokens", with id, labels, createTime, expireTime, maxUses, uses,
+author, revokedBy, replace and hold.`,
 		Example: "  lockstep token list",
 		Args:    arguments,
 		RunE: a.oneShot(func(ctx context.Context, f *fleet, _ []string) error {

@@ -22,13 +22,16 @@ func (a *app) rolloutUndo() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "undo [CONFIG]...",
 		Short: "Take back some configs, or go back to an earlier revision",
-		Long: `With names, take back those configs alone: to what each was before its last change, or with
---to to what it was in that revision. One that did not exist then is deleted.
+		Long: `With names, take back those configs alone: to what each was before its last change, or with --to
+to what it was in that revision. A config that did not exist then is deleted. A config keeps its
+owner, and a deleted config comes back with the owner that it had, with a warning.
 
-Without names, go back to all the configs and pools of an earlier revision, which also takes
-back what others have changed since.
+Without names, go back to all the configs and pools of the revision before the latest, or of
+revision --to. That also takes back what others have changed since, and owners go back with
+their objects. It needs --force if it would delete a pool that has nodes, or if a pool would
+lose a config that it had then.
 
-Either makes a new revision and rolls it out, so a second undo takes the first one back.`,
+Either form makes a new revision and rolls it out, so a second undo takes the first one back.` + failedBeforeHelp + waitHelp,
 		Example: `  lockstep rollout undo 50-chrony --dry-run
   lockstep rollout undo 50-chrony 60-ntp --to 11 --wait
   lockstep rollout undo --to 12`,
@@ -53,7 +56,7 @@ Either makes a new revision and rolls it out, so a second undo takes the first o
 		}),
 	}
 	cmd.Flags().Int32Var(&req.To, "to", 0, "go back to revision `N` (default the one before the last change)")
-	cmd.Flags().BoolVar(&req.Force, "force", false, "go back even if that deletes a pool that has nodes, or a pool loses a config that it had then")
+	cmd.Flags().BoolVar(&req.Force, "force", false, "go back even if nodes lose configs or their pool")
 	cmd.Flags().Int32Var(&req.IfRevision, "if-revision", 0, "refuse unless the latest revision is `N`")
 	cmd.Flags().BoolVar(&how.dryRun, "dry-run", false, "print the plan, and store nothing")
 	noCompletion(cmd, "if-revision")

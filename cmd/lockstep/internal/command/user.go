@@ -34,17 +34,22 @@ func (a *app) userCreate() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create NAME",
 		Short: "Make a user, and print their client config",
-		Long: `Make a user, and print only their client config. It holds a private key, and cannot be
-shown again. It names the servers that your own config names.
+		Long: `Make a user, and print only their client config. It holds a private key, and cannot be shown
+again. It names the servers that your own config names. By default it works for a year.
 
-Each role may do all that the one before it may:
+A new user needs --role. Each role may do all that the one before it may:
+
   viewer    looks and plans, and sees no contents of files and no logs
   operator  steers rollouts and nodes: pauses, approves, retries, patches, labels
   editor    reads contents and logs, applies, undoes, sets secrets, makes join tokens
   admin     also manages users, backups, notifications and the CA
 
---pool confines all but an admin. They then see only those pools, and can do nothing that
-changes a node of another.`,
+--pool confines any user but an admin. The user then sees only those pools, and can do nothing
+that changes a node of another pool. --all-pools lifts that confinement, as --role admin does.
+
+--replace revokes the user's present credentials, and keeps their role and pools unless you give
+others. It also revokes their join tokens, unless the user could still make all of those.
+Without --replace, a name that is revoked or expired starts afresh.`,
 		Example: `  (umask 077; lockstep user create oncall --role viewer > oncall.yaml)
 
   # Someone who may change the pool web, and nothing else
@@ -78,10 +83,10 @@ changes a node of another.`,
 		}),
 	}
 	choiceFlag(cmd, &role, "role", "", "what the user may do", pki.UserRoles...)
-	cmd.Flags().StringArrayVar(&req.Pools, "pool", nil, "confine the user to the pool `NAME`; can be repeated")
+	cmd.Flags().StringArrayVar(&req.Pools, "pool", nil, "confine the user to the pool `NAME` (repeatable)")
 	must(cmd.RegisterFlagCompletionFunc("pool", a.complete(poolNames)))
 	durationFlag(cmd, &ttl, "ttl", "how long the credentials work")
-	cmd.Flags().BoolVar(&req.Replace, "replace", false, "revoke the user's present credentials, and keep their role and pools unless given")
+	cmd.Flags().BoolVar(&req.Replace, "replace", false, "replace the user's present credentials")
 	cmd.Flags().BoolVar(&req.AllPools, "all-pools", false, "with --replace, lift the user's confinement to pools")
 	return cmd
 }
@@ -89,8 +94,12 @@ changes a node of another.`,
 func (a *app) userList() *cobra.Command {
 	var output format
 	cmd := &cobra.Command{
-		Use:     "list",
-		Short:   "List users",
+		Use:   "list",
+		Short: "List users",
+		Long: `List users, the revoked and expired ones too.
+
+JSON and YAML have the list "users", with name, role, createTime, expireTime, author and
+revokedBy.`,
 		Example: "  lockstep user list",
 		Args:    arguments,
 		RunE: a.oneShot(func(ctx context.Context, f *fleet, _ []string) error {
@@ -166,6 +175,9 @@ func (a *app) audit() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "audit",
 		Short: "List who changed what, oldest first",
+		Long: `List who changed what, oldest first.
+
+JSON and YAML have the list "records", with time, actor and action.` + sinceHelp,
 		Example: `  lockstep audit --since 24h
   lockstep audit --actor ci -o json`,
 		Args: arguments,

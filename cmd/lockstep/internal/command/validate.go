@@ -18,11 +18,16 @@ func (a *app) validate() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "validate -f PATH",
 		Short: "Check configs and pools",
-		Long: `Check configs and pools, and list every mistake with its file and line. No server is needed.
+		Long: `Check configs and pools, and list every mistake with its file and line. No server is needed. To
+check files against what a fleet has already, use 'lockstep apply --dry-run'.
 
 The configs of each pool given, and of each role, are also merged, to find clashes between them.
-If the input has pools, a config that neither they nor worker and master select is a warning.
-To check files against what a fleet has already, use 'lockstep apply --dry-run'.`,
+Their templates are tried as far as that works without a node.
+
+If the input has pools, a config gets a warning if neither they nor worker and master select it.
+With or without pools, a role that nothing selects gets a warning if it is one slip away from
+worker or master, such as wroker. The warning names the role that was meant. 'lockstep plan' and
+'lockstep apply' give the same warnings against the fleet's pools.` + inputHelp,
 		Example: `  lockstep validate -f configs/
   kustomize build overlays/prod | lockstep validate -f -`,
 		Args: arguments,

@@ -31,7 +31,11 @@ func (a *app) version() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "version",
 		Short: "Print the version, and the server's",
-		Long:  "Print this binary's version, and the server's if a client config is given. A server that does not answer is only a warning.",
+		Long: `Print this binary's version, and the server's if a client config is given. A server that does
+not answer in 3 seconds is only a warning.
+
+JSON and YAML have client and server, each with version and protocolLevel. If the server's
+version is not known, server is null.`,
 		Example: `  lockstep version
   lockstep version -o json`,
 		Args: arguments,
