@@ -1,7 +1,3 @@
-// Package server is Lockstep's control plane: it renders configs, keeps them in etcd, and moves rollouts on by the
-// acknowledgements of nodes.
-//
-// A server holds no state of its own. Any number of them over one etcd cluster and one seal key are one control plane.
 package server
 
 import (

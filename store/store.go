@@ -1,6 +1,3 @@
-// Package store keeps keys and sealed blobs in etcd, over a member of its own or an external cluster.
-//
-// It is the only package that knows etcd, and it knows nothing of fleets. All its keys are under "/lockstep/".
 package store
 
 import (

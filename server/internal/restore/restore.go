@@ -1,6 +1,3 @@
-// Package restore has the rules for a store that went back in time, by a restore or otherwise: how that is noticed, what
-// the fleet takes for known afterwards, and how a node's first hello brings its record up to date. It reaches the store
-// only through package state.
 package restore
 
 import (

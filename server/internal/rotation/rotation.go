@@ -1,5 +1,3 @@
-// Package rotation has the rules for replacing the fleet's CA: how that begins, what still depends on the old CA, and when
-// that may be dropped. It reaches the store only through package state.
 package rotation
 
 import (

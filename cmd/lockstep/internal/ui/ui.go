@@ -1,5 +1,3 @@
-// Package ui serves the live page on loopback. It reaches a server only through the SDK, with the user's own credentials, and
-// lends those to no other site and no other user of this machine.
 package ui
 
 import (
