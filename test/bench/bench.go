@@ -14,7 +14,7 @@ import (
 )
 
 // patience bounds each wait. It is reached only when something is wrong.
-const patience = 10 * time.Minute
+const patience = 20 * time.Minute
 
 // bench is one run: its folder, its processes and its goroutines.
 type bench struct {
@@ -43,13 +43,26 @@ func newBench(ctx context.Context, o options) (*bench, error) {
 	b.life, b.fail = context.WithCancelCause(ctx)
 	if b.bin == "" {
 		b.bin = b.path("bin")
-		build := exec.CommandContext(ctx, "go", "build", "-o", b.bin+"/", "github.com/lockstep-fleet/lockstep/cmd/...")
-		if out, err := build.CombinedOutput(); err != nil {
+		if err := build(ctx, b.bin, "cmd/..."); err != nil {
 			b.close()
-			return nil, fmt.Errorf("building the binaries: %w\n%s", err, out)
+			return nil, err
 		}
 	}
 	return b, nil
+}
+
+// build compiles some of this module's programs into a folder.
+func build(ctx context.Context, dir, packages string) error {
+	cmd := exec.CommandContext(ctx, "go", "build", "-o", dir+"/", "github.com/lockstep-fleet/lockstep/"+packages)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("building %s: %w\n%s", packages, err, out)
+	}
+	return nil
+}
+
+// spawn runs a task until the run ends. To return before then is a fault.
+func (b *bench) spawn(task func(context.Context) error) {
+	b.tasks.Go(func() { b.fail(task(b.life)) })
 }
 
 func (b *bench) close() {
@@ -60,10 +73,16 @@ func (b *bench) close() {
 
 func (b *bench) path(name string) string { return filepath.Join(b.dir, name) }
 
-// explain prefers a fault from the background to the cancellation that it caused, and adds the end of the server's log.
+// explain prefers a fault from the background to the cancellation that it caused, and adds the end of each log.
 func (b *bench) explain(err error) error {
-	log, _ := os.ReadFile(b.path("server.log"))
-	return fmt.Errorf("%w\n%s", cmp.Or(context.Cause(b.life), err), log[max(len(log)-2000, 0):])
+	err = cmp.Or(context.Cause(b.life), err)
+	logs, _ := filepath.Glob(b.path("*.log"))
+	for _, path := range logs {
+		if log, _ := os.ReadFile(path); len(log) > 0 {
+			err = fmt.Errorf("%w\n%s:\n%s", err, filepath.Base(path), log[max(len(log)-2000, 0):])
+		}
+	}
+	return err
 }
 
 // usage is what one command took.

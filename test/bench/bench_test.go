@@ -10,7 +10,10 @@ import (
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
-func TestMain(m *testing.M) { rig.Main(m) }
+func TestMain(m *testing.M) {
+	playHerd()
+	rig.Main(m)
+}
 
 // Each benchmark checks its own work. This runs them small, and looks at no time or size.
 func TestEachBenchmarkWorks(t *testing.T) {
@@ -18,6 +21,7 @@ func TestEachBenchmarkWorks(t *testing.T) {
 	for line, want := range map[string]map[string]string{
 		"rollout --nodes 30 --max-unavailable 10% --idle 3s": {"maxUnavailable": "3", "idleWrites": "0"},
 		"rollout --nodes 10 --template --idle 1s":            {"expanded": "10", "idleWrites": "0"},
+		"cluster --nodes 40 --servers 2 --idle 1s":           {"maxUnavailable": "4"},
 		"reconnect --nodes 10":                               {"statusFailures": "0"},
 		"lists --nodes 10":                                   {"nodes": "10"},
 		"growth --nodes 5 --rollouts 3 --max-unavailable 2":  {"nodes": "5"},
@@ -43,7 +47,8 @@ func TestEachBenchmarkWorks(t *testing.T) {
 }
 
 func TestOneNodeTooManyIsAFault(t *testing.T) {
-	f := &fleet{limit: 1}
+	f := &tally{}
+	f.limit.Store(1)
 	rig.Must(t, f.leave())
 	rig.Equal(t, "a fault", f.leave() != nil, true)
 }

@@ -34,12 +34,6 @@ func (s *samples) add(d time.Duration) {
 	s.took = append(s.took, d)
 }
 
-func (s *samples) count() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.took)
-}
-
 // drain sums the samples up, and forgets them.
 func (s *samples) drain() latency {
 	s.mu.Lock()

@@ -2,42 +2,27 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/lockstep-fleet/lockstep/client"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-// dialers is how many nodes join or first connect at once, as in the floor.
-const dialers = 64
-
-// fleet is a server and its simulated nodes. It judges the limit by what the nodes do, and not by what the server says.
+// fleet is a server and simulated nodes.
 type fleet struct {
 	*server
-	size, limit int
+	*tally
+	size int
+	// herd is nil if the nodes are in other processes.
+	herd        *herd
 	connectTook time.Duration
-
-	// out counts the nodes between their grant and their Done.
-	out, mostOut atomic.Int64
-	firstGrant   atomic.Pointer[time.Time]
-	receipts     samples
-	// expanded counts the templates that came to their node's own value.
-	expanded atomic.Int64
-	// restarting allows nodes to lose their sessions, and returned counts those that have a new one.
-	restarting atomic.Bool
-	returned   atomic.Int64
 }
 
-// newFleet returns once every node is connected and updated.
-func (b *bench) newFleet(ctx context.Context) (*fleet, error) {
+// emptyFleet gives a server the worker pool for the nodes that are to come.
+func (b *bench) emptyFleet(ctx context.Context, s *server) (*fleet, error) {
 	digits, percent := strings.CutSuffix(b.maxUnavailable, "%")
 	limit, err := strconv.Atoi(digits)
 	if err != nil {
@@ -46,59 +31,49 @@ func (b *bench) newFleet(ctx context.Context) (*fleet, error) {
 	if percent {
 		limit = b.nodes * limit / 100
 	}
-	f := &fleet{size: b.nodes, limit: max(limit, 1)}
-	if f.server, err = b.newServer(ctx); err != nil {
+	f := &fleet{server: s, size: b.nodes}
+	if f.tally, err = openTally(b.path("tally")); err != nil {
 		return nil, err
 	}
-	if _, err := f.apply(ctx, workerPool(b.maxUnavailable)); err != nil {
-		return nil, err
-	}
-	nodes := make([]*node, f.size)
-	err = each(ctx, f.size, func(ctx context.Context, i int) (err error) {
-		n := &node{fleet: f, name: nodeName(i), hello: &pb.Hello{BootId: rand.Text(), Version: "bench", Facts: factsOf(i)}}
-		nodes[i] = n
-		n.config, err = client.Join(ctx, client.Config{Servers: []string{f.address}}, n.name, f.token)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	began := time.Now()
-	err = each(ctx, f.size, func(ctx context.Context, i int) error { return nodes[i].connect(ctx) })
-	f.connectTook = time.Since(began)
-	for _, n := range slices.DeleteFunc(nodes, func(n *node) bool { return n.session == nil }) {
-		b.tasks.Go(func() { b.fail(fmt.Errorf("%s: %w", n.name, n.run(b.life))) })
-	}
-	if err == nil {
-		_, err = f.settle(ctx)
-	}
-	if err == nil {
-		// The status can be ahead of the last receipts.
-		err = until(ctx, "every node has its receipts", func() bool { return f.receipts.count() == 2*f.size })
-	}
+	f.limit.Store(int64(max(limit, 1)))
+	_, err = f.apply(ctx, workerPool(b.maxUnavailable))
 	return f, err
 }
 
-func each(ctx context.Context, count int, work func(context.Context, int) error) error {
-	workers, ctx := errgroup.WithContext(ctx)
-	workers.SetLimit(dialers)
-	for i := 0; i < count && ctx.Err() == nil; i++ {
-		workers.Go(func() error { return work(ctx, i) })
+// newFleet starts one server, and plays the nodes in this process. It returns once every node is connected and updated.
+func (b *bench) newFleet(ctx context.Context) (*fleet, error) {
+	s, err := b.newServer(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return workers.Wait()
+	f, err := b.emptyFleet(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.populate(ctx, s.token); err != nil {
+		return nil, err
+	}
+	_, err = f.settle(ctx)
+	return f, err
 }
 
-// leave notes that a node has its grant.
-func (f *fleet) leave() error {
-	f.firstGrant.CompareAndSwap(nil, new(time.Now()))
-	out := f.out.Add(1)
-	for most := f.mostOut.Load(); out > most && !f.mostOut.CompareAndSwap(most, out); {
-		most = f.mostOut.Load()
+// populate plays the nodes in this process, and returns once each has its first config.
+func (f *fleet) populate(ctx context.Context, tokens ...string) error {
+	f.herd = &herd{Count: f.size, Servers: []string{f.address}, Tokens: tokens, TallyFile: f.bench.path("tally")}
+	if err := f.herd.join(ctx); err != nil {
+		return err
 	}
-	if out > int64(f.limit) {
-		return fmt.Errorf("%d nodes are out, and the limit is %d", out, f.limit)
+	began := time.Now()
+	if err := f.herd.connect(ctx, f.bench.spawn); err != nil {
+		return err
 	}
-	return nil
+	f.connectTook = time.Since(began)
+	return f.awaitDone(ctx, f.size)
+}
+
+// awaitDone waits for the receipts of so many attempts in all. A pool's status can be ahead of the last ones.
+func (f *fleet) awaitDone(ctx context.Context, attempts int) error {
+	return until(ctx, fmt.Sprintf("%d attempts are done", attempts), func() bool { return f.done.Load() >= int64(attempts) })
 }
 
 // rolled is what one rollout took, from the start of its apply.
@@ -109,8 +84,7 @@ type rolled struct {
 
 // roll changes a file that needs a reboot, and waits until the pool is Updated.
 func (f *fleet) roll(ctx context.Context) (rolled, error) {
-	f.firstGrant.Store(nil)
-	f.receipts.drain()
+	f.firstGrant.Store(0)
 	text := config("rollout", 1)
 	if f.bench.template {
 		text = templated(f.size)
@@ -125,10 +99,10 @@ func (f *fleet) roll(ctx context.Context) (rolled, error) {
 		return rolled{}, err
 	}
 	first := f.firstGrant.Load()
-	if first == nil || int(pool.GetUpdatedCount()) != f.size {
+	if first == 0 || int(pool.GetUpdatedCount()) != f.size {
 		return rolled{}, fmt.Errorf("the pool is Updated with %d of %d nodes", pool.GetUpdatedCount(), f.size)
 	}
-	return rolled{pool.GetTarget(), took, first.Sub(began)}, nil
+	return rolled{pool.GetTarget(), took, time.Unix(0, first).Sub(began)}, nil
 }
 
 // checkEvents holds that the server has every phase of every node on record for a target, once and in order.

@@ -21,6 +21,7 @@ import (
 // options are the flags of all benchmarks. Each takes those that it needs.
 type options struct {
 	nodes, configs, rollouts int
+	servers                  int
 	maxUnavailable           string
 	idle                     time.Duration
 	bin, profile             string
@@ -28,6 +29,7 @@ type options struct {
 }
 
 func main() {
+	playHerd()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := root().ExecuteContext(ctx)
 	if stop(); err != nil {
@@ -51,6 +53,7 @@ func root() *cobra.Command {
 	idle := func(flags *pflag.FlagSet, o *options) {
 		flags.DurationVar(&o.idle, "idle", 30*time.Second, "how long to watch with nothing to do")
 	}
+	servers := func(flags *pflag.FlagSet, o *options) { flags.IntVar(&o.servers, "servers", 4, "servers") }
 	rollouts := func(flags *pflag.FlagSet, o *options) { flags.IntVar(&o.rollouts, "rollouts", 200, "rollouts") }
 	template := func(flags *pflag.FlagSet, o *options) {
 		flags.BoolVar(&o.template, "template", false, "roll out a template with a value for each node, in place of a plain file")
@@ -58,6 +61,7 @@ func root() *cobra.Command {
 	cmd := &cobra.Command{Use: "bench", Short: "Measure Lockstep", SilenceUsage: true}
 	cmd.AddCommand(
 		benchmark("rollout", "Roll a reboot update out, and then watch the idle fleet", rollout, fleet, template, idle, profile),
+		benchmark("cluster", "Roll out over several servers and three etcd members, and again with the leader killed", clustered, fleet, servers, idle, profile),
 		benchmark("reconnect", "Restart the server under a fleet", reconnect, fleet, profile),
 		benchmark("lists", "Run status and get nodes, at rest and during a rollout", lists, fleet),
 		benchmark("growth", "Follow etcd's size and the server's memory over many rollouts", growth, fleet, rollouts),

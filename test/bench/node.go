@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	mathrand "math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -23,7 +25,7 @@ import (
 
 // node speaks the whole protocol through the SDK, with a certificate and a connection of its own. Its host is instant.
 type node struct {
-	fleet   *fleet
+	*herd
 	name    string
 	config  client.Config
 	session *client.Session
@@ -42,7 +44,7 @@ func (f *ticketFile) Load() []byte {
 
 func (f *ticketFile) Save(data []byte) { f.data.Store(data) }
 
-// run follows the node's assignments. Only a node at rest may lose its session.
+// run follows the node's assignments.
 func (n *node) run(ctx context.Context) error {
 	defer func() { n.session.Close() }()
 	for {
@@ -65,17 +67,37 @@ func (n *node) run(ctx context.Context) error {
 	}
 }
 
+// connect opens a session. As the daemon does, the node learns of the other servers, and takes them in an order of its own.
 func (n *node) connect(ctx context.Context) error {
 	session, err := client.OpenSession(ticket.With(ctx, &n.ticket), n.config, n.hello)
-	if err == nil {
-		n.session = session
+	if err != nil {
+		return err
 	}
-	return err
+	n.session = session
+	if given := n.config.Servers[0]; len(session.Servers()) > len(n.config.Servers) {
+		others := slices.DeleteFunc(session.Servers(), func(address string) bool { return address == given })
+		mathrand.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
+		n.config.Servers = append([]string{given}, others...)
+	}
+	return nil
+}
+
+// persist repeats a piece of work on a new session for as long as it loses its session.
+func (n *node) persist(ctx context.Context, work func() error) error {
+	for {
+		err := work()
+		if err == nil || n.session.Err() == nil {
+			return err
+		}
+		if err := n.reconnect(ctx); err != nil {
+			return err
+		}
+	}
 }
 
 // reconnect backs off as the daemon does.
 func (n *node) reconnect(ctx context.Context) error {
-	if !n.fleet.restarting.Load() {
+	if !n.tally.mayLoseSessions.Load() {
 		return fmt.Errorf("the session was lost: %w", n.session.Err())
 	}
 	n.session.Close()
@@ -85,7 +107,7 @@ func (n *node) reconnect(ctx context.Context) error {
 			return err
 		}
 		if n.connect(ctx) == nil {
-			n.fleet.returned.Add(1)
+			n.tally.returned.Add(1)
 			return nil
 		}
 	}
@@ -93,7 +115,7 @@ func (n *node) reconnect(ctx context.Context) error {
 
 // update makes one attempt. The first target is empty, and needs no slot.
 func (n *node) update(ctx context.Context, target *pb.RenderedRef, inputs *pb.Inputs) error {
-	if err := n.fetch(ctx, target, inputs); err != nil {
+	if err := n.persist(ctx, func() error { return n.fetch(ctx, target, inputs) }); err != nil {
 		return err
 	}
 	cost, steps := pb.Cost_COST_UNCHANGED, []pb.Phase{phase.Fetched, phase.Done}
@@ -107,7 +129,8 @@ func (n *node) update(ctx context.Context, target *pb.RenderedRef, inputs *pb.In
 		}
 		n.hello.Phase = step
 	}
-	n.hello.Current, n.hello.Attempt, n.hello.Phase = target, "", pb.Phase_PHASE_UNSPECIFIED
+	n.hello.Attempt, n.hello.Phase = "", pb.Phase_PHASE_UNSPECIFIED
+	n.tally.done.Add(1)
 	return nil
 }
 
@@ -116,26 +139,31 @@ var wholeUpdate = []pb.Phase{phase.Fetched, phase.Granted, phase.Drained, phase.
 func (n *node) take(ctx context.Context, ack *pb.Acknowledgement) error {
 	switch ack.GetPhase() {
 	case phase.Granted:
-		if err := n.awaitGrant(ctx); err != nil {
+		if err := n.persist(ctx, func() error { return n.awaitGrant(ctx) }); err != nil {
 			return err
 		}
-		return n.fleet.leave()
+		return n.tally.leave()
 	case phase.Verified:
 		// The reboot.
 		n.session.Close()
-		n.hello.BootId = rand.Text()
+		n.hello.Process, n.hello.BootId = rand.Text(), rand.Text()
 		if err := n.connect(ctx); err != nil {
-			return err
+			if err := n.reconnect(ctx); err != nil {
+				return err
+			}
 		}
 	case phase.Done:
 		if ack.GetCost() == pb.Cost_COST_REBOOT {
-			n.fleet.out.Add(-1)
+			n.tally.out.Add(-1)
 		}
+		n.hello.Current = ack.GetTarget()
 	default:
 	}
 	began := time.Now()
-	err := n.session.Acknowledge(ctx, ack)
-	n.fleet.receipts.add(time.Since(began))
+	n.hello.Phase, n.hello.PendingPhase = ack.GetPhase(), ack.GetPhase()
+	err := n.persist(ctx, func() error { return n.session.Acknowledge(ctx, ack) })
+	n.hello.PendingPhase = pb.Phase_PHASE_UNSPECIFIED
+	n.receipts.add(time.Since(began))
 	return err
 }
 
@@ -165,16 +193,15 @@ func (n *node) fetch(ctx context.Context, target *pb.RenderedRef, inputs *pb.Inp
 	if err := proto.Unmarshal(data.Bytes(), spec); err != nil {
 		return err
 	}
-	had := n.blobs
-	n.blobs = map[string]bool{}
+	needed := map[string]bool{}
 	for _, b := range blob.Needed(spec) {
-		if n.blobs[b.GetDigest()] = true; !had[b.GetDigest()] && !b.GetTemplate() {
+		if needed[b.GetDigest()] = true; !n.blobs[b.GetDigest()] && !b.GetTemplate() {
 			if err := n.session.Fetch(ctx, b, io.Discard); err != nil {
 				return err
 			}
 		}
 	}
-	if !expand.Needed(spec) {
+	if n.blobs = needed; !expand.Needed(spec) {
 		return nil
 	}
 	return n.expand(ctx, spec, inputs)
@@ -194,7 +221,7 @@ func (n *node) expand(ctx context.Context, spec *pb.MachineSpec, inputs *pb.Inpu
 		if !bytes.HasPrefix(contents, []byte(valueOf(n.name)+" "+n.name)) {
 			return fmt.Errorf("the template came to %.60q", contents)
 		}
-		n.fleet.expanded.Add(1)
+		n.tally.expanded.Add(1)
 	}
 	return nil
 }

@@ -8,28 +8,47 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime/pprof"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/prometheus/procfs"
 )
 
-// process is a server or a daemon.
+// process is a server, a daemon, an etcd member or a herd.
 type process struct {
 	proc procfs.Proc
 	// stop ends it with SIGTERM, and waits.
 	stop func()
+	// last is its footprint as it was killed.
+	last atomic.Pointer[footprint]
+}
+
+// kill ends a process with SIGKILL.
+func (p *process) kill() error {
+	last, err := p.footprint()
+	if err != nil {
+		return err
+	}
+	p.last.Store(&last)
+	return syscall.Kill(p.proc.PID, syscall.SIGKILL)
 }
 
 // start runs one of the binaries until it is stopped, or the run ends. To exit before then is a fault.
 func (b *bench) start(log, binary string, args ...string) (*process, error) {
+	return b.launch(log, filepath.Join(b.bin, binary), nil, args...)
+}
+
+// launch is start for any program, with more variables in its environment.
+func (b *bench) launch(log, program string, env []string, args ...string) (*process, error) {
 	out, err := os.OpenFile(b.path(log), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = out.Close() }()
 	ctx, cancel := context.WithCancel(b.life)
-	cmd := exec.CommandContext(ctx, filepath.Join(b.bin, binary), args...)
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Env = append(os.Environ(), env...)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = out, out, time.Minute
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	if err := cmd.Start(); err != nil {
@@ -37,14 +56,15 @@ func (b *bench) start(log, binary string, args ...string) (*process, error) {
 		return nil, err
 	}
 	exited := make(chan struct{})
+	p := &process{stop: func() { cancel(); <-exited }}
+	p.proc, err = procfs.NewProc(cmd.Process.Pid)
 	b.tasks.Go(func() {
 		defer close(exited)
-		if err := cmd.Wait(); ctx.Err() == nil {
-			b.fail(errors.Join(fmt.Errorf("%s exited", binary), err))
+		if err := cmd.Wait(); ctx.Err() == nil && p.last.Load() == nil {
+			b.fail(errors.Join(fmt.Errorf("%s exited", filepath.Base(program)), err))
 		}
 	})
-	proc, err := procfs.NewProc(cmd.Process.Pid)
-	return &process{proc: proc, stop: func() { cancel(); <-exited }}, err
+	return p, err
 }
 
 // footprint is what a process has used so far.
@@ -55,6 +75,9 @@ type footprint struct {
 }
 
 func (p *process) footprint() (footprint, error) {
+	if last := p.last.Load(); last != nil {
+		return *last, nil
+	}
 	stat, err := p.proc.Stat()
 	if err != nil {
 		return footprint{}, err

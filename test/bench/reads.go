@@ -104,7 +104,7 @@ func reconnect(ctx context.Context, b *bench) (r reconnectFigures, _ error) {
 	if err != nil {
 		return r, err
 	}
-	f.restarting.Store(true)
+	f.mayLoseSessions.Store(true)
 	began := time.Now()
 	f.stop()
 	r = reconnectFigures{Nodes: f.size, ConnectSeconds: seconds(f.connectTook), StopSeconds: seconds(time.Since(began))}

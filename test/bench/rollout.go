@@ -7,7 +7,7 @@ import (
 
 type rolloutFigures struct {
 	Nodes            int     `json:"nodes"`
-	MaxUnavailable   int     `json:"maxUnavailable"`
+	MaxUnavailable   int64   `json:"maxUnavailable"`
 	MostUnavailable  int64   `json:"mostUnavailable"`
 	Expanded         int64   `json:"expanded"`
 	ConnectSeconds   float64 `json:"connectSeconds"`
@@ -35,6 +35,7 @@ func rollout(ctx context.Context, b *bench) (r rolloutFigures, _ error) {
 		return r, err
 	}
 	profiled := f.profile(ctx, "rollout", max(b.nodes/300, 1))
+	f.herd.receipts.drain()
 	var done rolled
 	own, err := b.ownCPU("nodes", func() (err error) { done, err = f.roll(ctx); return err })
 	if err != nil {
@@ -45,9 +46,9 @@ func rollout(ctx context.Context, b *bench) (r rolloutFigures, _ error) {
 		return r, err
 	}
 	r = rolloutFigures{
-		Nodes: f.size, MaxUnavailable: f.limit, MostUnavailable: f.mostOut.Load(), ConnectSeconds: seconds(f.connectTook),
+		Nodes: f.size, MaxUnavailable: f.limit.Load(), MostUnavailable: f.mostOut.Load(), ConnectSeconds: seconds(f.connectTook),
 		Expanded:       f.expanded.Load(),
-		RolloutSeconds: seconds(done.took), FirstNodeSeconds: seconds(done.toward), Acknowledgements: f.receipts.drain(),
+		RolloutSeconds: seconds(done.took), FirstNodeSeconds: seconds(done.toward), Acknowledgements: f.herd.receipts.drain(),
 		ServerCPUSeconds: round(after.cpuSeconds - before.cpuSeconds), NodesCPUSeconds: round(own), IdleSeconds: seconds(b.idle),
 	}
 	if profiled(); sleep(ctx, restTime) != nil {
@@ -96,6 +97,7 @@ func growth(ctx context.Context, b *bench) (r growthFigures, _ error) {
 		if done, err = f.roll(ctx); err != nil {
 			return r, err
 		}
+		f.herd.receipts.drain()
 		used, err := f.gauge(ctx, "lockstep_store_used_bytes")
 		if err != nil {
 			return r, err

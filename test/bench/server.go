@@ -10,43 +10,54 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/lockstep-fleet/lockstep/client"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-// server is the real binary, with its embedded etcd, fsync and mutual TLS.
+// server is the real binary, with fsync and mutual TLS.
 type server struct {
 	*process
-	bench            *bench
+	bench *bench
+	// name is that of its data directory and its log.
+	name             string
+	flags            []string
 	address, metrics string
 	api              *client.Client
 	token            string
 }
 
-// freeAddress has an IP address of this run's own, so that the port stays free while the server restarts.
-func freeAddress(last int) (string, error) {
+// addressesTaken makes each address of a run differ.
+var addressesTaken atomic.Int32
+
+// freeAddress has an IP address of its own, so that the port stays free while a server restarts, and so that each server
+// has the whole range of source ports.
+func freeAddress() (string, error) {
 	pid := os.Getpid()
-	l, err := net.Listen("tcp", fmt.Sprintf("127.%d.%d.%d:0", 128+pid>>8&127, pid&255, last))
+	l, err := net.Listen("tcp", fmt.Sprintf("127.%d.%d.%d:0", 128+pid>>8&127, pid&255, 1+addressesTaken.Add(1)%250))
 	if err != nil {
 		return "", err
 	}
 	return l.Addr().String(), l.Close()
 }
 
-func (b *bench) newServer(ctx context.Context) (s *server, err error) {
-	s = &server{bench: b}
-	if s.address, err = freeAddress(1); err != nil {
+// newServer starts the only server of a run, with its embedded etcd.
+func (b *bench) newServer(ctx context.Context) (*server, error) { return b.startServer(ctx, "data") }
+
+func (b *bench) startServer(ctx context.Context, name string, flags ...string) (s *server, err error) {
+	s = &server{bench: b, name: name, flags: flags}
+	if s.address, err = freeAddress(); err != nil {
 		return nil, err
 	}
-	if s.metrics, err = freeAddress(2); err != nil {
+	if s.metrics, err = freeAddress(); err != nil {
 		return nil, err
 	}
 	if err := s.start(); err != nil {
 		return nil, err
 	}
 	var cfg client.Config
-	err = until(ctx, "the server is up", func() bool { cfg, err = client.LoadConfig(b.path("data/admin.yaml")); return err == nil })
+	err = until(ctx, "the server is up", func() bool { cfg, err = client.LoadConfig(b.path(name + "/admin.yaml")); return err == nil })
 	if err != nil {
 		return nil, err
 	}
@@ -60,11 +71,11 @@ func (b *bench) newServer(ctx context.Context) (s *server, err error) {
 }
 
 func (s *server) start() (err error) {
-	args := []string{"server", "--data-dir", s.bench.path("data"), "--listen", s.address, "--metrics-listen", s.metrics}
+	args := []string{"server", "--data-dir", s.bench.path(s.name), "--listen", s.address, "--advertise", s.address, "--metrics-listen", s.metrics}
 	if s.bench.profile != "" {
 		args = append(args, "--profiling")
 	}
-	s.process, err = s.bench.start("server.log", "lockstep", args...)
+	s.process, err = s.bench.start(s.name+".log", "lockstep", append(args, s.flags...)...)
 	return err
 }
 
@@ -80,7 +91,11 @@ func (s *server) settle(ctx context.Context) (*pb.Pool, error) {
 }
 
 func (s *server) get(ctx context.Context, path string) ([]byte, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+s.metrics+path, nil)
+	return get(ctx, "http://"+s.metrics+path)
+}
+
+func get(ctx context.Context, url string) ([]byte, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +105,7 @@ func (s *server) get(ctx context.Context, path string) ([]byte, error) {
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("GET %s: %s", path, resp.Status)
+		return nil, fmt.Errorf("GET %s: %s", url, resp.Status)
 	}
 	return io.ReadAll(resp.Body)
 }
