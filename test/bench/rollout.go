@@ -34,7 +34,7 @@ func rollout(ctx context.Context, b *bench) (r rolloutFigures, _ error) {
 	if err != nil {
 		return r, err
 	}
-	profiled := f.profile(ctx, "rollout", max(b.nodes/300, 1))
+	profiled := f.profile(ctx, "rollout", max(b.nodes/500, 1))
 	f.herd.receipts.drain()
 	var done rolled
 	own, err := b.ownCPU("nodes", func() (err error) { done, err = f.roll(ctx); return err })
