@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/lockstep-fleet/lockstep/client"
 )
 
 const (
@@ -95,6 +97,16 @@ func (b *bench) newCluster(ctx context.Context) (*cluster, error) {
 		}
 		c.servers, addresses = append(c.servers, s), append(addresses, s.address)
 	}
+	// A node learns of the other servers only as it connects.
+	err = until(ctx, "the servers know each other", func() bool {
+		return !slices.ContainsFunc(c.servers, func(s *server) bool {
+			cfg, _ := client.LoadConfig(b.path(s.name + "/admin.yaml"))
+			return len(cfg.Servers) < len(c.servers)
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
 	if c.fleet, err = b.emptyFleet(ctx, c.servers[len(c.servers)-1]); err != nil {
 		return nil, err
 	}
@@ -145,7 +157,6 @@ func (c *cluster) startEtcd(ctx context.Context, b *bench) (string, error) {
 	return strings.Join(urls, ","), err
 }
 
-// killLeader kills the server that leads. If that is the one that the benchmark itself talks to, its client moves as nodes do.
 func (c *cluster) killLeader(ctx context.Context) error {
 	for _, s := range c.servers {
 		if leads, err := s.gauge(ctx, "lockstep_leader"); err != nil {
