@@ -37,7 +37,7 @@ var (
 )
 
 // bridgeAddress returns an address at which containers can reach a server.
-func bridgeAddress(t *testing.T) string {
+func bridgeAddress(t testing.TB) string {
 	image(t, "") // Outside run, the bridge would be the machine's.
 	rig.Must(t, bridge())
 	return fmt.Sprint(gateway, ":", 7000+serial.Add(1))
@@ -58,7 +58,7 @@ func network(address string) string {
 }
 
 // newContainer prepares one, and does not boot it.
-func newContainer(t *testing.T, f *rig.Fleet, name string) *container {
+func newContainer(t testing.TB, f *rig.Fleet, name string) *container {
 	c := &container{dir: t.TempDir(), image: debian, address: fmt.Sprint("10.99.0.", 1+serial.Add(1))}
 	c.machine = &machine{Node: f.Node(name), t: t, shell: func(script string) *exec.Cmd {
 		// A shell forks in nsenter's place. nsenter stops itself when a shutdown stops its child, and then never reaps it, so the
@@ -120,7 +120,7 @@ func (c *container) boot() {
 }
 
 // containers starts a server and some containers, and installs the daemon in each. The workers' pool has short timeouts.
-func containers(t *testing.T, count int) (*rig.Fleet, []*container) {
+func containers(t testing.TB, count int) (*rig.Fleet, []*container) {
 	f := rig.NewFleetAt(t, bridgeAddress(t))
 	f.Apply(rig.Pool("worker", "rollout: {healthTimeout: 20s, confirmTimeout: 15s}"))
 	var all []*container

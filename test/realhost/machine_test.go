@@ -20,12 +20,12 @@ import (
 // machine is a container or a VM, whose daemon runs the real host code.
 type machine struct {
 	*rig.Node
-	t *testing.T
+	t testing.TB
 	// shell returns a command that runs a script on the machine, as root.
 	shell func(script string) *exec.Cmd
 }
 
-func image(t *testing.T, path string) string {
+func image(t testing.TB, path string) string {
 	t.Helper()
 	if os.Getenv("LOCKSTEP_IMAGES") == "" {
 		t.Fatal("run these tests with test/realhost/run")
@@ -33,7 +33,7 @@ func image(t *testing.T, path string) string {
 	return filepath.Join(os.Getenv("LOCKSTEP_IMAGES"), path)
 }
 
-func run(t *testing.T, name string, args ...string) string {
+func run(t testing.TB, name string, args ...string) string {
 	t.Helper()
 	out, err := exec.Command(name, args...).CombinedOutput()
 	if err != nil {
