@@ -50,6 +50,8 @@ require github.com/santhosh-tekuri/jsonschema/v6 v6.0.3
 
 require github.com/standard-webhooks/standard-webhooks/libraries v1.4.2
 
+require github.com/moby/sys/mountinfo v0.8.0
+
 require (
 	github.com/aws/aws-sdk-go-v2 v1.39.2 // indirect
 	github.com/aymanbagabas/go-osc52/v2 v2.0.1 // indirect

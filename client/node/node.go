@@ -185,6 +185,7 @@ func (d *daemon) boot(ctx context.Context) error {
 	line := link.New(j, contact.noting(self.open), d.Logger.With("node", self.Name))
 	line.Facts = machine.Facts
 	u, space, packages := d.updater(ctx, machine, j, line, keys, self.Name)
+	defer space.Close()
 	u.ReadsLogs = true
 	self.process, self.keys = u.Process, keys.Report
 	// On a real host the early unit has seen to this, unless it could not run. It comes before any word to the server.

@@ -1,76 +1,128 @@
-// Package drift finds what has changed under Lockstep. It changes nothing, and reads a file only if that may have changed.
+// Package drift finds what has changed under Lockstep. It changes nothing, and examines a path only if that may have changed.
 package drift
 
 import (
 	"context"
+	"log/slog"
 	"maps"
 	"slices"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/pathwatch"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
 )
 
 // Inspector compares a machine with its ledger, again and again.
 type Inspector struct {
-	Machine resource.Machine
-	Ledger  *resource.Ledger
-	seen    map[string]sighting
+	machine  resource.Machine
+	packages map[string]resource.WantedPackage
+	watcher  *pathwatch.Watcher
+	// These are by final path. Due are the paths that the next call examines, and drifted has the names of those that differ.
+	paths   map[string]*managedPath
+	due     map[string]bool
+	drifted map[string]string
 }
 
-type sighting struct {
-	stamp   host.Stamp
-	drifted bool
+// managedPath is what a path should hold, and how it was when it was last compared with that.
+type managedPath struct {
+	name     string
+	want     *resource.Entry
+	unitLink bool
+	// compared is zero if the result of that comparison cannot be relied on.
+	compared host.Stamp
 }
+
+// New returns an inspector, which must be closed.
+func New(machine resource.Machine, ledger *resource.Ledger, log *slog.Logger) *Inspector {
+	i := &Inspector{
+		machine: machine, packages: map[string]resource.WantedPackage{},
+		paths: map[string]*managedPath{}, due: map[string]bool{}, drifted: map[string]string{},
+	}
+	for final, managed := range ledger.Paths {
+		if managed.Want != nil && managed.Name != "" && !managed.Unwatched {
+			i.paths[final] = &managedPath{name: managed.Name, want: managed.Want, unitLink: managed.Unit != ""}
+		}
+	}
+	for name, managed := range ledger.Packages {
+		if managed.Want != nil {
+			i.packages[name] = *managed.Want
+		}
+	}
+	i.watcher = pathwatch.New(machine.Files, slices.Sorted(maps.Keys(i.paths)), log)
+	return i
+}
+
+// Close stops watching.
+func (i *Inspector) Close() { i.watcher.Close() }
 
 // Drifted lists, sorted, the paths that are no longer what the ledger's config made them. A unit whose enablement
 // changed stands as the path of its file, and a package by its label. What cannot be examined is not known to match, and so counts too.
 func (i *Inspector) Drifted(ctx context.Context) ([]string, error) {
-	drifted, seen := map[string]bool{}, make(map[string]sighting, len(i.Ledger.Paths))
-	for final, managed := range i.Ledger.Paths {
-		if managed.Want == nil || managed.Name == "" || managed.Unwatched {
-			continue
-		}
-		stamp, settled := i.Machine.Files.Stamp(final)
-		now, known := i.seen[final]
-		if !known || now.stamp != stamp {
-			now = sighting{stamp, i.differs(ctx, final, managed)}
-		}
-		if settled {
-			seen[final] = now
-		}
-		if now.drifted {
-			drifted[managed.Name] = true
+	for _, final := range i.watcher.Changed() {
+		i.due[final] = true
+	}
+	again := map[string]bool{}
+	for final := range i.due {
+		if ctx.Err() != nil || !i.examine(ctx, final) {
+			again[final] = true
 		}
 	}
-	if err := i.addPackages(ctx, drifted); err != nil {
+	i.due = again
+	drifted, err := i.driftedPackages(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	i.seen = seen
-	return slices.Sorted(maps.Keys(drifted)), nil
+	drifted = slices.AppendSeq(drifted, maps.Values(i.drifted))
+	slices.Sort(drifted)
+	return slices.Compact(drifted), nil
 }
 
-func (i *Inspector) addPackages(ctx context.Context, drifted map[string]bool) error {
-	if len(i.Ledger.Packages) == 0 {
-		return nil
+// examine notes whether a path has drifted, and says whether that stands until the watcher names the path again. It reads a file
+// only if its stamp has changed.
+func (i *Inspector) examine(ctx context.Context, final string) (stands bool) {
+	p := i.paths[final]
+	stamp, settled := i.machine.Files.Stamp(final)
+	if settled && stamp == p.compared {
+		return true
 	}
-	installed, err := i.Machine.Installed(ctx)
-	for name, managed := range i.Ledger.Packages {
-		if managed.Want != nil && !installed.Meets(name, *managed.Want) {
-			drifted[disruption.PackageLabel(name)] = true
+	differs, err := i.differs(ctx, final, p)
+	if ctx.Err() != nil {
+		return false
+	}
+	delete(i.drifted, final)
+	if differs || err != nil {
+		i.drifted[final] = p.name
+	}
+	p.compared = host.Stamp{}
+	if settled && err == nil {
+		p.compared = stamp
+	}
+	isAbsent := stamp == host.Stamp{} && err == nil
+	return settled || isAbsent
+}
+
+func (i *Inspector) differs(ctx context.Context, final string, p *managedPath) (bool, error) {
+	if p.unitLink { // systemctl may spell a link's target another way.
+		now, err := i.machine.Files.Stat(final)
+		return now.Kind != p.want.Kind, err
+	}
+	how, err := i.machine.Difference(ctx, final, *p.want)
+	return how != "", err
+}
+
+func (i *Inspector) driftedPackages(ctx context.Context) (labels []string, err error) {
+	if len(i.packages) == 0 {
+		return nil, nil
+	}
+	installed, err := i.machine.Installed(ctx)
+	for name, want := range i.packages {
+		if !installed.Meets(name, want) {
+			labels = append(labels, disruption.PackageLabel(name))
 		}
 	}
-	return err
-}
-
-func (i *Inspector) differs(ctx context.Context, final string, managed resource.ManagedPath) bool {
-	if managed.Unit != "" { // systemctl may spell a link's target another way.
-		now, err := i.Machine.Files.Stat(final)
-		return err != nil || now.Kind != managed.Want.Kind
-	}
-	how, err := i.Machine.Difference(ctx, final, *managed.Want)
-	return err != nil || how != ""
+	return labels, err
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -150,7 +151,9 @@ func (r *rig) take(sections string) *resource.Plan {
 func (r *rig) keep(ledger *resource.Ledger) {
 	r.t.Helper()
 	r.ledger = ledger
-	if drifted, err := (&drift.Inspector{Machine: r.Machine, Ledger: ledger}).Drifted(r.t.Context()); err != nil || len(drifted) > 0 {
+	inspector := drift.New(r.Machine, ledger, slog.New(slog.DiscardHandler))
+	defer inspector.Close()
+	if drifted, err := inspector.Drifted(r.t.Context()); err != nil || len(drifted) > 0 {
 		r.t.Fatalf("afterwards %v have drifted; %v", drifted, err)
 	}
 	needed := map[string]bool{}

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// inspectEvery is how often a node at rest looks at what it manages. Looking costs a stat a path, and unlike inotify
-	// it has no limit to run into, and misses nothing when a directory above is replaced or mounted over.
+	// inspectEvery is how often a node at rest looks at what it manages. It examines only the paths of which the kernel has
+	// told meanwhile, so however busy those are, each costs one look.
 	inspectEvery = 750 * time.Millisecond
 	// examineEvery is how often it runs its health checks while a rollout's step depends on them.
 	examineEvery = 2 * time.Second

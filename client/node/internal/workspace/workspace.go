@@ -235,9 +235,18 @@ func (d *Disk) Drifted(ctx context.Context, s journal.State) ([]string, error) {
 		if ledger, err = d.Machine.NormalizeLedger(ctx, ledger); err != nil {
 			return nil, err
 		}
-		d.inspector, d.inspecting = &drift.Inspector{Machine: d.Machine, Ledger: ledger}, s.Ledger
+		d.Close()
+		d.inspector, d.inspecting = drift.New(d.Machine, ledger, d.Log), s.Ledger
 	}
 	return d.inspector.Drifted(ctx)
+}
+
+// Close gives back the watches that Drifted keeps.
+func (d *Disk) Close() {
+	if d.inspector != nil {
+		d.inspector.Close()
+		d.inspector = nil
+	}
 }
 
 // Ledger returns a state's. It refuses one with anything in it that this release does not know: planning or sweeping would lose originals.
