@@ -75,34 +75,3 @@ func (b *bench) apply(ctx context.Context, text string, flags ...string) (usage,
 	}
 	return b.cli(ctx, append([]string{"apply", "-f", b.path("configs.yaml")}, flags...)...)
 }
-
-type daemonFigures struct {
-	Files            int     `json:"files"`
-	IdleRSSMiB       float64 `json:"idleRssMiB"`
-	IdleAnonymousMiB float64 `json:"idleAnonymousMiB"`
-	PeakRSSMiB       float64 `json:"peakRssMiB"`
-	IdleCPUPercent   float64 `json:"idleCpuPercent"`
-}
-
-// daemon has the real daemon take an update, and then watches it at rest.
-func daemon(ctx context.Context, b *bench) (r daemonFigures, _ error) {
-	s, err := b.newServer(ctx)
-	if err != nil {
-		return r, err
-	}
-	p, err := b.start("node.log", "lockstep-node", "run", "--server", s.address, "--token", s.token, "--name", "real", "--root", b.path("root"), "--sandbox")
-	if err != nil {
-		return r, err
-	}
-	if err := until(ctx, "the node joins", func() bool { nodes, _ := s.api.Nodes(ctx, nil); return len(nodes) == 1 }); err != nil {
-		return r, err
-	}
-	if _, err := b.apply(ctx, configs(b.configs), "--wait", "--timeout", patience.String()); err != nil {
-		return r, err
-	}
-	if _, err := os.Stat(b.path("root/etc/bench/" + configName(b.configs-1) + "/0")); err != nil {
-		return r, err
-	}
-	percent, after, err := p.idle(ctx, b.idle)
-	return daemonFigures{b.configs * filesPerConfig, after.rss, after.anonymous, after.peak, percent}, err
-}

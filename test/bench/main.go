@@ -50,8 +50,10 @@ func root() *cobra.Command {
 			flags.IntVar(&o.configs, "configs", count, "configs, each of ten 1 KiB files")
 		}
 	}
-	idle := func(flags *pflag.FlagSet, o *options) {
-		flags.DurationVar(&o.idle, "idle", 30*time.Second, "how long to watch with nothing to do")
+	idle := func(d time.Duration) func(*pflag.FlagSet, *options) {
+		return func(flags *pflag.FlagSet, o *options) {
+			flags.DurationVar(&o.idle, "idle", d, "how long to watch with nothing to do")
+		}
 	}
 	servers := func(flags *pflag.FlagSet, o *options) { flags.IntVar(&o.servers, "servers", 4, "servers") }
 	rollouts := func(flags *pflag.FlagSet, o *options) { flags.IntVar(&o.rollouts, "rollouts", 200, "rollouts") }
@@ -60,14 +62,14 @@ func root() *cobra.Command {
 	}
 	cmd := &cobra.Command{Use: "bench", Short: "Measure Lockstep", SilenceUsage: true}
 	cmd.AddCommand(
-		benchmark("rollout", "Roll a reboot update out, and then watch the idle fleet", rollout, fleet, template, idle, profile),
-		benchmark("cluster", "Roll out over several servers and three etcd members, and again with the leader killed", clustered, fleet, servers, idle, profile),
+		benchmark("rollout", "Roll a reboot update out, and then watch the idle fleet", rollout, fleet, template, idle(30*time.Second), profile),
+		benchmark("cluster", "Roll out over several servers and three etcd members, and again with the leader killed", clustered, fleet, servers, idle(30*time.Second), profile),
 		benchmark("reconnect", "Restart the server under a fleet", reconnect, fleet, profile),
 		benchmark("lists", "Run status and get nodes, at rest and during a rollout", lists, fleet),
 		benchmark("growth", "Follow etcd's size and the server's memory over many rollouts", growth, fleet, rollouts),
 		benchmark("render", "Render configs, and ten times as many", render, configs(200)),
 		benchmark("apply", "Change one config among many", smallApply, configs(1000)),
-		benchmark("daemon", "Weigh the real daemon, in a sandbox", daemon, configs(20), idle),
+		benchmark("daemon", "Weigh the real daemon, in a sandbox", daemon, configs(20), idle(rescanTakes)),
 	)
 	return cmd
 }
