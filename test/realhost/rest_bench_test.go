@@ -10,7 +10,8 @@ import (
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
-// restFor is as long as the daemon takes to look at every path once.
+// restFor has one of the collections that Go makes in an idle program. The daemon spreads its rescan of all paths evenly, so
+// any span has its share of that.
 const restFor = 2 * time.Minute
 
 // BenchmarkRest measures the CPU of a daemon that has nothing to do, with 10,000 files and a package to watch: that of its

@@ -25,7 +25,7 @@ import (
 
 // RescanEvery bounds how long a change goes unnoticed if the kernel tells nothing of it, as with a write through a memory mapping
 // that stays open.
-const RescanEvery = 2 * time.Minute
+const RescanEvery = 5 * time.Minute
 
 const (
 	// parentEvents leave out writes, so a busy file beside a watched path costs nothing.
@@ -129,8 +129,8 @@ func (w *Watcher) Changed() []string {
 		w.noteMounts()
 		w.noteEvents()
 	}
-	w.noteRescan()
 	changed := maps.Clone(w.polled)
+	w.rescan(changed)
 	parentsFirst := func(a, b *entry) int { return strings.Compare(a.path, b.path) }
 	for _, e := range slices.SortedFunc(maps.Keys(w.stale), parentsFirst) {
 		if _, still := w.stale[e]; still {
@@ -206,13 +206,18 @@ func (w *Watcher) noteEvents() {
 	}
 }
 
-// noteRescan takes the share of all entries that is due, so that the rescan is spread evenly.
-func (w *Watcher) noteRescan() {
+// rescan takes the share of all entries that is due, so that the work is spread evenly. It also tries again to watch those that
+// are polled.
+func (w *Watcher) rescan(changed map[*entry]bool) {
 	step := RescanEvery / time.Duration(len(w.all))
-	due := time.Since(w.rescanned) / step
-	w.rescanned = w.rescanned.Add(due * step)
-	for range min(int(due), len(w.all)) {
-		w.markStale(w.all[w.next])
+	due := int(time.Since(w.rescanned) / step)
+	w.rescanned = w.rescanned.Add(time.Duration(due) * step)
+	for range min(due, len(w.all)) {
+		if e := w.all[w.next]; e.coverage != watched {
+			w.markStale(e)
+		} else if e.named {
+			changed[e] = true
+		}
 		w.next = (w.next + 1) % len(w.all)
 	}
 }
