@@ -139,15 +139,3 @@ func (c *Client) Pools(ctx context.Context, req *pb.ListPoolsRequest) ([]*pb.Poo
 	resp, err := c.admin.ListPools(ctx, req)
 	return resp.GetPools(), err
 }
-
-// Nodes lists nodes by name. A nil request selects all.
-func (c *Client) Nodes(ctx context.Context, req *pb.ListNodesRequest) ([]*pb.Node, error) {
-	resp, err := c.admin.ListNodes(ctx, req)
-	return resp.GetNodes(), err
-}
-
-// Events lists acknowledged phases, oldest first. A nil request selects all.
-func (c *Client) Events(ctx context.Context, req *pb.ListEventsRequest) ([]*pb.Event, error) {
-	resp, err := c.admin.ListEvents(ctx, req)
-	return resp.GetEvents(), err
-}

@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/lockstep-fleet/lockstep/internal/paging"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -29,8 +32,30 @@ func (c *Client) WatchNodes(ctx context.Context, req *pb.WatchNodesRequest) iter
 }
 
 // WatchEvents yields the events so far, and then the new ones. It ends as [Client.WatchPools] does.
+//
+// The events so far come in one response, unless the request has a PageSize. Give it one where they may not fit in memory.
 func (c *Client) WatchEvents(ctx context.Context, req *pb.WatchEventsRequest) iter.Seq2[*pb.WatchEventsResponse, error] {
-	return watch(ctx, c.admin.WatchEvents, req)
+	if req.GetPageSize() != 0 {
+		return watch(ctx, c.admin.WatchEvents, req)
+	}
+	paged := &pb.WatchEventsRequest{PageSize: paging.MaxSize}
+	proto.Merge(paged, req)
+	return func(yield func(*pb.WatchEventsResponse, error) bool) {
+		var soFar []*pb.Event
+		for resp, err := range watch(ctx, c.admin.WatchEvents, paged) {
+			if resp.GetMore() {
+				soFar = append(soFar, resp.GetEvents()...)
+				continue
+			}
+			if err == nil && soFar != nil {
+				resp.Events = slices.Concat(soFar, resp.GetEvents())
+				soFar = nil
+			}
+			if !yield(resp, err) {
+				return
+			}
+		}
+	}
 }
 
 func watch[Req, Resp any](ctx context.Context,

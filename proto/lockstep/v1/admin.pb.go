@@ -3682,7 +3682,12 @@ type ListNodesRequest struct {
 	// Only this node; NOT_FOUND if there is none.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Only nodes of this pool; NOT_FOUND if there is no such pool.
-	Pool          string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
+	Pool string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
+	// The most nodes in one page, up to 10,000. A page may have fewer although more follow. With 0 and no page_token the answer is the
+	// whole list, or RESOURCE_EXHAUSTED if that has more than 50,000 nodes or 16 MiB.
+	PageSize int32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before, from any of the fleet's servers. Only page_size may differ from that page's request.
+	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3731,11 +3736,27 @@ func (x *ListNodesRequest) GetPool() string {
 	return ""
 }
 
+func (x *ListNodesRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListNodesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
 // ListNodesResponse holds nodes.
 type ListNodesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The nodes, by name.
-	Nodes         []*Node `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Nodes []*Node `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// The page_token for the next page. Unset on the last page.
+	NextPageToken *string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3,oneof" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3775,6 +3796,13 @@ func (x *ListNodesResponse) GetNodes() []*Node {
 		return x.Nodes
 	}
 	return nil
+}
+
+func (x *ListNodesResponse) GetNextPageToken() string {
+	if x != nil && x.NextPageToken != nil {
+		return *x.NextPageToken
+	}
+	return ""
 }
 
 // WatchNodesRequest selects nodes.
@@ -4603,7 +4631,14 @@ type ListEventsRequest struct {
 	// Only events of attempts made in this pool.
 	Pool string `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
 	// Only events from this time on.
-	StartTime     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// The most events in one page, up to 10,000. A page may have fewer although more follow. With 0 and no page_token the answer is the
+	// whole list, or RESOURCE_EXHAUSTED if that has more than 50,000 events or 16 MiB.
+	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before, from any of the fleet's servers. Only page_size may differ from that page's request.
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only the latest so many of the selected events, up to 100,000. They still come oldest first. 0 is all.
+	Latest        int32 `protobuf:"varint,6,opt,name=latest,proto3" json:"latest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4659,11 +4694,36 @@ func (x *ListEventsRequest) GetStartTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// ListEventsResponse holds events.
+func (x *ListEventsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListEventsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListEventsRequest) GetLatest() int32 {
+	if x != nil {
+		return x.Latest
+	}
+	return 0
+}
+
+// ListEventsResponse holds events. The pages of a list end with the event that was the latest when its first page was made.
 type ListEventsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The events, oldest first.
-	Events        []*Event `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	Events []*Event `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	// The page_token for the next page. Unset on the last page.
+	NextPageToken *string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3,oneof" json:"next_page_token,omitempty"`
+	// Set on the first page if the request's latest left older events out.
+	OlderOmitted  *bool `protobuf:"varint,3,opt,name=older_omitted,json=olderOmitted,proto3,oneof" json:"older_omitted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4705,6 +4765,20 @@ func (x *ListEventsResponse) GetEvents() []*Event {
 	return nil
 }
 
+func (x *ListEventsResponse) GetNextPageToken() string {
+	if x != nil && x.NextPageToken != nil {
+		return *x.NextPageToken
+	}
+	return ""
+}
+
+func (x *ListEventsResponse) GetOlderOmitted() bool {
+	if x != nil && x.OlderOmitted != nil {
+		return *x.OlderOmitted
+	}
+	return false
+}
+
 // WatchEventsRequest selects events.
 type WatchEventsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4715,7 +4789,10 @@ type WatchEventsRequest struct {
 	// Leave out the events so far. The first response is then empty.
 	OnlyNew bool `protobuf:"varint,3,opt,name=only_new,json=onlyNew,proto3" json:"only_new,omitempty"`
 	// Only events from this time on.
-	StartTime     *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// The events so far come in responses of at most this many, up to 10,000. With 0 they come in one response, or the call ends
+	// with RESOURCE_EXHAUSTED if they are more than 50,000 events or 16 MiB.
+	PageSize      int32 `protobuf:"varint,5,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4778,11 +4855,20 @@ func (x *WatchEventsRequest) GetStartTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *WatchEventsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
 // WatchEventsResponse holds the events so far at first, and afterwards the new ones.
 type WatchEventsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The events, oldest first.
-	Events        []*Event `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	Events []*Event `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	// Set if the next response has more of the events so far.
+	More          *bool `protobuf:"varint,2,opt,name=more,proto3,oneof" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4822,6 +4908,13 @@ func (x *WatchEventsResponse) GetEvents() []*Event {
 		return x.Events
 	}
 	return nil
+}
+
+func (x *WatchEventsResponse) GetMore() bool {
+	if x != nil && x.More != nil {
+		return *x.More
+	}
+	return false
 }
 
 // CreateTokenRequest describes a join token to make.
@@ -5840,7 +5933,12 @@ type ListAuditRecordsRequest struct {
 	// Only those of this actor.
 	Actor string `protobuf:"bytes,1,opt,name=actor,proto3" json:"actor,omitempty"`
 	// Only those from this time on.
-	StartTime     *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// The most records in one page, up to 10,000. A page may have fewer although more follow. With 0 and no page_token the answer is the
+	// whole list, or RESOURCE_EXHAUSTED if that has more than 50,000 records or 16 MiB.
+	PageSize int32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before, from any of the fleet's servers. Only page_size may differ from that page's request.
+	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -5889,11 +5987,27 @@ func (x *ListAuditRecordsRequest) GetStartTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *ListAuditRecordsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListAuditRecordsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
 // ListAuditRecordsResponse holds audit records.
 type ListAuditRecordsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The records, oldest first.
-	Records       []*AuditRecord `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
+	Records []*AuditRecord `protobuf:"bytes,1,rep,name=records,proto3" json:"records,omitempty"`
+	// The page_token for the next page. Unset on the last page.
+	NextPageToken *string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3,oneof" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -5933,6 +6047,13 @@ func (x *ListAuditRecordsResponse) GetRecords() []*AuditRecord {
 		return x.Records
 	}
 	return nil
+}
+
+func (x *ListAuditRecordsResponse) GetNextPageToken() string {
+	if x != nil && x.NextPageToken != nil {
+		return *x.NextPageToken
+	}
+	return ""
 }
 
 // BackupRequest asks for a backup, or says that one has been saved.
@@ -6364,12 +6485,17 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12#\n" +
 	"\rupgrade_count\x18\x03 \x01(\x05R\fupgradeCount\x124\n" +
-	"\x16security_upgrade_count\x18\x04 \x01(\x05R\x14securityUpgradeCount\":\n" +
+	"\x16security_upgrade_count\x18\x04 \x01(\x05R\x14securityUpgradeCount\"v\n" +
 	"\x10ListNodesRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
-	"\x04pool\x18\x02 \x01(\tR\x04pool\"<\n" +
+	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x1b\n" +
+	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\"}\n" +
 	"\x11ListNodesResponse\x12'\n" +
-	"\x05nodes\x18\x01 \x03(\v2\x11.lockstep.v1.NodeR\x05nodes\";\n" +
+	"\x05nodes\x18\x01 \x03(\v2\x11.lockstep.v1.NodeR\x05nodes\x12+\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tH\x00R\rnextPageToken\x88\x01\x01B\x12\n" +
+	"\x10_next_page_token\";\n" +
 	"\x11WatchNodesRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\"W\n" +
@@ -6413,22 +6539,33 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x11DeleteNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\"\x14\n" +
-	"\x12DeleteNodeResponse\"v\n" +
+	"\x12DeleteNodeResponse\"\xca\x01\n" +
 	"\x11ListEventsRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x129\n" +
 	"\n" +
-	"start_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"@\n" +
+	"start_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x12\x16\n" +
+	"\x06latest\x18\x06 \x01(\x05R\x06latest\"\xbd\x01\n" +
 	"\x12ListEventsResponse\x12*\n" +
-	"\x06events\x18\x01 \x03(\v2\x12.lockstep.v1.EventR\x06events\"\x92\x01\n" +
+	"\x06events\x18\x01 \x03(\v2\x12.lockstep.v1.EventR\x06events\x12+\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tH\x00R\rnextPageToken\x88\x01\x01\x12(\n" +
+	"\rolder_omitted\x18\x03 \x01(\bH\x01R\folderOmitted\x88\x01\x01B\x12\n" +
+	"\x10_next_page_tokenB\x10\n" +
+	"\x0e_older_omitted\"\xaf\x01\n" +
 	"\x12WatchEventsRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x19\n" +
 	"\bonly_new\x18\x03 \x01(\bR\aonlyNew\x129\n" +
 	"\n" +
-	"start_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"A\n" +
+	"start_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x1b\n" +
+	"\tpage_size\x18\x05 \x01(\x05R\bpageSize\"c\n" +
 	"\x13WatchEventsResponse\x12*\n" +
-	"\x06events\x18\x01 \x03(\v2\x12.lockstep.v1.EventR\x06events\"\xc4\x02\n" +
+	"\x06events\x18\x01 \x03(\v2\x12.lockstep.v1.EventR\x06events\x12\x17\n" +
+	"\x04more\x18\x02 \x01(\bH\x00R\x04more\x88\x01\x01B\a\n" +
+	"\x05_more\"\xc4\x02\n" +
 	"\x12CreateTokenRequest\x12C\n" +
 	"\x06labels\x18\x01 \x03(\v2+.lockstep.v1.CreateTokenRequest.LabelsEntryR\x06labels\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x19\n" +
@@ -6486,13 +6623,18 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x04role\x18\x02 \x01(\x0e2\x11.lockstep.v1.RoleR\x04role\x12;\n" +
 	"\vexpire_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x12\x14\n" +
-	"\x05pools\x18\x04 \x03(\tR\x05pools\"j\n" +
+	"\x05pools\x18\x04 \x03(\tR\x05pools\"\xa6\x01\n" +
 	"\x17ListAuditRecordsRequest\x12\x14\n" +
 	"\x05actor\x18\x01 \x01(\tR\x05actor\x129\n" +
 	"\n" +
-	"start_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"N\n" +
+	"start_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x1b\n" +
+	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\"\x8f\x01\n" +
 	"\x18ListAuditRecordsResponse\x122\n" +
-	"\arecords\x18\x01 \x03(\v2\x18.lockstep.v1.AuditRecordR\arecords\"4\n" +
+	"\arecords\x18\x01 \x03(\v2\x18.lockstep.v1.AuditRecordR\arecords\x12+\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tH\x00R\rnextPageToken\x88\x01\x01B\x12\n" +
+	"\x10_next_page_token\"4\n" +
 	"\rBackupRequest\x12#\n" +
 	"\rsaved_receipt\x18\x01 \x01(\fR\fsavedReceipt\">\n" +
 	"\x0eBackupResponse\x12\x12\n" +
@@ -7003,6 +7145,10 @@ func file_lockstep_v1_admin_proto_init() {
 	file_lockstep_v1_plan_proto_init()
 	file_lockstep_v1_policy_proto_init()
 	file_lockstep_v1_secrets_proto_init()
+	file_lockstep_v1_admin_proto_msgTypes[59].OneofWrappers = []any{}
+	file_lockstep_v1_admin_proto_msgTypes[77].OneofWrappers = []any{}
+	file_lockstep_v1_admin_proto_msgTypes[79].OneofWrappers = []any{}
+	file_lockstep_v1_admin_proto_msgTypes[100].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -22,6 +22,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/server/internal/ignition"
 	"github.com/lockstep-fleet/lockstep/server/internal/revise"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/server/internal/timeline"
 	"github.com/lockstep-fleet/lockstep/store"
 )
 
@@ -44,11 +45,17 @@ type Service struct {
 	firstBoot *ignition.Endpoint
 	metrics   prometheus.Gatherer
 	budget    budget.Budget
+	timeline  *timeline.Index
+	// Nodes and audit records share listTurn. Events have their own, because their first page may take seconds.
+	eventTurn, listTurn *pageTurn
 }
 
 // New returns the admin service.
 func New(st *state.State, s *store.Store, reviser *revise.Reviser, firstBoot *ignition.Endpoint, metrics prometheus.Gatherer) *Service {
-	return &Service{state: st, store: s, reviser: reviser, culprits: culprit.NewFinder(st), firstBoot: firstBoot, metrics: metrics}
+	return &Service{
+		state: st, store: s, reviser: reviser, culprits: culprit.NewFinder(st), firstBoot: firstBoot, metrics: metrics,
+		timeline: timeline.NewIndex(st), eventTurn: newPageTurn(), listTurn: newPageTurn(),
+	}
 }
 
 // GetVersion implements pb.AdminServiceServer.

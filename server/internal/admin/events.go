@@ -1,70 +1,93 @@
 package admin
 
 import (
-	"cmp"
 	"context"
-	"slices"
+	"strconv"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
-
-	"github.com/lockstep-fleet/lockstep/server/internal/access"
-	"github.com/lockstep-fleet/lockstep/server/internal/view"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
+	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/pkglist"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
+	"github.com/lockstep-fleet/lockstep/server/internal/timeline"
+	"github.com/lockstep-fleet/lockstep/server/internal/view"
 )
+
+// maxLatest bounds the events that one call counts to find where a list starts.
+const maxLatest = 100_000
+
+// eventCursor says where a list of events stands. A page token holds it in JSON.
+type eventCursor struct {
+	After timeline.Position
+	// Through is the sequence at which the list ends, so that it does end while a rollout adds events.
+	Through int64
+	// LogsFrom is the first event that gets its unit's log, or nil if none does.
+	LogsFrom *timeline.Position
+}
 
 // ListEvents implements pb.AdminServiceServer.
 func (s *Service) ListEvents(ctx context.Context, req *pb.ListEventsRequest) (*pb.ListEventsResponse, error) {
+	r, err := s.newEventReader(ctx, req.GetNode(), req.GetPool(), req.GetStartTime())
+	if err != nil {
+		return nil, err
+	}
+	latest := int(req.GetLatest())
+	if latest < 0 || latest > maxLatest {
+		return nil, status.Errorf(codes.InvalidArgument, "latest is from 0 to %d", maxLatest)
+	}
+	tokens := newPageTokens[eventCursor](s.store, "events", r.node, r.pool, r.start.String(), strconv.Itoa(latest))
+	cursor, err := tokens.open(req.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	limit, err := limitOf(req.GetPageSize(), req.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
 	if err := s.state.Sync(ctx); err != nil {
 		return nil, err
 	}
-	reader, err := s.newEventReader(ctx, req.GetNode(), req.GetPool(), req.GetStartTime())
+	resp := &pb.ListEventsResponse{}
+	events := page[*pb.Event]{limit: limit}
+	err = events.build(ctx, r.turn, func() error {
+		snapshot, err := s.timeline.Snapshot(ctx, r.node)
+		if err != nil {
+			return err
+		}
+		if req.GetPageToken() == "" {
+			if cursor, err = r.begin(ctx, snapshot, latest); err != nil {
+				return err
+			}
+			if cursor.After != (timeline.Position{}) {
+				resp.OlderOmitted = new(true)
+			}
+		}
+		return r.fill(ctx, &events, snapshot, &cursor)
+	})
 	if err != nil {
 		return nil, err
 	}
-	events, err := reader.all(ctx)
-	return &pb.ListEventsResponse{Events: events}, err
-}
-
-// WatchEvents implements pb.AdminServiceServer.
-func (s *Service) WatchEvents(req *pb.WatchEventsRequest, stream pb.AdminService_WatchEventsServer) error {
-	ctx := stream.Context()
-	reader, err := s.newEventReader(ctx, req.GetNode(), req.GetPool(), req.GetStartTime())
-	if err != nil {
-		return err
+	if resp.Events = events.items; events.more {
+		resp.NextPageToken, err = tokens.seal(cursor)
 	}
-	return s.follow(ctx, func(bool) (err error) {
-		resp, first := &pb.WatchEventsResponse{}, reader.seen == nil
-		switch {
-		case !first:
-			resp.Events, err = reader.fresh(ctx)
-		case req.GetOnlyNew():
-			reader.seen = reader.snapshot()
-		default:
-			resp.Events, err = reader.all(ctx)
-		}
-		if err != nil || !first && len(resp.GetEvents()) == 0 {
-			return err
-		}
-		return stream.Send(resp)
-	})
+	return resp, err
 }
 
-// eventReader reads events out of attempts. It needs no buffer to miss none, since all that it skips is on record.
+// eventReader reads the events that one call selects, as its caller may see them.
 type eventReader struct {
 	state      *state.State
+	turn       *pageTurn
 	audience   view.Audience
 	scope      access.Scope
 	node, pool string
 	start      time.Time
-	// seen holds each node's record as of the last read.
-	seen map[string]*record.Node
 }
 
 func (s *Service) newEventReader(ctx context.Context, node, pool string, start *timestamppb.Timestamp) (*eventReader, error) {
@@ -72,118 +95,76 @@ func (s *Service) newEventReader(ctx context.Context, node, pool string, start *
 	if err := scope.CheckPool(pool); pool != "" && err != nil {
 		return nil, err
 	}
-	return &eventReader{state: s.state, audience: audience(ctx), scope: scope, node: node, pool: pool, start: start.AsTime()}, nil
+	turn := s.eventTurn
+	if node != "" {
+		turn = newPageTurn() // The few events of one node need not wait for those of a whole fleet.
+	}
+	return &eventReader{state: s.state, turn: turn, audience: audience(ctx), scope: scope, node: node, pool: pool, start: start.AsTime()}, nil
 }
 
-type sequenced struct {
-	sequence int64
-	event    *pb.Event
-	attempt  *record.Attempt
+func (r *eventReader) selectsPool(name string) bool {
+	return (r.pool == "" || r.pool == name) && r.scope.Has(name)
 }
 
-func (r *eventReader) snapshot() map[string]*record.Node {
-	nodes := map[string]*record.Node{}
-	r.state.Peek(func(f *fleet.Fleet) {
-		for name, n := range f.Nodes {
-			if r.node == "" || r.node == name {
-				nodes[name] = n.Node
+func (r *eventReader) selection(cursor eventCursor) timeline.Selection {
+	return timeline.Selection{Pool: r.selectsPool, Start: r.start, After: cursor.After, Through: cursor.Through}
+}
+
+// begin returns the cursor before a list's first page. If latest is not 0, the list has only so many of the latest events.
+func (r *eventReader) begin(ctx context.Context, snapshot *timeline.Snapshot, latest int) (cursor eventCursor, err error) {
+	cursor.Through = snapshot.End()
+	if latest > 0 {
+		for e, err := range snapshot.Backward(ctx, r.selection(cursor)) {
+			if err != nil {
+				return cursor, err
 			}
-		}
-	})
-	return nodes
-}
-
-// all returns every event as of the mirror's revision.
-func (r *eventReader) all(ctx context.Context) ([]*pb.Event, error) {
-	r.seen = r.snapshot()
-	archive, err := r.state.Archive(ctx, r.node)
-	if err != nil {
-		return nil, err
-	}
-	var events []sequenced
-	for _, old := range archive {
-		// The archive is read after the mirror, so it may have gained what the mirror still shows as the latest.
-		if n := r.seen[old.Node]; n == nil || old.Number < n.GetNextArchive() {
-			events = r.collect(events, old.Node, old.Attempt, 0)
-		}
-	}
-	for name, n := range r.seen {
-		events = r.collect(events, name, n.GetAttempt(), 0)
-	}
-	return r.withLogs(ctx, events)
-}
-
-// fresh returns the events since the last read.
-func (r *eventReader) fresh(ctx context.Context) (_ []*pb.Event, err error) {
-	before := r.seen
-	r.seen = r.snapshot()
-	var events []sequenced
-	for name, was := range before {
-		if r.seen[name] == nil {
-			if events, err = r.since(ctx, events, name, was, nil); err != nil {
-				return nil, err
+			if latest == 0 {
+				cursor.After = e.Position()
+				break
 			}
+			latest--
 		}
 	}
-	for name, is := range r.seen {
-		if was := before[name]; was != is {
-			if events, err = r.since(ctx, events, name, was, is); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return r.withLogs(ctx, events)
+	logged := r.selection(cursor)
+	logged.OnlyWithLog = true
+	cursor.LogsFrom, err = r.firstWithLog(ctx, snapshot.Backward(ctx, logged))
+	return cursor, err
 }
 
-// since adds the events between two records of a node. The first is nil for a new node, and the second for a deleted one.
-func (r *eventReader) since(ctx context.Context, events []sequenced, name string, was, is *record.Node) ([]sequenced, error) {
-	unseen := func(a *record.Attempt) {
-		skip := 0
-		if a.GetId() == was.GetAttempt().GetId() {
-			skip = len(was.GetAttempt().GetEvents())
-		}
-		events = r.collect(events, name, a, skip)
-	}
-	from := was.GetNextArchive()
-	if was == nil {
-		from = state.FirstArchive(is)
-	} else if phase.Ends(fleet.LastEvent(was.GetAttempt()).GetPhase()) && was.GetAttempt().GetId() != is.GetAttempt().GetId() &&
-		is.GetNextArchive() == from+1 {
-		from++ // The one attempt that was filed away was seen to its end.
-	}
-	if is == nil || is.GetNextArchive() > from {
-		archive, err := r.state.Archive(ctx, name)
+// fill adds the events after a cursor to a page, and moves the cursor past them.
+func (r *eventReader) fill(ctx context.Context, events *page[*pb.Event], snapshot *timeline.Snapshot, cursor *eventCursor) error {
+	for e, err := range snapshot.Forward(ctx, r.selection(*cursor)) {
 		if err != nil {
-			return nil, err
+			return err
 		}
-		for _, old := range archive {
-			if old.Number >= from && (is == nil || old.Number < is.GetNextArchive()) {
-				unseen(old.Attempt)
-			}
+		event, err := r.describe(ctx, e, cursor.LogsFrom)
+		if err != nil {
+			return err
 		}
+		if !events.add(event) {
+			break
+		}
+		cursor.After = e.Position()
 	}
-	unseen(is.GetAttempt())
-	return events, nil
+	return events.checkWhole("events", "name a node")
 }
 
-func (r *eventReader) collect(events []sequenced, node string, a *record.Attempt, skip int) []sequenced {
-	if r.pool != "" && a.GetPool() != r.pool || !r.scope.Has(a.GetPool()) {
-		return events
+// describe returns an event as the API shows it. It has its unit's log unless it is before logsFrom, or that is nil.
+func (r *eventReader) describe(ctx context.Context, e timeline.Event, logsFrom *timeline.Position) (*pb.Event, error) {
+	a := e.Attempt
+	event := &pb.Event{
+		Node: e.Node, Phase: e.Event.GetPhase(), Time: e.Event.GetTime(), Message: r.audience.Message(e.Event), Reason: e.Event.GetReason(),
+		Config: a.GetTarget().GetName(), Pool: a.GetPool(), Attempt: a.GetId(), Patch: a.GetPatch(), Revision: a.GetRevision(),
 	}
-	for _, e := range a.GetEvents()[min(skip, len(a.GetEvents())):] {
-		if e.GetTime().AsTime().Before(r.start) {
-			continue
-		}
-		event := &pb.Event{
-			Node: node, Phase: e.GetPhase(), Config: a.GetTarget().GetName(), Time: e.GetTime(), Message: r.audience.Message(e),
-			Pool: a.GetPool(), Attempt: a.GetId(), Reason: e.GetReason(), Patch: a.GetPatch(), Revision: a.GetRevision(),
-		}
-		if a.GetPackages() != nil && (e.GetPhase() == phase.Done || e.GetPhase() == phase.Failed) {
-			r.addPackages(event, a.GetPackages())
-		}
-		events = append(events, sequenced{e.GetSequence(), event, a})
+	if a.GetPackages() != nil && (event.GetPhase() == phase.Done || event.GetPhase() == phase.Failed) {
+		r.addPackages(event, a.GetPackages())
 	}
-	return events
+	if logsFrom == nil || e.Position().Compare(*logsFrom) < 0 {
+		return event, nil
+	}
+	log, err := r.unitLog(ctx, e)
+	event.UnitLog = log.GetLog()
+	return event, err
 }
 
 // fewPackages is how many an event has among those of a whole fleet, where every node would repeat a patch's list.
@@ -197,15 +178,4 @@ func (r *eventReader) addPackages(event *pb.Event, list *record.PackageList) {
 		entries = entries[:fewPackages]
 	}
 	event.Packages = pkglist.Changes(entries)
-}
-
-func inOrder(events []sequenced) []*pb.Event {
-	slices.SortFunc(events, func(a, b sequenced) int {
-		return cmp.Or(cmp.Compare(a.sequence, b.sequence), cmp.Compare(a.event.GetNode(), b.event.GetNode()))
-	})
-	out := make([]*pb.Event, len(events))
-	for i, e := range events {
-		out[i] = e.event
-	}
-	return out
 }

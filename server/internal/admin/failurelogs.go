@@ -2,38 +2,52 @@ package admin
 
 import (
 	"context"
-	"slices"
+	"iter"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
+	"github.com/lockstep-fleet/lockstep/server/internal/timeline"
 	"github.com/lockstep-fleet/lockstep/server/internal/view"
 )
 
-// logsPerAnswer is how many of the latest events in one answer get their units' logs, which each take a read from the store.
-const logsPerAnswer = 20
+// logsPerList is how many of the latest events in one list get their units' logs, which each take a read from the store.
+const logsPerList = 20
 
-// withLogs puts events in order, and gives the latest their units' logs.
-func (r *eventReader) withLogs(ctx context.Context, events []sequenced) ([]*pb.Event, error) {
-	ordered, left := inOrder(events), logsPerAnswer
-	for _, e := range slices.Backward(events) {
-		rollback := phase.Ends(e.event.GetPhase())
-		if r.audience != view.Editors || left == 0 {
-			break
-		}
-		if e.attempt.GetLogNumber() == 0 || !rollback && e.event.GetPhase() != phase.Failed {
-			continue
-		}
-		log, err := r.state.FailureLog(ctx, e.event.GetNode(), e.attempt, rollback)
+// unitLog returns the log of the failed unit that an event tells of, or nil if none is kept or the caller may not read it.
+func (r *eventReader) unitLog(ctx context.Context, e timeline.Event) (*pb.FailureLog, error) {
+	rollback := phase.Ends(e.Event.GetPhase())
+	if r.audience != view.Editors || !rollback && e.Event.GetPhase() != phase.Failed {
+		return nil, nil
+	}
+	return r.state.FailureLog(ctx, e.Node, e.Attempt, rollback)
+}
+
+// firstWithLog returns the position from which the events of a list get their units' logs, or nil if none does. It is given
+// the events latest first.
+func (r *eventReader) firstWithLog(ctx context.Context, events iter.Seq2[timeline.Event, error]) (first *timeline.Position, _ error) {
+	if r.audience != view.Editors {
+		return nil, nil
+	}
+	left := logsPerList
+	for e, err := range events {
 		if err != nil {
 			return nil, err
 		}
-		if e.event.UnitLog = log.GetLog(); log != nil {
+		log, err := r.unitLog(ctx, e)
+		if err != nil {
+			return nil, err
+		}
+		if log != nil {
+			first = new(e.Position())
 			left--
 		}
+		if left == 0 {
+			break
+		}
 	}
-	return ordered, nil
+	return first, nil
 }
 
 // failureLogs returns the logs of the units that failed an attempt and its rollback, if the caller may read them.

@@ -24,25 +24,72 @@ import (
 )
 
 // ListNodes implements pb.AdminServiceServer.
-func (s *Service) ListNodes(ctx context.Context, req *pb.ListNodesRequest) (resp *pb.ListNodesResponse, err error) {
-	var attempt *record.Attempt
-	err = s.state.Read(ctx, func(f *fleet.Fleet) error {
-		if _, err := findNode(ctx, f, req.GetName()); req.GetName() != "" && err != nil {
-			return err
-		}
-		resp = &pb.ListNodesResponse{Nodes: audience(ctx).Nodes(f, access.ScopeOf(ctx), req.GetName(), req.GetPool(), time.Now())}
-		if req.GetName() != "" && len(resp.GetNodes()) == 1 {
-			resp.Nodes[0].Plan = audience(ctx).Plan(f, f.Nodes[req.GetName()])
-			resp.Nodes[0].Findings = findings.All(f.Nodes[req.GetName()].GetCapabilities())
-			attempt = f.Nodes[req.GetName()].GetAttempt()
-		}
-		return checkPoolFilter(ctx, f, req.GetPool())
+func (s *Service) ListNodes(ctx context.Context, req *pb.ListNodesRequest) (*pb.ListNodesResponse, error) {
+	tokens := newPageTokens[string](s.store, "nodes", req.GetName(), req.GetPool())
+	after, err := tokens.open(req.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	limit, err := limitOf(req.GetPageSize(), req.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	if err := s.state.Sync(ctx); err != nil {
+		return nil, err
+	}
+	if req.GetName() != "" {
+		return s.describeNode(ctx, req.GetName(), req.GetPool())
+	}
+	nodes := page[*pb.Node]{limit: limit}
+	err = nodes.build(ctx, s.listTurn, func() (err error) {
+		s.state.Peek(func(f *fleet.Fleet) {
+			if err = checkPoolFilter(ctx, f, req.GetPool()); err != nil {
+				return
+			}
+			for n := range audience(ctx).NodesAfter(f, access.ScopeOf(ctx), "", req.GetPool(), after, time.Now()) {
+				if !nodes.add(n) {
+					break
+				}
+				after = n.GetName()
+			}
+		})
+		return err
 	})
-	s.culprits.Nodes(ctx, resp.GetNodes())
-	if err == nil && attempt != nil {
-		resp.Nodes[0].FailureLogs, err = s.failureLogs(ctx, req.GetName(), attempt)
+	if err != nil {
+		return nil, err
+	}
+	if err := nodes.checkWhole("nodes", "name a pool"); err != nil {
+		return nil, err
+	}
+	s.culprits.Nodes(ctx, nodes.items)
+	resp := &pb.ListNodesResponse{Nodes: nodes.items}
+	if nodes.more {
+		resp.NextPageToken, err = tokens.seal(after)
 	}
 	return resp, err
+}
+
+// describeNode lists one node, with the details that a list of many leaves out. The list is empty if the node is in another pool.
+func (s *Service) describeNode(ctx context.Context, name, pool string) (_ *pb.ListNodesResponse, err error) {
+	var nodes []*pb.Node
+	var attempt *record.Attempt
+	s.state.Peek(func(f *fleet.Fleet) {
+		var n *fleet.Node
+		if n, err = findNode(ctx, f, name); err != nil {
+			return
+		}
+		if nodes = audience(ctx).Nodes(f, access.ScopeOf(ctx), name, pool, time.Now()); len(nodes) == 1 {
+			nodes[0].Plan = audience(ctx).Plan(f, n)
+			nodes[0].Findings = findings.All(n.GetCapabilities())
+			attempt = n.GetAttempt()
+		}
+		err = checkPoolFilter(ctx, f, pool)
+	})
+	s.culprits.Nodes(ctx, nodes)
+	if err == nil && attempt != nil {
+		nodes[0].FailureLogs, err = s.failureLogs(ctx, name, attempt)
+	}
+	return &pb.ListNodesResponse{Nodes: nodes}, err
 }
 
 // WatchNodes implements pb.AdminServiceServer.

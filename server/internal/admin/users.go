@@ -205,18 +205,3 @@ func (*Service) GetCaller(ctx context.Context, _ *pb.GetCallerRequest) (*pb.GetC
 	}
 	return resp, nil
 }
-
-// ListAuditRecords implements pb.AdminServiceServer.
-func (s *Service) ListAuditRecords(ctx context.Context, req *pb.ListAuditRecordsRequest) (*pb.ListAuditRecordsResponse, error) {
-	audits, err := s.state.Audits(ctx)
-	resp := &pb.ListAuditRecordsResponse{}
-	for _, a := range audits {
-		if !access.ScopeOf(ctx).HasAll(a.GetPools()) {
-			continue
-		}
-		if (req.GetActor() == "" || req.GetActor() == a.GetActor()) && !a.GetTime().AsTime().Before(req.GetStartTime().AsTime()) {
-			resp.Records = append(resp.Records, &pb.AuditRecord{Time: a.GetTime(), Actor: a.GetActor(), Action: a.GetAction()})
-		}
-	}
-	return resp, err
-}

@@ -21,6 +21,7 @@ type Replica struct {
 	// sequence is the highest event sequence number that this server has seen or used.
 	sequence atomic.Int64
 	drafts   drafts
+	resets   atomic.Int64
 
 	mu    sync.RWMutex
 	fleet *fleet.Fleet
@@ -68,6 +69,7 @@ func (r *Replica) Apply(edits Edits) {
 		r.fleet = fleet.New()
 		r.fleet.Authorities = last
 		clear(r.versions)
+		r.resets.Add(1)
 	}
 	for _, edit := range edits.each {
 		edit.apply(r.fleet)
@@ -79,6 +81,9 @@ func (r *Replica) Apply(edits Edits) {
 	}
 	r.fleet.Settle()
 }
+
+// Resets counts how often the whole mirror has been replaced. Each time, the store may have gone back to an earlier state.
+func (r *Replica) Resets() int64 { return r.resets.Load() }
 
 // Peek reads the mirror as it is. The Fleet must not be kept, though the records in it may: they never change.
 func (r *Replica) Peek(read func(*fleet.Fleet)) {

@@ -3,6 +3,7 @@ package view
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -87,23 +88,34 @@ func join(parts ...string) string {
 
 // Nodes returns the status of the nodes with a name or in a pool, by name. An empty filter passes all in the scope.
 func (a Audience) Nodes(f *fleet.Fleet, scope access.Scope, name, pool string, now time.Time) []*pb.Node {
+	return slices.Collect(a.NodesAfter(f, scope, name, pool, "", now))
+}
+
+// NodesAfter is Nodes for those whose names sort after a name. It works out a node's status only when that is asked for.
+func (a Audience) NodesAfter(f *fleet.Fleet, scope access.Scope, name, pool, after string, now time.Time) iter.Seq[*pb.Node] {
 	candidates := f.Nodes
 	if name != "" {
 		candidates = map[string]*fleet.Node{name: f.Nodes[name]}
 	}
-	decisions := map[string]*rollout.Decision{}
-	var nodes []*pb.Node
-	for _, n := range candidates {
-		if n == nil || pool != "" && n.Pool != pool || !scope.Has(n.Pool) {
-			continue
+	var names []string
+	for name, n := range candidates {
+		if n != nil && name > after && (pool == "" || n.Pool == pool) && scope.Has(n.Pool) {
+			names = append(names, name)
 		}
-		if decisions[n.Pool] == nil {
-			_, decisions[n.Pool] = a.decide(f, n.Pool, now)
-		}
-		nodes = append(nodes, a.status(f, decisions[n.Pool], n))
 	}
-	slices.SortFunc(nodes, func(a, b *pb.Node) int { return cmp.Compare(a.GetName(), b.GetName()) })
-	return nodes
+	slices.Sort(names)
+	return func(yield func(*pb.Node) bool) {
+		decisions := map[string]*rollout.Decision{}
+		for _, name := range names {
+			n := f.Nodes[name]
+			if decisions[n.Pool] == nil {
+				_, decisions[n.Pool] = a.decide(f, n.Pool, now)
+			}
+			if !yield(a.status(f, decisions[n.Pool], n)) {
+				return
+			}
+		}
+	}
 }
 
 func (a Audience) status(f *fleet.Fleet, d *rollout.Decision, n *fleet.Node) *pb.Node {
