@@ -38,14 +38,9 @@ type Bundle struct {
 	Gaps []string
 }
 
-type file struct {
-	name string
-	data []byte
-}
-
 // finding is what asking for one part gave.
 type finding struct {
-	files []file
+	files []*file
 	gap   string
 }
 
@@ -73,7 +68,7 @@ func (s Source) Collect(ctx context.Context, now time.Time) (Bundle, error) {
 	}
 
 	var b Bundle
-	var files []file
+	var files []*file
 	for i, found := range findings {
 		if failures[i] != nil {
 			found = finding{gap: fmt.Sprintf("the bundle lacks %s: %s", parts[i].what, text.Line(failures[i].Error()))}
@@ -89,11 +84,11 @@ func (s Source) Collect(ctx context.Context, now time.Time) (Bundle, error) {
 	if err != nil {
 		return Bundle{}, err
 	}
-	b.Archive, err = pack(append([]file{c.readme(b.Gaps), versions}, files...), now)
+	b.Archive, err = pack(append([]*file{c.readme(b.Gaps), versions}, files...), now)
 	return b, err
 }
 
-func (c *collector) readme(gaps []string) file {
+func (c *collector) readme(gaps []string) *file {
 	var page bytes.Buffer
 	fmt.Fprintf(&page, "A Lockstep support bundle, made at %s.\n\n", c.now.UTC().Format(time.RFC3339))
 	fmt.Fprintln(&page, "It has names, labels, paths and messages. Contents, keys, tokens and password hashes were not asked for.")
@@ -108,11 +103,11 @@ func (c *collector) readme(gaps []string) file {
 	for _, gap := range gaps {
 		fmt.Fprintln(&page, "\nwarning:", gap)
 	}
-	return file{"README.txt", page.Bytes()}
+	return fileOf("README.txt", page.Bytes())
 }
 
 // pack puts the files in one folder, which differs from bundle to bundle so that two can be unpacked side by side.
-func pack(files []file, now time.Time) ([]byte, error) {
+func pack(files []*file, now time.Time) ([]byte, error) {
 	var packed bytes.Buffer
 	compressor := gzip.NewWriter(&packed)
 	archive := tar.NewWriter(compressor)
@@ -121,10 +116,10 @@ func pack(files []file, now time.Time) ([]byte, error) {
 		return nil, err
 	}
 	for _, f := range files {
-		if err := archive.WriteHeader(&tar.Header{Name: folder + f.name, Size: int64(len(f.data)), Mode: 0o600, ModTime: now}); err != nil {
+		if err := archive.WriteHeader(&tar.Header{Name: folder + f.name, Size: f.size, Mode: 0o600, ModTime: now}); err != nil {
 			return nil, err
 		}
-		if _, err := archive.Write(f.data); err != nil {
+		if err := f.copyTo(archive); err != nil {
 			return nil, err
 		}
 	}

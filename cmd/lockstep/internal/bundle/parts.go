@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
+	"github.com/lockstep-fleet/lockstep/internal/paging"
 	"github.com/lockstep-fleet/lockstep/internal/version"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -43,7 +44,7 @@ func (c *collector) parts() []part {
 		{"the events", c.quoting(c.events)},
 		{"the revisions", listing(c, "revisions.json", c.Admin.ListRevisions)},
 		{"the configs", listing(c, "configs.json", c.Admin.ListConfigs)},
-		{"the audit trail", listing(c, "audit.json", c.Admin.ListAuditRecords)},
+		{"the audit trail", c.audit},
 		{"the metrics", c.metrics},
 		{"the server's version", c.serverVersion},
 	}
@@ -82,7 +83,7 @@ func (*collector) document(name string, resp proto.Message) (finding, error) {
 	if err == nil {
 		data, err = show.JSON(data)
 	}
-	return finding{files: []file{{name, data}}}, err
+	return finding{files: []*file{fileOf(name, data)}}, err
 }
 
 func (c *collector) pools(ctx context.Context) (finding, error) {
@@ -93,52 +94,82 @@ func (c *collector) pools(ctx context.Context) (finding, error) {
 	found, err := c.document("pools.json", resp)
 	var status bytes.Buffer
 	show.Status(&status, resp.GetPools(), math.MaxInt, c.now)
-	found.files = append(found.files, file{"status.txt", status.Bytes()})
+	found.files = append(found.files, fileOf("status.txt", status.Bytes()))
 	return found, err
 }
 
 func (c *collector) nodes(ctx context.Context) (finding, error) {
-	resp, err := c.Admin.ListNodes(ctx, &pb.ListNodesRequest{})
-	if err != nil {
-		return finding{}, err
+	document, text := newFile("nodes.json"), newFile("nodes.txt")
+	list, table := show.JSONList[*pb.Node](document, "nodes"), show.NewLongTable(text)
+	daemons := map[string]int{}
+	for page, err := range paging.Follow("", func(token string) (*pb.ListNodesResponse, error) {
+		return c.Admin.ListNodes(ctx, &pb.ListNodesRequest{PageSize: paging.NodesSize, PageToken: token})
+	}) {
+		if err != nil {
+			return finding{}, err
+		}
+		for _, n := range page.GetNodes() {
+			daemons[cmp.Or(n.GetVersion(), "unknown")]++
+		}
+		table.Add(show.Nodes(page.GetNodes(), true, c.now))
+		if err := list.Add(page.GetNodes()); err != nil {
+			return finding{}, err
+		}
 	}
-	c.daemons = map[string]int{}
-	for _, n := range resp.GetNodes() {
-		c.daemons[cmp.Or(n.GetVersion(), "unknown")]++
-	}
-	found, err := c.document("nodes.json", resp)
-	var table bytes.Buffer
-	show.Nodes(resp.GetNodes(), true, c.now).Write(&table)
-	found.files = append(found.files, file{"nodes.txt", table.Bytes()})
-	return found, err
+	table.Flush()
+	c.daemons = daemons
+	return finding{files: []*file{document, text}}, list.Close()
 }
 
 func (c *collector) events(ctx context.Context) (finding, error) {
-	resp, err := c.Admin.ListEvents(ctx, &pb.ListEventsRequest{})
-	if err != nil {
-		return finding{}, err
+	document := newFile("events.json")
+	list, found := show.JSONList[*pb.Event](document, "events"), finding{files: []*file{document}}
+	for page, err := range paging.Follow("", func(token string) (*pb.ListEventsResponse, error) {
+		return c.Admin.ListEvents(ctx, &pb.ListEventsRequest{Latest: mostEvents, PageSize: paging.MaxSize, PageToken: token})
+	}) {
+		if err != nil {
+			return finding{}, err
+		}
+		older := max(len(page.GetEvents())-mostEvents, 0) // A server of the last release sends all events in one page.
+		if older > 0 || page.GetOlderOmitted() {
+			found.gap = fmt.Sprintf("the bundle has the latest %d events, and lacks older ones; `lockstep get events NODE` has them", mostEvents)
+		}
+		if err := list.Add(page.GetEvents()[older:]); err != nil {
+			return finding{}, err
+		}
 	}
-	older := max(len(resp.GetEvents())-mostEvents, 0)
-	resp.Events = resp.GetEvents()[older:]
-	found, err := c.document("events.json", resp)
-	if older > 0 {
-		found.gap = fmt.Sprintf("the bundle has the latest %d events, and lacks %d older ones; `lockstep get events NODE` has them", mostEvents, older)
+	return found, list.Close()
+}
+
+func (c *collector) audit(ctx context.Context) (finding, error) {
+	document := newFile("audit.json")
+	list := show.JSONList[*pb.AuditRecord](document, "records")
+	for page, err := range paging.Follow("", func(token string) (*pb.ListAuditRecordsResponse, error) {
+		return c.Admin.ListAuditRecords(ctx, &pb.ListAuditRecordsRequest{PageSize: paging.MaxSize, PageToken: token})
+	}) {
+		if err != nil {
+			return finding{}, err
+		}
+		if err := list.Add(page.GetRecords()); err != nil {
+			return finding{}, err
+		}
 	}
-	return found, err
+	return finding{files: []*file{document}}, list.Close()
 }
 
 func (c *collector) metrics(ctx context.Context) (finding, error) {
-	var page []byte
+	page := newFile("metrics.txt")
 	stream, err := c.Admin.GetMetrics(ctx, &pb.GetMetricsRequest{})
 	for err == nil {
 		var piece *pb.GetMetricsResponse
-		piece, err = stream.Recv()
-		page = append(page, piece.GetText()...)
+		if piece, err = stream.Recv(); err == nil {
+			_, err = io.WriteString(page, piece.GetText())
+		}
 	}
 	if !errors.Is(err, io.EOF) {
 		return finding{}, err
 	}
-	return finding{files: []file{{"metrics.txt", page}}}, nil
+	return finding{files: []*file{page}}, nil
 }
 
 type build struct {
@@ -156,7 +187,7 @@ func (c *collector) serverVersion(ctx context.Context) (finding, error) {
 }
 
 // versions counts daemons by version. What could not be had is null.
-func (c *collector) versions() (file, error) {
+func (c *collector) versions() (*file, error) {
 	data, err := json.Marshal(struct {
 		Client  build          `json:"client"`
 		Server  *build         `json:"server"`
@@ -165,5 +196,5 @@ func (c *collector) versions() (file, error) {
 	if err == nil {
 		data, err = show.JSON(data)
 	}
-	return file{"versions.json", data}, err
+	return fileOf("versions.json", data), err
 }

@@ -9,9 +9,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
 	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/watch"
+	"github.com/lockstep-fleet/lockstep/internal/paging"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -70,17 +72,37 @@ func (a *app) getNodes(q *query) *cobra.Command {
 	table := func(nodes []*pb.Node) show.Table { return show.Nodes(nodes, q.output == formatWide, time.Now()) }
 	known := map[string]bool{}
 	var chosen selector
+	empty := func() string {
+		switch {
+		case chosen.text != "":
+			return "No node matches " + chosen.text + ". `lockstep get nodes -o wide` shows their facts and labels."
+		case q.name != "":
+			return "There is no such node yet."
+		case q.pool != "":
+			return "Pool " + q.pool + " has no nodes. `lockstep get pools " + q.pool + "` shows the labels that it selects."
+		}
+		return "There are no nodes. " + joining
+	}
 	cmd := listing[*pb.ListNodesResponse, *pb.WatchNodesResponse]{
+		long: func(ctx context.Context, f *fleet) error {
+			return longList[*pb.ListNodesResponse, *pb.Node]{
+				fetch: func(ctx context.Context, token string) (*pb.ListNodesResponse, error) {
+					return f.Admin().ListNodes(ctx, &pb.ListNodesRequest{Pool: q.pool, PageSize: paging.NodesSize, PageToken: token})
+				},
+				items: func(r *pb.ListNodesResponse) []*pb.Node { return slices.DeleteFunc(r.GetNodes(), chosen.rejects) },
+				key:   "nodes", table: table, empty: empty(),
+			}.print(ctx, a, f, q.output)
+		},
 		list: func(ctx context.Context, f *fleet) (*pb.ListNodesResponse, error) {
 			resp, err := f.Admin().ListNodes(ctx, &pb.ListNodesRequest{Name: q.name, Pool: q.pool})
 			if err != nil {
 				return nil, err
 			}
-			if q.name != "" && len(resp.GetNodes()) == 0 {
+			if len(resp.GetNodes()) == 0 {
 				return nil, fmt.Errorf("node %s is not in pool %s; leave out --pool to see it", q.name, q.pool)
 			}
 			resp.Nodes = slices.DeleteFunc(resp.GetNodes(), chosen.rejects)
-			if q.name != "" && len(resp.GetNodes()) == 0 {
+			if len(resp.GetNodes()) == 0 {
 				return nil, fmt.Errorf("node %s does not match %s; leave out --selector to see it", q.name, chosen.text)
 			}
 			return resp, nil
@@ -91,17 +113,7 @@ func (a *app) getNodes(q *query) *cobra.Command {
 				show.Node(a.stdout, n, time.Now())
 			}
 		},
-		empty: func() string {
-			switch {
-			case chosen.text != "":
-				return "No node matches " + chosen.text + ". `lockstep get nodes -o wide` shows their facts and labels."
-			case q.name != "":
-				return "There is no such node yet."
-			case q.pool != "":
-				return "Pool " + q.pool + " has no nodes. `lockstep get pools " + q.pool + "` shows the labels that it selects."
-			}
-			return "There are no nodes. " + joining
-		},
+		empty: empty,
 		watch: func(ctx context.Context, f *fleet) iter.Seq2[*pb.WatchNodesResponse, error] {
 			return f.WatchNodes(ctx, &pb.WatchNodesRequest{Name: q.name, Pool: q.pool})
 		},
@@ -274,33 +286,22 @@ func noticeDeleted[L any](table func(L) show.Table) func(L) show.Table {
 func (a *app) getEvents(q *query) *cobra.Command {
 	var seen watch.Events
 	var from since
-	// A server of the last release sends them all.
-	recent := func(events []*pb.Event) []*pb.Event {
-		return slices.DeleteFunc(events, func(e *pb.Event) bool { return e.GetTime().AsTime().Before(from.start.AsTime()) })
+	empty := func() string {
+		if from.start != nil {
+			return "No event matches since then. Leave out --since to see earlier ones."
+		}
+		if q.name != "" || q.pool != "" {
+			return "No event matches. `lockstep get nodes` shows the nodes and their pools."
+		}
+		return "There are no events. They come once a node has joined; `lockstep get nodes` shows which have."
 	}
 	cmd := listing[*pb.ListEventsResponse, *pb.WatchEventsResponse]{
-		list: func(ctx context.Context, f *fleet) (*pb.ListEventsResponse, error) {
-			events, err := f.Events(ctx, &pb.ListEventsRequest{Node: q.name, Pool: q.pool, StartTime: from.start})
-			return &pb.ListEventsResponse{Events: recent(events)}, err
-		},
-		table: func(r *pb.ListEventsResponse) show.Table { return show.Events(r.GetEvents()) },
-		after: func(r *pb.ListEventsResponse) { show.EventLogs(a.stdout, r.GetEvents()) },
-		empty: func() string {
-			if from.start != nil {
-				return "No event matches since then. Leave out --since to see earlier ones."
-			}
-			if q.name != "" || q.pool != "" {
-				return "No event matches. `lockstep get nodes` shows the nodes and their pools."
-			}
-			return "There are no events. They come once a node has joined; `lockstep get nodes` shows which have."
-		},
+		long:  func(ctx context.Context, f *fleet) error { return a.printEvents(ctx, f, q, from.start, empty()) },
+		empty: empty,
 		watch: func(ctx context.Context, f *fleet) iter.Seq2[*pb.WatchEventsResponse, error] {
-			return f.WatchEvents(ctx, &pb.WatchEventsRequest{Node: q.name, Pool: q.pool, StartTime: from.start})
+			return seen.Watch(ctx, f.Client, &pb.WatchEventsRequest{Node: q.name, Pool: q.pool, StartTime: from.start})
 		},
-		news: func(u watch.Update[*pb.WatchEventsResponse]) bool {
-			u.Response.Events = seen.Unseen(recent(u.Response.GetEvents()))
-			return len(u.Response.GetEvents()) > 0
-		},
+		news:    func(u watch.Update[*pb.WatchEventsResponse]) bool { return len(u.Response.GetEvents()) > 0 },
 		changes: func(r *pb.WatchEventsResponse) show.Table { return show.Events(r.GetEvents()) },
 	}.finish(a, &cobra.Command{
 		Use:     "events [NODE]",
@@ -308,6 +309,9 @@ func (a *app) getEvents(q *query) *cobra.Command {
 		Short:   "List the phases that nodes went through, oldest first",
 		Long: `List one event for each phase that a node went through, oldest first. REVISION is the revision
 that brought the target, or its node_values. -o name prints the events' nodes.
+
+A long list is printed as it arrives, so a column may widen on the way. If the list breaks off,
+the command says why and exits 1.
 
 Done and Failed list the packages that changed, or were to change. They list all of them if you
 name a node, and otherwise the first 20.
@@ -327,4 +331,30 @@ attempt, reason, patch, packages (name, before, after, fixed) and omittedPackage
 	a.nameFlag(cmd, &q.pool, "pool", "only events in the pool `NAME`", poolNames)
 	sinceFlag(cmd, &from, "events")
 	return cmd
+}
+
+// printEvents prints the events, and below a table also the logs that some of them have.
+func (a *app) printEvents(ctx context.Context, f *fleet, q *query, start *timestamppb.Timestamp, empty string) error {
+	var withLogs []*pb.Event
+	err := longList[*pb.ListEventsResponse, *pb.Event]{
+		fetch: func(ctx context.Context, token string) (*pb.ListEventsResponse, error) {
+			return f.Admin().ListEvents(ctx, &pb.ListEventsRequest{
+				Node: q.name, Pool: q.pool, StartTime: start, PageSize: paging.MaxSize, PageToken: token,
+			})
+		},
+		items: func(r *pb.ListEventsResponse) []*pb.Event {
+			events := watch.From(start, r.GetEvents())
+			for _, e := range events {
+				if e.GetUnitLog() != nil {
+					withLogs = append(withLogs, e)
+				}
+			}
+			return events
+		},
+		key: "events", table: show.Events, empty: empty,
+	}.print(ctx, a, f, q.output)
+	if err == nil && q.output == "" {
+		show.EventLogs(a.stdout, withLogs)
+	}
+	return err
 }

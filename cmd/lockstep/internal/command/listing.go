@@ -22,6 +22,8 @@ type query struct {
 
 // listing is what one kind of object brings to get. L is its list response, and W that of its watch.
 type listing[L, W proto.Message] struct {
+	// long, if not nil, prints a list that may have many pages. It serves unless there is a name and describe is set.
+	long  func(context.Context, *fleet) error
 	list  func(context.Context, *fleet) (L, error)
 	table func(L) show.Table
 	// describe prints the one object that was named. Nil means the table.
@@ -45,6 +47,9 @@ func (l listing[L, W]) run(a *app, q *query) runFunc {
 		}
 		if q.watch {
 			return l.follow(ctx, a, f, q.output)
+		}
+		if l.long != nil && (q.name == "" || l.describe == nil) {
+			return l.long(ctx, f)
 		}
 		var resp L
 		err := f.within(ctx, callTimeout, func(ctx context.Context) (err error) {
@@ -121,9 +126,11 @@ func (l listing[L, W]) follow(ctx context.Context, a *app, f *fleet, output form
 }
 
 // namesOnly reduces a table to its names, each once.
-func namesOnly(t show.Table) show.Table {
+func namesOnly(t show.Table) show.Table { return newNames(t, map[string]bool{}) }
+
+// newNames reduces a table to the names that are not in seen, and adds them to it.
+func newNames(t show.Table, seen map[string]bool) show.Table {
 	var names show.Table
-	seen := map[string]bool{}
 	for _, row := range t.Rows {
 		if !seen[row.Name] {
 			seen[row.Name] = true

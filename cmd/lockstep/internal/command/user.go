@@ -10,6 +10,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
+	"github.com/lockstep-fleet/lockstep/internal/paging"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -181,17 +182,16 @@ JSON and YAML have the list "records", with time, actor and action.` + sinceHelp
 		Example: `  lockstep audit --since 24h
   lockstep audit --actor ci -o json`,
 		Args: arguments,
-		RunE: a.oneShot(func(ctx context.Context, f *fleet, _ []string) error {
-			req.StartTime = from.start
-			resp, err := f.Admin().ListAuditRecords(ctx, &req)
-			if err != nil {
-				return err
-			}
-			if output.structured() {
-				return a.encode(output, resp)
-			}
-			a.table(show.Audit(resp.GetRecords()), "No change matches.")
-			return nil
+		RunE: a.connected(func(ctx context.Context, f *fleet, _ []string) error {
+			req.StartTime, req.PageSize = from.start, paging.MaxSize
+			return longList[*pb.ListAuditRecordsResponse, *pb.AuditRecord]{
+				fetch: func(ctx context.Context, token string) (*pb.ListAuditRecordsResponse, error) {
+					req.PageToken = token
+					return f.Admin().ListAuditRecords(ctx, &req)
+				},
+				items: (*pb.ListAuditRecordsResponse).GetRecords,
+				key:   "records", table: show.Audit, empty: "No change matches.",
+			}.print(ctx, a, f, output)
 		}),
 	}
 	a.nameFlag(cmd, &req.Actor, "actor", "only what the user `NAME` did", userNames)

@@ -3,11 +3,14 @@ package progress
 import (
 	"context"
 	"fmt"
+	"iter"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/cmd/lockstep/internal/show"
@@ -21,15 +24,38 @@ import (
 type lines struct {
 	opts Options
 
-	mu     sync.Mutex
-	said   map[string]string
+	// since is the time from which events are news, or nil until that is known. It and events belong to follow, and then to finish.
+	since  *timestamppb.Timestamp
 	events watch.Events
-	// primed says that old events can be told from new ones.
-	primed bool
+
+	mu   sync.Mutex
+	said map[string]string
 }
 
 func newLines(opts Options) *lines {
-	return &lines{opts: opts, said: map[string]string{}, primed: !opts.Since.IsZero()}
+	l := &lines{opts: opts, said: map[string]string{}}
+	if !opts.Since.IsZero() {
+		l.since = timestamppb.New(opts.Since)
+	}
+	return l
+}
+
+// news watches the events that this wait should tell of. Without a time to start from, those are the events after the latest so far.
+func (l *lines) news(ctx context.Context, c *client.Client) iter.Seq2[*pb.WatchEventsResponse, error] {
+	return func(yield func(*pb.WatchEventsResponse, error) bool) {
+		if l.since == nil {
+			latest, err := c.Events(ctx, &pb.ListEventsRequest{Pool: l.opts.filter(), Latest: 1})
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			l.since = &timestamppb.Timestamp{}
+			if len(latest) > 0 {
+				l.since = timestamppb.New(latest[len(latest)-1].GetTime().AsTime().Add(time.Nanosecond))
+			}
+		}
+		l.events.Watch(ctx, c, &pb.WatchEventsRequest{Pool: l.opts.filter(), StartTime: l.since})(yield)
+	}
 }
 
 func (l *lines) follow(ctx context.Context, c *client.Client) {
@@ -39,7 +65,7 @@ func (l *lines) follow(ctx context.Context, c *client.Client) {
 		l.note("lost the server; trying again")
 		return true
 	}
-	for update, err := range watch.Lasting(ctx, c.WatchEvents(ctx, &pb.WatchEventsRequest{Pool: l.opts.filter()}), lost) {
+	for update, err := range watch.Lasting(ctx, l.news(ctx, c), lost) {
 		if err != nil {
 			return // The wait for the pool meets the same error, and reports it.
 		}
@@ -52,13 +78,16 @@ func (l *lines) follow(ctx context.Context, c *client.Client) {
 }
 
 func (l *lines) finish(ctx context.Context, c *client.Client) {
-	if !l.primed {
+	if l.since == nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, lastLook)
 	defer cancel()
-	if events, err := c.Events(ctx, &pb.ListEventsRequest{Pool: l.opts.filter()}); err == nil {
-		l.report(events)
+	start := l.events.Resume(l.since)
+	for e, err := range c.AllEvents(ctx, &pb.ListEventsRequest{Pool: l.opts.filter(), StartTime: start}) {
+		if err == nil {
+			l.reportUnseen(start, e)
+		}
 	}
 }
 
@@ -86,11 +115,16 @@ func (l *lines) pool(p *pb.Pool) {
 	}
 }
 
+// reportUnseen reports those events from a time on that have not been seen yet.
+func (l *lines) reportUnseen(start *timestamppb.Timestamp, events ...*pb.Event) {
+	l.report(l.events.Unseen(watch.From(start, events)))
+}
+
 func (l *lines) report(events []*pb.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, e := range l.events.Unseen(events) {
-		if !l.primed || e.GetTime().AsTime().Before(l.opts.Since) || !slices.Contains(l.opts.Pools, e.GetPool()) {
+	for _, e := range events {
+		if !slices.Contains(l.opts.Pools, e.GetPool()) {
 			continue
 		}
 		line := "node " + e.GetNode() + ": " + phase.Name(e.GetPhase())
@@ -99,7 +133,6 @@ func (l *lines) report(events []*pb.Event) {
 		}
 		l.write(e.GetTime().AsTime(), line)
 	}
-	l.primed = true
 }
 
 func (l *lines) note(line string) {

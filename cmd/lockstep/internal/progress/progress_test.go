@@ -2,6 +2,7 @@ package progress
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -125,8 +126,9 @@ func TestLinesDoNotRepeat(t *testing.T) {
 		{Node: "other", Pool: "db", Phase: phase.Done, Time: timestamppb.New(now)},
 		{Node: "a", Pool: "worker", Phase: phase.Failed, Time: timestamppb.New(now), Message: "no\ndisk"},
 	}
-	l.report(events)
-	l.report(events)
+	for range 2 {
+		l.reportUnseen(l.since, slices.Clone(events)...)
+	}
 
 	var got []string
 	for line := range strings.Lines(out.String()) {

@@ -1,6 +1,7 @@
 package show
 
 import (
+	"bufio"
 	"cmp"
 	"fmt"
 	"io"
@@ -69,15 +70,15 @@ func (c *Columns) Write(w io.Writer, t Table) {
 			c.widths[i] = max(c.widths[i], lipgloss.Width(cell))
 		}
 	}
-	var out strings.Builder
+	out := bufio.NewWriterSize(w, 32<<10)
 	for _, cells := range lines {
 		line := c.Indent
 		for i, cell := range cells {
 			line += cell + strings.Repeat(" ", c.widths[i]-lipgloss.Width(cell)+2)
 		}
-		out.WriteString(strings.TrimRight(line, " ") + "\n")
+		fmt.Fprintln(out, strings.TrimRight(line, " "))
 	}
-	fmt.Fprint(w, out.String())
+	_ = out.Flush() // As with all that this package prints, the writer remembers a failure.
 }
 
 // fields prints pairs of a label and a value, and leaves out those with no value.

@@ -4,13 +4,10 @@ package watch
 import (
 	"context"
 	"iter"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-
-	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
 const pause = 250 * time.Millisecond
@@ -58,26 +55,4 @@ func Pause(ctx context.Context) error {
 	case <-time.After(pause):
 		return nil
 	}
-}
-
-// Events remembers events, since a reopened watch repeats them. The zero value is ready for use.
-type Events struct{ seen map[eventKey]bool }
-
-type eventKey struct {
-	node, attempt string
-	phase         pb.Phase
-	time          int64
-}
-
-// Unseen returns the events that it has not been given before.
-func (s *Events) Unseen(events []*pb.Event) []*pb.Event {
-	if s.seen == nil {
-		s.seen = map[eventKey]bool{}
-	}
-	return slices.DeleteFunc(slices.Clone(events), func(e *pb.Event) bool {
-		key := eventKey{e.GetNode(), e.GetAttempt(), e.GetPhase(), e.GetTime().AsTime().UnixNano()}
-		seen := s.seen[key]
-		s.seen[key] = true
-		return seen
-	})
 }
