@@ -23,7 +23,7 @@ func TestEachBenchmarkWorks(t *testing.T) {
 		"rollout --nodes 10 --template --idle 1s":            {"expanded": "10", "idleWrites": "0"},
 		"cluster --nodes 40 --servers 2 --idle 1s":           {"maxUnavailable": "4"},
 		"reconnect --nodes 10":                               {"statusFailures": "0"},
-		"lists --nodes 10":                                   {"nodes": "10"},
+		"lists --nodes 50":                                   {"nodes": "50"},
 		"growth --nodes 5 --rollouts 3 --max-unavailable 2":  {"nodes": "5"},
 		"render --configs 2":                                 {"configs": "2"},
 		"apply --configs 5":                                  {"configs": "5"},

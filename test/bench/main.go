@@ -65,7 +65,7 @@ func root() *cobra.Command {
 		benchmark("rollout", "Roll a reboot update out, and then watch the idle fleet", rollout, fleet, template, idle(30*time.Second), profile),
 		benchmark("cluster", "Roll out over several servers and three etcd members, and again with the leader killed", clustered, fleet, servers, idle(30*time.Second), profile),
 		benchmark("reconnect", "Restart the server under a fleet", reconnect, fleet, profile),
-		benchmark("lists", "Run status and get nodes, at rest and during a rollout", lists, fleet),
+		benchmark("lists", "Time status and get nodes, and weigh the long lists of a fleet with full history", lists, fleet),
 		benchmark("growth", "Follow etcd's size and the server's memory over many rollouts", growth, fleet, rollouts),
 		benchmark("render", "Render configs, and ten times as many", render, configs(200)),
 		benchmark("apply", "Change one config among many", smallApply, configs(1000)),

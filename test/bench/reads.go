@@ -17,10 +17,11 @@ const repeats = 11
 type listFigures struct {
 	Nodes int `json:"nodes"`
 	// Each is the whole command: the process, its TLS handshake, the call and the printing.
-	Status        latency `json:"statusMs"`
-	GetNodes      latency `json:"getNodesMs"`
-	GetNode       latency `json:"getNodeMs"`
-	StatusRolling latency `json:"statusRollingMs"`
+	Status        latency           `json:"statusMs"`
+	GetNodes      latency           `json:"getNodesMs"`
+	GetNode       latency           `json:"getNodeMs"`
+	StatusRolling latency           `json:"statusRollingMs"`
+	FullHistory   []longListFigures `json:"fullHistory"`
 }
 
 func lists(ctx context.Context, b *bench) (r listFigures, _ error) {
@@ -59,7 +60,8 @@ func lists(ctx context.Context, b *bench) (r listFigures, _ error) {
 		}
 		*c.into = took.drain()
 	}
-	return r, nil
+	r.FullHistory, err = f.longLists(ctx)
+	return r, err
 }
 
 // poll runs lockstep status twice a second for as long as some work takes, and counts how often it fails.
