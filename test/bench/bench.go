@@ -27,7 +27,7 @@ type bench struct {
 }
 
 func newBench(ctx context.Context, o options) (*bench, error) {
-	if min(o.nodes, o.configs, o.rollouts) < 1 || o.idle < 0 {
+	if min(o.nodes, o.configs, o.rollouts, o.shrink) < 1 || o.idle < 0 {
 		return nil, errors.New("there is nothing to measure; give sizes of 1 or more, and no negative time")
 	}
 	if o.profile != "" {

@@ -25,7 +25,7 @@ func TestEachBenchmarkWorks(t *testing.T) {
 		"reconnect --nodes 10":                               {"statusFailures": "0"},
 		"lists --nodes 50":                                   {"nodes": "50"},
 		"growth --nodes 5 --rollouts 3 --max-unavailable 2":  {"nodes": "5"},
-		"render --configs 2":                                 {"configs": "2"},
+		"scaling --shrink 100":                               {},
 		"apply --configs 5":                                  {"configs": "5"},
 		"daemon --configs 1 --idle 1s":                       {"files": "10"},
 	} {

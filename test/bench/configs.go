@@ -1,37 +1,10 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"os"
-	"time"
 )
-
-type renderFigures struct {
-	Configs           int     `json:"configs"`
-	CPUSeconds        float64 `json:"cpuSeconds"`
-	TenfoldCPUSeconds float64 `json:"tenfoldCpuSeconds"`
-	Ratio             float64 `json:"ratio"`
-}
-
-func render(ctx context.Context, b *bench) (renderFigures, error) {
-	var cpu []time.Duration
-	for _, count := range []int{b.configs, 10 * b.configs} {
-		if err := os.WriteFile(b.path("configs.yaml"), []byte(configs(count)), 0o600); err != nil {
-			return renderFigures{}, err
-		}
-		u, err := b.cli(ctx, "render", "-f", b.path("configs.yaml"))
-		if err != nil {
-			return renderFigures{}, err
-		}
-		if files := bytes.Count(u.output, []byte("path: /etc/bench/")); files != count*filesPerConfig {
-			return renderFigures{}, fmt.Errorf("%d configs gave %d files", count, files)
-		}
-		cpu = append(cpu, u.cpu)
-	}
-	return renderFigures{b.configs, seconds(cpu[0]), seconds(cpu[1]), round(cpu[1].Seconds() / cpu[0].Seconds())}, nil
-}
 
 type applyFigures struct {
 	Configs    int     `json:"configs"`

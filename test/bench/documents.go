@@ -96,3 +96,18 @@ func configs(count int) string {
 	}
 	return b.String()
 }
+
+func poolName(i int) string { return fmt.Sprintf("pool-%05d", i) }
+
+// ownPool returns a pool that has the workers' configs, and one of its own.
+func ownPool(name string) string {
+	return fmt.Sprintf(`---
+apiVersion: machineconfiguration.openshift.io/v1
+kind: MachineConfigPool
+metadata: {name: %[1]s}
+spec:
+  machineConfigSelector:
+    matchExpressions: [{key: machineconfiguration.openshift.io/role, operator: In, values: [worker, %[1]s]}]
+  nodeSelector: {matchLabels: {pool: %[1]s}}
+`, name) + strings.Replace(config(name, 1), "role: worker", "role: "+name, 1)
+}

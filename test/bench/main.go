@@ -21,7 +21,8 @@ import (
 // options are the flags of all benchmarks. Each takes those that it needs.
 type options struct {
 	nodes, configs, rollouts int
-	servers                  int
+	servers, shrink          int
+	only                     []string
 	maxUnavailable           string
 	idle                     time.Duration
 	bin, profile             string
@@ -56,6 +57,14 @@ func root() *cobra.Command {
 		}
 	}
 	servers := func(flags *pflag.FlagSet, o *options) { flags.IntVar(&o.servers, "servers", 4, "servers") }
+	sizes := func(flags *pflag.FlagSet, o *options) {
+		var names []string
+		for _, d := range dimensions {
+			names = append(names, d.name)
+		}
+		flags.StringSliceVar(&o.only, "only", names, "what to have more of")
+		flags.IntVar(&o.shrink, "shrink", 1, "divide each size by this")
+	}
 	rollouts := func(flags *pflag.FlagSet, o *options) { flags.IntVar(&o.rollouts, "rollouts", 200, "rollouts") }
 	template := func(flags *pflag.FlagSet, o *options) {
 		flags.BoolVar(&o.template, "template", false, "roll out a template with a value for each node, in place of a plain file")
@@ -67,7 +76,7 @@ func root() *cobra.Command {
 		benchmark("reconnect", "Restart the server under a fleet", reconnect, fleet, profile),
 		benchmark("lists", "Time status and get nodes, and weigh the long lists of a fleet with full history", lists, fleet),
 		benchmark("growth", "Follow etcd's size and the server's memory over many rollouts", growth, fleet, rollouts),
-		benchmark("render", "Render configs, and ten times as many", render, configs(200)),
+		benchmark("scaling", "Compare the CPU for some pools, configs, files, nodes or events with that for ten times as many", scaling, sizes, profile),
 		benchmark("apply", "Change one config among many", smallApply, configs(1000)),
 		benchmark("daemon", "Weigh the real daemon, in a sandbox", daemon, configs(20), idle(rescanTakes)),
 	)
@@ -76,7 +85,7 @@ func root() *cobra.Command {
 
 // benchmark makes the command for a function whose result is a struct of figures.
 func benchmark[R any](name, short string, run func(context.Context, *bench) (R, error), flags ...func(*pflag.FlagSet, *options)) *cobra.Command {
-	o := options{nodes: 1, configs: 1, rollouts: 1}
+	o := options{nodes: 1, configs: 1, rollouts: 1, shrink: 1}
 	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
 		b, err := newBench(cmd.Context(), o)
 		if err != nil {
