@@ -52,6 +52,8 @@ require github.com/standard-webhooks/standard-webhooks/libraries v1.4.2
 
 require github.com/moby/sys/mountinfo v0.8.0
 
+require github.com/hashicorp/golang-lru/v2 v2.0.7
+
 require (
 	github.com/aws/aws-sdk-go-v2 v1.39.2 // indirect
 	github.com/aymanbagabas/go-osc52/v2 v2.0.1 // indirect

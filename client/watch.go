@@ -86,26 +86,33 @@ func watch[Req, Resp any](ctx context.Context,
 // If the rollout halts, the error is [ErrHalted]. Once it has reached a server it outlasts that server's loss, until ctx ends.
 // Progress, if not nil, is called with each new state.
 func (c *Client) WaitForRollout(ctx context.Context, pool string, progress func(*pb.Pool)) (*pb.Pool, error) {
-	if pool == "" {
-		return nil, errors.New("no pool is named")
+	last, err := c.WaitForRollouts(ctx, []string{pool}, progress)
+	return last[0], err
+}
+
+// WaitForRollouts is [Client.WaitForRollout] for several pools, over one stream. It ends once each has been updated, or one has
+// halted. It returns them in the order given, with nil for one that it never saw.
+func (c *Client) WaitForRollouts(ctx context.Context, pools []string, progress func(*pb.Pool)) ([]*pb.Pool, error) {
+	last := make([]*pb.Pool, len(pools))
+	if len(pools) == 0 || slices.Contains(pools, "") {
+		return last, errors.New("no pool is named")
 	}
-	var last *pb.Pool
+	req := &pb.WatchPoolsRequest{}
+	if len(pools) == 1 {
+		req.Name = pools[0]
+	}
 	for {
-		for resp, err := range c.WatchPools(ctx, &pb.WatchPoolsRequest{Name: pool}) {
+		for resp, err := range c.WatchPools(ctx, req) {
 			if err != nil {
-				if last == nil || status.Code(err) != codes.Unavailable {
+				if last[0] == nil || status.Code(err) != codes.Unavailable {
 					return last, err
 				}
 				break
 			}
-			last = resp.GetPools()[0]
-			if progress != nil {
-				progress(last)
+			if err := notePools(pools, last, resp.GetPools(), progress); err != nil {
+				return last, err
 			}
-			if last.GetHalted() {
-				return last, fmt.Errorf("pool %s: %w", pool, ErrHalted)
-			}
-			if Updated(last) {
+			if !slices.ContainsFunc(last, func(p *pb.Pool) bool { return !Updated(p) }) {
 				return last, nil
 			}
 		}
@@ -115,6 +122,29 @@ func (c *Client) WaitForRollout(ctx context.Context, pool string, progress func(
 		case <-time.After(250 * time.Millisecond):
 		}
 	}
+}
+
+// notePools puts in last the new state of each named pool that has yet to be updated. Its error is for one that is gone or halted.
+func notePools(names []string, last, now []*pb.Pool, progress func(*pb.Pool)) (err error) {
+	byName := make(map[string]*pb.Pool, len(now))
+	for _, p := range now {
+		byName[p.GetName()] = p
+	}
+	for i, name := range names {
+		p := byName[name]
+		switch {
+		case Updated(last[i]):
+			continue
+		case p == nil:
+			return callError{status.Newf(codes.NotFound, "there is no pool %q; `lockstep get pools` lists them", name)}
+		case progress != nil && !proto.Equal(p, last[i]):
+			progress(p)
+		}
+		if last[i] = p; p.GetHalted() && err == nil {
+			err = fmt.Errorf("pool %s: %w", name, ErrHalted)
+		}
+	}
+	return err
 }
 
 // Updated says whether every node of a pool is done on its target and with its rolling reboot or patch. Held nodes, and the

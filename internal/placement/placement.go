@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/selection"
 
@@ -98,8 +99,8 @@ func poolLabels(pool *pb.PoolSpec) labels.Set {
 // Selector selects the configs of one pool.
 type Selector struct {
 	configs labels.Selector
-	// roles are the pools whose role this one selects, the last to be merged first.
-	roles []*pb.PoolSpec
+	// roles are the pools whose role this one selects, the last to be merged first. Few configs need them.
+	roles func() []*pb.PoolSpec
 }
 
 // For returns the selector of a pool. Pools are all that the fleet has, with or without that one.
@@ -108,20 +109,25 @@ func For(pool *pb.PoolSpec, pools []*pb.PoolSpec) (Selector, error) {
 	if err != nil {
 		return Selector{}, fmt.Errorf("the config selector of pool %q: %w", pool.GetName(), err)
 	}
+	s := Selector{configs: configs}
+	s.roles = sync.OnceValue(func() []*pb.PoolSpec { return s.rolesAmong(pool, pools) })
+	return s, nil
+}
+
+func (s Selector) rolesAmong(pool *pb.PoolSpec, pools []*pb.PoolSpec) (roles []*pb.PoolSpec) {
 	if !slices.ContainsFunc(pools, func(p *pb.PoolSpec) bool { return p.GetName() == pool.GetName() }) {
 		pools = append(slices.Clip(pools), pool)
 	}
-	s := Selector{configs: configs}
 	only, limited := s.OnlyRoles()
 	for _, other := range pools {
-		if _, named := slices.BinarySearch(only, other.GetName()); (named || !limited) && configs.Matches(labels.Set{RoleLabel: other.GetName()}) {
-			s.roles = append(s.roles, other)
+		if _, named := slices.BinarySearch(only, other.GetName()); (named || !limited) && s.configs.Matches(labels.Set{RoleLabel: other.GetName()}) {
+			roles = append(roles, other)
 		}
 	}
-	slices.SortFunc(s.roles, func(a, b *pb.PoolSpec) int {
+	slices.SortFunc(roles, func(a, b *pb.PoolSpec) int {
 		return cmp.Or(cmp.Compare(Rank(b.GetName()), Rank(a.GetName())), cmp.Compare(MergeName(b.GetName()), MergeName(a.GetName())))
 	})
-	return s, nil
+	return roles
 }
 
 // OnlyRoles returns, sorted, the roles of which a config must have one, if the selector lists them. Nearly every one does, and
@@ -147,7 +153,7 @@ func (s Selector) Selects(name string, configLabels map[string]string, poolSelec
 		roles = slices.DeleteFunc(roles, func(role string) bool { return !s.SelectsAs(role, configLabels) })
 		return LastRole(roles), len(roles) > 0
 	}
-	for _, pool := range s.roles {
+	for _, pool := range s.roles() {
 		if Matches(poolSelector, pool) {
 			return pool.GetName(), true
 		}

@@ -21,7 +21,7 @@ type dimension struct {
 var dimensions = []dimension{
 	{"pools", 500, manyPools},
 	{"configs", 200, manyConfigs},
-	{"files", 1000, manyFiles},
+	{"files", 500, manyFiles},
 	{"nodes", 1000, manyNodes},
 }
 
@@ -135,7 +135,7 @@ func manyPools(ctx context.Context, b *bench, size int) (float64, error) {
 	if err != nil {
 		return 0, err
 	}
-	defer s.profile(ctx, fmt.Sprint("pools-", size), max(size/100, 1))()
+	defer s.profile(ctx, fmt.Sprint("pools-", size), max(size/50, 1))()
 	var documents strings.Builder
 	for i := range size {
 		documents.WriteString(ownPool(poolName(i)))
@@ -144,13 +144,12 @@ func manyPools(ctx context.Context, b *bench, size int) (float64, error) {
 		return 0, err
 	}
 	tokens := make([]string, size)
-	err = each(ctx, size, func(ctx context.Context, i int) error {
+	for i := range tokens {
 		token, err := s.api.Admin().CreateToken(ctx, &pb.CreateTokenRequest{Labels: map[string]string{"pool": poolName(i)}})
+		if err != nil {
+			return 0, err
+		}
 		tokens[i] = token.GetSecret()
-		return err
-	})
-	if err != nil {
-		return 0, err
 	}
 	b.nodes, b.maxUnavailable = size, "100%"
 	f, err := b.emptyFleet(ctx, s)

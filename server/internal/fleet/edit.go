@@ -26,6 +26,7 @@ func New() *Fleet {
 		facts:        map[string]PackedFacts{},
 		members:      map[string]map[string]*Node{},
 		slots:        map[string]map[string]*Node{},
+		outdated:     map[string]bool{},
 		conflicted:   map[string]*Node{},
 		controlPlane: map[string]*Node{},
 		servers:      map[string]int64{},
@@ -93,7 +94,7 @@ func (f *Fleet) SetSecret(h Holder, name string, rec *record.Secret) {
 	if f.Head.Pools[h.Pool].GetNeeds().GetSecrets() == nil {
 		return
 	}
-	f.dropRosters()
+	f.dropRoster(h.Pool)
 	f.targets[h.Pool] = f.TargetOf(f.Head.Pools[h.Pool])
 	for _, n := range slices.Collect(maps.Values(f.members[h.Pool])) {
 		f.replace(n.GetName(), f.place(nil, n.Node))
@@ -123,10 +124,10 @@ func (f *Fleet) index(n *Node, gone bool) {
 func (f *Fleet) SetProgress(pool string, progress *record.Progress) {
 	old := f.Progress[pool]
 	if HasTask(progress) || HasTask(old) || progress.GetRetries() != old.GetRetries() || progress.GetProvenHash() != old.GetProvenHash() {
-		f.dropRosters()
+		f.dropRoster(pool)
 	}
 	if f.Head.Pools[pool].GetMaxCost() != pb.Cost_COST_UNSPECIFIED && progress.GetFinishedRevision() != old.GetFinishedRevision() {
-		f.dropRosters() // The limit ends for nodes that come from other pools.
+		f.dropRoster(pool) // The limit ends for nodes that come from other pools.
 	}
 	put(f.Progress, pool, progress, progress == nil)
 }
@@ -195,6 +196,9 @@ func (f *Fleet) Settle() {
 		f.makeProven()
 		f.makeShortfalls()
 		f.makeRosters()
+	}
+	for pool := range f.outdated {
+		f.makeRoster(pool)
 	}
 }
 

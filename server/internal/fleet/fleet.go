@@ -54,6 +54,7 @@ type Fleet struct {
 	members      map[string]map[string]*Node  // by pool
 	slots        map[string]map[string]*Node  // by the pool that a slot is charged to
 	rosters      map[string]roster            // by pool; nil while they have to be made anew
+	outdated     map[string]bool              // the pools whose roster alone has to be made anew
 	conflicted   map[string]*Node
 	controlPlane map[string]*Node
 	servers      map[string]int64

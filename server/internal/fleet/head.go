@@ -6,10 +6,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
-	"github.com/lockstep-fleet/lockstep/internal/text"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
@@ -34,15 +32,15 @@ type Head struct {
 	// Version is that of its record in the store.
 	Version int64
 
-	nodeSelectors []labels.Selector // in the order of Catalog.Pools
-	windows       map[string][]rollout.Window
-	chains        map[string]string // for each pool, the first by name of those that "after" joins it to
+	placer  placer
+	windows map[string][]rollout.Window
+	chains  map[string]string // for each pool, the first by name of those that "after" joins it to
 }
 
 // NewHead prepares a catalog for use. Load reads a blob, and is called only for pools that have values for single nodes.
 func NewHead(number int32, catalog *record.Catalog, load func(digest string, into proto.Message) error) (*Head, error) {
 	h := &Head{Number: number, Catalog: catalog, Pools: map[string]*record.Pool{}, Disruption: disruption.WithDefaults(catalog.GetDisruption())}
-	h.windows = map[string][]rollout.Window{}
+	h.placer, h.windows = placer{}, map[string][]rollout.Window{}
 	for _, pool := range catalog.GetPools() {
 		selector, err := Selector(pool.GetSpec().GetNodeSelector())
 		if err != nil {
@@ -56,7 +54,7 @@ func NewHead(number int32, catalog *record.Catalog, load func(digest string, int
 			}
 			h.windows[pool.GetSpec().GetName()] = append(h.windows[pool.GetSpec().GetName()], window)
 		}
-		h.nodeSelectors = append(h.nodeSelectors, selector)
+		h.placer.add(pool, selector)
 	}
 	h.chains = chainsOf(h.Pools)
 	return h, h.loadNodeValues(load)
@@ -94,52 +92,4 @@ func windowOf(w *pb.Window) (rollout.Window, error) {
 		window.Zone, window.Length = time.UTC, 0
 	}
 	return window, nil
-}
-
-// Selector parses one of a pool's selectors. Unlike in Kubernetes, and as in MCO, an empty one selects nothing.
-func Selector(s string) (labels.Selector, error) {
-	if s == "" {
-		return labels.Nothing(), nil
-	}
-	return labels.Parse(s)
-}
-
-// PoolOf returns the pool for a node's labels, or else what becomes of the node, why, and what to do.
-func (h *Head) PoolOf(nodeLabels map[string]string) (pool, unplaced string) {
-	pool, why := h.Place(nodeLabels)
-	if pool == "" {
-		unplaced = "left as it is: " + why + "; change its labels with `lockstep node label`"
-	}
-	return pool, unplaced
-}
-
-// Place returns the pool for a node's labels, or else why there is none. Master beats a custom pool, which beats worker.
-func (h *Head) Place(nodeLabels map[string]string) (pool, why string) {
-	var custom []string
-	var master, worker bool
-	for i, selector := range h.nodeSelectors {
-		candidate := h.Catalog.GetPools()[i]
-		if !selects(candidate, selector, nodeLabels) {
-			continue
-		}
-		switch name := candidate.GetSpec().GetName(); name {
-		case Master:
-			master = true
-		case Worker:
-			worker = true
-		default:
-			custom = append(custom, name)
-		}
-	}
-	switch {
-	case len(custom) > 1:
-		return "", "it matches the pools " + text.Some(custom, 5, " and ") + ", but may match only one custom pool"
-	case master:
-		return Master, ""
-	case len(custom) == 1:
-		return custom[0], ""
-	case worker:
-		return Worker, ""
-	}
-	return "", "no pool selects it"
 }

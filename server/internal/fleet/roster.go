@@ -13,22 +13,36 @@ type roster []*rollout.Node
 // dropRosters is for a change that bears on every node. Settle makes them anew.
 func (f *Fleet) dropRosters() { f.rosters = nil }
 
+// dropRoster is for a change that bears on every node of one pool.
+func (f *Fleet) dropRoster(pool string) { f.outdated[pool] = true }
+
 func (f *Fleet) makeRosters() {
 	f.rosters = make(map[string]roster, len(f.members))
-	for pool, members := range f.members {
-		r := make(roster, 0, len(members))
-		for _, n := range members {
-			r = append(r, new(f.RolloutNode(n, pool)))
-		}
-		slices.SortFunc(r, rollout.Compare)
-		f.rosters[pool] = r
+	for pool := range f.members {
+		f.makeRoster(pool)
 	}
+}
+
+func (f *Fleet) makeRoster(pool string) {
+	r := make(roster, 0, len(f.members[pool]))
+	for _, n := range f.members[pool] {
+		r = append(r, new(f.RolloutNode(n, pool)))
+	}
+	slices.SortFunc(r, rollout.Compare)
+	put(f.rosters, pool, r, len(r) == 0)
+	delete(f.outdated, pool)
 }
 
 // enrol replaces a node's entry. Either record may be nil.
 func (f *Fleet) enrol(old, n *Node) {
 	if f.rosters == nil {
 		return
+	}
+	if old != nil && f.outdated[old.Pool] {
+		old = nil
+	}
+	if n != nil && f.outdated[n.Pool] {
+		n = nil
 	}
 	var entry *rollout.Node
 	if n != nil {

@@ -7,7 +7,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/record"
@@ -22,6 +25,9 @@ const (
 	longestRest = 250 * time.Millisecond
 )
 
+// poolsAtOnce is how many pools' transactions may be on their way, so that a thousand pools do not wait for a thousand writes.
+const poolsAtOnce = 32
+
 // Run leads until ctx ends.
 func Run(ctx context.Context, st *state.State, fence store.Condition, log *slog.Logger) {
 	began := time.Now()
@@ -30,50 +36,79 @@ func Run(ctx context.Context, st *state.State, fence store.Condition, log *slog.
 		changed := st.Changed()
 		var pools []*record.Pool
 		st.Peek(func(f *fleet.Fleet) { pools = f.Head.Catalog.GetPools() })
-		var thinking, wake time.Duration
+		r := &round{state: st, log: log}
+		r.commits.SetLimit(poolsAtOnce)
 		tenure.behind = false
-		// try commits one piece of the leader's work, which says how soon it is due again.
-		try := func(what string, work func(*fleet.Fleet, *state.Tx) time.Duration) {
-			_, err := st.Try(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
-				defer func() { thinking += time.Since(tx.Now) }()
-				wake = Sooner(wake, work(f, tx))
-				return nil
-			})
-			switch {
-			case errors.Is(err, store.ErrConflict):
-				// Also what a deposed leader gets until it learns that it is one, so it must not spin.
-				thinking += 100 * time.Microsecond
-			case errors.Is(err, store.ErrFull): // The store has said so, once.
-				wake = Sooner(wake, time.Second)
-			case err != nil && ctx.Err() == nil:
-				log.Warn("cannot commit "+what, "error", err)
-				wake = Sooner(wake, time.Second)
-			}
-		}
 		for _, pool := range pools {
 			name := pool.GetSpec().GetName()
-			try("the grants of pool "+name, func(f *fleet.Fleet, tx *state.Tx) time.Duration {
+			r.try(ctx, "the grants of pool "+name, func(f *fleet.Fleet, tx *state.Tx) time.Duration {
 				return tenure.Advance(f, tx, name)
 			})
 		}
-		try("the end of a rollout's proven versions", tenure.EndPatches)
-		try("the end of a conflict over a node's identity", tenure.EndConflicts)
-		if err := tenure.RecordHalts(ctx, st); err != nil && ctx.Err() == nil {
-			if wake = Sooner(wake, time.Second); !errors.Is(err, store.ErrFull) {
-				log.Warn("cannot record the news of a halt", "error", err)
-			}
-		}
+		r.wait()
+		r.try(ctx, "the end of a rollout's proven versions", tenure.EndPatches)
+		r.try(ctx, "the end of a conflict over a node's identity", tenure.EndConflicts)
+		r.wait()
+		r.note(ctx, "the news of a halt", tenure.RecordHalts(ctx, st))
 		var retry <-chan time.Time
-		if wake > 0 {
-			retry = time.After(wake)
+		if r.wake > 0 {
+			retry = time.After(r.wake)
 		}
-		rest := min(restFactor*thinking, longestRest)
+		rest := min(restFactor*r.thinking, longestRest)
 		if tenure.behind {
-			rest = min(thinking, rest)
+			rest = min(r.thinking, rest)
 		}
 		sleep(ctx, time.After(rest), nil)
 		sleep(ctx, retry, changed)
 	}
+}
+
+// round is one look at all of the leader's work. It decides one piece after another, and commits them side by side.
+type round struct {
+	state   *state.State
+	log     *slog.Logger
+	commits errgroup.Group
+
+	mu sync.Mutex
+	// thinking is how long the deciding took, and wake how soon the next round is due even if nothing changes.
+	thinking, wake time.Duration
+}
+
+// try begins to commit one piece of work, which says how soon it is due again.
+func (r *round) try(ctx context.Context, what string, work func(*fleet.Fleet, *state.Tx) time.Duration) {
+	txn, err := r.state.Prepare(time.Now(), func(f *fleet.Fleet, tx *state.Tx) error {
+		wake := work(f, tx)
+		r.add(time.Since(tx.Now), wake)
+		return nil
+	})
+	if r.note(ctx, what, err); txn != nil {
+		r.commits.Go(func() error {
+			r.note(ctx, what, r.state.Commit(ctx, txn))
+			return nil
+		})
+	}
+}
+
+func (r *round) wait() { _ = r.commits.Wait() } // Each commit notes its own error.
+
+// note takes in how a piece of work ended.
+func (r *round) note(ctx context.Context, what string, err error) {
+	switch {
+	case errors.Is(err, store.ErrConflict):
+		// Also what a deposed leader gets until it learns that it is one, so it must not spin.
+		r.add(100*time.Microsecond, 0)
+	case errors.Is(err, store.ErrFull): // The store has said so, once.
+		r.add(0, time.Second)
+	case err != nil && ctx.Err() == nil:
+		r.log.Warn("cannot commit "+what, "error", err)
+		r.add(0, time.Second)
+	}
+}
+
+func (r *round) add(thinking, wake time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.thinking, r.wake = r.thinking+thinking, Sooner(r.wake, wake)
 }
 
 func sleep(ctx context.Context, timer <-chan time.Time, signal <-chan struct{}) {

@@ -37,21 +37,21 @@ func Record(f *fleet.Fleet, tx *state.Tx, pool string, d *rollout.Decision) (o O
 	return o
 }
 
-// RecordAll commits the news of all pools, if there is a receiver.
-func RecordAll(ctx context.Context, st *state.State) error {
+// RecordAll commits the news of some pools, or of all if none is named, provided that there is a receiver.
+func RecordAll(ctx context.Context, st *state.State, pools ...string) error {
 	heard := false
 	if st.Peek(func(f *fleet.Fleet) { heard = len(f.Notifications.Receivers) > 0 }); !heard {
 		return nil
 	}
-	return CatchUp(ctx, st)
+	return CatchUp(ctx, st, pools...)
 }
 
 // CatchUp is RecordAll even if there is no receiver. It comes before a receiver is added, which so gets no old news.
-func CatchUp(ctx context.Context, st *state.State) error {
+func CatchUp(ctx context.Context, st *state.State, pools ...string) error {
 	culprits := map[string]*pb.Culprit{} // by target
 	for {
 		var halted []*pb.Pool
-		err := st.Exhaust(ctx, func(f *fleet.Fleet, tx *state.Tx) { halted = compareAll(f, tx, culprits) })
+		err := st.Exhaust(ctx, func(f *fleet.Fleet, tx *state.Tx) { halted = compareAll(f, tx, pools, culprits) })
 		if err != nil || len(halted) == 0 {
 			return err
 		}
@@ -63,8 +63,14 @@ func CatchUp(ctx context.Context, st *state.State) error {
 }
 
 // compareAll compares as many pools as a transaction holds, and returns those whose culprits it lacks.
-func compareAll(f *fleet.Fleet, tx *state.Tx, culprits map[string]*pb.Culprit) (halted []*pb.Pool) {
-	for _, pool := range slices.Sorted(maps.Keys(f.Head.Pools)) {
+func compareAll(f *fleet.Fleet, tx *state.Tx, pools []string, culprits map[string]*pb.Culprit) (halted []*pb.Pool) {
+	if len(pools) == 0 {
+		pools = slices.Sorted(maps.Keys(f.Head.Pools))
+	}
+	for _, pool := range pools {
+		if f.Head.Pools[pool] == nil {
+			continue
+		}
 		if f.Epoch.GetBeginning() || tx.Writes() > MaxReceivers {
 			break
 		}

@@ -1,14 +1,12 @@
 package session
 
 import (
+	"bytes"
 	"context"
 	"errors"
-	"maps"
-	"sync"
 
 	"github.com/lockstep-fleet/lockstep/internal/blob"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
-	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 	"github.com/lockstep-fleet/lockstep/store"
 )
@@ -18,14 +16,42 @@ const errNotYours = refusal("that is not part of this node's target")
 
 const errLost = refusal("part of the target is missing or damaged in the server's store")
 
+const (
+	// cacheBytes is what each of the two caches may hold.
+	cacheBytes = 32 << 20
+	// entryBytes is what a chunk counts for beside its bytes, and digestBytes what a digest in a set counts for.
+	entryBytes, digestBytes = 256, 100
+)
+
+type chunkKey struct {
+	digest string
+	offset int64
+}
+
 // blobs serves each node the blobs of its own target, and no others.
 type blobs struct {
-	state  *state.State
-	chunks chunkCache
-
-	mu sync.Mutex
+	chunks *cache[chunkKey, []byte]
 	// needed has, by the digest of a spec, the digests of the blobs that it names.
-	needed map[string]map[string]bool
+	needed *cache[string, map[string]bool]
+}
+
+func newBlobs(st *state.State, s *store.Store) *blobs {
+	readChunk := func(ctx context.Context, key chunkKey) ([]byte, error) {
+		data, err := s.Chunk(ctx, key.digest, key.offset)
+		return bytes.Clone(data), err // Part of a chunk would hold on to all of it.
+	}
+	readNeeded := func(ctx context.Context, digest string) (map[string]bool, error) {
+		spec, needed := &pb.MachineSpec{}, map[string]bool{}
+		err := st.Load(ctx, digest, spec)
+		for _, one := range blob.Needed(spec) {
+			needed[one.GetDigest()] = true
+		}
+		return needed, err
+	}
+	return &blobs{
+		chunks: newCache(cacheBytes, func(data []byte) int { return entryBytes + len(data) }, readChunk),
+		needed: newCache(cacheBytes, func(set map[string]bool) int { return entryBytes + digestBytes*len(set) }, readNeeded),
+	}
 }
 
 // chunk takes the target that the server assigned, never one that the node named.
@@ -34,7 +60,7 @@ func (b *blobs) chunk(ctx context.Context, target *pb.RenderedRef, req *pb.Chunk
 		return nil, errNotYours
 	}
 	if spec := target.GetSpec().GetDigest(); req.GetDigest() != spec {
-		needed, err := b.neededBy(ctx, spec)
+		needed, err := b.needed.get(ctx, spec)
 		if errors.Is(err, store.ErrNotFound) {
 			return nil, errLost
 		} else if err != nil {
@@ -49,29 +75,4 @@ func (b *blobs) chunk(ctx context.Context, target *pb.RenderedRef, req *pb.Chunk
 		return nil, errLost
 	}
 	return data, err
-}
-
-func (b *blobs) neededBy(ctx context.Context, digest string) (map[string]bool, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if needed := b.needed[digest]; needed != nil {
-		return needed, nil
-	}
-	spec := &pb.MachineSpec{}
-	if err := b.state.Load(ctx, digest, spec); err != nil {
-		return nil, err
-	}
-	needed := map[string]bool{}
-	for _, one := range blob.Needed(spec) {
-		needed[one.GetDigest()] = true
-	}
-	targets := map[string]bool{}
-	b.state.Peek(func(f *fleet.Fleet) {
-		for _, pool := range f.Head.Pools {
-			targets[pool.GetTarget().GetSpec().GetDigest()] = true
-		}
-	})
-	maps.DeleteFunc(b.needed, func(old string, _ map[string]bool) bool { return !targets[old] })
-	b.needed[digest] = needed
-	return needed, nil
 }

@@ -32,7 +32,7 @@ func (c *session) foreign(ctx context.Context, hello *pb.Hello) (bool, error) {
 	if expected || first && otherPool {
 		return !expected, nil
 	}
-	_, err := c.blobs.chunks.read(ctx, brought.GetSpec().GetDigest(), 0)
+	_, err := c.blobs.chunks.read(ctx, chunkKey{digest: brought.GetSpec().GetDigest()})
 	if errors.Is(err, store.ErrNotFound) {
 		return true, nil
 	}

@@ -48,7 +48,7 @@ func New(st *state.State, s *store.Store, joins *identity.Joins, cluster *kube.C
 	return &Service{
 		state: st, joins: joins, cluster: cluster, log: log, writers: startWriters(st),
 		pending: pendingEntries{done: map[pkglist.Entry]chan struct{}{}},
-		blobs:   &blobs{state: st, chunks: chunkCache{read: s.Chunk}, needed: map[string]map[string]bool{}},
+		blobs:   newBlobs(st, s),
 	}
 }
 

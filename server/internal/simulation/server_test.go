@@ -145,7 +145,7 @@ func (s *server) catchUp(upTo int) {
 		items = append(items, s.log[s.applied].items...)
 		s.replica.Apply(s.log[s.applied].edits)
 	}
-	everyone, nodes := state.Affected(store.Update{Items: items})
+	everyone, nodes := s.replica.Affected(store.Update{Items: items})
 	for _, st := range slices.Clone(s.streams) {
 		if everyone || slices.Contains(nodes, st.node) {
 			st.assign(0)

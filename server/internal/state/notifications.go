@@ -71,15 +71,25 @@ func changedQueues(update store.Update) []string {
 	return nil
 }
 
-// recordNewsBefore lets RecordNews commit all that it has, if a transaction is a person's or moves a rollout on. Those can
-// end a halt, or wipe out the trace of a finished patch, before any leader has looked.
+// recordNewsBefore lets RecordNews commit all that it has if a transaction is a person's, or a pool's news if it moves that
+// pool's rollout on. Those can end a halt, or wipe out the trace of a finished patch, before any leader has looked.
 func (s *State) recordNewsBefore(ctx context.Context, txn *store.Txn) error {
-	if s.RecordNews == nil || !slices.ContainsFunc(txn.Put, func(item store.Item) bool {
-		return item.Key == historyKey || strings.HasPrefix(item.Key, progressPrefix)
-	}) {
+	if s.RecordNews == nil {
 		return nil
 	}
-	return s.RecordNews(ctx, s)
+	var pools []string
+	for _, item := range txn.Put {
+		if item.Key == historyKey {
+			return s.RecordNews(ctx, s)
+		}
+		if pool, ok := strings.CutPrefix(item.Key, progressPrefix); ok {
+			pools = append(pools, pool)
+		}
+	}
+	if len(pools) == 0 {
+		return nil
+	}
+	return s.RecordNews(ctx, s, pools...)
 }
 
 // Exhaust commits what work puts in one transaction after another, until it puts nothing.

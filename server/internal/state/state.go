@@ -5,8 +5,10 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -22,8 +24,8 @@ import (
 // State is the fleet's records.
 type State struct {
 	*Replica
-	// RecordNews is called before each transaction that could wipe out news. It may be nil.
-	RecordNews func(context.Context, *State) error
+	// RecordNews is called before each transaction that could wipe out news. With no pools, that is news of any. It may be nil.
+	RecordNews func(ctx context.Context, s *State, pools ...string) error
 
 	store *store.Store
 	lease atomic.Pointer[store.Lease]
@@ -70,7 +72,7 @@ func (s *State) Mirror(ctx context.Context) {
 				return err
 			}
 			s.Apply(edits)
-			everyone, nodes := Affected(update)
+			everyone, nodes := s.Affected(update)
 			s.signal(update.Revision, everyone, slices.Concat(nodes, changedUsers(update), changedQueues(update)))
 			return nil
 		})
@@ -78,12 +80,14 @@ func (s *State) Mirror(ctx context.Context) {
 	}
 }
 
-// Affected says whose assignments an update may have changed.
-func Affected(update store.Update) (everyone bool, nodes []string) {
+// Affected says whose assignments an update may have changed, once the replica has it.
+func (r *Replica) Affected(update store.Update) (everyone bool, nodes []string) {
 	for _, item := range update.Items {
-		switch kind, _, _ := strings.Cut(strings.TrimPrefix(item.Key, mirrored), "/"); mirrored + kind + "/" {
-		case headKey + "/", revocationKey + "/", provenKey + "/", progressPrefix, surveyPrefix:
+		switch kind, name, _ := strings.Cut(strings.TrimPrefix(item.Key, mirrored), "/"); mirrored + kind + "/" {
+		case headKey + "/", revocationKey + "/", provenKey + "/", surveyPrefix:
 			everyone = true
+		case progressPrefix:
+			r.Peek(func(f *fleet.Fleet) { nodes = slices.AppendSeq(nodes, maps.Keys(f.Members(name))) })
 		case secretPrefix:
 			everyone = everyone || secretAffects(item)
 		case keyListKey + "/", authoritiesKey + "/":
@@ -182,13 +186,16 @@ func (s *State) Try(ctx context.Context, change func(*fleet.Fleet, *Tx) error) (
 	if tx == nil {
 		return false, err
 	}
-	err = s.commit(ctx, tx)
+	return true, s.Commit(ctx, tx)
+}
+
+// Commit is the second half of Try, for a transaction that Prepare made.
+func (s *State) Commit(ctx context.Context, txn *store.Txn) error {
+	err := s.commit(ctx, txn)
 	if errors.Is(err, store.ErrConflict) {
-		if err := s.Sync(ctx); err != nil {
-			return true, err
-		}
+		return cmp.Or(s.Sync(ctx), err)
 	}
-	return true, err
+	return err
 }
 
 func (s *State) commit(ctx context.Context, txn *store.Txn) error {

@@ -14,14 +14,19 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server/internal/access"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
+	"github.com/lockstep-fleet/lockstep/server/internal/record"
 	"github.com/lockstep-fleet/lockstep/server/internal/rollout"
 )
 
 // Pools returns the status of every pool in a scope, or of the named one, by name.
 func (a Audience) Pools(f *fleet.Fleet, scope access.Scope, name string, now time.Time) []*pb.Pool {
 	var pools []*pb.Pool
-	for _, pool := range f.Head.Catalog.GetPools() {
-		if own := pool.GetSpec().GetName(); (name == "" || name == own) && scope.Has(own) {
+	candidates := f.Head.Catalog.GetPools()
+	if name != "" {
+		candidates = []*record.Pool{f.Head.Pools[name]}
+	}
+	for _, pool := range candidates {
+		if own := pool.GetSpec().GetName(); pool != nil && scope.Has(own) {
 			pools = append(pools, a.Pool(f, own, now))
 		}
 	}

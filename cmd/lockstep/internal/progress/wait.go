@@ -2,13 +2,13 @@
 package progress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -48,32 +48,28 @@ func Wait(ctx context.Context, c *client.Client, opts Options) ([]*pb.Pool, erro
 	var follower sync.WaitGroup
 	follower.Go(func() { v.follow(following, c) })
 
-	pools := make([]*pb.Pool, len(opts.Pools))
-	group, waiting := errgroup.WithContext(ctx)
-	for i, name := range opts.Pools {
-		pools[i] = &pb.Pool{Name: name}
-		group.Go(func() error {
-			for {
-				_, err := c.WaitForRollout(waiting, name, func(p *pb.Pool) {
-					pools[i] = p
-					v.pool(p)
-				})
-				// The caller has just reached the server, so it is restarting even if this wait never saw it.
-				if status.Code(err) != codes.Unavailable {
-					return err
-				}
-				if err := watch.Pause(waiting); err != nil {
-					return err
-				}
-			}
-		})
-	}
-	err := group.Wait()
+	pools, err := awaitPools(ctx, c, opts.Pools, v)
 	stop()
 	follower.Wait()
 	v.finish(ctx, c)
 	if err != nil && ctx.Err() != nil && !errors.Is(err, client.ErrHalted) {
 		err = ctx.Err()
+	}
+	return pools, err
+}
+
+func awaitPools(ctx context.Context, c *client.Client, names []string, v view) (pools []*pb.Pool, err error) {
+	for len(names) > 0 {
+		// The caller has just reached the server, so it is restarting even if this wait never saw it.
+		if pools, err = c.WaitForRollouts(ctx, names, v.pool); status.Code(err) != codes.Unavailable {
+			break
+		}
+		if err = watch.Pause(ctx); err != nil {
+			break
+		}
+	}
+	for i, name := range names {
+		pools[i] = cmp.Or(pools[i], &pb.Pool{Name: name})
 	}
 	return pools, err
 }

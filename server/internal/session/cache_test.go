@@ -10,21 +10,23 @@ import (
 	"time"
 )
 
+func length(data []byte) int { return len(data) }
+
 func TestAChunkIsReadOnceForAllWhoAsk(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var reads atomic.Int32
-		cache := chunkCache{read: func(ctx context.Context, digest string, _ int64) ([]byte, error) {
+		cache := newCache(100, length, func(ctx context.Context, digest string) ([]byte, error) {
 			reads.Add(1)
 			time.Sleep(time.Second)
 			return []byte(digest), ctx.Err()
-		}}
+		})
 		gone, hangUp := context.WithCancel(t.Context())
 		hangUp()
 		var nodes sync.WaitGroup
 		for i, ctx := range []context.Context{gone, t.Context(), t.Context()} {
 			nodes.Go(func() {
 				time.Sleep(time.Duration(i) * 600 * time.Millisecond)
-				if data, err := cache.get(ctx, chunkKey{digest: "a"}); string(data) != "a" || err != nil {
+				if data, err := cache.get(ctx, "a"); string(data) != "a" || err != nil {
 					t.Errorf("node %d got %q, %v", i, data, err)
 				}
 			})
@@ -37,14 +39,14 @@ func TestAChunkIsReadOnceForAllWhoAsk(t *testing.T) {
 
 func TestTheChunkCacheKeepsWhatIsInUseAndNoError(t *testing.T) {
 	reads, broken := map[int64]int{}, errors.New("etcd is away")
-	cache := chunkCache{read: func(_ context.Context, _ string, offset int64) ([]byte, error) {
+	cache := newCache(100, length, func(_ context.Context, offset int64) ([]byte, error) {
 		if reads[offset]++; offset == 0 && reads[0] == 1 {
 			return nil, broken
 		}
-		return make([]byte, generationBytes/8), nil
-	}}
+		return make([]byte, 10), nil
+	})
 	get := func(offset int64) error {
-		_, err := cache.get(t.Context(), chunkKey{offset: offset})
+		_, err := cache.get(t.Context(), offset)
 		return err
 	}
 	if err := get(0); !errors.Is(err, broken) {
@@ -55,7 +57,7 @@ func TestTheChunkCacheKeepsWhatIsInUseAndNoError(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if held := len(cache.young) + len(cache.old); reads[0] != 2 || held > 16 {
+	if held := cache.values.Len(); reads[0] != 2 || held != 10 {
 		t.Errorf("the chunk in use was read %d times, and the cache holds %d", reads[0], held)
 	}
 }
