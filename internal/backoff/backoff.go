@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 )
 
@@ -25,7 +27,16 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 }
 
 // Backoff is a wait that doubles. The zero value is ready to use.
-type Backoff struct{ ceiling, spread time.Duration }
+type Backoff struct {
+	// spread bounds the first wait, if it is set.
+	spread time.Duration
+	waits  backoff.ExponentialBackOff
+}
+
+// doubling returns waits between half of a ceiling and all of it. The ceiling begins at first, and doubles up to most.
+func doubling(first time.Duration) backoff.ExponentialBackOff {
+	return backoff.ExponentialBackOff{InitialInterval: first * 3 / 4, MaxInterval: most * 3 / 4, Multiplier: 2, RandomizationFactor: 1.0 / 3}
+}
 
 // After returns the backoff of a node that has lost a session with some heartbeat. A slow one means that there are thousands
 // of nodes and that this one is neither updating nor a canary, so its first try is at any time within some seconds.
@@ -34,7 +45,7 @@ func After(heartbeat time.Duration) Backoff {
 		return Backoff{}
 	}
 	spread := min(heartbeat/12, most)
-	return Backoff{ceiling: spread / 4, spread: spread}
+	return Backoff{spread: spread, waits: doubling(max(spread/2, least))}
 }
 
 // Next returns the next wait. It is jittered, so that a fleet that lost its server at one instant does not return at one.
@@ -43,6 +54,8 @@ func (b *Backoff) Next() time.Duration {
 		b.spread = 0
 		return rand.N(spread)
 	}
-	b.ceiling = min(max(2*b.ceiling, least), most)
-	return b.ceiling/2 + rand.N(b.ceiling/2)
+	if b.waits.InitialInterval == 0 {
+		b.waits = doubling(least)
+	}
+	return b.waits.NextBackOff()
 }

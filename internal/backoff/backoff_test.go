@@ -1,0 +1,34 @@
+package backoff_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
+)
+
+func TestWaitsDoubleUpToTenSeconds(t *testing.T) {
+	type span struct{ leastMs, mostMs int64 }
+	for heartbeat, spans := range map[time.Duration][]span{
+		0:           {{50, 100}, {100, 200}, {200, 400}, {400, 800}, {800, 1600}, {1600, 3200}, {3200, 6400}, {5000, 10_000}, {5000, 10_000}},
+		time.Minute: {{0, 5000}, {1250, 2500}, {2500, 5000}, {5000, 10_000}},
+		time.Hour:   {{0, 10_000}, {2500, 5000}, {5000, 10_000}, {5000, 10_000}},
+	} {
+		firsts := map[time.Duration]bool{}
+		for range 1000 {
+			waits := backoff.After(heartbeat)
+			for i, s := range spans {
+				wait := waits.Next()
+				if wait.Milliseconds() < s.leastMs || wait.Milliseconds() > s.mostMs {
+					t.Fatalf("after a heartbeat of %s, wait %d is %s, and not within %v ms", heartbeat, i+1, wait, s)
+				}
+				if i == 0 {
+					firsts[wait] = true
+				}
+			}
+		}
+		if len(firsts) < 500 {
+			t.Errorf("after a heartbeat of %s, 1,000 nodes have only %d different waits", heartbeat, len(firsts))
+		}
+	}
+}
