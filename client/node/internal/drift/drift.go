@@ -33,12 +33,15 @@ type managedPath struct {
 	compared host.Stamp
 }
 
-// New returns an inspector, which must be closed.
-func New(machine resource.Machine, ledger *resource.Ledger, log *slog.Logger) *Inspector {
-	i := &Inspector{
-		machine: machine, packages: map[string]resource.WantedPackage{},
-		paths: map[string]*managedPath{}, due: map[string]bool{}, drifted: map[string]string{},
-	}
+// New returns an inspector that has no ledger yet, and must be closed.
+func New(machine resource.Machine, log *slog.Logger) *Inspector {
+	return &Inspector{machine: machine, watcher: pathwatch.New(machine.Files, log)}
+}
+
+// Follow replaces the ledger.
+func (i *Inspector) Follow(ledger *resource.Ledger) {
+	i.packages = map[string]resource.WantedPackage{}
+	i.paths, i.due, i.drifted = map[string]*managedPath{}, map[string]bool{}, map[string]string{}
 	for final, managed := range ledger.Paths {
 		if managed.Want != nil && managed.Name != "" && !managed.Unwatched {
 			i.paths[final] = &managedPath{name: managed.Name, want: managed.Want, unitLink: managed.Unit != ""}
@@ -49,8 +52,7 @@ func New(machine resource.Machine, ledger *resource.Ledger, log *slog.Logger) *I
 			i.packages[name] = *managed.Want
 		}
 	}
-	i.watcher = pathwatch.New(machine.Files, slices.Sorted(maps.Keys(i.paths)), log)
-	return i
+	i.watcher.Follow(slices.Sorted(maps.Keys(i.paths)))
 }
 
 // Close stops watching.

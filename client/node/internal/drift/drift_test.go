@@ -35,7 +35,8 @@ func inspected(t *testing.T) (file string, _ *drift.Inspector) {
 	ledger := &resource.Ledger{Paths: map[string]resource.ManagedPath{
 		"/a": {Name: "/a", Want: &resource.Entry{Info: info, Digest: blob.Of([]byte("right")).GetDigest()}},
 	}}
-	inspector := drift.New(resource.Machine{Host: host.Host{Files: files}}, ledger, slog.New(slog.DiscardHandler))
+	inspector := drift.New(resource.Machine{Host: host.Host{Files: files}}, slog.New(slog.DiscardHandler))
+	inspector.Follow(ledger)
 	t.Cleanup(inspector.Close)
 	expect(t, inspector)
 	return files.Root + "/a", inspector

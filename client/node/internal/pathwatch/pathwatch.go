@@ -58,7 +58,7 @@ type entry struct {
 	watch int
 }
 
-// Watcher follows a fixed set of paths. It is for one goroutine at a time.
+// Watcher follows a set of paths. It is for one goroutine at a time.
 type Watcher struct {
 	files *host.Files
 	log   *slog.Logger
@@ -81,17 +81,25 @@ type Watcher struct {
 	rescanned time.Time
 }
 
-// New returns a watcher for clean, absolute paths. No symbolic link is followed on the way to them.
-func New(files *host.Files, paths []string, log *slog.Logger) *Watcher {
-	root := &entry{path: "/"}
-	w := &Watcher{
-		files: files, log: log, root: root, all: []*entry{root}, rescanned: time.Now(),
-		byWatch: map[int][]*entry{}, polled: map[*entry]bool{}, stale: map[*entry]bool{root: true},
+// New returns a watcher that has no paths yet, and must be closed.
+func New(files *host.Files, log *slog.Logger) *Watcher {
+	w := &Watcher{files: files, log: log}
+	w.Follow(nil)
+	return w
+}
+
+// Follow replaces the paths. They are clean and absolute, and no symbolic link is followed on the way to them. This is much
+// quicker than another watcher, since the kernel takes tens of milliseconds to close an inotify instance.
+func (w *Watcher) Follow(paths []string) {
+	for watch := range w.byWatch {
+		w.release(watch)
 	}
+	w.root = &entry{path: "/"}
+	w.all, w.next, w.rescanned = []*entry{w.root}, 0, time.Now()
+	w.byWatch, w.polled, w.stale = map[int][]*entry{}, map[*entry]bool{}, map[*entry]bool{w.root: true}
 	for _, p := range paths {
 		w.insert(p).named = true
 	}
-	return w
 }
 
 func (w *Watcher) insert(p string) *entry {
@@ -109,15 +117,16 @@ func (w *Watcher) insert(p string) *entry {
 	return parent.children[name]
 }
 
-// Close gives the watches back. Changed must not be called afterwards.
+// Close gives the watches back. The watcher must not be used afterwards.
 func (w *Watcher) Close() {
 	if w.queue != nil {
+		heldWatches.Add(-int64(len(w.byWatch)))
 		w.queue.close()
 		w.mounts.close()
 	}
 }
 
-// Changed returns the paths that may have changed since the last call, and at first all of them. A directory changes with its
+// Changed returns the paths that may have changed since the last call, and after Follow all of them. A directory changes with its
 // list of names. The caller examines the paths afterwards, so a change is either seen then or named by the next call.
 func (w *Watcher) Changed() []string {
 	if len(w.root.children) == 0 {
@@ -252,7 +261,7 @@ func (w *Watcher) cover(e *entry) (watch int, _ coverage) {
 		return 0, e.parent.coverage
 	case w.queue == nil, w.mounts.silentAt(e.path):
 		return 0, polled
-	case e.watch == 0 && len(w.byWatch) >= w.queue.maxWatches:
+	case e.watch == 0 && heldWatches.Load() >= w.queue.maxWatches:
 		w.warn(errNoWatches)
 		return 0, polled
 	}
@@ -282,14 +291,21 @@ func (w *Watcher) setWatch(e *entry, watch int) {
 		return
 	}
 	if e.watch = watch; watch != 0 {
-		w.byWatch[watch] = append(w.byWatch[watch], e)
+		if w.byWatch[watch] = append(w.byWatch[watch], e); len(w.byWatch[watch]) == 1 {
+			heldWatches.Add(1)
+		}
 	}
 	if former == 0 {
 		return
 	}
 	w.byWatch[former] = slices.DeleteFunc(w.byWatch[former], func(other *entry) bool { return other == e })
 	if len(w.byWatch[former]) == 0 {
-		delete(w.byWatch, former)
-		w.queue.remove(former)
+		w.release(former)
 	}
+}
+
+func (w *Watcher) release(watch int) {
+	delete(w.byWatch, watch)
+	heldWatches.Add(-1)
+	w.queue.remove(watch)
 }

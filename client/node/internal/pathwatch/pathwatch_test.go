@@ -36,7 +36,8 @@ func newTree(t *testing.T) *tree {
 	r := &tree{t: t, dir: filepath.Join(t.TempDir(), "a root")}
 	must(t, os.Mkdir(r.dir, 0o755))
 	r.sh("mkdir -p etc/app; echo a >etc/app/a; echo b >etc/app/b; echo c >etc/c; echo other >etc/other; ln -s other etc/link")
-	r.Watcher = New(&host.Files{Root: r.dir}, strings.Fields(everyPath), slog.New(slog.NewTextHandler(&r.logs, nil)))
+	r.Watcher = New(&host.Files{Root: r.dir}, slog.New(slog.NewTextHandler(&r.logs, nil)))
+	r.Follow(strings.Fields(everyPath))
 	t.Cleanup(r.Close)
 	r.expect(everyPath)
 	return r
@@ -112,6 +113,22 @@ func TestEachKindOfChangeIsNamed(t *testing.T) {
 	})
 }
 
+func TestFollowReplacesThePaths(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newTree(t)
+		r.Follow([]string{"/etc/c", "/etc/other"})
+		r.expect("/etc/c /etc/other")
+		r.expect("")
+		r.sh("echo 1 | tee etc/app/a etc/c etc/other")
+		r.expect("/etc/c /etc/other")
+		info, err := os.ReadFile(fmt.Sprint("/proc/self/fdinfo/", r.queue.fd))
+		must(t, err)
+		if watches := strings.Count(string(info), "inotify wd:"); watches != 4 {
+			t.Errorf("the kernel has %d watches for the root, /etc and two files", watches)
+		}
+	})
+}
+
 func queueLength(t *testing.T) int {
 	text, err := os.ReadFile("/proc/sys/fs/inotify/max_queued_events")
 	must(t, err)
@@ -180,7 +197,7 @@ func TestTheRescanNamesEveryPathOnce(t *testing.T) {
 func TestHalfOfTheWatchesAreLeftToOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newTree(t)
-		r.queue.maxWatches = len(r.byWatch)
+		r.queue.maxWatches = heldWatches.Load()
 		r.sh("touch etc/gone")
 		r.expect("/etc/gone")
 		r.expect("/etc/gone")
@@ -206,8 +223,9 @@ func TestNoChangeIsMissed(t *testing.T) {
 	}
 	rapid.Check(t, func(rt *rapid.T) {
 		files := &host.Files{Root: t.TempDir(), Owners: host.RealOwners{}}
-		w, seen := New(files, named, slog.New(slog.DiscardHandler)), map[string]string{}
+		w, seen := New(files, slog.New(slog.DiscardHandler)), map[string]string{}
 		defer w.Close()
+		w.Follow(named)
 		for range 40 {
 			for range rapid.IntRange(1, 4).Draw(rt, "changes") {
 				change := changes[rapid.IntRange(0, len(changes)-1).Draw(rt, "change")]

@@ -8,11 +8,15 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
 
 var errNoWatches = errors.New("there are too few inotify watches; raise fs.inotify.max_user_watches to twice the number of paths")
+
+// heldWatches counts the watches of all the watchers in this process.
+var heldWatches atomic.Int64
 
 // maxReads bounds one drain, so that events which come as fast as they are read cannot hold the caller.
 const maxReads = 256
@@ -20,8 +24,8 @@ const maxReads = 256
 // queue is an inotify instance. Its events wait in the kernel until they are asked for.
 type queue struct {
 	fd int
-	// maxWatches is half of the user's limit, which systemd and every other program that runs as root share.
-	maxWatches int
+	// maxWatches bounds heldWatches. It is half of the user's limit, which systemd and every other program that runs as root share.
+	maxWatches int64
 	buffer     [16 << 10]byte
 }
 
@@ -34,7 +38,7 @@ func openQueue() (*queue, error) {
 	if err != nil {
 		return nil, fmt.Errorf("starting inotify, which fs.inotify.max_user_instances limits: %w", err)
 	}
-	return &queue{fd: fd, maxWatches: limit / 2}, nil
+	return &queue{fd: fd, maxWatches: int64(limit / 2)}, nil
 }
 
 func watchLimit() (int, error) {

@@ -151,8 +151,9 @@ func (r *rig) take(sections string) *resource.Plan {
 func (r *rig) keep(ledger *resource.Ledger) {
 	r.t.Helper()
 	r.ledger = ledger
-	inspector := drift.New(r.Machine, ledger, slog.New(slog.DiscardHandler))
+	inspector := drift.New(r.Machine, slog.New(slog.DiscardHandler))
 	defer inspector.Close()
+	inspector.Follow(ledger)
 	if drifted, err := inspector.Drifted(r.t.Context()); err != nil || len(drifted) > 0 {
 		r.t.Fatalf("afterwards %v have drifted; %v", drifted, err)
 	}

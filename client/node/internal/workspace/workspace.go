@@ -235,8 +235,11 @@ func (d *Disk) Drifted(ctx context.Context, s journal.State) ([]string, error) {
 		if ledger, err = d.Machine.NormalizeLedger(ctx, ledger); err != nil {
 			return nil, err
 		}
-		d.Close()
-		d.inspector, d.inspecting = drift.New(d.Machine, ledger, d.Log), s.Ledger
+		if d.inspector == nil {
+			d.inspector = drift.New(d.Machine, d.Log)
+		}
+		d.inspector.Follow(ledger)
+		d.inspecting = s.Ledger
 	}
 	return d.inspector.Drifted(ctx)
 }
