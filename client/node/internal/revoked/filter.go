@@ -59,6 +59,8 @@ type Filter struct {
 	swept   string
 	problem string
 	listed  listing
+	// inputs are the paths that the last sweep went by, sorted. They are nil unless it did all of its work.
+	inputs []string
 }
 
 // Open reads the list, and puts the filter in front of the machine's files.

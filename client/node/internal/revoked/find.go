@@ -87,6 +87,14 @@ func (s *search) stat(p string) (host.Info, error) {
 	return look.(func() (host.Info, error))()
 }
 
+// examined returns every path that the search has asked about.
+func (s *search) examined() (paths []string) {
+	for p := range s.stats.Range {
+		paths = append(paths, p.(string))
+	}
+	return paths
+}
+
 // follow returns what a name leads to through every link, as it does for sshd. Links that form a loop lead to nothing.
 func (s *search) follow(name string) (final string, info host.Info) {
 	final, err := host.Resolve(name, true, func(p string) (host.Info, error) {

@@ -9,14 +9,17 @@ import (
 	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/pathwatch"
 	"github.com/lockstep-fleet/lockstep/internal/backoff"
 	"github.com/lockstep-fleet/lockstep/internal/sshkey"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
 const (
-	// sweepEvery is how often the files are looked at while a key is revoked, which costs a few stats an account.
+	// sweepEvery is how often the files are swept while a key is revoked, if anything that a sweep goes by may have changed.
 	sweepEvery = 750 * time.Millisecond
+	// longestRest is the most time between two sweeps, whatever has changed.
+	longestRest = 10 * time.Second
 	// listEvery is how often a directory service is asked for its users.
 	listEvery = 5 * time.Minute
 )
@@ -30,15 +33,19 @@ type listing struct {
 
 // Watch sweeps now, and again and again until ctx ends. It needs no server.
 func (f *Filter) Watch(ctx context.Context) {
-	const restFactor, longestRest = 20, 10 * time.Second // On a machine with very many accounts, sweeps must not take a whole core.
+	const restFactor = 20 // On a machine with very many accounts, sweeps must not take a whole core.
+	inputs := inputWatch{files: f.files, watcher: pathwatch.New(f.files, f.log)}
+	defer inputs.watcher.Close()
 	f.Sweep(ctx)
-	for rest := sweepEvery; backoff.Sleep(ctx, rest); {
+	for rest, swept := sweepEvery, time.Now(); backoff.Sleep(ctx, rest); {
 		began := time.Now()
 		f.mu.Lock()
 		idle := len(f.revoked)+len(f.Removed) == 0 && f.unsaved == nil && f.swept == f.Version
+		paths := f.inputs
 		f.mu.Unlock()
-		if !idle {
+		if !idle && (paths == nil || inputs.changed(paths) || began.Sub(swept)+sweepEvery > longestRest) {
 			f.Sweep(ctx)
+			swept = began
 		}
 		rest = min(max(sweepEvery, restFactor*(time.Since(began)-time.Second)), longestRest)
 	}

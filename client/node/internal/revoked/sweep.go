@@ -29,6 +29,7 @@ func (f *Filter) Sweep(ctx context.Context) {
 	defer f.sweeping.Unlock()
 	f.mu.Lock()
 	version, inForce, edited, listed := f.Version, len(f.revoked) > 0, slices.Sorted(maps.Keys(f.Removed)), f.listed
+	f.inputs = nil
 	f.mu.Unlock()
 
 	s := f.search(f.files, ctx.Done())
@@ -63,6 +64,9 @@ func (f *Filter) Sweep(ctx context.Context) {
 	}
 	if !inForce || f.directory == nil || listed.asked {
 		f.swept = version
+	}
+	if len(s.failures) == 0 && f.unsaved == nil && f.swept == f.Version {
+		f.inputs = slices.Compact(slices.Sorted(slices.Values(append(s.examined(), edited...))))
 	}
 	f.noteProblem(s.failures)
 	select {
