@@ -3,9 +3,11 @@
 package disk
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -42,13 +44,18 @@ func ReadJSON[T any](path string, value *T) error {
 
 // Write replaces a file, durably.
 func Write(path string, data []byte, mode fs.FileMode) error {
+	return WriteFrom(path, bytes.NewReader(data), mode)
+}
+
+// WriteFrom is Write for contents that need not pass through memory. The kernel copies or shares those of another file.
+func WriteFrom(path string, contents io.Reader, mode fs.FileMode) error {
 	dir := filepath.Dir(path)
 	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Cleanup() }()
-	if _, err := file.Write(data); err != nil {
+	if _, err := file.ReadFrom(contents); err != nil {
 		return err
 	}
 	if err := file.CloseAtomicallyReplace(); err != nil {

@@ -127,10 +127,11 @@ func keepSpare(ctx context.Context) error {
 		}
 		return errors.Join(os.Symlink(installed, spare), disk.SyncDir(dir))
 	}
-	program, err := os.ReadFile("/proc/self/exe")
-	if err == nil {
-		err = disk.Write(spare, program, 0o700)
+	program, err := os.Open("/proc/self/exe")
+	if err != nil {
+		return err
 	}
+	err = errors.Join(disk.WriteFrom(spare, program, 0o700), program.Close())
 	if err == nil && tool.SELinux() { // systemd may not run what has the label of /var/lib.
 		_, err = tool.Run(ctx, "chcon", "--type=bin_t", spare)
 	}
