@@ -145,6 +145,11 @@ func (s systemd) Units(context.Context, ...string) (host.Units, error) {
 	return host.Units{u.Name: u}, nil
 }
 
+func (s systemd) Unit(ctx context.Context, name string) (host.Unit, error) {
+	units, err := s.Units(ctx)
+	return units[name], err
+}
+
 func (s systemd) QueueStart(context.Context, ...string) error {
 	s.machine.startService()
 	return nil

@@ -36,9 +36,10 @@ func (a *Activation) Look(ctx context.Context) (host.Units, error) {
 }
 
 // Begin keeps systemd from forgetting how the units that are to be judged have ended. If that fails, a unit whose condition
-// fails counts as stopped. Afresh means that those which an earlier attempt left failed get another start.
-func (a *Activation) Begin(ctx context.Context, afresh bool) {
-	now, _ := a.Look(ctx)
+// fails counts as stopped. Afresh means that those which an earlier attempt left failed get another start. It returns the
+// units as they are, or nil if that is not known.
+func (a *Activation) Begin(ctx context.Context, afresh bool) host.Units {
+	now, err := a.Look(ctx)
 	var names []string
 	for _, name := range slices.Sorted(maps.Keys(now)) {
 		if u := now[name]; u.File != host.Gone && (!u.OnDemand || a.named(name)) {
@@ -49,6 +50,10 @@ func (a *Activation) Begin(ctx context.Context, afresh bool) {
 		}
 	}
 	_ = a.Systemd.Remember(ctx, names...)
+	if err != nil || afresh {
+		return nil
+	}
+	return now
 }
 
 // StopEarly stops the units that are about to lose their files, while systemd still knows their ExecStop= and their addresses,
@@ -72,8 +77,9 @@ func (a *Activation) StopEarly(ctx context.Context, losing []string) (stopped bo
 	return stopped, err
 }
 
-// Act carries out one of the plan's actions, as far as it applies to the unit as it is.
-func (a *Activation) Act(ctx context.Context, action disruption.Action) error {
+// Act carries out one of the plan's actions, as far as it applies to the unit as it is. Now is what Begin has just returned,
+// or else nil.
+func (a *Activation) Act(ctx context.Context, action disruption.Action, now host.Units) (err error) {
 	if action.Type == pb.ActionType_ACTION_TYPE_DAEMON_RELOAD {
 		if a.Rebooted {
 			return nil
@@ -83,15 +89,16 @@ func (a *Activation) Act(ctx context.Context, action disruption.Action) error {
 		defer a.Begin(ctx, false)
 		return a.Systemd.DaemonReload(ctx)
 	}
-	now, err := a.Look(ctx)
-	if err != nil {
-		return err
+	if now == nil {
+		if now, err = a.Look(ctx); err != nil {
+			return err
+		}
 	}
 	if action.IfInUse && strings.Contains(action.Unit, "@.") { // A template stands for its instances.
 		for _, name := range slices.Sorted(maps.Keys(now)) {
 			if instance := action; name != action.Unit && among([]string{action.Unit}, name) && !now[name].OnDemand && err == nil {
 				instance.Unit = name
-				err = a.Act(ctx, instance)
+				err = a.Act(ctx, instance, nil)
 			}
 		}
 		return err
@@ -167,6 +174,11 @@ func (a *Activation) Converge(ctx context.Context) error {
 		return cmp.Or(err, error(d.Faults[0]))
 	}
 	return err
+}
+
+// AnyStarting says whether some of the units have yet to finish starting.
+func AnyStarting(now host.Units) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(now)), func(u host.Unit) bool { return u.State == host.Starting })
 }
 
 // Starting lists the units that have been set going since the snapshot, and have yet to finish starting. Jobs are the oneshots

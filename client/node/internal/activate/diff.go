@@ -5,6 +5,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 )
@@ -59,6 +60,8 @@ type Fault struct {
 	// Role is the unit's before the update, and Touched says whether the update touches it.
 	Role    Role
 	Touched bool
+	// Until is when a unit that has only just started will have been up for long enough. It is zero if that is not known.
+	Until time.Time
 }
 
 func (f Fault) Error() string {
@@ -84,7 +87,7 @@ func Diff(before Snapshot, now host.Units, touched Touched) (d Difference) {
 	for _, name := range slices.Sorted(maps.Keys(c.now)) {
 		u := c.now[name]
 		fault := func(p Problem) {
-			d.Faults = append(d.Faults, Fault{name, p, c.before[name], slices.Contains(c.all, name)})
+			d.Faults = append(d.Faults, Fault{name, p, c.before[name], slices.Contains(c.all, name), u.SteadyAt})
 		}
 		switch required := c.required(u); {
 		case c.ending[name] && u.State == host.Failed && c.before[name] != Broken:

@@ -64,6 +64,8 @@ type Unit struct {
 	Ran, Skipped, Exited bool
 	// StartingFor is how long it has been activating, and StartTimeout is how long it may, or 0 if there is no limit.
 	StartingFor, StartTimeout time.Duration
+	// SteadyAt is when a unit that is Settling will be Running, if nothing happens to it. It is zero if that is not known.
+	SteadyAt time.Time
 
 	// Needs are the units with which it stops. Pulls are those that start with it, and WantedBy those that pull it.
 	Needs, Pulls, WantedBy []string
@@ -92,6 +94,8 @@ type Units map[string]Unit
 type Systemd interface {
 	// Units returns those that are named, and all others that are not stopped and could have been started from a file.
 	Units(ctx context.Context, names ...string) (Units, error)
+	// Unit returns one unit, which is much quicker.
+	Unit(ctx context.Context, name string) (Unit, error)
 	// Remember keeps systemd from forgetting how some units ended, in place of those that it was given before.
 	Remember(ctx context.Context, names ...string) error
 	// Booting says whether the machine is still starting its units.

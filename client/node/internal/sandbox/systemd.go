@@ -154,6 +154,11 @@ func (s systemd) Units(_ context.Context, names ...string) (host.Units, error) {
 	})
 }
 
+func (s systemd) Unit(ctx context.Context, name string) (host.Unit, error) {
+	units, err := s.Units(ctx, name)
+	return units[name], err
+}
+
 // job logs an action on a unit, and carries it out.
 func (s systemd) job(verb, name string, do func(*manager)) error {
 	return s.with(func(m *manager) error {

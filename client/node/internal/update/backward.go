@@ -190,7 +190,7 @@ func (u *Updater) repeat(ctx context.Context, a journal.Attempt, back *resource.
 			if action.Unit != "" && all && (i == 0 || actions[i-1].Unit == "") {
 				_ = units.Converge(ctx) // A restart may wait for a unit that the update took down.
 			}
-			if err := u.perform(ctx, back, units, action); err != nil && first == nil && (i < a.Acted || reloadsSystemd) {
+			if err := u.perform(ctx, back, units, action, nil); err != nil && first == nil && (i < a.Acted || reloadsSystemd) {
 				done, first = i, err
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/activate"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
@@ -216,15 +217,19 @@ func (u *Updater) act(ctx context.Context, a journal.Attempt) error {
 		}
 	}
 	actions := p.Steps()
+	var now host.Units // A look at all units is slow, so the first action uses Begin's if nothing comes between them.
 	if s, _ := u.Journal.Read(); len(actions) > 0 || s.UnmetBaseline != nil {
-		units.Begin(ctx, s.UnmetBaseline != nil)
-		u.awaitJobs(ctx, a, units) // The daemon may have been restarted while it waited for one.
+		if now = units.Begin(ctx, s.UnmetBaseline != nil); now == nil || activate.AnyStarting(now) {
+			u.awaitJobs(ctx, a, units) // The daemon may have been restarted while it waited for one.
+			now = nil
+		}
 	}
 	err = u.within(ctx, a, healthTimeout, u.jobsAtWork(ctx, a, units), func(ctx context.Context) error {
 		for i := a.Acted; i < len(actions); i++ {
-			if err := u.perform(ctx, p, units, actions[i]); err != nil {
+			if err := u.perform(ctx, p, units, actions[i], now); err != nil {
 				return err
 			}
+			now = nil
 			u.Journal.Note(func(s *journal.State) { s.Attempt.Acted = i + 1 })
 		}
 		return nil

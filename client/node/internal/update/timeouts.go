@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
-
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/lockstep-fleet/lockstep/client/node/internal/activate"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/hooks"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -106,10 +106,18 @@ func (u *Updater) retry(ctx context.Context, longest time.Duration, try func() e
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
-		if u.brief && wait >= briefly || !u.Clock.Sleep(ctx, wait) {
+		if u.brief && wait >= briefly || !u.Clock.Sleep(ctx, shortened(wait, err, u.Clock.Now())) {
 			return last
 		}
 	}
+}
+
+// shortened ends a wait at the moment when the unit that an error names will have been up for long enough.
+func shortened(wait time.Duration, err error, now time.Time) time.Duration {
+	if fault, ok := errors.AsType[activate.Fault](err); ok && !fault.Until.IsZero() {
+		return min(wait, fault.Until.Sub(now))
+	}
+	return wait
 }
 
 // insist is retry that reports each failure to the server.

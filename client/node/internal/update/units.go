@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/activate"
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/internal/disruption"
@@ -39,12 +40,12 @@ func (u *Updater) load(ctx context.Context, a journal.Attempt) (*resource.Plan, 
 	return p, units, err
 }
 
-// perform carries out one of a plan's actions.
-func (u *Updater) perform(ctx context.Context, p *resource.Plan, units *activate.Activation, action disruption.Action) error {
+// perform carries out one of a plan's actions. Now is as for Activation.Act.
+func (u *Updater) perform(ctx context.Context, p *resource.Plan, units *activate.Activation, action disruption.Action, now host.Units) error {
 	if action.Command != nil {
 		return u.Machine.RunProgram(ctx, p, action)
 	}
-	return units.Act(ctx, action)
+	return units.Act(ctx, action, now)
 }
 
 // awaitBoot lets the machine start its units, one of which may yet cut the network. A boot that never finishes may be

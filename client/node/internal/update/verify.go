@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -93,15 +92,16 @@ func (u *Updater) keep(ctx context.Context, a journal.Attempt) error {
 		u.Log.Warn("cannot note that a reboot is required", "error", err)
 	}
 	var services, running []string
-	if touched := p.Touched().Names(); len(touched) > 0 {
-		now, _ := u.Machine.Systemd.Units(ctx, touched...) // Without an answer, a soak goes by the health checks.
-		for _, name := range slices.Sorted(maps.Keys(now)) {
-			if unit := now[name]; slices.Contains(touched, name) && !unit.Broken() {
-				services = append(services, name)
-				if unit.Up() && !unit.OnDemand && !unit.Job {
-					running = append(running, name)
-				}
-			}
+	for _, name := range p.Touched().Names() {
+		unit, err := u.Machine.Systemd.Unit(ctx, name)
+		if err != nil { // Without an answer, a soak goes by the health checks.
+			break
+		}
+		if !unit.Broken() {
+			services = append(services, name)
+		}
+		if unit.Up() && !unit.OnDemand && !unit.Job {
+			running = append(running, name)
 		}
 	}
 	drifted, repaired := u.drifted(ctx, journal.State{Current: a.Target, Ledger: a.Ledger, Expansion: a.Expansion}), u.options(a).Repair && !p.Empty()

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -58,7 +59,8 @@ func dial(ctx context.Context) (*dbus.Conn, error) {
 func session(ctx context.Context, do func(*sd.Conn) error) error {
 	defer progress.Awaiting(ctx)()
 	for seen := time.Now(); ; {
-		conn, err := sd.NewConnection(func() (*dbus.Conn, error) { return dial(ctx) })
+		// The library dials once for calls and once for signals. One connection serves both, and each handshake takes milliseconds.
+		conn, err := sd.NewConnection(sync.OnceValues(func() (*dbus.Conn, error) { return dial(ctx) }))
 		if err == nil {
 			err = do(conn)
 			_, answered := errors.AsType[dbus.Error](err)

@@ -4,12 +4,15 @@ import (
 	"context"
 	"fmt"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
@@ -30,34 +33,63 @@ func (Manager) Units(ctx context.Context, names ...string) (units host.Units, er
 		if err != nil {
 			return err
 		}
-		var booted uint64
-		finish, _ := conn.GetManagerPropertyContext(ctx, "FinishTimestampMonotonic") // Without it, the boot is not over.
-		_, _ = fmt.Sscanf(finish, "@t %d", &booted)
-		units = host.Units{}
-		for _, name := range slices.Concat(names, listed) {
-			if _, seen := units[name]; !seen {
-				if units[name], err = describe(ctx, conn, name, booted); err != nil && ctx.Err() != nil {
-					return fmt.Errorf("asking systemd about its units: %w", err) // This unit is no more to blame than the others.
-				} else if err != nil {
-					return fmt.Errorf("unit %s: %w", name, err)
-				}
-			}
-		}
-		return nil
+		units, err = describeAll(ctx, conn, slices.Concat(names, listed))
+		return err
 	})
 	return units, err
 }
 
+// describeAll keeps a few questions open, so that systemd works on the next while the last answer is decoded.
+func describeAll(ctx context.Context, conn *sd.Conn, names []string) (host.Units, error) {
+	const openQuestions = 4
+	booted, units, asked := bootFinished(ctx, conn), host.Units{}, map[string]bool{}
+	var mu sync.Mutex
+	var askers errgroup.Group
+	askers.SetLimit(openQuestions)
+	for _, name := range names {
+		if asked[name] {
+			continue
+		}
+		asked[name] = true
+		askers.Go(func() error {
+			unit, err := describe(ctx, conn, name, booted)
+			if err != nil && ctx.Err() != nil {
+				return fmt.Errorf("asking systemd about its units: %w", err) // This unit is no more to blame than the others.
+			} else if err != nil {
+				return fmt.Errorf("unit %s: %w", name, err)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			units[name] = unit
+			return nil
+		})
+	}
+	return units, askers.Wait()
+}
+
+// Unit implements host.Systemd.
+func (Manager) Unit(ctx context.Context, name string) (unit host.Unit, err error) {
+	err = call(ctx, func(ctx context.Context, conn *sd.Conn) error {
+		unit, err = describe(ctx, conn, name, bootFinished(ctx, conn))
+		return err
+	})
+	return unit, err
+}
+
+// bootFinished is in microseconds of the monotonic clock, and 0 if the boot is not known to be over.
+func bootFinished(ctx context.Context, conn *sd.Conn) (booted uint64) {
+	finish, _ := conn.GetManagerPropertyContext(ctx, "FinishTimestampMonotonic")
+	_, _ = fmt.Sscanf(finish, "@t %d", &booted)
+	return booted
+}
+
 // notStopped leaves out devices, scopes, slices, and mounts that have no file, of which containers make thousands.
 func notStopped(ctx context.Context, conn *sd.Conn) (names []string, err error) {
-	mounts, err := conn.ListUnitFilesByPatternsContext(ctx, nil, []string{"*.mount"})
+	mounts, err := mountFiles(ctx, conn)
 	if err != nil {
 		return nil, err
 	}
-	patterns := []string{"*.service", "*.socket", "*.target", "*.timer", "*.path", "*.automount"}
-	for _, mount := range mounts {
-		patterns = append(patterns, path.Base(mount.Path))
-	}
+	patterns := append([]string{"*.service", "*.socket", "*.target", "*.timer", "*.path", "*.automount"}, mounts...)
 	units, err := conn.ListUnitsByPatternsContext(ctx, nil, patterns)
 	for _, unit := range units {
 		if unit.ActiveState != "inactive" || unit.JobId != 0 {
@@ -65,6 +97,29 @@ func notStopped(ctx context.Context, conn *sd.Conn) (names []string, err error) 
 		}
 	}
 	return names, err
+}
+
+// mountFiles names the mount units that have a file. systemd's own list of files is slow, since it also finds out which are enabled.
+func mountFiles(ctx context.Context, conn *sd.Conn) (names []string, err error) {
+	text, err := conn.GetManagerPropertyContext(ctx, "UnitPath")
+	if err != nil {
+		return nil, err
+	}
+	var dirs []string
+	value, err := dbus.ParseVariant(text, dbus.SignatureOf(dirs))
+	if err == nil {
+		err = value.Store(&dirs)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading systemd's UnitPath: %w", err)
+	}
+	for _, dir := range dirs {
+		files, _ := filepath.Glob(dir + "/*.mount") // Most of the directories do not exist.
+		for _, file := range files {
+			names = append(names, path.Base(file))
+		}
+	}
+	return names, nil
 }
 
 // properties are a unit's, as the library returns them. One that this systemd lacks is the zero value.
@@ -89,6 +144,7 @@ func describe(ctx context.Context, conn *sd.Conn, name string, booted uint64) (h
 	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &asked); err != nil {
 		return host.Unit{}, err
 	}
+	askedAt := time.Now()
 	p, err := conn.GetUnitPropertiesContext(ctx, name)
 	if is(err, "DBus.Error.InvalidArgs", "DBus.Error.UnknownObject") { // It is a template, or no unit can have this name.
 		return host.Unit{Name: name}, nil
@@ -111,10 +167,11 @@ func describe(ctx context.Context, conn *sd.Conn, name string, booted uint64) (h
 			p[property] = value.Value.Value()
 		}
 	}
-	return parse(p, time.Duration(asked.Nano()), booted)
+	return parse(p, time.Duration(asked.Nano()), askedAt, booted)
 }
 
-func parse(p properties, now time.Duration, booted uint64) (host.Unit, error) {
+// parse judges a unit at a moment that is given twice: by systemd's monotonic clock, and by Go's.
+func parse(p properties, now time.Duration, at time.Time, booted uint64) (host.Unit, error) {
 	var job uint32
 	fields, _ := p["Job"].([]any)
 	if err := dbus.Store(fields, &job, new(dbus.ObjectPath)); err != nil {
@@ -151,6 +208,9 @@ func parse(p properties, now time.Duration, booted uint64) (host.Unit, error) {
 	u.RefusesRestart = get[bool](p, "RefuseManualStart") || get[bool](p, "RefuseManualStop")
 	byBoot := booted == 0 || get[uint64](p, "ActiveEnterTimestampMonotonic") <= booted
 	u.MayEnd = s.sub == "running" && get[string](p, "Restart") == "no" && (len(u.WantedBy) == 0 || byBoot && s.up < bootTasksEnd)
+	if u.State == host.Settling {
+		u.SteadyAt = at.Add(steadyAfter - s.unchanged)
+	}
 	if s.active == "activating" {
 		u.StartingFor = since("InactiveExit")
 		u.StartTimeout = max(time.Duration(get[uint64](p, "TimeoutStartUSec"))*time.Microsecond, 0) // No limit is -1.
