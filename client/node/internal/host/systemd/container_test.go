@@ -94,3 +94,32 @@ func TestContainedUnitsThatAreNotThere(t *testing.T) {
 		}
 	}
 }
+
+func TestContainedServiceIsSteadyWhenItSaidItWouldBe(t *testing.T) {
+	const name = "steady.service"
+	define(t, name, "ExecStart=/bin/sleep infinity")
+	began := time.Now()
+	must(t, Manager{}.Restart(t.Context(), name))
+	unit, err := Manager{}.Unit(t.Context(), name)
+	must(t, err)
+	if unit.State == host.Settling && unit.SteadyAt.Sub(began) < steadyAfter {
+		t.Errorf("the service is to be steady %s after its restart", unit.SteadyAt.Sub(began))
+	}
+	time.Sleep(time.Until(unit.SteadyAt))
+	if state := stateOf(t, name); state != host.Running || time.Since(began) < steadyAfter {
+		t.Errorf("%s after its restart, the service's state is %d", time.Since(began), state)
+	}
+}
+
+func TestContainedMountIsListedOnlyIfItHasAFile(t *testing.T) {
+	const filed = `srv-a\x2db.mount`
+	must(t, os.WriteFile("/run/systemd/system/"+filed, []byte("[Mount]\nWhat=tmpfs\nWhere=/srv/a-b\nType=tmpfs\n"), 0o644))
+	define(t, "mounter.service", "Type=oneshot\nExecStart=/bin/mount --mkdir -t tmpfs tmpfs /srv/other")
+	must(t, Manager{}.Start(t.Context(), "mounter.service"))
+	must(t, Manager{}.Start(t.Context(), filed))
+	units, err := Manager{}.Units(t.Context())
+	must(t, err)
+	if _, listed := units["srv-other.mount"]; listed || units[filed].State != host.Running {
+		t.Errorf("the mount with a file is %+v, and the one without is %+v", units[filed], units["srv-other.mount"])
+	}
+}
