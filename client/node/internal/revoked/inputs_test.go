@@ -32,7 +32,9 @@ func TestASweepFollowsEachChangeAndOtherwiseRests(t *testing.T) {
 		// write lets the watch come to rest, changes a file, and gives the watch one turn.
 		write := func(path, text string) {
 			t.Helper()
-			if sweepsWithin(3 * sweepEvery); sweepsWithin(sweepEvery) && sweepsWithin(sweepEvery) {
+			sweepsWithin(3 * sweepEvery)
+			first, second := sweepsWithin(sweepEvery), sweepsWithin(sweepEvery) // The sweep after longestRest may fall in either.
+			if first && second {
 				t.Fatal("the sweeps go on although nothing changes")
 			}
 			must(t, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o600))
