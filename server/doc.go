@@ -10,4 +10,6 @@
 //
 // A client with several addresses uses the first server that passes the health check, which reads from etcd. A server that is silent
 // for 250 ms does not hold up the next. A client leaves a silent server only while another can serve.
+//
+// While etcd is over 60% of its quota, the leader collects within seconds of a change, and not only every 5 minutes.
 package server

@@ -5,6 +5,8 @@
 // With an external cluster, a store uses one member at a time. It probes all members twice a second, and moves when its member
 // fails or lags a second behind another. It logs in once for each member, and again when its token ends.
 //
+// A server that finds a store of format 1 marks it as format 2, and the leader then seals its records.
+//
 // etcd's history is kept for 10 to 20 s in the embedded member, and for 1 to 2 minutes in an external cluster that the store
 // compacts. The embedded member is defragmented when it has room to give back. Blobs are stored under keyed hashes.
 //

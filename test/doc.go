@@ -34,6 +34,10 @@
 //
 // "go test ./server/internal/rollout -update" rewrites the expected output of the rollout scenarios for review.
 //
+// A longer comparison of forecasts with what nodes then do is:
+//
+//	go test ./test -run TestNodesDoWhatPlanForecast -plan.seed 2 -plan.rounds 250
+//
 // # The manual
 //
 // Tests run the manual's shell blocks word for word. On sandbox nodes they change only addresses and the README's folder in /tmp,

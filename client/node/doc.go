@@ -32,4 +32,6 @@
 // Between updates the daemon watches the times of the files that its findings depend on, and checks the machine again when one
 // changes. The findings come from the same code that would block the node. The server stores only the unusual ones, without
 // secrets.
+//
+// After a restore, the events that the server takes from a node's first hello are marked "as the node said after the restore".
 package node

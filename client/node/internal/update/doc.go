@@ -15,5 +15,8 @@
 // update's files show again afterwards, as on a file system that the bad boot lacked. It goes on while a failed unit's log is
 // sent, and only its reboot waits for that log, for a second at most.
 //
+// The daemon asks logind for a reboot. Where logind or the bus does not run, as early in boot or in emergency mode, it starts
+// reboot.target itself.
+//
 // If a soft reboot overtakes the update's real reboot, the real one follows before any workload starts.
 package update

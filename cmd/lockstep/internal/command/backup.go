@@ -25,6 +25,9 @@ func (a *app) backup() *cobra.Command {
 		Long: `Save all that the servers know to one file, while they go on working. "-" is standard output. An
 earlier backup under that name is replaced once the new one is whole. Any other file is refused.
 
+The backup has the CA, users, tokens, revisions with their contents, secrets, nodes, events and
+the audit trail, all as of one moment.
+
 The file is sealed with the fleet's seal key, which is not in it. Keep a copy of seal.key
 somewhere else: 'lockstep server --restore' needs both.
 

@@ -109,9 +109,11 @@ waitingTime, deliveryTime, failure, failureTime and droppedCount.`,
 
 func (a *app) notifyTest() *cobra.Command {
 	return &cobra.Command{
-		Use:               "test NAME",
-		Short:             "Send a receiver one test now, and say whether it took it",
-		Long:              `Post a test to a receiver now. If the receiver does not take it, exit 1 with the reason.`,
+		Use:   "test NAME",
+		Short: "Send a receiver one test now, and say whether it took it",
+		Long: `Post a test to a receiver now. If the receiver does not take it, exit 1 with the reason.
+
+The test comes from the server that you ask, whereas real notifications come from the leader.`,
 		Example:           "  lockstep notify test oncall",
 		Args:              arguments,
 		ValidArgsFunction: a.completeArgument(receiverNames),

@@ -47,6 +47,9 @@ With --detailed-exitcode, the exit code is 0 if the apply would make no revision
 make one, and 1 for any error. Wrong usage then exits 1 too, so that it never passes for a plan
 with changes.
 
+A viewer's plan must not confirm a guess at a secret, so it may name a pool's new target
+rendered-POOL-unknown.
+
 JSON and YAML have revision, changed, objects, rules, pools, moves, tally and warnings.` + inputHelp,
 		Example: `  # Would this reboot anything?
   lockstep plan -f configs/

@@ -47,7 +47,8 @@ repeated, or take a list with commas.
 The seal key encrypts what is stored. --new-seal-key encrypts the store again with another key
 before the server starts, unless the store has that key already. The other servers then stop.
 --restore fills a new, empty store from a backup and pauses every pool. It needs the --seal-key
-of the fleet that the backup came from.
+of the fleet that the backup came from. With the embedded etcd, it copies that key into the data
+directory.
 
 --cacert, --cert, --key and --user are for an external etcd, and can also be written
 --etcd-cacert, --etcd-cert, --etcd-key and --etcd-user. To keep etcd's password off the command

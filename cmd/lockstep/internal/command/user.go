@@ -97,7 +97,8 @@ func (a *app) userList() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List users",
-		Long: `List users, the revoked and expired ones too.
+		Long: `List users, the revoked and expired ones too. CutOff marks a user whom 'lockstep ca finish --force'
+left on the old CA.
 
 JSON and YAML have the list "users", with name, role, createTime, expireTime, author and
 revokedBy.`,
@@ -126,7 +127,8 @@ func (a *app) userRevoke() *cobra.Command {
 		Long: `Stop a user's credentials, and the join tokens that they made, from working on every server,
 and end their open streams. Users that they made keep working, and are listed.
 
-Revoking admin voids every copy of admin.yaml, and each server writes a new one.`,
+Revoking admin voids every copy of admin.yaml and the tokens made with it. Each server writes a
+new admin.yaml.`,
 		Example:           "  lockstep user revoke oncall",
 		Args:              arguments,
 		ValidArgsFunction: a.completeArgument(userNames),
@@ -176,7 +178,8 @@ func (a *app) audit() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "audit",
 		Short: "List who changed what, oldest first",
-		Long: `List who changed what, oldest first.
+		Long: `List who changed what, oldest first. A user who is confined to some pools sees the record of a
+revision only if they have every pool that it changed.
 
 JSON and YAML have the list "records", with time, actor and action.` + sinceHelp,
 		Example: `  lockstep audit --since 24h

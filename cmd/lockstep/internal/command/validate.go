@@ -22,7 +22,8 @@ func (a *app) validate() *cobra.Command {
 check files against what a fleet has already, use 'lockstep apply --dry-run'.
 
 The configs of each pool given, and of each role, are also merged, to find clashes between them.
-Their templates are tried as far as that works without a node.
+Their templates are tried as far as that works without a node. The warning that a path
+reboots the node goes by the input's disruption policy, not the fleet's.
 
 If the input has pools, a config gets a warning if neither they nor worker and master select it.
 With or without pools, a role that nothing selects gets a warning if it is one slip away from

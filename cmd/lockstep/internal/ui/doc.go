@@ -10,4 +10,8 @@
 //   - Text from nodes, hooks and configs is never markup, and its control and direction characters are spelt out.
 //
 // An approval or an undo names the step or revision that the user was shown, so that the server refuses it if that has changed.
+//
+// A map names its nodes once it shows 60 or fewer, and a long name loses the parts that it shares with others in its pool. A node
+// is drawn as what matters most about it, but is counted and found under all that is true of it. Pools with a match for the search
+// go first. A tab in the background rests, and catches up when it is shown. The page's tests run at desktop width and at 390 px.
 package ui

@@ -5,6 +5,8 @@
 // The trial's entry is a copy of the default entry. GRUB notes in lockstep.env that it has taken the trial before it starts the
 // kernel, so the next boot is the old one. With Ubuntu's GRUB_FORCE_PARTUUID, the copy skips the first try that has no initrd.
 //
+// A host that cannot note a trial, in a pool that allows that, has its lasting entries changed before the reboot.
+//
 // On Debian, lasting arguments go to /etc/default/grub.d/zz-lockstep.cfg, and update-grub runs. With boot loader entries they go
 // to the options of each entry but the rescue one, to /etc/kernel/cmdline, and to GRUB_CMDLINE_LINUX and
 // GRUB_CMDLINE_LINUX_DEFAULT in /etc/default/grub, which gets a line if it has neither.
