@@ -30,10 +30,8 @@ const (
 
 // longListFigures are those of one command on a fleet with full history.
 type longListFigures struct {
-	Command string `json:"command"`
-	// Connected says that the nodes are connected. Otherwise the server is started for this command alone, and no node finds it.
-	Connected bool    `json:"connected"`
-	Seconds   float64 `json:"seconds"`
+	Command string  `json:"command"`
+	Seconds float64 `json:"seconds"`
 	// ServerAddedMiB is the server's highest RSS during the command, less its RSS before its first list, with its garbage given back.
 	ServerAddedMiB float64 `json:"serverAddedMiB"`
 	// CLIPeakMiB is the command's highest RSS, the binary's own pages included.
@@ -61,54 +59,71 @@ func (f *fleet) longLists(ctx context.Context) (figures []longListFigures, _ err
 			`"joinTime"`: f.size, `"attempt"`: min(events, eventsInBundle), `"filler"`: audits, "the bundle lacks": 0,
 		}},
 	}
-	measure := func(commands []longList, connected bool) error {
-		short, err := f.measure(ctx, longList{[]string{"get", "nodes", nodeName(0), "-o", "name"}, map[string]int{"node-": 1}}, 0)
-		if err != nil {
-			return err
-		}
-		before, err := f.leanRSS(ctx)
-		if err != nil {
-			return err
-		}
-		for _, c := range commands {
-			measured, err := f.measure(ctx, c, before)
-			if err != nil {
-				return fmt.Errorf("lockstep %v: %w", c.args, err)
-			}
-			measured.Connected, measured.CLIAddedMiB = connected, round(measured.CLIPeakMiB-short.CLIPeakMiB)
-			figures = append(figures, measured)
-		}
-		return nil
-	}
-
-	f.flags = append(f.flags, "--profiling") // leanRSS needs it.
-	f.mayLoseSessions.Store(true)
-	f.stop()
-	if err := f.fillHistory(ctx, audits); err != nil {
+	if err := f.restartWithHistory(ctx, audits); err != nil {
 		return nil, err
 	}
-	unknownToNodes, err := freeAddress()
+	cliBefore, err := f.cliAtRest(ctx)
 	if err != nil {
 		return nil, err
 	}
-	knownToNodes := f.address
-	for i := range commands {
-		if err := f.startAt(ctx, unknownToNodes); err != nil {
-			return nil, err
-		}
-		if err := measure(commands[i:i+1], false); err != nil {
-			return nil, err
-		}
-		f.stop()
-	}
-	if err := f.startAt(ctx, knownToNodes); err != nil {
+	serverBefore, err := f.leanRSS(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if err := until(ctx, "every node is back", func() bool { return f.returned.Load() >= int64(f.size) }); err != nil {
-		return nil, err
+	for _, c := range commands {
+		measured, err := f.measure(ctx, c, serverBefore)
+		if err != nil {
+			return nil, fmt.Errorf("lockstep %v: %w", c.args, err)
+		}
+		measured.CLIAddedMiB = round(max(measured.CLIPeakMiB-cliBefore, 0))
+		figures = append(figures, measured)
 	}
-	err = measure(commands, true)
-	return figures, err
+	return figures, nil
+}
+
+// restartWithHistory returns once every node is connected again.
+func (f *fleet) restartWithHistory(ctx context.Context, audits int) error {
+	f.mayLoseSessions.Store(true)
+	f.stop()
+	if err := f.fillHistory(ctx, audits); err != nil {
+		return err
+	}
+	f.flags = append(f.flags, "--profiling") // leanRSS needs it.
+	if err := f.start(); err != nil {
+		return err
+	}
+	return until(ctx, "every node is back", func() bool { return f.returned.Load() >= int64(f.size) })
+}
+
+// startCLI starts the lockstep command as the admin, and returns its standard output.
+func (f *fleet) startCLI(ctx context.Context, stderr io.Writer, args ...string) (*exec.Cmd, io.Reader, error) {
+	cmd := exec.CommandContext(ctx, filepath.Join(f.bench.bin, "lockstep"), args...)
+	cmd.Stderr, cmd.Env = stderr, append(os.Environ(), "LOCKSTEP_CONFIG="+f.bench.path("data/admin.yaml"))
+	output, err := cmd.StdoutPipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	return cmd, output, cmd.Start()
+}
+
+// cliAtRest returns the RSS of a command that has listed one node. It is a watch, so that it stays to be weighed.
+func (f *fleet) cliAtRest(ctx context.Context) (float64, error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	cmd, output, err := f.startCLI(ctx, nil, "get", "nodes", nodeName(0), "--watch")
+	if err != nil {
+		return 0, err
+	}
+	defer func() { stop(); _ = cmd.Wait() }() // It reports only that it was killed.
+	if _, err := bufio.NewReader(output).ReadString('\n'); err != nil {
+		return 0, fmt.Errorf("watching a node: %w", err)
+	}
+	proc, err := procfs.NewProc(cmd.Process.Pid)
+	if err != nil {
+		return 0, err
+	}
+	status, err := proc.NewStatus()
+	return mib(float64(status.VmHWM)), err
 }
 
 // fillHistory runs a program on the stopped server's data, since only the server's own packages can write its records.
@@ -139,25 +154,12 @@ func (f *fleet) leanRSS(ctx context.Context) (float64, error) {
 	}
 }
 
-func (f *fleet) startAt(ctx context.Context, address string) error {
-	f.address = address
-	if err := f.start(); err != nil {
-		return err
-	}
-	return until(ctx, "the server serves", func() bool { _, err := f.get(ctx, "/readyz"); return err == nil })
-}
-
 // measure runs a command, and fails unless its output is complete.
 func (f *fleet) measure(ctx context.Context, c longList, serverBefore float64) (r longListFigures, _ error) {
-	cmd := exec.CommandContext(ctx, filepath.Join(f.bench.bin, "lockstep"), c.args...)
 	var stderr bytes.Buffer
-	cmd.Stderr, cmd.Env = &stderr, append(os.Environ(), "LOCKSTEP_CONFIG="+f.bench.path("data/admin.yaml"))
-	output, err := cmd.StdoutPipe()
-	if err != nil {
-		return r, err
-	}
 	began := time.Now()
-	if err := cmd.Start(); err != nil {
+	cmd, output, err := f.startCLI(ctx, &stderr, c.args...)
+	if err != nil {
 		return r, err
 	}
 	r.Command = strings.Join(c.args, " ")
