@@ -4715,14 +4715,15 @@ func (x *ListEventsRequest) GetLatest() int32 {
 	return 0
 }
 
-// ListEventsResponse holds events. The pages of a list end with the event that was the latest when its first page was made.
+// ListEventsResponse holds events. A page may be empty although more follow. A list ends with the event that was the latest
+// when its first events were sent.
 type ListEventsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The events, oldest first.
 	Events []*Event `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
 	// The page_token for the next page. Unset on the last page.
 	NextPageToken *string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3,oneof" json:"next_page_token,omitempty"`
-	// Set on the first page if the request's latest left older events out.
+	// Set on the first page that has events, if the request's latest left older events out.
 	OlderOmitted  *bool `protobuf:"varint,3,opt,name=older_omitted,json=olderOmitted,proto3,oneof" json:"older_omitted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -46,6 +46,7 @@ type Service struct {
 	metrics   prometheus.Gatherer
 	budget    budget.Budget
 	timeline  *timeline.Index
+	indexTime time.Duration
 	// Nodes and audit records share listTurn. Events have their own, because their first page may take seconds.
 	eventTurn, listTurn *pageTurn
 }
@@ -54,7 +55,7 @@ type Service struct {
 func New(st *state.State, s *store.Store, reviser *revise.Reviser, firstBoot *ignition.Endpoint, metrics prometheus.Gatherer) *Service {
 	return &Service{
 		state: st, store: s, reviser: reviser, culprits: culprit.NewFinder(st), firstBoot: firstBoot, metrics: metrics,
-		timeline: timeline.NewIndex(st), eventTurn: newPageTurn(), listTurn: newPageTurn(),
+		timeline: timeline.NewIndex(st), indexTime: indexTime, eventTurn: newPageTurn(), listTurn: newPageTurn(),
 	}
 }
 

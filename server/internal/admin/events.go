@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"time"
 
@@ -23,8 +24,13 @@ import (
 // maxLatest bounds the events that one call counts to find where a list starts.
 const maxLatest = 100_000
 
+// indexTime is how long one page may wait for the index of events. A busy server would otherwise miss its caller's deadline.
+const indexTime = 5 * time.Second
+
 // eventCursor says where a list of events stands. A page token holds it in JSON.
 type eventCursor struct {
+	// Begun says that the other fields are set. Pages before that were empty.
+	Begun bool
 	After timeline.Position
 	// Through is the sequence at which the list ends, so that it does end while a rollout adds events.
 	Through int64
@@ -51,17 +57,24 @@ func (s *Service) ListEvents(ctx context.Context, req *pb.ListEventsRequest) (*p
 	if err != nil {
 		return nil, err
 	}
+	var stop time.Time
+	if limit != wholeList {
+		stop = time.Now().Add(s.indexTime)
+	}
 	if err := s.state.Sync(ctx); err != nil {
 		return nil, err
 	}
 	resp := &pb.ListEventsResponse{}
 	events := page[*pb.Event]{limit: limit}
 	err = events.build(ctx, r.turn, func() error {
-		snapshot, err := s.timeline.Snapshot(ctx, r.node)
-		if err != nil {
+		snapshot, err := s.timeline.Snapshot(ctx, r.node, stop)
+		if errors.Is(err, timeline.ErrNotReady) {
+			events.more = true // The page is empty, and the next call goes on with the index.
+			return nil
+		} else if err != nil {
 			return err
 		}
-		if req.GetPageToken() == "" {
+		if !cursor.Begun {
 			if cursor, err = r.begin(ctx, snapshot, latest); err != nil {
 				return err
 			}
@@ -112,7 +125,7 @@ func (r *eventReader) selection(cursor eventCursor) timeline.Selection {
 
 // begin returns the cursor before a list's first page. If latest is not 0, the list has only so many of the latest events.
 func (r *eventReader) begin(ctx context.Context, snapshot *timeline.Snapshot, latest int) (cursor eventCursor, err error) {
-	cursor.Through = snapshot.End()
+	cursor.Begun, cursor.Through = true, snapshot.End()
 	if latest > 0 {
 		for e, err := range snapshot.Backward(ctx, r.selection(cursor)) {
 			if err != nil {

@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -51,7 +52,7 @@ func (s *Service) sendEventsSoFar(stream pb.AdminService_WatchEventsServer, r *e
 		events := page[*pb.Event]{limit: limit}
 		err := events.build(ctx, r.turn, func() (err error) {
 			if snapshot == nil {
-				if snapshot, err = s.timeline.Snapshot(ctx, r.node); err != nil {
+				if snapshot, err = s.timeline.Snapshot(ctx, r.node, time.Time{}); err != nil {
 					return err
 				}
 				if cursor, err = r.begin(ctx, snapshot, 0); err != nil {

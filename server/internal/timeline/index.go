@@ -7,9 +7,11 @@ package timeline
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -18,8 +20,15 @@ import (
 	"github.com/lockstep-fleet/lockstep/server/internal/state"
 )
 
-// nodesPerRead is how many nodes' earlier attempts are read from the store in one request.
-const nodesPerRead = 8
+const (
+	// nodesPerRead is how many nodes' earlier attempts are read from the store in one request.
+	nodesPerRead = 8
+	// leastNodes are read by every call however late it is, so that a caller who keeps trying gets there.
+	leastNodes = 64
+)
+
+// ErrNotReady means that the index has more to read than it was given time for. The next call goes on from there.
+var ErrNotReady = errors.New("the index of events is not ready yet")
 
 // Index is one server's summary of the earlier attempts. It is empty until the first snapshot.
 type Index struct {
@@ -51,8 +60,9 @@ func NewIndex(st *state.State) *Index {
 	return &Index{state: st, lock: semaphore.NewWeighted(1), archives: map[string]archive{}}
 }
 
-// Snapshot returns the events as of the mirror's revision: those of one node, or of all if the name is empty.
-func (x *Index) Snapshot(ctx context.Context, node string) (*Snapshot, error) {
+// Snapshot returns the events as of the mirror's revision: those of one node, or of all if the name is empty. The first
+// snapshot of a large fleet takes many seconds, so after a time that is not zero it stops with ErrNotReady.
+func (x *Index) Snapshot(ctx context.Context, node string, stop time.Time) (*Snapshot, error) {
 	if node != "" {
 		x = NewIndex(x.state) // One node's attempts are quickly read, and need not wait for those of a whole fleet.
 	}
@@ -73,7 +83,7 @@ func (x *Index) Snapshot(ctx context.Context, node string) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := x.refresh(ctx, versionsOf(records, departures)); err != nil {
+	if err := x.refresh(ctx, versionsOf(records, departures), stop); err != nil {
 		return nil, err
 	}
 	snapshot := &Snapshot{state: x.state, Records: records, histories: make([]history, 0, len(x.archives))}
@@ -111,7 +121,7 @@ func versionsOf(records map[string]*record.Node, departures map[string]int64) ma
 }
 
 // refresh brings the archives to these versions. If it is cut short, the next call goes on from where it was.
-func (x *Index) refresh(ctx context.Context, versions map[string]version) error {
+func (x *Index) refresh(ctx context.Context, versions map[string]version, stop time.Time) error {
 	maps.DeleteFunc(x.archives, func(name string, _ archive) bool {
 		_, kept := versions[name]
 		return !kept
@@ -130,7 +140,12 @@ func (x *Index) refresh(ctx context.Context, versions map[string]version) error 
 		}
 	}
 	reader := archiveReader{state: x.state}
+	nodesRead := 0
 	for some := range slices.Chunk(missing, nodesPerRead) {
+		if nodesRead >= leastNodes && !stop.IsZero() && time.Now().After(stop) {
+			return ErrNotReady
+		}
+		nodesRead += len(some)
 		found, err := reader.read(ctx, some)
 		if err != nil {
 			return err

@@ -133,7 +133,7 @@ func (r *rig) everything() (events []Event) {
 
 func (r *rig) snapshot(x *Index, node string) *Snapshot {
 	r.t.Helper()
-	snapshot, err := x.Snapshot(r.t.Context(), node)
+	snapshot, err := x.Snapshot(r.t.Context(), node, time.Time{})
 	r.must(err)
 	return snapshot
 }
