@@ -18,11 +18,15 @@ type dimension struct {
 	work func(ctx context.Context, b *bench, size int) (float64, error)
 }
 
+// eventsPerNode is what a node with full history has on record.
+var eventsPerNode = keptAttempts * len(wholeUpdate)
+
 var dimensions = []dimension{
 	{"pools", 500, manyPools},
 	{"configs", 200, manyConfigs},
 	{"files", 500, manyFiles},
 	{"nodes", 1000, manyNodes},
+	{"events", 100 * eventsPerNode, manyEvents},
 }
 
 type scalingFigures struct {
@@ -244,6 +248,38 @@ func manyNodes(ctx context.Context, b *bench, size int) (float64, error) {
 		return 0, err
 	}
 	if err := m.run(ctx, "Updated", size, "get", "nodes"); err != nil {
+		return 0, err
+	}
+	return m.total()
+}
+
+// manyEvents lists the full history of as many nodes as it takes, on a server that has just started.
+func manyEvents(ctx context.Context, b *bench, size int) (float64, error) {
+	b.nodes, b.maxUnavailable = max(size/eventsPerNode, 1), "10%"
+	f, err := b.newFleet(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if _, err := f.roll(ctx); err != nil {
+		return 0, err
+	}
+	f.mayLoseSessions.Store(true)
+	f.stop()
+	if err := f.fillHistory(ctx, 1); err != nil {
+		return 0, err
+	}
+	unknownToNodes, err := freeAddress()
+	if err != nil {
+		return 0, err
+	}
+	if err := f.startAt(ctx, unknownToNodes); err != nil {
+		return 0, err
+	}
+	m, err := newMeter(b, f.process)
+	if err != nil {
+		return 0, err
+	}
+	if err := m.run(ctx, " node-", f.size*eventsPerNode, "get", "events"); err != nil {
 		return 0, err
 	}
 	return m.total()
