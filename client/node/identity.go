@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -221,6 +222,8 @@ func (id *identity) tokenIsNew() bool {
 
 func (id *identity) config() client.Config {
 	others := slices.DeleteFunc(slices.Clone(id.Learned), func(address string) bool { return slices.Contains(id.Servers, address) })
+	// In one order for all, the nodes of a lost server would all move to the same other one.
+	rand.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
 	return client.Config{Servers: slices.Concat(id.Servers, others), CA: id.CA, Certificate: id.Certificate, Key: id.Key}
 }
 

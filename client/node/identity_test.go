@@ -3,6 +3,7 @@ package node
 import (
 	"errors"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -33,5 +34,20 @@ func TestANodeUsesANewCAOnlyOnceItIsOnDisk(t *testing.T) {
 	}
 	if cfg := id.config(); cfg.CA != "old" || cfg.Certificate != "of the old" {
 		t.Errorf("the next session would have the certificate %q and the CAs %q", cfg.Certificate, cfg.CA)
+	}
+}
+
+func TestGivenServersGoFirstAndLearnedOnesInAnyOrder(t *testing.T) {
+	id := &identity{Servers: []string{"b:1", "a:1"}, Learned: []string{"a:1", "b:1", "c:1", "d:1"}}
+	third := map[string]bool{}
+	for range 100 {
+		servers := id.config().Servers
+		if len(servers) != 4 || !slices.Equal(servers[:2], id.Servers) {
+			t.Fatalf("got %v", servers)
+		}
+		third[servers[2]] = true
+	}
+	if !third["c:1"] || !third["d:1"] {
+		t.Errorf("the first of the learned servers was only ever %v", third)
 	}
 }
