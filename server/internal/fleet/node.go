@@ -3,7 +3,6 @@ package fleet
 import (
 	"bytes"
 	"maps"
-	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -79,39 +78,5 @@ func BearsOnGrants(old, rec *record.Node) bool {
 		old.GetConflict().GetSighting() != rec.GetConflict().GetSighting()
 }
 
-// Draft returns a copy of the record for a step of the protocol, at a fraction of the cost of proto.Clone. Its report
-// and stray attempt are its own. Its other fields and its attempt's may be set, and events added, but what they point to is
-// shared with the mirror.
-func (n *Node) Draft() *record.Node {
-	rec := &record.Node{
-		Name: n.Name, Labels: n.Labels, KeyDigest: n.KeyDigest, JoinTime: n.JoinTime, Session: n.Session, Current: n.Current,
-		Slot: n.Slot, Report: proto.CloneOf(n.Report), Version: n.Version, BootId: n.BootId, Capabilities: n.Capabilities,
-		NextArchive: n.NextArchive, Stray: proto.CloneOf(n.Stray), Kubernetes: n.Kubernetes, HeldBy: n.HeldBy,
-		Rebooted: n.Rebooted, LastSession: n.LastSession, Restored: n.Restored, KeyTime: n.KeyTime,
-		ProtocolLevel: n.ProtocolLevel, HeartbeatAfter: n.HeartbeatAfter, PostponeTime: n.PostponeTime,
-		Process: n.Process, RecentProcesses: n.RecentProcesses, Conflict: n.Conflict, Withheld: n.Withheld,
-		Patched: n.Patched, UpgradedBy: n.UpgradedBy, Undone: n.Undone, Lacked: n.Lacked, RefetchedFor: n.RefetchedFor, TakenAway: n.TakenAway,
-		Trial: n.Trial, LostSecrets: n.LostSecrets,
-		Repair: n.Repair, LoggedAttempts: n.LoggedAttempts,
-		Keys: n.Keys, Trust: n.Trust,
-	}
-	keepUnknown(rec, n.Node)
-	if a := n.Attempt; a != nil {
-		rec.Attempt = &record.Attempt{
-			Id: a.Id, Pool: a.Pool, Target: a.Target, Cost: a.Cost, FailingChecks: a.FailingChecks, Events: slices.Clip(a.Events),
-			Evicted: a.Evicted, DrainSkippedBy: a.DrainSkippedBy, Reboot: a.Reboot, ReleasedBy: a.ReleasedBy,
-			GrantedIll: a.GrantedIll, Forgotten: a.Forgotten, PoolTarget: a.PoolTarget, Patch: a.Patch, Packages: a.Packages,
-			Repair: a.Repair, LogNumber: a.LogNumber,
-			Inventory: a.Inventory, Undo: a.Undo, Retries: a.Retries, Revision: a.Revision,
-		}
-		keepUnknown(rec.Attempt, a)
-	}
-	return rec
-}
-
-// keepUnknown carries along what a later release has written.
-func keepUnknown(to, from proto.Message) {
-	if unknown := from.ProtoReflect().GetUnknown(); len(unknown) > 0 {
-		to.ProtoReflect().SetUnknown(unknown)
-	}
-}
+// Draft returns a copy of the record to change and write. The mirror's own never changes.
+func (n *Node) Draft() *record.Node { return proto.CloneOf(n.Node) }

@@ -167,7 +167,7 @@ func grant(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, p *rollout.Pool) {
 	rec.Attempt.Target, rec.Attempt.Inventory = f.Want(n), nil
 	rec.Attempt.Revision = f.RevisionOf(pool, f.Want(n))
 	tx.Record(rec.GetAttempt(), phase.Granted, "")
-	tx.PutDraft(rec)
+	tx.PutNode(rec)
 }
 
 // note records what a rollout has achieved, which nothing that happens later takes back.
@@ -229,7 +229,7 @@ func (t *Tenure) giveUpOrphans(f *fleet.Fleet, tx *state.Tx, pool string, steady
 		}
 		rec := overdue[name].Draft()
 		rec.Session = nil
-		tx.PutDraft(rec)
+		tx.PutNode(rec)
 	}
 	return wake
 }

@@ -37,7 +37,7 @@ func (t *Tenure) EndConflicts(f *fleet.Fleet, tx *state.Tx) (wake time.Duration)
 			tx.Require(t.Fence)
 			rec := n.Draft()
 			clones.Quiet(rec)
-			tx.PutDraft(rec)
+			tx.PutNode(rec)
 		}
 	}
 	return wake

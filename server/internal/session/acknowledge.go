@@ -70,7 +70,7 @@ func Acknowledge(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, ack *pb.Acknowledg
 		return refusal("the server has no such attempt open")
 	}
 	rec.Report = reportAfter(rec, n.GetAttempt(), ack)
-	tx.PutDraft(rec)
+	tx.PutNode(rec)
 	return nil
 }
 

@@ -21,7 +21,7 @@ func Greet(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, session *record.Session,
 	from := &record.Process{Id: cleanName(hello.GetProcess()), BootId: cleanName(hello.GetBootId())}
 	if !clones.Admit(rec, clones.Hello{Hello: hello, From: from, Live: f.Connected(n), Sighting: tx.Sequence()}) {
 		if !proto.Equal(rec, n.Node) {
-			tx.PutDraft(rec)
+			tx.PutNode(rec)
 		}
 		return false
 	}
@@ -41,7 +41,7 @@ func Greet(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, session *record.Session,
 		restore.Rebuild(f, tx, rec, n.Pool, cleanAttempt(hello))
 	}
 	compareAttempts(tx, rec, n.Pool, hello)
-	tx.PutDraft(rec)
+	tx.PutNode(rec)
 	tx.PutFacts(n, cleanFacts(hello.GetFacts()))
 	return true
 }
@@ -92,5 +92,5 @@ func End(tx *state.Tx, n *fleet.Node, session *record.Session, hungUp bool) {
 	} else if !resolved {
 		return
 	}
-	tx.PutDraft(rec)
+	tx.PutNode(rec)
 }

@@ -32,7 +32,7 @@ func ReportKeys(f *fleet.Fleet, tx *state.Tx, n *fleet.Node, report *pb.KeyRepor
 	if progress := keyProgress(f, report); !proto.Equal(progress, n.GetKeys()) {
 		rec := n.Draft()
 		rec.Keys = progress
-		tx.PutDraft(rec)
+		tx.PutNode(rec)
 	}
 }
 

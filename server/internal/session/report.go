@@ -19,7 +19,7 @@ func Report(tx *state.Tx, n *fleet.Node, r *pb.Report) {
 	if r = cleanReport(r); !proto.Equal(r, n.GetReport()) {
 		rec := n.Draft()
 		rec.Report = r
-		tx.PutDraft(rec)
+		tx.PutNode(rec)
 	}
 }
 
@@ -45,7 +45,7 @@ func Heartbeat(tx *state.Tx, n *fleet.Node, told int64) {
 	if clones.AwaitsHeartbeat(rec) {
 		clones.Prove(rec, tx.Sequence())
 	}
-	tx.PutDraft(rec)
+	tx.PutNode(rec)
 }
 
 // reportAfter returns a node's report after a new phase. Attempt is the one that was on record before the phase.

@@ -38,7 +38,6 @@ type Service struct {
 	blobs   *blobs
 	cluster *kube.Cluster // nil if there is none
 	log     *slog.Logger
-	writers *writers
 	readers sync.WaitGroup
 	pending pendingEntries
 }
@@ -46,17 +45,14 @@ type Service struct {
 // New returns the node service. The cluster may be nil.
 func New(st *state.State, s *store.Store, joins *identity.Joins, cluster *kube.Cluster, log *slog.Logger) *Service {
 	return &Service{
-		state: st, joins: joins, cluster: cluster, log: log, writers: startWriters(st),
+		state: st, joins: joins, cluster: cluster, log: log,
 		pending: pendingEntries{done: map[pkglist.Entry]chan struct{}{}},
 		blobs:   newBlobs(st, s),
 	}
 }
 
 // Close ends the service's goroutines. Every call must have returned.
-func (s *Service) Close() {
-	s.readers.Wait()
-	s.writers.stop()
-}
+func (s *Service) Close() { s.readers.Wait() }
 
 // Join implements pb.NodeServiceServer.
 func (s *Service) Join(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse, error) {
@@ -287,7 +283,7 @@ func (c *session) open(ctx context.Context, hello *pb.Hello) error {
 		return err
 	}
 	var admitted bool
-	err = c.writers.update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
+	err = c.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 		n, err := c.member(f)
 		if err != nil {
 			return err
@@ -319,7 +315,7 @@ func (c *session) close(ctx context.Context, lease *store.Lease, hungUp bool) {
 	}
 	// If etcd is unreachable the lease is lost too, which ends the retries.
 	for ctx = context.WithoutCancel(ctx); ; {
-		err := c.writers.update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
+		err := c.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 			// The session may have ended because its CA was dropped, so only the key counts here.
 			if n := f.Nodes[c.node.Name]; bytes.Equal(n.Key(), c.node.KeyDigest) {
 				End(tx, n, c.record, hungUp)
@@ -338,7 +334,7 @@ func (c *session) close(ctx context.Context, lease *store.Lease, hungUp bool) {
 }
 
 func (c *session) update(ctx context.Context, change func(*fleet.Fleet, *state.Tx, *fleet.Node) error) error {
-	return c.writers.update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
+	return c.state.Update(ctx, func(f *fleet.Fleet, tx *state.Tx) error {
 		n, err := c.owned(f)
 		if err != nil {
 			return err

@@ -26,7 +26,7 @@ func (r *Replica) decode(ctx context.Context, item store.Item) (func(*fleet.Flee
 		return func(f *fleet.Fleet) { f.SetHead(head) }, err
 
 	case nodePrefix:
-		node, err := r.decodeNode(name, item)
+		node, err := r.decodeNode(item)
 		return func(f *fleet.Fleet) { f.SetNode(name, node) }, err
 
 	case progressPrefix:
@@ -144,11 +144,8 @@ func unmarshal[R any, P interface {
 	return rec, r.open(item, rec)
 }
 
-func (r *Replica) decodeNode(name string, item store.Item) (node *record.Node, err error) {
-	node = r.drafts.take(name, item.Value)
-	if node == nil {
-		node, err = unmarshal[record.Node](r, item)
-	}
+func (r *Replica) decodeNode(item store.Item) (*record.Node, error) {
+	node, err := unmarshal[record.Node](r, item)
 	raise(&r.sequence, fleet.LastEvent(node.GetAttempt()).GetSequence())
 	return node, err
 }

@@ -12,7 +12,7 @@ import (
 func TestTheMirrorHasWhatWasStoredAndNotWhatWasLastTried(t *testing.T) {
 	r := NewReplica(nil, openStore(t))
 	try := func(boot string) []store.Item {
-		txn, err := r.Prepare(time.Now(), func(_ *fleet.Fleet, tx *Tx) error { tx.PutDraft(&record.Node{Name: "n", BootId: boot}); return nil })
+		txn, err := r.Prepare(time.Now(), func(_ *fleet.Fleet, tx *Tx) error { tx.PutNode(&record.Node{Name: "n", BootId: boot}); return nil })
 		if err != nil {
 			t.Fatal(err)
 		}

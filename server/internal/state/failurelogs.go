@@ -25,7 +25,7 @@ func (tx *Tx) PutFailureLog(rec *record.Node, log *pb.FailureLog) {
 		rec.Attempt.LogNumber = rec.GetLoggedAttempts()
 	}
 	tx.put(failureLogKey(rec.GetName(), rec.GetAttempt().GetLogNumber(), log.GetRollback()), log)
-	tx.PutDraft(rec)
+	tx.PutNode(rec)
 }
 
 func (tx *Tx) deleteFailureLogs(node string) {

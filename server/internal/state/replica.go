@@ -20,7 +20,6 @@ type Replica struct {
 	sealer Sealer
 	// sequence is the highest event sequence number that this server has seen or used.
 	sequence atomic.Int64
-	drafts   drafts
 	resets   atomic.Int64
 
 	mu    sync.RWMutex

@@ -74,7 +74,7 @@ func (tx *Tx) touchSecret(h fleet.Holder, name string) {
 	tx.bump(h.Pool)
 	if n := tx.fleet.Nodes[h.Node]; n != nil {
 		tx.bump(n.Pool)
-		tx.PutDraft(n.Draft())
+		tx.PutNode(n.Draft())
 	}
 }
 
