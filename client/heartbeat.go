@@ -3,13 +3,19 @@ package client
 import (
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-// heartbeat is how often the server wants to hear from the node, or 0 before it has said.
-func (s *Session) heartbeat() time.Duration {
-	assignment, _ := s.Assignment()
-	return assignment.GetHeartbeat().AsDuration()
+// nextPing says when the server is to be pinged again. Any response shows as well as a ping that it is there, and pings slow down
+// as the heartbeat does.
+func (s *Session) nextPing(last time.Time) time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.heard.After(last) {
+		last = s.heard
+	}
+	return last.Add(pingEvery * max(s.assignment.GetHeartbeat().AsDuration()/wire.QuickHeartbeat, 1))
 }
 
 // planHeartbeat follows a request, or an assignment, which can only bring the heartbeat forward: the server does not

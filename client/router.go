@@ -175,8 +175,8 @@ func addresses(servers []*endpoint) []string {
 }
 
 // guard calls leave if a server in use falls silent while another can serve. With nowhere better to go, a slow server
-// is waited for. A session's pings slow down as its heartbeat does. The function that it returns ends the guard.
-func (r *router) guard(ctx context.Context, server *endpoint, heartbeat func() time.Duration, leave func(error)) (stop func()) {
+// is waited for. NextPing, if not nil, can put a ping off; it is given the time of the last. The function that guard returns ends it.
+func (r *router) guard(ctx context.Context, server *endpoint, nextPing func(time.Time) time.Time, leave func(error)) (stop func()) {
 	others := r.besides(server)
 	if len(others) == 0 {
 		return func() {}
@@ -184,11 +184,13 @@ func (r *router) guard(ctx context.Context, server *endpoint, heartbeat func() t
 	ctx, cancel := context.WithCancel(ctx)
 	var guarding sync.WaitGroup
 	guarding.Go(func() {
-		for skipped := time.Duration(0); backoff.Sleep(ctx, pingEvery); {
-			if skipped += wire.QuickHeartbeat; heartbeat != nil && skipped < heartbeat() {
-				continue
+		for pinged, wait := time.Now(), pingEvery; backoff.Sleep(ctx, wait); {
+			if nextPing != nil {
+				if wait = min(time.Until(nextPing(pinged)), pingEvery); wait > 0 {
+					continue
+				}
 			}
-			skipped = 0
+			pinged, wait = time.Now(), pingEvery
 			owed, answered := context.WithCancel(ctx)
 			guarding.Go(func() {
 				defer answered()

@@ -60,6 +60,7 @@ type Session struct {
 	watchdog   *time.Timer // runs while anything is waiting
 	pulse      *time.Timer // runs from the last request to the next heartbeat
 	due        time.Time
+	heard      time.Time // of the last response
 	assignment *pb.Assignment
 	changed    chan struct{}
 	proof      []byte
@@ -110,7 +111,7 @@ func openSession(ctx context.Context, r *router, server *endpoint, hello *pb.Hel
 	s.watchdog = time.AfterFunc(silenceTimeout, func() { s.fail(wire.NoAnswer.Errorf("no answer in %s", silenceTimeout)) })
 	s.pulse = time.AfterFunc(math.MaxInt64, s.beat)
 	defer context.AfterFunc(ctx, func() { s.end(ctx.Err()) })()
-	s.unguard = r.guard(s.life, server, s.heartbeat, s.fail)
+	s.unguard = r.guard(s.life, server, s.nextPing, s.fail)
 
 	if s.stream, err = pb.NewNodeServiceClient(conn).Session(s.life); err != nil {
 		s.fail(err)
@@ -288,6 +289,7 @@ func (s *Session) receive() {
 			return
 		}
 		s.mu.Lock()
+		s.heard = time.Now()
 		if proof := resp.GetProof(); len(proof) > 0 {
 			s.proof = proof
 		}

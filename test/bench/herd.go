@@ -7,10 +7,14 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-fleet/lockstep/client"
+	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -41,20 +45,40 @@ func (h *herd) join(ctx context.Context) (err error) {
 		return err
 	}
 	h.nodes = make([]*node, h.Count)
-	return each(ctx, h.Count, func(ctx context.Context, i int) (err error) {
+	return each(ctx, h.Count, func(ctx context.Context, i int) error {
 		number := h.First + i
 		n := &node{herd: h, name: nodeName(number)}
 		n.hello = &pb.Hello{Process: rand.Text(), BootId: rand.Text(), Version: "bench", Facts: factsOf(number)}
-		given := client.Config{Servers: []string{h.Servers[number%len(h.Servers)]}}
-		n.config, err = client.Join(ctx, given, n.name, h.Tokens[number%len(h.Tokens)])
 		h.nodes[i] = n
-		return err
+		_, key, err := pki.NewKey()
+		if err != nil {
+			return err
+		}
+		given := client.Config{Servers: []string{h.Servers[number%len(h.Servers)]}, Key: string(key)}
+		return h.insist(ctx, func() (err error) {
+			n.config, err = client.Join(ctx, given, n.name, h.Tokens[number%len(h.Tokens)])
+			return err
+		})
 	})
+}
+
+// insist repeats a call while it finds no server that can serve, if this run allows for that.
+func (h *herd) insist(ctx context.Context, call func() error) error {
+	for {
+		if err := call(); status.Code(err) != codes.Unavailable || !h.tally.mayLoseSessions.Load() {
+			return err
+		}
+		if err := sleep(ctx, time.Second); err != nil {
+			return err
+		}
+	}
 }
 
 // connect opens each node's first session. Spawn starts a goroutine whose error is a fault.
 func (h *herd) connect(ctx context.Context, spawn func(func(context.Context) error)) error {
-	err := each(ctx, h.Count, func(ctx context.Context, i int) error { return h.nodes[i].connect(ctx) })
+	err := each(ctx, h.Count, func(ctx context.Context, i int) error {
+		return h.insist(ctx, func() error { return h.nodes[i].connect(ctx) })
+	})
 	for _, n := range slices.DeleteFunc(h.nodes, func(n *node) bool { return n.session == nil }) {
 		spawn(func(ctx context.Context) error { return fmt.Errorf("%s: %w", n.name, n.run(ctx)) })
 	}
