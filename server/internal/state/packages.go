@@ -109,16 +109,11 @@ func (s *State) CollectPages(ctx context.Context, now time.Time) error {
 	if err != nil || len(slices.DeleteFunc(slices.Clone(unused), spared)) == 0 {
 		return err
 	}
-	archive, err := s.Archive(ctx, "")
+	archived, err := s.pagesOfArchive(ctx)
 	if err != nil {
 		return err
 	}
-	s.archivedPages, s.archiveRead = map[int64]bool{}, now
-	for _, attempt := range archive {
-		for _, pick := range attempt.GetPackages().GetPicks() {
-			s.archivedPages[pick.GetPage()] = true
-		}
-	}
+	s.archivedPages, s.archiveRead = archived, now
 	for some := range slices.Chunk(slices.DeleteFunc(unused, spared), store.MaxOps) {
 		txn := &store.Txn{If: []store.Condition{quiet}, Touch: []string{pagesCollectedKey}}
 		for _, page := range some {
@@ -129,4 +124,22 @@ func (s *State) CollectPages(ctx context.Context, now time.Time) error {
 		}
 	}
 	return nil
+}
+
+// pagesOfArchive returns the pages that earlier attempts draw on. It holds few of the attempts in memory at a time.
+func (s *State) pagesOfArchive(ctx context.Context) (map[int64]bool, error) {
+	pages := map[int64]bool{}
+	for item, err := range s.itemsAfter(ctx, attemptPrefix, "") {
+		attempt := &record.Attempt{}
+		if err == nil {
+			err = s.open(item, attempt)
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, pick := range attempt.GetPackages().GetPicks() {
+			pages[pick.GetPage()] = true
+		}
+	}
+	return pages, nil
 }
