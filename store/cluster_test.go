@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/lockstep-fleet/lockstep/internal/long"
 )
 
 func TestAClusterWithTLSAndAPasswordOpensWhileOneMemberIsDown(t *testing.T) {
@@ -37,6 +39,7 @@ func TestAClusterWithTLSAndAPasswordOpensWhileOneMemberIsDown(t *testing.T) {
 }
 
 func TestAClusterThatRefusesSaysWhy(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	for says, spoil := range map[string]func(*Config){
 		"authentication failed": func(cfg *Config) { cfg.Password = "wrong" },

@@ -4,6 +4,8 @@ import (
 	"context"
 	"testing"
 	"time"
+
+	"github.com/lockstep-fleet/lockstep/internal/long"
 )
 
 // shortLease is renewed four times a second.
@@ -112,6 +114,7 @@ func TestAFollowerWhoseWatchIsRefusedBacksOffAndStillWins(t *testing.T) {
 }
 
 func TestAWrongPasswordIsNotTriedAtEveryProbe(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	cfg, _ := external{}.start(t)
 	spy := spyOn(t, &cfg)

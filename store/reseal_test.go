@@ -16,6 +16,8 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/lockstep-fleet/lockstep/internal/long"
 )
 
 var errKilled = errors.New("killed")
@@ -175,6 +177,7 @@ func interruptAndFinish(t *testing.T, cfg Config, step int) (reached bool) {
 }
 
 func TestAChangeOfTheKeyCanBeKilledAtEveryWrite(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	t.Run("external", func(t *testing.T) {
 		t.Parallel()

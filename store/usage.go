@@ -30,6 +30,7 @@ func (u Usage) Over(percent int64) bool { return u.Used > u.Quota/100*percent }
 func (s *Store) Usage(ctx context.Context) (Usage, error) {
 	if s.member != nil {
 		server := s.member.etcd.Server
+		server.Backend().ForceCommit() // The size leaves out the last 100 ms of writes, which could fill a small quota.
 		return Usage{Used: server.Backend().SizeInUse(), Quota: s.member.quota, Revision: server.KV().Rev()}, nil
 	}
 	chosen, err := s.cluster.chosen()

@@ -23,8 +23,10 @@
 //   - Static: go vet, golangci-lint, shellcheck, buf lint and buf breaking. Stale generated code fails, and "buf generate" renews
 //     it.
 //   - "go test ./...": all that needs only Go. That includes the import rules in imports_test.go, every call against every
-//     identity, and the fuzz inputs that are kept in testdata/fuzz.
-//   - With "-race -tags external": the same, less a few packages that start no goroutine and some long tests that repeat others.
+//     identity, and the fuzz inputs that are kept in testdata/fuzz. It skips the slow tests, which LOCKSTEP_LONG=1 adds. CI sets
+//     that for all that follows.
+//   - With "-race -tags external": the same, less a few packages that start no goroutine and some long tests that repeat others,
+//     which then run without the detector.
 //     It adds the real grpcurl, promtool, Prometheus, Chromium, curl and jq, a short chaos test, and the last release's daemon,
 //     built from git.
 //   - With "-tags memory": the worst inputs, from 50 callers at once.
@@ -36,7 +38,7 @@
 //
 // A longer comparison of forecasts with what nodes then do is:
 //
-//	go test ./test -run TestNodesDoWhatPlanForecast -plan.seed 2 -plan.rounds 250
+//	LOCKSTEP_LONG=1 go test ./test -run TestNodesDoWhatPlanForecast -plan.seed 2 -plan.rounds 250
 //
 // # The manual
 //

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
@@ -155,6 +156,7 @@ func TestOfflineNodesCountUnlessTheyAreIgnored(t *testing.T) {
 }
 
 func TestOnlyUpdatesThatDrainWaitForAWindow(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	n := f.Join(1)[0]

@@ -16,6 +16,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/internal/inspection"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -247,6 +248,7 @@ func questions(t *testing.T, session *client.Session, count int) (asked []*pb.Qu
 }
 
 func TestOnlyTheNodeThatWasAskedAnswers(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	endpoint := rig.StartEtcd(t)
 	f := rig.NewFleet(t, "--etcd", endpoint, "--seal-key", filepath.Join(t.TempDir(), "seal.key"))

@@ -7,10 +7,12 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
 func TestA50MiBFileReachesANodeIntact(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	data, race := make([]byte, 50<<20), rig.Race()
 	if race {

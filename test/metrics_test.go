@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/pki"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -82,6 +83,7 @@ func gauge(t *testing.T, f *rig.Fleet, metric, label string) int64 {
 }
 
 func TestOnlyTheLeaderReportsTheFleet(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	c := rig.NewCluster(t, 1, 2)
 	first, second := c.Servers[0], c.Servers[1]

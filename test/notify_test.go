@@ -15,6 +15,7 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/manual"
@@ -181,6 +182,7 @@ func TestAChatIsToldWhatToDo(t *testing.T) {
 }
 
 func TestAHaltIsToldAlthoughTheLeaderIsKilled(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	c, oncall := rig.NewCluster(t, 1, 3), newChat(t)
 	n := c.Join(1)[0]

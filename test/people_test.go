@@ -14,6 +14,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/internal/blob"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -106,6 +107,7 @@ func TestReplacingCredentialsKeepsTheRoleAndThePools(t *testing.T) {
 }
 
 func TestStreamsEndWithTheirCertificate(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	brief := loadConfig(t, f.User("brief", "admin", "--ttl", "15s"))

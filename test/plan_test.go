@@ -16,6 +16,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -96,6 +97,7 @@ func (now traces) since(then traces) (cost pb.Cost, actions []string) {
 // TestNodesDoWhatPlanForecast makes random changes. One node takes each, and another is held through several at a time, so
 // that it starts from a config that is no longer the pool's.
 func TestNodesDoWhatPlanForecast(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f, random := rig.NewFleet(t), rand.New(rand.NewPCG(*planSeed, 0))
 	var machines []*rig.Machine
@@ -170,6 +172,7 @@ func TestNodesDoWhatPlanForecast(t *testing.T) {
 }
 
 func TestAPlanAndAFilePassTheLimitOfOneMessage(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	page := strings.Repeat(strings.Repeat("x", 799)+"\n", 900)

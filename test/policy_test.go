@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
@@ -69,6 +70,7 @@ func awaitStatus(t *testing.T, f *rig.Fleet, says string) {
 }
 
 func TestAChangeAndARebootFollowThePolicy(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	f.Apply(rig.Pool("staging"), rig.Pool("prod"))

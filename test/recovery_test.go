@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
@@ -111,6 +112,7 @@ func TestAPlanThatGrewCostlierIsAbandonedAndMadeAgain(t *testing.T) {
 }
 
 func TestANodeThatLostItsJournalKeepsItsSlotAndUndrains(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	n := f.Join(1)[0]

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/lockstep-fleet/lockstep/client"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
@@ -205,6 +206,7 @@ func (r *roamer) others(step int) {
 }
 
 func TestNothingThatAConfinedEditorDoesReachesAnotherPool(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	var accepted sync.Map
 	t.Cleanup(func() {

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/lockstep-fleet/lockstep/client"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
@@ -80,6 +81,7 @@ func TestNodesWithLargeRecordsAreAllGranted(t *testing.T) {
 }
 
 func TestHeartbeatsKeepAQuietSessionAndTheirAbsenceEndsIt(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	_, quiet := f.Agent("quiet", f.Token)

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-fleet/lockstep/client"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -70,6 +71,7 @@ func TestARolloutAndItsWatchersOutlastTheFirstServer(t *testing.T) {
 }
 
 func TestOneAddressIsEnoughToLearnTheOthers(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	c := rig.NewCluster(t, 1, 2)
 	first, second := c.Servers[0], c.Servers[1]
@@ -162,6 +164,7 @@ func TestAChangeWhoseAnswerIsLostIsRepeatedOnlyIfThatIsHarmless(t *testing.T) {
 }
 
 func TestWithoutEtcdNodesHoldStillAndTheCLISaysWhy(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	c := rig.NewCluster(t, 1, 2)
 	n := c.Join(1)[0]
@@ -188,6 +191,7 @@ func TestWithoutEtcdNodesHoldStillAndTheCLISaysWhy(t *testing.T) {
 
 // It does not run beside other tests, since an election that a busy machine draws out past the lease would fail it.
 func TestLosingTheEtcdLeaderCostsNoServerItsLease(t *testing.T) {
+	long.Test(t)
 	c := rig.NewCluster(t, 3, 2)
 	node := c.Join(1)[0]
 	for round, lose := range []func(*rig.Member) (heal func()){

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
@@ -69,6 +70,7 @@ func TestOnlyASavedBackupCounts(t *testing.T) {
 }
 
 func TestDeletingOneLargeConfigLetsAppliesThroughAgain(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t, "--etcd-quota", "16MiB")
 	rig.Equal(t, "the quota", gauge(t, f, "lockstep_store_quota_bytes", ""), 16<<20)

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/lockstep-fleet/lockstep/client"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -81,6 +82,7 @@ func (c *crowd) run(ctx context.Context, name string, session *client.Session) {
 }
 
 func TestInAPoolOfAThousandOneValueUpdatesOneNodeAndATemplateTakesTheSteps(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	nodes := 1000
 	if rig.Race() {

@@ -21,6 +21,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/revoked"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/server"
@@ -104,6 +105,9 @@ func TestStoppingAnywhereEndsWhollyOnOneConfig(t *testing.T) {
 		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			if c.name != "update with no reboot" {
+				long.Test(t)
+			}
 			t.Parallel()
 			f := startFleet(t)
 			if !strings.HasPrefix(c.spec, "variant:") {

@@ -19,6 +19,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -141,6 +142,7 @@ func patient(t *testing.T) context.Context {
 
 // TestADiskThatFillsAnywhereLeavesOneConfig fills the disk at each write of the journal, and never makes room again.
 func TestADiskThatFillsAnywhereLeavesOneConfig(t *testing.T) {
+	long.Test(t)
 	noReboot := strings.Replace(oldSpec, `json, contents: {source: "data:,old"}}`, `json, contents: {source: "data:,new"}}, %s`, 1)
 	inOwnMounts(t, func(t *testing.T) {
 		for name, spec := range map[string]string{
@@ -229,6 +231,7 @@ func TestACanaryWithAFullDiskStillReportsItsHealth(t *testing.T) {
 
 // The mount is one of FUSE's whose server never answers.
 func TestAMountThatHangsIsReportedAndRolledBack(t *testing.T) {
+	long.Test(t)
 	inOwnMounts(t, func(t *testing.T) {
 		server, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
 		if err != nil {

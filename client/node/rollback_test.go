@@ -17,6 +17,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/journal"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -157,6 +158,7 @@ func TestANewOSIsNotKeptWithAnOldFileOnALateMount(t *testing.T) {
 }
 
 func TestARollbackThatIsCutShortAsItGivesWayStillDoes(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	m, ctx := newMoving(t), patient(t)
 	var cut atomic.Bool

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
@@ -17,6 +18,7 @@ func TestMain(m *testing.M) {
 
 // Each benchmark checks its own work. This runs them small, and looks at no time or size.
 func TestEachBenchmarkWorks(t *testing.T) {
+	long.Test(t)
 	bin := filepath.Dir(rig.Command(t, "lockstep").Path)
 	for line, want := range map[string]map[string]string{
 		"rollout --nodes 30 --max-unavailable 10% --idle 3s": {"maxUnavailable": "3", "idleWrites": "0"},

@@ -263,16 +263,7 @@ func manyEvents(ctx context.Context, b *bench, size int) (float64, error) {
 	if _, err := f.roll(ctx); err != nil {
 		return 0, err
 	}
-	f.mayLoseSessions.Store(true)
-	f.stop()
-	if err := f.fillHistory(ctx, 1); err != nil {
-		return 0, err
-	}
-	unknownToNodes, err := freeAddress()
-	if err != nil {
-		return 0, err
-	}
-	if err := f.startAt(ctx, unknownToNodes); err != nil {
+	if err := f.restartWithHistory(ctx, 1); err != nil {
 		return 0, err
 	}
 	m, err := newMeter(b, f.process)

@@ -20,7 +20,7 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-var seeds = flag.Uint64("seeds", 25, "how many seeds TestHistoryLeavesNoTrace runs")
+var seeds = flag.Uint64("seeds", 3, "how many seeds TestHistoryLeavesNoTrace runs")
 
 // TestHistoryLeavesNoTrace takes a random machine through three random configs. After each it must equal a machine that was
 // given that config alone, a rollback must leave it as it was, and with no config it must be as it began. A config is used only

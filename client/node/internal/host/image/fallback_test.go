@@ -10,6 +10,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/grub"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 )
 
 // grubHost is a stand-in host whose GRUB chooses what boots. Its images differ in nothing that shows in a boot entry.
@@ -106,6 +107,7 @@ func (h grubHost) addOlder(pinned bool, stateroot string) (id string) {
 }
 
 func TestTheThirdLikeImageFallsBack(t *testing.T) {
+	long.Test(t)
 	onEachGRUBHost(t, func(h grubHost) {
 		ctx, good, bad := h.t.Context(), h.images[1], h.images[2]
 		for range 2 {
@@ -143,6 +145,7 @@ func TestAnImageWithATransientEtcIsNotBooted(t *testing.T) {
 }
 
 func TestATrialThatIsMadeAgainFallsBack(t *testing.T) {
+	long.Test(t)
 	onEachGRUBHost(t, func(h grubHost) {
 		for range 2 {
 			h.must(h.loader.Try(h.t.Context(), h.images[2]))
@@ -180,6 +183,7 @@ func TestATrialSparesTheDeploymentsThatOSTreeKeeps(t *testing.T) {
 
 // The host has a pinned deployment, so that there is always an older one for GRUB to choose by mistake.
 func TestAPowerCutBootsNeitherAFailedNorAnOlderImage(t *testing.T) {
+	long.Test(t)
 	fallBack := func(h grubHost) {
 		h.must(h.loader.Try(h.t.Context(), h.images[2]))
 		h.restartsInto(h.images[2])
