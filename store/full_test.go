@@ -8,6 +8,8 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/lockstep-fleet/lockstep/internal/long"
 )
 
 const smallQuota = 8 << 20
@@ -115,6 +117,7 @@ func TestABackupNeedsNoTransaction(t *testing.T) {
 }
 
 func TestEveryServerLearnsThatAClusterIsFullAndThatItWasFreed(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	cfg, root := external{quota: smallQuota}.start(t)
 	writer, idle := openWith(t, cfg), openWith(t, cfg)

@@ -21,6 +21,7 @@ func isAlive(t *testing.T, lease *Lease) {
 }
 
 func TestALeaseIsRenewedOverOneStreamAfterOneLogin(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	cfg, root := external{}.start(t)
 	spy := spyOn(t, &cfg)
@@ -58,6 +59,7 @@ func contend(t *testing.T, s *Store, beforeWaiting func()) (held *Lock, waiter *
 }
 
 func TestAFollowerWaitsQuietlyAfterItsTokenHasEnded(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	cfg, root := external{}.start(t)
 	spy := spyOn(t, &cfg)
@@ -100,6 +102,7 @@ func TestAFollowerWaitsQuietlyAfterItsTokenHasEnded(t *testing.T) {
 }
 
 func TestAFollowerWhoseWatchIsRefusedBacksOffAndStillWins(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	cfg, _ := external{}.start(t)
 	spy := spyOn(t, &cfg)

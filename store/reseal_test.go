@@ -264,6 +264,7 @@ func TestAChangeOfTheKeyStopsOthersAndRefusesWrongKeys(t *testing.T) {
 }
 
 func TestAChangeOfTheKeyWorksInAFairlyFullStoreOrIsRefused(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	const quota = 40 << 20
 	var sizes []int

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -80,6 +81,7 @@ func TestAHeldNodeShowsItsPlanAgainstItsDisk(t *testing.T) {
 }
 
 func TestAHeldNodesPlanStaysTrue(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	n := f.Join(1)[0]

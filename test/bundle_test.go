@@ -18,6 +18,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
@@ -122,6 +123,7 @@ func TestASupportBundleHasNoSecrets(t *testing.T) {
 }
 
 func TestASupportBundleOverwritesNothingAndKeepsWhatItCanGet(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	c := rig.NewCluster(t, 1, 1)
 	f, dir := c.Servers[0].Fleet, t.TempDir()

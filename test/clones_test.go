@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -20,6 +21,7 @@ func (a *agent) isTurnedAway() {
 }
 
 func TestACopiedMachineGetsNoGrantUntilOneIsGone(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	original := f.Join(1)[0]
@@ -80,6 +82,7 @@ func TestASlotServesOneMachine(t *testing.T) {
 }
 
 func TestAProcessThatTakesOverALiveSessionWaitsForItsGrant(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	original := joinAgent(t, f, "n1")

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
@@ -33,6 +34,7 @@ func TestACheckThatFailedOnceBeforeTheUpdateIsNotWaived(t *testing.T) {
 }
 
 func TestAnIllNodeTakesItsCureAndGoesBackFromAnythingElse(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f, m := oneNode(t)
 	m.Hook("health", "app", `grep -qs cure "$LOCKSTEP_ROOT/etc/app.conf"`)
@@ -65,6 +67,7 @@ func TestARollbackKeepsItsSlotUntilTheServiceIsBack(t *testing.T) {
 }
 
 func TestARollbackThatCannotConvergeGivesWayToANewerTarget(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f, m := oneNode(t)
 	m.Hook("health", "app", `cd "$LOCKSTEP_ROOT"; ! grep -qs bad etc/app.conf || touch spoilt; [ ! -e spoilt ] || grep -qs cure etc/app.conf`)
@@ -89,6 +92,7 @@ func TestARollbackThatCannotConvergeGivesWayToANewerTarget(t *testing.T) {
 }
 
 func TestACheckThatPassesOnlyInServiceJudgesTheUpdateAndItsRollback(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f, m := oneNode(t)
 	m.Hook("drain", "mark", `touch "$LOCKSTEP_ROOT/drained"`)
@@ -128,6 +132,7 @@ func TestARebootDoesNotSwallowARulesJob(t *testing.T) {
 }
 
 func TestADrainHookThatSaysNotNowGivesTheSlotBack(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	nodes := f.Join(2)

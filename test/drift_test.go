@@ -5,6 +5,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
@@ -46,6 +47,7 @@ func TestDriftIsReportedAndClearsByItself(t *testing.T) {
 }
 
 func TestRepairTakesASlotLikeAnyUpdate(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	nodes := f.Join(2)

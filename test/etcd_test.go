@@ -5,11 +5,13 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
 func TestTwoServersOverOneEtcdAreOneControlPlane(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	etcd, key := rig.StartEtcd(t), filepath.Join(t.TempDir(), "seal.key")
 	first := rig.NewFleet(t, "--etcd", etcd, "--seal-key", key)

@@ -3,12 +3,14 @@ package test
 import (
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
 func TestASoakEndsOnlyOnAHealthyReportThatWasAskedFor(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	canary, other := joinAgent(t, f, "canary"), joinAgent(t, f, "other")
@@ -48,6 +50,7 @@ func TestASoakEndsOnlyOnAHealthyReportThatWasAskedFor(t *testing.T) {
 }
 
 func TestAFrozenCanaryDoesNotPassItsSoak(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	nodes := f.Join(2)
@@ -65,6 +68,7 @@ func TestAFrozenCanaryDoesNotPassItsSoak(t *testing.T) {
 }
 
 func TestAHeartbeatEndsTheSoakOfALevelOneCanary(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	old := newAgent(t, f, "old", f.Token)
@@ -93,6 +97,7 @@ func TestAHeartbeatEndsTheSoakOfALevelOneCanary(t *testing.T) {
 }
 
 func TestARestoreVoidsTheHealthRequest(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	canary, other := joinAgent(t, f, "canary"), joinAgent(t, f, "other")

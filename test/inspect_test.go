@@ -39,6 +39,7 @@ func cheap(name, sections string) string {
 }
 
 func TestNodeLogsAndTheLinesOfAFailedUnit(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	m := f.Join(1)[0]

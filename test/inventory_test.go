@@ -16,6 +16,7 @@ import (
 
 	"github.com/lockstep-fleet/lockstep/client"
 	"github.com/lockstep-fleet/lockstep/internal/inventory"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
@@ -64,6 +65,7 @@ Upgrades wait on 1 node:
 }
 
 func TestADryRunAsksTheNodesOfEveryServer(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	c := rig.NewCluster(t, 1, 2)
 	asked, other := c.Servers[0].Fleet, c.Servers[1].Fleet

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -126,6 +127,7 @@ func TestARevokedKeyGoesFromEveryFileAndComesBackByteForByte(t *testing.T) {
 }
 
 func TestARevokedKeyStaysOutThroughAnUpdateItsRollbackAndAnUndo(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f, ann, bob := rig.NewFleet(t), newPublicKey(t, "ann"), newPublicKey(t, "bob")
 	file := func(text string) string { return rig.Config("file", rig.Files(rootKeys, text)) }
@@ -303,6 +305,7 @@ func userKeys(user, more string, key publicKey) string {
 }
 
 func TestADroppedKeyStaysOutOfEveryFileThatItsUserCouldLogInBy(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	ann, own := newPublicKey(t, "ann"), newPublicKey(t, "own")
 	const elsewhere, second = "/etc/ssh/keys/core", handKeys + "2"
@@ -339,6 +342,7 @@ func TestADroppedKeyStaysOutOfEveryFileThatItsUserCouldLogInBy(t *testing.T) {
 }
 
 func TestARevokedKeyIsAddedToAndDroppedFromAFileHoweverAConfigWritesIt(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	ann, bob := newPublicKey(t, "ann"), newPublicKey(t, "bob")
 	for name, write := range map[string]func(f *rig.Fleet, text string) string{

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -206,6 +207,7 @@ func TestAConfigGoesOutWithoutAHaltedPatch(t *testing.T) {
 }
 
 func TestOfTwoNodesWithDifferentVersionsOnlyOneIsGrantedAtOnce(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	f.Apply(rig.Pool("worker", "maxUnavailable: 2"))

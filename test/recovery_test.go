@@ -151,6 +151,7 @@ func TestAConfigThatBreaksTheUndrainCanBeDeleted(t *testing.T) {
 }
 
 func TestAHealthCheckThatCannotRunBlocksTheNode(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	n := f.Join(1)[0]

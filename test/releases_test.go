@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/version"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -85,6 +86,7 @@ func run(t *testing.T, name string, args ...string) {
 }
 
 func TestWhatEachReleaseStoredOpensWhole(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	folders, err := os.ReadDir(releases)
 	rig.Must(t, err)

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-fleet/lockstep/client"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -73,6 +74,7 @@ func mostOut(f *rig.Fleet) (most int) {
 }
 
 func TestLosingTheDiskInMidRolloutAndRestoringAnOlderBackup(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	f.Apply(rig.Pool("worker", "maxUnavailable: 2", "rollout: {orderBy: order, offlineNodes: Ignore}"), versioned("1"))
@@ -294,6 +296,7 @@ func TestAMachineThatJoinsAgainWithoutItsLabelIsNotStripped(t *testing.T) {
 }
 
 func TestARestoreThatCannotWorkWritesNothing(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f, other := rig.NewFleet(t), rig.NewFleet(t)
 	backUp(t, f)

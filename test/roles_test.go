@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/lockstep-fleet/lockstep/client"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
@@ -248,6 +249,7 @@ func TestAConfinedEditorIsJudgedByTheEffect(t *testing.T) {
 }
 
 func TestAConfinedUserLetsNoFailedConfigIntoThePoolAfterTheirs(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	for name, act := range map[string]func(f *teams, user string) rig.Result{
 		"an override": func(f *teams, user string) rig.Result {

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
@@ -183,6 +184,7 @@ func TestAFileFarPastTheLimitsOfEtcdAndGRPCArrivesWhole(t *testing.T) {
 
 // Kills land wherever the processes happen to be. The seed fixes only their pace and their victims.
 func TestKillsLoseNoPhaseAndNoFile(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	nodes := f.Join(3)

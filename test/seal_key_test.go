@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
@@ -21,6 +22,7 @@ func startsWith(t *testing.T, f *rig.Fleet, flags ...string) rig.Result {
 }
 
 func TestTheSealKeyIsReplacedAlthoughTheServerIsKilled(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	n := f.Join(1)[0]

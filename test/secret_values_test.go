@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/lockstep-fleet/lockstep/internal/blob"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	"github.com/lockstep-fleet/lockstep/internal/wire"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -90,6 +91,7 @@ func pageOf(t *testing.T, f *rig.Fleet, calls ...[2]string) (all string) {
 }
 
 func TestNoSecretsValueReachesAnyoneButItsNode(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	e := newEndpoint(t, "--log-level", "debug")
 	f := e.Fleet

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/lockstep-fleet/lockstep/internal/blob"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -110,6 +111,7 @@ func unclassed(table string, message protoreflect.MessageDescriptor) (fields []s
 }
 
 func TestNoPlantedSecretReachesAViewerALogOrADisk(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	viewer := f.User("oncall", "viewer")

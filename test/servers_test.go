@@ -37,6 +37,7 @@ func follow(t *testing.T, c *rig.Cluster, log string, args ...string) *rig.Proce
 }
 
 func TestARolloutAndItsWatchersOutlastTheFirstServer(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	for name, lose := range serverFaults {
 		t.Run(name, func(t *testing.T) {
@@ -120,6 +121,7 @@ func TestAHelloThatArrivesLateDoesNotDisplaceANewerSession(t *testing.T) {
 }
 
 func TestAChangeWhoseAnswerIsLostIsRepeatedOnlyIfThatIsHarmless(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	revisions := func(c *rig.Cluster) int {
 		resp, err := c.API.Admin().ListRevisions(t.Context(), &pb.ListRevisionsRequest{})

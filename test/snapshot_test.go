@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lockstep-fleet/lockstep/client"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/phase"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -40,6 +41,7 @@ func awaitEpoch(t *testing.T, f *rig.Fleet) {
 }
 
 func TestACopyOfTheDataDirectoryTakesNoNodeBackwards(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	machines := f.Join(2)
@@ -70,6 +72,7 @@ func TestACopyOfTheDataDirectoryTakesNoNodeBackwards(t *testing.T) {
 }
 
 func TestAPartialApplyAfterALossSendsNoNodeBackwards(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	machines := f.Join(2)

@@ -175,6 +175,7 @@ func TestAChangeCostsOnlyTheNodesThatItAltersAndOnlyThoseAreCanaries(t *testing.
 }
 
 func TestAFailureOnANodesOwnValueEndsWithThatValue(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	machines := f.Join(2)
@@ -199,6 +200,7 @@ func TestAFailureOnANodesOwnValueEndsWithThatValue(t *testing.T) {
 }
 
 func TestANodeThatJoinsWithoutItsValueIsBlockedUntilItHasOne(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	f.Join(1)
@@ -212,6 +214,7 @@ func TestANodeThatJoinsWithoutItsValueIsBlockedUntilItHasOne(t *testing.T) {
 }
 
 func TestAChangeOfAFactIsDriftAndItsRepairMakesNoLoop(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	f := rig.NewFleet(t)
 	m := f.Join(1)[0]

@@ -183,6 +183,7 @@ func TestACheckThatPassesOnlyInServiceCanBeEdited(t *testing.T) {
 }
 
 func TestARollbackRunsNoDrainHookThatItRemoves(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	m, ctx := newMoving(t), patient(t)
 	m.hook(t, "health.d/serves", "test ! -e drained && ! grep -qs bad etc/a")
@@ -193,6 +194,7 @@ func TestARollbackRunsNoDrainHookThatItRemoves(t *testing.T) {
 }
 
 func TestARollbackDrainsWithAHookThatTheUpdateRenamed(t *testing.T) {
+	long.Test(t)
 	t.Parallel()
 	m, ctx := newMoving(t), patient(t)
 	const out = "printf out, >> balancer"

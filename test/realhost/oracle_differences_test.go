@@ -17,7 +17,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
 )
 
-// Each exception in this file is named after its row in this table of the manual, which gives the reason.
+// Each exception in this file is named after its row in this table of the manual.
 const (
 	differencesPage    = "../../docs/reference/configs.md"
 	differencesHeading = "## Differences from Ignition"
