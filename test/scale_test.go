@@ -160,3 +160,22 @@ func TestANodeOrWatcherThatStopsReadingDelaysNoOther(t *testing.T) {
 		current = resp.GetNodes()[0].GetCurrent()
 	}
 }
+
+// A server tells 256 nodes at a time of new work.
+func TestEveryNodeHearsOfATargetThoughNoneAnswers(t *testing.T) {
+	long.Test(t)
+	t.Parallel()
+	f := rig.NewFleet(t)
+	sessions := make([]*client.Session, 300)
+	for i := range sessions {
+		_, sessions[i] = f.Agent(fmt.Sprint("n", i), f.Token)
+	}
+	f.Apply(rig.Config("a", rig.Files("/etc/a", "a")))
+	target := f.Pool("worker").GetTarget()
+	rig.Eventually(t, "all have the target", func() bool {
+		return !slices.ContainsFunc(sessions, func(s *client.Session) bool {
+			assigned, _ := s.Assignment()
+			return assigned.GetTarget().GetName() != target
+		})
+	})
+}

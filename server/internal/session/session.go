@@ -38,6 +38,7 @@ type Service struct {
 	blobs   *blobs
 	cluster *kube.Cluster // nil if there is none
 	log     *slog.Logger
+	pacer   pacer
 	readers sync.WaitGroup
 	pending pendingEntries
 }
@@ -45,7 +46,7 @@ type Service struct {
 // New returns the node service. The cluster may be nil.
 func New(st *state.State, s *store.Store, joins *identity.Joins, cluster *kube.Cluster, log *slog.Logger) *Service {
 	return &Service{
-		state: st, joins: joins, cluster: cluster, log: log,
+		state: st, joins: joins, cluster: cluster, log: log, pacer: newPacer(),
 		pending: pendingEntries{done: map[pkglist.Entry]chan struct{}{}},
 		blobs:   newBlobs(st, s),
 	}
@@ -111,20 +112,29 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 	requests, broken := c.read(ctx)
 	silence := newSilence()
 	defer silence.timer.Stop()
+	// awaited is set while a new assignment waits for a turn. The answer to any request brings it along.
+	var awaited turns
+	var own turn
+	defer func() { own.end() }()
 	for err == nil {
 		select {
 		case req, ok := <-requests:
 			if ok {
-				err = c.handle(ctx, req)
+				awaited, err = nil, own.during(req, func() error { return c.handle(ctx, req) })
 				silence.heard(c.told.GetHeartbeat().AsDuration())
 			} else {
 				hungUp, err = true, broken()
 			}
 		case <-c.changed:
-			if c.told != nil {
+			if awaited = c.turns(); awaited == nil && c.told != nil {
 				err = c.assign(0)
 				silence.told(c.told.GetHeartbeat().AsDuration())
 			}
+		case awaited <- struct{}{}:
+			own.end()
+			own, awaited = beginTurn(awaited), nil
+			err = c.assign(0)
+			silence.told(c.told.GetHeartbeat().AsDuration())
 		case <-lease.Done():
 			err = store.ErrLeaseLost
 		case <-silence.timer.C:
@@ -135,6 +145,16 @@ func (s *Service) Session(stream pb.NodeService_SessionServer) error {
 		return nil
 	}
 	return err
+}
+
+// turns returns those that the node's next assignment waits for, or nil.
+func (c *session) turns() (awaited turns) {
+	c.state.Peek(func(f *fleet.Fleet) {
+		if n, err := c.owned(f); err == nil && c.told != nil {
+			awaited = c.pacer.turnsFor(f, n, c.told)
+		}
+	})
+	return awaited
 }
 
 // invite notes the node's session, and sends the header that a node awaits before its hello. A hello that a partition
