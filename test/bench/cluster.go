@@ -82,7 +82,8 @@ func clustered(ctx context.Context, b *bench) (r clusterFigures, _ error) {
 	return r, err
 }
 
-// newCluster returns once every node is connected and updated. The herds join one after another.
+// newCluster returns once every node is connected and updated. The herds join side by side. The oldest nodes are updated first,
+// so one process would otherwise play all that hold a slot.
 func (b *bench) newCluster(ctx context.Context) (*cluster, error) {
 	c := &cluster{}
 	urls, err := c.startEtcd(ctx, b)
@@ -113,15 +114,17 @@ func (b *bench) newCluster(ctx context.Context) (*cluster, error) {
 	c.mayLoseSessions.Store(true)
 	size := min(herdSize, (b.nodes+1)/2)
 	for first := 0; first < b.nodes; first += size {
-		h := &herd{First: first, Count: min(size, b.nodes-first), Servers: addresses, Tokens: []string{c.token}, TallyFile: b.path("tally")}
-		p, err := b.startHerd(h)
+		p, err := b.startHerd(&herd{
+			First: first, Count: min(size, b.nodes-first), Dialers: max(dialers*size/b.nodes, 1),
+			Servers: addresses, Tokens: []string{c.token}, TallyFile: b.path("tally"),
+		})
 		if err != nil {
 			return nil, err
 		}
 		c.herds = append(c.herds, p)
-		if err := c.awaitDone(ctx, first+h.Count); err != nil {
-			return nil, err
-		}
+	}
+	if err := c.awaitDone(ctx, b.nodes); err != nil {
+		return nil, err
 	}
 	_, err = c.settle(ctx)
 	return c, err

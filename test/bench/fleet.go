@@ -59,7 +59,7 @@ func (b *bench) newFleet(ctx context.Context) (*fleet, error) {
 
 // populate plays the nodes in this process, and returns once each has its first config.
 func (f *fleet) populate(ctx context.Context, tokens ...string) error {
-	f.herd = &herd{Count: f.size, Servers: []string{f.address}, Tokens: tokens, TallyFile: f.bench.path("tally")}
+	f.herd = &herd{Count: f.size, Dialers: dialers, Servers: []string{f.address}, Tokens: tokens, TallyFile: f.bench.path("tally")}
 	if err := f.herd.join(ctx); err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-// dialers is how many nodes of a herd join or first connect at once, as in the floor.
+// dialers is how many nodes join or first connect at once, as in the floor.
 const dialers = 64
 
 // herdVariable holds a herd as JSON. With it set, this program plays that herd and does nothing else.
@@ -26,8 +26,8 @@ const herdVariable = "LOCKSTEP_BENCH_HERD"
 
 // herd is the simulated nodes of one process.
 type herd struct {
-	// First and Count choose the nodes' numbers.
-	First, Count int
+	// First and Count choose the nodes' numbers, and Dialers is the herd's share of the dialers.
+	First, Count, Dialers int
 	// Node i is given server i modulo their number, and learns of the others.
 	Servers []string
 	// Node i joins with token i modulo their number.
@@ -45,7 +45,7 @@ func (h *herd) join(ctx context.Context) (err error) {
 		return err
 	}
 	h.nodes = make([]*node, h.Count)
-	return each(ctx, h.Count, func(ctx context.Context, i int) error {
+	return h.each(ctx, func(ctx context.Context, i int) error {
 		number := h.First + i
 		n := &node{herd: h, name: nodeName(number)}
 		n.hello = &pb.Hello{Process: rand.Text(), BootId: rand.Text(), Version: "bench", Facts: factsOf(number)}
@@ -76,7 +76,7 @@ func (h *herd) insist(ctx context.Context, call func() error) error {
 
 // connect opens each node's first session. Spawn starts a goroutine whose error is a fault.
 func (h *herd) connect(ctx context.Context, spawn func(func(context.Context) error)) error {
-	err := each(ctx, h.Count, func(ctx context.Context, i int) error {
+	err := h.each(ctx, func(ctx context.Context, i int) error {
 		return h.insist(ctx, func() error { return h.nodes[i].connect(ctx) })
 	})
 	for _, n := range slices.DeleteFunc(h.nodes, func(n *node) bool { return n.session == nil }) {
@@ -85,10 +85,10 @@ func (h *herd) connect(ctx context.Context, spawn func(func(context.Context) err
 	return err
 }
 
-func each(ctx context.Context, count int, work func(context.Context, int) error) error {
+func (h *herd) each(ctx context.Context, work func(context.Context, int) error) error {
 	workers, ctx := errgroup.WithContext(ctx)
-	workers.SetLimit(dialers)
-	for i := 0; i < count && ctx.Err() == nil; i++ {
+	workers.SetLimit(h.Dialers)
+	for i := 0; i < h.Count && ctx.Err() == nil; i++ {
 		workers.Go(func() error { return work(ctx, i) })
 	}
 	return workers.Wait()
