@@ -7,15 +7,18 @@ import (
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-// nextPing says when the server is to be pinged again. Any response shows as well as a ping that it is there, and pings slow down
-// as the heartbeat does.
+// nextPing says when the server is to be pinged again. Any response shows as well as a ping that it is there. A node with a slow
+// heartbeat does not ping: it is one of thousands, which would all dial the other servers whenever theirs was busy for a moment.
 func (s *Session) nextPing(last time.Time) time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.heard.After(last) {
+	switch {
+	case s.assignment.GetHeartbeat().AsDuration() > wire.QuickHeartbeat:
+		last = time.Now()
+	case s.heard.After(last):
 		last = s.heard
 	}
-	return last.Add(pingEvery * max(s.assignment.GetHeartbeat().AsDuration()/wire.QuickHeartbeat, 1))
+	return last.Add(pingEvery)
 }
 
 // planHeartbeat follows a request, or an assignment, which can only bring the heartbeat forward: the server does not

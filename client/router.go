@@ -113,10 +113,11 @@ func (r *router) check(ctx context.Context, server *endpoint, service string) er
 // choose returns the first of some servers to show that it can serve. Failing that, it returns one that at least
 // answered, along with errNotServing: a call to that one brings the reason.
 func (r *router) choose(ctx context.Context, servers []*endpoint) (*endpoint, error) {
-	timeout := handshakeTimeout(r.trust.Config) + chooseSlack
+	patience := backoff.Patience(ctx)
+	timeout := handshakeTimeout(r.trust.Config) + chooseSlack + patience*time.Duration(len(servers)-1)
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	i, err := race(limited, len(servers), headStart, func(ctx context.Context, i int) error {
+	i, err := race(limited, len(servers), max(headStart, patience), func(ctx context.Context, i int) error {
 		return r.check(ctx, servers[i], pb.NodeService_ServiceDesc.ServiceName)
 	})
 	switch code := status.Code(err); {
@@ -181,7 +182,7 @@ func (r *router) guard(ctx context.Context, server *endpoint, nextPing func(time
 	if len(others) == 0 {
 		return func() {}
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(new(backoff.Backoff).Context(ctx)) // However patiently the session was opened, this is urgent.
 	var guarding sync.WaitGroup
 	guarding.Go(func() {
 		for pinged, wait := time.Now(), pingEvery; backoff.Sleep(ctx, wait); {

@@ -43,7 +43,7 @@ func (s *server) reportHealth(ctx context.Context, status *health.Server) {
 }
 
 // liveHealth asks etcd whenever a check names a service, because clients choose their server by the answer. A check that
-// names none is answered from memory: every connected node sends one every few seconds.
+// names none is answered from memory: it is the ping that a client sends every few seconds.
 type liveHealth struct {
 	*health.Server
 	server *server

@@ -104,7 +104,8 @@ func (b *bench) startHerd(h *herd) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	return b.launch("nodes.log", self, []string{herdVariable + "=" + string(text)})
+	// Real nodes take no CPU from the servers and etcd.
+	return b.launch("nodes.log", "nice", []string{herdVariable + "=" + string(text)}, "-n", "5", self)
 }
 
 // playHerd is the whole life of a process that startHerd started. In any other process it returns at once.

@@ -106,7 +106,7 @@ func (n *node) reconnect(ctx context.Context) error {
 		if err := sleep(ctx, wait.Next()); err != nil {
 			return err
 		}
-		if n.connect(ctx) == nil {
+		if n.connect(wait.Context(ctx)) == nil {
 			n.tally.returned.Add(1)
 			return nil
 		}

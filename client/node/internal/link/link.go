@@ -82,7 +82,7 @@ func (l *Link) Run(ctx context.Context) {
 	var retry Backoff
 	defer l.closeOld()
 	for ctx.Err() == nil {
-		call, hangUp := context.WithCancel(ctx)
+		call, hangUp := context.WithCancel(retry.waits.Context(ctx))
 		l.mu.Lock()
 		l.hangUp = hangUp
 		l.mu.Unlock()
