@@ -214,7 +214,7 @@ func manyFiles(ctx context.Context, b *bench, size int) (float64, error) {
 	if err != nil {
 		return 0, err
 	}
-	const count = 10
+	count := min(size, 10)
 	for range 2 {
 		var documents strings.Builder
 		for i := range count {
