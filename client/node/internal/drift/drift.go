@@ -103,8 +103,8 @@ func (i *Inspector) examine(ctx context.Context, final string) (stands bool) {
 	if settled && err == nil {
 		p.compared = stamp
 	}
-	isAbsent := stamp == host.Stamp{} && err == nil
-	return settled || isAbsent
+	isAbsent := stamp == host.Stamp{}
+	return err == nil && (settled || isAbsent)
 }
 
 func (i *Inspector) differs(ctx context.Context, final string, p *managedPath) (bool, error) {

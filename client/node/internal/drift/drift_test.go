@@ -2,6 +2,7 @@ package drift_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"slices"
@@ -60,6 +61,25 @@ func TestAnInterruptedLookLosesNoChange(t *testing.T) {
 		}
 		expect(t, inspector, "/a")
 		expect(t, inspector, "/a")
+	})
+}
+
+// Some limit on open files lets the file be examined, but not read.
+func TestAFileThatCouldNotBeReadIsReadAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		file, inspector := inspected(t)
+		var usual unix.Rlimit
+		must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &usual))
+		for limit := uint64(0); ; limit++ {
+			awaitNextTick(t, file)
+			must(t, os.WriteFile(file, []byte("right"), 0o644))
+			must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit, Max: usual.Max}))
+			unread, err := inspector.Drifted(t.Context())
+			must(t, errors.Join(err, unix.Setrlimit(unix.RLIMIT_NOFILE, &usual)))
+			if expect(t, inspector); len(unread) == 0 && limit > 0 {
+				return
+			}
+		}
 	})
 }
 
