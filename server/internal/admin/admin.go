@@ -81,7 +81,7 @@ func (s *Service) follow(ctx context.Context, look func(refresh bool) error) err
 			return err
 		}
 		select {
-		case <-time.After(max(watchPace, min(40*time.Since(start), 500*time.Millisecond), 2*time.Since(start))):
+		case <-time.After(restAfter(time.Since(start))):
 		case <-ctx.Done():
 		}
 		select {
@@ -93,6 +93,11 @@ func (s *Service) follow(ctx context.Context, look func(refresh bool) error) err
 			return ctx.Err()
 		}
 	}
+}
+
+// restAfter keeps a watcher to a small share of a core. A look that took very long has mostly waited for the client to read.
+func restAfter(look time.Duration) time.Duration {
+	return max(watchPace, min(40*look, 500*time.Millisecond), min(2*look, 2*time.Second))
 }
 
 func checkLabels(labels map[string]string) error {

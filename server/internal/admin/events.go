@@ -60,6 +60,8 @@ func (s *Service) ListEvents(ctx context.Context, req *pb.ListEventsRequest) (*p
 	var stop time.Time
 	if limit != wholeList {
 		stop = time.Now().Add(s.indexTime)
+	} else if err := s.awaitIndex(ctx, r.node); err != nil {
+		return nil, err
 	}
 	if err := s.state.Sync(ctx); err != nil {
 		return nil, err
@@ -91,6 +93,16 @@ func (s *Service) ListEvents(ctx context.Context, req *pb.ListEventsRequest) (*p
 		resp.NextPageToken, err = tokens.seal(cursor)
 	}
 	return resp, err
+}
+
+// awaitIndex builds the index of a fleet's events a piece at a time, so that callers with a deadline get their turns in between.
+func (s *Service) awaitIndex(ctx context.Context, node string) error {
+	for node == "" {
+		if _, err := s.timeline.Snapshot(ctx, "", time.Now().Add(s.indexTime)); !errors.Is(err, timeline.ErrNotReady) {
+			return err
+		}
+	}
+	return nil
 }
 
 // eventReader reads the events that one call selects, as its caller may see them.

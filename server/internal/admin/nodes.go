@@ -50,7 +50,6 @@ func (s *Service) ListNodes(ctx context.Context, req *pb.ListNodesRequest) (*pb.
 				if !nodes.add(n) {
 					break
 				}
-				after = n.GetName()
 			}
 		})
 		return err
@@ -58,13 +57,14 @@ func (s *Service) ListNodes(ctx context.Context, req *pb.ListNodesRequest) (*pb.
 	if err != nil {
 		return nil, err
 	}
+	s.culprits.Nodes(ctx, nodes.items)
+	nodes.refit()
 	if err := nodes.checkWhole("nodes", "name a pool"); err != nil {
 		return nil, err
 	}
-	s.culprits.Nodes(ctx, nodes.items)
 	resp := &pb.ListNodesResponse{Nodes: nodes.items}
 	if nodes.more {
-		resp.NextPageToken, err = tokens.seal(after)
+		resp.NextPageToken, err = tokens.seal(nodes.items[len(nodes.items)-1].GetName())
 	}
 	return resp, err
 }

@@ -56,6 +56,17 @@ func (p *page[T]) add(item T) bool {
 	return !p.more
 }
 
+// refit leaves to the next page the items that no longer fit, now that some have grown.
+func (p *page[T]) refit() {
+	fitted := page[T]{limit: p.limit}
+	for _, item := range p.items {
+		if !fitted.add(item) {
+			*p = fitted
+			return
+		}
+	}
+}
+
 // checkWhole refuses a list that was asked for whole, and does not fit. Narrow says how to ask for less.
 func (p *page[T]) checkWhole(what, narrow string) error {
 	if !p.more || p.limit != wholeList {

@@ -46,6 +46,9 @@ func (s *Service) WatchEvents(req *pb.WatchEventsRequest, stream pb.AdminService
 // sendEventsSoFar sends every event as of one revision of the mirror, and returns the nodes' records at that revision.
 func (s *Service) sendEventsSoFar(stream pb.AdminService_WatchEventsServer, r *eventReader, limit limit) (map[string]*record.Node, error) {
 	ctx := stream.Context()
+	if err := s.awaitIndex(ctx, r.node); err != nil {
+		return nil, err
+	}
 	var snapshot *timeline.Snapshot
 	var cursor eventCursor
 	for {
