@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -36,7 +37,7 @@ func Run(ctx context.Context, st *state.State, fence store.Condition, log *slog.
 		changed := st.Changed()
 		var pools []*record.Pool
 		st.Peek(func(f *fleet.Fleet) { pools = f.Head.Catalog.GetPools() })
-		r := &round{state: st, log: log}
+		r := &round{state: st, log: log, writing: map[string]bool{}}
 		r.commits.SetLimit(poolsAtOnce)
 		tenure.behind = false
 		for _, pool := range pools {
@@ -68,6 +69,8 @@ type round struct {
 	state   *state.State
 	log     *slog.Logger
 	commits errgroup.Group
+	// writing has the keys that the commits on their way write.
+	writing map[string]bool
 
 	mu sync.Mutex
 	// thinking is how long the deciding took, and wake how soon the next round is due even if nothing changes.
@@ -81,15 +84,31 @@ func (r *round) try(ctx context.Context, what string, work func(*fleet.Fleet, *s
 		r.add(time.Since(tx.Now), wake)
 		return nil
 	})
-	if r.note(ctx, what, err); txn != nil {
-		r.commits.Go(func() error {
-			r.note(ctx, what, r.state.Commit(ctx, txn))
-			return nil
-		})
+	if r.note(ctx, what, err); txn == nil {
+		return
 	}
+	// Pools share a few records, such as that of proven versions. Of those that change one side by side, all but one would fail.
+	if slices.ContainsFunc(txn.If, func(c store.Condition) bool { return r.writing[c.Key] }) {
+		r.wait()
+		r.try(ctx, what, work)
+		return
+	}
+	for _, item := range txn.Put {
+		r.writing[item.Key] = true
+	}
+	for _, key := range txn.Delete {
+		r.writing[key] = true
+	}
+	r.commits.Go(func() error {
+		r.note(ctx, what, r.state.Commit(ctx, txn))
+		return nil
+	})
 }
 
-func (r *round) wait() { _ = r.commits.Wait() } // Each commit notes its own error.
+func (r *round) wait() {
+	_ = r.commits.Wait() // Each commit notes its own error.
+	clear(r.writing)
+}
 
 // note takes in how a piece of work ended.
 func (r *round) note(ctx context.Context, what string, err error) {
