@@ -15,8 +15,8 @@ const (
 	turnsAtOnce = 256
 	// quietTurn ends the turn of a node that is busy by itself, as with its package manager.
 	quietTurn = time.Second
-	// servedTurn ends the turn of a node whose request takes long, as when it has stopped reading.
-	servedTurn = 5 * time.Second
+	// longestTurn ends that of a node that downloads much, or has stopped reading.
+	longestTurn = 5 * time.Second
 )
 
 // turns has a value for each turn that is taken.
@@ -34,7 +34,8 @@ func (p pacer) turnsFor(f *fleet.Fleet, n *fleet.Node, told *pb.Assignment) turn
 		return nil
 	case f.Keys.Version() != told.GetKeyList():
 		return p.keys
-	case f.Want(n).GetHash() != told.GetTarget().GetHash(), task != "" && task != told.GetReboot().GetId() && task != told.GetPatch().GetId():
+	case f.Want(n).GetHash() != told.GetTarget().GetHash(), task != "" && task != told.GetReboot().GetId() && task != told.GetPatch().GetId(),
+		f.Authorities.MustRenew(n.GetTrust()) && !told.GetRenew():
 		return p.work
 	}
 	return nil
@@ -44,12 +45,13 @@ func (p pacer) turnsFor(f *fleet.Fleet, n *fleet.Node, told *pb.Assignment) turn
 type turn struct {
 	timer   *time.Timer
 	release func()
+	ends    time.Time
 }
 
 // beginTurn follows a send on the turns.
 func beginTurn(of turns) turn {
 	release := sync.OnceFunc(func() { <-of })
-	return turn{time.AfterFunc(quietTurn, release), release}
+	return turn{time.AfterFunc(quietTurn, release), release, time.Now().Add(longestTurn)}
 }
 
 // during keeps the turn while a request is served. The node's answer ends it, and a download makes it last longer.
@@ -57,10 +59,10 @@ func (t turn) during(req *pb.SessionRequest, serve func() error) error {
 	if t.timer == nil || !t.timer.Stop() {
 		return serve()
 	}
-	t.timer.Reset(servedTurn)
+	t.timer.Reset(time.Until(t.ends))
 	err := serve()
-	if req.GetChunkRequest() != nil || req.GetSecretRequest() != nil || req.GetKeyListRequest() != nil {
-		t.timer.Reset(quietTurn)
+	if req.GetChunkRequest() != nil || req.GetSecretRequest() != nil || req.GetKeyListRequest() != nil || req.GetRenewalRequest() != nil {
+		t.timer.Reset(min(quietTurn, time.Until(t.ends)))
 	} else {
 		t.end()
 	}
