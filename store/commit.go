@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
@@ -18,8 +19,6 @@ const (
 	etcdOps = 128
 	// groupBytes keeps a group under etcd's default limit of 1.5 MiB a request.
 	groupBytes = 1 << 20
-	// committers is 2 so that one group fills while another is written.
-	committers = 2
 )
 
 // Condition holds while a key has not been written since Version. Version 0 means that the key does not exist.
@@ -36,6 +35,8 @@ type Txn struct {
 	// Touch gives new versions to keys that have no value and serve only in conditions. Many transactions can touch one
 	// key in one group. A key may be touched although the conditions failed.
 	Touch []string
+	// Linger is how long after the last shared write began this one may wait for others to share its own.
+	Linger time.Duration
 }
 
 // pending is a transaction on its way to etcd.
@@ -44,6 +45,7 @@ type pending struct {
 	ops        []clientv3.Op
 	touches    []string
 	size       int
+	linger     time.Duration
 
 	done     chan struct{}
 	revision int64
@@ -54,6 +56,7 @@ type pending struct {
 // time share one write to etcd. After an error other than ErrConflict, the transaction may yet take effect.
 func (s *Store) Commit(ctx context.Context, txn Txn) (int64, error) {
 	p := newPending(txn.If)
+	p.linger = txn.Linger
 	for _, item := range txn.Put {
 		op := clientv3.OpPut(keyPrefix+item.Key, "", clientv3.WithLease(clientv3.LeaseID(item.Lease)))
 		op.WithValueBytes(bytes.Clone(item.Value))
@@ -114,6 +117,7 @@ func (s *Store) commit(ctx context.Context, p *pending) (int64, error) {
 
 func (s *Store) commitLoop() {
 	var next *pending
+	var lastShared time.Time
 	for {
 		if next == nil {
 			select {
@@ -123,14 +127,26 @@ func (s *Store) commitLoop() {
 			}
 		}
 		g := group{written: make(map[string]bool, min(len(s.queue)+1, etcdOps)), touched: map[string]bool{}}
-		for next != nil && g.admit(next) {
-			select {
-			case next = <-s.queue:
-			default:
-				next = nil
-			}
+		for until := lastShared.Add(next.linger); next != nil && g.admit(next); {
+			next = s.nextBefore(until)
+		}
+		if len(g.members) > 1 {
+			lastShared = time.Now()
 		}
 		s.write(s.life, &g)
+	}
+}
+
+// nextBefore returns a transaction that is waiting or comes before a time, or nil.
+func (s *Store) nextBefore(until time.Time) *pending {
+	if len(s.queue) == 0 {
+		time.Sleep(time.Until(until))
+	}
+	select {
+	case p := <-s.queue:
+		return p
+	default:
+		return nil
 	}
 }
 

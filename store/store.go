@@ -126,9 +126,7 @@ func newStore(cfg Config) *Store {
 // start begins the work that Close ends.
 func (s *Store) start(ctx context.Context, cfg Config) {
 	s.life, s.stop = context.WithCancel(context.WithoutCancel(ctx))
-	for range committers {
-		s.tasks.Go(s.commitLoop)
-	}
+	s.tasks.Go(s.commitLoop)
 	s.checkAlarm(ctx)
 	s.tasks.Go(s.alarmLoop)
 	s.tasks.Go(func() { s.upkeepLoop(cfg.CompactEvery) })

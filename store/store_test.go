@@ -96,6 +96,31 @@ func TestCommitsShareWritesAndLoseNoUpdate(t *testing.T) {
 	}
 }
 
+func TestATransactionLingersOnlyAfterASharedWrite(t *testing.T) {
+	s, ctx := open(t), t.Context()
+	commit := func(ctx context.Context, key string, linger time.Duration) (int64, error) {
+		return s.Commit(ctx, Txn{Put: []Item{{Key: key}}, Linger: linger})
+	}
+	if _, err := commit(ctx, "alone", time.Hour); err != nil {
+		t.Fatal(err)
+	}
+	var group sync.WaitGroup
+	for i := range 200 {
+		group.Go(func() { put(t, s, fmt.Sprint("crowd/", i), "") })
+	}
+	group.Wait()
+	var revisions [2]int64
+	for i := range revisions {
+		group.Go(func() {
+			time.Sleep(time.Duration(i) * 100 * time.Millisecond)
+			revisions[i], _ = commit(ctx, fmt.Sprint("late/", i), 2*time.Second)
+		})
+	}
+	if group.Wait(); revisions[0] == 0 || revisions[0] != revisions[1] {
+		t.Errorf("two that came apart were written at %v", revisions)
+	}
+}
+
 // etcd judges all nested conditions first, so of two grants in one group both would succeed.
 func TestAGroupTakesNoTransactionThatDependsOnAnEarlierMember(t *testing.T) {
 	txn := func(reads, writes, touches string) *pending {

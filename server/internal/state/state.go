@@ -202,7 +202,7 @@ func (s *State) commit(ctx context.Context, txn *store.Txn) error {
 	if err := s.recordNewsBefore(ctx, txn); err != nil {
 		return err
 	}
-	txn.Touch = append(txn.Touch, clockKey)
+	txn.Touch, txn.Linger = append(txn.Touch, clockKey), s.linger()
 	revision, err := s.store.Commit(ctx, *txn)
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/lockstep-fleet/lockstep/internal/wire"
 	"github.com/lockstep-fleet/lockstep/server/internal/fleet"
 )
 
@@ -64,8 +65,21 @@ func (s *State) readClock(ctx context.Context) {
 			err = errors.New("etcd has gone back to an earlier state, which this server is reading")
 		}
 		r.version, r.err = clock.Version, err
-		close(r.done)
+		if close(r.done); len(s.asked) > 0 {
+			time.Sleep(s.linger())
+		}
 	}
+}
+
+// linger is how long requests to etcd wait for each other. Much of what one costs a cluster of members is the same whatever it
+// holds, and the several servers of a large fleet would otherwise send as many as they can.
+func (s *State) linger() (wait time.Duration) {
+	s.Peek(func(f *fleet.Fleet) {
+		if wire.Spread(len(f.Nodes)) > 0 && len(f.LiveServers()) > 1 {
+			wait = 50 * time.Millisecond
+		}
+	})
+	return wait
 }
 
 func (s *State) await(ctx context.Context, revision int64) error {
