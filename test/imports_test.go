@@ -37,7 +37,7 @@ func TestImportRules(t *testing.T) {
 	for pattern, forbidden := range map[string]string{
 		"renderer/...":      "^" + module + "/(store|client|server)|^go.etcd.io",
 		"store/...":         "^" + module + "/(renderer|client|server|proto)",
-		"client/...":        "^" + module + "/(renderer|store|server)|^go.etcd.io",
+		"client/...":        "^" + module + "/(renderer|store|server)|^(go.etcd.io|k8s.io|sigs.k8s.io|github.com/coreos/ignition)",
 		"cmd/lockstep-node": "^" + module + "/(renderer|store|server)|^go.etcd.io",
 	} {
 		forbid(t, pattern, goList(t, "-deps", module+"/"+pattern), forbidden)
