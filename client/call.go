@@ -43,7 +43,7 @@ func (r *router) call(ctx context.Context, mayRepeat bool, send func(context.Con
 		}
 		ctx, end := context.WithCancelCause(ctx)
 		defer end(nil)
-		defer r.guard(ctx, server, nil, end)()
+		defer r.guard(ctx, server, steadily, end)()
 		var reached peer.Peer
 		err = whyEnded(ctx, send(ctx, conn, grpc.Peer(&reached)))
 		if status.Code(err) != codes.Unavailable || mayRepeat || reached.Addr == nil || wire.ReasonOf(err) == wire.NoEtcd {
@@ -82,7 +82,7 @@ func (r *router) NewStream(ctx context.Context, desc *grpc.StreamDesc, method st
 			return false, err
 		}
 		ctx, end := context.WithCancelCause(ctx)
-		unguard := r.guard(ctx, server, nil, end)
+		unguard := r.guard(ctx, server, steadily, end)
 		finish := func() { unguard(); end(nil) }
 		stream, err := conn.NewStream(ctx, desc, method, opts...)
 		if err != nil {

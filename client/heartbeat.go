@@ -1,24 +1,26 @@
 package client
 
 import (
+	"context"
 	"time"
 
-	"github.com/lockstep-fleet/lockstep/internal/wire"
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
-// nextPing says when the server is to be pinged again. Any response shows as well as a ping that it is there. A node with a slow
-// heartbeat does not ping: it is one of thousands, which would all dial the other servers whenever theirs was busy for a moment.
-func (s *Session) nextPing(last time.Time) time.Time {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case s.assignment.GetHeartbeat().AsDuration() > wire.QuickHeartbeat:
-		last = time.Now()
-	case s.heard.After(last):
-		last = s.heard
+// awaitPing returns when the server is to be pinged again. Any response shows as well as a ping that it is there. The nodes of a
+// large fleet do not ping, since thousands would dial the other servers whenever theirs was busy for a moment.
+func (s *Session) awaitPing(ctx context.Context) bool {
+	for wait := pingEvery; backoff.Patience(ctx) == 0 && backoff.Sleep(ctx, wait); {
+		s.mu.Lock()
+		large := s.assignment.GetReconnectSpread() != nil
+		wait = pingEvery - time.Since(s.heard)
+		s.mu.Unlock()
+		if large || wait <= 0 {
+			return !large
+		}
 	}
-	return last.Add(pingEvery)
+	return false
 }
 
 // planHeartbeat follows a request, or an assignment, which can only bring the heartbeat forward: the server does not

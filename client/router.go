@@ -69,21 +69,21 @@ func (r *router) connect(server *endpoint) (_ *grpc.ClientConn, err error) {
 
 func (r *router) close() error {
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	r.closed = true
-	return r.hangUp(nil)
+	r.mu.Unlock()
+	return r.hangUp(func(*endpoint) bool { return true })
 }
 
 // keepOnly closes the connections to the other servers, of which a large fleet would otherwise hold many.
-func (r *router) keepOnly(server *endpoint) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	_ = r.hangUp(server) // Closing fails only the second time.
+func (r *router) keepOnly(kept *endpoint) {
+	_ = r.hangUp(func(server *endpoint) bool { return server != kept }) // Closing fails only the second time.
 }
 
-func (r *router) hangUp(except *endpoint) (err error) {
+func (r *router) hangUp(on func(*endpoint) bool) (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	for _, server := range r.servers {
-		if server != except && server.conn != nil {
+		if server.conn != nil && on(server) {
 			err, server.conn = errors.Join(err, server.conn.Close()), nil
 		}
 	}
@@ -113,12 +113,16 @@ func (r *router) check(ctx context.Context, server *endpoint, service string) er
 // choose returns the first of some servers to show that it can serve. Failing that, it returns one that at least
 // answered, along with errNotServing: a call to that one brings the reason.
 func (r *router) choose(ctx context.Context, servers []*endpoint) (*endpoint, error) {
-	patience := backoff.Patience(ctx)
+	patience := min(backoff.Patience(ctx), wire.NodeHandshake)
 	timeout := handshakeTimeout(r.trust.Config) + chooseSlack + patience*time.Duration(len(servers)-1)
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	i, err := race(limited, len(servers), max(headStart, patience), func(ctx context.Context, i int) error {
-		return r.check(ctx, servers[i], pb.NodeService_ServiceDesc.ServiceName)
+		err := r.check(ctx, servers[i], pb.NodeService_ServiceDesc.ServiceName)
+		if err != nil && patience > 0 { // gRPC would go on dialling it while the next is waited for.
+			_ = r.hangUp(func(server *endpoint) bool { return server == servers[i] })
+		}
+		return err
 	})
 	switch code := status.Code(err); {
 	case err == nil:
@@ -175,23 +179,19 @@ func addresses(servers []*endpoint) []string {
 	return all
 }
 
+func steadily(ctx context.Context) bool { return backoff.Sleep(ctx, pingEvery) }
+
 // guard calls leave if a server in use falls silent while another can serve. With nowhere better to go, a slow server
-// is waited for. NextPing, if not nil, can put a ping off; it is given the time of the last. The function that guard returns ends it.
-func (r *router) guard(ctx context.Context, server *endpoint, nextPing func(time.Time) time.Time, leave func(error)) (stop func()) {
+// is waited for. AwaitPing returns true when a ping is due, or false for no more. The function that guard returns ends it.
+func (r *router) guard(ctx context.Context, server *endpoint, awaitPing func(context.Context) bool, leave func(error)) (stop func()) {
 	others := r.besides(server)
 	if len(others) == 0 {
 		return func() {}
 	}
-	ctx, cancel := context.WithCancel(new(backoff.Backoff).Context(ctx)) // However patiently the session was opened, this is urgent.
+	ctx, cancel := context.WithCancel(ctx)
 	var guarding sync.WaitGroup
 	guarding.Go(func() {
-		for pinged, wait := time.Now(), pingEvery; backoff.Sleep(ctx, wait); {
-			if nextPing != nil {
-				if wait = min(time.Until(nextPing(pinged)), pingEvery); wait > 0 {
-					continue
-				}
-			}
-			pinged, wait = time.Now(), pingEvery
+		for awaitPing(ctx) {
 			owed, answered := context.WithCancel(ctx)
 			guarding.Go(func() {
 				defer answered()

@@ -111,7 +111,7 @@ func openSession(ctx context.Context, r *router, server *endpoint, hello *pb.Hel
 	s.watchdog = time.AfterFunc(silenceTimeout, func() { s.fail(wire.NoAnswer.Errorf("no answer in %s", silenceTimeout)) })
 	s.pulse = time.AfterFunc(math.MaxInt64, s.beat)
 	defer context.AfterFunc(ctx, func() { s.end(ctx.Err()) })()
-	s.unguard = r.guard(s.life, server, s.nextPing, s.fail)
+	s.unguard = r.guard(s.life, server, s.awaitPing, s.fail)
 
 	if s.stream, err = pb.NewNodeServiceClient(conn).Session(s.life); err != nil {
 		s.fail(err)

@@ -30,9 +30,7 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 type Backoff struct {
 	// spread bounds the first wait, if it is set.
 	spread time.Duration
-	// patience is how long each try waits for one server before it also asks the next, or 0 for the usual moment.
-	patience time.Duration
-	waits    backoff.ExponentialBackOff
+	waits  backoff.ExponentialBackOff
 }
 
 // doubling returns waits between half of a ceiling and all of it. The ceiling begins at first, and doubles up to last.
@@ -40,15 +38,13 @@ func doubling(first, last time.Duration) backoff.ExponentialBackOff {
 	return backoff.ExponentialBackOff{InitialInterval: first * 3 / 4, MaxInterval: last * 3 / 4, Multiplier: 2, RandomizationFactor: 1.0 / 3}
 }
 
-// After returns the backoff of a node that has lost a session with some heartbeat. A slow one means that there are thousands
-// of nodes and that this one is neither updating nor a canary, so its first try is at any time within some seconds.
-// Servers that are busy with those thousands only get slower if each node dials them all, or dials often.
-func After(heartbeat time.Duration) Backoff {
-	if heartbeat <= wire.QuickHeartbeat {
+// After returns the backoff of a node that has lost a session with some heartbeat and spread. A slow heartbeat means that it is
+// one of thousands, and neither updating nor a canary. Servers that are busy with those only get slower if each dials often.
+func After(heartbeat, spread time.Duration) Backoff {
+	if heartbeat <= wire.QuickHeartbeat || spread == 0 {
 		return Backoff{}
 	}
-	spread := min(heartbeat/12, most)
-	return Backoff{spread: spread, patience: spread, waits: doubling(spread, 6*spread)}
+	return Backoff{spread: spread, waits: doubling(spread, min(6*spread, heartbeat))}
 }
 
 // Next returns the next wait. It is jittered, so that a fleet that lost its server at one instant does not return at one.
@@ -65,12 +61,12 @@ func (b *Backoff) Next() time.Duration {
 
 type patienceKey struct{}
 
-// Context returns the context for the next try.
-func (b *Backoff) Context(ctx context.Context) context.Context {
-	return context.WithValue(ctx, patienceKey{}, b.patience)
+// WithPatience returns a context in which a try waits so long for one server before it also asks the next. 0 is the usual moment.
+func WithPatience(ctx context.Context, patience time.Duration) context.Context {
+	return context.WithValue(ctx, patienceKey{}, patience)
 }
 
-// Patience returns how long a try under a context waits for one server before it also asks the next, or 0.
+// Patience returns what WithPatience set, or 0.
 func Patience(ctx context.Context) time.Duration {
 	patience, _ := ctx.Value(patienceKey{}).(time.Duration)
 	return patience

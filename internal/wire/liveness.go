@@ -9,6 +9,7 @@ const (
 	// QuickHeartbeat is that of every node in a small fleet, and in a large one of those that a rollout depends on.
 	QuickHeartbeat   = 15 * time.Second
 	slowestHeartbeat = 2 * time.Minute
+	longestSpread    = time.Minute
 	// PromptHeartbeat is that of a node whose next heartbeat the server waits for.
 	PromptHeartbeat = 3 * time.Second
 	// HeartbeatGrace is how late a heartbeat may be.
@@ -33,6 +34,16 @@ func Heartbeat(nodes int) time.Duration {
 		every *= 2
 	}
 	return every
+}
+
+// Spread is how long a fleet is given to connect again, which keeps it to about 1,000 nodes a second. It is 0 for as long as
+// the heartbeat is quick, and doubles as that does.
+func Spread(nodes int) time.Duration {
+	var spread time.Duration
+	for fit := 1500; nodes > fit && spread < longestSpread; fit *= 2 {
+		spread = min(max(2*spread, 2500*time.Millisecond), longestSpread)
+	}
+	return spread
 }
 
 // Probes are TCP's keepalive. They notice a lost machine between slow heartbeats, and take only the kernel's time.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -55,17 +57,22 @@ func clustered(ctx context.Context, b *bench) (r clusterFigures, _ error) {
 	if b.servers < 2 {
 		return r, errors.New("one server is killed, so give --servers 2 or more")
 	}
+	if err := checkPorts(b.nodes / (b.servers - 1)); err != nil {
+		return r, err
+	}
 	began := time.Now()
 	c, err := b.newCluster(ctx)
 	if err != nil {
 		return r, err
 	}
 	r = clusterFigures{Nodes: c.size, MaxUnavailable: c.limit.Load(), JoinSeconds: seconds(time.Since(began))}
+	slog.Info("joined", "seconds", r.JoinSeconds)
 	profiled := c.servers[0].profile(ctx, "leader", max(b.nodes/500, 1))
 	if r.Whole, err = c.measure(ctx, func(context.Context) error { return nil }); err != nil {
 		return r, err
 	}
 	profiled()
+	slog.Info("rolled out", "whole", r.Whole)
 	if r.IdleCPUPercent, _, err = c.idle(ctx, b.idle); err != nil {
 		return r, err
 	}
@@ -80,6 +87,20 @@ func clustered(ctx context.Context, b *bench) (r clusterFigures, _ error) {
 		err = errors.New("the killed server had no nodes")
 	}
 	return r, err
+}
+
+// checkPorts refuses so many connections to one server that finding a port would be most of the work. Linux tries every even port
+// before any odd one. Real nodes have an address each.
+func checkPorts(connections int) error {
+	text, err := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range")
+	var first, last int
+	if err == nil {
+		_, err = fmt.Sscan(string(text), &first, &last)
+	}
+	if err == nil && 3*connections > last-first {
+		return fmt.Errorf("the ports %d to %d are too few for %d connections to a server; widen net.ipv4.ip_local_port_range", first, last, connections)
+	}
+	return err
 }
 
 // newCluster returns once every node is connected and updated. The herds join side by side. The oldest nodes are updated first,

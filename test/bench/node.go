@@ -69,6 +69,10 @@ func (n *node) run(ctx context.Context) error {
 
 // connect opens a session. As the daemon does, the node learns of the other servers, and takes them in an order of its own.
 func (n *node) connect(ctx context.Context) error {
+	if n.session != nil {
+		last, _ := n.session.Assignment()
+		ctx = backoff.WithPatience(ctx, last.GetReconnectSpread().AsDuration())
+	}
 	session, err := client.OpenSession(ticket.With(ctx, &n.ticket), n.config, n.hello)
 	if err != nil {
 		return err
@@ -102,11 +106,11 @@ func (n *node) reconnect(ctx context.Context) error {
 	}
 	n.session.Close()
 	last, _ := n.session.Assignment()
-	for wait := backoff.After(last.GetHeartbeat().AsDuration()); ; {
+	for wait := backoff.After(last.GetHeartbeat().AsDuration(), last.GetReconnectSpread().AsDuration()); ; {
 		if err := sleep(ctx, wait.Next()); err != nil {
 			return err
 		}
-		if n.connect(wait.Context(ctx)) == nil {
+		if n.connect(ctx) == nil {
 			n.tally.returned.Add(1)
 			return nil
 		}

@@ -1848,9 +1848,12 @@ type Assignment struct {
 	// The fleet's CAs have changed. The node must ask for a renewal, save it, and only then open a new session with it.
 	// It is set if Hello.authorities has a CA that the fleet has dropped, or the node's certificate is not of the newest CA. The
 	// certificate and the CAs must be saved in one write.
-	Renew         bool `protobuf:"varint,60,opt,name=renew,proto3" json:"renew,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Renew bool `protobuf:"varint,60,opt,name=renew,proto3" json:"renew,omitempty"`
+	// How long a large fleet needs to connect again, or unset in a small one. A node should give each server that long to answer
+	// before it dials the next. If its heartbeat is over 15 s, it should also wait a random part of it after losing its session.
+	ReconnectSpread *durationpb.Duration `protobuf:"bytes,61,opt,name=reconnect_spread,json=reconnectSpread,proto3" json:"reconnect_spread,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Assignment) Reset() {
@@ -2070,6 +2073,13 @@ func (x *Assignment) GetRenew() bool {
 		return x.Renew
 	}
 	return false
+}
+
+func (x *Assignment) GetReconnectSpread() *durationpb.Duration {
+	if x != nil {
+		return x.ReconnectSpread
+	}
+	return nil
 }
 
 // Reboot is a request for a rolling reboot.
@@ -3093,7 +3103,7 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\aFinding\x12)\n" +
 	"\x04part\x18\x01 \x01(\x0e2\x15.lockstep.v1.HostPartR\x04part\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.lockstep.v1.PartStateR\x05state\x12\x16\n" +
-	"\x06detail\x18\x03 \x01(\tR\x06detail\"\x99\b\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"\xdf\b\n" +
 	"\n" +
 	"Assignment\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x120\n" +
@@ -3128,7 +3138,8 @@ const file_lockstep_v1_node_proto_rawDesc = "" +
 	"\tkeys_done\x18\x1f \x01(\bR\bkeysDone\x123\n" +
 	"\tquestions\x182 \x03(\v2\x15.lockstep.v1.QuestionR\tquestions\x12\x16\n" +
 	"\x06repair\x183 \x01(\tR\x06repair\x12\x14\n" +
-	"\x05renew\x18< \x01(\bR\x05renew\"9\n" +
+	"\x05renew\x18< \x01(\bR\x05renew\x12D\n" +
+	"\x10reconnect_spread\x18= \x01(\v2\x19.google.protobuf.DurationR\x0freconnectSpread\"9\n" +
 	"\x06Reboot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vif_required\x18\x02 \x01(\bR\n" +
@@ -3391,30 +3402,31 @@ var file_lockstep_v1_node_proto_depIdxs = []int32{
 	41, // 46: lockstep.v1.Assignment.max_cost:type_name -> lockstep.v1.Cost
 	47, // 47: lockstep.v1.Assignment.inputs:type_name -> lockstep.v1.Inputs
 	48, // 48: lockstep.v1.Assignment.questions:type_name -> lockstep.v1.Question
-	41, // 49: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
-	2,  // 50: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
-	40, // 51: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
-	41, // 52: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
-	3,  // 53: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
-	23, // 54: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
-	49, // 55: lockstep.v1.Acknowledgement.packages:type_name -> lockstep.v1.PackageChange
-	6,  // 56: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
-	23, // 57: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
-	41, // 58: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
-	24, // 59: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
-	50, // 60: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
-	4,  // 61: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
-	5,  // 62: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
-	41, // 63: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
-	7,  // 64: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
-	10, // 65: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
-	8,  // 66: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
-	13, // 67: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
-	66, // [66:68] is the sub-list for method output_type
-	64, // [64:66] is the sub-list for method input_type
-	64, // [64:64] is the sub-list for extension type_name
-	64, // [64:64] is the sub-list for extension extendee
-	0,  // [0:64] is the sub-list for field type_name
+	44, // 49: lockstep.v1.Assignment.reconnect_spread:type_name -> google.protobuf.Duration
+	41, // 50: lockstep.v1.Grant.cost:type_name -> lockstep.v1.Cost
+	2,  // 51: lockstep.v1.Acknowledgement.phase:type_name -> lockstep.v1.Phase
+	40, // 52: lockstep.v1.Acknowledgement.target:type_name -> lockstep.v1.RenderedRef
+	41, // 53: lockstep.v1.Acknowledgement.cost:type_name -> lockstep.v1.Cost
+	3,  // 54: lockstep.v1.Acknowledgement.reason:type_name -> lockstep.v1.FailureReason
+	23, // 55: lockstep.v1.Acknowledgement.plan:type_name -> lockstep.v1.NodePlan
+	49, // 56: lockstep.v1.Acknowledgement.packages:type_name -> lockstep.v1.PackageChange
+	6,  // 57: lockstep.v1.Report.problem:type_name -> lockstep.v1.Problem
+	23, // 58: lockstep.v1.Report.plan:type_name -> lockstep.v1.NodePlan
+	41, // 59: lockstep.v1.NodePlan.cost:type_name -> lockstep.v1.Cost
+	24, // 60: lockstep.v1.NodePlan.changes:type_name -> lockstep.v1.NodeChange
+	50, // 61: lockstep.v1.NodePlan.actions:type_name -> lockstep.v1.Action
+	4,  // 62: lockstep.v1.NodeChange.subject:type_name -> lockstep.v1.NodeChangeSubject
+	5,  // 63: lockstep.v1.NodeChange.effect:type_name -> lockstep.v1.NodeChangeEffect
+	41, // 64: lockstep.v1.NodeChange.cost:type_name -> lockstep.v1.Cost
+	7,  // 65: lockstep.v1.NodeService.Join:input_type -> lockstep.v1.JoinRequest
+	10, // 66: lockstep.v1.NodeService.Session:input_type -> lockstep.v1.SessionRequest
+	8,  // 67: lockstep.v1.NodeService.Join:output_type -> lockstep.v1.JoinResponse
+	13, // 68: lockstep.v1.NodeService.Session:output_type -> lockstep.v1.SessionResponse
+	67, // [67:69] is the sub-list for method output_type
+	65, // [65:67] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_lockstep_v1_node_proto_init() }

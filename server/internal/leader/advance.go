@@ -217,7 +217,7 @@ func (t *Tenure) giveUpOrphans(f *fleet.Fleet, tx *state.Tx, pool string, steady
 		if _, seen := t.orphaned[lease]; !seen {
 			t.orphaned[lease] = steady
 		}
-		if left := wire.Heartbeat(len(f.Nodes)) + orphanGrace - steady.Sub(t.orphaned[lease]); left > 0 {
+		if left := wire.Heartbeat(len(f.Nodes)) + wire.Spread(len(f.Nodes)) + orphanGrace - steady.Sub(t.orphaned[lease]); left > 0 {
 			wake = Sooner(wake, left)
 		} else {
 			overdue[name] = n

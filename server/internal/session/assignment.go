@@ -55,6 +55,9 @@ func Assignment(f *fleet.Fleet, n *fleet.Node, serverDrains bool) *pb.Assignment
 	default:
 		a.Heartbeat = durationpb.New(wire.Heartbeat(len(f.Nodes)))
 	}
+	if spread := wire.Spread(len(f.Nodes)); spread > 0 {
+		a.ReconnectSpread = durationpb.New(spread)
+	}
 	if fleet.IsOpen(n.GetAttempt()) {
 		a.Attempt, a.Release = n.GetAttempt().GetId(), n.GetAttempt().GetReleasedBy() != ""
 	}

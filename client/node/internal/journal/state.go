@@ -19,6 +19,8 @@ type State struct {
 	Former Ref `json:"former,omitzero"`
 	// Proof is the latest that a server gave, by which it notices that its store went back in time.
 	Proof []byte `json:"proof,omitempty"`
+	// ReconnectSpread is the last assignment's. It is kept so that a large fleet that has rebooted does not dial every server at once.
+	ReconnectSpread time.Duration `json:"reconnectSpread,omitempty"`
 	// Attempt is zero if none is open.
 	Attempt Attempt `json:"attempt,omitzero"`
 	Outbox  []Ack   `json:"outbox,omitempty"`

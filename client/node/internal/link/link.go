@@ -63,9 +63,10 @@ func New(j *journal.Journal, open func(context.Context, *pb.Hello) (*client.Sess
 
 // Backoff is the growing, jittered wait between tries to reach a server.
 type Backoff struct {
-	waits  backoff.Backoff
-	said   string
-	saidAt time.Time
+	waits      backoff.Backoff
+	turnedAway bool
+	said       string
+	saidAt     time.Time
 }
 
 // Wait logs why a try failed, unless it just did, and waits. It says whether ctx is still live.
@@ -82,19 +83,21 @@ func (l *Link) Run(ctx context.Context) {
 	var retry Backoff
 	defer l.closeOld()
 	for ctx.Err() == nil {
-		call, hangUp := context.WithCancel(retry.waits.Context(ctx))
+		call, hangUp := context.WithCancel(ctx)
 		l.mu.Lock()
 		l.hangUp = hangUp
 		l.mu.Unlock()
 		opened, err := l.converse(call)
 		redial := call.Err() != nil
 		hangUp()
-		// A session that ends at once, as when two machines share an identity, must not make for a busy loop.
-		if redial || !opened.IsZero() && time.Since(opened) > time.Second && status.Code(err) != codes.Aborted {
-			retry = Backoff{}
-			if !redial {
-				retry.waits = backoff.After(l.heartbeat)
-			}
+		// A session that ends at once must not make for a busy loop. Nor must two machines that share an identity, though the one
+		// that is turned away has to be heard often enough for the server to know that it is still there.
+		switch turnedAway := status.Code(err) == codes.Aborted; {
+		case redial, turnedAway && !retry.turnedAway:
+			retry = Backoff{turnedAway: turnedAway}
+		case !turnedAway && !opened.IsZero() && time.Since(opened) > time.Second:
+			state, _ := l.journal.Read()
+			retry = Backoff{waits: backoff.After(l.heartbeat, state.ReconnectSpread)}
 		}
 		if status.Code(err) == codes.PermissionDenied {
 			l.journal.Note(Deleted)
@@ -203,7 +206,7 @@ func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 	hello := sender.Hello(state)
 	l.toldFacts = l.readFacts(ctx)
 	hello.Facts = l.toldFacts
-	session, err := l.open(client.WithProof(ctx, state.Proof), hello)
+	session, err := l.open(backoff.WithPatience(client.WithProof(ctx, state.Proof), state.ReconnectSpread), hello)
 	l.closeOld()
 	if err != nil {
 		return opened, err
@@ -223,6 +226,9 @@ func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
 		l.heartbeat = assignment.GetHeartbeat().AsDuration()
 		if proof := session.Proof(); len(proof) > 0 && !bytes.Equal(proof, state.Proof) {
 			l.journal.Note(func(s *journal.State) { s.Proof = proof })
+		}
+		if spread := assignment.GetReconnectSpread().AsDuration(); spread != state.ReconnectSpread {
+			l.journal.Note(func(s *journal.State) { s.ReconnectSpread = spread })
 		}
 		l.publish(session)
 		var journalled <-chan struct{}
