@@ -2,7 +2,6 @@ package drift_test
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"os"
 	"slices"
@@ -28,8 +27,8 @@ func must(t *testing.T, err error) {
 
 // inspected returns a file that is as its ledger says, and its inspector. In a synctest bubble the file's stamp counts as settled
 // at once, so the inspector looks at it again only if its watcher says so.
-func inspected(t *testing.T) (file string, _ *drift.Inspector) {
-	files := &host.Files{Root: t.TempDir(), Owners: host.RealOwners{}}
+func inspected(t *testing.T, owners host.Owners) (file string, _ *drift.Inspector) {
+	files := &host.Files{Root: t.TempDir(), Owners: owners}
 	must(t, os.WriteFile(files.Root+"/a", []byte("right"), 0o644))
 	info, err := files.Stat("/a")
 	must(t, err)
@@ -52,7 +51,7 @@ func expect(t *testing.T, inspector *drift.Inspector, want ...string) {
 
 func TestAnInterruptedLookLosesNoChange(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		file, inspector := inspected(t)
+		file, inspector := inspected(t, host.RealOwners{})
 		must(t, os.WriteFile(file, []byte("edited"), 0o644))
 		ended, cancel := context.WithCancel(t.Context())
 		cancel()
@@ -64,28 +63,36 @@ func TestAnInterruptedLookLosesNoChange(t *testing.T) {
 	})
 }
 
-// Some limit on open files lets the file be examined, but not read.
+// interruptedOwners calls a function between the examining of a file and its reading.
+type interruptedOwners struct {
+	host.RealOwners
+	between func()
+}
+
+func (o *interruptedOwners) Apparent(path string, owner host.Owner) host.Owner {
+	o.between()
+	return o.RealOwners.Apparent(path, owner)
+}
+
 func TestAFileThatCouldNotBeReadIsReadAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		file, inspector := inspected(t)
+		owners := &interruptedOwners{between: func() {}}
+		file, inspector := inspected(t, owners)
+		awaitNextTick(t, file)
+		must(t, os.WriteFile(file, []byte("right"), 0o644))
 		var usual unix.Rlimit
 		must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &usual))
-		for limit := uint64(0); ; limit++ {
-			awaitNextTick(t, file)
-			must(t, os.WriteFile(file, []byte("right"), 0o644))
-			must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit, Max: usual.Max}))
-			unread, err := inspector.Drifted(t.Context())
-			must(t, errors.Join(err, unix.Setrlimit(unix.RLIMIT_NOFILE, &usual)))
-			if expect(t, inspector); len(unread) == 0 && limit > 0 {
-				return
-			}
-		}
+		owners.between = func() { must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: usual.Max})) }
+		expect(t, inspector, "/a")
+		owners.between = func() {}
+		must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &usual))
+		expect(t, inspector)
 	})
 }
 
 func TestTheRescanFindsAWriteThroughAMapping(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		path, inspector := inspected(t)
+		path, inspector := inspected(t, host.RealOwners{})
 		file, err := os.OpenFile(path, os.O_RDWR, 0)
 		must(t, err)
 		defer func() { _ = file.Close() }()
