@@ -85,6 +85,11 @@ func TestDebiansNginxFromInstallToRemoval(t *testing.T) {
 
 	t.Log("a broken config is caught by its check on one node, which goes on serving")
 	rig.Contains(t, stopsAtOne(all, site("retrun 200 three;")), "the check of /etc/nginx/conf.d/app.conf failed", "retrun")
+	f.Roll(site("return 200 two;"))
+
+	t.Log("so is one that passes its check, and that a reload cannot take")
+	moved := strings.Replace(site("return 200 four;"), "listen 80", "listen 127.0.0.1:80", 1)
+	rig.Contains(t, stopsAtOne(all, moved), "nginx has kept its old config")
 	rig.Equal(t, "the pages", all[0].page()+all[1].page(), "twotwo")
 	rig.Equal(t, "the master processes", all[0].sh(master)+all[1].sh(master), pids)
 	f.Roll(site("return 200 two;"))

@@ -5,6 +5,7 @@ package realhost
 import (
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -45,6 +46,8 @@ func TestTheTableFitsDebiansPrograms(t *testing.T) {
 	for _, path := range slices.Sorted(maps.Keys(files)) {
 		rig.Contains(t, c.rollsBack(1, config(path)), "the check of "+path+" failed")
 	}
+	unbound := strings.Replace(config(""), "bind :81", "bind 192.0.2.1:81", 1)
+	rig.Contains(t, c.rollsBack(1, unbound), "reloading haproxy.service")
 	c.expect(state, "table inet own\n1\nseen")
 	drop(f, "20-files")
 	drop(f, "10-programs")

@@ -91,11 +91,16 @@ func (m Manager) Reload(ctx context.Context, unit string) error {
 	if active, err := m.Active(ctx, unit); err != nil || !active {
 		return err
 	}
-	err := await(ctx, (*sd.Conn).ReloadUnitContext, reloading, unit)
+	before, err := masterOf(ctx, unit)
+	if err == nil {
+		err = await(ctx, (*sd.Conn).ReloadUnitContext, reloading, unit)
+	}
 	if is(err, "systemd1.JobTypeNotApplicable") {
 		return fmt.Errorf("%s has no ExecReload=, so it cannot be reloaded; make its rule a Restart", unit)
+	} else if err != nil {
+		return err
 	}
-	return err
+	return before.awaitNewWorker(ctx)
 }
 
 // Restart forgets earlier failures, so that the start limit which a bad config used up does not refuse the good one.

@@ -1,0 +1,94 @@
+package systemd
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"time"
+
+	sd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/prometheus/procfs"
+
+	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
+	"github.com/lockstep-fleet/lockstep/internal/backoff"
+)
+
+// reloadedByWorkers has the programs whose reload only sends a signal. Their master starts new workers if it can use its config,
+// and otherwise keeps the old ones, as when a port is taken. The time is how long a new worker must last: HAProxy's binds the ports itself.
+var reloadedByWorkers = map[string]time.Duration{"nginx": 0, "haproxy": 3 * time.Second}
+
+// masterIdle is how long a master may use no CPU, as while it resolves names, before it counts as having given up.
+const masterIdle = 15 * time.Second
+
+// master is the main process of such a program, and the workers that it had before a reload.
+type master struct {
+	unit    string
+	process procfs.Proc
+	program string
+	workers map[int]bool
+}
+
+// masterOf returns a master with no workers if the unit is not such a program.
+func masterOf(ctx context.Context, unit string) (m master, err error) {
+	if m.unit = unit; path.Ext(unit) != ".service" {
+		return m, nil
+	}
+	var pid uint32
+	err = call(ctx, func(ctx context.Context, conn *sd.Conn) error {
+		main, err := conn.GetServicePropertyContext(ctx, unit, "MainPID")
+		if err != nil {
+			return err
+		}
+		return main.Value.Store(&pid)
+	})
+	var gone error
+	if m.process, gone = procfs.NewProc(int(pid)); gone == nil {
+		m.program, _ = m.process.Comm() // A process that has ended is no master.
+	}
+	if _, known := reloadedByWorkers[m.program]; known {
+		m.workers, err = m.children()
+	}
+	return m, err
+}
+
+func (m master) children() (map[int]bool, error) {
+	all, err := procfs.AllProcs()
+	children := map[int]bool{}
+	for _, p := range all {
+		if stat, err := p.Stat(); err == nil && stat.PPID == m.process.PID && stat.State != "Z" {
+			children[p.PID] = true
+		}
+	}
+	return children, err
+}
+
+// awaitNewWorker says whether a reload has taken effect. A master that has ended is left to the health check.
+func (m master) awaitNewWorker(ctx context.Context) error {
+	if len(m.workers) == 0 {
+		return nil
+	}
+	seen, busy, cpu := map[int]time.Time{}, time.Now(), 0.0
+	for time.Since(busy) < masterIdle {
+		stat, gone := m.process.Stat()
+		children, err := m.children()
+		if gone != nil || err != nil {
+			return err
+		}
+		for pid := range children {
+			if seen[pid].IsZero() {
+				seen[pid] = time.Now()
+			}
+			if !m.workers[pid] && time.Since(seen[pid]) >= reloadedByWorkers[m.program] {
+				return nil
+			}
+		}
+		if stat.CPUTime() != cpu {
+			busy, cpu = time.Now(), stat.CPUTime()
+		}
+		if !backoff.Sleep(ctx, 100*time.Millisecond) {
+			break
+		}
+	}
+	return fmt.Errorf("%s %s: %w", reloading, m.unit, host.UnitError{Unit: m.unit, Err: fmt.Errorf("%s has kept its old config, and may have written to its error log; "+
+		"a port may be taken, and one that moves to another address needs `on_change: [{restart: %s}]`", m.program, m.unit)})
+}
