@@ -96,7 +96,7 @@ func (s *Secrets) Lines(lines []string) []string {
 	for _, spelling := range known {
 		found.look(spelling)
 	}
-	blanked, hidden := make([]string, len(lines)), found.hidden
+	blanked, hidden := make([]string, len(lines)), found.result()
 	for n, line := range lines {
 		var out strings.Builder
 		for i := range len(line) {
@@ -128,11 +128,12 @@ func (s *Secrets) spellings() (all spellings) {
 type finder struct {
 	message string
 	starts  map[string][]int
-	hidden  []bool
+	// hidden has the short spellings, and inRun the runs.
+	hidden, inRun []bool
 }
 
 func newFinder(message string) *finder {
-	f := &finder{message, map[string][]int{}, make([]bool, len(message))}
+	f := &finder{message, map[string][]int{}, make([]bool, len(message)), make([]bool, len(message))}
 	for i := 0; i+run <= len(message); i++ {
 		f.starts[message[i:i+run]] = append(f.starts[message[i:i+run]], i)
 	}
@@ -143,13 +144,13 @@ func (f *finder) look(spelling string) {
 	if len(spelling) < run && strings.Contains(f.message, spelling) {
 		for i := range f.message {
 			if strings.HasPrefix(f.message[i:], spelling) && (len(spelling) > tiny || !f.inWord(i-1) && !f.inWord(i+len(spelling))) {
-				f.hide(i, len(spelling))
+				mark(f.hidden[i : i+len(spelling)])
 			}
 		}
 	}
 	for i := 0; i+run <= len(spelling); i++ {
 		for _, start := range f.starts[spelling[i:i+run]] {
-			f.hide(start, run)
+			mark(f.inRun[start : start+run])
 		}
 		delete(f.starts, spelling[i:i+run])
 	}
@@ -160,8 +161,22 @@ func (f *finder) inWord(i int) bool {
 	return i >= 0 && i < len(f.message) && f.message[i] <= unicode.MaxASCII && isAlphanumeric(rune(f.message[i]))
 }
 
-func (f *finder) hide(start, length int) {
-	for i := range length {
-		f.hidden[start+i] = true
+// result says which bytes to hide. A word with a space beside it is no run: sentences have it by chance, and to blank it there
+// would tell a word of a passphrase.
+func (f *finder) result() []bool {
+	for start, end := 0, 0; start < len(f.message); start = end + 1 {
+		for end = start; end < len(f.message) && f.inRun[end]; {
+			end++
+		}
+		if len(strings.Trim(f.message[start:end], " ")) >= run {
+			mark(f.hidden[start:end])
+		}
+	}
+	return f.hidden
+}
+
+func mark(bytes []bool) {
+	for i := range bytes {
+		bytes[i] = true
 	}
 }

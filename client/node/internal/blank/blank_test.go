@@ -25,6 +25,9 @@ func TestNoSpellingOfASecretShows(t *testing.T) {
 		{"one letter", "e", "the server refused e", "the server refused [secret]"},
 		{"binary", "\x01\x02key\xff", "is \\x01\\x02key\ufffd", "is [secret]"},
 		{"only white space", " \n", "all is well", "all is well"},
+		{"a word of it by chance", "correct horse", "correct the name", "correct the name"},
+		{"a passphrase", "correct horse", "tried correct horse, correct h…", "tried [secret], [secret]…"},
+		{"short, with spaces around it", "  hunter2  ", "a  hunter2  b", "a  [secret]  b"},
 		{"not there", "hunter2-and-more", "exit status 1", "exit status 1"},
 	} {
 		var s Secrets
