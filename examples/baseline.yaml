@@ -10,8 +10,8 @@ passwd:
   users:
     - name: ann
       shell: /bin/bash
-      ssh_authorized_keys:
-        - ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA replace-with-your-key
+      # Copy your public key to this file, beside the config. SSH passwords are turned off below.
+      ssh_authorized_keys_local: [ann.pub]
       ssh_keys_exclusive: true
 storage:
   files:

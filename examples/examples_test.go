@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
@@ -20,7 +21,7 @@ func TestManifestsApplyWithoutWarnings(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		objects, found := renderer.Read([]renderer.File{{Name: path, Data: data}}, renderer.Options{ForApply: true})
+		objects, found := renderer.Read([]renderer.File{{Name: path, Data: data, Local: ownKey}}, renderer.Options{ForApply: true})
 		if slices.ContainsFunc(found, func(d *pb.Diagnostic) bool { return d.GetSeverity() != pb.Severity_SEVERITY_NOTICE }) {
 			t.Fatal(found.String())
 		}
@@ -35,6 +36,11 @@ func TestManifestsApplyWithoutWarnings(t *testing.T) {
 	if rendered, found := renderer.Render(all); len(found) > 0 || rendered.Held != "" {
 		t.Errorf("the examples do not go together: %s", found)
 	}
+}
+
+// ownKey is the file that a reader has to bring. A key in the examples would be one that strangers hold too.
+func ownKey(path string, _ bool) ([]*pb.LocalFile, error) {
+	return []*pb.LocalFile{{Path: path, Data: []byte("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + strings.Repeat("B", 43) + " ann\n")}}, nil
 }
 
 func TestHooks(t *testing.T) {

@@ -16,8 +16,9 @@ storage:
           }
     - path: /etc/nginx/sites-enabled/default
       absent: true
+    # For a page of each host's own, add `template: true`, and write {{ .Node.Name }}, {{ .Values.NAME }} or {{ secret "NAME" }}.
     - path: /srv/site/index.html
-      group: {name: www-data}
+      group: {name: www-data} # nginx's workers must be able to read it.
       mode: 0640
       contents: {inline: "Hello\n"}
       on_change: none

@@ -3,6 +3,7 @@
 package realhost
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/lockstep-fleet/lockstep/internal/testrepo"
@@ -102,8 +103,11 @@ func TestTheExamplesComeAndGo(t *testing.T) {
 	c := all[0]
 	c.sh("echo 'deb [trusted=yes] " + serve(t, bridgeAddress(t), image(t, debian+"/mirror")).URL + " ./' >/etc/apt/sources.list")
 	c.sh("SUDO_FORCE_REMOVE=yes dpkg --purge sudo")
+	own := t.TempDir()
+	rig.Write(t, own+"/baseline.yaml", rig.Read("../../examples/baseline.yaml"), 0o644)
+	rig.Write(t, own+"/ann.pub", "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI"+strings.Repeat("B", 43)+" ann\n", 0o644)
 	for range 2 {
-		f.OK("apply", "-f", "../../examples/baseline.yaml", "-f", "../../examples/web-server.yaml", "--max-cost", "restart")
+		f.OK("apply", "-f", own, "-f", "../../examples/web-server.yaml", "--max-cost", "restart")
 		f.Settle()
 		rig.Equal(t, "the page", c.page(), "Hello\n")
 		c.expect("runuser -u ann -- sudo id -un; ls -d /etc/nginx/sites-enabled", "root\n/etc/nginx/sites-enabled")
