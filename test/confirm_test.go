@@ -74,3 +74,12 @@ func TestAnApplyOnATerminalAsksBeforeItReboots(t *testing.T) {
 	}
 	rig.Contains(t, apply(withRule("4", "reboot"), overtaken), "succeeded: false, asked: true", "the latest revision is 5, not 4")
 }
+
+func TestAPatchOnATerminalAsksFirst(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t)
+	for answer, want := range map[string]string{"": "not confirmed", "y": "pool worker: nothing to patch"} {
+		screen, _ := onTerminal(t, f, func() string { return answer }, "rollout", "patch", "worker")
+		rig.Contains(t, screen, "reboots a node", want)
+	}
+}

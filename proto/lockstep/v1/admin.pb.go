@@ -3232,9 +3232,11 @@ type SurveyPoolsResponse struct {
 	// The nodes that had not answered by the timeout.
 	Unanswered []string `protobuf:"bytes,4,rep,name=unanswered,proto3" json:"unanswered,omitempty"`
 	// What upgrades the pools' packages behind Lockstep's back.
-	Updaters      []*Updater `protobuf:"bytes,5,rep,name=updaters,proto3" json:"updaters,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Updaters []*Updater `protobuf:"bytes,5,rep,name=updaters,proto3" json:"updaters,omitempty"`
+	// The named packages that no node of the pools has reported.
+	UnknownPackages []string `protobuf:"bytes,6,rep,name=unknown_packages,json=unknownPackages,proto3" json:"unknown_packages,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *SurveyPoolsResponse) Reset() {
@@ -3298,6 +3300,13 @@ func (x *SurveyPoolsResponse) GetUnanswered() []string {
 func (x *SurveyPoolsResponse) GetUpdaters() []*Updater {
 	if x != nil {
 		return x.Updaters
+	}
+	return nil
+}
+
+func (x *SurveyPoolsResponse) GetUnknownPackages() []string {
+	if x != nil {
+		return x.UnknownPackages
 	}
 	return nil
 }
@@ -6450,7 +6459,7 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\"\x7f\n" +
 	"\x12SurveyPoolsRequest\x124\n" +
 	"\x05patch\x18\x01 \x01(\v2\x1e.lockstep.v1.PatchPoolsRequestR\x05patch\x123\n" +
-	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\xc7\x01\n" +
+	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\xf2\x01\n" +
 	"\x13SurveyPoolsResponse\x120\n" +
 	"\x06groups\x18\x01 \x03(\v2\x18.lockstep.v1.SurveyGroupR\x06groups\x12\x12\n" +
 	"\x04held\x18\x02 \x03(\tR\x04held\x12\x18\n" +
@@ -6458,7 +6467,8 @@ const file_lockstep_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"unanswered\x18\x04 \x03(\tR\n" +
 	"unanswered\x120\n" +
-	"\bupdaters\x18\x05 \x03(\v2\x14.lockstep.v1.UpdaterR\bupdaters\"\x9c\x01\n" +
+	"\bupdaters\x18\x05 \x03(\v2\x14.lockstep.v1.UpdaterR\bupdaters\x12)\n" +
+	"\x10unknown_packages\x18\x06 \x03(\tR\x0funknownPackages\"\x9c\x01\n" +
 	"\vSurveyGroup\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x124\n" +
 	"\achanges\x18\x02 \x03(\v2\x1a.lockstep.v1.PackageChangeR\achanges\x12%\n" +

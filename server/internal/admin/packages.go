@@ -91,7 +91,10 @@ func (s *Service) SurveyPools(ctx context.Context, req *pb.SurveyPoolsRequest) (
 	if err := s.awaitAnswers(ctx, lease, id, wait); err != nil {
 		return nil, err
 	}
-	s.state.Peek(func(f *fleet.Fleet) { resp = audience(ctx).Survey(f, id) })
+	s.state.Peek(func(f *fleet.Fleet) {
+		resp = audience(ctx).Survey(f, id)
+		resp.UnknownPackages = f.NotInstalled(req.GetPatch().GetPools(), req.GetPatch().GetPackages())
+	})
 	return resp, nil
 }
 

@@ -26,9 +26,9 @@ const (
 
 func (a *app) rolloutPatch() *cobra.Command {
 	var (
-		req    pb.PatchPoolsRequest
-		how    waiting
-		dryRun bool
+		req         pb.PatchPoolsRequest
+		how         waiting
+		dryRun, yes bool
 	)
 	cmd := &cobra.Command{
 		Use:   "patch POOL...",
@@ -56,8 +56,8 @@ it only cancels the patch, or fails if there is none to cancel. Both flags also 
 in the pools that follow the named ones by spec.rollout.after.
 
 JSON and YAML have pools, alsoCancelled and updaters (unit, nodes). With --dry-run they have the
-list "groups", beside held, offline, unanswered and updaters. A group has nodes, changes (name,
-before, after, fixed), cost and obstacle.` + waitHelp,
+list "groups", beside held, offline, unanswered, unknownPackages and updaters. A group has nodes,
+changes (name, before, after, fixed), cost and obstacle.` + waitHelp,
 		Example: `  # What would change, and what would it cost?
   lockstep rollout patch staging production --dry-run
 
@@ -74,6 +74,11 @@ before, after, fixed), cost and obstacle.` + waitHelp,
 			if dryRun {
 				return a.survey(ctx, f, &req, how)
 			}
+			if !yes && !req.GetCancel() && atTerminal() {
+				if err := a.confirm(ctx, "A change of the kernel, libc or systemd reboots a node, as --dry-run shows. Go ahead?"); err != nil {
+					return err
+				}
+			}
 			return a.patch(ctx, f, &req, how)
 		}),
 	}
@@ -82,6 +87,7 @@ before, after, fixed), cost and obstacle.` + waitHelp,
 	flags.StringArrayVar(&req.Packages, "package", nil, "upgrade only the package `NAME`, and what it needs (repeatable)")
 	flags.BoolVar(&req.AllowIrreversible, "allow-irreversible", false, "go on where the upgrade could not be rolled back")
 	flags.BoolVar(&dryRun, "dry-run", false, "ask the nodes what would change, and change nothing")
+	flags.BoolVarP(&yes, "yes", "y", false, "do not ask on a terminal")
 	flags.BoolVar(&req.Cancel, "cancel", false, "withdraw the patch that is under way")
 	flags.BoolVar(&req.Undo, "undo", false, "take back the last patch")
 	must(cmd.RegisterFlagCompletionFunc("package", a.complete(packageNames)))
@@ -130,9 +136,7 @@ func (a *app) patch(ctx context.Context, f *fleet, req *pb.PatchPoolsRequest, ho
 			a.patching(req, p, how.output)
 		}
 	}
-	for _, name := range resp.GetUnknownPackages() {
-		a.warn("no node of these pools has reported the package " + name + "; `lockstep get packages` lists what they have")
-	}
+	a.warnOfUnknownPackages(resp.GetUnknownPackages())
 	for _, pool := range resp.GetAlsoCancelled() {
 		a.warn(fmt.Sprintf("the patch is cancelled in pool %[1]s too, which comes later; "+
 			"if nodes there have it, `lockstep rollout patch %[1]s --undo` takes it back", pool))
@@ -177,6 +181,12 @@ func (a *app) patching(req *pb.PatchPoolsRequest, p *pb.Pool, output format) {
 	}
 }
 
+func (a *app) warnOfUnknownPackages(names []string) {
+	for _, name := range names {
+		a.warn("no node of these pools has reported the package " + name + "; `lockstep get packages` lists what they have")
+	}
+}
+
 func (a *app) warnOfUpdaters(updaters []*pb.Updater) {
 	for _, u := range updaters {
 		remedy := "gives that unit `enabled: false`"
@@ -206,6 +216,7 @@ func (a *app) survey(ctx context.Context, f *fleet, req *pb.PatchPoolsRequest, h
 	} else {
 		show.Survey(a.stdout, resp)
 	}
+	a.warnOfUnknownPackages(resp.GetUnknownPackages())
 	a.warnOfUpdaters(resp.GetUpdaters())
 	if silent := resp.GetUnanswered(); err == nil && len(silent) > 0 {
 		return fmt.Errorf("%s did not answer in %s; give a longer --timeout, or look at `lockstep get nodes %s`",
