@@ -56,7 +56,11 @@ func decode(v Value, out reflect.Value, schema reflect.Type) {
 	}
 	switch out.Kind() {
 	case reflect.Struct:
-		if v.expect(v.is(mapping), "a mapping of keys to values") {
+		wanted := "a mapping of keys to values"
+		if _, isContents := out.Type().FieldByName("Inline"); isContents {
+			wanted += ", such as {inline: TEXT}"
+		}
+		if v.expect(v.is(mapping), wanted) {
 			decodeStruct(v, out, schema)
 		}
 	case reflect.Map:

@@ -65,6 +65,9 @@ func (d *Decision) situation() string {
 		return fmt.Sprintf("waiting for nodes that are not Ready in Kubernetes (%s), which count against %s; "+
 			"mend them, or set them aside with `lockstep node hold`", names(c.notReady), d.limitInTheWay())
 	case NodesBlocked:
+		if len(c.blocked) == c.size {
+			return d.Blockage() + "; mend that or the config, or take the change back"
+		}
 		return d.Blockage() + "; mend that, or go on without them with `lockstep node hold`"
 	case NodesPostponed:
 		return fmt.Sprintf("waiting for nodes that said \"not now\" (%s) to ask again; "+

@@ -127,9 +127,9 @@ func spellVersions(p *resource.Plan) string {
 	for _, c := range p.Packages.Versions() {
 		switch {
 		case c.GetBefore() == "":
-			all = append(all, fmt.Sprintf("%s %s is installed", c.GetName(), c.GetAfter()))
+			all = append(all, fmt.Sprintf("%s %s to be installed", c.GetName(), c.GetAfter()))
 		case c.GetAfter() == "":
-			all = append(all, fmt.Sprintf("%s %s is removed", c.GetName(), c.GetBefore()))
+			all = append(all, fmt.Sprintf("%s %s to be removed", c.GetName(), c.GetBefore()))
 		default:
 			all = append(all, fmt.Sprintf("%s %s to %s", c.GetName(), c.GetBefore(), c.GetAfter()))
 		}
