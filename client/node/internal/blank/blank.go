@@ -164,13 +164,15 @@ func (f *finder) inWord(i int) bool {
 // result says which bytes to hide. A word with a space beside it is no run: sentences have it by chance, and to blank it there
 // would tell a word of a passphrase.
 func (f *finder) result() []bool {
-	for start, end := 0, 0; start < len(f.message); start = end + 1 {
-		for end = start; end < len(f.message) && f.inRun[end]; {
+	for start := 0; start < len(f.message); {
+		end := start
+		for end < len(f.message) && f.inRun[end] {
 			end++
 		}
 		if len(strings.Trim(f.message[start:end], " ")) >= run {
 			mark(f.hidden[start:end])
 		}
+		start = end + 1
 	}
 	return f.hidden
 }
