@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/lockstep-fleet/lockstep/test/internal/rig"
@@ -69,15 +70,18 @@ func startCluster(t *testing.T, apiServerFlags ...string) *cluster {
 		"--service-account-issuer=https://"+address, "--disable-admission-plugins=ServiceAccount")...)
 
 	c := &cluster{t: t, kubeconfig: path("lockstep"), admin: path("admin"), address: address, ca: path("apiserver.crt")}
+	// A client that finds the file still empty trusts no one for five minutes, and so does every later client of that file.
+	rig.Eventually(t, "the API server has written its certificate", func() bool {
+		_, err := cert.CertsFromFile(c.ca)
+		return err == nil
+	})
+	config, err := clientcmd.BuildConfigFromFlags("", c.admin)
+	rig.Must(t, err)
+	config.QPS = -1
+	c.Interface, err = kubernetes.NewForConfig(config)
+	rig.Must(t, err)
 	rig.Eventually(t, "the API server is ready", func() bool {
-		config, err := clientcmd.BuildConfigFromFlags("", path("admin"))
-		if err != nil {
-			return false // Its certificate is not there yet.
-		}
-		config.QPS = -1
-		if c.Interface, err = kubernetes.NewForConfig(config); err == nil {
-			err = c.Discovery().RESTClient().Get().AbsPath("/readyz").Do(t.Context()).Error()
-		}
+		err := c.Discovery().RESTClient().Get().AbsPath("/readyz").Do(t.Context()).Error()
 		if err == nil {
 			_, err = c.CoreV1().Namespaces().Get(t.Context(), "default", metav1.GetOptions{})
 		}
