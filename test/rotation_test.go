@@ -42,9 +42,10 @@ func TestABadSecretCostsItsCanaryAndStatusSaysHowToGoOn(t *testing.T) {
 	f.Roll(rig.Pool("worker", "maxUnavailable: 2", "rollout: {healthTimeout: 1s, steps: [{nodes: 1}]}"))
 	before := len(grants(t, f))
 
-	f.SetSecret("db", "a-wrong-value", "--pool", "worker")
+	// The daemon's own sentence has a word of this value, and a gap there would give it away.
+	f.SetSecret("db", "a-wrong-value-healthTimeout", "--pool", "worker")
 	rig.Eventually(t, "the pool halts", func() bool { p := f.Pool("worker"); return p.GetHalted() && p.GetUpdatingCount() == 0 })
-	rig.Contains(t, f.Pool("worker").GetMessage(), "password=[secret]", "`lockstep secret set db --pool worker`")
+	rig.Contains(t, f.Pool("worker").GetMessage(), "password=[secret] (healthTimeout of 1s is up)", "`lockstep secret set db --pool worker`")
 	rig.Equal(t, "the grants", len(grants(t, f)[before:]), 1)
 	for _, m := range machines {
 		rig.Equal(t, "the file", m.Read(passwordFile), "password=the-first-value")

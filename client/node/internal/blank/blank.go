@@ -1,4 +1,4 @@
-// Package blank takes the values of secrets out of what a node says and logs. It does no I/O.
+// Package blank takes the values of secrets out of what a node says and logs.
 package blank
 
 import (
@@ -128,7 +128,7 @@ func (s *Secrets) spellings() (all spellings) {
 type finder struct {
 	message string
 	starts  map[string][]int
-	// hidden has the short spellings, and inRun the runs.
+	// hidden has the whole spellings, and inRun the runs.
 	hidden, inRun []bool
 }
 
@@ -141,10 +141,10 @@ func newFinder(message string) *finder {
 }
 
 func (f *finder) look(spelling string) {
-	if len(spelling) < run && strings.Contains(f.message, spelling) {
+	if whole := strings.Trim(spelling, " "); strings.Contains(f.message, whole) {
 		for i := range f.message {
-			if strings.HasPrefix(f.message[i:], spelling) && (len(spelling) > tiny || !f.inWord(i-1) && !f.inWord(i+len(spelling))) {
-				mark(f.hidden[i : i+len(spelling)])
+			if strings.HasPrefix(f.message[i:], whole) && (len(whole) > tiny || !f.inWord(i-1) && !f.inWord(i+len(whole))) {
+				mark(f.hidden[i : i+len(whole)])
 			}
 		}
 	}
@@ -161,16 +161,19 @@ func (f *finder) inWord(i int) bool {
 	return i >= 0 && i < len(f.message) && f.message[i] <= unicode.MaxASCII && isAlphanumeric(rune(f.message[i]))
 }
 
-// result says which bytes to hide. A word with a space beside it is no run: sentences have it by chance, and to blank it there
-// would tell a word of a passphrase.
+// result says which bytes to hide. A gap in a known sentence tells what stood there, such as a word of a passphrase. So a part of
+// a value stays if the daemon says it by itself, or if it is a run only with the spaces beside it.
 func (f *finder) result() []bool {
+	ownWords := sync.OnceValue(programText)
 	for start := 0; start < len(f.message); {
 		end := start
 		for end < len(f.message) && f.inRun[end] {
 			end++
 		}
-		if len(strings.Trim(f.message[start:end], " ")) >= run {
-			mark(f.hidden[start:end])
+		part := strings.Trim(f.message[start:end], " ")
+		hidden := f.hidden[start+strings.Index(f.message[start:end], part):][:len(part)]
+		if len(part) >= run && slices.Contains(hidden, false) && !bytes.Contains(ownWords(), []byte(part)) {
+			mark(hidden)
 		}
 		start = end + 1
 	}

@@ -11,9 +11,7 @@ func TestNoSpellingOfASecretShows(t *testing.T) {
 	for _, c := range []struct{ name, secret, said, want string }{
 		{"whole", "hunter2-and-more\n", "login hunter2-and-more failed", "login [secret] failed"},
 		{"short", "pw1\n", "pw1 is not pw2", "[secret] is not pw2"},
-		{"cut at its start", "0123456789abcdefghij", "…89abcdefghij!", "…[secret]!"},
 		{"lines joined", "first-line\nsecond-line\n", "got: first-line | second-line", "got: [secret]"},
-		{"one of its lines", "first-line\nsecond-line\n", "bad=second-line.", "bad=[secret]."},
 		{"quoted", `a"b\c`, `{"pw":"a\"b\\c"}`, `{"pw":"[secret]"}`},
 		{"base64", "hunter2", "auth aHVudGVyMg==", "auth [secret]"},
 		{"base64 after 3 bytes", "hunter2-more", "Basic YXA6aHVudGVyMi1tb3Jl", "Basic YXA6[secret]"},
@@ -25,14 +23,32 @@ func TestNoSpellingOfASecretShows(t *testing.T) {
 		{"one letter", "e", "the server refused e", "the server refused [secret]"},
 		{"binary", "\x01\x02key\xff", "is \\x01\\x02key\ufffd", "is [secret]"},
 		{"only white space", " \n", "all is well", "all is well"},
-		{"a word of it by chance", "correct horse", "correct the name", "correct the name"},
-		{"a passphrase", "correct horse", "tried correct horse, correct h…", "tried [secret], [secret]…"},
 		{"short, with spaces around it", "  hunter2  ", "a  hunter2  b", "a  [secret]  b"},
 		{"not there", "hunter2-and-more", "exit status 1", "exit status 1"},
 	} {
 		var s Secrets
 		s.Add("db", []byte(c.secret))
 		if got := s.In(c.said); got != c.want {
+			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+		}
+	}
+}
+
+// The cases are in capitals and are used in lower case. Otherwise this program would have each part among its own words.
+func TestAPartOfASecretShowsOnlyWhereAGapWouldTellIt(t *testing.T) {
+	for _, c := range []struct{ name, secret, said, want string }{
+		{"cut at its start", "Q1W2E3R4T5Y6U7I8", "…T5Y6U7I8!", "…[secret]!"},
+		{"one of its lines", "FIRST-ROW\nSECOND-ROW\n", "BAD=SECOND-ROW.", "bad=[secret]."},
+		{"cut at its end", "CORRECT HORSE", "TRIED CORRECT HORSE, CORRECT H…", "tried [secret], [secret]…"},
+		{"a rare word of it", "PERMISSION XYLOPHONE", "SH: XYLOPHONE: NOT FOUND", "sh: [secret]: not found"},
+		{"a short word by chance", "ZEALOUS HORSE", "ZEALOUS CACHING IS ON", "zealous caching is on"},
+		{"a long word by chance", "PERMISSION XYLOPHONE", "OPEN: PERMISSION DENIED", "open: permission denied"},
+		{"parts of two words by chance", "VISION DENTIST", "OPEN: PERMISSION DENIED", "open: permission denied"},
+		{"all of it, in the program's words", "PERMISSION DENIED", "PW=PERMISSION DENIED", "pw=[secret]"},
+	} {
+		var s Secrets
+		s.Add("db", []byte(strings.ToLower(c.secret)))
+		if got := s.In(strings.ToLower(c.said)); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
 		}
 	}
