@@ -11,13 +11,20 @@ import (
 // awaitPing returns when the server is to be pinged again. Any response shows as well as a ping that it is there. The nodes of a
 // large fleet do not ping, since thousands would dial the other servers whenever theirs was busy for a moment.
 func (s *Session) awaitPing(ctx context.Context) bool {
-	for wait := pingEvery; backoff.Patience(ctx) == 0 && backoff.Sleep(ctx, wait); {
+	for wait := pingEvery; backoff.Sleep(ctx, wait); {
 		s.mu.Lock()
-		large := s.assignment.GetReconnectSpread() != nil
+		large := s.assignment.GetReconnectSpread() != nil || s.assignment == nil && backoff.Patience(ctx) > 0
+		changed := s.changed
 		wait = pingEvery - time.Since(s.heard)
 		s.mu.Unlock()
-		if large || wait <= 0 {
-			return !large
+		if large {
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			}
+			wait = pingEvery
+		} else if wait <= 0 {
+			return true
 		}
 	}
 	return false

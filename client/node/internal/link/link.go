@@ -82,13 +82,13 @@ func (b *Backoff) Wait(ctx context.Context, log *slog.Logger, why error) bool {
 func (l *Link) Run(ctx context.Context) {
 	var retry Backoff
 	defer l.closeOld()
-	for ctx.Err() == nil {
+	for redial := false; ctx.Err() == nil; {
 		call, hangUp := context.WithCancel(ctx)
 		l.mu.Lock()
 		l.hangUp = hangUp
 		l.mu.Unlock()
-		opened, err := l.converse(call)
-		redial := call.Err() != nil
+		opened, err := l.converse(call, redial || retry.turnedAway)
+		redial = call.Err() != nil
 		hangUp()
 		// A session that ends at once must not make for a busy loop. Nor must two machines that share an identity, though the one
 		// that is turned away has to be heard often enough for the server to know that it is still there.
@@ -199,14 +199,19 @@ func (l *Link) publish(session *client.Session) {
 	l.changed = make(chan struct{})
 }
 
-// converse holds one session until it ends, and says when it opened, if it did.
-func (l *Link) converse(ctx context.Context) (opened time.Time, err error) {
+// converse holds one session until it ends, and says when it opened, if it did. A node that dials for a reason of its own is in
+// no crowd that has lost a server, and so need not wait for one that is silent.
+func (l *Link) converse(ctx context.Context, alone bool) (opened time.Time, err error) {
 	state, _ := l.journal.Read()
 	var sender Sender
 	hello := sender.Hello(state)
 	l.toldFacts = l.readFacts(ctx)
 	hello.Facts = l.toldFacts
-	session, err := l.open(backoff.WithPatience(client.WithProof(ctx, state.Proof), state.ReconnectSpread), hello)
+	dial := client.WithProof(ctx, state.Proof)
+	if !alone {
+		dial = backoff.WithPatience(dial, state.ReconnectSpread)
+	}
+	session, err := l.open(dial, hello)
 	l.closeOld()
 	if err != nil {
 		return opened, err
