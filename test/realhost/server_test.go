@@ -5,6 +5,7 @@ package realhost
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os/exec"
 	"path/filepath"
@@ -87,11 +88,28 @@ func TestDebiansNginxFromInstallToRemoval(t *testing.T) {
 	rig.Contains(t, stopsAtOne(all, site("retrun 200 three;")), "the check of /etc/nginx/conf.d/app.conf failed", "retrun")
 	f.Roll(site("return 200 two;"))
 
-	t.Log("so is one that passes its check, and that a reload cannot take")
+	t.Log("so is one that passes its check, and that a reload cannot take, though a worker crashes and is replaced")
 	moved := strings.Replace(site("return 200 four;"), "listen 80", "listen 127.0.0.1:80", 1)
+	for _, c := range all {
+		c.sh(`systemd-run -u crash sh -c 'until grep -q "still could not bind" /var/log/nginx/error.log; do sleep 0.1; done; pkill -KILL -of "^nginx: worker"'`)
+	}
 	rig.Contains(t, stopsAtOne(all, moved), "nginx has kept its old config")
+	const crashes = "systemctl stop crash; cat /var/log/nginx/error.log"
+	rig.Contains(t, all[0].sh(crashes)+all[1].sh(crashes), "exited on signal 9")
 	rig.Equal(t, "the pages", all[0].page()+all[1].page(), "twotwo")
 	rig.Equal(t, "the master processes", all[0].sh(master)+all[1].sh(master), pids)
+	f.Roll(site("return 200 two;"))
+
+	t.Log("after an upgrade, a request that keeps the old master alive fails no reload")
+	request, err := net.Dial("tcp", all[0].address+":80")
+	rig.Must(t, err)
+	_, err = io.WriteString(request, "GET / HTTP/1.1\r\n")
+	rig.Must(t, err)
+	all[0].sh("invoke-rc.d nginx upgrade")
+	f.Roll(site("return 200 five;"))
+	rig.Equal(t, "the pages", all[0].page()+all[1].page(), "fivefive")
+	all[0].expect("pgrep -cf '^nginx: master'", "2")
+	rig.Must(t, request.Close())
 	f.Roll(site("return 200 two;"))
 
 	t.Log("a package that someone removes is drift")

@@ -92,6 +92,7 @@ func (m Manager) Reload(ctx context.Context, unit string) error {
 		return err
 	}
 	before, err := masterOf(ctx, unit)
+	began := time.Now()
 	if err == nil {
 		err = await(ctx, (*sd.Conn).ReloadUnitContext, reloading, unit)
 	}
@@ -100,7 +101,7 @@ func (m Manager) Reload(ctx context.Context, unit string) error {
 	} else if err != nil {
 		return err
 	}
-	return before.awaitNewWorker(ctx)
+	return before.awaitNewWorker(ctx, time.Since(began))
 }
 
 // Restart forgets earlier failures, so that the start limit which a bad config used up does not refuse the good one.
