@@ -36,7 +36,7 @@ func inOwnMounts(t *testing.T, test func(*testing.T)) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
 	out, err := cmd.CombinedOutput()
 	if errors.Is(err, os.ErrPermission) || strings.Contains(string(out), "--- SKIP") {
-		t.Skipf("it needs to mount file systems, as root can: %v\n%s", err, out)
+		long.Lacks(t, fmt.Sprintf("it needs to mount file systems, as root can: %v\n%s", err, out))
 	}
 	t.Logf("%s", out)
 	must(t, err)
@@ -235,7 +235,7 @@ func TestAMountThatHangsIsReportedAndRolledBack(t *testing.T) {
 	inOwnMounts(t, func(t *testing.T) {
 		server, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
 		if err != nil {
-			t.Skip(err)
+			long.Lacks(t, err.Error())
 		}
 		defer func() { _ = server.Close() }()
 		f, ctx, d := startFleet(t), patient(t), newSmallDisk(t)

@@ -16,6 +16,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/link"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/revoked"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/sandbox"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	"github.com/lockstep-fleet/lockstep/internal/sshkey"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
@@ -88,7 +89,7 @@ func TestASweepStopsInTimeAmongHomesThatHang(t *testing.T) {
 func hang(t *testing.T, dir string) {
 	server, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
 	if err != nil {
-		t.Skip(err)
+		long.Lacks(t, err.Error())
 	}
 	must(t, os.MkdirAll(dir, 0o700))
 	must(t, unix.Mount("hung", dir, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", server.Fd())))

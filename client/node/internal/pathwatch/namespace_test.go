@@ -2,6 +2,7 @@ package pathwatch
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
@@ -10,6 +11,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/lockstep-fleet/lockstep/internal/long"
 )
 
 // inNamespaces runs a test in a process with users and mounts of its own, where it may mount, and lower inotify's limits.
@@ -30,7 +33,7 @@ func inNamespaces(t *testing.T, test func()) {
 		return cmd.CombinedOutput()
 	}
 	if out, err := unshared("mount", "-t", "tmpfs", "tmpfs", t.TempDir()); err != nil {
-		t.Skipf("this machine allows no mount in a user namespace: %v %s", err, out)
+		long.Lacks(t, fmt.Sprintf("this machine allows no mount in a user namespace: %v %s", err, out))
 	}
 	out, err := unshared(os.Args[0], "-test.v", "-test.run", "^"+t.Name()+"$")
 	if err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()) {

@@ -15,6 +15,7 @@ import (
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host"
 	"github.com/lockstep-fleet/lockstep/client/node/internal/resource"
 	"github.com/lockstep-fleet/lockstep/internal/desired"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 	pb "github.com/lockstep-fleet/lockstep/proto/lockstep/v1"
 )
 
@@ -49,7 +50,7 @@ func TestExtendedAttributesOutlastAnAppendARollbackAndAReturn(t *testing.T) {
 	r := newRig(t)
 	xattrs := r.someXattrs()
 	if xattrs == "" {
-		t.Skip("the file system of the temporary directory keeps no extended attributes")
+		long.Lacks(t, "the file system of the temporary directory keeps no extended attributes")
 	}
 	r.put("/etc/app.conf", host.Info{Mode: 0o640, Target: "own", Xattrs: xattrs})
 	holds := func(when, text string) {
@@ -234,7 +235,7 @@ func TestAFileDoesNotInheritAnACLThatItLacked(t *testing.T) {
 	r := newRig(t)
 	r.file("/etc/app/conf", "own")
 	if err := unix.Setxattr(r.root+"/etc/app", "system.posix_acl_default", []byte(someACL), 0); err != nil {
-		t.Skip(err)
+		long.Lacks(t, err.Error())
 	}
 	for _, config := range []string{files(`{path: /etc/app/conf, append: [{source: "data:,more"}]}`), ""} {
 		r.take(config)

@@ -37,7 +37,7 @@ func newGRUBHost(t *testing.T, program, ostreeVersion string) grubHost {
 		}
 	})
 	if err := grub.Find(h.root).CanFallBack(); err != nil {
-		t.Skip("the folder for temporary files cannot stand in for /boot:", err)
+		long.Lacks(t, "the folder for temporary files cannot stand in for /boot: "+err.Error())
 	}
 	for _, image := range h.images[:2] {
 		h.must(h.loader.Try(t.Context(), image))

@@ -17,6 +17,7 @@ import (
 	"testing"
 
 	"github.com/lockstep-fleet/lockstep/client/node/internal/host/tool"
+	"github.com/lockstep-fleet/lockstep/internal/long"
 )
 
 func newSigningKey(h standInHost) (key *ecdsa.PrivateKey, public string) {
@@ -68,7 +69,7 @@ func serveSigned(h standInHost, key *ecdsa.PrivateKey) (image string) {
 
 func TestRealSkopeoJudgesByThePlannedFiles(t *testing.T) {
 	if !tool.Has("skopeo") {
-		t.Skip("this needs skopeo")
+		long.Lacks(t, "this needs skopeo")
 	}
 	h := standInHost{t: t, root: t.TempDir()}
 	key, public := newSigningKey(h)
