@@ -96,7 +96,7 @@ func (s *Secrets) Lines(lines []string) []string {
 	for _, spelling := range known {
 		found.look(spelling)
 	}
-	blanked, hidden := make([]string, len(lines)), found.result()
+	blanked, hidden := make([]string, len(lines)), found.result(chanceWords(known))
 	for n, line := range lines {
 		var out strings.Builder
 		for i := range len(line) {
@@ -162,9 +162,8 @@ func (f *finder) inWord(i int) bool {
 }
 
 // result says which bytes to hide. A gap in a known sentence tells what stood there, such as a word of a passphrase. So a part of
-// a value stays if the daemon says it by itself, or if it is a run only with the spaces beside it.
-func (f *finder) result() []bool {
-	ownWords := sync.OnceValue(programText)
+// a value stays if it is there by chance, or is a run only with the spaces beside it.
+func (f *finder) result(byChance func(part string) bool) []bool {
 	for start := 0; start < len(f.message); {
 		end := start
 		for end < len(f.message) && f.inRun[end] {
@@ -172,7 +171,7 @@ func (f *finder) result() []bool {
 		}
 		part := strings.Trim(f.message[start:end], " ")
 		hidden := f.hidden[start+strings.Index(f.message[start:end], part):][:len(part)]
-		if len(part) >= run && slices.Contains(hidden, false) && !bytes.Contains(ownWords(), []byte(part)) {
+		if len(part) >= run && slices.Contains(hidden, false) && !byChance(part) {
 			mark(hidden)
 		}
 		start = end + 1

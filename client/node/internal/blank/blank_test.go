@@ -37,19 +37,21 @@ func TestNoSpellingOfASecretShows(t *testing.T) {
 // The cases are in capitals and are used in lower case. Otherwise this program would have each part among its own words.
 func TestAPartOfASecretShowsOnlyWhereAGapWouldTellIt(t *testing.T) {
 	for _, c := range []struct{ name, secret, said, want string }{
-		{"cut at its start", "Q1W2E3R4T5Y6U7I8", "…T5Y6U7I8!", "…[secret]!"},
-		{"one of its lines", "FIRST-ROW\nSECOND-ROW\n", "BAD=SECOND-ROW.", "bad=[secret]."},
-		{"cut at its end", "CORRECT HORSE", "TRIED CORRECT HORSE, CORRECT H…", "tried [secret], [secret]…"},
-		{"a rare word of it", "PERMISSION XYLOPHONE", "SH: XYLOPHONE: NOT FOUND", "sh: [secret]: not found"},
-		{"a short word by chance", "ZEALOUS HORSE", "ZEALOUS CACHING IS ON", "zealous caching is on"},
-		{"a long word by chance", "PERMISSION XYLOPHONE", "OPEN: PERMISSION DENIED", "open: permission denied"},
-		{"parts of two words by chance", "VISION DENTIST", "OPEN: PERMISSION DENIED", "open: permission denied"},
-		{"all of it, in the program's words", "PERMISSION DENIED", "PW=PERMISSION DENIED", "pw=[secret]"},
+		{"cut at its start", "Q1W2E3R4T5Y6U7I8", "…T5Y6U7I8!", "…[SECRET]!"},
+		{"one of its lines", "FIRST-ROW\nSECOND-ROW\n", "BAD=SECOND-ROW.", "BAD=[SECRET]."},
+		{"cut at its end", "CORRECT HORSE", "TRIED CORRECT HORSE, CORRECT H…", "TRIED [SECRET], [SECRET]…"},
+		{"a rare word of it", "PERMISSION XYLOPHONE", "SH: XYLOPHONE: NOT FOUND", "SH: [SECRET]: NOT FOUND"},
+		{"a short word by chance", "ZEALOUS HORSE", "ZEALOUS CACHING IS ON", "ZEALOUS CACHING IS ON"},
+		{"a long word by chance", "PERMISSION XYLOPHONE\n", "OPEN: PERMISSION DENIED", "OPEN: PERMISSION DENIED"},
+		{"parts of two words by chance", "VISION DENTIST", "OPEN: PERMISSION DENIED", "OPEN: PERMISSION DENIED"},
+		{"all of it, in the program's words", "PERMISSION DENIED", "PW=PERMISSION DENIED", "PW=[SECRET]"},
+		{"the program's word as a line", "ANN\nPERMISSION", "LOGIN ANN/PERMISSION@DB1", "LOGIN [SECRET]/[SECRET]@DB1"},
+		{"the program's word in a URL", "PG://ANN:PERMISSION@DB1", "PERMISSION", "[SECRET]"},
 	} {
 		var s Secrets
 		s.Add("db", []byte(strings.ToLower(c.secret)))
-		if got := s.In(strings.ToLower(c.said)); got != c.want {
-			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+		if got := s.In(strings.ToLower(c.said)); got != strings.ToLower(c.want) {
+			t.Errorf("%s: got %q, want %q", c.name, got, strings.ToLower(c.want))
 		}
 	}
 }
