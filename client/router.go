@@ -198,7 +198,7 @@ func (r *router) guard(ctx context.Context, server *endpoint, awaitPing func(con
 				_ = r.check(owed, server, "") // A broken connection ends the call by itself.
 			})
 			for backoff.Sleep(owed, pingLimit) {
-				if other, err := r.choose(owed, others); err == nil && owed.Err() == nil {
+				if other, err := r.choose(backoff.WithPatience(owed, 0), others); err == nil && owed.Err() == nil {
 					leave(wire.NoAnswer.Errorf("no answer in %s, while %s serves", pingLimit, other.address))
 					return
 				}

@@ -82,17 +82,18 @@ func (b *Backoff) Wait(ctx context.Context, log *slog.Logger, why error) bool {
 func (l *Link) Run(ctx context.Context) {
 	var retry Backoff
 	defer l.closeOld()
-	for redial := false; ctx.Err() == nil; {
+	for alone := false; ctx.Err() == nil; {
 		call, hangUp := context.WithCancel(ctx)
 		l.mu.Lock()
 		l.hangUp = hangUp
 		l.mu.Unlock()
-		opened, err := l.converse(call, redial || retry.turnedAway)
-		redial = call.Err() != nil
+		opened, err := l.converse(call, alone)
+		redial, turnedAway := call.Err() != nil, status.Code(err) == codes.Aborted
+		alone = redial || turnedAway
 		hangUp()
 		// A session that ends at once must not make for a busy loop. Nor must two machines that share an identity, though the one
 		// that is turned away has to be heard often enough for the server to know that it is still there.
-		switch turnedAway := status.Code(err) == codes.Aborted; {
+		switch {
 		case redial, turnedAway && !retry.turnedAway:
 			retry = Backoff{turnedAway: turnedAway}
 		case !turnedAway && !opened.IsZero() && time.Since(opened) > time.Second:

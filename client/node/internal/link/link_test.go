@@ -34,14 +34,14 @@ func TestOnlyANodeThatMayBeInACrowdWaitsForASilentServer(t *testing.T) {
 			l.Redial()
 		case 4:
 			return nil, status.Error(codes.Aborted, "another machine has this identity")
-		case 5:
+		case 6:
 			cancel()
 		}
 		return nil, status.Error(codes.Unavailable, "no server")
 	}, slog.New(slog.DiscardHandler))
 	l.Run(ctx)
-	// The dials come at the start, after a failure, after Redial, after a failure, and after being turned away.
-	if want := []time.Duration{spread, spread, 0, spread, 0}; !slices.Equal(patience, want) {
+	// The dials come at the start, after a failure, after Redial, after a failure, after being turned away, and after a failure.
+	if want := []time.Duration{spread, spread, 0, spread, 0, spread}; !slices.Equal(patience, want) {
 		t.Errorf("the dials had the patience %v, want %v", patience, want)
 	}
 }
