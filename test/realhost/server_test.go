@@ -93,7 +93,7 @@ func TestDebiansNginxFromInstallToRemoval(t *testing.T) {
 	for _, c := range all {
 		c.sh(`systemd-run -u crash sh -c 'until grep -q "still could not bind" /var/log/nginx/error.log; do sleep 0.1; done; pkill -KILL -of "^nginx: worker"'`)
 	}
-	rig.Contains(t, stopsAtOne(all, moved), "nginx has kept its old config")
+	rig.Contains(t, stopsAtOne(all, moved), "no new workers of nginx took over")
 	const crashes = "systemctl stop crash; cat /var/log/nginx/error.log"
 	rig.Contains(t, all[0].sh(crashes)+all[1].sh(crashes), "exited on signal 9")
 	rig.Equal(t, "the pages", all[0].page()+all[1].page(), "twotwo")

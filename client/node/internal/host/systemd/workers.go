@@ -94,8 +94,9 @@ func (m master) hasOldWorker() bool {
 	return false
 }
 
-// awaitNewWorker says whether a reload has taken effect. The unit's reload command reads the config too, so the time that it took
-// tells how long the program needs for that. A master that has ended is left to the health check.
+// awaitNewWorker says whether a reload has taken effect: a new worker lasts, and no old one is known to serve. The unit's reload
+// command reads the config too, so the time that it took tells how long the program needs for that. A master that has ended is
+// left to the health check.
 func (m master) awaitNewWorker(ctx context.Context, reading time.Duration) error {
 	if len(m.workers) == 0 {
 		return nil
@@ -126,6 +127,6 @@ func (m master) awaitNewWorker(ctx context.Context, reading time.Duration) error
 			break
 		}
 	}
-	return fmt.Errorf("%s %s: %w", reloading, m.unit, host.UnitError{Unit: m.unit, Err: fmt.Errorf("%s has kept its old config, and may have written to its error log; "+
+	return fmt.Errorf("%s %s: %w", reloading, m.unit, host.UnitError{Unit: m.unit, Err: fmt.Errorf("no new workers of %s took over in time, and its error log may say why; "+
 		"a port may be taken, and one that moves to another address needs `on_change: [{restart: %s}]`", m.program, m.unit)})
 }
