@@ -41,9 +41,12 @@ func (f *Fleet) Join(count int, flags ...string) []*Machine {
 	return machines
 }
 
-// Hook installs a shell script as a hook.
+// Hook installs a shell script as a hook. It is moved into place, since the daemon may be running the one that it replaces.
 func (m *Machine) Hook(kind, name, script string) {
-	Write(m.Fleet.t, filepath.Join(m.Root+".hooks", kind+".d", name), "#!/bin/sh\n"+script+"\n", 0o755)
+	t, dir, draft := m.Fleet.t, filepath.Join(m.Root+".hooks", kind+".d"), m.Root+".new-hook"
+	Write(t, draft, "#!/bin/sh\n"+script+"\n", 0o755)
+	Must(t, os.MkdirAll(dir, 0o755))
+	Must(t, os.Rename(draft, filepath.Join(dir, name)))
 }
 
 // Gate returns the file that keeps hooks of a kind waiting.
