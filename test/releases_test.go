@@ -27,6 +27,9 @@ var lasting = [][]string{
 	{"rollout", "history"}, {"get", "configs", "a"}, {"get", "rendered", "worker"}, {"get", "events"}, {"token", "list"}, {"user", "list"}, {"audit"},
 }
 
+// restoreChanges has, by command, the field that a restore is meant to change: it voids tokens and suspends users.
+var restoreChanges = map[string]string{"token": `"revokedBy"`, "user": `"suspended": false`}
+
 func answerFile(dir string, command []string) string {
 	return filepath.Join(dir, strings.Join(command, "-")+".json")
 }
@@ -121,8 +124,8 @@ func openRelease(t *testing.T, dir, from string) {
 		now := strings.Split(f.OK(append(command, "-o", "json")...), "\n")
 		for line := range strings.Lines(rig.Read(answerFile(dir, command))) {
 			i := slices.IndexFunc(now, func(other string) bool { return strings.Trim(other, " ,") == strings.Trim(line, " ,\n") })
-			if i < 0 && fromBackup && command[0] == "token" && strings.Contains(line, "revokedBy") {
-				continue // A restore voids tokens.
+			if field, changes := restoreChanges[command[0]]; i < 0 && fromBackup && changes && strings.Contains(line, field) {
+				continue
 			} else if i < 0 {
 				t.Fatalf("lockstep %s no longer says %s", strings.Join(command, " "), line)
 			}
@@ -136,6 +139,7 @@ func openRelease(t *testing.T, dir, from string) {
 	rig.Equal(t, "the slot's pool", f.Node("n1").Status().GetSlotPool(), "worker")
 	viewer := loadConfig(t, filepath.Join(dir, "viewer.yaml"))
 	if fromBackup {
+		rig.Contains(t, f.OK("user", "list", "-o", "json"), `"suspended": true`)
 		f.OK("user", "enable", "oncall")
 	}
 	rig.Must(t, callEmpty(t, dialAs(t, f.Address, viewer.CA, viewer), pb.AdminService_ListPools_FullMethodName))
